@@ -34,7 +34,9 @@ class Table:
     point_may_group = False  # whether 1.234 may be a thousand and more
     dialect: str | None = None  # all but a row's text that its cells depend on, if it can `read_again`
     temporary: tuple[Path, ...] = ()  # scratch files that `close` removes
-    # These three are known once all batches have been read.
+    # These are known once all batches have been read.
+    passed_over: Sequence[Sequence[str]] = ()  # the cells of each line that was taken for a title or a footer
+    ends_in_line_break: bool | None = None  # None in formats that have no lines
     notes: Sequence[str] = ()  # the lines of its title and its footer
     cut_short = False
     skipped_lines = 0

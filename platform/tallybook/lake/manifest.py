@@ -55,6 +55,9 @@ class Staged(Record):
     checksums: dict[str, int] = {}  # the CRC-32 of each of its files, by PART or TASK/PART
     unreadable_key_line: int | None = None
     cut_short: bool = False
+    ends_in_line_break: bool | None = None  # None in formats that have no lines
+    suspicion: Problem | None = None  # a hold that the file earns by itself, and that `accept` overrules
+    units: dict[str, str] = {}  # by column, the currency signs and % in its header; columns with none are left out
     skipped_lines: int = 0  # titles above the header, and a footer
     unknown_columns: list[str] = []
     absent_columns: list[str] = []

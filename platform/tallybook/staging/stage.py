@@ -50,6 +50,7 @@ def stage_file(
     finally:
         table.close()
     staged.cut_short, staged.skipped_lines = table.cut_short, table.skipped_lines
+    staged.ends_in_line_break = table.ends_in_line_break
     return staged, files
 
 
