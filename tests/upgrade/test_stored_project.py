@@ -1,0 +1,71 @@
+"""Whatever a released Tallybook stored opens whole. `store_project.py` made the archives, and says what they hold."""
+
+import json
+import shutil
+import subprocess
+import tarfile
+from pathlib import Path
+
+import pytest
+
+ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
+LATE_FILE = "id,name,joined,balance,active\n" + "".join(f"{n},late,2023-01-01,2.00,1\n" for n in range(1, 41))
+
+
+@pytest.fixture(scope="module", params=ARCHIVES, ids=lambda archive: archive.name.removesuffix(".tar.xz"))
+def unpacked(request, tmp_path_factory):
+    with tarfile.open(request.param) as tar:
+        tar.extractall(folder := tmp_path_factory.mktemp("released"), filter="data")
+    return folder
+
+
+@pytest.fixture(params=["embedded", "production"])
+def released(request, unpacked):
+    """A site whose stores are as the released version left them, with that version's `answers`."""
+    site, stored = request.getfixturevalue(request.param), unpacked / request.param
+    (site.root / "configs/t.yaml").unlink()
+    shutil.copytree(unpacked / "project", site.root, dirs_exist_ok=True)
+    if request.param == "embedded":
+        shutil.copytree(stored / "data", site.root / "data")
+    else:
+        for file in filter(Path.is_file, (stored / "lake").rglob("*")):
+            site.stores.write_lake(file.relative_to(stored / "lake").as_posix(), file.read_bytes())
+        psql = [site.stores.postgres.programs / "psql", site.stores.url, "--no-psqlrc", "--set=ON_ERROR_STOP=1"]
+        subprocess.run([*psql, "--file", stored / "dump.sql"], check=True, stdout=subprocess.DEVNULL)
+    site.answers = json.loads((stored / "answers.json").read_text())
+    return site
+
+
+def assert_same_answers(site):
+    """A later version may add fields, and reword a reason."""
+    for question, then in site.answers:
+        fields = [field for row in then[:1] for field in row if field != "reason"]
+        now = site.read(*question)
+        assert [[row[f] for f in fields] for row in now] == [[row[f] for f in fields] for row in then], question
+
+
+def test_it_reads_the_same_before_and_after_a_run_and_takes_a_late_file(released):
+    statuses = [row["status"] for row in released.read("status", "members")]
+    assert statuses == ["loaded", "replaced", "loaded", "retracted", "loaded", "loaded", "held"]
+    assert_same_answers(released)
+
+    assert "members_2024-01-07.csv is held" in released.run(code=1)
+    released.cli("verify")
+    assert_same_answers(released)
+
+    live = released.read("show", "members")
+    released.put("members_2024-01-02.csv", LATE_FILE)
+    released.run(code=1)
+    released.cli("verify")
+    assert [row["name"] for row in released.read("show", "members", "--as-of", "2024-01-02")] == ["late"] * 40
+    assert released.read("show", "members") == live
+    [day] = released.read("sql", "SELECT members, balance FROM marts.balances WHERE date = DATE '2024-01-02'")
+    assert day == {"members": 40, "balance": "80.00"}
+
+
+def test_its_lake_alone_restores_the_warehouse_and_the_ledger(released):
+    released.stores.drop("warehouse")
+    released.stores.drop("ledger")
+    released.run(code=1)
+    released.cli("verify")
+    assert_same_answers(released)
