@@ -130,3 +130,54 @@ def test_a_password_is_in_no_message(production, postgres, password):
         output = production.cli(*command, code=1).output
         assert "password authentication failed" in output
         assert "s3cret" not in output
+
+
+ACCESS = """
+    SELECT c.oid::regclass::text, attname, pg_get_userbyid(relowner), reloptions,
+           array(SELECT unnest(coalesce(relacl, acldefault('r', relowner)))::text ORDER BY 1), attacl::text,
+           obj_description(c.oid, 'pg_class'), col_description(c.oid, attnum)
+    FROM pg_class AS c JOIN pg_attribute ON attrelid = c.oid AND attnum > 0 AND NOT attisdropped
+    WHERE relnamespace::regnamespace::text IN ('history', 'marts', 'public') AND relkind IN ('r', 'v', 'm')
+          AND attname <> 'v'
+    ORDER BY 1, 2
+"""
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [COLUMNS, COLUMNS | {"n": "decimal(5,1)"}, {"id": "integer", "n": "integer"}],
+    ids=["same", "retyped", "dropped"],
+)
+def test_privileges_owners_and_comments_are_exactly_what_they_were(shared, columns):
+    (shared.root / "configs/marts").mkdir()
+    (shared.root / "configs/marts/m.yaml").write_text(
+        "start: 2024-01-01\nend: 2024-01-01\nsql: SELECT DATE '{{ ds }}' AS date, n FROM {{ as_of('t') }}"
+    )
+    shared.run()
+    reader, revoked, second_hand = shared.role, f"{shared.role}_revoked", f"{shared.role}_second_hand"
+    shared.stores.query(f"""
+        CREATE ROLE {revoked}; CREATE ROLE {second_hand};
+        CREATE VIEW public.of_mart WITH (security_barrier) AS SELECT n FROM marts.m;
+        GRANT SELECT (n) ON marts.m, public.of_mart TO {reader}; GRANT SELECT (v) ON history.t_versions TO {reader};
+        GRANT SELECT ON history.t_current TO {reader} WITH GRANT OPTION;
+        SET ROLE {reader}; GRANT SELECT ON history.t_current TO {second_hand}; RESET ROLE;
+        REVOKE DELETE ON public.mine FROM {reader};
+        ALTER VIEW history.t_versions SET (security_invoker = true);
+        COMMENT ON COLUMN history.t.n IS 'a'; COMMENT ON COLUMN history.t_current.n IS 'b';
+        COMMENT ON COLUMN history.t_current.v IS 'c'; COMMENT ON COLUMN public.kept.rows IS 'd';
+        COMMENT ON COLUMN marts.m.n IS 'e'; COMMENT ON COLUMN public.of_mart.n IS 'f';
+        ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {revoked}, PUBLIC
+    """)
+    before = shared.stores.query(ACCESS)
+    shared.config(columns=columns)
+    shared.cli("rebuild", "t")
+    assert shared.stores.query(ACCESS) == before
+    assert shared.stores.query("SELECT sum(n), (SELECT rows FROM public.kept) FROM public.of_mart") == [(11, 2)]
+
+
+@pytest.mark.parametrize(
+    "ending", ["", ";;", f";\n{'-' * 60}\n-- that's all", "; /* a; /* b */ */", " -- it's; done"], ids=range(5)
+)
+def test_sql_may_end_in_semicolons_and_comments(production, ending):
+    query = "SELECT 'a;\\' AS \"b;\", $$;$$ AS c, E'\\';' AS d" + ending
+    assert production.read("sql", query) == [{"b;": "a;\\", "c": ";", "d": "';"}]

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from itertools import count
+from itertools import count, dropwhile
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,11 +12,11 @@ import psycopg
 from tallybook import postgres, sql
 from tallybook.config.source import Source
 from tallybook.engine import Engine
-from tallybook.errors import QueryError, StoreError
+from tallybook.errors import QueryError, StoreError, UsageError
 from tallybook.warehouse import views
 from tallybook.warehouse.base import Revision, Warehouse, history_columns
 from tallybook.warehouse.postgres_copy import Connection, copy_in, copy_out
-from tallybook.warehouse.postgres_views import View, views_on
+from tallybook.warehouse.postgres_views import View, options_of, views_on
 
 BULK_ROWS = 100_000
 
@@ -74,6 +74,9 @@ class PostgresWarehouse(Warehouse):
         with self.connected(), _users_sql(), self._db.transaction(force_rollback=True):
             self.execute("SET TRANSACTION READ ONLY")
             return copy_out(self._db, self._engine, query)
+
+    def ask(self, query: str) -> str:
+        return self.select(_without_semicolon(query))
 
     def append(self, table: str, *rows: str) -> None:
         for query in rows:
@@ -162,22 +165,19 @@ class PostgresWarehouse(Warehouse):
         ]
         set_aside = views_on(table, self.execute) if alterations else []
         for view in reversed(set_aside):
-            self._for(view, f"DROP {view.kind} {view.name}")
+            with _carrying_over(view):
+                view.drop(self.execute)
         alterations += [f"ADD {sql.name(name)} {kind}" for name, kind in wanted.items() if name not in found]
         if alterations:
             self.execute(f"ALTER TABLE {table} {', '.join(alterations)}")
         yield
         for view in set_aside:
-            self._for(view, *([] if view.name in ours else [view.create]), *view.finish)
-
-    def _for(self, view: View, *statements: str) -> None:
-        try:
-            self.execute("; ".join(statements))
-        except psycopg.ProgrammingError as error:
-            raise StoreError(
-                f"The config drops or retypes a column, and the view {view.name} cannot be carried over: "
-                f"{error.diag.message_primary}. The table is as it was. Change or drop that view, and run again."
-            ) from error
+            with _carrying_over(view):
+                if view.name not in ours:
+                    view.create(self.execute)
+                elif view.options:
+                    self.execute(f"ALTER VIEW {view.name} SET {view.options.removeprefix('WITH')}")
+                view.restore(self.execute)
 
     def _create_views(self, source: Source) -> None:
         """A view can be replaced only by one that has its columns first, in their order."""
@@ -187,7 +187,8 @@ class PostgresWarehouse(Warehouse):
         }
         for view, (query, columns) in queries.items():
             in_order = dict.fromkeys([*self.columns(view), *columns])
-            self.execute(f"CREATE OR REPLACE VIEW {view} AS SELECT {sql.names(in_order)} FROM ({query}) AS v")
+            options = options_of(view, self.execute)  # replacing a view would reset them
+            self.execute(f"CREATE OR REPLACE VIEW {view} {options} AS SELECT {sql.names(in_order)} FROM ({query}) AS v")
 
     def _keep_indexes(self, source: Source, indexed: list[list[str]]) -> None:
         """Named for what they index, so that only a changed key builds one again."""
@@ -210,6 +211,32 @@ def _users_sql() -> Iterator[None]:
     except psycopg.DatabaseError as error:
         message = f"{error.diag.message_primary}. {error.diag.message_hint or ''}".strip()
         raise QueryError(message, is_about_data=not isinstance(error, psycopg.ProgrammingError)) from error
+
+
+@contextmanager
+def _carrying_over(view: View) -> Iterator[None]:
+    try:
+        yield
+    except psycopg.ProgrammingError as error:
+        raise StoreError(
+            f"The config drops or retypes a column, and the view {view.name} cannot be carried over: "
+            f"{error.diag.message_primary}. The table is as it was. Change or drop that view, and run again."
+        ) from error
+
+
+def _without_semicolon(query: str) -> str:
+    """Return a user's one statement without the semicolon that may end it, so that it can be a subquery."""
+    from sqlglot import TokenType, tokenize  # slow to import, and only a user's SQL needs it
+    from sqlglot.errors import TokenError
+
+    try:
+        tokens = tokenize(query, "postgres")
+    except TokenError:
+        return query  # Postgres says what is wrong with it, and runs no more than one statement
+    ending = list(dropwhile(lambda token: token.token_type != TokenType.SEMICOLON, tokens))
+    if any(token.token_type != TokenType.SEMICOLON for token in ending):
+        raise UsageError("Give one read-only query, such as a SELECT.")
+    return query[: ending[0].start] if ending else query
 
 
 def _short(text: str) -> str:

@@ -42,7 +42,7 @@ def copy_in(connection: Connection, engine: Engine, table: str, rows: str) -> No
 
 def copy_out(connection: Connection, engine: Engine, query: str) -> str:
     """An engine table with the result of a query."""
-    query = re.sub(r";\s*(--[^\n']*\s*)*$", "", query) + "\n"
+    query += "\n"  # it may end in a comment
     # Asking for binary results allows one statement only, and planning it alone shows that it is a whole one.
     connection.execute(f"EXPLAIN (COSTS false) {query}".encode(), binary=True)
     columns = connection.execute(f"SELECT * FROM ({query}) AS q LIMIT 0".encode()).description or []
