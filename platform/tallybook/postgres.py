@@ -31,8 +31,17 @@ def parameters(url: str, what: str) -> dict[str, Any]:
     try:
         stated = conninfo_to_dict(f"postgresql://{login[3] if login else address}")
     except psycopg.Error:
-        raise ConfigError(f"The {what}'s URL is not valid. Write postgresql://USER:PASSWORD@HOST/DATABASE.") from None
+        stated = None
+    if stated is None or _has_stray_login(stated):
+        raise ConfigError(f"The {what}'s URL is not valid. Write postgresql://USER:PASSWORD@HOST/DATABASE.")
     return DEFAULTS | stated | ({"user": unquote(login[1]), "password": unquote(login[2])} if login else {})
+
+
+def _has_stray_login(stated: dict[str, Any]) -> bool:
+    """Return whether a password may have landed in a part of the URL that connection errors quote."""
+    quoted = " ".join(str(value) for name, value in stated.items() if "password" not in name)
+    has_numeric_port = re.fullmatch(r"[\d,]*", str(stated.get("port", "")))
+    return not has_numeric_port or bool(re.search(r"(password|pwd)\s*=", quoted, re.IGNORECASE))
 
 
 def connect(url: str, what: str, wait: float) -> psycopg.Connection[tuple[Any, ...]]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from pydantic import Field, NonNegativeFloat
 
 from tallybook.config import document
+from tallybook.config.locations import URL_FORMS, refuse_connection_string
 from tallybook.config.model import Model, from_environment
 from tallybook.config.operations import Alerts, Retries
 from tallybook.plugins import scheme_of
@@ -34,7 +35,10 @@ class Settings(Model):
     def location(self, store: str) -> str:
         """The path or URL of the lake, the warehouse, the ledger or the broker. It may hold a password."""
         if stated := getattr(self, store):
-            return from_environment(stated)
+            location = from_environment(stated)
+            if store in URL_FORMS:
+                refuse_connection_string(store, location)
+            return location
         warehouse = self.location("warehouse")
         return warehouse if scheme_of(warehouse) in ("postgresql", "postgres") else "data/ledger.sqlite"
 
