@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TextIO
 
 from tallybook import sql
+from tallybook.cli.files import whole_file
 from tallybook.cli.terminal import print_table, say
 from tallybook.errors import UsageError
 from tallybook.reading import export
@@ -37,23 +38,13 @@ def write(result: Result, format: str, output: Path | None) -> None:
         if format not in TEXT_WRITERS:
             raise UsageError(f"--format {format} needs --output FILE.")
         TEXT_WRITERS[format](result, sys.stdout)
+        sys.stdout.flush()  # if the disk is full, this is where the command hears of it
         return
     if not output.parent.is_dir():
         raise UsageError(f"--output: there is no folder {output.parent}.")
-    if output.is_symlink() or (output.exists() and not output.is_file()):  # such as /dev/stdout
-        _write_file(result, format, output)
-        return
-    unfinished = output.absolute().with_name(f".{output.name}.part")  # a failure must not leave half a file
-    try:
-        _write_file(result, format, unfinished)
-        unfinished.replace(output)
-    finally:
-        unfinished.unlink(missing_ok=True)
-
-
-def _write_file(result: Result, format: str, path: Path) -> None:
-    if format in export.FILE_WRITERS:
-        export.FILE_WRITERS[format](result, path)
-    else:
-        with path.open("w", encoding="utf-8", newline="") as out:
-            TEXT_WRITERS[format](result, out)
+    with whole_file(output) as path:
+        if format in export.FILE_WRITERS:
+            export.FILE_WRITERS[format](result, path)
+        else:
+            with path.open("w", encoding="utf-8", newline="") as out:
+                TEXT_WRITERS[format](result, out)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from tallybook.cli.files import whole_file
 from tallybook.cli.terminal import say
 from tallybook.errors import plural
 
@@ -30,7 +31,8 @@ def report(output: Path | None) -> None:
     contents = gather(project)
     path = output or project.root / "data" / "report.html"
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(render(contents), encoding="utf-8", errors="replace", newline="\n")
+    with whole_file(path) as unfinished:
+        unfinished.write_text(render(contents), encoding="utf-8", errors="replace", newline="\n")
     if contents.urgent:
         say(f"The report opens with {plural(contents.urgent, 'problem')}.", "yellow")
     click.echo(path)

@@ -1,10 +1,12 @@
 """Writes a result in full, in a format for programs or spreadsheets."""
 
 import csv
+import io
 import json
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -57,12 +59,9 @@ def write_parquet(result: Result, path: Path) -> None:
 
 def write_xlsx(result: Result, path: Path) -> None:
     """Text is never a formula or a link, and a value that Excel would alter is written as text."""
-    import xlsxwriter
-
     if result.count() >= SHEET_ROWS:
         raise UsageError(f"{result.count():,} rows are more than a sheet holds. Use --format parquet or csv.")
-    options = {"constant_memory": True, "tmpdir": str(result.engine.scratch)}
-    with path.open("wb") as file, xlsxwriter.Workbook(file, options) as workbook:
+    with _workbook(path, result.engine.scratch) as workbook:
         sheet, bold = workbook.add_worksheet(), workbook.add_format({"bold": True})
         styles = {
             date: workbook.add_format({"num_format": "yyyy-mm-dd"}),
@@ -87,6 +86,27 @@ def write_xlsx(result: Result, path: Path) -> None:
                     sheet.write_string(row, column, value)
                 elif value is not None:
                     sheet.write(row, column, value, styles.get(type(value)))
+
+
+@contextmanager
+def _workbook(path: Path, scratch: Path) -> Iterator[Any]:
+    """Yield an xlsxwriter workbook, and save it afterwards. A full disk raises OSError, as in other formats."""
+    from xlsxwriter import Workbook
+    from xlsxwriter.exceptions import FileCreateError
+
+    packed = _Buffer()
+    workbook = Workbook(packed, {"constant_memory": True, "tmpdir": str(scratch), "use_zip64": True})
+    yield workbook
+    try:
+        workbook.close()
+    except FileCreateError as error:
+        raise error.args[0] from None
+    path.write_bytes(packed.getbuffer())
+
+
+class _Buffer(io.BytesIO):
+    def close(self) -> None:
+        """Stay open: after a fault, xlsxwriter leaves a zip file that writes here when it is garbage collected."""
 
 
 def _cell(text: str, kind: str) -> Any:
