@@ -1,13 +1,15 @@
 """A project: a folder with `configs/`, and the stores that its settings name."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tallybook.config.project import Configs
 from tallybook.engine import Engine
+from tallybook.errors import ConfigError
 from tallybook.lake import open_store
+from tallybook.lake.layout import Lake
 from tallybook.lake.store import Store
 from tallybook.warehouse import open_warehouse
 from tallybook.warehouse.base import Warehouse
@@ -23,6 +25,20 @@ class Workbench:
     store: Store
     engine: Engine
     warehouse: Warehouse
+
+    def refuse_respelled(self, name: str, also_stored: Iterable[str] = ()) -> None:
+        """Raise if the source's deliveries are stored only under its name in another letter case.
+
+        DuckDB, and some file systems, take the two names for one. Other stores would start a second history.
+        """
+        alike = (folder for folder in self.store.folders() if folder.lower() == name.lower())
+        stored = {*also_stored, *(folder for folder in alike if Lake(self.store, folder).manifest_versions())}
+        if stored and name not in stored:
+            raise ConfigError(
+                f"The source {name} is stored as {min(stored)}, and two sources cannot differ only in letter case. "
+                f"Nothing was changed. Name its config {min(stored)} again to carry on with that history, or give it "
+                "another name to start a new one."
+            )
 
 
 class Project(Configs):

@@ -41,6 +41,15 @@ class Bucket:
             ):
                 yield from page.get("Contents", [])
 
+    def folders(self, prefix: str) -> Iterator[str]:
+        """Yield the names of the folders that are directly below a prefix."""
+        with self.doing("list", prefix):
+            pages = self.client.get_paginator("list_objects_v2").paginate(
+                Bucket=self.name, Prefix=prefix, Delimiter="/"
+            )
+            for page in pages:
+                yield from (found["Prefix"].removeprefix(prefix)[:-1] for found in page.get("CommonPrefixes", []))
+
     @contextmanager
     def doing(self, verb: str, key: str) -> Iterator[None]:
         try:

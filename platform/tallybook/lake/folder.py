@@ -21,6 +21,9 @@ class FolderStore:
             found.update({f"{keys}/{name}": _version(f"{folder}/{name}") for name in names if name[0] != "."})
         return found
 
+    def folders(self) -> set[str]:
+        return {entry.name for entry in self._root.iterdir() if entry.is_dir()} if self._root.is_dir() else set()
+
     def read(self, key: str) -> bytes | None:
         try:
             return (self._root / key).read_bytes()

@@ -17,6 +17,9 @@ class Overlay(FolderStore):
     def versions(self, prefix: str) -> dict[str, str]:
         return self._real.versions(prefix) | super().versions(prefix)
 
+    def folders(self) -> set[str]:
+        return self._real.folders() | super().folders()
+
     def read(self, key: str) -> bytes | None:
         written = super().read(key)
         return self._real.read(key) if written is None else written

@@ -29,6 +29,9 @@ class S3Store:
         objects = self._bucket.objects(f"{self._prefix}{prefix}/")
         return {found["Key"].removeprefix(self._prefix): found["ETag"] for found in objects}
 
+    def folders(self) -> set[str]:
+        return set(self._bucket.folders(self._prefix))
+
     def read(self, key: str) -> bytes | None:
         with self._bucket.doing("read", self._prefix + key):
             try:

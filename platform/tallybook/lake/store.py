@@ -17,6 +17,9 @@ class Store(Protocol):
     def versions(self, prefix: str) -> dict[str, str]:
         """The keys below a folder-like prefix, each with a token that changes when the file does."""
 
+    def folders(self) -> set[str]:
+        """Return the names of the lake's top-level folders, as they are spelled there."""
+
     def read(self, key: str) -> bytes | None: ...
 
     def write(self, key: str, data: bytes, expecting: str | None = None) -> str:

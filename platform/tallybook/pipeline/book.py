@@ -40,6 +40,8 @@ class Book:
         self.lake = layout.Lake(bench.store, configured.name)
         self.fresh: set[int] = set()  # raw files whose checksum was taken or checked just now
         self.published = {entry.delivery_sqn: entry for entry in ledger.entries(configured.name)}
+        if not self.published:
+            bench.refuse_respelled(configured.name, self.warehouse.spellings(configured.name))
         self._versions = self.lake.manifest_versions()
         self._refuse_a_lake_with_gaps()
         self._manifests = [self._manifest(sqn, trust_ledger) for sqn in self._versions]

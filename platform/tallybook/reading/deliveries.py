@@ -69,7 +69,10 @@ def _entries(project: Project, bench: Workbench, names: Iterable[str]) -> dict[s
     with project.ledger() as ledger:
         if has_lake and not ledger.exists():
             raise StoreError("There is a lake, but no ledger. `tallybook run` makes it again.")
-        return {name: sorted(ledger.entries(name), key=lambda entry: entry.position) for name in names}
+        found = {name: sorted(ledger.entries(name), key=lambda entry: entry.position) for name in names}
+    if len(found) == 1 and not any(found.values()):  # one source's mistake does not hide the others' deliveries
+        bench.refuse_respelled(next(iter(found)))
+    return found
 
 
 def _types(table: sa.Table) -> dict[str, str]:

@@ -33,6 +33,8 @@ class Past:
         name = project.named(name)
         meaning = self._warehouse.meaning(name)
         self._has_table = meaning is not None
+        if not self._has_table:
+            bench.refuse_respelled(name)
         self._source = Source.of(name, meaning) if meaning else project.source(name)
         self._columns, self._key = sql.names(self._source.columns), sql.names(self._source.key)
 

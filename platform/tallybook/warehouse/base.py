@@ -145,6 +145,14 @@ class Warehouse(ABC):
             rows = self.execute(f"SELECT {columns} FROM {LOADED} WHERE source = {sql.literal(source)}")
         return {sqn: Loaded(sqn, name, as_of.astimezone(UTC), *rest) for sqn, name, as_of, *rest in rows}
 
+    def spellings(self, source: str) -> set[str]:
+        """Return the sources with loaded deliveries that have this name in any letter case."""
+        with self.connected():
+            if not self.has_table("metadata", "loaded"):
+                return set()
+            alike = f"lower(source) = {sql.literal(source.lower())}"
+            return {name for (name,) in self.execute(f"SELECT DISTINCT source FROM {LOADED} WHERE {alike}")}
+
     def rows_of_keys(self, source: Source, keys: str) -> str:
         """An engine table with every history row of the keys that an engine query gives."""
         with self.connected():
