@@ -17,7 +17,12 @@ TABLE_ROWS = 1_000
 
 def write_table(result: Result, out: TextIO) -> None:
     types = {name: result.types[name] for name in result.brief} or result.types
-    texts = result.rows(f"coalesce({as_text(sql.name(name), kind)}, '')" for name, kind in types.items())
+    texts = result.rows(
+        f"array_to_string({sql.name(name)}, ', ')"
+        if result.brief and kind == "VARCHAR[]"
+        else f"coalesce({as_text(sql.name(name), kind)}, '')"
+        for name, kind in types.items()
+    )
     columns = dict(zip(types, zip(*islice(texts, TABLE_ROWS), strict=True), strict=False)) or dict.fromkeys(types, ())
     for name, cells in list(columns.items()):
         if result.brief and cells and not any(cells):

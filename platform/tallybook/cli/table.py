@@ -9,7 +9,7 @@ import click
 from rich.cells import cell_len, chop_cells
 
 STATUS_COLOURS = {"loaded": "green", "held": "yellow", "failed": "red", "pending": "cyan"}
-NOTES = ("reason", "text", "replaced_at")  # long or rare, and so better below their row than in it
+NOTES = ("reason", "text", "replaced_at", "unknown_columns")  # long or rare, and so better below their row
 SHORT_TITLES = {
     "delivery_sqn": "sqn",
     "rejected": "rej",

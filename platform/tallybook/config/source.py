@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, InstanceOf, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from tallybook.config.meaning import MAX_NAME_BYTES, Meaning
-from tallybook.config.model import AnyCase, EntryError, Model, Place
+from tallybook.config.model import AnyCase, EntryError, Many, Model, Place
 from tallybook.config.operations import Cadence, Retries, Schedule
 from tallybook.config.origins import JSON_TYPES, WEB, Api, Http, Moment, Page, step_of
 from tallybook.config.parts import Parts
@@ -67,6 +67,8 @@ class Source(Meaning):
     script: SkipJsonSchema[InstanceOf[Script] | None] = Field(None, exclude=True)  # no entry of the config
     engine: AnyCase[Literal["duckdb", "spark"]] = "duckdb"
     """What parses, types and compares: DuckDB on this machine, or [Spark](spark.md). The history is the same."""
+    ignore: Many[str] = ()
+    """Headers not to report as [unknown columns](commands.md#unknown-columns). `*` stands for any text."""
     limits: Limits = Field(default_factory=Limits)
     """When a delivery is held."""
     expect: AnyCase[Cadence] | None = None

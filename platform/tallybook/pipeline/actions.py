@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from tallybook.config.source import Source
+from tallybook.drift import not_ignored
 from tallybook.errors import RebuildRefusedError, TallybookError, UsageError, some, suggest
 from tallybook.history.timeline import Delivery
 from tallybook.ledger.entry import Entry
@@ -130,8 +131,11 @@ def _acting(
 def _remarks(book: Book, entries: list[Entry]) -> Iterator[str]:
     loaded = [book.timeline.by_sqn[entry.delivery_sqn] for entry in entries if entry.status == "loaded"]
     found = [staged for d in loaded if (staged := d.manifest.staged.get(book.source.fingerprint))]
-    if unknown := dict.fromkeys(name for staged in found for name in staged.unknown_columns):
-        yield f"Columns that the config does not know were left in the raw files: {some(unknown)}."
+    if unknown := not_ignored((name for staged in found for name in staged.unknown_columns), book.source.ignore):
+        yield (
+            f"Columns that the config does not know were left in the raw files: {some(unknown)}. "
+            "Add each to `columns` or to `ignore`."
+        )
     if skipped := sum(staged.skipped_lines for staged in found):
         yield f"Lines passed over as a title or a footer: {skipped:,}."
     if rejected := sum(staged.rejected for staged in found):

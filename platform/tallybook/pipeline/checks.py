@@ -10,6 +10,7 @@ from typing import Literal
 from tallybook import sql
 from tallybook.config.rules import QualityRule, by_check
 from tallybook.config.source import Source
+from tallybook.drift import not_ignored
 from tallybook.errors import StoreError, plural, some
 from tallybook.history import holds
 from tallybook.history.timeline import Delivery
@@ -71,15 +72,14 @@ class Inspector:
         return Verdict("fail" if repeated else "pass", f"{plural(repeated, 'key')} repeated.", {"repeated": repeated})
 
     def no_schema_drift(self, delivery: Delivery) -> Verdict | None:
-        """The file has the columns that the config needs. One that the config does not know is a warning."""
+        """The file has the columns that the config needs. One that it neither reads nor ignores is a warning."""
         if not (staged := self._staged(delivery)):
             return self._hold(delivery, "columns")
-        counts = {"unknown": len(staged.unknown_columns), "absent": len(staged.absent_columns)}
+        unknown = not_ignored(staged.unknown_columns, self._source.ignore)
+        counts = {"unknown": len(unknown), "absent": len(staged.absent_columns)}
         absent = f" Optional and absent: {some(staged.absent_columns)}." if staged.absent_columns else ""
-        if staged.unknown_columns:
-            return Verdict(
-                "warn", f"Unknown, and left in the raw file: {some(staged.unknown_columns)}.{absent}", counts
-            )
+        if unknown:
+            return Verdict("warn", f"Unknown, and left in the raw file: {some(unknown)}.{absent}", counts)
         return Verdict("pass", f"The config knows all of its columns.{absent}", counts)
 
     def not_held(self, delivery: Delivery) -> Verdict:

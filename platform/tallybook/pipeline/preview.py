@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tallybook import sql
 from tallybook.config.source import Source
+from tallybook.drift import not_ignored
 from tallybook.errors import RebuildRefusedError, UsageError, some
 from tallybook.history.replay import Replay
 from tallybook.history.timeline import Delivery
@@ -99,8 +100,8 @@ class _Rehearsal(Loader):
         found = Preview(delivery, self.stager.summary(delivery), self._obstacle(delivery))
         if found.problem:
             return found
-        if found.staged.unknown_columns:
-            found.notes.append(f"Columns that the config does not name: {some(found.staged.unknown_columns)}.")
+        if unknown := not_ignored(found.staged.unknown_columns, self._source.ignore):
+            found.notes.append(f"Columns that the config does not name: {some(unknown)}.")
         if found.staged.rejected:
             found.rejected_rows = self._book.engine.table(f"FROM {self.stager.scan(delivery, 'rejects')}")
         self._compare(found)

@@ -7,7 +7,8 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from tallybook import sql
-from tallybook.errors import StoreError, UsageError
+from tallybook.drift import not_ignored, unread_columns
+from tallybook.errors import ConfigError, StoreError, UsageError
 from tallybook.lake.layout import Lake, check_format
 from tallybook.lake.manifest import LEFT_OUT
 from tallybook.lake.staged import StagedTable, scan_all
@@ -17,19 +18,24 @@ from tallybook.project import Project, Workbench
 from tallybook.reading.result import Result, table_of
 
 ENGINE_TYPES = {int: "BIGINT", str: "VARCHAR", bool: "BOOLEAN", float: "DOUBLE", datetime: "TIMESTAMPTZ"}
-BRIEF = ("name", "delivery_sqn", "as_of", "status", *tables.COUNTS, "replaced_at", "reason")
+BRIEF = ("name", "delivery_sqn", "as_of", "status", *tables.COUNTS, "replaced_at", "reason", "unknown_columns")
 REJECT_TYPES = {"delivery": "VARCHAR", "line": "BIGINT", "column": "VARCHAR", "reason": "VARCHAR", "text": "VARCHAR"}
 
 
 def status(project: Project, bench: Workbench, source: str | None = None) -> Result:
     """Every delivery, in the order in which they apply."""
     names = [project.named(source)] if source else project.source_names
-    records = [
-        {"source": name, **vars(entry)}
-        for name, entries in _entries(project, bench, names).items()
-        for entry in entries
-    ]
+    deliveries, records = _entries(project, bench, names), []
+    with project.ledger() as ledger:
+        fingerprints = {row["name"]: row["fingerprint"] for row in ledger.read(tables.source)}
+    for name, entries in deliveries.items():
+        fingerprint = fingerprints.get(name, "")
+        unread = [unread_columns(entry, fingerprint) for entry in entries]
+        ignore = _ignored(project, name) if any(unread) else ()
+        for entry, headers in zip(entries, unread, strict=True):
+            records.append({"source": name, **vars(entry), "unknown_columns": not_ignored(headers, ignore)})
     types = {name: kind for name, kind in _types(tables.delivery).items() if not name.startswith("manifest")}
+    types["unknown_columns"] = "VARCHAR[]"
     return Result(
         bench.engine, f"FROM {table_of(bench.engine, types, records)}", BRIEF if source else ("source", *BRIEF)
     )
@@ -73,6 +79,14 @@ def _entries(project: Project, bench: Workbench, names: Iterable[str]) -> dict[s
     if len(found) == 1 and not any(found.values()):  # one source's mistake does not hide the others' deliveries
         bench.refuse_respelled(next(iter(found)))
     return found
+
+
+def _ignored(project: Project, name: str) -> tuple[str, ...]:
+    """Return the config's `ignore`. A config with a mistake ignores nothing, and its deliveries are still listed."""
+    try:
+        return project.source(name).ignore
+    except ConfigError:
+        return ()
 
 
 def _types(table: sa.Table) -> dict[str, str]:

@@ -8,7 +8,8 @@ from typing import Any
 
 from tallybook.config.operations import OVERDUE_AFTER
 from tallybook.config.source import Source
-from tallybook.errors import ConfigError
+from tallybook.drift import not_ignored, unread_columns
+from tallybook.errors import ConfigError, plural, some
 from tallybook.lake.manifest import LEFT_OUT
 from tallybook.ledger.entry import Entry
 from tallybook.pipeline.advice import remedies
@@ -56,6 +57,7 @@ def summarize(project: Project, name: str, entries: list[Entry], known: dict[str
     try:
         source = project.source(name)
         notices += _waiting(source, entries, known)
+        notices += _drift(source, entries, known.get("fingerprint", ""))
     except ConfigError as error:
         notices.insert(0, Notice.of_mistake(name, error))
     standing, loaded = _standing(entries), [entry for entry in entries if entry.status == "loaded"]
@@ -117,6 +119,15 @@ def _waiting(source: Source, entries: list[Entry], known: dict[str, Any]) -> Ite
         yield Notice("idle", "pending", name, f"{deliveries(len(pending))} still to load", pending[0].reason or "", run)
     if known and known["fingerprint"] != source.fingerprint:
         yield Notice("idle", "changed", name, "Its history is from an earlier config", "", run)
+
+
+def _drift(source: Source, entries: list[Entry], fingerprint: str) -> Iterator[Notice]:
+    unread = (header for entry in entries for header in unread_columns(entry, fingerprint))
+    if unknown := not_ignored(unread, source.ignore):
+        title = f"{plural(len(unknown), 'column')} that the config does not know"
+        reason = f"Left in the raw files: {some(unknown, 30)}. Add each to the config's `columns` or to its `ignore`."
+        remedy = "To see which deliveries", ["tallybook", "status", source.name]
+        yield Notice("idle", "unknown columns", source.name, title, reason, [remedy])
 
 
 def _reasons(entries: list[Entry], fingerprint: str) -> list[Reason]:
