@@ -36,6 +36,12 @@ from tallybook.errors import UnreadableError
         ("t 2024-01-31 09.30.05 PM.csv", "2024-01-31T21:30:05"),
         ("t_2024-01-31_1230am.csv", "2024-01-31T00:30"),
         ("t_2024-01-31_1230_amsterdam.csv", "2024-01-31T12:30"),
+        ("nav_2024Q2.csv", "2024-04-01"),
+        ("2024/q4/nav.csv", "2024-10-01"),
+        ("Q3 2024 nav.csv", "2024-07-01"),
+        ("t_2024-W05.csv", "2024-01-29"),
+        ("t_2025W01-3.csv", "2025-01-01"),
+        ("2024Q1/t_2024-02-15.csv", "2024-02-15"),
     ],
 )
 def test_the_date_in_a_name(name, moment):
@@ -59,6 +65,8 @@ def test_a_name_without_a_date(name):
         ("t_31012024.csv", "not year-month-day"),
         ("t_24-01-31.csv", "not year-month-day"),
         ("t Jan 2024.csv", "not year-month-day"),
+        ("t_2024Q1-2024Q2.csv", "two different dates"),
+        ("t_2024-W53.csv", "not a real date"),
         ("t_2023-02-29.csv", "not a real date"),
         ("t_2024-31-01.csv", "not a real date"),
     ],
@@ -73,6 +81,10 @@ def test_a_name_that_would_take_a_guess_says_what_to_set(name, words):
     [
         ("in/t_01-02-2024_v3.csv", "%d-%m-%Y", "2024-02-01"),
         ("t_240131.csv", "%y%m%d", "2024-01-31"),
+        ("t_3Q24.csv", "%qQ%y", "2024-07-01"),
+        ("t_1706659200.csv", "%s", "2024-01-31"),
+        ("t_1706659200250.csv", "%s", "2024-01-31T00:00:00.25"),
+        ("t_100%_2024.csv", "%%_%Y", "2024-01-01"),
         ("t JAN 2024.csv", "%b %Y", "2024-01-01"),
         ("t_2024-01-01_to_2024-01-31.csv", "to_%Y-%m-%d", "2024-01-31"),
         ("2024-01-31-5.json.gz", "%Y-%m-%d-%H", "2024-01-31T05:00"),
@@ -91,3 +103,8 @@ def test_a_name_that_lacks_the_format_fails():
 def test_numbers_in_names_sort_as_numbers():
     names = ["a.csv", "a1.csv", "a02.csv", "a2.csv", "a10.csv", "a10_2.csv", "a10_10.csv", "b.csv"]
     assert sorted(names, key=sort_name) == names != sorted(names)
+
+
+def test_names_sort_before_their_endings():
+    names = ["d.csv", "d.csv.gz", "d/x.csv", "d (1).csv", "d-2.csv.gz", "d-2/x.csv", "d-10.csv", "d_b.csv"]
+    assert sorted(reversed(names), key=sort_name) == names

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from functools import cache
 
 from tallybook.errors import UnreadableError
@@ -36,15 +36,30 @@ NOT_YEAR_FIRST = re.compile(
     | (?<!\d) {YEAR} [-_./\ ]? {MONTH_NAME} (?![a-z])""",
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
+QUARTER_OR_WEEK = re.compile(
+    rf"""(?<!\d) (?P<year1>{YEAR}) [-_./\ ]?
+        (?: Q (?P<quarter1>[1-4]) | W (?P<week>\d\d?) (?: - (?P<weekday>[1-7]) )? ) (?!\d)
+    | (?<![a-z]) Q (?P<quarter2>[1-4]) [-_.\ ]? (?P<year2>{YEAR}) (?!\d)""",
+    re.VERBOSE | re.IGNORECASE | re.ASCII,
+)
+ENDING = re.compile(r"(\.[a-z][a-z\d]*)?(\.(gz|zst|zip))?$", re.IGNORECASE)
 DIRECTIVES = {
     "Y": r"\d{4}",
     "j": r"\d{3}",
     "f": r"\d{1,6}",
     "p": "[AP]M",
     "z": r"Z|[+-]\d\d:?\d\d",
+    "q": "[1-4]",
+    "s": r"\d{9,10}(?:\d{3})?",
     "%": "%",
     **dict.fromkeys("bB", MONTH_NAME),
-    **dict.fromkeys("ymdHIMS", r"\d\d?"),
+    "m": "1[0-2]|0?[1-9]",
+    "I": "1[0-2]|0?[1-9]",
+    "d": r"3[01]|[12]\d|0?[1-9]",
+    "H": r"2[0-3]|[01]?\d",
+    "M": r"[0-5]?\d",
+    "S": r"[0-5]?\d",
+    "y": r"\d\d",
 }
 ADVICE = 'Say how to read it in the config, such as as_of: {format: "%d-%m-%Y"}, or as_of: modified.'
 
@@ -58,7 +73,7 @@ class _Found:
 def date_in(name: str, format: str | None = None) -> datetime | None:
     """The UTC moment that a name states, or None. Raises where reading it would take a guess."""
     try:
-        found = _by_format(name, format) if format else _year_first(name)
+        found = _by_format(name, format) if format else _year_first(name) or _quarters_and_weeks(name)
     except (ValueError, OverflowError):
         raise UnreadableError(f"The date in the name is not a real date. {ADVICE}") from None
     if not found:
@@ -67,6 +82,27 @@ def date_in(name: str, format: str | None = None) -> datetime | None:
     if any(date.parts != finest.parts[: len(date.parts)] for date in found):
         raise UnreadableError(f"The name holds two different dates. {ADVICE}")
     return finest.moment
+
+
+def digits_after_date(name: str) -> tuple[date, bool] | None:
+    """If more digits follow the day in a name, return that day and whether the digits were read as a time."""
+    for match in YEAR_FIRST.finditer(name):
+        parts = _read(match).parts
+        if len(parts) > 3 or (len(parts) == 3 and re.match(r"[T_ -]?\d", name[match.end() :], re.IGNORECASE)):
+            return date(*parts[:3]), len(parts) > 3
+    return None
+
+
+def _quarters_and_weeks(name: str) -> list[_Found]:
+    """A quarter or an ISO week stands for its first day."""
+    days = []
+    for match in QUARTER_OR_WEEK.finditer(name):
+        stated = {group.rstrip("12"): int(text) for group, text in match.groupdict().items() if text}
+        if "quarter" in stated:
+            days.append(date(stated["year"], stated["quarter"] * 3 - 2, 1))
+        else:
+            days.append(date.fromisocalendar(stated["year"], stated["week"], stated.get("weekday", 1)))
+    return [_Found(datetime(d.year, d.month, d.day, tzinfo=UTC), (d.year, d.month, d.day)) for d in days]
 
 
 def _year_first(name: str) -> list[_Found]:
@@ -89,11 +125,20 @@ def _read(match: re.Match[str]) -> _Found:
 
 
 def _by_format(name: str, format: str) -> list[_Found]:
-    moments = [datetime.strptime(text, format) for text in format_pattern(format).findall(name)]  # noqa: DTZ007
+    moments = [_parse(match.groupdict()) for match in format_pattern(format).finditer(name)]
     if not moments:
         raise UnreadableError(f"The name holds no date like {format}, which as_of asks for.")
-    in_utc = [moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC) for moment in moments]
-    return [_Found(moment, moment.timetuple()[:6]) for moment in in_utc]
+    return [_Found(moment, moment.timetuple()[:6]) for moment in moments]
+
+
+def _parse(parts: dict[str, str]) -> datetime:
+    """Return the UTC moment for the text that each directive matched. strptime knows neither %s nor %q."""
+    if epoch := parts.get("s"):
+        return datetime.fromtimestamp(int(epoch) / (1000 if len(epoch) > 10 else 1), UTC)
+    if quarter := parts.pop("q", None):
+        parts.setdefault("m", str(int(quarter) * 3 - 2))
+    moment = datetime.strptime(" ".join(parts.values()), " ".join(f"%{directive}" for directive in parts))  # noqa: DTZ007
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 @cache
@@ -102,19 +147,24 @@ def format_pattern(format: str) -> re.Pattern[str]:
     used = re.findall("%(.?)", format)
     if unknown := set(used) - set(DIRECTIVES):
         raise ValueError(f"%{min(unknown)} is not known. Use {' '.join('%' + d for d in DIRECTIVES)}.")
-    if not {"Y", "y"} & set(used) or len(set(used)) < len(used):
+    if not {"Y", "y", "s"} & set(used) or len(set(used)) < len(used):
         raise ValueError('a format holds a year, and each part once, such as "%d-%m-%Y".')
     pieces = re.split("%(.)", format)
-    pattern = "".join(f"(?:{DIRECTIVES[p]})" if odd % 2 else re.escape(p) for odd, p in enumerate(pieces))
+    pattern = "".join(
+        f"(?P<{piece}>{DIRECTIVES[piece]})" if odd % 2 and piece != "%" else re.escape(piece)
+        for odd, piece in enumerate(pieces)
+    )
     inside_a_number = r"(?<=\d)(?=\d)"
     return re.compile(f"(?!{inside_a_number}){pattern}(?!{inside_a_number})", re.IGNORECASE | re.ASCII)
 
 
 def sort_name(name: str) -> str:
-    """A name as text that sorts with its numbers compared as numbers: part2 before part10."""
+    """Return a text by which names sort as people expect: part2 before part10, and day.csv before day-2.csv."""
 
     def with_length(match: re.Match[str]) -> str:
         digits = match[0].lstrip("0")
         return f"{len(digits):03}{digits}"
 
-    return f"{re.sub('[0-9]+', with_length, name)} {name}"
+    # A tab sorts before every printable character, so a folder or a stem comes before its longer namesakes.
+    stem = ENDING.sub("", name).replace("/", "\t")
+    return f"{re.sub('[0-9]+', with_length, stem)}\t\t{name}"

@@ -119,7 +119,7 @@ class Life(RuleBasedStateMachine):
         [other] = [choice for choice in CHOICES[entry] if choice != getattr(old, entry)]
         new = old._replace(**{entry: other})
         self.site.config(**new.entries())
-        if losses := self.model.would_lose(new):
+        if (losses := self.model.would_lose(new)) or self.model.would_empty(new):
             refusal = self.site.run(code=1)
             assert all(f"  {delivery.name}: " in refusal for delivery in losses), refusal
             if confirm:

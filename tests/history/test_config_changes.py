@@ -99,3 +99,29 @@ def test_a_mended_config_loads_what_was_held_in_its_place(site):
     site.config(**columns(v={"type": "text", "from": ["v", "species"]}))
     site.run()
     assert site.history() == [("2024-01-01", "I", 7, "oak"), ("2024-01-02", "U", 7, "ash")]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "live"),
+    [({"load": "delta"}, {"load": None}, 1), ({"load": "delta", "key": ["id", "v"]}, {"key": ["v"]}, 1)],
+)
+def test_a_change_that_takes_most_live_rows_away_waits_to_be_confirmed(embedded, before, after, live):
+    embedded.config(**before)
+    embedded.day(1, "id,v\n1,a\n2,a\n")
+    embedded.day(2, "id,v\n3,a\n")
+    embedded.run()
+    embedded.config(**after)
+    assert "t_current would have 1 row, where it has 3" in embedded.run(code=1)
+    assert len(embedded.show()) == 3
+    embedded.cli("rebuild", "t", "--confirm")
+    assert len(embedded.show()) == live
+
+
+def test_newer_reading_rules_make_the_history_again(embedded, work, monkeypatch):
+    name = embedded.day(1, ids(1, 2))
+    embedded.run()
+    work.forget()
+    monkeypatch.setattr("tallybook.config.project.READING_RULES", 1000)
+    assert "newer rules" in embedded.cli("check").output
+    embedded.run()
+    assert (len(work.staged), work.written) == (1, [name])

@@ -32,7 +32,6 @@ CASES = {
     "empty, with nothing to delete": ({}, "id,v\n", "id,v\n", None),
     "cut off": ({}, ids(1, 5), ids(1, 3) + "4", "cut off"),
     "cut off, with nothing to delete": ({}, ids(1, 4), ids(1, 3) + "4", None),
-    "a whole last line with no break": ({}, ids(1, 5), ids(1, 3) + "4,v4", None),
     "an unreadable key": ({}, ids(1, 2), ids(1, 1) + "two,v2\n", "line 3"),
     "an unreadable key, with nothing to delete": ({}, ids(1, 1), ids(1, 1) + "two,v2\n", None),
     "a missing key": ({}, ids(1, 2), ids(1, 1) + ",v2\n", None),

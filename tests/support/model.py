@@ -205,14 +205,15 @@ class Model:
         table = stage(self.config, delivery.file)
         if table is None or table.all_rejected:
             return True
-        if self.config.load == "delta":
-            return False
-        rival = next((d for d in self.loaded() if d.day == delivery.day), None)
+        rival = next((d for d in self.loaded() if self._place(d) == self._place(delivery)), None)
         if rival and rival.name != delivery.name:
             return True
+        has = {*table.kept, *(table.rejected_keys if self.config.load == "snapshot" else ())}
+        if rival and (had := stage(self.config, rival.file).kept) and has.isdisjoint(had):
+            return True
+        if self.config.load == "delta":
+            return False
         before = [d for d in self.loaded() if d.day < delivery.day]
-        if rival and not before:  # nothing to delete from, but an empty correction would still make keys vanish
-            return not table.rows and bool(stage(self.config, rival.file).kept)
         changes, _ = apply(self.config, self.replay(before)[0], table)
         return (not table.rows or table.garbled_key) and any(change == "D" for change, _ in changes)
 
@@ -237,3 +238,7 @@ class Model:
             return delivery not in self.loaded(config) or new is None or new.rejected - old.rejected
 
         return list(filter(suffers, self.loaded()))
+
+    def would_empty(self, config):
+        """Whether most live rows would go under another config."""
+        return len(Model(config).replay(self.loaded(config))[0]) * 2 < len(self.replay(self.loaded())[0])

@@ -19,6 +19,9 @@ MAX_NAME_BYTES = 63  # Postgres's limit, kept on every warehouse so that a proje
 MAX_COLUMNS = 1_500  # Postgres holds 1,600
 RESERVED = ("change_indicator", "valid_from", "valid_to", "is_current", "delivery_sqn")
 INTERNAL_PREFIX = "_tb_"
+# Raise this when a release reads, dates or orders some file differently. Histories are then made again, as they
+# are after a change of config, so that the fix reaches the data that was misread.
+READING_RULES = 2
 
 
 class AsOf(Model):
@@ -85,6 +88,7 @@ class Meaning(Model):
     rules: dict[str, QualityRule] = Field(default_factory=dict)
     """[Quality rules](quality.md), by name. Only those that reject rows are part of the history's meaning."""
     wrangle: SkipJsonSchema[str | None] = None  # the fingerprint of that hook; no entry of the config
+    reading_rules: SkipJsonSchema[int] = 1  # the READING_RULES of the Tallybook that made the history; no entry either
 
     @cached_property
     def values(self) -> list[str]:

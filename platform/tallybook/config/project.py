@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tallybook.config import document
+from tallybook.config.meaning import READING_RULES
 from tallybook.config.model import EntryError
 from tallybook.config.settings import read_settings
 from tallybook.config.source import Source
@@ -113,8 +114,8 @@ class Configs:
         if suffix in ("current", "versions") and owner in self._config_files:
             raise ConfigError(f"{shown_as}: history.{name} is a view of the source {owner}. Rename the file.")
         script = read_script(self.root, path.stem)
-        hooks: dict[str, Any] = {"script": script, "wrangle": script and script.wrangle}
-        return document.read(path, shown_as, Source, vet, name=path.stem, **hooks)
+        given: dict[str, Any] = {"script": script, "wrangle": script and script.wrangle, "reading_rules": READING_RULES}
+        return document.read(path, shown_as, Source, vet, name=path.stem, **given)
 
 
 def _config_files(folder: Path) -> dict[str, list[Path]]:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from functools import cached_property
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, InstanceOf, model_validator
 from pydantic.json_schema import SkipJsonSchema
@@ -160,6 +160,8 @@ class Source(Meaning):
 
     def meant_as(self, meaning: Meaning) -> "Source":
         """This source, under another config's meaning."""
-        own = {name: getattr(self, name) for name in self.model_fields_set}
-        entries = own | {name: getattr(meaning, name) for name in Meaning.model_fields}
-        return Source.model_construct(**entries)
+        return self.but(**{name: getattr(meaning, name) for name in Meaning.model_fields})
+
+    def but(self, **entries: Any) -> "Source":
+        """Return a copy with other entries. `model_copy` would keep the cached properties."""
+        return Source.model_construct(**{name: getattr(self, name) for name in self.model_fields_set} | entries)

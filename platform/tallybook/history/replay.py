@@ -4,7 +4,7 @@ A new file, a late one, a correction, a retraction, a restore and a rebuild are 
 along the timeline. It writes nothing: the result is a Revision, to be committed in one transaction.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -42,6 +42,8 @@ class Comparison:
     delivery: Delivery
     changes: Changes
     live_before: int | None  # of a snapshot that has one before it
+    rows: str  # a query for its history rows
+    old_rows: Callable[[str], str]  # from a FROM item of keys to one of their live rows before the delivery
 
 
 class Replay:
@@ -139,7 +141,15 @@ class Replay:
         kept = self._staged.table(delivery).count(self._engine) if kept is None else kept
         changes.unchanged = kept - changes.rows_accounted_for(source.load)
         self.revision.added.append(Loaded.of(delivery, self._staged.summary(delivery), changes))
-        return Comparison(delivery, changes, live_before)
+        earlier = list(before)
+        return Comparison(delivery, changes, live_before, rows, lambda keys: self._old_rows(keys, earlier))
+
+    def _old_rows(self, keys: str, before: list[Delivery]) -> str:
+        """A snapshot's staged table has the live rows, and is quicker to read than the warehouse."""
+        if self._source.load == "snapshot":
+            last = self._staged.scan(before[-1])
+            return f"(SELECT {self._compared} FROM {last} SEMI JOIN {keys} USING ({self._key}))"
+        return self._live_rows(keys, before)
 
     def _delegate(self, comparer: Comparer, delivery: Delivery, before: list[Delivery]) -> tuple[str, int, int | None]:
         """Its history rows, the number of its staged rows, and of the live rows before a snapshot."""

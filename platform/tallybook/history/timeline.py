@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from itertools import pairwise
 from operator import attrgetter
 
-from tallybook.as_of import date_in, sort_name
+from tallybook.as_of import date_in, digits_after_date, sort_name
 from tallybook.config.meaning import Meaning
 from tallybook.errors import UnreadableError
 from tallybook.lake.manifest import Manifest, Status
@@ -23,11 +23,15 @@ class Dating:
 
     stated: datetime | None = None
     error: str | None = None
+    digits_after_date: tuple[date, bool] | None = None  # the day, and whether the digits were taken for a time
 
     @classmethod
     def of(cls, name: str, source: Meaning) -> "Dating":
         try:
-            return cls(None if source.as_of.modified else date_in(name, source.as_of.format))
+            if source.as_of.modified:
+                return cls()
+            stated = date_in(name, source.as_of.format)
+            return cls(stated, digits_after_date=None if source.as_of.format else digits_after_date(name))
         except UnreadableError as error:
             return cls(error=str(error))
 

@@ -12,7 +12,8 @@ from tallybook.config.rules import QualityRule, by_check
 from tallybook.config.source import Source
 from tallybook.drift import not_ignored
 from tallybook.errors import StoreError, plural, some
-from tallybook.history import holds
+from tallybook.history.holds.candidate import loses_too_many
+from tallybook.history.holds.rows import too_many_rejects
 from tallybook.history.timeline import Delivery
 from tallybook.lake.layout import Part
 from tallybook.lake.manifest import LEFT_OUT, Changes, Staged
@@ -59,7 +60,7 @@ class Inspector:
         if not (staged := self._staged(delivery)):
             return None
         counts = {"rejected": self._rejected(delivery, staged)}
-        if excess := holds.too_many_rejects(self._source, staged.model_copy(update=counts)):
+        if excess := too_many_rejects(self._source, staged.model_copy(update=counts)):
             return self._hold(delivery, "rejects") or self._tolerated(delivery, excess.reason, counts)
         return Verdict("pass", f"{counts['rejected']:,} of {plural(staged.rows, 'row')} rejected.", counts)
 
@@ -102,7 +103,7 @@ class Inspector:
         if held := self._hold(delivery, "deletes"):
             return held
         deleted, live = self._changes(delivery).deleted, self._live_before.get(delivery.sqn, 0)
-        if holds.too_many_deletes(self._source, deleted, live):
+        if loses_too_many(self._source, deleted, live):
             excess = f"It deletes {deleted:,} of {live:,} keys, over the limit of {self._source.limits.deletes:g}%."
             return self._tolerated(delivery, excess, {"deleted": deleted})
         return Verdict("pass", f"It deletes {plural(deleted, 'key')}.", {"deleted": deleted})

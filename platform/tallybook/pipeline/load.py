@@ -6,8 +6,11 @@ the two, the next one finds the difference and finishes the job.
 
 import time
 from datetime import UTC, datetime
+from functools import partial
 
 from tallybook.history import holds
+from tallybook.history.holds.candidate import Candidate
+from tallybook.history.holds.rows import too_many_rejects
 from tallybook.history.replay import Replay
 from tallybook.history.timeline import Delivery, in_order
 from tallybook.lake.manifest import Problem
@@ -62,18 +65,20 @@ class Loader:
 
     def admit(self, delivery: Delivery, *, accepted: bool = False) -> Problem | None:
         """Load a delivery in one transaction, with all that it changes after it; or say why not."""
-        if problem := self._obstacle(delivery) or (None if accepted else self._doubt(delivery)):
+        if problem := self._obstacle(delivery):
             return problem
         book, manifest, started = self._book, delivery.manifest, time.monotonic()
+        stage_as = partial(self.stager.trial, delivery)
+        candidate = Candidate(self._source, book.engine, self._timeline, self.stager, delivery, stage_as)
+        if not accepted and (problem := self._doubt(candidate)):
+            return problem
         book.progress(f"loading {delivery.name}")
-        staged, holder = self.stager.summary(delivery), self._timeline.holder(delivery.slot)
-        corrected = self.stager.summary(holder) if holder else None
-        wanted = [d for d in self._committed() if d is not holder] + [delivery]
+        wanted = [d for d in self._committed() if d is not candidate.replaces] + [delivery]
         with book.engine.scope():
             replay = self._replay()
             for comparison in replay.walk(wanted):
                 judged = comparison.delivery is delivery and not accepted
-                if judged and (problem := holds.suspect_deletes(self._source, staged, comparison, corrected)):
+                if judged and (problem := holds.after_comparing(candidate, comparison)):
                     return problem
             if accepted:
                 manifest.note("accepted")
@@ -98,14 +103,10 @@ class Loader:
             return Problem(status="failed", rule="as_of", reason=delivery.dating.error)
         return self.stager.summary(delivery).problem
 
-    def _doubt(self, delivery: Delivery) -> Problem | None:
+    def _doubt(self, candidate: Candidate) -> Problem | None:
         """The holds that need no comparison with the delivery before."""
-        return (
-            holds.too_many_rejects(self._source, self.stager.summary(delivery))
-            or holds.same_as_of(self._timeline, delivery)
-            or holds.repeats(self._book.engine, self._source, self.stager, self._timeline, delivery)
-            or broken_rules(self._book, delivery, self.stager.table(delivery))
-        )
+        delivery = candidate.delivery
+        return holds.before_comparing(candidate) or broken_rules(self._book, delivery, self.stager.table(delivery))
 
     def _admitted_and_loadable(self) -> list[Delivery]:
         """A delivery that was admitted under an earlier config, and yields no row under this one, is held."""
@@ -120,7 +121,7 @@ class Loader:
 
     def _wholly_rejected(self, delivery: Delivery) -> Problem | None:
         staged = self.stager.summary(delivery)
-        return None if staged.kept or delivery.manifest.was_accepted else holds.too_many_rejects(self._source, staged)
+        return None if staged.kept or delivery.manifest.was_accepted else too_many_rejects(self._source, staged)
 
     def _committed(self) -> list[Delivery]:
         return in_order(self._timeline.by_sqn[sqn] for sqn in self._loaded)

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from tallybook.config.meaning import Meaning
 from tallybook.config.source import Source
 from tallybook.errors import RebuildRefusedError, plural, some
+from tallybook.history.holds.candidate import loses_too_many
+from tallybook.history.replay import Replay
 from tallybook.history.timeline import Delivery, Timeline
 from tallybook.lake.layout import Lake, check_format
 from tallybook.pipeline.book import Book
@@ -12,6 +14,7 @@ from tallybook.pipeline.stage import Stager
 from tallybook.project import Project
 
 MAX_NAMED = 20
+NEW_RULES = "This version of Tallybook reads files by newer rules"
 
 
 def pending_changes(project: Project, source: Source) -> str | None:
@@ -20,13 +23,21 @@ def pending_changes(project: Project, source: Source) -> str | None:
     in_force = Lake(store, source.name).read_meaning() if check_format(store) else None
     if in_force is None or in_force.fingerprint == source.fingerprint:
         return None
+    changes = _changes(in_force, source)
+    return f"changed: {some(changes)}" if changes else NEW_RULES
+
+
+def _changes(old: Meaning, new: Meaning) -> list[str]:
+    """Return the names of the config's entries that differ."""
 
     def entries(meaning: Meaning) -> dict[str, object]:
         stated = meaning.meaning()
+        stated.pop("reading_rules", None)
         return {f"columns.{name}": column for name, column in stated.pop("columns").items()} | stated
 
-    old, new = entries(in_force), entries(source)
-    return f"changed: {some(name for name in old | new if old.get(name) != new.get(name)) or 'the order of columns'}"
+    before, after = entries(old), entries(new)
+    changed = [name for name in before | after if before.get(name) != after.get(name)]
+    return changed or ([] if list(old.columns) == list(new.columns) else ["the order of columns"])
 
 
 def adopt_config(book: Book, *, confirmed: bool = False) -> bool:
@@ -39,8 +50,9 @@ def adopt_config(book: Book, *, confirmed: bool = False) -> bool:
         book.publish()  # the trial has added to the manifests
         more = [f"and {len(losses) - MAX_NAMED} more"] if len(losses) > MAX_NAMED else []
         listed = "".join(f"\n  {loss}" for loss in losses[:MAX_NAMED] + more)
+        cause = "The config has changed in a way that" if _changes(book.source, source) else f"{NEW_RULES}, which"
         raise RebuildRefusedError(
-            f"The config has changed in a way that would take loaded data out of the history, so nothing was "
+            f"{cause} would take loaded data out of the history, so nothing was "
             f"changed:{listed}\nMend the config, or confirm with `tallybook rebuild {source.name} --confirm`."
         )
     book.lake.write_meaning(source)
@@ -68,6 +80,22 @@ def discard_other_stagings(book: Book) -> None:
 def _losses(book: Book) -> Iterator[str]:
     timeline = Timeline(book.configured, (delivery.manifest for delivery in book.timeline.by_sqn.values()))
     old, new = Stager(book), Stager(book, book.configured)
+    losses = list(_lost_deliveries(book, timeline, old, new))
+    yield from losses or _lost_live_rows(book, timeline, new)
+
+
+def _lost_live_rows(book: Book, timeline: Timeline, tables: Stager) -> Iterator[str]:
+    """Every row may still be good, and yet few be live: a delta that is read as a snapshot deletes all the others."""
+    source = book.configured
+    before = sum(c.inserted - c.deleted for delivery in book.timeline.admitted() if (c := delivery.manifest.changes))
+    with book.engine.scope():
+        replay = Replay(source, book.engine, book.warehouse, tables, None, tables.spark)
+        after = sum(c.changes.inserted - c.changes.deleted for c in replay.walk(timeline.admitted()))
+    if after * 2 < before or loses_too_many(source, before - after, before):
+        yield f"{source.name}_current would have {plural(after, 'row')}, where it has {before:,}."
+
+
+def _lost_deliveries(book: Book, timeline: Timeline, old: Stager, new: Stager) -> Iterator[str]:
     for loaded in book.timeline.admitted():
         delivery = timeline.by_sqn[loaded.sqn]
         if delivery.dating.error:

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tallybook import sql
 from tallybook.config.source import Source
 from tallybook.errors import StagedLostError, StoreError
 from tallybook.history.timeline import Delivery
@@ -78,6 +79,11 @@ class Stager:
 
     def scan(self, delivery: Delivery, part: Part = "rows") -> str:
         return self.table(delivery).scan(part)
+
+    def trial(self, delivery: Delivery, source: Source) -> str | None:
+        """Return a FROM item for the delivery's good rows under another config. The lake keeps nothing of it."""
+        _, files = stage_raw(self._book, source, delivery)
+        return sql.parquet(files["rows"]) if files else None
 
     def _locate(self, sqn: int, part: Part) -> list[Path]:
         delivery = self._book.timeline.by_sqn[sqn]

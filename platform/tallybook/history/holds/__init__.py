@@ -1,0 +1,37 @@
+"""The reasons to hold a delivery that could be loaded, for a person to look at. `accept` overrules all of them."""
+
+from collections.abc import Callable
+
+from tallybook.history.holds import columns, dates, rows
+from tallybook.history.holds.candidate import Candidate
+from tallybook.history.replay import Comparison
+from tallybook.lake.manifest import Problem
+
+# The first reason that applies is the one that is reported, so causes come before their symptoms.
+BEFORE_COMPARING: list[Callable[[Candidate], Problem | None]] = [
+    dates.in_the_future,
+    dates.unread_date,
+    dates.running_number,
+    lambda candidate: candidate.staged.suspicion,
+    lambda candidate: rows.too_many_rejects(candidate.source, candidate.staged),
+    dates.same_as_of,
+    rows.stunted_correction,
+    rows.repeated_append,
+    columns.another_unit,
+]
+AFTER_COMPARING: list[Callable[[Candidate, Comparison], Problem | None]] = [
+    rows.suspect_deletes,
+    rows.half_written,
+    columns.exchanged,
+    columns.emptied,
+]
+
+
+def before_comparing(candidate: Candidate) -> Problem | None:
+    """Return the first hold that shows without working out the delivery's changes."""
+    return next(filter(None, (hold(candidate) for hold in BEFORE_COMPARING)), None)
+
+
+def after_comparing(candidate: Candidate, comparison: Comparison) -> Problem | None:
+    """Return the first hold that the delivery's changes call for."""
+    return next(filter(None, (hold(candidate, comparison) for hold in AFTER_COMPARING)), None)

@@ -1,0 +1,134 @@
+"""Holds for a delivery in which a column no longer holds what it did."""
+
+import unicodedata
+
+from tallybook import sql
+from tallybook.errors import some
+from tallybook.history.holds.candidate import FEW, Candidate, held
+from tallybook.history.replay import Comparison
+from tallybook.lake.manifest import Problem
+
+SAMPLE_CELLS = 20_000  # of updated rows, in which pairs of columns are searched for exchanged values
+MAX_NEW_HEADERS = 20  # that are tried as the new name of an absent column
+
+
+def unit_of(header: str) -> str:
+    return "".join(sorted({sign for sign in header if sign == "%" or unicodedata.category(sign) == "Sc"}))
+
+
+def another_unit(candidate: Candidate) -> Problem | None:
+    """Headers match whatever their punctuation, but Price ($) and Price (€) are not one column."""
+    neighbour = candidate.previous or candidate.replaces or next(iter(candidate.loaded), None)
+    if not neighbour:
+        return None
+    before = candidate.tables.summary(neighbour)
+    for name, unit in candidate.staged.units.items():
+        listed = map(unit_of, candidate.source.columns[name].from_ or [name])
+        if unit != (was := before.units.get(name)) and unit not in listed and name not in before.absent_columns:
+            return held(
+                "unit",
+                f"The header of {name} has the unit {unit}, where {neighbour.name} has {was or 'none'}. "
+                "If it is the same column, add this header to its `from`.",
+            )
+    return None
+
+
+def emptied(candidate: Candidate, comparison: Comparison) -> Problem | None:
+    """A column that goes blank for every row is more often a broken export or a new header than news."""
+    key = sql.names(candidate.source.key)
+    rows = f"(FROM {candidate.tables.scan(candidate.delivery)} WHERE NOT _tb_deletes)"
+    if comparison.changes.updated > FEW:
+        updated = _updated(comparison)
+        # The updated rows are few, and rule out most columns before the whole file is read.
+        blank = _blank(candidate, rows, _blank(candidate, updated, candidate.source.tracked))
+        if blank and (problem := _lost_values(candidate, blank, comparison.old_rows(updated))):
+            return problem
+    if candidate.replaces and key and (blank := _blank(candidate, rows, candidate.source.tracked)):
+        corrected = candidate.tables.scan(candidate.replaces)
+        return _lost_values(candidate, blank, f"(FROM {corrected} AS old SEMI JOIN {rows} AS new USING ({key}))")
+    return None
+
+
+def _updated(comparison: Comparison) -> str:
+    return f"(FROM ({comparison.rows}) WHERE change_indicator = 'U')"
+
+
+def _filled(candidate: Candidate, rows: str, columns: list[str]) -> dict[str, int]:
+    counts = ", ".join(f"count({sql.name(name)})" for name in columns)
+    return dict(zip(columns, candidate.engine.row(f"SELECT {counts} FROM {rows}"), strict=True)) if columns else {}
+
+
+def _blank(candidate: Candidate, rows: str, columns: list[str]) -> list[str]:
+    return [name for name, values in _filled(candidate, rows, columns).items() if not values]
+
+
+def _lost_values(candidate: Candidate, blank: list[str], old_rows: str) -> Problem | None:
+    lost = {name: values for name, values in _filled(candidate, old_rows, blank).items() if values > FEW}
+    absent = candidate.staged.absent_columns
+    for name in (name for name in lost if name in absent):
+        if header := _new_header(candidate, name, old_rows, lost[name]):
+            return held(
+                "emptied",
+                f"It has no column for {name}, whose values are now under {header}. Add that header to its `from`.",
+            )
+    # A snapshot may stop having an optional column. A delta would empty it for only some of the keys.
+    if names := [name for name in lost if name not in absent or candidate.source.load == "delta"]:
+        keys = max(lost[name] for name in names)
+        return held("emptied", f"It has no value at all in {some(names)}, and would empty that for {keys:,} keys.")
+    return None
+
+
+def _new_header(candidate: Candidate, column: str, old_rows: str, values: int) -> str | None:
+    """Return the unknown header under which the file has most of a column's old values."""
+    previous, name = candidate.previous or candidate.replaces, sql.name(column)
+    seen = candidate.tables.summary(previous).unknown_columns if previous else []
+    headers = sorted(candidate.staged.unknown_columns, key=seen.__contains__)[:MAX_NEW_HEADERS]
+    source = candidate.source
+    for header in headers:
+        renamed = source.columns | {column: source.columns[column].model_copy(update={"from_": (header,)})}
+        if rows := candidate.stage_as(source.but(columns=renamed)):
+            pairs = f"{old_rows} AS old JOIN {rows} AS new USING ({sql.names(source.key)})"
+            if candidate.engine.count(f"{pairs} WHERE old.{name} = new.{name}") * 2 > values:
+                return header
+    return None
+
+
+def exchanged(candidate: Candidate, comparison: Comparison) -> Problem | None:
+    """Two columns that swap their values for most keys are a shifted export."""
+    source, engine, changes = candidate.source, candidate.engine, comparison.changes
+    most = max(FEW, (changes.updated + changes.unchanged) // 2)
+    if changes.updated <= most or len(source.tracked) < 2:
+        return None
+
+    def pairs(new: str) -> str:
+        return f"{new} AS new JOIN {comparison.old_rows(new)} AS old USING ({sql.names(source.key)})"
+
+    def text(side: str, name: str) -> str:
+        return f"CAST({side}.{sql.name(name)} AS VARCHAR)"
+
+    size = max(2 * FEW, SAMPLE_CELLS // len(source.tracked))
+    sample = engine.table(f"FROM {_updated(comparison)} ORDER BY hash({sql.names(source.key)}) LIMIT {size}")
+    olds, news = (", ".join(text(side, name) for name in source.tracked) for side in ("old", "new"))
+    suspects = engine.rows(f"""
+        WITH cells AS (
+            SELECT _tb_key, unnest(_tb_olds) AS was, unnest(_tb_news) AS now, generate_subscripts(_tb_olds, 1) AS place
+            FROM (SELECT row_number() OVER () AS _tb_key, [{olds}] AS _tb_olds, [{news}] AS _tb_news
+                  FROM {pairs(sample)})
+        )
+        SELECT a.place - 1, b.place - 1
+        FROM cells AS a JOIN cells AS b ON a._tb_key = b._tb_key AND a.was = b.now AND a.now = b.was
+        WHERE a.place < b.place AND a.was <> a.now AND b.was <> b.now GROUP BY ALL
+        HAVING count(DISTINCT least(a.was, a.now)) + count(DISTINCT greatest(a.was, a.now)) > 2  -- flags may flip
+           AND count(*) * 4 > {min(size, changes.updated)}
+        ORDER BY count(*) DESC, 1, 2 LIMIT 1
+    """)
+    for first, second in ((source.tracked[a], source.tracked[b]) for a, b in suspects):
+        swapped = engine.count(f"""
+            {pairs(_updated(comparison))}
+            WHERE {text("old", first)} IS NOT DISTINCT FROM {text("new", second)}
+              AND {text("old", second)} IS NOT DISTINCT FROM {text("new", first)}
+              AND {sql.differ([first], "old", "new")}
+        """)
+        if swapped > most:
+            return held("exchanged", f"{first} and {second} exchange their values for {swapped:,} keys.")
+    return None

@@ -1,0 +1,62 @@
+"""Holds for a delivery whose place in time is in doubt."""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+from tallybook.history.holds.candidate import Candidate, held
+from tallybook.lake.manifest import Problem
+
+DAY, YEAR = timedelta(days=1), timedelta(days=366)
+DIGITS = re.compile(r"\d+")
+
+
+def in_the_future(candidate: Candidate) -> Problem | None:
+    """A delivery from the future would pose as the present. Up to a day ahead is only another time zone."""
+    as_of, now = candidate.delivery.position[0], datetime.now(UTC)
+    if as_of > now + YEAR:
+        return held("future", f"Its as_of, {as_of:%Y-%m-%d}, is more than a year ahead. Is the year mistyped?")
+    if as_of > max(now, candidate.delivery.manifest.events[0].at + DAY):
+        return Problem(status="pending", rule="early", reason=f"It waits for its as_of, {as_of:%Y-%m-%d %H:%M} UTC.")
+    return None
+
+
+def unread_date(candidate: Candidate) -> Problem | None:
+    """Digits such as 2022, 240101 or an epoch are dates that were not read, if modification times contradict them."""
+    delivery = candidate.delivery
+    if delivery.dating.stated or candidate.source.as_of.modified:
+        return None
+    pattern = DIGITS.split(delivery.name)
+    for other in candidate.loaded:
+        by_name, by_time = other.position[1] < delivery.position[1], other.position < delivery.position
+        is_undated = other.name != delivery.name and not other.dating.stated
+        if by_name != by_time and is_undated and DIGITS.split(other.name) == pattern:
+            return held(
+                "unread_date",
+                f"By modification time it comes {'after' if by_time else 'before'} {other.name}, and by the digits in "
+                'its name it does not. If they are a date, say how to read it, such as as_of: {format: "%y%m%d"} '
+                "(%Y is a year, %s an epoch). If they are not, set as_of: modified.",
+            )
+    return None
+
+
+def running_number(candidate: Candidate) -> Problem | None:
+    """0059 reads as a time and 0060 does not, so the two would apply in the wrong order."""
+    if not (own := candidate.delivery.dating.digits_after_date):
+        return None
+    day, is_time = own
+    for other in candidate.timeline.by_sqn.values():
+        if other.dating.digits_after_date == (day, not is_time) and not other.manifest.retracted:
+            timed, untimed = (candidate.delivery, other) if is_time else (other, candidate.delivery)
+            return held(
+                "running_number",
+                f"The digits after the date are a time in {timed.name}, but not in {untimed.name}. If they are a "
+                'running number, give the date alone, such as as_of: {format: "%Y-%m-%d"}.',
+            )
+    return None
+
+
+def same_as_of(candidate: Candidate) -> Problem | None:
+    rival = candidate.replaces
+    if rival and rival.name != candidate.delivery.name:
+        return held("same_as_of", f"{rival.name} is loaded for the same as_of. Accepting this one replaces it.")
+    return None

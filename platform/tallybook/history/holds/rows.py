@@ -1,0 +1,130 @@
+"""Holds for a delivery that has too few good rows, or rows that are loaded already."""
+
+import re
+
+from tallybook import sql
+from tallybook.config.source import Source
+from tallybook.errors import plural
+from tallybook.history.holds.candidate import FEW, Candidate, held, loses_too_many
+from tallybook.history.replay import Comparison
+from tallybook.history.timeline import Delivery
+from tallybook.lake.manifest import Problem, Staged
+from tallybook.lake.staged import scan_all
+
+COPY_MARK = re.compile(r"( ?\(\d+\)|[-_ ]+(v\d+|copy))+(?=\.|$)", re.IGNORECASE)
+
+
+def too_many_rejects(source: Source, staged: Staged) -> Problem | None:
+    if staged.rejected and staged.rejected == staged.rows:
+        count = f"All of its rows ({staged.rows:,}) are rejected"
+    elif staged.rejected > FEW and staged.rejected * 100 > source.limits.rejects * staged.rows:
+        count = (
+            f"{staged.rejected:,} of {staged.rows:,} rows are rejected, over the limit of {source.limits.rejects:g}%"
+        )
+    else:
+        return None
+    return held("rejects", f"{count}: {'; '.join(map(str, staged.causes))}.")
+
+
+def stunted_correction(candidate: Candidate) -> Problem | None:
+    """A correction takes the loaded version's rows out of the history, so it must have most of them."""
+    source, staged, corrected = candidate.source, candidate.staged, candidate.replaces
+    if not corrected or not (had := candidate.tables.summary(corrected).kept):
+        return None
+    lacking = _keys_lacking(candidate, corrected) if source.key else had - staged.kept
+    replacing = f"It would replace a version with {plural(had, 'row')}"
+    if not staged.rows:
+        return held("correction", f"{replacing}, and is empty.")
+    if source.key and lacking == had:
+        return held(
+            "correction",
+            f"{replacing}, and has none of its keys. If the digits in the name are no date, set as_of: modified.",
+        )
+    if loses_too_many(source, lacking, had) or (staged.cut_short and lacking > 0):
+        sign = ", and looks cut off" if staged.cut_short else f", over the limit of {source.limits.deletes:g}%"
+        return held("correction", f"{replacing}, but lacks {lacking:,} of them{sign}.")
+    return None
+
+
+def _keys_lacking(candidate: Candidate, corrected: Delivery) -> int:
+    key, tables = sql.names(candidate.source.key), candidate.tables
+    old, new = tables.table(corrected), tables.table(candidate.delivery)
+    rejected = f"ANTI JOIN {new.scan('spared')} USING ({key})" if candidate.staged.spared else ""
+    return candidate.engine.count(
+        f"{old.without_rows_of(new)} AS old ANTI JOIN {new.without_rows_of(old)} AS new USING ({key}) {rejected}"
+    )
+
+
+def suspect_deletes(candidate: Candidate, comparison: Comparison) -> Problem | None:
+    source, staged = candidate.source, candidate.staged
+    deleted, live = comparison.changes.deleted, comparison.live_before
+    if not deleted or live is None:
+        return None
+    if not staged.rows:
+        sign = "It is empty"
+    elif staged.cut_short:
+        sign = "It ends in a short line with no line break, as if cut off,"
+    elif staged.unreadable_key_line:
+        sign = f"The key on line {staged.unreadable_key_line} is unreadable,"
+    elif loses_too_many(source, deleted, live):
+        limit = source.limits.deletes
+        return held("deletes", f"It would delete {deleted:,} of {live:,} keys, over the limit of {limit:g}%.")
+    else:
+        return None
+    return held("deletes", f"{sign} and it would delete {plural(deleted, 'key')}.")
+
+
+def half_written(candidate: Candidate, comparison: Comparison) -> Problem | None:
+    staged = candidate.staged
+    if candidate.source.load != "snapshot" or staged.ends_in_line_break is not False:
+        return None
+    for earlier in filter(None, [candidate.previous, candidate.replaces]):
+        had = candidate.tables.summary(earlier)
+        if had.ends_in_line_break and staged.rows < had.rows:
+            return held(
+                "half_written",
+                f"It has fewer rows than {earlier.name} ({staged.rows:,} against {had.rows:,}), and lacks the final "
+                "line break that that one has, as if it was cut off or still being written.",
+            )
+    return None
+
+
+def repeated_append(candidate: Candidate) -> Problem | None:
+    """An append has no key, so a file that grows or is sent again would have its rows appended twice."""
+    source, tables = candidate.source, candidate.tables
+    if source.key:
+        return None
+    had = {other: tables.summary(other).kept for other in _possible_originals(candidate)}
+    originals = {other.sqn: other for other, rows in had.items() if 0 < rows < 2 * candidate.staged.kept}
+    if not originals:
+        return None
+    row = f"hash({sql.names(source.tracked or source.columns)}) AS _tb_hash, count(*) AS _tb_copies"
+    earlier = scan_all([tables.table(other) for other in originals.values()])
+    repeated = candidate.engine.rows(f"""
+        SELECT delivery_sqn, sum(least(new._tb_copies, old._tb_copies))
+        FROM (SELECT {row} FROM {tables.scan(candidate.delivery)} GROUP BY ALL) AS new
+        JOIN (SELECT delivery_sqn, {row} FROM {earlier} GROUP BY ALL) AS old USING (_tb_hash)
+        GROUP BY ALL ORDER BY 2 DESC, 1
+    """)
+    for sqn, again in repeated:
+        if again * 2 > had[original := originals[sqn]]:
+            is_version = original.name == candidate.delivery.name
+            advice = "If this file grows over time, give the source a key." if is_version else "Retract one of the two."
+            return held(
+                "repeats",
+                f"It repeats {again:,} of the {had[original]:,} rows of "
+                f"{'its previous version' if is_version else original.name}, which would be there twice. {advice}",
+            )
+    return None
+
+
+def _possible_originals(candidate: Candidate) -> list[Delivery]:
+    """Return the loaded deliveries of the same as_of and, for an undated name, those that it may be a copy of."""
+    delivery, loaded = candidate.delivery, candidate.loaded
+    originals = [other for other in loaded if other.as_of == delivery.as_of]
+    if not delivery.dating.stated:
+        name = COPY_MARK.sub("", delivery.name)
+        originals += [other for other in loaded if COPY_MARK.sub("", other.name) == name][-1:]
+        if candidate.staged.kept > FEW:
+            originals += [other for other in loaded if other.manifest.checksum == delivery.manifest.checksum][-1:]
+    return originals
