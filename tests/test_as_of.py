@@ -107,4 +107,4 @@ def test_numbers_in_names_sort_as_numbers():
 
 def test_names_sort_before_their_endings():
     names = ["d.csv", "d.csv.gz", "d/x.csv", "d (1).csv", "d-2.csv.gz", "d-2/x.csv", "d-10.csv", "d_b.csv"]
-    assert sorted(reversed(names), key=sort_name) == names
+    assert sorted(set(names), key=sort_name) == names

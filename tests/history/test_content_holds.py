@@ -37,7 +37,12 @@ NEXT_DAY = {
     "it is renamed": (FEE, rows("id,fee", "#,#.50"), rows("id,note,charge", "#,n#,#.5"), "now under charge"),
     "two columns change places": (TWO, rows("id,a,b", "#,a#,b#"), rows("id,a,b", "#,b#,a#"), "a and b exchange"),
     "they do in a delta": (TWO | DELTA, rows("id,a,b", "#,a#,b"), rows("id,a,b", "#,b,a#", 11), "a and b exchange"),
-    "they do for half of the keys": (TWO, rows("id,a,b", "#,a#,b#"), rows("id,a,b", "#,b#,a#", 20) + rows("", "#,a#,b#", 40, 21), None),
+    "they do for half of the keys": (
+        TWO,
+        rows("id,a,b", "#,a#,b#"),
+        rows("id,a,b", "#,b#,a#", 20) + rows("", "#,a#,b#", 40, 21),
+        None,
+    ),
     "a value moves on": (TWO, rows("id,a,b", "#,a#,b#"), rows("id,a,b", "#,c#,a#"), None),
     "two flags flip": (TWO, rows("id,a,b", "#,Y,N"), rows("id,a,b", "#,N,Y"), None),
     "another currency": (PRICE, "id,Price ($)\n1,10\n", "id,Price (€)\n1,9\n", "unit €"),
@@ -103,3 +108,12 @@ def test_an_append_that_is_sent_again_under_another_name(embedded, first, second
     embedded.run()
     embedded.put(second, content, modified="2024-01-02T00:00:00Z")
     check(embedded, second, reason)
+
+
+def test_a_held_correction_makes_no_delta_wait(embedded):
+    embedded.config(**DELTA)
+    embedded.day(1, ids(1, 2))
+    embedded.run()
+    correction, later = embedded.day(1, "id,v\n"), embedded.day(2, ids(3, 3))
+    embedded.run(code=1)
+    assert (embedded.status(correction), embedded.status(later)) == ("held", "loaded")

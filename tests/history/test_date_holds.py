@@ -44,7 +44,12 @@ def test_undated_names_that_contradict_nothing_load(embedded, first, second, con
 
 @pytest.mark.parametrize(
     ("first", "second", "status"),
-    [("31_0059", "31_0060", "held"), ("31_0059", "31_0100", "loaded"), ("30_0060", "31_0059", "loaded"), ("31", "31_0059", "loaded")],
+    [
+        ("31_0059", "31_0060", "held"),
+        ("31_0059", "31_0100", "loaded"),
+        ("30_0060", "31_0059", "loaded"),
+        ("31", "31_0059", "loaded"),
+    ],
 )
 def test_digits_after_a_date_are_a_time_in_all_names_of_a_day_or_in_none(embedded, first, second, status):
     embedded.config(load="delta")

@@ -192,7 +192,8 @@ class Model:
             if blocked:
                 delivery.waits_as = "pending"
             elif self._is_held(delivery):
-                delivery.waits_as, blocked = "held", self.config.load == "delta"
+                is_correction = any(d.name == delivery.name for d in self.loaded())
+                delivery.waits_as, blocked = "held", self.config.load == "delta" and not is_correction
             else:
                 delivery.let_in = next(self._clock)
 

@@ -26,7 +26,7 @@ READING_RULES = 2
 
 class AsOf(Model):
     format: str | None = None
-    """A strptime pattern for the date, found anywhere in the file's name."""
+    """A strptime pattern for the date, found anywhere in the file's name. `%q` is a quarter, and `%s` an epoch."""
     modified: bool = False
     """Go by the modification time, whatever the name says. Short form: `as_of: modified`."""
 

@@ -39,7 +39,7 @@ def run(project: Project, source: Source, progress: Progress = silent) -> Outcom
         except OriginError as error:  # what the lake has can be loaded all the same
             outcome.errors.append(error)
         if load(book):
-            outcome.notes.append("The config or the reading rules changed, so the history was made again from the raw files.")
+            outcome.notes.append("The history was made again from the raw files, for a new config or new rules.")
     return outcome
 
 

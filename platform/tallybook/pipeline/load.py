@@ -44,7 +44,8 @@ class Loader:
                 self.hold(delivery, Problem(status="pending", rule="waiting", reason=reason))
             elif problem := self.admit(delivery):
                 self.hold(delivery, problem)
-                blocker = delivery if self._source.load == "delta" else None
+                leaves_a_gap = self._source.load == "delta" and not self._timeline.holder(delivery.slot)
+                blocker = delivery if leaves_a_gap else None
         self._book.publish()
         self._book.ledger.describe(self._source)
 

@@ -127,6 +127,7 @@ class _Rehearsal(Loader):
 
     def _blocked(self, delivery: Delivery) -> Problem | None:
         stuck = [d for d in self._timeline.waiting() if d.position < delivery.position and d.manifest.problem]
+        stuck = [d for d in stuck if not self._timeline.holder(d.slot)]
         if self._source.load != "delta" or not stuck:
             return None
         return Problem(status="pending", rule="waiting", reason=f"It waits for {stuck[0].name}, which comes before it.")
