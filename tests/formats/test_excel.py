@@ -1,11 +1,14 @@
+import re
 from datetime import date, datetime, time, timedelta
+from io import BytesIO
+from zipfile import ZipFile
 
 import pytest
 import xlsxwriter
 import xlwt
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
 
-from support.files import saved, xlsx
+from support.files import saved, xlsx, zipped
 from support.staging import stage
 
 HEADER = ["id", "v"]
@@ -15,6 +18,10 @@ CELLS = [
     (0.1 + 0.2, "", "0.3"),
     (1e-7, "", "0.0000001"),
     (123456789012345, "", "123456789012345"),
+    (12345678901234.56, "", "12345678901234.56"),
+    (10000000000000.01, "", "10000000000000.01"),
+    (0.1234567890123456, "", "0.1234567890123456"),
+    (87654321.09999999, "", "87654321.1"),
     (1234, "00000", "01234"),
     (60, "", "60"),
     (True, "", "TRUE"),
@@ -70,6 +77,19 @@ def test_errors_reject_their_rows_but_for_not_available(write, missing):
     assert outcome.spared == [(1,), (2,)]
 
 
+@pytest.mark.parametrize("error", ["#N/A", "#REF!"])
+def test_an_error_in_the_key_makes_it_unreadable(error):
+    outcome = stage(xlsx([HEADER, ["a", "x"], [error, "y"], ["c", "z"]]), columns={"id": "text", "v": "text"})
+    assert (outcome.lines, outcome.summary.unreadable_key_line) == ([2, 4], 3)
+
+
+def test_a_whole_number_that_is_too_long_for_a_sheet_is_rejected():
+    [(_, _, reason, _)] = stage(
+        xlsx([HEADER, [1, 123456789012345678]]), columns=dict.fromkeys(HEADER, "integer")
+    ).rejects
+    assert "lost digits" in reason
+
+
 def test_an_error_in_an_unread_column_harms_nothing():
     assert stage(xlsx([[*HEADER, "x"], [1, "a", "#REF!"]])).rows == [("1", "a")]
 
@@ -90,6 +110,28 @@ def test_a_formula_needs_a_saved_value():
     for book in with_formula(), xlsx([HEADER, [1, "=1+1"]]):
         [(_, _, reason, _)] = stage(book).rejects
         assert "no saved value" in reason
+
+
+@pytest.mark.parametrize(
+    ("cell", "recalculates", "rows"),
+    [
+        ('<c r="B2" t="str"><f>1+1</f></c>', "0", []),
+        ('<c r="B2" t="str"><f>1+1</f><v></v></c>', "true", []),
+        ('<c r="B2"><f>1+1</f><v>0</v></c>', "true", []),
+        ('<c r="B2"><f t="shared" si="0"/></c>', "0", []),
+        ('<c r="B2"><f>1+1</f><v>0</v></c><c r="C2"><f>2+2</f><v>4</v></c>', "1", []),
+        ('<c r="B2"><f>1-1</f><v>0</v></c>', "false", [("1", "0")]),
+        ('<c r="B2" t="str"><f>""</f><v/></c>', "0", [("1", None)]),
+    ],
+)
+def test_a_placeholder_is_no_saved_value(cell, recalculates, rows):
+    with ZipFile(BytesIO(with_formula())) as book:
+        parts = {name: book.read(name).decode() for name in book.namelist()}
+    sheet, main = "xl/worksheets/sheet1.xml", "xl/workbook.xml"
+    parts[sheet] = re.sub('<c r="B2".*?</c>', cell, parts[sheet])
+    parts[main] = parts[main].replace('fullCalcOnLoad="1"', f'fullCalcOnLoad="{recalculates}"')
+    outcome = stage(zipped(parts))
+    assert (outcome.rows, len(outcome.rejects)) == (rows, 1 - len(rows))
 
 
 def test_a_table_may_stand_anywhere_between_a_title_and_a_footer():

@@ -1,10 +1,11 @@
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 
 import pyarrow as pa
 import pytest
+from pyarrow.parquet import write_table
 
-from support.files import parquet
+from support.files import parquet, saved
 from support.staging import stage
 from tallybook.formats import parquet as reader
 
@@ -33,6 +34,30 @@ NANOS = 1_706_693_400 * 10**9
 def test_values_read_as_a_csv_file_has_them(values, column, stored):
     outcome = stage(parquet(id=range(len(values)), v=values), columns={"id": "integer", "v": column})
     assert [value for _, value in outcome.rows] == stored
+
+
+def int96(values, column):
+    table = pa.table({"id": range(len(values)), "v": values})
+    file = saved(lambda file: write_table(table, file, use_deprecated_int96_timestamps=True, row_group_size=2))
+    return stage(file, columns={"id": "integer", "v": column})
+
+
+def test_int96_timestamps_keep_their_years():
+    texts = ["9999-12-31 23:59:59.999999", "0001-01-01 00:00:00", "2024-05-01 00:00:00"]
+    moments = list(map(datetime.fromisoformat, texts))
+    assert [value for _, value in int96(pa.array([*moments, None]), "text").rows] == [*texts, None]
+    assert int96(pa.array([moments[:1]]), "json").rows == [("0", f'["{texts[0]}"]')]
+    in_struct = int96(pa.array([{"at": moments[0]}]), {"type": "text", "from": "v.at"})
+    assert in_struct.rows == [("0", texts[0])]
+
+
+def test_int96_timestamps_keep_their_nanoseconds():
+    values = pa.array([NANOS + 1, None, NANOS + 1000], pa.timestamp("ns"))
+    texts = ["2024-01-31 09:30:00.000000001", None, "2024-01-31 09:30:00.000001"]
+    assert [value for _, value in int96(values, "text").rows] == texts
+    [(line, _, reason, _)] = int96(values, "timestamp").rejects
+    assert line == 1 and "finer than a microsecond" in reason
+    assert int96(pa.array([[NANOS + 1]], pa.list_(values.type)), "json").rows == [("0", f'["{texts[0]}"]')]
 
 
 def test_an_instant_keeps_its_zone_and_is_never_rounded():

@@ -28,7 +28,7 @@ class SheetTable(CsvTable):
     def __init__(self, rows: Iterable[list[object]], source: Meaning, engine: Engine) -> None:
         file = engine.file(".csv")
         self.temporary = (file,)
-        self._faults: dict[int, dict[int, str]] = {}  # by row, then position
+        self._faults: dict[int, dict[int, BadCell]] = {}  # by row, then position
         try:
             self._first_lines = np.cumsum([1, *self._write(rows, file, source.format.decimal or ".")])
             header_row = source.format.header_row
@@ -41,20 +41,24 @@ class SheetTable(CsvTable):
             self.close()
             raise
         self.dialect = None  # a bad cell does not show in its row's text
+        found = Matcher(source).match(self.header).positions
+        self._key_positions = {found[name] for name in source.key if name in found}
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
         wanted = set(positions)
-        faulty: dict[str, list[int]] = {}
+        faulty: dict[tuple[str, bool], list[int]] = {}  # by the fault, and whether it hides the row's key
         for row, faults in self._faults.items():
-            if (first := min(wanted.intersection(faults), default=None)) is not None:
-                faulty.setdefault(f"{faults[first]} (column {self.header[first][:100]})", []).append(row)
+            in_key = [p for p in faults if p in wanted and p in self._key_positions]
+            if bad := in_key or [p for p, cell in faults.items() if p in wanted and not cell.only_in_key]:
+                fault = f"{faults[bad[0]].fault} (column {self.header[bad[0]][:100]})"
+                faulty.setdefault((fault, bool(in_key)), []).append(row)
         for batch in super().batches(positions):
             rows = np.searchsorted(self._first_lines, batch.lines) + 1
             batch, sound = replace(batch, rows=rows, lines=rows), np.ones(len(rows), bool)
-            for fault, numbers in faulty.items():
+            for (fault, hides_key), numbers in faulty.items():
                 if (among := np.isin(rows, numbers)).any():
                     sound &= ~among
-                    yield _part(batch, among, fault)
+                    yield _part(replace(batch, cells={}) if hides_key else batch, among, fault)
             if sound.any():
                 yield batch if sound.all() else _part(batch, sound, batch.fault)
 
@@ -69,8 +73,8 @@ class SheetTable(CsvTable):
                 cells = [cell if isinstance(cell, str) else cell_text(cell, mark) for cell in row]
                 writer.writerow(cells)
                 text = ",".join(cells)
-                if "#" in text and (bad := {p: c.fault for p, c in enumerate(row) if isinstance(c, BadCell)}):
-                    self._faults[number] = bad
+                if BadCell in map(type, row):
+                    self._faults[number] = {p: cell for p, cell in enumerate(row) if isinstance(cell, BadCell)}
                 yield 1 + text.count("\n") + text.count("\r") - text.count("\r\n")
 
 

@@ -31,6 +31,12 @@ class ParquetTable(Table):
         named = {plain(spelled) for name, column in source.columns.items() for spelled in column.from_ or (name,)}
         with self._opened() as file:
             self._paths = list(_paths(file.schema_arrow, (), named))
+            has_int96 = any(column.physical_type == "INT96" for column in file.schema)
+            fields = list(file.schema_arrow)
+        self._int96: set[str] = set()  # the columns that are, or hold, such timestamps
+        if has_int96:
+            with self._opened("ns") as file:
+                self._int96 = {a.name for a, b in zip(fields, file.schema_arrow, strict=True) if a.type != b.type}
         if len(self._paths) > MAX_FILE_COLUMNS:
             raise UnreadableError(f"The file has more than the limit of {MAX_FILE_COLUMNS:,} columns.")
         self.header = [".".join(path) for path in self._paths]
@@ -38,21 +44,54 @@ class ParquetTable(Table):
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
         first, columns = self._first_row, list({self._paths[p][0] for p in positions})
         with self._opened() as file, closing(Engine(self._scratch, keep_order=True)) as engine:
+            in_nanoseconds = self._int96_in_nanoseconds(columns)
             for batch in file.iter_batches(BATCH_ROWS, self._groups, columns):
+                finer = next(in_nanoseconds, None)
                 if batch.num_rows:
-                    cells = {p: self._text(_at(batch, self._paths[p]), engine) for p in positions}
+                    cells = {p: self._cells(batch, finer, self._paths[p], engine) for p in positions}
                     rows = np.arange(first, first + batch.num_rows)
                     first += batch.num_rows
                     yield Batch(rows, rows, _joined(list(cells.values()), batch.num_rows), cells)
+
+    def _int96_in_nanoseconds(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        """Read INT96 columns a second time: 64 bits hold either all of their years or all of their digits."""
+        if wanted := [name for name in columns if name in self._int96]:
+            with self._opened("ns") as file:
+                yield from file.iter_batches(BATCH_ROWS, self._groups, wanted)
+
+    def _cells(
+        self, batch: pa.RecordBatch, finer: pa.RecordBatch | None, path: tuple[str, ...], engine: Engine
+    ) -> pa.Array:
+        values = _at(batch, path)
+        if finer is None or path[0] not in self._int96 or (nanos := _at(finer, path)).type == values.type:
+            return self._text(values, engine)
+        # Outside the years 1677 to 2262 nanoseconds overflow, but they do so alike on both sides.
+        whole_micros = values.cast(nanos.type, safe=False)
+        if whole_micros.equals(nanos):
+            return self._text(values, engine)
+        if types.is_timestamp(values.type):
+            return moment_text(values, pc.subtract(nanos.cast(pa.int64()), whole_micros.cast(pa.int64())))
+        if nanos.cast(values.type, safe=False).equals(values):
+            return self._text(nanos, engine)
+        raise UnreadableError(
+            f"The INT96 timestamps within {'.'.join(path)[:100]} have both nanoseconds and far years, and cannot be "
+            "read exactly. Ask for the file with timestamps in microseconds."
+        )
 
     def _bytes(self) -> pa.NativeFile:
         return pa.OSFile(str(self._path))
 
     @contextmanager
-    def _opened(self) -> Iterator[ParquetFile]:
+    def _opened(self, int96_unit: str = "us") -> Iterator[ParquetFile]:
         try:
             with self._bytes() as raw:
-                yield ParquetFile(raw, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
+                yield ParquetFile(
+                    raw,
+                    buffer_size=1 << 20,
+                    pre_buffer=False,
+                    page_checksum_verification=True,
+                    coerce_int96_timestamp_unit=int96_unit,
+                )
         except duckdb.NotImplementedException:
             raise UnreadableError("A list or struct in the file has a type that cannot be made into JSON.") from None
         except (pa.ArrowException, OSError, UnicodeError) as error:
@@ -103,9 +142,16 @@ def float_text(values: pa.Array) -> pa.Array:
     return pc.if_else(pc.is_nan(doubles), None, pc.coalesce(whole, values.cast(pa.string())))
 
 
-def moment_text(values: pa.Array) -> pa.Array:
-    """An instant is written in its own zone, with the offset, so that a date column gets the day meant."""
+def moment_text(values: pa.Array, nanoseconds: pa.Array | None = None) -> pa.Array:
+    """An instant is written in its own zone, with the offset, so that a date column gets the day meant.
+
+    `nanoseconds` are three further digits for timestamps in microseconds.
+    """
     text = values.cast(pa.string())
+    if nanoseconds is not None:
+        parts = pc.extract_regex(text, r"(?P<time>.*\.\d{6})(?P<zone>.*)")
+        digits = pc.utf8_lpad(nanoseconds.cast(pa.string()), 3, "0")
+        text = pc.binary_join_element_wise(parts.field("time"), digits, parts.field("zone"), "")
     return pc.replace_substring_regex(text, r"(?:\.0+|(\.\d*[1-9])0+)($|[-+Z])", r"\1\2")
 
 

@@ -1,5 +1,6 @@
 """What both kinds of workbook give: sheets of rows, and each cell as the text that a CSV file would have."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
@@ -7,15 +8,18 @@ from decimal import Decimal
 from typing import Protocol
 
 EXACT_INTEGERS = 2**53
+EXCEL_DIGITS = 15  # how many significant digits Excel shows and takes
 
 
 @dataclass(frozen=True)
 class BadCell:
     text: str
     fault: str
+    only_in_key: bool = False  # outside the key, such a cell is just empty
 
 
 NO_SUCH_DATE = BadCell("#DATE", "holds a date that does not exist")
+NOT_AVAILABLE = BadCell("", "holds the error #N/A", only_in_key=True)
 
 
 class Workbook(Protocol):
@@ -26,9 +30,9 @@ class Workbook(Protocol):
         """From cell A1 on, all of one length."""
 
 
-def error_cell(code: str) -> object:
-    """#N/A is how a sheet says that there is no value."""
-    return "" if code == "#N/A" else BadCell(code, f"holds the error {code}")
+def error_cell(code: str) -> BadCell:
+    """#N/A is how a sheet says that there is no value. In a key, it is what a failed lookup leaves."""
+    return NOT_AVAILABLE if code == "#N/A" else BadCell(code, f"holds the error {code}")
 
 
 def padded(value: object, digits: int) -> object:
@@ -60,11 +64,26 @@ def cell_text(value: object, mark: str) -> str:
 
 
 def _number(number: float) -> str:
-    """Excel works to 15 digits; what a double has beyond them is noise."""
-    if number % 1 == 0 and abs(number) <= EXACT_INTEGERS:
+    """Return every digit that the cell has, less the noise of binary arithmetic."""
+    if number % 1 == 0 and abs(number) < EXACT_INTEGERS:
         return str(int(number))
-    text = f"{number:.15g}"
+    text = f"{number:.{EXCEL_DIGITS}g}"
+    if float(text) != number and math.isfinite(number):
+        exact = Decimal(repr(number)).normalize()
+        if abs(number) >= EXACT_INTEGERS:
+            return f"{exact:E}"  # its last digits are lost, so it gets the spelling that only a float column takes
+        if not _is_noise(exact, Decimal(text)):
+            text = repr(number)
     return format(Decimal(text), "f") if "e" in text and 1e-20 < abs(number) < 1e38 else text
+
+
+def _is_noise(exact: Decimal, shown: Decimal) -> bool:
+    """Tell whether the digits that Excel does not show are an error of arithmetic, as in 0.30000000000000004.
+
+    Such an error lies past the fourth decimal place, and follows a run of zeros or nines or an amount in cents.
+    """
+    ends_early = len(shown.normalize().as_tuple().digits) <= EXCEL_DIGITS - 3
+    return exact != round(exact, 4) and (ends_early or shown == round(shown, 2))
 
 
 def _clock(moment: time) -> str:

@@ -29,7 +29,8 @@ UNSAVED = BadCell("#FORMULA", "holds a formula with no saved value: open the wor
 CELL = r"<(?:\w+:)?c\s"
 FILLED = re.compile(rf'{CELL}[^<>]*?\br="([A-Z]{{1,3}})(\d{{1,10}})"[^<>]*(?<!/)>'.encode())
 ANY_CELL = re.compile(rb"<(?:\w+:)?c[\s>/]")
-VALUE = re.compile(rb"<(?:\w+:)?v>([^<]+)<")
+VALUE = re.compile(rb"<(?:\w+:)?v(?:\s[^<>]*)?(?<!/)>([^<]+)<")
+ANY_RESULT = re.compile(rb"<(?:\w+:)?(?:v|is)[\s>/]")  # an empty one too
 FORMULA = re.compile(rb"<(?:\w+:)?f[\s>/]")
 
 
@@ -50,7 +51,9 @@ class Xlsx:
                 for key, link in sheet.items()
                 if key.endswith("}id")
             }
-            self._recalculates = workbook.find("{*}calcPr[@fullCalcOnLoad='1']") is not None
+            self._recalculates = any(
+                settings.get("fullCalcOnLoad") in ("1", "true") for settings in workbook.iterfind("{*}calcPr")
+            )
             self._padding = _padding_styles(_xml(archive, posixpath.join(posixpath.dirname(main), "styles.xml")))
             try:
                 self._book = CalamineWorkbook.from_filelike(BytesIO(path.read_bytes()))
@@ -85,9 +88,10 @@ class Xlsx:
                         f"Sheet '{sheet}' spans {survey.height:,} rows by {survey.width:,} columns, past the limit of "
                         f"{MAX_CELLS:,} cells. Clear any stray cell far from the table, or save it as CSV."
                     )
-        # Some libraries save 0 for every formula, and ask Excel to work them out on opening.
-        if self._recalculates and not survey.has_results:
-            for row, column in survey.zeros:
+        # Some libraries save 0 or empty text for every formula, and ask Excel to work them out on opening.
+        # A 0 is believed only in a column where some other formula has a result.
+        for row, column in survey.placeholders if self._recalculates else ():
+            if column not in survey.with_results:
                 survey.changes[row][column] = UNSAVED
         return survey
 
@@ -96,12 +100,12 @@ class _Survey:
     def __init__(self, padding: dict[bytes, int]) -> None:
         self.width = self.height = 0
         self.changes: dict[int, dict[int, object]] = defaultdict(dict)  # a cell's stand-in, or a function of its value
-        self.zeros: list[tuple[int, int]] = []  # formulas whose saved value is 0
-        self.has_results = False
+        self.placeholders: list[tuple[int, int]] = []  # formulas whose saved value is 0 or empty text
+        self.with_results: set[int] = set()  # the columns in which a formula has another value
         self._padding = padding
         styled = "".join(f'|[^<>]*\\bs="{style.decode()}"' for style in padding)
         special = rf'(?=[^<>]*\bt="e"|[^<>]*>\s*<(?:\w+:)?(?:f[\s>/]|v>60[.<]){styled})'
-        self._special = re.compile(rf"{CELL}{special}([^<>]*)(?<!/)>((?:[^<]*<(?!/?(?:\w+:)?c[\s>]))*)".encode())
+        self._special = re.compile(rf"{CELL}{special}([^<>]*)(?<!/)>((?:[^<]*<(?!/?(?:\w+:)?c[\s>]))*[^<]*)".encode())
 
     def add(self, xml: bytes) -> None:
         if places := FILLED.findall(xml):
@@ -116,28 +120,29 @@ class _Survey:
     def _note(self, cell: dict[bytes, bytes], content: bytes) -> None:
         value, is_formula = VALUE.search(content), FORMULA.search(content)
         place = re.fullmatch(rb"([A-Z]{1,3})(\d{1,10})", cell.get(b"r", b""))
+        may_be_empty = cell.get(b"t") in (b"str", b"inlineStr") and ANY_RESULT.search(content)
         change: object = None
         if cell.get(b"t") == b"e":
             change = error_cell(
                 value[1].decode() if value and re.fullmatch(rb"#[A-Z/0_]+[!?]?", value[1]) else "#ERROR"
             )
-        elif is_formula and not value and cell.get(b"t") not in (b"str", b"inlineStr"):
+        elif is_formula and not value and not may_be_empty:
             change = UNSAVED
         elif digits := self._padding.get(cell.get(b"s", b"")):
             change = partial(padded, digits=digits)
         elif value and value[1].partition(b".")[0] == b"60":
             change = _unless_leap_day
         if place is None:
-            if isinstance(change, BadCell):
+            if isinstance(change, BadCell) and not change.only_in_key:
                 raise UnreadableError(f"A cell of the workbook {change.fault}.")
             return
         row, column = int(place[2]) - 1, _column(place[1])
         if change is not None:
             self.changes[row][column] = change
-        if is_formula and value and value[1] == b"0":
-            self.zeros.append((row, column))
+        if is_formula and (value[1] in (b"0", b"0.0") if value else cell.get(b"t") == b"str"):
+            self.placeholders.append((row, column))
         elif is_formula and value:
-            self.has_results = True
+            self.with_results.add(column)
 
 
 def _unless_leap_day(value: object) -> object:
