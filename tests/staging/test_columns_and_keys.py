@@ -3,6 +3,7 @@
 import pytest
 
 from support.staging import stage
+from tallybook.formats import open_table
 
 RANKED = {"id": "integer", "v": "text", "n": {"type": "integer", "track": False}}
 
@@ -56,7 +57,15 @@ def test_unknown_and_absent_columns_are_reported():
         ("1,a,1 1,b", {}, [2], 0, [3]),
         (",a,1 ,a,1", {}, [], 0, [2, 3]),
         ("1,a,1 1,b,1", {"winner": "first"}, [2], 1, []),
-        ("1,a,1 1,b,1 1,c,bad", {"winner": "last"}, [3], 1, [4]),
+        ("1,a,1 1,b,1 1,c,bad", {"winner": "last"}, [], 2, [4]),
+        ("1,a,bad 1,b,1", {"winner": "last"}, [3], 0, [2]),
+        ("1,a,bad 1,b,1", {"winner": "first"}, [], 1, [2]),
+        ("1,a,1 1,b,bad 2,c,1", {"load": "delta"}, [4], 1, [3]),
+        ("1,a,1 1,b", {"load": "delta"}, [], 0, [2, 3]),
+        ("1,b 1,a,1", {"load": "delta"}, [3], 0, [2]),
+        ("1,a,1 7,1,b,1", {"load": "delta"}, [2], 0, [3]),
+        ("1,a,bad 1,b,9", {"winner": {"highest": "n"}}, [], 0, [2, 3]),
+        ("1,a,1,x 1,b,9", {"winner": {"lowest": "n"}}, [], 0, [2, 3]),
         ("1,a,10 1,b,9 1,c,", {"winner": {"highest": "n"}}, [2], 2, []),
         ("1,a,10 1,b,9 1,c,", {"winner": {"lowest": "n"}}, [3], 2, []),
         ("1,a,5 1,b,5 2,c,1", {"winner": {"highest": "n"}}, [4], 0, [2, 3]),
@@ -68,6 +77,67 @@ def test_unknown_and_absent_columns_are_reported():
 def test_rows_that_share_a_key(rows, config, kept, duplicates, rejected):
     outcome = stage("id,v,n\n" + rows.replace(" ", "\n"), columns=RANKED, **config)
     assert (outcome.lines, outcome.summary.duplicates, [r[0] for r in outcome.rejects]) == (kept, duplicates, rejected)
+
+
+@pytest.mark.parametrize(
+    ("rival", "kept", "duplicates", "rejected"),
+    [
+        ("1,bad,6", [], 1, [3]),
+        ("1,bad,4", [2], 0, [3]),
+        ("1,bad,", [2], 0, [3]),
+        ("1,bad,5", [], 0, [2, 3]),
+        ("1,bad,bad", [], 0, [2, 3]),
+    ],
+)
+def test_a_rejected_row_competes_by_its_rank(rival, kept, duplicates, rejected):
+    columns = dict.fromkeys(["id", "v", "n"], "integer")
+    outcome = stage(f"id,v,n\n1,10,5\n{rival}\n", columns=columns, winner={"highest": "n"})
+    assert (outcome.lines, outcome.summary.duplicates, [r[0] for r in outcome.rejects]) == (kept, duplicates, rejected)
+    assert outcome.spared == ([] if kept else [(1,)])
+
+
+def test_a_ragged_winner_is_known_by_a_key_that_was_shifted():
+    outcome = stage("v,id\nold,1\nSmith, J,1\nb,2\n", load="delta")
+    assert (outcome.lines, [r[0] for r in outcome.rejects], outcome.summary.rows) == ([4], [2, 3], 3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "key", "is_unreadable"),
+    [
+        ("text", "1.23457E+11", True),
+        ("text", "1.23456789012346e+17", True),
+        ("float", "1.23457E+11", True),
+        ("integer", "1.23457e+11", True),
+        ("integer", "#N/A", True),
+        ("integer", "null", True),
+        ("text", "NA", False),
+        ("text", "12E3", False),
+        ("float", "1e+20", False),
+    ],
+)
+def test_a_key_that_a_spreadsheet_has_lost_is_unreadable(kind, key, is_unreadable):
+    summary = stage(f"id,v\n1,a\n{key},b\n2,c\n", columns={"id": kind, "v": "text"}).summary
+    assert (summary.rejected, summary.unreadable_key_line) == ((1, 3) if is_unreadable else (0, None))
+
+
+@pytest.mark.parametrize("reject", ["", "9,a,b\n"])
+def test_a_line_that_was_passed_over_spares_the_key_that_it_would_have(reject):
+    def reader(*arguments):
+        table = open_table(*arguments)
+        table.passed_over = [["Report"], ["07", "x"], ["1", "kept anyway"], []]
+        return table
+
+    outcome = stage(f"id,v\n1,a\n{reject}2,b\n", reader=reader)
+    assert outcome.spared == ([(7,), (9,)] if reject else [(7,)])
+    assert (outcome.summary.spared, outcome.summary.unreadable_key_line) == (len(outcome.spared), None)
+
+
+def test_the_units_in_headers_are_noted():
+    columns = {"id": "integer", "price": "text", "share": "text"}
+    assert stage("id,Price (€/$),Share %,Other £\n1,2,3,4\n", columns=columns).summary.units == {
+        "price": "$€",
+        "share": "%",
+    }
 
 
 def test_compound_keys_do_not_run_together():

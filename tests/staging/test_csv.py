@@ -120,7 +120,7 @@ def test_a_ragged_row_spares_its_key_from_either_end():
     assert (outcome.spared, outcome.summary.unreadable_key_line) == ([(2,), (3,), (4,)], None)
 
 
-@pytest.mark.parametrize(("row", "line"), [("x2,b", 3), ("x2,b,c", 3), (",b", None), ("NULL,b", None)])
+@pytest.mark.parametrize(("row", "line"), [("x2,b", 3), ("x2,b,c", 3), (",b", None), ("NULL,b", 3)])
 def test_a_key_that_is_there_but_unreadable_is_noted(row, line):
     summary = stage(f"id,v\n1,a\n{row}\n").summary
     assert (summary.rejected, summary.unreadable_key_line) == (1, line)

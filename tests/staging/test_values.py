@@ -166,6 +166,23 @@ def test_date():
     )
 
 
+def test_a_two_digit_year_needs_its_century_where_that_is_in_doubt():
+    column = {"type": "date", "format": "%d/%m/%y"}
+    check(
+        column,
+        {
+            "31/12/29": "2029-12-31",
+            "01/01/30": No("first_year"),
+            "15/03/55": No("first_year"),
+            "01/01/69": "1969-01-01",
+            "31/02/55": No("column's format"),
+        },
+    )
+    check(column | {"first_year": 1930}, {"31/12/29": "2029-12-31", "01/01/30": "1930-01-01"})
+    check(column | {"first_year": 2000}, {"01/01/75": "2075-01-01", "29/02/00": "2000-02-29"})
+    check(column | {"first_year": 1900}, {"01/01/24": "1924-01-01", "29/02/00": No("column's format")})
+
+
 def test_date_formats():
     check(
         {"type": "date", "format": ["%d/%m/%Y", "%d.%m.%y"]},

@@ -86,7 +86,7 @@ def stage(config, file):
     """None if a column is absent."""
     if file.label_header not in config.label_headers:
         return None
-    table, by_key = Table(len(file.rows)), defaultdict(dict)
+    table, by_key, last_rejected = Table(len(file.rows)), defaultdict(dict), {}
     for number, row in enumerate(file.rows):
         values, bad = typed(config, row)
         key = tuple(values[name] for name in config.key)
@@ -98,6 +98,7 @@ def stage(config, file):
         elif bad or (config.load == "delta" and row.op not in "IU"):
             table.rejected.add(number)
             table.rejected_keys.add(key)
+            last_rejected[key] = number
         else:
             by_key[key][number] = values
     for key, rows in by_key.items():
@@ -107,7 +108,7 @@ def stage(config, file):
         ):
             table.rejected.update(rows)
             table.rejected_keys.add(key)
-        else:
+        elif max(rows) > last_rejected.get(key, -1):  # where a rejected row would win, the key keeps its version
             table.kept[key] = last
     return table
 

@@ -30,12 +30,14 @@ OTHER_NAMES = {
     **dict.fromkeys(("datetime", "timestamptz"), "timestamp"),
 }
 EPOCH_FORMATS = {"epoch_seconds": 1_000_000, "epoch_milliseconds": 1_000}  # microseconds in each unit
+TWO_DIGIT_YEAR = re.compile("%-?y")
 EXACT = Context(prec=38, traps=[Inexact, InvalidOperation])  # the engine cannot compare more digits
 EXAMPLES = {"boolean": "true or false", "date": "2024-01-31", "timestamp": "2024-01-31T09:30:00Z"}
 ORDERED = ("integer", "decimal", "float", "date", "timestamp")
 LIMITS = ("required", "accepted", "min", "max", "pattern")
 APPLIES_TO = {
     "format": ("date", "timestamp"),
+    "first_year": ("date", "timestamp"),
     "timezone": ("timestamp",),
     "case": ("text",),
     "trim": ("text",),
@@ -68,6 +70,8 @@ class Column(Model):
     """With false the value is stored, but is never the cause of a new version."""
     format: Many[str] = ()
     """How dates are written: strptime patterns, epoch_seconds or epoch_milliseconds."""
+    first_year: int | None = Field(None, ge=1000, le=9900)
+    """The first of the hundred years that `%y` means: with 1930, 30 is 1930 and 29 is 2029."""
     timezone: TimeZone | None = None
     """The zone of timestamps that state none. By default, the file format's."""
     case: AnyCase[Literal["lower", "upper"]] | None = None
@@ -102,6 +106,10 @@ class Column(Model):
     @property
     def sql_type(self) -> str:
         return SQL_TYPES.get(self.type) or self.type.upper()
+
+    @property
+    def has_two_digit_years(self) -> bool:
+        return any(map(TWO_DIGIT_YEAR.search, self.format))
 
     def parse(self, text: str) -> Value:
         """A value of this column's type, as a config or a command line spells it."""
@@ -167,6 +175,8 @@ class Column(Model):
         for entry, kinds in APPLIES_TO.items():
             if entry in self.model_fields_set and self.kind not in kinds:
                 raise EntryError(entry, problem=f"is for {', '.join(kinds)} columns, not {self.type}.")
+        if self.first_year and not self.has_two_digit_years:
+            raise EntryError("first_year", problem='is for a `format` with a two-digit year, such as "%d/%m/%y".')
         for entry, texts in ("accepted", self.accepted or ()), ("min", [self.min]), ("max", [self.max]):
             for text in filter(None, texts):
                 try:

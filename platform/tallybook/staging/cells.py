@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,6 +22,11 @@ MAX_KEY_BYTES = 2_000  # what a Postgres index can hold, and so the limit on eve
 MISSHAPEN = 0  # the index of the rule that the reader itself reports
 
 
+def ranked_by(source: Meaning) -> str | None:
+    """Return the column whose value decides between rows that share a key, if the config names one."""
+    return (source.winner.highest or source.winner.lowest) if source.winner else None
+
+
 class Cells:
     """Columns of its own start with `_tb_`, which no configured column may."""
 
@@ -34,12 +40,19 @@ class Cells:
         self.wanted = sorted(set(positions.values()))
         self.rows_read = 0
 
-    def stream(self, engine: Engine, batches: Iterable[Batch] | None = None) -> AbstractContextManager[str]:
-        """The file as a table for one query: `_tb_row`, `_tb_line`, `_tb_text`, `_tb_fault` and the cells."""
+    def stream(
+        self, engine: Engine, batches: Iterable[Batch] | None = None, *, under_each_key: bool = False
+    ) -> AbstractContextManager[str]:
+        """The file as a table for one query: `_tb_row`, `_tb_line`, `_tb_text`, `_tb_fault` and the cells.
+
+        With `under_each_key`, a ragged row whose key may have been shifted comes a second time, aligned to its end.
+        """
         numbers = [("_tb_row", pa.int64()), ("_tb_line", pa.int64())]
         texts = ["_tb_text", "_tb_fault", "_tb_remark", *self.of.values(), *self.from_end.values()]
         schema = pa.schema(numbers + [(name, pa.string()) for name in texts])
-        return engine.stream(schema, self._batches(schema, batches or self._table.batches(self.wanted)))
+        key_leads = all(self._positions.get(name, 0) < len(self._source.key) for name in self._source.key)
+        read = batches or self._table.batches(self.wanted)
+        return engine.stream(schema, self._batches(schema, read, twice=under_each_key and not key_leads))
 
     def typed(self, cells: str) -> str:
         """A query that adds to `cells` each column's value, and whether the row is a delta's delete."""
@@ -60,7 +73,8 @@ class Cells:
             size = " + ".join(f"strlen({sql.name(name)})" for name in texts)
             too_long = sql.literal(f"makes a key of over {MAX_KEY_BYTES:,} bytes")
             yield Rule(texts[0], self.of[texts[0]], f"{size} > {MAX_KEY_BYTES}", too_long)
-        for name in (*source.key, *source.values):
+        # The ranking column is judged before the other values, so that a row's first fault tells if its rank is known.
+        for name in (*source.key, *sorted(source.values, key=lambda name: name != ranked_by(source))):
             for rule in column_rules(name, source.columns[name], self.of[name], self.reading, name in source.key):
                 yield rule.unless("_tb_deletes") if source.change_column and name not in source.key else rule
         for name, stated in sorted(source.rules.items()):  # their order in the config has no meaning
@@ -68,11 +82,14 @@ class Cells:
             for rule in named_rules(name, stated, source.columns, self.of, self.reading) if stated.rejects else ():
                 yield rule.unless("_tb_deletes") if spares_deletes else rule
 
-    def _batches(self, schema: pa.Schema, batches: Iterable[Batch]) -> Iterator[pa.RecordBatch]:
+    def _batches(self, schema: pa.Schema, batches: Iterable[Batch], *, twice: bool) -> Iterator[pa.RecordBatch]:
         self.rows_read = 0
         for batch in batches:
             self.rows_read += len(batch.rows)
             yield pa.RecordBatch.from_arrays(self._columns(batch), schema=schema)
+            if twice and batch.cells_from_end:
+                from_end = replace(batch, cells=batch.cells_from_end)
+                yield pa.RecordBatch.from_arrays(self._columns(from_end), schema=schema)
 
     def _columns(self, batch: Batch) -> list[pa.Array]:
         nothing = pa.nulls(len(batch.rows), pa.string())

@@ -3,42 +3,62 @@
 from tallybook import sql
 from tallybook.config.meaning import Meaning
 from tallybook.engine import Engine
-from tallybook.staging.cells import MISSHAPEN
+from tallybook.staging.cells import MISSHAPEN, ranked_by
+from tallybook.staging.expressions import case
+from tallybook.staging.rejects import CONFLICT, UNDECIDED
 from tallybook.staging.rules import Rule
 
 
 def losing_rows(engine: Engine, source: Meaning, typed: str, rules: list[Rule]) -> str | None:
-    """A table of the otherwise good rows that must go: `_tb_row`, and `_tb_conflict` if it is no duplicate."""
+    """Return a table of the otherwise good rows that must go, or None if no rows share a key.
+
+    It has `_tb_row`, and `_tb_broken`: NULL for a duplicate, or else why the row is rejected.
+    Rejected rows compete too. Where one of them wins, no row of its key is kept, so the key keeps its version.
+    """
     if not source.key:
         return None
-    key, ranking = sql.names(source.key), _ranking(source)
-    # Where nothing names a winner, a row with a bad value still contradicts a good one with its key.
-    contenders = "_tb_broken IS NULL" if ranking else f"_tb_broken IS DISTINCT FROM {MISSHAPEN}"
+    key, ranking = sql.names(source.key), _ranking(source, rules)
+    # Where nothing names a winner, a row with a bad value still contradicts a good one, but a ragged row cannot.
+    contenders = "TRUE" if ranking else f"_tb_broken IS DISTINCT FROM {MISSHAPEN}"
     shared = engine.table(f"SELECT {key} FROM {typed} WHERE {contenders} GROUP BY ALL HAVING count(*) > 1")
     if not engine.count(shared):
         return None
     tracked_rules = (index for index, rule in enumerate(rules) if rule.column in source.tracked)
     content = [*map(sql.name, source.tracked), f"coalesce({sql.among('_tb_broken', tracked_rules)}, FALSE)"]
+    verdict = case(
+        (f"bool_or({_is_in_doubt(source, rules)}) AND _tb_winner IS NULL", str(UNDECIDED)),
+        (f"count(DISTINCT row({', '.join(content)})) > 1", str(CONFLICT)),
+    )
     return engine.table(f"""
         WITH rivals AS (
             SELECT *, rank() OVER (PARTITION BY {key} {ranking}) AS _tb_rank
             FROM {typed} SEMI JOIN {shared} USING ({key}) WHERE {contenders}
         ), verdicts AS (
-            SELECT {key}, count(DISTINCT row({", ".join(content)})) > 1 AS _tb_conflict,
-                   max(_tb_row) FILTER (_tb_broken IS NULL) AS _tb_winner
-            FROM rivals WHERE _tb_rank = 1 GROUP BY ALL
+            SELECT {key}, max(_tb_row) FILTER (_tb_broken IS NULL) AS _tb_winner, {verdict} AS _tb_verdict
+            FROM rivals WHERE _tb_rank = 1 GROUP BY {key}
         )
-        SELECT _tb_row, _tb_conflict FROM rivals JOIN verdicts USING ({key})
-        WHERE _tb_broken IS NULL AND (_tb_conflict OR _tb_row <> _tb_winner)
+        SELECT _tb_row, _tb_verdict AS _tb_broken FROM rivals JOIN verdicts USING ({key})
+        WHERE rivals._tb_broken IS NULL AND (_tb_verdict IS NOT NULL OR _tb_row IS DISTINCT FROM _tb_winner)
     """)
 
 
-def _ranking(source: Meaning) -> str:
+def _ranking(source: Meaning, rules: list[Rule]) -> str:
     winner, order = source.winner, []
-    if winner and (column := winner.highest or winner.lowest):
+    if winner and (column := ranked_by(source)):
+        order.append(f"{_is_in_doubt(source, rules)} DESC")  # a row whose rank is not known may be the winner
         order.append(f"{sql.name(column)} {'DESC' if winner.highest else 'ASC'} NULLS LAST")
     if winner and winner.row == "first":
         order.append("_tb_row")
     elif source.load == "delta" or (winner and winner.row):
         order.append("_tb_row DESC")
     return f"ORDER BY {', '.join(order)}" if order else ""
+
+
+def _is_in_doubt(source: Meaning, rules: list[Rule]) -> str:
+    """Return SQL that is true in a rejected row which is ragged, or whose ranking cell cannot be read."""
+    doubt = f"_tb_broken = {MISSHAPEN}"
+    if column := ranked_by(source):
+        # A row that broke a later rule has passed this column's first one, so its NULL is a true NULL.
+        is_readable = next(index for index, rule in enumerate(rules) if rule.column == column)
+        doubt += f" OR ({sql.name(column)} IS NULL AND _tb_broken <= {is_readable})"
+    return f"coalesce({doubt}, FALSE)"

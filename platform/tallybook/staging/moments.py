@@ -2,17 +2,20 @@
 
 import re
 
-from tallybook.config.column import EPOCH_FORMATS, Column
+from tallybook.config.column import EPOCH_FORMATS, TWO_DIGIT_YEAR, Column
 from tallybook.sql import literal, literals
 from tallybook.staging.expressions import case, let, matches, replace
 
 YEAR_LAST = r"(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4})"
+WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 DAY_AND_TIME = (
-    r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(.+?)"
+    rf"(?i)^{WEEKDAY}(.+?)"
     r"(?:(?:T|,? +)([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d)(?:[.,](\d{1,6})0*)?)?\s*([ap]m)?"
     r"\s*(Z|(?:UTC|GMT)?(?:([+-])(0\d|1[0-4]):?([0-5]\d)?)?))?$"
 )
 PARTS = ("day", "hour", "minute", "second", "fraction", "half", "zone", "sign", "zone_hour", "zone_minute")
+# Excel reads the years 30 to 68 as 19xx, and strptime as 20xx. On all other two-digit years they agree.
+UNDISPUTED_YEARS = (1969, 2029)
 ISO_TIMESTAMP = r"[1-9]\d{3}-\d\d-\d\d[T ]([01]\d|2[0-3]):\d\d:[0-5]\d(\.\d{1,6})?"
 
 
@@ -41,6 +44,10 @@ def why_not(cell: str, column: Column, zone: str | None) -> str:
     if column.kind == "date" or zone:
         rule = f"is a time that {zone} skips or has twice" if zone else "has a time of day: use type timestamp"
         causes.append((f"{_general(cell, column, None)} IS NOT NULL", literal(rule)))
+    if column.has_two_digit_years and not column.first_year:
+        in_any_century = _general(cell, column.model_copy(update={"first_year": UNDISPUTED_YEARS[0]}), None)
+        rule = "has a year that may be in either century: give the column a first_year, such as 1930 or 2000"
+        causes.append((f"{in_any_century} IS NOT NULL", literal(rule)))
     if column.format:
         return case(*causes, otherwise=literal(f"is not a {column.kind} in the column's format"))
     unsure = 'could be read in more than one way: give the column a format, such as "%d/%m/%Y"'
@@ -57,14 +64,14 @@ def _iso_is_safe(column: Column) -> bool:
 
 def _general(cell: str, column: Column, zone: str | None) -> str:
     """The moment as a TIMESTAMP in UTC."""
-    readings = [_by_format(cell, format, zone) for format in column.format]
+    readings = [_by_format(cell, format, column.first_year, zone) for format in column.format]
     if _iso_is_safe(column):
         readings.append(_by_shape(cell, column, zone))
     in_range = case(("year(_tb_utc) BETWEEN 1 AND 9999", "_tb_utc"))
     return let("_tb_utc", f"coalesce({', '.join(readings)})", in_range)
 
 
-def _by_format(cell: str, format: str, zone: str | None) -> str:
+def _by_format(cell: str, format: str, first_year: int | None, zone: str | None) -> str:
     if unit := EPOCH_FORMATS.get(format):
         exact = matches(cell, rf"-?\d{{1,{18 - len(str(unit)) + 1}}}(\.\d{{1,{len(str(unit)) - 1}}}0*)?")
         return case((exact, f"make_timestamp(CAST(CAST({cell} AS DECIMAL(25,6)) * {unit} AS BIGINT))"))
@@ -75,7 +82,19 @@ def _by_format(cell: str, format: str, zone: str | None) -> str:
         digits = len(unseparated.replace("%Y", "YYYY"))
         checks.append(matches(cell, rf".*\d{{{digits}}}.*"))
     moment = let("_tb_read", parsed, case((" AND ".join(checks), "_tb_read")))
+    if TWO_DIGIT_YEAR.search(format):
+        moment = _in_its_century(moment, first_year)
     return moment if "%z" in format else _from_zone(moment, zone)
+
+
+def _in_its_century(moment: str, first_year: int | None) -> str:
+    """Move a moment into the hundred years from `first_year`. Without one, give NULL where the century is in doubt."""
+    if first_year is None:
+        undisputed = "year(_tb_short) BETWEEN {} AND {}".format(*UNDISPUTED_YEARS)
+        return let("_tb_short", moment, case((undisputed, "_tb_short")))
+    centuries = f"CAST(ceil(({first_year} - year(_tb_short)) / 100) AS INTEGER)"
+    moved = f"_tb_short + to_years(100 * {centuries})"
+    return let("_tb_short", moment, case((f"day({moved}) = day(_tb_short)", moved)))  # 1900 has no 29 February
 
 
 def _by_shape(cell: str, column: Column, zone: str | None) -> str:

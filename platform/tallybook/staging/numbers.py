@@ -8,7 +8,9 @@ from tallybook.sql import literal
 from tallybook.staging.expressions import case, let, matches, replace
 
 PLAIN = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?"
-SHORTENED_BY_A_SPREADSHEET = r"-?\d([.,]\d{1,5})?E\+(1[1-9]|[2-9]\d)"
+# A spreadsheet shows six digits of a long number, and holds no more than a double does.
+SHORTENED_BY_A_SPREADSHEET = r"-?\d([.,]\d{1,5})?E\+(1[1-9]|[2-9]\d)|-?\d[.,]\d{1,16}E\+(1[5-9]|[2-9]\d)"
+LOST_DIGITS = "has lost digits in a spreadsheet"
 SPACES_AND_APOSTROPHES = " '\u00a0\u202f\u2009\u2019"
 SET_THE_MARK = 'set format: {decimal: ","} or {decimal: "."} to say which is the decimal mark'
 
@@ -53,7 +55,7 @@ def why_not(cell: str, column: Column, notation: Notation) -> str:
     other_mark = "." if notation.mark == "," else ","
     causes = [(matches(cell, notation.ambiguous), f"is ambiguous: {SET_THE_MARK}")] if notation.ambiguous else []
     causes += [
-        (matches(cell, SHORTENED_BY_A_SPREADSHEET), "has lost digits in a spreadsheet"),
+        (matches(cell, SHORTENED_BY_A_SPREADSHEET), LOST_DIGITS),
         (f"{_plain(cell, notation.mark)} IS NOT NULL", f"does not fit {column.type} exactly"),
         (f"{_plain(cell, other_mark)} IS NOT NULL", f"has another decimal mark: {SET_THE_MARK}"),
     ]

@@ -1,18 +1,24 @@
 """Gives rejected rows their line, text and reason, in a second pass that a clean file never needs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from tallybook import sql
+import numpy as np
+
+from tallybook import arrays, sql
 from tallybook.config.meaning import Meaning
 from tallybook.engine import Engine
 from tallybook.formats.base import Batch
 from tallybook.lake.manifest import Breach, Cause
 from tallybook.staging.cells import Cells
 from tallybook.staging.expressions import case
-from tallybook.staging.rules import Rule
+from tallybook.staging.rules import Rule, is_shortened
 
-CONFLICT = -1  # in place of a rule's index
+CONFLICT, UNDECIDED = -1, -2  # in place of a rule's index, for a row that is rejected because of another row
+RIVALRIES = {
+    CONFLICT: "is the key of rows that differ; to keep one of them, set `winner`",
+    UNDECIDED: "may also be the key of a rejected row that would win over this one",
+}
 MAX_QUOTED = 200
 MAX_CAUSES = 5
 
@@ -25,10 +31,29 @@ def commonest(causes: Iterable[Cause]) -> list[Cause]:
     return sorted(totals.values(), key=lambda cause: -cause.rows)[:MAX_CAUSES]
 
 
-def spared_keys(source: Meaning, rejected_keys: str, kept: str) -> str:
-    """A query for the keys that only rejected rows have."""
+def spared_keys(source: Meaning, keys: str, kept: str) -> str:
+    """Return a query for the keys that only rejected rows, titles or footers have."""
     key = sql.names(source.key)
-    return f"SELECT DISTINCT {key} FROM {rejected_keys} ANTI JOIN {kept} USING ({key})"
+    return f"SELECT DISTINCT {key} FROM {keys} ANTI JOIN {kept} USING ({key})"
+
+
+def passed_over_keys(engine: Engine, source: Meaning, cells: Cells, lines: Sequence[Sequence[str]]) -> str | None:
+    """Return a table of the keys that a snapshot's title and footer lines would have as rows, if there are any."""
+    if source.load != "snapshot" or not lines:
+        return None
+    numbers = np.arange(len(lines))
+    columns = {}
+    for position in cells.wanted:
+        texts = [line[position].encode(errors="replace") if position < len(line) else b"" for line in lines]
+        columns[position] = arrays.strings(b"".join(texts), np.cumsum([len(text) for text in texts]))
+    values = [f"{cells.reading.value(cells.of[name], source.columns[name])} AS {sql.name(name)}" for name in source.key]
+    with cells.stream(engine, [Batch(numbers, numbers, arrays.repeated("", len(lines)), columns)]) as stream:
+        keys = engine.table(f"FROM (SELECT {', '.join(values)} FROM {stream}) WHERE {_is_whole(source)}")
+    return keys if engine.count(keys) else None
+
+
+def _is_whole(source: Meaning) -> str:
+    return " AND ".join(f"{sql.name(name)} IS NOT NULL" for name in source.key)
 
 
 class Rejects:
@@ -38,7 +63,7 @@ class Rejects:
         """`refused` is a table of `_tb_row`, and of `_tb_broken`, the index of the rule that it broke."""
         self._engine, self._source, self._cells = engine, source, cells
         indexes = [index for (index,) in engine.rows(f"SELECT DISTINCT _tb_broken FROM {refused}")]
-        rules = {f"_tb_broken = {i}": self._conflict() if i == CONFLICT else cells.rules[i] for i in indexes}
+        rules = {f"_tb_broken = {i}": self._rivalry(i) if i in RIVALRIES else cells.rules[i] for i in indexes}
         column = case(*((test, sql.literal(rule.column)) for test, rule in rules.items()))
         wording = case(*((test, rule.wording) for test, rule in rules.items()))
         cell = case(*((test, rule.cell or "NULL") for test, rule in rules.items()))
@@ -54,11 +79,10 @@ class Rejects:
                 FROM {f"({cells.typed(rows)})" if checks else rows}
             """)
 
-    def _conflict(self) -> Rule:
+    def _rivalry(self, index: int) -> Rule:
         key = self._source.key
         cell = f"concat_ws(', ', {', '.join(self._cells.of[name] for name in key)})"
-        wording = "is the key of rows that differ; to keep one of them, set `winner`"
-        return Rule(key[0], cell, "TRUE", sql.literal(wording))
+        return Rule(key[0], cell, "TRUE", sql.literal(RIVALRIES[index]))
 
     def write(self) -> tuple[Path, int]:
         value = f"if(length(_tb_cell) > {MAX_QUOTED}, left(_tb_cell, {MAX_QUOTED}) || '…', _tb_cell)"
@@ -95,8 +119,13 @@ class Rejects:
         key, columns = sql.names(source.key), [(name, source.columns[name]) for name in source.key]
 
         def read(cell_of: dict[str, str]) -> str:
-            values = [f"{cells.reading.value(cell_of[n], column)} AS {sql.name(n)}" for n, column in columns]
-            filled = [f"coalesce({cells.reading.is_filled(cell_of[n], column)}, FALSE)" for n, column in columns]
+            values = [
+                f"CASE WHEN NOT {is_shortened(cell_of[n], column)} THEN {cells.reading.value(cell_of[n], column)} END "
+                f"AS {sql.name(n)}"
+                for n, column in columns
+            ]
+            # A word such as #N/A counts as filled: it stands where a key was lost.
+            filled = [f"coalesce({cell_of[name]} <> '', FALSE)" for name in source.key]
             unseen = " AND ".join(f"{cell_of[name]} IS NULL" for name in source.key)
             garbled = " OR ".join(f"({f} AND {sql.name(n)} IS NULL)" for f, n in zip(filled, source.key, strict=True))
             return f"""
@@ -106,7 +135,7 @@ class Rejects:
             """
 
         found = self._engine.table(f"{read(cells.of)} UNION ALL {read(cells.from_end)}")
-        whole = " AND ".join(f"{sql.name(name)} IS NOT NULL" for name in source.key)
+        whole = _is_whole(source)
         [unreadable] = self._engine.row(f"""
             SELECT min(_tb_line) FROM (
                 SELECT _tb_line FROM {found} GROUP BY _tb_row, _tb_line

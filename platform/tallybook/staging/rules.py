@@ -10,7 +10,8 @@ from tallybook import sql
 from tallybook.config import expression
 from tallybook.config.column import Column
 from tallybook.config.rules import QualityRule, check_name, limit_check_name
-from tallybook.staging.expressions import matches
+from tallybook.staging.expressions import case, matches
+from tallybook.staging.numbers import LOST_DIGITS, SHORTENED_BY_A_SPREADSHEET
 from tallybook.staging.values import Reading
 
 # The few errors of a user's SQL that the engine's try() lets through. Their messages may quote a value.
@@ -36,9 +37,17 @@ def column_rules(name: str, column: Column, cell: str, reading: Reading, is_key:
     else:
         yield Rule(name, cell, _unreadable(name, column, cell, reading), reading.why_not(cell, column))
     if is_key:
+        yield Rule(name, cell, is_shortened(cell, column), sql.literal(LOST_DIGITS))
         yield Rule(name, cell, _empty(name, column), sql.literal("is empty, but part of the key"))
     for entry, broken, wording in _limits(name, column, cell, reading):
         yield Rule(name, cell, broken, sql.literal(wording), limit_check_name(name, entry))
+
+
+def is_shortened(cell: str, column: Column) -> str:
+    """Return SQL that is true for a key such as 1.23457E+11, which many long keys would have become."""
+    # Programs print an exact float with a small e.
+    pattern = SHORTENED_BY_A_SPREADSHEET if column.kind == "float" else f"(?i){SHORTENED_BY_A_SPREADSHEET}"
+    return case((f"contains({cell}, '+')", matches(cell, pattern)), otherwise="FALSE")
 
 
 def named_rules(

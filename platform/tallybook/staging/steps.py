@@ -1,5 +1,6 @@
 """The steps of staging. One machine takes them for a whole file, and a cluster's tasks each for a share of it."""
 
+import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,7 +17,6 @@ from tallybook.staging import reuse
 from tallybook.staging.cells import Cells
 from tallybook.staging.duplicates import losing_rows
 from tallybook.staging.expressions import case
-from tallybook.staging.rejects import CONFLICT
 from tallybook.staging.rules import UNWORKABLE, Rule
 
 
@@ -34,7 +34,19 @@ def match_header(source: Meaning, table: Table) -> tuple[Staged, dict[str, int]]
     staged = Staged(unknown_columns=match.unknown, absent_columns=match.absent)
     if reason := match.problem():
         staged.problem = Problem(status="held", rule="columns", reason=table.header_place + reason)
+    headers = {name: table.header[position] for name, position in match.positions.items() if name in source.columns}
+    staged.units = {name: signs for name, header in headers.items() if (signs := _unit_signs(header))}
     return staged, match.positions
+
+
+def _unit_signs(header: str) -> str:
+    return "".join(sorted({sign for sign in header if sign == "%" or unicodedata.category(sign) == "Sc"}))
+
+
+def note_ending(staged: Staged, table: Table) -> None:
+    """Copy into the summary what a reader knows only once it has read the whole file."""
+    staged.cut_short, staged.skipped_lines = table.cut_short, table.skipped_lines
+    staged.ends_in_line_break = table.ends_in_line_break
 
 
 def type_rows(
@@ -46,10 +58,14 @@ def type_rows(
     *,
     with_digest: bool = False,
 ) -> Path:
-    """Every row, typed. `_tb_broken` is the index of the first rule that it breaks by itself."""
+    """Every row, typed. `_tb_broken` is the index of the first rule that it breaks by itself.
+
+    Where rows compete for a key, a ragged row is there once for each key that it may have.
+    """
+    competes = source.load == "delta" or source.winner is not None
     broken = case(*((rule.broken, str(index)) for index, rule in enumerate(cells.rules)))
     digest = f", {reuse.DIGEST} AS _tb_digest" if with_digest else ""
-    with cells.stream(engine, batches) as stream:
+    with cells.stream(engine, batches, under_each_key=competes) as stream:
         return engine.write(f"""
             SELECT {sql.names(source.columns)}, CAST({sqn} AS BIGINT) AS delivery_sqn,
                    _tb_row, _tb_deletes, {broken} AS _tb_broken {digest}
@@ -60,11 +76,11 @@ def type_rows(
 def sift(engine: Engine, source: Meaning, rules: list[Rule], typed_file: Path) -> Sifted:
     """The file must hold all the rows of each key that it has, and is used up."""
     typed, duplicates = sql.parquet(typed_file), 0
-    refusing = f"SELECT _tb_row, _tb_broken FROM {typed} WHERE _tb_broken IS NOT NULL"
+    refusing = f"SELECT DISTINCT _tb_row, _tb_broken FROM {typed} WHERE _tb_broken IS NOT NULL"
     keeping = f"SELECT * FROM {typed} WHERE _tb_broken IS NULL"
     if losers := losing_rows(engine, source, typed, rules):
-        duplicates = engine.count(f"{losers} WHERE NOT _tb_conflict")
-        refusing += f" UNION ALL SELECT _tb_row, {CONFLICT} FROM {losers} WHERE _tb_conflict"
+        duplicates = engine.count(f"{losers} WHERE _tb_broken IS NULL")
+        refusing += f" UNION ALL SELECT _tb_row, _tb_broken FROM {losers} WHERE _tb_broken IS NOT NULL"
         keeping += f" AND _tb_row NOT IN (SELECT _tb_row FROM {losers})"
     refused = engine.table(refusing)
     if not losers and not engine.count(refused):
