@@ -59,12 +59,12 @@ def test_a_footer_under_a_column_of_numbers(footer):
     assert (outcome.rows, outcome.rejects) == ([("1", "a")], [])
 
 
-@pytest.mark.parametrize("last", ["Total,FR,123.40", "Total Energies,,123.40", "Generated Inc,,", "Two Words,,"])
+@pytest.mark.parametrize("last", ["Total,FR,123.40", "Total Energies,,5.40", "Generated Inc,,", "Two Words,,"])
 def test_a_real_last_row_loads(last):
     assert stage(BODY + last, **FIRMS).summary.kept == 3
 
 
-@pytest.mark.parametrize("last", ["Total,,5.00", "Total", "2 rows,,", "\nTwo Words,,"])
+@pytest.mark.parametrize("last", ["Total,,5.00", "Yhteensä,,123.40", "Total", "2 rows,,", "\nTwo Words,,"])
 def test_a_line_that_may_be_either_is_rejected(last):
     outcome = stage(BODY + last, **FIRMS)
     assert (outcome.rows, [reason for _, _, reason, _ in outcome.rejects]) == (ROWS, [f"the row {DOUBT}"])

@@ -32,7 +32,7 @@ def test_a_column_is_found_by_name(column, header, value):
         ("id,V,v.\n1,secret,b\n", {}, "'V', 'v.'"),
         ("id,old,new\n1,secret,b\n", {"from": ["old", "new"]}, "`prefer`"),
         ("1,secret\n2,b\n", {}, "no column for: id, v."),
-        ("key,value\n1,a\nsecret,v\n", {}, "no column for: id, v. Its unknown columns: key, value."),
+        ("key,value\n1,a\nsecret,v\n", {}, "no column for: id, v. It may have no header"),
     ],
 )
 def test_a_missing_or_ambiguous_column_holds_the_file_without_showing_a_value(content, column, words):

@@ -14,7 +14,8 @@ class Format(Model):
     ) = None
     """By default, what the file's ending says."""
     records: str | None = None
-    """In JSON, the dotted path to the list of records. In XML, the record's element."""
+    """In JSON, the dotted path to the list of records, or `.` if the outermost objects are the records.
+    In XML, the record's element."""
     encoding: str | None = None
     """For text that is not UTF-8 or UTF-16, such as cp1252."""
     delimiter: str | None = None

@@ -18,6 +18,7 @@ from tallybook.drafting.samples import Field, Sample, fields_of, read_sample, ro
 from tallybook.drafting.types import Types, Typist, column
 from tallybook.engine import Engine
 from tallybook.errors import UnreadableError, UsageError, plural, some, suggest
+from tallybook.formats.base import RecordsNotFoundError
 from tallybook.formats.header import LOOKS_LIKE_A_VALUE, plain
 from tallybook.formats.text import ENCODING_ADVICE
 from tallybook.history.timeline import Dating, Position, position_of
@@ -41,11 +42,14 @@ class Drafter:
         """`reading` has no columns: only the `format` and `as_of` that are known beforehand."""
         self._engine, self._found, self._reading, self._progress = engine, found, reading, progress
         self._unread: list[str] = []
+        self._hint = ""  # for the console alone, since a file's keys may be data
         self._all = [sample for sample in self._read() if sample.header]
         self._samples = [sample for sample in self._all if sample.rows]
         self._fields, self._repeated = fields_of(self._all)
         if not self._samples or not self._fields:
-            raise UsageError(" ".join(["There is no row under a header to learn from.", *self._unread[:3]]))
+            raise UsageError(
+                " ".join(["There is no row under a header to learn from.", *self._unread[:3]]) + self._hint
+            )
 
     def _read(self) -> Iterator[Sample]:
         def position(offer: Offer) -> Position:
@@ -60,6 +64,9 @@ class Drafter:
                 file.writelines(self._found.origin.fetch(offer))
             try:
                 yield read_sample(self._engine, number, offer.name, copy, self._reading)
+            except RecordsNotFoundError as error:
+                self._unread.append(f"{offer.name} could not be read: {error.reason}")
+                self._hint = self._hint or f" {error.for_console}"
             except UnreadableError as error:
                 if ENCODING_ADVICE in str(error):
                     advice = "Name its encoding, as in --encoding cp1252: a guess could garble letters."

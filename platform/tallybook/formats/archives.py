@@ -25,6 +25,7 @@ GZIP, ZIP = b"\x1f\x8b", (b"PK\x03\x04", b"PK\x05\x06")
 ZSTD = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")  # pzstd starts with a frame to be skipped
 PACKED_ENDINGS = (".gz", ".gzip", ".zst", ".zstd", ".zip")
 CLUTTER = re.compile(r"__macosx|thumbs\.db|desktop\.ini|\.[^.]|~\$")
+CUT_OFF = "The file is a cut-off or damaged archive. Ask for it again."
 PAPERWORK = ("readme", "license", "licence")
 
 
@@ -49,6 +50,8 @@ def unpacked(path: Path, member: str | None, engine: Engine) -> Path:
         file.unlink()
         raise UnreadableError(f"The file is packed more than the limit of {MAX_LAYERS} times over.")
     if file == path and name != path.name:
+        if any(signature.startswith(head_of(path)) for signature in (GZIP, *ZSTD, *ZIP)):
+            raise UnreadableError(CUT_OFF)  # it ends before its signature does
         file = engine.file(_ending(name))
         file.symlink_to(path.resolve())
     return file
@@ -71,7 +74,7 @@ def reading_archive() -> Iterator[None]:
     except (BadZipFile, EOFError, OSError, ValueError, zlib.error, LZMAError) as error:
         if isinstance(error, OSError) and error.errno not in (None, 22):  # 22: a seek to a damaged offset
             raise  # the disk is at fault, not the file
-        raise UnreadableError("The file is a cut-off or damaged archive. Ask for it again.") from None
+        raise UnreadableError(CUT_OFF) from None
 
 
 def _open(file: Path, name: str, member: str | None, stack: ExitStack) -> tuple[IO[bytes] | gzip.GzipFile | None, str]:

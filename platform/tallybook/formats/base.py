@@ -1,15 +1,32 @@
 """What every file format is turned into: a header, and batches of text cells."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 import pyarrow as pa
 
 from tallybook.arrays import Numbers
+from tallybook.config.meaning import Meaning
+from tallybook.errors import UnreadableError, some
+from tallybook.formats.header import Match, Matcher
 
 MAX_RECORD_BYTES = 16 << 20
 MAX_FILE_COLUMNS = 20_000
+
+
+class RecordsNotFoundError(UnreadableError):
+    """A nested file's records were not found. Its keys would help, but may be data, so the message has none."""
+
+    reason = for_console = ""
+
+    @classmethod
+    def among(cls, what: str, names: Iterable[str], reason: str) -> Self:
+        error = cls(f"{reason} `tallybook preview` shows its {what}.")
+        error.reason = reason
+        error.for_console = f"Its {what}: {some((name[:100] for name in names), 30) or 'none'}."
+        return error
 
 
 @dataclass(frozen=True)
@@ -40,6 +57,10 @@ class Table:
     notes: Sequence[str] = ()  # the lines of its title and its footer
     cut_short = False
     skipped_lines = 0
+
+    def match(self, source: Meaning) -> Match:
+        """Match the header to the source's columns."""
+        return Matcher(source).match(self.header)
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
         """Every row, with its cells at these positions. May be called more than once."""

@@ -35,8 +35,8 @@ class CsvTable(LineTable):
         self._begin(file, header_of(file, source), source)
 
     def _begin(self, file: TextFile, header: Header, source: Meaning) -> None:
-        self._header, self._dialect = header, header.dialect
-        super().__init__(file, source, header.names, header.title)
+        self._dialect = header.dialect
+        super().__init__(file, source, header)
         self.dialect: str | None = repr((self._dialect, self.header))
         self.point_may_group = self._dialect.delimiter == ";"
 

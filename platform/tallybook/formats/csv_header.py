@@ -3,14 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import dropwhile, groupby, islice, pairwise, takewhile
 
 from tallybook.config.meaning import Meaning
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import MAX_FILE_COLUMNS
 from tallybook.formats.csv_records import Dialect, split
-from tallybook.formats.header import LOOKS_LIKE_A_VALUE, Matcher
+from tallybook.formats.header import LOOKS_LIKE_A_VALUE, Matcher, plain
+from tallybook.formats.title import HEADER_RECORD, is_filled, refuse_rows_above
 
 DELIMITERS = ",;\t|"
 MAX_TITLE_LINES = 30
@@ -25,6 +26,7 @@ class Header:
     size: int  # bytes from the start of the file to the first row
     lines: int  # and lines
     title: list[str]
+    above: list[list[str]] = field(default_factory=list)  # the cells of each filled line above it
 
     @property
     def filled(self) -> int:
@@ -39,10 +41,16 @@ Cutter = Callable[[str], list[str]]
 
 
 def find_header(head: bytes, source: Meaning, cut: Cutter | None = None) -> Header:
-    """The first line that names every needed column; failing that, the one that names most.
+    """Find the header in a file's first bytes. `cut` makes cells of a line that has no separators."""
+    header = _likeliest(head, source, cut)
+    above = _lines_above(head, header, cut)
+    if header.text and not source.format.header_row:
+        refuse_rows_above(header.names, above, source)
+    return replace(header, above=list(filter(is_filled, above)))
 
-    `cut` makes cells of a line that has no separators.
-    """
+
+def _likeliest(head: bytes, source: Meaning, cut: Cutter | None) -> Header:
+    """Return the first line that names every needed column; failing that, the one that names most."""
     candidates = _candidates(head, source, cut)
     if not source.columns or source.format.names:
         shaped = _by_shape(list(candidates))
@@ -51,22 +59,19 @@ def find_header(head: bytes, source: Meaning, cut: Cutter | None = None) -> Head
         candidates = iter([shaped[_titles(shaped)]] if shaped else [])
     matcher = Matcher(source)
     best, most, is_complete = None, -1, False
-    above: list[Header] = []
     for _, splittings in groupby(candidates, lambda header: len(header.title)):
         # With no name to go by, a line is split by the separator that it has most of.
         header = max(splittings, key=lambda h: (found := matcher.match(h.names).found, 0 if found else len(h.names)))
         match = matcher.match(header.names)
         if match.found and not match.missing and (not is_complete or match.found > most):
             # Where the other columns are optional, a title such as `Account,12345` names all that is needed.
-            may_be_title = header.filled == 1 or any(map(LOOKS_LIKE_A_VALUE.search, match.unknown))
+            may_be_title = header.filled == 1 or any(LOOKS_LIKE_A_VALUE.search(header.names[p]) for p in match.unread)
             if not (match.absent and may_be_title):
-                _refuse_rows_above(header, above)
                 return _checked(header)
             best, most, is_complete = header, match.found, True
         # A title has fewer cells than the header. Without that sign, the line may be a row of values.
         elif best is None or (not is_complete and match.found > most and header.filled > best.filled):
             best, most = header, match.found
-        above.append(header)
     if best is None:
         if row := source.format.header_row:
             raise UnreadableError(f"The file has no header on line {row} or below, where format.header_row says it is.")
@@ -74,21 +79,10 @@ def find_header(head: bytes, source: Meaning, cut: Cutter | None = None) -> Head
     return _checked(best)
 
 
-def _refuse_rows_above(header: Header, above: list[Header]) -> None:
-    """A sort can move the header among the rows, and those above it must not pass for a title.
-
-    Lines of two cells tell nothing, since titles such as `Printed,2024-01-31` have that shape.
-    """
-
-    def is_row(line: Header) -> bool:
-        is_full = len(line.names) == len(header.names) and line.filled > max(2, len(line.names) // 2)
-        return is_full and bool(line.names[0].strip()) and any(map(LOOKS_LIKE_A_VALUE.search, line.names))
-
-    if len(above) > 1 and above[-1].size == header.size - len(header.text) and all(map(is_row, above)):
-        raise UnreadableError(
-            f"The {len(above)} lines above the header look like rows, as if it was sorted with them. Ask for the "
-            "file again; or, if they are a title, give the header's line as format.header_row."
-        )
+def _lines_above(head: bytes, header: Header, cut: Cutter | None) -> list[list[str]]:
+    """Return the cells of every line above the header, blank lines included, split as the header is."""
+    lines = (line.decode(errors="replace") for line in head[: header.size - len(header.text)].splitlines())
+    return [cut(line) if cut else header.dialect.fields([line])[0] for line in lines]
 
 
 def _by_shape(candidates: list[Header]) -> list[Header]:
@@ -124,8 +118,11 @@ def _titles(lines: list[Header]) -> int:
 
 
 def _named(lines: list[Header], source: Meaning) -> Header:
-    """A header that takes no room in the file."""
-    first = lines[0]
+    """Return a header made of `format.names`. It takes no room in the file, unless the file has that very line."""
+    opens_with_record = [bool(line.names and HEADER_RECORD.fullmatch(line.names[0].strip())) for line in lines[:2]]
+    first = lines[1] if opens_with_record == [True, False] else lines[0]
+    if len(first.names) > 1 and list(map(plain, first.names)) == list(map(plain, source.format.names)):
+        return replace(first, names=list(source.format.names))
     size, above = first.size - len(first.text), first.lines - len(first.text.splitlines())
     return replace(first, names=list(source.format.names), text=b"", size=size, lines=above)
 

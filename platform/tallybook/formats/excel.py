@@ -61,6 +61,7 @@ class SheetTable(CsvTable):
                     yield _part(replace(batch, cells={}) if hides_key else batch, among, fault)
             if sound.any():
                 yield batch if sound.all() else _part(batch, sound, batch.fault)
+        self.ends_in_line_break = None  # the line breaks are those of the scratch file
 
     def batches_with(self, rows: Numbers, positions: Sequence[int]) -> Iterator[Batch]:
         return self.batches(positions)  # a sheet's rows are not numbered as its CSV's lines are

@@ -29,8 +29,7 @@ class FixedWidthTable(LineTable):
         self._spans = list(pairwise(accumulate(source.format.widths, initial=0)))
         self._length = self._spans[-1][1]
         file = TextFile(path, source.format.encoding)
-        self._header = find_header(next(file.blocks(), b""), source, self._cells)
-        super().__init__(file, source, self._header.names, self._header.title)
+        super().__init__(file, source, find_header(next(file.blocks(), b""), source, self._cells))
 
     def _records(self) -> Iterator[Records]:
         return split(self._file.blocks_after(self._header.size), self._header.lines + 1, UNQUOTED)
@@ -45,8 +44,10 @@ class FixedWidthTable(LineTable):
         too_long = arrays.flags(pc.match_substring_regex(pc.utf8_slice_codeunits(texts, self._length), "."))
         is_cut = np.zeros(len(texts), bool)
         is_cut[-1] = self.cut_short and records.next_line == self._end
+        is_shifted = self._padded_in_bytes(records) & ~is_cut
         for among, fault in [
-            (~too_long & ~is_cut, None),
+            (~too_long & ~is_cut & ~is_shifted, None),
+            (is_shifted, "fills format.widths in bytes but not in characters, so its columns may be shifted"),
             (too_long, f"is longer than the {self._length} characters of format.widths"),
             (is_cut, "is a short last line with no line break, so it may be cut off"),
         ]:
@@ -54,6 +55,15 @@ class FixedWidthTable(LineTable):
                 part, lines = texts.take(arrays.integers(chosen)), records.lines[chosen]
                 cells = {p: pc.utf8_slice_codeunits(part, *self._spans[p]) for p in positions}
                 yield Batch(lines, lines, part, cells, fault)
+
+    def _padded_in_bytes(self, records: Records) -> Flags:
+        """Flag the lines that a wide character shifts, among lines that all have their full length in bytes."""
+        texts = pc.utf8_rtrim(records.texts, "\r\n")
+        is_full = pc.binary_length(texts).to_numpy() == self._length
+        is_shifted: Flags = is_full & ~arrays.flags(pc.string_is_ascii(texts))
+        if not is_shifted.any() or is_full.mean() <= 0.5:
+            return np.zeros(len(texts), bool)
+        return is_shifted & ~arrays.flags(pc.string_is_ascii(pc.utf8_slice_codeunits(texts, 0, self._spans[-1][0])))
 
     def _cells(self, text: str) -> list[str]:
         cells = [text[start:end] for start, end in self._spans]

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -17,7 +18,24 @@ from tallybook.formats.header import Matcher
 TAIL_LINES = 20
 DOUBT = "may be a footer; set format: {footer: N} to the number of footer lines, 0 if there are none"
 COUNTED = r"(rows?|records?|lines?|items?|entries|results?)(\(s\))?"
-TOTAL = re.compile(r"\W*((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|totaal|totale)\W*", re.IGNORECASE)
+TELLING_DIGITS = 4
+TOTAL = re.compile(
+    r"""\W*((grand|sub)[ -]?)?
+        (total[est]?|totaal|totaux|sum|summ?a|somme|(gesamt)?summe|(ins)?gesamt|razem|итого|合计|合計)\W*""",
+    re.IGNORECASE | re.VERBOSE,
+)
+TRAILER = re.compile(r"(trailer|trlr?|tlr|footer|ftr|eof)(?![^\W\d])", re.IGNORECASE)
+PLAIN_TRAILER = re.compile(r"(t|tr|z|end|count|control)", re.IGNORECASE)  # these may be keys, such as tickers
+LABELLED_COUNT = re.compile(r"([^\W\d][^\d:=]*[:=]) *\d+")
+TIME_WORDS = r"(date|time|timestamp|as\ (of|at)|(generated|exported|printed|extracted)(\ (on|at))?)"
+TIME_LABEL = re.compile(rf"([^\W\d_]+[ _]){{0,3}}{TIME_WORDS}", re.IGNORECASE)
+LABELLED_TIME = re.compile(
+    rf"""\W*(
+        {TIME_LABEL.pattern}[:=\ ]+(?=(.*\d){{4}})\d
+      | [^\W\d][^\d:=]{{1,40}}[:=]\ *(\d{{4}}-\d\d-\d\d|\d\d?[-/.]\d\d?[-/.]\d{{4}})
+    )[-+/.:\dTZ\ ]*([AP]M)?\ ?([A-Z]{{2,4}}(?<=[TC]))?""",
+    re.IGNORECASE | re.VERBOSE,
+)
 NOTE = re.compile(
     rf"""\W*(
         (total\W*)?\d[\d,.]*\ {COUNTED}(\ (affected|selected|exported|returned|found|in\ set|(in\ )?total))?\W*
@@ -30,6 +48,7 @@ NOTE = re.compile(
     ) | [-=_*\ ]{{3,}}""",
     re.IGNORECASE | re.VERBOSE,
 )
+LETTER = re.compile(r"[^\W\d]")
 WRITTEN_DATE = re.compile(r"(\w+\W+){2,3}\d{4}\b.*")
 AMOUNT = re.compile(r"[^\w]*\d[\W\d]*|#.*")  # an Excel total may be an error, or not worked out
 
@@ -57,10 +76,11 @@ class Footer:
 
 
 class FooterFinder:
-    def __init__(self, source: Meaning, header: list[str], column: Callable[[int], Iterable[Batch]]) -> None:
-        """`column` gives every line below the header, the footer too, with its cell at a position."""
+    def __init__(self, source: Meaning, header: list[str], read: Callable[[Sequence[int]], Iterable[Batch]]) -> None:
+        """`read` gives every line below the header, the footer too, with its cells at some positions."""
         positions = Matcher(source).match(header).positions
-        self._settings, self._width, self._column = source.format, len(header), column
+        self._settings, self._width, self._read = source.format, len(header), read
+        self._rows_before: dict[int, int] = {}  # by line; counting them takes a pass over the file
         self._typed = {positions.get(name) for name, c in source.columns.items() if c.kind not in ("text", "json")}
         self._key = [positions[name] for name in source.key if name in positions]
         self.reach = max(TAIL_LINES, source.format.footer or 0)
@@ -70,25 +90,94 @@ class FooterFinder:
         if (stated := self._settings.footer) is not None:
             return Footer(tail[-stated:] if stated else [])
         start = len(tail)
-        while start and self._is_suspect(tail[start - 1]):
+        while start and (self._is_suspect(tail[start - 1]) or self._is_summary(tail[start - 1], tail[: start - 1])):
             start -= 1
         above, footer = tail[:start], Footer()
         gaps_are_rare = not any(line.apart for line in above[1:])
         apart = False
         for line in tail[start:]:
             apart = apart or (line.apart and gaps_are_rare)
-            position = min(line.filled)
-            misfit = self._is_misfit(line, above)
-            if self._is_note(line):
-                sure = misfit or apart or len(line.cells) != self._width
-            elif TOTAL.fullmatch(line.filled[position]):
-                sure = misfit or (len(line.filled) > 1 and (apart or self._adds_up(line, tail[start].number)))
-            elif apart or footer.lines:
-                sure = misfit and not WRITTEN_DATE.fullmatch(line.note)
-            else:
-                continue
+            if (sure := self._is_surely_footer(line, above, tail[start].number, apart=apart)) is None:
+                if not apart and not footer.lines:
+                    continue
+                sure = self._is_misfit(line, above) and not WRITTEN_DATE.fullmatch(line.note)
             (footer.lines if sure else footer.doubtful).append(line)
         return footer
+
+    def _is_surely_footer(self, line: Line, above: list[Line], end: int, *, apart: bool) -> bool | None:
+        """Judge a line by its wording, or return None if it is mere prose. The rows stop before line `end`."""
+        label, *others = line.filled.values()
+        misfit = self._is_misfit(line, above)
+        unlike_rows = misfit or apart or len(line.cells) != self._width
+        if self._is_time_stamp(line, above):
+            return unlike_rows or len(line.filled) < self._width
+        is_trailer = self._is_trailer(line, above, end)
+        if is_trailer and self._counts_rows(line, end):
+            return unlike_rows or not PLAIN_TRAILER.fullmatch(label)
+        if self._is_note(line):
+            return unlike_rows
+        if TOTAL.fullmatch(label):
+            # A sum alone settles nothing: `SUM,3` below 1 and 2 is a good row too.
+            return misfit or bool(others and (apart or (self._is_sparse(line, above) and self._adds_up(line, end))))
+        return None if self._is_suspect(line) and not is_trailer else False
+
+    def _is_summary(self, line: Line, above: list[Line]) -> bool:
+        """Tell whether a line says something about the file: when it was made, its count of rows, or a sum."""
+        if not line.filled:
+            return False
+        if self._is_time_stamp(line, above) or self._is_trailer(line, above, line.number):
+            return True
+        # Under a label in any language, a sum of several digits is no coincidence.
+        label, *amounts = line.filled.values()
+        is_telling = any(len(re.sub(r"\D", "", amount).strip("0")) >= TELLING_DIGITS for amount in amounts)
+        is_shaped = is_telling and not AMOUNT.fullmatch(label) and all(map(AMOUNT.fullmatch, amounts))
+        return is_shaped and self._is_sparse(line, above) and self._adds_up(line, line.number)
+
+    def _is_time_stamp(self, line: Line, above: list[Line]) -> bool:
+        """Tell whether a line holds only a labelled time, and is not one of several rows that do."""
+
+        def is_stamp(line: Line) -> bool:
+            label, *others = line.filled.values() or [""]
+            is_label = not others or (len(others) == 1 and (label.endswith(":") or TIME_LABEL.fullmatch(label)))
+            return bool(is_label and LABELLED_TIME.fullmatch(line.note))
+
+        return is_stamp(line) and (not above or sum(map(is_stamp, above)) * 2 < len(above))
+
+    def _is_trailer(self, line: Line, above: list[Line], end: int) -> bool:
+        """Tell whether a line may be a trailer record. A word that rows may have too needs the right count."""
+        label, *others = line.filled.values()
+        has_only_figures = all(map(AMOUNT.fullmatch, others))
+        if word := TRAILER.match(label):
+            is_shaped = word[0] == label or not LETTER.search(line.note, word.end())  # or as TRL0000003
+        else:
+            word = PLAIN_TRAILER.fullmatch(label) if others else LABELLED_COUNT.fullmatch(label)
+            is_shaped = self._width > 1 and has_only_figures
+        if not word or not is_shaped or not self._counts(line):
+            return False
+        if any(next(iter(row.filled.values()), "").rstrip("0123456789 ") == word[1] for row in above):
+            return False  # rows start with that word too
+        return bool(TRAILER.fullmatch(label) and has_only_figures) or self._counts_rows(line, end)
+
+    def _counts(self, line: Line) -> set[int]:
+        """Return a line's whole numbers. Fixed widths may cut one in two, so the uncut text counts too."""
+        label, *others = line.filled.values()
+        texts = [*others, re.sub(r"^\D+", "", label), re.sub(r"^\D+", "", line.text.strip())]
+        return {int(text) for text in texts if re.fullmatch(r"[0-9]{1,18}", text)}
+
+    def _counts_rows(self, line: Line, end: int) -> bool:
+        """Tell whether a line has the number of rows. A trailer record may count itself and a header too."""
+        if not (counts := self._counts(line)):
+            return False
+        if end not in self._rows_before:
+            self._rows_before[end] = sum(int((batch.lines < end).sum()) for batch in self._read([]))
+        rows = self._rows_before[end]
+        return rows in counts or bool(TRAILER.match(line.note) and counts & {rows + 1, rows + 2, line.number})
+
+    def _is_sparse(self, line: Line, above: list[Line]) -> bool:
+        """Tell whether a line lacks a cell that most rows have."""
+        filled = Counter(position for row in above for position in row.filled)
+        own = line.filled
+        return any(count * 2 > len(above) and position not in own for position, count in filled.items())
 
     def _is_suspect(self, line: Line) -> bool:
         if not line.filled:
@@ -120,7 +209,7 @@ class FooterFinder:
         """Whether one of its amounts is the sum of two or more above it."""
         for position in [p for p in list(line.filled)[1:] if p < self._width][:3]:
             total, count = 0.0, 0
-            for batch in self._column(position):
+            for batch in self._read([position]):
                 if not batch.fault and (rows := batch.lines < end).any():
                     amounts = self._amounts(batch.cells[position].take(arrays.integers(rows.nonzero()[0])))
                     total, count = total + (pc.sum(amounts).as_py() or 0), count + len(amounts)

@@ -12,6 +12,7 @@ from tallybook.errors import some
 
 CHANGE = "_tb_change"  # stands for a delta's change column among the configured ones
 LOOKS_LIKE_A_VALUE = re.compile(r"^[\W\d]*\d[\W\d]*$|\S@\S")
+LOOKS_LIKE_A_CODE = re.compile(r"\d{5}|\d[\W_]\d+[\W_]\d|\d[A-Za-z]+\d+[A-Za-z]+\d|://")
 
 
 def plain(name: str) -> str:
@@ -20,13 +21,18 @@ def plain(name: str) -> str:
     return "".join(c for c in folded if unicodedata.category(c)[0] in "LNM") or folded.strip()
 
 
+def _is_lower_name(text: str) -> bool:
+    return text.isidentifier() and text[0].islower()
+
+
 @dataclass
 class Match:
     positions: dict[str, int] = field(default_factory=dict)
     missing: list[str] = field(default_factory=list)
     absent: list[str] = field(default_factory=list)  # missing, but optional
     ambiguous: dict[str, list[str]] = field(default_factory=dict)
-    unknown: list[str] = field(default_factory=list)
+    unread: list[int] = field(default_factory=list)  # the positions of the filled cells that no column reads
+    unknown: list[str] = field(default_factory=list)  # those cells' names, as far as they are safe for logs
 
     @property
     def found(self) -> int:
@@ -35,6 +41,8 @@ class Match:
     def problem(self) -> str | None:
         if self.missing:
             others = f" Its unknown columns: {some(self.unknown, 30)}." if self.unknown else ""
+            if self.unread and not self.unknown:
+                others = " It may have no header, so its other cells are shown only by `tallybook preview`."
             return (
                 f"The file has no column for: {some(self.missing, 30)}.{others} In the config, add the "
                 "file's name for it to `from`, or make it `optional`."
@@ -74,10 +82,31 @@ class Matcher:
             else:
                 match.positions[name] = found[0]
             used.update(found)
-        # A file with no header has a row in its place, whose values must stay out of messages.
-        if match.found or not any(map(LOOKS_LIKE_A_VALUE.search, header)):
-            match.unknown = [cell[:100] for position, cell in enumerate(header) if cell and position not in used]
+        match.unread = [position for position, cell in enumerate(header) if cell and position not in used]
+        others = [header[position] for position in match.unread]
+        if others and self._is_header(match, [header[position] for position in used], others):
+            match.unknown = [cell[:100] for cell in others]
         return match
+
+    def _is_header(self, match: Match, names: list[str], others: list[str]) -> bool:
+        """Tell whether a line is surely a header, given its cells that name columns and its other cells.
+
+        A file with no header has a row in its place, whose values must stay out of messages. A cell of
+        that row may equal a column's name by chance, so one match alone proves nothing.
+        """
+        has_values = any(LOOKS_LIKE_A_VALUE.search(cell) or LOOKS_LIKE_A_CODE.search(cell) for cell in others)
+        is_complete = not match.missing and not match.absent
+        distinct = len(set(map(plain, names)))
+        if distinct != 1:
+            return distinct > 1 and (not has_values or not match.missing or distinct > len(others))
+        if has_values:
+            return False
+        order = list(self._columns)
+        in_place = [self._columns[name] for name, at in match.positions.items() if at == order.index(name)]
+        is_no_value = any(column.kind not in ("text", "json") for column in in_place)
+        styles = (_is_lower_name, str.isupper, str.istitle)
+        is_written_alike = any(all(map(style, names + others)) for style in styles)
+        return is_complete or is_no_value or (is_written_alike and (bool(in_place) or not match.missing))
 
     def _narrowed(self, name: str, alike: list[int], header: list[str]) -> list[int]:
         """Exact spelling decides only where the config shows that the user has seen the look-alikes."""

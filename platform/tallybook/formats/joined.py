@@ -11,7 +11,7 @@ from tallybook import arrays
 from tallybook.config.meaning import Meaning
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import Batch, Table
-from tallybook.formats.header import CHANGE, Matcher
+from tallybook.formats.header import CHANGE, Match
 
 ROWS_PER_PART = 1 << 40
 
@@ -22,8 +22,8 @@ class JoinedTable(Table):
 
         If `sparse`, a column need only be in one of the pieces.
         """
-        self._pieces, self._source, matcher = pieces, source, Matcher(source)
-        self._matches = [matcher.match(table.header) for _, table in pieces]
+        self._pieces, self._source = pieces, source
+        self._matches = [table.match(source) for _, table in pieces]
         self.empty_is_null = all(table.empty_is_null for _, table in pieces)
         self.point_may_group = any(table.point_may_group for _, table in pieces)
         spellings: dict[str, str] = {}
@@ -31,10 +31,16 @@ class JoinedTable(Table):
             may_lack = sparse or not table.empty_is_null  # writers of nested data leave out what is null
             if match.ambiguous or (match.missing and not may_lack):
                 self.header, self.header_place = table.header, _place(part)
+                self._unknown = match.unknown
                 return
             spellings = {name: table.header[position] for name, position in match.positions.items()} | spellings
         self._columns = {spelling: name for name, spelling in spellings.items()}
-        self.header = list(dict.fromkeys([*self._columns, *(n for match in self._matches for n in match.unknown)]))
+        unread = (table.header[p] for (_, table), m in zip(pieces, self._matches, strict=True) for p in m.unread)
+        self.header = list(dict.fromkeys([*self._columns, *unread]))
+        self._unknown = list(dict.fromkeys(name for match in self._matches for name in match.unknown))
+
+    def match(self, source: Meaning) -> Match:
+        return replace(super().match(source), unknown=self._unknown)
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
         names = {position: self._columns.get(self.header[position], "") for position in positions}
@@ -53,6 +59,16 @@ class JoinedTable(Table):
         self.cut_short = any(table.cut_short for table in tables)
         self.skipped_lines = sum(table.skipped_lines for table in tables)
         self.notes = [note for table in tables for note in table.notes]
+        self.passed_over = list(self._passed_over())
+        endings = [table.ends_in_line_break for table in tables if table.ends_in_line_break is not None]
+        self.ends_in_line_break = all(endings) if endings else None
+
+    def _passed_over(self) -> Iterator[list[str]]:
+        """Yield each piece's title and footer lines, with their cells moved to the joined header's positions."""
+        for (_, table), match in zip(self._pieces, self._matches, strict=True):
+            places = [match.positions.get(self._columns.get(name, "")) for name in self.header]
+            for cells in table.passed_over:
+                yield [cells[place] if place is not None and place < len(cells) else "" for place in places]
 
     def _alike(self, cells: pa.Array, name: str, table: Table) -> pa.Array:
         """A CSV part's empty cell is NULL, also beside a JSON part, whose "" is not."""
@@ -72,7 +88,8 @@ def naming(part: str | None) -> Iterator[None]:
     try:
         yield
     except UnreadableError as error:
-        raise UnreadableError(f"{_place(part)}{error}") from None
+        error.args = (f"{_place(part)}{error}",)
+        raise
 
 
 def _place(part: str | None) -> str:

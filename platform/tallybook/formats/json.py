@@ -11,16 +11,19 @@ import pyarrow as pa
 from tallybook import arrays
 from tallybook.arrays import Flags
 from tallybook.config.meaning import Meaning
-from tallybook.errors import UnreadableError, some
-from tallybook.formats.base import MAX_RECORD_BYTES
+from tallybook.engine import Engine
+from tallybook.errors import UnreadableError
+from tallybook.formats.base import MAX_RECORD_BYTES, RecordsNotFoundError
+from tallybook.formats.envelopes import TOP, holds_records
 from tallybook.formats.header import Matcher, plain
 from tallybook.formats.json_arrays import as_objects
-from tallybook.formats.json_marks import OBJECT, first_bytes
+from tallybook.formats.json_marks import LIST, OBJECT, first_bytes
 from tallybook.formats.json_records import Documents, Records, json_lines, leaves, not_json, whole_documents
 from tallybook.formats.nested import NestedTable
 from tallybook.formats.nested_paths import Node
 from tallybook.formats.text import TextFile
 
+SAMPLE = 20  # records, and items of each list in them
 TWO_LINES_OF_OBJECTS = re.compile(rb"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{")
 OVER_SEVERAL_LINES = re.compile(rb"\s*(\[\s*[\[{\]]|\{[ \t]*[\r\n])")
 AN_ERROR = re.compile("error|message|detail", re.IGNORECASE)
@@ -28,6 +31,36 @@ GEOJSON = re.compile(rb'"type"\s*:\s*"Feature(Collection)?"')
 
 
 class JsonTable(NestedTable):
+    _may_be_envelope = False  # whether whole documents are taken for records
+
+    def __init__(self, path: Path, source: Meaning, engine: Engine) -> None:
+        super().__init__(path, source, engine)
+        if source.format.records is None and (lists := self._lists_of_records()):
+            self.close()
+            raise RecordsNotFoundError.among(
+                "lists",
+                lists,
+                "The file's outer object may be a record, or an envelope around a list of records. Name that list "
+                f'as format.records; or, if the outer object is the record, set format: {{records: "{TOP}"}}.',
+            )
+
+    def _lists_of_records(self) -> list[str]:
+        """Return the unread lists, within the first records, whose items may be the real records."""
+        match, blocks = self.match(self._source), (block for block in self._blocks() if not block.fault)
+        lists = [self._columns[p] for p in match.unread if any(LIST in node.kinds for node in self._columns[p])]
+        if not lists or not match.found or not (block := next(blocks, None)):
+            return []
+        is_alone = self._may_be_envelope and len(block.rows) == 1 and next(blocks, None) is None
+        matcher, found = Matcher(self._source), []
+        for nodes in lists:
+            texts = [text for _, values in block.values(nodes) for text in values[:SAMPLE].to_pylist()]
+            parsed = (json.loads(text, strict=False, parse_int=str) for text in texts if text.startswith("["))
+            items = [item for items in parsed for item in items[:SAMPLE]]
+            inner = matcher.match(list({path for item in items for path in _paths(item)})) if items else None
+            if holds_records(nodes[0].key, match, inner, is_alone=is_alone):
+                found.append(nodes[0].name)
+        return found
+
     def _open(self, path: Path) -> None:
         source = self._source
         self._file = TextFile(path, source.format.encoding)
@@ -36,7 +69,9 @@ class JsonTable(NestedTable):
         if not self._is_lines and not head.lstrip().startswith((b"{", b"[")):
             what = "is not JSON: it does not start with { or [" if head.strip() else "is empty"
             raise UnreadableError(f"The file {what}. Ask for it again, or set format.type.")
-        place = None if self._is_lines else source.format.records or self._find_records()
+        stated = None if source.format.records == TOP else source.format.records
+        place = None if self._is_lines else stated or self._find_records()
+        self._may_be_envelope = place is None and not self._is_lines
         self.records = place or None
         self._has_features = self.records in (None, "features") and self._is_geojson(head)
         self._parse(self._read(place))
@@ -44,7 +79,7 @@ class JsonTable(NestedTable):
 
     @classmethod
     def is_in_lines(cls, file: TextFile, source: Meaning) -> bool:
-        return source.format.records is None and cls._has_lines(_head(file))
+        return source.format.records in (None, TOP) and cls._has_lines(_head(file))
 
     @staticmethod
     def _has_lines(head: bytes) -> bool:
@@ -61,6 +96,8 @@ class JsonTable(NestedTable):
                 break
         if "" in survey.lists:
             return ""
+        if self._source.format.records == TOP:
+            return None
         if survey.envelope.get("type") == "FeatureCollection":
             return "features"
         match = Matcher(self._source).match([path for path, _ in leaves(survey.envelope)])
@@ -68,7 +105,7 @@ class JsonTable(NestedTable):
             return None
         lists = [path for path, first in survey.lists.items() if first == b"{"]
         if len(lists) > 1:
-            raise UnreadableError(f"The file has several lists: {some(lists)}. Name one of them as format.records.")
+            raise RecordsNotFoundError.among("lists", lists, "The file has several lists. Name one as format.records.")
         is_error = any(value and AN_ERROR.search(path) for path, value in leaves(survey.envelope))
         if not (lists or match.found or is_error) and list(survey.lists.values()) in ([b""], [b"["]):
             lists = list(survey.lists)
@@ -77,7 +114,8 @@ class JsonTable(NestedTable):
     def _read(self, place: str | None) -> Iterator[Records]:
         if place is None:
             yield from json_lines(self._file) if self._is_lines else whole_documents(self._file)
-            self.cut_short &= not self._file.ends_in_line_break
+            if self._is_lines:
+                self._note_last_line()
             return
         documents = Documents(self._file, place)
         yield from as_objects(documents.read())
@@ -87,12 +125,17 @@ class JsonTable(NestedTable):
             if isinstance(value, str | bool)
         }
 
+    def _note_last_line(self) -> None:
+        self.ends_in_line_break = self._file.ends_in_line_break
+        self.cut_short &= not self.ends_in_line_break
+
     def _faults(self, records: Records) -> dict[str, Flags]:
         is_broken = self._broken(records.texts)
         if self._is_lines:
             self.cut_short = bool(is_broken[-1])
         else:
             _require_whole(records, is_broken)
+        self._keys_are_a_row = records.originals is not None
         misshapen = "is not a list as long as the header" if records.originals else "is not an object"
         return {"is not valid JSON": is_broken, misshapen: ~is_broken & (first_bytes(records.texts) != OBJECT)}
 
@@ -135,6 +178,13 @@ class JsonLinesTable(JsonTable):
 class GeoJsonTable(JsonTable):
     def _is_geojson(self, head: bytes) -> bool:
         return True
+
+
+def _paths(value: object, prefix: str = "") -> Iterator[str]:
+    """Yield the dotted path of every member of an object, at any depth."""
+    for key, member in value.items() if isinstance(value, dict) else ():
+        yield prefix + key
+        yield from _paths(member, f"{prefix}{key}.")
 
 
 def _head(file: TextFile) -> bytes:

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from tallybook import arrays
 from tallybook.arrays import Numbers
-from tallybook.errors import UnreadableError, some
-from tallybook.formats.base import MAX_FILE_COLUMNS, MAX_RECORD_BYTES
+from tallybook.errors import UnreadableError
+from tallybook.formats.base import MAX_FILE_COLUMNS, MAX_RECORD_BYTES, RecordsNotFoundError
 from tallybook.formats.header import plain
 from tallybook.formats.json_marks import COLON, COMMA, LIST, OBJECT, Marks, chosen, offsets, slices
 from tallybook.formats.text import TextFile, line_ends, require_utf8
@@ -197,10 +197,11 @@ class Documents:
         document = f"The document on line {self._first_line}"
         if self._times_found:
             raise UnreadableError(f"{document} has more than one list at '{self._records}'.")
-        has = f"Its keys: {some(key[:100] for key in envelope)}" if isinstance(envelope, dict) else "It is a list"
-        raise UnreadableError(
-            f"{document} has no list of records at '{self._records}'. {has}. "
-            "If it is an error in place of the data, ask for it again; if not, mend format.records."
+        raise RecordsNotFoundError.among(
+            "keys",
+            (path for path, _ in leaves(envelope) if path),
+            f"{document} has no list of records at '{self._records}'. "
+            "If it is an error in place of the data, ask for it again; if not, mend format.records.",
         )
 
 

@@ -7,18 +7,20 @@ import numpy as np
 from tallybook.arrays import Flags, Numbers
 from tallybook.config.meaning import Meaning
 from tallybook.formats.base import Batch, Table
+from tallybook.formats.csv_header import Header
 from tallybook.formats.csv_records import Records
 from tallybook.formats.footer import Footer, FooterFinder, Line, doubtful_batch
 from tallybook.formats.text import TextFile
 
 
 class LineTable(Table):
-    def __init__(self, file: TextFile, source: Meaning, header: list[str], title: list[str]) -> None:
-        self._file, self._title = file, title
+    def __init__(self, file: TextFile, source: Meaning, header: Header) -> None:
+        self._file, self._header = file, header
         self._footer: Footer | None = None
         self._end = 0  # the line after the last, once it is known
-        self._finder = FooterFinder(source, header, self._column)
-        self.header, self.notes, self.skipped_lines = header, title, len(title)
+        self._finder = FooterFinder(source, header.names, self._all_lines)
+        self.header, self.notes, self.skipped_lines = header.names, header.title, len(header.title)
+        self.passed_over = header.above
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
         return self._batches(positions, None)
@@ -41,6 +43,7 @@ class LineTable(Table):
                 rows = rows[np.isin(records.lines[rows], only[first:last])]
             if len(rows):
                 yield from self._parse(records, rows, positions)
+        self.ends_in_line_break = self._file.ends_in_line_break
 
     def _find_footer(self, records: Records, rows: Numbers) -> Footer:
         if self._footer is None:
@@ -49,14 +52,16 @@ class LineTable(Table):
                 text = records.texts[int(row)].as_py().rstrip("\r\n")
                 tail.append(Line(int(records.lines[row]), text, self._cells(text), bool(step > 1)))
             self._footer = self._finder.find(tail)
-            self.notes = self._title + [line.note for line in self._footer.lines]
+            self.notes = self._header.title + [line.note for line in self._footer.lines]
+            self.passed_over = [*self._header.above, *(line.cells for line in self._footer.lines)]
             self.skipped_lines = len(self.notes)
         return self._footer
 
-    def _column(self, position: int) -> Iterator[Batch]:
+    def _all_lines(self, positions: Sequence[int]) -> Iterator[Batch]:
+        """Yield the rows and the footer alike, so that a footer's total or count can be checked."""
         for records in self._records():
             if len(rows := np.flatnonzero(self._rows(records))):
-                yield from self._parse(records, rows, [position])
+                yield from self._parse(records, rows, positions)
 
     def _records(self) -> Iterator[Records]:
         """All below the header."""

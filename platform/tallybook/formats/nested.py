@@ -20,7 +20,7 @@ from tallybook.config.meaning import Meaning
 from tallybook.engine import Engine
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import Batch, Table
-from tallybook.formats.header import plain
+from tallybook.formats.header import Match, plain
 from tallybook.formats.json_marks import LIST, NULL, OBJECT, QUOTE, chosen, first_bytes, slices, spread, unquoted
 from tallybook.formats.json_records import Records
 from tallybook.formats.nested_members import Places, find_members
@@ -59,6 +59,7 @@ class NestedTable(Table):
     json_paths: frozenset[str] = frozenset()  # the names in the header that hold lists or objects
     several = "a list"  # what the format calls it
     nested = "an object"
+    _keys_are_a_row = False  # true in a list of lists, whose first list may or may not be a header
 
     def __init__(self, path: Path, source: Meaning, engine: Engine) -> None:
         self._source, self._engine = source, engine
@@ -72,6 +73,17 @@ class NestedTable(Table):
             self.close()
             raise
         self._make_header()
+
+    def match(self, source: Meaning) -> Match:
+        match = super().match(source)
+        if self._keys_are_a_row:
+            return match
+        unread = set(match.unread)
+        read = [node for position, nodes in enumerate(self._columns) if position not in unread for node in nodes]
+        # With no column among its keys, an object may be no record at all, but a map of them.
+        others = [self._columns[position][0] for position in match.unread if read]
+        match.unknown = self._paths.safe_names(others, read)
+        return match
 
     def stated(self, path: str) -> str | None:
         alike = [value for name, value in self._stated.items() if plain(name) == plain(path)]

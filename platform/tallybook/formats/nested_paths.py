@@ -9,11 +9,13 @@ from functools import lru_cache
 from tallybook.config.meaning import Meaning
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import MAX_FILE_COLUMNS
-from tallybook.formats.header import plain
+from tallybook.formats.header import LOOKS_LIKE_A_CODE, LOOKS_LIKE_A_VALUE, plain
 from tallybook.formats.json_marks import LIST, NULL, OBJECT
 
 MAX_KEYS = 1_000  # an object with more is keyed by data, such as ids, and is one value
 MAX_PATH_LENGTH = 1_000
+FIELD_NAME = re.compile(r"[@#$]?[^\W\d][\w:-]*(\.@[\w:-]+)?")
+MAX_NAMED_SIBLINGS = 20  # an inner object with more keys may be keyed by data
 _plain = lru_cache(MAX_FILE_COLUMNS)(plain)  # XML asks once for every element
 
 
@@ -24,10 +26,15 @@ class Node:
     number: int
     name: str
     parent: "Node | None" = None
+    key: str = ""  # in its parent
     children: dict[str, "Node"] = field(default_factory=dict)
     kinds: set[int] = field(default_factory=set)  # the first bytes of its values
     is_one_value: bool = False  # whatever keys it has
     is_frame: bool = False  # part of the format, and no column unless the config asks for it
+
+    def steps(self) -> list["Node"]:
+        """Return the nodes from the record down to this one."""
+        return [*self.parent.steps(), self] if self.parent else []
 
     @property
     def is_branch(self) -> bool:
@@ -62,6 +69,7 @@ class Paths:
             for name in names:
                 self._wanted[plain(name)].add(kind)
         self._beginnings = {name[:length] for name in self._wanted for length in range(len(name))}
+        self._spelled_parents = {parent for name in self._exact for parent in above(name)}
         self._parents = {parent for name in self._exact for parent in above(name, r"[\W_]")}
 
     def kinds(self, name: str) -> set[str]:
@@ -84,11 +92,12 @@ class Paths:
                 f"The records have more than the limit of {MAX_FILE_COLUMNS:,} different keys. "
                 "If they lie in a list within the file, name it as format.records."
             )
-        if not is_top and (len(parent.children) >= MAX_KEYS or len(self.nodes) > MAX_FILE_COLUMNS):
+        is_drafted_map = not self._wanted and LOOKS_LIKE_A_VALUE.search(key)  # `add` makes no column of such a key
+        if not is_top and (is_drafted_map or len(parent.children) >= MAX_KEYS or len(self.nodes) > MAX_FILE_COLUMNS):
             parent.is_one_value = True
             if not self.is_wanted(name) and plain(name) not in self._beginnings:
                 return None
-        parent.children[key] = Node(len(self.nodes), name, parent)
+        parent.children[key] = Node(len(self.nodes), name, parent, key)
         self.nodes.append(parent.children[key])
         return parent.children[key]
 
@@ -114,6 +123,32 @@ class Paths:
             else:
                 columns.append(sorted(nodes, key=lambda node: node.name not in self._exact))
         return columns
+
+    def safe_names(self, unread: list[Node], read: list[Node]) -> list[str]:
+        """Name unread paths for logs, leaving out the keys that may be data.
+
+        Any object may be keyed by people or ids, unless the config reads fields of it. So a path is named only as
+        far as its first step that no column goes through, and a key that is not written like a field is `*`.
+        """
+        entered = {step for node in read for step in node.steps()}
+        has_phrases = any(" " in node.name for node in read)
+
+        def is_field(key: str) -> bool:
+            word = re.sub(r"[ ()%/]", "", key) if has_phrases else key
+            return bool(FIELD_NAME.fullmatch(word)) and not LOOKS_LIKE_A_CODE.search(key)
+
+        def name(node: Node) -> str:
+            parent = self.root
+            for step in node.steps():
+                is_top = parent is self.root or parent.is_frame
+                if not is_field(step.key) or not (is_top or len(parent.children) <= MAX_NAMED_SIBLINGS):
+                    return "*" if is_top else f"{parent.name}.*"
+                if not (step in entered or step.is_frame or _plain(step.name) in self._spelled_parents):
+                    return step.name
+                parent = step
+            return node.name
+
+        return list(dict.fromkeys(name(node)[:100] for node in unread))
 
     def _is_leaf(self, nodes: list[Node], values: set[str]) -> bool:
         name = nodes[0].name

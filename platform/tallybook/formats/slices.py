@@ -58,10 +58,10 @@ class CsvSlice(CsvTable):
     def _records(self) -> Iterator[Records]:
         return split(self._file.blocks_after(0), self._span.first_line, self._dialect)
 
-    def _column(self, position: int) -> Iterator[Batch]:
-        """A footer's total is that of the whole file."""
+    def _all_lines(self, positions: Sequence[int]) -> Iterator[Batch]:
+        """A footer's total or count is that of the whole file."""
         whole = CsvSlice(self._opener, self._source, self._header, self._body, self._body)
-        return CsvTable._column(whole, position)
+        return CsvTable._all_lines(whole, positions)
 
 
 class ParquetSlice(ParquetTable):
@@ -125,7 +125,7 @@ class JsonLinesSlice(JsonLinesTable):
             if (parent := nodes.get(keys[:-1])) and (node := self._paths.child(parent, keys[-1])):
                 nodes[keys], node.kinds, node.is_one_value = node, set(kinds), keys in self._whole.single_values
         self._parse(json_lines(self._file, self._span.first_line), self._first_row - 1)
-        self.cut_short &= not self._file.ends_in_line_break
+        self._note_last_line()
 
     def _meet(self, groups: list[list[Node]]) -> list[bool]:
         return [plain(nodes[0].name) in self._whole.meeting for nodes in groups]

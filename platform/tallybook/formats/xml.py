@@ -11,8 +11,10 @@ import pyarrow as pa
 
 from tallybook import arrays
 from tallybook.config.format import Format
-from tallybook.errors import UnreadableError, some
-from tallybook.formats.header import Matcher, plain
+from tallybook.errors import UnreadableError
+from tallybook.formats.base import RecordsNotFoundError
+from tallybook.formats.envelopes import LIST_OF_RECORDS, holds_records
+from tallybook.formats.header import Match, Matcher, plain
 from tallybook.formats.json_records import Records
 from tallybook.formats.nested import NestedTable
 from tallybook.formats.text import ENCODING_ADVICE, TextFile
@@ -35,10 +37,11 @@ class XmlTable(NestedTable):
         elements = Elements(self._file, self.records)
         self._parse(self._as_json(found) for found in elements.read())
         if not elements.count and not _is_empty_list(elements, self.records):
-            names = some(dict.fromkeys(steps[-1] for steps in elements.outside))
-            raise UnreadableError(
-                f"The file has no element '{self.records}'. Its elements: {names}. "
-                "If it is an error in place of the data, ask for it again; if not, mend format.records."
+            raise RecordsNotFoundError.among(
+                "elements",
+                dict.fromkeys(steps[-1] for steps in elements.outside),
+                f"The file has no element '{self.records}'. "
+                "If it is an error in place of the data, ask for it again; if not, mend format.records.",
             )
         self._stated = elements.stated()
 
@@ -52,17 +55,42 @@ class XmlTable(NestedTable):
             for depth in range(1, len(steps)):
                 fields[steps[:depth]].append(".".join(steps[depth:]))
         matcher = Matcher(self._source)
+        matches = {steps: matcher.match(names) for steps, names in fields.items()}
         ranks = {
-            steps: (matcher.match(names).found, steps in survey.repeated, len(steps) > 1, -len(steps))
-            for steps, names in fields.items()
+            steps: (match.found, steps in survey.repeated, len(steps) > 1, -len(steps))
+            for steps, match in matches.items()
         }
         top = max(ranks.values(), default=None)
         best = [steps for steps, rank in ranks.items() if rank == top]
+        if len(best) == 1:
+            best += self._rivals(best[0], matches, survey)
         if len(best) != 1 or len(survey.outside) == 1:
-            choices = f": {some('.'.join(steps) for steps in best)}" if len(best) > 1 else ""
-            raise UnreadableError(f"No one element is evidently the record{choices}. Name it as format.records.")
+            reason = "No one element is evidently the record. Name it as format.records."
+            raise RecordsNotFoundError.among("likeliest elements", map(".".join, best), reason)
         is_unique = sum(steps[-1] == best[0][-1] for steps in survey.outside) == 1
         return best[0][-1] if is_unique else ".".join(best[0])
+
+    def _rivals(self, best: Steps, matches: dict[Steps, Match], survey: Elements) -> list[Steps]:
+        """Return the elements within or around the likeliest record that may be the record just as well."""
+        own, is_listed = matches[best], _is_listed(best, survey)
+        if own.missing or not own.found:
+            return []
+        rivals = []
+        for steps in survey.outside:
+            match = matches.get(steps)
+            if len(steps) < len(best) and steps == best[: len(steps)]:
+                is_rival = bool(match and match.found == own.found and (_is_listed(steps, survey) or not is_listed))
+            elif len(steps) > len(best) and steps[: len(best)] == best:
+                within = steps[len(best) :]
+                is_read = any(self._paths.is_wanted(".".join(within[: n + 1])) for n in range(len(within)))
+                is_empty_list = steps in survey.empty and steps[-1].endswith("s")
+                is_list = (_is_listed(steps, survey) or not is_listed) if match else is_empty_list
+                name = next((step for step in within[-2:] if LIST_OF_RECORDS.fullmatch(step)), "")
+                is_rival = is_list and not is_read and holds_records(name, own, match, is_alone=not is_listed)
+            else:
+                continue
+            rivals += [steps] if is_rival else []
+        return rivals
 
     def _as_json(self, found: list[tuple[int, bytes, Element]]) -> Records:
         texts = [json.dumps(self._object(element, ""), ensure_ascii=False).encode() for _, _, element in found]
@@ -111,6 +139,15 @@ class XmlTable(NestedTable):
 
     def _is_json(self, path: str) -> bool:
         return "json" in self._paths.kinds(path)
+
+
+def _is_listed(steps: Steps, survey: Elements) -> bool:
+    """Tell whether an element is an item of a list: it repeats, or is named like one, as <order> in <orders>."""
+    if len(steps) == 1:
+        return False
+    parent, name = plain(steps[-2]), plain(steps[-1])
+    is_named_so = parent.startswith(name[:-1] or name) or any(map(LIST_OF_RECORDS.fullmatch, (parent, name)))
+    return steps in survey.repeated or is_named_so
 
 
 def _is_empty_list(elements: Elements, records: str) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 from tallybook import sql
 from tallybook.config.source import Source
 from tallybook.drift import not_ignored
-from tallybook.errors import RebuildRefusedError, UsageError, some
+from tallybook.errors import RebuildRefusedError, UnreadableError, UsageError, some
 from tallybook.history.replay import Replay
 from tallybook.history.timeline import Delivery
 from tallybook.lake.manifest import Changes, Problem, Staged
@@ -19,6 +19,7 @@ from tallybook.pipeline.book import Book, Progress, silent
 from tallybook.pipeline.fetch import fetch
 from tallybook.pipeline.load import Loader
 from tallybook.pipeline.reconfigure import adopt_config
+from tallybook.pipeline.stage import checked_raw
 from tallybook.project import Project, Workbench
 from tallybook.warehouse.base import Loaded, Revision
 
@@ -98,10 +99,9 @@ class _Rehearsal(Loader):
 
     def of(self, delivery: Delivery) -> Preview:
         found = Preview(delivery, self.stager.summary(delivery), self._obstacle(delivery))
+        found.notes += self._unknown_names(found)
         if found.problem:
             return found
-        if unknown := not_ignored(found.staged.unknown_columns, self._source.ignore):
-            found.notes.append(f"Columns that the config does not name: {some(unknown)}.")
         if found.staged.rejected:
             found.rejected_rows = self._book.engine.table(f"FROM {self.stager.scan(delivery, 'rejects')}")
         self._compare(found)
@@ -111,6 +111,24 @@ class _Rehearsal(Loader):
             if holder and not found.problem:
                 found.notes.append(f"It would replace delivery {holder.sqn}, {holder.name}.")
         return found
+
+    def _unknown_names(self, found: Preview) -> list[str]:
+        """Say what the file has that no column reads. Unlike logs, a preview may show names that could be data."""
+        from tallybook.formats import open_table  # other commands start without Arrow
+        from tallybook.formats.base import RecordsNotFoundError
+
+        names = found.staged.unknown_columns
+        if not self._source.wrangle:
+            try:
+                raw = checked_raw(self._book, found.delivery)
+                with closing(open_table(raw, self._source, self._book.engine)) as table:
+                    names = [table.header[position].strip()[:100] for position in table.match(self._source).unread]
+            except RecordsNotFoundError as error:
+                return [error.for_console]
+            except UnreadableError:
+                return []  # the verdict gives the cause
+        names = not_ignored(names, self._source.ignore)
+        return [f"Columns that the config does not name: {some(names, 30)}."] if names else []
 
     def _compare(self, found: Preview) -> None:
         book, delivery = self._book, found.delivery

@@ -11,7 +11,6 @@ from tallybook.config.meaning import Meaning
 from tallybook.engine import Engine
 from tallybook.errors import UnreadableError, some
 from tallybook.formats.base import Batch, Table
-from tallybook.formats.header import Matcher
 from tallybook.lake.manifest import Problem, Staged
 from tallybook.staging import reuse
 from tallybook.staging.cells import Cells
@@ -30,7 +29,7 @@ class Sifted:
 
 def match_header(source: Meaning, table: Table) -> tuple[Staged, dict[str, int]]:
     """What the header tells, which may be a problem; and the position of each column."""
-    match = Matcher(source).match(table.header)
+    match = table.match(source)
     staged = Staged(unknown_columns=match.unknown, absent_columns=match.absent)
     if reason := match.problem():
         staged.problem = Problem(status="held", rule="columns", reason=table.header_place + reason)
