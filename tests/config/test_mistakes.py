@@ -24,7 +24,7 @@ def read(site, content, file="u.yaml"):
         ("winner: {highest: id, row: last}", "winner: write first, last"),
         ("as_of: modifed", "as_of: 'modifed' is not a way to date. Did you mean 'modified'?"),
         ("as_of: {format: dd-mm-yyyy}", "as_of.format: a format holds a year"),
-        ("as_of: {format: '%Y%q'}", "as_of.format: %q is not known."),
+        ("as_of: {format: '%Y%k'}", "as_of.format: %k is not known."),
         ("as_of: {format: '%Y', modified: true}", "as_of: give a format or `modified`"),
         ("as_of: {format: %Y}", "found character '%'"),
         ("format: csv", "format: should be a mapping"),

@@ -55,7 +55,7 @@ STORIES = {
     "a corrected delta no longer speaks for the keys that it drops": (
         DELTA,
         [{1: "I,7,oak I,8,elm", 2: "U,8,elm", 3: "D,7,"}, {1: "I,7,oak I,9,fir"}],
-        "1I7,oak 1I9,fir 2I8,elm 3D7,",
+        "1I7,oak 1I9,fir 2I8,elm 3D7",
     ),
     "a delta with no change column upserts": ({"load": "delta"}, [{1: "7,oak", 2: "8,elm 8,yew"}], "1I7,oak 2I8,yew"),
     "an append keeps equal rows": (APPEND, [{2: "7,oak 7,oak"}, {1: "7,oak"}], "1I7,oak 2I7,oak 2I7,oak"),

@@ -1,10 +1,11 @@
 """Puts a changed config into force, unless that would take loaded data out of the history unasked."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from tallybook.config.meaning import Meaning
 from tallybook.config.source import Source
-from tallybook.errors import RebuildRefusedError, plural, some
+from tallybook.errors import RebuildRefusedError, StoreError, plural, some
 from tallybook.history.holds.candidate import loses_too_many
 from tallybook.history.replay import Replay
 from tallybook.history.timeline import Delivery, Timeline
@@ -65,6 +66,12 @@ def discard_other_stagings(book: Book) -> None:
     manifests = [delivery.manifest for delivery in book.timeline.by_sqn.values()]
     trials = book.lake.trials()
     others = trials.union(*(manifest.staged for manifest in manifests)) - {book.source.fingerprint}
+    stager = Stager(book)
+    for delivery in book.timeline.by_sqn.values():
+        staged = delivery.manifest.staged
+        if staged and book.source.fingerprint not in staged:  # a replaced or retracted one keeps its counts too
+            with suppress(StoreError):
+                stager.summary(delivery)
     for fingerprint in others:
         book.lake.discard_staged(fingerprint)
     for manifest in manifests:
