@@ -1,6 +1,7 @@
 """A large snapshot is staged as a patch on an earlier one. That must leave no trace."""
 
 import tempfile
+from fnmatch import fnmatch
 from pathlib import Path
 
 import pytest
@@ -69,7 +70,7 @@ def test_a_damaged_base_or_patch_is_made_again(site, every_file_is_large, lost):
     site.day(1, ids(1, 40))
     site.day(2, ids(2, 41))
     site.run()
-    [key] = [key for key in site.stores.lake_keys() if key.endswith(lost)]
+    [key] = [key for key in site.stores.lake_keys() if fnmatch(key, f"*/{lost.replace('/', '/*.')}")]
     site.stores.write_lake(key, site.stores.read_lake(key).replace(b"PAR1", b"PAR2", 1))
     site.cli("verify", code=1)
     name = site.day(3, ids(1, 40))

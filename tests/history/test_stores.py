@@ -1,6 +1,7 @@
 """Stores that are lost, old, too new or tampered with."""
 
 import json
+import re
 import shutil
 import zlib
 
@@ -43,7 +44,7 @@ def everything(site):
 
 
 def lake_key(site, part):
-    return next(key for key in site.stores.lake_keys() if part in key)
+    return next(key for key in site.stores.lake_keys() if part in re.sub(r"/[0-9a-f]{8}\.", "/", key))
 
 
 def test_the_lake_restores_the_other_stores_without_the_origin(eventful, work):

@@ -17,7 +17,7 @@ def test_hooks_need_no_files_and_fetch_each_version_once(embedded, define, conte
         """)
         embedded.run()
         assert embedded.show() == [(1, "ab"[version - 1])]
-    assert [file.name for file in embedded.root.glob("data/lake/t/raw/*/*")] == ["t_2024-01-01.csv"] * 2
+    assert [file.name for file in embedded.root.glob("data/lake/t/raw/*/*/*")] == ["t_2024-01-01.csv"] * 2
 
 
 @pytest.mark.parametrize(("files", "folder"), [("inbox/*", ""), (None, "inbox/")])

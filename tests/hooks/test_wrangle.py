@@ -1,5 +1,6 @@
 """`wrangle`: frames in, history out."""
 
+import re
 import shutil
 import signal
 import subprocess
@@ -99,7 +100,7 @@ def test_an_error_fails_the_delivery_and_keeps_its_values(embedded, define, code
     embedded.run(code=1)
     assert reason in embedded.status(name, "reason")[0]
     leaks = [file for file, data in contents(embedded.root / "data").items() if b"confidential" in data]
-    assert leaks == [f"lake/t/raw/000001/{name}"]
+    assert [re.sub(r"/[0-9a-f]{16}/", "/", leak) for leak in leaks] == [f"lake/t/raw/000001/{name}"]
     define(f"{PRELUDE}def wrangle(file):\n    return pd.DataFrame({{'id': [1], 'v': 'a'}})")
     embedded.run()
     assert embedded.status(name) == "loaded"

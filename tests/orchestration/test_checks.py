@@ -37,7 +37,7 @@ def restage(query):
         with opened(site) as book:
             delivery, fingerprint = book.timeline.by_sqn[1], book.source.fingerprint
             file, _ = book.engine.write(f"WITH rows AS (FROM {Stager(book).scan(delivery)}) {query}")
-            delivery.manifest.staged[fingerprint].checksums["rows"] = book.lake.put_staged(fingerprint, 1, "rows", file)
+            delivery.manifest.staged[fingerprint].checksums = book.lake.put_staged(fingerprint, 1, "rows", file)
             book.save(delivery.manifest)
 
     return damage

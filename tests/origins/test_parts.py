@@ -46,7 +46,7 @@ def test_parts_of_any_format_are_one_table_once_the_marker_is_there(site):
     deliver(site, {})
     site.run()
     assert site.show() == [(1, "a"), (2, None), (3, "c"), (4, ""), (5, None), (6, "f")]
-    with zipfile.ZipFile(site.root / "data/lake/t/raw/000001" / DAY) as raw:
+    with zipfile.ZipFile(next(site.root.glob(f"data/lake/t/raw/000001/*/{DAY}"))) as raw:
         kept = {name: raw.read(name) for name in raw.namelist()[1:]}
     assert kept == {name: data.encode() if isinstance(data, str) else data for name, data in parts.items()}
     site.cli("verify")

@@ -115,5 +115,5 @@ def test_switching_engines_leaves_no_trace(twins, monkeypatch):
     for day, engine in enumerate(["duckdb", "duckdb", "spark", "duckdb"], 1):
         twins.spark.config(engine=engine)
         twins.load({f"t_2024-01-0{day}.csv": ids(day, 250 + day)})
-    assert any(key.endswith("000002/added.parquet") for key in twins.spark.stores.lake_keys())
+    assert any("/000002/" in key and key.endswith("added.parquet") for key in twins.spark.stores.lake_keys())
     assert len(twins.pieces(3)) > 1

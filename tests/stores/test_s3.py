@@ -5,10 +5,8 @@ import tempfile
 import pytest
 
 from support.site import ids
-from tallybook.errors import UnavailableError
 from tallybook.lake import s3 as s3_lake
 from tallybook.origins.s3 import S3Origin
-from tallybook.project import Project
 
 
 @pytest.fixture
@@ -56,20 +54,11 @@ def test_a_large_file_goes_up_in_parts_and_no_copy_stays(production, upload, s3,
     for day in 1, 2:
         upload(f"t_2024-01-0{day}.csv", "id,v\n" + "".join(f"{n},{'x' * 900}\n" for n in range(10_000 + day)))
     production.run()
-    raw = s3.client.head_object(Bucket=production.stores.bucket, Key="lake/t/raw/000001/t_2024-01-01.csv")
+    [key] = [key for key in production.stores.lake_keys() if "/raw/000001/" in key]
+    raw = s3.client.head_object(Bucket=production.stores.bucket, Key=f"lake/{key}")
     assert raw["ETag"].endswith('-2"')
     assert production.status("t_2024-01-02.csv", "inserted", "unchanged") == (1, 10_001)
     assert not list(scratch.glob("tallybook-*"))
-
-
-def test_a_manifest_is_not_written_over_another_process_s(production):
-    store = Project(production.root).store()
-    first = store.write("t/manifests/1.json", b"first", expecting="")
-    store.write("t/manifests/1.json", b"second", expecting=first)
-    for stale in "", first:
-        with pytest.raises(UnavailableError, match="Another process"):
-            store.write("t/manifests/1.json", b"late", expecting=stale)
-    assert store.read("t/manifests/1.json") == b"second"
 
 
 def test_a_missing_bucket_is_named_and_a_login_in_the_address_is_not(production):

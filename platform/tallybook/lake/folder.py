@@ -5,8 +5,15 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from tallybook.lake.scratch import clear_abandoned, own_folder
+from tallybook.lake.store import overtaken
+from tallybook.locks import file_lock
+
+WRITE_LOCK = ".tallybook-lock"  # held for the moment between checking a file's version and replacing the file
+WRITE_WAIT = 60  # seconds
 
 
 class FolderStore:
@@ -18,7 +25,10 @@ class FolderStore:
         found = {}
         for folder, _, names in os.walk(self._root / prefix):
             keys = Path(folder).relative_to(self._root).as_posix()
-            found.update({f"{keys}/{name}": _version(f"{folder}/{name}") for name in names if name[0] != "."})
+            for name in names:
+                if name[0] != ".":
+                    with suppress(FileNotFoundError):  # another process has removed it meanwhile
+                        found[f"{keys}/{name}"] = _version(f"{folder}/{name}")
         return found
 
     def folders(self) -> set[str]:
@@ -33,8 +43,16 @@ class FolderStore:
     def write(self, key: str, data: bytes, expecting: str | None = None) -> str:
         file = self._scratch / f".{uuid.uuid4().hex}"
         file.write_bytes(data)
-        self.put(key, file)
-        return _version(str(self._root / key))
+        target = self._root / key
+        if expecting is None:
+            self.put(key, file)
+            return _version(str(target))
+        with file_lock(self._root / WRITE_LOCK, "The lake", WRITE_WAIT):
+            if expecting != (_version(str(target)) if target.exists() else ""):
+                file.unlink()
+                raise overtaken(key)
+            self.put(key, file)
+            return _version(str(target))
 
     def put(self, key: str, file: Path) -> None:
         target = self._root / key
@@ -55,18 +73,28 @@ class FolderStore:
         if (self._root / prefix).exists():
             shutil.rmtree(self._root / prefix)
 
+    def remove(self, key: str) -> None:
+        (self._root / key).unlink(missing_ok=True)
+        _remove_if_empty((self._root / key).parent)
+
     @contextmanager
     def scratch(self, source: str | None) -> Iterator[Path]:
-        if source:  # inside the lake, so that putting a file in place is a rename
-            self.delete(f"{source}/tmp")
-            self._scratch = self._root / source / "tmp"
-            self._scratch.mkdir(parents=True)
-        else:
-            self._scratch = Path(tempfile.mkdtemp(prefix="tallybook-"))
+        if not source:
+            with own_folder(Path(tempfile.gettempdir()), "tallybook-") as self._scratch:
+                yield self._scratch
+            return
+        parent = self._root / source / "tmp"  # inside the lake, so that putting a file in place is a rename
+        clear_abandoned(parent, "")
         try:
-            yield self._scratch
+            with own_folder(parent, "") as self._scratch:
+                yield self._scratch
         finally:
-            shutil.rmtree(self._scratch, ignore_errors=True)
+            _remove_if_empty(parent)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def _version(path: str) -> str:

@@ -3,11 +3,15 @@
 tallybook-lake.json                        the format version
 SOURCE/source.json                         the config under which the history stands
 SOURCE/manifests/SQN.json
-SOURCE/raw/SQN/FILE
-SOURCE/staged/FINGERPRINT/SQN/PART.parquet
+SOURCE/raw/SQN/CHECKSUM/FILE
+SOURCE/staged/FINGERPRINT/SQN/CRC.PART.parquet
 SOURCE/staged/FINGERPRINT/SQN/TASK/PART.parquet  in its place: the pieces that a cluster's tasks wrote
 SOURCE/staged/FINGERPRINT/chunks/SQN/NAME  what a wrangle has yielded so far, until its delivery is staged
 SOURCE/trials/FINGERPRINT                  a config that is being tried, while its change is unfinished
+
+Two processes may write at once, as when two projects with their own ledgers share a lake. So a file's key holds its
+checksum, and other bytes never land on it; and a manifest is written only over the version that its writer has read.
+Format 1 had no checksums in its keys. Its files stay where they are.
 """
 
 import json
@@ -27,7 +31,7 @@ from tallybook.errors import StagedLostError, StoreError
 from tallybook.lake.manifest import Manifest, Record
 from tallybook.lake.store import Store
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MARKER = "tallybook-lake.json"
 PARTS_LABEL = ".tallybook-parts"  # the first entry of a raw file that is a zip of a delivery's parts
 
@@ -47,15 +51,15 @@ def _read(store: Store, key: str, model: type[Document]) -> Document | None:
         raise StoreError(f"{key} in the lake is damaged. Restore it from a backup.") from None
 
 
-def check_format(store: Store) -> bool:
-    """Refuse a lake from a later Tallybook. Returns whether there is a lake yet."""
+def check_format(store: Store) -> int:
+    """Refuse a lake from a later Tallybook. Return the lake's format version, or 0 if there is no lake yet."""
     marker = _read(store, MARKER, Marker)
     if marker and (version := marker.format_version) > FORMAT_VERSION:
         raise StoreError(
             f"The lake has format version {version}, which is newer than this Tallybook's "
             f"({FORMAT_VERSION}). Upgrade Tallybook. Nothing was changed."
         )
-    return marker is not None
+    return marker.format_version if marker else 0
 
 
 def mark(store: Store) -> None:
@@ -81,6 +85,8 @@ class Lake:
     def __init__(self, store: Store, source: str) -> None:
         self.store, self._source = store, source
         self._checksums: dict[str, int] = {}  # of the staged files that have been read or written
+        self._in_use: set[str] = set()  # the staged files whose paths have been handed out
+        self._restaged: dict[tuple[str, int], Manifest] = {}  # by fingerprint and number, while old files are in use
 
     def read_meaning(self) -> Meaning | None:
         return _read(self.store, f"{self._source}/source.json", Meaning)
@@ -106,7 +112,13 @@ class Lake:
         return f"{self._source}/manifests/{sqn:06}.json"
 
     def raw_key(self, manifest: Manifest) -> str:
-        return f"{self._source}/raw/{manifest.sqn:06}/{harmless(manifest.name)}"
+        in_format_1 = f"raw/{manifest.sqn:06}/{harmless(manifest.name)}"
+        return f"{self._source}/{manifest.raw or in_format_1}"
+
+    def put_raw(self, manifest: Manifest, file: Path) -> None:
+        """Store a new delivery's bytes, and record their key in its manifest, which is written afterwards."""
+        manifest.raw = f"raw/{manifest.sqn:06}/{manifest.checksum[:16]}/{harmless(manifest.name)}"
+        self.store.put(self.raw_key(manifest), file)
 
     def raw(self, manifest: Manifest) -> Path:
         try:
@@ -114,27 +126,39 @@ class Lake:
         except FileNotFoundError:
             raise StoreError(f"The lake has lost {self.raw_key(manifest)}. Restore it from a backup.") from None
 
-    def discard_raw(self, sqn: int) -> None:
-        """Remove a copy that never got its manifest."""
-        self.store.delete(f"{self._source}/raw/{sqn:06}")
+    def discard_stray_raw(self, manifest: Manifest) -> None:
+        """Remove the copies that were meant for this manifest's number and did not get it. The lake must have it."""
+        self._discard_unnamed(f"{self._source}/raw/{manifest.sqn:06}", manifest, {self.raw_key(manifest)})
+
+    def _discard_unnamed(self, folder: str, manifest: Manifest, named: set[str]) -> None:
+        """Remove a folder's other files, unless another process has changed the manifest, and so may name them."""
+        strays = self.store.versions(folder).keys() - named
+        if strays and self.read_manifest(manifest.sqn).model_dump() == manifest.model_dump():
+            for key in strays:
+                self.store.remove(key)
 
     def staged_folder(self, fingerprint: str, sqn: int) -> str:
         return f"{self._source}/staged/{fingerprint}/{sqn:06}"
 
     def put_piece(self, key: str, file: Path) -> Piece:
-        piece = Piece(key, _crc32(file))
-        self.store.put(key, file)
-        self._checksums[key] = piece.checksum
+        return self._put(Piece(key, _crc32(file)), file)
+
+    def _put(self, piece: Piece, file: Path) -> Piece:
+        self.store.put(piece.key, file)
+        self._checksums[piece.key] = piece.checksum
         return piece
 
-    def put_staged(self, fingerprint: str, sqn: int, part: Part, file: Path) -> int:
-        """Returns the checksum that the manifest is to keep."""
-        return self.put_piece(f"{self.staged_folder(fingerprint, sqn)}/{part}.parquet", file).checksum
+    def put_staged(self, fingerprint: str, sqn: int, part: Part, file: Path) -> dict[str, int]:
+        """Store a staged file, and return its entry for the manifest's `checksums`."""
+        checksum = _crc32(file)
+        name = f"{checksum:08x}.{part}"
+        self._put(Piece(f"{self.staged_folder(fingerprint, sqn)}/{name}.parquet", checksum), file)
+        return {name: checksum}
 
     def pieces(self, fingerprint: str, manifest: Manifest, part: Part) -> list[Piece]:
         """The files of a part. Only `rows` may have several."""
         folder, checksums = self.staged_folder(fingerprint, manifest.sqn), manifest.staged[fingerprint].checksums
-        names = [name for name in checksums if name.rpartition("/")[2] == part]
+        names = [name for name in checksums if re.split("[/.]", name)[-1] == part]
         if not names:
             raise self._lost(f"{folder}/{part}.parquet")
         return [Piece(f"{folder}/{name}.parquet", checksums[name]) for name in names]
@@ -148,12 +172,20 @@ class Lake:
         return file
 
     def discard_stray_pieces(self, fingerprint: str, manifest: Manifest) -> None:
-        """Those of tasks that were tried again, and of stagings that were cut short or have been redone."""
+        """Remove the files of tasks that were tried again, and of stagings that were cut short or have been redone."""
         folder = self.staged_folder(fingerprint, manifest.sqn)
-        written = {key.rpartition("/")[0] for key in self.store.versions(folder)}
-        named = {f"{folder}/{name}".rpartition("/")[0] for name in manifest.staged[fingerprint].checksums}
-        for stray in written - named - {folder}:
-            self.store.delete(stray)
+        named = {f"{folder}/{name}.parquet" for name in manifest.staged[fingerprint].checksums}
+        in_use = {key for key in self._in_use if key.startswith(f"{folder}/")} - named
+        if in_use:
+            self._restaged[fingerprint, manifest.sqn] = manifest
+        self._discard_unnamed(folder, manifest, named | in_use)
+
+    def close(self) -> None:
+        """Remove the files that were replaced by a new staging while a query could still read them."""
+        self._in_use.clear()
+        for (fingerprint, _), manifest in self._restaged.items():
+            if fingerprint in manifest.staged:
+                self.discard_stray_pieces(fingerprint, manifest)
 
     def checked(self, piece: Piece) -> Path:
         """Parquet would read a flipped bit as another value."""
@@ -163,6 +195,7 @@ class Lake:
             if key not in self._checksums:
                 self._checksums[key] = _crc32(file)
             if self._checksums[key] == piece.checksum:
+                self._in_use.add(key)
                 return file
         raise self._lost(key)
 

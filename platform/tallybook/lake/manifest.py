@@ -52,7 +52,7 @@ class Staged(Record):
     spared: int = 0  # keys that only rejected rows have, and which a snapshot therefore does not delete
     dialect: str | None = None  # files with the same one read equal text as equal rows
     base: int | None = None  # the delivery whose staged table this one is stored as a patch on
-    checksums: dict[str, int] = {}  # the CRC-32 of each of its files, by PART or TASK/PART
+    checksums: dict[str, int] = {}  # the CRC-32 of each of its files, by CRC.PART or TASK/PART (format 1: PART)
     unreadable_key_line: int | None = None
     cut_short: bool = False
     ends_in_line_break: bool | None = None  # None in formats that have no lines
@@ -99,6 +99,9 @@ class Manifest(Record):
     name: str
     size: int
     checksum: str  # SHA-256
+    raw: str | None = None  # the key of its bytes, below the source's folder; format 1 recorded none
+    place: str | None = None  # its whole path in a folder, on S3 or on SFTP; format 1 recorded none
+    checked_at: datetime | None = None  # when the origin was last recorded to have these bytes
     origin_version: str  # the origin's token when these bytes were last seen there
     undated_as_of: datetime  # the delivery's moment if its name gives none; fixed on arrival
     staged: dict[str, Staged] = {}  # by the config's fingerprint

@@ -7,7 +7,7 @@ from tallybook.lake.store import Store
 
 
 class Overlay(FolderStore):
-    """`delete` reaches only what was written here."""
+    """`delete` and `remove` reach only what was written here."""
 
     def __init__(self, real: Store, folder: Path) -> None:
         super().__init__(".", folder)
@@ -23,6 +23,10 @@ class Overlay(FolderStore):
     def read(self, key: str) -> bytes | None:
         written = super().read(key)
         return self._real.read(key) if written is None else written
+
+    def write(self, key: str, data: bytes, expecting: str | None = None) -> str:
+        """No other process writes here, so there is no version to check."""
+        return super().write(key, data)
 
     def local(self, key: str) -> Path:
         try:

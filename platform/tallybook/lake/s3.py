@@ -1,7 +1,6 @@
 """A lake in S3. The engine works on copies in a scratch folder, which a worker can lose at any time."""
 
 import hashlib
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from pathlib import Path
 from botocore.exceptions import ClientError
 
 from tallybook import s3
+from tallybook.lake.scratch import clear_abandoned, own_folder
 from tallybook.lake.store import overtaken
 
 MAX_KEPT_BYTES = 2 << 30  # of copies that are kept in case they are needed again
@@ -87,16 +87,19 @@ class S3Store:
 
     def delete(self, prefix: str) -> None:
         for key in self.versions(prefix):
-            self._copies.pop(key, None)
-            with self._bucket.doing("delete", self._prefix + key):
-                self._bucket.client.delete_object(**self._at(key))
+            self.remove(key)
+
+    def remove(self, key: str) -> None:
+        self._copies.pop(key, None)
+        with self._bucket.doing("delete", self._prefix + key):
+            self._bucket.client.delete_object(**self._at(key))
 
     @contextmanager
     def scratch(self, source: str | None) -> Iterator[Path]:
         place = f"{self._bucket.client.meta.endpoint_url}/{self._bucket.name}/{self._prefix}{source}"
-        owner = hashlib.sha256(place.encode()).hexdigest()[:16]
-        for abandoned in Path(tempfile.gettempdir()).glob(f"tallybook-{owner}-*") if source else ():
-            shutil.rmtree(abandoned, ignore_errors=True)
-        with tempfile.TemporaryDirectory(prefix=f"tallybook-{owner}-", ignore_cleanup_errors=True) as folder:
-            self._scratch, self._copies = Path(folder), {}
-            yield self._scratch
+        parent, prefix = Path(tempfile.gettempdir()), f"tallybook-{hashlib.sha256(place.encode()).hexdigest()[:16]}-"
+        if source:
+            clear_abandoned(parent, prefix)
+        with own_folder(parent, prefix) as folder:
+            self._scratch, self._copies = folder, {}
+            yield folder

@@ -25,7 +25,7 @@ class Store(Protocol):
     def write(self, key: str, data: bytes, expecting: str | None = None) -> str:
         """Store a small file, and return its version.
 
-        A store that machines share refuses if the file is not at the version `expecting` ("" for no file).
+        With `expecting`, it refuses unless the file is at that version ("" for no file), whoever else is writing.
         """
 
     def put(self, key: str, file: Path) -> None:
@@ -40,8 +40,11 @@ class Store(Protocol):
     def delete(self, prefix: str) -> None:
         """Remove everything below a folder-like prefix."""
 
+    def remove(self, key: str) -> None:
+        """Remove one file, if it is there."""
+
     def scratch(self, source: str | None) -> AbstractContextManager[Path]:
         """A folder for work in progress, emptied afterwards. Every `put` and `local` happens within one.
 
-        The holder of a source's lock names the source, and what a killed holder left is cleared away.
+        A writer names its source, and what killed writers of that source have left is cleared away.
         """

@@ -22,7 +22,7 @@ from tallybook.origins.base import Inquiry, OriginError
 from tallybook.pipeline import actions
 from tallybook.pipeline.book import Book, open_book
 from tallybook.pipeline.checks import Inspector, checks_of
-from tallybook.pipeline.fetch import arrivals, fetch, versions_of
+from tallybook.pipeline.fetch import arrivals, fetch, known_of
 from tallybook.pipeline.reconfigure import adopt_config
 from tallybook.pipeline.retry import UNATTENDED, may_pass
 from tallybook.pipeline.stage import Stager
@@ -150,9 +150,9 @@ def _files_of(book: Book, keys: Collection[str]) -> list[str]:
     if not missing:
         return []
     manifests = [delivery.manifest for delivery in book.timeline.by_sqn.values()]
-    listing = open_origin(book.configured, book.project.root, Inquiry(versions_of(manifests))).listing()
+    listing = open_origin(book.configured, book.project.root, Inquiry(known_of(manifests))).listing()
     new = arrivals(book.configured, listing, manifests)
-    return [arrival.offer.name for arrival in new if partition_key(arrival.offer.name, arrival.as_of) in missing]
+    return [arrival.name for arrival in new if partition_key(arrival.name, arrival.as_of) in missing]
 
 
 def _stage(book: Book, entries: list[Entry]) -> None:

@@ -27,7 +27,7 @@ def plan(
     """`is_described` says that the ledger has the config as it is now, and so has the right keys."""
     # A known name may only have been touched. So the run is for its newest version, and registers any next one.
     newest = {entry.name: key for key, entry in sorted(entries.items(), key=lambda item: item[1].delivery_sqn)}
-    expected = [newest.get(a.offer.name) or partition_key(a.offer.name, a.as_of) for a in arrived]
+    expected = [newest.get(a.name) or partition_key(a.name, a.as_of) for a in arrived]
     wanted, known = dict.fromkeys([*entries, *expected]), set(registered)
     kept = [key for key in registered if key in wanted or not is_described]
     add = [key for key in wanted if key not in known]

@@ -24,7 +24,7 @@ from tallybook.orchestration.pauses import Pause
 from tallybook.orchestration.plan import plan
 from tallybook.orchestration.specs import STAGES, asset_key
 from tallybook.origins.base import Inquiry
-from tallybook.pipeline.fetch import Arrival, arrivals, versions_of
+from tallybook.pipeline.fetch import Arrival, arrivals, known_of
 from tallybook.project import Project
 
 INTERVAL = 10  # seconds, as are the next four
@@ -87,8 +87,8 @@ class Tick:
     def _inquiry(self, source: Source, ledger: Ledger) -> Inquiry:
         if not source.web_kind:  # the others list in one go, and many are listed on every tick
             return Inquiry()
-        versions = versions_of(entry.read_manifest() for entry in ledger.entries(source.name))
-        return replace(self.inquiries.setdefault(source.digest, Inquiry()), versions=versions)
+        known = known_of(entry.read_manifest() for entry in ledger.entries(source.name))
+        return replace(self.inquiries.setdefault(source.digest, Inquiry(is_polling=True)), known=known)
 
     @contextmanager
     def _guarding(self, source: str) -> Iterator[None]:
@@ -153,7 +153,7 @@ class Tick:
             memory.work = ""
         elif todo.run and memory.may_launch(work, time.time()):
             assets, op = [asset_key(stage, source.name) for stage in STAGES], self.sources[source.name].op.name
-            self.runs.append(_request(assets, op, todo.run, [arrival.offer.name for arrival in arrived]))
+            self.runs.append(_request(assets, op, todo.run, [arrival.name for arrival in arrived]))
         if arrived:  # there may be another batch, or the run may fail
             memory.list_at = memory.retry_at
 

@@ -7,29 +7,49 @@ from tallybook.as_of import date_in
 from tallybook.config.model import from_environment
 from tallybook.config.origins import JSON_TYPES
 from tallybook.config.source import Source
-from tallybook.origins.base import PERIOD, ChangingError, Inquiry, Offer, OriginError
+from tallybook.origins.base import PERIOD, ChangingError, Inquiry, Known, Offer, OriginError, is_time_to_look
 from tallybook.origins.credentials import with_params
-from tallybook.origins.http import Client, LeftAloneError, chunks
+from tallybook.origins.http import Client, LeftAloneError
 from tallybook.origins.link_names import is_dated
 from tallybook.origins.paging import OverCapError, Walk
-from tallybook.origins.periods import SECOND, Span, period_at, periods, stamp
+from tallybook.origins.periods import RECENT, SECOND, Span, period_at, periods, stamp
+
+LATE_RECORDS = timedelta(days=1)  # how long after its end a period of an append may still gain records
 
 
 class ApiOrigin:
     def __init__(self, source: Source, inquiry: Inquiry) -> None:
         assert source.api
         self._api, self._format, self._inquiry = source.api, source.format, inquiry
+        self._is_append = source.load == "append"
         self._client = Client(source.api.url, source.api)
 
     def listing(self) -> list[Offer]:
         """Asks nothing of the API: the calendar says which periods there are."""
         ending, every = self._format.type or "json", self._api.every
-        had = {name.partition(".")[0] for name, version in self._inquiry.versions.items() if version == PERIOD}
-        return [
-            Offer(f"{date}.{ending}", period.start.isoformat(), period.start, PERIOD, is_settled=True)
-            for period in self._due(had)
-            if (date := stamp(period, every)) not in had
-        ]
+        known = self._inquiry.known
+        had = {name.partition(".")[0]: name for name in known if known[name].version.startswith(PERIOD)}
+        offers = []
+        for period in self._due(set(had)):
+            date = stamp(period, every)
+            name, version = had.get(date, f"{date}.{ending}"), PERIOD
+            if date in had:
+                if not self._is_due_again(period, known[name]):
+                    continue
+                version = f"{PERIOD} after {known[name].checked_at.isoformat()}"
+            offers.append(Offer(name, period.start.isoformat(), period.start, version, is_settled=True))
+        return offers
+
+    def _is_due_again(self, period: Span, known: Known) -> bool:
+        """Say whether to fetch a period that the lake has.
+
+        A loaded snapshot or delta with rows is left alone: asked again, the API would give later values for that time.
+        """
+        has_bounds = bool(self._api.bounds)
+        may_be_early = has_bounds and known.is_empty and known.checked_at < period.end + RECENT[self._api.every]
+        if known.is_doubtful or may_be_early:
+            return not self._inquiry.is_polling or is_time_to_look(known.checked_at, known.since, share=1)
+        return has_bounds and self._is_append and known.checked_at < period.end + LATE_RECORDS <= datetime.now(UTC)
 
     def _due(self, had: set[str]) -> Iterator[Span]:
         api, now = self._api, datetime.now(UTC)
@@ -53,10 +73,12 @@ class ApiOrigin:
                 with self._client.request("GET", self._url(period)) as response:
                     if "next" in response.links:
                         raise OriginError("The answer has further pages, and only JSON can be paged.", lasting=True)
-                    yield from chunks(response)
+                    yield from self._client.content(response)
         except LeftAloneError:
             raise
         except OriginError as error:
+            if error.lasting and offer.version != PERIOD:  # the lake has the period, and the API no longer does
+                raise ChangingError(f"{offer.name} was not fetched again. {error}") from None
             raise OriginError(f"{offer.name} was not fetched. {error}", lasting=error.lasting) from None
 
     def _pages(self, span: Span) -> Iterator[bytes]:

@@ -9,8 +9,9 @@ from tallybook.config.model import from_environment
 from tallybook.config.origins import CREDENTIAL, Http
 from tallybook.errors import ConfigError
 from tallybook.origins.base import OriginError
+from tallybook.origins.secrets import Secrets
 
-SHORTEST_SECRET = 6  # a shorter value, such as a port's number, turns up in harmless text
+VARIABLE = re.compile(r"\$\{\w+\}")
 
 
 def site_of(url: str) -> str:
@@ -62,24 +63,35 @@ class Credentials:
         self._params = {
             name: from_environment(value)
             for name, value in stated.items()
-            if CREDENTIAL.search(name) or re.fullmatch(r"\$\{\w+\}", value)
+            if CREDENTIAL.search(name) or VARIABLE.fullmatch(value)
         }
-        # Where the query itself comes from the environment, any part of it may be the secret.
-        unseen = [value for name, value, _ in query_of(own) if name not in stated]
-        variables = re.findall(r"\$\{\w+\}", url + http.model_dump_json())
-        values = [*map(from_environment, variables), *self._params.values(), *unseen]
-        self.secrets = {value.strip() for value in values if len(value.strip()) >= SHORTEST_SECRET}
+        self.secrets = Secrets()
+        self._collect_secrets(url, http, stated)
 
-    def are_in(self, text: str) -> bool:
-        return any(secret in text for secret in self.secrets)
-
-    def masked(self, page: bytes) -> bytes:
-        """An API's links to its other pages often repeat the query that it was asked with, key and all."""
+    def _collect_secrets(self, url: str, http: Http, stated: Mapping[str, str]) -> None:
+        own, secrets, auth = from_environment(url), self.secrets, http.auth
+        named = [*stated.items(), *http.headers.items()]
+        unnamed = set(VARIABLE.findall(url + http.model_dump_json()))
+        for name, text in named:
+            for variable in VARIABLE.findall(text):
+                secrets.add(from_environment(variable), name, variable[2:-1])
+                unnamed.discard(variable)
+        for variable in unnamed:
+            secrets.add(from_environment(variable), variable[2:-1])
         for name, value in self._params.items():
-            if value.strip() in self.secrets and (CREDENTIAL.search(name) or name.lower() == "key"):
-                for spelling in value, quote(value), quote(value, safe=""):
-                    page = page.replace(f"{name}={spelling}".encode(), f"{name}=***".encode())
-        return page
+            if not VARIABLE.fullmatch(stated[name]):
+                secrets.add(value, name)
+        # Where the query itself comes from the environment, any part of it may be the secret.
+        for name, value, _ in query_of(own):
+            if name not in stated:
+                secrets.add(value, name)
+        if auth:
+            password = auth.basic.password if auth.basic else None
+            secrets.add_login(from_environment(auth.oauth2.client_secret if auth.oauth2 else password or ""))
+        secrets.add_login(unquote(urlsplit(own).password or ""))
+        for name, value in self.headers.items():
+            if name.lower() == "authorization":
+                secrets.add_login(value.rpartition(" ")[2])
 
     def onward(self, url: str) -> str:
         """A URL that the server gave: with the query's credentials on the own site, and without them elsewhere."""
@@ -89,6 +101,6 @@ class Credentials:
         kept = [
             text
             for name, value, text in query_of(url)
-            if not self.are_in(f"{value} {text}") and self._params.get(name) != value
+            if not self.secrets.are_in(f"{value} {text}") and self._params.get(name) != value
         ]
         return urlsplit(url)._replace(query="&".join(kept)).geturl()

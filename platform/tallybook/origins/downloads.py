@@ -8,7 +8,7 @@ from email.utils import parsedate_to_datetime
 
 import requests
 
-from tallybook.origins.base import Inquiry, Offer, OriginError
+from tallybook.origins.base import PERIOD, Inquiry, Known, Offer, OriginError
 from tallybook.origins.http import GONE, Client, LeftAloneError, chunks
 
 # A compressed answer has another ETag, and nothing tells if it was cut where no length is stated.
@@ -25,7 +25,7 @@ class Downloads:
     def fetch(self, offer: Offer) -> Iterator[bytes]:
         """Bytes newer than the listed version do no harm: they are fetched once more, and found equal."""
         try:
-            yield from chunks(self._client.request("GET", offer.address, AS_IT_IS))
+            yield from self._client.content(self._client.request("GET", offer.address, AS_IT_IS))
         except LeftAloneError:
             raise
         except OriginError as error:
@@ -33,23 +33,30 @@ class Downloads:
 
     def _offer(self, name: str, url: str) -> Offer | None:
         """None if there is no such file. Only if the server states no version are the bytes read to make one."""
-        known = self._inquiry.versions.get(name, "")
-        header, _, value = known.partition("\n")[0].partition(": ")
-        headers = AS_IT_IS | ({CONDITIONS[header]: value} if header in CONDITIONS else {})
+        known = self._inquiry.known.get(name)
+        headers = AS_IT_IS | _condition(known)
         response = self._head(url, headers)
-        if response is None or not (response.status_code == 304 or _version(response)):
+        if response is None or not _version_against(known, response):
             response = self._client.request("GET", url, headers, accept=(304, *GONE))
         with response:
             if response.status_code in GONE:
                 return None
-            version = known if response.status_code == 304 else _version(response) or _checksum(response)
+            version = _version_against(known, response) or self._version_of_bytes(known, response)
             return Offer(name, url, _modified(response), version, is_settled=True)
 
-    def _exists(self, url: str) -> bool:
-        if self._head(url, AS_IT_IS) is not None:
-            return True
-        with self._client.request("GET", url, AS_IT_IS, accept=GONE) as response:
-            return response.ok
+    def _version_of_bytes(self, known: Known | None, response: requests.Response) -> str:
+        digest = hashlib.sha256()
+        for chunk in self._client.content(response):
+            digest.update(chunk)
+        return known.version if known and known.checksum == digest.hexdigest() else f"SHA-256: {digest.hexdigest()}"
+
+    def _stated_version(self, url: str) -> str | None:
+        """Return the version of a period's file without reading its bytes, or None if there is no such file."""
+        response = self._head(url, AS_IT_IS)
+        if response is None:
+            response = self._client.request("GET", url, AS_IT_IS, accept=GONE)
+        with response:
+            return (_version(response) or PERIOD) if response.ok else None
 
     def _head(self, url: str, headers: dict[str, str]) -> requests.Response | None:
         """None unless it finds the file. Some servers deny to HEAD what they give to GET."""
@@ -76,11 +83,22 @@ def _version(response: requests.Response) -> str:
     return ""
 
 
-def _checksum(response: requests.Response) -> str:
-    digest = hashlib.sha256()
-    for chunk in chunks(response):
-        digest.update(chunk)
-    return f"SHA-256: {digest.hexdigest()}"
+def _condition(known: Known | None) -> dict[str, str]:
+    """Return the header that asks for a 304 if the file is still the known one. A doubtful file is asked for anew."""
+    header, _, value = known.version.partition("\n")[0].partition(": ") if known else ("", "", "")
+    return {CONDITIONS[header]: value} if known and not known.is_doubtful and header in CONDITIONS else {}
+
+
+def _version_against(known: Known | None, response: requests.Response) -> str:
+    """Return the version that an answer's headers state, or "" if only the bytes can tell."""
+    version = _version(response)
+    if known is None:
+        return version
+    if response.status_code == 304:
+        return known.version
+    # The lake may have got an error page in place of the file whose version was listed.
+    has_known_size = response.headers.get("Content-Length") == str(known.size)
+    return "" if known.is_doubtful and version == known.version and not has_known_size else version
 
 
 def _modified(response: requests.Response) -> datetime:

@@ -18,6 +18,10 @@ class FolderOrigin:
         files = os.path.expanduser(files)  # noqa: PTH111 (Path would drop a closing slash)
         self._pattern = Pattern.parse(f"{files}/" if (root / files).is_dir() else files)
         self._folder = root / self._pattern.folder
+        # A place within the project is relative to it, so that the project can be moved.
+        folder, project = Path(os.path.abspath(self._folder)), os.path.abspath(root)  # noqa: PTH100 (links are kept)
+        place = "/".join([".", *folder.relative_to(project).parts]) if folder.is_relative_to(project) else folder
+        self._place = os.fsencode(place).decode(errors="backslashreplace").rstrip("/")
 
     def listing(self) -> list[Offer]:
         try:
@@ -36,7 +40,7 @@ class FolderOrigin:
                     yield from self._walk(Path(entry.path), f"{name}/", above | {folder.resolve()})
                 elif entry.is_file() and self._pattern.matches(name):
                     modified = EPOCH + timedelta(microseconds=entry.stat().st_mtime_ns // 1000)
-                    yield Offer(name, entry.path, modified, _version(entry.stat()))
+                    yield Offer(name, entry.path, modified, _version(entry.stat()), place=f"{self._place}/{name}")
             except OSError as error:
                 if error.errno not in (errno.ENOENT, errno.ELOOP):  # moved away meanwhile, or a link to itself
                     raise

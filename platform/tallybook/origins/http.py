@@ -100,6 +100,10 @@ class Client:
             url = self.credentials.onward(target)
         raise OriginError(f"{site_of(url)} redirects more than {MAX_REDIRECTS} times.", lasting=True)
 
+    def content(self, response: requests.Response) -> Iterator[bytes]:
+        """Return an answer's body as it may be stored: without the secrets that it repeats."""
+        return self.credentials.secrets.masked_stream(chunks(response))
+
     def _logged_in(self, method: str, url: str, headers: Mapping[str, str]) -> requests.Response:
         if site_of(url) != self.credentials.site:
             return self._patiently(method, url, headers)
@@ -132,7 +136,7 @@ class Client:
                         lasting=response.status_code not in PASSING,
                     ) from None
             self._token_expires = time.monotonic() + 0.9 * lifetime
-            self.credentials.secrets.add(self._token)
+            self.credentials.secrets.add_login(self._token)
         return {"Authorization": f"Bearer {self._token}"}
 
     def _patiently(

@@ -24,18 +24,19 @@ IDENTIFYING = re.compile(r"(^|_|file|doc)id$", re.IGNORECASE)
 
 def name_of(url: str, credentials: Credentials, below: str | None = None) -> str:
     """With `below`, the name has the URL's folders, but for that one."""
-    path = _path(url)
+    path = credentials.secrets.without_split_ones(_path(url))
     *folders, file = (path.removeprefix(below) if below else path).rstrip("/").split("/")
-    folders = [f for f in folders if below and f.strip(".") and not OPAQUE.search(f) and not credentials.are_in(f)]
+    folders = [
+        f for f in folders if below and f.strip(".") and not OPAQUE.search(f) and not credentials.secrets.are_in(f)
+    ]
     told = [
         f"{name}={PurePosixPath(value).name if ENDING.search(value) else value}".rstrip("=").replace("/", "-")
         for name, value, text in query_of(url)
-        if _tells(name, value) and not credentials.are_in(f"{value} {text}")
+        if _tells(name, value) and not credentials.secrets.are_in(f"{value} {text}")
     ]
     endings = [found[0] for text in (file, *told) if (found := ENDING.search(text))]
     file = "_".join(filter(None, (ENDING.sub("", text) for text in (file, *sorted(told)))))
-    for secret in credentials.secrets:
-        file = file.replace(secret, "")
+    file = credentials.secrets.taken_from(file)
     file = (file.strip(".") or "download") + "".join(endings[:1])
     name = "/".join([*folders, file])
     # An upload folder's date, as in 2024/02/sales_2024-01-31.csv, would contradict the file's own.

@@ -65,7 +65,7 @@ class PageOrigin(Downloads):
             stem = ENDING.sub("", name)
             for identity, url in urls.items():
                 distinct = f"{stem}_{identity}{name.removeprefix(stem)}"
-                named[distinct if len(urls) > 1 or distinct in self._inquiry.versions else name] = url
+                named[distinct if len(urls) > 1 or distinct in self._inquiry.known else name] = url
         return named
 
 

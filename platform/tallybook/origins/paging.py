@@ -113,7 +113,7 @@ class Walk:
                 response, whole(response, self._api.max_page_mb), self._records_path, not (paging or self._api.cap)
             )
             self._count(answer, number)
-            yield self._client.credentials.masked(answer.body)
+            yield self._client.credentials.secrets.masked_page(answer.body, answer.records, bool(self._records_path))
             if not (url := self._following(answer, number) or ""):
                 break
             if paging and number >= paging.max_pages:

@@ -33,7 +33,13 @@ class PartsOrigin:
                 parts[folder][name] = offer
         self._folders = {folder: (marker, parts[folder]) for folder, marker in markers.items()}
         return [
-            Offer(folder or self._top, folder, marker.modified, f"{marker.version}:{marker.modified.timestamp()}")
+            Offer(
+                folder or self._top,
+                folder,
+                marker.modified,
+                f"{marker.version}:{marker.modified.timestamp()}",
+                place=marker.place and marker.place.rpartition("/")[0],
+            )
             for folder, marker in markers.items()
         ]
 

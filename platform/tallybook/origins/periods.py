@@ -9,6 +9,8 @@ from tallybook.config.origins import BOUND, Every
 
 SECOND = timedelta(seconds=1)
 LENGTHS = {"hour": timedelta(hours=1), "day": timedelta(days=1), "week": timedelta(weeks=1)}
+# For this long after a period's end, its file may still be finished or corrected.
+RECENT = {"hour": timedelta(days=1), "day": timedelta(days=7), "week": timedelta(days=7), "month": timedelta(days=7)}
 STAMPS = {"hour": "%Y-%m-%dT%H", "day": "%Y-%m-%d", "week": "%Y-%m-%d", "month": "%Y-%m"}
 
 

@@ -24,7 +24,13 @@ class S3Origin:
         # A wide pattern may reach into the lake, whose files are no deliveries.
         lakes = tuple(o["Key"].removesuffix(MARKER) for o in objects if o["Key"].endswith(f"/{MARKER}"))
         return [
-            Offer(name, found["Key"], found["LastModified"], found["ETag"])
+            Offer(
+                name,
+                found["Key"],
+                found["LastModified"],
+                found["ETag"],
+                place=f"s3://{self._bucket.name}/{found['Key']}",
+            )
             for found in objects
             if (name := found["Key"].removeprefix(folder)) and self._pattern.matches(name)
             if not found["Key"].startswith(lakes)

@@ -61,7 +61,8 @@ class SftpOrigin:
                     yield from self._walk(client, path + b"/", f"{name}/", (*above, real))
                 elif found.type == FILEXFER_TYPE_REGULAR and self._pattern.matches(name):
                     modified = datetime.fromtimestamp(found.mtime, UTC) if found.mtime else datetime.now(UTC)
-                    yield Offer(name, os.fsdecode(path), modified, _version(found))
+                    place = f"sftp://{self._address}/{self._pattern.folder}{name}"
+                    yield Offer(name, os.fsdecode(path), modified, _version(found), place=place)
 
     def fetch(self, offer: Offer) -> Iterator[bytes]:
         let_the_second_pass(offer.modified)

@@ -1,21 +1,22 @@
 """One URL, or a URL with a date pattern."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from dataclasses import replace
+from datetime import UTC, datetime
 from urllib.parse import unquote, urlsplit
 
 from tallybook.as_of import date_in
 from tallybook.config.model import from_environment
 from tallybook.config.origins import DATE_PART, Every, Http, step_of
 from tallybook.config.source import Source
-from tallybook.origins.base import PERIOD, Inquiry, Offer, OriginError
+from tallybook.origins.base import PERIOD, Inquiry, Known, Offer, OriginError, is_time_to_look
 from tallybook.origins.credentials import with_params
 from tallybook.origins.downloads import Downloads
 from tallybook.origins.http import Client, LeftAloneError
 from tallybook.origins.link_names import ENDING, is_dated, name_of
-from tallybook.origins.periods import Span, periods, stamp
+from tallybook.origins.periods import RECENT, Span, periods, stamp
 
-LONGEST_PAUSE = timedelta(days=7)  # between the sensor's looks at an old gap
+PAUSE_SHARE = 0.1  # of the time waited so far, between the sensor's looks at one date
 
 
 class UrlOrigin(Downloads):
@@ -36,28 +37,56 @@ class UrlOrigin(Downloads):
         for period in reversed(list(periods(start, min(now, self._source.end or now), every))):
             url = self._completed(_dated(self._source.files, period.start))
             name = self._name(url, period, every)
-            if name not in inquiry.versions and inquiry.wants(name) and self._is_there(name, url, period):
-                offers.append(Offer(name, url, period.start, PERIOD, is_settled=True))
+            if not inquiry.wants(name):
+                continue
+            if known := inquiry.known.get(name):
+                offer = self._look_again(name, url, period, known, period.end + RECENT[every])
+            else:
+                offer = self._look_for(name, url, period)
+            if offer:
+                offers.append(offer)
                 if inquiry.one_will_do:
                     break
         return offers
 
-    def _is_there(self, name: str, url: str, period: Span) -> bool:
-        """The longer a file is overdue, the likelier it is a gap, and the less often it is asked for."""
-        now, missed = datetime.now(UTC), self._inquiry.missed
-        if name in missed and now < missed[name] + min((missed[name] - period.end) / 10, LONGEST_PAUSE):
-            return False
-        if name not in self._inquiry.found:
-            try:
-                if not self._exists(url):
-                    missed[name] = now
-                    return False
-            except LeftAloneError:
-                raise
-            except OriginError:  # fetching it says what is wrong, and does not stop the other files
-                return True
-            self._inquiry.found.add(name)
-        return True
+    def _look_for(self, name: str, url: str, period: Span) -> Offer | None:
+        """Look for a file that the lake lacks. The longer it is overdue, the likelier it is a gap."""
+        found, missed = self._inquiry.found, self._inquiry.missed
+        if name in missed and not is_time_to_look(missed[name], period.end, PAUSE_SHARE):
+            return None
+        try:
+            version = found.get(name) or self._stated_version(url)
+        except LeftAloneError:
+            raise
+        except OriginError:  # fetching it says what is wrong, and does not stop the other files
+            return Offer(name, url, period.start, PERIOD, is_settled=True)
+        if version is None:
+            missed[name] = datetime.now(UTC)
+            return None
+        found[name] = version
+        return Offer(name, url, period.start, version, is_settled=True)
+
+    def _look_again(self, name: str, url: str, period: Span, known: Known, final_at: datetime) -> Offer | None:
+        """Look for a change to a file that the lake has, until a good one has been seen after `final_at`."""
+        now, inquiry = datetime.now(UTC), self._inquiry
+        if known.checked_at >= final_at and not known.is_doubtful:
+            return None
+        last_look = inquiry.missed.get(name, known.checked_at)
+        if inquiry.is_polling and not is_time_to_look(last_look, max(period.end, known.since), PAUSE_SHARE):
+            return None
+        unchanged = Offer(name, url, period.start, known.version, is_settled=True)
+        try:
+            version = (self._offer(name, url) or unchanged).version
+        except LeftAloneError:
+            raise
+        except OriginError as error:  # a refusal means that the file has expired; fetching reports any other fault
+            version = known.version if error.lasting else f"unknown at {now}"
+        if version != known.version:
+            return replace(unchanged, version=version)
+        if now >= final_at and not known.is_doubtful:
+            return replace(unchanged, is_last_look=True)
+        inquiry.missed[name] = now
+        return None
 
     def _name(self, url: str, period: Span, every: Every) -> str:
         """The URL's last part, with its date spelled so that it needs no `as_of`."""

@@ -11,6 +11,7 @@ from tallybook.history.timeline import Delivery, Timeline
 from tallybook.lake import layout
 from tallybook.lake.manifest import Manifest
 from tallybook.lake.staged import StagedTable
+from tallybook.lake.store import overtaken
 from tallybook.ledger.base import Ledger
 from tallybook.ledger.entry import Entry
 from tallybook.project import Project, Workbench
@@ -100,6 +101,11 @@ class Book:
         self.ledger.confirm_locks()
         self._versions[manifest.sqn] = self.lake.write_manifest(manifest, self._versions.get(manifest.sqn, ""))
 
+    def confirm_current(self) -> None:
+        """Raise if another process has written a manifest since this book was opened."""
+        if self.lake.manifest_versions() != self._versions:
+            raise overtaken(f"{self.configured.name}/manifests")
+
     def stored(self, delivery: Delivery) -> StagedTable:
         """Its staged table as the lake has it. A Stager would make a lost one again."""
         by_sqn = self.timeline.by_sqn
@@ -120,16 +126,20 @@ class Book:
 
 @contextmanager
 def open_book(
-    project: Project, source: Source, progress: Progress = silent, *, trust_ledger: bool = True
+    project: Project, source: Source, progress: Progress = silent, *, trust_ledger: bool = True, writing: bool = True
 ) -> Iterator[Book]:
-    """Without `trust_ledger`, every manifest is read from the lake, even if the ledger has a fresh copy."""
+    """Without `trust_ledger`, every manifest is read from the lake, even if the ledger has a fresh copy.
+
+    A caller that only reads says so with `writing`, and the lake then keeps its format version.
+    """
     with plain_system_errors(), project.ledger() as ledger:
-        lake_exists = layout.check_format(project.store())
+        format_version = layout.check_format(project.store())
         ledger.prepare()
         with ledger.lock(source.name), project.workbench(source.name) as bench:
             book = Book(project, source, ledger, bench, progress, trust_ledger)
-            if not lake_exists:
+            if writing and format_version < layout.FORMAT_VERSION:
                 layout.mark(bench.store)
-            if not book.is_described:
+            if writing and not book.is_described:
                 book.lake.write_meaning(source)
             yield book
+            book.lake.close()

@@ -3,16 +3,18 @@
 import hashlib
 import time
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from tallybook.config.source import Source
-from tallybook.errors import TallybookError
+from tallybook.errors import TallybookError, UnavailableError
 from tallybook.history.timeline import Dating, Delivery, position_of
 from tallybook.lake.manifest import Manifest
 from tallybook.origins import open_origin
-from tallybook.origins.base import ChangingError, Inquiry, Offer, Origin, OriginError
+from tallybook.origins.base import ChangingError, Inquiry, Known, Offer, Origin, OriginError
 from tallybook.pipeline.book import Book
+from tallybook.pipeline.places import Names, newest_by_name, record_places
 
 
 @dataclass
@@ -20,6 +22,7 @@ class Fetched:
     deliveries: list[Delivery] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     errors: list[TallybookError] = field(default_factory=list)  # one file's does not stop the next
+    names: dict[str, str] = field(default_factory=dict)  # the delivery's name, for each listed name that was asked for
 
 
 @dataclass(frozen=True)
@@ -27,42 +30,61 @@ class Arrival:
     """A listed file that may hold bytes which the lake does not have."""
 
     offer: Offer
+    name: str  # the delivery's, which is the offer's unless `files` has changed
     previous: Manifest | None  # its name's newest version
     undated_as_of: datetime
     as_of: datetime | None
 
 
-def versions_of(manifests: Iterable[Manifest]) -> dict[str, str]:
-    """For each name, the origin's version of its newest delivery."""
-    return {manifest.name: manifest.origin_version for manifest in sorted(manifests, key=lambda manifest: manifest.sqn)}
+def known_of(manifests: Iterable[Manifest]) -> dict[str, Known]:
+    """Return what an origin needs to know about each name that the lake has."""
+    known: dict[str, Known] = {}
+    for manifest in sorted(manifests, key=lambda manifest: manifest.sqn):
+        found_at, earlier = manifest.events[0].at, known.get(manifest.name)
+        retractions = [event.at for event in manifest.events if event.step == "retracted"]
+        known[manifest.name] = Known(
+            version=manifest.origin_version,
+            checksum=manifest.checksum,
+            size=manifest.size,
+            checked_at=manifest.checked_at or found_at,
+            since=max(retractions, default=earlier.since if earlier else found_at),
+            is_doubtful=manifest.retracted or bool(manifest.problem and manifest.problem.status != "pending"),
+            is_empty=any(not staged.rows and not staged.problem for staged in manifest.staged.values()),
+        )
+    return known
 
 
 def arrivals(source: Source, listing: Iterable[Offer], manifests: Iterable[Manifest]) -> list[Arrival]:
     """Compares a whole listing with what is known, and puts what differs in the order in which it applies."""
-    newest = {manifest.name: manifest for manifest in sorted(manifests, key=lambda manifest: manifest.sqn)}
-    found = []
+    newest = newest_by_name(manifests)
+    names, found = Names(source, newest), []
     for offer in listing:
-        previous, moment = newest.get(offer.name), offer.modified
-        if previous and previous.origin_version == offer.version:
+        name = names.of(offer)
+        previous, moment = newest.get(name), offer.modified
+        if previous and previous.origin_version == offer.version and not offer.is_last_look:
             continue
         if previous and moment <= previous.undated_as_of:
             moment = max(datetime.now(UTC), previous.undated_as_of + timedelta(microseconds=1))
-        found.append(Arrival(offer, previous, moment, Dating.of(offer.name, source).as_of(moment)))
-    return sorted(found, key=lambda arrival: position_of(arrival.offer.name, arrival.as_of))
+        found.append(Arrival(offer, name, previous, moment, Dating.of(name, source).as_of(moment)))
+    return sorted(found, key=lambda arrival: position_of(arrival.name, arrival.as_of))
 
 
 def fetch(book: Book, only: Collection[str] | None = None) -> Fetched:
     """Fetch every new file, or only those of these names."""
     source, fetched = book.configured, Fetched()
     manifests = [delivery.manifest for delivery in book.timeline.by_sqn.values()]
-    origin = open_origin(source, book.project.root, Inquiry(versions_of(manifests), only))
+    if manifests:  # a run may have been killed between writing the last manifest and clearing up after it
+        book.lake.discard_stray_raw(manifests[-1])
+    origin = open_origin(source, book.project.root, Inquiry(known_of(manifests), only))
     listing = origin.listing()
     if not listing and not book.timeline.by_sqn:
         fetched.notes.append(f"No file matches {source.origin} yet.")
-    offers = [offer for offer in listing if only is None or offer.name in only]
-    new = arrivals(source, offers, manifests)
+    record_places(book, origin, listing)
+    names = Names(source, newest_by_name(manifests))
+    fetched.names = {offer.name: names.of(offer) for offer in listing if only and offer.name in only}
+    new = [a for a in arrivals(source, listing, manifests) if only is None or a.name in only or a.offer.name in only]
     for number, arrival in enumerate(new, 1):
-        book.progress(f"fetching {arrival.offer.name} ({number} of {len(new)})")
+        book.progress(f"fetching {arrival.name} ({number} of {len(new)})")
         try:
             fetched.deliveries.extend(filter(None, [_land(book, origin, arrival)]))
         except ChangingError as error:
@@ -75,7 +97,11 @@ def fetch(book: Book, only: Collection[str] | None = None) -> Fetched:
 
 
 def _land(book: Book, origin: Origin, arrival: Arrival) -> Delivery | None:
-    offer, previous, started = arrival.offer, arrival.previous, time.monotonic()
+    """Copy a file into the lake. Return its delivery, or None if the lake had these bytes already."""
+    offer, previous, started, now = arrival.offer, arrival.previous, time.monotonic(), datetime.now(UTC)
+    if previous and previous.origin_version == offer.version:
+        _confirm(book, previous, offer, now)
+        return None
     copy, digest = book.engine.file(".raw"), hashlib.sha256()
     with copy.open("wb") as file:
         for chunk in origin.fetch(offer):
@@ -83,21 +109,33 @@ def _land(book: Book, origin: Origin, arrival: Arrival) -> Delivery | None:
             file.write(chunk)
     if previous and previous.checksum == digest.hexdigest():
         copy.unlink()
-        previous.origin_version = offer.version
-        book.save(previous)
+        _confirm(book, previous, offer, now)
         return None
     manifest = Manifest(
         sqn=len(book.timeline.by_sqn) + 1,
-        name=offer.name,
+        name=arrival.name,
         size=copy.stat().st_size,
         checksum=digest.hexdigest(),
+        place=offer.place,
+        checked_at=now,
         origin_version=offer.version,
         undated_as_of=arrival.undated_as_of,
     )
-    book.ledger.confirm_locks()  # the copy may have taken long, and the number is ours only under the lock
-    book.lake.discard_raw(manifest.sqn)
-    book.lake.store.put(book.lake.raw_key(manifest), copy)
+    book.lake.put_raw(manifest, copy)
     book.lake.store.release()
-    book.fresh.add(manifest.sqn)
     manifest.note("raw", time.monotonic() - started)
-    return book.add(manifest)
+    try:
+        delivery = book.add(manifest)  # the number is ours only once this has succeeded
+    except UnavailableError:
+        with suppress(TallybookError):  # if another process has taken the number, our copy is the stray one
+            book.lake.discard_stray_raw(book.lake.read_manifest(manifest.sqn))
+        raise
+    book.fresh.add(manifest.sqn)
+    book.lake.discard_stray_raw(manifest)
+    return delivery
+
+
+def _confirm(book: Book, manifest: Manifest, offer: Offer, checked_at: datetime) -> None:
+    """Record that the origin still has a delivery's bytes."""
+    manifest.origin_version, manifest.place, manifest.checked_at = offer.version, offer.place, checked_at
+    book.save(manifest)

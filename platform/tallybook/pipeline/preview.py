@@ -77,6 +77,7 @@ def _arrive(book: Book, name: str, notes: list[str]) -> Delivery:
         raise fetched.errors[0]
     if fetched.deliveries:
         return fetched.deliveries[0]
+    name = fetched.names.get(name, name)
     if not (versions := [delivery for delivery in book.timeline.by_sqn.values() if delivery.name == name]):
         raise UsageError(f"There is no file {name}, here or at the origin. Hidden and half-written files do not count.")
     known = versions[-1]

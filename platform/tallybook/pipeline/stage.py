@@ -113,7 +113,7 @@ class Stager:
         if staged.problem and earlier and not earlier.problem:
             raise StoreError(f"{delivery.name} was staged before, but cannot be now: {staged.problem.reason}")
         for part, file in files.items():
-            staged.checksums[part] = book.lake.put_staged(self._fingerprint, delivery.sqn, part, file)
+            staged.checksums |= book.lake.put_staged(self._fingerprint, delivery.sqn, part, file)
         if staged != earlier:
             manifest.staged[self._fingerprint] = staged
             if not staged.problem and (earlier is None or earlier.problem):

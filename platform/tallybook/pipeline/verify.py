@@ -21,7 +21,7 @@ from tallybook.warehouse.base import Revision, history_columns
 
 def verify(project: Project, source: Source, progress: Progress = silent) -> list[str]:
     """Each disagreement, as a sentence. It mends none."""
-    with open_book(project, source, progress, trust_ledger=False) as book:
+    with open_book(project, source, progress, trust_ledger=False, writing=False) as book:
         in_lake = [finding for delivery in book.timeline.by_sqn.values() for finding in _lake(book, delivery)]
         in_ledger = list(_ledger(book))
         # A damaged lake implies no history to compare with.

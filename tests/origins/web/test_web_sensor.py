@@ -107,3 +107,19 @@ def test_a_long_retry_after_is_kept_to(site, dagster, web, monkeypatch, kind):
     skip_to(dagster, "listed_at")
     dagster.settle()
     assert site.show() == [(1, "a")]
+
+
+@pytest.mark.parametrize("kind", ["files", "api"])
+def test_a_date_that_did_not_load_is_looked_at_again(site, dagster, web, kind):
+    day = {"start": "2024-01-01", "end": "2024-01-01"}
+    api = {"files": None, "api": {"url": web.url + "/{start:%Y-%m-%d}.json", "every": "day"} | day}
+    site.config(**api if kind == "api" else {"files": f"{web.url}/%Y-%m-%d.json"} | day)
+    web.routes["/2024-01-01.json"] = [{"message": "not ready"}]
+    assert [result.success for result in dagster.settle()] == [False]
+    web.routes["/2024-01-01.json"] = [{"id": 1, "v": "a"}]
+    skip_to(dagster, "listed_at")
+    dagster.settle()
+    assert site.show() == [(1, "a")]
+    web.asked()
+    skip_to(dagster, "listed_at")
+    assert dagster.settle() == [] and web.asked() == []
