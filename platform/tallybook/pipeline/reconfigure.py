@@ -72,15 +72,19 @@ def discard_other_stagings(book: Book) -> None:
         if staged and book.source.fingerprint not in staged:  # a replaced or retracted one keeps its counts too
             with suppress(StoreError):
                 stager.summary(delivery)
-    for fingerprint in others:
-        book.lake.discard_staged(fingerprint)
+    for fingerprint in others - trials:  # so that a crash leaves no litter once no manifest names it
+        book.lake.note_trial(fingerprint)
     for manifest in manifests:
         if others & manifest.staged.keys():
             manifest.staged = {f: staged for f, staged in manifest.staged.items() if f not in others}
             book.save(manifest)
+    if others:
+        book.confirm_current()  # another process may have staged under one of them meanwhile
+    for fingerprint in others:
+        book.lake.discard_staged(fingerprint)
     if book.source.wrangle:  # a crash may have left some of a delivery that needs no staging any more
         book.lake.discard_chunks(book.source.fingerprint)
-    if trials:
+    if trials or others:
         book.lake.forget_trials()
 
 
