@@ -49,7 +49,7 @@ def test_a_new_or_renamed_header_is_named(header, unknown):
             {"address": {"city": "a", "zip": 1, "A B": 2, "by": {"ann": 1}}},
             ["address.zip", "address.*", "address.by"],
         ),
-        ({"someone@example.com": 1, "Ann Lee": 2, "u1234567": 3}, ["*"]),
+        ({"someone@example.com": 1, "Ann Lee": 2, "Ann": 2, "u1234567": 3}, ["(not shown)"]),
     ],
 )
 def test_a_path_is_named_as_far_as_its_keys_are_fields(more, unknown):
@@ -75,6 +75,14 @@ def test_only_preview_shows_what_a_file_has_in_place_of_the_columns(embedded, tm
     embedded.config(format={"records": records})
     (tmp_path / file).write_text(content)
     assert "secret" in embedded.cli("preview", "t", str(tmp_path / file)).output.lower()
+
+
+def test_a_rename_is_held_even_where_the_new_name_is_not_shown(embedded):
+    embedded.config(columns={"id": "integer", "fee": {"type": "integer", "optional": True}})
+    embedded.put("t_2024-01-01.json", json.dumps([{"id": n, "fee": n + 5} for n in range(20)]))
+    embedded.put("t_2024-01-02.json", json.dumps([{"id": n, "by": {"secret": n + 5}} for n in range(20)]))
+    said = embedded.run(code=1)
+    assert "whose values are now under" in said and "secret" not in said
 
 
 def test_add_makes_no_columns_of_keys_that_are_values():

@@ -7,6 +7,8 @@ from pydantic import NonNegativeInt, PositiveInt, field_validator, model_validat
 
 from tallybook.config.model import AnyCase, Many, Model, TimeZone
 
+TOP = "."  # as `records`, it says that the outermost objects are the records
+
 
 class Format(Model):
     type: (

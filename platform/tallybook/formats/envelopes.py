@@ -4,7 +4,6 @@ import re
 
 from tallybook.formats.header import Match
 
-TOP = "."  # as `format.records`, it says that the outermost objects are the records
 LIST_OF_RECORDS = re.compile(r"items?|records?|rows?|results?|entry|entries|data|values?|content", re.IGNORECASE)
 
 

@@ -11,6 +11,7 @@ from tallybook.config.meaning import Meaning
 from tallybook.errors import some
 
 CHANGE = "_tb_change"  # stands for a delta's change column among the configured ones
+NOT_SHOWN = "(not shown)"  # stands for unknown columns whose names may be data
 LOOKS_LIKE_A_VALUE = re.compile(r"^[\W\d]*\d[\W\d]*$|\S@\S")
 LOOKS_LIKE_A_CODE = re.compile(r"\d{5}|\d[\W_]\d+[\W_]\d|\d[A-Za-z]+\d+[A-Za-z]+\d|://")
 
@@ -86,6 +87,8 @@ class Matcher:
         others = [header[position] for position in match.unread]
         if others and self._is_header(match, [header[position] for position in used], others):
             match.unknown = [cell[:100] for cell in others]
+        elif others and not match.missing:
+            match.unknown = [NOT_SHOWN]
         return match
 
     def _is_header(self, match: Match, names: list[str], others: list[str]) -> bool:

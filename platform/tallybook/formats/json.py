@@ -10,11 +10,12 @@ import pyarrow as pa
 
 from tallybook import arrays
 from tallybook.arrays import Flags
+from tallybook.config.format import TOP
 from tallybook.config.meaning import Meaning
 from tallybook.engine import Engine
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import MAX_RECORD_BYTES, RecordsNotFoundError
-from tallybook.formats.envelopes import TOP, holds_records
+from tallybook.formats.envelopes import holds_records
 from tallybook.formats.header import Matcher, plain
 from tallybook.formats.json_arrays import as_objects
 from tallybook.formats.json_marks import LIST, OBJECT, first_bytes

@@ -9,7 +9,7 @@ from functools import lru_cache
 from tallybook.config.meaning import Meaning
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import MAX_FILE_COLUMNS
-from tallybook.formats.header import LOOKS_LIKE_A_CODE, LOOKS_LIKE_A_VALUE, plain
+from tallybook.formats.header import LOOKS_LIKE_A_CODE, LOOKS_LIKE_A_VALUE, NOT_SHOWN, plain
 from tallybook.formats.json_marks import LIST, NULL, OBJECT
 
 MAX_KEYS = 1_000  # an object with more is keyed by data, such as ids, and is one value
@@ -128,12 +128,16 @@ class Paths:
         """Name unread paths for logs, leaving out the keys that may be data.
 
         Any object may be keyed by people or ids, unless the config reads fields of it. So a path is named only as
-        far as its first step that no column goes through, and a key that is not written like a field is `*`.
+        far as its first step that no column goes through, and a key that is not written like a field is hidden.
         """
         entered = {step for node in read for step in node.steps()}
-        has_phrases = any(" " in node.name for node in read)
+        # A key such as `Ann` or `Ann Lee` passes for a field only where known fields are written so.
+        has_phrases = any(" " in step.key for step in entered)
+        has_capitals = not any(step.key[:1].islower() for step in entered)
 
         def is_field(key: str) -> bool:
+            if key.istitle() and key.isalpha() and len(key) > 1 and not has_capitals:
+                return False
             word = re.sub(r"[ ()%/]", "", key) if has_phrases else key
             return bool(FIELD_NAME.fullmatch(word)) and not LOOKS_LIKE_A_CODE.search(key)
 
@@ -142,7 +146,7 @@ class Paths:
             for step in node.steps():
                 is_top = parent is self.root or parent.is_frame
                 if not is_field(step.key) or not (is_top or len(parent.children) <= MAX_NAMED_SIBLINGS):
-                    return "*" if is_top else f"{parent.name}.*"
+                    return NOT_SHOWN if is_top else f"{parent.name}.*"
                 if not (step in entered or step.is_frame or _plain(step.name) in self._spelled_parents):
                     return step.name
                 parent = step

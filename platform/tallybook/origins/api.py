@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
 from tallybook.as_of import date_in
+from tallybook.config.format import TOP
 from tallybook.config.model import from_environment
 from tallybook.config.origins import JSON_TYPES
 from tallybook.config.source import Source
@@ -83,7 +84,8 @@ class ApiOrigin:
 
     def _pages(self, span: Span) -> Iterator[bytes]:
         try:
-            yield from Walk(self._client, self._api, self._format.records, self._url(span)).pages()
+            records = None if self._format.records == TOP else self._format.records
+            yield from Walk(self._client, self._api, records, self._url(span)).pages()
         except OverCapError:
             halves = span.halves()
             if not halves or self._url(span) in map(self._url, halves):

@@ -69,8 +69,8 @@ class Loader:
         if problem := self._obstacle(delivery):
             return problem
         book, manifest, started = self._book, delivery.manifest, time.monotonic()
-        stage_as = partial(self.stager.trial, delivery)
-        candidate = Candidate(self._source, book.engine, self._timeline, self.stager, delivery, stage_as)
+        stage_as, unread = partial(self.stager.trial, delivery), partial(self.stager.unread_names, delivery)
+        candidate = Candidate(self._source, book.engine, self._timeline, self.stager, delivery, stage_as, unread)
         if not accepted and (problem := self._doubt(candidate)):
             return problem
         book.progress(f"loading {delivery.name}")

@@ -19,7 +19,6 @@ from tallybook.pipeline.book import Book, Progress, silent
 from tallybook.pipeline.fetch import fetch
 from tallybook.pipeline.load import Loader
 from tallybook.pipeline.reconfigure import adopt_config
-from tallybook.pipeline.stage import checked_raw
 from tallybook.project import Project, Workbench
 from tallybook.warehouse.base import Loaded, Revision
 
@@ -115,21 +114,15 @@ class _Rehearsal(Loader):
 
     def _unknown_names(self, found: Preview) -> list[str]:
         """Say what the file has that no column reads. Unlike logs, a preview may show names that could be data."""
-        from tallybook.formats import open_table  # other commands start without Arrow
-        from tallybook.formats.base import RecordsNotFoundError
+        from tallybook.formats.base import RecordsNotFoundError  # other commands start without Arrow
 
-        names = found.staged.unknown_columns
-        if not self._source.wrangle:
-            try:
-                raw = checked_raw(self._book, found.delivery)
-                with closing(open_table(raw, self._source, self._book.engine)) as table:
-                    names = [table.header[position].strip()[:100] for position in table.match(self._source).unread]
-            except RecordsNotFoundError as error:
-                return [error.for_console]
-            except UnreadableError:
-                return []  # the verdict gives the cause
-        names = not_ignored(names, self._source.ignore)
-        return [f"Columns that the config does not name: {some(names, 30)}."] if names else []
+        try:
+            names = not_ignored(self.stager.unread_names(found.delivery), self._source.ignore)
+        except RecordsNotFoundError as error:
+            return [error.for_console]
+        except UnreadableError:
+            return []  # the verdict gives the cause
+        return [f"Columns that the config does not name: {some((name[:100] for name in names), 30)}."] if names else []
 
     def _compare(self, found: Preview) -> None:
         book, delivery = self._book, found.delivery

@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from contextlib import closing
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -72,6 +73,15 @@ class Stager:
         if staged is None or (staged.problem and delivery.sqn not in self._tried):
             return self.stage(delivery)
         return staged
+
+    def unread_names(self, delivery: Delivery) -> list[str]:
+        """Return every header or path that no column reads. Some may be data, so they must not reach a log."""
+        from tallybook.formats import open_table
+
+        if self._source.wrangle:  # a hook is not run again for this
+            return self.summary(delivery).unknown_columns
+        with closing(open_table(checked_raw(self._book, delivery), self._source, self._book.engine)) as table:
+            return [table.header[position].strip() for position in table.match(self._source).unread]
 
     def table(self, delivery: Delivery) -> StagedTable:
         """Of a delivery that has no problem."""

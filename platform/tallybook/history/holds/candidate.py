@@ -29,6 +29,7 @@ class Candidate:
     tables: StagedTables
     delivery: Delivery
     stage_as: Callable[[Source], str | None]  # the delivery's good rows under another config, as a FROM item
+    unread_names: Callable[[], list[str]]  # also those that may be data, and that a reason must not name
 
     @cached_property
     def staged(self) -> Staged:

@@ -67,6 +67,8 @@ def _lost_values(candidate: Candidate, blank: list[str], old_rows: str) -> Probl
     absent = candidate.staged.absent_columns
     for name in (name for name in lost if name in absent):
         if header := _new_header(candidate, name, old_rows, lost[name]):
+            if header not in candidate.staged.unknown_columns:
+                header = "a header that `tallybook preview` shows"
             return held(
                 "emptied",
                 f"It has no column for {name}, whose values are now under {header}. Add that header to its `from`.",
@@ -82,7 +84,7 @@ def _new_header(candidate: Candidate, column: str, old_rows: str, values: int) -
     """Return the unknown header under which the file has most of a column's old values."""
     previous, name = candidate.previous or candidate.replaces, sql.name(column)
     seen = candidate.tables.summary(previous).unknown_columns if previous else []
-    headers = sorted(candidate.staged.unknown_columns, key=seen.__contains__)[:MAX_NEW_HEADERS]
+    headers = sorted(candidate.unread_names(), key=seen.__contains__)[:MAX_NEW_HEADERS]
     source = candidate.source
     for header in headers:
         renamed = source.columns | {column: source.columns[column].model_copy(update={"from_": (header,)})}
