@@ -3,7 +3,6 @@
 import pytest
 
 from support.staging import stage
-from tallybook.formats import open_table
 
 RANKED = {"id": "integer", "v": "text", "n": {"type": "integer", "track": False}}
 
@@ -122,12 +121,7 @@ def test_a_key_that_a_spreadsheet_has_lost_is_unreadable(kind, key, is_unreadabl
 
 @pytest.mark.parametrize("reject", ["", "9,a,b\n"])
 def test_a_line_that_was_passed_over_spares_the_key_that_it_would_have(reject):
-    def reader(*arguments):
-        table = open_table(*arguments)
-        table.passed_over = [["Report"], ["07", "x"], ["1", "kept anyway"], []]
-        return table
-
-    outcome = stage(f"id,v\n1,a\n{reject}2,b\n", reader=reader)
+    outcome = stage(f"Report\n07,x\n1,kept anyway\n\nid,v\n1,a\n{reject}2,b\n")
     assert outcome.spared == ([(7,), (9,)] if reject else [(7,)])
     assert (outcome.summary.spared, outcome.summary.unreadable_key_line) == (len(outcome.spared), None)
 

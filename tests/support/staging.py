@@ -11,7 +11,6 @@ from support.site import DEFAULT_SOURCE
 from tallybook import sql
 from tallybook.config.source import Source
 from tallybook.engine import Engine
-from tallybook.formats import open_table
 from tallybook.lake.manifest import Staged
 from tallybook.reading.result import as_text
 from tallybook.staging.stage import stage_file
@@ -26,13 +25,13 @@ class Outcome:
     spared: list  # the keys that only rejected rows have
 
 
-def stage(content, file="raw.csv", reader=open_table, **changes):
+def stage(content, file="raw.csv", **changes):
     """`changes` are top-level entries of the config; None removes one."""
     source = Source.model_validate(DEFAULT_SOURCE | {"name": "t"} | changes)
     with tempfile.TemporaryDirectory() as folder, closing(Engine(Path(folder))) as engine:
         raw = Path(folder, file)
         raw.write_bytes(content.encode() if isinstance(content, str) else content)
-        summary, files = stage_file(engine, source, raw, 1, reader=reader)
+        summary, files = stage_file(engine, source, raw, 1)
 
         def read(part, columns, order):
             return (
