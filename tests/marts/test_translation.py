@@ -140,6 +140,25 @@ regexp_extract('a' || chr(10) || 'b', '(?s).*')
 regexp_replace('a' || chr(10) || 'b', 'a.b', 'x', 's')
 regexp_extract('a.b-c', '[[:alpha:].]+\.?.')
 regexp_extract('café', '\w+')
+min(s), max(s), min(DISTINCT s), max(f), min(t), max(s) FILTER (i < 9)
+s < 'a', s BETWEEN 'A' AND 'Z', s > lower(s), i > f, t > d, d > '2024-01-01', i > '2'
+greatest(s, 'Z'), least(i, f)
+rank() OVER (ORDER BY s), max(s) OVER (ORDER BY i), sum(i) OVER (ORDER BY i RANGE 5 PRECEDING)
+string_agg(s, ',' ORDER BY s)
+string_agg(DISTINCT s, ',' ORDER BY s)
+arg_max(i, s)
+upper(max(s) || 'é'), lower(min(s)) < max(s), max(s) || 'é' ILIKE '%É'
+SELECT s AS name FROM x ORDER BY name LIMIT 2
+SELECT s, count(*) AS c FROM x GROUP BY 1 ORDER BY c DESC, 1 LIMIT 2
+SELECT DISTINCT s AS name FROM x ORDER BY s LIMIT 2
+SELECT s FROM x UNION SELECT 'B' ORDER BY 1 LIMIT 3
+SELECT DISTINCT ON (i < 9) s FROM x ORDER BY i < 9, s
+SELECT s FROM x QUALIFY row_number() OVER (ORDER BY s) = 2
+SELECT s < 'a' AS early, i::TEXT, count(*) FROM x GROUP BY s < 'a', i::TEXT
+upper('straße'), lower('ΟΔΟΣ İ')
+trim(chr(160) || s || ' '), ltrim(chr(8195) || s), rtrim(s, '2')
+(f * 2)::TEXT, concat(f * 2, i > 1), concat_ws('/', f * 2, s), 'x' || f * 2 || '/' || f * 4
+regexp_extract(s, 'ab|a'), regexp_extract(s, '(a|ab)-', 1), regexp_extract(s, 'a(.*?)[0-9]', 1)
 """
 REFUSED = """
 s SIMILAR TO 'a.*'
@@ -163,6 +182,9 @@ SELECT * FROM (SELECT i FROM x) AS y QUALIFY row_number() OVER (ORDER BY i) = 1
 SELECT s FROM x QUALIFY row_number() OVER (ORDER BY i) > 1 ORDER BY i LIMIT 1
 SELECT * EXCLUDE (j, t) FROM x
 SELECT s FROM x ORDER BY ALL LIMIT 1
+regexp_extract(s, 'a|ab')
+regexp_replace(s, '(?:a|ab)', '')
+regexp_extract(s, '.*?([0-9]+)', 1)
 strftime(t, '%U')
 strftime(t, '%w %u %V')
 strftime(t, '%I %p')
@@ -203,3 +225,10 @@ def test_error_on_postgres(databases, case):
     assert result(databases, case, "duckdb") == result(databases, case)
     with pytest.raises((SqlglotError, psycopg.Error)):
         result(databases, case, "postgres")
+
+
+def test_sql_that_was_written_for_postgres_keeps_its_meaning(databases):
+    query = sqlglot.parse_one(r"SELECT 'a_b' LIKE 'a\_b', max(s) FROM x", "postgres")
+    assert databases["postgres"].execute(translate(query, "postgres", written_in="postgres")).fetchall() == [
+        (True, "Cd")
+    ]

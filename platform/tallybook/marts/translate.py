@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from itertools import combinations
 from typing import Any
 
 import sqlglot
@@ -9,23 +10,32 @@ from sqlglot import exp
 from sqlglot.dialects.postgres import Postgres
 from sqlglot.errors import ErrorLevel, UnsupportedError
 
+from tallybook.marts.collation import order_text_by_bytes
+
 Mends = Mapping[type[exp.Expr], Callable[[Any], exp.Expr | None]]  # None leaves a node as it is
 PATTERN_PIECE = re.compile(r"\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^]])*\]|\.")  # an escape, a class or a dot
+SPACES = " \u00a0\u1680" + "".join(map(chr, range(0x2000, 0x200B))) + "\u202f\u205f\u3000"  # what DuckDB trims
 
 
-def translate(tree: exp.Expr, dialect: str, *, pretty: bool = False) -> str:
-    """Raises SqlglotError where the warehouse has no equal."""
-    root, mends = exp.Paren(this=tree.copy()), MENDS.get(dialect, {})
-    for node in reversed(list(root.this.walk())):  # from the leaves, so that a mend's operands are mended
-        if (mend := mends.get(type(node))) and (mended := mend(node)):
-            node.replace(mended)
+def translate(tree: exp.Expr, dialect: str, *, written_in: str = "duckdb", pretty: bool = False) -> str:
+    """Raises SqlglotError where the warehouse has no equal. SQL in the warehouse's own dialect keeps its meaning."""
+    root = exp.Paren(this=tree.copy())
+    for step in STEPS.get(dialect, ()) if dialect != written_in else ():
+        step(root)
     return str(root.this.sql(dialect, unsupported_level=ErrorLevel.RAISE, pretty=pretty))
+
+
+def _mend_for_postgres(root: exp.Expr) -> None:
+    for node in reversed(list(root.this.walk())):  # from the leaves, so that a mend's operands are mended
+        if (mend := POSTGRES.get(type(node))) and (mended := mend(node)):
+            node.replace(mended)
 
 
 def _postgres(template: str, **operands: exp.Expr) -> exp.Expr:
     """Postgres SQL, with an operand for each `:name`."""
     wrapped = {name: exp.paren(o) if isinstance(o, exp.Binary | exp.Not) else o for name, o in operands.items()}
-    return exp.replace_placeholders(sqlglot.parse_one(template, "postgres"), **wrapped)
+    filled = exp.replace_placeholders(sqlglot.parse_one(template, "postgres"), **wrapped)
+    return filled.copy()  # so that an operand which is used twice is two nodes
 
 
 def _select(select: exp.Select) -> None:
@@ -55,7 +65,23 @@ def _pattern(node: exp.RegexpLike | exp.RegexpReplace | exp.RegexpExtract) -> No
         node.expression.set("this", PATTERN_PIECE.sub(lambda m: same.get(m[0], m[0]), pattern))
 
 
+def _refuse_other_matches(node: exp.RegexpReplace | exp.RegexpExtract) -> None:
+    """DuckDB takes the first way to match. Postgres takes the longest, or the shortest if the first repeat is lazy."""
+    if not node.expression.is_string:
+        return
+    pattern = node.expression.name
+    outline = PATTERN_PIECE.sub(lambda piece: "_" * len(piece[0]), pattern).replace("(?", "(_")
+    repeats = re.findall(r"(?:[*+?]|\{\d*,\d*\})(\??)", outline)
+    if len(set(repeats)) > 1 and not (outline.startswith("^") and outline.endswith("$")):
+        raise UnsupportedError("a pattern cannot mix lazy and greedy repeats. In place of .*?, write a class: [^,]*")
+    for choice in re.finditer(r"(?:^|\((?:_:)?)([^()]*\|[^()]*)(?=$|\)(?![\w$ /,;:-]))", outline):
+        for first, later in combinations(pattern[choice.start(1) : choice.end(1)].split("|"), 2):
+            if later != first and later.startswith(first):
+                raise UnsupportedError(f"in a pattern, put the longer alternative first: {later}|{first}")
+
+
 def _regexp_replace(node: exp.RegexpReplace) -> None:
+    _refuse_other_matches(node)
     _pattern(node)
     if (replacement := node.args["replacement"]).is_string:
         replacement.set("this", re.sub(r"\\.", lambda m: r"\&" if m[0] == r"\0" else m[0], replacement.name))
@@ -68,6 +94,7 @@ def _count_if(node: exp.CountIf) -> exp.Expr:
 
 def _regexp_extract(node: exp.RegexpExtract) -> exp.Expr:
     """No match is empty text, and only NULL gives NULL."""
+    _refuse_other_matches(node)
     _pattern(node)
     return _postgres(
         "coalesce(regexp_substr(:text, :pattern, 1, 1, :flags, :part), left(:text, 0))",
@@ -84,6 +111,46 @@ def _like(node: exp.Like | exp.ILike) -> exp.Expr | None:
     if is_plain or isinstance(node.parent, exp.Escape) or isinstance(node.expression, exp.Any | exp.All):
         return None
     return exp.Escape(this=node.copy(), expression=exp.Literal.string(""))
+
+
+def _trim(node: exp.Trim) -> None:
+    if not node.expression:
+        node.set("expression", exp.Literal.string(SPACES))
+
+
+def _letter_case(replaced: str, by: str) -> Callable[[exp.Expr], None]:
+    """DuckDB changes each letter to one letter, whatever its neighbours. Postgres may not, as for the German ß."""
+    letters = {"replaced": exp.Literal.string(replaced), "by": exp.Literal.string(by)}
+    return lambda node: node.set("this", _postgres("translate(:x, :replaced, :by)", x=node.this, **letters))
+
+
+def _as_text(value: exp.Expr) -> exp.Expr:
+    """Postgres would spell a whole float without its .0, and in `concat` a boolean as t or f."""
+    if value.is_string or value.meta.get("is_text"):
+        return value.copy()
+    is_whole_float = "pg_typeof(:x)::TEXT IN ('double precision', 'real') AND :x::TEXT ~ '^-?[0-9]+$'"
+    text = _postgres(f"(:x::TEXT || CASE WHEN {is_whole_float} THEN '.0' ELSE '' END)", x=value)
+    text.meta["is_text"] = True
+    return text
+
+
+def _cast(node: exp.Cast) -> exp.Expr | None:
+    if not node.to.is_type("text", "varchar") or node.this.is_string or isinstance(node.this, exp.Null):
+        return None
+    is_named_by_column = isinstance(node.parent, exp.Select) and isinstance(node.this, exp.Column)
+    return exp.alias_(_as_text(node.this), node.this.this) if is_named_by_column else _as_text(node.this)
+
+
+def _concat(node: exp.Concat | exp.ConcatWs) -> None:
+    node.set("expressions", [_as_text(value) for value in node.expressions])
+
+
+def _joined(node: exp.DPipe) -> None:
+    """Only beside a text in quotes is `||` sure to join texts, and not lists."""
+    sides = {"this": node.this, "expression": node.expression}
+    if any(side.is_string or (isinstance(side, exp.DPipe) and side.expression.is_string) for side in sides.values()):
+        for place, side in sides.items():
+            node.set(place, side if isinstance(side, exp.DPipe) else _as_text(side))
 
 
 def _substring(node: exp.Substring) -> None:
@@ -140,31 +207,37 @@ def _strftime(node: exp.TimeToStr | exp.StrToTime) -> None:
         format.set("this", re.sub(r"(%-?.)|([^\W\d]+)", lambda m: m[1] or f'"{m[2]}"', format.name))
 
 
-MENDS: dict[str, Mends] = {
-    "postgres": {
-        exp.Select: _select,
-        exp.RegexpLike: _pattern,
-        exp.RegexpReplace: _regexp_replace,
-        exp.CountIf: _count_if,
-        exp.RegexpExtract: _regexp_extract,
-        exp.Like: _like,
-        exp.ILike: _like,
-        exp.Contains: lambda node: _postgres("(strpos(:text, :part) > 0)", text=node.this, part=node.expression),
-        exp.EndsWith: lambda node: _postgres("(right(:a, length(:b)) = :b)", a=node.this, b=node.expression),
-        exp.Substring: _substring,
-        exp.Round: _round,
-        exp.ArgMax: _arg_extreme,
-        exp.ArgMin: _arg_extreme,
-        exp.Interval: _interval,
-        exp.DateDiff: _date_diff,
-        exp.Extract: _extract,
-        exp.TimeToStr: _strftime,
-        exp.StrToTime: _strftime,
-        exp.Anonymous: _date_part,
-        exp.Quarter: _part("quarter"),
-        exp.Week: _part("week"),
-        exp.Hour: _part("hour"),
-        exp.Minute: _part("minute"),
-        exp.Second: _part("second"),
-    }
+POSTGRES: Mends = {
+    exp.Select: _select,
+    exp.RegexpLike: _pattern,
+    exp.RegexpReplace: _regexp_replace,
+    exp.CountIf: _count_if,
+    exp.RegexpExtract: _regexp_extract,
+    exp.Like: _like,
+    exp.ILike: _like,
+    exp.Contains: lambda node: _postgres("(strpos(:text, :part) > 0)", text=node.this, part=node.expression),
+    exp.EndsWith: lambda node: _postgres("(right(:a, length(:b)) = :b)", a=node.this, b=node.expression),
+    exp.Substring: _substring,
+    exp.Trim: _trim,
+    exp.Upper: _letter_case("ß", "ẞ"),
+    exp.Lower: _letter_case("İΣ", "i\N{GREEK SMALL LETTER SIGMA}"),
+    exp.Cast: _cast,
+    exp.Concat: _concat,
+    exp.ConcatWs: _concat,
+    exp.DPipe: _joined,
+    exp.Round: _round,
+    exp.ArgMax: _arg_extreme,
+    exp.ArgMin: _arg_extreme,
+    exp.Interval: _interval,
+    exp.DateDiff: _date_diff,
+    exp.Extract: _extract,
+    exp.TimeToStr: _strftime,
+    exp.StrToTime: _strftime,
+    exp.Anonymous: _date_part,
+    exp.Quarter: _part("quarter"),
+    exp.Week: _part("week"),
+    exp.Hour: _part("hour"),
+    exp.Minute: _part("minute"),
+    exp.Second: _part("second"),
 }
+STEPS = {"postgres": (_mend_for_postgres, order_text_by_bytes)}
