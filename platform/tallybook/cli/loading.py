@@ -143,16 +143,18 @@ def check(sources: tuple[str, ...]) -> None:
 @click.command()
 @sources_argument
 def verify(sources: tuple[str, ...]) -> None:
-    """Prove that lake, ledger and warehouse agree.
+    """Prove that lake, ledger, warehouse and marts agree.
 
     Checks every raw file's checksum, counts its rows again, and compares the warehouse with the
-    history that the lake implies. Exits with 1 where they do not agree.
+    history that the lake implies, and each mart with a fresh build. Given names, it verifies those
+    sources or marts, and the marts that read them. Exits with 1 where they do not agree.
     """
     from tallybook.pipeline.verify import verify as verify_source
     from tallybook.project import Project
 
     project, exit_code = Project(), 0
-    for name in project.chosen(sources):
+    chosen, named_marts = project.split(sources)
+    for name in chosen:
         try:
             with progress(name) as report:
                 findings = verify_source(project, project.source(name), report)
@@ -167,6 +169,8 @@ def verify(sources: tuple[str, ...]) -> None:
             exit_code = max(exit_code, 1)
         else:
             click.echo(f"{name}: lake, ledger and warehouse agree.")
+    if project.mart_files:
+        exit_code = max(exit_code, marts.verify(project, chosen if sources else None, named_marts))
     sys.exit(exit_code)
 
 

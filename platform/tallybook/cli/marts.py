@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 import click
 
 from tallybook.cli.terminal import complain, progress, say
-from tallybook.errors import ConfigError, plural
+from tallybook.errors import ConfigError, TallybookError, plural
 
 if TYPE_CHECKING:
     from tallybook.marts.actions import MartOutcome
     from tallybook.marts.catalog import Plan
+    from tallybook.marts.verify import Verdict
     from tallybook.project import Project
 
 DAY = click.DateTime(["%Y-%m-%d"])
@@ -23,12 +24,9 @@ MOST_LINES = 5  # for each mart
 def refresh(project: "Project", sources: Sequence[str] | None, marts: Sequence[str]) -> int:
     """Bring up to date these marts and those that read these sources; with None, all. Returns an exit code."""
     from tallybook.marts.actions import MartOutcome
-    from tallybook.marts.catalog import Catalog, downstream
 
-    plans, mistakes = Catalog(project).in_order()
-    if sources is not None:
-        plans = downstream(plans, set(sources), set(marts))
-    broken = [MartOutcome(name, errors=[error]) for name, error in mistakes.items() if sources is None or name in marts]
+    plans, mistakes = _chosen(project, sources, marts)
+    broken = [MartOutcome(name, errors=[error]) for name, error in mistakes.items()]
     outcomes = [_build(project, plan) for plan in plans] + broken
     _alert(project, plans, outcomes)
     return _report(outcomes)
@@ -46,13 +44,66 @@ def check(project: "Project", marts: Sequence[str]) -> int:
             complain(error)
             exit_code = error.exit_code
             continue
-        whole = sorted(
-            {read.source.name for read in plan.query.sources if read.as_of is None and read.condition is None}
-        )
-        click.echo(
-            f"marts.{name}: ok" + (f"; any delivery of {', '.join(whole)} rebuilds all its days" if whole else "")
-        )
+        whole = {f"history.{r.source.name}" for r in plan.query.sources if r.as_of is None and r.condition is None}
+        whole |= {f"marts.{r.mart}" for r in plan.query.marts if r.mart in plan.upstream and r.condition is None}
+        note = f"; any change in {', '.join(sorted(whole))} rebuilds all its days" if whole else ""
+        click.echo(f"marts.{name}: ok{note}")
     return exit_code
+
+
+def verify(project: "Project", sources: Sequence[str] | None, marts: Sequence[str]) -> int:
+    """Verify these marts and those that read these sources; with None, all. Returns an exit code."""
+    from tallybook.marts.verify import verify as verify_mart
+
+    plans, mistakes = _chosen(project, sources, marts)
+    exit_code = max((mistake.exit_code for mistake in mistakes.values()), default=0)
+    for name, mistake in mistakes.items():
+        complain(mistake, f"marts.{name}")
+    for plan in plans:
+        try:
+            with progress(f"marts.{plan.name}") as shown:
+                verdict = verify_mart(project, plan, shown)
+        except TallybookError as error:
+            complain(error, f"marts.{plan.name}")
+            exit_code = max(exit_code, error.exit_code)
+        else:
+            exit_code = max(exit_code, _report_verdict(plan.name, verdict))
+    return exit_code
+
+
+def _report_verdict(mart: str, verdict: "Verdict") -> int:
+    about, different = f"marts.{mart}", verdict.different
+    if different:
+        say(f"{about}: differs from a fresh build on {_spans(different)}.", "red")
+    if verdict.stray_rows:
+        say(f"{about}: has {plural(verdict.stray_rows, 'row')} under a date that was not built.", "red")
+    if verdict.unsteady:
+        why = "Its query depends on the clock, on chance, on the order of rows or on an unwatched table."
+        say(f"{about}: cannot be compared on {_spans(verdict.unsteady)}. {why}", "yellow")
+    if different or verdict.stray_rows:
+        days = f" --from {different[0]} --to {different[-1]}" if different else ""
+        say(f"{about}: `tallybook backfill {mart}{days} --downstream` mends it, and the marts that read it.")
+        return 1
+    unbuilt = f" Not built, and so not compared: {_spans(verdict.unbuilt)}." if verdict.unbuilt else ""
+    click.echo(f"{about}: agrees with a fresh build on {plural(len(verdict.same), 'day')}.{unbuilt}")
+    return 0
+
+
+def _spans(days: Sequence[date]) -> str:
+    """Name days that are in order, with those that follow one another as a range."""
+    runs = [[day for _, day in run] for _, run in groupby(enumerate(days), lambda pair: pair[1].toordinal() - pair[0])]
+    return ", ".join(f"{first} to {rest[-1]}" if rest else str(first) for first, *rest in runs)
+
+
+def _chosen(
+    project: "Project", sources: Sequence[str] | None, marts: Sequence[str]
+) -> tuple[list["Plan"], dict[str, ConfigError]]:
+    from tallybook.marts.catalog import Catalog, downstream
+
+    plans, mistakes = Catalog(project).in_order()
+    if sources is None:
+        return plans, mistakes
+    return downstream(plans, set(sources), set(marts)), {name: mistakes[name] for name in marts if name in mistakes}
 
 
 def _check_charts(project: "Project", plan: "Plan") -> None:
@@ -106,10 +157,10 @@ def _report(outcomes: Sequence["MartOutcome"]) -> int:
 
 @click.command()
 @click.argument("mart")
-@click.option("--from", "first", type=DAY, required=True, metavar="DATE", help="The first day.")
-@click.option("--to", "last", type=DAY, required=True, metavar="DATE", help="The last day.")
+@click.option("--from", "first", type=DAY, metavar="DATE", help="The first day. By default the mart's first.")
+@click.option("--to", "last", type=DAY, metavar="DATE", help="The last day. By default the mart's last.")
 @click.option("--downstream", is_flag=True, help="Also the days of other marts that read these.")
-def backfill(mart: str, first: datetime, last: datetime, downstream: bool) -> None:
+def backfill(mart: str, first: datetime | None, last: datetime | None, downstream: bool) -> None:
     """Build a mart's days again, whether or not they are up to date.
 
     Exits with 1 if one of them fails, or still waits for its inputs.
@@ -119,7 +170,11 @@ def backfill(mart: str, first: datetime, last: datetime, downstream: bool) -> No
     from tallybook.project import Project
 
     project = Project()
-    work = list(backfill_days(Catalog(project), mart, first.date(), last.date(), downstream))
+    work = list(
+        backfill_days(
+            Catalog(project), mart, first.date() if first else None, last.date() if last else None, downstream
+        )
+    )
     outcomes = [_build(project, plan, days) for plan, days in work]
     _alert(project, [plan for plan, _ in work], outcomes)
     sys.exit(_report(outcomes) or any(day.status == "waiting" for day in outcomes[0].days))

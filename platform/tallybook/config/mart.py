@@ -36,9 +36,11 @@ class Mart(Model):
     dialect: str = "duckdb"
     """The dialect that its SQL is written in, such as postgres or bigquery."""
     look_back: int | None = Field(None, ge=0, le=3660)
-    """How many days before the day it reads from other marts."""
+    """How many earlier days of the marts that it reads a day waits for."""
     depends_on_past: bool = False
     """A day waits for the day before, and is built again whenever that one is."""
+    unwatched: list[str] = Field(default_factory=list)
+    """A list of [other tables](marts.md#other-tables) whose changes build no day again. `*` matches any text."""
     columns: dict[str, Column] = Field(default_factory=dict)
     """The table's columns and types. Needed only by a mart that reads its own earlier days."""
     ready: Checks = Field(default_factory=dict)

@@ -75,18 +75,23 @@ def standing(project: Project, plan: Plan, days: Collection[date]) -> MartOutcom
 
 
 def backfill_days(
-    catalog: Catalog, name: str, first: date, last: date, with_downstream: bool
+    catalog: Catalog, name: str, first: date | None, last: date | None, with_downstream: bool
 ) -> Iterator[tuple[Plan, list[date]]]:
-    """A mart's range; and for each mart downstream, the days that read any of it."""
+    """Yield a mart's range, by default all its days; and for each mart downstream, the days that may read it."""
     plan = catalog.plan(name)
+    first, last = first or plan.mart.start, last or plan.mart.last_day
     if not plan.mart.start <= first <= last <= plan.mart.last_day:
         raise UsageError(f"Give --from and --to in order, and from {plan.mart.start} to {plan.mart.last_day}.")
-    lasts = {plan.name: last}
+    spans = {plan.name: (first, last)}
     yield plan, days_between(first, last)
-    for reader in downstream(catalog.in_order()[0], set(), {plan.name})[1:] if with_downstream else ():
-        if not reader.upstream.keys() & lasts.keys():  # it only waits for one of them
+    for reader in downstream(catalog.in_order()[0], set(), {plan.name}) if with_downstream else ():
+        read = [spans[name] for name in reader.upstream if name in spans]
+        if not read:  # it is the mart itself, or it only waits for one of them
             continue
-        reach = max(lasts[upstream] for upstream in reader.upstream if upstream in lasts) + timedelta(reader.look_back)
-        goes_on = reader.depends_on_past or reader.reads_all_days_of & lasts.keys()
-        lasts[reader.name] = reader.mart.last_day if goes_on else min(reach, reader.mart.last_day)
-        yield reader, days_between(max(first, reader.mart.start), lasts[reader.name])
+        first, last = min(span[0] for span in read), max(span[1] for span in read) + timedelta(reader.look_back)
+        if reader.reads_any_day_of & spans.keys():
+            first, last = date.min, date.max
+        elif reader.depends_on_past:
+            last = date.max
+        spans[reader.name] = max(first, reader.mart.start), min(last, reader.mart.last_day)
+        yield reader, days_between(*spans[reader.name])

@@ -28,8 +28,7 @@ class Review:
         self._state = State(bench.warehouse, plan.name)
         self.days = self._state.days()
         self._upstream = {name: State(bench.warehouse, name).days() for name in plan.upstream}
-        self._inputs = Inputs(plan, bench, self._state)
-        self._pasts = {name: self._running_digests(self._upstream[name]) for name in plan.reads_all_days_of}
+        self._inputs = Inputs(plan, bench, self._state, self._upstream)
         awaited = [("history", read.source.name) for query in plan.ready.values() for read in query.sources]
         awaited += [("marts", name) for name in sorted(plan.awaited_marts)]
         with bench.warehouse.connected():
@@ -47,9 +46,8 @@ class Review:
         return known is not None and known.status != "waiting" and known.signature == self.signature(day)
 
     def signature(self, day: date) -> str:
-        """Another mart's day is an input by when it was built, so that a backfill of it counts too."""
+        """The days that a day waits for are part of its signature, whether or not its query reads them."""
         read = [_stamp(days.get(d)) for days in self._upstream.values() for d in self.plan.window(day)]
-        read += [past.get(day, "") for past in self._pasts.values()]
         past = _stamp(self.days.get(day - timedelta(1))) if self.plan.depends_on_past else None
         return digest(self.plan.fingerprint, self._inputs.signature(day), read, past)
 
@@ -97,15 +95,9 @@ class Review:
     def _as_it_is(self, day: date) -> Day:
         return replace(self.days.get(day) or Day(day, "waiting"), failed_checks=None)
 
-    def _running_digests(self, days: dict[date, Day]) -> dict[date, str]:
-        running, digests = "", {}
-        for day in sorted(days):
-            running = digests[day] = digest(running, _stamp(days[day]))
-        return digests
-
 
 def _stamp(day: Day | None) -> str:
-    return f"{day.built_at.timestamp()}" if day and day.built_at else ""
+    return day.stamp if day else ""
 
 
 class Builder(Review):
@@ -122,6 +114,8 @@ class Builder(Review):
         every_day, changed = self.plan.mart.days, []
         with self._warehouse.staying():
             self._tidy(every_day)
+            if force:
+                self._remove_stray_rows()
             for day in every_day if days is None else sorted(set(days).intersection(every_day)):
                 if not force and self.is_fresh(day):
                     continue
@@ -142,12 +136,23 @@ class Builder(Review):
             for unready in self._unready:  # with the loss forgotten, only this keeps them out of date
                 self._state.record(self.days[unready.date])
             self._unready = []
-            stored = sorted(day for day in outside if self.days[day].rows is not None)
-            for first in range(0, len(stored), DAYS_AT_ONCE):
-                dated = sql.among('"date"', stored[first : first + DAYS_AT_ONCE])
-                self._warehouse.execute(f"DELETE FROM {self._table} WHERE {dated}")
+            self._delete([day for day in outside if self.days[day].rows is not None])
             self._state.forget(sql.among('"date"', outside))
         self.days = {day: known for day, known in self.days.items() if day not in outside}
+
+    def _remove_stray_rows(self) -> None:
+        """Remove rows that someone else has put in the table, under a date that is not built."""
+        with self._warehouse.connected(write=True):
+            built = {day.date for day in self.days.values() if day.rows is not None}
+            stray = self._state.row_counts().keys() - built
+            self._delete([day for day in stray if day])
+            if None in stray:
+                self._warehouse.execute(f'DELETE FROM {self._table} WHERE "date" IS NULL')
+
+    def _delete(self, days: list[date]) -> None:
+        for first in range(0, len(days), DAYS_AT_ONCE):
+            dated = sql.among('"date"', sorted(days)[first : first + DAYS_AT_ONCE])
+            self._warehouse.execute(f"DELETE FROM {self._table} WHERE {dated}")
 
     def _settle(self, day: date) -> Day:
         known = dict(self.days) if not self._has_shape else None

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, timedelta
+from fnmatch import fnmatchcase
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -16,8 +17,10 @@ from tallybook.config.mart import Mart, days_between
 from tallybook.config.model import one_of
 from tallybook.errors import ConfigError, UsageError, suggest
 from tallybook.marts.probe import offsets_read
-from tallybook.marts.query import Names, Query
+from tallybook.marts.query import Names, Query, TableRead
 from tallybook.project import Project
+
+BUILD_RECORDS = ("metadata.mart_day", "metadata.mart_reach")
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Plan:
     ready: dict[str, Query]
     checks: dict[str, Query]
     upstream: dict[str, "Plan"]
-    reads_all_days_of: set[str]  # upstream marts of which nothing says how far back it reads
+    reads_any_day_of: set[str]  # the upstream marts whose days it does not read at a fixed distance
 
     @property
     def name(self) -> str:
@@ -45,7 +48,17 @@ class Plan:
 
     @property
     def source_names(self) -> set[str]:
-        return {read.source.name for read in self.query.sources} | self.awaited_sources
+        return self.query.source_names | self.awaited_sources
+
+    @property
+    def watched_tables(self) -> list[TableRead]:
+        """The tables, besides histories and marts, whose changes put days out of date."""
+        patterns = [pattern.lower() for pattern in self.mart.unwatched]
+        return [read for read in self.query.other_tables if not any(fnmatchcase(read.name, p) for p in patterns)]
+
+    @property
+    def reads_unwatched(self) -> bool:
+        return len(self.watched_tables) < len(self.query.other_tables)
 
     @property
     def awaited_sources(self) -> set[str]:
@@ -107,7 +120,11 @@ class Catalog:
                 self.plan(name)
             except ConfigError as error:
                 mistakes[name] = error
-        return list(self._plans.values()), mistakes
+        plans = list(self._plans.values())
+        # A table that is not Tallybook's may be a view on any mart, so the marts that read one come last.
+        late = downstream(plans, set(), {plan.name for plan in plans if plan.query.reads_foreign_tables})
+        late_names = {plan.name for plan in late}
+        return [plan for plan in plans if plan.name not in late_names] + late, mistakes
 
     def _read(self, path: Path, *twins: Path) -> Plan:
         shown_as = f"configs/marts/{path.name}"
@@ -118,7 +135,7 @@ class Catalog:
         def query(entry: str, text: str) -> Query:
             try:
                 one_of(mart.dialect, filter(None, (dialect.value for dialect in Dialects)), "a dialect")
-                return Query(_text(text, path.parent), mart.dialect, self._names)
+                return Query(_text(text, path.parent), mart.dialect, self._names, mart.name if entry == "sql" else None)
             except ValueError as error:
                 raise ConfigError(f"{shown_as}: {entry}: {error}") from None
 
@@ -133,14 +150,21 @@ class Catalog:
         for read in (read for other in (*ready.values(), *checks.values()) for read in other.marts):
             with suppress(ConfigError):  # only so that it is built first, where no circle forbids that
                 self.plan(read.mart)
-        return Plan(mart, main, ready, checks, upstream, unbounded)
+        plan = Plan(mart, main, ready, checks, upstream, unbounded)
+        if records := [read.name for read in plan.watched_tables if read.name in BUILD_RECORDS]:
+            raise ConfigError(
+                f"{shown_as}: sql: {records[0]} changes with each day that is built, so the mart would never be up "
+                f"to date. To build each day once, from what is there then, add `unwatched: [{records[0]}]`."
+            )
+        return plan
 
 
 def downstream(plans: Iterable[Plan], sources: set[str], marts: set[str]) -> list[Plan]:
     """Of plans in order, these marts and those that read them or these sources, directly or not."""
     found: dict[str, Plan] = {}
     for plan in plans:
-        if plan.name in marts or plan.source_names & sources or found.keys() & {*plan.upstream, *plan.awaited_marts}:
+        reads_sources = plan.source_names & sources or (sources and plan.watched_tables)
+        if plan.name in marts or reads_sources or found.keys() & {*plan.upstream, *plan.awaited_marts}:
             found[plan.name] = plan
     return list(found.values())
 
@@ -157,7 +181,7 @@ def _text(entry: str, folder: Path) -> str:
 
 
 def _check_reads(mart: Mart, query: Query) -> set[str]:
-    """A day that read more than it declares would not be built again when that changed."""
+    """Refuse a query that reads a fixed span of days without waiting for it. Return `Plan.reads_any_day_of`."""
     if not any(select.is_star or select.output_name.lower() == "date" for select in query.tree.selects):
         raise ValueError("sql: the query needs a `date` column, such as DATE '{{ ds }}' AS date.")
     unbounded = set()
@@ -167,7 +191,7 @@ def _check_reads(mart: Mart, query: Query) -> set[str]:
             if "date" not in mart.columns:
                 raise ValueError("columns: a mart that reads itself has to list its columns, `date` among them.")
         elif offsets is None:
-            unbounded |= {read.mart} if mart.look_back is None else set()
+            unbounded.add(read.mart)
         elif offsets[1] > 0:
             raise ValueError(f"sql: it reads days of {read.mart} that come after the day being built.")
         elif -offsets[0] > (mart.look_back or 0):

@@ -1,11 +1,11 @@
-"""Works out which deliveries each of a mart's days is made from.
+"""Works out which deliveries and rows each of a mart's days is made from.
 
 Nothing marks a day as out of date. Each day has a signature of its inputs, and is built again when that is
 no longer the one that it was built with: so no crash, restore or order of events can leave one behind.
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from itertools import accumulate
@@ -17,13 +17,14 @@ from tallybook.config.meaning import Meaning
 from tallybook.marts.catalog import Plan
 from tallybook.marts.probe import Span, days_reached
 from tallybook.marts.query import SourceRead
-from tallybook.marts.state import State
+from tallybook.marts.state import Day, State
+from tallybook.marts.watching import Watcher
 from tallybook.project import Workbench
 from tallybook.warehouse import views
 from tallybook.warehouse.base import Loaded
 
 ALWAYS = (date.min, date.max)
-AWAITED = "ready:"  # before the token of a delivery that `ready` may have read
+AWAITED = "ready:"  # before the token of a delivery or a mart's day that `ready` may have read
 
 
 def digest(*parts: object) -> str:
@@ -40,11 +41,14 @@ class Contents:
 
 
 def contents(source: Meaning, loaded: dict[int, Loaded]) -> Iterator[Contents]:
-    live = source.fingerprint
+    live, live_keys = source.fingerprint, 0
     for delivery in sorted(loaded.values(), key=lambda row: (row.as_of, row.sort_name)):
-        own = digest(source.fingerprint, delivery.checksum, delivery.as_of, delivery.delivery_sqn)
+        counts = delivery.rows, delivery.rejected, delivery.duplicates
+        own = digest(source.fingerprint, delivery.checksum, delivery.as_of, delivery.delivery_sqn, counts)
         chained = digest(live, own)
-        says_all = source.load == "snapshot" and not delivery.rejected and source.tracked == source.values
+        live_keys += delivery.inserted - delivery.deleted
+        keeps_older_rows = delivery.rejected or live_keys != delivery.inserted + delivery.updated + delivery.unchanged
+        says_all = source.load == "snapshot" and not keeps_older_rows and source.tracked == source.values
         live = own if says_all else chained
         yield Contents(delivery, chained if source.key else own, live)
 
@@ -60,7 +64,7 @@ class _Reading:
 
 
 class Inputs:
-    def __init__(self, plan: Plan, bench: Workbench, state: State) -> None:
+    def __init__(self, plan: Plan, bench: Workbench, state: State, upstream: Mapping[str, Mapping[date, Day]]) -> None:
         self._plan, self._engine, self._warehouse = plan, bench.engine, bench.warehouse
         # Far enough ahead that it moves, and all reaches are worked out again, only once a year.
         self._calendar = plan.mart.start, date(max(plan.mart.last_day, plan.mart.start).year + 1, 12, 31)
@@ -73,9 +77,17 @@ class Inputs:
             with self._warehouse.connected():  # all of one moment
                 readings = list(filter(None, map(self._read, plan.query.sources)))
                 self._reaches |= {token: [] for name in plan.awaited_sources for token in self._awaited(name)}
+                self._reaches |= {token: [] for name in plan.awaited_marts for token in self._awaited_days(name)}
             for reading in readings:
                 for token, span in self._spans(reading):
                     self._count(token, span)
+            watcher = Watcher(plan, bench)
+            checksums = [
+                watcher.of_mart(read, upstream[read.mart]) for read in plan.query.marts if read.mart in upstream
+            ]
+            for number, by_day in enumerate([*checksums, *map(watcher.of_table, plan.watched_tables)]):
+                for day, checksum in by_day.items():
+                    self._count(digest(number, checksum), (day, day))
         self._sums = list(accumulate(self._steps))
 
     def signature(self, day: date) -> int:
@@ -88,12 +100,17 @@ class Inputs:
 
     @property
     def has_lost_awaited(self) -> bool:
-        """Whether a delivery that may have made a day ready has been retracted or replaced since the last build."""
+        """Whether something that may have made a day ready has been taken out or replaced since the last build."""
         return any(token.startswith(AWAITED) for token in self._known.keys() - self._reaches.keys())
 
     def _awaited(self, source: str) -> list[str]:
-        loaded = self._warehouse.loaded(source)
-        return [AWAITED + digest(source, sqn, delivery.checksum) for sqn, delivery in loaded.items()]
+        loaded, meaning = self._warehouse.loaded(source), self._warehouse.meaning(source)
+        fingerprint = meaning and meaning.fingerprint
+        return [AWAITED + digest(source, fingerprint, sqn, delivery.checksum) for sqn, delivery in loaded.items()]
+
+    def _awaited_days(self, mart: str) -> list[str]:
+        days = State(self._warehouse, mart).days().values()
+        return [AWAITED + digest(mart, day.date, day.stamp) for day in days if day.stamp]
 
     def _read(self, read: SourceRead) -> _Reading | None:
         name = read.source.name

@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import date, timedelta
+from typing import Any
 
 import duckdb
 from sqlglot import exp
@@ -11,7 +13,7 @@ from tallybook import sql
 from tallybook.marts.macros import STAND_IN, Template
 
 Span = tuple[date, date]  # the first day and the last
-Run = Callable[[str], list[tuple[int, date, date]]]
+Run = Callable[[str], list[tuple[Any, ...]]]
 FAR = 4_000  # days
 
 
@@ -19,39 +21,54 @@ def days_reached(
     run: Run, template: Template, condition: exp.Expr, rows: str, days: Span
 ) -> dict[int, list[Span]] | None:
     """By the `_tb_group` of `rows`. None if the tests cannot be put in terms of a calendar."""
-    calendar = f"SELECT CAST(unnest(generate_series({sql.literals(days)}, INTERVAL 1 DAY)) AS DATE) AS _tb_day"
-    for as_text in False, True:  # a day in quotes takes the type of what it is compared with; a column cannot
-        test = _on_calendar(template, condition, as_text)
-        if template.has_day(test):
-            continue
-        try:
-            found = run(f"""
-                SELECT _tb_group, min(_tb_day), max(_tb_day) FROM (
-                    SELECT *, _tb_day - CAST(row_number() OVER (PARTITION BY _tb_group ORDER BY _tb_day) AS INT) AS run
-                    FROM (SELECT DISTINCT _tb_group, _tb_day FROM {rows} AS rows JOIN ({calendar}) AS days ON {test})
-                ) GROUP BY _tb_group, run ORDER BY 2
-            """)
-        except duckdb.Error:
-            continue
-        spans = defaultdict(list)
-        for group, first, last in found:
-            spans[group].append((first, last))
-        return spans
-    return None
+    query = """
+        SELECT _tb_group, min(_tb_day), max(_tb_day) FROM (
+            SELECT *, _tb_day - CAST(row_number() OVER (PARTITION BY _tb_group ORDER BY _tb_day) AS INT) AS run
+            FROM (SELECT DISTINCT _tb_group, _tb_day FROM {pairs})
+        ) GROUP BY _tb_group, run ORDER BY 2
+    """
+    if (found := _ask(run, query, template, condition, rows, days)) is None:
+        return None
+    spans = defaultdict(list)
+    for group, first, last in found:
+        spans[group].append((first, last))
+    return spans
+
+
+def checksums_by_day(
+    run: Run, template: Template, condition: exp.Expr, rows: str, days: Span
+) -> dict[date, int] | None:
+    """Add up the `_tb_hash` of the rows that pass on each day. None if the tests cannot be put to a calendar."""
+    found = _ask(run, "SELECT _tb_day, sum(_tb_hash) FROM {pairs} GROUP BY _tb_day", template, condition, rows, days)
+    return None if found is None else dict(found)
 
 
 def offsets_read(template: Template, condition: exp.Expr) -> tuple[int, int] | None:
-    """The earliest and the latest day of another mart that a day reads, counted from it; if there are such."""
+    """Return the earliest and the latest day of another mart that a day reads, counted from that day.
+
+    None if they are not at a fixed distance, as in a running total or a month to date.
+    """
+    samples, around = [STAND_IN, STAND_IN + timedelta(200)], timedelta(FAR)
+    values = ", ".join(f"({sql.literals(sample)})" for sample in enumerate(samples))
     with duckdb.default_connection().cursor() as db:
         db.execute("SET TimeZone = 'UTC'")
-        row, around = f"(SELECT 0 AS _tb_group, {sql.literal(STAND_IN)} AS date)", timedelta(FAR)
-        reached = days_reached(
-            lambda query: db.execute(query).fetchall(), template, condition, row, (STAND_IN - around, STAND_IN + around)
-        )
-    if not reached:
-        return None
-    earliest, latest = (STAND_IN - reached[0][-1][1]).days, (STAND_IN - reached[0][0][0]).days
-    return None if FAR in (-earliest, latest) else (earliest, latest)
+        rows, days = f"(FROM (VALUES {values}) AS t(_tb_group, date))", (STAND_IN - around, STAND_IN + around)
+        reached = days_reached(lambda query: db.execute(query).fetchall(), template, condition, rows, days) or {}
+    offsets = [((samples[n] - spans[-1][1]).days, (samples[n] - spans[0][0]).days) for n, spans in reached.items()]
+    return offsets[0] if len(offsets) == len(samples) and len(set(offsets)) == 1 else None
+
+
+def _ask(
+    run: Run, query: str, template: Template, condition: exp.Expr, rows: str, days: Span
+) -> list[tuple[Any, ...]] | None:
+    """Run a query on `{pairs}`, which has each row beside each `_tb_day` on which it passes the tests."""
+    calendar = f"SELECT CAST(unnest(generate_series({sql.literals(days)}, INTERVAL 1 DAY)) AS DATE) AS _tb_day"
+    for as_text in False, True:  # a day in quotes takes the type of what it is compared with; a column cannot
+        test = _on_calendar(template, condition, as_text)
+        if not template.has_day(test):
+            with suppress(duckdb.Error):
+                return run(query.format(pairs=f"{rows} AS _tb_rows JOIN ({calendar}) AS _tb_days ON {test}"))
+    return None
 
 
 def _on_calendar(template: Template, condition: exp.Expr, as_text: bool) -> str:

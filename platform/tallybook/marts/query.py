@@ -1,18 +1,18 @@
 """One of a mart's queries: parsed once, with what it reads, and translated for each warehouse."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import date
 
 import sqlglot
 from sqlglot import exp
 from sqlglot.errors import ParseError, SqlglotError
-from sqlglot.optimizer.scope import Scope, traverse_scope
 
 from tallybook import sql
 from tallybook.config.source import Source
 from tallybook.errors import ConfigError, suggest
+from tallybook.marts.bounds import may_use, own_tests
 from tallybook.marts.macros import AS_OF_SCHEMA, Template
 from tallybook.marts.translate import translate
 from tallybook.warehouse import views
@@ -46,38 +46,59 @@ class MartRead:
     condition: exp.Expr | None  # on its `date`
 
 
-class Query:
-    """Raises ValueError, in words for the user, for SQL that is not one query on known tables."""
+@dataclass(frozen=True)
+class TableRead:
+    """A read of a table, view or file that is neither a source's history nor a mart."""
 
-    def __init__(self, text: str, dialect: str, names: Names) -> None:
+    table: exp.Table  # without its alias
+    condition: exp.Expr | None  # only rows that meet this matter
+
+    @property
+    def name(self) -> str:
+        function = self.table.this if isinstance(self.table.this, exp.Func) else None
+        if function:
+            return (function.name if isinstance(function, exp.Anonymous) else function.sql_name()).lower()
+        return ".".join(part.name for part in self.table.parts).lower()
+
+    @property
+    def is_foreign(self) -> bool:
+        return not self.name.startswith("metadata.")
+
+
+class Query:
+    """Raises ValueError, in words for the user, for SQL that is not one query on known tables.
+
+    `builds` names the mart whose rows the query gives, if it gives a mart's rows.
+    """
+
+    def __init__(self, text: str, dialect: str, names: Names, builds: str | None = None) -> None:
         self.template, self._names, self._dialect = Template.parse(text), names, dialect
         self.tree = self._parsed()
         self.sources: list[SourceRead] = []
         self.marts: list[MartRead] = []
-        self.other_tables: set[str] = set()
+        self.other_tables: list[TableRead] = []
         self._translations: dict[str, str] = {}
-        for scope in traverse_scope(self.tree):
-            for table in scope.tables:
-                self._resolve(table, scope)
+        for table in list(self.tree.find_all(exp.Table)):
+            self._resolve(table, builds)
         self._spell_columns()
 
     @property
     def source_names(self) -> set[str]:
         """In `metadata.loaded`, it is taken to read the sources that it names, or else all."""
         names = {read.source.name for read in self.sources}
-        if LOADED in map(str.lower, self.other_tables):
+        if any(read.name == LOADED for read in self.other_tables):
             every = set(self._names.sources.values())
             names |= every.intersection(text.name for text in self.tree.find_all(exp.Literal)) or every
         return names
 
     @property
     def reads_foreign_tables(self) -> bool:
-        return any(not name.lower().startswith("metadata.") for name in self.other_tables)
+        return any(read.is_foreign for read in self.other_tables)
 
     def for_day(self, day: date, dialect: str, *, pretty: bool = False) -> str:
         if pretty or dialect not in self._translations:
             try:
-                self._translations[dialect] = translate(self.tree, dialect, pretty=pretty)
+                self._translations[dialect] = translate(self.tree, dialect, written_in=self._dialect, pretty=pretty)
             except SqlglotError as error:
                 raise ConfigError(f"Its SQL cannot be translated for {dialect}: {error}") from None
         return self.template.for_day(self._translations[dialect], day)
@@ -97,31 +118,43 @@ class Query:
             raise ValueError("should be one SELECT, or the name of a .sql file.")
         return statements[0]
 
-    def _resolve(self, table: exp.Table, scope: Scope) -> None:
+    def _resolve(self, table: exp.Table, builds: str | None) -> None:
         schema, name = table.db.lower(), table.name.lower()
         if schema == AS_OF_SCHEMA:
             self._read_as_of(table, *self.template.as_ofs[int(name[1:])])
         elif schema == "history" and not table.catalog:
-            self._read_history(table, scope)
+            self._read_history(table)
         elif schema == "marts" and not table.catalog:
             mart = _known(table.name, self._names.marts, "mart")
-            self.marts.append(MartRead(mart, self._condition(table, scope, {"date"})))
+            self.marts.append(MartRead(mart, self._condition(table, {"date"})))
             _rename(table, schema, mart)
-        elif name and (schema or name not in map(str.lower, scope.cte_sources)):
+            if mart == builds:
+                self._keep_to_earlier_days(table)
+        elif _is_stored(table):
             if not schema and (name in self._names.sources or name in self._names.marts):
                 raise ValueError(f"write {'history' if name in self._names.sources else 'marts'}.{name} for {name}.")
-            self.other_tables.add(".".join(part.name for part in table.parts))
+            tests = own_tests(table, None)
+            bare = exp.Table(
+                **{part: table.args[part].copy() for part in ("this", "db", "catalog") if table.args.get(part)}
+            )
+            self.other_tables.append(TableRead(bare, exp.and_(*tests) if tests else None))
 
-    def _read_history(self, table: exp.Table, scope: Scope) -> None:
+    def _keep_to_earlier_days(self, table: exp.Table) -> None:
+        """A mart sees of itself what it would see in a first build, and never the rows that are being replaced."""
+        earlier = f"""SELECT * FROM {sql.name("marts", table.name)} WHERE "date" < DATE '{self.template.spell(0)}'"""
+        _replace(table, earlier, table.name.lower())
+        for column in self.tree.find_all(exp.Column):
+            if (column.db.lower(), column.table.lower()) == ("marts", table.name.lower()):
+                column.set("db", None)
+
+    def _read_history(self, table: exp.Table) -> None:
         name = table.name.lower()
         view = "" if name in self._names.sources else next((view for view in VIEWS if name.endswith(view)), "")
         source = self._names.source(_known(name.removesuffix(view), self._names.sources, "source"))
         # What is current, and when a version ends, is changed by deliveries that wrote none of those rows.
-        named = {column.name.lower() for column in self.tree.find_all(exp.Column)}
-        has_star = any(not isinstance(star.parent, exp.Count) for star in self.tree.find_all(exp.Star))
-        looks_ahead = view == "_current" or (view and (has_star or named & {"valid_to", "is_current"}))
+        looks_ahead = view == "_current" or (view and may_use(self.tree, table, {"valid_to", "is_current"}))
         columns = {column.lower() for column in (source.columns if view == "_current" else history_columns(source))}
-        condition = None if source.key and looks_ahead else self._condition(table, scope, columns)
+        condition = None if source.key and looks_ahead else self._condition(table, columns)
         self.sources.append(SourceRead(source, condition=condition))
         _rename(table, "history", source.name + view)
 
@@ -132,24 +165,12 @@ class Query:
             SELECT {sql.names(source.columns)} FROM {views.versions(source.name)}
             WHERE valid_from < {end} AND (valid_to IS NULL OR valid_to >= {end})
         """
-        subquery = exp.Subquery(this=sqlglot.parse_one(live, "duckdb"), joins=table.args.get("joins"))
-        subquery.set("alias", table.args.get("alias") or exp.TableAlias(this=exp.to_identifier(source.name.lower())))
-        table.replace(subquery)
+        _replace(table, live, source.name.lower())
         self.sources.append(SourceRead(source, as_of=offset))
 
-    def _condition(self, table: exp.Table, scope: Scope, columns: set[str]) -> exp.Expr | None:
-        """The tests of a table's own columns against the day, which every row that matters has to pass."""
-        owners = ("", table.alias_or_name.lower())
-
-        def is_own(test: exp.Expr) -> bool:
-            used = list(test.find_all(exp.Column))
-            is_local = used and all(c.name.lower() in columns and c.table.lower() in owners for c in used)
-            return bool(is_local) and not test.find(exp.Select) and self.template.has_day(test.sql())
-
-        tests = [] if table.alias_column_names else [test.copy() for test in _filters(table, scope) if is_own(test)]
-        for column in (column for test in tests for column in test.find_all(exp.Column)):
-            for qualifier in "table", "db":
-                column.set(qualifier, None)
+    def _condition(self, table: exp.Table, columns: set[str]) -> exp.Expr | None:
+        """Return the tests of a table's own columns against the day, which every row that matters has to pass."""
+        tests = [test for test in own_tests(table, columns) if self.template.has_day(test.sql())]
         return exp.and_(*tests) if tests else None
 
     def _spell_columns(self) -> None:
@@ -162,18 +183,30 @@ class Query:
                 identifier.set("quoted", True)
 
 
-def _filters(table: exp.Table, scope: Scope) -> Iterator[exp.Expr]:
-    """Where a join can fill in NULLs for a table, WHERE does not say which of its rows matter, but ON does."""
-    select = scope.expression
-    joins = select.args.get("joins") or []
-    if table.parent not in (select.args.get("from_"), *joins) or any(
-        j.method or j.side in ("RIGHT", "FULL") for j in joins
-    ):
-        return
-    join = table.parent if isinstance(table.parent, exp.Join) else None
-    where = None if join and (join.side or join.kind in ("ANTI", "SEMI")) else select.args.get("where")
-    for clause in filter(None, [where and where.this, join and join.args.get("on")]):
-        yield from clause.unnest().flatten() if isinstance(clause.unnest(), exp.And) else [clause]
+def _is_stored(table: exp.Table) -> bool:
+    """Return whether rows come from outside the query: not from a CTE, and not made from the query's own values."""
+    if isinstance(table.this, exp.Func):
+        return not isinstance(table.this, exp.GenerateSeries | exp.Unnest) and not table.this.find(
+            exp.Column, exp.Query
+        )
+    inner: exp.Expr = table
+    while inner.parent and not table.db:
+        outer = inner.parent
+        if isinstance(outer, exp.With):  # a CTE sees those before it
+            ctes = outer.expressions if outer.args.get("recursive") else outer.expressions[: inner.index]
+        else:
+            ctes = [] if isinstance(inner, exp.With) or not outer.args.get("with_") else outer.args["with_"].expressions
+        if any(cte.alias.lower() == table.name.lower() for cte in ctes):
+            return False
+        inner = outer
+    return bool(table.name)
+
+
+def _replace(table: exp.Table, query: str, alias: str) -> None:
+    kept = {part: table.args.get(part) for part in ("joins", "pivots", "sample")}
+    subquery = exp.Subquery(this=sqlglot.parse_one(query, "duckdb"), **kept)
+    subquery.set("alias", table.args.get("alias") or exp.TableAlias(this=exp.to_identifier(alias)))
+    table.replace(subquery)
 
 
 def _known(name: str, known: Mapping[str, str], kind: str) -> str:

@@ -37,6 +37,11 @@ class Day:
     failed_checks: str | None = None  # their names, with spaces between; ready_NAME for a readiness query
     signature: str | None = None  # of all that it was made from, or failed with
 
+    @property
+    def stamp(self) -> str:
+        """A text that changes whenever the day's rows are replaced. It is empty while the day has none."""
+        return f"{self.built_at.timestamp()}" if self.built_at else ""
+
 
 class State:
     """One mart's. Whatever writes must be called within a transaction, after `prepare`."""
@@ -52,12 +57,25 @@ class State:
     def days(self) -> dict[date, Day]:
         """Days whose table someone has dropped count as never built."""
         with self._warehouse.connected():
+            recorded = self.recorded_days()
+            has_table = bool(recorded) and self._warehouse.is_whole("marts", self._mart)
+        return {day.date: day for day in recorded.values() if has_table or day.rows is None}
+
+    def recorded_days(self) -> dict[date, Day]:
+        with self._warehouse.connected():
             if not self._warehouse.has_table("metadata", "mart_day"):
                 return {}
             columns = sql.names(column.name for column in fields(Day))
             found = self._warehouse.execute(f'SELECT {columns} FROM {DAYS} WHERE {self._ours} ORDER BY "date"')
-            has_table = self._warehouse.is_whole("marts", self._mart)
-        return {day.date: day for day in (Day(*row) for row in found) if has_table or day.rows is None}
+        return {day.date: day for day in (Day(*row) for row in found)}
+
+    def row_counts(self) -> dict[date | None, int]:
+        """Count the rows that the mart's table really has, by date."""
+        with self._warehouse.connected():
+            if not self._warehouse.has_table("marts", self._mart):
+                return {}
+            table = sql.name("marts", self._mart)
+            return dict(self._warehouse.execute(f'SELECT "date", count(*) AS n FROM {table} GROUP BY "date"'))
 
     def record(self, day: Day) -> None:
         self.forget(f'"date" = {sql.literal(day.date)}')

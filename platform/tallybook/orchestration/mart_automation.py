@@ -26,7 +26,7 @@ from tallybook.project import Project
 
 HEAD_START = timedelta(minutes=1)  # the schedule's, so that a new day is not requested twice
 LONGEST_DEFERRAL = 300  # seconds, for which a mart is left alone while its sources load
-FOREIGN_POLL = 300  # seconds between looks at a day that waits for a table that is not ours
+FOREIGN_POLL = 300  # seconds between looks at a mart that reads or waits for a table that is not ours
 
 
 def mart_schedule(root: Path, mart: Mart) -> dg.ScheduleDefinition:
@@ -134,7 +134,8 @@ class Tick:
         self.findings |= rules.faults(f"marts.{plan.name}", [], "sensor") | stuck_days(mart, days, CATCHING_UP)
         launches = bool(stretches) and memory.may_launch(digest(seen, stretches), time.time())
         self.runs += [stretch.request(plan.name) for stretch in stretches if launches]
-        polls = _waits_for_others(plan) and any(day.status == "waiting" for day in days)
+        waits = _waits_for_others(plan) and any(day.status == "waiting" for day in days)
+        polls = waits or any(read.is_foreign for read in plan.watched_tables)
         memory.seen = seen
         memory.look_at = memory.retry_at if stretches else time.time() + FOREIGN_POLL if polls else None
         return launches

@@ -1,0 +1,109 @@
+"""Compares each day that a mart has stored with what its query gives now. It changes nothing.
+
+A query reads the stored days of other marts. So when every mart agrees, all of them equal a fresh build.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from datetime import date
+from functools import partial
+
+from tallybook import sql
+from tallybook.engine import Engine
+from tallybook.errors import QueryError, plain_system_errors
+from tallybook.marts.catalog import Plan
+from tallybook.marts.state import Day, State
+from tallybook.marts.steadiness import unsteady_columns
+from tallybook.pipeline.book import Progress, silent
+from tallybook.project import Project, Workbench
+
+TOLERANCES = {"DOUBLE": 1e-9, "FLOAT": 1e-4}  # a sum's last digits depend on the order in which it was added up
+
+
+@dataclass
+class Verdict:
+    same: list[date] = field(default_factory=list)
+    different: list[date] = field(default_factory=list)
+    unsteady: list[date] = field(default_factory=list)  # they differ, but the query allows more than one result
+    unbuilt: list[date] = field(default_factory=list)  # they are new, waiting or failed, which `run` reports
+    stray_rows: int = 0  # rows whose date is no day that was built
+
+
+def verify(project: Project, plan: Plan, progress: Progress = silent) -> Verdict:
+    with (
+        plain_system_errors(),
+        project.ledger() as ledger,
+        ledger.lock(f"marts.{plan.name}"),
+        project.workbench() as bench,
+    ):
+        state, verdict = State(bench.warehouse, plan.name), Verdict()
+        recorded, stored = state.recorded_days(), state.row_counts()
+        verdict.stray_rows = sum(
+            rows for day, rows in stored.items() if day not in recorded or recorded[day].rows is None
+        )
+        for day in plan.mart.days:
+            known = recorded.get(day)
+            if known is None or known.status != "built":
+                verdict.unbuilt.append(day)
+            elif known.rows != stored.get(day, 0):
+                verdict.different.append(day)
+            else:
+                progress(f"comparing {day}")
+                with bench.engine.scope():
+                    _compare(plan, bench, known, verdict)
+        return verdict
+
+
+def _compare(plan: Plan, bench: Workbench, day: Day, verdict: Verdict) -> None:
+    engine, warehouse = bench.engine, bench.warehouse
+    query = plan.query.for_day(day.date, warehouse.DIALECT)
+    try:
+        with warehouse.connected():
+            stored = warehouse.select(
+                f'SELECT * FROM {sql.name("marts", plan.name)} WHERE "date" = {sql.literal(day.date)}'
+            )
+            fresh = warehouse.ask(query)
+            varying = unsteady_columns(plan.query.tree)
+            same_rows = partial(_same_rows, engine, ignored=varying or set(), declared=plan.mart.columns)
+            if same_rows(stored, fresh):
+                verdict.same.append(day.date)
+            elif varying is None or plan.reads_unwatched or not same_rows(fresh, warehouse.ask(query)):
+                verdict.unsteady.append(day.date)
+            else:
+                verdict.different.append(day.date)
+    except QueryError:  # the table is gone, or a fresh build of the day would fail
+        (verdict.unsteady if plan.reads_unwatched else verdict.different).append(day.date)
+
+
+def _same_rows(engine: Engine, stored: str, fresh: str, ignored: set[str], declared: Collection[str]) -> bool:
+    """Sort both tables and compare them row by row, in the types of the stored one."""
+    types = {name.lower(): kind for name, kind in engine.types(f"FROM {stored}").items()}
+    given = {name.lower(): kind for name, kind in engine.types(f"FROM {fresh}").items()}
+    if given.keys() - types.keys() or engine.count(stored) != engine.count(fresh):
+        return False
+    for name in given.keys() - set(map(str.lower, declared)):
+        if given[name].startswith("DECIMAL") and given[name] != types[name]:  # a cast might round the difference away
+            types[name] = "DOUBLE"
+    compared = [name for name in types if name == "date" or name not in ignored]
+    floats = {sql.name(name): TOLERANCES[types[name]] for name in compared if types[name] in TOLERANCES}
+    exact = [name for name in map(sql.name, compared) if name not in floats]
+    # Floats sort by their first digits first, so that rows which are nearly equal come in the same order.
+    order = ", ".join([*exact, *(f"TRY_CAST({name} AS FLOAT)" for name in floats), *floats])
+
+    def in_order(table: str, present: set[str]) -> str:
+        values = ", ".join(
+            f"TRY_CAST({sql.name(name) if name in present else 'NULL'} AS {types[name]}) AS {sql.name(name)}"
+            for name in compared
+        )
+        return f"(SELECT *, row_number() OVER (ORDER BY {order}) AS _tb_place FROM (SELECT {values} FROM {table}))"
+
+    def differs(name: str) -> str:
+        unequal = f"a.{name} IS DISTINCT FROM b.{name}"
+        if name not in floats:
+            return unequal
+        gap = f"abs(a.{name} / 2 - b.{name} / 2)"  # halves cannot overflow
+        is_near = f"isfinite({gap}) AND {gap} <= {floats[name] / 2} * greatest(abs(a.{name}), abs(b.{name}), 1)"
+        return f"({unequal} AND ({is_near}) IS NOT TRUE)"
+
+    pairs = f"{in_order(stored, set(types))} AS a JOIN {in_order(fresh, set(given))} AS b USING (_tb_place)"
+    return not engine.count(f"{pairs} WHERE {' OR '.join(map(differs, [*exact, *floats]))}")

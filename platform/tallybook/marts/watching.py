@@ -1,0 +1,77 @@
+"""Checksums, by day, of the tables that a mart reads and that are not a source's history."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import date
+
+from sqlglot import exp
+
+from tallybook import sql
+from tallybook.errors import QueryError
+from tallybook.marts.catalog import Plan
+from tallybook.marts.probe import checksums_by_day
+from tallybook.marts.query import MartRead, TableRead
+from tallybook.marts.state import Day
+from tallybook.project import Workbench
+
+# BigQuery is left out: it bills each scan, and each run would scan the whole table.
+ROW_HASHES = {
+    "duckdb": "md5_number_lower(CAST(_tb_row AS TEXT))",
+    "postgres": "hashtextextended(CAST(_tb_row AS TEXT), 0)",
+}
+
+
+class Watcher:
+    """A day's checksum covers the rows that pass the query's tests for that day, or all rows if there is no test."""
+
+    def __init__(self, plan: Plan, bench: Workbench) -> None:
+        self._engine, self._warehouse = bench.engine, bench.warehouse
+        self._query, self._days = plan.query, plan.mart.days
+
+    def of_mart(self, read: MartRead, days: Mapping[date, Day]) -> dict[date, int]:
+        """Another mart's day counts by when it was built, so that a backfill of it is a change too."""
+        built = sql.literals(f"{day.date} {day.stamp}" for day in days.values() if day.stamp)
+        rows = f"SELECT CAST(left(stamp, 10) AS DATE) AS date, stamp FROM unnest(CAST([{built}] AS TEXT[])) AS t(stamp)"
+        return self._by_day(self._engine.table(rows), read.condition)
+
+    def of_table(self, read: TableRead) -> dict[date, int]:
+        """A table that cannot be read has no checksum. Building a day then reports the fault."""
+        if not self._days or (read.is_foreign and self._warehouse.DIALECT not in ROW_HASHES):
+            return {}
+        if self._query.template.has_day(read.table.sql()):  # each day has a table or a file of its own
+            return {day: total for day in self._days for total in self._of_days_table(read, day)}
+        for condition in [read.condition, None] if read.condition else [None]:
+            with suppress(QueryError):  # a tested name may be an alias, and no column of the table
+                return self._by_day(self._fetch(read, condition, self._days[0]), condition)
+        return {}
+
+    def _of_days_table(self, read: TableRead, day: date) -> list[int]:
+        with self._engine.scope(), suppress(QueryError):
+            return [self._total(self._fetch(read, None, day))]
+        return []
+
+    def _fetch(self, read: TableRead, condition: exp.Expr | None, day: date) -> str:
+        """Return an engine table that changes whenever the table does, and has the columns that are tested."""
+        dialect = self._warehouse.DIALECT
+        table = self._query.template.for_day(read.table.sql(dialect), day)
+        if not read.is_foreign:  # Tallybook's own tables are small
+            return self._warehouse.ask(f"SELECT * FROM {table}")
+        tested = sorted({column.sql(dialect) for column in condition.find_all(exp.Column)}) if condition else []
+        columns = ", ".join([*tested, f"CAST(sum({ROW_HASHES[dialect]}) AS TEXT) AS _tb_sum"])
+        groups = f"GROUP BY {', '.join(tested)}" if tested else ""
+        return self._warehouse.ask(f"SELECT {columns} FROM {table} AS _tb_row {groups}")
+
+    def _by_day(self, table: str, condition: exp.Expr | None) -> dict[date, int]:
+        if condition and self._days:
+            span = self._days[0], self._days[-1]
+            found = checksums_by_day(self._engine.rows, self._query.template, condition, _hashed(table), span)
+            if found is not None:
+                return found
+        return dict.fromkeys(self._days, self._total(table))
+
+    def _total(self, table: str) -> int:
+        return int(self._engine.row(f"SELECT coalesce(sum(_tb_hash), 0) FROM {_hashed(table)}")[0])
+
+
+def _hashed(table: str) -> str:
+    return f"(SELECT *, {ROW_HASHES['duckdb']} AS _tb_hash FROM {table} AS _tb_row)"

@@ -1,0 +1,152 @@
+"""Marts that are built file by file equal marts that are built once, whatever their queries read."""
+
+import random
+
+import duckdb
+import pytest
+
+from support.marts import DAILY, EVENTS, events, mart, rebuilt_by, rows
+
+DAY = "DATE '{{ ds }}' AS date"
+ON_DAY = "date = '{{ ds }}'"
+SHAPES = {
+    "daily": f"SELECT {DAY}, sum(n) AS n FROM history.t WHERE happened::DATE = '{{{{ ds }}}}'",
+    "total": f"SELECT {DAY}, sum(n) AS n FROM marts.daily WHERE date <= '{{{{ ds }}}}'",
+    "to_come": f"SELECT {DAY}, sum(n) AS n FROM marts.total WHERE date > '{{{{ ds }}}}'",
+    "week": f"SELECT {DAY}, sum(n) AS n FROM marts.daily WHERE week(date) = week(DATE '{{{{ ds }}}}')",
+    "next": f"SELECT * FROM (SELECT date, lead(n) OVER (ORDER BY date) AS n FROM marts.daily) WHERE {ON_DAY}",
+    "ranked": f"SELECT date, rank() OVER (ORDER BY n) AS n FROM marts.daily QUALIFY {ON_DAY}",
+    "share": f"SELECT date, n / (SELECT sum(n) FROM marts.daily) AS n FROM marts.daily WHERE {ON_DAY}",
+    "joined": f"SELECT a.date, b.n FROM marts.daily a LEFT JOIN marts.daily b ON b.date = a.date + 2 WHERE a.{ON_DAY}",
+    "with_cte": f"WITH d AS (SELECT max(n) AS n FROM history.t) SELECT {DAY}, n FROM d",
+    "in_values": f"SELECT {DAY}, n FROM (VALUES ((SELECT count(*) FROM history.t))) AS v(n)",
+    "files": f"SELECT {DAY}, sum(rows) AS n FROM metadata.loaded WHERE as_of::DATE = '{{{{ ds }}}}'",
+    "live": f"SELECT {DAY}, sum(n) AS n FROM {{{{ as_of('t') }}}}",
+    "ended": f"SELECT {DAY}, count(valid_to) AS n FROM history.t_versions WHERE valid_from::DATE = '{{{{ ds }}}}'",
+    "itself": f"SELECT date, n + (SELECT count(n) FROM marts.itself) AS n FROM marts.daily WHERE {ON_DAY}",
+}
+ENTRIES = {"total": {"look_back": 0}, "itself": {"columns": {"date": "date", "n": "integer"}}}
+
+
+@pytest.mark.parametrize(("seed", "load"), [(1, "delta"), (2, "append"), (3, "snapshot")])
+def test_any_order_of_late_corrected_and_retracted_files_gives_a_fresh_builds_rows(embedded, seed, load):
+    chance, site = random.Random(seed), embedded
+    columns = {"id": "integer", "happened": "timestamp", "n": "integer"}
+    site.config(load=load, key=None if load == "append" else ["id"], columns=columns)
+    shapes = ["daily", "total", *list(SHAPES)[1 + seed :: 3]]  # the three seeds share the other shapes
+    for name in shapes:
+        mart(site, name, SHAPES[name], end="2024-01-04", **ENTRIES.get(name, {}))
+
+    def deliver(day):
+        lines = [
+            f"{key},2024-01-0{chance.randint(1, 4)},{chance.randint(1, 99)}\n" for key in (1, chance.randint(2, 3))
+        ]
+        site.day(day, "id,happened,n\n" + "".join(lines))
+        site.run()
+
+    def tables():
+        with duckdb.connect(site.root / "data/warehouse.duckdb", read_only=True) as db:
+            return {name: db.execute(f'FROM marts."{name}" ORDER BY ALL').fetchall() for name in shapes}
+
+    first, *later = chance.sample(range(1, 5), 3)
+    for day in first, *chance.sample([*later, first], 3):
+        deliver(day)
+    site.cli("retract", "t", f"t_2024-01-0{chance.choice(later)}.csv")
+    built = tables()
+    site.cli("verify")
+    site.stores.drop("warehouse")
+    site.run()
+    assert built == tables()
+    assert all(len(found) == 4 for found in built.values())
+
+
+@pytest.mark.parametrize(
+    ("clauses", "touched"),
+    [
+        ("marts.daily WHERE date <= '{{ ds }}'", [3, 4, 5, 6]),
+        ("marts.daily WHERE date BETWEEN date_trunc('month', DATE '{{ ds }}') AND '{{ ds }}'", [3, 4, 5, 6]),
+        ("marts.daily WHERE date >= '{{ ds }}'", [1, 2, 3]),
+        ("marts.daily", [1, 2, 3, 4, 5, 6]),
+        ("metadata.loaded WHERE source = 't' AND as_of::DATE = '{{ ds }}'", [2]),
+        ("metadata.loaded WHERE source = 'other'", []),
+    ],
+)
+def test_only_the_days_that_read_a_change_are_built_again(embedded, clauses, touched):
+    embedded.config(**EVENTS)
+    mart(embedded, "daily", DAILY)
+    mart(embedded, "m", f"SELECT {DAY}, count(*) AS n FROM {clauses}")
+    embedded.run()
+    embedded.day(2, events(3))
+    assert rebuilt_by(embedded, embedded.run, "m") == [touched]
+
+
+def test_another_table_is_followed_unless_it_is_unwatched(site):
+    site.run()
+    site.stores.alter_warehouse("CREATE TABLE rates (d DATE, n INTEGER); INSERT INTO rates VALUES ('2024-01-02', 1)")
+    query = f"SELECT {DAY}, n FROM rates WHERE d = '{{{{ ds }}}}'"
+    mart(site, "m", query)
+    mart(site, "kept", query, unwatched=["rat*"])
+    site.run()
+    site.stores.alter_warehouse("UPDATE rates SET n = 5")
+    assert "marts.m: differs from a fresh build on 2024-01-02." in site.cli("verify", code=1).output
+    assert rebuilt_by(site, site.run, "m", "kept") == [[2], []]
+    assert (rows(site, "m"), rows(site, "kept")) == ([(2, 5)], [(2, 1)])
+    assert "marts.kept: cannot be compared on 2024-01-02." in site.cli("verify").output
+
+
+def test_a_file_that_is_named_for_the_day_is_followed(embedded):
+    mart(embedded, "m", f"SELECT {DAY}, n FROM read_csv('{{{{ ds }}}}.csv')", end="2024-01-02")
+    for day in 1, 2:
+        (embedded.root / f"2024-01-0{day}.csv").write_text("n\n1\n")
+    embedded.run()
+    (embedded.root / "2024-01-02.csv").write_text("n\n7\n")
+    assert rebuilt_by(embedded, embedded.run, "m") == [[2]]
+
+
+def test_a_day_leaves_with_the_day_of_a_mart_that_only_ready_reads(embedded):
+    embedded.config(**EVENTS)
+    mart(embedded, "daily", DAILY)
+    mart(embedded, "after", f"SELECT {DAY}", ready=f"SELECT n FROM marts.daily WHERE {ON_DAY}")
+    embedded.day(1, events(1))
+    name = embedded.day(2, events(2))
+    embedded.run()
+    embedded.cli("retract", "t", name)
+    assert rows(embedded, "after") == [(1,)]
+
+
+def test_verify_names_the_days_that_differ_and_the_command_that_mends_them(site):
+    site.config(**EVENTS)
+    mart(site, "daily", DAILY.replace("AS n", "AS n, count(*) / 3 AS third, avg(n) AS mean, now() AS made"))
+    site.day(1, events(1, 2, 3))
+    site.run()
+    site.stores.alter_warehouse("UPDATE marts.daily SET third = third * 1.0000000000001")
+    assert "marts.daily: agrees with a fresh build on 6 days." in site.cli("verify").output
+    site.stores.alter_warehouse("""
+        UPDATE marts.daily SET n = 9 WHERE date = '2024-01-01';
+        UPDATE marts.daily SET third = 1 WHERE date = '2024-01-02';
+        UPDATE marts.daily SET date = '2020-01-01' WHERE date = '2024-01-05'
+    """)
+    for _ in range(2):  # it mends nothing itself
+        said = site.cli("verify", "daily", code=1).output
+    assert "differs from a fresh build on 2024-01-01 to 2024-01-02, 2024-01-05." in said
+    assert "1 row under a date that was not built" in said
+    site.cli(*said.split("`")[1].split()[1:])
+    site.cli("verify")
+    site.stores.alter_warehouse("DROP TABLE marts.daily")
+    assert "on 2024-01-01 to 2024-01-06." in site.cli("verify", "t", code=1).output
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        f"SELECT {DAY}, random() AS n",
+        f"WITH r AS (SELECT uuid() AS u) SELECT {DAY}, u::TEXT AS n FROM r",
+        f"SELECT {DAY}, n FROM range(100) AS r(n) ORDER BY random() LIMIT 5",
+        f"SELECT {DAY}, n FROM range(100) AS r(n) USING SAMPLE 5",
+        f"SELECT {DAY}, 'nan'::DOUBLE, [1, 2], {{'a': 1}}, NULL AS n, '{{}}'::JSON AS j, 1e308 AS \"Big\"",
+    ],
+)
+def test_verify_raises_no_false_alarm(embedded, query):
+    mart(embedded, "m", query, end="2024-01-01")
+    embedded.run()
+    embedded.cli("verify")
