@@ -117,3 +117,18 @@ def test_switching_engines_leaves_no_trace(twins, monkeypatch):
         twins.load({f"t_2024-01-0{day}.csv": ids(day, 250 + day)})
     assert any("/000002/" in key and key.endswith("added.parquet") for key in twins.spark.stores.lake_keys())
     assert len(twins.pieces(3)) > 1
+
+
+def test_two_conventions_in_different_slices(twins):
+    twins.config(columns={"id": "integer", "n": "decimal(8,2)", "day": "date"})
+    middle = "".join(f"{n},1,2024-01-01\n" for n in range(2, 100))
+    twins.load({"t_2024-01-01.csv": f'id,n,day\n1,12.000,13/01/2024\n{middle}100,"3,50",01/14/2024\n'}, code=1)
+    [reason] = twins.spark.status("t_2024-01-01.csv", "reason")
+    assert "n on line 101" in reason and "day on line 2 " in reason
+
+
+def test_a_ragged_winner_whose_key_is_shifted(twins):
+    twins.config(winner="last")
+    rows = "v,id\n" + "".join(f"name {n},{n}\n" for n in range(1, 100))
+    twins.load({"t_2024-01-01.csv": rows, "t_2024-01-02.csv": rows + "a,500,7\n100,100\n"})
+    assert twins.spark.rejects("line") == [(8,), (101,)]
