@@ -178,6 +178,8 @@ def test_a_two_digit_year_needs_its_century_where_that_is_in_doubt():
             "31/02/55": No("column's format"),
         },
     )
+    check(column | {"format": ["%d/%m/%y", "%y/%m/%d"]}, {"15/03/30": No("first_year")})
+    check(column | {"type": "timestamp", "timezone": "Europe/Paris"}, {"15/03/55": No("first_year")})
     check(column | {"first_year": 1930}, {"31/12/29": "2029-12-31", "01/01/30": "1930-01-01"})
     check(column | {"first_year": 2000}, {"01/01/75": "2075-01-01", "29/02/00": "2000-02-29"})
     check(column | {"first_year": 1900}, {"01/01/24": "1924-01-01", "29/02/00": No("column's format")})

@@ -88,10 +88,13 @@ def _by_format(cell: str, format: str, first_year: int | None, zone: str | None)
 
 
 def _in_its_century(moment: str, first_year: int | None) -> str:
-    """Move a moment into the hundred years from `first_year`. Without one, give NULL where the century is in doubt."""
+    """Move a moment into the hundred years from `first_year`.
+
+    Without one, a moment whose century is in doubt is moved out of range. NULL would let the next format read the cell.
+    """
     if first_year is None:
         undisputed = "year(_tb_short) BETWEEN {} AND {}".format(*UNDISPUTED_YEARS)
-        return let("_tb_short", moment, case((undisputed, "_tb_short")))
+        return let("_tb_short", moment, case((undisputed, "_tb_short"), otherwise="_tb_short + to_years(10000)"))
     centuries = f"CAST(ceil(({first_year} - year(_tb_short)) / 100) AS INTEGER)"
     moved = f"_tb_short + to_years(100 * {centuries})"
     return let("_tb_short", moment, case((f"day({moved}) = day(_tb_short)", moved)))  # 1900 has no 29 February
