@@ -2,6 +2,7 @@
 
 import gzip
 from contextlib import closing
+from functools import partial
 
 import pyarrow as pa
 import pytest
@@ -13,8 +14,10 @@ from tallybook.config.source import Source
 from tallybook.engine import Engine
 from tallybook.errors import UnreadableError
 from tallybook.formats import open_table
+from tallybook.formats.csv_header import find_header
 from tallybook.formats.footer import DOUBT
 from tallybook.formats.joined import JoinedTable
+from tallybook.formats.slices import CsvSlice, JsonLinesSlice, Outline, Span
 
 LOTS = {"id": "text", "v": "text", "n": "integer"}
 BODY = "id,v,n\nA1,a,5\nA2,b,6\nA3,c,7\n"
@@ -196,3 +199,20 @@ def test_an_envelope_with_no_records_is_not_a_record(file, content):
 )
 def test_a_record_may_have_others_within_it(file, content, rows):
     assert [v for _, v in stage(content, file, columns=TEXTS).rows] == ["a"] * rows
+
+
+def test_the_last_slice_checks_a_trailer_against_the_whole_file():
+    source = Source.model_validate(DEFAULT_SOURCE | {"name": "t", "columns": LOTS})
+    content = f"List\n{BODY}TRL,3,18".encode()
+    header, opener = find_header(content + b"\n", source), partial(pa.BufferReader, content)
+    body, last = Span(header.size, len(content), 3), Span(content.index(b"A3"), len(content), 5)
+    table = CsvSlice(opener, source, header, last, body)
+    assert [list(batch.lines) for batch in table.batches([0])] == [[5]]
+    assert (table.passed_over, table.ends_in_line_break) == ([["List"], ["TRL", "3", "18"]], False)
+
+
+def test_a_slice_of_json_lines_tells_whether_it_ends_in_a_line_break(tmp_path):
+    source, content = Source.model_validate(DEFAULT_SOURCE | {"name": "t"}), LINES.strip()
+    with closing(Engine(tmp_path)) as engine:
+        table = JsonLinesSlice(partial(pa.BufferReader, content), source, engine, Span(0, len(content)), Outline())
+        assert (table.outline().records, table.ends_in_line_break) == (2, False)
