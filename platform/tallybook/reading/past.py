@@ -25,6 +25,12 @@ def moment(when: When) -> datetime:
     return instant if instant.tzinfo else instant.replace(tzinfo=UTC)
 
 
+def _valid_at(when: When) -> str:
+    """Return the condition on `NAME_versions` for the rows that are live at a time."""
+    at = sql.literal(moment(when))
+    return f"valid_from <= {at} AND (valid_to IS NULL OR valid_to > {at})"
+
+
 class Past:
     """Goes by the config that the warehouse's table was made under, which an edit may since have changed."""
 
@@ -56,8 +62,10 @@ class Past:
         source = self._source
         if not source.key:
             raise UsageError(f"{source.name} has no key to compare rows by. `tallybook history` shows what was added.")
-        with self._warehouse.connected():
-            old, new = self._live(earlier), self._live(later)
+        was, is_now = _valid_at(earlier), _valid_at(later)
+        # One query reads both sides, so that a load cannot come between them.
+        both = self._select(f"SELECT * FROM {views.versions(source.name)} WHERE ({was}) OR ({is_now})")
+        old, new = (f"(SELECT {self._columns} FROM {both} WHERE {valid})" for valid in (was, is_now))
         first_key = sql.name(source.key[0])
         nothing = "{'name': NULL::VARCHAR, 'place': 0, 'old': NULL::VARCHAR, 'new': NULL::VARCHAR}"
         pairs = ", ".join(self._old_and_new(name, place) for place, name in enumerate(source.values))
@@ -88,14 +96,13 @@ class Past:
     def _live(self, as_of: When | None) -> str:
         if as_of is None:
             return self._select(f"SELECT * FROM {views.current(self._source.name)}")
-        at = sql.literal(moment(as_of))
-        valid = f"valid_from <= {at} AND (valid_to IS NULL OR valid_to > {at})"
-        return self._select(f"SELECT {self._columns} FROM {views.versions(self._source.name)} WHERE {valid}")
+        return self._select(f"SELECT {self._columns} FROM {views.versions(self._source.name)} WHERE {_valid_at(as_of)}")
 
     def _select(self, query: str) -> str:
         if self._has_table:
             return self._warehouse.select(query)
-        nulls = (f"CAST(NULL AS {kind}) AS {sql.name(name)}" for name, kind in history_columns(self._source).items())
+        columns = history_columns(self._source) | {"valid_to": "TIMESTAMPTZ"}
+        nulls = (f"CAST(NULL AS {kind}) AS {sql.name(name)}" for name, kind in columns.items())
         return self._engine.table(f"SELECT {', '.join(nulls)} WHERE FALSE")
 
     def _has_key(self, values: Sequence[str]) -> str:
