@@ -168,3 +168,20 @@ def test_sql_only_reads(tmp_path, bigquery):
     for statement in "DELETE FROM history.t WHERE TRUE", "SELECT 1; DROP TABLE history.t":
         assert "read-only" in site.cli("sql", statement, code=2).output
     assert site.read("sql", "SELECT `v` FROM history.t") == [{"v": "a"}]
+
+
+@pytest.mark.parametrize("policy", ["column", "row"])
+def test_a_table_with_policies_is_not_replaced(loaded, policy):
+    emulator_only()
+    client, table = loaded.stores.client, loaded.stores.table("history", "t")
+    if policy == "column":
+        tags = {"policyTags": {"names": ["projects/p/locations/us/taxonomies/1/policyTags/2"]}}
+        table.schema = [column.to_api_repr() | (tags if column.name == "v" else {}) for column in table.schema]
+        client.update_table(table, ["schema"])
+    else:
+        reference = table.reference.to_api_repr() | {"policyId": "all"}
+        created = {"rowAccessPolicyReference": reference, "filterPredicate": "TRUE", "grantees": ["allUsers"]}
+        client._call_api(None, method="POST", path=f"{table.path}/rowAccessPolicies", data=created)
+    loaded.config(columns={"id": "text", "v": "text"})
+    assert "would drop its policy tags and row access policies" in loaded.run(code=1)
+    assert loaded.stores.table("history", "t").schema[0].field_type in ("INTEGER", "INT64")

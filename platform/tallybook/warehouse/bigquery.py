@@ -264,10 +264,24 @@ class BigQueryWarehouse(Warehouse):
             self._define(*self._history_replacement(Source.of(source, meaning)))
 
     def _begin_next(self, table: Table, columns: Mapping[str, str], layout: str) -> None:
+        self._refuse_to_drop_policies(table)
         name = self._sql.table(_next(table))
         # Not OR REPLACE, which a table that was left with another layout would refuse.
         self._jobs.run(f"DROP TABLE IF EXISTS {name};\nCREATE TABLE {name} ({self._declared(columns)}) {layout}")
         self._transaction.redirects[table] = _next(table)
+
+    def _refuse_to_drop_policies(self, table: Table) -> None:
+        """Replacing a table drops its policies, and so would show everyone the columns and rows that they hide."""
+        found = self._jobs.table(self._sql.dataset(table[0]), table[1])
+        if found is None:
+            return
+        tags = (column.to_api_repr() for column in found.schema)
+        is_tagged = any((tag.get("policyTags") or {}).get("names") or tag.get("dataPolicies") for tag in tags)
+        if is_tagged or self._jobs.has_row_access_policy(found):
+            raise StoreError(
+                f"{'.'.join(table)} has to be replaced, which would drop its policy tags and row access policies, so "
+                "it was left as it is. Suspend its readers' access, remove the policies, run again, and put them back."
+            )
 
     def _replacement(self, table: Table, columns: Mapping[str, str], layout: str, *then: str) -> list[str]:
         name, following = self._sql.table(table), self._sql.table(_next(table))

@@ -81,6 +81,12 @@ class Jobs:
             except exceptions.NotFound:
                 return None
 
+    def has_row_access_policy(self, table: bigquery.Table) -> bool:
+        """Ask the REST API, since Google's client has no method for this."""
+        with explained():
+            found = self._client._call_api(method="GET", path=f"{table.path}/rowAccessPolicies", **self._patience)
+        return bool(found.get("rowAccessPolicies"))
+
     def ensure_dataset(self, name: str, keep_seconds: int | None) -> None:
         """Looks first, so that an account that was given its datasets need not be allowed to make any."""
         with explained():
