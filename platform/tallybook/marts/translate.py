@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -10,6 +11,7 @@ from sqlglot import exp
 from sqlglot.dialects.postgres import Postgres
 from sqlglot.errors import ErrorLevel, UnsupportedError
 
+from tallybook.marts import bigquery_mends
 from tallybook.marts.collation import order_text_by_bytes
 
 Mends = Mapping[type[exp.Expr], Callable[[Any], exp.Expr | None]]  # None leaves a node as it is
@@ -25,9 +27,9 @@ def translate(tree: exp.Expr, dialect: str, *, written_in: str = "duckdb", prett
     return str(root.this.sql(dialect, unsupported_level=ErrorLevel.RAISE, pretty=pretty))
 
 
-def _mend_for_postgres(root: exp.Expr) -> None:
+def _mend(mends: Mends, root: exp.Expr) -> None:
     for node in reversed(list(root.this.walk())):  # from the leaves, so that a mend's operands are mended
-        if (mend := POSTGRES.get(type(node))) and (mended := mend(node)):
+        if (mend := mends.get(type(node))) and (mended := mend(node)):
             node.replace(mended)
 
 
@@ -240,4 +242,7 @@ POSTGRES: Mends = {
     exp.Minute: _part("minute"),
     exp.Second: _part("second"),
 }
-STEPS = {"postgres": (_mend_for_postgres, order_text_by_bytes)}
+STEPS: dict[str, list[Callable[[exp.Expr], None]]] = {
+    "postgres": [partial(_mend, POSTGRES), order_text_by_bytes],
+    "bigquery": [partial(_mend, bigquery_mends.MENDS)],
+}
