@@ -1,6 +1,7 @@
 """An export that runs out of room says so, and leaves what was there."""
 
 import resource
+import subprocess
 
 import pytest
 
@@ -33,3 +34,16 @@ def test_a_private_export_stays_private(embedded):
     (export := embedded.root / "out.csv").touch(mode=0o600)
     embedded.cli("sql", "SELECT 1 AS n", "-o", export)
     assert (export.read_text(), export.stat().st_mode & 0o777) == ("n\n1\n", 0o600)
+
+
+def test_standard_output_on_a_full_disk_gives_one_plain_message(embedded, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    with (embedded.root / "out.csv").open("w") as out:
+        process = embedded.spawn(
+            *("sql", "SELECT repeat('x', 3000)", "--format", "csv"),
+            stdout=out,
+            stderr=subprocess.PIPE,
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2_000, 2_000)),
+        )
+    [message] = process.communicate()[1].splitlines()
+    assert (process.returncode, message.partition(".")[0]) == (1, "File too large")

@@ -1,6 +1,7 @@
 """Sends a result to the terminal or to a file."""
 
 import sys
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import TextIO
@@ -38,12 +39,23 @@ def write_table(result: Result, out: TextIO) -> None:
 TEXT_WRITERS = {"table": write_table, **export.TEXT_WRITERS}
 
 
+def _print(result: Result, format: str) -> None:
+    try:
+        TEXT_WRITERS[format](result, sys.stdout)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        raise
+    except OSError:
+        with suppress(OSError):
+            sys.stdout.close()  # Python would otherwise flush it again as it exits, and print that failure too
+        raise
+
+
 def write(result: Result, format: str, output: Path | None) -> None:
     if output is None:
         if format not in TEXT_WRITERS:
             raise UsageError(f"--format {format} needs --output FILE.")
-        TEXT_WRITERS[format](result, sys.stdout)
-        sys.stdout.flush()  # if the disk is full, this is where the command hears of it
+        _print(result, format)
         return
     if not output.parent.is_dir():
         raise UsageError(f"--output: there is no folder {output.parent}.")
