@@ -117,3 +117,23 @@ def test_a_held_correction_makes_no_delta_wait(embedded):
     correction, later = embedded.day(1, "id,v\n"), embedded.day(2, ids(3, 3))
     embedded.run(code=1)
     assert (embedded.status(correction), embedded.status(later)) == ("held", "loaded")
+
+
+@pytest.mark.parametrize(
+    ("versions", "statuses"),
+    [
+        ([ids(1, 40), ids(1, 34) + "35,v", ids(1, 41)], ["loaded", "replaced", "loaded"]),
+        ([ids(1, 40), ids(1, 5), ids(1, 34) + "35,v", ids(1, 41)], ["loaded", "replaced", "replaced", "loaded"]),
+        ([ids(1, 34) + "35,v", ids(1, 41)], ["replaced", "loaded"]),
+        ([ids(1, 40), ids(1, 41)], ["loaded", "loaded"]),
+        ([ids(1, 40).strip(), ids(1, 41).strip()], ["loaded", "loaded"]),
+    ],
+)
+def test_a_half_written_file_leaves_no_trace_and_one_that_grows_keeps_its_past(embedded, versions, statuses):
+    for day, content in enumerate(versions, 1):
+        embedded.put("t.csv", content, modified=f"2024-01-0{day}T00:00:00Z")
+        embedded.run(code=None)
+    assert [entry["status"] for entry in embedded.read("status", "t")] == statuses
+    assert [(change, key) for _, change, key, _ in embedded.history()] == [("I", key) for key in range(1, 42)]
+    assert embedded.history()[-1][0] == f"2024-01-0{len(versions)}"
+    embedded.cli("verify")

@@ -1,6 +1,7 @@
 """Files and commands in, partitions out."""
 
 import time
+from datetime import UTC, datetime, timedelta
 
 import dagster as dg
 
@@ -137,3 +138,18 @@ def test_a_broken_config_or_origin_stops_no_other_source(embedded, dagster):
     assert "Did you mean 'integer'" in dagster.last_tick.skip_message
     broken = dagster.defs.resolve_asset_graph().get(dg.AssetKey(["history", "a b"]))
     assert "Did you mean 'integer'" in broken.description
+
+
+def test_an_early_delivery_is_loaded_when_its_time_has_come(embedded, dagster, monkeypatch):
+    class Later(datetime):
+        @classmethod
+        def now(cls, tz=None):
+            return datetime.now(tz) + timedelta(days=3)
+
+    embedded.put(name := f"t_{Later.now(UTC):%Y-%m-%d}.csv", ids(1, 2))
+    dagster.settle()
+    assert embedded.status(name) == "pending"
+    for module in "history.holds.dates", "orchestration.partitions":
+        monkeypatch.setattr(f"tallybook.{module}.datetime", Later)
+    dagster.settle()
+    assert embedded.status(name) == "loaded"

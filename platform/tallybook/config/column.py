@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from datetime import UTC, date, datetime
 from decimal import Context, Decimal, Inexact, InvalidOperation
 from typing import Annotated, Any, Literal, Self
@@ -192,3 +193,8 @@ def _try_in_engine(expression: str) -> None:
         duckdb.default_connection().cursor().execute(f"SELECT {expression}").fetchall()
     except duckdb.Error as error:
         raise ValueError(str(error).splitlines()[0].partition("Error: ")[2]) from None
+
+
+def unit_of(header: str) -> str:
+    """Return the currency signs and % in a header."""
+    return "".join(sorted({sign for sign in header if sign == "%" or unicodedata.category(sign) == "Sc"}))

@@ -69,6 +69,11 @@ class Timeline:
 
     def add(self, manifest: Manifest) -> Delivery:
         delivery = self.by_sqn[manifest.sqn] = Delivery(manifest, self._source)
+        if manifest.completes and (slot := self.by_sqn[manifest.completes].slot) != delivery.slot:
+            for half_written in [other for other in self._slots[slot] if other.name == delivery.name]:
+                self._slots[slot].remove(half_written)
+                self._slots[delivery.slot].append(half_written)
+                half_written.slot = delivery.slot
         self._slots[delivery.slot].append(delivery)
         return delivery
 

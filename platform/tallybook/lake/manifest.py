@@ -104,6 +104,7 @@ class Manifest(Record):
     checked_at: datetime | None = None  # when the origin was last recorded to have these bytes
     origin_version: str  # the origin's token when these bytes were last seen there
     undated_as_of: datetime  # the delivery's moment if its name gives none; fixed on arrival
+    completes: int | None = None  # the half-written version whose bytes these continue, and which it replaces
     staged: dict[str, Staged] = {}  # by the config's fingerprint
     # Of deliveries that compete for one place in time, the one with the highest turn holds it.
     # So this one write both admits a correction and replaces its forerunner.

@@ -73,4 +73,7 @@ class Reported:
 
 def _standing(entry: Entry) -> str:
     """Differs when status, counts or the config's meaning do, and not when the file was merely touched."""
-    return digest(list(entry.standing.values()), sorted(entry.read_manifest().staged))
+    manifest = entry.read_manifest()
+    is_early = entry.status == "pending" and manifest.problem is not None and manifest.problem.rule == "early"
+    is_due = is_early and entry.position[0] <= datetime.now(UTC)  # so that a run is launched when its time has come
+    return digest(list(entry.standing.values()), sorted(manifest.staged), *(["due"] if is_due else []))

@@ -1,18 +1,20 @@
 """The first step: copies new files from their origin into the lake."""
 
 import hashlib
+import os
 import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 from tallybook.config.source import Source
 from tallybook.errors import TallybookError, UnavailableError
 from tallybook.history.timeline import Dating, Delivery, position_of
 from tallybook.lake.manifest import Manifest
 from tallybook.origins import open_origin
-from tallybook.origins.base import ChangingError, Inquiry, Known, Offer, Origin, OriginError
+from tallybook.origins.base import CHUNK_BYTES, ChangingError, Inquiry, Known, Offer, Origin, OriginError
 from tallybook.pipeline.book import Book
 from tallybook.pipeline.places import Names, newest_by_name, record_places
 
@@ -120,6 +122,7 @@ def _land(book: Book, origin: Origin, arrival: Arrival) -> Delivery | None:
         checked_at=now,
         origin_version=offer.version,
         undated_as_of=arrival.undated_as_of,
+        completes=previous.sqn if previous and _completes(copy, previous) else None,
     )
     book.lake.put_raw(manifest, copy)
     book.lake.store.release()
@@ -133,6 +136,24 @@ def _land(book: Book, origin: Origin, arrival: Arrival) -> Delivery | None:
     book.fresh.add(manifest.sqn)
     book.lake.discard_stray_raw(manifest)
     return delivery
+
+
+def _completes(copy: Path, previous: Manifest) -> bool:
+    """Whether the previous version was this file, caught while it was being written.
+
+    A table that grows from day to day also continues its own bytes. So the previous version must have been held or
+    have failed, or else stop in the middle of a line while this one does not.
+    """
+    is_stuck = previous.problem is not None and previous.problem.status != "pending"
+    ends_in_mid_line = any(staged.ends_in_line_break is False for staged in previous.staged.values())
+    if not (is_stuck or ends_in_mid_line) or copy.stat().st_size <= previous.size:
+        return False
+    with copy.open("rb") as file:
+        start = hashlib.sha256()
+        for offset in range(0, previous.size, CHUNK_BYTES):
+            start.update(file.read(min(CHUNK_BYTES, previous.size - offset)))
+        file.seek(-1, os.SEEK_END)
+        return start.hexdigest() == previous.checksum and (is_stuck or file.read() == b"\n")
 
 
 def _confirm(book: Book, manifest: Manifest, offer: Offer, checked_at: datetime) -> None:

@@ -2,7 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+
+from pydantic import ValidationError
 
 from tallybook import sql
 from tallybook.config.source import Source
@@ -78,6 +81,9 @@ def _ledger(book: Book) -> Iterator[str]:
         steps[step["delivery_sqn"]].append(step)
     for delivery in book.timeline.by_sqn.values():
         expected, listed = book.entry(delivery), book.published.get(delivery.sqn)
+        if listed:  # an earlier release wrote the same manifest without the newer fields
+            with suppress(ValidationError):
+                listed = replace(listed, manifest=listed.read_manifest().model_dump_json())
         if listed is None:
             yield f"{_label(delivery)}: the ledger does not list it."
         elif replace(listed, manifest_version=expected.manifest_version) != expected:

@@ -1,12 +1,12 @@
 """The steps of staging. One machine takes them for a whole file, and a cluster's tasks each for a share of it."""
 
-import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from tallybook import sql
+from tallybook.config.column import unit_of
 from tallybook.config.meaning import Meaning
 from tallybook.engine import Engine
 from tallybook.errors import UnreadableError, some
@@ -34,12 +34,8 @@ def match_header(source: Meaning, table: Table) -> tuple[Staged, dict[str, int]]
     if reason := match.problem():
         staged.problem = Problem(status="held", rule="columns", reason=table.header_place + reason)
     headers = {name: table.header[position] for name, position in match.positions.items() if name in source.columns}
-    staged.units = {name: signs for name, header in headers.items() if (signs := _unit_signs(header))}
+    staged.units = {name: signs for name, header in headers.items() if (signs := unit_of(header))}
     return staged, match.positions
-
-
-def _unit_signs(header: str) -> str:
-    return "".join(sorted({sign for sign in header if sign == "%" or unicodedata.category(sign) == "Sc"}))
 
 
 def note_ending(staged: Staged, table: Table) -> None:

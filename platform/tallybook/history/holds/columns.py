@@ -1,8 +1,7 @@
 """Holds for a delivery in which a column no longer holds what it did."""
 
-import unicodedata
-
 from tallybook import sql
+from tallybook.config.column import unit_of
 from tallybook.errors import some
 from tallybook.history.holds.candidate import FEW, Candidate, held
 from tallybook.history.replay import Comparison
@@ -10,10 +9,6 @@ from tallybook.lake.manifest import Problem
 
 SAMPLE_CELLS = 20_000  # of updated rows, in which pairs of columns are searched for exchanged values
 MAX_NEW_HEADERS = 20  # that are tried as the new name of an absent column
-
-
-def unit_of(header: str) -> str:
-    return "".join(sorted({sign for sign in header if sign == "%" or unicodedata.category(sign) == "Sc"}))
 
 
 def another_unit(candidate: Candidate) -> Problem | None:
