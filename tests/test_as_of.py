@@ -2,8 +2,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tallybook.as_of import date_in, sort_name
 from tallybook.errors import UnreadableError
+from tallybook.model.dating import date_in, sort_name
 
 
 @pytest.mark.parametrize(

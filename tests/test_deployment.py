@@ -105,7 +105,7 @@ def test_one_daemon_runs_at_a_time_and_the_next_fails_the_runs_that_it_left(depl
     assert "The connection to Postgres was lost" in daemon.log.read_text()
 
     dying = "Instance(Project()).open().add_run(dg.DagsterRun('job', status=dg.DagsterRunStatus.STARTED))"
-    imports = "import dagster as dg; from tallybook.orchestration.instance import Instance, Project"
+    imports = "import dagster as dg; from tallybook.orchestration.serving.instance import Instance, Project"
     subprocess.run([sys.executable, "-c", f"{imports}; {dying}"], cwd=site.root, check=True)
     with site.spawn("serve", "migrate") as migration:
         assert migration.wait() == 0, migration.stdout.read()

@@ -10,11 +10,11 @@ import pytest
 import yaml
 
 from support.example import REPOSITORY, tallybook
-from tallybook.as_of import date_in
 from tallybook.config import document
 from tallybook.config.mart import Mart
 from tallybook.config.settings import Settings
 from tallybook.config.source import Source
+from tallybook.model.dating import date_in
 
 DOCS, PACKAGE = REPOSITORY / "docs", REPOSITORY / "platform/tallybook"
 PAGES = sorted([*REPOSITORY.glob("*.md"), *DOCS.glob("*.md"), *REPOSITORY.glob("[!.]*/README.md")])

@@ -8,8 +8,8 @@ import requests
 from support.bigquery import emulator_only
 from support.site import Site
 from tallybook.errors import QueryError, UnavailableError
-from tallybook.warehouse import bigquery as adapter
-from tallybook.warehouse.bigquery_jobs import Jobs
+from tallybook.warehouse.bigquery import adapter as adapter
+from tallybook.warehouse.bigquery.client import Jobs
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from support.servers import free_port
-from tallybook.warehouse.bigquery_sql import stored_type
+from tallybook.warehouse.bigquery.dialect import stored_type
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def test_an_outage_is_said_plainly(at):
 
 
 def test_a_missing_client_names_the_extra(at, monkeypatch):
-    for name in [name for name in sys.modules if name.startswith("tallybook.warehouse.bigquery")]:
+    for name in [name for name in sys.modules if name.startswith("tallybook.warehouse.bigquery.adapter")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "google.api_core", None)
     assert "pip install 'tallybook[bigquery]'" in at().run(code=2)

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tallybook.config.meaning import Meaning
 from tallybook.config.source import Source
+from tallybook.config.table_spec import TableSpec
 
 
 def source(v=None, at=None, **changes):
@@ -55,4 +55,4 @@ def test_each_change_of_meaning_has_its_own_fingerprint_which_survives_being_sto
     ]
     fingerprints = [each.fingerprint for each in sources]
     assert len(set(fingerprints)) == len(sources)
-    assert [Meaning.model_validate(each.meaning()).fingerprint for each in sources] == fingerprints
+    assert [TableSpec.model_validate(each.stored_entries()).fingerprint for each in sources] == fingerprints

@@ -6,7 +6,7 @@ import json
 import openpyxl
 import pytest
 
-from tallybook.drafting.files import as_of_format, find
+from tallybook.drafting.sample_files import as_of_format, find
 from tallybook.errors import UsageError
 
 
@@ -102,7 +102,7 @@ def test_mistakes_leave_nothing_behind(folder, arguments, message):
 
 
 def test_samples_in_s3(folder, production):
-    from tallybook.s3 import Bucket
+    from tallybook.core.s3_bucket import Bucket
 
     bucket = Bucket(production.stores.settings["lake"])
     bucket.client.put_object(Bucket=bucket.name, Key="samples/t_2024-01-01.csv", Body=b"id,n\n5,1.50\n")

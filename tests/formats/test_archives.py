@@ -9,9 +9,9 @@ from support.files import parquet, xlsx, zipped
 from support.site import DEFAULT_SOURCE
 from support.staging import stage
 from tallybook.config.source import Source
-from tallybook.engine import Engine
+from tallybook.core.engine import Engine
 from tallybook.formats import archives
-from tallybook.staging.stage import stage_file
+from tallybook.staging.whole_file import stage_file
 
 CSV = b"id,v\n1,a\n2,b\n"
 LONG = b"id,v\n" + b"".join(b"%d,a\n" % n for n in range(5000))

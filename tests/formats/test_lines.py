@@ -6,9 +6,9 @@ import pytest
 
 from support.site import DEFAULT_SOURCE
 from support.staging import stage
-from tallybook.config.meaning import Meaning
 from tallybook.config.source import Source
-from tallybook.engine import Engine
+from tallybook.config.table_spec import TableSpec
+from tallybook.core.engine import Engine
 from tallybook.formats import open_table, text
 from tallybook.formats.footer import DOUBT
 
@@ -115,7 +115,7 @@ def test_a_doubtful_line_stays_so_when_read_again(opened):
     ],
 )
 def test_without_columns_the_header_is_found_by_shape(content, header, opened):
-    assert opened(content, Meaning.model_construct(columns={})).header == header
+    assert opened(content, TableSpec.model_construct(columns={})).header == header
 
 
 def test_names_stand_in_for_a_header():

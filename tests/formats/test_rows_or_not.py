@@ -11,10 +11,10 @@ from support.files import xlsx, zipped
 from support.site import DEFAULT_SOURCE
 from support.staging import stage
 from tallybook.config.source import Source
-from tallybook.engine import Engine
+from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError
 from tallybook.formats import open_table
-from tallybook.formats.csv_header import find_header
+from tallybook.formats.csv.sniffing import find_header
 from tallybook.formats.footer import DOUBT
 from tallybook.formats.joined import JoinedTable
 from tallybook.formats.slices import CsvSlice, JsonLinesSlice, Outline, Span

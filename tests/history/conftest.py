@@ -3,7 +3,6 @@ from dataclasses import dataclass, field
 import pytest
 
 from tallybook.pipeline import fetch
-from tallybook.staging import stage
 from tallybook.warehouse.base import Warehouse
 
 
@@ -32,6 +31,6 @@ def work(monkeypatch):
         monkeypatch.setattr(owner, name, call)
 
     spy(fetch, "_land", lambda book, origin, arrival: done.fetched.append(arrival.offer.name))
-    spy(stage, "stage_file", lambda engine, source, raw, sqn, *base: done.staged.append((sqn, source.fingerprint)))
+    spy(whole_file, "stage_file", lambda engine, source, raw, sqn, *base: done.staged.append((sqn, source.fingerprint)))
     spy(Warehouse, "commit", lambda self, source, revision: done.written.extend(row.name for row in revision.added))
     return done

@@ -121,7 +121,7 @@ def test_newer_reading_rules_make_the_history_again(embedded, work, monkeypatch)
     name = embedded.day(1, ids(1, 2))
     embedded.run()
     work.forget()
-    monkeypatch.setattr("tallybook.config.project.READING_RULES", 1000)
+    monkeypatch.setattr("tallybook.config.configs.READING_RULES", 1000)
     assert "newer rules" in embedded.cli("check").output
     embedded.run()
     assert (len(work.staged), work.written) == (1, [name])

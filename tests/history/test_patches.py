@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 from support.site import Site, ids
 from support.stores import Embedded
-from tallybook.staging import reuse
 
 COUNTS = ("name", "status", "reason", "rows", "rejected", "duplicates", "inserted", "updated", "deleted", "unchanged")
 LINES = [f"{key},{value}\n" for key in (1, 2, 3, 4) for value in ("1.5,a", "1.50,a", "1.5,b", "2,a", "bad,a", "7")]
@@ -20,7 +19,7 @@ STEADY = "".join(f"{key},1,a\n" for key in range(10, 14))
 
 @pytest.fixture
 def every_file_is_large(monkeypatch):
-    monkeypatch.setattr(reuse, "MIN_BYTES", 0)
+    monkeypatch.setattr("tallybook.staging.patches.MIN_BYTES", 0)
 
 
 def patches(site):
@@ -29,8 +28,8 @@ def patches(site):
 
 def everything(files, winner, min_bytes):
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(reuse, "MIN_BYTES", min_bytes)
-        patch.setattr(reuse, "MAX_PATCH", 3)
+        patch.setattr(patches, "MIN_BYTES", min_bytes)
+        patch.setattr(patches, "MAX_PATCH", 3)
         site = Site(Path(folder), Embedded(Path(folder)))
         columns = {"id": "integer", "n": "decimal(4,2)", "note": {"type": "text", "track": False}}
         site.config(columns=columns, winner=winner)

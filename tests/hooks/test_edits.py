@@ -4,7 +4,7 @@ import ast
 
 import pytest
 
-from tallybook.hooks.fingerprint import fingerprint
+from tallybook.config.hook_fingerprint import fingerprint
 
 CODE = """
 import os, pandas as pd

@@ -13,8 +13,8 @@ from support.inboxes import hook  # noqa: F401
 from support.marts import DAILY, EVENTS, SUMS, days, events, mart, rebuilt_by, rows
 from support.servers import free_port
 from tallybook.config.mart import Mart
-from tallybook.pipeline import actions
 from tallybook.project import Project
+from tallybook.service import actions
 from tallybook.warehouse.duckdb import DuckDBWarehouse
 
 FILE_IS_IN = "SELECT count(*) FROM metadata.loaded WHERE as_of::DATE = '{{ ds }}'"

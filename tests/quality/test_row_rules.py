@@ -3,7 +3,7 @@ import pytest
 from support.quality import offenders, verdicts
 from support.site import ids
 from tallybook.project import Project
-from tallybook.staging import reuse
+from tallybook.staging import patches
 
 COLUMNS = {"id": "integer", "n": "integer", "v": "text"}
 ROWS = "id,n,v\n1,5,a\n2,-1,SECRET\n3,,\n4,9223372036854775807,7\n"
@@ -104,7 +104,7 @@ def test_a_new_rule_rejects_loaded_rows_only_once_confirmed(embedded):
 
 @pytest.mark.parametrize("min_bytes", [0, 1 << 30])
 def test_a_patch_is_judged_as_the_whole_table_is(embedded, monkeypatch, min_bytes):
-    monkeypatch.setattr(reuse, "MIN_BYTES", min_bytes)
+    monkeypatch.setattr(patches, "MIN_BYTES", min_bytes)
     warning = {"odd": {"sql": "id % 2 = 0"}, "once": {"column": "v", "unique": True}}
     embedded.config(rules={"no7": "id % 10 <> 7"} | {name: rule | {"warn": True} for name, rule in warning.items()})
     embedded.day(1, ids(1, 40))

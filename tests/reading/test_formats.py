@@ -8,7 +8,7 @@ import openpyxl
 import pyarrow.parquet as pq
 import pytest
 
-from tallybook import sql
+from tallybook.core import sql
 
 FORMULAS = ["=1+1", "+1", "-x", "@SUM(A1)", " =1", "\t1"]
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tallybook.drift import not_ignored
+from tallybook.config.headers import not_ignored
 from tallybook.pipeline.book import open_book
 from tallybook.pipeline.checks import Inspector
 from tallybook.project import Project

@@ -7,8 +7,8 @@ import pytest
 from support.servers import free_port
 from support.site import Site
 from support.stores import Embedded, Production
-from tallybook.lake.manifest import Manifest
-from tallybook.spark import compare, slicing
+from tallybook.model.manifest import Manifest
+from tallybook.spark import distributed_compare, slicing
 from tallybook.spark.session import session
 
 MASTER = "local-cluster[2,1,1024]"
@@ -42,7 +42,7 @@ def _small_shares(monkeypatch):
     """So that a file of two kilobytes is split, and its keys fall into several buckets."""
     monkeypatch.setenv("TALLYBOOK_SPARK", MASTER)
     monkeypatch.setattr(slicing, "SLICE_BYTES", 600)
-    monkeypatch.setattr(compare, "BUCKET_ROWS", 40)
+    monkeypatch.setattr(distributed_compare, "BUCKET_ROWS", 40)
 
 
 class Twins:

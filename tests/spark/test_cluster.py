@@ -81,7 +81,7 @@ def test_a_task_that_dies_after_writing_doubles_nothing(twins, monkeypatch, tmp_
 
 def test_the_next_run_clears_up_after_a_crash(twins, monkeypatch):
     def crash(staged):
-        raise UnavailableError("made-up crash", lasting=True)
+        raise UnavailableError("made-up crash", permanent=True)
 
     twins.spark.day(1, ids(1, 250))
     with monkeypatch.context() as patch:

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from support.site import ids
-from tallybook.staging import reuse
+from tallybook.staging import patches
 
 COLUMNS = {"id": "integer", "v": "text", "amount": "decimal(38,2)"}
 EVERY_TYPE = {"at": "timestamp", "on": "date", "x": "float", "ok": "boolean", "doc": "json"}
@@ -111,7 +111,7 @@ def test_files_that_are_held_or_fail(twins):
 
 
 def test_switching_engines_leaves_no_trace(twins, monkeypatch):
-    monkeypatch.setattr(reuse, "MIN_BYTES", 0)
+    monkeypatch.setattr(patches, "MIN_BYTES", 0)
     for day, engine in enumerate(["duckdb", "duckdb", "spark", "duckdb"], 1):
         twins.spark.config(engine=engine)
         twins.load({f"t_2024-01-0{day}.csv": ids(day, 250 + day)})

@@ -7,10 +7,10 @@ import pytest
 from support.site import DEFAULT_SOURCE
 from support.staging import stage
 from tallybook.config.source import Source
-from tallybook.engine import Engine
+from tallybook.core.engine import Engine
 from tallybook.lake.staged import StagedTable
-from tallybook.staging import reuse
-from tallybook.staging.stage import stage_file
+from tallybook.staging import patches
+from tallybook.staging.whole_file import stage_file
 
 COLUMNS = {"id": "integer", "qty": "integer", "eur": "decimal(10,2)", "day": "date", "at": "timestamp"}
 BOTH_ORDERS = {"columns": COLUMNS | {"day": {"type": "date", "format": ["%d/%m/%Y", "%m/%d/%Y"]}}}
@@ -68,7 +68,7 @@ def test_one_convention_or_a_settled_one_is_not_suspect(rows, config):
     ],
 )
 def test_a_patch_gets_the_verdict_of_the_whole_file(tmp_path, monkeypatch, before, after, is_suspect):
-    monkeypatch.setattr(reuse, "MIN_BYTES", 0)
+    monkeypatch.setattr(patches, "MIN_BYTES", 0)
     source = Source.model_validate(DEFAULT_SOURCE | {"name": "t", "columns": COLUMNS})
     with closing(Engine(tmp_path)) as engine:
 

@@ -7,7 +7,7 @@ import random
 import pytest
 
 from support.staging import stage
-from tallybook.formats import csv_records, text
+from tallybook.formats import text
 
 CLEAN = [("1", "é"), ("2", "b")]
 TEXTS = {"load": "append", "key": None, "columns": {name: {"type": "text", "trim": False} for name in "abc"}}

@@ -5,7 +5,7 @@ import pytest
 from tallybook.lake.s3 import S3Store
 from tallybook.ledger.base import Ledger
 from tallybook.pipeline import stage
-from tallybook.warehouse.postgres import PostgresWarehouse
+from tallybook.warehouse.postgres.adapter import PostgresWarehouse
 
 OUTAGES = {
     "Postgres, with the file copied": ("postgres", S3Store, "put"),

@@ -96,8 +96,8 @@ class BigQuery(Embedded):
     ODD_NAME = "a 'b' %s # --"
 
     def __init__(self, root, url):
-        from tallybook.warehouse.bigquery_jobs import Address, Jobs
-        from tallybook.warehouse.bigquery_sql import Translator
+        from tallybook.warehouse.bigquery.client import Address, Jobs
+        from tallybook.warehouse.bigquery.dialect import Translator
 
         super().__init__(root)
         address = Address.of(url)
@@ -128,8 +128,8 @@ class BigQuery(Embedded):
     def back_up(self, store):
         if store != "warehouse":
             return super().back_up(store)
-        from tallybook.warehouse.bigquery import HISTORY_LAYOUT
-        from tallybook.warehouse.bigquery_rows import column_types
+        from tallybook.warehouse.bigquery.adapter import HISTORY_LAYOUT
+        from tallybook.warehouse.bigquery.download import column_types
 
         self.jobs.ensure_dataset(self.names.dataset("backups"), 86_400)
         save, put_back = [], []

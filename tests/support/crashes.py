@@ -11,7 +11,7 @@ from tallybook.project import Project
 
 # Forked from a process that has done the slow imports, and has no threads.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["pytest", "tallybook.pipeline.actions", "tallybook.staging.stage"])
+PROCESSES.set_forkserver_preload(["pytest", "tallybook.service.actions", "tallybook.staging.whole_file"])
 
 
 def run_until(site, arguments, point=None):
@@ -43,7 +43,7 @@ def _run(root, arguments, point, reached, environment):
 
     os.environ.update(environment)
     os.chdir(root)
-    with Project().workbench() as bench:
+    with Project().open_stores() as bench:
         store, warehouse = type(bench.store), type(bench.warehouse)
     for owner, names in {store: ["write", "put", "delete"], warehouse: ["commit"], Ledger: ["publish"]}.items():
         for name in names:

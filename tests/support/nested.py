@@ -5,15 +5,15 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from tallybook.config.format import Format
-from tallybook.config.meaning import Meaning
-from tallybook.engine import Engine
+from tallybook.config.table_spec import TableSpec
+from tallybook.core.engine import Engine
 from tallybook.formats import open_table
 
 
 @contextmanager
 def opened(content, ending, **format):
     """The table that a file is to a source with no columns yet."""
-    source = Meaning.model_construct(columns={}, format=Format(**format))
+    source = TableSpec.model_construct(columns={}, format=Format(**format))
     with tempfile.TemporaryDirectory() as folder, closing(Engine(Path(folder))) as engine:
         path = Path(folder, f"raw.{ending}")
         path.write_bytes(content.encode())

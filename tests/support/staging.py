@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from support.site import DEFAULT_SOURCE
-from tallybook import sql
 from tallybook.config.source import Source
-from tallybook.engine import Engine
-from tallybook.lake.manifest import Staged
-from tallybook.reading.result import as_text
-from tallybook.staging.stage import stage_file
+from tallybook.core import sql
+from tallybook.core.engine import Engine
+from tallybook.model.manifest import Staged
+from tallybook.results.result import as_text
+from tallybook.staging.whole_file import stage_file
 
 
 @dataclass

@@ -118,7 +118,7 @@ def test_a_worker_is_killed_in_mid_load_and_each_delivery_is_loaded_once(site, t
 
 def test_a_run_outlives_the_daemon_and_can_be_terminated(site, broker, tmp_path_factory):
     terminate = """if True:
-        from tallybook.orchestration.instance import Instance, Project
+        from tallybook.orchestration.serving.instance import Instance, Project
         dagster = Instance(Project()).open()
         print(dagster.info_str())
         assert dagster.run_launcher.terminate(dagster.get_runs()[0].run_id)
@@ -141,8 +141,8 @@ def test_a_run_outlives_the_daemon_and_can_be_terminated(site, broker, tmp_path_
 def test_only_a_claimed_run_without_its_lock_is_lost_and_a_scheduled_one_is_retried(production, broker):
     program = """if True:
         import dagster as dg
-        from tallybook.orchestration.claims import Watch, claimed
-        from tallybook.orchestration.instance import Instance, Project
+        from tallybook.orchestration.serving.claims import Watch, claimed
+        from tallybook.orchestration.serving.instance import Instance, Project
         dagster = (instance := Instance(Project())).open()
         def run(tags={}):
             return dagster.add_run(dg.DagsterRun("job", status=dg.DagsterRunStatus.STARTING, tags=tags)).run_id

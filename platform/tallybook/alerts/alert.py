@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tallybook.errors import plural
-from tallybook.lake.manifest import Record
+from tallybook.model.manifest import Record
 
 MOST_SPELLED_OUT = 20
 LONGEST_LINE = 1_000

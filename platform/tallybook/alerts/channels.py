@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from tallybook.alerts.alert import Message
-from tallybook.config.model import from_environment
+from tallybook.config.base import from_environment
 from tallybook.config.operations import Alerts, Email
 from tallybook.errors import ConfigError, UnavailableError
 

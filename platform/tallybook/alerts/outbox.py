@@ -13,8 +13,8 @@ from pydantic import BaseModel, ValidationError
 
 from tallybook.alerts.alert import Alert, Findings, Message
 from tallybook.alerts.channels import channels_of
+from tallybook.core.locks import file_lock
 from tallybook.errors import TallybookError, plain_system_errors
-from tallybook.locks import file_lock
 from tallybook.project import Project
 
 NAME = "tallybook-alerts"  # of a lock and of a folder in the lake; no source can have it

@@ -13,7 +13,7 @@ port_option = click.option(
 @port_option
 def dev(port: int) -> None:
     """Start the Dagster UI and daemon, on loopback. New files load as they arrive."""
-    from tallybook.orchestration import server
+    from tallybook.orchestration.serving import server
     from tallybook.project import Project
 
     server.develop(Project(), port, say)
@@ -29,7 +29,7 @@ def serve(part: str, host: str, port: int, runs: int) -> None:
 
     `health` exits 1 unless the daemon is alive. `migrate` brings Dagster's tables up to date after an upgrade.
     """
-    from tallybook.orchestration import server
+    from tallybook.orchestration.serving import server
     from tallybook.project import Project
 
     if part == "webserver":

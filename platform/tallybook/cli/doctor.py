@@ -15,7 +15,7 @@ def doctor(send: bool) -> None:
     Tries the lake, the ledger, the warehouse, each source's origin and the alert channels.
     Exits with 1 if any has a fault.
     """
-    from tallybook.doctor import examine
+    from tallybook.diagnostics import examine
     from tallybook.project import Project
 
     is_well = True

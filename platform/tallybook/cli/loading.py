@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from tallybook.cli import marts
+from tallybook.cli import mart_commands
 from tallybook.cli.terminal import complain, progress, say
 from tallybook.errors import ConfigError, TallybookError, plural
 
 if TYPE_CHECKING:
-    from tallybook.pipeline.actions import Outcome
     from tallybook.project import Project
+    from tallybook.service.actions import Outcome
 
 sources_argument = click.argument("sources", nargs=-1, metavar="[SOURCE]...")
 sqn_option = click.option("--sqn", type=int, help="The delivery_sqn of another version than FILE's newest.")
@@ -22,8 +22,8 @@ sqn_option = click.option("--sqn", type=int, help="The delivery_sqn of another v
 def _act(action: Callable[..., "Outcome"], names: Sequence[str], *arguments: object, is_run: bool = False) -> NoReturn:
     """Do an action for each source. What stops one source does not stop the next."""
     from tallybook.cli.summary import print_summary
-    from tallybook.pipeline.actions import Outcome
     from tallybook.project import Project
+    from tallybook.service.actions import Outcome
 
     project, outcomes = Project(), []
     sources, named_marts = project.split(names) if is_run else (project.chosen(names), [])
@@ -42,21 +42,21 @@ def _act(action: Callable[..., "Outcome"], names: Sequence[str], *arguments: obj
     stuck = is_run and any(e.needs_attention for outcome in outcomes for e in outcome.entries)
     exit_code = max((error.exit_code for outcome in outcomes for error in outcome.errors), default=int(stuck))
     if project.mart_files:
-        of_marts = marts.refresh(project, sources if names else None, named_marts)
+        of_marts = mart_commands.refresh(project, sources if names else None, named_marts)
         exit_code = max(exit_code, of_marts) if is_run else exit_code
     sys.exit(exit_code)
 
 
 def _alert(project: "Project", outcomes: Sequence["Outcome"], is_run: bool) -> None:
-    from tallybook.alerts import outbox, rules
+    from tallybook.alerts import outbox, triggers
     from tallybook.alerts.alert import Findings
 
     findings: Findings = {}
     for outcome in outcomes:
         with suppress(ConfigError):  # it is among the outcome's errors
-            findings |= rules.after_action(project.source(outcome.source), outcome)
+            findings |= triggers.after_action(project.source(outcome.source), outcome)
         if is_run:  # whoever typed another command sees its error
-            findings |= rules.faults(outcome.source, outcome.errors)
+            findings |= triggers.faults(outcome.source, outcome.errors)
     for problem in outbox.report(project, findings):
         say(problem, "yellow")
 
@@ -69,7 +69,7 @@ def run(sources: tuple[str, ...]) -> None:
     Given names, it runs those sources or marts, and the marts that read them.
     Exits with 0; or 1 while a delivery or a mart's day is held or failed; or 2 for a mistake in config or usage.
     """
-    from tallybook.pipeline import retry
+    from tallybook.service import retry
 
     _act(retry.run, sources, is_run=True)
 
@@ -80,7 +80,7 @@ def run(sources: tuple[str, ...]) -> None:
 @sqn_option
 def accept(source: str, file: str, sqn: int | None) -> None:
     """Load a held or retracted delivery, at once."""
-    from tallybook.pipeline import actions
+    from tallybook.service import actions
 
     _act(actions.accept, [source], file, sqn)
 
@@ -94,7 +94,7 @@ def retract(source: str, file: str, sqn: int | None) -> None:
 
     Its raw file stays, and `accept` brings it back.
     """
-    from tallybook.pipeline import actions
+    from tallybook.service import actions
 
     _act(actions.retract, [source], file, sqn)
 
@@ -107,7 +107,7 @@ def rebuild(source: str, confirm: bool) -> None:
 
     Earlier decisions stand, and the origin is not touched.
     """
-    from tallybook.pipeline import actions
+    from tallybook.service import actions
 
     _act(actions.rebuild, [source], confirm)
 
@@ -137,7 +137,7 @@ def check(sources: tuple[str, ...]) -> None:
             click.echo(f"{name}: ok, but not compared with the lake. {error}")
         else:
             click.echo(f"{name}: ok; the next run will rebuild its history ({changes})" if changes else f"{name}: ok")
-    sys.exit(max(exit_code, marts.check(project, named_marts) if named_marts else 0))
+    sys.exit(max(exit_code, mart_commands.check(project, named_marts) if named_marts else 0))
 
 
 @click.command()
@@ -170,7 +170,7 @@ def verify(sources: tuple[str, ...]) -> None:
         else:
             click.echo(f"{name}: lake, ledger and warehouse agree.")
     if project.mart_files:
-        exit_code = max(exit_code, marts.verify(project, chosen if sources else None, named_marts))
+        exit_code = max(exit_code, mart_commands.verify(project, chosen if sources else None, named_marts))
     sys.exit(exit_code)
 
 

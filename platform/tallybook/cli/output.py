@@ -6,12 +6,12 @@ from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
-from tallybook import sql
-from tallybook.cli.files import whole_file
+from tallybook.cli.atomic_file import whole_file
 from tallybook.cli.terminal import print_table, say
+from tallybook.core import sql
 from tallybook.errors import UsageError
-from tallybook.reading import export
-from tallybook.reading.result import Result, as_text, is_number
+from tallybook.results import export
+from tallybook.results.result import Result, as_text, is_number
 
 TABLE_ROWS = 1_000
 

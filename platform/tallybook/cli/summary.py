@@ -5,12 +5,12 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from tallybook.cli.table import STATUS_COLOURS
+from tallybook.cli.table_layout import STATUS_COLOURS
 from tallybook.cli.terminal import complain, explain, print_table, say
+from tallybook.ledger.advice import remedies
 from tallybook.ledger.entry import Entry
 from tallybook.ledger.tables import COUNTS
-from tallybook.pipeline.actions import Outcome
-from tallybook.pipeline.advice import remedies
+from tallybook.service.actions import Outcome
 
 MOST_ROWS = 10  # for each source, besides those that need attention
 

@@ -46,7 +46,7 @@ def progress(about: str) -> Iterator[Callable[[str], None]]:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], numeric: Collection[str], out: TextIO) -> None:
     """On a terminal the table is made to fit. Elsewhere each row is one line."""
-    from tallybook.cli.table import lay_out
+    from tallybook.cli.table_layout import lay_out
 
     width = shutil.get_terminal_size().columns if out.isatty() else sys.maxsize
     if isinstance(out, io.TextIOWrapper):

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from tallybook.config.model import AnyCase, EntryError, Many, Model
+from tallybook.config.base import AnyCase, EntryError, Many, Model
 
 MOST_SERIES = 6  # more colours than these cannot be told apart
 MOST_BARS = 50

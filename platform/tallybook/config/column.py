@@ -2,7 +2,6 @@
 
 import math
 import re
-import unicodedata
 from datetime import UTC, date, datetime
 from decimal import Context, Decimal, Inexact, InvalidOperation
 from typing import Annotated, Any, Literal, Self
@@ -10,8 +9,8 @@ from typing import Annotated, Any, Literal, Self
 import duckdb
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from tallybook.config.model import AnyCase, EntryError, Many, Model, TimeZone, one_of
-from tallybook.sql import Value, literal
+from tallybook.config.base import AnyCase, EntryError, Many, Model, TimeZone, one_of
+from tallybook.core.sql import Value, literal
 
 SQL_TYPES = {
     "text": "VARCHAR",
@@ -193,8 +192,3 @@ def _try_in_engine(expression: str) -> None:
         duckdb.default_connection().cursor().execute(f"SELECT {expression}").fetchall()
     except duckdb.Error as error:
         raise ValueError(str(error).splitlines()[0].partition("Error: ")[2]) from None
-
-
-def unit_of(header: str) -> str:
-    """Return the currency signs and % in a header."""
-    return "".join(sorted({sign for sign in header if sign == "%" or unicodedata.category(sign) == "Sc"}))

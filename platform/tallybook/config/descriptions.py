@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import pairwise
 
-from tallybook.config.model import Model
+from tallybook.config.base import Model
 
 
 @cache

@@ -10,7 +10,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from tallybook.config.model import EntryError
+from tallybook.config.base import EntryError
 from tallybook.errors import ConfigError, suggest
 
 M = TypeVar("M", bound=BaseModel)

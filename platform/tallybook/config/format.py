@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import NonNegativeInt, PositiveInt, field_validator, model_validator
 
-from tallybook.config.model import AnyCase, Many, Model, TimeZone
+from tallybook.config.base import AnyCase, Many, Model, TimeZone
 
 TOP = "."  # as `records`, it says that the outermost objects are the records
 

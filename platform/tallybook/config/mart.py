@@ -6,9 +6,9 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from tallybook.config.base import EntryError, Model, date_text
 from tallybook.config.chart import Chart
 from tallybook.config.column import Column
-from tallybook.config.model import EntryError, Model, date_text
 from tallybook.config.operations import Retries, Schedule
 from tallybook.config.source import TableName
 

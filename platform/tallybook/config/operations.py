@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from tallybook.config.model import AnyCase, EntryError, Many, Model, TimeZone
+from tallybook.config.base import AnyCase, EntryError, Many, Model, TimeZone
 
 Cadence = Literal["hourly", "daily", "weekly", "monthly"]
 # Each period has some grace, since no delivery comes at the same second every time.

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import field_validator
 
-from tallybook.config.model import Model
+from tallybook.config.base import Model
 
 
 class Parts(Model):

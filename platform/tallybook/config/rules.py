@@ -7,9 +7,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from tallybook.config import expression
+from tallybook.config import rule_sql
+from tallybook.config.base import EntryError, Many, Model
 from tallybook.config.column import LIMITS, Column, Pattern
-from tallybook.config.model import EntryError, Many, Model
 from tallybook.errors import suggest
 
 PLAIN_NAME = re.compile(r"\w{1,60}", re.ASCII)  # what Dagster takes as part of a check's name
@@ -94,7 +94,7 @@ class QualityRule(Model):
         if not self.sql:
             return list(self.column)
         by_lower = {name.lower(): name for name in columns}
-        return [by_lower[name] for name in expression.names_in(self.sql)]
+        return [by_lower[name] for name in rule_sql.names_in(self.sql)]
 
     def suit(self, columns: Mapping[str, Column]) -> None:
         """Raises EntryError unless a source with these columns can have this rule."""
@@ -107,7 +107,7 @@ class QualityRule(Model):
                 raise EntryError("pattern", problem=f"is for text columns, not {column.type}.")
         if self.sql:
             try:
-                expression.vet(self.sql, tuple((name, column.sql_type) for name, column in columns.items()))
+                rule_sql.vet(self.sql, tuple((name, column.sql_type) for name, column in columns.items()))
             except ValueError as error:
                 raise EntryError("sql", problem=str(error)) from None
 

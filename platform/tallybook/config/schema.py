@@ -8,10 +8,10 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
+from tallybook.config.base import Model
 from tallybook.config.column import SQL_TYPES
 from tallybook.config.descriptions import describe
 from tallybook.config.mart import Mart
-from tallybook.config.model import Model
 from tallybook.config.settings import Settings
 from tallybook.config.source import Source
 

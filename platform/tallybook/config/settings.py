@@ -6,10 +6,10 @@ from pathlib import Path
 from pydantic import Field, NonNegativeFloat
 
 from tallybook.config import document
-from tallybook.config.locations import URL_FORMS, refuse_connection_string
-from tallybook.config.model import Model, from_environment
+from tallybook.config.base import Model, from_environment
 from tallybook.config.operations import Alerts, Retries
-from tallybook.plugins import scheme_of
+from tallybook.config.store_paths import URL_FORMS, refuse_connection_string
+from tallybook.core.plugins import scheme_of
 
 FILE_NAME = "tallybook.yaml"
 

@@ -9,14 +9,14 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, InstanceOf, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from tallybook.config.meaning import MAX_NAME_BYTES, Meaning
-from tallybook.config.model import AnyCase, EntryError, Many, Model, Place
+from tallybook.config.base import AnyCase, EntryError, Many, Model, Place
 from tallybook.config.operations import Cadence, Retries, Schedule
-from tallybook.config.origins import JSON_TYPES, WEB, Api, Http, Moment, Page, step_of
 from tallybook.config.parts import Parts
 from tallybook.config.rules import PLAIN_NAME, Percent
-from tallybook.config.sftp import Sftp
-from tallybook.hooks.script import Script
+from tallybook.config.script import Script
+from tallybook.config.sftp_login import Sftp
+from tallybook.config.table_spec import MAX_NAME_BYTES, TableSpec
+from tallybook.config.web import JSON_TYPES, WEB, Api, Http, Moment, Page, step_of
 
 WEB_POLL = {"url": 900, "page": 900, "api": 60}  # seconds; a look at an API makes no request
 
@@ -41,7 +41,7 @@ class Limits(Model):
     """Hold a snapshot that deletes more than this percentage of the live keys, if they are more than 10."""
 
 
-class Source(Meaning):
+class Source(TableSpec):
     name: TableName
     """The config file's name."""
     description: str | None = None
@@ -154,13 +154,13 @@ class Source(Meaning):
         return hashlib.sha256(self.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:16]
 
     @classmethod
-    def of(cls, name: str, meaning: Meaning) -> "Source":
+    def of(cls, name: str, meaning: TableSpec) -> "Source":
         """A source as a store remembers it: enough to read its tables, with no origin."""
-        return cls.model_construct(name=name, files="", columns={}).meant_as(meaning)
+        return cls.model_construct(name=name, files="", columns={}).with_spec(meaning)
 
-    def meant_as(self, meaning: Meaning) -> "Source":
+    def with_spec(self, meaning: TableSpec) -> "Source":
         """This source, under another config's meaning."""
-        return self.but(**{name: getattr(meaning, name) for name in Meaning.model_fields})
+        return self.but(**{name: getattr(meaning, name) for name in TableSpec.model_fields})
 
     def but(self, **entries: Any) -> "Source":
         """Return a copy with other entries. `model_copy` would keep the cached properties."""

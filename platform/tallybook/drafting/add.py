@@ -6,11 +6,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tallybook.config import document, schema
-from tallybook.config.project import CONFIG_SUFFIXES
+from tallybook.config.configs import CONFIG_SUFFIXES
 from tallybook.config.source import Source
-from tallybook.drafting import files
+from tallybook.core.engine import Engine
+from tallybook.drafting import sample_files
 from tallybook.drafting.draft import Drafter
-from tallybook.engine import Engine
 from tallybook.errors import UsageError
 from tallybook.pipeline.book import Progress, silent
 
@@ -28,8 +28,8 @@ def add_source(
     stated = {"name": name, "files": "*", "load": "append", "columns": {"none": "text"}, "format": dict(format or {})}
     document.validate(stated | {"as_of": as_of}, "The command line", Source)  # before the long part
     _refuse_a_taken_name(root, name)
-    found = files.find(root, samples)
-    as_of = as_of or files.as_of_format([offer.name for offer in found.offers])
+    found = sample_files.find(root, samples)
+    as_of = as_of or sample_files.as_of_format([offer.name for offer in found.offers])
     reading = document.validate(stated | {"as_of": as_of}, "The command line", Source).model_copy(
         update={"columns": {}}
     )

@@ -6,23 +6,24 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tallybook.as_of import YEAR
 from tallybook.config.column import Column
-from tallybook.config.meaning import Meaning
+from tallybook.config.table_spec import TableSpec
+from tallybook.core.engine import Engine
 from tallybook.drafting import writing
-from tallybook.drafting.files import Found
+from tallybook.drafting.inference import Types, Typist, column
 from tallybook.drafting.keys import Evidence, KeyFinder, change_field, in_all
 from tallybook.drafting.names import column_names
 from tallybook.drafting.renames import merge_renamed
+from tallybook.drafting.sample_files import Found
 from tallybook.drafting.samples import Field, Sample, fields_of, read_sample, rows_of, without_null_objects
-from tallybook.drafting.types import Types, Typist, column
-from tallybook.engine import Engine
 from tallybook.errors import UnreadableError, UsageError, plural, some, suggest
 from tallybook.formats.base import RecordsNotFoundError
-from tallybook.formats.header import LOOKS_LIKE_A_VALUE, plain
+from tallybook.formats.header import LOOKS_LIKE_A_VALUE
+from tallybook.config.headers import plain
 from tallybook.formats.text import ENCODING_ADVICE
-from tallybook.history.timeline import Dating, Position, position_of
-from tallybook.origins.base import Offer
+from tallybook.model.dating import YEAR
+from tallybook.model.timeline import Dating, Position, position_of
+from tallybook.origins.base import ListedFile
 from tallybook.pipeline.book import Progress
 from tallybook.staging.numbers import Notation
 
@@ -38,7 +39,7 @@ class Draft:
 
 
 class Drafter:
-    def __init__(self, engine: Engine, found: Found, reading: Meaning, progress: Progress) -> None:
+    def __init__(self, engine: Engine, found: Found, reading: TableSpec, progress: Progress) -> None:
         """`reading` has no columns: only the `format` and `as_of` that are known beforehand."""
         self._engine, self._found, self._reading, self._progress = engine, found, reading, progress
         self._unread: list[str] = []
@@ -52,7 +53,7 @@ class Drafter:
             )
 
     def _read(self) -> Iterator[Sample]:
-        def position(offer: Offer) -> Position:
+        def position(offer: ListedFile) -> Position:
             return position_of(offer.name, Dating.of(offer.name, self._reading).as_of(offer.modified))
 
         for number, offer in enumerate(sorted(self._found.offers, key=position)):

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from itertools import combinations, islice
 from statistics import median
 
-from tallybook import sql
 from tallybook.config.column import Column
+from tallybook.core import sql
+from tallybook.core.engine import Engine
 from tallybook.drafting.names import says, snake_case
 from tallybook.drafting.samples import Field, Sample, cells_of, rows_of
-from tallybook.engine import Engine
 from tallybook.staging.cells import CHANGE_WORDS, MAX_KEY_BYTES
 
 IDENTIFIERS = {"id", "key", "uuid", "guid", "sku", "code", "symbol", "ticker", "isin", "ref", "number", "no", "nr"}

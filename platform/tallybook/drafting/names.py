@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable
 
-from tallybook.config.meaning import MAX_NAME_BYTES, RESERVED
+from tallybook.config.table_spec import MAX_NAME_BYTES, RESERVED
 from tallybook.drafting.samples import Field
 
 

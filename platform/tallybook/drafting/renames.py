@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from tallybook.core.engine import Engine
 from tallybook.drafting.samples import Field, Sample, cells_of, rows_of
-from tallybook.engine import Engine
 
 LIKELY = 0.4  # of the agreement that chance leaves room for; names get respelled when headers do
 WITNESSES = 5  # earlier files that are compared, since the last one before a rename may be the odd one out

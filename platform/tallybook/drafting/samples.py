@@ -9,14 +9,14 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tallybook import arrays, sql
-from tallybook.config.meaning import MAX_COLUMNS, Meaning
-from tallybook.engine import Engine
+from tallybook.config.table_spec import MAX_COLUMNS, TableSpec
+from tallybook.core import arrays, sql
+from tallybook.core.engine import Engine
 from tallybook.errors import UsageError
 from tallybook.formats import open_table
 from tallybook.formats.base import Table
-from tallybook.formats.header import plain
-from tallybook.formats.nested import NestedTable
+from tallybook.config.headers import plain
+from tallybook.formats.nested.reader import NestedTable
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Field:
         self.has_lookalike |= later.has_lookalike
 
 
-def read_sample(engine: Engine, number: int, name: str, path: Path, reading: Meaning) -> Sample:
+def read_sample(engine: Engine, number: int, name: str, path: Path, reading: TableSpec) -> Sample:
     """`reading` has no columns, so the reader finds the table by its shape."""
     with closing(open_table(path, reading, engine)) as table:
         return _sample(engine, number, name, table)

@@ -4,33 +4,33 @@ from contextlib import ExitStack
 from pathlib import Path
 from pkgutil import resolve_name
 
-from tallybook.config.meaning import Meaning
-from tallybook.engine import Engine
+from tallybook.config.table_spec import TableSpec
+from tallybook.core.engine import Engine
 from tallybook.formats.archives import unpacked
 from tallybook.formats.base import Table
 from tallybook.formats.detection import format_of
-from tallybook.formats.parts import is_in_parts, open_parts
+from tallybook.formats.multipart import is_in_parts, open_parts
 
 READERS = {
-    "csv": "tallybook.formats.csv:CsvTable",
-    "tsv": "tallybook.formats.csv:CsvTable",
+    "csv": "tallybook.formats.csv.reader:CsvTable",
+    "tsv": "tallybook.formats.csv.reader:CsvTable",
     "fixed": "tallybook.formats.fixed:FixedWidthTable",
-    "xlsx": "tallybook.formats.excel:ExcelTable",
-    "xls": "tallybook.formats.excel:ExcelTable",
+    "xlsx": "tallybook.formats.excel.reader:ExcelTable",
+    "xls": "tallybook.formats.excel.reader:ExcelTable",
     "parquet": "tallybook.formats.parquet:ParquetTable",
-    "json": "tallybook.formats.json:JsonTable",
-    "jsonl": "tallybook.formats.json:JsonLinesTable",
-    "geojson": "tallybook.formats.json:GeoJsonTable",
-    "xml": "tallybook.formats.xml:XmlTable",
+    "json": "tallybook.formats.json.reader:JsonTable",
+    "jsonl": "tallybook.formats.json.reader:JsonLinesTable",
+    "geojson": "tallybook.formats.json.reader:GeoJsonTable",
+    "xml": "tallybook.formats.xml.reader:XmlTable",
 }
 
 
-def open_table(path: Path, source: Meaning, engine: Engine) -> Table:
+def open_table(path: Path, source: TableSpec, engine: Engine) -> Table:
     """A reader may use the engine, and its scratch folder, while it opens; but not while it gives batches."""
     return open_parts(path, source, engine, _open_file) if is_in_parts(path) else _open_file(path, source, engine)
 
 
-def _open_file(path: Path, source: Meaning, engine: Engine) -> Table:
+def _open_file(path: Path, source: TableSpec, engine: Engine) -> Table:
     with ExitStack() as on_failure:
         file = unpacked(path, source.format.member, engine)
         temporary = () if file == path else (file,)

@@ -13,7 +13,7 @@ from zipfile import BadZipFile, ZipFile, ZipInfo
 
 import pyarrow as pa
 
-from tallybook.engine import Engine
+from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError, some
 from tallybook.formats.detection import ENDINGS, head_of
 

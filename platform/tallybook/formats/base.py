@@ -7,8 +7,8 @@ from typing import Self
 
 import pyarrow as pa
 
-from tallybook.arrays import Numbers
-from tallybook.config.meaning import Meaning
+from tallybook.config.table_spec import TableSpec
+from tallybook.core.arrays import Numbers
 from tallybook.errors import UnreadableError, some
 from tallybook.formats.header import Match, Matcher
 
@@ -58,7 +58,7 @@ class Table:
     cut_short = False
     skipped_lines = 0
 
-    def match(self, source: Meaning) -> Match:
+    def match(self, source: TableSpec) -> Match:
         """Match the header to the source's columns."""
         return Matcher(source).match(self.header)
 

@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow.compute as pc
 
-from tallybook import arrays
-from tallybook.arrays import Flags, Numbers
-from tallybook.config.meaning import Meaning
-from tallybook.engine import Engine
+from tallybook.config.table_spec import TableSpec
+from tallybook.core import arrays
+from tallybook.core.arrays import Flags, Numbers
+from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import Batch
-from tallybook.formats.csv_header import find_header
-from tallybook.formats.csv_records import Dialect, Records, split
+from tallybook.formats.csv.records import Dialect, Records, split
+from tallybook.formats.csv.sniffing import find_header
 from tallybook.formats.lines import LineTable
 from tallybook.formats.text import TextFile
 
@@ -23,7 +23,7 @@ UNQUOTED = Dialect(" ", quoted=False)
 
 
 class FixedWidthTable(LineTable):
-    def __init__(self, path: Path, source: Meaning, engine: Engine) -> None:
+    def __init__(self, path: Path, source: TableSpec, engine: Engine) -> None:
         if not source.format.widths:
             raise UnreadableError("Fixed-width text needs its columns' widths, such as format: {widths: [6, 20, 10]}.")
         self._spans = list(pairwise(accumulate(source.format.widths, initial=0)))

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tallybook import arrays
-from tallybook.config.meaning import Meaning
+from tallybook.config.table_spec import TableSpec
+from tallybook.core import arrays
 from tallybook.formats.base import Batch
 from tallybook.formats.header import Matcher
 
@@ -76,7 +76,7 @@ class Footer:
 
 
 class FooterFinder:
-    def __init__(self, source: Meaning, header: list[str], read: Callable[[Sequence[int]], Iterable[Batch]]) -> None:
+    def __init__(self, source: TableSpec, header: list[str], read: Callable[[Sequence[int]], Iterable[Batch]]) -> None:
         """`read` gives every line below the header, the footer too, with its cells at some positions."""
         positions = Matcher(source).match(header).positions
         self._settings, self._width, self._read = source.format, len(header), read

@@ -1,25 +1,19 @@
 """Matches a file's header to the configured columns."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tallybook.config.column import Column
-from tallybook.config.meaning import Meaning
+from tallybook.config.headers import plain
+from tallybook.config.table_spec import TableSpec
 from tallybook.errors import some
 
 CHANGE = "_tb_change"  # stands for a delta's change column among the configured ones
 NOT_SHOWN = "(not shown)"  # stands for unknown columns whose names may be data
 LOOKS_LIKE_A_VALUE = re.compile(r"^[\W\d]*\d[\W\d]*$|\S@\S")
 LOOKS_LIKE_A_CODE = re.compile(r"\d{5}|\d[\W_]\d+[\W_]\d|\d[A-Za-z]+\d+[A-Za-z]+\d|://")
-
-
-def plain(name: str) -> str:
-    """A name without its letter case, spacing and punctuation."""
-    folded = unicodedata.normalize("NFKC", name).casefold()
-    return "".join(c for c in folded if unicodedata.category(c)[0] in "LNM") or folded.strip()
 
 
 def _is_lower_name(text: str) -> bool:
@@ -57,7 +51,7 @@ class Match:
 
 
 class Matcher:
-    def __init__(self, source: Meaning) -> None:
+    def __init__(self, source: TableSpec) -> None:
         self._columns = dict(source.columns)
         if source.change_column:
             self._columns[CHANGE] = Column.model_validate({"type": "text", "from": source.change_column})

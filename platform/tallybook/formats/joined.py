@@ -7,8 +7,8 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tallybook import arrays
-from tallybook.config.meaning import Meaning
+from tallybook.config.table_spec import TableSpec
+from tallybook.core import arrays
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import Batch, Table
 from tallybook.formats.header import CHANGE, Match
@@ -17,7 +17,7 @@ ROWS_PER_PART = 1 << 40
 
 
 class JoinedTable(Table):
-    def __init__(self, pieces: Sequence[tuple[str | None, Table]], source: Meaning, *, sparse: bool = False) -> None:
+    def __init__(self, pieces: Sequence[tuple[str | None, Table]], source: TableSpec, *, sparse: bool = False) -> None:
         """Each piece comes with the name of its part, within which row numbers go on from piece to piece.
 
         If `sparse`, a column need only be in one of the pieces.
@@ -39,7 +39,7 @@ class JoinedTable(Table):
         self.header = list(dict.fromkeys([*self._columns, *unread]))
         self._unknown = list(dict.fromkeys(name for match in self._matches for name in match.unknown))
 
-    def match(self, source: Meaning) -> Match:
+    def match(self, source: TableSpec) -> Match:
         return replace(super().match(source), unknown=self._unknown)
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:

@@ -4,17 +4,17 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from tallybook.arrays import Flags, Numbers
-from tallybook.config.meaning import Meaning
+from tallybook.config.table_spec import TableSpec
+from tallybook.core.arrays import Flags, Numbers
 from tallybook.formats.base import Batch, Table
-from tallybook.formats.csv_header import Header
-from tallybook.formats.csv_records import Records
+from tallybook.formats.csv.records import Records
+from tallybook.formats.csv.sniffing import Header
 from tallybook.formats.footer import Footer, FooterFinder, Line, doubtful_batch
 from tallybook.formats.text import TextFile
 
 
 class LineTable(Table):
-    def __init__(self, file: TextFile, source: Meaning, header: Header) -> None:
+    def __init__(self, file: TextFile, source: TableSpec, header: Header) -> None:
         self._file, self._header = file, header
         self._footer: Footer | None = None
         self._end = 0  # the line after the last, once it is known

@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 from pyarrow import types
 from pyarrow.parquet import ParquetFile
 
-from tallybook import arrays
-from tallybook.config.meaning import Meaning
-from tallybook.engine import Engine
+from tallybook.config.table_spec import TableSpec
+from tallybook.core import arrays
+from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import MAX_FILE_COLUMNS, Batch, Table
-from tallybook.formats.header import plain
+from tallybook.config.headers import plain
 
 BATCH_ROWS = 16_384
 EXACT_INTEGERS = float(2**53)
@@ -26,7 +26,7 @@ class ParquetTable(Table):
     _groups: Sequence[int] | None = None  # the row groups to read, if not all
     _first_row = 1
 
-    def __init__(self, path: Path, source: Meaning, engine: Engine) -> None:
+    def __init__(self, path: Path, source: TableSpec, engine: Engine) -> None:
         self._path, self._scratch, self._mark = path, engine.scratch, source.format.decimal or "."
         named = {plain(spelled) for name, column in source.columns.items() for spelled in column.from_ or (name,)}
         with self._opened() as file:

@@ -7,18 +7,18 @@ from typing import Self
 
 import pyarrow as pa
 
-from tallybook.config.meaning import Meaning
-from tallybook.engine import Engine
+from tallybook.config.table_spec import TableSpec
+from tallybook.core.engine import Engine
 from tallybook.formats import text
 from tallybook.formats.base import Batch
-from tallybook.formats.csv import CsvTable
-from tallybook.formats.csv_header import Header
-from tallybook.formats.csv_records import Records, split
+from tallybook.formats.csv.reader import CsvTable
+from tallybook.formats.csv.records import Records, split
+from tallybook.formats.csv.sniffing import Header
 from tallybook.formats.footer import Footer
-from tallybook.formats.header import plain
-from tallybook.formats.json import JsonLinesTable
-from tallybook.formats.json_records import json_lines
-from tallybook.formats.nested_paths import Node
+from tallybook.config.headers import plain
+from tallybook.formats.json.reader import JsonLinesTable
+from tallybook.formats.json.records import json_lines
+from tallybook.formats.nested.paths import Node
 from tallybook.formats.parquet import ParquetTable
 
 Opener = Callable[[], pa.NativeFile]  # gives the whole file, wherever it lies
@@ -47,7 +47,7 @@ class TextSlice(text.TextFile):
 
 
 class CsvSlice(CsvTable):
-    def __init__(self, opener: Opener, source: Meaning, header: Header, span: Span, body: Span) -> None:
+    def __init__(self, opener: Opener, source: TableSpec, header: Header, span: Span, body: Span) -> None:
         """`span` holds whole records of the `body`, which is all that lies below the header."""
         self._opener, self._span, self._body = opener, span, body
         self._source = source
@@ -65,7 +65,9 @@ class CsvSlice(CsvTable):
 
 
 class ParquetSlice(ParquetTable):
-    def __init__(self, opener: Opener, source: Meaning, engine: Engine, groups: Sequence[int], first_row: int) -> None:
+    def __init__(
+        self, opener: Opener, source: TableSpec, engine: Engine, groups: Sequence[int], first_row: int
+    ) -> None:
         self._opener, self._groups, self._first_row = opener, groups, first_row
         super().__init__(Path(), source, engine)
 
@@ -100,7 +102,7 @@ class JsonLinesSlice(JsonLinesTable):
     """Opened twice: for its own `outline`, and then with that of the whole file, to be read."""
 
     def __init__(
-        self, opener: Opener, source: Meaning, engine: Engine, span: Span, whole: Outline, first_row: int = 1
+        self, opener: Opener, source: TableSpec, engine: Engine, span: Span, whole: Outline, first_row: int = 1
     ) -> None:
         self._file, self._span, self._whole, self._first_row = TextSlice(opener, span), span, whole, first_row
         self._is_lines, self._has_features = True, False

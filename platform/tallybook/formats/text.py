@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from tallybook import arrays
-from tallybook.arrays import Bytes, Numbers
+from tallybook.core import arrays
+from tallybook.core.arrays import Bytes, Numbers
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import MAX_RECORD_BYTES
 

@@ -3,7 +3,7 @@
 import re
 from itertools import takewhile
 
-from tallybook.config.meaning import Meaning
+from tallybook.config.table_spec import TableSpec
 from tallybook.errors import UnreadableError, plural
 from tallybook.formats.footer import NOTE
 from tallybook.formats.header import LOOKS_LIKE_A_VALUE, Matcher
@@ -22,7 +22,7 @@ def is_filled(cells: list[str]) -> bool:
     return any(map(str.strip, cells))
 
 
-def refuse_rows_above(header: list[str], above: list[list[str]], source: Meaning) -> None:
+def refuse_rows_above(header: list[str], above: list[list[str]], source: TableSpec) -> None:
     """Fail the file if a line above the header, with no blank line between them, could be loaded as a row."""
     match = Matcher(source).match(header)
     if match.missing or not match.found:

@@ -3,16 +3,16 @@
 Each gives the source's columns and `change_indicator`.
 """
 
-from tallybook import sql
-from tallybook.config.meaning import Meaning
+from tallybook.config.table_spec import TableSpec
+from tallybook.core import sql
 
 
-def all_new(source: Meaning, staged: str) -> str:
+def all_new(source: TableSpec, staged: str) -> str:
     """For an append, and for a delivery with none before it."""
     return f"SELECT {sql.names(source.columns)}, 'I' AS change_indicator FROM {staged} WHERE NOT _tb_deletes"
 
 
-def snapshot(source: Meaning, staged: str, live: str, spared: str | None) -> str:
+def snapshot(source: TableSpec, staged: str, live: str, spared: str | None) -> str:
     """A key that the snapshot lacks is deleted, unless it is among the `spared` keys of rejected rows."""
     first_key = sql.name(source.key[0])
     columns = [
@@ -29,7 +29,7 @@ def snapshot(source: Meaning, staged: str, live: str, spared: str | None) -> str
     return f"SELECT * FROM ({changes}) ANTI JOIN {spared} USING ({sql.names(source.key)})" if spared else changes
 
 
-def delta(source: Meaning, staged: str, live: str) -> str:
+def delta(source: TableSpec, staged: str, live: str) -> str:
     """What a row does is decided by the live row, not by whether the file calls it I or U."""
     is_live = f"old.{sql.name(source.key[0])} IS NOT NULL"
     columns = [

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
-from tallybook import sql
 from tallybook.config.source import Source
-from tallybook.engine import Engine
+from tallybook.core import sql
+from tallybook.core.engine import Engine
 from tallybook.history import compare
-from tallybook.history.timeline import Delivery, in_order
 from tallybook.lake.layout import Part
-from tallybook.lake.manifest import Changes, Staged
 from tallybook.lake.staged import StagedTable
+from tallybook.model.manifest import Changes, Staged
+from tallybook.model.timeline import Delivery, in_order
 from tallybook.warehouse.base import Loaded, Revision, Warehouse
 
 

@@ -11,9 +11,9 @@ from inspect import signature
 from types import ModuleType
 from typing import Any
 
+from tallybook.config.script import SIGNATURES, Script
 from tallybook.errors import TallybookError
 from tallybook.hooks.messages import tell
-from tallybook.hooks.script import SIGNATURES, Script
 
 STDOUT, STDERR = 1, 2
 END = object()

@@ -11,11 +11,11 @@ import pandas as pd
 import pyarrow as pa
 
 from tallybook.config.source import Source
-from tallybook.engine import Engine
+from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import MAX_FILE_COLUMNS, Table
 from tallybook.formats.joined import JoinedTable, naming
-from tallybook.formats.parts import copies_of_parts, is_in_parts
+from tallybook.formats.multipart import copies_of_parts, is_in_parts
 from tallybook.hooks.chunks import ChunkTable, write_chunk
 from tallybook.hooks.frames import text_table
 from tallybook.hooks.running import Hooks

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from tallybook.core.plugins import LOCAL, adapter_for
 from tallybook.lake.layout import check_format
 from tallybook.lake.store import Store
-from tallybook.plugins import LOCAL, adapter_for
 
 STORES = {LOCAL: "tallybook.lake.folder:FolderStore", "s3": "tallybook.lake.s3:S3Store"}
 

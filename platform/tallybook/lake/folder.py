@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from tallybook.core.locks import file_lock
 from tallybook.lake.scratch import clear_abandoned, own_folder
 from tallybook.lake.store import overtaken
-from tallybook.locks import file_lock
 
 WRITE_LOCK = ".tallybook-lock"  # held for the moment between checking a file's version and replacing the file
 WRITE_WAIT = 60  # seconds

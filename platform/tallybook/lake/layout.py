@@ -25,11 +25,11 @@ from typing import Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from tallybook.config.meaning import Meaning
 from tallybook.config.source import Source
+from tallybook.config.table_spec import TableSpec
 from tallybook.errors import StagedLostError, StoreError
-from tallybook.lake.manifest import Manifest, Record
 from tallybook.lake.store import Store
+from tallybook.model.manifest import Manifest, Record
 
 FORMAT_VERSION = 2
 MARKER = "tallybook-lake.json"
@@ -79,7 +79,7 @@ class Piece:
     checksum: int
 
 
-class Lake:
+class SourceLake:
     """One source's part of the lake."""
 
     def __init__(self, store: Store, source: str) -> None:
@@ -88,11 +88,11 @@ class Lake:
         self._in_use: set[str] = set()  # the staged files whose paths have been handed out
         self._restaged: dict[tuple[str, int], Manifest] = {}  # by fingerprint and number, while old files are in use
 
-    def read_meaning(self) -> Meaning | None:
-        return _read(self.store, f"{self._source}/source.json", Meaning)
+    def read_spec(self) -> TableSpec | None:
+        return _read(self.store, f"{self._source}/source.json", TableSpec)
 
-    def write_meaning(self, source: Source) -> None:
-        self.store.write(f"{self._source}/source.json", json.dumps(source.meaning(), indent=1).encode())
+    def write_spec(self, source: Source) -> None:
+        self.store.write(f"{self._source}/source.json", json.dumps(source.stored_entries(), indent=1).encode())
 
     def manifest_versions(self) -> dict[int, str]:
         listed = self.store.versions(f"{self._source}/manifests").items()

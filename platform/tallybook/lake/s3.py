@@ -8,7 +8,7 @@ from pathlib import Path
 
 from botocore.exceptions import ClientError
 
-from tallybook import s3
+from tallybook.core import s3_bucket
 from tallybook.lake.scratch import clear_abandoned, own_folder
 from tallybook.lake.store import overtaken
 
@@ -17,7 +17,7 @@ MAX_KEPT_BYTES = 2 << 30  # of copies that are kept in case they are needed agai
 
 class S3Store:
     def __init__(self, location: str, root: Path) -> None:
-        self._bucket = s3.Bucket(location)
+        self._bucket = s3_bucket.Bucket(location)
         self._prefix = f"{self._bucket.path.strip('/')}/".lstrip("/")
         self._scratch = Path(tempfile.gettempdir())
         self._copies: dict[str, Path] = {}  # the most recently used comes last
@@ -37,7 +37,7 @@ class S3Store:
             try:
                 return bytes(self._bucket.client.get_object(**self._at(key))["Body"].read())
             except ClientError as error:
-                if s3.code(error) in s3.NO_SUCH_KEY:
+                if s3_bucket.code(error) in s3_bucket.NO_SUCH_KEY:
                     return None
                 raise
 
@@ -47,7 +47,7 @@ class S3Store:
             try:
                 return str(self._bucket.client.put_object(**self._at(key), Body=data, **condition)["ETag"])
             except ClientError as error:
-                if s3.code(error) in s3.NO_SUCH_KEY + s3.CONDITION_FAILED:
+                if s3_bucket.code(error) in s3_bucket.NO_SUCH_KEY + s3_bucket.CONDITION_FAILED:
                     raise overtaken(key) from None
                 raise
 
@@ -68,7 +68,7 @@ class S3Store:
             try:
                 self._bucket.client.download_file(Filename=str(copy), **self._at(key))
             except ClientError as error:
-                if s3.code(error) in s3.NO_SUCH_KEY:
+                if s3_bucket.code(error) in s3_bucket.NO_SUCH_KEY:
                     raise FileNotFoundError(key) from None
                 raise
         return copy

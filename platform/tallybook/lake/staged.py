@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from tallybook import sql
-from tallybook.engine import Engine
-from tallybook.lake.layout import Lake, Part
-from tallybook.lake.manifest import Manifest, Staged
+from tallybook.core import sql
+from tallybook.core.engine import Engine
+from tallybook.lake.layout import Part, SourceLake
+from tallybook.model.manifest import Manifest, Staged
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class StagedTable:
     locate: Callable[[int, Part], list[Path]]
 
     @classmethod
-    def stored(cls, lake: Lake, fingerprint: str, manifest_of: Callable[[int], Manifest], sqn: int) -> Self:
+    def stored(cls, lake: SourceLake, fingerprint: str, manifest_of: Callable[[int], Manifest], sqn: int) -> Self:
         """As it is in the lake: reading a file that is lost raises StagedLostError."""
         summary = manifest_of(sqn).staged[fingerprint]
         return cls(sqn, summary, lambda owner, part: lake.staged_files(fingerprint, manifest_of(owner), part))

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from tallybook.core.plugins import LOCAL, adapter_for
 from tallybook.ledger.base import Ledger
-from tallybook.plugins import LOCAL, adapter_for
 
 LEDGERS = {
     LOCAL: "tallybook.ledger.sqlite:SQLiteLedger",

@@ -11,9 +11,9 @@ import sqlalchemy as sa
 
 from tallybook.config.source import Source
 from tallybook.errors import StoreError, TallybookError
-from tallybook.lake.manifest import Manifest
 from tallybook.ledger import tables
 from tallybook.ledger.entry import Entry
+from tallybook.model.manifest import Manifest
 
 WHOLE_LEDGER = "the ledger"  # a lock's name that no source can have
 

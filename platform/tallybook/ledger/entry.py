@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
 
-from tallybook.history.timeline import Delivery, Position, Timeline, position_of
-from tallybook.lake.manifest import Manifest, Status
+from tallybook.model.manifest import Manifest, Status
+from tallybook.model.timeline import Delivery, Position, Timeline, position_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +72,11 @@ class Entry:
     def standing(self) -> dict[str, object]:
         """All that a user is shown. It stays the same when the file is merely touched."""
         return {name: value for name, value in vars(self).items() if not name.startswith("manifest")}
+
+    def unread_columns(self, fingerprint: str) -> list[str]:
+        """Return the columns that a loaded delivery left unread under the config with this fingerprint."""
+        staged = self.read_manifest().staged.get(fingerprint) if self.status == "loaded" else None
+        return staged.unknown_columns if staged else []
 
     def read_manifest(self) -> Manifest:
         return Manifest.model_validate_json(self.manifest)

@@ -8,11 +8,11 @@ from typing import Any
 import psycopg
 import sqlalchemy as sa
 
-from tallybook import postgres
+from tallybook.core import postgres_connection
+from tallybook.core.locks import busy
 from tallybook.errors import TallybookError, UnavailableError
 from tallybook.ledger import tables
 from tallybook.ledger.base import WHOLE_LEDGER, Ledger
-from tallybook.locks import busy
 
 
 class PostgresLedger(Ledger):
@@ -23,21 +23,21 @@ class PostgresLedger(Ledger):
         super().__init__(database, schema=tables.SCHEMA)
 
     def _connect(self) -> psycopg.Connection[Any]:
-        connection = postgres.connect(self._url, "ledger", self._wait)
+        connection = postgres_connection.connect(self._url, "ledger", self._wait)
         connection.autocommit = False
         return connection
 
     @contextmanager
     def _own_connection(self) -> Iterator[psycopg.Connection[Any]]:
         try:
-            with closing(postgres.connect(self._url, "ledger", self._wait)) as connection:
+            with closing(postgres_connection.connect(self._url, "ledger", self._wait)) as connection:
                 yield connection
         except psycopg.Error as error:
-            raise postgres.explain(error, "ledger") from error
+            raise postgres_connection.explain(error, "ledger") from error
 
     def _migrate(self) -> None:
         with self._own_connection() as connection:
-            postgres.create_schema(connection, tables.SCHEMA)
+            postgres_connection.create_schema(connection, tables.SCHEMA)
         super()._migrate()
 
     @contextmanager
@@ -45,7 +45,7 @@ class PostgresLedger(Ledger):
         """On a connection of its own, so that the server frees the lock when this process dies."""
         with self._own_connection() as connection:
             try:
-                connection.execute("SELECT pg_advisory_lock(%s)", [postgres.lock_number("ledger", name)])
+                connection.execute("SELECT pg_advisory_lock(%s)", [postgres_connection.lock_number("ledger", name)])
             except psycopg.errors.LockNotAvailable:
                 raise busy("The ledger" if name == WHOLE_LEDGER else f"The source {name}", self._wait) from None
             self._locks.append(connection)
@@ -65,4 +65,4 @@ class PostgresLedger(Ledger):
 
     def _explain(self, error: sa.exc.DBAPIError) -> TallybookError:
         assert isinstance(error.orig, psycopg.Error)
-        return postgres.explain(error.orig, "ledger")
+        return postgres_connection.explain(error.orig, "ledger")

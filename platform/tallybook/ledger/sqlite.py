@@ -6,9 +6,9 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from tallybook.core.locks import file_lock
 from tallybook.errors import StoreError, TallybookError, UnavailableError
 from tallybook.ledger.base import WHOLE_LEDGER, Ledger
-from tallybook.locks import file_lock
 
 
 class SQLiteLedger(Ledger):

@@ -6,16 +6,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 
-from tallybook import sql
 from tallybook.config.mart import READY
+from tallybook.core import sql
 from tallybook.errors import QueryError, plain_system_errors, plural
-from tallybook.marts import bell
+from tallybook.marts import change_marker
 from tallybook.marts.catalog import Plan
 from tallybook.marts.inputs import Inputs, digest
 from tallybook.marts.query import Query
 from tallybook.marts.state import Day, State
 from tallybook.pipeline.book import Progress, silent
-from tallybook.project import Project, Workbench
+from tallybook.project import Project, Stores
 
 DAYS_AT_ONCE = 1000  # a warehouse may limit the partitions that one statement touches
 
@@ -23,16 +23,16 @@ DAYS_AT_ONCE = 1000  # a warehouse may limit the partitions that one statement t
 class Review:
     """How a mart's days stand. It only reads."""
 
-    def __init__(self, plan: Plan, bench: Workbench) -> None:
-        self.plan, self._warehouse = plan, bench.warehouse
-        self._state = State(bench.warehouse, plan.name)
+    def __init__(self, plan: Plan, stores: Stores) -> None:
+        self.plan, self._warehouse = plan, stores.warehouse
+        self._state = State(stores.warehouse, plan.name)
         self.days = self._state.days()
-        self._upstream = {name: State(bench.warehouse, name).days() for name in plan.upstream}
-        self._inputs = Inputs(plan, bench, self._state, self._upstream)
+        self._upstream = {name: State(stores.warehouse, name).days() for name in plan.upstream}
+        self._inputs = Inputs(plan, stores, self._state, self._upstream)
         awaited = [("history", read.source.name) for query in plan.ready.values() for read in query.sources]
         awaited += [("marts", name) for name in sorted(plan.awaited_marts)]
-        with bench.warehouse.connected():
-            self._unmade = [".".join(table) for table in awaited if not bench.warehouse.has_table(*table)]
+        with stores.warehouse.connected():
+            self._unmade = [".".join(table) for table in awaited if not stores.warehouse.has_table(*table)]
         self._unready = list(filter(self._is_unready, self.days.values())) if self._inputs.has_lost_awaited else []
         self.days |= {day.date: replace(day, signature=None) for day in self._unready}
 
@@ -103,8 +103,8 @@ def _stamp(day: Day | None) -> str:
 class Builder(Review):
     """Only under the mart's lock: see `open_mart`."""
 
-    def __init__(self, plan: Plan, bench: Workbench, progress: Progress) -> None:
-        super().__init__(plan, bench)
+    def __init__(self, plan: Plan, stores: Stores, progress: Progress) -> None:
+        super().__init__(plan, stores)
         self._progress, self._table = progress, sql.name("marts", plan.name)
         self._has_shape = False
         self.errors: list[QueryError] = []
@@ -225,12 +225,12 @@ def open_mart(project: Project, plan: Plan, progress: Progress = silent) -> Iter
         plain_system_errors(),
         project.ledger() as ledger,
         ledger.lock(f"marts.{plan.name}"),
-        project.workbench() as bench,
+        project.open_stores() as stores,
     ):
-        builder = Builder(plan, bench, progress)
+        builder = Builder(plan, stores, progress)
         before = dict(builder.days)
         try:
             yield builder
         finally:
             if builder.days != before:
-                bell.ring(project.store(), plan.name)
+                change_marker.ring(project.store(), plan.name)

@@ -13,8 +13,8 @@ from pathlib import Path
 from sqlglot import Dialects
 
 from tallybook.config import document
+from tallybook.config.base import one_of
 from tallybook.config.mart import Mart, days_between
-from tallybook.config.model import one_of
 from tallybook.errors import ConfigError, UsageError, suggest
 from tallybook.marts.probe import offsets_read
 from tallybook.marts.query import Names, Query, TableRead

@@ -12,14 +12,14 @@ from itertools import accumulate
 
 from sqlglot import exp
 
-from tallybook import sql
-from tallybook.config.meaning import Meaning
+from tallybook.config.table_spec import TableSpec
+from tallybook.core import sql
 from tallybook.marts.catalog import Plan
 from tallybook.marts.probe import Span, days_reached
 from tallybook.marts.query import SourceRead
 from tallybook.marts.state import Day, State
 from tallybook.marts.watching import Watcher
-from tallybook.project import Workbench
+from tallybook.project import Stores
 from tallybook.warehouse import views
 from tallybook.warehouse.base import Loaded
 
@@ -40,7 +40,7 @@ class Contents:
     live: str  # the live rows after it
 
 
-def contents(source: Meaning, loaded: dict[int, Loaded]) -> Iterator[Contents]:
+def contents(source: TableSpec, loaded: dict[int, Loaded]) -> Iterator[Contents]:
     live, live_keys = source.fingerprint, 0
     for delivery in sorted(loaded.values(), key=lambda row: (row.as_of, row.sort_name)):
         counts = delivery.rows, delivery.rejected, delivery.duplicates
@@ -64,8 +64,8 @@ class _Reading:
 
 
 class Inputs:
-    def __init__(self, plan: Plan, bench: Workbench, state: State, upstream: Mapping[str, Mapping[date, Day]]) -> None:
-        self._plan, self._engine, self._warehouse = plan, bench.engine, bench.warehouse
+    def __init__(self, plan: Plan, stores: Stores, state: State, upstream: Mapping[str, Mapping[date, Day]]) -> None:
+        self._plan, self._engine, self._warehouse = plan, stores.engine, stores.warehouse
         # Far enough ahead that it moves, and all reaches are worked out again, only once a year.
         self._calendar = plan.mart.start, date(max(plan.mart.last_day, plan.mart.start).year + 1, 12, 31)
         self._known = state.reaches()
@@ -81,7 +81,7 @@ class Inputs:
             for reading in readings:
                 for token, span in self._spans(reading):
                     self._count(token, span)
-            watcher = Watcher(plan, bench)
+            watcher = Watcher(plan, stores)
             checksums = [
                 watcher.of_mart(read, upstream[read.mart]) for read in plan.query.marts if read.mart in upstream
             ]
@@ -104,7 +104,7 @@ class Inputs:
         return any(token.startswith(AWAITED) for token in self._known.keys() - self._reaches.keys())
 
     def _awaited(self, source: str) -> list[str]:
-        loaded, meaning = self._warehouse.loaded(source), self._warehouse.meaning(source)
+        loaded, meaning = self._warehouse.loaded(source), self._warehouse.stored_spec(source)
         fingerprint = meaning and meaning.fingerprint
         return [AWAITED + digest(source, fingerprint, sqn, delivery.checksum) for sqn, delivery in loaded.items()]
 
@@ -114,7 +114,7 @@ class Inputs:
 
     def _read(self, read: SourceRead) -> _Reading | None:
         name = read.source.name
-        if (meaning := self._warehouse.meaning(name)) is None:
+        if (meaning := self._warehouse.stored_spec(name)) is None:
             self.missing.append(name)
             return None
         reading = _Reading(read, list(contents(meaning, self._warehouse.loaded(name))))

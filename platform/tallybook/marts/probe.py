@@ -9,7 +9,7 @@ from typing import Any
 import duckdb
 from sqlglot import exp
 
-from tallybook import sql
+from tallybook.core import sql
 from tallybook.marts.macros import STAND_IN, Template
 
 Span = tuple[date, date]  # the first day and the last

@@ -9,8 +9,8 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.errors import ParseError, SqlglotError
 
-from tallybook import sql
 from tallybook.config.source import Source
+from tallybook.core import sql
 from tallybook.errors import ConfigError, suggest
 from tallybook.marts.bounds import may_use, own_tests
 from tallybook.marts.macros import AS_OF_SCHEMA, Template

@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass, fields
 from datetime import date, datetime
 from typing import Literal
 
-from tallybook import sql
+from tallybook.core import sql
 from tallybook.marts.probe import Span
 from tallybook.warehouse.base import Warehouse
 

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from datetime import date
 from functools import partial
 
-from tallybook import sql
-from tallybook.engine import Engine
+from tallybook.core import sql
+from tallybook.core.engine import Engine
 from tallybook.errors import QueryError, plain_system_errors
 from tallybook.marts.catalog import Plan
 from tallybook.marts.state import Day, State
 from tallybook.marts.steadiness import unsteady_columns
 from tallybook.pipeline.book import Progress, silent
-from tallybook.project import Project, Workbench
+from tallybook.project import Project, Stores
 
 TOLERANCES = {"DOUBLE": 1e-9, "FLOAT": 1e-4}  # a sum's last digits depend on the order in which it was added up
 
@@ -34,9 +34,9 @@ def verify(project: Project, plan: Plan, progress: Progress = silent) -> Verdict
         plain_system_errors(),
         project.ledger() as ledger,
         ledger.lock(f"marts.{plan.name}"),
-        project.workbench() as bench,
+        project.open_stores() as stores,
     ):
-        state, verdict = State(bench.warehouse, plan.name), Verdict()
+        state, verdict = State(stores.warehouse, plan.name), Verdict()
         recorded, stored = state.recorded_days(), state.row_counts()
         verdict.stray_rows = sum(
             rows for day, rows in stored.items() if day not in recorded or recorded[day].rows is None
@@ -49,13 +49,13 @@ def verify(project: Project, plan: Plan, progress: Progress = silent) -> Verdict
                 verdict.different.append(day)
             else:
                 progress(f"comparing {day}")
-                with bench.engine.scope():
-                    _compare(plan, bench, known, verdict)
+                with stores.engine.scope():
+                    _compare(plan, stores, known, verdict)
         return verdict
 
 
-def _compare(plan: Plan, bench: Workbench, day: Day, verdict: Verdict) -> None:
-    engine, warehouse = bench.engine, bench.warehouse
+def _compare(plan: Plan, stores: Stores, day: Day, verdict: Verdict) -> None:
+    engine, warehouse = stores.engine, stores.warehouse
     query = plan.query.for_day(day.date, warehouse.DIALECT)
     try:
         with warehouse.connected():

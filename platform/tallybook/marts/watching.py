@@ -6,13 +6,13 @@ from datetime import date
 
 from sqlglot import exp
 
-from tallybook import sql
+from tallybook.core import sql
 from tallybook.errors import QueryError
 from tallybook.marts.catalog import Plan
 from tallybook.marts.probe import checksums_by_day
 from tallybook.marts.query import MartRead, TableRead
 from tallybook.marts.state import Day
-from tallybook.project import Workbench
+from tallybook.project import Stores
 
 # BigQuery is left out: it bills each scan, and each run would scan the whole table.
 ROW_HASHES = {
@@ -24,8 +24,8 @@ ROW_HASHES = {
 class Watcher:
     """A day's checksum covers the rows that pass the query's tests for that day, or all rows if there is no test."""
 
-    def __init__(self, plan: Plan, bench: Workbench) -> None:
-        self._engine, self._warehouse = bench.engine, bench.warehouse
+    def __init__(self, plan: Plan, stores: Stores) -> None:
+        self._engine, self._warehouse = stores.engine, stores.warehouse
         self._query, self._days = plan.query, plan.mart.days
 
     def of_mart(self, read: MartRead, days: Mapping[date, Day]) -> dict[date, int]:

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 import dagster as dg
 
-from tallybook.alerts import outbox, rules
+from tallybook.alerts import outbox, triggers
 from tallybook.alerts.alert import Findings
 from tallybook.config.source import Source
 from tallybook.errors import TallybookError
-from tallybook.lake.manifest import LEFT_OUT
 from tallybook.ledger.entry import Entry
+from tallybook.model.manifest import LEFT_OUT
 from tallybook.orchestration import specs
 from tallybook.orchestration.events import Event, Report, events, own_partitions
 from tallybook.orchestration.failures import failure, patient_project, retry_policy
@@ -18,15 +18,15 @@ from tallybook.orchestration.partitions import BATCH, Reported, by_key, partitio
 from tallybook.orchestration.pauses import Pause
 from tallybook.orchestration.references import wake_referrers, watching_referenced
 from tallybook.origins import open_origin
-from tallybook.origins.base import Inquiry, OriginError
-from tallybook.pipeline import actions
+from tallybook.origins.base import ListingRequest, OriginError
 from tallybook.pipeline.book import Book, open_book
 from tallybook.pipeline.checks import Inspector, checks_of
 from tallybook.pipeline.fetch import arrivals, fetch, known_of
 from tallybook.pipeline.reconfigure import adopt_config
-from tallybook.pipeline.retry import UNATTENDED, may_pass
 from tallybook.pipeline.stage import Stager
 from tallybook.project import Project
+from tallybook.service import actions
+from tallybook.service.retry import UNATTENDED, is_transient
 
 
 class CheckError(TallybookError):
@@ -70,10 +70,10 @@ def source_assets(project: Project, source: Source) -> dg.AssetsDefinition:
         except TallybookError as error:
             trouble.errors.append(error)
         Pause(context.instance, source.name).heed(trouble.errors)
-        will_retry = context.retry_number < backoff.count and any(map(may_pass, trouble.errors))
+        will_retry = context.retry_number < backoff.count and any(map(is_transient, trouble.errors))
         has_loaded = specs.asset_key("history", source.name) in context.selected_asset_keys
         if not will_retry and (trouble.errors or has_loaded):
-            trouble.findings |= rules.faults(source.name, trouble.errors)
+            trouble.findings |= triggers.faults(source.name, trouble.errors)
         for problem in outbox.report(project, trouble.findings):
             context.log.warning(problem)
         if trouble.errors or trouble.holds:
@@ -115,7 +115,7 @@ def _run(
             verdicts = {check: check.judge(inspector, delivery, entry.status) for check in checks}
             reports[key] = Report(entry, delivery.manifest.staged.get(book.source.fingerprint), verdicts)
 
-    trouble.findings |= rules.deliveries(source, entries.values())
+    trouble.findings |= triggers.deliveries(source, entries.values())
     for report in reports.values():
         if report.entry.status in ("held", "failed", "pending"):
             trouble.holds += report.failures
@@ -150,7 +150,7 @@ def _files_of(book: Book, keys: Collection[str]) -> list[str]:
     if not missing:
         return []
     manifests = [delivery.manifest for delivery in book.timeline.by_sqn.values()]
-    listing = open_origin(book.configured, book.project.root, Inquiry(known_of(manifests))).listing()
+    listing = open_origin(book.configured, book.project.root, ListingRequest(known_of(manifests))).listing()
     new = arrivals(book.configured, listing, manifests)
     return [arrival.name for arrival in new if partition_key(arrival.name, arrival.as_of) in missing]
 

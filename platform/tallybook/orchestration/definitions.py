@@ -42,6 +42,6 @@ def definitions_of(project: Project) -> dg.Definitions:
 def _marts(project: Project) -> dg.Definitions:
     if not project.mart_files:
         return dg.Definitions()
-    from tallybook.orchestration.marts import mart_definitions
+    from tallybook.orchestration.marts.definitions import mart_definitions
 
     return mart_definitions(project)

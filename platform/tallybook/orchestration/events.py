@@ -11,8 +11,8 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
     AssetCheckEvaluationTargetMaterializationData as Target,
 )
 
-from tallybook.lake.manifest import LEFT_OUT, Changes, Staged
 from tallybook.ledger.entry import Entry
+from tallybook.model.manifest import LEFT_OUT, Changes, Staged
 from tallybook.orchestration.specs import STAGES, asset_key
 from tallybook.pipeline.checks import Check, Stage, Verdict
 

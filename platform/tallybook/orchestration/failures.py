@@ -5,12 +5,12 @@ from pathlib import Path
 
 import dagster as dg
 
-from tallybook.alerts import rules
+from tallybook.alerts import triggers
 from tallybook.alerts.outbox import report
 from tallybook.errors import TallybookError
 from tallybook.orchestration.specs import MARTS, STAGES
-from tallybook.pipeline.retry import Backoff
 from tallybook.project import Project
+from tallybook.service.retry import Backoff
 
 PATIENCE = 3600  # seconds to wait for a lock: nobody is watching, and a backfill's runs take turns
 
@@ -55,7 +55,7 @@ def failures_sensor(root: Path, sources: Collection[str]) -> dg.SensorDefinition
         findings = {
             topic: alerts
             for name in sources_of(run).intersection(sources)
-            for topic, alerts in rules.faults(name, [error]).items()
+            for topic, alerts in triggers.faults(name, [error]).items()
         }
         for problem in report(Project(root), findings):
             context.log.warning(problem)

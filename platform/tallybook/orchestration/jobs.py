@@ -6,15 +6,15 @@ from pathlib import Path
 
 import dagster as dg
 
-from tallybook.alerts import rules
+from tallybook.alerts import triggers
 from tallybook.alerts.outbox import report
 from tallybook.config.operations import Schedule
 from tallybook.config.source import Source
 from tallybook.errors import ConfigError, TallybookError
 from tallybook.orchestration.failures import failure, patient_project
-from tallybook.pipeline import actions, retry
-from tallybook.pipeline.actions import Outcome
 from tallybook.project import Project
+from tallybook.service import actions, retry
+from tallybook.service.actions import Outcome
 
 RUN = "tallybook_run"
 
@@ -91,11 +91,11 @@ def _act(
     try:
         source = project.source(name)
         outcome = action(project, source)
-        findings = rules.after_action(source, outcome)
+        findings = triggers.after_action(source, outcome)
     except TallybookError as error:
         outcome, findings = Outcome(name, errors=[error]), {}
     if is_run:  # whoever launched a decision sees its error
-        findings |= rules.faults(outcome.source, outcome.errors)
+        findings |= triggers.faults(outcome.source, outcome.errors)
     for line in [*(f"{entry.name} is {entry.status}." for entry in outcome.changed), *outcome.notes]:
         context.log.info(line)
     for problem in report(project, findings):

@@ -8,7 +8,7 @@ from pathlib import Path
 from tallybook.config.source import Source
 from tallybook.errors import plain_system_errors
 from tallybook.origins import open_origin
-from tallybook.origins.base import Inquiry, Offer, OriginError
+from tallybook.origins.base import ListedFile, ListingRequest, OriginError
 
 HEAD_START = 0.1  # seconds; quick origins are thus listed one by one, and only slow ones side by side
 HANGING = 600
@@ -17,14 +17,14 @@ HANGING = 600
 class Listing:
     """One look at an origin. It goes on after its tick has ended, and a later tick takes the result."""
 
-    def __init__(self, source: Source, root: Path, inquiry: Inquiry) -> None:
+    def __init__(self, source: Source, root: Path, inquiry: ListingRequest) -> None:
         self.source, self._started = source, time.time()
-        self.future: Future[list[Offer]] = Future()
+        self.future: Future[list[ListedFile]] = Future()
         # Not a pool, whose threads would keep the process from ending.
         threading.Thread(target=self._list, args=[root, inquiry], daemon=True).start()
         wait([self.future], HEAD_START)
 
-    def _list(self, root: Path, inquiry: Inquiry) -> None:
+    def _list(self, root: Path, inquiry: ListingRequest) -> None:
         try:
             with plain_system_errors():
                 self.future.set_result(open_origin(self.source, root, inquiry).listing())
@@ -35,7 +35,7 @@ class Listing:
     def has_ended(self) -> bool:
         return self.future.done() or time.time() - self._started > HANGING
 
-    def offers(self) -> list[Offer]:
+    def offers(self) -> list[ListedFile]:
         """Of one that has ended."""
         if not self.future.done():
             raise OriginError(f"{self.source.origin} has not been listed after {HANGING // 60} minutes.")

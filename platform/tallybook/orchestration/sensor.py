@@ -10,7 +10,7 @@ from pathlib import Path
 
 import dagster as dg
 
-from tallybook.alerts import outbox, rules
+from tallybook.alerts import outbox, triggers
 from tallybook.alerts.alert import Findings
 from tallybook.config.source import Source
 from tallybook.errors import TallybookError, plain_system_errors
@@ -23,7 +23,7 @@ from tallybook.orchestration.partitions import BATCH, Reported, by_key, digest, 
 from tallybook.orchestration.pauses import Pause
 from tallybook.orchestration.plan import plan
 from tallybook.orchestration.specs import STAGES, asset_key
-from tallybook.origins.base import Inquiry
+from tallybook.origins.base import ListingRequest
 from tallybook.pipeline.fetch import Arrival, arrivals, known_of
 from tallybook.project import Project
 
@@ -42,7 +42,7 @@ class Tick:
     project: Project
     sources: Mapping[str, dg.AssetsDefinition]
     listings: dict[str, Listing]  # those under way, which outlive the tick
-    inquiries: dict[str, Inquiry]  # by the config's digest; what origins have noted outlives it too
+    inquiries: dict[str, ListingRequest]  # by the config's digest; what origins have noted outlives it too
     runs: list[dg.RunRequest] = field(default_factory=list)
     partitions: list[dg.AddDynamicPartitionsRequest | dg.DeleteDynamicPartitionsRequest] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
@@ -55,7 +55,7 @@ class Tick:
 
         def look_at(source: Source) -> None:
             entries = by_key(ledger.entries(source.name))
-            self.findings |= rules.deliveries(source, entries.values()) if source.enabled else {}
+            self.findings |= triggers.deliveries(source, entries.values()) if source.enabled else {}
             arrived = self._arrivals(source, entries, memories[source.name])
             if source.name not in busy:
                 self._request_work(source, entries, arrived, memories[source.name], digests.get(source.name))
@@ -84,11 +84,11 @@ class Tick:
         is_due = source.name not in self.listings and memory.should_list(source, is_busy=is_busy)
         return is_due and not (source.web_kind and Pause(self.context.instance, source.name).is_on)
 
-    def _inquiry(self, source: Source, ledger: Ledger) -> Inquiry:
+    def _inquiry(self, source: Source, ledger: Ledger) -> ListingRequest:
         if not source.web_kind:  # the others list in one go, and many are listed on every tick
-            return Inquiry()
+            return ListingRequest()
         known = known_of(entry.read_manifest() for entry in ledger.entries(source.name))
-        return replace(self.inquiries.setdefault(source.digest, Inquiry(is_polling=True)), known=known)
+        return replace(self.inquiries.setdefault(source.digest, ListingRequest(is_polling=True)), known=known)
 
     @contextmanager
     def _guarding(self, source: str) -> Iterator[None]:
@@ -106,10 +106,10 @@ class Tick:
             Pause(self.context.instance, source).heed([safe])
             self.problems.append(f"{source}: {safe}")
             self.context.log.error(self.problems[-1])
-            self.findings |= rules.faults(source, [safe], "sensor", FAULT_PATIENCE)
+            self.findings |= triggers.faults(source, [safe], "sensor", FAULT_PATIENCE)
 
     def _arrivals(self, source: Source, entries: Mapping[str, Entry], memory: Memory) -> list[Arrival]:
-        listing, well = self.listings.get(source.name), rules.faults(source.name, [], "sensor")
+        listing, well = self.listings.get(source.name), triggers.faults(source.name, [], "sensor")
         if source.schedule or not source.enabled:
             memory.listed = set()
             self.findings |= well
@@ -160,7 +160,7 @@ class Tick:
 
 def deliveries_sensor(root: Path, sources: Mapping[str, dg.AssetsDefinition]) -> dg.SensorDefinition:
     listings: dict[str, Listing] = {}
-    inquiries: dict[str, Inquiry] = {}
+    inquiries: dict[str, ListingRequest] = {}
 
     @dg.sensor(
         asset_selection=dg.AssetSelection.assets(*sources.values()),
@@ -177,7 +177,7 @@ def deliveries_sensor(root: Path, sources: Mapping[str, dg.AssetsDefinition]) ->
                 tick.look_around(ledger, memories)
         except TallybookError as error:
             errors.append(error)
-        unsent = outbox.report(project, tick.findings | rules.standstill(errors, FAULT_PATIENCE), pause=ALERT_PAUSE)
+        unsent = outbox.report(project, tick.findings | triggers.standstill(errors, FAULT_PATIENCE), pause=ALERT_PAUSE)
         for problem in [*map(str, errors), *unsent]:
             tick.problems.append(problem)
             context.log.error(problem)

@@ -5,32 +5,32 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import cast
 
-from tallybook.config.model import from_environment
+from tallybook.config.base import from_environment
 from tallybook.config.source import Source
-from tallybook.origins.base import Inquiry, Origin
-from tallybook.origins.hooks import HookOrigin
-from tallybook.origins.parts import PartsOrigin
-from tallybook.plugins import LOCAL, adapter_for, scheme_of
+from tallybook.core.plugins import LOCAL, adapter_for, scheme_of
+from tallybook.origins.base import ListingRequest, Origin
+from tallybook.origins.folder_deliveries import PartsOrigin
+from tallybook.origins.scripted import HookOrigin
 
 ORIGINS = {LOCAL: "tallybook.origins.folder:FolderOrigin", "s3": "tallybook.origins.s3:S3Origin"}
 SFTP_ORIGIN = "tallybook.origins.sftp:SftpOrigin"
 WEB_ORIGINS = {
-    "api": "tallybook.origins.api:ApiOrigin",
-    "page": "tallybook.origins.page:PageOrigin",
-    "url": "tallybook.origins.url:UrlOrigin",
+    "api": "tallybook.origins.web.paged_api:ApiOrigin",
+    "page": "tallybook.origins.web.page:PageOrigin",
+    "url": "tallybook.origins.web.url:UrlOrigin",
 }
 
 
-def open_origin(source: Source, root: Path, inquiry: Inquiry | None = None) -> Origin:
+def open_origin(source: Source, root: Path, inquiry: ListingRequest | None = None) -> Origin:
     if source.script and source.script.hooks & {"list_files", "extract"}:
         configured = _configured(source, root, inquiry) if source.files or source.web_kind else None
         return HookOrigin(source.script, configured, root)
     return _configured(source, root, inquiry)
 
 
-def _configured(source: Source, root: Path, inquiry: Inquiry | None) -> Origin:
+def _configured(source: Source, root: Path, inquiry: ListingRequest | None) -> Origin:
     if kind := source.web_kind:
-        origin: Origin = resolve_name(WEB_ORIGINS[kind])(source, inquiry or Inquiry())
+        origin: Origin = resolve_name(WEB_ORIGINS[kind])(source, inquiry or ListingRequest())
         return origin
     if source.parts:
         return PartsOrigin(source.files, source.parts.marker, partial(_matching, source, root))

@@ -13,7 +13,7 @@ LONGEST_PAUSE = timedelta(days=7)  # between the sensor's looks at a period
 
 
 @dataclass(frozen=True)
-class Offer:
+class ListedFile:
     """A file as its origin lists it."""
 
     name: str  # its path below the fixed part of the pattern
@@ -39,7 +39,7 @@ class Known:
 
 
 @dataclass(frozen=True)
-class Inquiry:
+class ListingRequest:
     """What the asker has and wants. An origin that pays a request for each file may leave the others out."""
 
     known: Mapping[str, Known] = field(default_factory=dict)  # by name
@@ -62,8 +62,8 @@ def is_time_to_look(last_look: datetime, waiting_since: datetime, share: float) 
 class OriginError(UnavailableError):
     """The origin cannot be listed, or one of its files cannot be read."""
 
-    def __init__(self, message: str, *, lasting: bool = False, pause: float = 0) -> None:
-        super().__init__(message, lasting=lasting)
+    def __init__(self, message: str, *, permanent: bool = False, pause: float = 0) -> None:
+        super().__init__(message, permanent=permanent)
         self.pause = pause  # the seconds for which the origin asks to be left alone
 
 
@@ -72,8 +72,8 @@ class ChangingError(TallybookError):
 
 
 class Origin(Protocol):
-    def listing(self) -> list[Offer]:
+    def listing(self) -> list[ListedFile]:
         """Every file that is there now."""
 
-    def fetch(self, offer: Offer) -> Iterator[bytes]:
+    def fetch(self, offer: ListedFile) -> Iterator[bytes]:
         """The bytes of exactly the listed version, or ChangingError."""

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from tallybook.lake.layout import MARKER
-from tallybook.origins.base import CHUNK_BYTES, ChangingError, Offer, OriginError
+from tallybook.origins.base import CHUNK_BYTES, ChangingError, ListedFile, OriginError
 from tallybook.origins.pattern import Pattern
 
 EPOCH = datetime.fromtimestamp(0, UTC)
@@ -23,13 +23,13 @@ class FolderOrigin:
         place = "/".join([".", *folder.relative_to(project).parts]) if folder.is_relative_to(project) else folder
         self._place = os.fsencode(place).decode(errors="backslashreplace").rstrip("/")
 
-    def listing(self) -> list[Offer]:
+    def listing(self) -> list[ListedFile]:
         try:
             return list(self._walk(self._folder, "", frozenset()))
         except OSError as error:
             raise OriginError(f"Cannot list {error.filename}: {error.strerror}.") from error
 
-    def _walk(self, folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[Offer]:
+    def _walk(self, folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[ListedFile]:
         # A link may lead in a circle, and a wide pattern into the lake, whose files are no deliveries.
         if not folder.is_dir() or folder.resolve() in above or (prefix and (folder / MARKER).exists()):
             return
@@ -40,12 +40,12 @@ class FolderOrigin:
                     yield from self._walk(Path(entry.path), f"{name}/", above | {folder.resolve()})
                 elif entry.is_file() and self._pattern.matches(name):
                     modified = EPOCH + timedelta(microseconds=entry.stat().st_mtime_ns // 1000)
-                    yield Offer(name, entry.path, modified, _version(entry.stat()), place=f"{self._place}/{name}")
+                    yield ListedFile(name, entry.path, modified, _version(entry.stat()), place=f"{self._place}/{name}")
             except OSError as error:
                 if error.errno not in (errno.ENOENT, errno.ELOOP):  # moved away meanwhile, or a link to itself
                     raise
 
-    def fetch(self, offer: Offer) -> Iterator[bytes]:
+    def fetch(self, offer: ListedFile) -> Iterator[bytes]:
         try:
             with Path(offer.address).open("rb", buffering=0) as file:
                 while chunk := file.read(CHUNK_BYTES):

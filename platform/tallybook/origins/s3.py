@@ -6,25 +6,25 @@ from pathlib import Path
 
 from botocore.exceptions import ClientError
 
-from tallybook import s3
+from tallybook.core import s3_bucket
 from tallybook.lake.layout import MARKER
-from tallybook.origins.base import CHUNK_BYTES, ChangingError, Offer, OriginError
+from tallybook.origins.base import CHUNK_BYTES, ChangingError, ListedFile, OriginError
 from tallybook.origins.pattern import Pattern
 
 
 class S3Origin:
     def __init__(self, files: str, root: Path) -> None:
-        self._bucket = s3.Bucket(files, OriginError)
+        self._bucket = s3_bucket.Bucket(files, OriginError)
         self._pattern = Pattern.parse(self._bucket.path or "*")
 
-    def listing(self) -> list[Offer]:
+    def listing(self) -> list[ListedFile]:
         """An ETag is not always a checksum, but it does change whenever the bytes do."""
         folder, parts = self._pattern.folder, self._pattern.parts
         objects = list(self._bucket.objects(folder, deep=len(parts) > 1 or "**" in parts))
         # A wide pattern may reach into the lake, whose files are no deliveries.
         lakes = tuple(o["Key"].removesuffix(MARKER) for o in objects if o["Key"].endswith(f"/{MARKER}"))
         return [
-            Offer(
+            ListedFile(
                 name,
                 found["Key"],
                 found["LastModified"],
@@ -36,7 +36,7 @@ class S3Origin:
             if not found["Key"].startswith(lakes)
         ]
 
-    def fetch(self, offer: Offer) -> Iterator[bytes]:
+    def fetch(self, offer: ListedFile) -> Iterator[bytes]:
         """One GET gives one version whole, and If-Match makes that the version that was listed."""
         with self._bucket.doing("read", offer.address):
             try:
@@ -44,7 +44,7 @@ class S3Origin:
                     Bucket=self._bucket.name, Key=offer.address, IfMatch=offer.version
                 )
             except ClientError as error:
-                if s3.code(error) in s3.NO_SUCH_KEY + s3.CONDITION_FAILED:
+                if s3_bucket.code(error) in s3_bucket.NO_SUCH_KEY + s3_bucket.CONDITION_FAILED:
                     raise ChangingError(f"{offer.name} changed or went away before it could be copied.") from None
                 raise
             with closing(found["Body"]) as body:

@@ -11,9 +11,9 @@ from typing import TypeVar
 import asyncssh
 from asyncssh.constants import FILEXFER_TYPE_DIRECTORY, FILEXFER_TYPE_REGULAR, FILEXFER_TYPE_SYMLINK
 
-from tallybook.config.sftp import Sftp
+from tallybook.config.sftp_login import Sftp
 from tallybook.origins import ssh
-from tallybook.origins.base import CHUNK_BYTES, ChangingError, Offer, OriginError
+from tallybook.origins.base import CHUNK_BYTES, ChangingError, ListedFile, OriginError
 from tallybook.origins.clock import let_the_second_pass
 from tallybook.origins.pattern import Pattern
 
@@ -30,7 +30,7 @@ class SftpOrigin:
         self._pattern = Pattern.parse(self._address.path)
         self._client: asyncssh.SFTPClient | None = None
 
-    def listing(self) -> list[Offer]:
+    def listing(self) -> list[ListedFile]:
         with self._session("list the files") as client:
             if self._is_a_folder(client):
                 self._pattern = Pattern.parse(f"{self._address.path}/")
@@ -42,9 +42,9 @@ class SftpOrigin:
 
     def _walk(
         self, client: asyncssh.SFTPClient, folder: bytes, prefix: str, above: tuple[object, ...]
-    ) -> Iterator[Offer]:
+    ) -> Iterator[ListedFile]:
         if len(above) > MAX_DEPTH:
-            raise OriginError(f"{self._address} has folders more than {MAX_DEPTH} deep.", lasting=True)
+            raise OriginError(f"{self._address} has folders more than {MAX_DEPTH} deep.", permanent=True)
         with suppress(*GONE):
             if (real := self._wait(client.realpath(folder or b"."))) in above:  # a link leads in a circle
                 return
@@ -62,9 +62,9 @@ class SftpOrigin:
                 elif found.type == FILEXFER_TYPE_REGULAR and self._pattern.matches(name):
                     modified = datetime.fromtimestamp(found.mtime, UTC) if found.mtime else datetime.now(UTC)
                     place = f"sftp://{self._address}/{self._pattern.folder}{name}"
-                    yield Offer(name, os.fsdecode(path), modified, _version(found), place=place)
+                    yield ListedFile(name, os.fsdecode(path), modified, _version(found), place=place)
 
-    def fetch(self, offer: Offer) -> Iterator[bytes]:
+    def fetch(self, offer: ListedFile) -> Iterator[bytes]:
         let_the_second_pass(offer.modified)
         path, size = os.fsencode(offer.address), 0
         with self._session(f"read {offer.name}") as client:
@@ -98,7 +98,7 @@ class SftpOrigin:
                 self._client = self._wait(connection.start_sftp_client())
             yield self._client
         except asyncssh.SFTPPermissionDenied:
-            raise OriginError(f"Cannot {task} at {self._address}: permission denied.", lasting=True) from None
+            raise OriginError(f"Cannot {task} at {self._address}: permission denied.", permanent=True) from None
         except (asyncssh.Error, OSError) as error:
             self._client = None
             raise OriginError(f"Cannot {task} at {self._address}: {self._cause(error)}.") from None

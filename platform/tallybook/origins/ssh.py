@@ -12,8 +12,8 @@ from urllib.parse import unquote
 
 import asyncssh
 
-from tallybook.config.model import from_environment
-from tallybook.config.sftp import Sftp
+from tallybook.config.base import from_environment
+from tallybook.config.sftp_login import Sftp
 from tallybook.errors import ConfigError
 from tallybook.origins.base import OriginError
 
@@ -70,16 +70,16 @@ def log_in(address: Address, settings: Sftp, root: Path) -> asyncssh.SSHClientCo
     try:
         return wait(connect(), settings.timeout)
     except asyncssh.HostKeyNotVerifiable:
-        raise OriginError(doorman.refusal(), lasting=True) from None
+        raise OriginError(doorman.refusal(), permanent=True) from None
     except asyncssh.KeyExchangeFailed as error:
         if doorman.knows_the_host and "host key" in error.reason:  # it has none of the kind that we know
-            raise OriginError(doorman.refusal(), lasting=True) from None
-        raise OriginError(f"{address} and Tallybook share no way to encrypt.", lasting=True) from None
+            raise OriginError(doorman.refusal(), permanent=True) from None
+        raise OriginError(f"{address} and Tallybook share no way to encrypt.", permanent=True) from None
     except (asyncssh.KeyImportError, asyncssh.KeyEncryptionError):
         raise ConfigError("A key in ~/.ssh cannot be read or opened. Name the one to use as sftp.key.") from None
     except asyncssh.PermissionDenied:
         advice = "Check the user in `files`, and sftp.password or sftp.key."
-        raise OriginError(f"{address} refused the login. {advice}", lasting=True) from None
+        raise OriginError(f"{address} refused the login. {advice}", permanent=True) from None
 
 
 def _credentials(address: Address, settings: Sftp, root: Path) -> dict[str, Any]:

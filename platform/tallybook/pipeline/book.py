@@ -7,14 +7,14 @@ from pydantic import ValidationError
 
 from tallybook.config.source import Source
 from tallybook.errors import StoreError, plain_system_errors, some
-from tallybook.history.timeline import Delivery, Timeline
 from tallybook.lake import layout
-from tallybook.lake.manifest import Manifest
 from tallybook.lake.staged import StagedTable
 from tallybook.lake.store import overtaken
 from tallybook.ledger.base import Ledger
 from tallybook.ledger.entry import Entry
-from tallybook.project import Project, Workbench
+from tallybook.model.manifest import Manifest
+from tallybook.model.timeline import Delivery, Timeline
+from tallybook.project import Project, Stores
 from tallybook.warehouse.base import Loaded
 
 Progress = Callable[[str], None]
@@ -32,25 +32,25 @@ class Book:
         project: Project,
         configured: Source,
         ledger: Ledger,
-        bench: Workbench,
+        stores: Stores,
         progress: Progress,
         trust_ledger: bool,
     ) -> None:
         self.project, self.configured, self.ledger, self.progress = project, configured, ledger, progress
-        self.engine, self.warehouse = bench.engine, bench.warehouse
-        self.lake = layout.Lake(bench.store, configured.name)
+        self.engine, self.warehouse = stores.engine, stores.warehouse
+        self.lake = layout.SourceLake(stores.lake, configured.name)
         self.fresh: set[int] = set()  # raw files whose checksum was taken or checked just now
         self.published = {entry.delivery_sqn: entry for entry in ledger.entries(configured.name)}
         if not self.published:
-            bench.refuse_respelled(configured.name, self.warehouse.spellings(configured.name))
+            stores.refuse_respelled(configured.name, self.warehouse.spellings(configured.name))
         self._versions = self.lake.manifest_versions()
         self._refuse_a_lake_with_gaps()
         self._manifests = [self._manifest(sqn, trust_ledger) for sqn in self._versions]
-        meaning = self.lake.read_meaning()
+        meaning = self.lake.read_spec()
         self.is_described = meaning is not None
         # Until a changed config is adopted, the history stands under the one that the lake remembers.
         self.use(
-            configured.meant_as(meaning) if meaning and meaning.fingerprint != configured.fingerprint else configured
+            configured.with_spec(meaning) if meaning and meaning.fingerprint != configured.fingerprint else configured
         )
         if not self.published:  # with no ledger to tell, before new files take the numbers and folders of lost ones
             self.refuse_a_warehouse_ahead(self.warehouse.loaded(configured.name))
@@ -135,11 +135,11 @@ def open_book(
     with plain_system_errors(), project.ledger() as ledger:
         format_version = layout.check_format(project.store())
         ledger.prepare()
-        with ledger.lock(source.name), project.workbench(source.name) as bench:
-            book = Book(project, source, ledger, bench, progress, trust_ledger)
+        with ledger.lock(source.name), project.open_stores(source.name) as stores:
+            book = Book(project, source, ledger, stores, progress, trust_ledger)
             if writing and format_version < layout.FORMAT_VERSION:
-                layout.mark(bench.store)
+                layout.mark(stores.lake)
             if writing and not book.is_described:
-                book.lake.write_meaning(source)
+                book.lake.write_spec(source)
             yield book
             book.lake.close()

@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from tallybook import sql
+from tallybook.config.headers import not_ignored
 from tallybook.config.rules import QualityRule, by_check
 from tallybook.config.source import Source
-from tallybook.drift import not_ignored
+from tallybook.core import sql
 from tallybook.errors import StoreError, plural, some
 from tallybook.history.holds.candidate import loses_too_many
 from tallybook.history.holds.rows import too_many_rejects
-from tallybook.history.timeline import Delivery
 from tallybook.lake.layout import Part
-from tallybook.lake.manifest import LEFT_OUT, Changes, Staged
-from tallybook.pipeline.advice import remedies
+from tallybook.ledger.advice import remedies
+from tallybook.model.manifest import LEFT_OUT, Changes, Staged
+from tallybook.model.timeline import Delivery
 from tallybook.pipeline.book import Book
 from tallybook.pipeline.quality import Judge
 from tallybook.pipeline.stage import checked_raw

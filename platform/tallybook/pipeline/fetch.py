@@ -11,10 +11,10 @@ from pathlib import Path
 
 from tallybook.config.source import Source
 from tallybook.errors import TallybookError, UnavailableError
-from tallybook.history.timeline import Dating, Delivery, position_of
-from tallybook.lake.manifest import Manifest
+from tallybook.model.manifest import Manifest
+from tallybook.model.timeline import Dating, Delivery, position_of
 from tallybook.origins import open_origin
-from tallybook.origins.base import CHUNK_BYTES, ChangingError, Inquiry, Known, Offer, Origin, OriginError
+from tallybook.origins.base import CHUNK_BYTES, ChangingError, Known, ListedFile, ListingRequest, Origin, OriginError
 from tallybook.pipeline.book import Book
 from tallybook.pipeline.places import Names, newest_by_name, record_places
 
@@ -31,7 +31,7 @@ class Fetched:
 class Arrival:
     """A listed file that may hold bytes which the lake does not have."""
 
-    offer: Offer
+    offer: ListedFile
     name: str  # the delivery's, which is the offer's unless `files` has changed
     previous: Manifest | None  # its name's newest version
     undated_as_of: datetime
@@ -56,7 +56,7 @@ def known_of(manifests: Iterable[Manifest]) -> dict[str, Known]:
     return known
 
 
-def arrivals(source: Source, listing: Iterable[Offer], manifests: Iterable[Manifest]) -> list[Arrival]:
+def arrivals(source: Source, listing: Iterable[ListedFile], manifests: Iterable[Manifest]) -> list[Arrival]:
     """Compares a whole listing with what is known, and puts what differs in the order in which it applies."""
     newest = newest_by_name(manifests)
     names, found = Names(source, newest), []
@@ -77,7 +77,7 @@ def fetch(book: Book, only: Collection[str] | None = None) -> Fetched:
     manifests = [delivery.manifest for delivery in book.timeline.by_sqn.values()]
     if manifests:  # a run may have been killed between writing the last manifest and clearing up after it
         book.lake.discard_stray_raw(manifests[-1])
-    origin = open_origin(source, book.project.root, Inquiry(known_of(manifests), only))
+    origin = open_origin(source, book.project.root, ListingRequest(known_of(manifests), only))
     listing = origin.listing()
     if not listing and not book.timeline.by_sqn:
         fetched.notes.append(f"No file matches {source.origin} yet.")
@@ -156,7 +156,7 @@ def _completes(copy: Path, previous: Manifest) -> bool:
         return start.hexdigest() == previous.checksum and (is_stuck or file.read() == b"\n")
 
 
-def _confirm(book: Book, manifest: Manifest, offer: Offer, checked_at: datetime) -> None:
+def _confirm(book: Book, manifest: Manifest, offer: ListedFile, checked_at: datetime) -> None:
     """Record that the origin still has a delivery's bytes."""
     manifest.origin_version, manifest.place, manifest.checked_at = offer.version, offer.place, checked_at
     book.save(manifest)

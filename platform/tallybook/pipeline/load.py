@@ -12,8 +12,8 @@ from tallybook.history import holds
 from tallybook.history.holds.candidate import Candidate
 from tallybook.history.holds.rows import too_many_rejects
 from tallybook.history.replay import Replay
-from tallybook.history.timeline import Delivery, in_order
-from tallybook.lake.manifest import Problem
+from tallybook.model.manifest import Problem
+from tallybook.model.timeline import Delivery, in_order
 from tallybook.pipeline.book import Book
 from tallybook.pipeline.quality import broken_rules
 from tallybook.pipeline.stage import Stager
@@ -26,7 +26,7 @@ class Loader:
         self.stager = Stager(book)
         with book.warehouse.connected():
             meaning, self._loaded = (
-                book.warehouse.meaning(self._source.name),
+                book.warehouse.stored_spec(self._source.name),
                 book.warehouse.loaded(self._source.name),
             )
             is_whole = book.warehouse.is_whole("history", self._source.name)

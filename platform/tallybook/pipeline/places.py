@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cache, partial
 
 from tallybook.config.source import Source
-from tallybook.lake.manifest import Manifest
-from tallybook.origins.base import ChangingError, Offer, Origin, OriginError
+from tallybook.model.manifest import Manifest
+from tallybook.origins.base import ChangingError, ListedFile, Origin, OriginError
 from tallybook.pipeline.book import Book
 
 
@@ -25,7 +25,7 @@ class Names:
         self._source, self._newest = source, newest
         self._by_place = {manifest.place: name for name, manifest in newest.items() if manifest.place}
 
-    def of(self, offer: Offer) -> str:
+    def of(self, offer: ListedFile) -> str:
         if not offer.place:
             return offer.name
         if offer.place in self._by_place:
@@ -36,7 +36,7 @@ class Names:
         return name
 
 
-def record_places(book: Book, origin: Origin, listing: list[Offer]) -> None:
+def record_places(book: Book, origin: Origin, listing: list[ListedFile]) -> None:
     """Find in the listing the deliveries whose place was never recorded, or whose folder has moved."""
     offers = {offer.place: offer for offer in listing if offer.place}
     if not offers:
@@ -52,7 +52,7 @@ def record_places(book: Book, origin: Origin, listing: list[Offer]) -> None:
             found[name] = place
             taken.add(place)
 
-    def assign_where(is_same_file: Callable[[Manifest, Offer], bool]) -> None:
+    def assign_where(is_same_file: Callable[[Manifest, ListedFile], bool]) -> None:
         for manifest, offer in pairs:
             if manifest.name not in found and offer.place not in taken and is_same_file(manifest, offer):
                 assign(manifest.name, offer.place)
@@ -76,17 +76,17 @@ def record_places(book: Book, origin: Origin, listing: list[Offer]) -> None:
         book.save(newest[name])
 
 
-def _is_another_file(source: Source, manifest: Manifest, offer: Offer) -> bool:
+def _is_another_file(source: Source, manifest: Manifest, offer: ListedFile) -> bool:
     """Say whether a delivery that has an offer's name is another file of the pattern, which takes a `**`."""
     return "**" in source.files and _is_within_reach(manifest, offer)
 
 
-def _is_within_reach(manifest: Manifest, offer: Offer) -> bool:
+def _is_within_reach(manifest: Manifest, offer: ListedFile) -> bool:
     """Say whether a delivery's place is below the fixed part of the pattern that listed this offer."""
     return bool(manifest.place and offer.place and manifest.place.startswith(offer.place.removesuffix(offer.name)))
 
 
-def _candidates(manifests: list[Manifest], offers: list[Offer]) -> list[tuple[Manifest, Offer]]:
+def _candidates(manifests: list[Manifest], offers: list[ListedFile]) -> list[tuple[Manifest, ListedFile]]:
     """Pair each delivery with the files whose place ends in its name, the likeliest pairs first."""
     by_name, pairs = {manifest.name: manifest for manifest in manifests}, []
     for offer in offers:
@@ -96,7 +96,7 @@ def _candidates(manifests: list[Manifest], offers: list[Offer]) -> list[tuple[Ma
     return sorted(pairs, key=lambda pair: (pair[0].origin_version != pair[1].version, -len(pair[0].name)))
 
 
-def _checksum(origin: Origin, offer: Offer) -> str | None:
+def _checksum(origin: Origin, offer: ListedFile) -> str | None:
     digest = hashlib.sha256()
     try:
         for chunk in origin.fetch(offer):

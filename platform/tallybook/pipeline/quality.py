@@ -10,16 +10,16 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from tallybook import sql
 from tallybook.config.rules import QualityRule, check_name
+from tallybook.core import sql
 from tallybook.errors import UnreadableError, plural
-from tallybook.history.timeline import Delivery
-from tallybook.lake.manifest import Problem
 from tallybook.lake.staged import StagedTable
 from tallybook.ledger.entry import Entry
+from tallybook.model.manifest import Problem
+from tallybook.model.timeline import Delivery
 from tallybook.pipeline.book import Book
 from tallybook.pipeline.stage import Stager, checked_raw
-from tallybook.staging.rules import UNWORKABLE, breaking
+from tallybook.staging.row_checks import UNWORKABLE, breaking
 from tallybook.warehouse import views
 
 if TYPE_CHECKING:
@@ -123,7 +123,7 @@ class Judge:
         # A delete points at nothing: what it pointed at may well have gone with it.
         missing = f"(FROM {self._table.scan()} WHERE NOT _tb_deletes AND {_filled(rule)}) AS ours"
         with warehouse.connected():
-            if meaning := warehouse.meaning(other):
+            if meaning := warehouse.stored_spec(other):
                 if misfit := rule.misfit(self._source.columns, {name: meaning.columns[name] for name in meaning.key}):
                     return Finding(True, misfit)
                 at = sql.literal(self._delivery.as_of)

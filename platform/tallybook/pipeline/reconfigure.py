@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from tallybook.config.meaning import Meaning
 from tallybook.config.source import Source
+from tallybook.config.table_spec import TableSpec
 from tallybook.errors import RebuildRefusedError, StoreError, plural, some
 from tallybook.history.holds.candidate import loses_too_many
 from tallybook.history.replay import Replay
-from tallybook.history.timeline import Delivery, Timeline
-from tallybook.lake.layout import Lake, check_format
+from tallybook.lake.layout import SourceLake, check_format
+from tallybook.model.timeline import Delivery, Timeline
 from tallybook.pipeline.book import Book
 from tallybook.pipeline.stage import Stager
 from tallybook.project import Project
@@ -21,18 +21,18 @@ NEW_RULES = "This version of Tallybook reads files by newer rules"
 def pending_changes(project: Project, source: Source) -> str | None:
     """In words, how the config's meaning differs from the one that the history stands under."""
     store = project.store()
-    in_force = Lake(store, source.name).read_meaning() if check_format(store) else None
+    in_force = SourceLake(store, source.name).read_spec() if check_format(store) else None
     if in_force is None or in_force.fingerprint == source.fingerprint:
         return None
     changes = _changes(in_force, source)
     return f"changed: {some(changes)}" if changes else NEW_RULES
 
 
-def _changes(old: Meaning, new: Meaning) -> list[str]:
+def _changes(old: TableSpec, new: TableSpec) -> list[str]:
     """Return the names of the config's entries that differ."""
 
-    def entries(meaning: Meaning) -> dict[str, object]:
-        stated = meaning.meaning()
+    def entries(meaning: TableSpec) -> dict[str, object]:
+        stated = meaning.stored_entries()
         stated.pop("reading_rules", None)
         return {f"columns.{name}": column for name, column in stated.pop("columns").items()} | stated
 
@@ -56,7 +56,7 @@ def adopt_config(book: Book, *, confirmed: bool = False) -> bool:
             f"{cause} would take loaded data out of the history, so nothing was "
             f"changed:{listed}\nMend the config, or confirm with `tallybook rebuild {source.name} --confirm`."
         )
-    book.lake.write_meaning(source)
+    book.lake.write_spec(source)
     book.use(source)
     return True
 

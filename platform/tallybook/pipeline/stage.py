@@ -7,14 +7,14 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tallybook import sql
 from tallybook.config.source import Source
+from tallybook.core import sql
 from tallybook.errors import StagedLostError, StoreError
-from tallybook.history.timeline import Delivery
 from tallybook.lake.layout import Part
-from tallybook.lake.manifest import Staged
 from tallybook.lake.overlay import Overlay
 from tallybook.lake.staged import StagedTable
+from tallybook.model.manifest import Staged
+from tallybook.model.timeline import Delivery
 from tallybook.pipeline.book import Book
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def stage_raw(
     book: Book, source: Source, delivery: Delivery, base: StagedTable | None = None, *, commit_chunks: bool = False
 ) -> tuple[Staged, dict[Part, Path]]:
     """Reads the raw file by its format, or through the source's `wrangle`."""
-    from tallybook.staging.stage import stage_file  # a run with nothing new needs no Arrow
+    from tallybook.staging.whole_file import stage_file  # a run with nothing new needs no Arrow
 
     raw = checked_raw(book, delivery)
     if not source.wrangle:

@@ -7,14 +7,14 @@ from dataclasses import replace
 
 from pydantic import ValidationError
 
-from tallybook import sql
 from tallybook.config.source import Source
-from tallybook.engine import Engine
+from tallybook.core import sql
+from tallybook.core.engine import Engine
 from tallybook.errors import StagedLostError, StoreError, UsageError, plural
 from tallybook.history.replay import Replay
-from tallybook.history.timeline import Delivery
 from tallybook.ledger import tables
 from tallybook.ledger.base import status_rows
+from tallybook.model.timeline import Delivery
 from tallybook.pipeline.book import Book, Progress, open_book, silent
 from tallybook.pipeline.stage import Stager, checked_raw, stage_raw
 from tallybook.project import Project
@@ -95,7 +95,7 @@ def _ledger(book: Book) -> Iterator[str]:
 
 def _warehouse(book: Book) -> Iterator[str]:
     source, warehouse, wanted = book.source, book.warehouse, book.timeline.admitted()
-    meaning = warehouse.meaning(source.name)
+    meaning = warehouse.stored_spec(source.name)
     if meaning is None or meaning.fingerprint != source.fingerprint:
         if meaning or wanted:
             yield f"The warehouse has no history.{source.name} made under the config in force."

@@ -11,11 +11,11 @@ from tallybook.ledger import tables
 from tallybook.ledger.base import Ledger
 from tallybook.ledger.entry import Entry
 from tallybook.project import Project
-from tallybook.report.parts import WORST_FIRST, Card, Notice
-from tallybook.report.sources import Detail, SourceSummary, detail, summarize
+from tallybook.report.source_sections import Detail, SourceSummary, detail, summarize
+from tallybook.report.widgets import WORST_FIRST, Card, Notice
 
 if TYPE_CHECKING:
-    from tallybook.report.marts import MartSummary
+    from tallybook.report.mart_sections import MartSummary
 
 MOST_DETAILED = 40  # sources with a section of their own; the others have their line in the overview
 
@@ -52,7 +52,7 @@ def gather(project: Project) -> Contents:
     with _noting_faults(contents, "ledger", "sources"), project.ledger() as ledger:
         _add_sources(contents, project, ledger)
     if project.mart_files:
-        from tallybook.report.marts import summarize_all  # a project without marts needs no SQL parser
+        from tallybook.report.mart_sections import summarize_all  # a project without marts needs no SQL parser
 
         with _noting_faults(contents, "warehouse", "marts"):
             contents.marts = summarize_all(project)

@@ -6,12 +6,12 @@ from decimal import Decimal
 from math import ceil
 from typing import Any
 
-from tallybook import sql
 from tallybook.config.chart import MOST_BARS, MOST_SERIES, Chart
+from tallybook.core import sql
 from tallybook.errors import ConfigError
-from tallybook.reading.result import as_text, is_number
+from tallybook.results.result import as_text, is_number
 from tallybook.report.mart_rows import Rows
-from tallybook.report.parts import Card, Cell, Plot, Series, Table, day
+from tallybook.report.widgets import Card, Cell, Plot, Series, Table, day
 
 MOST_POINTS = 400
 LONGEST_TEXT = 300

@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, timedelta
 
-from tallybook import sql
 from tallybook.config.chart import Chart
+from tallybook.core import sql
 from tallybook.errors import ConfigError, suggest
 from tallybook.marts.catalog import Catalog, Plan
 from tallybook.marts.query import Names, Query
-from tallybook.project import Project, Workbench
-from tallybook.reading.result import Result
-from tallybook.report.parts import day, span
+from tallybook.project import Project, Stores
+from tallybook.results.result import Result
+from tallybook.report.widgets import day, span
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,12 @@ def vetted_query(project: Project, plan: Plan, chart: Chart) -> Query | None:
     return query
 
 
-def read(bench: Workbench, plan: Plan, chart: Chart, query: Query | None, built: list[date]) -> Rows:
+def read(stores: Stores, plan: Plan, chart: Chart, query: Query | None, built: list[date]) -> Rows:
     """`built` are the mart's days, in order."""
-    warehouse, last = bench.warehouse, built[-1]
+    warehouse, last = stores.warehouse, built[-1]
     if query:
         found = warehouse.ask(query.for_day(last, warehouse.DIALECT))
-        return Rows(Result(bench.engine, f"FROM {found}"), f"As of {day(last)}")
+        return Rows(Result(stores.engine, f"FROM {found}"), f"As of {day(last)}")
     days = chart.days or (None if chart.has_axis and chart.x.lower() == "date" else 1)
     first = max(built[0], last - timedelta(days - 1)) if days else built[0]
     table = sql.name("marts", plan.name)
@@ -49,7 +49,7 @@ def read(bench: Workbench, plan: Plan, chart: Chart, query: Query | None, built:
         SELECT {sql.names(dict.fromkeys(_spelled(name, known) for name in wanted))} FROM {table}
         WHERE "date" BETWEEN {sql.literal(first)} AND {sql.literal(last)}
     """)
-    return Rows(Result(bench.engine, f"FROM {found}"), span(first, last))
+    return Rows(Result(stores.engine, f"FROM {found}"), span(first, last))
 
 
 def _parsed(project: Project, text: str, dialect: str) -> Query:

@@ -9,7 +9,7 @@ import jinja2
 
 from tallybook.errors import plural
 from tallybook.report.contents import Contents
-from tallybook.report.parts import day, deliveries
+from tallybook.report.widgets import day, deliveries
 
 
 def render(contents: Contents) -> str:

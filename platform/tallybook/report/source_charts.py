@@ -8,7 +8,7 @@ from math import ceil
 from statistics import fmean
 
 from tallybook.ledger.entry import Entry
-from tallybook.report.parts import Card, Plot, Series, day, deliveries
+from tallybook.report.widgets import Card, Plot, Series, day, deliveries
 
 MOST_POINTS = 160
 FATES = ("inserted", "updated", "deleted", "unchanged", "duplicates", "rejected", "not loaded")

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tallybook import sql
 from tallybook.config.source import Source
+from tallybook.core import sql
 from tallybook.errors import StagedLostError
 from tallybook.history.replay import StagedTables
-from tallybook.history.timeline import Delivery
 from tallybook.lake.layout import Part, Piece
-from tallybook.lake.manifest import Staged
+from tallybook.model.manifest import Staged
+from tallybook.model.timeline import Delivery
 from tallybook.pipeline.book import Book
 from tallybook.project import Project
 from tallybook.spark.cluster import Cluster
-from tallybook.spark.compare import Comparing, Input, Side
-from tallybook.spark.stage import Staging
+from tallybook.spark.distributed_compare import Comparing, Input, Side
+from tallybook.spark.distributed_staging import Staging
 from tallybook.spark.tasks import Place
 
 

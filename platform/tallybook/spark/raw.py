@@ -4,7 +4,7 @@ import io
 
 import pyarrow as pa
 
-from tallybook.plugins import LOCAL, scheme_of
+from tallybook.core.plugins import LOCAL, scheme_of
 from tallybook.spark.tasks import Task
 
 
@@ -22,7 +22,7 @@ def _in_s3(task: Task, key: str) -> pa.NativeFile:
 
 class _S3File(io.RawIOBase):
     def __init__(self, lake: str, key: str) -> None:
-        from tallybook.s3 import Bucket  # boto3 is slow to import
+        from tallybook.core.s3_bucket import Bucket  # boto3 is slow to import
 
         self._bucket, self._position = Bucket(lake), 0
         self._key = f"{self._bucket.path.strip('/')}/{key}".lstrip("/")

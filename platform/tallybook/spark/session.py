@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from tallybook.core.plugins import naming_the_extra
 from tallybook.errors import TallybookError, UnavailableError
-from tallybook.plugins import naming_the_extra
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession

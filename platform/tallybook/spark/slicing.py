@@ -12,15 +12,15 @@ import numpy as np
 import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
-from tallybook.config.meaning import Meaning
+from tallybook.config.table_spec import TableSpec
 from tallybook.formats import open_table
 from tallybook.formats.archives import seems_packed
 from tallybook.formats.base import MAX_RECORD_BYTES, Table
-from tallybook.formats.csv import header_of
-from tallybook.formats.csv_header import Header
-from tallybook.formats.csv_records import Dialect, breaks_in_quotes
+from tallybook.formats.csv.reader import header_of
+from tallybook.formats.csv.records import Dialect, breaks_in_quotes
+from tallybook.formats.csv.sniffing import Header
 from tallybook.formats.detection import format_of, head_of
-from tallybook.formats.json import JsonLinesTable, JsonTable
+from tallybook.formats.json.reader import JsonLinesTable, JsonTable
 from tallybook.formats.slices import CsvSlice, JsonLinesSlice, Outline, ParquetSlice, Span, TextSlice
 from tallybook.formats.text import TextFile, line_ends
 from tallybook.spark.cluster import Cluster
@@ -49,7 +49,7 @@ class _Survey:
 class Slicer:
     """`raw` is the driver's copy of the file at `key`. It reads only the head, and a line at each cut."""
 
-    def __init__(self, cluster: Cluster, source: Meaning, raw: Path, key: str) -> None:
+    def __init__(self, cluster: Cluster, source: TableSpec, raw: Path, key: str) -> None:
         self._cluster, self._source, self._raw, self._key = cluster, source, raw, key
         self._size = raw.stat().st_size
 
@@ -136,22 +136,22 @@ def _survey(key: str, dialect: Dialect, task: Task, span: Span) -> _Survey:
     return _Survey(lines, states, overhang)
 
 
-def _outline(source: Meaning, key: str, task: Task, span: Span) -> Outline:
+def _outline(source: TableSpec, key: str, task: Task, span: Span) -> Outline:
     with closing(_json_lines(source, key, Outline(), span, 1, task)) as table:
         return table.outline()
 
 
-def _whole(source: Meaning, key: str, task: Task) -> Table:
+def _whole(source: TableSpec, key: str, task: Task) -> Table:
     return open_table(task.lake.store.local(key), source, task.engine)
 
 
-def _csv(source: Meaning, key: str, header: Header, body: Span, span: Span, task: Task) -> Table:
+def _csv(source: TableSpec, key: str, header: Header, body: Span, span: Span, task: Task) -> Table:
     return CsvSlice(partial(open_raw, task, key), source, header, span, body)
 
 
-def _json_lines(source: Meaning, key: str, whole: Outline, span: Span, first_row: int, task: Task) -> JsonLinesSlice:
+def _json_lines(source: TableSpec, key: str, whole: Outline, span: Span, first_row: int, task: Task) -> JsonLinesSlice:
     return JsonLinesSlice(partial(open_raw, task, key), source, task.engine, span, whole, first_row)
 
 
-def _parquet(source: Meaning, key: str, groups: list[int], first_row: int, task: Task) -> Table:
+def _parquet(source: TableSpec, key: str, groups: list[int], first_row: int, task: Task) -> Table:
     return ParquetSlice(partial(open_raw, task, key), source, task.engine, groups, first_row)

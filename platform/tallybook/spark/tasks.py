@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tallybook import arrays, sql
-from tallybook.config.meaning import Meaning
-from tallybook.engine import Engine
+from tallybook.config.table_spec import TableSpec
+from tallybook.core import arrays, sql
+from tallybook.core.engine import Engine
 from tallybook.errors import StoreError, TallybookError, UnreadableError, plain_system_errors
 from tallybook.lake import open_store
-from tallybook.lake.layout import MARKER, Lake, Piece
+from tallybook.lake.layout import MARKER, Piece, SourceLake
 from tallybook.spark.session import SAYS
 
 COLUMNS = "bucket int, kind string, data binary"
@@ -50,14 +50,14 @@ class Share:
     by: str
 
 
-def key_hash(source: Meaning) -> str:
+def key_hash(source: TableSpec) -> str:
     return f"hash({sql.names(source.key)})"
 
 
 @dataclass(frozen=True)
 class Task:
     place: Place
-    lake: Lake
+    lake: SourceLake
     engine: Engine
 
     def put(self, folder: str, name: str, file: Path) -> Piece:
@@ -120,7 +120,7 @@ def _task(place: Place) -> Iterator[Task]:
                 raise StoreError("An executor finds no lake. It must be on S3, or in a folder that all of them share.")
             with store.scratch(f"{place.work}/{uuid.uuid4().hex}") as scratch, closing(Engine(scratch)) as engine:
                 engine.execute("SET threads = 1")  # Spark runs a task on each core
-                yield Task(place, Lake(store, place.source), engine)
+                yield Task(place, SourceLake(store, place.source), engine)
         return
     except Exception as error:
         says = str(error) if isinstance(error, TallybookError) else f"Unexpected {type(error).__name__}."

@@ -7,13 +7,13 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tallybook import arrays, sql
-from tallybook.config.meaning import Meaning
-from tallybook.engine import Engine
+from tallybook.config.table_spec import TableSpec
+from tallybook.core import arrays, sql
+from tallybook.core.engine import Engine
 from tallybook.formats.base import Batch, Table
 from tallybook.formats.header import CHANGE
 from tallybook.staging.numbers import Notation
-from tallybook.staging.rules import Rule, column_rules, named_rules
+from tallybook.staging.row_checks import Rule, column_rules, named_rules
 from tallybook.staging.values import Reading
 
 DELETE_WORDS = ("D", "DELETE")
@@ -22,7 +22,7 @@ MAX_KEY_BYTES = 2_000  # what a Postgres index can hold, and so the limit on eve
 MISSHAPEN = 0  # the index of the rule that the reader itself reports
 
 
-def ranked_by(source: Meaning) -> str | None:
+def ranked_by(source: TableSpec) -> str | None:
     """Return the column whose value decides between rows that share a key, if the config names one."""
     return (source.winner.highest or source.winner.lowest) if source.winner else None
 
@@ -30,7 +30,7 @@ def ranked_by(source: Meaning) -> str | None:
 class Cells:
     """Columns of its own start with `_tb_`, which no configured column may."""
 
-    def __init__(self, source: Meaning, table: Table, positions: dict[str, int]) -> None:
+    def __init__(self, source: TableSpec, table: Table, positions: dict[str, int]) -> None:
         self._source, self._table, self._positions = source, table, positions
         notation = Notation(source.format.decimal, table.point_may_group)
         self.reading = Reading(notation, source.format.timezone, table.empty_is_null)

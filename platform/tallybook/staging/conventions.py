@@ -11,11 +11,11 @@ from typing import Literal, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tallybook import arrays
 from tallybook.config.column import Column
-from tallybook.config.meaning import Meaning
+from tallybook.config.table_spec import TableSpec
+from tallybook.core import arrays
 from tallybook.formats.base import Batch
-from tallybook.lake.manifest import Problem
+from tallybook.model.manifest import Problem
 from tallybook.staging.moments import WEEKDAY
 from tallybook.staging.numbers import SET_THE_MARK, SPACES_AND_APOSTROPHES
 
@@ -42,7 +42,7 @@ MONTH, NO_MONTH = r"(0?[1-9]|1[0-2])", r"(1[3-9]|2\d|3[01])"
 class Survey:
     """Collects the conventions that a file's cells show, in the columns for which the config settles none."""
 
-    def __init__(self, source: Meaning, positions: dict[str, int]) -> None:
+    def __init__(self, source: TableSpec, positions: dict[str, int]) -> None:
         self.found: Sightings = {}
         self._positions = positions
         columns = {name: column for name, column in source.columns.items() if name in positions}

@@ -1,15 +1,15 @@
 """Decides between rows that share a key."""
 
-from tallybook import sql
-from tallybook.config.meaning import Meaning
-from tallybook.engine import Engine
+from tallybook.config.table_spec import TableSpec
+from tallybook.core import sql
+from tallybook.core.engine import Engine
 from tallybook.staging.cells import MISSHAPEN, ranked_by
 from tallybook.staging.expressions import case
 from tallybook.staging.rejects import CONFLICT, UNDECIDED
-from tallybook.staging.rules import Rule
+from tallybook.staging.row_checks import Rule
 
 
-def losing_rows(engine: Engine, source: Meaning, typed: str, rules: list[Rule]) -> str | None:
+def losing_rows(engine: Engine, source: TableSpec, typed: str, rules: list[Rule]) -> str | None:
     """Return a table of the otherwise good rows that must go, or None if no rows share a key.
 
     It has `_tb_row`, and `_tb_broken`: NULL for a duplicate, or else why the row is rejected.
@@ -42,7 +42,7 @@ def losing_rows(engine: Engine, source: Meaning, typed: str, rules: list[Rule]) 
     """)
 
 
-def _ranking(source: Meaning, rules: list[Rule]) -> str:
+def _ranking(source: TableSpec, rules: list[Rule]) -> str:
     winner, order = source.winner, []
     if winner and (column := ranked_by(source)):
         order.append(f"{_is_in_doubt(source, rules)} DESC")  # a row whose rank is not known may be the winner
@@ -54,7 +54,7 @@ def _ranking(source: Meaning, rules: list[Rule]) -> str:
     return f"ORDER BY {', '.join(order)}" if order else ""
 
 
-def _is_in_doubt(source: Meaning, rules: list[Rule]) -> str:
+def _is_in_doubt(source: TableSpec, rules: list[Rule]) -> str:
     """Return SQL that is true in a rejected row which is ragged, or whose ranking cell cannot be read."""
     doubt = f"_tb_broken = {MISSHAPEN}"
     if column := ranked_by(source):

@@ -1,6 +1,6 @@
 """Small builders for the SQL that reads values."""
 
-from tallybook.sql import literal
+from tallybook.core.sql import literal
 
 
 def matches(text: str, pattern: str) -> str:

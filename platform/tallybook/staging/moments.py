@@ -3,7 +3,7 @@
 import re
 
 from tallybook.config.column import EPOCH_FORMATS, TWO_DIGIT_YEAR, Column
-from tallybook.sql import literal, literals
+from tallybook.core.sql import literal, literals
 from tallybook.staging.expressions import case, let, matches, replace
 
 YEAR_LAST = r"(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4})"

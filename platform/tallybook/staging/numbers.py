@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from tallybook.config.column import Column
-from tallybook.sql import literal
+from tallybook.core.sql import literal
 from tallybook.staging.expressions import case, let, matches, replace
 
 PLAIN = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?"

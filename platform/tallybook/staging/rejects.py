@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from tallybook import arrays, sql
-from tallybook.config.meaning import Meaning
-from tallybook.engine import Engine
+from tallybook.config.table_spec import TableSpec
+from tallybook.core import arrays, sql
+from tallybook.core.engine import Engine
 from tallybook.formats.base import Batch
-from tallybook.lake.manifest import Breach, Cause
+from tallybook.model.manifest import Breach, Cause
 from tallybook.staging.cells import Cells
 from tallybook.staging.expressions import case
-from tallybook.staging.rules import Rule, is_shortened
+from tallybook.staging.row_checks import Rule, is_shortened
 
 CONFLICT, UNDECIDED = -1, -2  # in place of a rule's index, for a row that is rejected because of another row
 RIVALRIES = {
@@ -31,13 +31,13 @@ def commonest(causes: Iterable[Cause]) -> list[Cause]:
     return sorted(totals.values(), key=lambda cause: -cause.rows)[:MAX_CAUSES]
 
 
-def spared_keys(source: Meaning, keys: str, kept: str) -> str:
+def spared_keys(source: TableSpec, keys: str, kept: str) -> str:
     """Return a query for the keys that only rejected rows, titles or footers have."""
     key = sql.names(source.key)
     return f"SELECT DISTINCT {key} FROM {keys} ANTI JOIN {kept} USING ({key})"
 
 
-def passed_over_keys(engine: Engine, source: Meaning, cells: Cells, lines: Sequence[Sequence[str]]) -> str | None:
+def passed_over_keys(engine: Engine, source: TableSpec, cells: Cells, lines: Sequence[Sequence[str]]) -> str | None:
     """Return a table of the keys that a snapshot's title and footer lines would have as rows, if there are any."""
     if source.load != "snapshot" or not lines:
         return None
@@ -52,13 +52,13 @@ def passed_over_keys(engine: Engine, source: Meaning, cells: Cells, lines: Seque
     return keys if engine.count(keys) else None
 
 
-def _is_whole(source: Meaning) -> str:
+def _is_whole(source: TableSpec) -> str:
     return " AND ".join(f"{sql.name(name)} IS NOT NULL" for name in source.key)
 
 
 class Rejects:
     def __init__(
-        self, engine: Engine, source: Meaning, cells: Cells, refused: str, batches: Iterable[Batch] | None = None
+        self, engine: Engine, source: TableSpec, cells: Cells, refused: str, batches: Iterable[Batch] | None = None
     ) -> None:
         """`refused` is a table of `_tb_row`, and of `_tb_broken`, the index of the rule that it broke."""
         self._engine, self._source, self._cells = engine, source, cells

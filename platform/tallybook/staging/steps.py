@@ -5,18 +5,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from tallybook import sql
-from tallybook.config.column import unit_of
-from tallybook.config.meaning import Meaning
-from tallybook.engine import Engine
+from tallybook.config.headers import unit_of
+from tallybook.config.table_spec import TableSpec
+from tallybook.core import sql
+from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError, some
 from tallybook.formats.base import Batch, Table
-from tallybook.lake.manifest import Problem, Staged
-from tallybook.staging import reuse
+from tallybook.model.manifest import Problem, Staged
+from tallybook.staging import patches
 from tallybook.staging.cells import Cells
 from tallybook.staging.duplicates import losing_rows
 from tallybook.staging.expressions import case
-from tallybook.staging.rules import UNWORKABLE, Rule
+from tallybook.staging.row_checks import UNWORKABLE, Rule
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Sifted:
     refused: str  # a table of the rejected rows' numbers, with the rule that each broke
 
 
-def match_header(source: Meaning, table: Table) -> tuple[Staged, dict[str, int]]:
+def match_header(source: TableSpec, table: Table) -> tuple[Staged, dict[str, int]]:
     """What the header tells, which may be a problem; and the position of each column."""
     match = table.match(source)
     staged = Staged(unknown_columns=match.unknown, absent_columns=match.absent)
@@ -46,7 +46,7 @@ def note_ending(staged: Staged, table: Table) -> None:
 
 def type_rows(
     engine: Engine,
-    source: Meaning,
+    source: TableSpec,
     cells: Cells,
     sqn: int,
     batches: Iterable[Batch] | None = None,
@@ -59,7 +59,7 @@ def type_rows(
     """
     competes = source.load == "delta" or source.winner is not None
     broken = case(*((rule.broken, str(index)) for index, rule in enumerate(cells.rules)))
-    digest = f", {reuse.DIGEST} AS _tb_digest" if with_digest else ""
+    digest = f", {patches.DIGEST} AS _tb_digest" if with_digest else ""
     with cells.stream(engine, batches, under_each_key=competes) as stream:
         return engine.write(f"""
             SELECT {sql.names(source.columns)}, CAST({sqn} AS BIGINT) AS delivery_sqn,
@@ -68,7 +68,7 @@ def type_rows(
         """)[0]
 
 
-def sift(engine: Engine, source: Meaning, rules: list[Rule], typed_file: Path) -> Sifted:
+def sift(engine: Engine, source: TableSpec, rules: list[Rule], typed_file: Path) -> Sifted:
     """The file must hold all the rows of each key that it has, and is used up."""
     typed, duplicates = sql.parquet(typed_file), 0
     refusing = f"SELECT DISTINCT _tb_row, _tb_broken FROM {typed} WHERE _tb_broken IS NOT NULL"
@@ -94,7 +94,7 @@ def require_all_counted(staged: Staged) -> None:
 
 
 @contextmanager
-def blaming_sql_rules(source: Meaning) -> Iterator[None]:
+def blaming_sql_rules(source: TableSpec) -> Iterator[None]:
     """Tallybook's own SQL fails on no value, but a user's may."""
     try:
         yield

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tallybook.config.column import Column
-from tallybook.sql import literal, literals
+from tallybook.core.sql import literal, literals
 from tallybook.staging import moments, numbers
 from tallybook.staging.expressions import case, matches, replace
 from tallybook.staging.numbers import Notation

@@ -3,17 +3,17 @@
 from pathlib import Path
 
 from tallybook.config.source import Source
-from tallybook.engine import Engine
-from tallybook.plugins import LOCAL, adapter_for, load, scheme_of
+from tallybook.core.engine import Engine
+from tallybook.core.plugins import LOCAL, adapter_for, load, scheme_of
 from tallybook.warehouse.base import Warehouse
 
 WAREHOUSES = {
     LOCAL: "tallybook.warehouse.duckdb:DuckDBWarehouse",
-    **dict.fromkeys(("postgresql", "postgres"), "tallybook.warehouse.postgres:PostgresWarehouse"),
-    "bigquery": "tallybook.warehouse.bigquery:BigQueryWarehouse",
+    **dict.fromkeys(("postgresql", "postgres"), "tallybook.warehouse.postgres.adapter:PostgresWarehouse"),
+    "bigquery": "tallybook.warehouse.bigquery.adapter:BigQueryWarehouse",
 }
 # For a warehouse that cannot hold every source that a config can describe.
-VETS = {"bigquery": "tallybook.warehouse.bigquery_names:vet"}
+VETS = {"bigquery": "tallybook.warehouse.bigquery.restrictions:vet"}
 
 
 def open_warehouse(location: str, root: Path, engine: Engine, wait: float) -> Warehouse:

@@ -8,12 +8,12 @@ from dataclasses import astuple, dataclass, field, fields
 from datetime import UTC, datetime
 from typing import Any, ClassVar
 
-from tallybook import sql
-from tallybook.config.meaning import Meaning
 from tallybook.config.source import Source
+from tallybook.config.table_spec import TableSpec
+from tallybook.core import sql
 from tallybook.errors import StoreError, TallybookError, UnavailableError
-from tallybook.history.timeline import Delivery
-from tallybook.lake.manifest import Changes, Staged
+from tallybook.model.manifest import Changes, Staged
+from tallybook.model.timeline import Delivery
 from tallybook.warehouse import views
 from tallybook.warehouse.views import LOADED, MEANING
 
@@ -129,13 +129,13 @@ class Warehouse(ABC):
             self._create_schema(schema)
             self.execute(f"CREATE TABLE IF NOT EXISTS {sql.name(schema, table)} ({self._declared(columns)})")
 
-    def meaning(self, source: str) -> Meaning | None:
+    def stored_spec(self, source: str) -> TableSpec | None:
         """The config that the source's table was made under, if there is such a table."""
         with self.connected():
             if not (self.has_table("metadata", "meaning") and self.has_table("history", source)):
                 return None
             found = self.execute(f"SELECT config FROM {MEANING} WHERE source = {sql.literal(source)}")
-        return Meaning.model_validate_json(found[0][0]) if found else None
+        return TableSpec.model_validate_json(found[0][0]) if found else None
 
     def loaded(self, source: str) -> dict[int, Loaded]:
         columns = sql.names(column.name for column in fields(Loaded))
@@ -169,7 +169,7 @@ class Warehouse(ABC):
             self._create_metadata()
             for table in LOADED, MEANING:
                 self.execute(f"DELETE FROM {table} WHERE source = {sql.literal(source.name)}")
-            self.insert(MEANING, [(source.name, json.dumps(source.meaning()))])
+            self.insert(MEANING, [(source.name, json.dumps(source.stored_entries()))])
             with self._replacing_history(source):
                 self._revise(source, revision)
 
@@ -251,7 +251,7 @@ def _of_deliveries(sqns: Collection[int]) -> str:
     return f"(delivery_sqn BETWEEN {span[0]} AND {span[-1]} AND NOT {gaps})"
 
 
-def history_columns(source: Meaning) -> dict[str, str]:
+def history_columns(source: TableSpec) -> dict[str, str]:
     """The history table's columns, with the engine's names for their types."""
     own = {name: column.sql_type for name, column in source.columns.items()}
     return own | {"change_indicator": "VARCHAR", "valid_from": "TIMESTAMPTZ", "delivery_sqn": "BIGINT"}

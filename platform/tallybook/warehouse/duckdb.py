@@ -11,11 +11,11 @@ from typing import Any
 
 import duckdb
 
-from tallybook import sql
 from tallybook.config.source import Source
-from tallybook.engine import Engine
+from tallybook.core import sql
+from tallybook.core.engine import Engine
+from tallybook.core.locks import busy, file_lock
 from tallybook.errors import QueryError, StoreError, UsageError
-from tallybook.locks import busy, file_lock
 from tallybook.warehouse import views
 from tallybook.warehouse.base import Warehouse, history_columns
 

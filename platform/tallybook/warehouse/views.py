@@ -1,7 +1,7 @@
 """The names of a source's table and views, and the SQL of the views."""
 
-from tallybook import sql
 from tallybook.config.source import Source
+from tallybook.core import sql
 
 LOADED = sql.name("metadata", "loaded")
 MEANING = sql.name("metadata", "meaning")

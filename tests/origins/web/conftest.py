@@ -3,7 +3,8 @@ from types import SimpleNamespace
 import pytest
 
 from support.web import Web
-from tallybook.origins import http, open_origin
+from tallybook.origins import open_origin
+from tallybook.origins.web import http
 from tallybook.project import Project
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from support.example import contents
 from support.web import DROP, Reply
-from tallybook.origins.base import PERIOD, Inquiry, Known, OriginError
+from tallybook.origins.base import PERIOD, Known, ListingRequest, OriginError
 
 ROWS = [{"id": n, "v": f"v{n}"} for n in range(5)]
 DAY = {"every": "day", "start": "2024-01-01", "end": "2024-01-01", "params": {"from": "{start}"}}
@@ -130,7 +130,7 @@ def test_periods_and_their_bounds(origin, web, every, name, bounds):
 
 def test_which_periods_are_due(origin, web):
     def due(url, had=(), **api):
-        inquiry = Inquiry({f"{today - timedelta(days)}.json": loaded for days in had})
+        inquiry = ListingRequest({f"{today - timedelta(days)}.json": loaded for days in had})
         listing = origin(inquiry, api={"url": web.url + url, "every": "day"} | api).listing()
         return [(today - offer.modified.date()).days for offer in listing]
 

@@ -7,7 +7,7 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 
-from tallybook.origins.secrets import Secrets
+from tallybook.origins.web.secrets import Secrets
 
 SECRET = "k3Y/x9+Zq&w 7=é"
 SPELLINGS = [

@@ -7,7 +7,7 @@ import pytest
 
 from support.site import ids
 from support.web import Reply
-from tallybook.origins.base import Inquiry, Known
+from tallybook.origins.base import Known, ListingRequest
 
 BACK_SOON = "<!doctype html><html><body>Back soon</body></html>"
 OLD = "2024-01-01"
@@ -102,7 +102,7 @@ def test_polling_asks_less_often_the_longer_nothing_comes(origin, web):
         "ETag: 1", "", 1, checked_at=now - timedelta(days=1), since=now - timedelta(days=1), is_doubtful=True
     )
     web.routes[f"/{OLD}.csv"] = Reply("x", headers={"ETag": "1"})
-    inquiry = Inquiry({f"{OLD}.csv": failed}, is_polling=True)
+    inquiry = ListingRequest({f"{OLD}.csv": failed}, is_polling=True)
     opened = origin(inquiry, files=f"{web.url}/%Y-%m-%d.csv", start=OLD, end=OLD)
     assert opened.listing() == [] and len(web.asked()) == 1
     assert opened.listing() == [] and web.asked() == []

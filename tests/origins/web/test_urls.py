@@ -9,7 +9,7 @@ import pytest
 
 from support.site import ids
 from support.web import DROP, Reply
-from tallybook.origins.base import Inquiry, OriginError
+from tallybook.origins.base import ListingRequest, OriginError
 
 JANUARY, FEBRUARY = "Mon, 01 Jan 2024 00:00:00 GMT", "Thu, 01 Feb 2024 00:00:00 GMT"
 
@@ -128,7 +128,7 @@ def test_a_name_holds_nothing_of_a_query_from_the_environment(origin, web, monke
 
 
 def test_an_old_gap_is_not_asked_for_on_every_look(origin, web):
-    opened = origin(Inquiry(), files=f"{web.url}/%Y-%m-%d.csv", start="2024-01-01", end="2024-01-02")
+    opened = origin(ListingRequest(), files=f"{web.url}/%Y-%m-%d.csv", start="2024-01-01", end="2024-01-02")
     web.routes["/2024-01-01.csv"] = "x"
     assert len(opened.listing()) == 1 and web.asked()
     assert len(opened.listing()) == 1 and not web.asked()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from tallybook.history.holds import columns, dates, rows
 from tallybook.history.holds.candidate import Candidate
 from tallybook.history.replay import Comparison
-from tallybook.lake.manifest import Problem
+from tallybook.model.manifest import Problem
 
 # The first reason that applies is the one that is reported, so causes come before their symptoms.
 BEFORE_COMPARING: list[Callable[[Candidate], Problem | None]] = [

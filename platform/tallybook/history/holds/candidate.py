@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tallybook.config.source import Source
-from tallybook.engine import Engine
+from tallybook.core.engine import Engine
 from tallybook.history.replay import StagedTables
-from tallybook.history.timeline import Delivery, Timeline
-from tallybook.lake.manifest import Problem, Staged
+from tallybook.model.manifest import Problem, Staged
+from tallybook.model.timeline import Delivery, Timeline
 
 FEW = 10  # so many rows or keys are never too many, however small the file
 

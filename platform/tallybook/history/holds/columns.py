@@ -1,11 +1,11 @@
 """Holds for a delivery in which a column no longer holds what it did."""
 
-from tallybook import sql
-from tallybook.config.column import unit_of
+from tallybook.config.headers import unit_of
+from tallybook.core import sql
 from tallybook.errors import some
 from tallybook.history.holds.candidate import FEW, Candidate, held
 from tallybook.history.replay import Comparison
-from tallybook.lake.manifest import Problem
+from tallybook.model.manifest import Problem
 
 SAMPLE_CELLS = 20_000  # of updated rows, in which pairs of columns are searched for exchanged values
 MAX_NEW_HEADERS = 20  # that are tried as the new name of an absent column

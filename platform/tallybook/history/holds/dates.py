@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime, timedelta
 
 from tallybook.history.holds.candidate import Candidate, held
-from tallybook.lake.manifest import Problem
+from tallybook.model.manifest import Problem
 
 DAY, YEAR = timedelta(days=1), timedelta(days=366)
 DIGITS = re.compile(r"\d+")

@@ -2,14 +2,14 @@
 
 import re
 
-from tallybook import sql
 from tallybook.config.source import Source
+from tallybook.core import sql
 from tallybook.errors import plural
 from tallybook.history.holds.candidate import FEW, Candidate, held, loses_too_many
 from tallybook.history.replay import Comparison
-from tallybook.history.timeline import Delivery
-from tallybook.lake.manifest import Problem, Staged
 from tallybook.lake.staged import scan_all
+from tallybook.model.manifest import Problem, Staged
+from tallybook.model.timeline import Delivery
 
 COPY_MARK = re.compile(r"( ?\(\d+\)|[-_ ]+(v\d+|copy))+(?=\.|$)", re.IGNORECASE)
 

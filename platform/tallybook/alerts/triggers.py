@@ -1,0 +1,87 @@
+"""What is worth an alert."""
+
+import shlex
+from collections.abc import Collection, Iterable
+from datetime import UTC, datetime
+
+from tallybook.alerts.alert import Alert, Findings
+from tallybook.config.operations import OVERDUE_AFTER
+from tallybook.config.source import Source
+from tallybook.errors import BusyError, ConfigError, TallybookError
+from tallybook.ledger.advice import remedies
+from tallybook.ledger.entry import Entry
+from tallybook.service.actions import Outcome
+
+BUSY_PATIENCE = 3600  # seconds; until then, whoever has the lock is presumably doing the work
+
+
+def after_action(source: Source, outcome: Outcome) -> Findings:
+    """An action that was stopped early has seen no deliveries, and so says nothing about them."""
+    return deliveries(source, outcome.entries) if outcome.entries or not outcome.errors else {}
+
+
+def deliveries(source: Source, entries: Collection[Entry]) -> Findings:
+    """`entries` are all of the source's."""
+    stuck = [_stuck(source.name, entry, entries) for entry in entries if entry.needs_attention]
+    return {f"{source.name}/deliveries": stuck + _overdue(source, entries)}
+
+
+def faults(source: str, errors: Iterable[TallybookError], seen_by: str = "run", patience: float = 0) -> Findings:
+    """One alert for each kind of error, since the wording of an outage may differ from try to try."""
+    alerts = {
+        type(error): Alert(
+            key=f"{source}/{type(error).__name__}",
+            title=f"{source}: loading has failed",
+            reason=str(error),
+            advice=[
+                f"To find the cause: tallybook {'check' if isinstance(error, ConfigError) else 'doctor'}",
+                f"To load what waits: {shlex.join(['tallybook', 'run', source])}",
+            ],
+            is_fault=True,
+            patience=BUSY_PATIENCE if isinstance(error, BusyError) else patience,
+        )
+        for error in errors
+    }
+    return {f"{source}/{seen_by}": list(alerts.values())}
+
+
+def standstill(errors: Iterable[TallybookError], patience: float) -> Findings:
+    """A fault that stops the sensor for all sources at once."""
+    title, advice = "No source is being loaded", ["To find the cause: tallybook doctor"]
+    return {
+        "sensor": [
+            Alert(key="sensor", title=title, reason=str(error), advice=advice, is_fault=True, patience=patience)
+            for error in errors
+        ]
+    }
+
+
+def _stuck(source: str, entry: Entry, entries: Collection[Entry]) -> Alert:
+    manifest = entry.read_manifest()
+    # Another rule, or a hold after it had loaded, is news. Being judged again is not.
+    rule, loads = manifest.problem and manifest.problem.rule, sum(event.step == "loaded" for event in manifest.events)
+    return Alert(
+        key=f"{source}/{entry.delivery_sqn}/{rule}/{loads}",
+        title=f"{source}: {entry.name} is {entry.status}",
+        reason=entry.reason or "",
+        advice=[f"{purpose}: {shlex.join(command)}" for purpose, command in remedies(source, entry, entries)],
+    )
+
+
+def _overdue(source: Source, entries: Collection[Entry]) -> list[Alert]:
+    """Goes by arrival in the lake, which no backfill, rebuild or touched file moves."""
+    if not source.expect:
+        return []
+    allowed, last = OVERDUE_AFTER[source.expect], max((entry.found_at for entry in entries), default=None)
+    if last and datetime.now(UTC) - last < allowed:
+        return []
+    since = f"the last arrived on {last.astimezone(UTC):%Y-%m-%d at %H:%M} UTC" if last else "none has arrived yet"
+    return [
+        Alert(
+            key=f"{source.name}/overdue/{len(entries)}",
+            title=f"{source.name}: a delivery is overdue",
+            reason=f"A file is expected {source.expect} at {source.origin}, and {since}.",
+            advice=[f"To load it once it is there: tallybook run {source.name}"],
+            patience=0 if last else allowed.total_seconds(),
+        )
+    ]

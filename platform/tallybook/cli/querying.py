@@ -1,0 +1,103 @@
+"""The commands that read."""
+
+import io
+import sys
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from tallybook.project import Project, Stores
+    from tallybook.results.result import Result
+
+FORMATS = ("table", "json", "csv", "parquet", "xlsx")
+
+
+def reading(ask: Callable[..., "Result"]) -> click.Command:
+    """Makes a command of a function from a project, a workbench and arguments to a result."""
+
+    @click.command()
+    @click.option("--format", type=click.Choice(FORMATS), help="By default table, or what --output's ending says.")
+    @click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file.")
+    @wraps(ask)
+    def command(format: str | None, output: Path | None, **arguments: Any) -> None:
+        from tallybook.cli.output import write
+        from tallybook.project import Project
+
+        ending = output.suffix.lower().lstrip(".") if output else None
+        format = format or (ending if ending in FORMATS else "table")
+        if isinstance(sys.stdout, io.TextIOWrapper) and format != "table":
+            sys.stdout.reconfigure(encoding="utf-8", newline="")
+        project = Project()
+        with project.open_stores() as stores:
+            write(ask(project, stores, **arguments), format, output)
+
+    return command
+
+
+@reading
+@click.argument("source", required=False)
+def status(project: "Project", stores: "Stores", source: str | None) -> "Result":
+    """List deliveries, with their statuses and counts."""
+    from tallybook.service import status
+
+    return status.status(project, stores, source)
+
+
+@reading
+@click.argument("source")
+@click.option("--as-of", metavar="T", help="A time, or a date for the end of that day, UTC.")
+def show(project: "Project", stores: "Stores", source: str, as_of: str | None) -> "Result":
+    """Print the live rows, now or at an earlier time."""
+    from tallybook.service.time_travel import Past
+
+    return Past(project, stores, source).show(as_of)
+
+
+@reading
+@click.argument("source")
+@click.option("--key", multiple=True, metavar="[COLUMN=]VALUE", help="Only this key. Repeat it for a compound key.")
+def history(project: "Project", stores: "Stores", source: str, key: tuple[str, ...]) -> "Result":
+    """Print the history rows, oldest first."""
+    from tallybook.service.time_travel import Past
+
+    return Past(project, stores, source).history(key)
+
+
+@reading
+@click.argument("source")
+@click.argument("t1")
+@click.argument("t2")
+def diff(project: "Project", stores: "Stores", source: str, t1: str, t2: str) -> "Result":
+    """Print each value that differs between two times."""
+    from tallybook.service.time_travel import Past
+
+    return Past(project, stores, source).diff(t1, t2)
+
+
+@reading
+@click.argument("source")
+@click.option("--sqn", type=int, help="Only this delivery, even if it is replaced or retracted.")
+def rejects(project: "Project", stores: "Stores", source: str, sqn: int | None) -> "Result":
+    """Print rejected rows, with their lines and reasons."""
+    from tallybook.service import status
+
+    return status.rejects(project, stores, source, sqn)
+
+
+@reading
+@click.argument("query")
+def sql(project: "Project", stores: "Stores", query: str) -> "Result":
+    """Run a read-only query on the warehouse.
+
+    On the embedded default it also sees the ledger (metadata.delivery …) and staged.SOURCE.
+    """
+    from tallybook.service import status
+
+    return status.query(project, stores, query)
+
+
+COMMANDS = [status, show, history, diff, rejects, sql]

@@ -1,0 +1,41 @@
+"""`tallybook report`."""
+
+from pathlib import Path
+
+import click
+
+from tallybook.cli.atomic_file import whole_file
+from tallybook.cli.terminal import say
+from tallybook.errors import plural
+
+
+@click.command()
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Where to write it. By default data/report.html.",
+)
+def report(output: Path | None) -> None:
+    """Write one HTML file about every source and mart.
+
+    It needs no network, and holds no secret. Of sources it has only counts, names and reasons; of
+    marts, what their `charts` ask for. Prints the file's path.
+    """
+    from tallybook.project import Project
+    from tallybook.report.contents import gather
+    from tallybook.report.render import render
+
+    project = Project()
+    contents = gather(project)
+    path = output or project.root / "data" / "report.html"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with whole_file(path) as unfinished:
+        unfinished.write_text(render(contents), encoding="utf-8", errors="replace", newline="\n")
+    if contents.urgent:
+        say(f"The report opens with {plural(contents.urgent, 'problem')}.", "yellow")
+    click.echo(path)
+
+
+COMMANDS = [report]

@@ -1,0 +1,119 @@
+"""Finds and reads a project's configs and settings. It opens no store."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from tallybook.config import document
+from tallybook.config.base import EntryError
+from tallybook.config.script import read_script
+from tallybook.config.settings import read_settings
+from tallybook.config.source import Source
+from tallybook.config.table_spec import READING_RULES
+from tallybook.errors import ConfigError, UsageError, suggest
+
+CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+class Configs:
+    def __init__(self, root: str | PathLike[str] = ".") -> None:
+        self.root = Path(root).resolve()
+        if not (self.root / "configs").is_dir():
+            raise UsageError(
+                f"{self.root} is not a Tallybook project: it has no configs/ folder. "
+                "Go to a project's folder, or make one with `tallybook init DIR`."
+            )
+        if {"?", "\\"} & set(self.root.as_posix()):
+            raise UsageError(f"DuckDB cannot keep files below {self.root}. Rename the folder that has ? or \\ in it.")
+        self.settings = read_settings(self.root)
+
+    @cached_property
+    def _config_files(self) -> dict[str, list[Path]]:
+        return _config_files(self.root / "configs")
+
+    @cached_property
+    def mart_files(self) -> dict[str, list[Path]]:
+        """`marts.catalog` reads them, with a SQL parser that a project without marts never imports."""
+        return _config_files(self.root / "configs" / "marts")
+
+    def split(self, names: Sequence[str]) -> tuple[list[str], list[str]]:
+        """The sources and the marts among names on a command line. `marts.NAME` is only the mart."""
+        marts = {
+            name: files[0].stem for name in names if (files := self.mart_files.get(name.lower().removeprefix("marts.")))
+        }
+        sources = [name for name in names if name not in marts or name.lower() in self._config_files]
+        return self.chosen(sources) if sources or not names else [], list(marts.values())
+
+    @property
+    def source_names(self) -> list[str]:
+        return [paths[0].stem for paths in self._config_files.values()]
+
+    def named(self, name: str) -> str:
+        """A source's name as its config file spells it."""
+        if name.lower() not in self._config_files:
+            raise UsageError(f"There is no source '{name}' in configs/. {suggest(name, self.source_names)}")
+        return self._config_files[name.lower()][0].stem
+
+    def chosen(self, names: Iterable[str]) -> list[str]:
+        """The sources that a command line names; all, if it names none. Each comes after those that it references."""
+        wanted = {name.lower(): name for name in list(map(self.named, names)) or self.source_names}
+        ordered: list[str] = []
+
+        def place(lower: str) -> None:
+            if name := wanted.pop(lower, None):
+                with suppress(ConfigError):  # it is reported when the source's turn comes
+                    for other in self._read(name).referenced if wanted else ():
+                        place(other)
+                ordered.append(name)
+
+        for lower in list(wanted):
+            place(lower)
+        return ordered
+
+    def is_enabled(self, name: str) -> bool:
+        try:
+            return self.source(name).enabled
+        except ConfigError:  # running it reports the mistake
+            return True
+
+    def source(self, name: str) -> Source:
+        """Reads the config. A mistake in one source's leaves the others usable."""
+        return self._read(name, self._vet)
+
+    def _vet(self, source: Source) -> None:
+        """Raise EntryError for a mistake that shows only beside the rest of the project."""
+        for name, rule in source.rules.items():
+            if not rule.references:
+                continue
+            try:
+                other = self._read(rule.references)
+            except ConfigError:
+                continue  # that source's own mistake
+            except UsageError as error:
+                raise EntryError("rules", name, "references", problem=str(error)) from None
+            if misfit := rule.misfit(source.columns, {column: other.columns[column] for column in other.key}):
+                raise EntryError("rules", name, "references", problem=misfit)
+
+    def _read(self, name: str, vet: Callable[[Source], None] | None = None) -> Source:
+        path, *twins = self._config_files[self.named(name).lower()]
+        shown_as = f"configs/{path.name}"
+        if twins:
+            raise ConfigError(f"{shown_as}: configs/{twins[0].name} defines the same source. Remove one.")
+        owner, _, suffix = name.lower().rpartition("_")
+        if suffix in ("current", "versions") and owner in self._config_files:
+            raise ConfigError(f"{shown_as}: history.{name} is a view of the source {owner}. Rename the file.")
+        script = read_script(self.root, path.stem)
+        given: dict[str, Any] = {"script": script, "wrangle": script and script.wrangle, "reading_rules": READING_RULES}
+        return document.read(path, shown_as, Source, vet, name=path.stem, **given)
+
+
+def _config_files(folder: Path) -> dict[str, list[Path]]:
+    """By their names in lower case."""
+    files: dict[str, list[Path]] = {}
+    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+        if path.suffix.lower() in CONFIG_SUFFIXES and not path.name.startswith((".", "~$")):
+            files.setdefault(path.stem.lower(), []).append(path)
+    return files

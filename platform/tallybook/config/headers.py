@@ -1,0 +1,33 @@
+"""Compares a file's headers with the names in a config."""
+
+import glob
+import unicodedata
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+
+def plain(name: str) -> str:
+    """A name without its letter case, spacing and punctuation."""
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return "".join(c for c in folded if unicodedata.category(c)[0] in "LNM") or folded.strip()
+
+
+def unit_of(header: str) -> str:
+    """Return the currency signs and % in a header."""
+    return "".join(sorted({sign for sign in header if sign == "%" or unicodedata.category(sign) == "Sc"}))
+
+
+def not_ignored(headers: Iterable[str], ignore: tuple[str, ...]) -> list[str]:
+    """Return, once each, the headers that match no pattern of a config's `ignore`."""
+    return [header for header in dict.fromkeys(headers) if not (ignore and _is_ignored(header, ignore))]
+
+
+@lru_cache(maxsize=4096)
+def _is_ignored(header: str, patterns: tuple[str, ...]) -> bool:
+    """Try each pattern as written too: `_*` has no letters to be matched loosely by."""
+    return any(
+        fnmatchcase(fold(header), "*".join(glob.escape(fold(part)) for part in pattern.split("*")))
+        for pattern in patterns
+        for fold in (plain, str.casefold)
+    )

@@ -1,0 +1,116 @@
+"""Vets a rule's SQL: one boolean expression, whose value depends on nothing but the row."""
+
+import json
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import duckdb
+
+from tallybook.core import sql
+from tallybook.errors import suggest
+
+Node = dict[str, Any]
+
+BEYOND_THE_ROW = {
+    "SUBQUERY": "a subquery",
+    "WINDOW": "a window function",
+    "STAR": "* or COLUMNS",
+    "POSITIONAL_REFERENCE": "a column's number",
+    "PARAMETER": "a parameter",
+}
+# The engine itself refuses volatile functions, such as random(). These are steady only within a query or a version.
+UNSTEADY = re.compile(
+    r"now|today|ago|localtime(stamp)?|transaction_timestamp|txid_current|(get_)?current_\w+|(session_)?user"
+    r"|pg_\w+|version|hash|getvariable|in_search_path|json_(de)?serialize_\w+"
+)
+MUST_BE_STEADY = "A rule must give the same answer whenever it runs."
+
+
+def is_broken(expression: str) -> str:
+    """SQL that is true where the expression is false, or cannot be worked out. NULL passes."""
+    return f"NOT coalesce(try(coalesce({_enclosed(expression)}, TRUE)), FALSE)"
+
+
+@cache
+def names_in(expression: str) -> tuple[str, ...]:
+    """What it takes for columns, in lower case."""
+    tree = _parse(_enclosed(expression))
+    lambdas = (node for node in _nodes(tree) if node.get("syntax_type") == "LAMBDA_KEYWORD")
+    variables = {name for node in lambdas for name in _names(node["lhs"])}
+    return tuple(dict.fromkeys(name for name in _names(tree) if name not in variables))
+
+
+@cache  # the sensor reads each config on every tick
+def vet(expression: str, columns: tuple[tuple[str, str], ...]) -> None:
+    """`columns` are names and SQL types. Raises ValueError."""
+    _parse(expression)  # by itself too, so that it cannot close the brackets that it is put in
+    known = {name.lower(): name for name, _ in columns}
+    for node in _nodes(_parse(_enclosed(expression))):
+        if what := BEYOND_THE_ROW.get(node["class"]):
+            raise ValueError(f"a rule sees one row's columns, by name, and so cannot have {what}.")
+        function = node.get("function_name", "").lower()
+        is_age_today = function == "age" and len(node.get("arguments", ())) <= 1
+        if UNSTEADY.fullmatch(function) or is_age_today:
+            raise ValueError(f"{function}() does not depend on the row alone. {MUST_BE_STEADY}")
+    for name in names_in(expression):
+        if name not in known:
+            advice = MUST_BE_STEADY if UNSTEADY.fullmatch(name) else suggest(name, known.values())
+            raise ValueError(f"'{name}' is not a column. {advice}")
+    _try_on_an_empty_row(expression, columns)
+
+
+def _try_on_an_empty_row(expression: str, columns: tuple[tuple[str, str], ...]) -> None:
+    nulls = ", ".join(f"CAST(NULL AS {kind}) AS {sql.name(name)}" for name, kind in columns)
+    with _engine().cursor() as db:
+        try:
+            db.execute(f"CREATE TEMP TABLE source AS SELECT {nulls}")
+            kind = db.execute(f"DESCRIBE SELECT {_enclosed(expression)} FROM source").fetchall()[0][1]
+            if kind != "BOOLEAN":
+                raise ValueError(f"gives {kind}, but should be true or false, as `price > 0` is.")
+            db.execute(f"DESCRIBE FROM source WHERE {is_broken(expression)}")
+            db.execute(f"SELECT {_enclosed(expression)} FROM source").fetchall()  # try() would hide a bad constant
+        except duckdb.Error as error:
+            complaint = str(error).splitlines()[0].split("Error: ", 1)[-1]
+            if "volatile" in complaint:
+                complaint = f"has a function such as random(), whose value varies. {MUST_BE_STEADY}"
+            raise ValueError(complaint) from None
+
+
+def _enclosed(expression: str) -> str:
+    return f"({expression}\n)"  # it may end in a comment
+
+
+@cache
+def _engine() -> duckdb.DuckDBPyConnection:
+    off = ("enable_external_access", "autoinstall_known_extensions", "python_enable_replacements")
+    return duckdb.connect(config={"threads": 1, **dict.fromkeys(off, False)})
+
+
+def _parse(expression: str) -> Any:
+    with _engine().cursor() as db:
+        [(text,)] = db.execute(f"SELECT json_serialize_sql({sql.literal(f'SELECT {expression}')})").fetchall()
+    try:
+        parsed = json.loads(text)
+    except RecursionError:
+        raise ValueError("is nested too deep.") from None
+    if parsed["error"]:
+        raise ValueError(f"is not one SQL expression: {parsed['error_message'].splitlines()[0]}.")
+    return parsed["statements"]
+
+
+def _nodes(tree: Any) -> Iterator[Node]:
+    """Every expression in a syntax tree, in the order written."""
+    stack = [tree]
+    while stack:
+        if isinstance(item := stack.pop(), list):
+            stack += reversed(item)
+        elif isinstance(item, dict):
+            stack += reversed(item.values())
+            if "class" in item:
+                yield item
+
+
+def _names(tree: Any) -> Iterator[str]:
+    return (node["column_names"][0].lower() for node in _nodes(tree) if node["class"] == "COLUMN_REF")

@@ -1,0 +1,31 @@
+"""Tells a store's path from a connection string, which as a file's name would expose its password."""
+
+import re
+
+from tallybook.core.plugins import LOCAL, scheme_of
+from tallybook.errors import ConfigError
+
+POSTGRES = "postgresql://USER:PASSWORD@HOST/DATABASE"
+URL_FORMS = {"lake": "s3://BUCKET/PREFIX", "warehouse": f"{POSTGRES} or bigquery://PROJECT", "ledger": POSTGRES}
+
+PLAINLY_A_PATH = re.compile(r"\.\.?[/\\]|~/|/(?!/)|[A-Za-z]:[/\\](?!/)")
+CONNECTION_STRING = re.compile(
+    r"""
+      ^[^/\\]*:                                         # jdbc:…, postgresql:/…, host:5432/…, user:password@…
+    | :// | :.*@ | ^[^/]*@                              # a URL or a login, further on
+    | ^\W*(postgres\w*|s3a?|bigquery)\W?//               # a scheme that lacks its colon
+    | ^\W*(host\w*|dbname|service|dsn|driver|server)\s*=  # libpq and ODBC
+    | =.*[\s;&]\w[\w ]*= | \?\w+=                       # several settings, or a URL's query
+    | (password|passwd|pwd|secret|token)\s*=
+    """,
+    re.IGNORECASE | re.VERBOSE | re.DOTALL,
+)
+
+
+def refuse_connection_string(store: str, location: str) -> None:
+    """Raise, without quoting it, if a location is neither a URL nor credible as a path."""
+    if scheme_of(location) == LOCAL and not PLAINLY_A_PATH.match(location) and CONNECTION_STRING.search(location):
+        raise ConfigError(
+            f"The setting `{store}` (or TALLYBOOK_{store.upper()}) looks like a connection string or a mistyped URL, "
+            f"so it is not used as a path. Write {URL_FORMS[store]}. If it is a path, start it with ./"
+        )

@@ -1,0 +1,160 @@
+"""What a source's rows mean: the entries of its config that decide what the history holds."""
+
+import hashlib
+import json
+from functools import cached_property
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+from pydantic.json_schema import SkipJsonSchema
+
+from tallybook.config.base import AnyCase, EntryError, Many, Model, one_of
+from tallybook.config.column import Column
+from tallybook.config.date_format import format_pattern
+from tallybook.config.format import Format
+from tallybook.config.rules import QualityRule
+from tallybook.errors import suggest
+
+MAX_NAME_BYTES = 63  # Postgres's limit, kept on every warehouse so that a project can move
+MAX_COLUMNS = 1_500  # Postgres holds 1,600
+RESERVED = ("change_indicator", "valid_from", "valid_to", "is_current", "delivery_sqn")
+INTERNAL_PREFIX = "_tb_"
+# Raise this when a release reads, dates or orders some file differently. Histories are then made again, as they
+# are after a change of config, so that the fix reaches the data that was misread.
+READING_RULES = 2
+
+
+class AsOf(Model):
+    format: str | None = None
+    """A strptime pattern for the date, found anywhere in the file's name. `%q` is a quarter, and `%s` an epoch."""
+    modified: bool = False
+    """Go by the modification time, whatever the name says. Short form: `as_of: modified`."""
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        return {"format": value} if "%" in value else {one_of(value, ["modified"], "a way to date"): True}
+
+    @field_validator("format")
+    @classmethod
+    def _usable(cls, format: str) -> str:
+        format_pattern(format)
+        return format
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if self.format and self.modified:
+            raise ValueError("give a format or `modified`, not both.")
+        return self
+
+
+class Winner(Model):
+    row: AnyCase[Literal["first", "last"]] | None = None
+    """The first or last in the file. Short form: `winner: last`."""
+    highest: str | None = None
+    """The row with the highest value in this column."""
+    lowest: str | None = None
+    """The row with the lowest value in this column."""
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        return {"row": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if len(self.model_fields_set) != 1:
+            raise ValueError("write first, last, {highest: COLUMN} or {lowest: COLUMN}.")
+        return self
+
+
+class TableSpec(Model):
+    """The entries that decide what the history holds. When one changes, the history is made again."""
+
+    load: AnyCase[Literal["snapshot", "delta", "append"]] = "snapshot"
+    """snapshot: each file is the whole table. delta: each holds changes. append: every row is kept."""
+    key: Many[str] = ()
+    """The columns that identify a row."""
+    change_column: str | None = None
+    """In a delta, the file's column that says I, U or D. Without it every row is an upsert."""
+    winner: Winner | None = None
+    """Which of the rows that share a key counts. Without it, a snapshot's are rejected if they differ."""
+    as_of: AsOf = Field(default_factory=AsOf)
+    """How to date a file, when the date in its name is not plain."""
+    format: Format = Field(default_factory=Format)
+    """What a file cannot tell about itself."""
+    columns: dict[str, Column] = Field(min_length=1, max_length=MAX_COLUMNS)
+    """The table's columns, in order: each a type, or a mapping with `type` and more."""
+    rules: dict[str, QualityRule] = Field(default_factory=dict)
+    """[Quality rules](quality.md), by name. Only those that reject rows are part of the history's meaning."""
+    wrangle: SkipJsonSchema[str | None] = None  # the fingerprint of that hook; no entry of the config
+    reading_rules: SkipJsonSchema[int] = 1  # the READING_RULES of the Tallybook that made the history; no entry either
+
+    @cached_property
+    def values(self) -> list[str]:
+        """The columns outside the key."""
+        return [name for name in self.columns if name not in self.key]
+
+    @cached_property
+    def tracked(self) -> list[str]:
+        """The columns in which a difference makes a new version."""
+        return [name for name in self.values if self.columns[name].track]
+
+    def stored_entries(self) -> dict[str, Any]:
+        """Defaults are left out, so that a new option in a later Tallybook rebuilds nothing."""
+        meaning = self.model_dump(mode="json", include=set(TableSpec.model_fields), exclude_defaults=True)
+        for column in meaning["columns"].values():
+            column.pop("description", None)
+            column |= {entry: sorted(set(column[entry])) for entry in ("from", "accepted") if entry in column}
+            if column.get("timezone") == (self.format.timezone or "UTC"):
+                del column["timezone"]
+        if self.load == "delta" and meaning.get("winner") == {"row": "last"}:
+            del meaning["winner"]
+        if rejecting := {name: rule for name, rule in meaning.pop("rules", {}).items() if self.rules[name].rejects}:
+            meaning["rules"] = rejecting
+        return meaning
+
+    @cached_property
+    def fingerprint(self) -> str:
+        text = json.dumps([list(self.columns), self.stored_entries()], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    @model_validator(mode="after")
+    def _column_names_can_be_stored(self) -> Self:
+        seen: set[str] = set()
+        for name in self.columns:
+            if name.lower() in RESERVED or name.lower().startswith(INTERNAL_PREFIX):
+                problem = "Tallybook uses this name itself"
+            elif not 0 < len(name.encode()) <= MAX_NAME_BYTES or not name.isprintable():
+                problem = f"a name has 1 to {MAX_NAME_BYTES} bytes, all printable"
+            elif name.lower() in seen:
+                problem = "another column has this name but for letter case"
+            else:
+                seen.add(name.lower())
+                continue
+            raise EntryError("columns", name, problem=f"{problem}. Rename it, with the old name as `from`.")
+        return self
+
+    @model_validator(mode="after")
+    def _key_suits_the_load(self) -> Self:
+        if self.load == "append" and (self.key or self.winner):
+            raise EntryError("key" if self.key else "winner", problem="an append source has no key.")
+        if self.load != "append" and not self.key:
+            raise EntryError("key", problem=f"a {self.load} needs a key. With none, use `load: append`.")
+        if self.change_column and self.load != "delta":
+            raise EntryError("change_column", problem="is only for `load: delta`.")
+        if len(set(self.key)) < len(self.key):
+            raise EntryError("key", problem="names a column twice.")
+        for name in self.key:
+            column = self.column_for("key", name)
+            if column.optional or not column.track or column.kind == "json":
+                raise EntryError("key", problem=f"'{name}' cannot be a key: it is optional, untracked or json.")
+        if self.winner and (ranked_by := self.winner.highest or self.winner.lowest):
+            self.column_for("winner", ranked_by)
+        return self
+
+    def column_for(self, entry: str, name: str) -> Column:
+        """The column that another entry of the config names."""
+        if name not in self.columns:
+            raise EntryError(entry, problem=f"'{name}' is not a column. {suggest(name, self.columns)}")
+        return self.columns[name]

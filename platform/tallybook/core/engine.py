@@ -1,0 +1,148 @@
+"""The engine: an in-memory DuckDB that types and compares, and spills to disk when it must."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import duckdb
+
+from tallybook.core import sql
+from tallybook.errors import ConfigError, UnavailableError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+MAX_THREADS = 8
+MEGABYTES_PER_THREAD = 350
+# Small row groups bound the memory of wide tables. Large dictionaries cost a third of the time to write.
+PARQUET_OPTIONS = "FORMAT parquet, ROW_GROUP_SIZE_BYTES '48MB', DICTIONARY_SIZE_LIMIT 1000, WRITE_BLOOM_FILTER false"
+
+
+class Engine:
+    def __init__(self, scratch: Path, *, keep_order: bool = False) -> None:
+        threads = min(os.cpu_count() or 1, MAX_THREADS)
+        memory = os.environ.get("TALLYBOOK_MEMORY") or f"{max(threads, 2) * MEGABYTES_PER_THREAD}MB"
+        self.scratch = scratch
+        self.schemas: set[str] = set()
+        self._numbers = count(1)
+        try:
+            self.db = duckdb.connect(
+                config={
+                    "threads": threads,
+                    "memory_limit": memory,
+                    "temp_directory": str(scratch / "spill"),
+                    "preserve_insertion_order": keep_order,
+                    "autoinstall_known_extensions": False,
+                    "python_enable_replacements": False,
+                }
+            )
+        except duckdb.ParserException:
+            raise ConfigError(f"TALLYBOOK_MEMORY is '{memory}'. Give a size such as 2GB.") from None
+        self.db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+
+    def close(self) -> None:
+        self.db.close()
+
+    def execute(self, statement: str) -> duckdb.DuckDBPyConnection:
+        try:
+            return self.db.execute(statement)
+        except duckdb.OutOfMemoryException as error:
+            raise UnavailableError(
+                "The engine ran out of memory or of disk to spill to. Free some disk, or set "
+                "TALLYBOOK_MEMORY to more (such as 4GB), and run again."
+            ) from error
+        except (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException) as error:
+            raise UnavailableError(f"{error}. Nothing is lost: mend that, and run again.") from error
+        except RuntimeError as error:
+            if str(error) == "Query interrupted":  # how Ctrl-C comes out of DuckDB
+                raise KeyboardInterrupt from None
+            raise
+
+    def rows(self, query: str) -> list[tuple[Any, ...]]:
+        return self.execute(query).fetchall()
+
+    def row(self, query: str) -> tuple[Any, ...]:
+        [row] = self.rows(query)
+        return row
+
+    def types(self, query: str) -> dict[str, str]:
+        return {name: kind for name, kind, *_ in self.rows(f"DESCRIBE {query}")}
+
+    def count(self, relation: str) -> int:
+        return int(self.row(f"SELECT count(*) FROM {relation}")[0])
+
+    def table(self, query: str) -> str:
+        """Keep a query's result in a new table, and return the table's name."""
+        table = f"_tb_{next(self._numbers)}"
+        self.execute(f"CREATE TEMP TABLE {table} AS {query}")
+        return table
+
+    def view(self, schema: str, name: str, query: str) -> None:
+        self.execute(f"CREATE SCHEMA IF NOT EXISTS {schema}; CREATE VIEW {sql.name(schema, name)} AS {query}")
+        self.schemas.add(schema)
+
+    def file(self, suffix: str) -> Path:
+        """A new path in the scratch folder."""
+        return self.scratch / f"{next(self._numbers)}{suffix}"
+
+    def write(self, query: str) -> tuple[Path, int]:
+        """Write a query's result to a Parquet file in the scratch folder; return it and its row count."""
+        path = self.file(".parquet")
+        [written] = self.row(f"COPY ({query}) TO {sql.literal(str(path))} ({PARQUET_OPTIONS})")
+        return path, written
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Drop, at the end, the tables that were made within."""
+        first = next(self._numbers)
+        try:
+            yield
+        finally:
+            made = range(first + 1, next(self._numbers))
+            self.execute("".join(f"DROP TABLE IF EXISTS _tb_{number};" for number in made))
+
+    @contextmanager
+    def joining_as_written(self) -> Iterator[None]:
+        """Hold a join's right side in memory. Not knowing a stream's size, the planner may swap the sides."""
+        self.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
+        try:
+            yield
+        finally:
+            self.execute("RESET disabled_optimizers")
+
+    @contextmanager
+    def stream(self, schema: "pa.Schema", batches: Iterable["pa.RecordBatch"]) -> Iterator[str]:
+        """ListedFile Arrow batches as a table that one query can read."""
+        view, stream = f"_tb_stream_{next(self._numbers)}", _Stream(schema, batches)
+        self.db.register(view, stream)
+        try:
+            yield view
+        except duckdb.Error:
+            if stream.error:
+                raise stream.error from None
+            raise
+        finally:
+            self.db.unregister(view)
+
+
+class _Stream:
+    """Arrow's C stream protocol. It passes on an error as text only, so the original is kept here."""
+
+    def __init__(self, schema: "pa.Schema", batches: Iterable["pa.RecordBatch"]) -> None:
+        self._schema, self._batches = schema, batches
+        self.error: BaseException | None = None
+
+    def _watched(self) -> Iterator["pa.RecordBatch"]:
+        try:
+            yield from self._batches
+        except (Exception, KeyboardInterrupt) as error:
+            self.error = error
+            raise
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        import pyarrow as pa
+
+        return pa.RecordBatchReader.from_batches(self._schema, self._watched()).__arrow_c_stream__()

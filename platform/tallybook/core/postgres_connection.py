@@ -1,0 +1,84 @@
+"""Connections to Postgres, for the warehouse and the ledger, and its errors in plain words."""
+
+import hashlib
+import re
+from typing import Any
+from urllib.parse import unquote
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from tallybook.core import sql
+from tallybook.errors import ConfigError, StoreError, TallybookError, UnavailableError
+
+# Without these, a server that vanishes leaves a load waiting for hours.
+DEFAULTS = {
+    "application_name": "tallybook",
+    "connect_timeout": "10",
+    "keepalives_idle": "30",
+    "keepalives_interval": "10",
+    "keepalives_count": "3",
+    "client_encoding": "utf8",
+}
+
+
+def parameters(url: str, what: str) -> dict[str, Any]:
+    """The password is taken out first: libpq would quote a part of one that holds @ or / in its errors."""
+    address = url.partition("://")[2]
+    login = re.fullmatch(r"([^:/?]*):(.*)@([^@]*)", address, re.DOTALL)
+    if login and re.match(r"\d*/[^@]*\?", login[2]):  # host:port/database?user=a@b has no login
+        login = None
+    try:
+        stated = conninfo_to_dict(f"postgresql://{login[3] if login else address}")
+    except psycopg.Error:
+        stated = None
+    if stated is None or _has_stray_login(stated):
+        raise ConfigError(f"The {what}'s URL is not valid. Write postgresql://USER:PASSWORD@HOST/DATABASE.")
+    return DEFAULTS | stated | ({"user": unquote(login[1]), "password": unquote(login[2])} if login else {})
+
+
+def _has_stray_login(stated: dict[str, Any]) -> bool:
+    """Return whether a password may have landed in a part of the URL that connection errors quote."""
+    quoted = " ".join(str(value) for name, value in stated.items() if "password" not in name)
+    has_numeric_port = re.fullmatch(r"[\d,]*", str(stated.get("port", "")))
+    return not has_numeric_port or bool(re.search(r"(password|pwd)\s*=", quoted, re.IGNORECASE))
+
+
+def connect(url: str, what: str, wait: float) -> psycopg.Connection[tuple[Any, ...]]:
+    """A connection on which values are spelled the same way, however the server is set up."""
+    connection = psycopg.connect(**parameters(url, what), autocommit=True, prepare_threshold=None)
+    connection.execute(f"""
+        SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET extra_float_digits = 1;
+        SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3;
+        SET standard_conforming_strings = on; SET lock_timeout = {max(round(wait * 1000), 1)}
+    """)
+    return connection
+
+
+def lock_number(*names: str) -> int:
+    """Advisory locks are named by numbers."""
+    return int.from_bytes(hashlib.sha256(" ".join(["tallybook", *names]).encode()).digest()[:8], signed=True)
+
+
+LOCK_SCHEMAS = f"SELECT pg_advisory_xact_lock({lock_number('schemas')})"
+
+
+def create_schema(connection: psycopg.Connection[Any], schema: str) -> None:
+    """Even IF NOT EXISTS needs a right that a careful team withholds, and fails when two processes race."""
+    if not connection.execute("SELECT 1 FROM pg_namespace WHERE nspname = %s", [schema]).fetchall():
+        connection.execute(f"{LOCK_SCHEMAS}; CREATE SCHEMA IF NOT EXISTS {sql.name(schema)}")
+
+
+def explain(error: psycopg.Error, what: str) -> TallybookError:
+    """Only the server's first line is passed on: its details quote rows."""
+    message = error.diag.message_primary or " ".join(str(error).split())
+    if isinstance(error, psycopg.errors.InsufficientPrivilege):
+        return StoreError(f"The {what}'s role lacks a right: {message}.")
+    if isinstance(error, psycopg.DataError | psycopg.IntegrityError):
+        return StoreError(f"The {what} refused a row ({type(error).__name__}). Has one of its tables been altered?")
+    if isinstance(error, psycopg.OperationalError | psycopg.InterfaceError):
+        # A refused connection has no SQLSTATE, only words.
+        is_refused = re.search("authentication failed|no password|pg_hba|does not exist|permission denied", message)
+        permanent = bool(is_refused) or isinstance(error, psycopg.errors.DiskFull | psycopg.errors.LockNotAvailable)
+        return UnavailableError(f"The {what} cannot be used now: {message}", permanent=permanent)
+    return StoreError(f"The {what} is not as Tallybook left it: {message}.")

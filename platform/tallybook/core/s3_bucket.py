@@ -1,0 +1,90 @@
+"""A place in S3, for the lake and for origins, and S3's errors in plain words."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property, lru_cache
+from typing import Any
+
+import boto3
+from boto3.exceptions import Boto3Error
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+from urllib3.exceptions import HTTPError
+
+from tallybook.errors import ConfigError, UnavailableError
+
+CLIENT = Config(connect_timeout=10, read_timeout=60, retries={"mode": "standard"}, tcp_keepalive=True)
+NO_SUCH_KEY = ("NoSuchKey", "404")
+CONDITION_FAILED = ("PreconditionFailed", "412", "ConditionalRequestConflict")
+
+
+class Bucket:
+    """Credentials, region and endpoint come from boto3's standard chain, and are never seen here."""
+
+    def __init__(self, url: str, error: type[UnavailableError] = UnavailableError) -> None:
+        self.name, _, self.path = url.partition("://")[2].partition("/")
+        if "@" in self.name or ":" in self.name:
+            raise ConfigError("An s3:// address takes no login. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.")
+        self._error = error
+
+    @cached_property
+    def client(self) -> Any:
+        return _client(frozenset(setting for setting in os.environ.items() if setting[0].startswith("AWS_")))
+
+    def objects(self, prefix: str, *, deep: bool = True) -> Iterator[dict[str, Any]]:
+        """All of them, in as many pages as it takes."""
+        options = {} if deep else {"Delimiter": "/"}
+        with self.doing("list", prefix):
+            for page in self.client.get_paginator("list_objects_v2").paginate(
+                Bucket=self.name, Prefix=prefix, **options
+            ):
+                yield from page.get("Contents", [])
+
+    def folders(self, prefix: str) -> Iterator[str]:
+        """Yield the names of the folders that are directly below a prefix."""
+        with self.doing("list", prefix):
+            pages = self.client.get_paginator("list_objects_v2").paginate(
+                Bucket=self.name, Prefix=prefix, Delimiter="/"
+            )
+            for page in pages:
+                yield from (found["Prefix"].removeprefix(prefix)[:-1] for found in page.get("CommonPrefixes", []))
+
+    @contextmanager
+    def doing(self, verb: str, key: str) -> Iterator[None]:
+        try:
+            yield
+        except (BotoCoreError, Boto3Error, ClientError, HTTPError) as error:
+            raise self._error(
+                f"Cannot {verb} s3://{self.name}/{key}: {_cause(error)}", permanent=_lasts(error)
+            ) from error
+
+
+@lru_cache(maxsize=1)
+def _client(settings: frozenset[tuple[str, str]]) -> Any:
+    """Making one takes a tenth of a second, so all sources share it while the environment stays the same."""
+    return boto3.Session().client("s3", config=CLIENT)
+
+
+def code(error: ClientError) -> str:
+    return str(error.response.get("Error", {}).get("Code"))
+
+
+def _lasts(error: BaseException) -> bool:
+    """A refused login, a missing right or a missing bucket is the same on the next try."""
+    if isinstance(error, Boto3Error) and error.__context__:
+        return _lasts(error.__context__)
+    if isinstance(error, ClientError):
+        return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode") in (301, 401, 403, 404)
+    return isinstance(error, NoCredentialsError)
+
+
+def _cause(error: BaseException) -> str:
+    """S3's own message can quote the access key, so only its code is passed on."""
+    if isinstance(error, Boto3Error) and error.__context__:
+        return _cause(error.__context__)
+    if isinstance(error, ClientError):
+        return f"S3 answered {code(error)}."
+    if isinstance(error, NoCredentialsError):
+        return "there are no AWS credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
+    return str(error)

@@ -1,0 +1,94 @@
+"""Every error that Tallybook raises on purpose. Their messages are written for the user."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class TallybookError(Exception):
+    """The root. Its message says what happened and what to do, and holds no cell value or secret."""
+
+    exit_code = 1
+
+
+class UsageError(TallybookError):
+    """A command was asked for something that does not exist or makes no sense."""
+
+    exit_code = 2
+
+
+class ConfigError(UsageError):
+    """A mistake in a source's config or in the project's settings."""
+
+
+class QueryError(UsageError):
+    """A user's SQL failed. If it failed on the data, its message is the one kind that may quote a value."""
+
+    def __init__(self, message: str, *, is_about_data: bool) -> None:
+        super().__init__(message)
+        self.is_about_data = is_about_data
+
+    @property
+    def without_values(self) -> str:
+        return "The query failed on a value. `tallybook preview` shows which." if self.is_about_data else str(self)
+
+
+class UnavailableError(TallybookError):
+    """A fault that may pass, such as a lock or a lost connection: worth another try."""
+
+    def __init__(self, message: str, *, permanent: bool = False) -> None:
+        super().__init__(message)
+        self.permanent = permanent  # it passes only when someone acts, as a refused login does
+
+
+class BusyError(UnavailableError):
+    """Another process has kept a lock for longer than we would wait."""
+
+
+class UnreadableError(TallybookError):
+    """A delivery's bytes cannot be read as a table. It fails that delivery alone."""
+
+
+class StoreError(TallybookError):
+    """SourceLake, ledger or warehouse is not in a state that it is safe to go on from."""
+
+
+class StagedLostError(StoreError):
+    """A staged file is missing or damaged. It can be made again from the raw file."""
+
+
+class RebuildRefusedError(TallybookError):
+    """A changed config would take loaded data out of the history, and nobody has confirmed that."""
+
+
+@contextmanager
+def plain_system_errors() -> Iterator[None]:
+    """A full disk or a missing permission is no bug, and gets no traceback."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # the reader of our output has had enough
+    except OSError as error:
+        place = f" ({error.filename})" if error.filename else ""
+        raise UnavailableError(
+            f"{error.strerror or error}{place}. Nothing is lost: mend that, and run again."
+        ) from error
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest of `choices`, or else lists them."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    if nearest := get_close_matches(word.lower(), by_lower, n=1, cutoff=0.5):
+        return f"Did you mean '{by_lower[nearest[0]]}'?"
+    return f"Choose from: {some(by_lower.values(), 20)}." if by_lower else "There are none."
+
+
+def some(items: Iterable[str], most: int = 10) -> str:
+    """A list for a message, cut short where it would drown the rest."""
+    listed = list(items)
+    more = f" and {len(listed) - most} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + more
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

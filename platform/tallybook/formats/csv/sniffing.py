@@ -1,0 +1,154 @@
+"""Finds a CSV file's header and separator, below whatever title it has."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import dropwhile, groupby, islice, pairwise, takewhile
+
+from tallybook.config.table_spec import TableSpec
+from tallybook.errors import UnreadableError
+from tallybook.formats.base import MAX_FILE_COLUMNS
+from tallybook.formats.csv.records import Dialect, split
+from tallybook.formats.header import LOOKS_LIKE_A_VALUE, Matcher
+from tallybook.config.headers import plain
+from tallybook.formats.title import HEADER_RECORD, is_filled, refuse_rows_above
+
+DELIMITERS = ",;\t|"
+MAX_TITLE_LINES = 30
+MAX_HEAD_LINES = 200  # titles, blank lines and a header whose names hold line breaks
+
+
+@dataclass(frozen=True)
+class Header:
+    names: list[str]
+    dialect: Dialect
+    text: bytes  # as it stands in the file
+    size: int  # bytes from the start of the file to the first row
+    lines: int  # and lines
+    title: list[str]
+    above: list[list[str]] = field(default_factory=list)  # the cells of each filled line above it
+
+    @property
+    def filled(self) -> int:
+        return sum(1 for name in self.names if name.strip())
+
+    @property
+    def reach(self) -> int:
+        return max((position + 1 for position, name in enumerate(self.names) if name.strip()), default=0)
+
+
+Cutter = Callable[[str], list[str]]
+
+
+def find_header(head: bytes, source: TableSpec, cut: Cutter | None = None) -> Header:
+    """Find the header in a file's first bytes. `cut` makes cells of a line that has no separators."""
+    header = _likeliest(head, source, cut)
+    above = _lines_above(head, header, cut)
+    if header.text and not source.format.header_row:
+        refuse_rows_above(header.names, above, source)
+    return replace(header, above=list(filter(is_filled, above)))
+
+
+def _likeliest(head: bytes, source: TableSpec, cut: Cutter | None) -> Header:
+    """Return the first line that names every needed column; failing that, the one that names most."""
+    candidates = _candidates(head, source, cut)
+    if not source.columns or source.format.names:
+        shaped = _by_shape(list(candidates))
+        if shaped and source.format.names:
+            return _named(shaped, source)
+        candidates = iter([shaped[_titles(shaped)]] if shaped else [])
+    matcher = Matcher(source)
+    best, most, is_complete = None, -1, False
+    for _, splittings in groupby(candidates, lambda header: len(header.title)):
+        # With no name to go by, a line is split by the separator that it has most of.
+        header = max(splittings, key=lambda h: (found := matcher.match(h.names).found, 0 if found else len(h.names)))
+        match = matcher.match(header.names)
+        if match.found and not match.missing and (not is_complete or match.found > most):
+            # Where the other columns are optional, a title such as `Account,12345` names all that is needed.
+            may_be_title = header.filled == 1 or any(LOOKS_LIKE_A_VALUE.search(header.names[p]) for p in match.unread)
+            if not (match.absent and may_be_title):
+                return _checked(header)
+            best, most, is_complete = header, match.found, True
+        # A title has fewer cells than the header. Without that sign, the line may be a row of values.
+        elif best is None or (not is_complete and match.found > most and header.filled > best.filled):
+            best, most = header, match.found
+    if best is None:
+        if row := source.format.header_row:
+            raise UnreadableError(f"The file has no header on line {row} or below, where format.header_row says it is.")
+        raise UnreadableError("The file is empty: it has not even a header. Ask for it again.")
+    return _checked(best)
+
+
+def _lines_above(head: bytes, header: Header, cut: Cutter | None) -> list[list[str]]:
+    """Return the cells of every line above the header, blank lines included, split as the header is."""
+    lines = (line.decode(errors="replace") for line in head[: header.size - len(header.text)].splitlines())
+    return [cut(line) if cut else header.dialect.fields([line])[0] for line in lines]
+
+
+def _by_shape(candidates: list[Header]) -> list[Header]:
+    """The first lines, split by the separator that gives most of them the same several fields."""
+
+    def regularity(lines: list[Header]) -> tuple[int, int]:
+        widths = Counter(len(line.names) for line in lines)
+        width = max(widths, key=lambda width: (widths[width], width))
+        split_lines = len(lines) - widths[1]
+        return (widths[width], width) if width > 1 else (0, split_lines if split_lines > 1 else 0)
+
+    dialects = dict.fromkeys(line.dialect for line in candidates)
+    return max(([c for c in candidates if c.dialect == dialect] for dialect in dialects), key=regularity, default=[])
+
+
+def _titles(lines: list[Header]) -> int:
+    """How many lines to pass: those of one cell, and shorter ones above a full line of nothing but words."""
+    reaches = Counter(line.reach for line in lines if line.filled > 1)
+    has_table = any(above.filled > 1 and below.filled > 1 for above, below in pairwise(lines))
+    below_title = list(dropwhile(lambda line: line.filled <= 1, lines))
+    if not reaches or (len(lines) > 2 and not has_table) or len(below_title) > 2 * reaches.total() + 3:
+        return 0  # one column, some of whose values hold a separator
+    usual = max(reaches, key=lambda reach: (reaches[reach], reach))
+    first = next(n for n, line in enumerate(lines) if line.filled > 1)
+    full = next(n for n, line in enumerate(lines) if line.filled > 1 and line.reach >= usual)
+    wordy = list(takewhile(lambda n: not any(map(LOOKS_LIKE_A_VALUE.search, lines[n].names)), range(full, len(lines))))
+    if wordy:  # if values follow soon, the fullest line of words above them
+        return max(wordy, key=lambda n: lines[n].filled) if wordy[-1] + 1 < len(lines) and full else full
+    if not any(map(LOOKS_LIKE_A_VALUE.search, lines[first].names)):
+        return first
+    # The names may be years, or all but one may be blank.
+    return first - 1 if first and lines[first - 1].reach >= usual else first
+
+
+def _named(lines: list[Header], source: TableSpec) -> Header:
+    """Return a header made of `format.names`. It takes no room in the file, unless the file has that very line."""
+    opens_with_record = [bool(line.names and HEADER_RECORD.fullmatch(line.names[0].strip())) for line in lines[:2]]
+    first = lines[1] if opens_with_record == [True, False] else lines[0]
+    if len(first.names) > 1 and list(map(plain, first.names)) == list(map(plain, source.format.names)):
+        return replace(first, names=list(source.format.names))
+    size, above = first.size - len(first.text), first.lines - len(first.text.splitlines())
+    return replace(first, names=list(source.format.names), text=b"", size=size, lines=above)
+
+
+def _checked(header: Header) -> Header:
+    if len(header.names) > MAX_FILE_COLUMNS:
+        raise UnreadableError(f"The header has more than the limit of {MAX_FILE_COLUMNS:,} columns.")
+    # It must be as sound as any record: an unclosed quote would make a name of the rows below it.
+    first_line = header.lines - len(header.text.splitlines()) + 1
+    list(split([header.text], first_line, header.dialect))
+    return header
+
+
+def _candidates(head: bytes, source: TableSpec, cut: Cutter | None) -> Iterator[Header]:
+    settings = source.format
+    first = (settings.header_row or 1) - 1
+    lines = [match[0] for match in islice(re.finditer(rb"[^\r\n]*(\r\n?|\n)", head), first + MAX_HEAD_LINES)]
+    texts = [line.decode(errors="replace") for line in lines]
+    declared = re.match(r'"?sep=([^"\r\n])', texts[0], re.IGNORECASE) if texts else None
+    delimiters = settings.delimiter or (declared[1] if declared and declared[1].isascii() else DELIMITERS)
+    filled = [n for n in range(max(first, bool(declared)), len(lines)) if texts[n].strip(f" \r\n{delimiters}")]
+    for titles, start in enumerate(filled[: 1 if settings.header_row else MAX_TITLE_LINES + 1]):
+        for delimiter in " " if cut else delimiters:
+            dialect = Dialect(delimiter, settings.quoted and not cut)
+            names, length = (cut(texts[start].rstrip("\r\n")), 1) if cut else dialect.fields(texts[start:])
+            if length:
+                end, title = start + length, [texts[n].strip(f' "\r\n{delimiters}') for n in filled[:titles]]
+                yield Header(names, dialect, b"".join(lines[start:end]), sum(map(len, lines[:end])), end, title)

@@ -1,0 +1,129 @@
+"""Excel. A sheet is written out as CSV and read as such, so titles, blank rows and footers follow the same rules."""
+
+import csv
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from tallybook.config.table_spec import TableSpec
+from tallybook.core import arrays
+from tallybook.core.arrays import Numbers
+from tallybook.core.engine import Engine
+from tallybook.errors import UnreadableError, some
+from tallybook.formats.base import Batch
+from tallybook.formats.csv.reader import CsvTable
+from tallybook.formats.csv.sniffing import MAX_HEAD_LINES
+from tallybook.formats.detection import OLE, head_of
+from tallybook.formats.excel.workbook import BadCell, Workbook, cell_text
+from tallybook.formats.excel.xls import Xls
+from tallybook.formats.excel.xlsx import Xlsx
+from tallybook.formats.header import Matcher
+
+
+class SheetTable(CsvTable):
+    def __init__(self, rows: Iterable[list[object]], source: TableSpec, engine: Engine) -> None:
+        file = engine.file(".csv")
+        self.temporary = (file,)
+        self._faults: dict[int, dict[int, BadCell]] = {}  # by row, then position
+        try:
+            self._first_lines = np.cumsum([1, *self._write(rows, file, source.format.decimal or ".")])
+            header_row = source.format.header_row
+            if header_row and header_row <= len(self._first_lines):
+                header_row = int(self._first_lines[header_row - 1])
+            as_written = {"delimiter": ",", "quoted": True, "encoding": None, "header_row": header_row}
+            settings = source.format.model_copy(update=as_written)
+            super().__init__(file, source.model_copy(update={"format": settings}), engine)
+        except BaseException:
+            self.close()
+            raise
+        self.dialect = None  # a bad cell does not show in its row's text
+        found = Matcher(source).match(self.header).positions
+        self._key_positions = {found[name] for name in source.key if name in found}
+
+    def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
+        wanted = set(positions)
+        faulty: dict[tuple[str, bool], list[int]] = {}  # by the fault, and whether it hides the row's key
+        for row, faults in self._faults.items():
+            in_key = [p for p in faults if p in wanted and p in self._key_positions]
+            if bad := in_key or [p for p, cell in faults.items() if p in wanted and not cell.only_in_key]:
+                fault = f"{faults[bad[0]].fault} (column {self.header[bad[0]][:100]})"
+                faulty.setdefault((fault, bool(in_key)), []).append(row)
+        for batch in super().batches(positions):
+            rows = np.searchsorted(self._first_lines, batch.lines) + 1
+            batch, sound = replace(batch, rows=rows, lines=rows), np.ones(len(rows), bool)
+            for (fault, hides_key), numbers in faulty.items():
+                if (among := np.isin(rows, numbers)).any():
+                    sound &= ~among
+                    yield _part(replace(batch, cells={}) if hides_key else batch, among, fault)
+            if sound.any():
+                yield batch if sound.all() else _part(batch, sound, batch.fault)
+        self.ends_in_line_break = None  # the line breaks are those of the scratch file
+
+    def batches_with(self, rows: Numbers, positions: Sequence[int]) -> Iterator[Batch]:
+        return self.batches(positions)  # a sheet's rows are not numbered as its CSV's lines are
+
+    def _write(self, rows: Iterable[list[object]], path: Path, mark: str) -> Iterator[int]:
+        """Gives the number of lines that each row takes."""
+        with path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
+            writer = csv.writer(file)
+            for number, row in enumerate(rows, 1):
+                cells = [cell if isinstance(cell, str) else cell_text(cell, mark) for cell in row]
+                writer.writerow(cells)
+                text = ",".join(cells)
+                if BadCell in map(type, row):
+                    self._faults[number] = {p: cell for p, cell in enumerate(row) if isinstance(cell, BadCell)}
+                yield 1 + text.count("\n") + text.count("\r") - text.count("\r\n")
+
+
+class ExcelTable(SheetTable):
+    def __init__(self, path: Path, source: TableSpec, engine: Engine) -> None:
+        book: Workbook = Xls(path) if head_of(path).startswith(OLE) else Xlsx(path)
+        sheets = _allowed(book, source.format.sheet)
+        self.sheet = sheets[0] if len(sheets) == 1 else _choose(book, sheets, source, engine)
+        super().__init__(book.rows(self.sheet), source, engine)
+
+
+def _allowed(book: Workbook, wanted: int | str | None) -> list[str]:
+    if wanted is None:
+        found = [name for name in book.sheets if name not in book.hidden] or book.sheets
+    elif isinstance(wanted, int):  # an unquoted 2024 is a name
+        found = (
+            [str(wanted)]
+            if wanted > len(book.sheets) and str(wanted) in book.sheets
+            else book.sheets[wanted - 1 : wanted]
+        )
+    else:
+        pattern = wanted.strip().lower()
+        found = [name for name in book.sheets if name.strip().lower() == pattern]
+        found = found or [name for name in book.sheets if fnmatchcase(name.strip().lower(), pattern)]
+    if not found:
+        raise UnreadableError(f"No sheet matches format.sheet. The workbook has: {some(book.sheets) or 'none'}.")
+    return found
+
+
+def _choose(book: Workbook, sheets: list[str], source: TableSpec, engine: Engine) -> str:
+    """The one that has the columns. With none to go by, the first of those whose top is fullest."""
+    matcher, ranks, complete = Matcher(source), {}, []
+    for name in sheets:
+        top = list(islice(book.rows(name), (source.format.header_row or 0) + MAX_HEAD_LINES))
+        try:
+            table = SheetTable(top, source, engine)
+        except UnreadableError:  # it is empty
+            continue
+        table.close()
+        match = matcher.match(table.header)
+        ranks[name] = (match.found, sum(cell != "" for row in top for cell in row))
+        complete += [name] if match.found and not match.missing else []
+    if len(complete) > 1:
+        raise UnreadableError(f"Several sheets have the columns: {some(complete)}. Name one as format.sheet.")
+    return complete[0] if complete else max(ranks, key=ranks.__getitem__, default=sheets[0])
+
+
+def _part(batch: Batch, among: arrays.Flags, fault: str | None) -> Batch:
+    chosen = arrays.integers(np.flatnonzero(among))
+    cells = {position: column.take(chosen) for position, column in batch.cells.items()}
+    return Batch(batch.rows[among], batch.lines[among], batch.texts.take(chosen), cells, fault)

@@ -1,0 +1,57 @@
+"""Workbooks of Excel 97 to 2003, through xlrd, which tells their errors and number formats."""
+
+import io
+import re
+from collections.abc import Iterator
+from datetime import timedelta
+from pathlib import Path
+
+import xlrd
+
+from tallybook.errors import UnreadableError
+from tallybook.formats.excel.workbook import NO_SUCH_DATE, error_cell, padded
+
+ENCRYPTED = "The workbook is encrypted with a password. Ask for it without one."
+
+
+class Xls:
+    def __init__(self, path: Path) -> None:
+        data = path.read_bytes()
+        try:
+            self._book = xlrd.open_workbook(
+                file_contents=data, formatting_info=True, ragged_rows=True, logfile=io.StringIO()
+            )
+        except Exception as error:  # xlrd meets damage with whatever error it leads to
+            # An encrypted xlsx is wrapped in the old format's container.
+            if "encrypted" in str(error) or "EncryptedPackage".encode("utf-16-le") in data:
+                raise UnreadableError(ENCRYPTED) from None
+            raise UnreadableError("The file is a cut-off or damaged workbook, or none. Ask for it again.") from None
+        self.sheets: list[str] = self._book.sheet_names()
+        self.hidden = {sheet.name for sheet in self._book.sheets() if sheet.visibility}
+        codes = {key: format.format_str or "" for key, format in self._book.format_map.items()}
+        self._codes = {index: codes.get(style.format_key, "") for index, style in enumerate(self._book.xf_list)}
+
+    def rows(self, sheet: str) -> Iterator[list[object]]:
+        cells = self._book.sheet_by_name(sheet)
+        for row in cells.get_rows():
+            yield [*map(self._value, row), *[""] * (cells.ncols - len(row))]
+
+    def _value(self, cell: xlrd.sheet.Cell) -> object:
+        code = self._codes.get(cell.xf_index, "")
+        match cell.ctype:
+            case xlrd.XL_CELL_BOOLEAN:
+                return bool(cell.value)
+            case xlrd.XL_CELL_ERROR:
+                return error_cell(xlrd.error_text_from_code.get(cell.value, "#ERROR"))
+            case xlrd.XL_CELL_DATE:
+                return self._moment(cell.value, code)
+        return padded(cell.value, len(code)) if re.fullmatch("00+", code) else cell.value
+
+    def _moment(self, days: float, code: str) -> object:
+        if "[h" in code.lower():
+            return timedelta(milliseconds=round(days * 86_400_000))
+        # Excel counts a 29 February 1900 that never was.
+        if not 0 <= days < 2_957_000 or (int(days) == 60 and not self._book.datemode):
+            return NO_SUCH_DATE
+        moment = xlrd.xldate_as_datetime(days, self._book.datemode)
+        return moment.time() if days < 1 else moment

@@ -1,0 +1,81 @@
+"""Finds the structure of JSON text without a loop over it, and cuts values out as they are written.
+
+Parsers turn numbers into doubles, or rows into Python objects. This leaves every digit in its place.
+"""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json as arrow_json
+
+from tallybook.core import arrays
+from tallybook.core.arrays import Bytes, Flags, Numbers
+from tallybook.errors import UnreadableError
+
+MAX_DEPTH = 200
+QUOTE, COMMA, COLON, OBJECT, OBJECT_END, LIST, LIST_END, NULL = b'",:{}[]n'
+IS_MARK = bytes(byte in b'",:{}[]' for byte in range(256))
+STEPS = np.array([(byte in b"{[") - (byte in b"}]") for byte in range(256)], np.int8)
+
+
+class Marks:
+    """The brackets, commas and colons outside strings. A bracket has the level of what it encloses."""
+
+    def __init__(self, text: bytes, depth: int = 0) -> None:
+        if b"\\" in text:
+            text = text.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+        places = np.flatnonzero(np.frombuffer(text.translate(IS_MARK), bool))
+        kinds = np.frombuffer(text, np.uint8).take(places)
+        quotes = kinds == QUOTE
+        outside = np.flatnonzero(~(np.logical_xor.accumulate(quotes) | quotes))
+        self.places, self.kinds = places.take(outside), kinds.take(outside)
+        self.steps = STEPS.take(self.kinds)
+        self.levels = depth + np.cumsum(self.steps, dtype=np.int32) + (self.steps < 0)
+        if self.levels.max(initial=0) > MAX_DEPTH:
+            raise too_deep()
+
+
+def too_deep() -> UnreadableError:
+    return UnreadableError(f"The file is nested deeper than the limit of {MAX_DEPTH} levels.")
+
+
+def slices(text: bytes | pa.Buffer, starts: Numbers, ends: Numbers) -> pa.Array:
+    """Pieces that follow one another and do not overlap, without the white space around them."""
+    with_gaps = arrays.strings(text, np.column_stack((starts, ends)).ravel())
+    return pc.ascii_trim_whitespace(with_gaps.take(arrays.integers(np.arange(1, len(with_gaps), 2))))
+
+
+def offsets(texts: pa.Array) -> Numbers:
+    return np.frombuffer(texts.buffers()[1], np.int32)[: len(texts) + 1].astype(np.int64)
+
+
+def first_bytes(texts: pa.Array) -> Bytes:
+    """Of texts that are not empty."""
+    return np.frombuffer(arrays.joined(texts), np.uint8).take(offsets(texts)[:-1])
+
+
+def chosen(texts: pa.Array, flags: Flags) -> pa.Array:
+    return texts if flags.all() else texts.take(arrays.integers(np.flatnonzero(flags)))
+
+
+def spread(pieces: list[tuple[Numbers, pa.Array]], length: int) -> pa.Array:
+    """One array with each piece's texts at its places, and null elsewhere. A later piece wins."""
+    places = np.concatenate([places for places, _ in pieces])
+    sources = np.full(length, len(places))
+    sources[places] = np.arange(len(places))
+    return pa.concat_arrays([*(texts for _, texts in pieces), pa.nulls(1, pa.string())]).take(arrays.integers(sources))
+
+
+def unquoted(strings: pa.Array) -> pa.Array:
+    """The text that each JSON string stands for."""
+    bare = pc.binary_replace_slice(pc.binary_replace_slice(strings, 0, 1, ""), -1, 1 << 30, "")
+    if b"\\" not in arrays.joined(bare).to_pybytes():
+        return bare
+    opened = pc.binary_replace_slice(strings, 0, 0, '{"text":')
+    lines = arrays.joined(pc.binary_replace_slice(opened, -1, 1 << 30, '"}\n'))
+    table = arrow_json.read_json(
+        pa.BufferReader(lines),
+        arrow_json.ReadOptions(use_threads=False, block_size=lines.size + 1),
+        arrow_json.ParseOptions(explicit_schema=pa.schema({"text": pa.string()})),
+    )
+    return pa.concat_arrays(table["text"].chunks)

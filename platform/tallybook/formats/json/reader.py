@@ -1,0 +1,208 @@
+"""JSON, JSON Lines and GeoJSON. What the file holds decides how it is read, since its ending often misleads."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from tallybook.config.format import TOP
+from tallybook.config.table_spec import TableSpec
+from tallybook.core import arrays
+from tallybook.core.arrays import Flags
+from tallybook.core.engine import Engine
+from tallybook.errors import UnreadableError
+from tallybook.formats.base import MAX_RECORD_BYTES, RecordsNotFoundError
+from tallybook.formats.header import Matcher
+from tallybook.config.headers import plain
+from tallybook.formats.json.lexer import LIST, OBJECT, first_bytes
+from tallybook.formats.json.list_of_lists import as_objects
+from tallybook.formats.json.records import Documents, Records, json_lines, leaves, not_json, whole_documents
+from tallybook.formats.nested.envelopes import holds_records
+from tallybook.formats.nested.paths import Node
+from tallybook.formats.nested.reader import NestedTable
+from tallybook.formats.text import TextFile
+
+SAMPLE = 20  # records, and items of each list in them
+TWO_LINES_OF_OBJECTS = re.compile(rb"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{")
+OVER_SEVERAL_LINES = re.compile(rb"\s*(\[\s*[\[{\]]|\{[ \t]*[\r\n])")
+AN_ERROR = re.compile("error|message|detail", re.IGNORECASE)
+GEOJSON = re.compile(rb'"type"\s*:\s*"Feature(Collection)?"')
+
+
+class JsonTable(NestedTable):
+    _may_be_envelope = False  # whether whole documents are taken for records
+
+    def __init__(self, path: Path, source: TableSpec, engine: Engine) -> None:
+        super().__init__(path, source, engine)
+        if source.format.records is None and (lists := self._lists_of_records()):
+            self.close()
+            raise RecordsNotFoundError.among(
+                "lists",
+                lists,
+                "The file's outer object may be a record, or an envelope around a list of records. Name that list "
+                f'as format.records; or, if the outer object is the record, set format: {{records: "{TOP}"}}.',
+            )
+
+    def _lists_of_records(self) -> list[str]:
+        """Return the unread lists, within the first records, whose items may be the real records."""
+        match, blocks = self.match(self._source), (block for block in self._blocks() if not block.fault)
+        lists = [self._columns[p] for p in match.unread if any(LIST in node.kinds for node in self._columns[p])]
+        if not lists or not match.found or not (block := next(blocks, None)):
+            return []
+        is_alone = self._may_be_envelope and len(block.rows) == 1 and next(blocks, None) is None
+        matcher, found = Matcher(self._source), []
+        for nodes in lists:
+            texts = [text for _, values in block.values(nodes) for text in values[:SAMPLE].to_pylist()]
+            parsed = (json.loads(text, strict=False, parse_int=str) for text in texts if text.startswith("["))
+            items = [item for items in parsed for item in items[:SAMPLE]]
+            inner = matcher.match(list({path for item in items for path in _paths(item)})) if items else None
+            if holds_records(nodes[0].key, match, inner, is_alone=is_alone):
+                found.append(nodes[0].name)
+        return found
+
+    def _open(self, path: Path) -> None:
+        source = self._source
+        self._file = TextFile(path, source.format.encoding)
+        head = _head(self._file)
+        self._is_lines = self.is_in_lines(self._file, source)
+        if not self._is_lines and not head.lstrip().startswith((b"{", b"[")):
+            what = "is not JSON: it does not start with { or [" if head.strip() else "is empty"
+            raise UnreadableError(f"The file {what}. Ask for it again, or set format.type.")
+        stated = None if source.format.records == TOP else source.format.records
+        place = None if self._is_lines else stated or self._find_records()
+        self._may_be_envelope = place is None and not self._is_lines
+        self.records = place or None
+        self._has_features = self.records in (None, "features") and self._is_geojson(head)
+        self._parse(self._read(place))
+        self._tell_ids_apart()
+
+    @classmethod
+    def is_in_lines(cls, file: TextFile, source: TableSpec) -> bool:
+        return source.format.records in (None, TOP) and cls._has_lines(_head(file))
+
+    @staticmethod
+    def _has_lines(head: bytes) -> bool:
+        return bool(TWO_LINES_OF_OBJECTS.match(head))
+
+    def _is_geojson(self, head: bytes) -> bool:
+        return self.records == "features" and bool(GEOJSON.search(head))
+
+    def _find_records(self) -> str | None:
+        """The path of the one evident list; '' if the document is the list; None if documents are records."""
+        survey = Documents(self._file, None)
+        for _ in survey.read():
+            if "" in survey.lists or survey.count > 1:
+                break
+        if "" in survey.lists:
+            return ""
+        if self._source.format.records == TOP:
+            return None
+        if survey.envelope.get("type") == "FeatureCollection":
+            return "features"
+        match = Matcher(self._source).match([path for path, _ in leaves(survey.envelope)])
+        if survey.count > 1 or (match.found and not match.missing):
+            return None
+        lists = [path for path, first in survey.lists.items() if first == b"{"]
+        if len(lists) > 1:
+            raise RecordsNotFoundError.among("lists", lists, "The file has several lists. Name one as format.records.")
+        is_error = any(value and AN_ERROR.search(path) for path, value in leaves(survey.envelope))
+        if not (lists or match.found or is_error) and list(survey.lists.values()) in ([b""], [b"["]):
+            lists = list(survey.lists)
+        return lists[0] if lists else None
+
+    def _read(self, place: str | None) -> Iterator[Records]:
+        if place is None:
+            yield from json_lines(self._file) if self._is_lines else whole_documents(self._file)
+            if self._is_lines:
+                self._note_last_line()
+            return
+        documents = Documents(self._file, place)
+        yield from as_objects(documents.read())
+        self._stated = {
+            path: json.dumps(value) if isinstance(value, bool) else value
+            for path, value in leaves(documents.envelope)
+            if isinstance(value, str | bool)
+        }
+
+    def _note_last_line(self) -> None:
+        self.ends_in_line_break = self._file.ends_in_line_break
+        self.cut_short &= not self.ends_in_line_break
+
+    def _faults(self, records: Records) -> dict[str, Flags]:
+        is_broken = self._broken(records.texts)
+        if self._is_lines:
+            self.cut_short = bool(is_broken[-1])
+        else:
+            _require_whole(records, is_broken)
+        self._keys_are_a_row = records.originals is not None
+        misshapen = "is not a list as long as the header" if records.originals else "is not an object"
+        return {"is not valid JSON": is_broken, misshapen: ~is_broken & (first_bytes(records.texts) != OBJECT)}
+
+    def _broken(self, texts: pa.Array) -> Flags:
+        batch = pa.RecordBatch.from_arrays([arrays.integers(np.arange(len(texts))), texts], ["place", "text"])
+        with self._engine.stream(batch.schema, [batch]) as stream:
+            [places] = self._engine.row(f"SELECT list(place) FROM {stream} WHERE NOT json_valid(text)")
+        is_broken = np.zeros(len(texts), bool)
+        is_broken[places or []] = True
+        return is_broken
+
+    def _name(self, parent: Node, key: str) -> str:
+        """A feature's properties are its columns, and its geometry is one value."""
+        name = super()._name(parent, key)
+        if self._has_features and parent.parent is self._paths.root:
+            parent.is_frame = parent.name == "properties"
+            parent.is_one_value |= parent.name == "geometry"
+            if parent.is_frame and not self._paths.is_wanted(name):
+                return key
+        return name
+
+    def _tell_ids_apart(self) -> None:
+        """A property keeps its name where the feature itself has one like it, as `id` or `type`."""
+        members = self._paths.root.children if self._has_features else {}
+        taken = (
+            {plain(node.name) for node in members["properties"].children.values()} if "properties" in members else ()
+        )
+        for key, node in members.items():
+            node.is_frame = key in ("type", "properties")
+            if plain(key) in taken or key == "type" or self._paths.is_wanted(f"feature.{key}"):
+                node.name = f"feature.{key}"
+
+
+class JsonLinesTable(JsonTable):
+    @staticmethod
+    def _has_lines(head: bytes) -> bool:
+        return not OVER_SEVERAL_LINES.match(head) and not head.lstrip().startswith(b"<")
+
+
+class GeoJsonTable(JsonTable):
+    def _is_geojson(self, head: bytes) -> bool:
+        return True
+
+
+def _paths(value: object, prefix: str = "") -> Iterator[str]:
+    """Yield the dotted path of every member of an object, at any depth."""
+    for key, member in value.items() if isinstance(value, dict) else ():
+        yield prefix + key
+        yield from _paths(member, f"{prefix}{key}.")
+
+
+def _head(file: TextFile) -> bytes:
+    """As far as the start of the second line."""
+    head = b""
+    for chunk in file.chunks():
+        head += chunk
+        if b"\n" in head.strip() or len(head) > MAX_RECORD_BYTES:
+            break
+    return head
+
+
+def _require_whole(records: Records, is_broken: Flags) -> None:
+    """In a document, a bad character spoils one record. After any other fault, nothing tells where the next starts."""
+    for place in np.flatnonzero(is_broken):
+        try:
+            json.loads(records.texts[place].as_py(), strict=False, parse_int=str)
+        except json.JSONDecodeError as error:
+            raise not_json(records.lines[place], error) from None

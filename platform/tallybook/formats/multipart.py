@@ -1,0 +1,64 @@
+"""A delivery in parts, which the lake keeps as one zip whose first entry is a label."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from zipfile import ZIP_STORED, ZipFile
+
+from tallybook.config.table_spec import TableSpec
+from tallybook.core.engine import Engine
+from tallybook.errors import UnreadableError
+from tallybook.formats.archives import reading_archive, unpacked
+from tallybook.formats.base import Table
+from tallybook.formats.detection import HEAD_BYTES, ZIP, head_of
+from tallybook.formats.joined import JoinedTable, naming
+from tallybook.lake.layout import PARTS_LABEL, harmless
+
+FIRST_NAME_AT = 30
+
+
+def is_in_parts(raw: Path) -> bool:
+    head = head_of(raw)
+    return head.startswith(ZIP) and head.startswith(PARTS_LABEL.encode(), FIRST_NAME_AT)
+
+
+def copies_of_parts(raw: Path, engine: Engine) -> Iterator[tuple[str, Path]]:
+    """Each part's name, and a scratch file with its bytes, which the caller removes."""
+    with reading_archive(), ZipFile(raw) as bundle:
+        members = bundle.infolist()[1:]
+        is_plain = all(member.compress_type == ZIP_STORED and not member.flag_bits & 1 for member in members)
+        if not members or not is_plain or sum(member.compress_size for member in members) > raw.stat().st_size:
+            raise UnreadableError("The file is labelled as a delivery in parts, but Tallybook did not pack it.")
+        for member in members:
+            copy = engine.file(f"-{harmless(member.filename)}")
+            with bundle.open(member) as part, copy.open("wb") as file:
+                shutil.copyfileobj(part, file)
+            yield member.filename, copy
+
+
+def open_parts(
+    raw: Path, source: TableSpec, engine: Engine, open_file: Callable[[Path, TableSpec, Engine], Table]
+) -> Table:
+    pieces: list[tuple[str | None, Table]] = []
+    files = []
+    with ExitStack() as on_failure:
+        for name, copy in copies_of_parts(raw, engine):
+            on_failure.callback(copy.unlink, missing_ok=True)
+            with naming(name):
+                file = unpacked(copy, source.format.member, engine)
+                on_failure.callback(file.unlink, missing_ok=True)
+                files += [copy, file]
+                if not _is_blank(file):
+                    pieces.append((name, open_file(file, source, engine)))
+                    on_failure.callback(pieces[-1][1].close)
+        table = JoinedTable(pieces, source) if pieces else open_file(files[-1], source, engine)
+        on_failure.pop_all()
+    table.temporary += tuple(files)
+    return table
+
+
+def _is_blank(file: Path) -> bool:
+    """A writer's task that had no rows leaves such a part, without even a header."""
+    head = head_of(file)
+    return len(head) < HEAD_BYTES and not head.removeprefix(b"\xef\xbb\xbf").strip()

@@ -1,0 +1,1 @@
+"""What JSON and XML share: nested records as a table of dotted paths."""

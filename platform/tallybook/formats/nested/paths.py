@@ -1,0 +1,172 @@
+"""The paths that nested records have, and the header that they make."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from tallybook.config.table_spec import TableSpec
+from tallybook.errors import UnreadableError
+from tallybook.formats.base import MAX_FILE_COLUMNS
+from tallybook.formats.header import LOOKS_LIKE_A_CODE, LOOKS_LIKE_A_VALUE, NOT_SHOWN
+from tallybook.config.headers import plain
+from tallybook.formats.json.lexer import LIST, NULL, OBJECT
+
+MAX_KEYS = 1_000  # an object with more is keyed by data, such as ids, and is one value
+MAX_PATH_LENGTH = 1_000
+FIELD_NAME = re.compile(r"[@#$]?[^\W\d][\w:-]*(\.@[\w:-]+)?")
+MAX_NAMED_SIBLINGS = 20  # an inner object with more keys may be keyed by data
+_plain = lru_cache(MAX_FILE_COLUMNS)(plain)  # XML asks once for every element
+
+
+@dataclass(eq=False)
+class Node:
+    """One spelling of one path."""
+
+    number: int
+    name: str
+    parent: "Node | None" = None
+    key: str = ""  # in its parent
+    children: dict[str, "Node"] = field(default_factory=dict)
+    kinds: set[int] = field(default_factory=set)  # the first bytes of its values
+    is_one_value: bool = False  # whatever keys it has
+    is_frame: bool = False  # part of the format, and no column unless the config asks for it
+
+    def steps(self) -> list["Node"]:
+        """Return the nodes from the record down to this one."""
+        return [*self.parent.steps(), self] if self.parent else []
+
+    @property
+    def is_branch(self) -> bool:
+        """Whether its children say all that it holds."""
+        return bool(self.children) and self.kinds <= {OBJECT, NULL} and not self.is_one_value
+
+    @property
+    def holds_json(self) -> bool:
+        return bool(self.kinds & {OBJECT, LIST})
+
+
+def source_names(source: TableSpec) -> list[tuple[tuple[str, ...], str]]:
+    """For each column, what files call it, and its kind."""
+    names = [(column.from_ or (name,), column.kind) for name, column in source.columns.items()]
+    return [*names, ((source.change_column,), "text")] if source.change_column else names
+
+
+def above(name: str, separator: str = r"\.") -> Iterator[str]:
+    """The plain names of the paths that lead to this one."""
+    return (plain(name[: found.start()]) for found in re.finditer(separator, name) if found.start())
+
+
+class Paths:
+    def __init__(self, source: TableSpec, name_of: Callable[[Node, str], str]) -> None:
+        self.root = Node(0, "")
+        self.nodes = [self.root]
+        self._name_of = name_of
+        self._wanted: dict[str, set[str]] = defaultdict(set)  # by plain name, the kinds of the columns that read it
+        self._exact: set[str] = set()
+        for names, kind in source_names(source):
+            self._exact.update(names)
+            for name in names:
+                self._wanted[plain(name)].add(kind)
+        self._beginnings = {name[:length] for name in self._wanted for length in range(len(name))}
+        self._spelled_parents = {parent for name in self._exact for parent in above(name)}
+        self._parents = {parent for name in self._exact for parent in above(name, r"[\W_]")}
+
+    def kinds(self, name: str) -> set[str]:
+        """Of the columns that read this path."""
+        return self._wanted.get(_plain(name), set())
+
+    def is_wanted(self, name: str) -> bool:
+        return _plain(name) in self._wanted
+
+    def child(self, parent: Node, key: str) -> Node | None:
+        """None for a key that is one too many, and that no column asks for."""
+        if key in parent.children:
+            return parent.children[key]
+        name = self._name_of(parent, key)
+        if len(name) > MAX_PATH_LENGTH:
+            raise UnreadableError(f"A path is longer than the limit of {MAX_PATH_LENGTH:,} characters.")
+        is_top = parent is self.root or parent.is_frame
+        if len(parent.children) >= MAX_FILE_COLUMNS:
+            raise UnreadableError(
+                f"The records have more than the limit of {MAX_FILE_COLUMNS:,} different keys. "
+                "If they lie in a list within the file, name it as format.records."
+            )
+        is_drafted_map = not self._wanted and LOOKS_LIKE_A_VALUE.search(key)  # `add` makes no column of such a key
+        if not is_top and (is_drafted_map or len(parent.children) >= MAX_KEYS or len(self.nodes) > MAX_FILE_COLUMNS):
+            parent.is_one_value = True
+            if not self.is_wanted(name) and plain(name) not in self._beginnings:
+                return None
+        parent.children[key] = Node(len(self.nodes), name, parent, key)
+        self.nodes.append(parent.children[key])
+        return parent.children[key]
+
+    def is_worth_entering(self, node: Node) -> bool:
+        is_whole = node.is_one_value or self.is_wanted(node.name)
+        return not is_whole or plain(node.name) in self._beginnings
+
+    def columns(self, meet: Callable[[list[list[Node]]], list[bool]]) -> list[list[Node]]:
+        """The header. Spellings of a path are one column, unless they `meet` in a record or the config parts them."""
+        alike = defaultdict(list)
+        for node in self.nodes[1:]:
+            alike[plain(node.name)].append(node)
+        values = {
+            name
+            for name, nodes in alike.items()
+            if name in self._wanted or any(node.holds_json and not node.is_branch for node in nodes)
+        }
+        groups = [nodes for name, nodes in alike.items() if name in self._wanted or self._is_leaf(nodes, values)]
+        columns = []
+        for nodes, met in zip(groups, meet(groups), strict=True):
+            if met or len({node.name for node in nodes} & self._exact) > 1:
+                columns += [[node] for node in nodes]
+            else:
+                columns.append(sorted(nodes, key=lambda node: node.name not in self._exact))
+        return columns
+
+    def safe_names(self, unread: list[Node], read: list[Node]) -> list[str]:
+        """Name unread paths for logs, leaving out the keys that may be data.
+
+        Any object may be keyed by people or ids, unless the config reads fields of it. So a path is named only as
+        far as its first step that no column goes through, and a key that is not written like a field is hidden.
+        """
+        entered = {step for node in read for step in node.steps()}
+        # A key such as `Ann` or `Ann Lee` passes for a field only where known fields are written so.
+        has_phrases = any(" " in step.key for step in entered)
+        has_capitals = not any(step.key[:1].islower() for step in entered)
+
+        def is_field(key: str) -> bool:
+            if key.istitle() and key.isalpha() and len(key) > 1 and not has_capitals:
+                return False
+            word = re.sub(r"[ ()%/]", "", key) if has_phrases else key
+            return bool(FIELD_NAME.fullmatch(word)) and not LOOKS_LIKE_A_CODE.search(key)
+
+        def name(node: Node) -> str:
+            parent = self.root
+            for step in node.steps():
+                is_top = parent is self.root or parent.is_frame
+                if not is_field(step.key) or not (is_top or len(parent.children) <= MAX_NAMED_SIBLINGS):
+                    return NOT_SHOWN if is_top else f"{parent.name}.*"
+                if not (step in entered or step.is_frame or _plain(step.name) in self._spelled_parents):
+                    return step.name
+                parent = step
+            return node.name
+
+        return list(dict.fromkeys(name(node)[:100] for node in unread))
+
+    def _is_leaf(self, nodes: list[Node], values: set[str]) -> bool:
+        name = nodes[0].name
+        if all(node.is_frame for node in nodes) or self._lies_within(nodes[0], values):
+            return False
+        if any(not node.kinds <= {OBJECT, NULL} or node.is_one_value for node in nodes):
+            return True
+        return not any(node.children for node in nodes) and plain(name) not in self._parents
+
+    def _lies_within(self, node: Node, values: set[str]) -> bool:
+        parent = node.parent
+        while parent and parent is not self.root:
+            if plain(parent.name) in values and (not parent.is_frame or self.is_wanted(parent.name)):
+                return True
+            parent = parent.parent
+        return not values.isdisjoint(above(node.name))

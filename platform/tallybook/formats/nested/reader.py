@@ -1,0 +1,218 @@
+"""Turns nested records into a table whose columns are dotted paths.
+
+Only the last record tells which paths a file has. So it is parsed whole on opening, and each block is kept in the
+scratch folder with the places of its values, from which `batches` cuts the cells.
+"""
+
+import pickle
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tallybook.config.table_spec import TableSpec
+from tallybook.core import arrays
+from tallybook.core.arrays import Flags, Numbers
+from tallybook.core.engine import Engine
+from tallybook.errors import UnreadableError
+from tallybook.formats.base import Batch, Table
+from tallybook.formats.header import Match
+from tallybook.config.headers import plain
+from tallybook.formats.json.lexer import LIST, NULL, OBJECT, QUOTE, chosen, first_bytes, slices, spread, unquoted
+from tallybook.formats.json.records import Records
+from tallybook.formats.nested.members import Places, find_members
+from tallybook.formats.nested.paths import Node, Paths, above, source_names
+
+NUMERIC = {"integer", "decimal", "float"}
+Faults = dict[str, Numbers]  # by what is wrong, the records of a block that it is wrong with
+
+
+@dataclass(frozen=True)
+class _Block:
+    rows: Numbers
+    records: Records
+    members: dict[int, Places] = field(default_factory=dict)
+    fault: str | None = None
+
+    def values(self, nodes: list[Node]) -> Iterator[tuple[Numbers, pa.Array]]:
+        """For each of these spellings, the records that have it and the JSON of its values."""
+        for node in nodes:
+            if node.number in self.members:
+                records, starts, ends = self.members[node.number].astype(np.int64)
+                yield records, slices(arrays.joined(self.records.texts), starts, ends)
+
+    def repeating(self, nodes: list[Node], *, in_one_spelling: bool) -> Numbers:
+        """The records that have a path twice."""
+        each = [self.members[node.number][0] for node in nodes if node.number in self.members]
+        if in_one_spelling:
+            return np.concatenate([np.empty(0, np.int64), *(own[1:][np.diff(own) == 0] for own in each)])
+        ordered = np.sort(np.concatenate([np.empty(0, np.int64), *map(np.unique, each)]))
+        return np.extract(np.diff(ordered) == 0, ordered[1:])
+
+
+class NestedTable(Table):
+    empty_is_null = False
+    records: str | None = None  # where the records were found, as `format.records` would say it
+    json_paths: frozenset[str] = frozenset()  # the names in the header that hold lists or objects
+    several = "a list"  # what the format calls it
+    nested = "an object"
+    _keys_are_a_row = False  # true in a list of lists, whose first list may or may not be a header
+
+    def __init__(self, path: Path, source: TableSpec, engine: Engine) -> None:
+        self._source, self._engine = source, engine
+        self._paths = Paths(source, self._name)
+        self._kept = engine.file(".blocks")
+        self._stated: dict[str, str | None] = {}
+        self.temporary = (self._kept,)
+        try:
+            self._open(path)
+        except UnreadableError:
+            self.close()
+            raise
+        self._make_header()
+
+    def match(self, source: TableSpec) -> Match:
+        match = super().match(source)
+        if self._keys_are_a_row:
+            return match
+        unread = set(match.unread)
+        read = [node for position, nodes in enumerate(self._columns) if position not in unread for node in nodes]
+        # With no column among its keys, an object may be no record at all, but a map of them.
+        others = [self._columns[position][0] for position in match.unread if read]
+        match.unknown = self._paths.safe_names(others, read)
+        return match
+
+    def stated(self, path: str) -> str | None:
+        alike = [value for name, value in self._stated.items() if plain(name) == plain(path)]
+        return self._stated.get(path, alike[0] if len(alike) == 1 else None)
+
+    def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
+        columns = {position: self._columns[position] for position in positions}
+        names = {name for nodes in columns.values() for node in nodes for name in above(node.name)}
+        parents = [nodes for name, nodes in self._by_name.items() if name in names]
+        for block in self._blocks():
+            faults: Faults = {block.fault: np.arange(len(block.rows))} if block.fault else {}
+            for nodes in parents:
+                faults |= self._blocked(block, nodes)
+            cells = {position: self._cells(block, nodes, faults) for position, nodes in columns.items()}
+            yield from _by_fault(block, cells, faults)
+
+    def _open(self, path: Path) -> None:
+        """Finds the file's records, and gives them to `_parse`."""
+        raise NotImplementedError
+
+    def _name(self, parent: Node, key: str) -> str:
+        return f"{parent.name}.{key}" if parent.parent else key
+
+    def _parse(self, blocks: Iterable[Records], rows: int = 0) -> None:
+        """`rows` is how many records come before these."""
+        with self._kept.open("wb") as file:
+            for records in blocks:
+                if len(records.lines):
+                    for block in self._sorted_out(records, rows + 1 + np.arange(len(records.lines))):
+                        pickle.dump(block, file, protocol=5)
+                    rows += len(records.lines)
+
+    def _make_header(self) -> None:
+        self._by_name: dict[str, list[Node]] = defaultdict(list)
+        for node in self._paths.nodes[1:]:
+            self._by_name[plain(node.name)].append(node)
+        self._columns = self._paths.columns(self._meet)
+        self.header = [nodes[0].name for nodes in self._columns]
+        self.json_paths = frozenset(nodes[0].name for nodes in self._columns if any(n.holds_json for n in nodes))
+        if not self._has_sound_record():  # with no record to go by, no column is absent
+            self.header = list(dict.fromkeys(names[0] for names, _ in source_names(self._source)))
+            self._columns = [[] for _ in self.header]
+
+    def _has_sound_record(self) -> bool:
+        return not all(block.fault for block in self._blocks())
+
+    def _faults(self, records: Records) -> dict[str, Flags]:
+        """Why some of these records cannot be looked into."""
+        return {}
+
+    def _sorted_out(self, records: Records, rows: Numbers) -> Iterator[_Block]:
+        faults = self._faults(records)
+        is_sound = ~np.any([np.zeros(len(rows), bool), *faults.values()], axis=0)
+        for fault, flags in (*faults.items(), (None, is_sound)):
+            if flags.any():
+                originals = chosen(records.originals, flags) if records.originals else None
+                part = Records(records.lines[flags], chosen(records.texts, flags), originals)
+                yield _Block(rows[flags], part, {} if fault else find_members(part.texts, self._paths), fault)
+
+    def _blocks(self) -> Iterator[_Block]:
+        with self._kept.open("rb") as file:
+            while file.peek(1):
+                yield pickle.load(file)
+
+    def _meet(self, groups: list[list[Node]]) -> list[bool]:
+        """For each path, whether some record has it in two spellings."""
+        apart = {index for index, nodes in enumerate(groups) if len(nodes) > 1}
+        for block in self._blocks() if apart else ():
+            apart = {index for index in apart if not len(block.repeating(groups[index], in_one_spelling=False))}
+        return [len(nodes) > 1 and index not in apart for index, nodes in enumerate(groups)]
+
+    def _blocked(self, block: _Block, nodes: list[Node]) -> Faults:
+        """A path that leads to a column must not fork."""
+        name = nodes[0].name
+        lists = [
+            records[arrays.flags(pc.match_substring_regex(values, r"^\[\s*[^\s\]]"))]
+            for records, values in block.values([node for node in nodes if LIST in node.kinds])
+        ]
+        return {
+            f"has the key {name} twice": block.repeating(nodes, in_one_spelling=True),
+            f"has {self.several} at {name}, which a path cannot lead through; read it as json": np.concatenate(
+                [np.empty(0, np.int64), *lists]
+            ),
+        }
+
+    def _cells(self, block: _Block, nodes: list[Node], faults: Faults) -> pa.Array:
+        pieces = []
+        name = nodes[0].name if nodes else ""
+        types = self._types(name)
+        wrong: dict[str, list[Numbers]] = defaultdict(list)
+        for records, values in block.values(nodes):
+            kinds = first_bytes(values)
+            as_written = kinds != NULL
+            if "json" not in types:
+                for kind, what in (LIST, self.several), (OBJECT, self.nested):
+                    wrong[f"has {what} at {name}, where one value belongs; read it as json"] += [records[kinds == kind]]
+                if (is_string := kinds == QUOTE).any():
+                    pieces.append((records[is_string], unquoted(chosen(values, is_string))))
+                    as_written &= ~is_string
+            if as_written.any():
+                written = chosen(values, as_written)
+                pieces.append((records[as_written], self._as_numbers(written) if types & NUMERIC else written))
+        faults |= {fault: np.concatenate(records) for fault, records in wrong.items()}
+        faults[f"has the key {name} twice"] = block.repeating(nodes, in_one_spelling=True)
+        return spread(pieces, len(block.rows)) if pieces else pa.nulls(len(block.rows), pa.string())
+
+    def _types(self, name: str) -> set[str]:
+        """Of the columns that read a path. They share its cells, so they must want them written alike."""
+        types = self._paths.kinds(name) or {"json" if name in self.json_paths else "text"}
+        commas = self._source.format.decimal == "," and not self.empty_is_null
+        if len(types) > 1 and ("json" in types or (commas and types & NUMERIC and types - NUMERIC)):
+            raise UnreadableError(f"{name} cannot be read both as {' and as '.join(sorted(types))}. Keep one column.")
+        return types
+
+    def _as_numbers(self, values: pa.Array) -> pa.Array:
+        """JSON's own numbers, in the notation that cells are read in. A capital E would pass for a spreadsheet's."""
+        lowered = pc.ascii_lower(values)
+        return pc.replace_substring(lowered, ".", ",") if self._source.format.decimal == "," else lowered
+
+
+def _by_fault(block: _Block, cells: dict[int, pa.Array], faults: Faults) -> Iterator[Batch]:
+    """A record with several faults is rejected once, for the first."""
+    texts = block.records.originals or block.records.texts
+    found = [(None, np.arange(len(block.rows))), *reversed([item for item in faults.items() if len(item[1])])]
+    causes = np.empty(len(block.rows), np.int64)
+    for cause, (_, records) in enumerate(found):
+        causes[records] = cause
+    for cause, (fault, _) in enumerate(found):
+        if (flags := causes == cause).any():
+            own = {position: chosen(column, flags) for position, column in cells.items()}
+            yield Batch(block.rows[flags], block.records.lines[flags], chosen(texts, flags), own, fault)

@@ -1,0 +1,129 @@
+"""A mart's asset. Its step calls the core as `tallybook backfill` does, and tells Dagster how the days stand."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import astuple
+from datetime import date
+
+import dagster as dg
+
+from tallybook.alerts import outbox, triggers
+from tallybook.config.mart import READY, Mart
+from tallybook.errors import TallybookError
+from tallybook.marts.alerting import CATCHING_UP, stuck_days
+from tallybook.marts.catalog import Catalog, Plan
+from tallybook.marts.lineage import MartColumn
+from tallybook.marts.state import Day
+from tallybook.orchestration.events import Event, latest_materializations, materializations, own_partitions
+from tallybook.orchestration.failures import failure, patient_project, retry_policy
+from tallybook.orchestration.marts.specs import daily_partitions, mart_check_specs, mart_key, mart_spec
+from tallybook.orchestration.partitions import BATCH, digest
+from tallybook.project import Project
+from tallybook.service import mart_actions
+from tallybook.service.retry import UNATTENDED, is_transient
+
+
+class Building(dg.Config):
+    force: bool = True
+    """Also build the days that are up to date. The schedule and the sensor do not."""
+
+
+class ReportedDays:
+    """How a mart's days stood when a run last reported them. It is kept, and lost, with Dagster's own storage."""
+
+    def __init__(self, instance: dg.DagsterInstance, mart: str) -> None:
+        self._storage, self._prefix = instance.daemon_cursor_storage, f"tallybook_marts/{mart}"
+
+    def outdated(self, days: Collection[Day]) -> set[date]:
+        reported = self._storage.get_cursor_values({f"{self._prefix}/{day.date}" for day in days})
+        return {day.date for day in days if reported.get(f"{self._prefix}/{day.date}") != digest(astuple(day))}
+
+    def record(self, days: Iterable[Day]) -> None:
+        standings = {f"{self._prefix}/{day.date}": digest(astuple(day)) for day in days}
+        for key, value in (standings | {self._prefix: digest(standings)}).items():
+            self._storage.set_cursor_values({key: value})  # of new and old keys together, SQLite's loses the new
+
+    @property
+    def version(self) -> str | None:
+        return self._storage.get_cursor_values({self._prefix}).get(self._prefix)
+
+
+def step_name(mart: str) -> str:
+    return f"tallybook_marts__{mart}"
+
+
+def mart_asset(project: Project, defined: Plan, columns: dict[str, MartColumn]) -> dg.AssetsDefinition:
+    root, name, backoff = project.root, defined.name, UNATTENDED.configured(project, defined.mart)
+
+    @dg.multi_asset(
+        name=step_name(name),
+        specs=[mart_spec(defined, columns)],
+        check_specs=mart_check_specs(defined.mart),
+        partitions_def=daily_partitions(defined.mart),
+        backfill_policy=dg.BackfillPolicy.multi_run(BATCH),
+        can_subset=True,
+        retry_policy=retry_policy(backoff),
+    )
+    def asset(context: dg.AssetExecutionContext, config: Building):  # type: ignore[no-untyped-def]
+        # Dagster would read a return annotation as the type of the outputs.
+        project, mart = patient_project(root), defined.mart
+        try:
+            plan = Catalog(project).plan(name)
+            mart, outcome = plan.mart, _build(context, project, plan, force=config.force)
+        except TallybookError as error:
+            outcome = mart_actions.MartOutcome(name, errors=[error])
+        will_retry = context.retry_number < backoff.count and any(map(is_transient, outcome.errors))
+        findings = {} if will_retry else triggers.faults(f"marts.{name}", outcome.errors)
+        for problem in outbox.report(project, findings | stuck_days(mart, outcome.days, CATCHING_UP)):
+            context.log.warning(problem)
+        yield from _events(context, mart, outcome.days)
+        if context.selected_asset_keys:
+            ReportedDays(context.instance, name).record(outcome.days)
+        failed = [f"{day.date}: {day.reason}" for day in outcome.days if day.status == "failed"]
+        if outcome.errors or failed:
+            raise failure([*map(str, outcome.errors), *failed], allow_retries=will_retry)
+        for output in context.assets_def.check_specs_by_output_name:  # steps downstream wait for these
+            yield dg.Output(None, output)
+
+    return asset
+
+
+def _build(context: dg.AssetExecutionContext, project: Project, plan: Plan, *, force: bool) -> mart_actions.MartOutcome:
+    days = list(map(date.fromisoformat, own_partitions(context)))
+    if context.selected_asset_keys:
+        return mart_actions.build(project, plan, days, force=force)
+    return mart_actions.standing(project, plan, days or plan.mart.days[-BATCH:])  # a run of the checks alone
+
+
+def _events(context: dg.AssetExecutionContext, mart: Mart, days: list[Day]) -> Iterator[Event]:
+    asset, selected = mart_key(mart.name), {key.name for key in context.selected_asset_check_keys}
+    built = {
+        str(day.date): {"dagster/partition_row_count": day.rows, "seconds": day.seconds}
+        for day in days
+        if day.status == "built"
+    }
+    if context.selected_asset_keys:
+        yield from materializations(context, asset, built)
+    targets = latest_materializations(context.instance, asset, [str(day.date) for day in days])
+    for day in days:
+        if day.status == "waiting":
+            context.log.info(f"{day.date} is not built yet. {day.reason}")
+        for check, passed in _verdicts(mart, day).items():
+            if check in selected:
+                yield dg.AssetCheckEvaluation(
+                    asset,
+                    check,
+                    passed=passed,
+                    target_materialization_data=targets.get(str(day.date)),
+                    severity=dg.AssetCheckSeverity("ERROR" if check in mart.checks else "WARN"),
+                    description=None if passed else day.reason,
+                    blocking=check in mart.checks,
+                    partition=str(day.date),
+                )
+
+
+def _verdicts(mart: Mart, day: Day) -> dict[str, bool]:
+    """Of the queries that were run: none if the day waits for another mart, or if its SQL failed."""
+    if day.status != "built" and not day.failed_checks:
+        return {}
+    names = [*(READY + name for name in mart.ready), *(() if day.status == "waiting" else mart.checks)]
+    return {name: name not in (day.failed_checks or "").split() for name in names}

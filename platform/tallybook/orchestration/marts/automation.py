@@ -1,0 +1,177 @@
+"""A schedule for each mart builds the days that have ended, and one sensor keeps them all right afterwards."""
+
+import time
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import dagster as dg
+from pydantic import Field, TypeAdapter
+
+from tallybook.alerts import outbox, triggers
+from tallybook.alerts.alert import Findings
+from tallybook.config.mart import Mart
+from tallybook.errors import BusyError, ConfigError, TallybookError, plain_system_errors
+from tallybook.marts import change_marker
+from tallybook.marts.alerting import CATCHING_UP, OVERDUE_AFTER, stuck_days
+from tallybook.marts.catalog import Catalog, Plan
+from tallybook.orchestration.marts.assets import ReportedDays, step_name
+from tallybook.orchestration.marts.days import survey
+from tallybook.orchestration.marts.specs import mart_key
+from tallybook.orchestration.memory import Memory
+from tallybook.orchestration.partitions import digest
+from tallybook.orchestration.sensor import ALERT_PAUSE, FAULT_PATIENCE, INTERVAL, TICK_BUDGET, being_run
+from tallybook.project import Project
+
+HEAD_START = timedelta(minutes=1)  # the schedule's, so that a new day is not requested twice
+LONGEST_DEFERRAL = 300  # seconds, for which a mart is left alone while its sources load
+FOREIGN_POLL = 300  # seconds between looks at a mart that reads or waits for a table that is not ours
+
+
+def mart_schedule(root: Path, mart: Mart) -> dg.ScheduleDefinition:
+    def new_days(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
+        try:
+            with plain_system_errors():
+                plan = Catalog(project := Project(root)).plan(mart.name)
+                if being_run(context.instance) & {*_marts_read(plan), *plan.source_names}:
+                    yield dg.SkipReason("A run is under way. The sensor builds the new days after it.")
+                    return
+                due = plan.mart.due_day(context.scheduled_execution_time)
+                stretches, _ = survey(context.instance, project, plan, due)
+        except TallybookError as error:
+            yield dg.SkipReason(str(error))
+            return
+        requests = [stretch.request(mart.name) for stretch in stretches if not stretch.waits]
+        yield from requests
+        if not requests:
+            yield dg.SkipReason("No day is ready. The sensor builds each once it is.")
+
+    try:
+        return dg.ScheduleDefinition(
+            name=_schedule_name(mart.name),
+            job=dg.define_asset_job(f"{step_name(mart.name)}_job", [mart_key(mart.name)]),
+            cron_schedule=mart.schedule.cron,
+            execution_timezone=mart.schedule.timezone,
+            execution_fn=new_days,
+            description="Builds the days that have ended. While it is stopped, the sensor leaves the mart alone too.",
+            default_status=dg.DefaultScheduleStatus.RUNNING,
+        )
+    except dg.DagsterInvalidDefinitionError:
+        raise ConfigError(f"schedule: Dagster cannot read '{mart.schedule.cron}'. Write it more plainly.") from None
+
+
+def _schedule_name(mart: str) -> str:
+    return f"{step_name(mart)}_schedule"
+
+
+def _marts_read(plan: Plan) -> set[str]:
+    """With its own, and as `being_run` names them."""
+    return {f"marts.{name}" for name in (plan.name, *plan.upstream)}
+
+
+class MartMemory(Memory):
+    looked_at: float = Field(default_factory=time.time)
+    seen: str = ""  # a digest of all that the last look depended on
+    look_at: float | None = None  # when to look again even if none of that changes
+
+
+CURSOR = TypeAdapter(dict[str, MartMemory])
+
+
+@dataclass
+class Tick:
+    instance: dg.DagsterInstance
+    project: Project
+    runs: list[dg.RunRequest] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    findings: Findings = field(default_factory=dict)
+
+    def look_around(self, memories: dict[str, MartMemory]) -> None:
+        deadline, busy = time.monotonic() + TICK_BUDGET, being_run(self.instance)
+        stopped = {state.instigator_name for state in self.instance.all_instigator_state() if not state.is_running}
+        plans, mistakes = Catalog(self.project).in_order()
+        for name, mistake in mistakes.items():
+            self._complain(name, mistake)
+        changes = self._changes(plans)
+        for plan in plans:
+            if not (memory := memories.get(plan.name)) or _schedule_name(plan.name) in stopped:
+                continue
+            is_loading = busy & plan.source_names and time.time() < memory.looked_at + LONGEST_DEFERRAL
+            if (
+                is_loading
+                or busy & _marts_read(plan)
+                or time.monotonic() > deadline
+                or self._look(plan, memory, changes)
+            ):
+                busy.add(f"marts.{plan.name}")  # and so those that read it come later
+
+    def _changes(self, plans: list[Plan]) -> str:
+        """Differs whenever a history or a mart may have changed. It does not open the warehouse."""
+        store = self.project.store()
+        with self.project.ledger() as ledger:
+            digests = sorted(ledger.digests().items())
+            deliveries = [(e.status, e.manifest_version) for source, _ in digests for e in ledger.entries(source)]
+        return digest(digests, deliveries, [change_marker.last_rung(store, plan.name) for plan in plans])
+
+    def _look(self, plan: Plan, memory: MartMemory, changes: str) -> bool:
+        """Whether the mart is about to change."""
+        mart, now = plan.mart, datetime.now(UTC)
+        due, reported = mart.due_day(now - HEAD_START), ReportedDays(self.instance, plan.name).version
+        seen = digest(changes, plan.fingerprint, mart.model_dump(), due, mart.due_day(now - OVERDUE_AFTER), reported)
+        memory.looked_at = time.time()
+        if seen == memory.seen and (memory.look_at is None or time.time() < memory.look_at):
+            return False
+        try:
+            with plain_system_errors():
+                stretches, days = survey(self.instance, self.project, plan, due)
+        except BusyError:
+            return True
+        except TallybookError as error:
+            self._complain(plan.name, error)
+            memory.seen, memory.look_at = seen, time.time() + ALERT_PAUSE
+            return False
+        self.findings |= triggers.faults(f"marts.{plan.name}", [], "sensor") | stuck_days(mart, days, CATCHING_UP)
+        launches = bool(stretches) and memory.may_launch(digest(seen, stretches), time.time())
+        self.runs += [stretch.request(plan.name) for stretch in stretches if launches]
+        waits = _waits_for_others(plan) and any(day.status == "waiting" for day in days)
+        polls = waits or any(read.is_foreign for read in plan.watched_tables)
+        memory.seen = seen
+        memory.look_at = memory.retry_at if stretches else time.time() + FOREIGN_POLL if polls else None
+        return launches
+
+    def _complain(self, mart: str, error: TallybookError) -> None:
+        self.problems.append(f"marts.{mart}: {error}")
+        self.findings |= triggers.faults(f"marts.{mart}", [error], "sensor", FAULT_PATIENCE)
+
+
+def _waits_for_others(plan: Plan) -> bool:
+    """Nothing tells of a change in a table that someone else writes."""
+    return any(query.reads_foreign_tables for query in plan.ready.values())
+
+
+def marts_sensor(root: Path, marts: Collection[str]) -> dg.SensorDefinition:
+    @dg.sensor(
+        asset_selection=dg.AssetSelection.assets(*map(mart_key, marts)),
+        minimum_interval_seconds=INTERVAL,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def tallybook_marts(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        """Builds the marts' days that are missing, out of date or now ready, and reports those built by the CLI."""
+        remembered, tick = CURSOR.validate_json(context.cursor or "{}"), Tick(context.instance, Project(root))
+        memories = {name: remembered.get(name, MartMemory()) for name in marts}
+        try:
+            with plain_system_errors():
+                tick.look_around(memories)
+        except TallybookError as error:  # the lake's or the ledger's, for which the other sensor alerts
+            tick.problems.append(str(error))
+        tick.problems += outbox.report(tick.project, tick.findings, pause=ALERT_PAUSE)
+        for problem in tick.problems:
+            context.log.error(problem)
+        return dg.SensorResult(
+            run_requests=tick.runs,
+            skip_reason=None if tick.runs else "\n".join(tick.problems) or "Nothing to launch.",
+            cursor=CURSOR.dump_json(memories, exclude_defaults=True).decode(),
+        )
+
+    return tallybook_marts

@@ -1,0 +1,1 @@
+"""Runs Dagster's own processes: the webserver, the daemon and workers."""

@@ -1,0 +1,59 @@
+"""How a dead worker is noticed: a run's process holds a lock in Postgres, which the server frees when it dies."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import dagster as dg
+
+from tallybook.core import postgres_connection
+from tallybook.orchestration.serving.instance import Instance
+
+WORKER = "tallybook/worker"  # a run's tag; its value is the worker's name
+CLAIMED = "tallybook/claimed"  # its value is the run's id, because a re-execution inherits tags
+RETRIED = {"dagster/max_retries": "3", "dagster/retry_strategy": "ALL_STEPS"}
+INTERVAL = 5  # seconds between the daemon's looks
+LAUNCHED = [dg.DagsterRunStatus[name] for name in ("STARTING", "STARTED", "CANCELING")]
+
+
+@contextmanager
+def claimed(instance: Instance, run_id: str, worker: str) -> Iterator[None]:
+    """The lock comes before the tag, so that a tagged run without its lock is always a lost one."""
+    with instance.connected() as database:
+        database.execute("SELECT pg_advisory_lock_shared(%s)", [_lock(run_id)])
+        with dg.DagsterInstance.get() as dagster:
+            dagster.add_run_tags(run_id, {WORKER: worker, CLAIMED: run_id})
+        yield
+
+
+class Watch:
+    """Ends the runs whose worker has died, after which the sensor asks for their work again."""
+
+    def __init__(self, instance: Instance, dagster: dg.DagsterInstance) -> None:
+        self._instance, self._dagster, self._next_look = instance, dagster, 0.0
+
+    def look(self) -> None:
+        if time.monotonic() < self._next_look:
+            return
+        self._next_look = time.monotonic() + INTERVAL
+        with self._instance.connected() as database:
+            for run in self._dagster.get_runs(dg.RunsFilter(statuses=LAUNCHED)):
+                if run.tags.get(CLAIMED) != run.run_id:
+                    continue
+                if database.execute("SELECT pg_try_advisory_lock(%s)", [_lock(run.run_id)]).fetchone() == (True,):
+                    self._end(run.run_id)
+
+    def _end(self, run_id: str) -> None:
+        run = self._dagster.get_run_by_id(run_id)  # again, since it may just have ended by itself
+        if not run or run.is_finished:
+            return
+        if run.status == dg.DagsterRunStatus.CANCELING:
+            self._dagster.report_run_canceled(run)
+            return
+        if "dagster/schedule_name" in run.tags:  # the sensor does not list a scheduled source's origin
+            self._dagster.add_run_tags(run_id, RETRIED)
+        self._dagster.report_run_failed(run, f"The run's process on the worker {run.tags[WORKER]} was lost.")
+
+
+def _lock(run_id: str) -> int:
+    return postgres_connection.lock_number("dagster", "run", run_id)

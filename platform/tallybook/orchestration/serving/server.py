@@ -1,0 +1,169 @@
+"""Runs Dagster's webserver, daemon and workers for one project: each by itself, or two together for development."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+from typing import IO
+
+import dagster as dg
+
+from tallybook.errors import TallybookError, UsageError
+from tallybook.orchestration.sensor import UNFINISHED
+from tallybook.orchestration.serving.claims import Watch
+from tallybook.orchestration.serving.instance import Instance
+from tallybook.project import Project
+
+HOST = "127.0.0.1"
+GRACE = 20  # seconds that Dagster gets to stop by itself
+
+
+def develop(project: Project, port: int, say: Callable[[str], None]) -> None:
+    """Like the next two, returns after Ctrl-C, SIGTERM or SIGHUP, when all of Dagster's processes have ended."""
+    _refuse_a_taken_port(HOST, port)
+    instance = Instance(project)
+    command = ["dagster", "dev", "--host", HOST, "--port", str(port), "--log-level", "warning"]
+    with _in_charge(instance) as confirm, (instance.home / "dev.log").open("wb") as log:
+        say(f"Starting Dagster. Its log is {log.name}.")
+        with _running(instance, command, log) as goes_on:
+            loaded, is_up = _configs(project), False
+            while goes_on():
+                confirm()
+                if not is_up and (is_up := _ask(port, "{ version }", timeout=1)):
+                    say(f"Dagster is at http://{HOST}:{port}. Ctrl-C stops it.")
+                if is_up and (configs := _configs(project)) != loaded:
+                    say("The configs have changed: reloading.")
+                    loaded = configs
+                    _ask(port, "mutation { reloadWorkspace { __typename } }", timeout=GRACE)
+
+
+def webserver(project: Project, host: str, port: int) -> None:
+    _refuse_a_taken_port(host, port)
+    instance = Instance(project)
+    instance.open().dispose()
+    with _running(instance, ["dagster_webserver", "--host", host, "--port", str(port)]) as goes_on:
+        while goes_on():
+            pass
+
+
+def daemon(project: Project) -> None:
+    instance = Instance(project)
+    with _in_charge(instance) as confirm, _running(instance, ["dagster._daemon", "run"]) as goes_on:
+        while goes_on():
+            confirm()
+
+
+def worker(project: Project, runs: int) -> None:
+    instance = Instance(project)
+    if not instance.broker:
+        raise UsageError("A worker needs a broker. Set TALLYBOOK_BROKER to a redis:// URL, here and for the daemon.")
+    from tallybook.orchestration.serving.worker import work  # Celery is an extra
+
+    instance.broker.probe()
+    instance.open().dispose()
+    work(instance, instance.broker.url, runs)
+
+
+def check_daemon(project: Project) -> None:
+    with Instance(project).open() as dagster:
+        heartbeats = dagster.get_daemon_statuses().values()
+    if silent := sorted(part.daemon_type for part in heartbeats if part.required and not part.healthy):
+        raise TallybookError(f"The daemon has no recent heartbeat for: {', '.join(silent)}.")
+
+
+def migrate(project: Project) -> None:
+    instance = Instance(project)
+    with instance.only_daemon(), instance.open() as dagster:
+        dagster.upgrade()
+
+
+def _refuse_a_taken_port(host: str, port: int) -> None:
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        why = (error.strerror or "").partition(" (")[0].lower()
+        raise UsageError(f"Port {port} of {host} cannot be used: {why}. Choose another with --port.") from None
+
+
+@contextmanager
+def _in_charge(instance: Instance) -> Iterator[Callable[[], object]]:
+    """Gives a function to call often. It raises once another daemon could take over, and notices dead workers."""
+    if instance.broker:
+        instance.broker.probe()
+    with instance.only_daemon() as confirm, instance.open() as dagster:
+        _fail_orphans(instance, dagster)
+        watch = Watch(instance, dagster)
+
+        def keep_watch() -> None:
+            confirm()
+            if instance.broker:
+                watch.look()
+
+        yield keep_watch
+
+
+def _fail_orphans(instance: Instance, dagster: dg.DagsterInstance) -> None:
+    """Runs that did not go to the broker were the last daemon's children, and would keep their places for ever."""
+    for run in dagster.get_runs(dg.RunsFilter(statuses=UNFINISHED)):
+        if run.status != dg.DagsterRunStatus.QUEUED and not (instance.broker and instance.broker.was_given(run)):
+            dagster.report_run_failed(run, "Dagster was stopped during this run.")
+
+
+@contextmanager
+def _running(instance: Instance, command: list[str], log: IO[bytes] | None = None) -> Iterator[Callable[[], bool]]:
+    """Gives a function that waits a moment, and says whether to go on."""
+    stop = threading.Event()
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+        signal.signal(number, lambda *_: stop.set())
+    dagster = subprocess.Popen(
+        [sys.executable, "-m", *command],
+        cwd=instance.home,
+        stdin=subprocess.DEVNULL,
+        stdout=log,
+        stderr=log,
+        start_new_session=True,  # a group of its own, which can be ended as one
+    )
+
+    def goes_on() -> bool:
+        if not stop.wait(0.5) and dagster.poll() is not None:
+            raise TallybookError(f"Dagster stopped by itself. See why {f'in {log.name}' if log else 'above'}.")
+        return not stop.is_set()
+
+    try:
+        yield goes_on
+    finally:
+        _end(dagster)
+
+
+def _end(dagster: subprocess.Popen[bytes]) -> None:
+    """Killing a load is safe: the next run finishes it."""
+    dagster.send_signal(signal.SIGINT)
+    with suppress(subprocess.TimeoutExpired):
+        dagster.wait(GRACE)
+    with suppress(ProcessLookupError):
+        os.killpg(dagster.pid, signal.SIGKILL)
+    dagster.wait()
+
+
+def _configs(project: Project) -> dict[Path, int]:
+    try:
+        paths = [*project.root.glob("configs/**/[!.]*"), *project.root.glob("source_defs/[!.]*.py")]
+        return {path: path.stat().st_mtime_ns for path in paths if path.is_file()}
+    except FileNotFoundError:  # an editor is saving one
+        return {}
+
+
+def _ask(port: int, query: str, timeout: float) -> bool:
+    try:
+        with closing(HTTPConnection(HOST, port, timeout)) as connection:
+            connection.request("POST", "/graphql", json.dumps({"query": query}), {"Content-Type": "application/json"})
+            return connection.getresponse().status == 200
+    except (OSError, HTTPException):
+        return False

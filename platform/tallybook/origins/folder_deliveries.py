@@ -1,0 +1,85 @@
+"""Folders as deliveries: the files of another origin, packed into one raw file per complete folder."""
+
+import io
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from zipfile import ZipFile, ZipInfo
+
+from tallybook.lake.layout import PARTS_LABEL
+from tallybook.origins.base import ChangingError, ListedFile, Origin
+from tallybook.origins.clock import let_the_second_pass
+from tallybook.origins.pattern import Pattern
+
+
+class PartsOrigin:
+    def __init__(self, files: str, marker: str, origin_of: Callable[[str], Origin]) -> None:
+        """`files` matches the parts. Its last piece is theirs, and all before that is their folder's."""
+        pattern = Pattern.parse(re.sub(r"^\w+://[^/]*", "", files))
+        is_any_depth = pattern.parts == ("**",)
+        self._marker, self._top = marker, pattern.folder.rstrip("/").rpartition("/")[2] or "parts"
+        self._depth = None if is_any_depth or "**" in pattern.parts[:-1] else len(pattern.parts) - 1
+        self._files = origin_of(files)
+        self._markers = origin_of(f"{files}/{marker}" if is_any_depth else files[: files.rfind("/") + 1] + marker)
+        self._folders: dict[str, tuple[ListedFile, dict[str, ListedFile]]] = {}
+
+    def listing(self) -> list[ListedFile]:
+        """A folder's version is its marker's, so nothing that happens under an old marker is a delivery."""
+        markers = {self._split(offer.name)[0]: offer for offer in self._markers.listing()}
+        parts: dict[str, dict[str, ListedFile]] = defaultdict(dict)
+        for offer in self._files.listing():  # after the markers, or a part that came just before one could be missed
+            folder, name = self._split(offer.name)
+            if (file := name.rpartition("/")[2]).lower() != self._marker.lower() and not file.startswith("_"):
+                parts[folder][name] = offer
+        self._folders = {folder: (marker, parts[folder]) for folder, marker in markers.items()}
+        return [
+            ListedFile(
+                folder or self._top,
+                folder,
+                marker.modified,
+                f"{marker.version}:{marker.modified.timestamp()}",
+                place=marker.place and marker.place.rpartition("/")[0],
+            )
+            for folder, marker in markers.items()
+        ]
+
+    def _split(self, name: str) -> tuple[str, str]:
+        pieces = name.split("/")
+        depth = len(pieces) - 1 if self._depth is None else self._depth
+        return "/".join(pieces[:depth]), "/".join(pieces[depth:])
+
+    def fetch(self, offer: ListedFile) -> Iterator[bytes]:
+        """A zip without compression or times: equal parts make equal bytes."""
+        marker, parts = self._folders[offer.address]
+        if not parts:
+            raise ChangingError(f"{offer.name} has its {self._marker}, but no part that matches `files`.")
+        if late := [name for name, part in parts.items() if part.modified > marker.modified]:
+            raise ChangingError(
+                f"{offer.name} seems to be being rewritten: {min(late)} is newer than its {self._marker}. "
+                f"If it is complete, write {self._marker} again."
+            )
+        let_the_second_pass(marker.modified)
+        pipe = _Pipe()
+        with ZipFile(pipe, "w") as bundle:
+            bundle.writestr(ZipInfo(PARTS_LABEL), b"")
+            for name in sorted(parts):
+                with bundle.open(ZipInfo(name), "w", force_zip64=True) as member:
+                    for chunk in self._files.fetch(parts[name]):
+                        member.write(chunk)
+                        yield pipe.drain()
+        for _ in self._markers.fetch(marker):  # raises if a writer has taken it away meanwhile
+            pass
+        yield pipe.drain()
+
+
+class _Pipe(io.BytesIO):
+    """It cannot tell its position, so a zip is written to it from front to back."""
+
+    def tell(self) -> int:
+        raise io.UnsupportedOperation
+
+    def drain(self) -> bytes:
+        data = self.getvalue()
+        self.seek(0)
+        self.truncate()
+        return data

@@ -1,0 +1,1 @@
+"""Origins that are reached over HTTP: URLs, download pages and APIs."""

@@ -1,0 +1,106 @@
+"""What a source sends to be let in, and the one place to which it may be sent."""
+
+import re
+from base64 import b64encode
+from collections.abc import Mapping
+from urllib.parse import quote, unquote, unquote_plus, urlencode, urlsplit
+
+from tallybook.config.base import from_environment
+from tallybook.config.web import CREDENTIAL, Http
+from tallybook.errors import ConfigError
+from tallybook.origins.base import OriginError
+from tallybook.origins.web.secrets import Secrets
+
+VARIABLE = re.compile(r"\$\{\w+\}")
+
+
+def site_of(url: str) -> str:
+    """A URL's scheme, host and port. No more of one is ever shown, since the rest may hold a secret."""
+    try:
+        parts = urlsplit(url)
+        usual = {"http": 80, "https": 443}[parts.scheme]
+        # Parsers disagree on where a host with a backslash ends.
+        if parts.hostname and "\\" not in parts.netloc:
+            return f"{parts.scheme}://{parts.hostname}" + ("" if parts.port in (None, usual) else f":{parts.port}")
+    except (KeyError, ValueError):
+        pass
+    raise OriginError("A URL, link or redirect is not a valid http:// or https:// address.", permanent=True)
+
+
+def query_of(url: str) -> list[tuple[str, str, str]]:
+    """Each parameter's name, value and own spelling, which a signature may depend on."""
+    fields = filter(None, urlsplit(url).query.split("&"))
+    return [(unquote_plus(text.partition("=")[0]), unquote_plus(text.partition("=")[2]), text) for text in fields]
+
+
+def with_params(url: str, params: Mapping[str, str]) -> str:
+    if not params:
+        return url
+    kept = [text for name, _, text in query_of(url) if name not in params]
+    return urlsplit(url)._replace(query="&".join([*kept, urlencode(params, quote_via=quote)])).geturl()
+
+
+def basic(user: str, password: str) -> str:
+    return "Basic " + b64encode(f"{user}:{password}".encode()).decode()
+
+
+class Credentials:
+    def __init__(self, url: str, http: Http) -> None:
+        """`url` is as the config has it, with each `${NAME}`."""
+        own = from_environment(url)
+        self.site = site_of(own)
+        self.headers = {name: from_environment(value).strip() for name, value in http.headers.items()}
+        if (parts := urlsplit(own)).username:
+            self.headers["Authorization"] = basic(unquote(parts.username), unquote(parts.password or ""))
+        if http.auth and http.auth.bearer:
+            self.headers["Authorization"] = f"Bearer {from_environment(http.auth.bearer).strip()}"
+        if login := http.auth and http.auth.basic:
+            self.headers["Authorization"] = basic(from_environment(login.user), from_environment(login.password or ""))
+        for name, value in self.headers.items():
+            if not (value.isascii() and value.isprintable()):
+                raise ConfigError(f"The header {name} would hold a line break, or a character that is not ASCII.")
+        stated = {name: value for name, value, _ in query_of(url)} | http.params
+        self._params = {
+            name: from_environment(value)
+            for name, value in stated.items()
+            if CREDENTIAL.search(name) or VARIABLE.fullmatch(value)
+        }
+        self.secrets = Secrets()
+        self._collect_secrets(url, http, stated)
+
+    def _collect_secrets(self, url: str, http: Http, stated: Mapping[str, str]) -> None:
+        own, secrets, auth = from_environment(url), self.secrets, http.auth
+        named = [*stated.items(), *http.headers.items()]
+        unnamed = set(VARIABLE.findall(url + http.model_dump_json()))
+        for name, text in named:
+            for variable in VARIABLE.findall(text):
+                secrets.add(from_environment(variable), name, variable[2:-1])
+                unnamed.discard(variable)
+        for variable in unnamed:
+            secrets.add(from_environment(variable), variable[2:-1])
+        for name, value in self._params.items():
+            if not VARIABLE.fullmatch(stated[name]):
+                secrets.add(value, name)
+        # Where the query itself comes from the environment, any part of it may be the secret.
+        for name, value, _ in query_of(own):
+            if name not in stated:
+                secrets.add(value, name)
+        if auth:
+            password = auth.basic.password if auth.basic else None
+            secrets.add_login(from_environment(auth.oauth2.client_secret if auth.oauth2 else password or ""))
+        secrets.add_login(unquote(urlsplit(own).password or ""))
+        for name, value in self.headers.items():
+            if name.lower() == "authorization":
+                secrets.add_login(value.rpartition(" ")[2])
+
+    def onward(self, url: str) -> str:
+        """A URL that the server gave: with the query's credentials on the own site, and without them elsewhere."""
+        if site_of(url) == self.site:
+            present = {name for name, _, _ in query_of(url)}
+            return with_params(url, {name: value for name, value in self._params.items() if name not in present})
+        kept = [
+            text
+            for name, value, text in query_of(url)
+            if not self.secrets.are_in(f"{value} {text}") and self._params.get(name) != value
+        ]
+        return urlsplit(url)._replace(query="&".join(kept)).geturl()

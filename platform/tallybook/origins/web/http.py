@@ -1,0 +1,198 @@
+"""All HTTP that fetches data: time-outs, retries, redirects and logins.
+
+Errors and logs of requests and urllib3 quote whole URLs, so neither is passed on.
+"""
+
+import logging
+import time
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from http.client import responses
+from urllib.parse import urljoin
+
+import requests
+from urllib3.exceptions import HTTPError, InvalidHeader
+from urllib3.util import Retry
+
+from tallybook.config.base import from_environment
+from tallybook.config.web import Http, OAuth2
+from tallybook.origins.base import CHUNK_BYTES, OriginError
+from tallybook.origins.web.credentials import Credentials, basic, site_of
+
+WAITS = (0.25, 0.5, 1.0)  # seconds before each further try; the source's `retries` come on top
+LONGEST_WAIT = 120  # a longer Retry-After is left to a later run
+MAX_REDIRECTS = 10
+MAX_FAILURES = 5  # in a row, after which a site is left alone for the rest of the run
+PASSING = (408, 425, 429, 500, 502, 503, 504)
+GONE = (404, 410)
+FAULTS: dict[type[Exception], str] = {
+    requests.exceptions.SSLError: "no verified TLS connection could be made. For a private CA, set REQUESTS_CA_BUNDLE",
+    requests.Timeout: "it did not answer in time",
+    requests.exceptions.ChunkedEncodingError: "the answer broke off before its stated end",
+    requests.exceptions.ContentDecodingError: "the answer's compression is damaged",
+    requests.ConnectionError: "the connection could not be made, or was lost",
+}
+
+
+class LeftAloneError(OriginError):
+    """A site gets no more requests in this run."""
+
+
+_is_ours = ContextVar("is_ours", default=False)
+for _module in ("connection", "connectionpool", "poolmanager", "response", "util.retry"):
+    logging.getLogger(f"urllib3.{_module}").addFilter(lambda record: not _is_ours.get())
+
+
+@contextmanager
+def _discreetly(url: str) -> Iterator[None]:
+    token = _is_ours.set(True)
+    try:
+        yield
+    except (requests.RequestException, HTTPError, ValueError) as error:
+        fault = next((says for kind, says in FAULTS.items() if isinstance(error, kind)), type(error).__name__)
+        raise OriginError(f"Cannot read from {site_of(url)}: {fault}.") from None
+    finally:
+        _is_ours.reset(token)
+
+
+def chunks(response: requests.Response) -> Iterator[bytes]:
+    """urllib3 holds the bytes on the wire to the stated length, and then undoes any Content-Encoding."""
+    with response:
+        body = response.iter_content(CHUNK_BYTES)
+        while True:
+            with _discreetly(response.url):
+                chunk = next(body, None)
+            if chunk is None:
+                return
+            yield chunk
+
+
+def whole(response: requests.Response, most_mb: int) -> bytes:
+    body = bytearray()
+    for chunk in chunks(response):
+        body += chunk
+        if len(body) > most_mb << 20:
+            raise OriginError(f"A page from {site_of(response.url)} is larger than {most_mb} MB.", permanent=True)
+    return bytes(body)
+
+
+class Client:
+    def __init__(self, url: str, http: Http) -> None:
+        self.credentials, self._timeout = Credentials(url, http), http.timeout
+        self._oauth2 = http.auth.oauth2 if http.auth else None
+        self._token, self._token_expires = "", 0.0
+        self._sessions: dict[str, requests.Session] = defaultdict(_session)  # by site, so that cookies stay there
+        self._failures: Counter[str] = Counter()
+
+    def request(
+        self, method: str, url: str, headers: Mapping[str, str] = {}, *, accept: Collection[int] = ()
+    ) -> requests.Response:
+        """The answer, with its body unread. Any status but 200 and those to `accept` is an error."""
+        for _ in range(MAX_REDIRECTS + 1):
+            response = self._logged_in(method, url, headers)
+            if not response.is_redirect:
+                return _checked(response, accept)
+            response.close()
+            with _discreetly(url):
+                target = urljoin(url, self._sessions[site_of(url)].get_redirect_target(response))
+            url = self.credentials.onward(target)
+        raise OriginError(f"{site_of(url)} redirects more than {MAX_REDIRECTS} times.", permanent=True)
+
+    def content(self, response: requests.Response) -> Iterator[bytes]:
+        """Return an answer's body as it may be stored: without the secrets that it repeats."""
+        return self.credentials.secrets.masked_stream(chunks(response))
+
+    def _logged_in(self, method: str, url: str, headers: Mapping[str, str]) -> requests.Response:
+        if site_of(url) != self.credentials.site:
+            return self._patiently(method, url, headers)
+        headers = {**headers, **self.credentials.headers}
+        if not self._oauth2:
+            return self._patiently(method, url, headers)
+        response = self._patiently(method, url, {**headers, **self._bearer(self._oauth2)})
+        if response.status_code != 401:
+            return response
+        response.close()
+        self._token_expires = 0  # it may have been revoked early
+        return self._patiently(method, url, {**headers, **self._bearer(self._oauth2)})
+
+    def _bearer(self, oauth2: OAuth2) -> dict[str, str]:
+        if time.monotonic() >= self._token_expires:
+            url, client, secret = map(from_environment, (oauth2.token_url, oauth2.client_id, oauth2.client_secret))
+            form = {"grant_type": "client_credentials"} | {k: from_environment(v) for k, v in oauth2.params.items()}
+            headers = {"Accept": "application/json"}
+            if oauth2.send == "body":
+                form |= {"client_id": client, "client_secret": secret}
+            else:
+                headers["Authorization"] = basic(client, secret)
+            with self._patiently("POST", url, headers, form) as response, _discreetly(url):
+                try:
+                    grant = response.json()
+                    self._token, lifetime = str(grant["access_token"]), float(grant.get("expires_in") or "inf")
+                except (ValueError, KeyError, TypeError):
+                    raise OriginError(
+                        f"{site_of(url)} gave no OAuth2 token (status {response.status_code}). Check `auth`.",
+                        permanent=response.status_code not in PASSING,
+                    ) from None
+            self._token_expires = time.monotonic() + 0.9 * lifetime
+            self.credentials.secrets.add_login(self._token)
+        return {"Authorization": f"Bearer {self._token}"}
+
+    def _patiently(
+        self, method: str, url: str, headers: Mapping[str, str], form: dict[str, str] | None = None
+    ) -> requests.Response:
+        """Not urllib3's Retry, which would cut a long Retry-After short and so ask too early."""
+        site = site_of(url)
+        if self._failures[site] >= MAX_FAILURES:
+            raise LeftAloneError(f"{site} is failing or busy, so the rest is left to a later run.", permanent=True)
+        for wait in (*WAITS, None):
+            try:
+                with _discreetly(url):
+                    response = self._sessions[site].request(
+                        method,
+                        url,
+                        data=form,
+                        headers=headers,
+                        timeout=self._timeout,
+                        stream=True,
+                        allow_redirects=False,
+                    )
+            except OriginError:
+                if wait is None:
+                    self._failures[site] += 1
+                    raise
+                time.sleep(wait)
+                continue
+            if response.status_code not in PASSING:
+                break
+            response.close()
+            if (asked := _retry_after(response)) > LONGEST_WAIT or (asked and wait is None):
+                self._failures[site] = MAX_FAILURES
+                says = f"{site} asks for a pause of {asked:,.0f} s. A later run goes on."
+                raise LeftAloneError(says, permanent=True, pause=asked)
+            time.sleep(max(asked, wait or 0))
+        self._failures[site] = self._failures[site] + 1 if response.status_code in (401, *PASSING) else 0
+        return response
+
+
+def _session() -> requests.Session:
+    session = requests.Session()
+    session.headers["User-Agent"] = "tallybook"
+    session.auth = lambda request: request  # or requests would send what .netrc holds
+    return session
+
+
+def _retry_after(response: requests.Response) -> float:
+    with suppress(InvalidHeader, ValueError, OverflowError):
+        return Retry().parse_retry_after(response.headers.get("Retry-After", "0"))
+    return 0
+
+
+def _checked(response: requests.Response, accept: Collection[int]) -> requests.Response:
+    if (status := response.status_code) == 200 or status in accept:
+        return response
+    response.close()
+    advice = " Check `auth` and `headers`, which go only to the source's own site." if status in (401, 403) else ""
+    answer = f"{status} {responses.get(status, '')}".strip()
+    raise OriginError(f"{site_of(response.url)} answered {answer}.{advice}", permanent=status not in PASSING)

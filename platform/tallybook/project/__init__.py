@@ -1,0 +1,73 @@
+"""A project: a folder with `configs/`, and the stores that its settings name."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tallybook.config.configs import Configs
+from tallybook.config.source import Source
+from tallybook.core.engine import Engine
+from tallybook.errors import ConfigError
+from tallybook.lake import open_store
+from tallybook.lake.layout import SourceLake
+from tallybook.lake.store import Store
+from tallybook.warehouse import open_warehouse, vet_for_warehouse
+from tallybook.warehouse.base import Warehouse
+
+if TYPE_CHECKING:
+    from tallybook.ledger.base import Ledger
+
+
+@dataclass(frozen=True)
+class Stores:
+    """An engine, and the lake and the warehouse as it reaches them."""
+
+    lake: Store
+    engine: Engine
+    warehouse: Warehouse
+
+    def refuse_respelled(self, name: str, also_stored: Iterable[str] = ()) -> None:
+        """Raise if the source's deliveries are stored only under its name in another letter case.
+
+        DuckDB, and some file systems, take the two names for one. Other stores would start a second history.
+        """
+        alike = (folder for folder in self.lake.folders() if folder.lower() == name.lower())
+        stored = {*also_stored, *(folder for folder in alike if SourceLake(self.lake, folder).manifest_versions())}
+        if stored and name not in stored:
+            raise ConfigError(
+                f"The source {name} is stored as {min(stored)}, and two sources cannot differ only in letter case. "
+                f"Nothing was changed. Name its config {min(stored)} again to carry on with that history, or give it "
+                "another name to start a new one."
+            )
+
+
+class Project(Configs):
+    def _vet(self, source: Source) -> None:
+        super()._vet(source)
+        try:
+            warehouse = self.settings.location("warehouse")
+        except ConfigError:
+            return  # an unset variable, which whatever opens the warehouse reports
+        vet_for_warehouse(warehouse, source)
+
+    def store(self) -> Store:
+        return open_store(self.settings.location("lake"), self.root)
+
+    @contextmanager
+    def ledger(self) -> Iterator["Ledger"]:
+        from tallybook.ledger import open_ledger  # SQLAlchemy is slow to import, and `show` needs none
+
+        with closing(open_ledger(self.settings.location("ledger"), self.root, self.settings.wait)) as ledger:
+            yield ledger
+
+    @contextmanager
+    def open_stores(self, locked_source: str | None = None) -> Iterator[Stores]:
+        """For loading a source whose lock the caller holds; or, with none, for reading."""
+        store, settings = self.store(), self.settings
+        with (
+            store.scratch(locked_source) as scratch,
+            closing(Engine(scratch, keep_order=locked_source is None)) as engine,
+            closing(open_warehouse(settings.location("warehouse"), self.root, engine, settings.wait)) as warehouse,
+        ):
+            yield Stores(store, engine, warehouse)

@@ -1,0 +1,1 @@
+"""The answer to a query, and the formats that it can be written in."""

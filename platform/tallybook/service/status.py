@@ -1,0 +1,123 @@
+"""Questions about deliveries, and free queries that may see them too."""
+
+import re
+from collections.abc import Iterable
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from tallybook.config.headers import not_ignored
+from tallybook.core import sql
+from tallybook.errors import ConfigError, StoreError, UsageError
+from tallybook.lake.layout import SourceLake, check_format
+from tallybook.lake.staged import StagedTable, scan_all
+from tallybook.ledger import tables
+from tallybook.ledger.entry import Entry
+from tallybook.model.manifest import LEFT_OUT
+from tallybook.project import Project, Stores
+from tallybook.results.result import Result, table_of
+
+ENGINE_TYPES = {int: "BIGINT", str: "VARCHAR", bool: "BOOLEAN", float: "DOUBLE", datetime: "TIMESTAMPTZ"}
+BRIEF = ("name", "delivery_sqn", "as_of", "status", *tables.COUNTS, "replaced_at", "reason", "unknown_columns")
+REJECT_TYPES = {"delivery": "VARCHAR", "line": "BIGINT", "column": "VARCHAR", "reason": "VARCHAR", "text": "VARCHAR"}
+
+
+def status(project: Project, stores: Stores, source: str | None = None) -> Result:
+    """Every delivery, in the order in which they apply."""
+    names = [project.named(source)] if source else project.source_names
+    deliveries, records = _entries(project, stores, names), []
+    with project.ledger() as ledger:
+        fingerprints = {row["name"]: row["fingerprint"] for row in ledger.read(tables.source)}
+    for name, entries in deliveries.items():
+        fingerprint = fingerprints.get(name, "")
+        unread = [entry.unread_columns(fingerprint) for entry in entries]
+        ignore = _ignored(project, name) if any(unread) else ()
+        for entry, headers in zip(entries, unread, strict=True):
+            records.append({"source": name, **vars(entry), "unknown_columns": not_ignored(headers, ignore)})
+    types = {name: kind for name, kind in _types(tables.delivery).items() if not name.startswith("manifest")}
+    types["unknown_columns"] = "VARCHAR[]"
+    return Result(
+        stores.engine, f"FROM {table_of(stores.engine, types, records)}", BRIEF if source else ("source", *BRIEF)
+    )
+
+
+def rejects(project: Project, stores: Stores, source: str, sqn: int | None = None) -> Result:
+    """The rejected rows of one delivery, or of all that are neither replaced nor retracted."""
+    name, engine = project.named(source), stores.engine
+    entries = _entries(project, stores, [name])[name]
+    if sqn is None:
+        chosen = [entry for entry in entries if entry.status not in LEFT_OUT]
+    elif not (chosen := [entry for entry in entries if entry.delivery_sqn == sqn]):
+        raise UsageError(f"{name} has no delivery {sqn}. `tallybook status {name}` lists them.")
+    lake = SourceLake(stores.lake, name)
+    found = table_of(engine, REJECT_TYPES | {"delivery_sqn": "BIGINT"}, [])
+    meaning = lake.read_spec()
+    for entry in chosen:
+        if entry.rejected and meaning:
+            part = sql.parquet(lake.staged(meaning.fingerprint, entry.read_manifest(), "rejects"))
+            engine.execute(f"""
+                INSERT INTO {found} SELECT {sql.literal(entry.name)}, line, "column", reason, text, {entry.delivery_sqn}
+                FROM {part} ORDER BY "row"
+            """)
+    return Result(engine, f"FROM {found}", tuple(REJECT_TYPES))
+
+
+def query(project: Project, stores: Stores, text: str) -> Result:
+    if stores.warehouse.SEES_THE_ENGINE:
+        words = set(re.findall(r"\w+", text.lower()))
+        _offer_ledger(project, stores, [t for t in tables.metadata.tables.values() if {"metadata", t.name} <= words])
+        _offer_staged(project, stores, [name for name in project.source_names if {"staged", name.lower()} <= words])
+    return Result(stores.engine, f"FROM {stores.warehouse.ask(text)}")
+
+
+def _entries(project: Project, stores: Stores, names: Iterable[str]) -> dict[str, list[Entry]]:
+    has_lake = check_format(stores.lake)
+    with project.ledger() as ledger:
+        if has_lake and not ledger.exists():
+            raise StoreError("There is a lake, but no ledger. `tallybook run` makes it again.")
+        found = {name: sorted(ledger.entries(name), key=lambda entry: entry.position) for name in names}
+    if len(found) == 1 and not any(found.values()):  # one source's mistake does not hide the others' deliveries
+        stores.refuse_respelled(next(iter(found)))
+    return found
+
+
+def _ignored(project: Project, name: str) -> tuple[str, ...]:
+    """Return the config's `ignore`. A config with a mistake ignores nothing, and its deliveries are still listed."""
+    try:
+        return project.source(name).ignore
+    except ConfigError:
+        return ()
+
+
+def _types(table: sa.Table) -> dict[str, str]:
+    return {
+        c.name: ENGINE_TYPES[datetime if isinstance(c.type, tables.Instant) else c.type.python_type]
+        for c in table.columns
+    }
+
+
+def _offer_ledger(project: Project, stores: Stores, wanted: list[sa.Table]) -> None:
+    with project.ledger() as ledger:
+        for table in wanted:
+            stores.engine.view(
+                "metadata", table.name, f"FROM {table_of(stores.engine, _types(table), ledger.read(table))}"
+            )
+
+
+def _offer_staged(project: Project, stores: Stores, names: list[str]) -> None:
+    for name, entries in _entries(project, stores, names).items() if names else ():
+        lake, manifests = (
+            SourceLake(stores.lake, name),
+            {entry.delivery_sqn: entry.read_manifest() for entry in entries},
+        )
+        meaning = lake.read_spec() or project.source(name)
+        types = {n: column.sql_type for n, column in meaning.columns.items()} | {"delivery_sqn": "BIGINT"}
+        staged = {sqn: manifest.staged.get(meaning.fingerprint) for sqn, manifest in manifests.items()}
+        stored = [
+            StagedTable.stored(lake, meaning.fingerprint, manifests.__getitem__, sqn)
+            for sqn, summary in staged.items()
+            if summary and not summary.problem
+        ]
+        columns = ", ".join(f"CAST({sql.name(n)} AS {kind}) AS {sql.name(n)}" for n, kind in types.items())
+        rows = scan_all(stored) if stored else table_of(stores.engine, types, [])
+        stores.engine.view("staged", name, f"SELECT {columns} FROM {rows}")

@@ -1,0 +1,61 @@
+"""Compares a staged table with the live rows before it, a bucket of keys at a time."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tallybook.config.table_spec import TableSpec
+from tallybook.core import sql
+from tallybook.history import compare
+from tallybook.lake.layout import Piece
+from tallybook.lake.staged import patched
+from tallybook.spark.cluster import Cluster
+from tallybook.spark.distributed_staging import MAX_BUCKETS
+from tallybook.spark.tasks import Share, Task, key_hash
+
+BUCKET_ROWS = 500_000
+Side = Literal["new", "live", "spared"]
+
+
+@dataclass(frozen=True)
+class Input:
+    """What one task reads of one side."""
+
+    side: Side
+    rows: Piece
+    patch: tuple[Piece, Piece] | None = None  # what is dropped from these rows, and what is added
+
+
+@dataclass(frozen=True)
+class Comparing:
+    source: TableSpec
+
+    def run(self, cluster: Cluster, inputs: list[Input], rows: int) -> tuple[list[Piece], int]:
+        """The files of changes, and how many new rows were seen. `rows` is about how many the larger side has."""
+        _, compared = cluster.shuffle(self._read, inputs, self._compare, min(rows // BUCKET_ROWS + 1, MAX_BUCKETS))
+        return [piece for piece, _ in compared], sum(seen for _, seen in compared)
+
+    def _read(self, task: Task, given: Input) -> tuple[None, Share]:
+        """All sides travel as one table, with NULL in the columns that a side does not need."""
+        source, rows = self.source, task.scan(given.rows)
+        if given.patch:
+            dropped, added = given.patch
+            rows = patched(rows, task.scan(dropped), task.scan(added), 0)
+        needed = {"new": source.columns, "live": [*source.key, *source.tracked], "spared": source.key}[given.side]
+        columns = [
+            f"CAST({sql.name(name) if name in needed else 'NULL'} AS {column.sql_type.replace('JSON', 'VARCHAR')}) "
+            f"AS {sql.name(name)}"
+            for name, column in source.columns.items()
+        ]
+        deletes = "_tb_deletes" if given.side == "new" else "FALSE AS _tb_deletes"
+        query = f"SELECT {', '.join(columns)}, {deletes}, {sql.literal(given.side)} AS _tb_side FROM {rows}"
+        return None, Share(f"({query})", key_hash(source))
+
+    def _compare(self, task: Task, number: int, rows: str) -> tuple[Piece, int]:
+        table = task.engine.table(f"FROM {rows}")
+        new, live, spared = (f"(FROM {table} WHERE _tb_side = {sql.literal(s)})" for s in ("new", "live", "spared"))
+        live = f"(SELECT * EXCLUDE (_tb_deletes) FROM {live})"
+        if self.source.load == "delta":
+            changes = compare.delta(self.source, new, live)
+        else:
+            changes = compare.snapshot(self.source, new, live, spared)
+        return task.hand_on(changes), task.engine.count(new)

@@ -1,0 +1,172 @@
+"""Stages one raw file on a cluster, from the lake to the lake.
+
+Slices are typed, and their rows shuffled by key to be sifted. Only if some are refused do their numbers go back to
+the slices, for their lines and text; and their keys on to the buckets, to see which a snapshot spares.
+"""
+
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from tallybook.config.table_spec import TableSpec
+from tallybook.core import sql
+from tallybook.errors import UnreadableError
+from tallybook.formats.base import Table
+from tallybook.lake.layout import Part, Piece
+from tallybook.model.manifest import Breach, Cause, Staged
+from tallybook.spark import slicing
+from tallybook.spark.cluster import Cluster
+from tallybook.spark.slicing import Slice, Slicer
+from tallybook.spark.tasks import Share, Task, key_hash
+from tallybook.staging import conventions, steps
+from tallybook.staging.cells import Cells
+from tallybook.staging.conventions import Sightings, Survey
+from tallybook.staging.rejects import Rejects, commonest, passed_over_keys, spared_keys
+
+MAX_BUCKETS = 1_000
+
+
+@dataclass(frozen=True)
+class _Typed:
+    """What typing found in one slice."""
+
+    staged: Staged
+    sightings: Sightings
+    passed_over: Piece | None = None  # the keys that its title or footer lines would give
+
+
+@dataclass(frozen=True)
+class _Bucket:
+    number: int
+    rows: Piece
+    kept: int
+    duplicates: int
+    refused: Piece | None
+
+
+@dataclass(frozen=True)
+class _Rejected:
+    """Of one slice."""
+
+    rows: Piece
+    count: int
+    causes: list[Cause]
+    breaches: dict[str, Breach]
+    keys: Piece | None
+    unreadable_key_line: int | None
+    has_decimal_comma: bool
+
+
+@dataclass(frozen=True)
+class Staging:
+    """Public methods run on the driver, and the others in tasks."""
+
+    source: TableSpec
+    sqn: int
+    folder: str  # the delivery's, for staged files
+
+    def run(self, cluster: Cluster, raw: Path, key: str) -> Staged:
+        try:
+            slices = Slicer(cluster, self.source, raw, key).slices()
+            count = min(max(len(slices), raw.stat().st_size // slicing.SLICE_BYTES), MAX_BUCKETS)
+            read, buckets = cluster.shuffle(self._type, slices, self._sift, count)
+            staged = read[-1].staged  # every slice has the header, and the last has the file's end
+            if staged.problem:
+                return staged
+            staged.rows = sum(found.staged.rows for found in read)
+            staged.kept, staged.duplicates = sum(b.kept for b in buckets), sum(b.duplicates for b in buckets)
+            rejected = self.set_aside(cluster, staged, slices, buckets)
+            parts: dict[Part, list[Piece]] = {"rejects": [found.rows for found in rejected]} if rejected else {}
+            if keys := list(filter(None, [*(r.keys for r in rejected), *(found.passed_over for found in read)])):
+                parts["spared"], staged.spared = self.spare(cluster, keys, buckets, count)
+            pieces = [bucket.rows for bucket in buckets]
+            pieces += cluster.map(self._join, list(parts.items())) if parts else []
+            sightings = [found.sightings for found in read]
+            if any(found.has_decimal_comma for found in rejected):
+                sightings = cluster.map(self._survey, slices)
+            staged.suspicion = conventions.suspicion(conventions.merged(sightings))
+            steps.require_all_counted(staged)
+        except UnreadableError as error:
+            return steps.unreadable(error)
+        staged.checksums = {p.key.removeprefix(f"{self.folder}/").removesuffix(".parquet"): p.checksum for p in pieces}
+        return staged
+
+    def set_aside(
+        self, cluster: Cluster, staged: Staged, slices: list[Slice], buckets: list[_Bucket]
+    ) -> list[_Rejected]:
+        refused = [bucket.refused for bucket in buckets if bucket.refused]
+        if not refused:
+            return []
+        to_slices = partial(self._to_slices, [piece.first_row for piece in slices])
+        found = list(filter(None, cluster.shuffle(to_slices, refused, partial(self._reject, slices), len(slices))[1]))
+        staged.rejected = sum(rejected.count for rejected in found)
+        staged.causes = commonest(cause for rejected in found for cause in rejected.causes)
+        for check, breach in sorted((item for r in found for item in r.breaches.items()), key=lambda item: item[0]):
+            staged.breaches.setdefault(check, Breach(rows=0, first_line=breach.first_line)).rows += breach.rows
+        staged.unreadable_key_line = next(filter(None, (rejected.unreadable_key_line for rejected in found)), None)
+        return found
+
+    def spare(self, cluster: Cluster, keys: list[Piece], buckets: list[_Bucket], count: int) -> tuple[list[Piece], int]:
+        """Return the files of those keys that no kept row has, and their number."""
+        spare = partial(self._spare, {bucket.number: bucket.rows for bucket in buckets})
+        _, spared = cluster.shuffle(self._to_buckets, keys, spare, count)
+        return [piece for piece, _ in spared], sum(rows for _, rows in spared)
+
+    def _type(self, task: Task, piece: Slice) -> tuple[_Typed, Share | None]:
+        with steps.blaming_sql_rules(self.source), closing(piece.open(task)) as table:
+            staged, positions = steps.match_header(self.source, table)
+            if staged.problem:
+                return _Typed(staged, {}), None
+            cells, survey = Cells(self.source, table, positions), Survey(self.source, positions)
+            batches = survey.watching_dates(table.batches(cells.wanted))
+            typed = steps.type_rows(task.engine, self.source, cells, self.sqn, batches)
+        staged.rows = cells.rows_read
+        steps.note_ending(staged, table)
+        keys = passed_over_keys(task.engine, self.source, cells, table.passed_over)
+        found = _Typed(staged, survey.found, task.hand_on(f"FROM {keys}") if keys else None)
+        return found, Share(sql.parquet(typed), key_hash(self.source) if self.source.key else "_tb_row")
+
+    def _survey(self, task: Task, piece: Slice) -> Sightings:
+        with closing(piece.open(task)) as table:
+            _, positions = steps.match_header(self.source, table)
+            return Survey(self.source, positions).read_all(table.batches(sorted(set(positions.values()))))
+
+    def _sift(self, task: Task, number: int, rows: str) -> _Bucket:
+        rules = Cells(self.source, Table(), {}).rules  # for their columns, which no file changes
+        sifted = steps.sift(task.engine, self.source, rules, task.engine.write(f"FROM {rows}")[0])
+        refused = task.hand_on(f"FROM {sifted.refused}") if task.engine.count(sifted.refused) else None
+        return _Bucket(number, task.put(self.folder, "rows", sifted.file), sifted.kept, sifted.duplicates, refused)
+
+    def _to_slices(self, firsts: list[int], task: Task, refused: Piece) -> tuple[None, Share]:
+        numbers = {first: number for number, first in enumerate(firsts)}  # a slice of no rows gives way to the next
+        slices = f"SELECT unnest([{sql.literals(numbers)}]) AS _tb_row, unnest([{sql.literals(numbers.values())}]) AS n"
+        return None, Share(f"(FROM {task.scan(refused)} AS refused ASOF JOIN ({slices}) AS s USING (_tb_row))", "n")
+
+    def _reject(self, slices: list[Slice], task: Task, number: int, rows: str) -> _Rejected | None:
+        # A ragged row that may have either of two keys comes back from two buckets.
+        refused = task.engine.table(f"SELECT DISTINCT _tb_row, _tb_broken FROM {rows}")
+        if not task.engine.count(refused):
+            return None
+        with steps.blaming_sql_rules(self.source), closing(slices[number].open(task)) as table:
+            _, positions = steps.match_header(self.source, table)
+            cells, survey = Cells(self.source, table, positions), Survey(self.source, positions)
+            batches = survey.watching_numbers(table.batches(cells.wanted))
+            rejects = Rejects(task.engine, self.source, cells, refused, batches)
+        file, count = rejects.write()
+        keys, line = rejects.keys() if self.source.load == "snapshot" else (None, None)
+        piece, handed = task.put(task.place.work, "rejects", file), task.hand_on(f"FROM {keys}") if keys else None
+        return _Rejected(piece, count, rejects.causes(), rejects.breaches(), handed, line, "comma" in survey.found)
+
+    def _to_buckets(self, task: Task, keys: Piece) -> tuple[None, Share]:
+        return None, Share(task.scan(keys), key_hash(self.source))
+
+    def _spare(self, kept: dict[int, Piece], task: Task, number: int, keys: str) -> tuple[Piece, int]:
+        found = task.engine.table(f"FROM {keys}")
+        rows = task.scan(kept[number]) if number in kept else f"(FROM {found} WHERE FALSE)"
+        file, count = task.engine.write(spared_keys(self.source, found, rows))
+        return task.put(task.place.work, "spared", file), count
+
+    def _join(self, task: Task, part: tuple[Part, list[Piece]]) -> Piece:
+        name, pieces = part
+        return task.put(self.folder, name, task.engine.write(f"FROM {task.scan(*pieces)}")[0])

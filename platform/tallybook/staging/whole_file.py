@@ -1,0 +1,125 @@
+"""Stages one raw file."""
+
+import hashlib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+
+from tallybook.config.source import Source
+from tallybook.core import sql
+from tallybook.core.engine import Engine
+from tallybook.errors import UnreadableError
+from tallybook.formats import open_table
+from tallybook.formats.base import Batch, Table
+from tallybook.lake.layout import Part
+from tallybook.lake.staged import StagedTable, patched
+from tallybook.model.manifest import Staged
+from tallybook.staging import conventions, patches, steps
+from tallybook.staging.cells import Cells
+from tallybook.staging.rejects import Rejects, commonest, passed_over_keys, spared_keys
+
+Files = dict[Part, Path]
+
+
+def stage_file(
+    engine: Engine,
+    source: Source,
+    raw: Path,
+    sqn: int,
+    base: StagedTable | None = None,
+    reader: Callable[[Path, Source, Engine], Table] = open_table,
+) -> tuple[Staged, Files]:
+    """What the file holds, and the Parquet files made of it in the engine's scratch folder.
+
+    With a `base`, the result may be a patch on it, which reads as the same table.
+    """
+    table = Table()
+    try:
+        with steps.blaming_sql_rules(source):
+            table = reader(raw, source, engine)
+            staged, positions = steps.match_header(source, table)
+            if staged.problem:
+                return staged, {}
+            if table.dialect and source.load == "snapshot" and raw.stat().st_size >= patches.MIN_BYTES:
+                staged.dialect = hashlib.sha256(table.dialect.encode()).hexdigest()
+            with engine.scope():
+                files = _Sorting(engine, source, table, positions, sqn, staged).run(base)
+    except UnreadableError as error:
+        return steps.unreadable(error), {}
+    finally:
+        table.close()
+    steps.note_ending(staged, table)
+    return staged, files
+
+
+class _Sorting:
+    """Puts each row among the kept, the duplicates or the rejects, and counts each kind where it ends up."""
+
+    def __init__(
+        self, engine: Engine, source: Source, table: Table, positions: dict[str, int], sqn: int, staged: Staged
+    ) -> None:
+        self._engine, self._source, self._table = engine, source, table
+        self._cells, self._survey = Cells(source, table, positions), conventions.Survey(source, positions)
+        self._sqn, self._staged = sqn, staged
+        self._files: Files = {}
+
+    def run(self, base: StagedTable | None) -> Files:
+        staged = self._staged
+        is_alike = base and staged.dialect and staged.dialect == base.summary.dialect
+        if base and is_alike and (overlap := patches.Overlap.find(self._engine, self._table, base)):
+            staged.base = base.sqn
+            kept, refused = self._as_patch(overlap)
+            # The rows that carry over were not looked at. They agree among themselves unless the base is suspect.
+            needs_survey = bool(self._survey.found or base.summary.suspicion)
+        else:
+            kept, refused = self._whole()
+            needs_survey = False
+        passed_over = passed_over_keys(self._engine, self._source, self._cells, self._table.passed_over)
+        rejected = self._set_aside(refused) if self._engine.count(refused) else None
+        if keys := " UNION ALL ".join(f"FROM {found}" for found in (passed_over, rejected) if found):
+            self._files["spared"], staged.spared = self._engine.write(spared_keys(self._source, f"({keys})", kept))
+        if needs_survey or "comma" in self._survey.found:
+            self._survey.read_all(self._table.batches(self._cells.wanted))
+        staged.suspicion = conventions.suspicion(self._survey.found)
+        steps.require_all_counted(staged)
+        return self._files
+
+    def _whole(self) -> tuple[str, str]:
+        typed = self._type(self._table.batches(self._cells.wanted))
+        self._staged.rows = self._cells.rows_read
+        refused = self._keep_good("rows", typed)
+        return sql.parquet(self._files["rows"]), refused
+
+    def _as_patch(self, overlap: patches.Overlap) -> tuple[str, str]:
+        engine, files, carried = self._engine, self._files, overlap.paired
+        typed = self._type(overlap.unpaired_batches(self._table, self._cells.wanted))
+        self._staged.rows = overlap.rows
+        if contested := overlap.contested(self._source, sql.parquet(typed)):
+            typed, _ = engine.write(f"FROM {sql.parquet(typed)} UNION ALL {overlap.rows_of(contested, self._sqn)}")
+            carried -= engine.count(contested)
+        refused = self._keep_good("added", typed)
+        self._staged.kept += carried
+        files["dropped"], _ = engine.write(overlap.dropped(contested))
+        return patched(overlap.base, sql.parquet(files["dropped"]), sql.parquet(files["added"]), self._sqn), refused
+
+    def _type(self, batches: Iterable[Batch]) -> Path:
+        batches, with_digest = self._survey.watching_dates(batches), bool(self._staged.dialect)
+        return steps.type_rows(self._engine, self._source, self._cells, self._sqn, batches, with_digest=with_digest)
+
+    def _keep_good(self, part: Part, typed_file: Path) -> str:
+        sifted = steps.sift(self._engine, self._source, self._cells.rules, typed_file)
+        self._files[part], self._staged.kept, self._staged.duplicates = sifted.file, sifted.kept, sifted.duplicates
+        return sifted.refused
+
+    def _set_aside(self, refused: str) -> str | None:
+        """Write the rejects. In a snapshot, return their keys as a FROM item."""
+        numbers = self._engine.execute(f"SELECT _tb_row FROM {refused} ORDER BY ALL").fetchnumpy()["_tb_row"]
+        batches = self._survey.watching_numbers(self._table.batches_with(np.asarray(numbers), self._cells.wanted))
+        staged, rejects = self._staged, Rejects(self._engine, self._source, self._cells, refused, batches)
+        self._files["rejects"], staged.rejected = rejects.write()
+        staged.causes, staged.breaches = commonest(rejects.causes()), rejects.breaches()
+        if self._source.load != "snapshot":
+            return None
+        keys, staged.unreadable_key_line = rejects.keys()
+        return keys

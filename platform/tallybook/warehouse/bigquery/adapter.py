@@ -1,0 +1,329 @@
+"""BigQuery as the warehouse.
+
+A transaction's statements are gathered, and sent as one script. In a session, a killed process would leave
+its transaction open, and with it every other writer locked out, for up to a day.
+
+A transaction cannot change a table's columns. So it fills NAME-next, which the same script then puts in the
+table's place. While NAME-next exists the table is not whole, and the next run makes it again.
+"""
+
+import json
+import re
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tallybook.config.source import Source
+from tallybook.core import sql
+from tallybook.core.engine import Engine
+from tallybook.errors import QueryError, StoreError, TallybookError, UsageError
+from tallybook.warehouse import views
+from tallybook.warehouse.base import Warehouse, history_columns
+from tallybook.warehouse.bigquery.client import Address, Jobs, explained
+from tallybook.warehouse.bigquery.dialect import STAGING, Table, Translator, quoted, stored_type, table_of
+from tallybook.warehouse.bigquery.download import column_types, download
+
+STAGING_SECONDS = 2 * 24 * 3600  # a load's id is repeated for a day at most, so its table outlasts that
+MAX_PARTITIONS = 10_000
+MAX_ROWS_AS_TEXT = 100  # a script holds a megabyte
+GUARD = "Tallybook guard"
+# By month, since one job may write only 4,000 partitions. No table can be replaced by one that is laid out
+# otherwise, so this must not depend on the config.
+HISTORY_LAYOUT = "PARTITION BY TIMESTAMP_TRUNC(valid_from, MONTH) CLUSTER BY delivery_sqn"
+MART_LAYOUTS = {"DAY": "PARTITION BY `date`", "MONTH": "PARTITION BY DATE_TRUNC(`date`, MONTH) CLUSTER BY `date`"}
+
+
+@dataclass
+class Transaction:
+    statements: list[str] = field(default_factory=list)
+    afterwards: list[str] = field(default_factory=list)  # DDL, for once it has committed
+    redirects: dict[Table, Table] = field(default_factory=dict)
+    guards: list[Callable[[int], TallybookError]] = field(default_factory=list)
+    has_users_sql: bool = False
+
+
+class BigQueryWarehouse(Warehouse):
+    DIALECT = "bigquery"
+
+    def __init__(self, location: str, root: Path, engine: Engine, wait: float) -> None:
+        address = Address.of(location)
+        self._engine, self._jobs, self._sql = engine, Jobs(address, wait), Translator(address.project, address.prefix)
+        self._open: Transaction | None = None
+        self._schemas: set[str] = set()  # known to exist
+
+    def close(self) -> None:
+        self._jobs.close()
+
+    @contextmanager
+    def connected(self, *, write: bool = False) -> Iterator[None]:
+        if self._open or not write:
+            yield
+            return
+        transaction = self._open = Transaction()
+        try:
+            yield
+        except Exception:
+            with suppress(TallybookError):
+                for unused in transaction.redirects.values():
+                    self._jobs.run(f"DROP TABLE {self._sql.table(unused)}")
+            raise
+        finally:
+            self._open = None
+        if transaction.statements:
+            self._send(transaction)
+
+    def _send(self, transaction: Transaction) -> None:
+        script = ["BEGIN TRANSACTION", *transaction.statements, "COMMIT TRANSACTION", *transaction.afterwards]
+        try:
+            self._jobs.run(";\n".join(script))
+        except QueryError as error:
+            if guard := re.search(rf"{GUARD} (\d+): (\d+)", str(error)):
+                raise transaction.guards[int(guard[1])](int(guard[2])) from None
+            raise (error if transaction.has_users_sql else _altered(error)) from None
+
+    @property
+    def _transaction(self) -> Transaction:
+        assert self._open, "only within connected(write=True)"
+        return self._open
+
+    @property
+    def _redirects(self) -> dict[Table, Table]:
+        return self._open.redirects if self._open else {}
+
+    def execute(self, statement: str) -> list[tuple[Any, ...]]:
+        with _our_sql():
+            return self._run(statement)
+
+    def query(self, statement: str) -> list[tuple[Any, ...]]:
+        if self._open:
+            self._open.has_users_sql = True
+        return self._run(statement)
+
+    def _run(self, statement: str) -> list[tuple[Any, ...]]:
+        text = self._sql.portable(statement, self._redirects)
+        if not text.startswith("SELECT"):
+            self._transaction.statements.append(text)
+            return []
+        with explained():
+            return [tuple(row) for row in self._jobs.run(text)]
+
+    def _forbid(self, query: str, error: Callable[[int], TallybookError]) -> None:
+        label = sql.literal(f"{GUARD} {len(self._transaction.guards)}: ")
+        self._transaction.guards.append(error)
+        found = self._sql.portable(query, self._redirects)
+        self._transaction.statements.append(
+            f"SELECT ERROR(CONCAT({label}, CAST(q.found AS STRING))) FROM ({found}) AS q"
+        )
+
+    def _exclude_other_writers(self, source: Source) -> None:
+        """Transactions that only insert never conflict, so two could both pass the guards."""
+        self.execute(f"UPDATE {views.MEANING} SET config = config WHERE source = {sql.literal(source.name)}")
+
+    def select(self, query: str) -> str:
+        return self._download(self._sql.portable(query, self._redirects))
+
+    def ask(self, query: str) -> str:
+        text = self._sql.native(query, self._redirects)
+        if not self._jobs.is_one_select(text):
+            raise UsageError("Give one read-only query, such as a SELECT.")
+        return self._download(text)
+
+    def _download(self, query: str) -> str:
+        rows = self._jobs.run(query)
+        declared: dict[str, str] = {}
+        for table in set(re.findall(r"history`?\.`?(\w+)", query)):
+            for source in {table, re.sub("_(current|versions)$", "", table)}:
+                if meaning := self.stored_spec(source):
+                    declared |= history_columns(meaning)
+        return download(self._engine, rows, declared)
+
+    def first_row(self, query: str) -> Sequence[Any]:
+        """To show it what the transaction has written so far, that is rehearsed and rolled back."""
+        written = self._open.statements if self._open else []
+        first = f"SELECT TO_JSON_STRING(_tb_row) FROM ({self._sql.native(query, self._redirects)}) AS _tb_row LIMIT 1"
+        rehearsal = ["BEGIN TRANSACTION", *written, f"SET _tb_answer = ({first})", "ROLLBACK TRANSACTION"]
+        script = ["DECLARE _tb_answer STRING", *rehearsal, "SELECT _tb_answer"] if written else [first]
+        with explained():
+            found = [row[0] for row in self._jobs.run(";\n".join(script)) if row[0]]
+        return [value for row in found for _, value in json.loads(row, object_pairs_hook=list)]
+
+    @contextmanager
+    def keeping(self, query: str) -> Iterator[str]:
+        self._create_schema(STAGING)
+        table = STAGING, f"rows_{uuid.uuid4().hex}"
+        self._jobs.run(
+            f"CREATE OR REPLACE TABLE {self._sql.table(table)} AS {self._sql.native(query, self._redirects)}"
+        )
+        yield sql.name(*table)
+
+    def append(self, table: str, *rows: str) -> None:
+        """In one load job, however many deliveries the rows come from."""
+        files = [self._engine.write(self._numbered(query))[0] for query in rows]
+        if len(files) > 1:
+            files.append(self._engine.write(f"FROM {sql.parquet(*files)}")[0])
+        self.execute(f"INSERT INTO {table} SELECT * FROM {self._load(files[-1])}")
+        for file in files:
+            file.unlink()
+
+    def insert(self, table: str, rows: Sequence[Sequence[sql.Value]]) -> None:
+        if len(rows) <= MAX_ROWS_AS_TEXT:
+            super().insert(table, rows)
+        else:
+            self.append(table, f"FROM (VALUES {', '.join(f'({sql.literals(row)})' for row in rows)})")
+
+    def offer(self, rows: str) -> str:
+        file, _ = self._engine.write(self._numbered(rows))
+        columns = ", ".join(f"c{n} AS {sql.name(name)}" for n, name in enumerate(self._engine.types(rows)))
+        table = self._load(file)
+        file.unlink()
+        return f"(SELECT {columns} FROM {table})"
+
+    def _numbered(self, rows: str) -> str:
+        """A load job takes fewer names than a table does, and would make its own JSON of ours."""
+        columns = (
+            f"CAST({sql.name(name)} AS {'VARCHAR' if kind == 'JSON' else kind}) AS c{n}"
+            for n, (name, kind) in enumerate(self._engine.types(rows).items())
+        )
+        return f"SELECT {', '.join(columns)} FROM ({rows})"
+
+    def _load(self, file: Path) -> str:
+        self._create_schema(STAGING)
+        with _our_sql():
+            return sql.name(STAGING, self._jobs.load(file, self._sql.dataset(STAGING)))
+
+    def has_table(self, schema: str, table: str) -> bool:
+        return self._jobs.table(self._sql.dataset(schema), table) is not None
+
+    def is_whole(self, schema: str, table: str) -> bool:
+        return self.has_table(schema, table) and not self.has_table(*_next((schema, table)))
+
+    def columns(self, table: str) -> dict[str, str]:
+        schema, name = table_of(table)
+        found = self._jobs.table(self._sql.dataset(schema), name)
+        return column_types(found.schema) if found else {}
+
+    def ensure_table(self, schema: str, table: str, columns: Mapping[str, str]) -> None:
+        if not self.has_table(schema, table):
+            self._create_schema(schema)
+            name, layout = self._sql.table((schema, table)), f"CLUSTER BY {quoted(next(iter(columns)))}"
+            self._define(f"CREATE TABLE IF NOT EXISTS {name} ({self._declared(columns)}) {layout}")
+
+    def _create_schema(self, schema: str) -> None:
+        if schema not in self._schemas:
+            self._jobs.ensure_dataset(self._sql.dataset(schema), STAGING_SECONDS if schema == STAGING else None)
+            self._schemas.add(schema)
+
+    def _define(self, *statements: str) -> None:
+        with _our_sql():
+            self._jobs.run(";\n".join(statements))
+
+    def _declared(self, columns: Mapping[str, str]) -> str:
+        return ", ".join(f"{quoted(name)} {stored_type(kind)}" for name, kind in columns.items())
+
+    def _has_shape(self, table: Table, columns: Mapping[str, str]) -> bool:
+        wanted = [(name, stored_type(kind)) for name, kind in columns.items()]
+        return self.is_whole(*table) and [*self.columns(sql.name(*table)).items()] == wanted
+
+    def shape_mart(self, mart: str, columns: Mapping[str, str], days: int) -> bool:
+        table, unit = ("marts", mart), "DAY" if days <= MAX_PARTITIONS else "MONTH"
+        found = self._jobs.table(self._sql.dataset("marts"), mart)
+        is_laid_out = (
+            found is not None and found.time_partitioning is not None and found.time_partitioning.type_ == unit
+        )
+        if is_laid_out and self._has_shape(table, columns):
+            return False
+        self._create_schema("marts")
+        self._begin_next(table, columns, MART_LAYOUTS[unit])
+        make_room = [] if is_laid_out or not found else [f"DROP TABLE IF EXISTS {self._sql.table(table)}"]
+        self._transaction.afterwards += [*make_room, *self._replacement(table, columns, MART_LAYOUTS[unit])]
+        return True
+
+    @contextmanager
+    def _replacing_history(self, source: Source) -> Iterator[None]:
+        table, columns, before = ("history", source.name), history_columns(source), self.stored_spec(source.name)
+        if before and (before.key, before.load) == (source.key, source.load) and self._has_shape(table, columns):
+            self._transaction.afterwards += self._views(source, {})
+        else:
+            self._finish_replacing(source.name)
+            self._begin_next(table, columns, HISTORY_LAYOUT)
+            self._transaction.afterwards += self._history_replacement(source)
+        self.execute(f"DELETE FROM {views.history(source.name)} WHERE TRUE")  # so a script can run twice, too
+        yield
+
+    def _finish_replacing(self, source: str) -> None:
+        """If NAME-next has rows they were committed, and the views may be reading them."""
+        following = _next(("history", source))
+        if not self.has_table(*following):
+            return
+        self._jobs.wait_for_those_on(self._sql.table(following))
+        has_rows = self.has_table(*following) and self.execute(f"SELECT 1 FROM {sql.name(*following)} LIMIT 1")
+        if has_rows and (meaning := self.stored_spec(source)):
+            self._define(*self._history_replacement(Source.of(source, meaning)))
+
+    def _begin_next(self, table: Table, columns: Mapping[str, str], layout: str) -> None:
+        self._refuse_to_drop_policies(table)
+        name = self._sql.table(_next(table))
+        # Not OR REPLACE, which a table that was left with another layout would refuse.
+        self._jobs.run(f"DROP TABLE IF EXISTS {name};\nCREATE TABLE {name} ({self._declared(columns)}) {layout}")
+        self._transaction.redirects[table] = _next(table)
+
+    def _refuse_to_drop_policies(self, table: Table) -> None:
+        """Replacing a table drops its policies, and so would show everyone the columns and rows that they hide."""
+        found = self._jobs.table(self._sql.dataset(table[0]), table[1])
+        if found is None:
+            return
+        tags = (column.to_api_repr() for column in found.schema)
+        is_tagged = any((tag.get("policyTags") or {}).get("names") or tag.get("dataPolicies") for tag in tags)
+        if is_tagged or self._jobs.has_row_access_policy(found):
+            raise StoreError(
+                f"{'.'.join(table)} has to be replaced, which would drop its policy tags and row access policies, so "
+                "it was left as it is. Suspend its readers' access, remove the policies, run again, and put them back."
+            )
+
+    def _replacement(self, table: Table, columns: Mapping[str, str], layout: str, *then: str) -> list[str]:
+        name, following = self._sql.table(table), self._sql.table(_next(table))
+        replace = f"CREATE OR REPLACE TABLE {name} ({self._declared(columns)}) {layout} AS SELECT * FROM {following}"
+        return [replace, *then, f"DROP TABLE {following}"]
+
+    def _history_replacement(self, source: Source) -> list[str]:
+        """The views read NAME-next while the table is replaced, so they never name a column that is not there."""
+        table = "history", source.name
+        meanwhile = self._views(source, {table: _next(table)}) if self.has_table(*table) else []
+        return [
+            *meanwhile,
+            *self._replacement(table, history_columns(source), HISTORY_LAYOUT, *self._views(source, {})),
+        ]
+
+    def _views(self, source: Source, redirects: dict[Table, Table]) -> list[str]:
+        """Neither reads the other, so each is right from the moment that it is replaced."""
+        versions = views.versions_query(source)
+        queries = {
+            views.current(source.name): views.current_query(source, f"({versions}) AS _tb_versions"),
+            views.versions(source.name): versions,
+        }
+        return [
+            f"CREATE OR REPLACE VIEW {self._sql.table(table_of(view))} AS {self._sql.portable(query, redirects)}"
+            for view, query in queries.items()
+        ]
+
+
+def _next(table: Table) -> Table:
+    return table[0], f"{table[1]}-next"  # no source or mart has a dash in its name
+
+
+def _altered(error: QueryError) -> StoreError:
+    said = "a statement failed; BigQuery's job history shows why." if error.is_about_data else error
+    return StoreError(
+        f"The warehouse is not as Tallybook left it: {said} `tallybook rebuild SOURCE` makes a source's tables again."
+    )
+
+
+@contextmanager
+def _our_sql() -> Iterator[None]:
+    try:
+        yield
+    except QueryError as error:
+        raise _altered(error) from None

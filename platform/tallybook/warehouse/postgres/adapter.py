@@ -1,0 +1,262 @@
+"""Postgres as the warehouse."""
+
+import hashlib
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import count, dropwhile
+from pathlib import Path
+from typing import Any, ClassVar
+
+import psycopg
+
+from tallybook.config.source import Source
+from tallybook.core import postgres_connection, sql
+from tallybook.core.engine import Engine
+from tallybook.errors import QueryError, StoreError, UsageError
+from tallybook.warehouse import views
+from tallybook.warehouse.base import Revision, Warehouse, history_columns
+from tallybook.warehouse.postgres.copy import Connection, copy_in, copy_out
+from tallybook.warehouse.postgres.dependent_views import View, options_of, views_on
+
+BULK_ROWS = 100_000
+
+
+class PostgresWarehouse(Warehouse):
+    DIALECT = "postgres"
+    # json, not jsonb, which would respell numbers and so make a change of what was none.
+    TYPES: ClassVar[Mapping[str, str]] = {
+        "VARCHAR": "TEXT",
+        "DOUBLE": "DOUBLE PRECISION",
+        "TIMESTAMP WITH TIME ZONE": "TIMESTAMPTZ",
+    }
+
+    def __init__(self, location: str, root: Path, engine: Engine, wait: float) -> None:
+        self._url, self._engine, self._wait = location, engine, wait
+        self._connection: Connection | None = None
+        self._depth = 0
+        self._numbers = count(1)
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+
+    @property
+    def _db(self) -> Connection:
+        if self._connection is None or (self._connection.closed and not self._depth):
+            self._connection = postgres_connection.connect(self._url, "warehouse", self._wait)
+        return self._connection
+
+    @contextmanager
+    def connected(self, *, write: bool = False) -> Iterator[None]:
+        if self._depth:
+            yield
+            return
+        try:
+            with self._db.transaction():
+                self._depth = 1
+                # A reader wants one moment throughout. A writer wants to see who went before it.
+                self.execute(f"SET TRANSACTION ISOLATION LEVEL {'READ COMMITTED' if write else 'REPEATABLE READ'}")
+                yield
+        except psycopg.Error as error:
+            raise postgres_connection.explain(error, "warehouse") from error
+        finally:
+            self._depth = 0
+
+    def execute(self, statement: str) -> list[tuple[Any, ...]]:
+        cursor = self._db.execute(statement.encode())
+        return cursor.fetchall() if cursor.description else []
+
+    def query(self, statement: str) -> list[tuple[Any, ...]]:
+        with self.connected(), _users_sql():
+            return self.execute(statement)
+
+    def select(self, query: str) -> str:
+        with self.connected(), _users_sql(), self._db.transaction(force_rollback=True):
+            self.execute("SET TRANSACTION READ ONLY")
+            return copy_out(self._db, self._engine, query)
+
+    def ask(self, query: str) -> str:
+        return self.select(_without_semicolon(query))
+
+    def append(self, table: str, *rows: str) -> None:
+        for query in rows:
+            copy_in(self._db, self._engine, table, query)
+
+    def offer(self, rows: str) -> str:
+        table = f"offered_{next(self._numbers)}"
+        self.execute(f"CREATE TEMP TABLE {table} ({self._declared(self._engine.types(rows))}) ON COMMIT DROP")
+        self.append(table, rows)
+        self.execute(f"ANALYZE {table}")
+        return table
+
+    def has_table(self, schema: str, table: str) -> bool:
+        return bool(self.columns(sql.name(schema, table)))
+
+    def columns(self, table: str) -> dict[str, str]:
+        """In the table's own order; none if there is no such table."""
+        found = self.execute(f"""
+            SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute
+            WHERE attrelid = to_regclass({sql.literal(table)}) AND attnum > 0 AND NOT attisdropped ORDER BY attnum
+        """)
+        return dict(found)
+
+    def _exclude_other_writers(self, source: Source) -> None:
+        self.execute(f"SELECT pg_advisory_xact_lock({postgres_connection.lock_number('warehouse', source.name)})")
+
+    def _create_metadata(self) -> None:
+        if self.has_table("metadata", "loaded") and self.has_table("metadata", "meaning"):
+            postgres_connection.create_schema(self._db, "history")
+            return
+        super()._create_metadata()
+        # Names are to sort by their bytes, as on every warehouse, whatever the database's locale.
+        self.execute(f'ALTER TABLE {views.LOADED} ALTER sort_name TYPE TEXT COLLATE "C"')
+        self.execute(f"CREATE UNIQUE INDEX IF NOT EXISTS loaded_once ON {views.LOADED} (source, delivery_sqn)")
+
+    def _create_schema(self, schema: str) -> None:
+        self.execute(postgres_connection.LOCK_SCHEMAS)  # what follows may race to create a table, too
+        postgres_connection.create_schema(self._db, schema)
+
+    def shape_mart(self, mart: str, columns: Mapping[str, str], days: int) -> bool:
+        table, wanted = sql.name("marts", mart), self._as_stored(columns)
+        if self.columns(table) == wanted:
+            return False
+        postgres_connection.create_schema(self._db, "marts")
+        with self._reshaping(table, wanted, ours=()):
+            self.execute(f'CREATE INDEX IF NOT EXISTS _tb_{_short(mart)} ON {table} ("date")')
+        return True
+
+    @contextmanager
+    def _replacing_history(self, source: Source) -> Iterator[None]:
+        ours = views.versions(source.name), views.current(source.name)
+        with self._reshaping(views.history(source.name), self._as_stored(history_columns(source)), ours):
+            self._create_views(source)
+            yield
+
+    def _revise(self, source: Source, revision: Revision) -> None:
+        """Into an empty table, indexes are built afterwards in a fraction of the time that feeding them takes."""
+        is_bulk = not revision.based_on and sum(row.inserted + row.updated for row in revision.added) >= BULK_ROWS
+        if is_bulk:
+            self._keep_indexes(source, [])
+        super()._revise(source, revision)
+        if is_bulk or revision.based_on is None:
+            self._keep_indexes(source, [["delivery_sqn"], *([[*source.key, "valid_from"]] if source.key else [])])
+
+    def _as_stored(self, columns: Mapping[str, str]) -> dict[str, str]:
+        """With their types as Postgres spells them."""
+        self.execute(f"CREATE TEMP TABLE shape ({self._declared(columns)})")
+        stored = self.columns("pg_temp.shape")
+        self.execute("DROP TABLE pg_temp.shape")
+        return stored
+
+    @contextmanager
+    def _reshaping(self, table: str, wanted: dict[str, str], ours: Collection[str]) -> Iterator[None]:
+        """The table is emptied and altered, never dropped, so that its grants and users' views and indexes stay.
+
+        The views that are `ours` must be made within.
+        """
+        if not self.columns(table):
+            self.execute(f"CREATE TABLE {table} ({self._declared(wanted)})")
+        self.execute(f"DELETE FROM {table}")  # TRUNCATE would show running readers an empty table
+        found = self.columns(table)
+        alterations = [
+            f"ALTER {sql.name(name)} TYPE {wanted[name]} USING NULL" if name in wanted else f"DROP {sql.name(name)}"
+            for name, kind in found.items()
+            if wanted.get(name) != kind
+        ]
+        set_aside = views_on(table, self.execute) if alterations else []
+        for view in reversed(set_aside):
+            with _carrying_over(view):
+                view.drop(self.execute)
+        alterations += [f"ADD {sql.name(name)} {kind}" for name, kind in wanted.items() if name not in found]
+        if alterations:
+            self.execute(f"ALTER TABLE {table} {', '.join(alterations)}")
+        yield
+        for view in set_aside:
+            with _carrying_over(view):
+                if view.name not in ours:
+                    view.create(self.execute)
+                elif view.options:
+                    self.execute(f"ALTER VIEW {view.name} SET {view.options.removeprefix('WITH')}")
+                view.restore(self.execute)
+
+    def _create_views(self, source: Source) -> None:
+        """A view can be replaced only by one that has its columns first, in their order."""
+        queries = {
+            views.versions(source.name): (views.versions_query(source), views.versions_columns(source)),
+            views.current(source.name): (_current_query(source), list(source.columns)),
+        }
+        for view, (query, columns) in queries.items():
+            in_order = dict.fromkeys([*self.columns(view), *columns])
+            options = options_of(view, self.execute)  # replacing a view would reset them
+            self.execute(f"CREATE OR REPLACE VIEW {view} {options} AS SELECT {sql.names(in_order)} FROM ({query}) AS v")
+
+    def _keep_indexes(self, source: Source, indexed: list[list[str]]) -> None:
+        """Named for what they index, so that only a changed key builds one again."""
+        history, prefix = views.history(source.name), f"_tb_{_short(source.name)}_"
+        wanted = {prefix + _short(sql.names(columns)): columns for columns in indexed}
+        ours = f"schemaname = 'history' AND starts_with(indexname, {sql.literal(prefix)})"
+        found = {name for (name,) in self.execute(f"SELECT indexname FROM pg_indexes WHERE {ours}")}
+        for name in found - wanted.keys():
+            self.execute(f"DROP INDEX {sql.name('history', name)}")
+        for name in wanted.keys() - found:
+            self.execute(f"CREATE INDEX {sql.name(name)} ON {history} ({sql.names(wanted[name])})")
+
+
+@contextmanager
+def _users_sql() -> Iterator[None]:
+    try:
+        yield
+    except (psycopg.OperationalError, psycopg.errors.InsufficientPrivilege):
+        raise
+    except psycopg.DatabaseError as error:
+        message = f"{error.diag.message_primary}. {error.diag.message_hint or ''}".strip()
+        raise QueryError(message, is_about_data=not isinstance(error, psycopg.ProgrammingError)) from error
+
+
+@contextmanager
+def _carrying_over(view: View) -> Iterator[None]:
+    try:
+        yield
+    except psycopg.ProgrammingError as error:
+        raise StoreError(
+            f"The config drops or retypes a column, and the view {view.name} cannot be carried over: "
+            f"{error.diag.message_primary}. The table is as it was. Change or drop that view, and run again."
+        ) from error
+
+
+def _without_semicolon(query: str) -> str:
+    """Return a user's one statement without the semicolon that may end it, so that it can be a subquery."""
+    from sqlglot import TokenType, tokenize  # slow to import, and only a user's SQL needs it
+    from sqlglot.errors import TokenError
+
+    try:
+        tokens = tokenize(query, "postgres")
+    except TokenError:
+        return query  # Postgres says what is wrong with it, and runs no more than one statement
+    ending = list(dropwhile(lambda token: token.token_type != TokenType.SEMICOLON, tokens))
+    if any(token.token_type != TokenType.SEMICOLON for token in ending):
+        raise UsageError("Give one read-only query, such as a SELECT.")
+    return query[: ending[0].start] if ending else query
+
+
+def _short(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def _current_query(source: Source) -> str:
+    """Not through the window of `_versions`: this way any filter, and a LIMIT, can use an index."""
+    history = views.history(source.name)
+    live = f"SELECT {sql.names(source.columns, 'h')} FROM {history} AS h WHERE h.change_indicator <> 'D'"
+    if not source.key:
+        return live
+
+    def sort_name(row: str) -> str:
+        ours = f"l.source = {sql.literal(source.name)} AND l.delivery_sqn = {row}.delivery_sqn"
+        return f"(SELECT l.sort_name FROM {views.LOADED} AS l WHERE {ours})"
+
+    is_later = "later.valid_from > h.valid_from"
+    if source.load == "delta":
+        tie = f"later.delivery_sqn <> h.delivery_sqn AND {sort_name('later')} > {sort_name('h')}"
+        is_later = f"later.valid_from >= h.valid_from AND ({is_later} OR ({tie}))"
+    same_key = sql.equal(source.key, "later", "h")
+    return f"{live} AND NOT EXISTS (SELECT FROM {history} AS later WHERE {same_key} AND {is_later})"

@@ -1,0 +1,84 @@
+"""Moves rows between the engine and Postgres, with COPY."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import psycopg
+
+from tallybook.core import sql
+from tallybook.core.engine import Engine
+
+Connection = psycopg.Connection[tuple[Any, ...]]
+
+CHUNK_BYTES = 1 << 17
+MAX_ROW_BYTES = 40 << 20  # a row of the largest size, with all its quotes doubled
+ENGINE_TYPES = {
+    **dict.fromkeys(("int2", "int4", "int8"), "BIGINT"),
+    **dict.fromkeys(("float4", "float8"), "DOUBLE"),
+    **dict.fromkeys(("json", "jsonb"), "JSON"),
+    **{name: name.upper() for name in ("bool", "date", "timestamp", "timestamptz")},
+}
+
+
+def copy_in(connection: Connection, engine: Engine, table: str, rows: str) -> None:
+    """Columns are matched by name: one that a later config added is last in the table."""
+    types = engine.types(rows)
+    # The connection is in UTC, and the engine spells a plain timestamp several times as fast.
+    columns = (
+        f"make_timestamp(epoch_us({name})) AS {name}" if kind == "TIMESTAMP WITH TIME ZONE" else name
+        for name, kind in zip(map(sql.name, types), types.values(), strict=True)
+    )
+    file = engine.file(".csv")
+    # A line that is just \. would end the COPY.
+    options = "FORMAT csv, HEADER false" + (", FORCE_QUOTE *" if len(types) == 1 else "")
+    engine.execute(f"COPY (SELECT {', '.join(columns)} FROM ({rows})) TO {sql.literal(str(file))} ({options})")
+    statement = f"COPY {table} ({sql.names(types)}) FROM STDIN (FORMAT csv)"
+    with file.open("rb") as data, connection.cursor().copy(statement.encode()) as copy:
+        while chunk := data.read(CHUNK_BYTES):
+            copy.write(chunk)
+    file.unlink()
+
+
+def copy_out(connection: Connection, engine: Engine, query: str) -> str:
+    """An engine table with the result of a query."""
+    query += "\n"  # it may end in a comment
+    # Asking for binary results allows one statement only, and planning it alone shows that it is a whole one.
+    connection.execute(f"EXPLAIN (COSTS false) {query}".encode(), binary=True)
+    columns = connection.execute(f"SELECT * FROM ({query}) AS q LIMIT 0".encode()).description or []
+    file = engine.file(".csv")
+    statement = f"COPY ({query}) TO STDOUT (FORMAT csv, FORCE_QUOTE *, NULL 'null')"
+    with file.open("wb") as data, connection.cursor().copy(statement.encode()) as copy:
+        data.writelines(copy)
+    texts = _scan(file, len(columns))
+    typed = (
+        f"CAST(c{n} AS {_type(engine, texts, n, column)}) AS {sql.name(column.name)}"
+        for n, column in enumerate(columns)
+    )
+    table = engine.table(f"SELECT {', '.join(typed)} FROM {texts}")
+    file.unlink()
+    return table
+
+
+def _scan(file: Path, width: int) -> str:
+    columns = ", ".join(f"c{n}: 'VARCHAR'" for n in range(width))
+    return f"""read_csv(
+        {sql.literal(str(file))}, columns = {{{columns}}}, auto_detect = false, header = false, parallel = false,
+        nullstr = 'null', allow_quoted_nulls = false, new_line = '\\n', quote = '"', escape = '"',
+        max_line_size = {MAX_ROW_BYTES}, buffer_size = {MAX_ROW_BYTES}, hive_partitioning = false
+    )"""
+
+
+def _type(engine: Engine, texts: str, position: int, column: psycopg.Column) -> str:
+    if column.type_display.startswith("numeric") and not column.type_display.endswith("]"):
+        if column.precision and column.precision <= 38:
+            return f"DECIMAL({column.precision},{column.scale})"
+        # A sum or an average states no scale, so its values have to tell.
+        whole, scale, odd = engine.row(f"""
+            SELECT max(length(split_part(c{position}, '.', 1))), max(length(split_part(c{position}, '.', 2))),
+                   bool_or(regexp_matches(c{position}, '[a-z]'))
+            FROM {texts}
+        """)
+        fits = not odd and (whole or 0) + (scale or 0) <= 38
+        return "VARCHAR" if not fits else f"DECIMAL(38,{scale})" if scale else "HUGEINT"
+    return ENGINE_TYPES.get(re.sub(r"\(.*\)", "", column.type_display), "VARCHAR")

@@ -1,0 +1,161 @@
+"""Postgres lets no column be dropped or retyped under a view. This takes the views away and puts them back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tallybook.core import sql
+
+Execute = Callable[[str], list[tuple[Any, ...]]]
+
+
+class Grant(NamedTuple):
+    """One privilege on a view, or on one of its columns."""
+
+    column: str | None
+    privilege: str
+    grantee: str  # quoted, or PUBLIC
+    has_grant_option: bool
+    grantor: str | None  # quoted; None for the owner, and for a role that this session cannot act as
+
+    def statement(self, view: str) -> str:
+        column = f"({sql.name(self.column)})" if self.column else ""
+        option = "WITH GRANT OPTION" if self.has_grant_option else ""
+        grant = f"GRANT {self.privilege} {column} ON {view} TO {self.grantee} {option}"
+        # Postgres records who made a grant, so that revoking that role's privilege revokes this one too.
+        return f"SET LOCAL ROLE {self.grantor}; {grant}; RESET ROLE" if self.grantor else grant
+
+
+@dataclass(frozen=True)
+class View:
+    """All that Postgres forgets when a view is dropped."""
+
+    name: str  # quoted, with its schema
+    kind: str  # VIEW or MATERIALIZED VIEW
+    query: str
+    options: str  # a WITH clause, or nothing
+    has_rows: bool  # whether it is a materialized view that has been populated
+    owner: str
+    grants: list[Grant]
+    attachments: list[tuple[str | None, str]]  # each statement that restores one, after the column that it needs
+
+    def drop(self, execute: Execute) -> None:
+        execute(f"DROP {self.kind} {self.name}")
+
+    def create(self, execute: Execute) -> None:
+        """Create the view with no rows, so that no query runs with other privileges than its owner's."""
+        no_data = "" if self.kind == "VIEW" else "WITH NO DATA"
+        execute(f"CREATE {self.kind} {self.name} {self.options} AS {self.query} {no_data}")
+
+    def restore(self, execute: Execute) -> None:
+        """Give the newly created view what the old one had, except what belonged to a column that is gone."""
+        named = execute(f"SELECT attname FROM pg_attribute WHERE attrelid = {_oid(self.name)}")
+        present = {None, *(name for (name,) in named)}
+        for column, statement in self.attachments:
+            if column in present:
+                execute(statement)
+        execute(f"ALTER {self.kind} {self.name} OWNER TO {sql.name(self.owner)}")
+        wanted = [grant for grant in self.grants if grant.column in present]
+        if (found := _grants(self.name, execute)) != wanted:
+            # A new view starts with the schema's default privileges, which may have been revoked from the old one.
+            revokes = [f"REVOKE ALL ON {self.name} FROM {grantee}" for grantee in {grant.grantee for grant in found}]
+            execute("; ".join([*revokes, *(grant.statement(self.name) for grant in wanted)]))
+        if self.has_rows:
+            execute(f"REFRESH MATERIALIZED VIEW {self.name}")
+
+
+def views_on(table: str, execute: Execute) -> list[View]:
+    """Return every view that reads a table, directly or not; each after those that it reads."""
+    found = execute(f"""
+        WITH RECURSIVE readers AS (
+            SELECT CAST({sql.literal(table)} AS regclass)::oid AS oid, 0 AS depth
+            UNION
+            SELECT rule.ev_class, depth + 1
+            FROM readers
+            JOIN pg_depend ON refobjid = readers.oid AND refclassid = 'pg_class'::regclass
+                          AND classid = 'pg_rewrite'::regclass
+            JOIN pg_rewrite AS rule ON rule.oid = objid AND rule.ev_class <> readers.oid AND rule.ev_type = '1'
+        )
+        SELECT nspname, relname, relkind = 'm', pg_get_viewdef(c.oid), relispopulated, pg_get_userbyid(relowner)
+        FROM (SELECT oid, max(depth) AS depth FROM readers WHERE depth > 0 GROUP BY oid) AS found
+        JOIN pg_class AS c USING (oid) JOIN pg_namespace AS n ON n.oid = relnamespace
+        ORDER BY depth, c.oid
+    """)
+    views = []
+    for schema, relation, is_materialized, query, is_populated, owner in found:
+        name, kind = sql.name(schema, relation), "MATERIALIZED VIEW" if is_materialized else "VIEW"
+        views.append(
+            View(
+                name=name,
+                kind=kind,
+                query=query.rstrip(";"),
+                options=options_of(name, execute),
+                has_rows=is_materialized and is_populated,
+                owner=owner,
+                grants=_grants(name, execute),
+                attachments=_attachments(name, kind, execute),
+            )
+        )
+    return views
+
+
+def options_of(view: str, execute: Execute) -> str:
+    """Return a WITH clause for the view's options, such as security_invoker, or nothing if it has none."""
+    found = execute(f"SELECT unnest(reloptions) FROM pg_class WHERE oid = {_oid(view)}")
+    return f"WITH ({', '.join(option for (option,) in found)})" if found else ""
+
+
+def _oid(relation: str) -> str:
+    return f"to_regclass({sql.literal(relation)})"
+
+
+def _grants(view: str, execute: Execute) -> list[Grant]:
+    """Return a view's privileges, with those that the owner gave before those that other roles passed on."""
+    found = execute(f"""
+        SELECT attname, privilege_type,
+               CASE grantee WHEN 0 THEN 'PUBLIC' ELSE quote_ident(pg_get_userbyid(grantee)) END, is_grantable,
+               CASE WHEN grantor <> relowner AND pg_has_role(session_user, grantor, {_may_set_role(execute)})
+                         AND has_schema_privilege(grantor, relnamespace, 'USAGE')
+                    THEN quote_ident(pg_get_userbyid(grantor)) END
+        FROM pg_class AS c,
+             LATERAL (
+                 SELECT NULL::name AS attname, 0 AS attnum, coalesce(relacl, acldefault('r', relowner)) AS acl
+                 UNION ALL SELECT attname, attnum, attacl FROM pg_attribute WHERE attrelid = c.oid
+             ) AS granted,
+             aclexplode(acl) WITH ORDINALITY
+        WHERE c.oid = {_oid(view)}
+        ORDER BY grantor <> relowner, attnum, ordinality
+    """)
+    return [Grant(*row) for row in found]
+
+
+def _may_set_role(execute: Execute) -> str:
+    """Return the right that SET ROLE needs, as a literal. Postgres 16 split it off from membership."""
+    [(version,)] = execute("SHOW server_version_num")
+    return sql.literal("SET" if int(version) >= 160000 else "MEMBER")
+
+
+def _attachments(view: str, kind: str, execute: Execute) -> list[tuple[str | None, str]]:
+    """Return the statements for a view's indexes, triggers, rules, defaults and comments."""
+    oid, name = _oid(view), sql.literal(view)
+    found = execute(f"""
+        SELECT NULL::name, pg_get_indexdef(indexrelid) FROM pg_index WHERE indrelid = {oid}
+        UNION ALL
+        SELECT NULL, pg_get_triggerdef(oid) FROM pg_trigger WHERE tgrelid = {oid}
+        UNION ALL
+        SELECT NULL, pg_get_ruledef(oid) FROM pg_rewrite WHERE ev_class = {oid} AND ev_type <> '1'
+        UNION ALL
+        SELECT attname, format('ALTER VIEW %s ALTER %I SET DEFAULT %s', {name}, attname, pg_get_expr(adbin, adrelid))
+        FROM pg_attrdef JOIN pg_attribute ON attrelid = adrelid AND attnum = adnum WHERE adrelid = {oid}
+    """)
+    comments = execute(f"""
+        SELECT attname, format('COMMENT ON %s IS %L', CASE
+                   WHEN objoid <> {oid} THEN format('INDEX %s', objoid::regclass)
+                   WHEN objsubid > 0 THEN format('COLUMN %s.%I', {name}, attname)
+                   ELSE '{kind} ' || {name}
+               END, description)
+        FROM pg_description LEFT JOIN pg_attribute ON attrelid = objoid AND attnum = objsubid
+        WHERE classoid = 'pg_class'::regclass
+          AND (objoid = {oid} OR objoid IN (SELECT indexrelid FROM pg_index WHERE indrelid = {oid}))
+    """)
+    return [(column, statement) for column, statement in found + comments]
