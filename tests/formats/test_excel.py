@@ -74,7 +74,7 @@ def test_errors_reject_their_rows_but_for_not_available(write, missing):
         (3, "the row holds the error #DIV/0! (column v)"),
         (4, "the row holds a date that does not exist (column v)"),
     ]
-    assert outcome.spared == [(1,), (2,)]
+    assert outcome.protected_keys == [(1,), (2,)]
 
 
 @pytest.mark.parametrize("error", ["#N/A", "#REF!"])

@@ -133,7 +133,7 @@ def test_fixed_width_counts_characters():
 def test_a_cut_off_fixed_width_line_is_rejected():
     outcome = stage("01abc\n02def\n03g", "t.dat", format={"widths": [2, 3], "names": ["id", "v"]})
     assert (outcome.rows, outcome.summary.cut_short) == ([("1", "abc"), ("2", "def")], True)
-    assert outcome.spared == [(3,)]
+    assert outcome.protected_keys == [(3,)]
 
 
 @pytest.mark.parametrize("second", ["city,name", '"City","Name"', "NAME,CITY"])

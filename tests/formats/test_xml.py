@@ -42,7 +42,7 @@ def test_a_repeated_element_is_one_reject():
     bad = "<row id='2'>\n<v>a</v><v>b</v></row>"
     outcome = read(f"<rows>\n<row id='1'><v>a</v></row>\n{bad}</rows>")
     [(line, _, reason, written)] = outcome.rejects
-    assert (outcome.rows, line, written, outcome.spared) == ([("1", "a")], 3, bad, [(2,)])
+    assert (outcome.rows, line, written, outcome.protected_keys) == ([("1", "a")], 3, bad, [(2,)])
     assert "repeated element at v" in reason
 
 

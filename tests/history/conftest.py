@@ -3,6 +3,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from tallybook.pipeline import fetch
+from tallybook.staging import whole_file
 from tallybook.warehouse.base import Warehouse
 
 
@@ -30,7 +31,7 @@ def work(monkeypatch):
 
         monkeypatch.setattr(owner, name, call)
 
-    spy(fetch, "_land", lambda book, origin, arrival: done.fetched.append(arrival.offer.name))
+    spy(fetch, "_land", lambda log, engine, origin, arrival: done.fetched.append(arrival.offer.name))
     spy(whole_file, "stage_file", lambda engine, source, raw, sqn, *base: done.staged.append((sqn, source.fingerprint)))
     spy(Warehouse, "commit", lambda self, source, revision: done.written.extend(row.name for row in revision.added))
     return done

@@ -161,7 +161,7 @@ def test_verify_finds_a_flipped_bit_in_a_raw_file_and_nothing_is_made_from_it(sm
     assert small.history() == expected
 
 
-@pytest.mark.parametrize("part", ["rows", "rejects", "spared"])
+@pytest.mark.parametrize("part", ["rows", "rejects", "protected_keys"])
 @pytest.mark.parametrize("damage", ["cut", "swapped"])
 def test_verify_finds_a_damaged_staged_file_and_rebuild_mends_it(small, part, damage):
     key, other = lake_key(small, f"000002/{part}"), lake_key(small, "000001/rows")

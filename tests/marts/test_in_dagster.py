@@ -14,7 +14,7 @@ from support.marts import DAILY, EVENTS, SUMS, days, events, mart, rebuilt_by, r
 from support.servers import free_port
 from tallybook.config.mart import Mart
 from tallybook.project import Project
-from tallybook.service import actions
+from tallybook.service import source_actions
 from tallybook.warehouse.duckdb import DuckDBWarehouse
 
 FILE_IS_IN = "SELECT count(*) FROM metadata.loaded WHERE as_of::DATE = '{{ ds }}'"
@@ -67,7 +67,7 @@ def test_the_sensor_follows_a_late_and_a_retracted_file_on_every_store(site, tmp
         assert all(result.success for result in dagster.settle() + dagster.build())
         assert rows(site, "sums") == [(2, 2)]
         project = Project(site.root)
-        actions.retract(project, project.source("t"), name)  # as the UI does, which builds no mart
+        source_actions.retract(project, project.source("t"), name)  # as the UI does, which builds no mart
         assert all(result.success for result in dagster.build())
     assert (rows(site, "daily"), rows(site, "sums")) == ([(1, 1)], [])
 

@@ -11,7 +11,7 @@ from tallybook.core.locks import file_lock
 
 @pytest.fixture
 def waits(monkeypatch):
-    monkeypatch.setattr("tallybook.service.retry.time", SimpleNamespace(sleep=(slept := []).append))
+    monkeypatch.setattr("tallybook.service.retries.time", SimpleNamespace(sleep=(slept := []).append))
     return slept
 
 
@@ -29,7 +29,7 @@ def test_a_lost_connection_is_tried_again_as_configured(embedded, waits, project
 def test_a_server_that_comes_back_costs_only_a_wait(production, postgres, monkeypatch):
     production.day(1, ids(1, 2))
     postgres.stop()
-    monkeypatch.setattr("tallybook.service.retry.time", SimpleNamespace(sleep=lambda _: postgres.start()))
+    monkeypatch.setattr("tallybook.service.retries.time", SimpleNamespace(sleep=lambda _: postgres.start()))
     assert "worked on another try" in production.run()
     assert production.show() == [(1, "v1"), (2, "v2")]
 

@@ -3,9 +3,8 @@
 import pytest
 
 from support.site import ids
-from tallybook.pipeline.book import open_book
 from tallybook.pipeline.checks import CHECKS, Inspector, checks_of
-from tallybook.pipeline.stage import Stager
+from tallybook.pipeline.source_run import open_source
 from tallybook.project import Project
 
 BAD_ROWS = "".join(f"x{n},v\n" for n in range(11))
@@ -13,15 +12,16 @@ BAD_ROWS = "".join(f"x{n},v\n" for n in range(11))
 
 def opened(site):
     project = Project(site.root)
-    return open_book(project, project.source("t"))
+    return open_source(project, project.source("t"))
 
 
 def objections(site):
     """Of the newest delivery."""
-    with opened(site) as book:
-        inspector, entry = Inspector(book), book.published[max(book.published)]
-        delivery = book.timeline.by_sqn[entry.delivery_sqn]
-        verdicts = {check.name: check.judge(inspector, delivery, entry.status) for check in checks_of(book.source)}
+    with opened(site) as run:
+        inspector, entries = Inspector(Project(site.root), run.log.source, run), run.publisher.entries
+        entry = entries[max(entries)]
+        delivery = run.log.timeline.by_sqn[entry.delivery_sqn]
+        verdicts = {check.name: check.judge(inspector, delivery, entry.status) for check in checks_of(run.log.source)}
     return {name: verdict.outcome for name, verdict in verdicts.items() if verdict and verdict.outcome != "pass"}
 
 
@@ -34,11 +34,11 @@ def restage(query):
     """As a fault in staging would: the wrong rows, under the right checksum."""
 
     def damage(site):
-        with opened(site) as book:
-            delivery, fingerprint = book.timeline.by_sqn[1], book.source.fingerprint
-            file, _ = book.engine.write(f"WITH rows AS (FROM {Stager(book).scan(delivery)}) {query}")
-            delivery.manifest.staged[fingerprint].checksums = book.lake.put_staged(fingerprint, 1, "rows", file)
-            book.save(delivery.manifest)
+        with opened(site) as run:
+            delivery, fingerprint = run.log.timeline.by_sqn[1], run.log.source.fingerprint
+            file, _ = run.stores.engine.write(f"WITH rows AS (FROM {run.planner.stager.scan(delivery)}) {query}")
+            delivery.manifest.staged[fingerprint].checksums = run.log.lake.put_staged(fingerprint, 1, "rows", file)
+            run.log.save(delivery.manifest)
 
     return damage
 

@@ -3,8 +3,8 @@
 import pytest
 
 from tallybook.config.headers import not_ignored
-from tallybook.pipeline.book import open_book
 from tallybook.pipeline.checks import Inspector
+from tallybook.pipeline.source_run import open_source
 from tallybook.project import Project
 
 FILE = "id,v,Export Time,colour\n1,a,noon,red\n"
@@ -29,8 +29,8 @@ def shown_in(site, header):
     """Return the places that name a header."""
     site.cli("report", "-o", "report.html")
     project = Project(site.root)
-    with open_book(project, project.source("t")) as book:
-        check = Inspector(book).no_schema_drift(book.timeline.by_sqn[1])
+    with open_source(project, project.source("t")) as run:
+        check = Inspector(project, project.source("t"), run).no_schema_drift(run.log.timeline.by_sqn[1])
     places = {
         "status": site.cli("status").stdout,
         "json": site.read("status", "t")[0]["unknown_columns"],

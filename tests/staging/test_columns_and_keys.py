@@ -92,7 +92,7 @@ def test_a_rejected_row_competes_by_its_rank(rival, kept, duplicates, rejected):
     columns = dict.fromkeys(["id", "v", "n"], "integer")
     outcome = stage(f"id,v,n\n1,10,5\n{rival}\n", columns=columns, winner={"highest": "n"})
     assert (outcome.lines, outcome.summary.duplicates, [r[0] for r in outcome.rejects]) == (kept, duplicates, rejected)
-    assert outcome.spared == ([] if kept else [(1,)])
+    assert outcome.protected_keys == ([] if kept else [(1,)])
 
 
 def test_a_ragged_winner_is_known_by_a_key_that_was_shifted():
@@ -122,8 +122,8 @@ def test_a_key_that_a_spreadsheet_has_lost_is_unreadable(kind, key, is_unreadabl
 @pytest.mark.parametrize("reject", ["", "9,a,b\n"])
 def test_a_line_that_was_passed_over_spares_the_key_that_it_would_have(reject):
     outcome = stage(f"Report\n07,x\n1,kept anyway\n\nid,v\n1,a\n{reject}2,b\n")
-    assert outcome.spared == ([(7,), (9,)] if reject else [(7,)])
-    assert (outcome.summary.spared, outcome.summary.unreadable_key_line) == (len(outcome.spared), None)
+    assert outcome.protected_keys == ([(7,), (9,)] if reject else [(7,)])
+    assert (outcome.summary.protected_keys, outcome.summary.unreadable_key_line) == (len(outcome.protected_keys), None)
 
 
 def test_the_units_in_headers_are_noted():

@@ -8,6 +8,7 @@ import pytest
 
 from support.staging import stage
 from tallybook.formats import text
+from tallybook.formats.csv import records as csv_records
 
 CLEAN = [("1", "é"), ("2", "b")]
 TEXTS = {"load": "append", "key": None, "columns": {name: {"type": "text", "trim": False} for name in "abc"}}
@@ -104,7 +105,7 @@ def test_quotes_within_a_field_are_text_and_text_after_a_quoted_field_is_rejecte
     outcome = stage('id,v\n1,5" disk\n2,"big" disk\n3,"a ""b"""\n')
     assert outcome.rows == [("1", '5" disk'), ("3", 'a "b"')]
     [(line, _, reason, row)] = outcome.rejects
-    assert (line, row, outcome.spared) == (3, '2,"big" disk', [(2,)]) and "quoted: false" in reason
+    assert (line, row, outcome.protected_keys) == (3, '2,"big" disk', [(2,)]) and "quoted: false" in reason
 
 
 def test_quotes_can_be_plain_text():
@@ -117,7 +118,7 @@ def test_a_ragged_row_spares_its_key_from_either_end():
     assert [reason for _, _, reason, _ in outcome.rejects] == [
         f"the row has {n} fields where the header has 3" for n in (4, 4, 2)
     ]
-    assert (outcome.spared, outcome.summary.unreadable_key_line) == ([(2,), (3,), (4,)], None)
+    assert (outcome.protected_keys, outcome.summary.unreadable_key_line) == ([(2,), (3,), (4,)], None)
 
 
 @pytest.mark.parametrize(("row", "line"), [("x2,b", 3), ("x2,b,c", 3), (",b", None), ("NULL,b", 3)])

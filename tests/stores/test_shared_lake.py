@@ -7,9 +7,7 @@ import pytest
 from support.site import Site, ids
 from support.stores import Embedded
 from tallybook.errors import UnavailableError
-from tallybook.pipeline.book import open_book
-from tallybook.pipeline.fetch import fetch
-from tallybook.pipeline.stage import Stager
+from tallybook.pipeline.source_run import open_source
 from tallybook.project import Project
 
 
@@ -23,7 +21,7 @@ def other(site, tmp_path_factory):
 
 def opened(site):
     project = Project(site.root)
-    return open_book(project, project.source("t"))
+    return open_source(project, project.source("t"))
 
 
 def raw_files(site):
@@ -37,7 +35,7 @@ def test_the_slower_run_leaves_the_raw_file_of_the_faster(site, other, day, rows
     with opened(other) as slower:
         site.run()
         with pytest.raises(UnavailableError, match="Another process"):
-            fetch(slower)
+            slower.fetch()
     assert raw_files(site) == [ids(1, 2)]
     site.cli("verify")
     other.run()
@@ -46,16 +44,16 @@ def test_the_slower_run_leaves_the_raw_file_of_the_faster(site, other, day, rows
 
 def test_the_slower_run_leaves_the_staged_files_of_the_faster(site, other):
     site.day(1, ids(1, 2))
-    with opened(site) as book:
-        fetch(book)
+    with opened(site) as run:
+        run.fetch()
     with opened(other) as slower:
         site.run()
-        other_bytes, _ = slower.engine.write("SELECT 1")
-        slower.lake.put_staged(slower.source.fingerprint, 1, "rows", other_bytes)
+        other_bytes, _ = slower.stores.engine.write("SELECT 1")
+        slower.log.lake.put_staged(slower.log.source.fingerprint, 1, "rows", other_bytes)
         with pytest.raises(UnavailableError, match="Another process"):
-            Stager(slower).stage(slower.timeline.by_sqn[1])
-        slower.timeline.by_sqn[1].manifest.staged[slower.source.fingerprint].checksums.clear()
-        slower.lake.discard_stray_pieces(slower.source.fingerprint, slower.timeline.by_sqn[1].manifest)
+            slower.planner.stager.restage(slower.log.timeline.by_sqn[1])
+        slower.log.timeline.by_sqn[1].manifest.staged[slower.log.source.fingerprint].checksums.clear()
+        slower.log.lake.discard_stray_pieces(slower.log.source.fingerprint, slower.log.timeline.by_sqn[1].manifest)
     site.cli("verify")
 
 

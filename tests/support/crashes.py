@@ -11,7 +11,7 @@ from tallybook.project import Project
 
 # Forked from a process that has done the slow imports, and has no threads.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["pytest", "tallybook.service.actions", "tallybook.staging.whole_file"])
+PROCESSES.set_forkserver_preload(["pytest", "tallybook.service.source_actions", "tallybook.staging.whole_file"])
 
 
 def run_until(site, arguments, point=None):

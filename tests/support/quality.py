@@ -2,8 +2,8 @@
 
 import yaml
 
-from tallybook.pipeline.book import open_book
 from tallybook.pipeline.checks import CHECKS, Inspector, checks_of
+from tallybook.pipeline.source_run import open_source
 from tallybook.project import Project
 
 
@@ -11,10 +11,10 @@ def verdicts(site, sqn=1):
     """By the name of each rule's check."""
     project = Project(site.root)
     source = project.source("t")
-    with open_book(project, source) as book:
-        inspector, delivery = Inspector(book), book.timeline.by_sqn[sqn]
+    with open_source(project, source) as run:
+        inspector, delivery = Inspector(project, project.source("t"), run), run.log.timeline.by_sqn[sqn]
         checks = (check for check in checks_of(source) if check not in CHECKS)
-        return {check.name: check.judge(inspector, delivery, book.timeline.status(delivery)) for check in checks}
+        return {check.name: check.judge(inspector, delivery, run.log.timeline.status(delivery)) for check in checks}
 
 
 def offenders(site, sqn=1):

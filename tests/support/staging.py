@@ -22,7 +22,7 @@ class Outcome:
     rows: list  # tuples of text, in the file's order
     lines: list  # where each of those rows starts
     rejects: list  # tuples of line, column, reason and text
-    spared: list  # the keys that only rejected rows have
+    protected_keys: list  # the keys that only rejected rows have
 
 
 def stage(content, file="raw.csv", **changes):
@@ -46,7 +46,7 @@ def stage(content, file="raw.csv", **changes):
             read("rows", texts, "_tb_row"),
             [line for (line,) in read("rows", "_tb_row", "_tb_row")],
             read("rejects", 'line, "column", reason, text', '"row"'),
-            read("spared", "*", "ALL"),
+            read("protected_keys", "*", "ALL"),
         )
 
 

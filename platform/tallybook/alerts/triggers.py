@@ -10,14 +10,8 @@ from tallybook.config.source import Source
 from tallybook.errors import BusyError, ConfigError, TallybookError
 from tallybook.ledger.advice import remedies
 from tallybook.ledger.entry import Entry
-from tallybook.service.actions import Outcome
 
 BUSY_PATIENCE = 3600  # seconds; until then, whoever has the lock is presumably doing the work
-
-
-def after_action(source: Source, outcome: Outcome) -> Findings:
-    """An action that was stopped early has seen no deliveries, and so says nothing about them."""
-    return deliveries(source, outcome.entries) if outcome.entries or not outcome.errors else {}
 
 
 def deliveries(source: Source, entries: Collection[Entry]) -> Findings:

@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 from tallybook.project import Project, Stores
-from tallybook.service import status
 from tallybook.results.result import Result
+from tallybook.service import status
 from tallybook.service.time_travel import Past, When
 
 

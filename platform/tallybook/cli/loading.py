@@ -1,64 +1,36 @@
 """The commands that load, decide and check."""
 
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, NoReturn
 
 import click
 
 from tallybook.cli import mart_commands
 from tallybook.cli.terminal import complain, progress, say
-from tallybook.errors import ConfigError, TallybookError, plural
+from tallybook.errors import TallybookError, plural
 
 if TYPE_CHECKING:
-    from tallybook.project import Project
-    from tallybook.service.actions import Outcome
+    from tallybook.service.project_actions import Service, Summary
 
 sources_argument = click.argument("sources", nargs=-1, metavar="[SOURCE]...")
 sqn_option = click.option("--sqn", type=int, help="The delivery_sqn of another version than FILE's newest.")
 
 
-def _act(action: Callable[..., "Outcome"], names: Sequence[str], *arguments: object, is_run: bool = False) -> NoReturn:
-    """Do an action for each source. What stops one source does not stop the next."""
-    from tallybook.cli.summary import print_summary
+def _service() -> "Service":
     from tallybook.project import Project
-    from tallybook.service.actions import Outcome
+    from tallybook.service.project_actions import Service
 
-    project, outcomes = Project(), []
-    sources, named_marts = project.split(names) if is_run else (project.chosen(names), [])
-    sources = [name for name in sources if names or project.is_enabled(name)]
-    for name in sources:
-        try:
-            with progress(name) as report:
-                outcomes.append(action(project, project.source(name), *arguments, progress=report))
-        except TallybookError as error:
-            outcomes.append(Outcome(name, errors=[error]))
-    if not outcomes and not project.mart_files:
-        say("Every source has `enabled: false`." if project.source_names else "There is no config in configs/ yet.")
-    print_summary(outcomes)
-    if project.settings.alerts.are_on:
-        _alert(project, outcomes, is_run)
-    stuck = is_run and any(e.needs_attention for outcome in outcomes for e in outcome.entries)
-    exit_code = max((error.exit_code for outcome in outcomes for error in outcome.errors), default=int(stuck))
-    if project.mart_files:
-        of_marts = mart_commands.refresh(project, sources if names else None, named_marts)
-        exit_code = max(exit_code, of_marts) if is_run else exit_code
-    sys.exit(exit_code)
+    return Service(Project(), progress)
 
 
-def _alert(project: "Project", outcomes: Sequence["Outcome"], is_run: bool) -> None:
-    from tallybook.alerts import outbox, triggers
-    from tallybook.alerts.alert import Findings
+def _present(summary: "Summary") -> NoReturn:
+    from tallybook.cli.summary import print_summary
 
-    findings: Findings = {}
-    for outcome in outcomes:
-        with suppress(ConfigError):  # it is among the outcome's errors
-            findings |= triggers.after_action(project.source(outcome.source), outcome)
-        if is_run:  # whoever typed another command sees its error
-            findings |= triggers.faults(outcome.source, outcome.errors)
-    for problem in outbox.report(project, findings):
+    print_summary(summary.sources)
+    mart_commands.print_outcomes(summary.marts)
+    for problem in summary.unsent_alerts:
         say(problem, "yellow")
+    sys.exit(summary.exit_code)
 
 
 @click.command()
@@ -69,9 +41,11 @@ def run(sources: tuple[str, ...]) -> None:
     Given names, it runs those sources or marts, and the marts that read them.
     Exits with 0; or 1 while a delivery or a mart's day is held or failed; or 2 for a mistake in config or usage.
     """
-    from tallybook.service import retry
-
-    _act(retry.run, sources, is_run=True)
+    service = _service()
+    summary, project = service.run(sources), service.project
+    if not summary.sources and not project.mart_files:
+        say("Every source has `enabled: false`." if project.source_names else "There is no config in configs/ yet.")
+    _present(summary)
 
 
 @click.command()
@@ -80,9 +54,7 @@ def run(sources: tuple[str, ...]) -> None:
 @sqn_option
 def accept(source: str, file: str, sqn: int | None) -> None:
     """Load a held or retracted delivery, at once."""
-    from tallybook.service import actions
-
-    _act(actions.accept, [source], file, sqn)
+    _present(_service().accept(source, file, sqn))
 
 
 @click.command()
@@ -94,9 +66,7 @@ def retract(source: str, file: str, sqn: int | None) -> None:
 
     Its raw file stays, and `accept` brings it back.
     """
-    from tallybook.service import actions
-
-    _act(actions.retract, [source], file, sqn)
+    _present(_service().retract(source, file, sqn))
 
 
 @click.command()
@@ -107,9 +77,7 @@ def rebuild(source: str, confirm: bool) -> None:
 
     Earlier decisions stand, and the origin is not touched.
     """
-    from tallybook.service import actions
-
-    _act(actions.rebuild, [source], confirm)
+    _present(_service().rebuild(source, confirmed=confirm))
 
 
 @click.command()
@@ -149,8 +117,8 @@ def verify(sources: tuple[str, ...]) -> None:
     history that the lake implies, and each mart with a fresh build. Given names, it verifies those
     sources or marts, and the marts that read them. Exits with 1 where they do not agree.
     """
-    from tallybook.pipeline.verify import verify as verify_source
     from tallybook.project import Project
+    from tallybook.service.verify import verify as verify_source
 
     project, exit_code = Project(), 0
     chosen, named_marts = project.split(sources)

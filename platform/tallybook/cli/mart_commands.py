@@ -21,17 +21,6 @@ DAY = click.DateTime(["%Y-%m-%d"])
 MOST_LINES = 5  # for each mart
 
 
-def refresh(project: "Project", sources: Sequence[str] | None, marts: Sequence[str]) -> int:
-    """Bring up to date these marts and those that read these sources; with None, all. Returns an exit code."""
-    from tallybook.service.mart_actions import MartOutcome
-
-    plans, mistakes = _chosen(project, sources, marts)
-    broken = [MartOutcome(name, errors=[error]) for name, error in mistakes.items()]
-    outcomes = [_build(project, plan) for plan in plans] + broken
-    _alert(project, plans, outcomes)
-    return _report(outcomes)
-
-
 def check(project: "Project", marts: Sequence[str]) -> int:
     from tallybook.marts.catalog import Catalog
 
@@ -54,8 +43,9 @@ def check(project: "Project", marts: Sequence[str]) -> int:
 def verify(project: "Project", sources: Sequence[str] | None, marts: Sequence[str]) -> int:
     """Verify these marts and those that read these sources; with None, all. Returns an exit code."""
     from tallybook.marts.verify import verify as verify_mart
+    from tallybook.service.mart_actions import chosen
 
-    plans, mistakes = _chosen(project, sources, marts)
+    plans, mistakes = chosen(project, sources, marts)
     exit_code = max((mistake.exit_code for mistake in mistakes.values()), default=0)
     for name, mistake in mistakes.items():
         complain(mistake, f"marts.{name}")
@@ -95,17 +85,6 @@ def _spans(days: Sequence[date]) -> str:
     return ", ".join(f"{first} to {rest[-1]}" if rest else str(first) for first, *rest in runs)
 
 
-def _chosen(
-    project: "Project", sources: Sequence[str] | None, marts: Sequence[str]
-) -> tuple[list["Plan"], dict[str, ConfigError]]:
-    from tallybook.marts.catalog import Catalog, downstream
-
-    plans, mistakes = Catalog(project).in_order()
-    if sources is None:
-        return plans, mistakes
-    return downstream(plans, set(sources), set(marts)), {name: mistakes[name] for name in marts if name in mistakes}
-
-
 def _check_charts(project: "Project", plan: "Plan") -> None:
     from tallybook.report.mart_rows import vetted_query
 
@@ -116,27 +95,7 @@ def _check_charts(project: "Project", plan: "Plan") -> None:
             raise ConfigError(f"marts.{plan.name}: the chart '{chart.title}': {error}") from None
 
 
-def _build(project: "Project", plan: "Plan", days: list[date] | None = None) -> "MartOutcome":
-    from tallybook.service.mart_actions import build_with_retries
-
-    with progress(f"marts.{plan.name}") as shown:
-        return build_with_retries(project, plan, days, shown)
-
-
-def _alert(project: "Project", plans: Sequence["Plan"], outcomes: Sequence["MartOutcome"]) -> None:
-    from tallybook.alerts import outbox, triggers
-    from tallybook.alerts.alert import Findings
-    from tallybook.marts.alerting import stuck_days
-
-    marts, findings = {plan.name: plan.mart for plan in plans}, Findings()
-    for outcome in outcomes:
-        findings |= triggers.faults(f"marts.{outcome.mart}", outcome.errors)
-        findings |= stuck_days(marts[outcome.mart], outcome.days) if outcome.days else {}
-    for problem in outbox.report(project, findings):
-        say(problem, "yellow")
-
-
-def _report(outcomes: Sequence["MartOutcome"]) -> int:
+def print_outcomes(outcomes: Sequence["MartOutcome"]) -> None:
     for outcome in outcomes:
         about, built = f"marts.{outcome.mart}", [day for day in outcome.changed if day.status == "built"]
         if built:
@@ -152,7 +111,6 @@ def _report(outcomes: Sequence["MartOutcome"]) -> int:
             say(f"{about}: {detail}", "red")
         for error in outcome.errors:
             complain(error, about)
-    return max((outcome.exit_code for outcome in outcomes), default=0)
 
 
 @click.command()
@@ -165,19 +123,15 @@ def backfill(mart: str, first: datetime | None, last: datetime | None, downstrea
 
     Exits with 1 if one of them fails, or still waits for its inputs.
     """
-    from tallybook.marts.catalog import Catalog
     from tallybook.project import Project
-    from tallybook.service.mart_actions import backfill_days
+    from tallybook.service import mart_actions
 
-    project = Project()
-    work = list(
-        backfill_days(
-            Catalog(project), mart, first.date() if first else None, last.date() if last else None, downstream
-        )
-    )
-    outcomes = [_build(project, plan, days) for plan, days in work]
-    _alert(project, [plan for plan, _ in work], outcomes)
-    sys.exit(_report(outcomes) or any(day.status == "waiting" for day in outcomes[0].days))
+    span = first.date() if first else None, last.date() if last else None
+    outcomes, unsent_alerts = mart_actions.backfill(Project(), mart, *span, downstream, progress)
+    for problem in unsent_alerts:
+        say(problem, "yellow")
+    print_outcomes(outcomes)
+    sys.exit(max(outcome.exit_code for outcome in outcomes) or any(day.status == "waiting" for day in outcomes[0].days))
 
 
 def preview(project: "Project", mart: str, day: str, format: str) -> None:

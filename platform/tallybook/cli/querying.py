@@ -42,9 +42,9 @@ def reading(ask: Callable[..., "Result"]) -> click.Command:
 @click.argument("source", required=False)
 def status(project: "Project", stores: "Stores", source: str | None) -> "Result":
     """List deliveries, with their statuses and counts."""
-    from tallybook.service import status
+    from tallybook.service import status as deliveries
 
-    return status.status(project, stores, source)
+    return deliveries.status(project, stores, source)
 
 
 @reading
@@ -83,9 +83,9 @@ def diff(project: "Project", stores: "Stores", source: str, t1: str, t2: str) ->
 @click.option("--sqn", type=int, help="Only this delivery, even if it is replaced or retracted.")
 def rejects(project: "Project", stores: "Stores", source: str, sqn: int | None) -> "Result":
     """Print rejected rows, with their lines and reasons."""
-    from tallybook.service import status
+    from tallybook.service import status as deliveries
 
-    return status.rejects(project, stores, source, sqn)
+    return deliveries.rejects(project, stores, source, sqn)
 
 
 @reading
@@ -95,9 +95,9 @@ def sql(project: "Project", stores: "Stores", query: str) -> "Result":
 
     On the embedded default it also sees the ledger (metadata.delivery …) and staged.SOURCE.
     """
-    from tallybook.service import status
+    from tallybook.service import status as deliveries
 
-    return status.query(project, stores, query)
+    return deliveries.query(project, stores, query)
 
 
 COMMANDS = [status, show, history, diff, rejects, sql]

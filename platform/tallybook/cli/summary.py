@@ -10,7 +10,7 @@ from tallybook.cli.terminal import complain, explain, print_table, say
 from tallybook.ledger.advice import remedies
 from tallybook.ledger.entry import Entry
 from tallybook.ledger.tables import COUNTS
-from tallybook.service.actions import Outcome
+from tallybook.service.source_actions import Outcome
 
 MOST_ROWS = 10  # for each source, besides those that need attention
 

@@ -14,7 +14,7 @@ from tallybook.core.engine import Engine
 from tallybook.errors import ConfigError, StoreError, TallybookError, plain_system_errors, plural
 from tallybook.origins import open_origin
 from tallybook.origins.base import ChangingError, ListingRequest
-from tallybook.pipeline.book import Book, silent
+from tallybook.pipeline.delivery_log import DeliveryLog
 from tallybook.project import Project
 from tallybook.warehouse import open_warehouse
 
@@ -97,7 +97,11 @@ def _deliveries(project: Project) -> str:
         for name in sorted(ledger.digests().keys() & project.source_names):
             with suppress(ConfigError):  # the source's own line says so
                 source, loaded = project.source(name), stores.warehouse.loaded(name)
-                Book(project, source, ledger, stores, silent, trust_ledger=True).refuse_a_warehouse_ahead(loaded)
+                entries = {entry.delivery_sqn: entry for entry in ledger.entries(name)}
+                stores.refuse_respelled(name, stores.warehouse.spellings(name))
+                log = DeliveryLog(stores.lake, source, entries)
+                log.require_all_of_ledger(entries)
+                log.require_all_of_warehouse(loaded)
     return "the lake has all that the ledger and the warehouse know of"
 
 

@@ -9,10 +9,10 @@ from tallybook.config import document, schema
 from tallybook.config.configs import CONFIG_SUFFIXES
 from tallybook.config.source import Source
 from tallybook.core.engine import Engine
+from tallybook.core.progress import Progress, silent
 from tallybook.drafting import sample_files
 from tallybook.drafting.draft import Drafter
 from tallybook.errors import UsageError
-from tallybook.pipeline.book import Progress, silent
 
 
 def add_source(

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tallybook.config.column import Column
+from tallybook.config.headers import plain
 from tallybook.config.table_spec import TableSpec
 from tallybook.core.engine import Engine
+from tallybook.core.progress import Progress
 from tallybook.drafting import writing
 from tallybook.drafting.inference import Types, Typist, column
 from tallybook.drafting.keys import Evidence, KeyFinder, change_field, in_all
@@ -19,12 +21,10 @@ from tallybook.drafting.samples import Field, Sample, fields_of, read_sample, ro
 from tallybook.errors import UnreadableError, UsageError, plural, some, suggest
 from tallybook.formats.base import RecordsNotFoundError
 from tallybook.formats.header import LOOKS_LIKE_A_VALUE
-from tallybook.config.headers import plain
 from tallybook.formats.text import ENCODING_ADVICE
 from tallybook.model.dating import YEAR
 from tallybook.model.timeline import Dating, Position, position_of
 from tallybook.origins.base import ListedFile
-from tallybook.pipeline.book import Progress
 from tallybook.staging.numbers import Notation
 
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 
+from tallybook.config.date_format import MONTH_NAME
 from tallybook.config.source import Source
 from tallybook.errors import UnreadableError, UsageError, some
-from tallybook.config.date_format import MONTH_NAME
 from tallybook.model.dating import date_in
 from tallybook.origins import open_origin
 from tallybook.origins.base import ListedFile, Origin

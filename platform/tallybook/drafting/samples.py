@@ -9,13 +9,13 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tallybook.config.headers import plain
 from tallybook.config.table_spec import MAX_COLUMNS, TableSpec
 from tallybook.core import arrays, sql
 from tallybook.core.engine import Engine
 from tallybook.errors import UsageError
 from tallybook.formats import open_table
 from tallybook.formats.base import Table
-from tallybook.config.headers import plain
 from tallybook.formats.nested.reader import NestedTable
 
 

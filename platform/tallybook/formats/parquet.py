@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 from pyarrow import types
 from pyarrow.parquet import ParquetFile
 
+from tallybook.config.headers import plain
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import MAX_FILE_COLUMNS, Batch, Table
-from tallybook.config.headers import plain
 
 BATCH_ROWS = 16_384
 EXACT_INTEGERS = float(2**53)

@@ -7,6 +7,7 @@ from typing import Self
 
 import pyarrow as pa
 
+from tallybook.config.headers import plain
 from tallybook.config.table_spec import TableSpec
 from tallybook.core.engine import Engine
 from tallybook.formats import text
@@ -15,7 +16,6 @@ from tallybook.formats.csv.reader import CsvTable
 from tallybook.formats.csv.records import Records, split
 from tallybook.formats.csv.sniffing import Header
 from tallybook.formats.footer import Footer
-from tallybook.config.headers import plain
 from tallybook.formats.json.reader import JsonLinesTable
 from tallybook.formats.json.records import json_lines
 from tallybook.formats.nested.paths import Node

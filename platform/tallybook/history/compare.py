@@ -12,7 +12,7 @@ def all_new(source: TableSpec, staged: str) -> str:
     return f"SELECT {sql.names(source.columns)}, 'I' AS change_indicator FROM {staged} WHERE NOT _tb_deletes"
 
 
-def snapshot(source: TableSpec, staged: str, live: str, spared: str | None) -> str:
+def snapshot(source: TableSpec, staged: str, live: str, protected_keys: str | None) -> str:
     """A key that the snapshot lacks is deleted, unless it is among the `spared` keys of rejected rows."""
     first_key = sql.name(source.key[0])
     columns = [
@@ -26,7 +26,11 @@ def snapshot(source: TableSpec, staged: str, live: str, spared: str | None) -> s
         FROM {staged} AS new FULL JOIN {live} AS old ON {sql.equal(source.key, "new", "old")}
         WHERE old.{first_key} IS NULL OR new.{first_key} IS NULL OR {sql.differ(source.tracked, "new", "old")}
     """
-    return f"SELECT * FROM ({changes}) ANTI JOIN {spared} USING ({sql.names(source.key)})" if spared else changes
+    return (
+        f"SELECT * FROM ({changes}) ANTI JOIN {protected_keys} USING ({sql.names(source.key)})"
+        if protected_keys
+        else changes
+    )
 
 
 def delta(source: TableSpec, staged: str, live: str) -> str:

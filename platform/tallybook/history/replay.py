@@ -26,6 +26,13 @@ class StagedTables(Protocol):
 
     def scan(self, delivery: Delivery, part: Part = "rows") -> str: ...
 
+    def unread_names(self, delivery: Delivery) -> list[str]: ...
+
+    def trial(self, delivery: Delivery, source: Source) -> str | None: ...
+
+    @property
+    def comparer(self) -> "Comparer | None": ...
+
 
 class Comparer(Protocol):
     """Runs the queries of `compare` somewhere else than in the engine."""
@@ -54,17 +61,16 @@ class Replay:
         warehouse: Warehouse,
         staged: StagedTables,
         committed: list[Delivery] | None,
-        comparer: Comparer | None = None,
     ) -> None:
         """`committed` is what the warehouse holds; with None, its table is made anew."""
         self._source, self._engine, self._warehouse, self._staged = source, engine, warehouse, staged
-        self._committed, self._comparer = committed or [], comparer
+        self._committed, self._comparer = committed or [], staged.comparer
         self._key = sql.names(source.key)
         self._compared = sql.names([*source.key, *source.tracked])
         self._changed_rows: str | None = None
         # The keys whose live rows may differ, at this point of the walk, from what they were there before.
-        self._unsettled_keys: str | None = None
-        self._all_unsettled = False
+        self._stale_keys: str | None = None
+        self._all_stale = False
         self.revision = Revision(based_on=None if committed is None else {d.sqn for d in committed})
 
     def walk(self, wanted: list[Delivery]) -> Iterator[Comparison]:
@@ -77,83 +83,85 @@ class Replay:
             if delivery not in new:
                 self.revision.removed.add(delivery.sqn)
                 if matters_later:
-                    self._unsettle(self._staged.scan(delivery) if self._source.load == "delta" else "")
+                    self._mark_stale(delivery, self._staged.scan(delivery) if delivery.kind.is_delta else "")
                 continue
             if delivery not in old:
                 yield self._compare(delivery, before)
                 if matters_later:
-                    self._unsettle(f"({self._planned()} WHERE delivery_sqn = {delivery.sqn})")
+                    self._mark_stale(delivery, f"({self._planned()} WHERE delivery_sqn = {delivery.sqn})")
             elif self._is_affected(delivery):
                 self.revision.removed.add(delivery.sqn)
                 yield self._compare(delivery, before)
                 if matters_later:
-                    self._settle(delivery, before)
+                    self._clear_stale(delivery, before)
             before.append(delivery)
 
-    def _unsettle(self, rows: str) -> None:
-        if self._source.load == "snapshot":
-            self._all_unsettled = True
-        elif self._source.load == "delta":
-            earlier = f"UNION SELECT * FROM {self._unsettled_keys}" if self._unsettled_keys else ""
-            self._keep_unsettled(f"SELECT {self._key} FROM {rows} {earlier}")
+    def _mark_stale(self, delivery: Delivery, rows: str) -> None:
+        """Note that a delivery was added or removed, so that later ones may do something else to these rows' keys."""
+        if delivery.kind.is_snapshot:
+            self._all_stale = True
+        elif delivery.kind.is_delta:
+            earlier = f"UNION SELECT * FROM {self._stale_keys}" if self._stale_keys else ""
+            self._set_stale_keys(f"SELECT {self._key} FROM {rows} {earlier}")
 
     def _is_affected(self, delivery: Delivery) -> bool:
-        if not self._unsettled_keys:
-            return self._all_unsettled
-        return (
-            self._engine.count(f"{self._staged.scan(delivery)} SEMI JOIN {self._unsettled_keys} USING ({self._key})")
-            > 0
-        )
+        if not self._stale_keys:
+            return self._all_stale
+        return self._engine.count(f"{self._staged.scan(delivery)} SEMI JOIN {self._stale_keys} USING ({self._key})") > 0
 
-    def _settle(self, delivery: Delivery, before: list[Delivery]) -> None:
+    def _clear_stale(self, delivery: Delivery, before: list[Delivery]) -> None:
         """After a delivery, the keys that it states are as it states them, whatever came before."""
-        if self._source.load == "delta":
+        if delivery.kind.is_delta:
             staged = self._staged.scan(delivery)
-            self._keep_unsettled(f"SELECT * FROM {self._unsettled_keys} ANTI JOIN {staged} USING ({self._key})")
-        elif spared := self._spared(delivery):  # only rejected rows can carry a difference past a snapshot
-            was = self._live_rows(spared, [d for d in self._committed if d.position < delivery.position], revised=False)
-            now = self._live_rows(spared, before)
-            self._all_unsettled = self._engine.count(f"(({was} EXCEPT {now}) UNION ALL ({now} EXCEPT {was}))") > 0
+            self._set_stale_keys(f"SELECT * FROM {self._stale_keys} ANTI JOIN {staged} USING ({self._key})")
+        elif protected_keys := self._protected_keys(
+            delivery
+        ):  # only rejected rows can carry a difference past a snapshot
+            was = self._live_rows(
+                protected_keys, [d for d in self._committed if d.position < delivery.position], revised=False
+            )
+            now = self._live_rows(protected_keys, before)
+            self._all_stale = self._engine.count(f"(({was} EXCEPT {now}) UNION ALL ({now} EXCEPT {was}))") > 0
         else:
-            self._all_unsettled = False
+            self._all_stale = False
 
-    def _keep_unsettled(self, query: str) -> None:
+    def _set_stale_keys(self, query: str) -> None:
         keys = self._engine.table(query)
-        self._unsettled_keys = keys if self._engine.count(keys) else None
+        self._stale_keys = keys if self._engine.count(keys) else None
 
     def _compare(self, delivery: Delivery, before: list[Delivery]) -> Comparison:
         source, scan = self._source, self._staged.scan
         live_before = kept = None
-        if source.load == "append" or not before:
+        if not source.key or not before:
             # No copy is made of these rows: the warehouse takes them straight from the staged table.
             rows = self._stamped(compare.all_new(source, scan(delivery)), delivery)
             self.revision.rows.append(rows)
         elif self._comparer:
             rows, kept, live_before = self._delegate(self._comparer, delivery, before)
-        elif source.load == "delta":
+        elif delivery.kind.is_delta:
             staged = scan(delivery)
             rows = self._keep(compare.delta(source, staged, self._live_rows(staged, before)), delivery)
         else:
             new, live, live_before = self._snapshot_sides(delivery, before)
-            rows = self._keep(compare.snapshot(source, new, live, self._spared(delivery)), delivery)
+            rows = self._keep(compare.snapshot(source, new, live, self._protected_keys(delivery)), delivery)
         counted = dict(self._engine.rows(f"SELECT change_indicator, count(*) FROM ({rows}) GROUP BY ALL"))
         changes = Changes(inserted=counted.get("I", 0), updated=counted.get("U", 0), deleted=counted.get("D", 0))
         kept = self._staged.table(delivery).count(self._engine) if kept is None else kept
-        changes.unchanged = kept - changes.rows_accounted_for(source.load)
+        changes.unchanged = kept - sum(delivery.kind.row_outcomes(changes.model_dump()).values())
         self.revision.added.append(Loaded.of(delivery, self._staged.summary(delivery), changes))
         earlier = list(before)
         return Comparison(delivery, changes, live_before, rows, lambda keys: self._old_rows(keys, earlier))
 
     def _old_rows(self, keys: str, before: list[Delivery]) -> str:
         """A snapshot's staged table has the live rows, and is quicker to read than the warehouse."""
-        if self._source.load == "snapshot":
+        if before[-1].kind.is_snapshot:
             last = self._staged.scan(before[-1])
             return f"(SELECT {self._compared} FROM {last} SEMI JOIN {keys} USING ({self._key}))"
         return self._live_rows(keys, before)
 
     def _delegate(self, comparer: Comparer, delivery: Delivery, before: list[Delivery]) -> tuple[str, int, int | None]:
         """Its history rows, the number of its staged rows, and of the live rows before a snapshot."""
-        if self._source.load == "delta":
+        if delivery.kind.is_delta:
             last, live_before = None, None
             live: str | None = self._live_rows(self._staged.scan(delivery), before)
         else:
@@ -180,8 +188,8 @@ class Replay:
     def _planned(self) -> str:
         return f"SELECT * FROM ({' UNION ALL '.join(self.revision.rows)})"
 
-    def _spared(self, delivery: Delivery) -> str | None:
-        return self._staged.scan(delivery, "spared") if self._staged.summary(delivery).spared else None
+    def _protected_keys(self, delivery: Delivery) -> str | None:
+        return self._staged.scan(delivery, "protected_keys") if self._staged.summary(delivery).protected_keys else None
 
     def _snapshot_sides(self, delivery: Delivery, before: list[Delivery]) -> tuple[str, str, int]:
         """A snapshot's rows and the live rows before it, less what both are known to have; and how many are live.
@@ -194,11 +202,11 @@ class Replay:
         return new.without_rows_of(old), f"({live} UNION ALL {carried})" if carried else f"({live})", count
 
     def _carried(self, snapshots: list[Delivery]) -> tuple[str | None, int]:
-        """The old rows of the keys that the last snapshot spared, if any; and how many rows are live in all."""
+        """The old rows of the keys that the last snapshot protected_keys, if any; and how many rows are live in all."""
         *earlier, last = snapshots
         kept = self._staged.summary(last).kept
-        if earlier and (spared := self._spared(last)):
-            carried = self._live_rows(spared, earlier)
+        if earlier and (protected_keys := self._protected_keys(last)):
+            carried = self._live_rows(protected_keys, earlier)
             return carried, kept + self._engine.count(carried)
         return None, kept
 

@@ -11,8 +11,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tallybook.config.table_spec import TableSpec
 from tallybook.config.headers import plain
+from tallybook.config.table_spec import TableSpec
 from tallybook.formats.parquet import EXACT_INTEGERS, float_text, moment_text
 
 NUMBER_KINDS = ("integer", "decimal", "float")

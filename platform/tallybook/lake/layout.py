@@ -35,7 +35,8 @@ FORMAT_VERSION = 2
 MARKER = "tallybook-lake.json"
 PARTS_LABEL = ".tallybook-parts"  # the first entry of a raw file that is a zip of a delivery's parts
 
-Part = Literal["rows", "added", "dropped", "rejects", "spared"]
+Part = Literal["rows", "added", "dropped", "rejects", "protected_keys"]
+FORMAT_1_PARTS = {"protected_keys": "spared"}
 Document = TypeVar("Document", bound=BaseModel)
 
 
@@ -158,7 +159,7 @@ class SourceLake:
     def pieces(self, fingerprint: str, manifest: Manifest, part: Part) -> list[Piece]:
         """The files of a part. Only `rows` may have several."""
         folder, checksums = self.staged_folder(fingerprint, manifest.sqn), manifest.staged[fingerprint].checksums
-        names = [name for name in checksums if re.split("[/.]", name)[-1] == part]
+        names = [name for name in checksums if re.split("[/.]", name)[-1] in (part, FORMAT_1_PARTS.get(part))]
         if not names:
             raise self._lost(f"{folder}/{part}.parquet")
         return [Piece(f"{folder}/{name}.parquet", checksums[name]) for name in names]

@@ -20,11 +20,12 @@ WHOLE_LEDGER = "the ledger"  # a lock's name that no source can have
 
 def status_rows(source: str, manifest: Manifest) -> list[dict[str, Any]]:
     """A delivery's rows in `metadata.delivery_status`."""
+    reached = (event for event in manifest.events if event.step not in ("admitted", "pending"))
     return [
         {"source": source, "delivery_sqn": manifest.sqn, "step": step, "status": event.step}
         | {"reached_at": event.at, "seconds": event.seconds, "reason": event.reason}
         | {count: event.counts.get(count) for count in tables.COUNTS}
-        for step, event in enumerate(manifest.events, 1)
+        for step, event in enumerate(reached, 1)
     ]
 
 

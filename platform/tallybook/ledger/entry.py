@@ -43,7 +43,8 @@ class Entry:
         replaced_at = None
         if successor := timeline.replacement(delivery):
             reason = f"Replaced by {successor.name} (delivery {successor.sqn})."
-            replaced_at = successor.manifest.admitted_at if manifest.turn else successor.manifest.events[0].at
+            admission = successor.manifest.admission
+            replaced_at = admission.at if manifest.admission and admission else successor.manifest.found_at
         return cls(
             delivery_sqn=delivery.sqn,
             name=delivery.name,
@@ -53,7 +54,7 @@ class Entry:
             **counts,
             replaced_by=successor.sqn if successor else None,
             replaced_at=replaced_at,
-            found_at=manifest.events[0].at,
+            found_at=manifest.found_at,
             size=manifest.size,
             checksum=manifest.checksum,
             manifest=manifest.model_dump_json(),
@@ -69,8 +70,8 @@ class Entry:
         return self.status in ("held", "failed")
 
     @property
-    def standing(self) -> dict[str, object]:
-        """All that a user is shown. It stays the same when the file is merely touched."""
+    def shown(self) -> dict[str, object]:
+        """The fields that a user is shown. They stay the same when the file is merely touched."""
         return {name: value for name, value in vars(self).items() if not name.startswith("manifest")}
 
     def unread_columns(self, fingerprint: str) -> list[str]:

@@ -8,13 +8,13 @@ from datetime import UTC, date, datetime, timedelta
 
 from tallybook.config.mart import READY
 from tallybook.core import sql
+from tallybook.core.progress import Progress, silent
 from tallybook.errors import QueryError, plain_system_errors, plural
 from tallybook.marts import change_marker
 from tallybook.marts.catalog import Plan
 from tallybook.marts.inputs import Inputs, digest
 from tallybook.marts.query import Query
 from tallybook.marts.state import Day, State
-from tallybook.pipeline.book import Progress, silent
 from tallybook.project import Project, Stores
 
 DAYS_AT_ONCE = 1000  # a warehouse may limit the partitions that one statement touches

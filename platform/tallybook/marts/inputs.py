@@ -19,6 +19,7 @@ from tallybook.marts.probe import Span, days_reached
 from tallybook.marts.query import SourceRead
 from tallybook.marts.state import Day, State
 from tallybook.marts.watching import Watcher
+from tallybook.model.kinds import kind_of
 from tallybook.project import Stores
 from tallybook.warehouse import views
 from tallybook.warehouse.base import Loaded
@@ -48,7 +49,7 @@ def contents(source: TableSpec, loaded: dict[int, Loaded]) -> Iterator[Contents]
         chained = digest(live, own)
         live_keys += delivery.inserted - delivery.deleted
         keeps_older_rows = delivery.rejected or live_keys != delivery.inserted + delivery.updated + delivery.unchanged
-        says_all = source.load == "snapshot" and not keeps_older_rows and source.tracked == source.values
+        says_all = kind_of(source).is_snapshot and not keeps_older_rows and source.tracked == source.values
         live = own if says_all else chained
         yield Contents(delivery, chained if source.key else own, live)
 

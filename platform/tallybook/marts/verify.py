@@ -10,11 +10,11 @@ from functools import partial
 
 from tallybook.core import sql
 from tallybook.core.engine import Engine
+from tallybook.core.progress import Progress, silent
 from tallybook.errors import QueryError, plain_system_errors
 from tallybook.marts.catalog import Plan
 from tallybook.marts.state import Day, State
 from tallybook.marts.steadiness import unsteady_columns
-from tallybook.pipeline.book import Progress, silent
 from tallybook.project import Project, Stores
 
 TOLERANCES = {"DOUBLE": 1e-9, "FLOAT": 1e-4}  # a sum's last digits depend on the order in which it was added up

@@ -1,13 +1,16 @@
 """A delivery's manifest: what it is, what was found in it, and what was decided about it."""
 
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
+
+from tallybook.model.format_1 import with_decisions_as_events
 
 Status = Literal["pending", "loaded", "held", "failed", "replaced", "retracted"]
 LEFT_OUT: tuple[Status, ...] = ("replaced", "retracted")  # neither in the history nor waiting to be
-Step = Literal["raw", "staged", "loaded", "held", "failed", "accepted", "retracted"]
+Step = Literal["raw", "staged", "loaded", "accepted", "admitted", "pending", "held", "failed", "retracted"]
+DECISIONS = {"admitted", "pending", "held", "failed", "retracted"}  # the newest of these steps is the one in force
 
 
 class Record(BaseModel):
@@ -18,7 +21,7 @@ class Problem(Record):
     """Why a delivery is not loaded."""
 
     status: Literal["held", "failed", "pending"]
-    rule: str  # as_of, unreadable, columns, rejects, deletes, same_as_of, repeats, quality or waiting
+    rule: str  # a short name for the cause, such as "deletes"
     reason: str
 
 
@@ -49,7 +52,8 @@ class Staged(Record):
     rejected: int = 0
     duplicates: int = 0
     kept: int = 0  # the rows of the staged table
-    spared: int = 0  # keys that only rejected rows have, and which a snapshot therefore does not delete
+    # The keys that only rejected rows, titles or footers have, and which a snapshot therefore does not delete.
+    protected_keys: int = Field(default=0, validation_alias=AliasChoices("protected_keys", "spared"))
     dialect: str | None = None  # files with the same one read equal text as equal rows
     base: int | None = None  # the delivery whose staged table this one is stored as a patch on
     checksums: dict[str, int] = {}  # the CRC-32 of each of its files, by CRC.PART or TASK/PART (format 1: PART)
@@ -81,10 +85,6 @@ class Changes(Record):
     deleted: int = 0
     unchanged: int = 0
 
-    def rows_accounted_for(self, load: str) -> int:
-        """A snapshot deletes by leaving a row out, so only a delta's deletes are rows of the file."""
-        return self.inserted + self.updated + self.unchanged + (self.deleted if load == "delta" else 0)
-
 
 class Event(Record):
     step: Step
@@ -92,9 +92,15 @@ class Event(Record):
     seconds: float | None = None
     reason: str | None = None
     counts: dict[str, int] = {}
+    rule: str | None = None  # the Problem's, if the delivery is pending, held or failed
+    # Admissions are numbered throughout a source. Of deliveries that compete for one place in time, the one that was
+    # admitted last has it. So this one event both admits a correction and replaces its forerunner.
+    admission: int | None = None
 
 
 class Manifest(Record):
+    """Events are only ever added. What has been decided about the delivery follows from them."""
+
     sqn: int
     name: str
     size: int
@@ -106,19 +112,47 @@ class Manifest(Record):
     undated_as_of: datetime  # the delivery's moment if its name gives none; fixed on arrival
     completes: int | None = None  # the half-written version whose bytes these continue, and which it replaces
     staged: dict[str, Staged] = {}  # by the config's fingerprint
-    # Of deliveries that compete for one place in time, the one with the highest turn holds it.
-    # So this one write both admits a correction and replaces its forerunner.
-    turn: int | None = None
-    admitted_at: datetime | None = None
-    retracted: bool = False
-    problem: Problem | None = None
     changes: Changes | None = None  # a copy of what the warehouse has committed
     events: list[Event] = []
 
-    @property
-    def was_accepted(self) -> bool:
-        return any(event.step == "accepted" for event in self.events)
+    _upgraded = model_validator(mode="before")(with_decisions_as_events)
 
-    def note(self, step: Step, seconds: float | None = None, reason: str | None = None, **counts: int) -> None:
+    @property
+    def found_at(self) -> datetime:
+        return self.events[0].at
+
+    @property
+    def decision(self) -> Event | None:
+        """The decision in force, or None if the delivery has not been judged yet."""
+        for event in reversed(self.events):
+            if event.step in DECISIONS:
+                return event
+        return None
+
+    @property
+    def admission(self) -> Event | None:
+        """The decision in force, if it admits the delivery to the history."""
+        return decision if (decision := self.decision) and decision.step == "admitted" else None
+
+    @property
+    def is_retracted(self) -> bool:
+        return (decision := self.decision) is not None and decision.step == "retracted"
+
+    @property
+    def problem(self) -> Problem | None:
+        decision = self.decision
+        if decision is None or decision.step not in ("pending", "held", "failed"):
+            return None
+        return Problem(status=decision.step, rule=decision.rule or "", reason=decision.reason or "")
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether the delivery is held or has failed."""
+        return (decision := self.decision) is not None and decision.step in ("held", "failed")
+
+    def has_been(self, step: Step) -> bool:
+        return any(event.step == step for event in self.events)
+
+    def add_event(self, step: Step, seconds: float | None = None, **details: Any) -> None:
         rounded = None if seconds is None else round(seconds, 3)
-        self.events.append(Event(step=step, at=datetime.now(UTC), seconds=rounded, reason=reason, counts=counts))
+        self.events.append(Event(step=step, at=datetime.now(UTC), seconds=rounded, **details))

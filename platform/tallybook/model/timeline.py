@@ -10,6 +10,7 @@ from operator import attrgetter
 from tallybook.config.table_spec import TableSpec
 from tallybook.errors import UnreadableError
 from tallybook.model.dating import date_in, digits_after_date, sort_name
+from tallybook.model.kinds import kind_of
 from tallybook.model.manifest import Manifest, Status
 
 NEVER = datetime.max.replace(tzinfo=UTC)
@@ -44,15 +45,16 @@ def position_of(name: str, as_of: datetime | None) -> Position:
 
 
 class Delivery:
-    """A manifest, placed in time."""
+    """A manifest, with what one config makes of it: its kind and its place in time."""
 
     def __init__(self, manifest: Manifest, source: TableSpec) -> None:
         self.manifest, self.sqn, self.name = manifest, manifest.sqn, manifest.name
+        self.kind = kind_of(source)
         self.dating = Dating.of(self.name, source)
         self.as_of = self.dating.as_of(manifest.undated_as_of)
         self.position = position_of(self.name, self.as_of)
         # One delivery can be loaded in each slot: one snapshot for a moment, or one version of a file.
-        self.slot = (self.position[0], "") if source.load == "snapshot" and self.as_of else self.position
+        self.slot = (self.position[0], "") if self.kind.is_snapshot and self.as_of else self.position
 
 
 def in_order(deliveries: Iterable[Delivery]) -> list[Delivery]:
@@ -67,6 +69,11 @@ class Timeline:
         for manifest in sorted(manifests, key=attrgetter("sqn")):
             self.add(manifest)
 
+    @property
+    def manifests(self) -> list[Manifest]:
+        """Every delivery's manifest, in order of arrival."""
+        return [delivery.manifest for delivery in self.by_sqn.values()]
+
     def add(self, manifest: Manifest) -> Delivery:
         delivery = self.by_sqn[manifest.sqn] = Delivery(manifest, self._source)
         if manifest.completes and (slot := self.by_sqn[manifest.completes].slot) != delivery.slot:
@@ -78,46 +85,57 @@ class Timeline:
         return delivery
 
     def sharing_slot(self, delivery: Delivery) -> list[Delivery]:
-        """All whose status can depend on this delivery, itself included."""
+        """Return the deliveries whose status can depend on this one, itself included."""
         return self._slots[delivery.slot]
 
-    def holder(self, slot: Position) -> Delivery | None:
-        """The delivery that the history should have in this slot."""
+    def occupant(self, slot: Position) -> Delivery | None:
+        """Return the delivery that the history should have in this slot."""
         admitted = self._admitted(slot)
         return admitted[-1] if admitted else None
 
     def admitted(self) -> list[Delivery]:
-        """What the history should be made of, in the order in which it applies."""
-        return in_order(filter(None, map(self.holder, self._slots)))
+        """Return the deliveries that the history should be made of, in the order in which they apply."""
+        return in_order(filter(None, map(self.occupant, self._slots)))
 
     def waiting(self) -> list[Delivery]:
-        """Those that have yet to be judged, or to be judged again."""
-        undecided = (d for d in self.by_sqn.values() if d.manifest.turn is None and not d.manifest.retracted)
+        """Return the deliveries that have yet to be judged, or to be judged again."""
+        undecided = (d for d in self.by_sqn.values() if not d.manifest.admission and not d.manifest.is_retracted)
         return in_order(d for d in undecided if not self.replacement(d))
 
-    def next_turn(self) -> int:
-        """Counted over the whole source, since another config may put any two deliveries in one slot."""
-        return 1 + max(delivery.manifest.turn or 0 for delivery in self.by_sqn.values())
+    def blocker(self, delivery: Delivery) -> Delivery | None:
+        """Return the held or failed delivery that a delta waits behind, since loading it would leave a gap.
+
+        A held correction leaves no gap, because the version that it would replace is loaded.
+        """
+        if not delivery.kind.is_delta or not delivery.as_of:
+            return None
+        stuck = (d for d in self.by_sqn.values() if d.position < delivery.position and d.manifest.is_stuck)
+        return next(iter(in_order(d for d in stuck if not self.replacement(d) and not self.occupant(d.slot))), None)
+
+    def next_admission(self) -> int:
+        """Admissions are numbered over the whole source, since another config may put any two in one slot."""
+        return 1 + max(event.admission or 0 for manifest in self.manifests for event in manifest.events)
 
     def replacement(self, delivery: Delivery) -> Delivery | None:
-        """A delivery that was loaded gives way when its successor loads; any other, when that arrives."""
-        if delivery.manifest.retracted:
+        """An admitted delivery gives way when its successor is admitted; any other, when its successor arrives."""
+        if delivery.manifest.is_retracted:
             return None
-        if delivery.manifest.turn:
+        if delivery.manifest.admission:
             return dict(pairwise(self._admitted(delivery.slot))).get(delivery)
-        versions = (d for d in self.sharing_slot(delivery) if d.name == delivery.name and not d.manifest.retracted)
+        versions = (d for d in self.sharing_slot(delivery) if d.name == delivery.name and not d.manifest.is_retracted)
         return next((d for d in versions if d.sqn > delivery.sqn), None)
 
     def status(self, delivery: Delivery) -> Status:
         manifest = delivery.manifest
-        if manifest.retracted:
+        if manifest.is_retracted:
             return "retracted"
         if self.replacement(delivery):
             return "replaced"
-        if manifest.turn:
+        if manifest.admission:
             return "loaded" if manifest.changes else "pending"
         return manifest.problem.status if manifest.problem else "pending"
 
     def _admitted(self, slot: Position) -> list[Delivery]:
-        standing = [d for d in self._slots[slot] if d.manifest.turn and not d.manifest.retracted]
-        return sorted(standing, key=attrgetter("manifest.turn", "sqn"))
+        """Return a slot's admitted deliveries, the one that was admitted last at the end."""
+        ranks = {d: (event.admission or 0, d.sqn) for d in self._slots[slot] if (event := d.manifest.admission)}
+        return sorted(ranks, key=ranks.__getitem__)

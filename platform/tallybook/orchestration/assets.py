@@ -9,24 +9,16 @@ from tallybook.alerts import outbox, triggers
 from tallybook.alerts.alert import Findings
 from tallybook.config.source import Source
 from tallybook.errors import TallybookError
-from tallybook.ledger.entry import Entry
-from tallybook.model.manifest import LEFT_OUT
 from tallybook.orchestration import specs
 from tallybook.orchestration.events import Event, Report, events, own_partitions
 from tallybook.orchestration.failures import failure, patient_project, retry_policy
 from tallybook.orchestration.partitions import BATCH, Reported, by_key, partition_key, partitions_name
 from tallybook.orchestration.pauses import Pause
 from tallybook.orchestration.references import wake_referrers, watching_referenced
-from tallybook.origins import open_origin
-from tallybook.origins.base import ListingRequest, OriginError
-from tallybook.pipeline.book import Book, open_book
-from tallybook.pipeline.checks import Inspector, checks_of
-from tallybook.pipeline.fetch import arrivals, fetch, known_of
-from tallybook.pipeline.reconfigure import adopt_config
-from tallybook.pipeline.stage import Stager
+from tallybook.pipeline.checks import checks_of
 from tallybook.project import Project
-from tallybook.service import actions
-from tallybook.service.retry import UNATTENDED, is_transient
+from tallybook.service.retries import UNATTENDED, is_transient
+from tallybook.service.stepwise import StepwiseRun, open_stepwise
 
 
 class CheckError(TallybookError):
@@ -48,7 +40,7 @@ class Trouble:
 
 
 def source_assets(project: Project, source: Source) -> dg.AssetsDefinition:
-    root, backoff = project.root, UNATTENDED.configured(project, source)
+    root, backoff = project.root, UNATTENDED.configured(project, source.retries)
     partitions = dg.DynamicPartitionsDefinition(name=partitions_name(source.name))
 
     @dg.multi_asset(
@@ -95,25 +87,24 @@ def _run(
     if is_whole:  # if this run fails, its partitions turn red, and the sensor has to come back to them
         reported.forget(own_partitions(context))
 
-    with open_book(project, source) as book:
-        trouble.errors += _fetch(context, book, files) if "raw" in stages else []
-        if "history" in stages:
-            actions.load(book)
-        elif "staged" in stages:
-            adopt_config(book)
-        book.publish()
-        entries = by_key(book.published.values())
+    with open_stepwise(project, source) as run:
+        try:
+            if files is None and "raw" in stages:
+                files = _files_of(run, own_partitions(context))
+            run.advance(stages, files or [])
+        finally:
+            trouble.errors += run.errors
+        for note in run.notes:
+            context.log.info(note)
+        entries = by_key(run.entries)
         keys = [key for key in own_partitions(context) or entries if key in entries]
         if is_whole:  # a late file or a correction changes other deliveries too
             keys = list(dict.fromkeys([*keys, *reported.outdated(entries)]))[: max(BATCH, len(keys))]
         if "staged" in stages:
-            _stage(book, [entries[key] for key in keys])
-            entries = by_key(book.published.values())
-        inspector, reports = Inspector(book), {}
-        for key in sorted(keys):
-            entry, delivery = entries[key], book.timeline.by_sqn[entries[key].delivery_sqn]
-            verdicts = {check: check.judge(inspector, delivery, entry.status) for check in checks}
-            reports[key] = Report(entry, delivery.manifest.staged.get(book.source.fingerprint), verdicts)
+            run.stage([entries[key] for key in keys])
+            entries = by_key(run.entries)
+        checked = zip(sorted(keys), run.check([entries[key] for key in sorted(keys)], checks), strict=True)
+        reports = {key: Report(entries[key], staged, verdicts) for key, (staged, verdicts) in checked}
 
     trouble.findings |= triggers.deliveries(source, entries.values())
     for report in reports.values():
@@ -130,36 +121,7 @@ def _run(
             wake_referrers(context.instance, project, name)
 
 
-def _fetch(context: dg.AssetExecutionContext, book: Book, files: list[str] | None) -> list[TallybookError]:
-    """Returns what went wrong at the origin: what the lake has can be loaded all the same."""
-    try:
-        names = _files_of(book, set(own_partitions(context))) if files is None else files
-        if not names:
-            return []
-        fetched = fetch(book, only=set(names))
-    except OriginError as error:
-        return [error]
-    for note in fetched.notes:
-        context.log.info(note)
-    return fetched.errors
-
-
-def _files_of(book: Book, keys: Collection[str]) -> list[str]:
-    """A partition that the lake has needs nothing from the origin."""
-    missing = set(keys) - by_key(book.published.values()).keys()
-    if not missing:
-        return []
-    manifests = [delivery.manifest for delivery in book.timeline.by_sqn.values()]
-    listing = open_origin(book.configured, book.project.root, ListingRequest(known_of(manifests))).listing()
-    new = arrivals(book.configured, listing, manifests)
-    return [arrival.name for arrival in new if partition_key(arrival.name, arrival.as_of) in missing]
-
-
-def _stage(book: Book, entries: list[Entry]) -> None:
-    """Loading stages only what it gets to, which a delta behind a held one is not."""
-    stager = Stager(book)
-    for entry in entries:
-        delivery = book.timeline.by_sqn[entry.delivery_sqn]
-        if entry.status not in LEFT_OUT and book.source.fingerprint not in delivery.manifest.staged:
-            stager.summary(delivery)
-    book.publish()
+def _files_of(run: StepwiseRun, keys: Collection[str]) -> list[str]:
+    """Return the names of the files to fetch for these partitions. One that the lake has needs nothing."""
+    missing = set(keys) - by_key(run.entries).keys()
+    return [a.name for a in run.arrivals() if partition_key(a.name, a.as_of) in missing] if missing else []

@@ -10,7 +10,7 @@ from tallybook.alerts.outbox import report
 from tallybook.errors import TallybookError
 from tallybook.orchestration.specs import MARTS, STAGES
 from tallybook.project import Project
-from tallybook.service.retry import Backoff
+from tallybook.service.retries import Backoff
 
 PATIENCE = 3600  # seconds to wait for a lock: nobody is watching, and a backfill's runs take turns
 

@@ -1,20 +1,16 @@
 """Jobs that do what the commands `run`, `accept` and `retract` do. The sensor then brings the partitions up to date."""
 
 from collections.abc import Callable
-from functools import partial
+from contextlib import nullcontext
 from pathlib import Path
 
 import dagster as dg
 
-from tallybook.alerts import triggers
-from tallybook.alerts.outbox import report
 from tallybook.config.operations import Schedule
-from tallybook.config.source import Source
 from tallybook.errors import ConfigError, TallybookError
 from tallybook.orchestration.failures import failure, patient_project
-from tallybook.project import Project
-from tallybook.service import actions, retry
-from tallybook.service.actions import Outcome
+from tallybook.service.project_actions import Service, Summary
+from tallybook.service.retries import UNATTENDED
 
 RUN = "tallybook_run"
 
@@ -34,16 +30,15 @@ class Decision(Target):
 def jobs(root: Path) -> list[dg.JobDefinition]:
     @dg.op(description="Fetch, stage and load whatever is new for one source.")
     def run(context: dg.OpExecutionContext, config: Target) -> None:
-        action = partial(retry.run, progress=context.log.debug, backoff=retry.UNATTENDED)
-        _act(context, root, config.source, action, is_run=True)
+        _act(context, root, lambda service: service.run([service.project.named(config.source)]))
 
     @dg.op(description="Load a held or retracted delivery.")
     def accept(context: dg.OpExecutionContext, config: Decision) -> None:
-        _act(context, root, config.source, partial(actions.accept, file=config.file, sqn=config.sqn))
+        _act(context, root, lambda service: service.accept(config.source, config.file, config.sqn))
 
     @dg.op(description="Take out a loaded, held or failed delivery. Its raw file stays.")
     def retract(context: dg.OpExecutionContext, config: Decision) -> None:
-        _act(context, root, config.source, partial(actions.retract, file=config.file, sqn=config.sqn))
+        _act(context, root, lambda service: service.retract(config.source, config.file, config.sqn))
 
     return [_job(run, Target), _job(accept, Decision), _job(retract, Decision)]
 
@@ -80,25 +75,16 @@ def schedule_of(source: str, schedule: Schedule) -> dg.ScheduleDefinition:
         raise ConfigError(f"schedule: Dagster cannot read '{schedule.cron}'. Write it more plainly.") from None
 
 
-def _act(
-    context: dg.OpExecutionContext,
-    root: Path,
-    name: str,
-    action: Callable[[Project, Source], Outcome],
-    is_run: bool = False,
-) -> None:
-    project = patient_project(root)
+def _act(context: dg.OpExecutionContext, root: Path, request: Callable[[Service], Summary]) -> None:
+    service = Service(patient_project(root), lambda _: nullcontext(context.log.debug), UNATTENDED, builds_marts=False)
     try:
-        source = project.source(name)
-        outcome = action(project, source)
-        findings = triggers.after_action(source, outcome)
+        summary = request(service)
     except TallybookError as error:
-        outcome, findings = Outcome(name, errors=[error]), {}
-    if is_run:  # whoever launched a decision sees its error
-        findings |= triggers.faults(outcome.source, outcome.errors)
-    for line in [*(f"{entry.name} is {entry.status}." for entry in outcome.changed), *outcome.notes]:
-        context.log.info(line)
-    for problem in report(project, findings):
+        raise failure([str(error)]) from None
+    for outcome in summary.sources:
+        for line in [*(f"{entry.name} is {entry.status}." for entry in outcome.changed), *outcome.notes]:
+            context.log.info(line)
+    for problem in summary.unsent_alerts:
         context.log.warning(problem)
-    if outcome.errors:
-        raise failure(map(str, outcome.errors))
+    if summary.errors:
+        raise failure(map(str, summary.errors))

@@ -76,4 +76,4 @@ def _standing(entry: Entry) -> str:
     manifest = entry.read_manifest()
     is_early = entry.status == "pending" and manifest.problem is not None and manifest.problem.rule == "early"
     is_due = is_early and entry.position[0] <= datetime.now(UTC)  # so that a run is launched when its time has come
-    return digest(list(entry.standing.values()), sorted(manifest.staged), *(["due"] if is_due else []))
+    return digest(list(entry.shown.values()), sorted(manifest.staged), *(["due"] if is_due else []))

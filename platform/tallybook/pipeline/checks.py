@@ -16,11 +16,12 @@ from tallybook.history.holds.candidate import loses_too_many
 from tallybook.history.holds.rows import too_many_rejects
 from tallybook.lake.layout import Part
 from tallybook.ledger.advice import remedies
+from tallybook.model.kinds import Kind, kind_of
 from tallybook.model.manifest import LEFT_OUT, Changes, Staged
 from tallybook.model.timeline import Delivery
-from tallybook.pipeline.book import Book
-from tallybook.pipeline.quality import Judge
-from tallybook.pipeline.stage import checked_raw
+from tallybook.pipeline.quality import RuleCheck
+from tallybook.pipeline.source_run import SourceRun
+from tallybook.project import Project
 from tallybook.warehouse import views
 
 Stage = Literal["raw", "staged", "history"]
@@ -38,20 +39,21 @@ class Verdict:
 class Inspector:
     """Each public method is a check, and its docstring is shown to users. One gives None if it has nothing to read."""
 
-    def __init__(self, book: Book) -> None:
-        self._book, self._source = book, book.source
+    def __init__(self, project: Project, configured: Source, run: SourceRun) -> None:
+        self._project, self._stores, self._log, self._entries = project, run.stores, run.log, run.publisher.entries
+        self._source, self._is_in_force = run.log.source, run.log.source.fingerprint == configured.fingerprint
 
     def raw_file_intact(self, delivery: Delivery) -> Verdict:
         """The raw file in the lake has the checksum that it arrived with."""
-        self._book.fresh.discard(delivery.sqn)
-        size = checked_raw(self._book, delivery).stat().st_size
+        self._log.checked_raw_files.discard(delivery.sqn)
+        size = self._log.raw_file(delivery).stat().st_size
         return Verdict("pass", f"Its {plural(size, 'byte')} are as they arrived.")
 
     def rows_staged(self, delivery: Delivery) -> Verdict:
         """Each row of the raw file is staged, rejected or a duplicate."""
         if not (staged := self._staged(delivery)):
             return self._hold(delivery) or Verdict("fail", "It has not been staged.")
-        kept, rejected = self._book.engine.count(self._scan(delivery, "rows")), self._rejected(delivery, staged)
+        kept, rejected = self._stores.engine.count(self._scan(delivery, "rows")), self._rejected(delivery, staged)
         counts = {"staged": kept, "rejected": rejected, "duplicates": staged.duplicates}
         return _balance(staged.rows, counts)
 
@@ -69,7 +71,7 @@ class Inspector:
         if not self._staged(delivery):
             return None
         key, rows = sql.names(self._source.key), self._scan(delivery, "rows")
-        repeated = self._book.engine.count(f"(SELECT {key} FROM {rows} GROUP BY ALL HAVING count(*) > 1)")
+        repeated = self._stores.engine.count(f"(SELECT {key} FROM {rows} GROUP BY ALL HAVING count(*) > 1)")
         return Verdict("fail" if repeated else "pass", f"{plural(repeated, 'key')} repeated.", {"repeated": repeated})
 
     def no_schema_drift(self, delivery: Delivery) -> Verdict | None:
@@ -85,7 +87,7 @@ class Inspector:
 
     def not_held(self, delivery: Delivery) -> Verdict:
         """The delivery is not held, failed, or waiting behind one that is."""
-        return self._hold(delivery) or Verdict("pass", f"It is {self._book.timeline.status(delivery)}.")
+        return self._hold(delivery) or Verdict("pass", f"It is {self._log.timeline.status(delivery)}.")
 
     def rows_loaded(self, delivery: Delivery) -> Verdict:
         """The history has exactly the rows that the delivery's counts say, and these add up to the file's rows."""
@@ -95,8 +97,7 @@ class Inspector:
             return Verdict("fail" if rows else "pass", f"It is not loaded, and has {plural(rows, 'history row')}.")
         if stored != recorded:
             return Verdict("fail", f"The warehouse has {stored}, but the lake says {recorded}.")
-        changes = stored.model_dump(exclude=None if self._source.load == "delta" else {"deleted"})
-        return _balance(staged.rows, {"rejected": staged.rejected, "duplicates": staged.duplicates} | changes)
+        return _balance(staged.rows, delivery.kind.row_outcomes(staged.counts() | dict(stored)))
 
     def deletes_within_limit(self, delivery: Delivery) -> Verdict:
         """The snapshot deletes no more keys than `limits.deletes` allows, and none if it looks damaged."""
@@ -110,36 +111,36 @@ class Inspector:
 
     def deliveries_known(self, delivery: Delivery) -> Verdict:
         """Every row of the history points at a delivery that the ledger lists as loaded."""
-        loaded = {sqn for sqn, entry in self._book.published.items() if entry.status == "loaded"}
+        loaded = {sqn for sqn, entry in self._entries.items() if entry.status == "loaded"}
         orphans = sum(rows for (sqn, _), rows in self._history.items() if sqn not in loaded)
         says = f"{plural(orphans, 'history row')} without a loaded delivery."
         return Verdict("fail" if orphans else "pass", says, {"orphans": orphans})
 
     def follows(self, delivery: Delivery, check: str, rule: QualityRule) -> Verdict | None:
         """One of the config's rules. Only a delivery that is not loaded can fail it, as that stops steps downstream."""
-        if not self._staged(delivery) or self._source.fingerprint != self._book.configured.fingerprint:
+        if not self._staged(delivery) or not self._is_in_force:
             return None
-        found = Judge(self._book, delivery, self._book.stored(delivery)).finding(check, rule)
+        found = RuleCheck(self._project, self._stores, self._log, self._log.staged_table(delivery)).finding(check, rule)
         says = f"{delivery.name}: {found.says}"
         if not found.is_broken:
             return Verdict("pass", says, found.counts)
-        if rule.holds and self._book.timeline.status(delivery) == "loaded":
+        if rule.holds and self._log.timeline.status(delivery) == "loaded":
             return self._tolerated(delivery, says, found.counts)
         is_stopped = rule.holds or (rule.rejects and self._hold(delivery, "rejects"))
         return Verdict("fail" if is_stopped else "warn", says, found.counts)
 
     def _hold(self, delivery: Delivery, rule: str | None = None) -> Verdict | None:
         """Why the delivery is not loaded and what to run, if that is for this rule; or for any."""
-        entry, problem = self._book.entry(delivery), delivery.manifest.problem
+        entry, problem = self._log.entry(delivery), delivery.manifest.problem
         if not problem or problem.status != entry.status or rule not in (None, problem.rule):
             return None
-        advice = remedies(self._source.name, entry, self._book.published.values()) if entry.needs_attention else ()
+        advice = remedies(self._source.name, entry, self._entries.values()) if entry.needs_attention else ()
         commands = [f"{purpose}: `{shlex.join(command)}`" for purpose, command in advice]
         return Verdict("fail", "\n".join([f"{entry.name} is {entry.status}. {problem.reason}", *commands]))
 
     def _tolerated(self, delivery: Delivery, excess: str, counts: dict[str, int]) -> Verdict:
         """Once loaded, a delivery stays so, though a late file or a new limit may put it over the limit."""
-        if delivery.manifest.was_accepted:
+        if delivery.manifest.has_been("accepted"):
             return Verdict("pass", f"{excess} It was accepted.", counts)
         return Verdict("warn", excess, counts)
 
@@ -148,16 +149,16 @@ class Inspector:
         return staged if staged and not staged.problem else None
 
     def _scan(self, delivery: Delivery, part: Part) -> str:
-        return self._book.stored(delivery).scan(part)
+        return self._log.staged_table(delivery).scan(part)
 
     def _rejected(self, delivery: Delivery, staged: Staged) -> int:
-        return self._book.engine.count(self._scan(delivery, "rejects")) if staged.rejected else 0
+        return self._stores.engine.count(self._scan(delivery, "rejects")) if staged.rejected else 0
 
     @cached_property
     def _history(self) -> Counter[tuple[int, str]]:
         """All of the history's rows, by delivery and change: one query, however many deliveries are checked."""
-        with self._book.warehouse.connected():
-            counted = self._book.warehouse.execute(f"""
+        with self._stores.warehouse.connected():
+            counted = self._stores.warehouse.execute(f"""
                 SELECT delivery_sqn, change_indicator, count(*) FROM {views.history(self._source.name)}
                 GROUP BY delivery_sqn, change_indicator
             """)
@@ -171,7 +172,7 @@ class Inspector:
     @cached_property
     def _live_before(self) -> dict[int, int]:
         before, live = {}, 0
-        for delivery in self._book.timeline.admitted():
+        for delivery in self._log.timeline.admitted():
             before[delivery.sqn] = live
             live += self._history[delivery.sqn, "I"] - self._history[delivery.sqn, "D"]
         return before
@@ -187,7 +188,7 @@ def _balance(rows: int, counts: dict[str, int]) -> Verdict:
 class Check:
     stage: Stage
     method: Callable[[Inspector, Delivery], Verdict | None]
-    loads: tuple[str, ...] = ("snapshot", "delta", "append")
+    kinds: tuple[Kind, ...] = tuple(Kind)
 
     @property
     def name(self) -> str:
@@ -206,17 +207,17 @@ CHECKS = (
     Check("raw", Inspector.raw_file_intact),
     Check("staged", Inspector.rows_staged),
     Check("staged", Inspector.rejects_within_limit),
-    Check("staged", Inspector.keys_unique, loads=("snapshot", "delta")),
+    Check("staged", Inspector.keys_unique, kinds=(Kind.SNAPSHOT, Kind.DELTA)),
     Check("staged", Inspector.no_schema_drift),
     Check("history", Inspector.not_held),
     Check("history", Inspector.rows_loaded),
-    Check("history", Inspector.deletes_within_limit, loads=("snapshot",)),
+    Check("history", Inspector.deletes_within_limit, kinds=(Kind.SNAPSHOT,)),
     Check("history", Inspector.deliveries_known),
 )
 
 
 def checks_of(source: Source) -> Iterator[Check]:
-    yield from (check for check in CHECKS if source.load in check.loads)
+    yield from (check for check in CHECKS if kind_of(source) in check.kinds)
     yield from (_rule_check(name, rule) for name, rule in by_check(source.columns, source.rules))
 
 

@@ -10,12 +10,14 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from tallybook.config.source import Source
+from tallybook.core.engine import Engine
+from tallybook.core.progress import Progress
 from tallybook.errors import TallybookError, UnavailableError
 from tallybook.model.manifest import Manifest
 from tallybook.model.timeline import Dating, Delivery, position_of
 from tallybook.origins import open_origin
 from tallybook.origins.base import CHUNK_BYTES, ChangingError, Known, ListedFile, ListingRequest, Origin, OriginError
-from tallybook.pipeline.book import Book
+from tallybook.pipeline.delivery_log import DeliveryLog
 from tallybook.pipeline.places import Names, newest_by_name, record_places
 
 
@@ -42,7 +44,7 @@ def known_of(manifests: Iterable[Manifest]) -> dict[str, Known]:
     """Return what an origin needs to know about each name that the lake has."""
     known: dict[str, Known] = {}
     for manifest in sorted(manifests, key=lambda manifest: manifest.sqn):
-        found_at, earlier = manifest.events[0].at, known.get(manifest.name)
+        found_at, earlier = manifest.found_at, known.get(manifest.name)
         retractions = [event.at for event in manifest.events if event.step == "retracted"]
         known[manifest.name] = Known(
             version=manifest.origin_version,
@@ -50,7 +52,7 @@ def known_of(manifests: Iterable[Manifest]) -> dict[str, Known]:
             size=manifest.size,
             checked_at=manifest.checked_at or found_at,
             since=max(retractions, default=earlier.since if earlier else found_at),
-            is_doubtful=manifest.retracted or bool(manifest.problem and manifest.problem.status != "pending"),
+            is_doubtful=manifest.is_retracted or manifest.is_stuck,
             is_empty=any(not staged.rows and not staged.problem for staged in manifest.staged.values()),
         )
     return known
@@ -71,50 +73,50 @@ def arrivals(source: Source, listing: Iterable[ListedFile], manifests: Iterable[
     return sorted(found, key=lambda arrival: position_of(arrival.name, arrival.as_of))
 
 
-def fetch(book: Book, only: Collection[str] | None = None) -> Fetched:
+def fetch(
+    log: DeliveryLog, source: Source, root: Path, engine: Engine, progress: Progress, only: Collection[str] | None
+) -> Fetched:
     """Fetch every new file, or only those of these names."""
-    source, fetched = book.configured, Fetched()
-    manifests = [delivery.manifest for delivery in book.timeline.by_sqn.values()]
+    manifests, fetched = log.timeline.manifests, Fetched()
     if manifests:  # a run may have been killed between writing the last manifest and clearing up after it
-        book.lake.discard_stray_raw(manifests[-1])
-    origin = open_origin(source, book.project.root, ListingRequest(known_of(manifests), only))
+        log.lake.discard_stray_raw(manifests[-1])
+    origin = open_origin(source, root, ListingRequest(known_of(manifests), only))
     listing = origin.listing()
-    if not listing and not book.timeline.by_sqn:
+    if not listing and not log.timeline.by_sqn:
         fetched.notes.append(f"No file matches {source.origin} yet.")
-    record_places(book, origin, listing)
+    record_places(log, source, origin, listing)
     names = Names(source, newest_by_name(manifests))
     fetched.names = {offer.name: names.of(offer) for offer in listing if only and offer.name in only}
     new = [a for a in arrivals(source, listing, manifests) if only is None or a.name in only or a.offer.name in only]
     for number, arrival in enumerate(new, 1):
-        book.progress(f"fetching {arrival.name} ({number} of {len(new)})")
+        progress(f"fetching {arrival.name} ({number} of {len(new)})")
         try:
-            fetched.deliveries.extend(filter(None, [_land(book, origin, arrival)]))
+            fetched.deliveries.extend(filter(None, [_land(log, engine, origin, arrival)]))
         except ChangingError as error:
             fetched.notes.append(f"{error} The next run looks at it again.")
         except OriginError as error:
             if not fetched.errors or str(error) != str(fetched.errors[-1]):  # one cause may stop a thousand files
                 fetched.errors.append(error)
-    book.publish()
     return fetched
 
 
-def _land(book: Book, origin: Origin, arrival: Arrival) -> Delivery | None:
+def _land(log: DeliveryLog, engine: Engine, origin: Origin, arrival: Arrival) -> Delivery | None:
     """Copy a file into the lake. Return its delivery, or None if the lake had these bytes already."""
     offer, previous, started, now = arrival.offer, arrival.previous, time.monotonic(), datetime.now(UTC)
     if previous and previous.origin_version == offer.version:
-        _confirm(book, previous, offer, now)
+        _confirm(log, previous, offer, now)
         return None
-    copy, digest = book.engine.file(".raw"), hashlib.sha256()
+    copy, digest = engine.file(".raw"), hashlib.sha256()
     with copy.open("wb") as file:
         for chunk in origin.fetch(offer):
             digest.update(chunk)
             file.write(chunk)
     if previous and previous.checksum == digest.hexdigest():
         copy.unlink()
-        _confirm(book, previous, offer, now)
+        _confirm(log, previous, offer, now)
         return None
     manifest = Manifest(
-        sqn=len(book.timeline.by_sqn) + 1,
+        sqn=len(log.timeline.by_sqn) + 1,
         name=arrival.name,
         size=copy.stat().st_size,
         checksum=digest.hexdigest(),
@@ -124,17 +126,17 @@ def _land(book: Book, origin: Origin, arrival: Arrival) -> Delivery | None:
         undated_as_of=arrival.undated_as_of,
         completes=previous.sqn if previous and _completes(copy, previous) else None,
     )
-    book.lake.put_raw(manifest, copy)
-    book.lake.store.release()
-    manifest.note("raw", time.monotonic() - started)
+    log.lake.put_raw(manifest, copy)
+    log.lake.store.release()
+    manifest.add_event("raw", time.monotonic() - started)
     try:
-        delivery = book.add(manifest)  # the number is ours only once this has succeeded
+        delivery = log.add(manifest)  # the number is ours only once this has succeeded
     except UnavailableError:
         with suppress(TallybookError):  # if another process has taken the number, our copy is the stray one
-            book.lake.discard_stray_raw(book.lake.read_manifest(manifest.sqn))
+            log.lake.discard_stray_raw(log.lake.read_manifest(manifest.sqn))
         raise
-    book.fresh.add(manifest.sqn)
-    book.lake.discard_stray_raw(manifest)
+    log.checked_raw_files.add(manifest.sqn)
+    log.lake.discard_stray_raw(manifest)
     return delivery
 
 
@@ -144,19 +146,18 @@ def _completes(copy: Path, previous: Manifest) -> bool:
     A table that grows from day to day also continues its own bytes. So the previous version must have been held or
     have failed, or else stop in the middle of a line while this one does not.
     """
-    is_stuck = previous.problem is not None and previous.problem.status != "pending"
     ends_in_mid_line = any(staged.ends_in_line_break is False for staged in previous.staged.values())
-    if not (is_stuck or ends_in_mid_line) or copy.stat().st_size <= previous.size:
+    if not (previous.is_stuck or ends_in_mid_line) or copy.stat().st_size <= previous.size:
         return False
     with copy.open("rb") as file:
         start = hashlib.sha256()
         for offset in range(0, previous.size, CHUNK_BYTES):
             start.update(file.read(min(CHUNK_BYTES, previous.size - offset)))
         file.seek(-1, os.SEEK_END)
-        return start.hexdigest() == previous.checksum and (is_stuck or file.read() == b"\n")
+        return start.hexdigest() == previous.checksum and (previous.is_stuck or file.read() == b"\n")
 
 
-def _confirm(book: Book, manifest: Manifest, offer: ListedFile, checked_at: datetime) -> None:
+def _confirm(log: DeliveryLog, manifest: Manifest, offer: ListedFile, checked_at: datetime) -> None:
     """Record that the origin still has a delivery's bytes."""
     manifest.origin_version, manifest.place, manifest.checked_at = offer.version, offer.place, checked_at
-    book.save(manifest)
+    log.save(manifest)

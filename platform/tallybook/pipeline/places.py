@@ -11,7 +11,7 @@ from functools import cache, partial
 from tallybook.config.source import Source
 from tallybook.model.manifest import Manifest
 from tallybook.origins.base import ChangingError, ListedFile, Origin, OriginError
-from tallybook.pipeline.book import Book
+from tallybook.pipeline.delivery_log import DeliveryLog
 
 
 def newest_by_name(manifests: Iterable[Manifest]) -> dict[str, Manifest]:
@@ -36,12 +36,12 @@ class Names:
         return name
 
 
-def record_places(book: Book, origin: Origin, listing: list[ListedFile]) -> None:
+def record_places(log: DeliveryLog, source: Source, origin: Origin, listing: list[ListedFile]) -> None:
     """Find in the listing the deliveries whose place was never recorded, or whose folder has moved."""
     offers = {offer.place: offer for offer in listing if offer.place}
     if not offers:
         return
-    newest = newest_by_name(delivery.manifest for delivery in book.timeline.by_sqn.values())
+    newest = newest_by_name(log.timeline.manifests)
     taken = {manifest.place for manifest in newest.values()}
     sought = [manifest for manifest in newest.values() if not _is_within_reach(manifest, listing[0])]
     pairs = _candidates(sought, [offer for place, offer in offers.items() if place not in taken])
@@ -69,11 +69,11 @@ def record_places(book: Book, origin: Origin, listing: list[ListedFile]) -> None
     assign_where(lambda manifest, offer: len(manifest.name) >= len(offer.name))
     for place, offer in offers.items():  # and a folder may have moved up, to where the new pattern starts
         moved = newest.get(offer.name)
-        if moved and moved.place not in offers and not _is_another_file(book.configured, moved, offer):
+        if moved and moved.place not in offers and not _is_another_file(source, moved, offer):
             assign(offer.name, place)
     for name, place in found.items():
         newest[name].place = place
-        book.save(newest[name])
+        log.save(newest[name])
 
 
 def _is_another_file(source: Source, manifest: Manifest, offer: ListedFile) -> bool:

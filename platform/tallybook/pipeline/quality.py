@@ -11,14 +11,13 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from tallybook.config.rules import QualityRule, check_name
+from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.errors import UnreadableError, plural
 from tallybook.lake.staged import StagedTable
-from tallybook.ledger.entry import Entry
 from tallybook.model.manifest import Problem
-from tallybook.model.timeline import Delivery
-from tallybook.pipeline.book import Book
-from tallybook.pipeline.stage import Stager, checked_raw
+from tallybook.pipeline.delivery_log import DeliveryLog
+from tallybook.project import Project, Stores
 from tallybook.staging.row_checks import UNWORKABLE, breaking
 from tallybook.warehouse import views
 
@@ -37,29 +36,30 @@ class Finding:
     counts: dict[str, int] = field(default_factory=dict)
 
 
-def broken_rules(book: Book, delivery: Delivery, table: StagedTable) -> Problem | None:
-    """The hold for the delivery rules that it breaks."""
-    judge, rules = Judge(book, delivery, table), book.source.rules.items()
-    findings = {name: judge.finding(check_name(name), rule) for name, rule in rules if rule.holds}
+def broken_rules(check: "RuleCheck") -> Problem | None:
+    """Return the hold for the delivery rules that a delivery breaks."""
+    findings = {name: check.finding(check_name(name), rule) for name, rule in check.source.rules.items() if rule.holds}
     reasons = [f"It breaks the rule {name}: {found.says}" for name, found in findings.items() if found.is_broken]
     return Problem(status="held", rule="quality", reason=" ".join(reasons)) if reasons else None
 
 
-def warnings(book: Book, entries: list[Entry]) -> Iterable[str]:
-    """A line for each rule that only warns, and that some of these deliveries were loaded in spite of."""
-    stager, loaded = Stager(book), [book.timeline.by_sqn[e.delivery_sqn] for e in entries if e.status == "loaded"]
-    for name, rule in book.source.rules.items():
+def warnings(source: Source, checks: list["RuleCheck"]) -> Iterable[str]:
+    """Yield a line for each rule that only warns, and that some of these deliveries break."""
+    for name, rule in source.rules.items():
         if rule.warn:
-            findings = {d: Judge(book, d, stager.table(d)).finding(check_name(name), rule) for d in loaded}
+            findings = {check.delivery: check.finding(check_name(name), rule) for check in checks}
             if broken := [delivery for delivery, found in findings.items() if found.is_broken]:
                 others = f" (and {len(broken) - 1:,} earlier)" if len(broken) > 1 else ""
                 yield f"Warning: {broken[-1].name}{others} breaks the rule {name}: {findings[broken[-1]].says}"
 
 
-class Judge:
-    def __init__(self, book: Book, delivery: Delivery, table: StagedTable) -> None:
-        self._book, self._source, self._engine = book, book.source, book.engine
-        self._delivery, self._table, self._staged = delivery, table, table.summary
+class RuleCheck:
+    """Tests one staged delivery against the config's rules."""
+
+    def __init__(self, project: Project, stores: Stores, log: DeliveryLog, table: StagedTable) -> None:
+        self._project, self._engine, self._warehouse, self._log = project, stores.engine, stores.warehouse, log
+        self.source, self.delivery = log.source, log.timeline.by_sqn[table.sqn]
+        self._table, self._staged = table, table.summary
 
     def finding(self, check: str, rule: QualityRule) -> Finding:
         if rule.rejects:
@@ -79,7 +79,7 @@ class Judge:
 
     def _rows(self, rule: QualityRule) -> str:
         """A FROM item for the rows that the rule applies to. A delta's D row is judged on its key alone."""
-        is_about_the_key = set(rule.reads(self._source.columns)) <= set(self._source.key)
+        is_about_the_key = set(rule.reads(self.source.columns)) <= set(self.source.key)
         return f"(FROM {self._table.scan()} WHERE {'TRUE' if is_about_the_key else 'NOT _tb_deletes'})"
 
     def _rejected(self, check: str) -> Finding:
@@ -89,7 +89,7 @@ class Judge:
 
     def _offending(self, rule: QualityRule) -> Finding:
         try:
-            rows = self._engine.count(f"{self._rows(rule)} WHERE {breaking(rule, self._source.columns)}")
+            rows = self._engine.count(f"{self._rows(rule)} WHERE {breaking(rule, self.source.columns)}")
         except UNWORKABLE as error:
             return Finding(True, f"the engine cannot work it out for some row ({type(error).__name__}).")
         return _offenders(rows, f"{rows:,} of {plural(self._staged.kept, 'row')} at fault.")
@@ -119,14 +119,14 @@ class Judge:
         return _offenders(rows, f"{plural(rows, 'row')} with the same {', '.join(rule.column)} as another.")
 
     def _references(self, rule: QualityRule) -> Finding:
-        warehouse, other = self._book.warehouse, self._book.project.named(rule.references or "")
+        warehouse, other = self._warehouse, self._project.named(rule.references or "")
         # A delete points at nothing: what it pointed at may well have gone with it.
         missing = f"(FROM {self._table.scan()} WHERE NOT _tb_deletes AND {_filled(rule)}) AS ours"
         with warehouse.connected():
             if meaning := warehouse.stored_spec(other):
-                if misfit := rule.misfit(self._source.columns, {name: meaning.columns[name] for name in meaning.key}):
+                if misfit := rule.misfit(self.source.columns, {name: meaning.columns[name] for name in meaning.key}):
                     return Finding(True, misfit)
-                at = sql.literal(self._delivery.as_of)
+                at = sql.literal(self.delivery.as_of)
                 keys = warehouse.select(f"""
                     SELECT {sql.names(meaning.key)} FROM {views.versions(other)}
                     WHERE valid_from <= {at} AND (valid_to IS NULL OR valid_to > {at})
@@ -142,7 +142,7 @@ class Judge:
 
         rows = self._staged.rows
         try:
-            with closing(open_table(checked_raw(self._book, self._delivery), self._source, self._engine)) as table:
+            with closing(open_table(self._log.raw_file(self.delivery), self.source, self._engine)) as table:
                 text = table.stated(rule.count_at) if rule.count_at else self._noted(table, rule.count_pattern or "")
         except UnreadableError as error:
             return Finding(True, str(error))

@@ -1,25 +1,26 @@
-"""Puts a changed config into force, unless that would take loaded data out of the history unasked."""
+"""Finds what a changed config would take out of the history, and clears up after it has come into force."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 
 from tallybook.config.source import Source
 from tallybook.config.table_spec import TableSpec
+from tallybook.core.engine import Engine
 from tallybook.errors import RebuildRefusedError, StoreError, plural, some
 from tallybook.history.holds.candidate import loses_too_many
 from tallybook.history.replay import Replay
 from tallybook.lake.layout import SourceLake, check_format
-from tallybook.model.timeline import Delivery, Timeline
-from tallybook.pipeline.book import Book
+from tallybook.model.timeline import Timeline
+from tallybook.pipeline.delivery_log import DeliveryLog
 from tallybook.pipeline.stage import Stager
-from tallybook.project import Project
+from tallybook.project import Project, Stores
 
 MAX_NAMED = 20
 NEW_RULES = "This version of Tallybook reads files by newer rules"
 
 
 def pending_changes(project: Project, source: Source) -> str | None:
-    """In words, how the config's meaning differs from the one that the history stands under."""
+    """Say how the config differs from the one in force, if the history would be made again for it."""
     store = project.store()
     in_force = SourceLake(store, source.name).read_spec() if check_format(store) else None
     if in_force is None or in_force.fingerprint == source.fingerprint:
@@ -31,8 +32,8 @@ def pending_changes(project: Project, source: Source) -> str | None:
 def _changes(old: TableSpec, new: TableSpec) -> list[str]:
     """Return the names of the config's entries that differ."""
 
-    def entries(meaning: TableSpec) -> dict[str, object]:
-        stated = meaning.stored_entries()
+    def entries(spec: TableSpec) -> dict[str, object]:
+        stated = spec.stored_entries()
         stated.pop("reading_rules", None)
         return {f"columns.{name}": column for name, column in stated.pop("columns").items()} | stated
 
@@ -41,86 +42,71 @@ def _changes(old: TableSpec, new: TableSpec) -> list[str]:
     return changed or ([] if list(old.columns) == list(new.columns) else ["the order of columns"])
 
 
-def adopt_config(book: Book, *, confirmed: bool = False) -> bool:
-    """Returns whether the meaning changed. The next load then makes the history again."""
-    source = book.configured
-    if source.fingerprint == book.source.fingerprint:
-        return False
-    book.lake.note_trial(source.fingerprint)
-    if not confirmed and (losses := list(_losses(book))):
-        book.publish()  # the trial has added to the manifests
+def require_no_losses(log: DeliveryLog, source: Source, stores: Stores, old: Stager, new: Stager) -> None:
+    """Stage the loaded deliveries under a changed config, and raise if the history would lose data by it."""
+    timeline = Timeline(source, log.timeline.manifests)
+    losses = list(_lost_deliveries(log.timeline, timeline, stores.engine, old, new))
+    if losses := losses or list(_lost_live_rows(log.timeline, timeline, source, stores, new)):
         more = [f"and {len(losses) - MAX_NAMED} more"] if len(losses) > MAX_NAMED else []
         listed = "".join(f"\n  {loss}" for loss in losses[:MAX_NAMED] + more)
-        cause = "The config has changed in a way that" if _changes(book.source, source) else f"{NEW_RULES}, which"
+        cause = "The config has changed in a way that" if _changes(log.source, source) else f"{NEW_RULES}, which"
         raise RebuildRefusedError(
             f"{cause} would take loaded data out of the history, so nothing was "
             f"changed:{listed}\nMend the config, or confirm with `tallybook rebuild {source.name} --confirm`."
         )
-    book.lake.write_spec(source)
-    book.use(source)
-    return True
 
 
-def discard_other_stagings(book: Book) -> None:
-    """Once the history stands under one config, what was staged under others is litter."""
-    manifests = [delivery.manifest for delivery in book.timeline.by_sqn.values()]
-    trials = book.lake.trials()
-    others = trials.union(*(manifest.staged for manifest in manifests)) - {book.source.fingerprint}
-    stager = Stager(book)
-    for delivery in book.timeline.by_sqn.values():
+def _lost_deliveries(before: Timeline, after: Timeline, engine: Engine, old: Stager, new: Stager) -> Iterator[str]:
+    for loaded in before.admitted():
+        delivery = after.by_sqn[loaded.sqn]
+        if delivery.dating.error:
+            yield f"{delivery.name}: {delivery.dating.error}"
+        elif rival := after.replacement(delivery):
+            yield f"{delivery.name}: It would have the as_of of {rival.name}, and be replaced by it."
+        elif (staged := new.stage(delivery)).problem:
+            yield f"{delivery.name}: {staged.problem.reason}"
+        elif rows := staged.rejected:
+            if old.stage(loaded).rejected:
+                rows = engine.count(
+                    f'{new.scan(delivery, "rejects")} ANTI JOIN {old.scan(loaded, "rejects")} USING ("row")'
+                )
+            if rows:
+                causes = "; ".join(map(str, staged.causes))
+                yield f"{delivery.name}: {plural(rows, 'loaded row')} would be rejected: {causes}."
+
+
+def _lost_live_rows(before: Timeline, after: Timeline, source: Source, stores: Stores, new: Stager) -> Iterator[str]:
+    """Every row may still be good, and yet few be live: a delta that is read as a snapshot deletes all the others."""
+    had = sum(c.inserted - c.deleted for delivery in before.admitted() if (c := delivery.manifest.changes))
+    wanted = [d for d in after.admitted() if not d.dating.error and not new.stage(d).problem]
+    with stores.engine.scope():
+        replay = Replay(source, stores.engine, stores.warehouse, new, None)
+        live = sum(c.changes.inserted - c.changes.deleted for c in replay.walk(wanted))
+    if live * 2 < had or loses_too_many(source, had - live, had):
+        yield f"{source.name}_current would have {plural(live, 'row')}, where it has {had:,}."
+
+
+def discard_other_stagings(log: DeliveryLog, stager: Stager) -> None:
+    """Remove what was staged under other configs than the one in force."""
+    lake, fingerprint, manifests = log.lake, log.source.fingerprint, log.timeline.manifests
+    trials = lake.trials()
+    others = trials.union(*(manifest.staged for manifest in manifests)) - {fingerprint}
+    for delivery in log.timeline.by_sqn.values():
         staged = delivery.manifest.staged
-        if staged and book.source.fingerprint not in staged:  # a replaced or retracted one keeps its counts too
+        if staged and fingerprint not in staged:  # a replaced or retracted delivery keeps its counts too
             with suppress(StoreError):
-                stager.summary(delivery)
-    for fingerprint in others - trials:  # so that a crash leaves no litter once no manifest names it
-        book.lake.note_trial(fingerprint)
+                stager.stage(delivery)
+    for other in others - trials:  # so that a crash leaves no litter once no manifest names it
+        lake.note_trial(other)
     for manifest in manifests:
         if others & manifest.staged.keys():
             manifest.staged = {f: staged for f, staged in manifest.staged.items() if f not in others}
-            book.save(manifest)
+            log.save(manifest)
     if others:
-        book.confirm_current()  # another process may have staged under one of them meanwhile
-    for fingerprint in others:
-        book.lake.discard_staged(fingerprint)
-    if book.source.wrangle:  # a crash may have left some of a delivery that needs no staging any more
-        book.lake.discard_chunks(book.source.fingerprint)
+        log.confirm_current()  # another process may have staged under one of them meanwhile
+    for other in others:
+        lake.discard_staged(other)
+    if log.source.wrangle:  # a crash may have left the chunks of a delivery that needs no staging any more
+        lake.discard_chunks(fingerprint)
     if trials or others:
-        book.lake.forget_trials()
-
-
-def _losses(book: Book) -> Iterator[str]:
-    timeline = Timeline(book.configured, (delivery.manifest for delivery in book.timeline.by_sqn.values()))
-    old, new = Stager(book), Stager(book, book.configured)
-    losses = list(_lost_deliveries(book, timeline, old, new))
-    yield from losses or _lost_live_rows(book, timeline, new)
-
-
-def _lost_live_rows(book: Book, timeline: Timeline, tables: Stager) -> Iterator[str]:
-    """Every row may still be good, and yet few be live: a delta that is read as a snapshot deletes all the others."""
-    source = book.configured
-    before = sum(c.inserted - c.deleted for delivery in book.timeline.admitted() if (c := delivery.manifest.changes))
-    with book.engine.scope():
-        replay = Replay(source, book.engine, book.warehouse, tables, None, tables.spark)
-        after = sum(c.changes.inserted - c.changes.deleted for c in replay.walk(timeline.admitted()))
-    if after * 2 < before or loses_too_many(source, before - after, before):
-        yield f"{source.name}_current would have {plural(after, 'row')}, where it has {before:,}."
-
-
-def _lost_deliveries(book: Book, timeline: Timeline, old: Stager, new: Stager) -> Iterator[str]:
-    for loaded in book.timeline.admitted():
-        delivery = timeline.by_sqn[loaded.sqn]
-        if delivery.dating.error:
-            yield f"{delivery.name}: {delivery.dating.error}"
-        elif rival := timeline.replacement(delivery):
-            yield f"{delivery.name}: It would have the as_of of {rival.name}, and be replaced by it."
-        elif problem := new.summary(delivery).problem:
-            yield f"{delivery.name}: {problem.reason}"
-        elif rows := _newly_rejected(book, old, new, delivery):
-            causes = "; ".join(map(str, new.summary(delivery).causes))
-            yield f"{delivery.name}: {plural(rows, 'loaded row')} would be rejected: {causes}."
-
-
-def _newly_rejected(book: Book, old: Stager, new: Stager, delivery: Delivery) -> int:
-    if not new.summary(delivery).rejected or not old.summary(delivery).rejected:
-        return new.summary(delivery).rejected
-    return book.engine.count(f'{new.scan(delivery, "rejects")} ANTI JOIN {old.scan(delivery, "rejects")} USING ("row")')
+        lake.forget_trials()

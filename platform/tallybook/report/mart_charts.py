@@ -9,9 +9,9 @@ from typing import Any
 from tallybook.config.chart import MOST_BARS, MOST_SERIES, Chart
 from tallybook.core import sql
 from tallybook.errors import ConfigError
-from tallybook.results.result import as_text, is_number
 from tallybook.report.mart_rows import Rows
 from tallybook.report.widgets import Card, Cell, Plot, Series, Table, day
+from tallybook.results.result import as_text, is_number
 
 MOST_POINTS = 400
 LONGEST_TEXT = 300

@@ -10,8 +10,8 @@ from tallybook.errors import ConfigError, suggest
 from tallybook.marts.catalog import Catalog, Plan
 from tallybook.marts.query import Names, Query
 from tallybook.project import Project, Stores
-from tallybook.results.result import Result
 from tallybook.report.widgets import day, span
+from tallybook.results.result import Result
 
 
 @dataclass(frozen=True)

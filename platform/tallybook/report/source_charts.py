@@ -8,6 +8,7 @@ from math import ceil
 from statistics import fmean
 
 from tallybook.ledger.entry import Entry
+from tallybook.model.kinds import Kind
 from tallybook.report.widgets import Card, Plot, Series, day, deliveries
 
 MOST_POINTS = 160
@@ -53,8 +54,8 @@ def growth(entry: Entry) -> int:
 
 
 def fates(entry: Entry, load: str) -> dict[str, int]:
-    """They add up to the file's rows. A snapshot deletes by leaving a row out, so its deletes are not among them."""
-    counts = {fate: getattr(entry, fate) or 0 for fate in FATES[:-1] if fate != "deleted" or load == "delta"}
+    """Return what became of a delivery's rows. The counts add up to the file's rows."""
+    counts = Kind(load).row_outcomes(vars(entry))
     return counts | {"not loaded": 0 if entry.status == "loaded" else (entry.rows or 0) - sum(counts.values())}
 
 

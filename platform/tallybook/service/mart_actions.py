@@ -1,19 +1,21 @@
 """What users ask of marts. The CLI and Dagster both call these."""
 
-import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from functools import partial
 
+from tallybook.alerts import outbox, triggers
+from tallybook.alerts.alert import Findings
 from tallybook.config.mart import days_between
-from tallybook.errors import TallybookError, UsageError, plain_system_errors
+from tallybook.core.progress import Progress, ProgressFactory, silent
+from tallybook.errors import ConfigError, TallybookError, UsageError, plain_system_errors
+from tallybook.marts.alerting import stuck_days
 from tallybook.marts.build import open_mart
 from tallybook.marts.catalog import Catalog, Plan, downstream
 from tallybook.marts.state import Day, State
-from tallybook.pipeline.book import Progress, silent
 from tallybook.project import Project
-from tallybook.service.retry import ATTENDED, is_transient
+from tallybook.service.retries import ATTENDED, with_retries
 
 
 @dataclass
@@ -52,23 +54,54 @@ def build(
     return outcome
 
 
-def build_with_retries(
-    project: Project, plan: Plan, days: Collection[date] | None, progress: Progress = silent
+def refresh(
+    project: Project, sources: Sequence[str] | None, marts: Sequence[str], progress: ProgressFactory
+) -> tuple[list[MartOutcome], list[str]]:
+    """Bring the chosen marts up to date. Return their outcomes, and why any alert could not be sent."""
+    plans, mistakes = chosen(project, sources, marts)
+    outcomes = [_build_with_retries(project, plan, None, progress) for plan in plans]
+    outcomes += [MartOutcome(name, errors=[error]) for name, error in mistakes.items()]
+    return outcomes, _alert(project, plans, outcomes)
+
+
+def backfill(
+    project: Project, mart: str, first: date | None, last: date | None, with_downstream: bool, progress: ProgressFactory
+) -> tuple[list[MartOutcome], list[str]]:
+    """Build a mart's days again. Return the outcomes, its own first, and why any alert could not be sent."""
+    work = list(backfill_days(Catalog(project), mart, first, last, with_downstream))
+    outcomes = [_build_with_retries(project, plan, days, progress) for plan, days in work]
+    return outcomes, _alert(project, [plan for plan, _ in work], outcomes)
+
+
+def chosen(
+    project: Project, sources: Sequence[str] | None, marts: Sequence[str]
+) -> tuple[list[Plan], dict[str, ConfigError]]:
+    """Return these marts and those that read these sources (with None, all) in order, and the broken ones' mistakes."""
+    plans, mistakes = Catalog(project).in_order()
+    if sources is None:
+        return plans, mistakes
+    return downstream(plans, set(sources), set(marts)), {name: mistakes[name] for name in marts if name in mistakes}
+
+
+def _build_with_retries(
+    project: Project, plan: Plan, days: list[date] | None, progress: ProgressFactory
 ) -> MartOutcome:
-    """Days that are named are built whether or not they are up to date. Wrong SQL is not tried again."""
-    attempt = partial(build, project, plan, days, force=days is not None, progress=progress)
-    outcome = attempt()
-    for wait in ATTENDED.configured(project, plan.mart).waits:
-        if not (fault := next(filter(is_transient, outcome.errors), None)):
-            break
-        progress(f"trying again in {wait:g} s. {fault}")
-        time.sleep(wait)
-        outcome = attempt()
-    return outcome
+    """Days that are named are built whether or not they are up to date."""
+    with progress(f"marts.{plan.name}") as shown:
+        attempt = partial(build, project, plan, days, force=days is not None, progress=shown)
+        return with_retries(attempt, ATTENDED.configured(project, plan.mart.retries), shown)[-1]
 
 
-def standing(project: Project, plan: Plan, days: Collection[date]) -> MartOutcome:
-    """How these days stand, without building any."""
+def _alert(project: Project, plans: Sequence[Plan], outcomes: Sequence[MartOutcome]) -> list[str]:
+    marts, findings = {plan.name: plan.mart for plan in plans}, Findings()
+    for outcome in outcomes:
+        findings |= triggers.faults(f"marts.{outcome.mart}", outcome.errors)
+        findings |= stuck_days(marts[outcome.mart], outcome.days) if outcome.days else {}
+    return outbox.report(project, findings)
+
+
+def stored_days(project: Project, plan: Plan, days: Collection[date]) -> MartOutcome:
+    """Return the status of these days, without building any."""
     with plain_system_errors(), project.open_stores() as stores:
         known = State(stores.warehouse, plan.name).days()
     return MartOutcome(plan.name, [known[day] for day in sorted(known.keys() & set(days))])

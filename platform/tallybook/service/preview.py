@@ -1,26 +1,24 @@
 """What a file would do: the pipeline's own steps, on a lake that forgets and a warehouse that is only read."""
 
 import glob
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tallybook.config.headers import not_ignored
 from tallybook.config.source import Source
 from tallybook.core import sql
+from tallybook.core.engine import Engine
+from tallybook.core.progress import Progress, silent
 from tallybook.errors import RebuildRefusedError, UnreadableError, UsageError, some
-from tallybook.history.replay import Replay
+from tallybook.history.judge import Judge, Refusal
 from tallybook.lake.overlay import Overlay
-from tallybook.ledger import open_ledger
 from tallybook.model.manifest import Changes, Problem, Staged
-from tallybook.model.timeline import Delivery
+from tallybook.model.timeline import Delivery, Timeline
 from tallybook.origins.pattern import Pattern
-from tallybook.pipeline.book import Book, Progress, silent
-from tallybook.pipeline.fetch import fetch
-from tallybook.pipeline.load import Loader
-from tallybook.pipeline.reconfigure import adopt_config
+from tallybook.pipeline.delivery_log import DeliveryLog
+from tallybook.pipeline.planner import Planner
 from tallybook.project import Project, Stores
-from tallybook.warehouse.base import Loaded, Revision
+from tallybook.warehouse.base import Warehouse
 
 
 @dataclass
@@ -38,26 +36,40 @@ class Preview:
 
 def preview(project: Project, stores: Stores, source: Source, file: str, progress: Progress = silent) -> Preview:
     """`file` is a path, or a name at the source's origin. `stores` is one for reading."""
-    source, name = _offering(project.root, source, file)
-    engine, notes = stores.engine, []
-    with closing(open_ledger(str(engine.file(".sqlite")), project.root, 0)) as ledger:
-        ledger.prepare()
-        overlaid = replace(stores, lake=Overlay(stores.lake, engine.file(".lake")))
-        book = _UnlockedBook(project, source, ledger, overlaid, progress, trust_ledger=False)
-        try:
-            if adopt_config(book):
-                notes.append("The config has changed: this is against the history as `run` would make it again.")
-        except RebuildRefusedError as refusal:
-            notes.append(f"`run` would stop before this file. {refusal}")
-            adopt_config(book, confirmed=True)
-        delivery = _arrive(book, name, notes)
-        found = _Rehearsal(book).of(delivery)
-    found.notes[:0] = notes
+    source, name = _with_file_at_origin(project.root, source, file)
+    source = source.but(engine="duckdb")  # Spark's executors could not see the overlay, which is on this machine
+    stores = replace(stores, lake=Overlay(stores.lake, stores.engine.file(".lake")))
+    stores.refuse_respelled(source.name, stores.warehouse.spellings(source.name))
+    log, notes = DeliveryLog(stores.lake, source), []
+    planner = Planner(project, source, stores, log, progress)
+    try:
+        if planner.adopt_config():
+            notes.append("The config has changed: this is against the history as `run` would make it again.")
+    except RebuildRefusedError as refusal:
+        notes.append(f"`run` would stop before this file. {refusal}")
+        planner.adopt_config(confirmed=True)
+    delivery = _arrive(planner, log.timeline, name, notes)
+    committed = _committed(log, stores.warehouse)
+    planner.review_admitted(committed)
+    _decide_earlier(planner, log, stores.engine, delivery, committed)
+
+    found = Preview(delivery, planner.stager.stage(delivery), planner.judge.unreadable(delivery), notes=notes)
+    notes += _unknown_names(planner, source, delivery)
+    if found.problem:
+        return found
+    if found.staged.rejected:
+        found.rejected_rows = stores.engine.table(f"FROM {planner.stager.scan(delivery, 'rejects')}")
+    _compare(planner.judge, found, committed)
+    if (occupant := log.timeline.occupant(delivery.slot)) is not delivery:
+        if isinstance(decision := planner.decide(delivery, committed), Refusal):
+            found.problem = decision.problem
+        elif occupant:
+            notes.append(f"It would replace delivery {occupant.sqn}, {occupant.name}.")
     return found
 
 
-def _offering(root: Path, source: Source, file: str) -> tuple[Source, str]:
-    """A source whose origin has the file, and the file's name there, which may date it."""
+def _with_file_at_origin(root: Path, source: Source, file: str) -> tuple[Source, str]:
+    """Return a source whose origin has the file, and the file's name there, which may date it."""
     pattern, path = Pattern.parse(source.files), Path(file).absolute()
     if not path.is_file():
         return source, file.removeprefix(pattern.folder).rstrip("/")
@@ -70,82 +82,63 @@ def _offering(root: Path, source: Source, file: str) -> tuple[Source, str]:
     return source.model_copy(update={"files": files}), str(path).removeprefix(Pattern.parse(files).folder)
 
 
-def _arrive(book: Book, name: str, notes: list[str]) -> Delivery:
-    fetched = fetch(book, only=[name])
+def _arrive(planner: Planner, timeline: Timeline, name: str, notes: list[str]) -> Delivery:
+    fetched = planner.fetch(only=[name])
     if fetched.errors:
         raise fetched.errors[0]
     if fetched.deliveries:
         return fetched.deliveries[0]
     name = fetched.names.get(name, name)
-    if not (versions := [delivery for delivery in book.timeline.by_sqn.values() if delivery.name == name]):
+    if not (versions := [delivery for delivery in timeline.by_sqn.values() if delivery.name == name]):
         raise UsageError(f"There is no file {name}, here or at the origin. Hidden and half-written files do not count.")
     known = versions[-1]
-    notes.append(f"It has arrived before, as delivery {known.sqn}, which is {book.timeline.status(known)}.")
+    notes.append(f"It has arrived before, as delivery {known.sqn}, which is {timeline.status(known)}.")
     return known
 
 
-class _UnlockedBook(Book):
-    def refuse_a_warehouse_ahead(self, loaded: dict[int, Loaded]) -> None:
-        """A run may be loading meanwhile. The rehearsal then goes by the lake alone."""
+def _committed(log: DeliveryLog, warehouse: Warehouse) -> list[Delivery] | None:
+    """Return what the warehouse holds, or None to go by the lake alone, as when a run is loading meanwhile."""
+    loaded, is_usable = warehouse.contents(log.source)
+    admitted = log.timeline.admitted()
+    return admitted if is_usable and loaded.keys() == {delivery.sqn for delivery in admitted} else None
 
 
-class _Rehearsal(Loader):
-    """Judges as a load does, and commits nothing."""
+def _decide_earlier(
+    planner: Planner, log: DeliveryLog, engine: Engine, delivery: Delivery, committed: list[Delivery] | None
+) -> None:
+    """A run would judge the waiting deliveries before this one first. The overlay takes those decisions."""
+    for earlier in (other for other in log.timeline.waiting() if other.position < delivery.position):
+        planner.stage(earlier)
+        with engine.scope():
+            decision = planner.decide(earlier, committed)
+        if isinstance(decision, Refusal):
+            log.refuse(earlier, decision.problem)
+        else:
+            log.admit(earlier)
 
-    def __init__(self, book: Book) -> None:
-        super().__init__(book)
-        self._standing = self._admitted_and_loadable()
-        self._table_is_usable &= {delivery.sqn for delivery in self._standing} == set(self._loaded)
 
-    def of(self, delivery: Delivery) -> Preview:
-        found = Preview(delivery, self.stager.summary(delivery), self._obstacle(delivery))
-        found.notes += self._unknown_names(found)
-        if found.problem:
-            return found
-        if found.staged.rejected:
-            found.rejected_rows = self._book.engine.table(f"FROM {self.stager.scan(delivery, 'rejects')}")
-        self._compare(found)
-        holder = self._timeline.holder(delivery.slot)
-        if delivery not in self._standing:
-            found.problem = self._blocked(delivery) or self.admit(delivery)
-            if holder and not found.problem:
-                found.notes.append(f"It would replace delivery {holder.sqn}, {holder.name}.")
-        return found
+def _unknown_names(planner: Planner, source: Source, delivery: Delivery) -> list[str]:
+    """Say what the file has that no column reads. Unlike logs, a preview may show names that could be data."""
+    from tallybook.formats.base import RecordsNotFoundError  # other commands start without Arrow
 
-    def _unknown_names(self, found: Preview) -> list[str]:
-        """Say what the file has that no column reads. Unlike logs, a preview may show names that could be data."""
-        from tallybook.formats.base import RecordsNotFoundError  # other commands start without Arrow
+    try:
+        names = not_ignored(planner.stager.unread_names(delivery), source.ignore)
+    except RecordsNotFoundError as error:
+        return [error.for_console]
+    except UnreadableError:
+        return []  # the verdict gives the cause
+    return [f"Columns that the config does not name: {some((name[:100] for name in names), 30)}."] if names else []
 
-        try:
-            names = not_ignored(self.stager.unread_names(found.delivery), self._source.ignore)
-        except RecordsNotFoundError as error:
-            return [error.for_console]
-        except UnreadableError:
-            return []  # the verdict gives the cause
-        return [f"Columns that the config does not name: {some((name[:100] for name in names), 30)}."] if names else []
 
-    def _compare(self, found: Preview) -> None:
-        book, delivery = self._book, found.delivery
-        before = [d for d in self._standing if d.position < delivery.position and d.slot != delivery.slot]
-        replay = Replay(
-            self._source, book.engine, book.warehouse, self.stager, before if self._table_is_usable else None
-        )
-        *_, comparison = replay.walk([*before, delivery])
-        found.after, found.changes = before[-1] if before else None, comparison.changes
-        found.changed_rows = book.engine.table(f"""
-            SELECT change_indicator, {sql.names(self._source.columns)}
-            FROM ({" UNION ALL ".join(replay.revision.rows)}) WHERE delivery_sqn = {delivery.sqn}
-        """)
+def _compare(judge: Judge, found: Preview, committed: list[Delivery] | None) -> None:
+    """Work out what the delivery would change if it were loaded, be it by `accept`."""
+    delivery = found.delivery
 
-    def _blocked(self, delivery: Delivery) -> Problem | None:
-        stuck = [d for d in self._timeline.waiting() if d.position < delivery.position and d.manifest.problem]
-        stuck = [d for d in stuck if not self._timeline.holder(d.slot)]
-        if self._source.load != "delta" or not stuck:
-            return None
-        return Problem(status="pending", rule="waiting", reason=f"It waits for {stuck[0].name}, which comes before it.")
+    def before(deliveries: list[Delivery]) -> list[Delivery]:
+        return [other for other in deliveries if other.position < delivery.position and other.slot != delivery.slot]
 
-    def _committed(self) -> list[Delivery]:
-        return self._standing
-
-    def _commit(self, revision: Revision, started: float) -> None:
-        """This is where a load would write."""
+    earlier, replay = before(judge.timeline.admitted()), judge.replay(None if committed is None else before(committed))
+    *_, comparison = replay.walk([*earlier, delivery])
+    found.after, found.changes = earlier[-1] if earlier else None, comparison.changes
+    columns = sql.names(judge.source.columns)
+    found.changed_rows = judge.engine.table(f"SELECT change_indicator, {columns} FROM ({comparison.rows})")

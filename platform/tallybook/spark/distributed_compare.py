@@ -8,12 +8,13 @@ from tallybook.core import sql
 from tallybook.history import compare
 from tallybook.lake.layout import Piece
 from tallybook.lake.staged import patched
+from tallybook.model.kinds import kind_of
 from tallybook.spark.cluster import Cluster
 from tallybook.spark.distributed_staging import MAX_BUCKETS
 from tallybook.spark.tasks import Share, Task, key_hash
 
 BUCKET_ROWS = 500_000
-Side = Literal["new", "live", "spared"]
+Side = Literal["new", "live", "protected_keys"]
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,9 @@ class Comparing:
         if given.patch:
             dropped, added = given.patch
             rows = patched(rows, task.scan(dropped), task.scan(added), 0)
-        needed = {"new": source.columns, "live": [*source.key, *source.tracked], "spared": source.key}[given.side]
+        needed = {"new": source.columns, "live": [*source.key, *source.tracked], "protected_keys": source.key}[
+            given.side
+        ]
         columns = [
             f"CAST({sql.name(name) if name in needed else 'NULL'} AS {column.sql_type.replace('JSON', 'VARCHAR')}) "
             f"AS {sql.name(name)}"
@@ -52,10 +55,12 @@ class Comparing:
 
     def _compare(self, task: Task, number: int, rows: str) -> tuple[Piece, int]:
         table = task.engine.table(f"FROM {rows}")
-        new, live, spared = (f"(FROM {table} WHERE _tb_side = {sql.literal(s)})" for s in ("new", "live", "spared"))
+        new, live, protected_keys = (
+            f"(FROM {table} WHERE _tb_side = {sql.literal(s)})" for s in ("new", "live", "protected_keys")
+        )
         live = f"(SELECT * EXCLUDE (_tb_deletes) FROM {live})"
-        if self.source.load == "delta":
+        if kind_of(self.source).is_delta:
             changes = compare.delta(self.source, new, live)
         else:
-            changes = compare.snapshot(self.source, new, live, spared)
+            changes = compare.snapshot(self.source, new, live, protected_keys)
         return task.hand_on(changes), task.engine.count(new)

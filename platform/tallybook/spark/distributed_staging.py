@@ -14,6 +14,7 @@ from tallybook.core import sql
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import Table
 from tallybook.lake.layout import Part, Piece
+from tallybook.model.kinds import kind_of
 from tallybook.model.manifest import Breach, Cause, Staged
 from tallybook.spark import slicing
 from tallybook.spark.cluster import Cluster
@@ -22,7 +23,7 @@ from tallybook.spark.tasks import Share, Task, key_hash
 from tallybook.staging import conventions, steps
 from tallybook.staging.cells import Cells
 from tallybook.staging.conventions import Sightings, Survey
-from tallybook.staging.rejects import Rejects, commonest, passed_over_keys, spared_keys
+from tallybook.staging.rejects import Rejects, commonest, keys_to_protect, passed_over_keys
 
 MAX_BUCKETS = 1_000
 
@@ -79,7 +80,7 @@ class Staging:
             rejected = self.set_aside(cluster, staged, slices, buckets)
             parts: dict[Part, list[Piece]] = {"rejects": [found.rows for found in rejected]} if rejected else {}
             if keys := list(filter(None, [*(r.keys for r in rejected), *(found.passed_over for found in read)])):
-                parts["spared"], staged.spared = self.spare(cluster, keys, buckets, count)
+                parts["protected_keys"], staged.protected_keys = self.spare(cluster, keys, buckets, count)
             pieces = [bucket.rows for bucket in buckets]
             pieces += cluster.map(self._join, list(parts.items())) if parts else []
             sightings = [found.sightings for found in read]
@@ -110,8 +111,8 @@ class Staging:
     def spare(self, cluster: Cluster, keys: list[Piece], buckets: list[_Bucket], count: int) -> tuple[list[Piece], int]:
         """Return the files of those keys that no kept row has, and their number."""
         spare = partial(self._spare, {bucket.number: bucket.rows for bucket in buckets})
-        _, spared = cluster.shuffle(self._to_buckets, keys, spare, count)
-        return [piece for piece, _ in spared], sum(rows for _, rows in spared)
+        _, protected_keys = cluster.shuffle(self._to_buckets, keys, spare, count)
+        return [piece for piece, _ in protected_keys], sum(rows for _, rows in protected_keys)
 
     def _type(self, task: Task, piece: Slice) -> tuple[_Typed, Share | None]:
         with steps.blaming_sql_rules(self.source), closing(piece.open(task)) as table:
@@ -154,7 +155,7 @@ class Staging:
             batches = survey.watching_numbers(table.batches(cells.wanted))
             rejects = Rejects(task.engine, self.source, cells, refused, batches)
         file, count = rejects.write()
-        keys, line = rejects.keys() if self.source.load == "snapshot" else (None, None)
+        keys, line = rejects.keys() if kind_of(self.source).is_snapshot else (None, None)
         piece, handed = task.put(task.place.work, "rejects", file), task.hand_on(f"FROM {keys}") if keys else None
         return _Rejected(piece, count, rejects.causes(), rejects.breaches(), handed, line, "comma" in survey.found)
 
@@ -164,8 +165,8 @@ class Staging:
     def _spare(self, kept: dict[int, Piece], task: Task, number: int, keys: str) -> tuple[Piece, int]:
         found = task.engine.table(f"FROM {keys}")
         rows = task.scan(kept[number]) if number in kept else f"(FROM {found} WHERE FALSE)"
-        file, count = task.engine.write(spared_keys(self.source, found, rows))
-        return task.put(task.place.work, "spared", file), count
+        file, count = task.engine.write(keys_to_protect(self.source, found, rows))
+        return task.put(task.place.work, "protected_keys", file), count
 
     def _join(self, task: Task, part: tuple[Part, list[Piece]]) -> Piece:
         name, pieces = part

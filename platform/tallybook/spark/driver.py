@@ -6,12 +6,12 @@ from pathlib import Path
 
 from tallybook.config.source import Source
 from tallybook.core import sql
+from tallybook.core.engine import Engine
 from tallybook.errors import StagedLostError
 from tallybook.history.replay import StagedTables
-from tallybook.lake.layout import Part, Piece
+from tallybook.lake.layout import Part, Piece, SourceLake
 from tallybook.model.manifest import Staged
-from tallybook.model.timeline import Delivery
-from tallybook.pipeline.book import Book
+from tallybook.model.timeline import Delivery, Timeline
 from tallybook.project import Project
 from tallybook.spark.cluster import Cluster
 from tallybook.spark.distributed_compare import Comparing, Input, Side
@@ -25,10 +25,18 @@ def cluster_of(project: Project, source: str) -> Cluster:
 
 
 class Driver:
-    def __init__(self, book: Book, source: Source, tables: StagedTables) -> None:
-        self._book, self._lake, self._tables = book, book.lake, tables
+    def __init__(
+        self,
+        project: Project,
+        lake: SourceLake,
+        timeline: Timeline,
+        engine: Engine,
+        source: Source,
+        tables: StagedTables,
+    ) -> None:
+        self._lake, self._timeline, self._engine, self._tables = lake, timeline, engine, tables
         self._source = Source.of(source.name, source)  # the executors have no use for its origin or its logins
-        self._fingerprint, self._cluster = source.fingerprint, cluster_of(book.project, source.name)
+        self._fingerprint, self._cluster = source.fingerprint, cluster_of(project, source.name)
 
     def stage(self, delivery: Delivery, raw: Path) -> Staged:
         staging = Staging(self._source, delivery.sqn, self._lake.staged_folder(self._fingerprint, delivery.sqn))
@@ -41,15 +49,15 @@ class Driver:
         except StagedLostError:  # reading them here makes a lost file again
             for compared in filter(None, (delivery, last)):
                 self._tables.scan(compared)
-            if self._tables.summary(delivery).spared:
-                self._tables.scan(delivery, "spared")
+            if self._tables.summary(delivery).protected_keys:
+                self._tables.scan(delivery, "protected_keys")
             return self._changes(delivery, last, live)
 
     def _changes(self, delivery: Delivery, last: Delivery | None, live: str | None) -> tuple[str, int]:
-        engine, summary = self._book.engine, self._tables.summary
+        engine, summary = self._engine, self._tables.summary
         inputs = self._inputs("new", delivery) + (self._inputs("live", last) if last else [])
-        if summary(delivery).spared:
-            inputs += [Input("spared", piece) for piece in self._pieces(delivery, "spared")]
+        if summary(delivery).protected_keys:
+            inputs += [Input("protected_keys", piece) for piece in self._pieces(delivery, "protected_keys")]
         rows = max(summary(delivery).kept, summary(last).kept if last else 0)
         with self._working() as folder:
             if live:
@@ -62,7 +70,7 @@ class Driver:
     def _inputs(self, side: Side, delivery: Delivery) -> list[Input]:
         if not (base := self._tables.summary(delivery).base):
             return [Input(side, piece) for piece in self._pieces(delivery, "rows")]
-        [rows] = self._pieces(self._book.timeline.by_sqn[base], "rows")
+        [rows] = self._pieces(self._timeline.by_sqn[base], "rows")
         [dropped], [added] = self._pieces(delivery, "dropped"), self._pieces(delivery, "added")
         return [Input(side, rows, (dropped, added))]
 

@@ -3,6 +3,7 @@
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import sql
 from tallybook.core.engine import Engine
+from tallybook.model.kinds import kind_of
 from tallybook.staging.cells import MISSHAPEN, ranked_by
 from tallybook.staging.expressions import case
 from tallybook.staging.rejects import CONFLICT, UNDECIDED
@@ -49,7 +50,7 @@ def _ranking(source: TableSpec, rules: list[Rule]) -> str:
         order.append(f"{sql.name(column)} {'DESC' if winner.highest else 'ASC'} NULLS LAST")
     if winner and winner.row == "first":
         order.append("_tb_row")
-    elif source.load == "delta" or (winner and winner.row):
+    elif kind_of(source).is_delta or (winner and winner.row):
         order.append("_tb_row DESC")
     return f"ORDER BY {', '.join(order)}" if order else ""
 

@@ -9,6 +9,7 @@ from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays, sql
 from tallybook.core.engine import Engine
 from tallybook.formats.base import Batch
+from tallybook.model.kinds import kind_of
 from tallybook.model.manifest import Breach, Cause
 from tallybook.staging.cells import Cells
 from tallybook.staging.expressions import case
@@ -31,7 +32,7 @@ def commonest(causes: Iterable[Cause]) -> list[Cause]:
     return sorted(totals.values(), key=lambda cause: -cause.rows)[:MAX_CAUSES]
 
 
-def spared_keys(source: TableSpec, keys: str, kept: str) -> str:
+def keys_to_protect(source: TableSpec, keys: str, kept: str) -> str:
     """Return a query for the keys that only rejected rows, titles or footers have."""
     key = sql.names(source.key)
     return f"SELECT DISTINCT {key} FROM {keys} ANTI JOIN {kept} USING ({key})"
@@ -39,7 +40,7 @@ def spared_keys(source: TableSpec, keys: str, kept: str) -> str:
 
 def passed_over_keys(engine: Engine, source: TableSpec, cells: Cells, lines: Sequence[Sequence[str]]) -> str | None:
     """Return a table of the keys that a snapshot's title and footer lines would have as rows, if there are any."""
-    if source.load != "snapshot" or not lines:
+    if not kind_of(source).is_snapshot or not lines:
         return None
     numbers = np.arange(len(lines))
     columns = {}

@@ -11,6 +11,7 @@ from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError, some
 from tallybook.formats.base import Batch, Table
+from tallybook.model.kinds import kind_of
 from tallybook.model.manifest import Problem, Staged
 from tallybook.staging import patches
 from tallybook.staging.cells import Cells
@@ -57,7 +58,7 @@ def type_rows(
 
     Where rows compete for a key, a ragged row is there once for each key that it may have.
     """
-    competes = source.load == "delta" or source.winner is not None
+    competes = kind_of(source).is_delta or source.winner is not None
     broken = case(*((rule.broken, str(index)) for index, rule in enumerate(cells.rules)))
     digest = f", {patches.DIGEST} AS _tb_digest" if with_digest else ""
     with cells.stream(engine, batches, under_each_key=competes) as stream:

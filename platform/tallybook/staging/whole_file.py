@@ -14,10 +14,11 @@ from tallybook.formats import open_table
 from tallybook.formats.base import Batch, Table
 from tallybook.lake.layout import Part
 from tallybook.lake.staged import StagedTable, patched
+from tallybook.model.kinds import kind_of
 from tallybook.model.manifest import Staged
 from tallybook.staging import conventions, patches, steps
 from tallybook.staging.cells import Cells
-from tallybook.staging.rejects import Rejects, commonest, passed_over_keys, spared_keys
+from tallybook.staging.rejects import Rejects, commonest, keys_to_protect, passed_over_keys
 
 Files = dict[Part, Path]
 
@@ -41,7 +42,7 @@ def stage_file(
             staged, positions = steps.match_header(source, table)
             if staged.problem:
                 return staged, {}
-            if table.dialect and source.load == "snapshot" and raw.stat().st_size >= patches.MIN_BYTES:
+            if table.dialect and kind_of(source).is_snapshot and raw.stat().st_size >= patches.MIN_BYTES:
                 staged.dialect = hashlib.sha256(table.dialect.encode()).hexdigest()
             with engine.scope():
                 files = _Sorting(engine, source, table, positions, sqn, staged).run(base)
@@ -78,7 +79,9 @@ class _Sorting:
         passed_over = passed_over_keys(self._engine, self._source, self._cells, self._table.passed_over)
         rejected = self._set_aside(refused) if self._engine.count(refused) else None
         if keys := " UNION ALL ".join(f"FROM {found}" for found in (passed_over, rejected) if found):
-            self._files["spared"], staged.spared = self._engine.write(spared_keys(self._source, f"({keys})", kept))
+            self._files["protected_keys"], staged.protected_keys = self._engine.write(
+                keys_to_protect(self._source, f"({keys})", kept)
+            )
         if needs_survey or "comma" in self._survey.found:
             self._survey.read_all(self._table.batches(self._cells.wanted))
         staged.suspicion = conventions.suspicion(self._survey.found)
@@ -119,7 +122,7 @@ class _Sorting:
         staged, rejects = self._staged, Rejects(self._engine, self._source, self._cells, refused, batches)
         self._files["rejects"], staged.rejected = rejects.write()
         staged.causes, staged.breaches = commonest(rejects.causes()), rejects.breaches()
-        if self._source.load != "snapshot":
+        if not kind_of(self._source).is_snapshot:
             return None
         keys, staged.unreadable_key_line = rejects.keys()
         return keys

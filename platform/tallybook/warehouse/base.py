@@ -12,6 +12,7 @@ from tallybook.config.source import Source
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import sql
 from tallybook.errors import StoreError, TallybookError, UnavailableError
+from tallybook.model.kinds import kind_of
 from tallybook.model.manifest import Changes, Staged
 from tallybook.model.timeline import Delivery
 from tallybook.warehouse import views
@@ -153,6 +154,13 @@ class Warehouse(ABC):
             alike = f"lower(source) = {sql.literal(source.lower())}"
             return {name for (name,) in self.execute(f"SELECT DISTINCT source FROM {LOADED} WHERE {alike}")}
 
+    def contents(self, source: Source) -> tuple[dict[int, Loaded], bool]:
+        """Return the loaded deliveries, and whether the source's table is whole and was made under this config."""
+        with self.connected():
+            spec, loaded = self.stored_spec(source.name), self.loaded(source.name)
+            is_current = spec is not None and spec.fingerprint == source.fingerprint
+            return loaded, is_current and self.is_whole("history", source.name)
+
     def rows_of_keys(self, source: Source, keys: str) -> str:
         """An engine table with every history row of the keys that an engine query gives."""
         with self.connected():
@@ -199,7 +207,7 @@ class Warehouse(ABC):
             )
 
         for sqn, row in added.items():
-            if row.rows != row.rejected + row.duplicates + row.changes.rows_accounted_for(source.load):
+            if row.rows != sum(kind_of(source).row_outcomes(vars(row)).values()):
                 raise mismatch(sqn)
         stored = ", ".join(f"-count(CASE WHEN change_indicator = '{change}' THEN 1 END)" for change in "IUD")
         self._forbid(

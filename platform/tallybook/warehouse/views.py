@@ -2,6 +2,7 @@
 
 from tallybook.config.source import Source
 from tallybook.core import sql
+from tallybook.model.kinds import kind_of
 
 LOADED = sql.name("metadata", "loaded")
 MEANING = sql.name("metadata", "meaning")
@@ -21,7 +22,7 @@ def versions(source: str) -> str:
 
 def in_order(source: Source) -> tuple[str, list[str]]:
     """A FROM clause for the history as `h`, and the expressions that order its rows in time."""
-    if source.load == "snapshot":
+    if kind_of(source).is_snapshot:
         return f"{history(source.name)} AS h", ["h.valid_from"]
     # Several files can have one as_of. They apply by name.
     joined = f"JOIN {LOADED} AS l ON l.source = {sql.literal(source.name)} AND l.delivery_sqn = h.delivery_sqn"

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import dropwhile, groupby, islice, pairwise, takewhile
 
+from tallybook.config.headers import plain
 from tallybook.config.table_spec import TableSpec
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import MAX_FILE_COLUMNS
 from tallybook.formats.csv.records import Dialect, split
 from tallybook.formats.header import LOOKS_LIKE_A_VALUE, Matcher
-from tallybook.config.headers import plain
 from tallybook.formats.title import HEADER_RECORD, is_filled, refuse_rows_above
 
 DELIMITERS = ",;\t|"

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tallybook.config.format import TOP
+from tallybook.config.headers import plain
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays
 from tallybook.core.arrays import Flags
@@ -16,7 +17,6 @@ from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import MAX_RECORD_BYTES, RecordsNotFoundError
 from tallybook.formats.header import Matcher
-from tallybook.config.headers import plain
 from tallybook.formats.json.lexer import LIST, OBJECT, first_bytes
 from tallybook.formats.json.list_of_lists import as_objects
 from tallybook.formats.json.records import Documents, Records, json_lines, leaves, not_json, whole_documents

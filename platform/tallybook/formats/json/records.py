@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tallybook.config.headers import plain
 from tallybook.core import arrays
 from tallybook.core.arrays import Numbers
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import MAX_FILE_COLUMNS, MAX_RECORD_BYTES, RecordsNotFoundError
-from tallybook.config.headers import plain
 from tallybook.formats.json.lexer import COLON, COMMA, LIST, OBJECT, Marks, chosen, offsets, slices
 from tallybook.formats.text import TextFile, line_ends, require_utf8
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from tallybook.config.headers import plain
 from tallybook.config.table_spec import TableSpec
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import MAX_FILE_COLUMNS
 from tallybook.formats.header import LOOKS_LIKE_A_CODE, LOOKS_LIKE_A_VALUE, NOT_SHOWN
-from tallybook.config.headers import plain
 from tallybook.formats.json.lexer import LIST, NULL, OBJECT
 
 MAX_KEYS = 1_000  # an object with more is keyed by data, such as ids, and is one value

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tallybook.config.headers import plain
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays
 from tallybook.core.arrays import Flags, Numbers
@@ -21,7 +22,6 @@ from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import Batch, Table
 from tallybook.formats.header import Match
-from tallybook.config.headers import plain
 from tallybook.formats.json.lexer import LIST, NULL, OBJECT, QUOTE, chosen, first_bytes, slices, spread, unquoted
 from tallybook.formats.json.records import Records
 from tallybook.formats.nested.members import Places, find_members

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from xml.parsers import expat
 
+from tallybook.config.headers import plain
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import MAX_FILE_COLUMNS, MAX_RECORD_BYTES
-from tallybook.config.headers import plain
 from tallybook.formats.json.lexer import MAX_DEPTH, too_deep
 from tallybook.formats.json.records import too_large
 from tallybook.formats.text import ENCODING_ADVICE, TextFile

@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from tallybook.config.format import Format
+from tallybook.config.headers import plain
 from tallybook.core import arrays
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import RecordsNotFoundError
 from tallybook.formats.header import Match, Matcher
-from tallybook.config.headers import plain
 from tallybook.formats.json.records import Records
 from tallybook.formats.nested.envelopes import LIST_OF_RECORDS, holds_records
 from tallybook.formats.nested.reader import NestedTable

@@ -1,6 +1,5 @@
 """A delivery that is being judged, with the evidence that the holds go by."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -28,8 +27,6 @@ class Candidate:
     timeline: Timeline
     tables: StagedTables
     delivery: Delivery
-    stage_as: Callable[[Source], str | None]  # the delivery's good rows under another config, as a FROM item
-    unread_names: Callable[[], list[str]]  # also those that may be data, and that a reason must not name
 
     @cached_property
     def staged(self) -> Staged:
@@ -38,7 +35,7 @@ class Candidate:
     @cached_property
     def replaces(self) -> Delivery | None:
         """The loaded delivery whose place it would take."""
-        return self.timeline.holder(self.delivery.slot)
+        return self.timeline.occupant(self.delivery.slot)
 
     @cached_property
     def loaded(self) -> list[Delivery]:

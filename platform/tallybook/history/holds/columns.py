@@ -69,7 +69,7 @@ def _lost_values(candidate: Candidate, blank: list[str], old_rows: str) -> Probl
                 f"It has no column for {name}, whose values are now under {header}. Add that header to its `from`.",
             )
     # A snapshot may stop having an optional column. A delta would empty it for only some of the keys.
-    if names := [name for name in lost if name not in absent or candidate.source.load == "delta"]:
+    if names := [name for name in lost if name not in absent or candidate.delivery.kind.is_delta]:
         keys = max(lost[name] for name in names)
         return held("emptied", f"It has no value at all in {some(names)}, and would empty that for {keys:,} keys.")
     return None
@@ -79,11 +79,11 @@ def _new_header(candidate: Candidate, column: str, old_rows: str, values: int) -
     """Return the unknown header under which the file has most of a column's old values."""
     previous, name = candidate.previous or candidate.replaces, sql.name(column)
     seen = candidate.tables.summary(previous).unknown_columns if previous else []
-    headers = sorted(candidate.unread_names(), key=seen.__contains__)[:MAX_NEW_HEADERS]
+    headers = sorted(candidate.tables.unread_names(candidate.delivery), key=seen.__contains__)[:MAX_NEW_HEADERS]
     source = candidate.source
     for header in headers:
         renamed = source.columns | {column: source.columns[column].model_copy(update={"from_": (header,)})}
-        if rows := candidate.stage_as(source.but(columns=renamed)):
+        if rows := candidate.tables.trial(candidate.delivery, source.but(columns=renamed)):
             pairs = f"{old_rows} AS old JOIN {rows} AS new USING ({sql.names(source.key)})"
             if candidate.engine.count(f"{pairs} WHERE old.{name} = new.{name}") * 2 > values:
                 return header

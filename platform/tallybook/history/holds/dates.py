@@ -15,7 +15,7 @@ def in_the_future(candidate: Candidate) -> Problem | None:
     as_of, now = candidate.delivery.position[0], datetime.now(UTC)
     if as_of > now + YEAR:
         return held("future", f"Its as_of, {as_of:%Y-%m-%d}, is more than a year ahead. Is the year mistyped?")
-    if as_of > max(now, candidate.delivery.manifest.events[0].at + DAY):
+    if as_of > max(now, candidate.delivery.manifest.found_at + DAY):
         return Problem(status="pending", rule="early", reason=f"It waits for its as_of, {as_of:%Y-%m-%d %H:%M} UTC.")
     return None
 
@@ -45,7 +45,7 @@ def running_number(candidate: Candidate) -> Problem | None:
         return None
     day, is_time = own
     for other in candidate.timeline.by_sqn.values():
-        if other.dating.digits_after_date == (day, not is_time) and not other.manifest.retracted:
+        if other.dating.digits_after_date == (day, not is_time) and not other.manifest.is_retracted:
             timed, untimed = (candidate.delivery, other) if is_time else (other, candidate.delivery)
             return held(
                 "running_number",

@@ -49,7 +49,7 @@ def stunted_correction(candidate: Candidate) -> Problem | None:
 def _keys_lacking(candidate: Candidate, corrected: Delivery) -> int:
     key, tables = sql.names(candidate.source.key), candidate.tables
     old, new = tables.table(corrected), tables.table(candidate.delivery)
-    rejected = f"ANTI JOIN {new.scan('spared')} USING ({key})" if candidate.staged.spared else ""
+    rejected = f"ANTI JOIN {new.scan('protected_keys')} USING ({key})" if candidate.staged.protected_keys else ""
     return candidate.engine.count(
         f"{old.without_rows_of(new)} AS old ANTI JOIN {new.without_rows_of(old)} AS new USING ({key}) {rejected}"
     )
@@ -76,7 +76,7 @@ def suspect_deletes(candidate: Candidate, comparison: Comparison) -> Problem | N
 
 def half_written(candidate: Candidate, comparison: Comparison) -> Problem | None:
     staged = candidate.staged
-    if candidate.source.load != "snapshot" or staged.ends_in_line_break is not False:
+    if not candidate.delivery.kind.is_snapshot or staged.ends_in_line_break is not False:
         return None
     for earlier in filter(None, [candidate.previous, candidate.replaces]):
         had = candidate.tables.summary(earlier)

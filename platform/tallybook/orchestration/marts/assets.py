@@ -19,7 +19,7 @@ from tallybook.orchestration.marts.specs import daily_partitions, mart_check_spe
 from tallybook.orchestration.partitions import BATCH, digest
 from tallybook.project import Project
 from tallybook.service import mart_actions
-from tallybook.service.retry import UNATTENDED, is_transient
+from tallybook.service.retries import UNATTENDED, is_transient
 
 
 class Building(dg.Config):
@@ -52,7 +52,7 @@ def step_name(mart: str) -> str:
 
 
 def mart_asset(project: Project, defined: Plan, columns: dict[str, MartColumn]) -> dg.AssetsDefinition:
-    root, name, backoff = project.root, defined.name, UNATTENDED.configured(project, defined.mart)
+    root, name, backoff = project.root, defined.name, UNATTENDED.configured(project, defined.mart.retries)
 
     @dg.multi_asset(
         name=step_name(name),
@@ -91,7 +91,7 @@ def _build(context: dg.AssetExecutionContext, project: Project, plan: Plan, *, f
     days = list(map(date.fromisoformat, own_partitions(context)))
     if context.selected_asset_keys:
         return mart_actions.build(project, plan, days, force=force)
-    return mart_actions.standing(project, plan, days or plan.mart.days[-BATCH:])  # a run of the checks alone
+    return mart_actions.stored_days(project, plan, days or plan.mart.days[-BATCH:])  # a run of the checks alone
 
 
 def _events(context: dg.AssetExecutionContext, mart: Mart, days: list[Day]) -> Iterator[Event]:

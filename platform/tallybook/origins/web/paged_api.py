@@ -30,7 +30,7 @@ class ApiOrigin:
     def __init__(self, source: Source, inquiry: ListingRequest) -> None:
         assert source.api
         self._api, self._format, self._inquiry = source.api, source.format, inquiry
-        self._is_append = source.load == "append"
+        self._is_append = not source.key
         self._client = Client(source.api.url, source.api)
 
     def listing(self) -> list[ListedFile]:

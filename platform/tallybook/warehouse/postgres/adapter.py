@@ -13,6 +13,7 @@ from tallybook.config.source import Source
 from tallybook.core import postgres_connection, sql
 from tallybook.core.engine import Engine
 from tallybook.errors import QueryError, StoreError, UsageError
+from tallybook.model.kinds import kind_of
 from tallybook.warehouse import views
 from tallybook.warehouse.base import Revision, Warehouse, history_columns
 from tallybook.warehouse.postgres.copy import Connection, copy_in, copy_out
@@ -255,7 +256,7 @@ def _current_query(source: Source) -> str:
         return f"(SELECT l.sort_name FROM {views.LOADED} AS l WHERE {ours})"
 
     is_later = "later.valid_from > h.valid_from"
-    if source.load == "delta":
+    if kind_of(source).is_delta:
         tie = f"later.delivery_sqn <> h.delivery_sqn AND {sort_name('later')} > {sort_name('h')}"
         is_later = f"later.valid_from >= h.valid_from AND ({is_later} OR ({tie}))"
     same_key = sql.equal(source.key, "later", "h")

@@ -1,0 +1,131 @@
+"""A source's deliveries as the lake records them. Every change to a manifest is written through here."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from tallybook.config.source import Source
+from tallybook.errors import StoreError, some
+from tallybook.lake.layout import SourceLake
+from tallybook.lake.staged import StagedTable
+from tallybook.lake.store import Store, overtaken
+from tallybook.ledger.entry import Entry
+from tallybook.model.manifest import Manifest, Problem
+from tallybook.model.timeline import Delivery, Timeline
+from tallybook.warehouse.base import Loaded
+
+
+class DeliveryLog:
+    """`source` is the config in force: the one that the lake remembers, until a changed config is adopted."""
+
+    def __init__(
+        self,
+        store: Store,
+        configured: Source,
+        copies: Mapping[int, Entry] | None = None,
+        confirm_lock: Callable[[], None] | None = None,
+    ) -> None:
+        """`copies` are the ledger's entries. Those that are up to date save a read of the lake each."""
+        self.lake, self._confirm_lock = SourceLake(store, configured.name), confirm_lock
+        self.checked_raw_files: set[int] = set()  # the deliveries whose checksum this process has taken or checked
+        self._name, self._versions = configured.name, self.lake.manifest_versions()
+        if lost := set(range(1, max(self._versions, default=0))) - self._versions.keys():
+            raise self._lake_is_behind("ledger", lost)
+        manifests = [self._read(sqn, (copies or {}).get(sqn)) for sqn in self._versions]
+        stored = self.lake.read_spec()
+        self.is_new = stored is None
+        is_changed = stored and stored.fingerprint != configured.fingerprint
+        self._place(configured.with_spec(stored) if stored and is_changed else configured, manifests)
+
+    def _read(self, sqn: int, copy: Entry | None) -> Manifest:
+        if copy and copy.manifest_version == self._versions[sqn]:
+            with suppress(ValidationError):
+                return copy.read_manifest()
+        return self.lake.read_manifest(sqn)
+
+    def _place(self, source: Source, manifests: list[Manifest]) -> None:
+        self.source, self.timeline = source, Timeline(source, manifests)
+        self.unpublished = set(self.timeline.by_sqn.values())  # the deliveries whose ledger entries may be outdated
+
+    def adopt(self, source: Source) -> None:
+        """Put a config into force, and place the deliveries in time as it has them."""
+        self.lake.write_spec(source)
+        self._place(source, self.timeline.manifests)
+
+    def add(self, manifest: Manifest) -> Delivery:
+        self._write(manifest)
+        delivery = self.timeline.add(manifest)
+        self.unpublished.update(self.timeline.sharing_slot(delivery))
+        return delivery
+
+    def save(self, manifest: Manifest) -> None:
+        self._write(manifest)
+        self.unpublished.update(self.timeline.sharing_slot(self.timeline.by_sqn[manifest.sqn]))
+
+    def _write(self, manifest: Manifest) -> None:
+        if self._confirm_lock:  # a lock can be lost with its connection, and nothing may be decided without it
+            self._confirm_lock()
+        self._versions[manifest.sqn] = self.lake.write_manifest(manifest, self._versions.get(manifest.sqn, ""))
+
+    def admit(self, delivery: Delivery, *, accepted: bool = False) -> None:
+        if accepted:
+            delivery.manifest.add_event("accepted")
+        delivery.manifest.add_event("admitted", admission=self.timeline.next_admission())
+        self.save(delivery.manifest)
+
+    def refuse(self, delivery: Delivery, problem: Problem) -> None:
+        """Record why a delivery is not loaded, unless that is on record already."""
+        if delivery.manifest.problem != problem:
+            delivery.manifest.add_event(problem.status, rule=problem.rule, reason=problem.reason)
+            self.save(delivery.manifest)
+
+    def retract(self, delivery: Delivery) -> None:
+        delivery.manifest.add_event("retracted")
+        self.save(delivery.manifest)
+
+    def entry(self, delivery: Delivery) -> Entry:
+        return Entry.of(delivery, self.timeline, self.source.fingerprint, self._versions[delivery.sqn])
+
+    def raw_file(self, delivery: Delivery) -> Path:
+        """Return the raw file, after checking that it is still what arrived."""
+        raw = self.lake.raw(delivery.manifest)
+        if delivery.sqn not in self.checked_raw_files:
+            with raw.open("rb") as file:
+                if hashlib.file_digest(file, "sha256").hexdigest() != delivery.manifest.checksum:
+                    key = self.lake.raw_key(delivery.manifest)
+                    raise StoreError(f"The raw file {key} no longer has its checksum. Restore it from a backup.")
+            self.checked_raw_files.add(delivery.sqn)
+        return raw
+
+    def staged_table(self, delivery: Delivery) -> StagedTable:
+        """Return the staged table as the lake has it. Unlike a Stager's, it does not make a lost file again."""
+        by_sqn = self.timeline.by_sqn
+        return StagedTable.stored(self.lake, self.source.fingerprint, lambda sqn: by_sqn[sqn].manifest, delivery.sqn)
+
+    def confirm_current(self) -> None:
+        """Raise if another process has written a manifest since this log was opened."""
+        if self.lake.manifest_versions() != self._versions:
+            raise overtaken(f"{self._name}/manifests")
+
+    def require_all_of_ledger(self, entries: Mapping[int, Entry]) -> None:
+        if lost := entries.keys() - self._versions.keys():
+            raise self._lake_is_behind("ledger", lost)
+
+    def require_all_of_warehouse(self, loaded: Mapping[int, Loaded]) -> None:
+        if lost := self.never_admitted(loaded):
+            raise self._lake_is_behind("warehouse", lost)
+
+    def never_admitted(self, loaded: Mapping[int, Loaded]) -> set[int]:
+        """The lake admits a delivery before the warehouse loads it, so it knows of each unless it has lost some."""
+        admitted = {(m.sqn, m.checksum) for m in self.timeline.manifests if m.has_been("admitted")}
+        return {sqn for sqn, row in loaded.items() if (sqn, row.checksum) not in admitted}
+
+    def _lake_is_behind(self, store: str, sqns: set[int]) -> StoreError:
+        return StoreError(
+            f"The lake has lost deliveries of {self._name}, or decisions about them (delivery_sqn "
+            f"{some(map(str, sorted(sqns)))}), so nothing was changed. Check the `lake` setting, or restore the lake "
+            f"from a backup. To go on with the lake as it is, delete the {store}."
+        )

@@ -1,0 +1,113 @@
+"""Takes one source's deliveries through the steps, under its lock: fetch, stage, judge, commit and publish."""
+
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from tallybook.config.source import Source
+from tallybook.core.progress import Progress, silent
+from tallybook.errors import RebuildRefusedError, TallybookError, plain_system_errors
+from tallybook.history.judge import Refusal
+from tallybook.lake import layout
+from tallybook.model.timeline import Delivery
+from tallybook.origins.base import OriginError
+from tallybook.pipeline.commit import Committer
+from tallybook.pipeline.delivery_log import DeliveryLog
+from tallybook.pipeline.planner import Planner
+from tallybook.pipeline.publish import Publisher
+from tallybook.pipeline.reconfigure import discard_other_stagings
+from tallybook.project import Project, Stores
+
+
+@dataclass
+class SourceRun:
+    stores: Stores
+    log: DeliveryLog
+    planner: Planner
+    publisher: Publisher
+    progress: Progress
+    notes: list[str] = field(default_factory=list)
+    errors: list[TallybookError] = field(default_factory=list)  # those that did not stop the run
+
+    def fetch(self, only: Collection[str] | None = None) -> None:
+        """A fault at the origin is only noted, since what the lake has can be loaded all the same."""
+        try:
+            fetched = self.planner.fetch(only)
+        except OriginError as error:
+            self.errors.append(error)
+        else:
+            self.notes += fetched.notes
+            self.errors += fetched.errors
+        self.publisher.publish()
+
+    def load(self) -> bool:
+        """Load what the lake has, under the config as it is now. Return whether a loaded history was made again."""
+        try:
+            is_remade = self.adopt_config() and bool(self.log.timeline.admitted())
+        except RebuildRefusedError:
+            self.catch_up()  # a lost warehouse is still restored, as it was
+            raise
+        committer = self.catch_up()
+        for delivery in self.log.timeline.waiting():
+            self.decide_and_commit(delivery, committer)
+        self.publisher.publish()
+        self.publisher.ledger.describe(self.log.source)
+        discard_other_stagings(self.log, self.planner.stager)
+        self.publisher.publish()
+        return is_remade
+
+    def adopt_config(self, *, confirmed: bool = False) -> bool:
+        try:
+            return self.planner.adopt_config(confirmed=confirmed)
+        except RebuildRefusedError:
+            self.publisher.publish()  # trying the config has added to the manifests
+            raise
+
+    def catch_up(self, *, anew: bool = False) -> Committer:
+        """Make the warehouse and the ledger show what the lake has decided."""
+        committer = Committer(self.log, self.stores, self.planner.stager, anew=anew)
+        self.planner.review_admitted(committer.committed)
+        committer.catch_up(self.progress)
+        self.publisher.publish()
+        return committer
+
+    def decide_and_commit(self, delivery: Delivery, committer: Committer, *, accepted: bool = False) -> Refusal | None:
+        """Return the refusal, if the delivery is not loaded. An `accept` that is refused changes no status."""
+        if accepted or not self.log.timeline.blocker(delivery):  # a delta that has to wait is not staged yet
+            self.planner.stage(delivery)
+        with self.stores.engine.scope():
+            started, decision = time.monotonic(), self.planner.decide(delivery, committer.committed, accepted=accepted)
+            if not (accepted and isinstance(decision, Refusal)):
+                committer.carry_out(decision, started)
+        self.publisher.publish()
+        return decision if isinstance(decision, Refusal) else None
+
+
+@contextmanager
+def open_source(
+    project: Project, source: Source, progress: Progress = silent, *, trust_ledger: bool = True, writing: bool = True
+) -> Iterator[SourceRun]:
+    """Take a source's lock, and read its deliveries.
+
+    Without `trust_ledger`, every manifest is read from the lake, even if the ledger has an up-to-date copy.
+    Without `writing`, the lake keeps its format version.
+    """
+    with plain_system_errors(), project.ledger() as ledger:
+        format_version = layout.check_format(project.store())
+        ledger.prepare()
+        with ledger.lock(source.name), project.open_stores(source.name) as stores:
+            entries = {entry.delivery_sqn: entry for entry in ledger.entries(source.name)}
+            if not entries:
+                stores.refuse_respelled(source.name, stores.warehouse.spellings(source.name))
+            log = DeliveryLog(stores.lake, source, entries if trust_ledger else None, ledger.confirm_locks)
+            log.require_all_of_ledger(entries)
+            if not entries:  # the warehouse has to tell, before new files take the numbers of lost ones
+                log.require_all_of_warehouse(stores.warehouse.loaded(source.name))
+            if writing and format_version < layout.FORMAT_VERSION:
+                layout.mark(stores.lake)
+            if writing and log.is_new:
+                log.lake.write_spec(source)
+            planner = Planner(project, source, stores, log, progress)
+            yield SourceRun(stores, log, planner, Publisher(ledger, log, entries), progress)
+            log.lake.close()

@@ -1,0 +1,108 @@
+"""Whole requests: an action on each source in order, then its alerts, then the marts that read those sources."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING
+
+from tallybook.core.progress import ProgressFactory, unwatched
+from tallybook.errors import ConfigError, TallybookError
+from tallybook.project import Project
+from tallybook.service import source_actions
+from tallybook.service.retries import ATTENDED, Backoff
+from tallybook.service.source_actions import Outcome
+
+if TYPE_CHECKING:
+    from tallybook.service.mart_actions import MartOutcome
+
+
+@dataclass
+class Summary:
+    """What a request did. No error is raised for a source or a mart: it is in that one's outcome."""
+
+    sources: list[Outcome] = field(default_factory=list)
+    marts: "list[MartOutcome]" = field(default_factory=list)
+    unsent_alerts: list[str] = field(default_factory=list)  # why each could not be sent
+    exit_code: int = 0
+
+    @property
+    def ok(self) -> bool:
+        return not self.exit_code
+
+    @property
+    def errors(self) -> list[TallybookError]:
+        return [
+            error for errors in [o.errors for o in self.sources] + [o.errors for o in self.marts] for error in errors
+        ]
+
+
+@dataclass(frozen=True)
+class Service:
+    project: Project
+    progress: ProgressFactory = unwatched
+    backoff: Backoff = ATTENDED
+    builds_marts: bool = True  # in Dagster, a sensor does
+
+    def run(self, names: Sequence[str] = ()) -> Summary:
+        """Load whatever is new for these sources, and bring these marts and those downstream up to date.
+
+        With no names, run every enabled source and every mart.
+        """
+        sources, marts = self.project.split(names)
+        sources = [name for name in sources if names or self.project.is_enabled(name)]
+        summary = self._act(partial(source_actions.run, backoff=self.backoff), sources, alert_errors=True)
+        self._refresh_marts(summary, sources if names else None, marts)
+        is_stuck = any(entry.needs_attention for outcome in summary.sources for entry in outcome.entries)
+        summary.exit_code = max(summary.exit_code, is_stuck, *(outcome.exit_code for outcome in summary.marts))
+        return summary
+
+    def accept(self, source: str, file: str, sqn: int | None = None) -> Summary:
+        return self._decide(partial(source_actions.accept, file=file, sqn=sqn), source)
+
+    def retract(self, source: str, file: str, sqn: int | None = None) -> Summary:
+        return self._decide(partial(source_actions.retract, file=file, sqn=sqn), source)
+
+    def rebuild(self, source: str, *, confirmed: bool = False) -> Summary:
+        return self._decide(partial(source_actions.rebuild, confirmed=confirmed), source)
+
+    def _decide(self, action: Callable[..., Outcome], source: str) -> Summary:
+        """Whoever asks for a decision sees its error, so that is no alert."""
+        sources = [self.project.named(source)]
+        summary = self._act(action, sources, alert_errors=False)
+        self._refresh_marts(summary, sources, [])
+        return summary
+
+    def _act(self, action: Callable[..., Outcome], sources: Sequence[str], *, alert_errors: bool) -> Summary:
+        """What stops one source does not stop the next."""
+        summary = Summary()
+        for name in sources:
+            try:
+                with self.progress(name) as progress:
+                    summary.sources.append(action(self.project, self.project.source(name), progress=progress))
+            except TallybookError as error:
+                summary.sources.append(Outcome(name, errors=[error]))
+        summary.exit_code = max((error.exit_code for error in summary.errors), default=0)
+        if self.project.settings.alerts.are_on:
+            summary.unsent_alerts += self._alert(summary.sources, alert_errors)
+        return summary
+
+    def _alert(self, outcomes: list[Outcome], alert_errors: bool) -> list[str]:
+        from tallybook.alerts import outbox, triggers
+        from tallybook.alerts.alert import Findings
+
+        findings: Findings = {}
+        for outcome in outcomes:
+            if outcome.entries or not outcome.errors:  # an action that was stopped early has seen no deliveries
+                with suppress(ConfigError):  # it is among the outcome's errors
+                    findings |= triggers.deliveries(self.project.source(outcome.source), outcome.entries)
+            if alert_errors:
+                findings |= triggers.faults(outcome.source, outcome.errors)
+        return outbox.report(self.project, findings)
+
+    def _refresh_marts(self, summary: Summary, sources: Sequence[str] | None, marts: Sequence[str]) -> None:
+        if self.builds_marts and self.project.mart_files:
+            from tallybook.service.mart_actions import refresh  # a project without marts needs no SQL parser
+
+            summary.marts, unsent = refresh(self.project, sources, marts, self.progress)
+            summary.unsent_alerts += unsent

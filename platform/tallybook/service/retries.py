@@ -1,0 +1,61 @@
+"""Tries again after a fault that may pass. Bad data is no error, and so is never tried again here."""
+
+import sqlite3
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Protocol, TypeVar
+
+import duckdb
+
+from tallybook.config.operations import Retries
+from tallybook.core.progress import Progress
+from tallybook.errors import BusyError, TallybookError, UnavailableError
+from tallybook.project import Project
+
+
+class HasErrors(Protocol):
+    errors: list[TallybookError]
+
+
+Result = TypeVar("Result", bound=HasErrors)
+
+
+@dataclass(frozen=True)
+class Backoff:
+    count: int
+    delay: float
+    backoff: bool = True
+
+    def configured(self, project: Project, own: Retries) -> "Backoff":
+        """Apply the project's `retries`, and then a source's or a mart's own."""
+        stated = project.settings.retries.model_dump(exclude_none=True) | own.model_dump(exclude_none=True)
+        return replace(self, **stated)
+
+    @property
+    def waits(self) -> list[float]:
+        """The seconds before each further try, as Dagster's exponential back-off has them."""
+        return [(2**attempt - 1 if self.backoff else 1) * self.delay for attempt in range(1, self.count + 1)]
+
+
+ATTENDED, UNATTENDED = Backoff(count=2, delay=0.5), Backoff(count=3, delay=10)
+
+
+def is_transient(error: TallybookError) -> bool:
+    """A lock has been waited for already, and this machine's disk, memory and permissions do not mend themselves."""
+    cause = getattr(error.__cause__, "orig", error.__cause__)  # SQLAlchemy wraps its driver's error
+    is_network = isinstance(cause, ConnectionError | TimeoutError)
+    is_local = isinstance(cause, OSError | duckdb.Error | sqlite3.Error) and not is_network
+    return isinstance(error, UnavailableError) and not (error.permanent or isinstance(error, BusyError) or is_local)
+
+
+def with_retries(attempt: Callable[[], Result], backoff: Backoff, progress: Progress) -> list[Result]:
+    """Try until a result has no transient error, or the tries are used up. Return the result of each try."""
+    results = [attempt()]
+    for wait in backoff.waits:
+        if not (fault := next(filter(is_transient, results[-1].errors), None)):
+            break
+        progress(f"trying again in {wait:g} s. {fault}")
+        time.sleep(wait)
+        results.append(attempt())
+    return results

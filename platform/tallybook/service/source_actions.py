@@ -1,0 +1,154 @@
+"""What can be asked of one source: run, accept, retract and rebuild."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from tallybook.config.headers import not_ignored
+from tallybook.config.source import Source
+from tallybook.core.progress import Progress, silent
+from tallybook.errors import RebuildRefusedError, TallybookError, UsageError, some, suggest
+from tallybook.ledger.entry import Entry
+from tallybook.model.timeline import Delivery, Timeline
+from tallybook.pipeline.quality import warnings
+from tallybook.pipeline.source_run import SourceRun, open_source
+from tallybook.project import Project
+from tallybook.service.retries import ATTENDED, Backoff, is_transient, with_retries
+
+
+@dataclass
+class Outcome:
+    """What an action did to one source."""
+
+    source: str
+    entries: list[Entry] = field(default_factory=list)  # all of its deliveries, in the order in which they apply
+    changed: list[Entry] = field(default_factory=list)  # those of them that are new, or not as they were
+    notes: list[str] = field(default_factory=list)
+    errors: list[TallybookError] = field(default_factory=list)
+
+
+def run(project: Project, source: Source, progress: Progress = silent, backoff: Backoff = ATTENDED) -> Outcome:
+    """Fetch, stage and load whatever is new, trying again after a transient fault. The outcome covers every try."""
+    tries = with_retries(
+        lambda: _try_run(project, source, progress), backoff.configured(project, source.retries), progress
+    )
+    *earlier, last = tries
+    entries = next((outcome.entries for outcome in reversed(tries) if outcome.entries), [])
+    changed = {entry.delivery_sqn for outcome in tries for entry in outcome.changed}
+    notes = list(dict.fromkeys(note for outcome in tries for note in outcome.notes))
+    if earlier and not last.errors:
+        notes.append(f"It worked on another try, after this: {next(filter(is_transient, earlier[-1].errors))}")
+    return Outcome(source.name, entries, [e for e in entries if e.delivery_sqn in changed], notes, last.errors)
+
+
+def _try_run(project: Project, source: Source, progress: Progress) -> Outcome:
+    try:
+        with _acting(project, source, progress) as (source_run, outcome):
+            source_run.fetch()
+            if source_run.load():
+                outcome.notes.append("The history was made again from the raw files, for a new config or new rules.")
+    except TallybookError as error:
+        return Outcome(source.name, errors=[error])
+    return outcome
+
+
+def accept(project: Project, source: Source, file: str, sqn: int | None = None, progress: Progress = silent) -> Outcome:
+    """Load a delivery although it is held, or was retracted or replaced."""
+    with _acting(project, source, progress) as (source_run, outcome):
+        sqn = find_delivery(source_run.log.timeline, file, sqn).sqn
+        source_run.adopt_config()
+        committer, timeline = source_run.catch_up(), source_run.log.timeline
+        delivery = timeline.by_sqn[sqn]
+        if timeline.status(delivery) == "loaded":
+            outcome.notes.append(f"{delivery.name} is loaded already.")
+        elif refusal := source_run.decide_and_commit(delivery, committer, accepted=True):
+            raise TallybookError(f"{delivery.name} cannot be accepted. {refusal.problem.reason}")
+        source_run.load()
+    return outcome
+
+
+def retract(
+    project: Project, source: Source, file: str, sqn: int | None = None, progress: Progress = silent
+) -> Outcome:
+    """Take a delivery out of the history, or out of the queue. Its raw file stays."""
+    with _acting(project, source, progress) as (source_run, outcome):
+        delivery = find_delivery(source_run.log.timeline, file, sqn)
+        if delivery.manifest.is_retracted:
+            outcome.notes.append(f"Delivery {delivery.sqn} is retracted already. --sqn picks another version.")
+        else:
+            source_run.catch_up()  # if the warehouse is out of reach, it is better to decide nothing
+            source_run.log.retract(delivery)
+        try:
+            source_run.load()
+        except RebuildRefusedError as error:  # retracting the files that it names is one way to mend that
+            outcome.notes.append(str(error))
+    return outcome
+
+
+def rebuild(project: Project, source: Source, confirmed: bool = False, progress: Progress = silent) -> Outcome:
+    """Make the staged tables, the history and the ledger again from the raw files and the decisions."""
+    with _acting(project, source, progress, trust_ledger=False) as (source_run, outcome):
+        source_run.publisher.entries.clear()
+        is_staged_anew = source_run.adopt_config(confirmed=confirmed)
+        for delivery in [] if is_staged_anew else source_run.log.timeline.by_sqn.values():
+            if source.fingerprint in delivery.manifest.staged:
+                source_run.planner.stager.restage(delivery)
+        source_run.catch_up(anew=True)
+        source_run.load()
+        outcome.notes.append("The history was made again from the raw files.")
+    return outcome
+
+
+@contextmanager
+def _acting(
+    project: Project, source: Source, progress: Progress, trust_ledger: bool = True
+) -> Iterator[tuple[SourceRun, Outcome]]:
+    """An error goes into the outcome, so that what was done before it is still reported."""
+    with open_source(project, source, progress, trust_ledger=trust_ledger) as source_run:
+        outcome, entries = (
+            Outcome(source.name, notes=source_run.notes, errors=source_run.errors),
+            source_run.publisher.entries,
+        )
+        before = {sqn: entry.shown for sqn, entry in entries.items()}
+        try:
+            yield source_run, outcome
+        except TallybookError as error:
+            outcome.errors.append(error)
+        outcome.entries = sorted(entries.values(), key=lambda entry: (entry.position, entry.delivery_sqn))
+        outcome.changed = [entry for entry in outcome.entries if entry.shown != before.get(entry.delivery_sqn)]
+        try:
+            outcome.notes += _remarks(source_run, outcome.changed)
+        except TallybookError as error:
+            outcome.errors.append(error)
+
+
+def _remarks(source_run: SourceRun, entries: list[Entry]) -> Iterator[str]:
+    """Yield what is worth knowing about those of these deliveries that are loaded."""
+    source, timeline = source_run.log.source, source_run.log.timeline
+    loaded = [timeline.by_sqn[entry.delivery_sqn] for entry in entries if entry.status == "loaded"]
+    staged = {d: summary for d in loaded if (summary := d.manifest.staged.get(source.fingerprint))}
+    found = staged.values()
+    if unknown := not_ignored((name for summary in found for name in summary.unknown_columns), source.ignore):
+        yield (
+            f"Columns that the config does not know were left in the raw files: {some(unknown)}. "
+            "Add each to `columns` or to `ignore`."
+        )
+    if skipped := sum(summary.skipped_lines for summary in found):
+        yield f"Lines passed over as a title or a footer: {skipped:,}."
+    if rejected := sum(summary.rejected for summary in found):
+        causes = dict.fromkeys(f"{cause.column or 'a row'} {cause.rule}" for s in found for cause in s.causes)
+        why = "; ".join(list(causes)[:3])
+        yield f"Rejected rows: {rejected:,} ({why}). See `tallybook rejects {source.name}`."
+    yield from warnings(source, list(map(source_run.planner.rules, staged)))
+
+
+def find_delivery(timeline: Timeline, file: str, sqn: int | None) -> Delivery:
+    """`file` is a delivery's name, or a path that ends in it, as a shell completes one."""
+    deliveries = list(timeline.by_sqn.values())
+    name = max((d.name for d in deliveries if f"/{file}".endswith(f"/{d.name}")), key=len, default=None)
+    if name is None:
+        raise UsageError(f"There is no delivery '{file}'. {suggest(file, (d.name for d in deliveries))}")
+    versions = {d.sqn: d for d in deliveries if d.name == name}
+    if sqn is not None and sqn not in versions:
+        raise UsageError(f"{name} has no version with sqn {sqn}. Choose from: {some(map(str, versions))}.")
+    return versions[sqn or max(versions)]
