@@ -29,6 +29,10 @@ def check(site, name, reason):
 NEXT_DAY = {
     "a column goes blank": ({}, ids(1, 11), rows("id,v", "#,", 11), "no value at all in v"),
     "in a delta": (DELTA, ids(1, 40), rows("id,v", "#,", 11), "for 11 keys"),
+    "a delta clears a column that is mostly empty": (
+        DELTA, rows("id,v", "#,", 99, 12) + rows("", "#,timeout", 11), rows("id,v", "#,", 11), None),
+    "numbers of two types change places": (
+        {"columns": {"id": "integer", "a": "integer", "b": "decimal(9,2)"}}, rows("id,a,b", "#,#,#00"), rows("id,a,b", "#,#00,#"), "exchange"),
     "for few keys": ({}, ids(1, 10), rows("id,v", "#,", 10), None),
     "but for one value": ({}, ids(1, 40), rows("id,v", "#,", 39) + "40,v40\n", None),
     "it was always blank": (TWO, rows("id,a,b", "#,x,"), rows("id,a,b", "#,y,"), None),
@@ -74,6 +78,8 @@ CORRECTIONS = {
     "empty": (DELTA, ids(1, 1), "id,v\n", "is empty"),
     "of an empty file": (DELTA, "id,v\n", ids(1, 1), None),
     "other keys": (DELTA, ids(1, 2), ids(3, 3), "as_of"),
+    "cut off in a value": (DELTA, "id,v\n1,a\n2,12345\n", "id,v\n1,a\n2,12", "cut off"),
+    "saved without a last line break": ({}, "id,v\n1,a\n", "id,v\n1,b", None),
     "a stump": ({}, ids(1, 54), ids(1, 43), "lacks 11"),
     "20% shorter": ({}, ids(1, 55), ids(1, 44), None),
     "10 keys shorter": (DELTA, ids(1, 11), ids(1, 1), None),
@@ -99,7 +105,10 @@ def test_a_correction(embedded, config, first, second, reason):
         ("t_2024-01-01.csv", "u_2024-01-01.csv", ids(15, 50), "16 of the 30"),
         ("t_2024-01-01.csv", "u_2024-01-01.csv", ids(16, 50), None),
         ("t.csv", "t_v2.csv", ids(2, 30), "29 of the 30"),
-        ("t.csv", "again.csv", ids(1, 30), "30 of the 30"),
+        ("t.csv", "again.csv", ids(1, 31), "30 of the 30"),
+        ("t.csv", "other.csv", ids(2, 31), None),
+        ("t.csv", "Copy of t.csv", ids(1, 20), "20 of the 30"),
+        ("t_2024-01-01.csv", "t_2024-01-01_v2.csv", ids(1, 12), "12 of the 30"),
     ],
 )
 def test_an_append_that_is_sent_again_under_another_name(embedded, first, second, content, reason):

@@ -10,6 +10,7 @@ from tallybook.model.manifest import Problem
 # The first reason that applies is the one that is reported, so causes come before their symptoms.
 BEFORE_COMPARING: list[Callable[[Candidate], Problem | None]] = [
     dates.in_the_future,
+    dates.partly_dated,
     dates.unread_date,
     dates.running_number,
     lambda candidate: candidate.staged.suspicion,

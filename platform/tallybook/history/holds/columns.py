@@ -14,15 +14,17 @@ MAX_NEW_HEADERS = 20  # that are tried as the new name of an absent column
 def another_unit(candidate: Candidate) -> Problem | None:
     """Headers match whatever their punctuation, but Price ($) and Price (€) are not one column."""
     neighbour = candidate.previous or candidate.replaces or next(iter(candidate.loaded), None)
-    if not neighbour:
-        return None
-    before = candidate.tables.summary(neighbour)
+    before = candidate.tables.summary(neighbour) if neighbour else None
     for name, unit in candidate.staged.units.items():
-        listed = map(unit_of, candidate.source.columns[name].from_ or [name])
-        if unit != (was := before.units.get(name)) and unit not in listed and name not in before.absent_columns:
+        listed = {unit_of(header) for header in candidate.source.columns[name].from_ or [name]}
+        if neighbour and before and name not in before.absent_columns:
+            was, where = before.units.get(name), neighbour.name
+        else:
+            was, where = max(listed) or unit, "the config"
+        if unit != was and unit not in listed:
             return held(
                 "unit",
-                f"The header of {name} has the unit {unit}, where {neighbour.name} has {was or 'none'}. "
+                f"The header of {name} has the unit {unit}, where {where} has {was or 'none'}. "
                 "If it is the same column, add this header to its `from`.",
             )
     return None
@@ -68,6 +70,11 @@ def _lost_values(candidate: Candidate, blank: list[str], old_rows: str) -> Probl
                 "emptied",
                 f"It has no column for {name}, whose values are now under {header}. Add that header to its `from`.",
             )
+    if candidate.delivery.kind.is_delta:  # a delta may well clear, for all of its rows, a column that is often empty
+        for earlier in filter(None, [*candidate.loaded[:1], candidate.previous]):
+            rows = f"(FROM {candidate.tables.scan(earlier)} WHERE NOT _tb_deletes)"
+            filled, total = _filled(candidate, rows, list(lost)), candidate.engine.count(rows)
+            lost = {name: keys for name, keys in lost.items() if name in absent or filled[name] * 2 >= total}
     # A snapshot may stop having an optional column. A delta would empty it for only some of the keys.
     if names := [name for name in lost if name not in absent or candidate.delivery.kind.is_delta]:
         keys = max(lost[name] for name in names)
@@ -101,7 +108,9 @@ def exchanged(candidate: Candidate, comparison: Comparison) -> Problem | None:
         return f"{new} AS new JOIN {comparison.old_rows(new)} AS old USING ({sql.names(source.key)})"
 
     def text(side: str, name: str) -> str:
-        return f"CAST({side}.{sql.name(name)} AS VARCHAR)"
+        value = f"CAST({side}.{sql.name(name)} AS VARCHAR)"
+        has_fraction = source.columns[name].kind in ("decimal", "float")  # 5.00 is to equal an integer's 5
+        return rf"regexp_replace({value}, '(\.\d*[1-9])0+$|\.0+$', '\1')" if has_fraction else value
 
     size = max(2 * FEW, SAMPLE_CELLS // len(source.tracked))
     sample = engine.table(f"FROM {_updated(comparison)} ORDER BY hash({sql.names(source.key)}) LIMIT {size}")

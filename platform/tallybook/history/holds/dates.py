@@ -20,6 +20,24 @@ def in_the_future(candidate: Candidate) -> Problem | None:
     return None
 
 
+def partly_dated(candidate: Candidate) -> Problem | None:
+    """If the digits are a date in some names of a series and not in others, a date is mistyped or none is one."""
+    delivery = candidate.delivery
+    if candidate.source.as_of.modified or candidate.source.as_of.format:
+        return None
+    others = candidate.loaded if delivery.dating.stated else candidate.timeline.by_sqn.values()
+    for other in others:
+        differs = bool(other.dating.stated) != bool(delivery.dating.stated) and not other.dating.error
+        if differs and DIGITS.split(other.name) == DIGITS.split(delivery.name) and not other.manifest.is_retracted:
+            dated, undated = (delivery, other) if delivery.dating.stated else (other, delivery)
+            return held(
+                "partly_dated",
+                f"The digits in {dated.name} are a date, but those in {undated.name} are not. If that is no typing "
+                'mistake, say how to read them, such as as_of: {format: "%Y-%m"}, or set as_of: modified.',
+            )
+    return None
+
+
 def unread_date(candidate: Candidate) -> Problem | None:
     """Digits such as 2022, 240101 or an epoch are dates that were not read, if modification times contradict them."""
     delivery = candidate.delivery

@@ -11,7 +11,7 @@ from tallybook.lake.staged import scan_all
 from tallybook.model.manifest import Problem, Staged
 from tallybook.model.timeline import Delivery
 
-COPY_MARK = re.compile(r"( ?\(\d+\)|[-_ ]+(v\d+|copy))+(?=\.|$)", re.IGNORECASE)
+COPY_MARK = re.compile(r"( ?\(\d+\)|[-_ ]+(v\d+|copy))+(?=\.|$)|\bcopy of |\.(gz|zst|zip)$", re.IGNORECASE)
 
 
 def too_many_rejects(source: Source, staged: Staged) -> Problem | None:
@@ -75,15 +75,18 @@ def suspect_deletes(candidate: Candidate, comparison: Comparison) -> Problem | N
 
 
 def half_written(candidate: Candidate, comparison: Comparison) -> Problem | None:
-    staged = candidate.staged
-    if not candidate.delivery.kind.is_snapshot or staged.ends_in_line_break is not False:
+    """A file that is smaller than its forerunner, and lacks the final line break that that one has, was cut off."""
+    staged, delivery = candidate.staged, candidate.delivery
+    if staged.ends_in_line_break is not False:
         return None
-    for earlier in filter(None, [candidate.previous, candidate.replaces]):
+    for earlier in filter(None, [delivery.kind.is_snapshot and candidate.previous, candidate.replaces]):
         had = candidate.tables.summary(earlier)
-        if had.ends_in_line_break and staged.rows < had.rows:
+        lost_bytes = earlier.manifest.size - delivery.manifest.size > len("\r\n")
+        is_smaller = staged.rows < had.rows or (earlier is candidate.replaces and staged.rows == had.rows and lost_bytes)
+        if had.ends_in_line_break and is_smaller:
             return held(
                 "half_written",
-                f"It has fewer rows than {earlier.name} ({staged.rows:,} against {had.rows:,}), and lacks the final "
+                f"It is shorter than {earlier.name} ({staged.rows:,} rows against {had.rows:,}), and lacks the final "
                 "line break that that one has, as if it was cut off or still being written.",
             )
     return None
@@ -94,8 +97,10 @@ def repeated_append(candidate: Candidate) -> Problem | None:
     source, tables = candidate.source, candidate.tables
     if source.key:
         return None
-    had = {other: tables.summary(other).kept for other in _possible_originals(candidate)}
-    originals = {other.sqn: other for other, rows in had.items() if 0 < rows < 2 * candidate.staged.kept}
+    kept, suspects = candidate.staged.kept, _possible_originals(candidate)
+    is_undated = not candidate.delivery.dating.stated
+    had = {other: tables.summary(other).kept for other in [*suspects, *(candidate.loaded[-1:] if is_undated else [])]}
+    originals = {other.sqn: other for other, rows in had.items() if rows and kept}
     if not originals:
         return None
     row = f"hash({sql.names(source.tracked or source.columns)}) AS _tb_hash, count(*) AS _tb_copies"
@@ -107,7 +112,12 @@ def repeated_append(candidate: Candidate) -> Problem | None:
         GROUP BY ALL ORDER BY 2 DESC, 1
     """)
     for sqn, again in repeated:
-        if again * 2 > had[original := originals[sqn]]:
+        original = originals[sqn]
+        if original in suspects:  # one shared row is chance, unless it is all that the file has
+            is_repeat = (again * 2 > had[original] and (again > 1 or kept == 1)) or (again > FEW and again * 2 > kept)
+        else:  # nothing but the rows suggests that it is the same file
+            is_repeat = again == had[original] > FEW
+        if is_repeat:
             is_version = original.name == candidate.delivery.name
             advice = "If this file grows over time, give the source a key." if is_version else "Retract one of the two."
             return held(
