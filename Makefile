@@ -44,6 +44,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy platform $(wildcard source_defs/*.py)
+	$(BIN)/lint-imports --no-cache
 
 docs: $(INSTALLED)  ## Write the generated parts of docs/ again
 	$(BIN)/python docs/generate.py

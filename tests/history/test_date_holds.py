@@ -81,7 +81,9 @@ def test_an_early_delivery_loads_when_its_time_has_come(embedded, monkeypatch):
     assert embedded.status(name) == "loaded"
 
 
-@pytest.mark.parametrize(("first", "second"), [("t_2024-01-01.csv", "t_2204-01-02.csv"), ("t_2024-9.csv", "t_2024-10.csv")])
+@pytest.mark.parametrize(
+    ("first", "second"), [("t_2024-01-01.csv", "t_2204-01-02.csv"), ("t_2024-9.csv", "t_2024-10.csv")]
+)
 def test_digits_are_a_date_in_all_names_of_a_series_or_in_none(embedded, first, second):
     embedded.put(first, ids(1, 1))
     embedded.run()

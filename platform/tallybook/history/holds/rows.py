@@ -79,10 +79,12 @@ def half_written(candidate: Candidate, comparison: Comparison) -> Problem | None
     staged, delivery = candidate.staged, candidate.delivery
     if staged.ends_in_line_break is not False:
         return None
-    for earlier in filter(None, [delivery.kind.is_snapshot and candidate.previous, candidate.replaces]):
+    for earlier in filter(None, [candidate.previous if delivery.kind.is_snapshot else None, candidate.replaces]):
         had = candidate.tables.summary(earlier)
         lost_bytes = earlier.manifest.size - delivery.manifest.size > len("\r\n")
-        is_smaller = staged.rows < had.rows or (earlier is candidate.replaces and staged.rows == had.rows and lost_bytes)
+        is_smaller = staged.rows < had.rows or (
+            earlier is candidate.replaces and staged.rows == had.rows and lost_bytes
+        )
         if had.ends_in_line_break and is_smaller:
             return held(
                 "half_written",
