@@ -20,6 +20,7 @@ from tallybook.marts.query import SourceRead
 from tallybook.marts.state import Day, State
 from tallybook.marts.watching import Watcher
 from tallybook.model.kinds import kind_of
+from tallybook.model.timeline import in_order
 from tallybook.project import Stores
 from tallybook.warehouse import views
 from tallybook.warehouse.base import Loaded
@@ -43,7 +44,7 @@ class Contents:
 
 def contents(source: TableSpec, loaded: dict[int, Loaded]) -> Iterator[Contents]:
     live, live_keys = source.fingerprint, 0
-    for delivery in sorted(loaded.values(), key=lambda row: (row.as_of, row.sort_name)):
+    for delivery in in_order(loaded.values()):
         counts = delivery.rows, delivery.rejected, delivery.duplicates
         own = digest(source.fingerprint, delivery.checksum, delivery.as_of, delivery.delivery_sqn, counts)
         chained = digest(live, own)

@@ -163,7 +163,7 @@ class Query:
         end = f"TIMESTAMPTZ '{self.template.spell(offset + 1)} 00:00:00+00'"
         live = f"""
             SELECT {sql.names(source.columns)} FROM {views.versions(source.name)}
-            WHERE valid_from < {end} AND (valid_to IS NULL OR valid_to >= {end})
+            WHERE {views.live_at(end, just_before=True)}
         """
         _replace(table, live, source.name.lower())
         self.sources.append(SourceRead(source, as_of=offset))

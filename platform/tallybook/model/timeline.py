@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from itertools import pairwise
 from operator import attrgetter
+from typing import Protocol, TypeVar
 
 from tallybook.config.table_spec import TableSpec
 from tallybook.errors import UnreadableError
@@ -57,7 +58,21 @@ class Delivery:
         self.slot = (self.position[0], "") if self.kind.is_snapshot and self.as_of else self.position
 
 
-def in_order(deliveries: Iterable[Delivery]) -> list[Delivery]:
+class Positioned(Protocol):
+    """A delivery, or the warehouse's record of one."""
+
+    @property
+    def position(self) -> Position: ...
+
+    @property
+    def sqn(self) -> int: ...
+
+
+P = TypeVar("P", bound=Positioned)
+
+
+def in_order(deliveries: Iterable[P]) -> list[P]:
+    """Sort deliveries into the order in which they apply. `warehouse/views.py` has this order as SQL."""
     return sorted(deliveries, key=attrgetter("position", "sqn"))
 
 

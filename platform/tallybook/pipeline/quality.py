@@ -126,10 +126,9 @@ class RuleCheck:
             if meaning := warehouse.stored_spec(other):
                 if misfit := rule.misfit(self.source.columns, {name: meaning.columns[name] for name in meaning.key}):
                     return Finding(True, misfit)
-                at = sql.literal(self.delivery.as_of)
                 keys = warehouse.select(f"""
                     SELECT {sql.names(meaning.key)} FROM {views.versions(other)}
-                    WHERE valid_from <= {at} AND (valid_to IS NULL OR valid_to > {at})
+                    WHERE {views.live_at(sql.literal(self.delivery.as_of))}
                 """)
                 pairs = zip(rule.column, meaning.key, strict=True)
                 same = " AND ".join(f"ours.{sql.name(ours)} = theirs.{sql.name(theirs)}" for ours, theirs in pairs)

@@ -27,8 +27,7 @@ def moment(when: When) -> datetime:
 
 def _valid_at(when: When) -> str:
     """Return the condition on `NAME_versions` for the rows that are live at a time."""
-    at = sql.literal(moment(when))
-    return f"valid_from <= {at} AND (valid_to IS NULL OR valid_to > {at})"
+    return views.live_at(sql.literal(moment(when)))
 
 
 class Past:

@@ -14,7 +14,7 @@ from tallybook.core import sql
 from tallybook.errors import StoreError, TallybookError, UnavailableError
 from tallybook.model.kinds import kind_of
 from tallybook.model.manifest import Changes, Staged
-from tallybook.model.timeline import Delivery
+from tallybook.model.timeline import Delivery, Position
 from tallybook.warehouse import views
 from tallybook.warehouse.views import LOADED, MEANING
 
@@ -40,6 +40,14 @@ class Loaded:
     def of(cls, delivery: Delivery, staged: Staged, changes: Changes) -> "Loaded":
         (as_of, sort_name), counts = delivery.position, staged.counts() | changes.model_dump()
         return cls(delivery.sqn, delivery.name, as_of, sort_name, delivery.manifest.checksum, **counts)
+
+    @property
+    def sqn(self) -> int:
+        return self.delivery_sqn
+
+    @property
+    def position(self) -> Position:
+        return self.as_of, self.sort_name
 
     @property
     def changes(self) -> Changes:

@@ -20,13 +20,36 @@ def versions(source: str) -> str:
     return sql.name("history", f"{source}_versions")
 
 
+def live_at(instant: str, *, just_before: bool = False) -> str:
+    """Return the condition on `NAME_versions` for the rows that are live at a SQL timestamp, or just before it."""
+    has_started, ends_later = ("<", ">=") if just_before else ("<=", ">")
+    return f"valid_from {has_started} {instant} AND (valid_to IS NULL OR valid_to {ends_later} {instant})"
+
+
+# A key's versions are ordered by `valid_from`. Several deltas or appends can have one as_of, and those are ordered by
+# their delivery's `sort_name`. `in_order` states that for sorting, and `is_later` for comparing two rows.
+
+
 def in_order(source: Source) -> tuple[str, list[str]]:
-    """A FROM clause for the history as `h`, and the expressions that order its rows in time."""
+    """Return a FROM clause for the history as `h`, and the expressions that order its rows in time."""
     if kind_of(source).is_snapshot:
         return f"{history(source.name)} AS h", ["h.valid_from"]
-    # Several files can have one as_of. They apply by name.
-    joined = f"JOIN {LOADED} AS l ON l.source = {sql.literal(source.name)} AND l.delivery_sqn = h.delivery_sqn"
+    joined = f"JOIN {LOADED} AS l ON {_is_delivery_of(source, 'h')}"
     return f"{history(source.name)} AS h LEFT {joined}", ["h.valid_from", "l.sort_name"]
+
+
+def is_later(source: Source, row: str, other: str) -> str:
+    """Return the condition that one history row comes after another. An index on `valid_from` can serve it."""
+    by_time = f"{row}.valid_from > {other}.valid_from"
+    if kind_of(source).is_snapshot:
+        return by_time
+    names = (f"(SELECT l.sort_name FROM {LOADED} AS l WHERE {_is_delivery_of(source, r)})" for r in (row, other))
+    by_name = f"{row}.delivery_sqn <> {other}.delivery_sqn AND {' > '.join(names)}"
+    return f"{row}.valid_from >= {other}.valid_from AND ({by_time} OR ({by_name}))"
+
+
+def _is_delivery_of(source: Source, row: str) -> str:
+    return f"l.source = {sql.literal(source.name)} AND l.delivery_sqn = {row}.delivery_sqn"
 
 
 def versions_query(source: Source) -> str:

@@ -13,7 +13,6 @@ from tallybook.config.source import Source
 from tallybook.core import postgres_connection, sql
 from tallybook.core.engine import Engine
 from tallybook.errors import QueryError, StoreError, UsageError
-from tallybook.model.kinds import kind_of
 from tallybook.warehouse import views
 from tallybook.warehouse.base import Revision, Warehouse, history_columns
 from tallybook.warehouse.postgres.copy import Connection, copy_in, copy_out
@@ -250,14 +249,6 @@ def _current_query(source: Source) -> str:
     live = f"SELECT {sql.names(source.columns, 'h')} FROM {history} AS h WHERE h.change_indicator <> 'D'"
     if not source.key:
         return live
-
-    def sort_name(row: str) -> str:
-        ours = f"l.source = {sql.literal(source.name)} AND l.delivery_sqn = {row}.delivery_sqn"
-        return f"(SELECT l.sort_name FROM {views.LOADED} AS l WHERE {ours})"
-
-    is_later = "later.valid_from > h.valid_from"
-    if kind_of(source).is_delta:
-        tie = f"later.delivery_sqn <> h.delivery_sqn AND {sort_name('later')} > {sort_name('h')}"
-        is_later = f"later.valid_from >= h.valid_from AND ({is_later} OR ({tie}))"
+    is_later = views.is_later(source, "later", "h")
     same_key = sql.equal(source.key, "later", "h")
     return f"{live} AND NOT EXISTS (SELECT FROM {history} AS later WHERE {same_key} AND {is_later})"
