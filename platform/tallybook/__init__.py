@@ -18,7 +18,7 @@ REJECT = "_reject"  # the column of a wrangled frame that holds the reason to re
 
 
 def open(project: str | PathLike[str] = ".") -> "Tallybook":
-    """A project's histories, statuses and rejects, as pandas frames."""
+    """Open the project in a folder, to load it and to read it as pandas frames."""
     from tallybook.api import Tallybook
     from tallybook.project import Project
 
@@ -26,7 +26,7 @@ def open(project: str | PathLike[str] = ".") -> "Tallybook":
 
 
 def build_definitions(project: "str | PathLike[str] | Project" = ".") -> "Definitions":
-    """A project's assets, checks and sensor, to merge into a Dagster code location."""
+    """Return a project's assets, checks and sensor, to merge into a Dagster code location."""
     from tallybook.orchestration.definitions import definitions_of
     from tallybook.project import Project
 

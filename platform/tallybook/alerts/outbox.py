@@ -49,11 +49,12 @@ class Journal(BaseModel):
         self.open, self.since, self.sent = self.open | other.open, other.since | self.since, other.sent | self.sent
 
     def due(self, channel: str) -> list[Alert]:
-        return [
-            alert
-            for key, alert in self.alerts.items()
-            if channel not in self.sent.get(key, ()) and time.time() - self.since[key] >= alert.patience
-        ]
+        return [a for key, a in self.alerts.items() if channel not in self.sent.get(key, ()) and self.is_due(a)]
+
+    def is_due(self, alert: Alert) -> bool:
+        """Return whether an alert's delay has passed since it was first found."""
+        now = time.time()
+        return now - self.since.get(alert.key, now) >= alert.patience
 
 
 _unsaved: dict[Path, Journal] = {}  # by project: with a full disk too, a daemon must not repeat itself
@@ -76,6 +77,13 @@ def report(project: Project, findings: Findings, *, pause: float = 0) -> list[st
         if not outbox.has_tried:
             outbox.without_the_lake({topic: [a for a in alerts if a.is_fault] for topic, alerts in findings.items()})
     return outbox.problems
+
+
+def is_due(project: Project, alert: Alert) -> bool:
+    """Return whether an alert's delay has passed. It has not if the journal lacks the alert or cannot be read."""
+    with suppress(TallybookError, OSError):
+        return not alert.patience or Journal.parse(project.store().read(KEY)).is_due(alert)
+    return False
 
 
 class _Outbox:

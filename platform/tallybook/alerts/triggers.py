@@ -17,7 +17,7 @@ BUSY_PATIENCE = 3600  # seconds; until then, whoever has the lock is presumably 
 def deliveries(source: Source, entries: Collection[Entry]) -> Findings:
     """`entries` are all of the source's."""
     stuck = [_stuck(source.name, entry, entries) for entry in entries if entry.needs_attention]
-    return {f"{source.name}/deliveries": stuck + _overdue(source, entries)}
+    return {f"{source.name}/deliveries": stuck + overdue(source, entries)}
 
 
 def faults(source: str, errors: Iterable[TallybookError], seen_by: str = "run", patience: float = 0) -> Findings:
@@ -62,8 +62,12 @@ def _stuck(source: str, entry: Entry, entries: Collection[Entry]) -> Alert:
     )
 
 
-def _overdue(source: Source, entries: Collection[Entry]) -> list[Alert]:
-    """Goes by arrival in the lake, which no backfill, rebuild or touched file moves."""
+def overdue(source: Source, entries: Collection[Entry]) -> list[Alert]:
+    """Return an alert if the source's next delivery is late. The report applies the same rule.
+
+    The time counts from the last arrival in the lake, which no backfill, rebuild or touched file moves. With no
+    delivery yet, it counts from when the alert was first found, so the alert has the allowed time as its delay.
+    """
     if not source.expect:
         return []
     allowed, last = OVERDUE_AFTER[source.expect], max((entry.found_at for entry in entries), default=None)

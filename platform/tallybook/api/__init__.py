@@ -1,49 +1,136 @@
-"""The reading commands, for Python: each returns a pandas frame with exact, Arrow-backed types."""
+"""The commands as Python methods. They print nothing, and return pandas frames with exact, Arrow-backed types."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from os import PathLike, fspath
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from tallybook.api.results import PreviewResult, RunResult
+from tallybook.core.engine import Engine
+from tallybook.errors import UsageError, plain_system_errors
 from tallybook.project import Project, Stores
 from tallybook.results.result import Result
 from tallybook.service import status
+from tallybook.service.preview import preview
+from tallybook.service.preview_tables import PreviewTables
+from tallybook.service.project_actions import Service, Summary
 from tallybook.service.time_travel import Past, When
+from tallybook.warehouse.parameters import Parameters
+
+File = str | PathLike[str]
 
 
 class Tallybook:
-    """Holds nothing open between calls, so a notebook never keeps a load waiting."""
+    """A project. Each call reads the configs again and leaves nothing open, so a notebook never blocks a load."""
 
     def __init__(self, project: Project) -> None:
-        self._project = project
+        self._root = project.root
+
+    def run(self, *names: str) -> RunResult:
+        """Load whatever is new and bring the marts up to date: for these sources and marts, or else for all."""
+        with plain_system_errors():
+            return _run_result(Service(Project(self._root)).run(names))
+
+    def accept(self, source: str, file: File, sqn: int | None = None) -> RunResult:
+        """Load a held or retracted delivery. `sqn` picks another version of the file than the newest."""
+        return self._decide(lambda service: service.accept(source, fspath(file), sqn))
+
+    def retract(self, source: str, file: File, sqn: int | None = None) -> RunResult:
+        """Take out a loaded, held or failed delivery. `sqn` picks another version of the file than the newest."""
+        return self._decide(lambda service: service.retract(source, fspath(file), sqn))
+
+    def rebuild(self, source: str, *, confirm: bool = False) -> RunResult:
+        """Make a source's history again from the lake. `confirm` lets a changed config take loaded data out."""
+        return self._decide(lambda service: service.rebuild(source, confirmed=confirm))
+
+    def preview(self, source: str, file: File) -> PreviewResult:
+        """Return what a file would change and reject, and write nothing. `file` is a path, or a name at the origin."""
+        with self._open() as (project, stores):
+            found = preview(project, stores, project.source(source), fspath(file))
+            tables = PreviewTables(stores.engine, found)
+            return PreviewResult(
+                name=found.delivery.name,
+                status=found.status,
+                reason=found.reason,
+                counts=found.counts,
+                notes=found.notes,
+                changes=_frame(tables.changes),
+                rejects=_frame(tables.rejects),
+            )
 
     def show(self, source: str, as_of: When | None = None) -> pd.DataFrame:
-        """The live rows, now or at a moment. A date means the end of that day, UTC."""
-        return self._frame(lambda stores: Past(self._project, stores, source).show(as_of))
+        """Return the live rows, now or at a time. A date means the end of that day, UTC."""
+        with self._open() as (project, stores):
+            return _frame(Past(project, stores, source).show(as_of))
 
     def history(self, source: str, key: object = None) -> pd.DataFrame:
-        """The history rows, or those of one key: a value, or a tuple of values for a compound key."""
+        """Return the history rows, or those of one key: a value, or a tuple of values for a compound key."""
         values: Sequence[object] = () if key is None else key if isinstance(key, tuple | list) else [key]
-        return self._frame(lambda stores: Past(self._project, stores, source).history(list(map(str, values))))
+        with self._open() as (project, stores):
+            return _frame(Past(project, stores, source).history(list(map(str, values))))
 
     def diff(self, source: str, earlier: When, later: When) -> pd.DataFrame:
-        """The old and the new value of each column that differs between two moments."""
-        return self._frame(lambda stores: Past(self._project, stores, source).diff(earlier, later))
+        """Return the old and the new value of each column that differs between two times."""
+        with self._open() as (project, stores):
+            return _frame(Past(project, stores, source).diff(earlier, later))
 
     def status(self, source: str | None = None) -> pd.DataFrame:
-        """Each delivery, with its status and counts."""
-        return self._frame(lambda stores: status.status(self._project, stores, source))
+        """Return each delivery, with its status and counts."""
+        with self._open() as (project, stores):
+            return _frame(status.status(project, stores, source))
 
     def rejects(self, source: str, sqn: int | None = None) -> pd.DataFrame:
-        """Rejected rows, with their lines and reasons."""
-        return self._frame(lambda stores: status.rejects(self._project, stores, source, sqn))
+        """Return the rejected rows, with their lines and reasons."""
+        with self._open() as (project, stores):
+            return _frame(status.rejects(project, stores, source, sqn))
 
-    def sql(self, query: str) -> pd.DataFrame:
-        """A read-only query on the warehouse."""
-        return self._frame(lambda stores: status.query(self._project, stores, query))
+    def sql(self, query: str, params: Parameters | None = None) -> pd.DataFrame:
+        """Run a read-only query on the warehouse. `params` is a sequence for `?`, or a mapping for `$name`."""
+        with self._open() as (project, stores):
+            return _frame(status.query(project, stores, query, _plain(params)))
 
-    def _frame(self, ask: Callable[[Stores], Result]) -> pd.DataFrame:
-        with self._project.open_stores() as stores:
-            table: Any = stores.engine.db.sql(ask(stores).query).to_arrow_table()
-            frame: pd.DataFrame = table.to_pandas(types_mapper=pd.ArrowDtype)
-            return frame
+    @contextmanager
+    def _open(self) -> Iterator[tuple[Project, Stores]]:
+        with plain_system_errors(), (project := Project(self._root)).open_stores() as stores:
+            yield project, stores
+
+    def _decide(self, request: Callable[[Service], Summary]) -> RunResult:
+        """Carry out a request about one source. Raise if it was a mistake, such as a delivery that does not exist."""
+        with plain_system_errors():
+            summary = request(Service(Project(self._root)))
+            [outcome] = summary.sources
+            for error in outcome.errors:
+                if isinstance(error, UsageError):
+                    raise error
+            return _run_result(summary)
+
+
+def _run_result(summary: Summary) -> RunResult:
+    notes = [f"{outcome.source}: {note}" for outcome in summary.sources for note in outcome.notes]
+    with TemporaryDirectory() as scratch, closing(Engine(Path(scratch), keep_order=True)) as engine:
+        deliveries, marts = _frame(summary.deliveries(engine)), _frame(summary.mart_days(engine))
+    return RunResult(int(summary.exit_code), deliveries, marts, summary.errors, notes + summary.unsent_alerts)
+
+
+def _frame(result: Result) -> pd.DataFrame:
+    table: Any = result.engine.db.sql(result.query).to_arrow_table()
+    frame: pd.DataFrame = table.to_pandas(types_mapper=pd.ArrowDtype)
+    return frame
+
+
+def _plain(value: Any) -> Any:
+    """Replace NumPy's and pandas's values with Python's own, so that a frame's cell or column can be a parameter."""
+    if isinstance(value, Mapping):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray | pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        return [_plain(item) for item in value]
+    if isinstance(value, np.datetime64):
+        value = pd.Timestamp(value)
+    if value is pd.NA or value is pd.NaT:
+        return None
+    return value.item() if isinstance(value, np.generic) else value

@@ -7,7 +7,7 @@ import click
 
 from tallybook.cli import mart_commands
 from tallybook.cli.terminal import complain, progress, say
-from tallybook.errors import TallybookError, plural
+from tallybook.errors import plural
 
 if TYPE_CHECKING:
     from tallybook.service.project_actions import Service, Summary
@@ -87,25 +87,17 @@ def check(sources: tuple[str, ...]) -> None:
 
     Loads and writes nothing. Exits with 2 if a config has a mistake.
     """
-    from tallybook.pipeline.reconfigure import pending_changes
     from tallybook.project import Project
+    from tallybook.service.check import check as check_configs
 
-    project, exit_code = Project(), 0
-    chosen, named_marts = project.split(sources or [*project.source_names, *project.mart_files])
-    for name in chosen:
-        try:
-            source = project.source(name)
-        except TallybookError as error:
-            complain(error)
-            exit_code = error.exit_code
-            continue
-        try:
-            changes = pending_changes(project, source)
-        except TallybookError as error:  # CI often has no way to the lake, and needs none to validate
-            click.echo(f"{name}: ok, but not compared with the lake. {error}")
+    exit_code = 0
+    for checked in check_configs(Project(), sources):
+        if checked.error:
+            complain(checked.error)
+            exit_code = max(exit_code, checked.error.exit_code)
         else:
-            click.echo(f"{name}: ok; the next run will rebuild its history ({changes})" if changes else f"{name}: ok")
-    sys.exit(max(exit_code, mart_commands.check(project, named_marts) if named_marts else 0))
+            click.echo(f"{checked.subject}: {checked.verdict}")
+    sys.exit(exit_code)
 
 
 @click.command()
@@ -118,27 +110,22 @@ def verify(sources: tuple[str, ...]) -> None:
     sources or marts, and the marts that read them. Exits with 1 where they do not agree.
     """
     from tallybook.project import Project
-    from tallybook.service.verify import verify as verify_source
+    from tallybook.service.verify import verify as verify_stores
 
-    project, exit_code = Project(), 0
-    chosen, named_marts = project.split(sources)
-    for name in chosen:
-        try:
-            with progress(name) as report:
-                findings = verify_source(project, project.source(name), report)
-        except TallybookError as error:
-            complain(error, name)
-            exit_code = max(exit_code, error.exit_code)
-            continue
-        for finding in findings:
-            say(f"{name}: {finding}", "red")
-        if findings:
-            say(f"{name}: {plural(len(findings), 'disagreement')}. `tallybook rebuild {name}` mends all but raw files.")
-            exit_code = max(exit_code, 1)
+    exit_code = 0
+    for result in verify_stores(Project(), sources, progress):
+        name, exit_code = result.name, max(exit_code, result.exit_code)
+        if result.error:
+            complain(result.error, f"marts.{name}" if result.is_mart else name)
+        elif result.is_mart:
+            mart_commands.print_verification(result)
+        elif result.disagreements:
+            for disagreement in result.disagreements:
+                say(f"{name}: {disagreement}", "red")
+            count = plural(len(result.disagreements), "disagreement")
+            say(f"{name}: {count}. `tallybook rebuild {name}` mends all but raw files.")
         else:
             click.echo(f"{name}: lake, ledger and warehouse agree.")
-    if project.mart_files:
-        exit_code = max(exit_code, mart_commands.verify(project, chosen if sources else None, named_marts))
     sys.exit(exit_code)
 
 

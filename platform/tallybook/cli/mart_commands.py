@@ -9,59 +9,20 @@ from typing import TYPE_CHECKING
 import click
 
 from tallybook.cli.terminal import complain, progress, say
-from tallybook.errors import ConfigError, TallybookError, plural
+from tallybook.errors import plural
 
 if TYPE_CHECKING:
-    from tallybook.marts.catalog import Plan
-    from tallybook.marts.verify import Verdict
     from tallybook.project import Project
     from tallybook.service.mart_actions import MartOutcome
+    from tallybook.service.verify import Verification
 
 DAY = click.DateTime(["%Y-%m-%d"])
 MOST_LINES = 5  # for each mart
 
 
-def check(project: "Project", marts: Sequence[str]) -> int:
-    from tallybook.marts.catalog import Catalog
-
-    catalog, exit_code = Catalog(project), 0
-    for name in marts:
-        try:
-            plan = catalog.plan(name)
-            _check_charts(project, plan)
-        except ConfigError as error:
-            complain(error)
-            exit_code = error.exit_code
-            continue
-        whole = {f"history.{r.source.name}" for r in plan.query.sources if r.as_of is None and r.condition is None}
-        whole |= {f"marts.{r.mart}" for r in plan.query.marts if r.mart in plan.upstream and r.condition is None}
-        note = f"; any change in {', '.join(sorted(whole))} rebuilds all its days" if whole else ""
-        click.echo(f"marts.{name}: ok{note}")
-    return exit_code
-
-
-def verify(project: "Project", sources: Sequence[str] | None, marts: Sequence[str]) -> int:
-    """Verify these marts and those that read these sources; with None, all. Returns an exit code."""
-    from tallybook.marts.verify import verify as verify_mart
-    from tallybook.service.mart_actions import chosen
-
-    plans, mistakes = chosen(project, sources, marts)
-    exit_code = max((mistake.exit_code for mistake in mistakes.values()), default=0)
-    for name, mistake in mistakes.items():
-        complain(mistake, f"marts.{name}")
-    for plan in plans:
-        try:
-            with progress(f"marts.{plan.name}") as shown:
-                verdict = verify_mart(project, plan, shown)
-        except TallybookError as error:
-            complain(error, f"marts.{plan.name}")
-            exit_code = max(exit_code, error.exit_code)
-        else:
-            exit_code = max(exit_code, _report_verdict(plan.name, verdict))
-    return exit_code
-
-
-def _report_verdict(mart: str, verdict: "Verdict") -> int:
+def print_verification(result: "Verification") -> None:
+    mart, verdict = result.name, result.days
+    assert verdict is not None
     about, different = f"marts.{mart}", verdict.different
     if different:
         say(f"{about}: differs from a fresh build on {_spans(different)}.", "red")
@@ -70,29 +31,18 @@ def _report_verdict(mart: str, verdict: "Verdict") -> int:
     if verdict.unsteady:
         why = "Its query depends on the clock, on chance, on the order of rows or on an unwatched table."
         say(f"{about}: cannot be compared on {_spans(verdict.unsteady)}. {why}", "yellow")
-    if different or verdict.stray_rows:
+    if result.exit_code:
         days = f" --from {different[0]} --to {different[-1]}" if different else ""
         say(f"{about}: `tallybook backfill {mart}{days} --downstream` mends it, and the marts that read it.")
-        return 1
+        return
     unbuilt = f" Not built, and so not compared: {_spans(verdict.unbuilt)}." if verdict.unbuilt else ""
     click.echo(f"{about}: agrees with a fresh build on {plural(len(verdict.same), 'day')}.{unbuilt}")
-    return 0
 
 
 def _spans(days: Sequence[date]) -> str:
     """Name days that are in order, with those that follow one another as a range."""
     runs = [[day for _, day in run] for _, run in groupby(enumerate(days), lambda pair: pair[1].toordinal() - pair[0])]
     return ", ".join(f"{first} to {rest[-1]}" if rest else str(first) for first, *rest in runs)
-
-
-def _check_charts(project: "Project", plan: "Plan") -> None:
-    from tallybook.report.mart_rows import vetted_query
-
-    for chart in plan.mart.charts:
-        try:
-            vetted_query(project, plan, chart)
-        except ConfigError as error:
-            raise ConfigError(f"marts.{plan.name}: the chart '{chart.title}': {error}") from None
 
 
 def print_outcomes(outcomes: Sequence["MartOutcome"]) -> None:
@@ -136,17 +86,14 @@ def backfill(mart: str, first: datetime | None, last: datetime | None, downstrea
 
 def preview(project: "Project", mart: str, day: str, format: str) -> None:
     from tallybook.cli.output import write
-    from tallybook.marts.build import Review
-    from tallybook.marts.catalog import Catalog
-    from tallybook.results.result import Result
+    from tallybook.service.mart_actions import preview_day
 
-    plan, on = Catalog(project).plan(mart), DAY.convert(day, None, None).date()
     with project.open_stores() as stores:
-        text = plan.query.for_day(on, stores.warehouse.DIALECT, pretty=True)
-        click.echo(f"{text}\n", err=format != "table")
-        if waiting := Review(plan, stores).waiting(on):
-            say(f"This day would not be built yet. {waiting.reason}", "yellow")
-        write(Result(stores.engine, f"FROM {stores.warehouse.ask(text)}"), format, None)
+        found = preview_day(project, stores, mart, DAY.convert(day, None, None).date())
+        click.echo(f"{found.sql}\n", err=format != "table")
+        if reason := found.why_waiting():
+            say(f"This day would not be built yet. {reason}", "yellow")
+        write(found.rows(), format, None)
 
 
 COMMANDS = [backfill]

@@ -20,8 +20,8 @@ def preview(source: str, file: str, format: str, rows: int) -> None:
     """
     from tallybook.cli.output import write
     from tallybook.project import Project
-    from tallybook.service.preview import preview as rehearse
-    from tallybook.service.preview_tables import Report
+    from tallybook.service.preview import preview as preview_file
+    from tallybook.service.preview_tables import PreviewTables
 
     project = Project()
     sources, named_marts = project.split([source])
@@ -30,12 +30,13 @@ def preview(source: str, file: str, format: str, rows: int) -> None:
         return
     with project.open_stores() as stores:
         with progress(source) as shown:
-            report = Report(stores.engine, rehearse(project, stores, project.source(source), file, shown), rows)
-        for heading, result in report.sections() if format == "table" else [("", report.whole())]:
+            found = preview_file(project, stores, project.source(source), file, shown)
+        tables = PreviewTables(stores.engine, found, rows)
+        for heading, result in tables.sections() if format == "table" else [("", tables.whole())]:
             if heading:
                 say(f"\n{heading}")
             write(result, format, None)
-        say("\n".join(["", *report.remarks()]))
+        say("\n".join(["", *tables.remarks()]))
 
 
 COMMANDS = [preview]

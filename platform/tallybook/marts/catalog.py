@@ -57,6 +57,13 @@ class Plan:
         return [read for read in self.query.other_tables if not any(fnmatchcase(read.name, p) for p in patterns)]
 
     @property
+    def read_in_full(self) -> set[str]:
+        """The histories and marts that the query reads without a filter on the day."""
+        query = self.query
+        sources = {f"history.{r.source.name}" for r in query.sources if r.as_of is None and r.condition is None}
+        return sources | {f"marts.{r.mart}" for r in query.marts if r.mart in self.upstream and r.condition is None}
+
+    @property
     def reads_unwatched(self) -> bool:
         return len(self.watched_tables) < len(self.query.other_tables)
 

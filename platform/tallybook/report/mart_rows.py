@@ -23,7 +23,16 @@ class Rows:
         return _spelled(name, self.result.types)
 
 
-def vetted_query(project: Project, plan: Plan, chart: Chart) -> Query | None:
+def validate_charts(project: Project, plan: Plan) -> None:
+    """Raise ConfigError for the first mistake in a mart's charts that can be found without a warehouse."""
+    for chart in plan.mart.charts:
+        try:
+            validated_query(project, plan, chart)
+        except ConfigError as error:
+            raise ConfigError(f"marts.{plan.name}: the chart '{chart.title}': {error}") from None
+
+
+def validated_query(project: Project, plan: Plan, chart: Chart) -> Query | None:
     """The chart's own query, if it has one. Raises for each mistake that shows without a warehouse."""
     query = _parsed(project, chart.sql, plan.mart.dialect) if chart.sql else None
     selects = (query or plan.query).tree.selects

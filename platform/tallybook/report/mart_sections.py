@@ -59,7 +59,7 @@ def _summarize(project: Project, stores: Stores, plan: Plan) -> MartSummary:
 
 
 def _card(project: Project, stores: Stores, plan: Plan, chart: Chart, built: list[date]) -> Card:
-    query = mart_rows.vetted_query(project, plan, chart)
+    query = mart_rows.validated_query(project, plan, chart)
     if not built:
         return Card(chart.title, "No day has been built yet.")
     return mart_charts.card(chart, mart_rows.read(stores, plan, chart, query, built))

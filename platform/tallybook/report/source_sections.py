@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
+from tallybook.alerts import outbox, triggers
 from tallybook.config.headers import not_ignored
-from tallybook.config.operations import OVERDUE_AFTER
 from tallybook.config.source import Source
 from tallybook.errors import ConfigError, plural, some
 from tallybook.ledger.advice import remedies
@@ -56,7 +56,7 @@ def summarize(project: Project, name: str, entries: list[Entry], known: dict[str
     notices, source = list(_stuck(name, entries)), None
     try:
         source = project.source(name)
-        notices += _waiting(source, entries, known)
+        notices += _waiting(project, source, entries, known)
         notices += _drift(source, entries, known.get("fingerprint", ""))
     except ConfigError as error:
         notices.insert(0, Notice.of_mistake(name, error))
@@ -105,16 +105,17 @@ def _stuck(name: str, entries: list[Entry]) -> Iterator[Notice]:
         yield Notice("held" if status == "held" else "failed", status, name, title, "", [remedy])
 
 
-def _waiting(source: Source, entries: list[Entry], known: dict[str, Any]) -> Iterator[Notice]:
+def _waiting(project: Project, source: Source, entries: list[Entry], known: dict[str, Any]) -> Iterator[Notice]:
     name, run = source.name, [("To load", ["tallybook", "run", source.name])]
     last = max((entry.found_at for entry in entries), default=None)
     if not source.enabled:
         return
-    if last is None:
-        yield Notice("idle", "empty", name, "Nothing has been delivered yet", "", run)
-    elif source.expect and datetime.now(UTC) - last >= OVERDUE_AFTER[source.expect]:
-        reason = f"A file is expected {source.expect}, and the last arrived on {day(last)}."
+    if any(outbox.is_due(project, alert) for alert in triggers.overdue(source, entries)):
+        since = f"the last arrived on {day(last)}" if last else "none has arrived yet"
+        reason = f"A file is expected {source.expect}, and {since}."  # the alert's own reason names the origin
         yield Notice("held", "overdue", name, "A delivery is overdue", reason, run)
+    elif last is None:
+        yield Notice("idle", "empty", name, "Nothing has been delivered yet", "", run)
     if pending := [entry for entry in entries if entry.status == "pending"]:
         yield Notice("idle", "pending", name, f"{deliveries(len(pending))} still to load", pending[0].reason or "", run)
     if known and known["fingerprint"] != source.fingerprint:

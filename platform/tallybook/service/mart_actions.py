@@ -11,10 +11,11 @@ from tallybook.config.mart import days_between
 from tallybook.core.progress import Progress, ProgressFactory, silent
 from tallybook.errors import ConfigError, TallybookError, UsageError, plain_system_errors
 from tallybook.marts.alerting import stuck_days
-from tallybook.marts.build import open_mart
+from tallybook.marts.build import Review, open_mart
 from tallybook.marts.catalog import Catalog, Plan, downstream
 from tallybook.marts.state import Day, State
-from tallybook.project import Project
+from tallybook.project import Project, Stores
+from tallybook.results.result import Result
 from tallybook.service.retries import ATTENDED, with_retries
 
 
@@ -31,6 +32,23 @@ class MartOutcome:
         return max(
             (error.exit_code for error in self.errors), default=int(any(d.status == "failed" for d in self.days))
         )
+
+
+@dataclass(frozen=True)
+class DayPreview:
+    """One day of a mart. Queries run only on request, so that the SQL can be shown even if it fails."""
+
+    plan: Plan
+    stores: Stores
+    day: date
+    sql: str
+
+    def why_waiting(self) -> str | None:
+        waiting = Review(self.plan, self.stores).waiting(self.day)
+        return waiting.reason if waiting else None
+
+    def rows(self) -> Result:
+        return Result(self.stores.engine, f"FROM {self.stores.warehouse.ask(self.sql)}")
 
 
 def build(
@@ -98,6 +116,12 @@ def _alert(project: Project, plans: Sequence[Plan], outcomes: Sequence[MartOutco
         findings |= triggers.faults(f"marts.{outcome.mart}", outcome.errors)
         findings |= stuck_days(marts[outcome.mart], outcome.days) if outcome.days else {}
     return outbox.report(project, findings)
+
+
+def preview_day(project: Project, stores: Stores, mart: str, day: date) -> DayPreview:
+    """Return the SQL that would build one day of a mart. Nothing is written."""
+    plan = Catalog(project).plan(mart)
+    return DayPreview(plan, stores, day, plan.query.for_day(day, stores.warehouse.DIALECT, pretty=True))
 
 
 def stored_days(project: Project, plan: Plan, days: Collection[date]) -> MartOutcome:

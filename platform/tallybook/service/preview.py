@@ -23,6 +23,7 @@ from tallybook.warehouse.base import Warehouse
 
 @dataclass
 class Preview:
+    source: Source
     delivery: Delivery
     staged: Staged
     problem: Problem | None = None  # why it would not be loaded
@@ -32,6 +33,18 @@ class Preview:
     changed_rows: str | None = None
     rejected_rows: str | None = None
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def status(self) -> str:
+        return self.problem.status if self.problem else "loaded"
+
+    @property
+    def reason(self) -> str | None:
+        return self.problem.reason if self.problem else None
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return self.staged.counts() | (self.changes.model_dump() if self.changes else {})
 
 
 def preview(project: Project, stores: Stores, source: Source, file: str, progress: Progress = silent) -> Preview:
@@ -53,7 +66,7 @@ def preview(project: Project, stores: Stores, source: Source, file: str, progres
     planner.review_admitted(committed)
     _decide_earlier(planner, log, stores.engine, delivery, committed)
 
-    found = Preview(delivery, planner.stager.stage(delivery), planner.judge.unreadable(delivery), notes=notes)
+    found = Preview(source, delivery, planner.stager.stage(delivery), planner.judge.unreadable(delivery), notes=notes)
     notes += _unknown_names(planner, source, delivery)
     if found.problem:
         return found

@@ -7,6 +7,7 @@ from tallybook.core.engine import Engine
 from tallybook.ledger.tables import COUNTS
 from tallybook.results.result import Result, as_text, table_of
 from tallybook.service.preview import Preview
+from tallybook.service.status import REJECT_TYPES
 
 TYPES = {
     "name": "VARCHAR",
@@ -18,49 +19,48 @@ TYPES = {
 }
 
 
-class Report:
-    def __init__(self, engine: Engine, found: Preview, most_rows: int) -> None:
+class PreviewTables:
+    """A preview's summary, changes and rejects. `most_rows` limits the rejects, and the changes of each kind."""
+
+    def __init__(self, engine: Engine, found: Preview, most_rows: int | None = None) -> None:
         self._engine, self._found = engine, found
-        self._status = found.problem.status if found.problem else "loaded"
         record = {
             "name": found.delivery.name,
             "as_of": found.delivery.as_of,
-            "status": self._status,
+            "status": found.status,
             "after": found.after and found.after.name,
-            "reason": found.problem and found.problem.reason,
+            "reason": found.reason,
         }
-        counts = found.staged.counts() | (found.changes.model_dump() if found.changes else {})
-        self._summary = table_of(engine, TYPES, [dict.fromkeys(COUNTS) | counts | record])
-        kinds = (
-            f"(FROM {found.changed_rows} WHERE change_indicator = '{kind}' ORDER BY ALL LIMIT {most_rows})"
-            for kind in "IUD"
-        )
-        rejects = f'SELECT line, "column", reason, text FROM {found.rejected_rows} ORDER BY "row" LIMIT {most_rows}'
-        self._samples = {
-            "changes": found.changed_rows and Result(engine, " UNION ALL ".join(kinds)),
-            "rejects": found.rejected_rows and Result(engine, rejects),
-        }
+        self._summary = table_of(engine, TYPES, [dict.fromkeys(COUNTS) | found.counts | record])
+        columns = {name: column.sql_type for name, column in found.source.columns.items()}
+        changed = found.changed_rows or table_of(engine, {"change_indicator": "VARCHAR"} | columns, [])
+        rejected = found.rejected_rows or table_of(engine, REJECT_TYPES | {"row": "BIGINT"}, [])
+        limit = f"LIMIT {sql.literal(most_rows)}"
+        kinds = (f"(FROM {changed} WHERE change_indicator = '{kind}' ORDER BY ALL {limit})" for kind in "IUD")
+        self.changes = Result(engine, " UNION ALL ".join(kinds))
+        self.rejects = Result(engine, f'SELECT line, "column", reason, text FROM {rejected} ORDER BY "row" {limit}')
+        self._samples = {"changes": self.changes, "rejects": self.rejects}
 
     def sections(self) -> Iterator[tuple[str, Result]]:
         yield "", Result(self._engine, f"FROM {self._summary}", tuple(name for name in TYPES if name != "reason"))
         for name, sample in self._samples.items():
-            if sample and (count := sample.count()):
+            if count := sample.count():
                 yield f"{name.capitalize()} ({count:,} shown):", sample
 
     def whole(self) -> Result:
-        lists = [f"{_as_json(sample or None)} AS {name}" for name, sample in self._samples.items()]
+        lists = [f"{_as_json(sample)} AS {name}" for name, sample in self._samples.items()]
         return Result(self._engine, f"SELECT *, {', '.join(lists)} FROM {self._summary}")
 
     def remarks(self) -> list[str]:
         problem = self._found.problem
-        verdict = f"{self._found.delivery.name} would be {self._status}." + (f" {problem.reason}" if problem else "")
+        verdict = f"{self._found.delivery.name} would be {self._found.status}." + (
+            f" {problem.reason}" if problem else ""
+        )
         return [*self._found.notes, verdict, "Nothing was written."]
 
 
-def _as_json(sample: Result | None) -> str:
+def _as_json(sample: Result) -> str:
     """Values are spelled as `--format json` spells them: decimals as strings, and times in ISO 8601."""
-    if sample is None:
-        return "CAST('[]' AS JSON)"
     members = (
         f"{sql.literal(name)}, "
         + (as_text(sql.name(name), kind) if kind.startswith(("DECIMAL", "TIMESTAMP")) else sql.name(name))

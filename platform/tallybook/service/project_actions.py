@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
 
+from tallybook.core.engine import Engine
 from tallybook.core.progress import ProgressFactory, unwatched
 from tallybook.errors import ConfigError, TallybookError
+from tallybook.ledger.tables import COUNTS
 from tallybook.project import Project
+from tallybook.results.result import Result, table_of
 from tallybook.service import source_actions
 from tallybook.service.retries import ATTENDED, Backoff
 from tallybook.service.source_actions import Outcome
@@ -36,9 +39,32 @@ class Summary:
             error for errors in [o.errors for o in self.sources] + [o.errors for o in self.marts] for error in errors
         ]
 
+    def deliveries(self, engine: Engine) -> Result:
+        """Return the deliveries that the request changed, and those that need attention."""
+        types = {"source": "VARCHAR", "name": "VARCHAR", "delivery_sqn": "BIGINT", "as_of": "TIMESTAMPTZ"}
+        types |= {"status": "VARCHAR", **dict.fromkeys(COUNTS, "BIGINT"), "reason": "VARCHAR"}
+        records = []
+        for outcome in self.sources:
+            changed = {entry.delivery_sqn for entry in outcome.changed}
+            listed = (entry for entry in outcome.entries if entry.needs_attention or entry.delivery_sqn in changed)
+            records += [{"source": outcome.source, **vars(entry)} for entry in listed]
+        return Result(engine, f"FROM {table_of(engine, types, records)}")
+
+    def mart_days(self, engine: Engine) -> Result:
+        """Return the mart days that the request changed, and those that are not built."""
+        types = {"mart": "VARCHAR", "date": "DATE", "status": "VARCHAR", "rows": "BIGINT", "reason": "VARCHAR"}
+        records = []
+        for outcome in self.marts:
+            changed = {day.date for day in outcome.changed}
+            listed = (day for day in outcome.days if day.status != "built" or day.date in changed)
+            records += [{"mart": outcome.mart, **vars(day)} for day in listed]
+        return Result(engine, f"FROM {table_of(engine, types, records)}")
+
 
 @dataclass(frozen=True)
 class Service:
+    """The requests that change a project's stores."""
+
     project: Project
     progress: ProgressFactory = unwatched
     backoff: Backoff = ATTENDED

@@ -16,6 +16,7 @@ from tallybook.ledger.entry import Entry
 from tallybook.model.manifest import LEFT_OUT
 from tallybook.project import Project, Stores
 from tallybook.results.result import Result, table_of
+from tallybook.warehouse.parameters import Parameters, bind
 
 ENGINE_TYPES = {int: "BIGINT", str: "VARCHAR", bool: "BOOLEAN", float: "DOUBLE", datetime: "TIMESTAMPTZ"}
 BRIEF = ("name", "delivery_sqn", "as_of", "status", *tables.COUNTS, "replaced_at", "reason", "unknown_columns")
@@ -62,11 +63,14 @@ def rejects(project: Project, stores: Stores, source: str, sqn: int | None = Non
     return Result(engine, f"FROM {found}", tuple(REJECT_TYPES))
 
 
-def query(project: Project, stores: Stores, text: str) -> Result:
+def query(project: Project, stores: Stores, text: str, parameters: Parameters | None = None) -> Result:
+    """Run a user's read-only query. On the embedded warehouse it can also read the ledger and the staged tables."""
     if stores.warehouse.SEES_THE_ENGINE:
         words = set(re.findall(r"\w+", text.lower()))
         _offer_ledger(project, stores, [t for t in tables.metadata.tables.values() if {"metadata", t.name} <= words])
         _offer_staged(project, stores, [name for name in project.source_names if {"staged", name.lower()} <= words])
+    if parameters is not None:
+        text = bind(text, parameters, stores.warehouse.DIALECT)
     return Result(stores.engine, f"FROM {stores.warehouse.ask(text)}")
 
 

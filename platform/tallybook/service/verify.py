@@ -1,17 +1,18 @@
 """Proves that lake, ledger and warehouse agree, trusting nothing but the raw files and the decisions."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.engine import Engine
-from tallybook.core.progress import Progress, silent
-from tallybook.errors import StagedLostError, StoreError, UsageError, plural
+from tallybook.core.progress import Progress, ProgressFactory, unwatched
+from tallybook.errors import StagedLostError, StoreError, TallybookError, UsageError, plural
 from tallybook.ledger import tables
 from tallybook.ledger.base import status_rows
 from tallybook.model.timeline import Delivery
@@ -20,9 +21,61 @@ from tallybook.project import Project
 from tallybook.warehouse import views
 from tallybook.warehouse.base import Revision, history_columns
 
+if TYPE_CHECKING:
+    from tallybook.marts.verify import Verdict
 
-def verify(project: Project, source: Source, progress: Progress = silent) -> list[str]:
-    """Each disagreement, as a sentence. It mends none."""
+
+@dataclass
+class Verification:
+    """The result of verifying one source or mart."""
+
+    name: str
+    is_mart: bool = False
+    disagreements: list[str] = field(default_factory=list)  # between a source's lake, ledger and warehouse
+    days: "Verdict | None" = None  # how a mart's days compare with a fresh build
+    error: TallybookError | None = None  # why it could not be verified
+
+    @property
+    def exit_code(self) -> int:
+        differs = self.disagreements or (self.days and (self.days.different or self.days.stray_rows))
+        return self.error.exit_code if self.error else int(bool(differs))
+
+
+def verify(
+    project: Project, names: Sequence[str] = (), progress: ProgressFactory = unwatched
+) -> Iterator[Verification]:
+    """Verify these sources and marts and the marts that read them, or else all. Nothing is repaired."""
+    sources, marts = project.split(names)
+    for name in sources:
+        with _recording_errors(Verification(name)) as result, progress(name) as shown:
+            result.disagreements = _disagreements(project, project.source(name), shown)
+        yield result
+    if not project.mart_files:
+        return
+    from tallybook.marts.verify import verify as verify_mart  # a project without marts needs no SQL parser
+    from tallybook.service.mart_actions import chosen
+
+    plans, mistakes = chosen(project, sources if names else None, marts)
+    yield from (Verification(name, is_mart=True, error=mistake) for name, mistake in mistakes.items())
+    for plan in plans:
+        with (
+            _recording_errors(Verification(plan.name, is_mart=True)) as result,
+            progress(f"marts.{plan.name}") as shown,
+        ):
+            result.days = verify_mart(project, plan, shown)
+        yield result
+
+
+@contextmanager
+def _recording_errors(result: Verification) -> Iterator[Verification]:
+    try:
+        yield result
+    except TallybookError as error:
+        result.error = error
+
+
+def _disagreements(project: Project, source: Source, progress: Progress) -> list[str]:
+    """Return a sentence for each disagreement between a source's lake, ledger and warehouse."""
     with open_source(project, source, progress, trust_ledger=False, writing=False) as run:
         in_lake = [finding for delivery in run.log.timeline.by_sqn.values() for finding in _lake(run, delivery)]
         in_ledger = list(_ledger(run))
@@ -88,7 +141,7 @@ def _ledger(run: SourceRun) -> Iterator[str]:
         if listed is None:
             yield f"{_label(delivery)}: the ledger does not list it."
         elif replace(listed, manifest_version=expected.manifest_version) != expected:
-            fields = [field for field, value in vars(listed).items() if value != getattr(expected, field)]
+            fields = [column for column, value in vars(listed).items() if value != getattr(expected, column)]
             yield f"{_label(delivery)}: the ledger differs from the lake in {', '.join(fields)}."
         elif steps[delivery.sqn] != status_rows(name, delivery.manifest):
             yield f"{_label(delivery)}: metadata.delivery_status differs from the lake."
