@@ -11,6 +11,8 @@ from aiosmtpd.smtp import AuthResult
 from support.inboxes import TOKEN, skip_ahead, smtp
 from support.servers import free_port
 from support.site import ids
+from tallybook.project import Project
+from tallybook.report.contents import gather
 
 WEBHOOK = {"webhook": "${HOOK}"}
 BAD = "id,v\nprivate-cell,a\n"
@@ -133,7 +135,9 @@ def test_a_first_delivery_is_overdue_in_time_and_a_failed_alert_fails_no_run(emb
     embedded.config(expect="hourly")
     embedded.run()
     assert hook.texts == []
+    assert [notice.state for notice in gather(Project(embedded.root)).notices] == ["empty"]
     skip_ahead(monkeypatch, 7200)
+    assert [notice.state for notice in gather(Project(embedded.root)).notices] == ["overdue"]
     hook.status = 503
     assert "could not be sent" in embedded.run(code=0)
     hook.status = 200
