@@ -1,8 +1,7 @@
 """A column of a source: its type, where it comes from, and its rules."""
 
-import math
 import re
-from datetime import UTC, date, datetime
+from contextlib import suppress
 from decimal import Context, Decimal, Inexact, InvalidOperation
 from typing import Annotated, Any, Literal, Self
 
@@ -10,41 +9,13 @@ import duckdb
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from tallybook.config.base import AnyCase, EntryError, Many, Model, TimeZone, one_of
+from tallybook.config.column_types import TYPES, ColumnType
 from tallybook.core.sql import Value, literal
 
-SQL_TYPES = {
-    "text": "VARCHAR",
-    "integer": "BIGINT",
-    "decimal(p,s)": "DECIMAL",
-    "float": "DOUBLE",
-    "boolean": "BOOLEAN",
-    "date": "DATE",
-    "timestamp": "TIMESTAMPTZ",
-    "json": "JSON",
-}
-OTHER_NAMES = {
-    **dict.fromkeys(("string", "str", "varchar", "char"), "text"),
-    **dict.fromkeys(("int", "bigint", "long"), "integer"),
-    **dict.fromkeys(("numeric", "number", "money"), "decimal(p,s)"),
-    **dict.fromkeys(("double", "real"), "float"),
-    **dict.fromkeys(("datetime", "timestamptz"), "timestamp"),
-}
 EPOCH_FORMATS = {"epoch_seconds": 1_000_000, "epoch_milliseconds": 1_000}  # microseconds in each unit
 TWO_DIGIT_YEAR = re.compile("%-?y")
 EXACT = Context(prec=38, traps=[Inexact, InvalidOperation])  # the engine cannot compare more digits
-EXAMPLES = {"boolean": "true or false", "date": "2024-01-31", "timestamp": "2024-01-31T09:30:00Z"}
-ORDERED = ("integer", "decimal", "float", "date", "timestamp")
 LIMITS = ("required", "accepted", "min", "max", "pattern")
-APPLIES_TO = {
-    "format": ("date", "timestamp"),
-    "first_year": ("date", "timestamp"),
-    "timezone": ("timestamp",),
-    "case": ("text",),
-    "trim": ("text",),
-    "min": ORDERED,
-    "max": ORDERED,
-    "accepted": ("text", "boolean", *ORDERED),
-}
 
 
 def _regular_expression(pattern: str) -> str:
@@ -97,7 +68,13 @@ class Column(Model):
 
     @property
     def kind(self) -> str:
+        """The type's name, without parameters."""
         return self.type.partition("(")[0]
+
+    @property
+    def traits(self) -> ColumnType:
+        """This column's entry in the table of types."""
+        return TYPES[self.kind]
 
     @property
     def scale(self) -> int:
@@ -105,32 +82,19 @@ class Column(Model):
 
     @property
     def sql_type(self) -> str:
-        return SQL_TYPES.get(self.type) or self.type.upper()
+        return self.traits.sql_type + self.type.removeprefix(self.kind)
 
     @property
     def has_two_digit_years(self) -> bool:
         return any(map(TWO_DIGIT_YEAR.search, self.format))
 
     def parse(self, text: str) -> Value:
-        """A value of this column's type, as a config or a command line spells it."""
-        try:
-            match self.kind:
-                case "integer" | "decimal" if Decimal(text).is_finite():
-                    return Decimal(text).quantize(Decimal(10) ** -self.scale, context=EXACT)
-                case "float" if math.isfinite(float(text)):
-                    return float(text)
-                case "boolean":
-                    return {"true": True, "false": False}[text.lower()]
-                case "date":
-                    return date.fromisoformat(text)
-                case "timestamp":
-                    moment = datetime.fromisoformat(text)
-                    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-                case "text":
-                    return {"lower": text.lower(), "upper": text.upper(), None: text}[self.case]
-        except (ValueError, ArithmeticError, KeyError):
-            pass
-        advice = f" Write it as {EXAMPLES[self.kind]}." if self.kind in EXAMPLES else ""
+        """Parse a literal of this column's type from a config or a command line. Raise ValueError if it is none."""
+        if parse := self.traits.parse:
+            with suppress(ValueError, ArithmeticError):
+                value = parse({"lower": text.lower(), "upper": text.upper(), None: text}[self.case])
+                return value.quantize(Decimal(10) ** -self.scale, context=EXACT) if isinstance(value, Decimal) else value
+        advice = f" Write it as {self.traits.example}." if self.traits.example else ""
         raise ValueError(f"'{text}' is not a value of type {self.type}.{advice}")
 
     def limited_to(self, limits: dict[str, Any]) -> "Column":
@@ -150,9 +114,10 @@ class Column(Model):
             return f"decimal({precision},{scale})"
         if spelled.startswith("decimal"):
             raise ValueError("give a decimal's digits in all and after the point, such as decimal(12,2).")
-        if ours := OTHER_NAMES.get(spelled.partition("(")[0]):
-            raise ValueError(f"'{text}' is not a type. Did you mean '{ours}'?")
-        return one_of(spelled, SQL_TYPES, "a type")
+        for known in TYPES.values():
+            if spelled.partition("(")[0] in known.aliases:
+                raise ValueError(f"'{text}' is not a type. Did you mean '{known.spelling}'?")
+        return one_of(spelled, (known.spelling for known in TYPES.values()), "a type")
 
     @field_validator("format")
     @classmethod
@@ -172,8 +137,9 @@ class Column(Model):
         return self._checked()
 
     def _checked(self) -> Self:
-        for entry, kinds in APPLIES_TO.items():
-            if entry in self.model_fields_set and self.kind not in kinds:
+        for entry in sorted(self.model_fields_set):
+            kinds = [known.name for known in TYPES.values() if entry in known.entries]
+            if kinds and self.kind not in kinds:
                 raise EntryError(entry, problem=f"is for {', '.join(kinds)} columns, not {self.type}.")
         if self.first_year and not self.has_two_digit_years:
             raise EntryError("first_year", problem='is for a `format` with a two-digit year, such as "%d/%m/%y".')

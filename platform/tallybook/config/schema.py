@@ -9,7 +9,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from tallybook.config.base import Model
-from tallybook.config.column import SQL_TYPES
+from tallybook.config.column_types import TYPES
 from tallybook.config.descriptions import describe
 from tallybook.config.mart import Mart
 from tallybook.config.settings import Settings
@@ -22,7 +22,7 @@ SOURCE_MODELINE = f"# yaml-language-server: $schema=../{FOLDER}/tallybook-source
 SCALAR = ["string", "number", "boolean"]  # a config's scalars are all read as text, so `min: 0` is no mistake
 TYPE = {
     "anyOf": [
-        {"enum": [name for name in SQL_TYPES if "(" not in name]},
+        {"enum": [name for name, known in TYPES.items() if not known.parameters]},
         {"type": "string", "pattern": r"^decimal ?\( *\d+ *(, *\d+ *)?\)$", "examples": ["decimal(12,2)"]},
         {"type": "string", "pattern": r"^decimal ?\( *\d+$"},  # YAML splits {type: decimal(12,2)} at the comma
     ]

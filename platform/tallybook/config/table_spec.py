@@ -10,6 +10,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from tallybook.config.base import AnyCase, EntryError, Many, Model, one_of
 from tallybook.config.column import Column
+from tallybook.config.column_types import TYPES
 from tallybook.config.date_format import format_pattern
 from tallybook.config.format import Format
 from tallybook.config.rules import QualityRule
@@ -147,8 +148,9 @@ class TableSpec(Model):
             raise EntryError("key", problem="names a column twice.")
         for name in self.key:
             column = self.column_for("key", name)
-            if column.optional or not column.track or column.kind == "json":
-                raise EntryError("key", problem=f"'{name}' cannot be a key: it is optional, untracked or json.")
+            if column.optional or not column.track or not column.traits.can_be_key:
+                unfit = " or ".join(known.name for known in TYPES.values() if not known.can_be_key)
+                raise EntryError("key", problem=f"'{name}' cannot be a key: it is optional, untracked or {unfit}.")
         if self.winner and (ranked_by := self.winner.highest or self.winner.lowest):
             self.column_for("winner", ranked_by)
         return self

@@ -89,7 +89,7 @@ class Drafter:
             types = self._types()
         # As a number NA would be no key at all, and JSON cannot be one.
         types.columns.update(
-            {f: column("text") for f in parts if f in types.nullable or types.columns[f].kind == "json"}
+            {f: column("text") for f in parts if f in types.nullable or not types.columns[f].traits.can_be_key}
         )
         change = change if evidence else None
         names = self._names(change)

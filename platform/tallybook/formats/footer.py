@@ -81,7 +81,7 @@ class FooterFinder:
         positions = Matcher(source).match(header).positions
         self._settings, self._width, self._read = source.format, len(header), read
         self._rows_before: dict[int, int] = {}  # by line; counting them takes a pass over the file
-        self._typed = {positions.get(name) for name, c in source.columns.items() if c.kind not in ("text", "json")}
+        self._typed = {positions.get(name) for name, c in source.columns.items() if not c.traits.can_look_like_header}
         self._key = [positions[name] for name in source.key if name in positions]
         self.reach = max(TAIL_LINES, source.format.footer or 0)
 

@@ -100,7 +100,7 @@ class Matcher:
             return False
         order = list(self._columns)
         in_place = [self._columns[name] for name, at in match.positions.items() if at == order.index(name)]
-        is_no_value = any(column.kind not in ("text", "json") for column in in_place)
+        is_no_value = any(not column.traits.can_look_like_header for column in in_place)
         styles = (_is_lower_name, str.isupper, str.istitle)
         is_written_alike = any(all(map(style, names + others)) for style in styles)
         return is_complete or is_no_value or (is_written_alike and (bool(in_place) or not match.missing))

@@ -14,7 +14,6 @@ LABEL = re.compile(
       | as\ (of|at) | (generated|exported|printed|created|extracted|updated)(\ \w+)?""",
     re.IGNORECASE | re.VERBOSE,
 )
-WRITTEN_IN_DIGITS = ("integer", "decimal", "float", "date", "timestamp")
 NO_VALUE = re.compile(r"\W*|\W*(null|none|nan|n/?a)", re.IGNORECASE)
 
 
@@ -29,7 +28,7 @@ def refuse_rows_above(header: list[str], above: list[list[str]], source: TableSp
         return
     positions = match.positions
     key = {positions[name] for name in source.key if name in positions}
-    typed = {positions.get(name) for name, column in source.columns.items() if column.kind in WRITTEN_IN_DIGITS}
+    typed = {positions.get(name) for name, column in source.columns.items() if column.traits.is_written_in_digits}
     width = sum(1 for name in header if name.strip())
 
     def is_row(cells: list[str]) -> bool:

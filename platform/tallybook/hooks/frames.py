@@ -15,13 +15,12 @@ from tallybook.config.headers import plain
 from tallybook.config.table_spec import TableSpec
 from tallybook.formats.parquet import EXACT_INTEGERS, float_text, moment_text
 
-NUMBER_KINDS = ("integer", "decimal", "float")
 COLLECTIONS = (Mapping, list, tuple, set, frozenset, np.ndarray)
 
 
 def text_table(frame: pd.DataFrame, source: TableSpec) -> pa.Table:
     """A number that is bound for a number column gets the configured decimal mark, by which it will be read."""
-    numeric = {plain(n) for name, c in source.columns.items() if c.kind in NUMBER_KINDS for n in c.from_ or (name,)}
+    numeric = {plain(n) for name, c in source.columns.items() if c.traits.is_number for n in c.from_ or (name,)}
     if levels := [name for name in frame.index.names if name is not None and name not in list(frame.columns)]:
         frame = frame.reset_index(levels)
     names = [".".join(filter(None, map(str, name if isinstance(name, tuple) else [name]))) for name in frame.columns]

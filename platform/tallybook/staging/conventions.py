@@ -47,7 +47,7 @@ class Survey:
         self._positions = positions
         columns = {name: column for name, column in source.columns.items() if name in positions}
         self._dates = {name: patterns for name, column in columns.items() if (patterns := _date_patterns(column))}
-        numeric = [name for name, column in columns.items() if column.kind in ("integer", "decimal", "float")]
+        numeric = [name for name, column in columns.items() if column.traits.is_number]
         self._numbers = [] if source.format.decimal else numeric
 
     def watching_dates(self, batches: Iterable[Batch]) -> Iterator[Batch]:
@@ -123,7 +123,7 @@ def _date_patterns(column: Column) -> dict[Convention, str]:
     """Return a pattern for the cells that are read in each order, or nothing if the config settles the order."""
     formats = [format.replace("%-", "%") for format in column.format]
     both_ways = [format for format in formats if re.match(r"%[dm]\W%[dm]", format) and _swapped(format) in formats]
-    if column.kind not in ("date", "timestamp") or (formats and not both_ways):
+    if column.traits.family != "time" or (formats and not both_ways):
         return {}
     starts: dict[Convention, list[tuple[str, str]]] = {
         "day_first": [(NO_MONTH, MONTH)],

@@ -19,7 +19,11 @@ UNDISPUTED_YEARS = (1969, 2029)
 ISO_TIMESTAMP = r"[1-9]\d{3}-\d\d-\d\d[T ]([01]\d|2[0-3]):\d\d:[0-5]\d(\.\d{1,6})?"
 
 
-def date(cell: str, column: Column) -> str:
+def date_or_timestamp(cell: str, column: Column, zone: str | None) -> str:
+    return _date(cell, column) if column.kind == "date" else _timestamp(cell, column, zone)
+
+
+def _date(cell: str, column: Column) -> str:
     cast = f"TRY_CAST({cell} AS DATE)"
     midnight = case(("_tb_at = date_trunc('day', _tb_at)", "CAST(_tb_at AS DATE)"))
     general = let("_tb_at", _general(cell, column, None), midnight)
@@ -27,7 +31,7 @@ def date(cell: str, column: Column) -> str:
     return case((is_iso, cast), otherwise=general) if _iso_is_safe(column) else general
 
 
-def timestamp(cell: str, column: Column, zone: str | None) -> str:
+def _timestamp(cell: str, column: Column, zone: str | None) -> str:
     cast = f"TRY_CAST({cell} AS TIMESTAMP)"
     quick = []
     if _iso_is_safe(column) and zone is None:

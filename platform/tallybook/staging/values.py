@@ -1,8 +1,11 @@
 """SQL that turns a cell into a value of its column's type, exactly, or into NULL."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tallybook.config.column import Column
+from tallybook.config.column_types import Family
 from tallybook.core.sql import literal, literals
 from tallybook.staging import moments, numbers
 from tallybook.staging.expressions import case, matches, replace
@@ -25,49 +28,59 @@ class Reading:
     empty_is_null: bool
 
     def value(self, cell: str, column: Column) -> str:
-        if column.kind == "text":
-            text = f"nullif({cell}, '')" if self.empty_is_null else cell
-            return f"{column.case}({text})" if column.case else text
-        return case((f"{cell} <> ''", self._typed(cell, column)))
+        """Return SQL for the cell's typed value, which is NULL if the cell is empty or cannot be read."""
+        if reader := READERS.get(column.traits.family):
+            return case((f"{cell} <> ''", reader.value(cell, column, self)))
+        text = f"nullif({cell}, '')" if self.empty_is_null else cell
+        return f"{column.case}({text})" if column.case else text
 
     def is_filled(self, cell: str, column: Column) -> str:
-        """Whether the cell means a value, be it a valid one or not."""
+        """Return SQL that is true if the cell is meant as a value, valid or not, and false if it stands for NULL."""
         return f"{cell} <> ''" if column.kind == "text" else f"lower({cell}) NOT IN ({literals(NULL_WORDS)})"
 
     def why_not(self, cell: str, column: Column) -> str:
-        """The rule that a filled cell broke, if its value is NULL."""
-        match column.kind:
-            case "boolean":
-                return literal("is not true or false")
-            case "json":
-                return literal(f"is not JSON, is nested over {MAX_JSON_DEPTH} deep, or holds a NUL")
-            case "date" | "timestamp":
-                return moments.why_not(cell, column, self._zone(column))
-            case _:
-                return numbers.why_not(cell, column, self.notation)
+        """Return SQL for the reason why a filled cell could not be read."""
+        return READERS[column.traits.family].why_not(cell, column, self)
 
-    def _typed(self, cell: str, column: Column) -> str:
-        match column.kind:
-            case "boolean":
-                spellings = (cell, f"lower({cell})")  # lowering costs more than a second look
-                meanings = ((TRUE_WORDS, "TRUE"), (FALSE_WORDS, "FALSE"))
-                return case(*((f"{s} IN ({literals(words)})", value) for s in spellings for words, value in meanings))
-            case "json":
-                return case((self.is_filled(cell, column), _json(cell)))
-            case "date":
-                return moments.date(cell, column)
-            case "timestamp":
-                return moments.timestamp(cell, column, self._zone(column))
-            case _:
-                return numbers.number(cell, column, self.notation)
-
-    def _zone(self, column: Column) -> str | None:
+    def zone(self, column: Column) -> str | None:
+        """Return the zone of the column's local times, or None if they need no conversion to UTC."""
         zone = column.timezone or self.timezone
-        return zone if column.kind == "timestamp" and zone != "UTC" else None
+        return zone if "timezone" in column.traits.entries and zone != "UTC" else None
+
+
+class Reader(NamedTuple):
+    """Builds the SQL for one family of types. Each function takes the cell's SQL, the column and the `Reading`."""
+
+    value: Callable[[str, Column, Reading], str]
+    why_not: Callable[[str, Column, Reading], str]
+
+
+# Text has no reader, because it is stored as it is written.
+READERS: dict[Family, Reader] = {
+    "number": Reader(
+        lambda cell, column, reading: numbers.number(cell, column, reading.notation),
+        lambda cell, column, reading: numbers.why_not(cell, column, reading.notation),
+    ),
+    "time": Reader(
+        lambda cell, column, reading: moments.date_or_timestamp(cell, column, reading.zone(column)),
+        lambda cell, column, reading: moments.why_not(cell, column, reading.zone(column)),
+    ),
+    "boolean": Reader(lambda cell, *_: _boolean(cell), lambda *_: literal("is not true or false")),
+    "json": Reader(
+        lambda cell, column, reading: case((reading.is_filled(cell, column), _json(cell))),
+        lambda *_: literal(f"is not JSON, is nested over {MAX_JSON_DEPTH} deep, or holds a NUL"),
+    ),
+}
+
+
+def _boolean(cell: str) -> str:
+    spellings = (cell, f"lower({cell})")  # lower() is slow, so the cell is first tried as it is
+    values = ((TRUE_WORDS, "TRUE"), (FALSE_WORDS, "FALSE"))
+    return case(*((f"{s} IN ({literals(words)})", value) for s in spellings for words, value in values))
 
 
 def _json(cell: str) -> str:
-    """JSON with sorted keys and no spaces, so that equal documents are equal text."""
+    """Return SQL for the JSON with sorted keys and no spaces, so that equal documents are equal text."""
     bare = replace(cell, JSON_STRING, '""')
     nests = f"list_transform(regexp_extract_all({bare}, '[\\[\\]{{}}]'), lambda _tb_b: if(_tb_b IN ('[', '{{'), 1, -1))"
     too_deep = "_tb_sum > " + str(MAX_JSON_DEPTH)

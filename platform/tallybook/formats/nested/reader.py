@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tallybook.config.column_types import TYPES
 from tallybook.config.headers import plain
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays
@@ -27,7 +28,7 @@ from tallybook.formats.json.records import Records
 from tallybook.formats.nested.members import Places, find_members
 from tallybook.formats.nested.paths import Node, Paths, above, source_names
 
-NUMERIC = {"integer", "decimal", "float"}
+NUMERIC = {name for name, known in TYPES.items() if known.is_number}
 Faults = dict[str, Numbers]  # by what is wrong, the records of a block that it is wrong with
 
 

@@ -109,7 +109,7 @@ def exchanged(candidate: Candidate, comparison: Comparison) -> Problem | None:
 
     def text(side: str, name: str) -> str:
         value = f"CAST({side}.{sql.name(name)} AS VARCHAR)"
-        has_fraction = source.columns[name].kind in ("decimal", "float")  # 5.00 is to equal an integer's 5
+        has_fraction = source.columns[name].traits.has_fraction  # 5.00 is to equal an integer's 5
         return rf"regexp_replace({value}, '(\.\d*[1-9])0+$|\.0+$', '\1')" if has_fraction else value
 
     size = max(2 * FEW, SAMPLE_CELLS // len(source.tracked))
