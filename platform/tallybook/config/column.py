@@ -93,7 +93,9 @@ class Column(Model):
         if parse := self.traits.parse:
             with suppress(ValueError, ArithmeticError):
                 value = parse({"lower": text.lower(), "upper": text.upper(), None: text}[self.case])
-                return value.quantize(Decimal(10) ** -self.scale, context=EXACT) if isinstance(value, Decimal) else value
+                return (
+                    value.quantize(Decimal(10) ** -self.scale, context=EXACT) if isinstance(value, Decimal) else value
+                )
         advice = f" Write it as {self.traits.example}." if self.traits.example else ""
         raise ValueError(f"'{text}' is not a value of type {self.type}.{advice}")
 

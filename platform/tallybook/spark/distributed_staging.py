@@ -14,8 +14,7 @@ from tallybook.core import sql
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import Table
 from tallybook.lake.layout import Part, Piece
-from tallybook.model.kinds import kind_of
-from tallybook.model.manifest import Breach, Cause, Staged
+from tallybook.model.manifest import Staged
 from tallybook.spark import slicing
 from tallybook.spark.cluster import Cluster
 from tallybook.spark.slicing import Slice, Slicer
@@ -23,7 +22,7 @@ from tallybook.spark.tasks import Share, Task, key_hash
 from tallybook.staging import conventions, steps
 from tallybook.staging.cells import Cells
 from tallybook.staging.conventions import Sightings, Survey
-from tallybook.staging.rejects import Rejects, commonest, keys_to_protect, passed_over_keys
+from tallybook.staging.rejects import RejectCounts, keys_to_protect, passed_over_keys, record_rejects, write_rejects
 
 MAX_BUCKETS = 1_000
 
@@ -48,14 +47,11 @@ class _Bucket:
 
 @dataclass(frozen=True)
 class _Rejected:
-    """Of one slice."""
+    """The rejects of one slice."""
 
     rows: Piece
-    count: int
-    causes: list[Cause]
-    breaches: dict[str, Breach]
     keys: Piece | None
-    unreadable_key_line: int | None
+    counts: RejectCounts
     has_decimal_comma: bool
 
 
@@ -77,7 +73,8 @@ class Staging:
                 return staged
             staged.rows = sum(found.staged.rows for found in read)
             staged.kept, staged.duplicates = sum(b.kept for b in buckets), sum(b.duplicates for b in buckets)
-            rejected = self.set_aside(cluster, staged, slices, buckets)
+            rejected = self.collect_rejects(cluster, slices, buckets)
+            record_rejects(staged, [found.counts for found in rejected])
             parts: dict[Part, list[Piece]] = {"rejects": [found.rows for found in rejected]} if rejected else {}
             if keys := list(filter(None, [*(r.keys for r in rejected), *(found.passed_over for found in read)])):
                 parts["protected_keys"], staged.protected_keys = self.spare(cluster, keys, buckets, count)
@@ -93,20 +90,13 @@ class Staging:
         staged.checksums = {p.key.removeprefix(f"{self.folder}/").removesuffix(".parquet"): p.checksum for p in pieces}
         return staged
 
-    def set_aside(
-        self, cluster: Cluster, staged: Staged, slices: list[Slice], buckets: list[_Bucket]
-    ) -> list[_Rejected]:
+    def collect_rejects(self, cluster: Cluster, slices: list[Slice], buckets: list[_Bucket]) -> list[_Rejected]:
+        """Send the numbers of the refused rows back to their slices, and return each slice's rejects."""
         refused = [bucket.refused for bucket in buckets if bucket.refused]
         if not refused:
             return []
         to_slices = partial(self._to_slices, [piece.first_row for piece in slices])
-        found = list(filter(None, cluster.shuffle(to_slices, refused, partial(self._reject, slices), len(slices))[1]))
-        staged.rejected = sum(rejected.count for rejected in found)
-        staged.causes = commonest(cause for rejected in found for cause in rejected.causes)
-        for check, breach in sorted((item for r in found for item in r.breaches.items()), key=lambda item: item[0]):
-            staged.breaches.setdefault(check, Breach(rows=0, first_line=breach.first_line)).rows += breach.rows
-        staged.unreadable_key_line = next(filter(None, (rejected.unreadable_key_line for rejected in found)), None)
-        return found
+        return list(filter(None, cluster.shuffle(to_slices, refused, partial(self._reject, slices), len(slices))[1]))
 
     def spare(self, cluster: Cluster, keys: list[Piece], buckets: list[_Bucket], count: int) -> tuple[list[Piece], int]:
         """Return the files of those keys that no kept row has, and their number."""
@@ -152,12 +142,9 @@ class Staging:
         with steps.blaming_sql_rules(self.source), closing(slices[number].open(task)) as table:
             _, positions = steps.match_header(self.source, table)
             cells, survey = Cells(self.source, table, positions), Survey(self.source, positions)
-            batches = survey.watching_numbers(table.batches(cells.wanted))
-            rejects = Rejects(task.engine, self.source, cells, refused, batches)
-        file, count = rejects.write()
-        keys, line = rejects.keys() if kind_of(self.source).is_snapshot else (None, None)
-        piece, handed = task.put(task.place.work, "rejects", file), task.hand_on(f"FROM {keys}") if keys else None
-        return _Rejected(piece, count, rejects.causes(), rejects.breaches(), handed, line, "comma" in survey.found)
+            file, keys, counts = write_rejects(task.engine, self.source, table, cells, survey, refused)
+        keys_file = task.hand_on(f"FROM {keys}") if keys else None
+        return _Rejected(task.put(task.place.work, "rejects", file), keys_file, counts, "comma" in survey.found)
 
     def _to_buckets(self, task: Task, keys: Piece) -> tuple[None, Share]:
         return None, Share(task.scan(keys), key_hash(self.source))

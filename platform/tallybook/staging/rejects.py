@@ -1,6 +1,7 @@
 """Gives rejected rows their line, text and reason, in a second pass that a clean file never needs."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -8,10 +9,11 @@ import numpy as np
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays, sql
 from tallybook.core.engine import Engine
-from tallybook.formats.base import Batch
+from tallybook.formats.base import Batch, Table
 from tallybook.model.kinds import kind_of
-from tallybook.model.manifest import Breach, Cause
+from tallybook.model.manifest import Breach, Cause, Staged
 from tallybook.staging.cells import Cells
+from tallybook.staging.conventions import Survey
 from tallybook.staging.expressions import case
 from tallybook.staging.row_checks import Rule, is_shortened
 
@@ -24,12 +26,43 @@ MAX_QUOTED = 200
 MAX_CAUSES = 5
 
 
-def commonest(causes: Iterable[Cause]) -> list[Cause]:
-    """Those that a manifest keeps. One that was counted in several parts of a file is added up."""
-    totals: dict[tuple[str | None, str], Cause] = {}
-    for cause in sorted(causes, key=lambda cause: cause.first_line):
-        totals.setdefault((cause.column, cause.rule), cause.model_copy(update={"rows": 0})).rows += cause.rows
-    return sorted(totals.values(), key=lambda cause: -cause.rows)[:MAX_CAUSES]
+@dataclass(frozen=True)
+class RejectCounts:
+    """What was rejected in a file, or in one slice of it."""
+
+    rows: int
+    causes: list[Cause]
+    breaches: dict[str, Breach]
+    unreadable_key_line: int | None
+
+
+def write_rejects(
+    engine: Engine, source: TableSpec, table: Table, cells: Cells, survey: Survey, refused: str
+) -> tuple[Path, str | None, RejectCounts]:
+    """Read the refused rows again. Return the file of rejects, a snapshot's rejected keys as a FROM item, and counts.
+
+    `refused` is a table of `_tb_row` and `_tb_broken`, the index of the rule that the row broke.
+    """
+    numbers = engine.execute(f"SELECT _tb_row FROM {refused} ORDER BY ALL").fetchnumpy()["_tb_row"]
+    batches = survey.watching_numbers(table.batches_with(np.asarray(numbers), cells.wanted))
+    rejects = _Rejects(engine, source, cells, refused, batches)
+    file, rows = rejects.write()
+    keys, line = rejects.keys() if kind_of(source).is_snapshot else (None, None)
+    return file, keys, RejectCounts(rows, rejects.causes(), rejects.breaches(), line)
+
+
+def record_rejects(staged: Staged, slices: Sequence[RejectCounts]) -> None:
+    """Add up the rejects of a file's slices, which are in the file's order, and record the totals in its summary."""
+    causes: dict[tuple[str | None, str], Cause] = {}
+    for cause in sorted((cause for counts in slices for cause in counts.causes), key=lambda cause: cause.first_line):
+        causes.setdefault((cause.column, cause.rule), cause.model_copy(update={"rows": 0})).rows += cause.rows
+    breaches: dict[str, Breach] = {}
+    for check, breach in (item for counts in slices for item in counts.breaches.items()):
+        breaches.setdefault(check, breach.model_copy(update={"rows": 0})).rows += breach.rows
+    staged.rejected = sum(counts.rows for counts in slices)
+    staged.causes = sorted(causes.values(), key=lambda cause: -cause.rows)[:MAX_CAUSES]
+    staged.breaches = dict(sorted(breaches.items()))
+    staged.unreadable_key_line = next(filter(None, (counts.unreadable_key_line for counts in slices)), None)
 
 
 def keys_to_protect(source: TableSpec, keys: str, kept: str) -> str:
@@ -57,11 +90,10 @@ def _is_whole(source: TableSpec) -> str:
     return " AND ".join(f"{sql.name(name)} IS NOT NULL" for name in source.key)
 
 
-class Rejects:
-    def __init__(
-        self, engine: Engine, source: TableSpec, cells: Cells, refused: str, batches: Iterable[Batch] | None = None
-    ) -> None:
-        """`refused` is a table of `_tb_row`, and of `_tb_broken`, the index of the rule that it broke."""
+class _Rejects:
+    """A table of the rejected rows, each with its line, its text and the rule that it broke."""
+
+    def __init__(self, engine: Engine, source: TableSpec, cells: Cells, refused: str, batches: Iterable[Batch]) -> None:
         self._engine, self._source, self._cells = engine, source, cells
         indexes = [index for (index,) in engine.rows(f"SELECT DISTINCT _tb_broken FROM {refused}")]
         rules = {f"_tb_broken = {i}": self._rivalry(i) if i in RIVALRIES else cells.rules[i] for i in indexes}

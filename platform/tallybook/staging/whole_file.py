@@ -4,8 +4,6 @@ import hashlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-import numpy as np
-
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.engine import Engine
@@ -18,7 +16,7 @@ from tallybook.model.kinds import kind_of
 from tallybook.model.manifest import Staged
 from tallybook.staging import conventions, patches, steps
 from tallybook.staging.cells import Cells
-from tallybook.staging.rejects import Rejects, commonest, keys_to_protect, passed_over_keys
+from tallybook.staging.rejects import keys_to_protect, passed_over_keys, record_rejects, write_rejects
 
 Files = dict[Part, Path]
 
@@ -117,12 +115,8 @@ class _Sorting:
 
     def _set_aside(self, refused: str) -> str | None:
         """Write the rejects. In a snapshot, return their keys as a FROM item."""
-        numbers = self._engine.execute(f"SELECT _tb_row FROM {refused} ORDER BY ALL").fetchnumpy()["_tb_row"]
-        batches = self._survey.watching_numbers(self._table.batches_with(np.asarray(numbers), self._cells.wanted))
-        staged, rejects = self._staged, Rejects(self._engine, self._source, self._cells, refused, batches)
-        self._files["rejects"], staged.rejected = rejects.write()
-        staged.causes, staged.breaches = commonest(rejects.causes()), rejects.breaches()
-        if not kind_of(self._source).is_snapshot:
-            return None
-        keys, staged.unreadable_key_line = rejects.keys()
+        self._files["rejects"], keys, counts = write_rejects(
+            self._engine, self._source, self._table, self._cells, self._survey, refused
+        )
+        record_rejects(self._staged, [counts])
         return keys
