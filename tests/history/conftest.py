@@ -31,7 +31,7 @@ def work(monkeypatch):
 
         monkeypatch.setattr(owner, name, call)
 
-    spy(fetch, "_land", lambda log, engine, origin, arrival: done.fetched.append(arrival.offer.name))
+    spy(fetch, "_land", lambda log, engine, origin, arrival: done.fetched.append(arrival.listed.name))
     spy(whole_file, "stage_file", lambda engine, source, raw, sqn, *base: done.staged.append((sqn, source.fingerprint)))
     spy(Warehouse, "commit", lambda self, source, revision: done.written.extend(row.name for row in revision.added))
     return done

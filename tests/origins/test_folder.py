@@ -27,7 +27,7 @@ def root(tmp_path):
 
 
 def listed(pattern, root):
-    return {offer.name for offer in FolderOrigin(pattern, root).listing()}
+    return {listed.name for listed in FolderOrigin(pattern, root).listing()}
 
 
 @pytest.mark.parametrize(
@@ -59,11 +59,11 @@ def test_links_are_followed_but_not_in_circles(root):
 @pytest.mark.parametrize("change", [lambda path: path.write_text("more"), lambda path: path.unlink()])
 def test_a_file_that_changes_after_the_listing_is_not_taken(change, root):
     origin = FolderOrigin("in/a.csv", root)
-    [offer] = origin.listing()
-    assert b"".join(origin.fetch(offer)) == b"x"
+    [listed] = origin.listing()
+    assert b"".join(origin.fetch(listed)) == b"x"
     change(root / "in/a.csv")
     with pytest.raises(ChangingError):
-        list(origin.fetch(offer))
+        list(origin.fetch(listed))
 
 
 def test_a_wide_pattern_does_not_reach_into_the_lake(embedded):

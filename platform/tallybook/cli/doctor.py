@@ -18,12 +18,12 @@ def doctor(send: bool) -> None:
     from tallybook.diagnostics import examine
     from tallybook.project import Project
 
-    is_well = True
+    ok = True
     for diagnosis in examine(Project(), send=send):
-        mark = click.style("ok   ", fg="green") if diagnosis.is_well else click.style("FAULT", fg="red")
+        mark = click.style("ok   ", fg="green") if diagnosis.ok else click.style("FAULT", fg="red")
         click.echo(f"{mark} " + printable(f"{diagnosis.part}: {diagnosis.says}", keep="\n"))
-        is_well &= diagnosis.is_well
-    sys.exit(0 if is_well else 1)
+        ok &= diagnosis.ok
+    sys.exit(0 if ok else 1)
 
 
 COMMANDS = [doctor]

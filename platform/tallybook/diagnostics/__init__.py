@@ -24,21 +24,21 @@ PROBE = "tallybook-doctor"  # a folder in the lake; no source can have its name
 @dataclass(frozen=True)
 class Diagnosis:
     part: str
-    is_well: bool
+    ok: bool
     says: str
 
 
 def examine(project: Project, *, send: bool = False) -> Iterator[Diagnosis]:
-    """No fault stops the examination. With `send`, each alert channel gets a test message."""
-    is_reached = True
+    """Yield a diagnosis of each part, whatever fails. With `send`, each alert channel gets a test message."""
+    stores_work = True
     for part, probe, advice in (
         ("lake", _lake, "Check `lake`, and that this user may read, write and delete there."),
         ("ledger", _ledger, "Check `ledger`."),
         ("warehouse", _warehouse, "Check `warehouse`."),
     ):
         yield (diagnosis := _try(part, partial(probe, project), advice))
-        is_reached &= diagnosis.is_well
-    if is_reached:
+        stores_work &= diagnosis.ok
+    if stores_work:
         yield _try("deliveries", partial(_deliveries, project), "")
     if project.settings.broker:
         yield _try("broker", partial(_broker, project), "Check `broker`.")
@@ -81,7 +81,7 @@ def _ledger(project: Project) -> str:
 
 
 def _warehouse(project: Project) -> str:
-    """With an engine of its own, since a workbench needs the lake."""
+    """Connect to the warehouse with a scratch engine, so that this works even if the lake does not."""
     settings = project.settings
     with TemporaryDirectory(prefix="tallybook-") as scratch, closing(Engine(Path(scratch))) as engine:
         warehouse = open_warehouse(settings.location("warehouse"), project.root, engine, settings.wait)
@@ -92,7 +92,7 @@ def _warehouse(project: Project) -> str:
 
 
 def _deliveries(project: Project) -> str:
-    """Without locks: the lake is written first and read last, so a load that is under way is no fault."""
+    """Check that the lake has every delivery. No lock is needed, as the lake is written first and read last."""
     with project.ledger() as ledger, project.open_stores() as stores:
         for name in sorted(ledger.digests().keys() & project.source_names):
             with suppress(ConfigError):  # the source's own line says so
@@ -117,11 +117,11 @@ def _origin(project: Project, name: str) -> str:
     source = project.source(name)
     if not source.enabled:
         return "is switched off, and was not tried"
-    origin = open_origin(source, project.root, ListingRequest(one_will_do=True))
+    origin = open_origin(source, project.root, ListingRequest(stop_at_first=True))
     if not (listing := origin.listing()):
         return f"no file matches {source.origin} yet"
-    with suppress(ChangingError):  # leave to list is not leave to read
-        next(origin.fetch(max(listing, key=lambda offer: offer.modified)), None)
+    with suppress(ChangingError):  # permission to list does not imply permission to read
+        next(origin.fetch(max(listing, key=lambda listed: listed.modified)), None)
     return f"{plural(len(listing), 'file')} at {source.origin}"
 
 

@@ -13,8 +13,8 @@ FIRST_RETRY, LONGEST_RETRY = 30, 3600  # seconds
 
 def mark_of(arrival: Arrival) -> str:
     """The same for as long as the same file waits. A settled one waits until its name is fetched, in any version."""
-    offer, had = arrival.offer, arrival.previous.origin_version if arrival.previous else ""
-    return digest(offer.name, had if offer.is_settled else offer.version)
+    listed, had = arrival.listed, arrival.previous.origin_version if arrival.previous else ""
+    return digest(listed.name, had if listed.is_stable else listed.version)
 
 
 class Memory(BaseModel):
@@ -43,7 +43,7 @@ class Memory(BaseModel):
         marks = {mark_of(arrival): arrival for arrival in new}
         before, self.listed = self.listed, set(marks)
         return [
-            arrival for mark, arrival in marks.items() if mark in before or (arrival.offer.is_settled and not is_early)
+            arrival for mark, arrival in marks.items() if mark in before or (arrival.listed.is_stable and not is_early)
         ]
 
     def may_launch(self, work: str, now: float) -> bool:

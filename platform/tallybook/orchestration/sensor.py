@@ -42,7 +42,7 @@ class Tick:
     project: Project
     sources: Mapping[str, dg.AssetsDefinition]
     listings: dict[str, Listing]  # those under way, which outlive the tick
-    inquiries: dict[str, ListingRequest]  # by the config's digest; what origins have noted outlives it too
+    requests: dict[str, ListingRequest]  # by the config's digest; what origins have noted outlives it too
     runs: list[dg.RunRequest] = field(default_factory=list)
     partitions: list[dg.AddDynamicPartitionsRequest | dg.DeleteDynamicPartitionsRequest] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
@@ -69,7 +69,7 @@ class Tick:
                 if name not in self.sources:
                     raise TallybookError("Reload the definitions to start loading it.")
                 if self._should_list(source, memory, is_busy=name in busy):
-                    self.listings[name] = Listing(source, self.project.root, self._inquiry(source, ledger))
+                    self.listings[name] = Listing(source, self.project.root, self._listing_request(source, ledger))
                     if not self.listings[name].has_ended:
                         awaited.append(source)
                         begun.append(self.listings[name].future)
@@ -84,11 +84,11 @@ class Tick:
         is_due = source.name not in self.listings and memory.should_list(source, is_busy=is_busy)
         return is_due and not (source.web_kind and Pause(self.context.instance, source.name).is_on)
 
-    def _inquiry(self, source: Source, ledger: Ledger) -> ListingRequest:
+    def _listing_request(self, source: Source, ledger: Ledger) -> ListingRequest:
         if not source.web_kind:  # the others list in one go, and many are listed on every tick
             return ListingRequest()
         known = known_of(entry.read_manifest() for entry in ledger.entries(source.name))
-        return replace(self.inquiries.setdefault(source.digest, ListingRequest(is_polling=True)), known=known)
+        return replace(self.requests.setdefault(source.digest, ListingRequest(is_polling=True)), known=known)
 
     @contextmanager
     def _guarding(self, source: str) -> Iterator[None]:
@@ -120,7 +120,7 @@ class Tick:
             return []
         was_early, memory.listed_at, memory.list_at = bool(memory.list_at), time.time(), 0
         with self._guarding(source.name):  # what the CLI did is reported all the same
-            new = arrivals(source, listing.offers(), (entry.read_manifest() for entry in entries.values()))
+            new = arrivals(source, listing.files(), (entry.read_manifest() for entry in entries.values()))
             settled = memory.settled(new, is_early=was_early)
             if len(settled) < len(new) and not was_early:  # a new file need not wait for a whole further poll
                 memory.list_at = time.time()
@@ -153,14 +153,14 @@ class Tick:
             memory.work = ""
         elif todo.run and memory.may_launch(work, time.time()):
             assets, op = [asset_key(stage, source.name) for stage in STAGES], self.sources[source.name].op.name
-            self.runs.append(_request(assets, op, todo.run, [arrival.name for arrival in arrived]))
+            self.runs.append(_run_request(assets, op, todo.run, [arrival.name for arrival in arrived]))
         if arrived:  # there may be another batch, or the run may fail
             memory.list_at = memory.retry_at
 
 
 def deliveries_sensor(root: Path, sources: Mapping[str, dg.AssetsDefinition]) -> dg.SensorDefinition:
     listings: dict[str, Listing] = {}
-    inquiries: dict[str, ListingRequest] = {}
+    requests: dict[str, ListingRequest] = {}
 
     @dg.sensor(
         asset_selection=dg.AssetSelection.assets(*sources.values()),
@@ -171,7 +171,7 @@ def deliveries_sensor(root: Path, sources: Mapping[str, dg.AssetsDefinition]) ->
         """Loads new files, reports what the command line has changed, and sends the alerts that are due."""
         project, remembered = Project(root), CURSOR.validate_json(context.cursor or "{}")
         memories = {name: remembered.get(name, Memory()) for name in project.source_names}
-        tick, errors = Tick(context, project, sources, listings, inquiries), []
+        tick, errors = Tick(context, project, sources, listings, requests), []
         try:
             with plain_system_errors(), project.ledger() as ledger:
                 tick.look_around(ledger, memories)
@@ -196,7 +196,7 @@ def being_run(instance: dg.DagsterInstance) -> set[str]:
     return {source for run in runs for source in sources_of(run)}
 
 
-def _request(assets: list[dg.AssetKey], op: str, keys: list[str], files: list[str]) -> dg.RunRequest:
+def _run_request(assets: list[dg.AssetKey], op: str, keys: list[str], files: list[str]) -> dg.RunRequest:
     ends = {"dagster/asset_partition_range_start": keys[0], "dagster/asset_partition_range_end": keys[-1]}
     return dg.RunRequest(
         asset_selection=assets,

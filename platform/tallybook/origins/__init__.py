@@ -1,4 +1,4 @@
-"""Where files come from. Nothing after the raw file knows which origin it was."""
+"""Origins are where a source's files come from. No step after the fetch knows which origin a file came from."""
 
 from functools import partial
 from pathlib import Path
@@ -21,16 +21,17 @@ WEB_ORIGINS = {
 }
 
 
-def open_origin(source: Source, root: Path, inquiry: ListingRequest | None = None) -> Origin:
+def open_origin(source: Source, root: Path, request: ListingRequest | None = None) -> Origin:
+    """Return the source's origin, wrapped in its `list_files` and `extract` hooks if it has any."""
     if source.script and source.script.hooks & {"list_files", "extract"}:
-        configured = _configured(source, root, inquiry) if source.files or source.web_kind else None
+        configured = _configured(source, root, request) if source.files or source.web_kind else None
         return HookOrigin(source.script, configured, root)
-    return _configured(source, root, inquiry)
+    return _configured(source, root, request)
 
 
-def _configured(source: Source, root: Path, inquiry: ListingRequest | None) -> Origin:
+def _configured(source: Source, root: Path, request: ListingRequest | None) -> Origin:
     if kind := source.web_kind:
-        origin: Origin = resolve_name(WEB_ORIGINS[kind])(source, inquiry or ListingRequest())
+        origin: Origin = resolve_name(WEB_ORIGINS[kind])(source, request or ListingRequest())
         return origin
     if source.parts:
         return PartsOrigin(source.files, source.parts.marker, partial(_matching, source, root))

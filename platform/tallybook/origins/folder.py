@@ -30,7 +30,7 @@ class FolderOrigin:
             raise OriginError(f"Cannot list {error.filename}: {error.strerror}.") from error
 
     def _walk(self, folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[ListedFile]:
-        # A link may lead in a circle, and a wide pattern into the lake, whose files are no deliveries.
+        # Skip symlink loops, and the lake itself, which a wide pattern can match.
         if not folder.is_dir() or folder.resolve() in above or (prefix and (folder / MARKER).exists()):
             return
         for entry in list(os.scandir(folder)):
@@ -45,19 +45,19 @@ class FolderOrigin:
                 if error.errno not in (errno.ENOENT, errno.ELOOP):  # moved away meanwhile, or a link to itself
                     raise
 
-    def fetch(self, offer: ListedFile) -> Iterator[bytes]:
+    def fetch(self, listed: ListedFile) -> Iterator[bytes]:
         try:
-            with Path(offer.address).open("rb", buffering=0) as file:
+            with Path(listed.address).open("rb", buffering=0) as file:
                 while chunk := file.read(CHUNK_BYTES):
                     yield chunk
-                if _version(os.fstat(file.fileno())) != offer.version:
-                    raise ChangingError(f"{offer.name} is still being written.")
+                if _version(os.fstat(file.fileno())) != listed.version:
+                    raise ChangingError(f"{listed.name} is still being written.")
         except FileNotFoundError:
-            raise ChangingError(f"{offer.name} went away before it could be copied.") from None
+            raise ChangingError(f"{listed.name} went away before it could be copied.") from None
         except OSError as error:
-            raise OriginError(f"Cannot read {offer.name}: {error.strerror}.") from error
+            raise OriginError(f"Cannot read {listed.name}: {error.strerror}.") from error
 
 
 def _version(stat: os.stat_result) -> str:
-    """With ctime, because `cp -p` and rsync can put other bytes under the same size and mtime."""
+    """Return a file's version. It includes ctime, because `cp -p` and rsync keep the size and the mtime."""
     return f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}"

@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterator
 from zipfile import ZipFile, ZipInfo
 
 from tallybook.lake.layout import PARTS_LABEL
-from tallybook.origins.base import ChangingError, ListedFile, Origin
-from tallybook.origins.clock import let_the_second_pass
+from tallybook.origins.base import ChangingError, ListedFile, Origin, wait_for_next_second
 from tallybook.origins.pattern import Pattern
 
 
 class PartsOrigin:
     def __init__(self, files: str, marker: str, origin_of: Callable[[str], Origin]) -> None:
-        """`files` matches the parts. Its last piece is theirs, and all before that is their folder's."""
+        """`files` matches the parts: its last segment matches their names, and the rest matches their folder."""
         pattern = Pattern.parse(re.sub(r"^\w+://[^/]*", "", files))
         is_any_depth = pattern.parts == ("**",)
         self._marker, self._top = marker, pattern.folder.rstrip("/").rpartition("/")[2] or "parts"
@@ -24,13 +23,13 @@ class PartsOrigin:
         self._folders: dict[str, tuple[ListedFile, dict[str, ListedFile]]] = {}
 
     def listing(self) -> list[ListedFile]:
-        """A folder's version is its marker's, so nothing that happens under an old marker is a delivery."""
-        markers = {self._split(offer.name)[0]: offer for offer in self._markers.listing()}
+        """List each folder that has a marker. Its version is the marker's, so only a new marker makes a delivery."""
+        markers = {self._split(listed.name)[0]: listed for listed in self._markers.listing()}
         parts: dict[str, dict[str, ListedFile]] = defaultdict(dict)
-        for offer in self._files.listing():  # after the markers, or a part that came just before one could be missed
-            folder, name = self._split(offer.name)
+        for listed in self._files.listing():  # after the markers, or a part that came just before one could be missed
+            folder, name = self._split(listed.name)
             if (file := name.rpartition("/")[2]).lower() != self._marker.lower() and not file.startswith("_"):
-                parts[folder][name] = offer
+                parts[folder][name] = listed
         self._folders = {folder: (marker, parts[folder]) for folder, marker in markers.items()}
         return [
             ListedFile(
@@ -48,17 +47,17 @@ class PartsOrigin:
         depth = len(pieces) - 1 if self._depth is None else self._depth
         return "/".join(pieces[:depth]), "/".join(pieces[depth:])
 
-    def fetch(self, offer: ListedFile) -> Iterator[bytes]:
-        """A zip without compression or times: equal parts make equal bytes."""
-        marker, parts = self._folders[offer.address]
+    def fetch(self, listed: ListedFile) -> Iterator[bytes]:
+        """Yield the folder as a zip without compression or timestamps, so that equal parts give equal bytes."""
+        marker, parts = self._folders[listed.address]
         if not parts:
-            raise ChangingError(f"{offer.name} has its {self._marker}, but no part that matches `files`.")
+            raise ChangingError(f"{listed.name} has its {self._marker}, but no part that matches `files`.")
         if late := [name for name, part in parts.items() if part.modified > marker.modified]:
             raise ChangingError(
-                f"{offer.name} seems to be being rewritten: {min(late)} is newer than its {self._marker}. "
+                f"{listed.name} seems to be being rewritten: {min(late)} is newer than its {self._marker}. "
                 f"If it is complete, write {self._marker} again."
             )
-        let_the_second_pass(marker.modified)
+        wait_for_next_second(marker.modified)
         pipe = _Pipe()
         with ZipFile(pipe, "w") as bundle:
             bundle.writestr(ZipInfo(PARTS_LABEL), b"")
@@ -73,7 +72,7 @@ class PartsOrigin:
 
 
 class _Pipe(io.BytesIO):
-    """It cannot tell its position, so a zip is written to it from front to back."""
+    """A buffer that cannot tell its position, which makes ZipFile write sequentially."""
 
     def tell(self) -> int:
         raise io.UnsupportedOperation

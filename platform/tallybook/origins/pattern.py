@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Self
 
-LEFTOVER = re.compile(
+JUNK = re.compile(
     r"""(^|/) ( \. | ~\$ | (__MACOSX|_temporary)(/|$) | (Thumbs\.db|desktop\.ini|_SUCCESS)$ )
     | ( \.(part|partial|filepart|crdownload|download|tmp|temp|lock|swp) | ~ | _\$folder\$ | / ) $""",
     re.VERBOSE | re.IGNORECASE,
@@ -24,18 +24,18 @@ class Pattern:
         return cls("".join(f"{part}/" for part in parts[:fixed]), tuple(p.lower() for p in parts[fixed:]))
 
     def matches(self, name: str) -> bool:
-        """Letter case is ignored: EXPORT.CSV is a delivery as much as export.csv."""
+        """Return whether a name matches, ignoring case. Hidden and temporary files do not."""
         folder, slash, file = name.rpartition("/")
-        is_asked_for = file.lower() == self.parts[-1]  # by its very name, as a marker is
-        is_leftover = LEFTOVER.search(f"{folder}{slash}x" if is_asked_for else name)
-        return not is_leftover and _matches(self.parts, name.lower().split("/"))
+        is_named = file.lower() == self.parts[-1]  # the pattern spells the name out, as for a marker
+        is_junk = JUNK.search(f"{folder}{slash}x" if is_named else name)
+        return not is_junk and _matches(self.parts, name.lower().split("/"))
 
     def may_match_below(self, folder: str) -> bool:
-        """Whether a folder, named from the fixed part, is worth listing."""
+        """Return whether a folder, given relative to the fixed part, can contain a match."""
         names = folder.lower().split("/")
         depth = self.parts.index("**") if "**" in self.parts else len(self.parts)
         deep_enough = "**" in self.parts or len(names) < depth
-        return deep_enough and not LEFTOVER.search(f"{folder}/x") and all(map(fnmatchcase, names, self.parts[:depth]))
+        return deep_enough and not JUNK.search(f"{folder}/x") and all(map(fnmatchcase, names, self.parts[:depth]))
 
 
 def _matches(parts: tuple[str, ...], names: list[str]) -> bool:

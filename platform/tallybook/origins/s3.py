@@ -18,10 +18,10 @@ class S3Origin:
         self._pattern = Pattern.parse(self._bucket.path or "*")
 
     def listing(self) -> list[ListedFile]:
-        """An ETag is not always a checksum, but it does change whenever the bytes do."""
+        """List the matching objects. The version is the ETag, which changes whenever the bytes do."""
         folder, parts = self._pattern.folder, self._pattern.parts
         objects = list(self._bucket.objects(folder, deep=len(parts) > 1 or "**" in parts))
-        # A wide pattern may reach into the lake, whose files are no deliveries.
+        # A wide pattern can match the lake itself, whose files are not deliveries.
         lakes = tuple(o["Key"].removesuffix(MARKER) for o in objects if o["Key"].endswith(f"/{MARKER}"))
         return [
             ListedFile(
@@ -36,16 +36,16 @@ class S3Origin:
             if not found["Key"].startswith(lakes)
         ]
 
-    def fetch(self, offer: ListedFile) -> Iterator[bytes]:
-        """One GET gives one version whole, and If-Match makes that the version that was listed."""
-        with self._bucket.doing("read", offer.address):
+    def fetch(self, listed: ListedFile) -> Iterator[bytes]:
+        """Stream the object with one GET. If-Match ensures that it is the listed version."""
+        with self._bucket.doing("read", listed.address):
             try:
                 found = self._bucket.client.get_object(
-                    Bucket=self._bucket.name, Key=offer.address, IfMatch=offer.version
+                    Bucket=self._bucket.name, Key=listed.address, IfMatch=listed.version
                 )
             except ClientError as error:
                 if s3_bucket.code(error) in s3_bucket.NO_SUCH_KEY + s3_bucket.CONDITION_FAILED:
-                    raise ChangingError(f"{offer.name} changed or went away before it could be copied.") from None
+                    raise ChangingError(f"{listed.name} changed or went away before it could be copied.") from None
                 raise
             with closing(found["Body"]) as body:
                 yield from body.iter_chunks(CHUNK_BYTES)  # raises if it falls short of the stated length

@@ -1,4 +1,4 @@
-"""The origin that `list_files` and `extract` make, alone or on top of the config's."""
+"""The origin made of a source's `list_files` and `extract` hooks, alone or on top of the configured origin."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
@@ -18,9 +18,9 @@ class HookOrigin:
 
     def listing(self) -> list[ListedFile]:
         if self._configured:
-            offers = self._configured.listing()
+            files = self._configured.listing()
             names = self._versions() if "list_files" in self._defined else None
-            return [offer for offer in offers if names is None or offer.name in names]
+            return [listed for listed in files if names is None or listed.name in names]
         now = datetime.now(UTC)
         return [ListedFile(name, name, now, version) for name, version in self._versions().items()]
 
@@ -35,11 +35,11 @@ class HookOrigin:
             versions[fspath(name)] = str(listed[name]) if isinstance(listed, Mapping) else "listed"
         return versions
 
-    def fetch(self, offer: ListedFile) -> Iterator[bytes]:
+    def fetch(self, listed: ListedFile) -> Iterator[bytes]:
         if self._configured and "extract" not in self._defined:
-            yield from self._configured.fetch(offer)
+            yield from self._configured.fetch(listed)
             return
-        content = self._hooks.call("extract", offer.name) if "extract" in self._defined else Path(offer.name)
+        content = self._hooks.call("extract", listed.name) if "extract" in self._defined else Path(listed.name)
         for piece in self._hooks.each("extract", self._pieces(content)):
             if not isinstance(piece, bytes | bytearray | str):
                 raise self._hooks.mistake("extract", f"gave a {type(piece).__name__}, not bytes, a Path or a file")

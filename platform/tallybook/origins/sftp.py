@@ -13,8 +13,7 @@ from asyncssh.constants import FILEXFER_TYPE_DIRECTORY, FILEXFER_TYPE_REGULAR, F
 
 from tallybook.config.sftp_login import Sftp
 from tallybook.origins import ssh
-from tallybook.origins.base import CHUNK_BYTES, ChangingError, ListedFile, OriginError
-from tallybook.origins.clock import let_the_second_pass
+from tallybook.origins.base import CHUNK_BYTES, ChangingError, ListedFile, OriginError, wait_for_next_second
 from tallybook.origins.pattern import Pattern
 
 T = TypeVar("T")
@@ -23,7 +22,7 @@ GONE = (asyncssh.SFTPNoSuchFile, asyncssh.SFTPNoSuchPath)
 
 
 class SftpOrigin:
-    """One connection serves the listing and every file, and ends with this object."""
+    """An SFTP origin. It uses one connection for the listing and every file, and closes it when collected."""
 
     def __init__(self, files: str, settings: Sftp, root: Path) -> None:
         self._address, self._settings, self._root = ssh.Address.parse(files), settings, root
@@ -46,16 +45,16 @@ class SftpOrigin:
         if len(above) > MAX_DEPTH:
             raise OriginError(f"{self._address} has folders more than {MAX_DEPTH} deep.", permanent=True)
         with suppress(*GONE):
-            if (real := self._wait(client.realpath(folder or b"."))) in above:  # a link leads in a circle
+            if (real := self._wait(client.realpath(folder or b"."))) in above:  # a symlink loop
                 return
             entries = client.scandir(folder or b".")
             while entry := self._wait(anext(entries, None)):
                 file = os.fsencode(entry.filename)
-                if file in (b"", b".", b"..") or b"/" in file or b"\0" in file:  # no honest server's file
+                if file in (b"", b".", b"..") or b"/" in file or b"\0" in file:  # not a valid file name
                     continue
                 name, path, found = prefix + file.decode(errors="backslashreplace"), folder + file, entry.attrs
                 if found.type == FILEXFER_TYPE_SYMLINK:
-                    with suppress(*GONE, asyncssh.SFTPFailure, asyncssh.SFTPPermissionDenied):  # it leads nowhere
+                    with suppress(*GONE, asyncssh.SFTPFailure, asyncssh.SFTPPermissionDenied):  # a broken link
                         found = self._wait(client.stat(path))
                 if found.type == FILEXFER_TYPE_DIRECTORY and self._pattern.may_match_below(name):
                     yield from self._walk(client, path + b"/", f"{name}/", (*above, real))
@@ -64,10 +63,10 @@ class SftpOrigin:
                     place = f"sftp://{self._address}/{self._pattern.folder}{name}"
                     yield ListedFile(name, os.fsdecode(path), modified, _version(found), place=place)
 
-    def fetch(self, offer: ListedFile) -> Iterator[bytes]:
-        let_the_second_pass(offer.modified)
-        path, size = os.fsencode(offer.address), 0
-        with self._session(f"read {offer.name}") as client:
+    def fetch(self, listed: ListedFile) -> Iterator[bytes]:
+        wait_for_next_second(listed.modified)
+        path, size = os.fsencode(listed.address), 0
+        with self._session(f"read {listed.name}") as client:
             try:
                 file = self._wait(client.open(path, "rb"))
                 try:
@@ -79,18 +78,18 @@ class SftpOrigin:
                     with suppress(asyncssh.Error, OSError):
                         self._wait(file.close())
             except GONE:
-                raise ChangingError(f"{offer.name} went away before it could be copied.") from None
-        if _version(found) != offer.version:
-            raise ChangingError(f"{offer.name} is still being written.")
+                raise ChangingError(f"{listed.name} went away before it could be copied.") from None
+        if _version(found) != listed.version:
+            raise ChangingError(f"{listed.name} is still being written.")
         if found.size not in (None, size):
-            raise OriginError(f"{self._address} sent {size:,} bytes of {offer.name}, which has {found.size:,}.")
+            raise OriginError(f"{self._address} sent {size:,} bytes of {listed.name}, which has {found.size:,}.")
 
     def _wait(self, answer: Awaitable[T]) -> T:
         return ssh.wait(answer, self._settings.timeout)
 
     @contextmanager
     def _session(self, task: str) -> Iterator[asyncssh.SFTPClient]:
-        """The server's own words are never passed on: they could repeat a secret."""
+        """Yield the connected client, and raise faults without the server's text, which may hold a secret."""
         try:
             if self._client is None:
                 connection = ssh.log_in(self._address, self._settings, self._root)

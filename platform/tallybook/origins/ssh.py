@@ -31,7 +31,7 @@ class Address:
 
     @classmethod
     def parse(cls, url: str) -> Self:
-        """Variables are filled in after the URL is split, so that a password may hold / and @."""
+        """Parse an sftp:// URL. Variables are filled in after it is split, so that a password may contain / and @."""
         if match := URL.fullmatch(url) or URL.fullmatch(from_environment(url)):
             login, host, port, path = match.groups("")
             user, _, password = (from_environment(unquote(piece)) for piece in login.partition(":"))
@@ -41,13 +41,13 @@ class Address:
         raise ConfigError("`files` is not like sftp://user@host:22/folder/*.csv. A password goes in sftp.password.")
 
     def __str__(self) -> str:
-        """As known_hosts spells it."""
+        """Return the host as known_hosts spells it."""
         return self.host if self.port == 22 else f"[{self.host}]:{self.port}"
 
 
 @cache
 def event_loop() -> asyncio.AbstractEventLoop:
-    """In a thread of its own, since the caller's may run a loop already."""
+    """Return an event loop that runs in its own thread, since the caller's thread may already run one."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()
     return loop
@@ -58,22 +58,22 @@ def wait(answer: Awaitable[T], seconds: float) -> T:
 
 
 def log_in(address: Address, settings: Sftp, root: Path) -> asyncssh.SSHClientConnection:
-    """No credential is sent before the host key is verified."""
-    doorman = _Doorman(address, settings, root)
+    """Connect and log in. No credential is sent before the host key is verified."""
+    checker = _HostKeyChecker(address, settings, root)
     options = _credentials(address, settings, root)
 
     async def connect() -> asyncssh.SSHClientConnection:
         return await asyncssh.connect(
-            address.host, address.port, config=None, known_hosts=doorman.keys, client_factory=lambda: doorman, **options
+            address.host, address.port, config=None, known_hosts=checker.keys, client_factory=lambda: checker, **options
         )
 
     try:
         return wait(connect(), settings.timeout)
     except asyncssh.HostKeyNotVerifiable:
-        raise OriginError(doorman.refusal(), permanent=True) from None
+        raise OriginError(checker.refusal(), permanent=True) from None
     except asyncssh.KeyExchangeFailed as error:
-        if doorman.knows_the_host and "host key" in error.reason:  # it has none of the kind that we know
-            raise OriginError(doorman.refusal(), permanent=True) from None
+        if checker.knows_the_host and "host key" in error.reason:  # it has none of the kind that we know
+            raise OriginError(checker.refusal(), permanent=True) from None
         raise OriginError(f"{address} and Tallybook share no way to encrypt.", permanent=True) from None
     except (asyncssh.KeyImportError, asyncssh.KeyEncryptionError):
         raise ConfigError("A key in ~/.ssh cannot be read or opened. Name the one to use as sftp.key.") from None
@@ -83,7 +83,7 @@ def log_in(address: Address, settings: Sftp, root: Path) -> asyncssh.SSHClientCo
 
 
 def _credentials(address: Address, settings: Sftp, root: Path) -> dict[str, Any]:
-    """Only what the config names is offered: a server ends the login after a few wrong keys."""
+    """Return asyncssh's login options. Only configured keys are tried, since servers allow few attempts."""
     password = from_environment(settings.password or "") or address.password
     passphrase = from_environment(settings.passphrase or "") or None
     options: dict[str, Any] = {"username": address.user or (), "password": password or None, "gss_host": None}
@@ -100,8 +100,8 @@ def _credentials(address: Address, settings: Sftp, root: Path) -> dict[str, Any]
         raise ConfigError("sftp.key is no OpenSSH or PEM private key, or sftp.passphrase does not open it.") from None
 
 
-class _Doorman(asyncssh.SSHClient):
-    """Knows the keys that the server may have, and words the refusal of any other."""
+class _HostKeyChecker(asyncssh.SSHClient):
+    """Holds the keys that the server may have, and explains why any other is refused."""
 
     def __init__(self, address: Address, settings: Sftp, root: Path) -> None:
         self._address, self._shown = address, "a key of another kind"
@@ -123,7 +123,7 @@ class _Doorman(asyncssh.SSHClient):
         self.knows_the_host = bool(stated or any(self.keys))
 
     def validate_host_public_key(self, host: str, addr: str, port: int, key: asyncssh.SSHKey) -> bool:
-        """Asked about a key that is not among `keys`."""
+        """Accept a key by its fingerprint. asyncssh calls this for a key that is not among `keys`."""
         self._shown = f"the {key.get_algorithm()} key {key.get_fingerprint()}"
         return key.get_fingerprint() in self._fingerprints
 

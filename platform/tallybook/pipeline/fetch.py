@@ -25,7 +25,7 @@ from tallybook.pipeline.places import Names, newest_by_name, record_places
 class Fetched:
     deliveries: list[Delivery] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    errors: list[TallybookError] = field(default_factory=list)  # one file's does not stop the next
+    errors: list[TallybookError] = field(default_factory=list)  # an error in one file does not stop the next
     names: dict[str, str] = field(default_factory=dict)  # the delivery's name, for each listed name that was asked for
 
 
@@ -33,9 +33,9 @@ class Fetched:
 class Arrival:
     """A listed file that may hold bytes which the lake does not have."""
 
-    offer: ListedFile
-    name: str  # the delivery's, which is the offer's unless `files` has changed
-    previous: Manifest | None  # its name's newest version
+    listed: ListedFile
+    name: str  # the delivery's name, which is the listed name unless `files` has changed
+    previous: Manifest | None  # the newest stored version of that name
     undated_as_of: datetime
     as_of: datetime | None
 
@@ -52,24 +52,24 @@ def known_of(manifests: Iterable[Manifest]) -> dict[str, Known]:
             size=manifest.size,
             checked_at=manifest.checked_at or found_at,
             since=max(retractions, default=earlier.since if earlier else found_at),
-            is_doubtful=manifest.is_retracted or manifest.is_stuck,
+            may_be_bad=manifest.is_retracted or manifest.is_stuck,
             is_empty=any(not staged.rows and not staged.problem for staged in manifest.staged.values()),
         )
     return known
 
 
 def arrivals(source: Source, listing: Iterable[ListedFile], manifests: Iterable[Manifest]) -> list[Arrival]:
-    """Compares a whole listing with what is known, and puts what differs in the order in which it applies."""
+    """Return the listed files that are new or changed, in the order in which they apply."""
     newest = newest_by_name(manifests)
     names, found = Names(source, newest), []
-    for offer in listing:
-        name = names.of(offer)
-        previous, moment = newest.get(name), offer.modified
-        if previous and previous.origin_version == offer.version and not offer.is_last_look:
+    for listed in listing:
+        name = names.of(listed)
+        previous, moment = newest.get(name), listed.modified
+        if previous and previous.origin_version == listed.version and not listed.is_final_check:
             continue
         if previous and moment <= previous.undated_as_of:
             moment = max(datetime.now(UTC), previous.undated_as_of + timedelta(microseconds=1))
-        found.append(Arrival(offer, name, previous, moment, Dating.of(name, source).as_of(moment)))
+        found.append(Arrival(listed, name, previous, moment, Dating.of(name, source).as_of(moment)))
     return sorted(found, key=lambda arrival: position_of(arrival.name, arrival.as_of))
 
 
@@ -86,8 +86,8 @@ def fetch(
         fetched.notes.append(f"No file matches {source.origin} yet.")
     record_places(log, source, origin, listing)
     names = Names(source, newest_by_name(manifests))
-    fetched.names = {offer.name: names.of(offer) for offer in listing if only and offer.name in only}
-    new = [a for a in arrivals(source, listing, manifests) if only is None or a.name in only or a.offer.name in only]
+    fetched.names = {listed.name: names.of(listed) for listed in listing if only and listed.name in only}
+    new = [a for a in arrivals(source, listing, manifests) if only is None or a.name in only or a.listed.name in only]
     for number, arrival in enumerate(new, 1):
         progress(f"fetching {arrival.name} ({number} of {len(new)})")
         try:
@@ -102,27 +102,27 @@ def fetch(
 
 def _land(log: DeliveryLog, engine: Engine, origin: Origin, arrival: Arrival) -> Delivery | None:
     """Copy a file into the lake. Return its delivery, or None if the lake had these bytes already."""
-    offer, previous, started, now = arrival.offer, arrival.previous, time.monotonic(), datetime.now(UTC)
-    if previous and previous.origin_version == offer.version:
-        _confirm(log, previous, offer, now)
+    listed, previous, started, now = arrival.listed, arrival.previous, time.monotonic(), datetime.now(UTC)
+    if previous and previous.origin_version == listed.version:
+        _confirm(log, previous, listed, now)
         return None
     copy, digest = engine.file(".raw"), hashlib.sha256()
     with copy.open("wb") as file:
-        for chunk in origin.fetch(offer):
+        for chunk in origin.fetch(listed):
             digest.update(chunk)
             file.write(chunk)
     if previous and previous.checksum == digest.hexdigest():
         copy.unlink()
-        _confirm(log, previous, offer, now)
+        _confirm(log, previous, listed, now)
         return None
     manifest = Manifest(
         sqn=len(log.timeline.by_sqn) + 1,
         name=arrival.name,
         size=copy.stat().st_size,
         checksum=digest.hexdigest(),
-        place=offer.place,
+        place=listed.place,
         checked_at=now,
-        origin_version=offer.version,
+        origin_version=listed.version,
         undated_as_of=arrival.undated_as_of,
         completes=previous.sqn if previous and _completes(copy, previous) else None,
     )
@@ -141,7 +141,7 @@ def _land(log: DeliveryLog, engine: Engine, origin: Origin, arrival: Arrival) ->
 
 
 def _completes(copy: Path, previous: Manifest) -> bool:
-    """Whether the previous version was this file, caught while it was being written.
+    """Return whether the previous version was this file, caught while it was being written.
 
     A table that grows from day to day also continues its own bytes. So the previous version must have been held or
     have failed, or else stop in the middle of a line while this one does not.
@@ -157,7 +157,7 @@ def _completes(copy: Path, previous: Manifest) -> bool:
         return start.hexdigest() == previous.checksum and (previous.is_stuck or file.read() == b"\n")
 
 
-def _confirm(log: DeliveryLog, manifest: Manifest, offer: ListedFile, checked_at: datetime) -> None:
+def _confirm(log: DeliveryLog, manifest: Manifest, listed: ListedFile, checked_at: datetime) -> None:
     """Record that the origin still has a delivery's bytes."""
-    manifest.origin_version, manifest.place, manifest.checked_at = offer.version, offer.place, checked_at
+    manifest.origin_version, manifest.place, manifest.checked_at = listed.version, listed.place, checked_at
     log.save(manifest)

@@ -38,8 +38,8 @@ def site(embedded):
 def origin(site):
     """Opens an origin with these entries, for tests that need no load."""
 
-    def opened(inquiry=None, **entries):
+    def opened(request=None, **entries):
         site.config(**entries)
-        return open_origin(Project(site.root).source("t"), site.root, inquiry)
+        return open_origin(Project(site.root).source("t"), site.root, request)
 
     return opened

@@ -26,8 +26,8 @@ def paged(request):
 def walk(origin, web):
     def walked(**api):
         opened = origin(api={"url": f"{web.url}/api"} | DAY | api, format={"records": "data"})
-        [offer] = opened.listing()
-        return [row for page in opened.fetch(offer) for row in json.loads(page)["data"]]
+        [listed] = opened.listing()
+        return [row for page in opened.fetch(listed) for row in json.loads(page)["data"]]
 
     return walked
 
@@ -123,16 +123,16 @@ def test_periods_and_their_bounds(origin, web, every, name, bounds):
     web.routes["/"], moment = [], "2024-02-29T05:30"
     params = {"q": "{start} {end:epoch_ms} {last:%m-%d}"}
     opened = origin(api={"url": web.url, "every": every, "start": moment, "end": moment, "params": params})
-    [offer] = opened.listing()
-    list(opened.fetch(offer))
-    assert (offer.name, web.requests[0].query["q"]) == (name, bounds)
+    [listed] = opened.listing()
+    list(opened.fetch(listed))
+    assert (listed.name, web.requests[0].query["q"]) == (name, bounds)
 
 
 def test_which_periods_are_due(origin, web):
     def due(url, had=(), **api):
-        inquiry = ListingRequest({f"{today - timedelta(days)}.json": loaded for days in had})
-        listing = origin(inquiry, api={"url": web.url + url, "every": "day"} | api).listing()
-        return [(today - offer.modified.date()).days for offer in listing]
+        request = ListingRequest({f"{today - timedelta(days)}.json": loaded for days in had})
+        listing = origin(request, api={"url": web.url + url, "every": "day"} | api).listing()
+        return [(today - listed.modified.date()).days for listed in listing]
 
     now = datetime.now(UTC)
     today, loaded = now.date(), Known(PERIOD, "", 1, checked_at=now, since=now)

@@ -31,7 +31,7 @@ def sent(request):
 
 
 def fetch_all(origin):
-    return [b"".join(origin.fetch(offer)) for offer in origin.listing()]
+    return [b"".join(origin.fetch(listed)) for listed in origin.listing()]
 
 
 @pytest.mark.parametrize(("login", "expected"), LOGINS)

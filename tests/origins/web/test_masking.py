@@ -22,8 +22,8 @@ SPELLINGS = [
 
 
 def stored(opened):
-    [offer] = opened.listing()
-    return b"".join(opened.fetch(offer))
+    [listed] = opened.listing()
+    return b"".join(opened.fetch(listed))
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)

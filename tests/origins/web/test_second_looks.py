@@ -98,12 +98,10 @@ def test_a_date_that_was_last_seen_while_recent_gets_a_last_look(site, web, late
 
 def test_polling_asks_less_often_the_longer_nothing_comes(origin, web):
     now = datetime.now(UTC)
-    failed = Known(
-        "ETag: 1", "", 1, checked_at=now - timedelta(days=1), since=now - timedelta(days=1), is_doubtful=True
-    )
+    failed = Known("ETag: 1", "", 1, checked_at=now - timedelta(days=1), since=now - timedelta(days=1), may_be_bad=True)
     web.routes[f"/{OLD}.csv"] = Reply("x", headers={"ETag": "1"})
-    inquiry = ListingRequest({f"{OLD}.csv": failed}, is_polling=True)
-    opened = origin(inquiry, files=f"{web.url}/%Y-%m-%d.csv", start=OLD, end=OLD)
+    request = ListingRequest({f"{OLD}.csv": failed}, is_polling=True)
+    opened = origin(request, files=f"{web.url}/%Y-%m-%d.csv", start=OLD, end=OLD)
     assert opened.listing() == [] and len(web.asked()) == 1
     assert opened.listing() == [] and web.asked() == []
 

@@ -19,7 +19,7 @@ def links(*hrefs):
 
 
 def fetched(origin):
-    return {offer.name: b"".join(origin.fetch(offer)).decode() for offer in origin.listing()}
+    return {listed.name: b"".join(origin.fetch(listed)).decode() for listed in origin.listing()}
 
 
 @pytest.mark.parametrize(
@@ -151,7 +151,7 @@ def test_an_old_gap_is_not_asked_for_on_every_look(origin, web):
 def test_names_of_links(origin, web, href, name):
     web.reply_to = lambda request: Reply(links(href, "mailto:a@example.com", "about.html", "http://[x.csv"))
     page = {"url": f"{web.url}/data/", "links": ["*.csv", "*.csv;*", "download?id=*"]}
-    assert [offer.name for offer in origin(page=page).listing()] == [name]
+    assert [listed.name for listed in origin(page=page).listing()] == [name]
 
 
 def test_links_that_a_name_cannot_tell_apart_are_all_fetched(origin, web):

@@ -1,1 +1,1 @@
-"""Origins that are reached over HTTP: URLs, download pages and APIs."""
+"""Origins that use HTTP: URLs, download pages and APIs."""

@@ -1,4 +1,4 @@
-"""What a source sends to be let in, and the one place to which it may be sent."""
+"""A source's HTTP credentials, which are sent only to its own site."""
 
 import re
 from base64 import b64encode
@@ -15,7 +15,7 @@ VARIABLE = re.compile(r"\$\{\w+\}")
 
 
 def site_of(url: str) -> str:
-    """A URL's scheme, host and port. No more of one is ever shown, since the rest may hold a secret."""
+    """Return a URL's scheme, host and port. Messages show no more than this, since the rest may hold a secret."""
     try:
         parts = urlsplit(url)
         usual = {"http": 80, "https": 443}[parts.scheme]
@@ -28,7 +28,7 @@ def site_of(url: str) -> str:
 
 
 def query_of(url: str) -> list[tuple[str, str, str]]:
-    """Each parameter's name, value and own spelling, which a signature may depend on."""
+    """Return each query parameter's name, value and original text, on which a signature may depend."""
     fields = filter(None, urlsplit(url).query.split("&"))
     return [(unquote_plus(text.partition("=")[0]), unquote_plus(text.partition("=")[2]), text) for text in fields]
 
@@ -46,7 +46,7 @@ def basic(user: str, password: str) -> str:
 
 class Credentials:
     def __init__(self, url: str, http: Http) -> None:
-        """`url` is as the config has it, with each `${NAME}`."""
+        """`url` is the config's, with each `${NAME}` still in it."""
         own = from_environment(url)
         self.site = site_of(own)
         self.headers = {name: from_environment(value).strip() for name, value in http.headers.items()}
@@ -93,8 +93,8 @@ class Credentials:
             if name.lower() == "authorization":
                 secrets.add_login(value.rpartition(" ")[2])
 
-    def onward(self, url: str) -> str:
-        """A URL that the server gave: with the query's credentials on the own site, and without them elsewhere."""
+    def for_following(self, url: str) -> str:
+        """Return a link or redirect with the query's credentials added for our site, or removed for any other."""
         if site_of(url) == self.site:
             present = {name for name, _, _ in query_of(url)}
             return with_params(url, {name: value for name, value in self._params.items() if name not in present})

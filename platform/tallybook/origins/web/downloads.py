@@ -1,4 +1,4 @@
-"""Files behind URLs: what version is there, and its bytes."""
+"""Finds the version of a file behind a URL, and downloads it."""
 
 import hashlib
 from collections.abc import Iterator
@@ -9,32 +9,32 @@ from email.utils import parsedate_to_datetime
 import requests
 
 from tallybook.origins.base import PERIOD, Known, ListedFile, ListingRequest, OriginError
-from tallybook.origins.web.http import GONE, Client, LeftAloneError, chunks
+from tallybook.origins.web.http import GONE, BackoffError, Client, chunks
 
-# A compressed answer has another ETag, and nothing tells if it was cut where no length is stated.
-AS_IT_IS = {"Accept-Encoding": "identity"}
+# A compressed response has a different ETag, and often no Content-Length to show that it was cut off.
+UNCOMPRESSED = {"Accept-Encoding": "identity"}
 CONDITIONS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
 
 
 class Downloads:
-    """The base of the origins whose offers are URLs."""
+    """The base class of the origins whose files are URLs."""
 
-    def __init__(self, client: Client, inquiry: ListingRequest) -> None:
-        self._client, self._inquiry, self._takes_head = client, inquiry, True
+    def __init__(self, client: Client, request: ListingRequest) -> None:
+        self._client, self._request, self._takes_head = client, request, True
 
-    def fetch(self, offer: ListedFile) -> Iterator[bytes]:
-        """Bytes newer than the listed version do no harm: they are fetched once more, and found equal."""
+    def fetch(self, listed: ListedFile) -> Iterator[bytes]:
+        """Download a file. If it is newer than listed, the next run fetches it again and finds the same bytes."""
         try:
-            yield from self._client.content(self._client.request("GET", offer.address, AS_IT_IS))
-        except LeftAloneError:
+            yield from self._client.content(self._client.request("GET", listed.address, UNCOMPRESSED))
+        except BackoffError:
             raise
         except OriginError as error:
-            raise OriginError(f"{offer.name}: {error}", permanent=error.permanent) from None
+            raise OriginError(f"{listed.name}: {error}", permanent=error.permanent) from None
 
-    def _offer(self, name: str, url: str) -> ListedFile | None:
-        """None if there is no such file. Only if the server states no version are the bytes read to make one."""
-        known = self._inquiry.known.get(name)
-        headers = AS_IT_IS | _condition(known)
+    def _describe(self, name: str, url: str) -> ListedFile | None:
+        """Return the file at a URL, or None if there is none. It is hashed only if the server states no version."""
+        known = self._request.known.get(name)
+        headers = UNCOMPRESSED | _condition(known)
         response = self._head(url, headers)
         if response is None or not _version_against(known, response):
             response = self._client.request("GET", url, headers, accept=(304, *GONE))
@@ -42,7 +42,7 @@ class Downloads:
             if response.status_code in GONE:
                 return None
             version = _version_against(known, response) or self._version_of_bytes(known, response)
-            return ListedFile(name, url, _modified(response), version, is_settled=True)
+            return ListedFile(name, url, _modified(response), version, is_stable=True)
 
     def _version_of_bytes(self, known: Known | None, response: requests.Response) -> str:
         digest = hashlib.sha256()
@@ -52,19 +52,19 @@ class Downloads:
 
     def _stated_version(self, url: str) -> str | None:
         """Return the version of a period's file without reading its bytes, or None if there is no such file."""
-        response = self._head(url, AS_IT_IS)
+        response = self._head(url, UNCOMPRESSED)
         if response is None:
-            response = self._client.request("GET", url, AS_IT_IS, accept=GONE)
+            response = self._client.request("GET", url, UNCOMPRESSED, accept=GONE)
         with response:
             return (_version(response) or PERIOD) if response.ok else None
 
     def _head(self, url: str, headers: dict[str, str]) -> requests.Response | None:
-        """None unless it finds the file. Some servers deny to HEAD what they give to GET."""
+        """Return the response to HEAD if it finds the file, or else None. Some servers refuse HEAD but allow GET."""
         if not self._takes_head:
             return None
         try:
             response = self._client.request("HEAD", url, headers, accept=(304, *GONE))
-        except LeftAloneError:
+        except BackoffError:
             raise
         except OriginError:  # if it is more than a refusal of HEAD, GET will say so
             self._takes_head = False
@@ -84,9 +84,9 @@ def _version(response: requests.Response) -> str:
 
 
 def _condition(known: Known | None) -> dict[str, str]:
-    """Return the header that asks for a 304 if the file is still the known one. A doubtful file is asked for anew."""
+    """Return the header that asks for a 304 if the file is unchanged, unless the lake's copy may be bad."""
     header, _, value = known.version.partition("\n")[0].partition(": ") if known else ("", "", "")
-    return {CONDITIONS[header]: value} if known and not known.is_doubtful and header in CONDITIONS else {}
+    return {CONDITIONS[header]: value} if known and not known.may_be_bad and header in CONDITIONS else {}
 
 
 def _version_against(known: Known | None, response: requests.Response) -> str:
@@ -98,7 +98,7 @@ def _version_against(known: Known | None, response: requests.Response) -> str:
         return known.version
     # The lake may have got an error page in place of the file whose version was listed.
     has_known_size = response.headers.get("Content-Length") == str(known.size)
-    return "" if known.is_doubtful and version == known.version and not has_known_size else version
+    return "" if known.may_be_bad and version == known.version and not has_known_size else version
 
 
 def _modified(response: requests.Response) -> datetime:

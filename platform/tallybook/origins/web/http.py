@@ -1,6 +1,6 @@
 """All HTTP that fetches data: time-outs, retries, redirects and logins.
 
-Errors and logs of requests and urllib3 quote whole URLs, so neither is passed on.
+Errors and logs of requests and urllib3 quote read_body URLs, so neither is passed on.
 """
 
 import logging
@@ -24,8 +24,8 @@ from tallybook.origins.web.credentials import Credentials, basic, site_of
 WAITS = (0.25, 0.5, 1.0)  # seconds before each further try; the source's `retries` come on top
 LONGEST_WAIT = 120  # a longer Retry-After is left to a later run
 MAX_REDIRECTS = 10
-MAX_FAILURES = 5  # in a row, after which a site is left alone for the rest of the run
-PASSING = (408, 425, 429, 500, 502, 503, 504)
+MAX_FAILURES = 5  # in a row, after which a site gets no more requests in this run
+TRANSIENT = (408, 425, 429, 500, 502, 503, 504)
 GONE = (404, 410)
 FAULTS: dict[type[Exception], str] = {
     requests.exceptions.SSLError: "no verified TLS connection could be made. For a private CA, set REQUESTS_CA_BUNDLE",
@@ -36,8 +36,8 @@ FAULTS: dict[type[Exception], str] = {
 }
 
 
-class LeftAloneError(OriginError):
-    """A site gets no more requests in this run."""
+class BackoffError(OriginError):
+    """A site is failing or has asked for a pause, so it gets no more requests in this run."""
 
 
 _is_ours = ContextVar("is_ours", default=False)
@@ -46,30 +46,31 @@ for _module in ("connection", "connectionpool", "poolmanager", "response", "util
 
 
 @contextmanager
-def _discreetly(url: str) -> Iterator[None]:
+def _hiding_urls(url: str) -> Iterator[None]:
+    """Silence urllib3's logs, and turn HTTP faults into an OriginError that names only the site."""
     token = _is_ours.set(True)
     try:
         yield
     except (requests.RequestException, HTTPError, ValueError) as error:
-        fault = next((says for kind, says in FAULTS.items() if isinstance(error, kind)), type(error).__name__)
+        fault = next((message for kind, message in FAULTS.items() if isinstance(error, kind)), type(error).__name__)
         raise OriginError(f"Cannot read from {site_of(url)}: {fault}.") from None
     finally:
         _is_ours.reset(token)
 
 
 def chunks(response: requests.Response) -> Iterator[bytes]:
-    """urllib3 holds the bytes on the wire to the stated length, and then undoes any Content-Encoding."""
+    """Yield a response's body. urllib3 checks it against Content-Length and decodes any Content-Encoding."""
     with response:
         body = response.iter_content(CHUNK_BYTES)
         while True:
-            with _discreetly(response.url):
+            with _hiding_urls(response.url):
                 chunk = next(body, None)
             if chunk is None:
                 return
             yield chunk
 
 
-def whole(response: requests.Response, most_mb: int) -> bytes:
+def read_body(response: requests.Response, most_mb: int) -> bytes:
     body = bytearray()
     for chunk in chunks(response):
         body += chunk
@@ -89,15 +90,15 @@ class Client:
     def request(
         self, method: str, url: str, headers: Mapping[str, str] = {}, *, accept: Collection[int] = ()
     ) -> requests.Response:
-        """The answer, with its body unread. Any status but 200 and those to `accept` is an error."""
+        """Follow redirects and return the response, with its body unread. Raise unless it is 200 or in `accept`."""
         for _ in range(MAX_REDIRECTS + 1):
             response = self._logged_in(method, url, headers)
             if not response.is_redirect:
                 return _checked(response, accept)
             response.close()
-            with _discreetly(url):
+            with _hiding_urls(url):
                 target = urljoin(url, self._sessions[site_of(url)].get_redirect_target(response))
-            url = self.credentials.onward(target)
+            url = self.credentials.for_following(target)
         raise OriginError(f"{site_of(url)} redirects more than {MAX_REDIRECTS} times.", permanent=True)
 
     def content(self, response: requests.Response) -> Iterator[bytes]:
@@ -106,16 +107,16 @@ class Client:
 
     def _logged_in(self, method: str, url: str, headers: Mapping[str, str]) -> requests.Response:
         if site_of(url) != self.credentials.site:
-            return self._patiently(method, url, headers)
+            return self._with_retries(method, url, headers)
         headers = {**headers, **self.credentials.headers}
         if not self._oauth2:
-            return self._patiently(method, url, headers)
-        response = self._patiently(method, url, {**headers, **self._bearer(self._oauth2)})
+            return self._with_retries(method, url, headers)
+        response = self._with_retries(method, url, {**headers, **self._bearer(self._oauth2)})
         if response.status_code != 401:
             return response
         response.close()
         self._token_expires = 0  # it may have been revoked early
-        return self._patiently(method, url, {**headers, **self._bearer(self._oauth2)})
+        return self._with_retries(method, url, {**headers, **self._bearer(self._oauth2)})
 
     def _bearer(self, oauth2: OAuth2) -> dict[str, str]:
         if time.monotonic() >= self._token_expires:
@@ -126,29 +127,29 @@ class Client:
                 form |= {"client_id": client, "client_secret": secret}
             else:
                 headers["Authorization"] = basic(client, secret)
-            with self._patiently("POST", url, headers, form) as response, _discreetly(url):
+            with self._with_retries("POST", url, headers, form) as response, _hiding_urls(url):
                 try:
                     grant = response.json()
                     self._token, lifetime = str(grant["access_token"]), float(grant.get("expires_in") or "inf")
                 except (ValueError, KeyError, TypeError):
                     raise OriginError(
                         f"{site_of(url)} gave no OAuth2 token (status {response.status_code}). Check `auth`.",
-                        permanent=response.status_code not in PASSING,
+                        permanent=response.status_code not in TRANSIENT,
                     ) from None
             self._token_expires = time.monotonic() + 0.9 * lifetime
             self.credentials.secrets.add_login(self._token)
         return {"Authorization": f"Bearer {self._token}"}
 
-    def _patiently(
+    def _with_retries(
         self, method: str, url: str, headers: Mapping[str, str], form: dict[str, str] | None = None
     ) -> requests.Response:
-        """Not urllib3's Retry, which would cut a long Retry-After short and so ask too early."""
+        """Send a request, and retry transient faults. urllib3's Retry would cut a long Retry-After short."""
         site = site_of(url)
         if self._failures[site] >= MAX_FAILURES:
-            raise LeftAloneError(f"{site} is failing or busy, so the rest is left to a later run.", permanent=True)
+            raise BackoffError(f"{site} is failing or busy, so the rest is left to a later run.", permanent=True)
         for wait in (*WAITS, None):
             try:
-                with _discreetly(url):
+                with _hiding_urls(url):
                     response = self._sessions[site].request(
                         method,
                         url,
@@ -164,15 +165,15 @@ class Client:
                     raise
                 time.sleep(wait)
                 continue
-            if response.status_code not in PASSING:
+            if response.status_code not in TRANSIENT:
                 break
             response.close()
             if (asked := _retry_after(response)) > LONGEST_WAIT or (asked and wait is None):
                 self._failures[site] = MAX_FAILURES
-                says = f"{site} asks for a pause of {asked:,.0f} s. A later run goes on."
-                raise LeftAloneError(says, permanent=True, pause=asked)
+                message = f"{site} asks for a pause of {asked:,.0f} s. A later run goes on."
+                raise BackoffError(message, permanent=True, pause=asked)
             time.sleep(max(asked, wait or 0))
-        self._failures[site] = self._failures[site] + 1 if response.status_code in (401, *PASSING) else 0
+        self._failures[site] = self._failures[site] + 1 if response.status_code in (401, *TRANSIENT) else 0
         return response
 
 
@@ -195,4 +196,4 @@ def _checked(response: requests.Response, accept: Collection[int]) -> requests.R
     response.close()
     advice = " Check `auth` and `headers`, which go only to the source's own site." if status in (401, 403) else ""
     answer = f"{status} {responses.get(status, '')}".strip()
-    raise OriginError(f"{site_of(response.url)} answered {answer}.{advice}", permanent=status not in PASSING)
+    raise OriginError(f"{site_of(response.url)} answered {answer}.{advice}", permanent=status not in TRANSIENT)

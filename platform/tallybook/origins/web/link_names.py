@@ -1,4 +1,4 @@
-"""Names a delivery after its URL: by what tells it from other files, and by nothing that lets one in."""
+"""Names a delivery after the parts of its URL that identify the file, leaving out credentials and signatures."""
 
 import hashlib
 import re
@@ -11,7 +11,7 @@ from tallybook.model.dating import date_in
 from tallybook.origins.web.credentials import Credentials, query_of
 
 ENDING = re.compile(r"(\.(csv|tsv|txt|dat|xlsx?|parquet|(geo|nd)?json|jsonl|xml|zip|gz|zst))+$", re.IGNORECASE)
-# Parameters that may differ from one look at a page to the next.
+# Parameters that may differ from one request for a page to the next.
 SIGNING = re.compile(
     r"signature|session|expir|nonce|hmac|^(x-amz-|x-goog-|utm_|response-content-)"
     r"|^(sig|policy|key-pair-id|jwt|sid|exp|s[eprtv]|spr|sk\w{1,3}|_|cb|ts)$",
@@ -23,20 +23,20 @@ IDENTIFYING = re.compile(r"(^|_|file|doc)id$", re.IGNORECASE)
 
 
 def name_of(url: str, credentials: Credentials, below: str | None = None) -> str:
-    """With `below`, the name has the URL's folders, but for that one."""
-    path = credentials.secrets.without_split_ones(_path(url))
+    """Return a URL's delivery name. With `below`, the name includes the URL's folders under that path."""
+    path = credentials.secrets.without_slashed_secrets(_path(url))
     *folders, file = (path.removeprefix(below) if below else path).rstrip("/").split("/")
     folders = [
         f for f in folders if below and f.strip(".") and not OPAQUE.search(f) and not credentials.secrets.are_in(f)
     ]
-    told = [
+    params = [
         f"{name}={PurePosixPath(value).name if ENDING.search(value) else value}".rstrip("=").replace("/", "-")
         for name, value, text in query_of(url)
-        if _tells(name, value) and not credentials.secrets.are_in(f"{value} {text}")
+        if _identifies_file(name, value) and not credentials.secrets.are_in(f"{value} {text}")
     ]
-    endings = [found[0] for text in (file, *told) if (found := ENDING.search(text))]
-    file = "_".join(filter(None, (ENDING.sub("", text) for text in (file, *sorted(told)))))
-    file = credentials.secrets.taken_from(file)
+    endings = [found[0] for text in (file, *params) if (found := ENDING.search(text))]
+    file = "_".join(filter(None, (ENDING.sub("", text) for text in (file, *sorted(params)))))
+    file = credentials.secrets.removed_from(file)
     file = (file.strip(".") or "download") + "".join(endings[:1])
     name = "/".join([*folders, file])
     # An upload folder's date, as in 2024/02/sales_2024-01-31.csv, would contradict the file's own.
@@ -44,8 +44,8 @@ def name_of(url: str, credentials: Credentials, below: str | None = None) -> str
 
 
 def identity_of(url: str) -> str:
-    """The same for two links to one file. It is letters only, so that no date is read in it."""
-    query = sorted(text for name, _, text in query_of(url) if not _signs(name))
+    """Return a digest that two links to one file share. It has only letters, so that no date is read in it."""
+    query = sorted(text for name, _, text in query_of(url) if not _is_for_access(name))
     digest = hashlib.sha256(repr([urlsplit(url).hostname, _path(url), query]).encode()).digest()
     return "".join(chr(ord("a") + byte % 26) for byte in digest[:8])
 
@@ -61,12 +61,12 @@ def _path(url: str) -> str:
     return unquote(re.sub(r";\w+=[^/]*", "", urlsplit(url).path))  # ;jsessionid=…
 
 
-def _signs(name: str) -> bool:
+def _is_for_access(name: str) -> bool:
     return bool(SIGNING.search(name) or CREDENTIAL.search(name))
 
 
-def _tells(name: str, value: str) -> bool:
-    if _signs(name):
+def _identifies_file(name: str, value: str) -> bool:
+    if _is_for_access(name):
         return False
-    is_doubtful = MAY_BE_SECRET.search(name) or OPAQUE.search(value)
-    return bool(ENDING.search(value) or IDENTIFYING.search(name) or not is_doubtful)
+    may_be_secret = MAY_BE_SECRET.search(name) or OPAQUE.search(value)
+    return bool(ENDING.search(value) or IDENTIFYING.search(name) or not may_be_secret)

@@ -14,35 +14,35 @@ from tallybook.config.source import Source
 from tallybook.origins.base import ListedFile, ListingRequest, OriginError
 from tallybook.origins.web.credentials import query_of, with_params
 from tallybook.origins.web.downloads import Downloads
-from tallybook.origins.web.http import Client, whole
+from tallybook.origins.web.http import Client, read_body
 from tallybook.origins.web.link_names import ENDING, identity_of, name_of
 
 MAX_PAGE_MB = 20
 
 
 class PageOrigin(Downloads):
-    def __init__(self, source: Source, inquiry: ListingRequest) -> None:
+    def __init__(self, source: Source, request: ListingRequest) -> None:
         page = source.page
         assert page
-        super().__init__(Client(page.url, page), inquiry)
+        super().__init__(Client(page.url, page), request)
         params = {name: from_environment(value) for name, value in page.params.items()}
         self._url, self._patterns = with_params(from_environment(page.url), params), page.links
 
     def listing(self) -> list[ListedFile]:
-        offers = []
+        files = []
         for name, url in self._named(self._links()).items():
-            if self._inquiry.wants(name):
+            if self._request.wants(name):
                 try:
-                    offers.append(self._offer(name, url))
+                    files.append(self._describe(name, url))
                 except OriginError as error:  # fetching it says what is wrong, and does not stop the other files
                     if error.pause:
                         raise
-                    offers.append(ListedFile(name, url, datetime.now(UTC), f"unknown at {datetime.now(UTC)}", True))
-        return list(filter(None, offers))
+                    files.append(ListedFile(name, url, datetime.now(UTC), f"unknown at {datetime.now(UTC)}", True))
+        return list(filter(None, files))
 
     def _links(self) -> list[str]:
         response, anchors, header = self._client.request("GET", self._url), _Anchors(), Message()
-        header["Content-Type"], body = response.headers.get("Content-Type", ""), whole(response, MAX_PAGE_MB)
+        header["Content-Type"], body = response.headers.get("Content-Type", ""), read_body(response, MAX_PAGE_MB)
         try:
             anchors.feed(body.decode(header.get_content_charset("utf-8"), "replace"))
         except LookupError:
@@ -52,25 +52,26 @@ class PageOrigin(Downloads):
             with suppress(ValueError, OriginError):  # mailto:, or no URL at all
                 url = urldefrag(urljoin(urljoin(response.url, anchors.base or ""), href)).url
                 if any(_matches(url, pattern) for pattern in self._patterns):
-                    links.append(self._client.credentials.onward(url))
+                    links.append(self._client.credentials.for_following(url))
         return links
 
     def _named(self, links: list[str]) -> dict[str, str]:
+        """Return the links by delivery name. Different files with one name each get a suffix."""
         folder = unquote(urlsplit(self._url).path).rpartition("/")[0] + "/"
-        claims: dict[str, dict[str, str]] = defaultdict(dict)
+        urls_by_name: dict[str, dict[str, str]] = defaultdict(dict)
         for url in links:
-            claims[name_of(url, self._client.credentials, folder)].setdefault(identity_of(url), url)
+            urls_by_name[name_of(url, self._client.credentials, folder)].setdefault(identity_of(url), url)
         named = {}
-        for name, urls in claims.items():
+        for name, urls in urls_by_name.items():
             stem = ENDING.sub("", name)
             for identity, url in urls.items():
                 distinct = f"{stem}_{identity}{name.removeprefix(stem)}"
-                named[distinct if len(urls) > 1 or distinct in self._inquiry.known else name] = url
+                named[distinct if len(urls) > 1 or distinct in self._request.known else name] = url
         return named
 
 
 def _matches(url: str, pattern: str) -> bool:
-    """By the end of its path, with or without the query, or by a file that its query names."""
+    """Return whether a pattern matches the end of a URL's path, with or without the query, or a query value."""
     parts = urlsplit(url)
     path = f"{parts.scheme}://{parts.netloc}{parts.path}"
     texts = [path, f"{path}?{parts.query}", *(value for _, value, _ in query_of(url))]

@@ -1,4 +1,4 @@
-"""An API, as one file for each period: its pages as they came, one after another."""
+"""An API as an origin. Each period is one file, which holds its pages unchanged and in order."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
@@ -15,39 +15,39 @@ from tallybook.origins.base import (
     ListedFile,
     ListingRequest,
     OriginError,
-    is_time_to_look,
+    is_check_due,
 )
 from tallybook.origins.web.credentials import with_params
-from tallybook.origins.web.http import Client, LeftAloneError
+from tallybook.origins.web.http import BackoffError, Client
 from tallybook.origins.web.link_names import is_dated
-from tallybook.origins.web.paging import OverCapError, Walk
+from tallybook.origins.web.paging import OverCapError, Pager
 from tallybook.origins.web.periods import RECENT, SECOND, Span, period_at, periods, stamp
 
 LATE_RECORDS = timedelta(days=1)  # how long after its end a period of an append may still gain records
 
 
 class ApiOrigin:
-    def __init__(self, source: Source, inquiry: ListingRequest) -> None:
+    def __init__(self, source: Source, request: ListingRequest) -> None:
         assert source.api
-        self._api, self._format, self._inquiry = source.api, source.format, inquiry
+        self._api, self._format, self._request = source.api, source.format, request
         self._is_append = not source.key
         self._client = Client(source.api.url, source.api)
 
     def listing(self) -> list[ListedFile]:
-        """Asks nothing of the API: the calendar says which periods there are."""
+        """List the periods that are due. The calendar decides that, so no request is made."""
         ending, every = self._format.type or "json", self._api.every
-        known = self._inquiry.known
-        had = {name.partition(".")[0]: name for name in known if known[name].version.startswith(PERIOD)}
-        offers = []
-        for period in self._due(set(had)):
+        known = self._request.known
+        stored = {name.partition(".")[0]: name for name in known if known[name].version.startswith(PERIOD)}
+        files = []
+        for period in self._due(set(stored)):
             date = stamp(period, every)
-            name, version = had.get(date, f"{date}.{ending}"), PERIOD
-            if date in had:
+            name, version = stored.get(date, f"{date}.{ending}"), PERIOD
+            if date in stored:
                 if not self._is_due_again(period, known[name]):
                     continue
                 version = f"{PERIOD} after {known[name].checked_at.isoformat()}"
-            offers.append(ListedFile(name, period.start.isoformat(), period.start, version, is_settled=True))
-        return offers
+            files.append(ListedFile(name, period.start.isoformat(), period.start, version, is_stable=True))
+        return files
 
     def _is_due_again(self, period: Span, known: Known) -> bool:
         """Say whether to fetch a period that the lake has.
@@ -56,24 +56,24 @@ class ApiOrigin:
         """
         has_bounds = bool(self._api.bounds)
         may_be_early = has_bounds and known.is_empty and known.checked_at < period.end + RECENT[self._api.every]
-        if known.is_doubtful or may_be_early:
-            return not self._inquiry.is_polling or is_time_to_look(known.checked_at, known.since, share=1)
+        if known.may_be_bad or may_be_early:
+            return not self._request.is_polling or is_check_due(known.checked_at, known.since, share=1)
         return has_bounds and self._is_append and known.checked_at < period.end + LATE_RECORDS <= datetime.now(UTC)
 
-    def _due(self, had: set[str]) -> Iterator[Span]:
+    def _due(self, stored: set[str]) -> Iterator[Span]:
         api, now = self._api, datetime.now(UTC)
         if not api.bounds:
             return periods(now, now, api.every)
         last = period_at(now - timedelta(seconds=api.delay), api.every).start - SECOND
         last = min(last, api.end or last)
         # Without a start, the lake's first period is the start, so that a pause leaves no gap.
-        first = api.start or min(filter(None, map(date_in, filter(is_dated, had))), default=last)
+        first = api.start or min(filter(None, map(date_in, filter(is_dated, stored))), default=last)
         return periods(first, last, api.every)
 
-    def fetch(self, offer: ListedFile) -> Iterator[bytes]:
-        period = period_at(datetime.fromisoformat(offer.address), self._api.every)
+    def fetch(self, listed: ListedFile) -> Iterator[bytes]:
+        period = period_at(datetime.fromisoformat(listed.address), self._api.every)
         if not self._api.bounds and datetime.now(UTC) >= period.end:
-            raise ChangingError(f"The period of {offer.name} ended before it could be fetched.")
+            raise ChangingError(f"The period of {listed.name} ended before it could be fetched.")
         try:
             if self._format.type in JSON_TYPES:
                 for page in self._pages(period):
@@ -83,17 +83,18 @@ class ApiOrigin:
                     if "next" in response.links:
                         raise OriginError("The answer has further pages, and only JSON can be paged.", permanent=True)
                     yield from self._client.content(response)
-        except LeftAloneError:
+        except BackoffError:
             raise
         except OriginError as error:
-            if error.permanent and offer.version != PERIOD:  # the lake has the period, and the API no longer does
-                raise ChangingError(f"{offer.name} was not fetched again. {error}") from None
-            raise OriginError(f"{offer.name} was not fetched. {error}", permanent=error.permanent) from None
+            if error.permanent and listed.version != PERIOD:  # the lake has the period, and the API no longer does
+                raise ChangingError(f"{listed.name} was not fetched again. {error}") from None
+            raise OriginError(f"{listed.name} was not fetched. {error}", permanent=error.permanent) from None
 
     def _pages(self, span: Span) -> Iterator[bytes]:
+        """Yield a time range's pages. A range with more records than the API's cap is split in halves."""
         try:
             records = None if self._format.records == TOP else self._format.records
-            yield from Walk(self._client, self._api, records, self._url(span)).pages()
+            yield from Pager(self._client, self._api, records, self._url(span)).pages()
         except OverCapError:
             halves = span.halves()
             if not halves or self._url(span) in map(self._url, halves):

@@ -1,4 +1,4 @@
-"""One query's walk through an API's pages. It either gets all of them, or raises."""
+"""Reads the pages of one API query. It either gets all of them, or raises."""
 
 import hashlib
 import json
@@ -14,7 +14,7 @@ import requests
 from tallybook.config.web import Api, Paging
 from tallybook.origins.base import OriginError
 from tallybook.origins.web.credentials import with_params
-from tallybook.origins.web.http import Client, whole
+from tallybook.origins.web.http import Client, read_body
 from tallybook.origins.web.paging_fields import Envelope
 
 TOTAL_HEADERS = ("X-Total-Count", "X-Total", "X-WP-Total")
@@ -22,11 +22,11 @@ USUAL_LINKS = ("next", "links.next", "@odata.nextLink")
 
 
 class OverCapError(OriginError):
-    """The query has more records than the API hands out. Raised before any page is given."""
+    """The query has more records than the API returns. This is raised before any page is yielded."""
 
 
 def at(value: Any, path: str) -> Any:
-    """What a dotted path leads to, or None. A member's own name may hold dots, and -1 is a list's last."""
+    """Return the value at a dotted path, or None. A member's name may contain dots, and -1 is a list's last item."""
     if isinstance(value, dict) and path in value:
         return value[path]
     step, _, rest = path.partition(".")
@@ -46,7 +46,7 @@ def _lists(document: dict[str, Any]) -> Iterator[list[Any]]:
 
 
 @dataclass
-class Answer:
+class Page:
     response: requests.Response
     body: bytes
     records_path: str | None
@@ -58,8 +58,8 @@ class Answer:
             document = json.loads(self.body)
         except (ValueError, RecursionError):
             raise OriginError("The answer is not whole JSON. For another format, set `format.type`.") from None
-        says = document.get if isinstance(document, dict) else {}.get
-        if says("error") or says("errors") or says("ok") is False or says("success") is False:
+        member = document.get if isinstance(document, dict) else {}.get
+        if member("error") or member("errors") or member("ok") is False or member("success") is False:
             raise OriginError("The answer reports an error, though its status is 200.")
         return document
 
@@ -97,24 +97,24 @@ class Answer:
         return self.response.links.get("next", {}).get("url") or next((f for f in fields if isinstance(f, str)), None)
 
 
-class Walk:
+class Pager:
     def __init__(self, client: Client, api: Api, records_path: str | None, url: str) -> None:
         self._client, self._api, self._records_path, self._url = client, api, records_path, url
         self._records, self._total = 0, 0
-        self._seen: set[str] = set()  # of URLs and of pages' records
+        self._seen: set[str] = set()  # digests of the URLs and the pages so far
 
     def pages(self) -> Iterator[bytes]:
         paging = self._api.paging
         url = self._numbered(paging, 0) if paging and paging.by in ("page", "offset") else self._url
         for number in count(1):
-            self._refuse_again(url, f"The paging goes in a circle after page {number - 1}.")
+            self._refuse_repeat(url, f"The paging goes in a circle after page {number - 1}.")
             response = self._client.request("GET", url, {"Accept": "application/json"})
-            answer = Answer(
-                response, whole(response, self._api.max_page_mb), self._records_path, not (paging or self._api.cap)
+            answer = Page(
+                response, read_body(response, self._api.max_page_mb), self._records_path, not (paging or self._api.cap)
             )
             self._count(answer, number)
             yield self._client.credentials.secrets.masked_page(answer.body, answer.records, bool(self._records_path))
-            if not (url := self._following(answer, number) or ""):
+            if not (url := self._next_url(answer, number) or ""):
                 break
             if paging and number >= paging.max_pages:
                 raise OriginError(f"There are more than {number:,} pages. Raise `paging.max_pages`.", permanent=True)
@@ -124,9 +124,9 @@ class Walk:
                 "If that lasts, check `paging`, `total` and `cap`."
             )
 
-    def _count(self, answer: Answer, number: int) -> None:
+    def _count(self, answer: Page, number: int) -> None:
         if answer.records:
-            self._refuse_again(json.dumps(answer.records), f"Page {number} repeats an earlier one. Check `paging`.")
+            self._refuse_repeat(json.dumps(answer.records), f"Page {number} repeats an earlier one. Check `paging`.")
         total, api = answer.total(self._api.total), self._api
         if number == 1 and total is None and api.total not in (None, "none"):
             raise OriginError(f"The answer states no number at {api.total}, which `total` names.")
@@ -134,15 +134,15 @@ class Walk:
             raise OverCapError(
                 f"The shortest time range has more than the {api.cap:,} records of `cap`.", permanent=True
             )
-        # The highest counts: a total that shrinks on the way has moved records onto pages that are past.
+        # The highest total counts: if it shrinks, records have moved onto pages that were already read.
         self._records, self._total = self._records + len(answer.records), max(self._total, total or 0)
 
-    def _refuse_again(self, text: str, problem: str) -> None:
+    def _refuse_repeat(self, text: str, problem: str) -> None:
         if (digest := hashlib.sha256(text.encode(errors="replace")).hexdigest()) in self._seen:
             raise OriginError(problem)
         self._seen.add(digest)
 
-    def _following(self, answer: Answer, number: int) -> str | None:
+    def _next_url(self, answer: Page, number: int) -> str | None:
         if not (paging := self._api.paging):
             if sign := answer.sign_of_more(number):
                 raise OriginError(f"The answer says, in {sign}, that there is more. Set `paging`.", permanent=True)
@@ -153,7 +153,7 @@ class Walk:
         url = None
         if paging.by == "link" and (link := answer.link(paging.next)):
             try:
-                url = self._client.credentials.onward(urljoin(answer.response.url, link))
+                url = self._client.credentials.for_following(urljoin(answer.response.url, link))
             except ValueError:
                 raise OriginError(f"The link after page {number} is no URL.") from None
         elif paging.by == "cursor" and (cursor := at(answer.document, paging.next or "")) not in (None, "", False):
@@ -170,7 +170,7 @@ class Walk:
 
     @property
     def _has_all(self) -> bool:
-        """Only a configured total ends a walk: a field that merely looks like one may count the page alone."""
+        """Whether the configured total has been read. A guessed total is not used, as it may count only one page."""
         return self._api.total not in (None, "none") and self._records >= self._total
 
     def _numbered(self, paging: Paging, passed: int) -> str:

@@ -1,4 +1,4 @@
-"""What an API's answer says about its records, in the words that APIs usually have for it."""
+"""Finds totals and next-page markers in an API's response, by the field names that APIs commonly use."""
 
 import re
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ PAGES = re.compile("totalpages|nbpages|pagecount|lastpage")
 
 
 class Envelope:
-    """The members around the records. Any other object may be data, whose `total` or `next` means something else."""
+    """The members around the records. Other objects are skipped, since a `total` or `next` there may be data."""
 
     def __init__(self, document: Any, records: list[Any]) -> None:
         self._members = list(_members(document, records, ""))
@@ -26,7 +26,7 @@ class Envelope:
         return max((int(value) for _, value in self._named(TOTALS) if str(value).isdecimal()), default=None)
 
     def sign_of_more(self, page: int) -> str | None:
-        """The path of a member which says that this page, counted from 1, is not the last."""
+        """Return the path of a member which says that this page, counted from 1, is not the last."""
         signs = [path for path, value in self._named(NEXT) if _is_filled(value)]
         signs += [path for path, value in self._named(MORE) if value is True]
         signs += [path for path, value in self._named(PAGES) if str(value).isdecimal() and int(value) > page]

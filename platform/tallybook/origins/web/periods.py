@@ -32,7 +32,7 @@ class Span:
         return BOUND.sub(bound, text)
 
     def halves(self) -> tuple["Span", ...]:
-        """Cut at a whole day, hour or minute where possible, since a bound's format may show nothing finer."""
+        """Split the span in two, at a whole day, hour or minute if possible, as a bound may show nothing finer."""
         for unit in (LENGTHS["day"], LENGTHS["hour"], 60 * SECOND, SECOND):
             if count := (self.end - self.start) // unit // 2:
                 return Span(self.start, self.start + count * unit), Span(self.start + count * unit, self.end)
@@ -50,7 +50,7 @@ def period_at(moment: datetime, every: Every) -> Span:
 
 
 def periods(first: datetime, last: datetime, every: Every) -> Iterator[Span]:
-    """From the one that holds `first` to the one that holds `last`."""
+    """Yield the periods from the one that contains `first` to the one that contains `last`."""
     period = period_at(first, every)
     while period.start <= last:
         yield period
@@ -58,5 +58,5 @@ def periods(first: datetime, last: datetime, every: Every) -> Iterator[Span]:
 
 
 def stamp(period: Span, every: Every) -> str:
-    """The period's start, as a delivery's name states it."""
+    """Return the period's start as it is written in a delivery's name."""
     return period.start.strftime(STAMPS[every])

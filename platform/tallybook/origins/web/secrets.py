@@ -52,29 +52,29 @@ class Secrets:
             self._certain.add(value)
 
     def are_in(self, text: str) -> bool:
-        return self.taken_from(text) != text
+        return self.removed_from(text) != text
 
-    def taken_from(self, name: str) -> str:
+    def removed_from(self, name: str) -> str:
         """Return a name without any value that might be secret."""
         for value in _longest_first(self._values):
             name = re.sub(_spellings(value).decode(), "", name)
         return name
 
-    def without_split_ones(self, path: str) -> str:
-        """Return a URL's path without the secrets that hold a slash, which no single step of it would show."""
+    def without_slashed_secrets(self, path: str) -> str:
+        """Return a URL's path without the secrets that contain a slash, which no single segment would reveal."""
         for secret in _longest_first(self._certain):
             path = path.replace(secret, "") if "/" in secret else path
         return path
 
-    def masked_page(self, page: bytes, records: list[Any], are_all_data: bool) -> bytes:
-        """Mask a page of JSON. `are_all_data` says that nothing outside of `records` will be loaded."""
+    def masked_page(self, page: bytes, records: list[Any], only_records_load: bool) -> bytes:
+        """Mask a page of JSON. `only_records_load` says that nothing outside of `records` will be loaded."""
         page = self._masked(page)
         for value in _longest_first(self._values - self._certain):
             if WEB.match(value) or DATE.fullmatch(value) or _plain_part(value) not in page:
                 continue
             if not re.search(_spellings(value), json.dumps(records).encode()):
                 page = re.sub(AFTER_EQUALS + _spellings(value) + WORD_END, b"***", page)
-                if are_all_data:  # a whole string that is no member's name
+                if only_records_load:  # a whole string that is no member's name
                     page = re.sub(b'"' + _spellings(value) + rb'"(?!\s*:)', b'"***"', page)
         return page
 
@@ -87,10 +87,10 @@ class Secrets:
             yield from filter(None, chain([head], chunks))
             return
         # The end of each chunk is kept back, since a secret may go on in the next.
-        rest, reach = head, LONGEST_ESCAPE * max(map(len, self._certain))
+        rest, overlap = head, LONGEST_ESCAPE * max(map(len, self._certain))
         for chunk in chunks:
             rest += chunk
-            if (cut := self._safe_cut(rest, len(rest) - reach)) > 0:
+            if (cut := self._safe_cut(rest, len(rest) - overlap)) > 0:
                 yield self._masked(rest[:cut])
                 rest = rest[cut:]
         yield self._masked(rest)
@@ -119,7 +119,7 @@ class Secrets:
 
 
 def _looks_random(value: str) -> bool:
-    """Tell `9f86d081` and `s3cr3tValue` from `eu-west-1`, `US0378331005` and `NewYorkCity`."""
+    """Return whether a value looks random: `9f86d081` and `s3cr3tValue` do, `eu-west-1` and `US0378331005` do not."""
     pieces = re.findall("[A-Za-z0-9]+", value)
     is_mixed = any(len(RUN.findall(piece)) > 2 and re.search(r"\d", piece) for piece in pieces)
     return (is_mixed and len(value) >= 8) or any(len(piece) >= 20 for piece in pieces)
