@@ -28,7 +28,7 @@ def test_the_pattern_matches_the_next_deliveries_too(tmp_path, files, pattern):
         (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / file).touch()
     found = find(tmp_path, [str(tmp_path / file) for file in files])
-    assert (found.pattern, len(found.offers)) == (pattern, len(files))
+    assert (found.pattern, len(found.files)) == (pattern, len(files))
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class EntryError(ValueError):
-    """A mistake in an entry below the one that is being validated."""
+    """A mistake in a nested entry. `path` leads to it from the entry that is being validated."""
 
     def __init__(self, *path: str, problem: str) -> None:
         super().__init__(problem)
@@ -56,7 +56,7 @@ def one_of(value: str, choices: Iterable[str], what: str) -> str:
 
 
 def from_environment(text: str) -> str:
-    """Fill in each `${NAME}`. Done at the moment of use, so that no secret is ever stored."""
+    """Replace each `${NAME}` with that environment variable. Call it at the point of use, so no secret is stored."""
 
     def value(match: re.Match[str]) -> str:
         if match[1] not in os.environ:
@@ -67,14 +67,14 @@ def from_environment(text: str) -> str:
 
 
 def with_defaults(value: Any) -> Any:
-    """`${NAME:-default}` becomes its default, or `${NAME}` if that is set: it may still be a secret."""
+    """Replace `${NAME:-default}` with its default, or with `${NAME}` if the variable is set, as it may be a secret."""
     if not isinstance(value, str):
         return value
     return re.sub(r"\$\{(\w+):-([^{}]*)\}", lambda m: f"${{{m[1]}}}" if os.environ.get(m[1]) else m[2], value)
 
 
 def date_text(value: Any) -> str:
-    """A date is no secret, so it is taken from the environment as the config is read."""
+    """Return a date's text with environment variables filled in. A date is no secret, so this is done at once."""
     try:
         return from_environment(with_defaults(str(value)))
     except ConfigError as error:
@@ -90,7 +90,7 @@ def _lowered(value: Any) -> Any:
 
 
 def _time_zone(zone: str) -> str:
-    """The history must not depend on the machine, whose own zone some systems list as `localtime`."""
+    """Validate a zone's name. `localtime` is refused, because the history must not depend on the machine."""
     return one_of(zone, sorted(available_timezones() - {"localtime", "Factory"}), "a time zone")
 
 

@@ -18,7 +18,7 @@ ENTRIES_OF = {
 
 class Chart(Model):
     title: str
-    """Its heading."""
+    """The chart's heading."""
     kind: AnyCase[Literal["line", "bar", "number", "table"]] = "line"
     """A line, a bar chart, a large number for each `y`, or a table."""
     description: str | None = None
@@ -28,15 +28,15 @@ class Chart(Model):
     y: Many[str] = Field((), max_length=MOST_SERIES)
     """The columns to add up for each `x`. A table is sorted by them, largest first."""
     split: str | None = None
-    """A column with one line, or one part of each bar, for each of its largest values."""
+    """A column to split by: each of its largest values gets its own line, or its own part of each bar."""
     columns: Many[str] = ()
-    """A table's columns. By default all."""
+    """The columns that a table shows. By default, all of them."""
     links: Many[str] = ()
     """A table's columns whose http and https addresses become links."""
     days: int | None = Field(None, ge=1, le=36_500)
-    """How many days to read, up to the latest that is built. By default all along `date`, and otherwise 1."""
+    """How many days to read, ending at the latest built day. By default all if `x` is `date`, and otherwise 1."""
     top: int | None = Field(None, ge=1, le=500)
-    """How many to keep: of a table's rows (20), of ranked bars (10, at most 50), or else of `split` (6 at most)."""
+    """How many table rows (20 by default), ranked bars (10, at most 50) or `split` values (at most 6) to show."""
     sql: str | None = None
     """A query on marts, to read in place of the mart's own rows. In it, `{{ ds }}` is the latest day that is built."""
 

@@ -32,31 +32,31 @@ class Column(Model):
     description: str | None = None
     """Shown in the ledger and in Dagster."""
     from_: Many[str] = Field((), alias="from")
-    """What the files call this column, over the years. By default, its own name."""
+    """The header, or headers, that this column has in the files. By default, the column's own name."""
     prefer: str | None = None
     """The exact header to read when a file has several that match."""
     optional: bool = False
     """A file may lack this column, which is then NULL."""
     track: bool = True
-    """With false the value is stored, but is never the cause of a new version."""
+    """With false, the value is stored, but a change in it alone makes no new version."""
     format: Many[str] = ()
     """How dates are written: strptime patterns, epoch_seconds or epoch_milliseconds."""
     first_year: int | None = Field(None, ge=1000, le=9900)
     """The first of the hundred years that `%y` means: with 1930, 30 is 1930 and 29 is 2029."""
     timezone: TimeZone | None = None
-    """The zone of timestamps that state none. By default, the file format's."""
+    """The time zone of timestamps that have no offset. By default, the source's `format.timezone`."""
     case: AnyCase[Literal["lower", "upper"]] | None = None
     """Store text in this letter case."""
     trim: bool = True
     """With false, white space around text is kept."""
     required: bool = False
-    """Reject a row in which this is empty."""
+    """Reject a row in which this column is empty."""
     accepted: Many[str] | None = None
     """Reject a row whose value is not one of these."""
     min: str | None = None
-    """Reject a row whose value is less."""
+    """Reject a row whose value is below this."""
     max: str | None = None
-    """Reject a row whose value is more."""
+    """Reject a row whose value is above this."""
     pattern: Pattern | None = None
     """Reject a row whose whole value does not match this regular expression (RE2)."""
 
@@ -100,7 +100,7 @@ class Column(Model):
         raise ValueError(f"'{text}' is not a value of type {self.type}.{advice}")
 
     def limited_to(self, limits: dict[str, Any]) -> "Column":
-        """A column of this type with a rule's limits in place of its own. Raises EntryError if they do not suit it."""
+        """Return a column of this type with a rule's limits. Raise EntryError if they do not suit the type."""
         return Column.model_construct(
             **self.model_dump(include={"type", "case"}, exclude_none=True), **limits
         )._checked()
@@ -155,7 +155,7 @@ class Column(Model):
 
 
 def _try_in_engine(expression: str) -> None:
-    """The engine is the judge of the patterns that it will have to use."""
+    """Raise ValueError if DuckDB refuses the expression. This validates the patterns that it will have to run."""
     try:
         duckdb.default_connection().cursor().execute(f"SELECT {expression}").fetchall()
     except duckdb.Error as error:

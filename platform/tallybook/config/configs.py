@@ -36,11 +36,11 @@ class Configs:
 
     @cached_property
     def mart_files(self) -> dict[str, list[Path]]:
-        """`marts.catalog` reads them, with a SQL parser that a project without marts never imports."""
+        """The marts' config files. `marts.catalog` parses them, so other projects never import its SQL parser."""
         return _config_files(self.root / "configs" / "marts")
 
     def split(self, names: Sequence[str]) -> tuple[list[str], list[str]]:
-        """The sources and the marts among names on a command line. `marts.NAME` is only the mart."""
+        """Split the names on a command line into sources and marts. `marts.NAME` means only the mart."""
         marts = {
             name: files[0].stem for name in names if (files := self.mart_files.get(name.lower().removeprefix("marts.")))
         }
@@ -52,19 +52,19 @@ class Configs:
         return [paths[0].stem for paths in self._config_files.values()]
 
     def named(self, name: str) -> str:
-        """A source's name as its config file spells it."""
+        """Return a source's name as its config file spells it."""
         if name.lower() not in self._config_files:
             raise UsageError(f"There is no source '{name}' in configs/. {suggest(name, self.source_names)}")
         return self._config_files[name.lower()][0].stem
 
     def chosen(self, names: Iterable[str]) -> list[str]:
-        """The sources that a command line names; all, if it names none. Each comes after those that it references."""
+        """Return the named sources, or all if none is named. Each comes after the sources that it references."""
         wanted = {name.lower(): name for name in list(map(self.named, names)) or self.source_names}
         ordered: list[str] = []
 
         def place(lower: str) -> None:
             if name := wanted.pop(lower, None):
-                with suppress(ConfigError):  # it is reported when the source's turn comes
+                with suppress(ConfigError):  # it is reported when that source runs
                     for other in self._read(name).referenced if wanted else ():
                         place(other)
                 ordered.append(name)
@@ -80,38 +80,38 @@ class Configs:
             return True
 
     def source(self, name: str) -> Source:
-        """Reads the config. A mistake in one source's leaves the others usable."""
-        return self._read(name, self._vet)
+        """Read and validate one source's config. A mistake in it leaves the other sources usable."""
+        return self._read(name, self._validate)
 
-    def _vet(self, source: Source) -> None:
-        """Raise EntryError for a mistake that shows only beside the rest of the project."""
+    def _validate(self, source: Source) -> None:
+        """Raise EntryError if a rule references a source that does not exist, or whose key does not match."""
         for name, rule in source.rules.items():
             if not rule.references:
                 continue
             try:
                 other = self._read(rule.references)
             except ConfigError:
-                continue  # that source's own mistake
+                continue  # the mistake is reported when that source is read
             except UsageError as error:
                 raise EntryError("rules", name, "references", problem=str(error)) from None
-            if misfit := rule.misfit(source.columns, {column: other.columns[column] for column in other.key}):
-                raise EntryError("rules", name, "references", problem=misfit)
+            if mismatch := rule.misfit(source.columns, {column: other.columns[column] for column in other.key}):
+                raise EntryError("rules", name, "references", problem=mismatch)
 
-    def _read(self, name: str, vet: Callable[[Source], None] | None = None) -> Source:
-        path, *twins = self._config_files[self.named(name).lower()]
+    def _read(self, name: str, validate: Callable[[Source], None] | None = None) -> Source:
+        path, *duplicates = self._config_files[self.named(name).lower()]
         shown_as = f"configs/{path.name}"
-        if twins:
-            raise ConfigError(f"{shown_as}: configs/{twins[0].name} defines the same source. Remove one.")
+        if duplicates:
+            raise ConfigError(f"{shown_as}: configs/{duplicates[0].name} defines the same source. Remove one.")
         owner, _, suffix = name.lower().rpartition("_")
         if suffix in ("current", "versions") and owner in self._config_files:
             raise ConfigError(f"{shown_as}: history.{name} is a view of the source {owner}. Rename the file.")
         script = read_script(self.root, path.stem)
         given: dict[str, Any] = {"script": script, "wrangle": script and script.wrangle, "reading_rules": READING_RULES}
-        return document.read(path, shown_as, Source, vet, name=path.stem, **given)
+        return document.read(path, shown_as, Source, validate, name=path.stem, **given)
 
 
 def _config_files(folder: Path) -> dict[str, list[Path]]:
-    """By their names in lower case."""
+    """Return a folder's config files, grouped by their names in lower case."""
     files: dict[str, list[Path]] = {}
     for path in sorted(folder.iterdir()) if folder.is_dir() else ():
         if path.suffix.lower() in CONFIG_SUFFIXES and not path.name.startswith((".", "~$")):

@@ -29,7 +29,7 @@ DIRECTIVES = {
 
 @cache
 def format_pattern(format: str) -> re.Pattern[str]:
-    """A regular expression that finds a strptime format's text within a name."""
+    """Return a regular expression that finds a date in this strptime format within a name."""
     used = re.findall("%(.?)", format)
     if unknown := set(used) - set(DIRECTIVES):
         raise ValueError(f"%{min(unknown)} is not known. Use {' '.join('%' + d for d in DIRECTIVES)}.")

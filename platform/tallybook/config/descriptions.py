@@ -14,7 +14,7 @@ from tallybook.config.base import Model
 
 @cache
 def describe() -> None:
-    """For every model that has been imported."""
+    """Set the descriptions of the entries of every model that has been imported."""
     models = list(_derived(Model))
     for model in models:
         _describe(model)
@@ -37,6 +37,7 @@ def _describe(model: type[Model]) -> None:
 
 
 def _own(model: type[Model]) -> list[tuple[str, str]]:
+    """Return the name and docstring of each entry that the class itself defines."""
     [definition] = ast.parse(inspect.getsource(model)).body
     assert isinstance(definition, ast.ClassDef)
     return [

@@ -1,4 +1,4 @@
-"""Reads a YAML or JSON file into a model, and words its mistakes by file, line and entry."""
+"""Reads a YAML or JSON file into a model, and reports its mistakes by file, line and entry."""
 
 import re
 from collections.abc import Callable
@@ -34,16 +34,19 @@ EXPECTED = {
 }
 
 
-def read(path: Path, shown_as: str, model: type[M], vet: Callable[[M], None] | None = None, /, **given: str) -> M:
-    """`given` holds entries that come from elsewhere than the file. `vet` may raise EntryError."""
+def read(path: Path, shown_as: str, model: type[M], check: Callable[[M], None] | None = None, /, **given: str) -> M:
+    """Read a file into a model, or raise ConfigError.
+
+    `given` holds entries that do not come from the file. `check` validates the result and may raise EntryError.
+    """
     document = _Document(shown_as)
     content = document.parse(path)
     for entry in given.keys() & content.keys():
         raise document.mistake((entry,), "unknown entry. It follows from the project's files.")
     result = document.validate({**content, **given}, model)
     try:
-        if vet:
-            vet(result)
+        if check:
+            check(result)
     except EntryError as error:
         raise document.mistake(error.path, str(error)) from None
     return result
@@ -65,7 +68,7 @@ class _Document:
             if path.stat().st_size > MAX_BYTES:
                 raise ConfigError(f"{self.shown_as}: is larger than {MAX_BYTES >> 20} MB.")
             data = path.read_bytes()
-            # JSON is YAML, but for tabs, which in JSON can only be white space.
+            # JSON is valid YAML once its tabs, which can only be white space, are replaced.
             node = yaml.compose(data.replace(b"\t", b" ") if is_json else data, yaml.SafeLoader)
         except yaml.MarkedYAMLError as error:
             line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -83,7 +86,7 @@ class _Document:
         return content or {}
 
     def _value(self, node: yaml.Node, entry: Entry) -> Any:
-        """Scalars stay text until a model types them: YAML would make false of NO, and 7 of 007."""
+        """Convert a YAML node. Scalars stay text for the model to type: YAML would read NO as false, and 007 as 7."""
         self.values += 1
         if self.values > MAX_VALUES or len(entry) > MAX_DEPTH:
             raise self.mistake(entry[:1], f"has over {MAX_VALUES:,} values or {MAX_DEPTH} levels.")
@@ -138,5 +141,5 @@ class _Document:
 
 
 def _text(node: yaml.Node) -> str:
-    """JSON spells a character beyond U+FFFF as two escapes, which YAML leaves apart."""
+    """Return a scalar's text, joining the surrogate pairs that JSON uses for characters beyond U+FFFF."""
     return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -1,4 +1,4 @@
-"""How a source's files are written: only what a file cannot tell for itself."""
+"""The `format` entry: the facts about a source's files that cannot be detected."""
 
 import codecs
 from typing import Literal, Self
@@ -14,12 +14,12 @@ class Format(Model):
     type: (
         AnyCase[Literal["csv", "tsv", "fixed", "xlsx", "xls", "parquet", "json", "jsonl", "geojson", "xml"]] | None
     ) = None
-    """By default, what the file's ending says."""
+    """The file format. By default, the file's extension decides."""
     records: str | None = None
     """In JSON, the dotted path to the list of records, or `.` if the outermost objects are the records.
     In XML, the record's element."""
     encoding: str | None = None
-    """For text that is not UTF-8 or UTF-16, such as cp1252."""
+    """The encoding of text that is not UTF-8 or UTF-16, such as cp1252."""
     delimiter: str | None = None
     """The field separator. By default the one of , ; tab | that gives the configured columns."""
     quoted: bool = True
@@ -29,7 +29,7 @@ class Format(Model):
     names: Many[str] = ()
     """The columns' names, in order, for text or sheets that have no header."""
     footer: NonNegativeInt | None = None
-    """How many filled lines at the end are not rows. By default, those that are plainly a total or a note."""
+    """How many non-empty lines at the end are not rows. By default, lines that are clearly a total or a note."""
     widths: Many[PositiveInt] = ()
     """In fixed-width text, each column's number of characters."""
     sheet: PositiveInt | str | None = None
@@ -37,9 +37,9 @@ class Format(Model):
     member: str | None = None
     """The file to read in a zip that holds several: a name, or a pattern with *."""
     decimal: Literal[".", ","] | None = None
-    """The decimal mark. Stating it also settles what 1,234 and 1.234 mean."""
+    """The decimal mark. It also decides how 1,234 and 1.234 are read."""
     timezone: TimeZone | None = None
-    """The zone of timestamps that state none. By default, UTC."""
+    """The time zone of timestamps that have no offset. By default, UTC."""
 
     @model_validator(mode="after")
     def _a_name_for_each_width(self) -> Self:

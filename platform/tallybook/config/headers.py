@@ -8,7 +8,7 @@ from functools import lru_cache
 
 
 def plain(name: str) -> str:
-    """A name without its letter case, spacing and punctuation."""
+    """Return a name without its letter case, spacing and punctuation."""
     folded = unicodedata.normalize("NFKC", name).casefold()
     return "".join(c for c in folded if unicodedata.category(c)[0] in "LNM") or folded.strip()
 
@@ -25,7 +25,7 @@ def not_ignored(headers: Iterable[str], ignore: tuple[str, ...]) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def _is_ignored(header: str, patterns: tuple[str, ...]) -> bool:
-    """Try each pattern as written too: `_*` has no letters to be matched loosely by."""
+    """Match a header against the patterns, both loosely and as written, since `_*` has no letters to match."""
     return any(
         fnmatchcase(fold(header), "*".join(glob.escape(fold(part)) for part in pattern.split("*")))
         for pattern in patterns

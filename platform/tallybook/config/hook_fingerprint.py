@@ -1,4 +1,4 @@
-"""A fingerprint of one function and of all that it uses in its file, whatever the layout or Python's version."""
+"""Fingerprints one function and all that it uses in its file. Formatting and Python's version make no difference."""
 
 import ast
 import hashlib
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 IMPORTS = (ast.Import, ast.ImportFrom)
-EVERYTHING = "*"  # touched by a statement whose reach cannot be told
+EVERYTHING = "*"  # stands for every name, when a statement's effects are unknown
 
 
 def fingerprint(module: ast.Module, function: str) -> str:
@@ -28,7 +28,7 @@ def bound_names(statement: ast.stmt) -> set[str]:
 
 
 def _statements(module: ast.Module) -> Iterator[ast.stmt]:
-    """With an import for each name, and without what runs only when the file is a script."""
+    """Yield the top-level statements, with one import per name, and without the `__main__` block."""
     for statement in module.body:
         if isinstance(statement, ast.Import):
             yield from (ast.Import([alias]) for alias in statement.names)
@@ -39,9 +39,9 @@ def _statements(module: ast.Module) -> Iterator[ast.stmt]:
 
 
 def _touched(statement: ast.stmt, own: set[str]) -> set[str]:
-    """The names whose values it may set or alter. In doubt it says more, which costs only a rebuild."""
+    """Return the names that a statement may set or change. A name too many costs only a rebuild."""
     touched = bound_names(statement)
-    if isinstance(statement, DEFINITIONS):  # a decorator of the file's own may enter it in some table
+    if isinstance(statement, DEFINITIONS):  # a decorator from this file may register the function somewhere
         may_register = any(_names(decorator) & own for decorator in statement.decorator_list)
         return touched | {EVERYTHING} if may_register and not touched & {"list_files", "extract"} else touched
     for node in ast.walk(statement):
@@ -74,7 +74,7 @@ def _globals(statement: ast.stmt) -> set[str]:
 
 
 def _shape(node: object) -> object:
-    """Not ast.dump, whose text changes as Python's nodes gain fields. Those are empty in code that predates them."""
+    """Return a syntax tree as plain data. Unlike ast.dump it omits empty fields, which new Pythons keep adding."""
     match node:
         case ast.Constant(value=value):
             return ascii(value)

@@ -19,7 +19,7 @@ Checks = Annotated[
         lambda value: {"query": value} if isinstance(value, str) else value, json_schema_input_type=dict[str, str] | str
     ),
 ]
-READY = "ready_"  # before a readiness query's name, where it is listed among the checks
+READY = "ready_"  # the prefix of a readiness query's name when it is listed among the checks
 
 
 class Mart(Model):
@@ -28,19 +28,19 @@ class Mart(Model):
     description: str | None = None
     """Shown in Dagster and in the report."""
     start: Day = Field(ge=date(1900, 1, 1))
-    """The first day."""
+    """The first day to build."""
     end: Day | None = None
-    """The last day. By default, each day is built once it has ended, in UTC."""
+    """The last day to build. By default there is none, and each day is built once it has ended in UTC."""
     sql: str | None = None
     """A query for one day's rows, with a `date` column; or a .sql file beside the config. By default NAME.sql."""
     dialect: str = "duckdb"
-    """The dialect that its SQL is written in, such as postgres or bigquery."""
+    """The dialect of the mart's SQL, such as postgres or bigquery."""
     look_back: int | None = Field(None, ge=0, le=3660)
-    """How many earlier days of the marts that it reads a day waits for."""
+    """Before a day is built, wait for this many earlier days of the marts that the query reads."""
     depends_on_past: bool = False
     """A day waits for the day before, and is built again whenever that one is."""
     unwatched: list[str] = Field(default_factory=list)
-    """A list of [other tables](marts.md#other-tables) whose changes build no day again. `*` matches any text."""
+    """A list of [other tables](marts.md#other-tables) whose changes trigger no rebuild. `*` matches any text."""
     columns: dict[str, Column] = Field(default_factory=dict)
     """The table's columns and types. Needed only by a mart that reads its own earlier days."""
     ready: Checks = Field(default_factory=dict)
@@ -52,9 +52,9 @@ class Mart(Model):
     retries: Retries = Field(default_factory=Retries)
     """Overrides the project's `retries`."""
     charts: list[Chart] = Field(default_factory=list)
-    """A list of what [the report](report.md) shows of it. Changing them builds nothing again."""
+    """A list of the mart's charts in [the report](report.md). Changing them rebuilds nothing."""
     dashboard: str | None = None
-    """The heading that its charts stand under, which marts can share. By default its name."""
+    """The report's heading for the mart's charts. Marts can share one. By default, the mart's name."""
 
     @property
     def last_day(self) -> date:
@@ -65,12 +65,12 @@ class Mart(Model):
         return days_between(self.start, self.last_day)
 
     def due_day(self, at: datetime) -> date:
-        """The last day that had ended when the schedule last came round, at or before a moment."""
+        """Return the last day that had ended by the latest scheduled time at or before `at`."""
         from cronsim import CronSim
 
         local = (at + timedelta(seconds=1)).astimezone(ZoneInfo(self.schedule.timezone))
-        came_round = next(CronSim(self.schedule.cron, local, reverse=True))
-        return min(self.end or date.max, came_round.astimezone(UTC).date() - timedelta(1))
+        scheduled_at = next(CronSim(self.schedule.cron, local, reverse=True))
+        return min(self.end or date.max, scheduled_at.astimezone(UTC).date() - timedelta(1))
 
     @model_validator(mode="after")
     def _has_one_check_of_a_name(self) -> Self:

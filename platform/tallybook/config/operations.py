@@ -20,9 +20,9 @@ OVERDUE_AFTER: dict[Cadence, timedelta] = {
 
 class Retries(Model):
     count: Annotated[int, Field(ge=0, le=10)] | None = None
-    """Further tries after a fault that may pass. By default 3 in Dagster, and 2 in `run`."""
+    """How many times to retry after a temporary error. By default 3 in Dagster, and 2 in `run`."""
     delay: Annotated[float, Field(ge=0, le=3600)] | None = None
-    """Seconds before the first of them; then 3, 7, 15 times that. By default 10 in Dagster, and 0.5 in `run`."""
+    """Seconds before the first retry, then 3, 7, 15 times that. By default 10 in Dagster, and 0.5 in `run`."""
     backoff: bool | None = None
     """With `false`, every wait is `delay` long."""
 
@@ -35,7 +35,7 @@ class Schedule(Model):
     cron: str
     """Minute, hour, day, month and weekday. Short form: `schedule: "0 6 * * *"`."""
     timezone: TimeZone = "UTC"
-    """The zone that its hours are in."""
+    """The time zone of the cron expression."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -43,7 +43,7 @@ class Schedule(Model):
 
     @field_validator("cron")
     @classmethod
-    def _comes_round(cls, cron: str) -> str:
+    def _valid_cron(cls, cron: str) -> str:
         from cronsim import CronSim, CronSimError
 
         example = 'such as "0 6 * * *" for 06:00 every day'
@@ -62,15 +62,15 @@ class Email(Model):
     sender: str = Field(alias="from")
     """The address that alerts come from."""
     to: Many[str] = Field(min_length=1)
-    """The addresses that they go to."""
+    """The addresses that alerts go to."""
     port: int = Field(587, ge=1, le=65535)
     """The server's port."""
     tls: AnyCase[Literal["starttls", "implicit", "none"]] = "starttls"
     """starttls or implicit (as on port 465), both with a verified certificate; none, for a relay without login."""
     user: str | None = None
-    """The login's name."""
+    """The user name."""
     password: str | None = None
-    """`${NAME}`: the environment variable that holds it."""
+    """The password, as `${NAME}` of an environment variable."""
 
     @model_validator(mode="after")
     def _is_safe(self) -> Self:
@@ -90,7 +90,7 @@ class Alerts(Model):
     webhook: str | None = None
     """A Slack-compatible URL. It is a secret, so write `${NAME}` and keep it in the environment."""
     email: Email | None = None
-    """Alerts by mail."""
+    """The mail server and addresses for alerts by email."""
 
     @property
     def are_on(self) -> bool:

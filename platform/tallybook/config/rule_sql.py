@@ -1,4 +1,4 @@
-"""Vets a rule's SQL: one boolean expression, whose value depends on nothing but the row."""
+"""Validates a rule's SQL: it must be one boolean expression whose value depends only on the row."""
 
 import json
 import re
@@ -20,22 +20,22 @@ BEYOND_THE_ROW = {
     "POSITIONAL_REFERENCE": "a column's number",
     "PARAMETER": "a parameter",
 }
-# The engine itself refuses volatile functions, such as random(). These are steady only within a query or a version.
-UNSTEADY = re.compile(
+# The engine itself refuses volatile functions, such as random(). These vary between queries or versions.
+NONDETERMINISTIC = re.compile(
     r"now|today|ago|localtime(stamp)?|transaction_timestamp|txid_current|(get_)?current_\w+|(session_)?user"
     r"|pg_\w+|version|hash|getvariable|in_search_path|json_(de)?serialize_\w+"
 )
-MUST_BE_STEADY = "A rule must give the same answer whenever it runs."
+MUST_NOT_VARY = "A rule must give the same answer whenever it runs."
 
 
 def is_broken(expression: str) -> str:
-    """SQL that is true where the expression is false, or cannot be worked out. NULL passes."""
+    """Return SQL that is true where the expression is false or raises an error. NULL passes."""
     return f"NOT coalesce(try(coalesce({_enclosed(expression)}, TRUE)), FALSE)"
 
 
 @cache
 def names_in(expression: str) -> tuple[str, ...]:
-    """What it takes for columns, in lower case."""
+    """Return the column names that the expression uses, in lower case."""
     tree = _parse(_enclosed(expression))
     lambdas = (node for node in _nodes(tree) if node.get("syntax_type") == "LAMBDA_KEYWORD")
     variables = {name for node in lambdas for name in _names(node["lhs"])}
@@ -43,8 +43,8 @@ def names_in(expression: str) -> tuple[str, ...]:
 
 
 @cache  # the sensor reads each config on every tick
-def vet(expression: str, columns: tuple[tuple[str, str], ...]) -> None:
-    """`columns` are names and SQL types. Raises ValueError."""
+def validate(expression: str, columns: tuple[tuple[str, str], ...]) -> None:
+    """Raise ValueError unless the expression is a valid rule over `columns`, which are names and SQL types."""
     _parse(expression)  # by itself too, so that it cannot close the brackets that it is put in
     known = {name.lower(): name for name, _ in columns}
     for node in _nodes(_parse(_enclosed(expression))):
@@ -52,11 +52,11 @@ def vet(expression: str, columns: tuple[tuple[str, str], ...]) -> None:
             raise ValueError(f"a rule sees one row's columns, by name, and so cannot have {what}.")
         function = node.get("function_name", "").lower()
         is_age_today = function == "age" and len(node.get("arguments", ())) <= 1
-        if UNSTEADY.fullmatch(function) or is_age_today:
-            raise ValueError(f"{function}() does not depend on the row alone. {MUST_BE_STEADY}")
+        if NONDETERMINISTIC.fullmatch(function) or is_age_today:
+            raise ValueError(f"{function}() does not depend on the row alone. {MUST_NOT_VARY}")
     for name in names_in(expression):
         if name not in known:
-            advice = MUST_BE_STEADY if UNSTEADY.fullmatch(name) else suggest(name, known.values())
+            advice = MUST_NOT_VARY if NONDETERMINISTIC.fullmatch(name) else suggest(name, known.values())
             raise ValueError(f"'{name}' is not a column. {advice}")
     _try_on_an_empty_row(expression, columns)
 
@@ -74,7 +74,7 @@ def _try_on_an_empty_row(expression: str, columns: tuple[tuple[str, str], ...]) 
         except duckdb.Error as error:
             complaint = str(error).splitlines()[0].split("Error: ", 1)[-1]
             if "volatile" in complaint:
-                complaint = f"has a function such as random(), whose value varies. {MUST_BE_STEADY}"
+                complaint = f"has a function such as random(), whose value varies. {MUST_NOT_VARY}"
             raise ValueError(complaint) from None
 
 
@@ -101,7 +101,7 @@ def _parse(expression: str) -> Any:
 
 
 def _nodes(tree: Any) -> Iterator[Node]:
-    """Every expression in a syntax tree, in the order written."""
+    """Yield every expression in a syntax tree, in the order written."""
     stack = [tree]
     while stack:
         if isinstance(item := stack.pop(), list):

@@ -32,7 +32,7 @@ Percent = Annotated[float, Field(ge=0, le=100), BeforeValidator(lambda value: st
 
 class QualityRule(Model):
     warn: bool = False
-    """Only warn. Otherwise a row that breaks the rule is rejected, and a delivery that does is held."""
+    """Only warn. By default, breaking a row rule rejects the row, and breaking a delivery rule holds the file."""
     sql: str | None = Field(None, min_length=1)
     """Row rule: a SQL expression over the columns that must not be false. Short form: `NAME: ends >= starts`."""
     column: Many[str] = ()
@@ -42,15 +42,15 @@ class QualityRule(Model):
     accepted: Many[str] | None = None
     """Row rule: the column's value is one of these."""
     min: str | None = None
-    """Row rule: the column's value is no less."""
+    """Row rule: the column's value is at least this."""
     max: str | None = None
-    """Row rule: the column's value is no more."""
+    """Row rule: the column's value is at most this."""
     pattern: Pattern | None = None
     """Row rule: the whole of a text column's value matches this regular expression (RE2)."""
     min_rows: int | None = Field(None, ge=0)
-    """Delivery rule: the file has at least so many rows."""
+    """Delivery rule: the file has at least this many rows."""
     max_rows: int | None = Field(None, ge=0)
-    """Delivery rule: the file has at most so many rows."""
+    """Delivery rule: the file has at most this many rows."""
     max_nulls: Percent | None = None
     """Delivery rule: the column is NULL in at most this percentage of the rows."""
     unique: bool = False
@@ -72,7 +72,7 @@ class QualityRule(Model):
 
     @property
     def rejects(self) -> bool:
-        """Only such a rule has a part in what the history holds."""
+        """Whether the rule rejects rows. Only such rules affect what the history holds."""
         return self.kind in ABOUT_ROWS and not self.warn
 
     @property
@@ -90,14 +90,14 @@ class QualityRule(Model):
         return f"{effect} that breaks `{'; '.join(entries)}`."
 
     def reads(self, columns: Mapping[str, Column]) -> list[str]:
-        """The columns that it is about."""
+        """Return the names of the columns that the rule reads."""
         if not self.sql:
             return list(self.column)
         by_lower = {name.lower(): name for name in columns}
         return [by_lower[name] for name in rule_sql.names_in(self.sql)]
 
-    def suit(self, columns: Mapping[str, Column]) -> None:
-        """Raises EntryError unless a source with these columns can have this rule."""
+    def validate_against(self, columns: Mapping[str, Column]) -> None:
+        """Raise EntryError unless a source with these columns can have this rule."""
         for name in self.column:
             if name not in columns:
                 raise EntryError("column", problem=f"'{name}' is not a column. {suggest(name, columns)}")
@@ -107,12 +107,12 @@ class QualityRule(Model):
                 raise EntryError("pattern", problem=f"is for text columns, not {column.type}.")
         if self.sql:
             try:
-                rule_sql.vet(self.sql, tuple((name, column.sql_type) for name, column in columns.items()))
+                rule_sql.validate(self.sql, tuple((name, column.sql_type) for name, column in columns.items()))
             except ValueError as error:
                 raise EntryError("sql", problem=str(error)) from None
 
     def misfit(self, columns: Mapping[str, Column], key: Mapping[str, Column]) -> str | None:
-        """Why its columns cannot be looked up in `key`, the key of the source that it references."""
+        """Return why the rule's columns cannot be looked up in the referenced source's `key`, or None if they can."""
         if [columns[name].kind for name in self.column] == [column.kind for column in key.values()]:
             return None
         ours = ", ".join(f"{name} ({columns[name].kind})" for name in self.column)
@@ -155,7 +155,7 @@ def limit_check_name(column: str, entry: str) -> str:
 
 
 def by_check(columns: Mapping[str, Column], rules: Mapping[str, QualityRule]) -> Iterator[tuple[str, QualityRule]]:
-    """Every rule with the name of its check, those that are written in a column's own entry included."""
+    """Yield each rule with the name of its check, including the limits in a column's own entry."""
     for name, column in columns.items():
         for entry, limit in column.model_dump(include=set(LIMITS), exclude_defaults=True).items():
             yield limit_check_name(name, entry), QualityRule.model_construct(None, column=(name,), **{entry: limit})

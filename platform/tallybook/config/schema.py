@@ -1,4 +1,4 @@
-"""JSON Schemas of a source's config and of the settings, for editors. They are made from the models."""
+"""Generates the JSON Schemas of sources, marts and settings from the models, for editors."""
 
 import json
 from pathlib import Path
@@ -27,7 +27,7 @@ TYPE = {
         {"type": "string", "pattern": r"^decimal ?\( *\d+$"},  # YAML splits {type: decimal(12,2)} at the comma
     ]
 }
-SHORT_FORMS: dict[str, JsonSchemaValue] = {  # any other model that has one takes any scalar
+SHORT_FORMS: dict[str, JsonSchemaValue] = {  # the short form of any other model is any scalar
     "Column": TYPE,
     "AsOf": {"anyOf": [{"const": "modified"}, {"type": "string", "pattern": "%"}]},
     "Winner": {"enum": ["first", "last"]},
@@ -35,7 +35,7 @@ SHORT_FORMS: dict[str, JsonSchemaValue] = {  # any other model that has one take
 
 
 class _AsWritten(GenerateJsonSchema):
-    """Describes what a user may write, which is more than what the models hold once they have read it."""
+    """Describes what a user may write, including the short forms that the models expand."""
 
     def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
         return super().str_schema(schema) | {"type": SCALAR}
@@ -63,7 +63,7 @@ class _AsWritten(GenerateJsonSchema):
 def schema_text(kind: str) -> str:
     describe()
     schema = MODELS[kind].model_json_schema(schema_generator=_AsWritten)
-    if schema["properties"].pop("name", None):  # the name is the file's, and no entry
+    if schema["properties"].pop("name", None):  # the name comes from the file's name, and is not an entry
         schema["required"].remove("name")
     return json.dumps({"$schema": _AsWritten.schema_dialect, **schema}, indent=2) + "\n"
 

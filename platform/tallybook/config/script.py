@@ -17,7 +17,7 @@ class Script:
     path: Path
     text: str = field(repr=False)  # kept, so that what runs is what was fingerprinted
     hooks: frozenset[str]
-    wrangle: str | None  # its fingerprint
+    wrangle: str | None  # the fingerprint of the wrangle hook
 
     @property
     def shown_as(self) -> str:
@@ -31,7 +31,7 @@ def read_script(root: Path, source: str) -> Script | None:
     shown_as = f"{FOLDER}/{path.name}"
     try:
         text = decode_source(path.read_bytes())
-        compile(text, shown_as, "exec", dont_inherit=True)  # which finds more than parsing does
+        compile(text, shown_as, "exec", dont_inherit=True)  # compiling finds errors that parsing misses
     except SyntaxError as error:
         place = f"{shown_as}, line {error.lineno}" if error.lineno else shown_as
         raise ConfigError(f"{place}: {error.msg}.\n    {(error.text or '').strip()}".rstrip()) from None

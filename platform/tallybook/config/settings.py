@@ -1,4 +1,4 @@
-"""A project's settings: `tallybook.yaml`, and the environment over it."""
+"""A project's settings, from `tallybook.yaml` and from the environment variables that override it."""
 
 import os
 from pathlib import Path
@@ -28,12 +28,12 @@ class Settings(Model):
     wait: NonNegativeFloat = 15
     """Seconds to wait for another process to finish with a source or the warehouse."""
     retries: Retries = Field(default_factory=Retries)
-    """How often a fault that may pass is tried again."""
+    """How temporary errors are retried."""
     alerts: Alerts = Field(default_factory=Alerts)
     """Who is told of a failure, a hold or an overdue delivery."""
 
     def location(self, store: str) -> str:
-        """The path or URL of the lake, the warehouse, the ledger or the broker. It may hold a password."""
+        """Return the path or URL of the lake, the warehouse, the ledger or the broker. It may hold a password."""
         if stated := getattr(self, store):
             location = from_environment(stated)
             if store in URL_FORMS:

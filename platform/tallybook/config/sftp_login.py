@@ -19,7 +19,7 @@ class Sftp(Model):
     known_hosts: str = "~/.ssh/known_hosts"
     """The file that holds the server's public key."""
     timeout: float = Field(60, gt=0, allow_inf_nan=False)
-    """The seconds to wait for each answer."""
+    """Seconds to wait for each response from the server."""
 
     @field_validator("password", "passphrase")
     @classmethod

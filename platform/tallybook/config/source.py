@@ -1,4 +1,4 @@
-"""A source: its meaning, where its files are, and when to look for one or hold it."""
+"""A source's config: its table spec, where its files are, when to look for them, and when to hold one."""
 
 import hashlib
 import os
@@ -18,7 +18,7 @@ from tallybook.config.sftp_login import Sftp
 from tallybook.config.table_spec import MAX_NAME_BYTES, TableSpec
 from tallybook.config.web import JSON_TYPES, WEB, Api, Http, Moment, Page, step_of
 
-WEB_POLL = {"url": 900, "page": 900, "api": 60}  # seconds; a look at an API makes no request
+WEB_POLL = {"url": 900, "page": 900, "api": 60}  # seconds; polling an API makes no request
 
 
 def _usable_everywhere(name: str) -> str:
@@ -36,9 +36,9 @@ TableName = Annotated[str, AfterValidator(_usable_everywhere)]
 
 class Limits(Model):
     rejects: Percent = 5
-    """Hold a delivery with more than this percentage of its rows rejected, if they are more than 10."""
+    """Hold a delivery if more than this percentage of its rows, and more than 10 rows, are rejected."""
     deletes: Percent = 20
-    """Hold a snapshot that deletes more than this percentage of the live keys, if they are more than 10."""
+    """Hold a snapshot that deletes more than this percentage of the live keys, and more than 10 keys."""
 
 
 class Source(TableSpec):
@@ -47,13 +47,13 @@ class Source(TableSpec):
     description: str | None = None
     """Shown in the ledger and in Dagster."""
     enabled: bool = True
-    """With false, it is fetched only when it is named, as in `tallybook run NAME`."""
+    """With false, the source is fetched only when it is named, as in `tallybook run NAME`."""
     files: Place = ""
     """A pattern, relative to the project or absolute, where `**` goes through folders; or a [URL](origins.md)."""
     start: Moment | None = None
     """The first date of a `files` URL with a date pattern."""
     end: Moment | None = None
-    """Its last date. By default, now."""
+    """The last date of a `files` URL with a date pattern. By default, now."""
     http: Http | None = None
     """The login and headers for a `files` URL."""
     page: Page | None = None
@@ -64,19 +64,19 @@ class Source(TableSpec):
     """The login and the host key, for `files` at [`sftp://`](origins.md#sftp)."""
     parts: Parts | None = None
     """Each folder is [one delivery](origins.md#deliveries-in-parts), and `files` matches its parts."""
-    script: SkipJsonSchema[InstanceOf[Script] | None] = Field(None, exclude=True)  # no entry of the config
+    script: SkipJsonSchema[InstanceOf[Script] | None] = Field(None, exclude=True)  # not a config entry
     engine: AnyCase[Literal["duckdb", "spark"]] = "duckdb"
     """What parses, types and compares: DuckDB on this machine, or [Spark](spark.md). The history is the same."""
     ignore: Many[str] = ()
     """Headers not to report as [unknown columns](commands.md#unknown-columns). `*` stands for any text."""
     limits: Limits = Field(default_factory=Limits)
-    """When a delivery is held."""
+    """The thresholds above which a delivery is held."""
     expect: AnyCase[Cadence] | None = None
-    """How often a file should arrive. A longer gap is an alert."""
+    """How often a file should arrive. A longer gap raises an alert."""
     schedule: Schedule | None = None
     """In Dagster, load at these times in place of polling."""
     poll: float | None = Field(None, ge=0, allow_inf_nan=False)
-    """In Dagster, seconds between looks at the origin. By default 0 (every tick), 900 for URLs, 60 for APIs."""
+    """In Dagster, seconds between polls of the origin. By default 0 (every tick), 900 for URLs, 60 for APIs."""
     retries: Retries = Field(default_factory=Retries)
     """Overrides the project's `retries`."""
 
@@ -88,7 +88,7 @@ class Source(TableSpec):
             if (rule.references or "").lower() == self.name.lower():
                 raise EntryError("rules", name, "references", problem="a rule cannot reference its own source.")
             try:
-                rule.suit(self.columns)
+                rule.validate_against(self.columns)
             except EntryError as error:
                 raise EntryError("rules", name, *error.path, problem=str(error)) from None
         return self
@@ -132,7 +132,7 @@ class Source(TableSpec):
 
     @property
     def web_kind(self) -> str | None:
-        """Which of the origins on the web it has, if any."""
+        """The kind of web origin (url, page or api), or None if the origin is not on the web."""
         if self.files:
             return "url" if WEB.match(os.path.expandvars(self.files)) else None
         return "api" if self.api else "page" if self.page else None
@@ -150,17 +150,17 @@ class Source(TableSpec):
 
     @cached_property
     def digest(self) -> str:
-        """Differs whenever anything in the config does."""
+        """A hash that changes whenever anything in the config does."""
         return hashlib.sha256(self.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:16]
 
     @classmethod
-    def of(cls, name: str, meaning: TableSpec) -> "Source":
-        """A source as a store remembers it: enough to read its tables, with no origin."""
-        return cls.model_construct(name=name, files="", columns={}).with_spec(meaning)
+    def of(cls, name: str, spec: TableSpec) -> "Source":
+        """Return a source with a stored spec and no origin, which is enough to read its tables."""
+        return cls.model_construct(name=name, files="", columns={}).with_spec(spec)
 
-    def with_spec(self, meaning: TableSpec) -> "Source":
-        """This source, under another config's meaning."""
-        return self.but(**{name: getattr(meaning, name) for name in TableSpec.model_fields})
+    def with_spec(self, spec: TableSpec) -> "Source":
+        """Return a copy of this source with another table spec."""
+        return self.but(**{name: getattr(spec, name) for name in TableSpec.model_fields})
 
     def but(self, **entries: Any) -> "Source":
         """Return a copy with other entries. `model_copy` would keep the cached properties."""

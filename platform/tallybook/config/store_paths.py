@@ -23,7 +23,7 @@ CONNECTION_STRING = re.compile(
 
 
 def refuse_connection_string(store: str, location: str) -> None:
-    """Raise, without quoting it, if a location is neither a URL nor credible as a path."""
+    """Raise ConfigError if a location looks like a connection string. The message does not quote it."""
     if scheme_of(location) == LOCAL and not PLAINLY_A_PATH.match(location) and CONNECTION_STRING.search(location):
         raise ConfigError(
             f"The setting `{store}` (or TALLYBOOK_{store.upper()}) looks like a connection string or a mistyped URL, "

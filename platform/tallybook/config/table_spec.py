@@ -1,4 +1,4 @@
-"""What a source's rows mean: the entries of its config that decide what the history holds."""
+"""The table spec: the entries of a source's config that decide what its history holds."""
 
 import hashlib
 import json
@@ -29,7 +29,7 @@ class AsOf(Model):
     format: str | None = None
     """A strptime pattern for the date, found anywhere in the file's name. `%q` is a quarter, and `%s` an epoch."""
     modified: bool = False
-    """Go by the modification time, whatever the name says. Short form: `as_of: modified`."""
+    """Date a file by its modification time, whatever its name says. Short form: `as_of: modified`."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -52,11 +52,11 @@ class AsOf(Model):
 
 class Winner(Model):
     row: AnyCase[Literal["first", "last"]] | None = None
-    """The first or last in the file. Short form: `winner: last`."""
+    """Keep the first or the last row in the file. Short form: `winner: last`."""
     highest: str | None = None
-    """The row with the highest value in this column."""
+    """Keep the row with the highest value in this column."""
     lowest: str | None = None
-    """The row with the lowest value in this column."""
+    """Keep the row with the lowest value in this column."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -79,17 +79,17 @@ class TableSpec(Model):
     change_column: str | None = None
     """In a delta, the file's column that says I, U or D. Without it every row is an upsert."""
     winner: Winner | None = None
-    """Which of the rows that share a key counts. Without it, a snapshot's are rejected if they differ."""
+    """Which row to keep when several share a key. Without it, a snapshot rejects such rows if they differ."""
     as_of: AsOf = Field(default_factory=AsOf)
-    """How to date a file, when the date in its name is not plain."""
+    """How to date a file whose name has no unambiguous date."""
     format: Format = Field(default_factory=Format)
-    """What a file cannot tell about itself."""
+    """How the files are written, where that cannot be detected."""
     columns: dict[str, Column] = Field(min_length=1, max_length=MAX_COLUMNS)
     """The table's columns, in order: each a type, or a mapping with `type` and more."""
     rules: dict[str, QualityRule] = Field(default_factory=dict)
-    """[Quality rules](quality.md), by name. Only those that reject rows are part of the history's meaning."""
-    wrangle: SkipJsonSchema[str | None] = None  # the fingerprint of that hook; no entry of the config
-    reading_rules: SkipJsonSchema[int] = 1  # the READING_RULES of the Tallybook that made the history; no entry either
+    """[Quality rules](quality.md), by name. Only changing a rule that rejects rows rebuilds the history."""
+    wrangle: SkipJsonSchema[str | None] = None  # the fingerprint of the wrangle hook; not a config entry
+    reading_rules: SkipJsonSchema[int] = 1  # READING_RULES when the history was made; not a config entry
 
     @cached_property
     def values(self) -> list[str]:
@@ -102,18 +102,18 @@ class TableSpec(Model):
         return [name for name in self.values if self.columns[name].track]
 
     def stored_entries(self) -> dict[str, Any]:
-        """Defaults are left out, so that a new option in a later Tallybook rebuilds nothing."""
-        meaning = self.model_dump(mode="json", include=set(TableSpec.model_fields), exclude_defaults=True)
-        for column in meaning["columns"].values():
+        """Return the entries to store and fingerprint. Defaults are left out, so a new option rebuilds nothing."""
+        entries = self.model_dump(mode="json", include=set(TableSpec.model_fields), exclude_defaults=True)
+        for column in entries["columns"].values():
             column.pop("description", None)
             column |= {entry: sorted(set(column[entry])) for entry in ("from", "accepted") if entry in column}
             if column.get("timezone") == (self.format.timezone or "UTC"):
                 del column["timezone"]
-        if self.load == "delta" and meaning.get("winner") == {"row": "last"}:
-            del meaning["winner"]
-        if rejecting := {name: rule for name, rule in meaning.pop("rules", {}).items() if self.rules[name].rejects}:
-            meaning["rules"] = rejecting
-        return meaning
+        if self.load == "delta" and entries.get("winner") == {"row": "last"}:
+            del entries["winner"]
+        if rejecting := {name: rule for name, rule in entries.pop("rules", {}).items() if self.rules[name].rejects}:
+            entries["rules"] = rejecting
+        return entries
 
     @cached_property
     def fingerprint(self) -> str:
@@ -156,7 +156,7 @@ class TableSpec(Model):
         return self
 
     def column_for(self, entry: str, name: str) -> Column:
-        """The column that another entry of the config names."""
+        """Return the column that another entry names, or raise EntryError."""
         if name not in self.columns:
             raise EntryError(entry, problem=f"'{name}' is not a column. {suggest(name, self.columns)}")
         return self.columns[name]

@@ -1,4 +1,4 @@
-"""Origins on the web: a download page, an API, and how to be let in. None of this affects the history."""
+"""Origins on the web: a download page, an API, and their authentication. None of this affects the history."""
 
 import re
 from datetime import UTC, datetime
@@ -49,22 +49,22 @@ Moment = Annotated[datetime, BeforeValidator(_moment)]
 
 class Basic(Model):
     user: str
-    """The login's name."""
+    """The user name."""
     password: Secret | None = None
-    """`${NAME}`: the environment variable that holds it."""
+    """The password, as `${NAME}` of an environment variable."""
 
 
 class OAuth2(Model):
     token_url: Url
     """Where client credentials are exchanged for a token."""
     client_id: str
-    """The client's name."""
+    """The client ID."""
     client_secret: Secret
-    """`${NAME}`: the environment variable that holds it."""
+    """The client secret, as `${NAME}` of an environment variable."""
     params: dict[str, str] = Field(default_factory=dict)
     """Further fields of the request, such as `scope`."""
     send: AnyCase[Literal["basic", "body"]] = "basic"
-    """Whether the client's name and secret go as basic auth or in the body."""
+    """Whether the client ID and secret are sent as basic auth or in the body."""
 
 
 class Auth(Model):
@@ -88,9 +88,9 @@ class Http(Model):
     headers: dict[str, str] = Field(default_factory=dict)
     """Sent only to the URL's own scheme, host and port. A secret is written `${NAME}`."""
     auth: Auth | None = None
-    """The login, which is sent only there too."""
+    """The credentials. Like the headers, they are sent only to the URL's own scheme, host and port."""
     timeout: float = Field(60, gt=0, le=3600)
-    """The seconds for which the server may be silent."""
+    """Seconds to wait for the server to send anything."""
 
     @model_validator(mode="after")
     def _headers_hold_no_secret(self) -> Self:
@@ -115,13 +115,13 @@ class Paging(Model):
     next: str | None = None
     """The dotted path to the next page's link or cursor. A link is by default in the `Link` header."""
     param: str | None = None
-    """The parameter that takes the cursor, page or offset. By default, that word."""
+    """The query parameter for the cursor, page or offset. By default, the value of `by`."""
     first: Annotated[int, Field(ge=0)] | None = None
     """The first page's number, by default 1; or the first offset, by default 0."""
     more: str | None = None
     """The dotted path to a field that is false on the last page."""
     max_pages: PositiveInt = 10_000
-    """A longer walk is given up."""
+    """Fail if a period has more pages than this."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -139,7 +139,7 @@ class Paging(Model):
 
 class Api(Http):
     url: Url
-    """It and `params` may hold the period's [bounds](origins.md#an-api): `{start}`, `{end}` and `{last}`."""
+    """The endpoint. It and `params` may hold a period's [bounds](origins.md#an-api): `{start}`, `{end}`, `{last}`."""
     every: AnyCase[Every]
     """The period, in UTC. Each becomes one file. A week starts on Monday."""
     start: Moment | None = None
@@ -149,9 +149,9 @@ class Api(Http):
     delay: float = Field(0, ge=0, le=366 * 86_400)
     """With bounds, the seconds to wait after a period's end, for an API that lags."""
     paging: Paging | None = None
-    """Without it, a period is one call."""
+    """How to request further pages. Without it, each period is one request."""
     total: str | None = None
-    """The dotted path, or the header, that states the number of records; or `none`. By default, the usual ones."""
+    """The dotted path or header that states the number of records, or `none`. By default, common names are tried."""
     cap: PositiveInt | None = None
     """The most records that one query gives, however it is paged. A time range with more is halved."""
     max_page_mb: PositiveInt = 100
@@ -177,7 +177,7 @@ class Api(Http):
 
 
 def step_of(pattern: str) -> Every | None:
-    """The period of a URL's date pattern, going by its finest part. None if the pattern names no moment."""
+    """Return the period of a URL's date pattern, going by its finest part, or None if it has no usable pattern."""
     parts = {part[-1] for part in DATE_PART.findall(pattern)}
     has_month = bool(parts & set("mbBj"))
     has_day = has_month and bool(parts & set("dj"))

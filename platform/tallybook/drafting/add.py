@@ -24,15 +24,14 @@ def add_source(
     as_of: str | None = None,
     progress: Progress = silent,
 ) -> list[str]:
-    """Write configs/NAME.yaml, and return what its user should know. `format` holds entries of a config's."""
-    stated = {"name": name, "files": "*", "load": "append", "columns": {"none": "text"}, "format": dict(format or {})}
-    document.validate(stated | {"as_of": as_of}, "The command line", Source)  # before the long part
+    """Write configs/NAME.yaml, and return the findings to show the user. `format` holds `format` entries."""
+    stated: dict[str, object] = {"name": name, "files": "*", "load": "append", "columns": {"none": "text"}}
+    stated["format"] = dict(format or {})
+    document.validate(stated | {"as_of": as_of}, "The command line", Source)  # fail before the samples are read
     _refuse_a_taken_name(root, name)
     found = sample_files.find(root, samples)
-    as_of = as_of or sample_files.as_of_format([offer.name for offer in found.offers])
-    reading = document.validate(stated | {"as_of": as_of}, "The command line", Source).model_copy(
-        update={"columns": {}}
-    )
+    stated["as_of"] = as_of or sample_files.as_of_format([listed.name for listed in found.files])
+    reading = document.validate(stated, "The command line", Source).but(columns={})
     with TemporaryDirectory(prefix="tallybook-") as scratch, closing(Engine(Path(scratch))) as engine:
         draft = Drafter(engine, found, reading, progress).draft(key)
         text, trial = "\n".join([schema.SOURCE_MODELINE, *draft.lines, ""]), engine.file(".yaml")

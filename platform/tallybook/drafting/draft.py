@@ -1,4 +1,4 @@
-"""Puts the findings together: reads the samples, decides how they load, and words the config."""
+"""Reads the samples, decides how they should load, and writes the config's lines."""
 
 import re
 import shutil
@@ -12,7 +12,7 @@ from tallybook.config.table_spec import TableSpec
 from tallybook.core.engine import Engine
 from tallybook.core.progress import Progress
 from tallybook.drafting import writing
-from tallybook.drafting.inference import Types, Typist, column
+from tallybook.drafting.inference import TypeInference, Types, column
 from tallybook.drafting.keys import Evidence, KeyFinder, change_field, in_all
 from tallybook.drafting.names import column_names
 from tallybook.drafting.renames import merge_renamed
@@ -40,7 +40,7 @@ class Draft:
 
 class Drafter:
     def __init__(self, engine: Engine, found: Found, reading: TableSpec, progress: Progress) -> None:
-        """`reading` has no columns: only the `format` and `as_of` that are known beforehand."""
+        """Read the samples. `reading` has no columns, only the `format` and `as_of` that are already known."""
         self._engine, self._found, self._reading, self._progress = engine, found, reading, progress
         self._unread: list[str] = []
         self._hint = ""  # for the console alone, since a file's keys may be data
@@ -53,30 +53,30 @@ class Drafter:
             )
 
     def _read(self) -> Iterator[Sample]:
-        def position(offer: ListedFile) -> Position:
-            return position_of(offer.name, Dating.of(offer.name, self._reading).as_of(offer.modified))
+        def position(listed: ListedFile) -> Position:
+            return position_of(listed.name, Dating.of(listed.name, self._reading).as_of(listed.modified))
 
-        for number, offer in enumerate(sorted(self._found.offers, key=position)):
-            self._progress(f"reading {offer.name}")
+        for number, listed in enumerate(sorted(self._found.files, key=position)):
+            self._progress(f"reading {listed.name}")
             folder = self._engine.file("")
             folder.mkdir()
-            copy = folder / Path(offer.name).name[-150:]  # its ending tells its format
+            copy = folder / Path(listed.name).name[-150:]  # its ending tells its format
             with copy.open("wb") as file:
-                file.writelines(self._found.origin.fetch(offer))
+                file.writelines(self._found.origin.fetch(listed))
             try:
-                yield read_sample(self._engine, number, offer.name, copy, self._reading)
+                yield read_sample(self._engine, number, listed.name, copy, self._reading)
             except RecordsNotFoundError as error:
-                self._unread.append(f"{offer.name} could not be read: {error.reason}")
+                self._unread.append(f"{listed.name} could not be read: {error.reason}")
                 self._hint = self._hint or f" {error.for_console}"
             except UnreadableError as error:
                 if ENCODING_ADVICE in str(error):
                     advice = "Name its encoding, as in --encoding cp1252: a guess could garble letters."
-                    raise UsageError(f"{offer.name}: {str(error).replace(ENCODING_ADVICE, advice)}") from None
-                self._unread.append(f"{offer.name} could not be read: {error}")
+                    raise UsageError(f"{listed.name}: {str(error).replace(ENCODING_ADVICE, advice)}") from None
+                self._unread.append(f"{listed.name} could not be read: {error}")
             shutil.rmtree(folder)
 
     def draft(self, key: Sequence[str]) -> Draft:
-        """`key` is the user's choice, if any: headers, or the names that they get."""
+        """Draft the config. `key` is the user's choice of key, if any, as headers or column names."""
         engine, samples = self._engine, self._samples
         self._progress("looking for types, a key and renamed columns")
         self._fields = merge_renamed(engine, samples, without_null_objects(engine, samples, self._fields), None)
@@ -106,7 +106,7 @@ class Drafter:
     def _types(self) -> Types:
         notation = Notation(self._reading.format.decimal, any(sample.point_may_group for sample in self._samples))
         with self._engine.scope():
-            types = Typist(self._engine, rows_of(self._samples, self._fields), self._fields, notation).decide()
+            types = TypeInference(self._engine, rows_of(self._samples, self._fields), self._fields, notation).decide()
         # One value in this record and a list in that: any other type would reject the lists.
         nested = {header for sample in self._samples for header in sample.json_paths}
         types.columns.update({f: column("json") for f in self._fields if nested.intersection(f.headers)})
@@ -206,7 +206,7 @@ class Drafter:
 
 
 def _is_a_value(header: str) -> bool:
-    """A year may well head a column."""
+    """Return whether a header looks like data. A year does not, since years often head columns."""
     return bool(LOOKS_LIKE_A_VALUE.search(header)) and not re.fullmatch(YEAR, header)
 
 

@@ -1,4 +1,4 @@
-"""Finds the type that loses nothing of each field. What fits a type is judged by the SQL that will load it."""
+"""Infers for each field a type that loses nothing. Candidates are tested with the SQL that will load the data."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from typing import Any
 from tallybook.config.column import Column
 from tallybook.core import sql
 from tallybook.core.engine import Engine
-from tallybook.drafting.names import says
+from tallybook.drafting.names import has_word
 from tallybook.drafting.samples import Field, cells_of
 from tallybook.errors import plural
 from tallybook.staging.expressions import matches
@@ -35,12 +35,12 @@ def column(type: str, *formats: str) -> Column:
 class Types:
     columns: dict[Field, Column]
     remarks: dict[Field, str]  # why a field is left as text
-    nullable: list[Field]  # those with a word such as NA, which only text keeps
+    nullable: list[Field]  # fields with a word such as NA, which only text keeps
     decimal: str | None  # the mark, if it has to be stated
 
 
-class Typist:
-    """Each step takes the fields that it can settle. What is left is text."""
+class TypeInference:
+    """Tries one family of types after another on the undecided fields. The fields that are left stay text."""
 
     def __init__(self, engine: Engine, rows: str, fields: list[Field], notation: Notation) -> None:
         self._engine, self._fields = engine, fields
@@ -50,7 +50,7 @@ class Typist:
         self._trial = engine.table(f"""
             SELECT field, unnest(min_by(cell, hash(cell), {TRIAL_VALUES})) AS cell FROM {self._values} GROUP BY field
         """)
-        self._open = self._having("count(*) > 0", fields)
+        self._undecided = self._having("count(*) > 0", fields)
         self._columns = dict.fromkeys(fields, column("text"))
         self._remarks: dict[Field, str] = {}
 
@@ -58,29 +58,29 @@ class Typist:
         filled = self._having("count(*) > 0", self._fields, self._all)
         self._remark((f for f in self._fields if f not in filled), "empty so far")
         self._booleans()
-        self._take(self._fitting(self._all_like(r"(?s)\[.*\]|\{.*\}"), column("json")), column("json"))
+        self._assign(self._fitting(self._all_like(r"(?s)\[.*\]|\{.*\}"), column("json")), column("json"))
         self._moments()
         mark = self._numbers()
         nullable = self._having(f"bool_or({sql.among('lower(cell)', NULL_WORDS)})", self._fields, self._all)
         return Types(self._columns, self._remarks, nullable, mark)
 
     def _booleans(self) -> None:
-        """A lone NO may be Norway, and a lone F a sex."""
-        few = self._having("count(*) < 10", self._open)
+        """Find the boolean fields. Most pairs need both words: NO alone may be Norway, and F alone a sex."""
+        few = self._having("count(*) < 10", self._undecided)
         for field, words in self._each("list(DISTINCT lower(cell))", few, self._all).items():
             if set(words[0]) in BOOLEANS or set(words[0]) <= BOOLEANS[0]:
-                self._take([field], column("boolean"))
+                self._assign([field], column("boolean"))
 
     def _moments(self) -> None:
-        for field in self._having(f"bool_or({matches('cell', YEAR_LAST)})", self._open):
+        for field in self._having(f"bool_or({matches('cell', YEAR_LAST)})", self._undecided):
             self._year_last(field)
         short = self._all_like(SHORT_YEAR)
-        self._leave(short, 'dates with no century, perhaps: give it type date and a format, such as "%d/%m/%y"')
+        self._leave_as_text(short, 'dates with no century, perhaps: give it type date and a format, such as "%d/%m/%y"')
         digits = self._all_like(r"\d+")
-        possible = [field for field in self._open if field not in digits or says(field, DAYS)]
+        possible = [field for field in self._undecided if field not in digits or has_word(field, DAYS)]
         timed = self._having(r"bool_or(regexp_matches(cell, '\d:\d\d|\dT\d'))", possible)
         for kind, fields in ("timestamp", timed), ("date", [field for field in possible if field not in timed]):
-            self._take(self._fitting(fields, column(kind), nearly=f"{kind}s"), column(kind))
+            self._assign(self._fitting(fields, column(kind), nearly=f"{kind}s"), column(kind))
 
     def _year_last(self, field: Field) -> None:
         parts = f"regexp_extract(cell, {sql.literal(YEAR_LAST)}, ['sep', 'time', 'second', 'fraction', 'half'])"
@@ -96,29 +96,31 @@ class Typist:
             ]
             fitting += [candidate] if self._fitting([field], candidate := column(kind, *formats)) else []
         if len(fitting) == 1:
-            self._take([field], fitting[0])
+            self._assign([field], fitting[0])
         elif fitting:
             choices = " or ".join(f'"{candidate.format[0]}"' for candidate in fitting)
-            self._leave([field], f"day or month first? To say, give it type {kind} and format {choices}")
+            self._leave_as_text([field], f"day or month first? To say, give it type {kind} and format {choices}")
         else:
-            self._leave([field], "holds dates, but no one format reads all of its values")
+            self._leave_as_text([field], "holds dates, but no one format reads all of its values")
 
     def _numbers(self) -> str | None:
         numeric = self._all_like(r"[-+(\x{2212}]?[\d.,][\d.,eE+\-'\x{2019}\pZ]*\)?", share=NEARLY)
         coded = self._having(f"bool_or({matches('cell', NOT_A_QUANTITY)})", numeric)
-        self._leave(coded, "a number would lose a leading 0 or +, or is too long")
-        self._leave((f for f in numeric if says(f, LABELS)), "digits, but by its name a label")
-        numeric = [field for field in numeric if field in self._open]
+        self._leave_as_text(coded, "a number would lose a leading 0 or +, or is too long")
+        self._leave_as_text((f for f in numeric if has_word(f, LABELS)), "digits, but by its name a label")
+        numeric = [field for field in numeric if field in self._undecided]
         by_mark = {mark: self._fitting(numeric, column("float"), mark) for mark in ".,"}
         unstated = self._fitting(numeric, column("float"), nearly="numbers")
         mark = self._mark(by_mark["."], by_mark[","], unstated)
         self._size(by_mark[mark] if mark else unstated, mark)
         unsure = [field for field in numeric if field in by_mark["."] + by_mark[","]]
-        self._leave(unsure, 'numbers, perhaps: give it a type, and say format: {decimal: ","} or {decimal: "."}')
+        self._leave_as_text(
+            unsure, 'numbers, perhaps: give it a type, and say format: {decimal: ","} or {decimal: "."}'
+        )
         return mark
 
     def _mark(self, with_point: list[Field], with_comma: list[Field], unstated: list[Field]) -> str | None:
-        """1,234 settles nothing, but 1,5 or 1,234.5 elsewhere in the source does."""
+        """Return the decimal mark that the config must state, if any. 1,234 shows nothing, but 1,5 or 1,234.5 does."""
         if configured := self._reading.notation.configured_mark:
             return configured
         # Where commas are rare, and the separator gives no sign of them, 1,5 is as likely a list.
@@ -141,7 +143,7 @@ class Typist:
         sizes = "bool_and(v IS NOT NULL), max(strpos(v, '.') - 1), max(length(rtrim(v, '0')) - strpos(v, '.'))"
         measured = self._each(f"{sizes}, min(written), max(written)", fields, parts)
         for field, (fits, whole, scale, fewest, most) in measured.items():
-            self._take([field], column(_number_type(whole, scale, fewest, most) if fits else "float"))
+            self._assign([field], column(_number_type(whole, scale, fewest, most) if fits else "float"))
 
     def _reader(self, mark: str | None) -> Reading:
         notation = replace(self._reading.notation, configured_mark=mark)
@@ -150,7 +152,7 @@ class Typist:
     def _fitting(
         self, fields: list[Field], candidate: Column, mark: str | None = None, nearly: str = ""
     ) -> list[Field]:
-        """Those whose every value this column reads. With `nearly`, a near miss is remarked on."""
+        """Return the fields whose every value the candidate reads. With `nearly`, add a remark to near misses."""
         unread = f"count(*) FILTER ({self._reader(mark).value('cell', candidate)} IS NULL)"
         likely = self._having(f"{unread} <= {1 - NEARLY:.2f} * count(*)", fields, self._trial)
         misses = {field: count for field, (count,) in self._each(unread, likely).items()}
@@ -159,7 +161,7 @@ class Typist:
         return [field for field in likely if not misses[field]]
 
     def _all_like(self, pattern: str, share: float = 1) -> list[Field]:
-        return self._having(f"avg({matches('cell', pattern)}::INT) >= {share}", self._open, self._trial)
+        return self._having(f"avg({matches('cell', pattern)}::INT) >= {share}", self._undecided, self._trial)
 
     def _having(self, condition: str, fields: list[Field], values: str | None = None) -> list[Field]:
         return [field for field, (holds,) in self._each(condition, fields, values).items() if holds]
@@ -169,15 +171,15 @@ class Typist:
         found = {name: results for name, *results in self._engine.rows(query)} if fields else {}
         return {field: found[field.id] for field in fields if field.id in found}
 
-    def _take(self, fields: list[Field], chosen: Column) -> None:
+    def _assign(self, fields: list[Field], chosen: Column) -> None:
         for field in fields:
             self._columns[field] = chosen
             self._remarks.pop(field, None)
-            self._open.remove(field)
+            self._undecided.remove(field)
 
-    def _leave(self, fields: Iterable[Field], why: str) -> None:
-        left = [field for field in fields if field in self._open]
-        self._take(left, column("text"))
+    def _leave_as_text(self, fields: Iterable[Field], why: str) -> None:
+        left = [field for field in fields if field in self._undecided]
+        self._assign(left, column("text"))
         self._remark(left, why)
 
     def _remark(self, fields: Iterable[Field], remark: str) -> None:
@@ -189,7 +191,7 @@ def _among(fields: list[Field]) -> str:
 
 
 def _number_type(whole: int, scale: int, fewest: int, most: int) -> str:
-    """From the digits before and after the mark, and the fewest and most that are written after it."""
+    """Choose a type from the digits needed before and after the mark, and the fewest and most written after it."""
     if not scale and not most and whole < 18:
         return "integer"
     if scale > 12 and whole + scale <= 20:  # printed from a double, as 0.30000000000000004 is

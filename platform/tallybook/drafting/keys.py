@@ -1,7 +1,7 @@
-"""Finds a key: unique within each file, and naming the same thing from one file to the next.
+"""Finds a key: columns that are unique within each file, and identify the same thing from one file to the next.
 
-Of the unique ones, the best is that under which most cells stay as they were. A row number pairs
-up strangers, and a name that gets respelled loses its row, so both make more change than there was.
+The best unique candidate is the one under which most cells stay unchanged between files. A row number pairs unrelated
+rows, and a respelled name loses its row, so both show more change than there was.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,12 +12,19 @@ from statistics import median
 from tallybook.config.column import Column
 from tallybook.core import sql
 from tallybook.core.engine import Engine
-from tallybook.drafting.names import says, snake_case
+from tallybook.drafting.names import has_word, snake_case
 from tallybook.drafting.samples import Field, Sample, cells_of, rows_of
 from tallybook.staging.cells import CHANGE_WORDS, MAX_KEY_BYTES
 
 IDENTIFIERS = {"id", "key", "uuid", "guid", "sku", "code", "symbol", "ticker", "isin", "ref", "number", "no", "nr"}
-COUNTERS = {"line", "seq", "sequence", "position", "pos", "item"}  # within another column
+COUNTERS = {
+    "line",
+    "seq",
+    "sequence",
+    "position",
+    "pos",
+    "item",
+}  # these count within another column, as an order's lines do
 ROWS = {"row", "line", "s", "sr", "sl"}  # as in Row ID and S. No.
 MEASURES = {"amount", "qty", "quantity", "count", "total", "price", "value", "balance", "score", "rank", "stock"}
 PROSE = {"note", "notes", "comment", "comments", "description", "message", "remarks"}
@@ -25,7 +32,7 @@ OPERATIONS = {"op", "operation", "action", "change", "cdc", "iud", "dml", "mutat
 MAX_FIELDS = 12  # tried as parts of a key
 MAX_PARTS = 4
 MAX_CANDIDATES = 8
-MAX_WITNESSES = 40  # fields whose cells are compared
+MAX_COMPARED = 40  # fields whose cells are compared
 MAX_FLAWS = 5  # rows of one file whose key is empty or taken; and at most one in 25
 TRIAL_ROWS = 2_000
 
@@ -37,7 +44,7 @@ class Evidence:
     key: Key
     flaws: dict[int, int]  # by sample, the rows whose key is empty, or taken by a row that differs
     kept: list[tuple[int, int]]  # for each file but the last: how many of its keys the next has, and of how many
-    steady_cells: int
+    unchanged_cells: int
 
     @property
     def recurrence(self) -> float:
@@ -50,11 +57,11 @@ class Evidence:
 
     @property
     def is_named(self) -> bool:
-        return any(says(field, IDENTIFIERS) for field in self.key)
+        return any(has_word(field, IDENTIFIERS) for field in self.key)
 
 
 def change_field(engine: Engine, samples: list[Sample], fields: list[Field]) -> Field | None:
-    """One that says nothing but I, U and D: all three, or under a name that leaves no doubt."""
+    """Return the field that holds only I, U and D, if any. It must have all three, or a name such as `op`."""
     if not (everywhere := in_all(samples, fields)):
         return None
     query = f"""
@@ -63,7 +70,7 @@ def change_field(engine: Engine, samples: list[Sample], fields: list[Field]) -> 
                               >= greatest(0.98 * {sum(sample.rows for sample in samples)}, 1)
     """
     kinds = dict(engine.rows(query))
-    return next((f for f in everywhere if f.id in kinds and (kinds[f.id] >= 3 or says(f, OPERATIONS))), None)
+    return next((f for f in everywhere if f.id in kinds and (kinds[f.id] >= 3 or has_word(f, OPERATIONS))), None)
 
 
 def in_all(samples: list[Sample], fields: list[Field]) -> list[Field]:
@@ -74,12 +81,12 @@ class KeyFinder:
     def __init__(self, engine: Engine, samples: list[Sample], fields: list[Field], change: Field | None) -> None:
         self._engine, self._samples, self._change = engine, samples, change
         self._fields = [field for field in fields if field is not change]
-        turns = f"list_position([{sql.literals(sample.number for sample in samples)}], _tb_file)"
+        order = f"list_position([{sql.literals(sample.number for sample in samples)}], _tb_file)"
         # A delta may update a key many times, but inserts it once.
         counts = f"upper({change.id}[1]) = 'I'" if change else "TRUE"
         # Rows that are the same throughout are mere duplicates, and speak against no key.
         file, _ = engine.write(f"""
-            SELECT _tb_file, {turns} AS _tb_turn, {counts} AS _tb_counts, min(_tb_row) AS _tb_row, {_ids(self._fields)}
+            SELECT _tb_file, {order} AS _tb_order, {counts} AS _tb_counts, min(_tb_row) AS _tb_row, {_ids(self._fields)}
             FROM {rows_of(samples, fields)} GROUP BY ALL
         """)
         self._rows = sql.parquet(file)
@@ -96,50 +103,50 @@ class KeyFinder:
             found += map(self.evidence, self._compounds(usable, found))
         # A key that is never seen again shows nothing by being unique, unless its name vouches for it.
         credible = [e for e in found if e.recurs or (e.is_named and not e.flaws) or self._change]
-        return max(credible, key=self._merit, default=None)
+        return max(credible, key=self._score, default=None)
 
-    def _merit(self, evidence: Evidence) -> tuple[int, ...]:
+    def _score(self, evidence: Evidence) -> tuple[int, ...]:
         key = evidence.key
-        named = all(says(field, IDENTIFIERS | COUNTERS) for field in key)
-        steady = evidence.steady_cells if evidence.recurs and not self._change else 0
+        named = all(has_word(field, IDENTIFIERS | COUNTERS) for field in key)
+        unchanged = evidence.unchanged_cells if evidence.recurs and not self._change else 0
         place = sum(map(self._fields.index, key))
-        return steady, not evidence.flaws, named, evidence.is_named, -len(key), -place
+        return unchanged, not evidence.flaws, named, evidence.is_named, -len(key), -place
 
     def _usable(self, columns: dict[Field, Column]) -> list[Field]:
-        """Those that are filled, short, and no measurement; the likeliest first."""
+        """Return the fields that could be part of a key, likeliest first: filled, short, and not a measurement."""
         fields = [
             field
             for field in in_all(self._samples, self._fields)
             if columns[field].kind in ("text", "integer", "date", "timestamp")
-            and (says(field, IDENTIFIERS) or not says(field, MEASURES | PROSE))
+            and (has_word(field, IDENTIFIERS) or not has_word(field, MEASURES | PROSE))
         ]
         tests = [
             f"count({f.id}) >= 0.96 * count(*) AND max(strlen({f.id})) < {MAX_KEY_BYTES // MAX_PARTS}" for f in fields
         ]
         passed = self._engine.row(f"SELECT {', '.join(tests)} FROM {self._rows}") if fields else ()
         usable = [field for field, passes in zip(fields, passed, strict=True) if passes]
-        return sorted(usable, key=lambda field: not says(field, IDENTIFIERS))[:MAX_FIELDS]
+        return sorted(usable, key=lambda field: not has_word(field, IDENTIFIERS))[:MAX_FIELDS]
 
     def _numbers_the_rows(self, field: Field) -> bool:
-        """An id may happen to count from 1; whether it sticks to its row then shows in the steady cells."""
-        has_subject = says(field, IDENTIFIERS) and "_" in snake_case(field.headers[0])  # Order No, but not No
-        if (has_subject or says(field, {"id", "key"})) and not says(field, ROWS):
+        """Return whether a field is only a row number. One that is named like an id may count from 1 too."""
+        has_subject = has_word(field, IDENTIFIERS) and "_" in snake_case(field.headers[0])  # Order No, but not No
+        if (has_subject or has_word(field, {"id", "key"})) and not has_word(field, ROWS):
             return False
         steps = f"SELECT TRY_CAST({field.id} AS BIGINT) - row_number() OVER (ORDER BY _tb_row) AS n FROM {self._trial}"
         return bool(self._engine.row(f"SELECT bool_and(coalesce(n IN (-1, 0), FALSE)) FROM ({steps})")[0])
 
     def _compounds(self, usable: list[Field], singles: list[Evidence]) -> list[Key]:
-        """A nearly unique field is completed only by one that is named like the line of an order."""
-        settled = [set(evidence.key) for evidence in singles if not evidence.flaws]
+        """Return the smallest unique combinations. A nearly unique field pairs only with one such as a line number."""
+        unique = [set(evidence.key) for evidence in singles if not evidence.flaws]
         nearly = {evidence.key[0] for evidence in singles if evidence.flaws}
-        parts = [field for field in usable if says(field, COUNTERS) or not self._numbers_the_rows(field)]
+        parts = [field for field in usable if has_word(field, COUNTERS) or not self._numbers_the_rows(field)]
         found: list[Key] = []
         for size in range(2, MAX_PARTS + 1):
             keys = [
                 tuple(sorted(key, key=self._fields.index))
                 for key in combinations(parts, size)
-                if not any(smaller <= set(key) for smaller in [*settled, *map(set, found)])
-                and (nearly.isdisjoint(key) or (size == 2 and any(says(field, COUNTERS) for field in key)))
+                if not any(smaller <= set(key) for smaller in [*unique, *map(set, found)])
+                and (nearly.isdisjoint(key) or (size == 2 and any(has_word(field, COUNTERS) for field in key)))
             ]
             if found := found + list(self._unique(keys)):
                 break
@@ -163,18 +170,20 @@ class KeyFinder:
         return dict(self._engine.rows(query))
 
     def evidence(self, key: Key) -> Evidence:
-        witnesses = self._fields[:MAX_WITNESSES]
-        same = ", ".join(f"count(*) FILTER (old.{field.id} = new.{field.id})" for field in witnesses)
-        once = f"(SELECT DISTINCT ON (_tb_turn, {_ids(key)}) * FROM {self._rows} ORDER BY _tb_row)"
+        compared = self._fields[:MAX_COMPARED]
+        same = ", ".join(f"count(*) FILTER (old.{field.id} = new.{field.id})" for field in compared)
+        once = f"(SELECT DISTINCT ON (_tb_order, {_ids(key)}) * FROM {self._rows} ORDER BY _tb_row)"
         flaws = self._flaws(key)
         rows = once if flaws or self._change else self._rows
         pairs = self._engine.rows(f"""
-            SELECT count(new._tb_turn), count(*), list_sum([{same}])
+            SELECT count(new._tb_order), count(*), list_sum([{same}])
             FROM {rows} AS old LEFT JOIN {rows} AS new
-              ON new._tb_turn = old._tb_turn + 1 AND {sql.equal([field.id for field in key], "old", "new")}
-            WHERE old._tb_turn < {len(self._samples)} GROUP BY old._tb_turn ORDER BY old._tb_turn
+              ON new._tb_order = old._tb_order + 1 AND {sql.equal([field.id for field in key], "old", "new")}
+            WHERE old._tb_order < {len(self._samples)} GROUP BY old._tb_order ORDER BY old._tb_order
         """)
-        return Evidence(key, flaws, [(kept, keys) for kept, keys, _ in pairs], sum(steady for *_, steady in pairs))
+        return Evidence(
+            key, flaws, [(kept, keys) for kept, keys, _ in pairs], sum(unchanged for *_, unchanged in pairs)
+        )
 
 
 def _ids(fields: Sequence[Field]) -> str:

@@ -9,7 +9,7 @@ from tallybook.drafting.samples import Field
 
 
 def snake_case(header: str) -> str:
-    """Accents are dropped from Latin letters. Other scripts stay as they are."""
+    """Return a header in snake_case. Latin letters lose their accents, and other scripts are unchanged."""
     text = unicodedata.normalize(
         "NFKC", re.sub("(?<=[a-zA-Z])[\u0300-\u036f]+", "", unicodedata.normalize("NFKD", header))
     )
@@ -18,12 +18,13 @@ def snake_case(header: str) -> str:
     return "_".join(spaced.casefold().split())
 
 
-def says(field: Field, words: Collection[str]) -> bool:
+def has_word(field: Field, words: Collection[str]) -> bool:
+    """Return whether any of a field's headers has one of these words."""
     return any(word in words for header in field.headers for word in snake_case(header).split("_"))
 
 
 def column_names(fields: Iterable[Field], keywords: Collection[str]) -> dict[Field, str]:
-    """Names that need no quotes in SQL. A renamed column keeps its first name."""
+    """Return a unique name for each field that needs no quotes in SQL. A renamed column keeps its first name."""
     names: dict[Field, str] = {}
     taken: set[str] = set()
     for field in fields:

@@ -5,23 +5,24 @@ from collections.abc import Iterator
 from tallybook.core.engine import Engine
 from tallybook.drafting.samples import Field, Sample, cells_of, rows_of
 
-LIKELY = 0.4  # of the agreement that chance leaves room for; names get respelled when headers do
-WITNESSES = 5  # earlier files that are compared, since the last one before a rename may be the odd one out
+LIKELY = 0.4  # the share of values that must agree, beyond chance. It is low because values may be respelled too.
+FILES_COMPARED = 5  # earlier files that are compared, since the last one before a rename may be the odd one out
 
 
 def merge_renamed(engine: Engine, samples: list[Sample], fields: list[Field], key: list[Field] | None) -> list[Field]:
-    """Compares values row by row on the `key`, or else as sets.
+    """Merge the fields that are one column under two names.
 
-    With None the key is yet to be found, and only fields that could be one are merged.
+    Values are compared row by row on `key`, or as sets if it is empty. None means that the key is not yet known, and
+    then only fields that could be the key are merged.
     """
     fields = list(fields)
-    for turn, after in enumerate(samples[1:]):
-        before = samples[turn]
+    for index, after in enumerate(samples[1:]):
+        before = samples[index]
         gone = [f for f in fields if before.number in f.places and after.number not in f.places]
         come = [f for f in fields if after.number in f.places and before.number not in f.places]
         if not gone or not come:
             continue
-        earlier = samples[turn :: -(turn // WITNESSES + 1)]
+        earlier = samples[index :: -(index // FILES_COMPARED + 1)]
         for old, new, same, of in _agreements(engine, earlier, gone, after, come, key or []):
             is_apart = old in fields and new in fields and old.places.keys().isdisjoint(new.places)
             if is_apart and (key is not None or 2 * same > min(before.rows, after.rows) > 2):
@@ -35,7 +36,7 @@ def merge_renamed(engine: Engine, samples: list[Sample], fields: list[Field], ke
 def _agreements(
     engine: Engine, earlier: list[Sample], gone: list[Field], after: Sample, come: list[Field], key: list[Field]
 ) -> Iterator[tuple[Field, Field, int, int]]:
-    """The likeliest first, each with how many values agree and how many could, in the latest file that shows it."""
+    """Return likely renames, best first, with how many values agree and how many could in the latest file."""
 
     def cells(samples: list[Sample], fields: list[Field]) -> str:
         return f"(SELECT DISTINCT * EXCLUDE (_tb_row) FROM {cells_of(rows_of(samples, key + fields), fields)})"

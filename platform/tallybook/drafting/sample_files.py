@@ -33,12 +33,12 @@ ORDERS = (  # from the finest, since a month's format also fits within a day's
 class Found:
     pattern: str
     origin: Origin
-    offers: list[ListedFile]  # the samples
+    files: list[ListedFile]  # the samples
     others: int  # how many more files the pattern matches
 
 
 def find(root: Path, arguments: Sequence[str]) -> Found:
-    """`arguments` are one pattern, one folder, or files."""
+    """Find the samples and a pattern for them. `arguments` are one pattern, one folder, or files."""
     first, given = arguments[0], None
     if len(arguments) == 1 and (root / first).is_dir():
         pattern = _for_folder(root, _shown(root, first))
@@ -51,10 +51,10 @@ def find(root: Path, arguments: Sequence[str]) -> Found:
         pattern, given = _for_files([_shown(root, file) for file in data]), {(root / file).resolve() for file in data}
     origin = _origin(root, pattern)
     listing = origin.listing()
-    offers = [offer for offer in listing if given is None or Path(offer.address).resolve() in given]
-    if not offers:
+    files = [listed for listed in listing if given is None or Path(listed.address).resolve() in given]
+    if not files:
         raise UsageError(f"No file matches {_with_files(pattern).origin}. Hidden and half-written files do not count.")
-    return Found(pattern, origin, offers, len(listing) - len(offers))
+    return Found(pattern, origin, files, len(listing) - len(files))
 
 
 def _with_files(pattern: str) -> Source:
@@ -66,14 +66,14 @@ def _origin(root: Path, pattern: str) -> Origin:
 
 
 def _shown(root: Path, argument: str) -> PurePosixPath:
-    """Relative to the project if it lies within, so that the project can move."""
+    """Return a path relative to the project if it is inside it, so that the project can be moved."""
     path = PurePosixPath(os.path.normpath(root / argument))
     return path.relative_to(root) if path.is_relative_to(root) else path
 
 
 def _for_folder(root: Path, folder: PurePosixPath) -> str:
     fixed = PurePosixPath(glob.escape(str(folder)))
-    names = [offer.name for offer in _origin(root, str(fixed / "**")).listing() if not NOT_DATA.search(offer.name)]
+    names = [listed.name for listed in _origin(root, str(fixed / "**")).listing() if not NOT_DATA.search(listed.name)]
     at_the_top = [name for name in names if "/" not in name]
     depth, names = ("", at_the_top) if at_the_top else ("**/", [PurePosixPath(name).name for name in names])
     is_mixed = names and not _ending(names)  # then only their names tell the deliveries from what lies beside them
@@ -116,7 +116,7 @@ def _ending(names: list[str]) -> str:
 
 
 def as_of_format(names: list[str]) -> str | None:
-    """The one format that dates all of these names, if they need one."""
+    """Return the one format that dates all of these names, or None if they need no format."""
     undatable = [name for name in names if not _fits([name], None)]
     if len(undatable) * 2 < len(names):  # a stray name fails alone
         return None

@@ -1,4 +1,4 @@
-"""Every row of the sample files, as text in the engine, under the fields that their headers name."""
+"""Reads every row of the sample files into the engine as text, and groups their headers into fields."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -21,7 +21,7 @@ from tallybook.formats.nested.reader import NestedTable
 
 @dataclass
 class Sample:
-    number: int  # its place in time
+    number: int  # its position in date order
     name: str
     header: list[str]
     scan: str  # `_tb_row`, and a cell `p0`, `p1` … for each place in the header
@@ -33,10 +33,10 @@ class Sample:
 
 @dataclass(eq=False)
 class Field:
-    """What will be a column: one header, or several over time."""
+    """A future column: one header, or several if it was renamed."""
 
     id: str  # its name in the engine
-    places: dict[int, int] = field(default_factory=dict)  # in the header, by sample
+    places: dict[int, int] = field(default_factory=dict)  # its position in each sample's header
     headers: list[str] = field(default_factory=list)
     has_lookalike: bool = False
     remarks: list[str] = field(default_factory=list)
@@ -48,7 +48,7 @@ class Field:
 
 
 def read_sample(engine: Engine, number: int, name: str, path: Path, reading: TableSpec) -> Sample:
-    """`reading` has no columns, so the reader finds the table by its shape."""
+    """Read one file. `reading` has no columns, so the reader finds the table by its shape."""
     with closing(open_table(path, reading, engine)) as table:
         return _sample(engine, number, name, table)
 
@@ -79,7 +79,7 @@ def _sound_batches(table: Table, schema: pa.Schema, faults: Counter[str]) -> Ite
 
 
 def fields_of(samples: list[Sample]) -> tuple[list[Field], list[str]]:
-    """The fields in order of appearance, and the headers that no config can tell apart."""
+    """Return the fields in order of appearance, and the repeated headers, which no config can tell apart."""
     repeated = {h for sample in samples for h, count in Counter(sample.header).items() if h and count > 1}
     lookalikes = {p for sample in samples for p, count in Counter(map(plain, set(sample.header))).items() if count > 1}
     fields: dict[str, Field] = {}
@@ -94,7 +94,7 @@ def fields_of(samples: list[Sample]) -> tuple[list[Field], list[str]]:
 
 
 def without_null_objects(engine: Engine, samples: list[Sample], fields: list[Field]) -> list[Field]:
-    """An `address` that is always null looks like a column, until another file has `address.city`."""
+    """Drop a field such as `address` if it is always null and another file has `address.city`."""
     paths = [field.headers[0] for field in fields]
     parents = {path[:end] for path in paths for end, character in enumerate(path) if character == "."}
     return [
@@ -105,7 +105,7 @@ def without_null_objects(engine: Engine, samples: list[Sample], fields: list[Fie
 
 
 def rows_of(samples: Iterable[Sample], fields: Iterable[Field]) -> str:
-    """A FROM item with `_tb_file`, `_tb_row` and these fields, which are NULL where a file lacks them."""
+    """Return a FROM item with `_tb_file`, `_tb_row` and these fields, which are NULL where a file lacks them."""
     chosen = list(fields)
 
     def select(sample: Sample) -> str:
@@ -122,5 +122,5 @@ def rows_of(samples: Iterable[Sample], fields: Iterable[Field]) -> str:
 
 
 def cells_of(rows: str, fields: Iterable[Field]) -> str:
-    """A FROM item with a row for each filled cell of these fields: `field`, `cell`, and the other columns."""
+    """Return a FROM item with a row for each filled cell of these fields: `field`, `cell`, and the other columns."""
     return f"(FROM {rows} UNPIVOT (cell FOR field IN ({', '.join(f.id for f in fields)})))"

@@ -1,4 +1,4 @@
-"""A config as commented YAML. No text from a file can end a value or a comment."""
+"""Writes a config as commented YAML. No text from a file can end a value or a comment."""
 
 import re
 import sys
@@ -10,7 +10,7 @@ import yaml
 
 class _Dumper(yaml.SafeDumper):
     def represent_str(self, data: str) -> yaml.ScalarNode:
-        """Only double quotes keep a line break on one line, and they are what the docs show."""
+        """Use double quotes where quotes are needed: only they keep a line break on one line."""
         is_plain = data.isprintable() and self.analyze_scalar(data).allow_flow_plain
         return self.represent_scalar("tag:yaml.org,2002:str", data, style=None if is_plain else '"')
 

@@ -18,7 +18,7 @@ from tallybook.lake.staged import StagedTable
 from tallybook.model.manifest import Problem
 from tallybook.pipeline.delivery_log import DeliveryLog
 from tallybook.project import Project, Stores
-from tallybook.staging.row_checks import UNWORKABLE, breaking
+from tallybook.staging.row_checks import RULE_ERRORS, breaking
 from tallybook.warehouse import views
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ class RuleCheck:
     def _offending(self, rule: QualityRule) -> Finding:
         try:
             rows = self._engine.count(f"{self._rows(rule)} WHERE {breaking(rule, self.source.columns)}")
-        except UNWORKABLE as error:
+        except RULE_ERRORS as error:
             return Finding(True, f"the engine cannot work it out for some row ({type(error).__name__}).")
         return _offenders(rows, f"{rows:,} of {plural(self._staged.kept, 'row')} at fault.")
 

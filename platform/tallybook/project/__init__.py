@@ -43,8 +43,8 @@ class Stores:
 
 
 class Project(Configs):
-    def _vet(self, source: Source) -> None:
-        super()._vet(source)
+    def _validate(self, source: Source) -> None:
+        super()._validate(source)
         try:
             warehouse = self.settings.location("warehouse")
         except ConfigError:

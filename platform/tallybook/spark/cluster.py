@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tallybook.errors import TallybookError
 from tallybook.spark import tasks
-from tallybook.spark.session import SAYS, plain_spark_errors, session
+from tallybook.spark.session import SAFE_MESSAGE, plain_spark_errors, session
 from tallybook.spark.tasks import Place, Share, Task
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ SAME_EVERYWHERE = ("tallybook", "duckdb")  # DuckDB's hash sends a key to its bu
 
 
 class Cluster:
-    """What work returns comes to the driver, and so is small: counts, and the keys of files."""
+    """Runs functions as Spark tasks. Their results come to the driver, so they must be small: counts and file keys."""
 
     def __init__(self, url: str, place: Place) -> None:
         self._url, self.place = url, place
@@ -42,9 +42,10 @@ class Cluster:
         gather: Callable[[Task, int, str], Result],
         buckets: int,
     ) -> tuple[list[Note], list[Result]]:
-        """`scatter` gives each item's rows. `gather` gets a bucket's number and its rows, for one query to read.
+        """Run `scatter` on each item, shuffle the rows that it gives into buckets, and run `gather` on each bucket.
 
-        It is called for the buckets that have rows, and for the first in any case.
+        `gather` gets a bucket's number and its rows, which one query may read. It is called for each bucket that has
+        rows, and always for the first.
         """
         with plain_spark_errors():
             scattered = self._each(len(items), partial(tasks.scattering, self.place, scatter, items, buckets))
@@ -58,7 +59,7 @@ class Cluster:
 
 
 def _results(messages: list[Any], kind: str) -> list[Any]:
-    """In their order. Of several faults in a file, the first is raised, as on one machine."""
+    """Return the tasks' results in order. If tasks found errors, raise the first, as one machine would."""
     numbered = sorted((pickle.loads(m.data) for m in messages if m.kind == kind), key=lambda pair: pair[0])
     for _, result in numbered:
         if isinstance(result, TallybookError):
@@ -67,8 +68,8 @@ def _results(messages: list[Any], kind: str) -> list[Any]:
 
 
 def _portable(step: Step) -> Step:
-    """A function that needs nothing of Tallybook until it has seen that the executor has the right one."""
-    pickled, wanted, says = pickle.dumps(step), {name: version(name) for name in SAME_EVERYWHERE}, SAYS
+    """Wrap a step so that an executor checks its package versions before it imports Tallybook."""
+    pickled, wanted, template = pickle.dumps(step), {name: version(name) for name in SAME_EVERYWHERE}, SAFE_MESSAGE
 
     def run(batches: Iterator[Any]) -> Iterator[Any]:
         from importlib.metadata import distributions
@@ -77,7 +78,7 @@ def _portable(step: Step) -> Step:
             found = next((package.version for package in distributions(name=name)), None)
             if found != needed:
                 has = f"{name} {found}" if found else f"no {name}"
-                raise RuntimeError(says.format(f"An executor's Python has {has}. Install {name} {needed} on each."))
+                raise RuntimeError(template.format(f"An executor's Python has {has}. Install {name} {needed} on each."))
         yield from pickle.loads(pickled)(batches)
 
     return run

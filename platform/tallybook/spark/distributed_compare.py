@@ -31,19 +31,18 @@ class Comparing:
     source: TableSpec
 
     def run(self, cluster: Cluster, inputs: list[Input], rows: int) -> tuple[list[Piece], int]:
-        """The files of changes, and how many new rows were seen. `rows` is about how many the larger side has."""
+        """Return the files of changes, and the number of new rows seen. `rows` estimates the larger side's size."""
         _, compared = cluster.shuffle(self._read, inputs, self._compare, min(rows // BUCKET_ROWS + 1, MAX_BUCKETS))
         return [piece for piece, _ in compared], sum(seen for _, seen in compared)
 
     def _read(self, task: Task, given: Input) -> tuple[None, Share]:
-        """All sides travel as one table, with NULL in the columns that a side does not need."""
+        """Read one input for the shuffle. All sides share one schema, with NULL in the columns that one lacks."""
         source, rows = self.source, task.scan(given.rows)
         if given.patch:
             dropped, added = given.patch
             rows = patched(rows, task.scan(dropped), task.scan(added), 0)
-        needed = {"new": source.columns, "live": [*source.key, *source.tracked], "protected_keys": source.key}[
-            given.side
-        ]
+        by_side = {"new": list(source.columns), "live": [*source.key, *source.tracked], "protected_keys": source.key}
+        needed = by_side[given.side]
         columns = [
             f"CAST({sql.name(name) if name in needed else 'NULL'} AS {column.sql_type.replace('JSON', 'VARCHAR')}) "
             f"AS {sql.name(name)}"
@@ -63,4 +62,4 @@ class Comparing:
             changes = compare.delta(self.source, new, live)
         else:
             changes = compare.snapshot(self.source, new, live, protected_keys)
-        return task.hand_on(changes), task.engine.count(new)
+        return task.put_temporary(changes), task.engine.count(new)

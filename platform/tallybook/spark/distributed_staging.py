@@ -1,7 +1,8 @@
-"""Stages one raw file on a cluster, from the lake to the lake.
+"""Stages one raw file on a cluster, reading from the lake and writing to it.
 
-Slices are typed, and their rows shuffled by key to be sifted. Only if some are refused do their numbers go back to
-the slices, for their lines and text; and their keys on to the buckets, to see which a snapshot spares.
+Tasks type the file's slices, and the rows are shuffled by key to be deduplicated. If rows are rejected, their numbers
+go back to the slices to get their lines and text. In a snapshot their keys then go to the buckets, to find the keys
+that must be protected from deletion.
 """
 
 from contextlib import closing
@@ -57,7 +58,7 @@ class _Rejected:
 
 @dataclass(frozen=True)
 class Staging:
-    """Public methods run on the driver, and the others in tasks."""
+    """Stages one file. Public methods run on the driver, and private ones in tasks."""
 
     source: TableSpec
     sqn: int
@@ -67,7 +68,7 @@ class Staging:
         try:
             slices = Slicer(cluster, self.source, raw, key).slices()
             count = min(max(len(slices), raw.stat().st_size // slicing.SLICE_BYTES), MAX_BUCKETS)
-            read, buckets = cluster.shuffle(self._type, slices, self._sift, count)
+            read, buckets = cluster.shuffle(self._type, slices, self._filter, count)
             staged = read[-1].staged  # every slice has the header, and the last has the file's end
             if staged.problem:
                 return staged
@@ -77,7 +78,7 @@ class Staging:
             record_rejects(staged, [found.counts for found in rejected])
             parts: dict[Part, list[Piece]] = {"rejects": [found.rows for found in rejected]} if rejected else {}
             if keys := list(filter(None, [*(r.keys for r in rejected), *(found.passed_over for found in read)])):
-                parts["protected_keys"], staged.protected_keys = self.spare(cluster, keys, buckets, count)
+                parts["protected_keys"], staged.protected_keys = self.protect_keys(cluster, keys, buckets, count)
             pieces = [bucket.rows for bucket in buckets]
             pieces += cluster.map(self._join, list(parts.items())) if parts else []
             sightings = [found.sightings for found in read]
@@ -98,10 +99,12 @@ class Staging:
         to_slices = partial(self._to_slices, [piece.first_row for piece in slices])
         return list(filter(None, cluster.shuffle(to_slices, refused, partial(self._reject, slices), len(slices))[1]))
 
-    def spare(self, cluster: Cluster, keys: list[Piece], buckets: list[_Bucket], count: int) -> tuple[list[Piece], int]:
+    def protect_keys(
+        self, cluster: Cluster, keys: list[Piece], buckets: list[_Bucket], count: int
+    ) -> tuple[list[Piece], int]:
         """Return the files of those keys that no kept row has, and their number."""
-        spare = partial(self._spare, {bucket.number: bucket.rows for bucket in buckets})
-        _, protected_keys = cluster.shuffle(self._to_buckets, keys, spare, count)
+        protect = partial(self._protect, {bucket.number: bucket.rows for bucket in buckets})
+        _, protected_keys = cluster.shuffle(self._to_buckets, keys, protect, count)
         return [piece for piece, _ in protected_keys], sum(rows for _, rows in protected_keys)
 
     def _type(self, task: Task, piece: Slice) -> tuple[_Typed, Share | None]:
@@ -115,7 +118,7 @@ class Staging:
         staged.rows = cells.rows_read
         steps.note_ending(staged, table)
         keys = passed_over_keys(task.engine, self.source, cells, table.passed_over)
-        found = _Typed(staged, survey.found, task.hand_on(f"FROM {keys}") if keys else None)
+        found = _Typed(staged, survey.found, task.put_temporary(f"FROM {keys}") if keys else None)
         return found, Share(sql.parquet(typed), key_hash(self.source) if self.source.key else "_tb_row")
 
     def _survey(self, task: Task, piece: Slice) -> Sightings:
@@ -123,14 +126,16 @@ class Staging:
             _, positions = steps.match_header(self.source, table)
             return Survey(self.source, positions).read_all(table.batches(sorted(set(positions.values()))))
 
-    def _sift(self, task: Task, number: int, rows: str) -> _Bucket:
+    def _filter(self, task: Task, number: int, rows: str) -> _Bucket:
         rules = Cells(self.source, Table(), {}).rules  # for their columns, which no file changes
-        sifted = steps.sift(task.engine, self.source, rules, task.engine.write(f"FROM {rows}")[0])
-        refused = task.hand_on(f"FROM {sifted.refused}") if task.engine.count(sifted.refused) else None
-        return _Bucket(number, task.put(self.folder, "rows", sifted.file), sifted.kept, sifted.duplicates, refused)
+        filtered = steps.filter_rows(task.engine, self.source, rules, task.engine.write(f"FROM {rows}")[0])
+        refused = task.put_temporary(f"FROM {filtered.refused}") if task.engine.count(filtered.refused) else None
+        return _Bucket(
+            number, task.put(self.folder, "rows", filtered.file), filtered.kept, filtered.duplicates, refused
+        )
 
     def _to_slices(self, firsts: list[int], task: Task, refused: Piece) -> tuple[None, Share]:
-        numbers = {first: number for number, first in enumerate(firsts)}  # a slice of no rows gives way to the next
+        numbers = {first: number for number, first in enumerate(firsts)}  # an empty slice is replaced by the next
         slices = f"SELECT unnest([{sql.literals(numbers)}]) AS _tb_row, unnest([{sql.literals(numbers.values())}]) AS n"
         return None, Share(f"(FROM {task.scan(refused)} AS refused ASOF JOIN ({slices}) AS s USING (_tb_row))", "n")
 
@@ -143,13 +148,13 @@ class Staging:
             _, positions = steps.match_header(self.source, table)
             cells, survey = Cells(self.source, table, positions), Survey(self.source, positions)
             file, keys, counts = write_rejects(task.engine, self.source, table, cells, survey, refused)
-        keys_file = task.hand_on(f"FROM {keys}") if keys else None
+        keys_file = task.put_temporary(f"FROM {keys}") if keys else None
         return _Rejected(task.put(task.place.work, "rejects", file), keys_file, counts, "comma" in survey.found)
 
     def _to_buckets(self, task: Task, keys: Piece) -> tuple[None, Share]:
         return None, Share(task.scan(keys), key_hash(self.source))
 
-    def _spare(self, kept: dict[int, Piece], task: Task, number: int, keys: str) -> tuple[Piece, int]:
+    def _protect(self, kept: dict[int, Piece], task: Task, number: int, keys: str) -> tuple[Piece, int]:
         found = task.engine.table(f"FROM {keys}")
         rows = task.scan(kept[number]) if number in kept else f"(FROM {found} WHERE FALSE)"
         file, count = task.engine.write(keys_to_protect(self.source, found, rows))

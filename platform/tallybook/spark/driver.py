@@ -1,4 +1,4 @@
-"""What the pipeline asks of Spark for one source. It passes on the keys of files, and gets keys and counts back."""
+"""The pipeline's interface to Spark for one source. Only file keys and counts pass through it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -46,7 +46,7 @@ class Driver:
     def changes(self, delivery: Delivery, last: Delivery | None, live: str | None) -> tuple[str, int]:
         try:
             return self._changes(delivery, last, live)
-        except StagedLostError:  # reading them here makes a lost file again
+        except StagedLostError:  # scanning a table on the driver restages its lost files
             for compared in filter(None, (delivery, last)):
                 self._tables.scan(compared)
             if self._tables.summary(delivery).protected_keys:
@@ -79,7 +79,7 @@ class Driver:
 
     @contextmanager
     def _working(self) -> Iterator[str]:
-        """Clears the work folder afterwards, and with it what a run that was killed has left there."""
+        """Yield the work folder and delete it afterwards, along with anything that a killed run left there."""
         try:
             yield self._cluster.place.work
         finally:

@@ -9,14 +9,8 @@ from tallybook.spark.tasks import Task
 
 
 def open_raw(task: Task, key: str) -> pa.NativeFile:
-    return OPENERS[scheme_of(task.place.lake)](task, key)
-
-
-def _in_folder(task: Task, key: str) -> pa.NativeFile:
-    return pa.OSFile(str(task.lake.store.local(key)))
-
-
-def _in_s3(task: Task, key: str) -> pa.NativeFile:
+    if scheme_of(task.place.lake) == LOCAL:
+        return pa.OSFile(str(task.lake.store.local(key)))
     return pa.PythonFile(_S3File(task.place.lake, key), "r")
 
 
@@ -44,6 +38,3 @@ class _S3File(io.RawIOBase):
         with self._bucket.doing("read", self._key):
             answer = self._bucket.client.get_object(Bucket=self._bucket.name, Key=self._key, Range=wanted)
             return bytes(answer["Body"].read())
-
-
-OPENERS = {LOCAL: _in_folder, "s3": _in_s3}

@@ -1,4 +1,4 @@
-"""The Spark session, and Spark's errors in plain words. They may quote its URL, so none is passed on."""
+"""Opens the Spark session, and rewords Spark's errors, whose own text may quote a secret URL."""
 
 import os
 import re
@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 LOOPBACK = "127.0.0.1"
 OPTIONS = {"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false", "spark.log.level": "OFF"}
 # Spark passes a task's error on as text only. What is safe to show stands between these marks.
-SAYS = "<tallybook>{}</tallybook>"
+SAFE_MESSAGE = "<tallybook>{}</tallybook>"
 
 
 def session(url: str) -> "SparkSession":
-    """A process has one, for all of its sources."""
+    """Return the process's Spark session, which all sources share."""
     warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")  # no pandas passes through it here
     with naming_the_extra("`engine: spark`"):
         from pyspark.sql import SparkSession
@@ -42,7 +42,7 @@ def plain_spark_errors() -> Iterator[None]:
     except TallybookError:
         raise
     except Exception as error:
-        if said := re.search(SAYS.format("(.*?)"), str(error), re.DOTALL):
+        if said := re.search(SAFE_MESSAGE.format("(.*?)"), str(error), re.DOTALL):
             raise UnavailableError(f"A Spark task failed. {said[1]}") from None
         condition = getattr(error, "getCondition", lambda: None)()
         raise UnavailableError(

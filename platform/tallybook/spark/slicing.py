@@ -1,4 +1,4 @@
-"""Divides a raw file into slices that tasks can read apart, each knowing its true lines and rows."""
+"""Divides a raw file into slices that tasks can read independently, with correct line and row numbers."""
 
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
@@ -38,23 +38,23 @@ class Slice:
 
 
 @dataclass(frozen=True)
-class _Survey:
+class _QuoteScan:
     """A span of lines, read without knowing whether it starts within a quoted field."""
 
     lines: int
-    ends_in_quotes: dict[bool, bool]  # by whether it starts so
-    overhang: tuple[int, int] | None  # if it does, the bytes and lines left of that record; None if it is all of them
+    ends_in_quotes: dict[bool, bool]  # keyed by whether the span starts within quotes
+    overhang: tuple[int, int] | None  # the bytes and lines up to the end of an open record; None if it never ends
 
 
 class Slicer:
-    """`raw` is the driver's copy of the file at `key`. It reads only the head, and a line at each cut."""
+    """Slices the file at `key`. Of `raw`, the driver's copy, it reads only the head and one line at each cut."""
 
     def __init__(self, cluster: Cluster, source: TableSpec, raw: Path, key: str) -> None:
         self._cluster, self._source, self._raw, self._key = cluster, source, raw, key
         self._size = raw.stat().st_size
 
     def slices(self) -> list[Slice]:
-        """A file that cannot be split is one slice."""
+        """Return the file's slices. A file that cannot be split is one slice."""
         return self._split() or [Slice(partial(_whole, self._source, self._key))]
 
     def _split(self) -> list[Slice]:
@@ -102,20 +102,20 @@ class Slicer:
         return slices
 
     def _spans(self, body: Span, dialect: Dialect) -> list[Span]:
-        """Cut at line ends; then each cut that proves to be within quotes is moved to the end of that record."""
+        """Cut the body at line ends, then move each cut that is within quotes to the end of its record."""
         rough = [Span(start, end) for start, end in pairwise([body.start, *self._cuts(body), body.end])]
         if len(rough) == 1:
             return []
         starts, line, in_quotes = {}, body.first_line, False
-        for span, survey in zip(rough, self._cluster.map(partial(_survey, self._key, dialect), rough), strict=True):
-            if overhang := survey.overhang if in_quotes else (0, 0):
+        for span, scan in zip(rough, self._cluster.map(partial(_scan_quotes, self._key, dialect), rough), strict=True):
+            if overhang := scan.overhang if in_quotes else (0, 0):
                 starts[span.start + overhang[0]] = line + overhang[1]
-            line, in_quotes = line + survey.lines, survey.ends_in_quotes[in_quotes]
+            line, in_quotes = line + scan.lines, scan.ends_in_quotes[in_quotes]
         bounds = [*(start for start in starts if start < body.end), body.end]
         return [replace(body, start=start, end=end, first_line=starts[start]) for start, end in pairwise(bounds)]
 
     def _cuts(self, body: Span) -> Iterator[int]:
-        """The last slice is never a short one, so that it holds the whole of a footer."""
+        """Yield the offsets to cut at. The last slice is never short, so it holds the whole of any footer."""
         with self._raw.open("rb") as file:
             file.seek(body.start)
             while file.seek(SLICE_BYTES, 1) < body.end - SLICE_BYTES:
@@ -123,7 +123,7 @@ class Slicer:
                     yield file.tell()
 
 
-def _survey(key: str, dialect: Dialect, task: Task, span: Span) -> _Survey:
+def _scan_quotes(key: str, dialect: Dialect, task: Task, span: Span) -> _QuoteScan:
     size, lines, overhang = 0, 0, None
     states = {False: False, True: dialect.quoted}
     for block in TextSlice(partial(open_raw, task, key), span).blocks():
@@ -133,7 +133,7 @@ def _survey(key: str, dialect: Dialect, task: Task, span: Span) -> _Survey:
             overhang = size + int(end), lines + int(closing[0]) + 1
         size, lines = size + len(block), lines + len(covered[states[True]])
         states = {start: bool(covered[state][-1]) for start, state in states.items()}
-    return _Survey(lines, states, overhang)
+    return _QuoteScan(lines, states, overhang)
 
 
 def _outline(source: TableSpec, key: str, task: Task, span: Span) -> Outline:

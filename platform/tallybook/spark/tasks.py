@@ -19,7 +19,7 @@ from tallybook.core.engine import Engine
 from tallybook.errors import StoreError, TallybookError, UnreadableError, plain_system_errors
 from tallybook.lake import open_store
 from tallybook.lake.layout import MARKER, Piece, SourceLake
-from tallybook.spark.session import SAYS
+from tallybook.spark.session import SAFE_MESSAGE
 
 COLUMNS = "bucket int, kind string, data binary"
 SCHEMA = pa.schema([("bucket", pa.int32()), ("kind", pa.string()), ("data", pa.binary())])
@@ -30,7 +30,7 @@ Messages = Iterator[pa.RecordBatch]
 
 @dataclass(frozen=True)
 class Place:
-    """How an executor finds a source's part of the lake. Its credentials are its own."""
+    """Tells an executor where a source's part of the lake is. The executor uses its own credentials."""
 
     lake: str
     root: Path
@@ -61,10 +61,11 @@ class Task:
     engine: Engine
 
     def put(self, folder: str, name: str, file: Path) -> Piece:
-        """Under a key of its own, so that a task which runs twice overwrites nothing. The driver hears of one."""
+        """Store a file under a unique key, so that a task which Spark runs twice overwrites nothing."""
         return self.lake.put_piece(f"{folder}/{uuid.uuid4().hex}/{name}.parquet", file)
 
-    def hand_on(self, query: str) -> Piece:
+    def put_temporary(self, query: str) -> Piece:
+        """Store a query's result in the work folder, for a later job to read."""
         return self.put(self.place.work, "work", self.engine.write(query)[0])
 
     def scan(self, *pieces: Piece) -> str:
@@ -112,7 +113,7 @@ def gathering(place: Place, gather: Callable[[Task, int, str], Any], batches: Me
 
 @contextmanager
 def _task(place: Place) -> Iterator[Task]:
-    """An error that is raised makes Spark try again, and reaches its logs. So only our own messages are kept."""
+    """Give a task the lake and an engine. Errors reach Spark's logs, so only Tallybook's own messages are kept."""
     try:
         with plain_system_errors():
             store = open_store(place.lake, place.root)
@@ -123,12 +124,12 @@ def _task(place: Place) -> Iterator[Task]:
                 yield Task(place, SourceLake(store, place.source), engine)
         return
     except Exception as error:
-        says = str(error) if isinstance(error, TallybookError) else f"Unexpected {type(error).__name__}."
-    raise RuntimeError(SAYS.format(says))
+        message = str(error) if isinstance(error, TallybookError) else f"Unexpected {type(error).__name__}."
+    raise RuntimeError(SAFE_MESSAGE.format(message))
 
 
 def _outcome(work: Callable[[], Any]) -> Any:
-    """A fault in a file is the same on every try, and so is a result."""
+    """Run the work. Return an error in the file or store as a result, so that Spark does not retry it."""
     try:
         return work()
     except (UnreadableError, StoreError) as error:

@@ -1,4 +1,4 @@
-"""A file's cells as the engine sees them, with the SQL that types and judges them."""
+"""Streams a file's cells into the engine, and builds the SQL that types and validates them."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
@@ -28,10 +28,10 @@ def ranked_by(source: TableSpec) -> str | None:
 
 
 class Cells:
-    """Columns of its own start with `_tb_`, which no configured column may."""
+    """One file's cells and row rules. Internal columns start with `_tb_`, which no configured column may."""
 
     def __init__(self, source: TableSpec, table: Table, positions: dict[str, int]) -> None:
-        self._source, self._table, self._positions = source, table, positions
+        self._source, self._positions = source, positions
         notation = Notation(source.format.decimal, table.point_may_group)
         self.reading = Reading(notation, source.format.timezone, table.empty_is_null)
         self.of = {name: f"_tb_cell{n}" for n, name in enumerate([*source.columns, CHANGE])}
@@ -41,9 +41,9 @@ class Cells:
         self.rows_read = 0
 
     def stream(
-        self, engine: Engine, batches: Iterable[Batch] | None = None, *, under_each_key: bool = False
+        self, engine: Engine, batches: Iterable[Batch], *, under_each_key: bool = False
     ) -> AbstractContextManager[str]:
-        """The file as a table for one query: `_tb_row`, `_tb_line`, `_tb_text`, `_tb_fault` and the cells.
+        """Open the file as a table for one query: `_tb_row`, `_tb_line`, `_tb_text`, `_tb_fault` and the cells.
 
         With `under_each_key`, a ragged row whose key may have been shifted comes a second time, aligned to its end.
         """
@@ -51,11 +51,10 @@ class Cells:
         texts = ["_tb_text", "_tb_fault", "_tb_remark", *self.of.values(), *self.from_end.values()]
         schema = pa.schema(numbers + [(name, pa.string()) for name in texts])
         key_leads = all(self._positions.get(name, 0) < len(self._source.key) for name in self._source.key)
-        read = batches or self._table.batches(self.wanted)
-        return engine.stream(schema, self._batches(schema, read, twice=under_each_key and not key_leads))
+        return engine.stream(schema, self._batches(schema, batches, twice=under_each_key and not key_leads))
 
     def typed(self, cells: str) -> str:
-        """A query that adds to `cells` each column's value, and whether the row is a delta's delete."""
+        """Return a query that adds to `cells` each column's value, and whether the row is a delta's delete."""
         values = [
             f"{self.reading.value(self.of[name], column)} AS {sql.name(name)}"
             for name, column in self._source.columns.items()
@@ -78,9 +77,9 @@ class Cells:
             for rule in column_rules(name, source.columns[name], self.of[name], self.reading, name in source.key):
                 yield rule.unless("_tb_deletes") if source.change_column and name not in source.key else rule
         for name, stated in sorted(source.rules.items()):  # their order in the config has no meaning
-            spares_deletes = source.change_column and not set(stated.reads(source.columns)) <= set(source.key)
+            skips_deletes = source.change_column and not set(stated.reads(source.columns)) <= set(source.key)
             for rule in named_rules(name, stated, source.columns, self.of, self.reading) if stated.rejects else ():
-                yield rule.unless("_tb_deletes") if spares_deletes else rule
+                yield rule.unless("_tb_deletes") if skips_deletes else rule
 
     def _batches(self, schema: pa.Schema, batches: Iterable[Batch], *, twice: bool) -> Iterator[pa.RecordBatch]:
         self.rows_read = 0

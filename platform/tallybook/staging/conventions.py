@@ -40,7 +40,7 @@ MONTH, NO_MONTH = r"(0?[1-9]|1[0-2])", r"(1[3-9]|2\d|3[01])"
 
 
 class Survey:
-    """Collects the conventions that a file's cells show, in the columns for which the config settles none."""
+    """Collects the conventions that a file's cells show, in the columns for which the config states none."""
 
     def __init__(self, source: TableSpec, positions: dict[str, int]) -> None:
         self.found: Sightings = {}
@@ -120,7 +120,7 @@ def suspicion(found: Sightings) -> Problem | None:
 
 
 def _date_patterns(column: Column) -> dict[Convention, str]:
-    """Return a pattern for the cells that are read in each order, or nothing if the config settles the order."""
+    """Return a pattern for the cells that are read in each order, or nothing if the config fixes the order."""
     formats = [format.replace("%-", "%") for format in column.format]
     both_ways = [format for format in formats if re.match(r"%[dm]\W%[dm]", format) and _swapped(format) in formats]
     if column.traits.family != "time" or (formats and not both_ways):
@@ -144,6 +144,6 @@ def _swapped(format: str) -> str:
 
 
 def _all_start_with_a_year(cells: pa.Array) -> bool:
-    """Spare ISO dates the regular expressions: no date that has its year last starts with three digits."""
+    """Return whether all cells start with three digits, as ISO dates do. Those need no regular expressions."""
     starts = pc.unique(pc.binary_slice(cells.cast(pa.binary()), 0, 3)).to_pylist()
     return all(not start or (len(start) == 3 and start.isdigit()) for start in starts)

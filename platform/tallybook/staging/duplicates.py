@@ -31,15 +31,15 @@ def losing_rows(engine: Engine, source: TableSpec, typed: str, rules: list[Rule]
         (f"count(DISTINCT row({', '.join(content)})) > 1", str(CONFLICT)),
     )
     return engine.table(f"""
-        WITH rivals AS (
+        WITH candidates AS (
             SELECT *, rank() OVER (PARTITION BY {key} {ranking}) AS _tb_rank
             FROM {typed} SEMI JOIN {shared} USING ({key}) WHERE {contenders}
         ), verdicts AS (
             SELECT {key}, max(_tb_row) FILTER (_tb_broken IS NULL) AS _tb_winner, {verdict} AS _tb_verdict
-            FROM rivals WHERE _tb_rank = 1 GROUP BY {key}
+            FROM candidates WHERE _tb_rank = 1 GROUP BY {key}
         )
-        SELECT _tb_row, _tb_verdict AS _tb_broken FROM rivals JOIN verdicts USING ({key})
-        WHERE rivals._tb_broken IS NULL AND (_tb_verdict IS NOT NULL OR _tb_row IS DISTINCT FROM _tb_winner)
+        SELECT _tb_row, _tb_verdict AS _tb_broken FROM candidates JOIN verdicts USING ({key})
+        WHERE candidates._tb_broken IS NULL AND (_tb_verdict IS NOT NULL OR _tb_row IS DISTINCT FROM _tb_winner)
     """)
 
 

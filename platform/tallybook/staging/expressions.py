@@ -12,11 +12,11 @@ def replace(text: str, pattern: str, by: str) -> str:
 
 
 def let(variable: str, value: str, body: str) -> str:
-    """Work `value` out once. The engine shares no subexpressions between the branches of a CASE."""
+    """Return SQL that evaluates `value` once for `body`. DuckDB shares no subexpressions between a CASE's branches."""
     return f"list_transform([{value}], lambda {variable}: {body})[1]"
 
 
 def case(*branches: tuple[str, str], otherwise: str = "NULL") -> str:
-    """A branch is worked out only for rows that the earlier ones left, so the cheapest goes first."""
+    """Return a CASE expression. A branch runs only on the rows that earlier ones left, so put the cheapest first."""
     whens = " ".join(f"WHEN {condition} THEN {result}" for condition, result in branches)
     return f"CASE {whens} ELSE {otherwise} END" if branches else otherwise

@@ -43,7 +43,7 @@ def _timestamp(cell: str, column: Column, zone: str | None) -> str:
 
 
 def why_not(cell: str, column: Column, zone: str | None) -> str:
-    """SQL for the rule that a cell broke, given that `date` or `timestamp` made NULL of it."""
+    """Return SQL for the reason why a cell could not be read as a date or timestamp."""
     causes = [(matches(cell, r".*:\d\d[.,]\d{6}0*[1-9].*"), literal("is finer than a microsecond"))]
     if column.kind == "date" or zone:
         rule = f"is a time that {zone} skips or has twice" if zone else "has a time of day: use type timestamp"
@@ -62,12 +62,12 @@ def why_not(cell: str, column: Column, zone: str | None) -> str:
 
 
 def _iso_is_safe(column: Column) -> bool:
-    """ISO dates are read whatever the format, as typed files give them, unless the format contradicts ISO."""
+    """Return whether ISO dates, which typed files give, can be read too. A year-day-month format rules them out."""
     return not any(re.match("%Y.?%-?d", format) for format in column.format)
 
 
 def _general(cell: str, column: Column, zone: str | None) -> str:
-    """The moment as a TIMESTAMP in UTC."""
+    """Return SQL that reads a cell in any accepted form, as a TIMESTAMP in UTC."""
     readings = [_by_format(cell, format, column.first_year, zone) for format in column.format]
     if _iso_is_safe(column):
         readings.append(_by_shape(cell, column, zone))
@@ -105,6 +105,8 @@ def _in_its_century(moment: str, first_year: int | None) -> str:
 
 
 def _by_shape(cell: str, column: Column, zone: str | None) -> str:
+    """Return SQL that reads the common, unambiguous forms of a date and time, which need no format."""
+
     def number(part: str) -> str:
         return f"coalesce(TRY_CAST(_tb_t.{part} AS BIGINT), 0)"
 
@@ -145,7 +147,7 @@ def _day(text: str, year_last: bool) -> str:
 
 
 def _from_zone(local: str, zone: str | None) -> str:
-    """A wall-clock time in UTC; NULL for one that a change of the clocks skips or repeats."""
+    """Return SQL that converts a local time to UTC. It gives NULL for a time that a clock change skips or repeats."""
     if zone is None:
         return local
 
@@ -160,5 +162,5 @@ def _from_zone(local: str, zone: str | None) -> str:
 
 
 def _only(readings: str) -> str:
-    """The one item of a list; NULL if it has none or several."""
+    """Return SQL for a list's only item. It gives NULL if the list has none or several."""
     return let("_tb_all", readings, case(("len(_tb_all) = 1", "_tb_all[1]")))

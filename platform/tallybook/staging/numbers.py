@@ -26,7 +26,7 @@ class Notation:
 
     @property
     def ambiguous(self) -> str | None:
-        """The numbers whose one separator may be a decimal mark, or may group thousands."""
+        """A pattern for the numbers whose one separator may be a decimal mark or may group thousands."""
         marks = "[,.]" if self.point_may_group else ","
         return None if self.configured_mark else rf"[(+\-\x{{2212}}]?[1-9]\d{{0,2}}{marks}\d{{3}}[)-]?"
 
@@ -51,7 +51,7 @@ def number(cell: str, column: Column, notation: Notation) -> str:
 
 
 def why_not(cell: str, column: Column, notation: Notation) -> str:
-    """SQL for the rule that a cell broke, given that `number` made NULL of it."""
+    """Return SQL for the reason why a cell could not be read as a number."""
     other_mark = "." if notation.mark == "," else ","
     causes = [(matches(cell, notation.ambiguous), f"is ambiguous: {SET_THE_MARK}")] if notation.ambiguous else []
     causes += [
@@ -63,7 +63,7 @@ def why_not(cell: str, column: Column, notation: Notation) -> str:
 
 
 def _plain(cell: str, mark: str) -> str:
-    """The number with a leading minus, a point and no grouping; NULL if the cell holds none."""
+    """Return SQL for the number as text with a leading sign, a point and no grouping, or NULL if it is no number."""
     point, separators = re.escape(mark), ("," if mark == "." else ".") + SPACES_AND_APOSTROPHES
     groups = [rf"[1-9]\d{{0,2}}([{separator}]\d{{3}})+" for separator in separators]
     if mark == ".":
@@ -76,7 +76,7 @@ def _plain(cell: str, mark: str) -> str:
 
 
 def _fixed_point(plain: str, column: Column) -> str:
-    """Moves the point as text, so that the engine never has a digit to round."""
+    """Return SQL for the exact integer or decimal. The point is moved in the text, so the engine never rounds."""
     parts = f"regexp_extract({plain}, '^([+-]?)(\\d*)\\.?(\\d*)[eE]?(.*)', ['sign', 'whole', 'part', 'power'])"
     digits = "(_tb_n.whole || _tb_n.part)"
     significant = f"trim({digits}, '0')"
@@ -90,7 +90,7 @@ def _fixed_point(plain: str, column: Column) -> str:
 
 
 def _float(plain: str) -> str:
-    """The nearest double, but no overflow, no underflow, and no whole number changed into another."""
+    """Return SQL for the nearest double. It gives NULL on overflow, on underflow, or if a whole number would change."""
     double = f"TRY_CAST({plain} AS DOUBLE)"
     whole = matches(plain, r"[+-]?\d{1,38}")
     return case(

@@ -1,7 +1,7 @@
-"""Spares a large snapshot the typing of rows whose text an earlier one had already.
+"""Avoids typing the rows of a large snapshot whose text an earlier snapshot already had.
 
-Under one config and one header, equal text is an equal row. So the earlier table, the base, keeps a
-128-bit digest of each row's text, and only rows that match none are split into cells and typed.
+Under one config and one header, equal text is an equal row. So the earlier table, the base, keeps a 128-bit digest of
+each row's text, and only rows that match none are split into cells and typed.
 """
 
 from collections.abc import Iterator, Sequence
@@ -38,7 +38,7 @@ class Overlap:
 
     @classmethod
     def find(cls, engine: Engine, table: Table, base: StagedTable) -> "Overlap | None":
-        """None if there is too little of it to gain from."""
+        """Pair the file's rows with the base's. Return None if too few match for a patch to save work."""
         most, rows = base.summary.kept * MAX_PATCH, 0
 
         def texts() -> Iterator[pa.RecordBatch]:
@@ -68,7 +68,7 @@ class Overlap:
                 yield from table.read_again(arrays.numbers(batch["_tb_row"]), batch["_tb_text"], positions)
 
     def contested(self, source: TableSpec, typed: str) -> str | None:
-        """A table of the pairs whose row shares its key with another row, and so has to be judged with it."""
+        """Return a table of the paired rows that share a key with another row, or None. They must be deduplicated."""
         shared = f"SELECT _tb_row FROM {self.base} AS base SEMI JOIN {typed} AS new USING ({sql.names(source.key)})"
         if self.has_copies:
             paired = f"SELECT _tb_base_row FROM {self.pairs} WHERE _tb_base_row IS NOT NULL"
@@ -81,20 +81,20 @@ class Overlap:
         )
 
     def rows_of(self, pairs: str, sqn: int) -> str:
-        """A query for the base's typed rows, as if they had been typed from this file."""
+        """Return a query for the base's typed rows, as if they had been typed from this file."""
         return f"""
             SELECT base.* REPLACE (pair._tb_row AS _tb_row, CAST({sqn} AS BIGINT) AS delivery_sqn)
             FROM {self.base} AS base JOIN {pairs} AS pair ON base._tb_row = pair._tb_base_row
         """
 
     def dropped(self, contested: str | None) -> str:
-        """A query for the numbers of the base's rows that do not simply carry over."""
+        """Return a query for the numbers of the base's rows that do not carry over unchanged."""
         gone = f"SELECT _tb_base_row AS _tb_row FROM {self.pairs} WHERE _tb_row IS NULL"
         return f"{gone} UNION SELECT _tb_base_row FROM {contested}" if contested else gone
 
 
 def _starts_alike(engine: Engine, table: Table, base: StagedTable) -> bool:
-    """A look at the first rows, so that a file whose every row is respelled is not read twice."""
+    """Return whether the base has any of the file's first rows. If not, pairing would be a wasted pass."""
     first = next((batch for batch in table.batches([]) if not batch.fault), None)
     if first is None:
         return False

@@ -18,7 +18,7 @@ from tallybook.staging.expressions import case
 from tallybook.staging.row_checks import Rule, is_shortened
 
 CONFLICT, UNDECIDED = -1, -2  # in place of a rule's index, for a row that is rejected because of another row
-RIVALRIES = {
+KEY_CONFLICTS = {
     CONFLICT: "is the key of rows that differ; to keep one of them, set `winner`",
     UNDECIDED: "may also be the key of a rejected row that would win over this one",
 }
@@ -82,11 +82,11 @@ def passed_over_keys(engine: Engine, source: TableSpec, cells: Cells, lines: Seq
         columns[position] = arrays.strings(b"".join(texts), np.cumsum([len(text) for text in texts]))
     values = [f"{cells.reading.value(cells.of[name], source.columns[name])} AS {sql.name(name)}" for name in source.key]
     with cells.stream(engine, [Batch(numbers, numbers, arrays.repeated("", len(lines)), columns)]) as stream:
-        keys = engine.table(f"FROM (SELECT {', '.join(values)} FROM {stream}) WHERE {_is_whole(source)}")
+        keys = engine.table(f"FROM (SELECT {', '.join(values)} FROM {stream}) WHERE {_has_full_key(source)}")
     return keys if engine.count(keys) else None
 
 
-def _is_whole(source: TableSpec) -> str:
+def _has_full_key(source: TableSpec) -> str:
     return " AND ".join(f"{sql.name(name)} IS NOT NULL" for name in source.key)
 
 
@@ -96,7 +96,7 @@ class _Rejects:
     def __init__(self, engine: Engine, source: TableSpec, cells: Cells, refused: str, batches: Iterable[Batch]) -> None:
         self._engine, self._source, self._cells = engine, source, cells
         indexes = [index for (index,) in engine.rows(f"SELECT DISTINCT _tb_broken FROM {refused}")]
-        rules = {f"_tb_broken = {i}": self._rivalry(i) if i in RIVALRIES else cells.rules[i] for i in indexes}
+        rules = {f"_tb_broken = {i}": self._key_conflict(i) if i in KEY_CONFLICTS else cells.rules[i] for i in indexes}
         column = case(*((test, sql.literal(rule.column)) for test, rule in rules.items()))
         wording = case(*((test, rule.wording) for test, rule in rules.items()))
         cell = case(*((test, rule.cell or "NULL") for test, rule in rules.items()))
@@ -112,10 +112,10 @@ class _Rejects:
                 FROM {f"({cells.typed(rows)})" if checks else rows}
             """)
 
-    def _rivalry(self, index: int) -> Rule:
+    def _key_conflict(self, index: int) -> Rule:
         key = self._source.key
         cell = f"concat_ws(', ', {', '.join(self._cells.of[name] for name in key)})"
-        return Rule(key[0], cell, "TRUE", sql.literal(RIVALRIES[index]))
+        return Rule(key[0], cell, "TRUE", sql.literal(KEY_CONFLICTS[index]))
 
     def write(self) -> tuple[Path, int]:
         value = f"if(length(_tb_cell) > {MAX_QUOTED}, left(_tb_cell, {MAX_QUOTED}) || '…', _tb_cell)"
@@ -135,7 +135,7 @@ class _Rejects:
         return [Cause(column=column, rule=rule, rows=rows, first_line=line) for column, rule, rows, line in counted]
 
     def breaches(self) -> dict[str, Breach]:
-        """A row counts for each rule that it breaks, unless it is misshapen and so has no cells to trust."""
+        """Count the rows that break each configured rule. Ragged rows are left out, as their cells may be shifted."""
         counted = self._engine.rows(f"""
             SELECT name, count(*), min(_tb_line)
             FROM (SELECT unnest(_tb_breaches) AS name, _tb_line FROM {self._table} WHERE _tb_fault IS NULL)
@@ -144,7 +144,7 @@ class _Rejects:
         return {check: Breach(rows=rows, first_line=line) for check, rows, line in counted}
 
     def keys(self) -> tuple[str, int | None]:
-        """The rejected rows' keys, as a FROM item; and the first line whose key is unreadable.
+        """Return the rejected rows' keys as a FROM item, and the first line whose key is unreadable.
 
         A ragged row's key is looked for from either end, since the fault may lie before or after it.
         """
@@ -168,7 +168,7 @@ class _Rejects:
             """
 
         found = self._engine.table(f"{read(cells.of)} UNION ALL {read(cells.from_end)}")
-        whole = _is_whole(source)
+        whole = _has_full_key(source)
         [unreadable] = self._engine.row(f"""
             SELECT min(_tb_line) FROM (
                 SELECT _tb_line FROM {found} GROUP BY _tb_row, _tb_line

@@ -15,7 +15,7 @@ from tallybook.staging.numbers import LOST_DIGITS, SHORTENED_BY_A_SPREADSHEET
 from tallybook.staging.values import Reading
 
 # The few errors of a user's SQL that the engine's try() lets through. Their messages may quote a value.
-UNWORKABLE = (duckdb.NotSupportedError, duckdb.DataError, duckdb.ProgrammingError)
+RULE_ERRORS = (duckdb.NotSupportedError, duckdb.DataError, duckdb.ProgrammingError)
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def is_shortened(cell: str, column: Column) -> str:
 def named_rules(
     name: str, rule: QualityRule, columns: Mapping[str, Column], cell_of: Mapping[str, str], reading: Reading
 ) -> Iterator[Rule]:
-    """For one of the config's `rules` that rejects."""
+    """Yield the row checks for one of the config's `rules` that rejects rows."""
     about, check = rule.reads(columns), check_name(name)
     column = about[0] if len(about) == 1 else None
     if rule.sql:
@@ -65,7 +65,7 @@ def named_rules(
 
 
 def breaking(rule: QualityRule, columns: Mapping[str, Column]) -> str:
-    """SQL over a staged table, true in a row that breaks this row rule."""
+    """Return SQL over a staged table that is true in a row that breaks this row rule."""
     if rule.sql:
         return rule_sql.is_broken(rule.sql)
     [name] = rule.column
@@ -74,7 +74,7 @@ def breaking(rule: QualityRule, columns: Mapping[str, Column]) -> str:
 
 
 def _limits(name: str, column: Column, cell: str, reading: Reading | None = None) -> Iterator[tuple[str, str, str]]:
-    """Each an entry of the config, the SQL for its breach, and its wording. A staged table needs no `reading`."""
+    """Yield each limit's entry name, the SQL for its breach, and its message. A staged table needs no `reading`."""
     value = sql.name(name)
     if column.required:
         is_readable = f" AND ({_unreadable(name, column, cell, reading)}) IS NOT TRUE" if reading else ""

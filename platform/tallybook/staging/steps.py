@@ -1,4 +1,4 @@
-"""The steps of staging. One machine takes them for a whole file, and a cluster's tasks each for a share of it."""
+"""The steps of staging. One machine runs them on a whole file, and each Spark task on its part of one."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -17,11 +17,11 @@ from tallybook.staging import patches
 from tallybook.staging.cells import Cells
 from tallybook.staging.duplicates import losing_rows
 from tallybook.staging.expressions import case
-from tallybook.staging.row_checks import UNWORKABLE, Rule
+from tallybook.staging.row_checks import RULE_ERRORS, Rule
 
 
 @dataclass(frozen=True)
-class Sifted:
+class Filtered:
     file: Path  # the rows that are kept
     kept: int
     duplicates: int
@@ -29,7 +29,7 @@ class Sifted:
 
 
 def match_header(source: TableSpec, table: Table) -> tuple[Staged, dict[str, int]]:
-    """What the header tells, which may be a problem; and the position of each column."""
+    """Match the header to the columns. Return a summary, which may hold a problem, and each column's position."""
     match = table.match(source)
     staged = Staged(unknown_columns=match.unknown, absent_columns=match.absent)
     if reason := match.problem():
@@ -46,15 +46,9 @@ def note_ending(staged: Staged, table: Table) -> None:
 
 
 def type_rows(
-    engine: Engine,
-    source: TableSpec,
-    cells: Cells,
-    sqn: int,
-    batches: Iterable[Batch] | None = None,
-    *,
-    with_digest: bool = False,
+    engine: Engine, source: TableSpec, cells: Cells, sqn: int, batches: Iterable[Batch], *, with_digest: bool = False
 ) -> Path:
-    """Every row, typed. `_tb_broken` is the index of the first rule that it breaks by itself.
+    """Write every row, typed, to a Parquet file. `_tb_broken` is the index of the first rule that a row breaks.
 
     Where rows compete for a key, a ragged row is there once for each key that it may have.
     """
@@ -69,8 +63,11 @@ def type_rows(
         """)[0]
 
 
-def sift(engine: Engine, source: TableSpec, rules: list[Rule], typed_file: Path) -> Sifted:
-    """The file must hold all the rows of each key that it has, and is used up."""
+def filter_rows(engine: Engine, source: TableSpec, rules: list[Rule], typed_file: Path) -> Filtered:
+    """Separate the rows to keep from duplicates and rejects.
+
+    `typed_file` must hold all the rows of each of its keys. It is either returned or deleted.
+    """
     typed, duplicates = sql.parquet(typed_file), 0
     refusing = f"SELECT DISTINCT _tb_row, _tb_broken FROM {typed} WHERE _tb_broken IS NOT NULL"
     keeping = f"SELECT * FROM {typed} WHERE _tb_broken IS NULL"
@@ -80,10 +77,10 @@ def sift(engine: Engine, source: TableSpec, rules: list[Rule], typed_file: Path)
         keeping += f" AND _tb_row NOT IN (SELECT _tb_row FROM {losers})"
     refused = engine.table(refusing)
     if not losers and not engine.count(refused):
-        return Sifted(typed_file, engine.count(typed), duplicates, refused)
+        return Filtered(typed_file, engine.count(typed), duplicates, refused)
     file, kept = engine.write(keeping)
     typed_file.unlink()
-    return Sifted(file, kept, duplicates, refused)
+    return Filtered(file, kept, duplicates, refused)
 
 
 def require_all_counted(staged: Staged) -> None:
@@ -96,10 +93,10 @@ def require_all_counted(staged: Staged) -> None:
 
 @contextmanager
 def blaming_sql_rules(source: TableSpec) -> Iterator[None]:
-    """Tallybook's own SQL fails on no value, but a user's may."""
+    """Report an engine error as the failure of a user's SQL rule. Tallybook's own SQL fails on no value."""
     try:
         yield
-    except UNWORKABLE as error:
+    except RULE_ERRORS as error:
         if not (suspects := [name for name, rule in source.rules.items() if rule.sql and rule.rejects]):
             raise
         raise UnreadableError(

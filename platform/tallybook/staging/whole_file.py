@@ -29,7 +29,7 @@ def stage_file(
     base: StagedTable | None = None,
     reader: Callable[[Path, Source, Engine], Table] = open_table,
 ) -> tuple[Staged, Files]:
-    """What the file holds, and the Parquet files made of it in the engine's scratch folder.
+    """Stage a file. Return its summary, and the Parquet files written to the engine's scratch folder.
 
     With a `base`, the result may be a patch on it, which reads as the same table.
     """
@@ -43,7 +43,7 @@ def stage_file(
             if table.dialect and kind_of(source).is_snapshot and raw.stat().st_size >= patches.MIN_BYTES:
                 staged.dialect = hashlib.sha256(table.dialect.encode()).hexdigest()
             with engine.scope():
-                files = _Sorting(engine, source, table, positions, sqn, staged).run(base)
+                files = _Staging(engine, source, table, positions, sqn, staged).run(base)
     except UnreadableError as error:
         return steps.unreadable(error), {}
     finally:
@@ -52,7 +52,7 @@ def stage_file(
     return staged, files
 
 
-class _Sorting:
+class _Staging:
     """Puts each row among the kept, the duplicates or the rejects, and counts each kind where it ends up."""
 
     def __init__(
@@ -75,7 +75,7 @@ class _Sorting:
             kept, refused = self._whole()
             needs_survey = False
         passed_over = passed_over_keys(self._engine, self._source, self._cells, self._table.passed_over)
-        rejected = self._set_aside(refused) if self._engine.count(refused) else None
+        rejected = self._write_rejects(refused) if self._engine.count(refused) else None
         if keys := " UNION ALL ".join(f"FROM {found}" for found in (passed_over, rejected) if found):
             self._files["protected_keys"], staged.protected_keys = self._engine.write(
                 keys_to_protect(self._source, f"({keys})", kept)
@@ -109,11 +109,15 @@ class _Sorting:
         return steps.type_rows(self._engine, self._source, self._cells, self._sqn, batches, with_digest=with_digest)
 
     def _keep_good(self, part: Part, typed_file: Path) -> str:
-        sifted = steps.sift(self._engine, self._source, self._cells.rules, typed_file)
-        self._files[part], self._staged.kept, self._staged.duplicates = sifted.file, sifted.kept, sifted.duplicates
-        return sifted.refused
+        filtered = steps.filter_rows(self._engine, self._source, self._cells.rules, typed_file)
+        self._files[part], self._staged.kept, self._staged.duplicates = (
+            filtered.file,
+            filtered.kept,
+            filtered.duplicates,
+        )
+        return filtered.refused
 
-    def _set_aside(self, refused: str) -> str | None:
+    def _write_rejects(self, refused: str) -> str | None:
         """Write the rejects. In a snapshot, return their keys as a FROM item."""
         self._files["rejects"], keys, counts = write_rejects(
             self._engine, self._source, self._table, self._cells, self._survey, refused
