@@ -6,7 +6,7 @@ INSTALLED := .venv/.installed
 # The uv on PATH if there is one, else a copy of our own.
 UV := $(or $(shell command -v uv),.venv/uv/bin/uv)
 
-.PHONY: run trends dev test test-bigquery test-spark test-workers lint docs bench bench-prepare lock install
+.PHONY: run trends dev test test-slow test-model test-bigquery test-spark test-workers lint docs bench bench-prepare lock install
 
 run: $(INSTALLED)  ## Load the example sources, and print their ledger
 	$(BIN)/tallybook run
@@ -20,8 +20,15 @@ trends: $(INSTALLED)  ## Run the GitHub on Hacker News pipeline on generated fee
 dev: $(INSTALLED)  ## Start the Dagster UI
 	$(BIN)/tallybook dev --port $(PORT)
 
-test: $(INSTALLED)
-	$(BIN)/pytest -n auto
+test: $(INSTALLED)  ## The quick tests
+	$(BIN)/pytest -n auto --dist worksteal -m 'not slow'
+
+test-slow: $(INSTALLED)  ## The same behaviour on Postgres with S3, and the tests with a Dagster daemon
+	$(BIN)/pytest -n auto --dist worksteal -m slow
+
+LIVES ?= 50
+test-model: $(INSTALLED)  ## Many lives of the state machine, with fresh seeds
+	MODEL_EXAMPLES=$(LIVES) $(BIN)/pytest -n auto tests/history/test_any_order.py -k every_life
 
 test-spark: $(INSTALLED)-spark  ## Run the tests on a Spark cluster, which needs Java 17. ONLY picks some by name
 	$(BIN)/pytest tests/spark -k '$(ONLY)'

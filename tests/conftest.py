@@ -14,7 +14,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 collect_ignore = [] if bq.TARGET else ["bigquery"]  # they need the extra, which `make test-bigquery` installs
-pytest_collection_modifyitems = bq.choose_tests
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    bq.choose_tests(config, items)
+    for item in items:
+        if hasattr(item, "callspec") and item.callspec.params.get("make_stores") == "production":
+            item.add_marker("slow")
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -18,6 +18,8 @@ from support.servers import NO_CLOUD, free_port
 from support.site import ids
 from tallybook.cli import main
 
+pytestmark = pytest.mark.slow
+
 PASSWORD = "made up/%41@'swordfish"
 SECRETS = re.compile(f"swordfish|{NO_CLOUD['AWS_SECRET_ACCESS_KEY']}")
 

@@ -18,10 +18,11 @@ from hypothesis.stateful import (
 from support.model import COLUMNS, COUNTS, Config, File, Model, Row
 from support.site import Site
 
-EXAMPLES = int(os.environ.get("MODEL_EXAMPLES", 4))
+EXAMPLES = int(os.environ.get("MODEL_EXAMPLES", 2))
+IS_SEEDED = "MODEL_EXAMPLES" not in os.environ
 NAMES = [f"2024-01-0{day}{part}.csv" for day in range(1, 6) for part in ("", "", "", "_p2", "_p10")]
 CHOICES = {
-    "load": ["snapshot", "delta"],
+    "load": ["snapshot", "delta", "append"],
     "key": [("shop", "item"), ("shop",)],
     "stock_type": ["integer", "text"],
     "track_seen": [False, True],
@@ -37,20 +38,23 @@ CELLS = Row(
 )
 
 
-def made_up_file(dice):
+def made_up_file(dice, bulk):
     """Few keys and values, so that files often agree, differ and collide."""
     rows = [Row(*map(dice.choice, CELLS)) for _ in range(dice.choice([0, 1, 2, 3, 3, 4, 4, 5, 6]))]
     rows += [row._replace(seen="wed") for row in rows if dice.random() < 0.1]
+    stock = "many" if dice.random() < 0.1 else "5"  # enough of these rows reach the limits on rejects and deletes
+    rows += [Row("U", str(shop), "a", "x", stock, "mon") for shop in range(10, 10 + dice.choice(bulk))]
     return File(tuple(rows), "title" if dice.random() < 0.07 else "label")
 
 
 def assert_agrees(site, model):
     live, history, counts = model.replay(model.loaded())
-    assert [
+    in_order = (lambda rows: sorted(rows, key=str)) if model.config.load == "append" else list  # it has no key
+    assert in_order(
         (row["valid_from"][:10], row["change_indicator"], row["delivery_sqn"], *(row[name] for name in COLUMNS))
         for row in site.read("history", "t")
-    ] == history
-    assert site.show() == [tuple(live[key].values()) for key in sorted(live)]
+    ) == in_order(history)
+    assert in_order(site.show()) == in_order(tuple(live[key].values()) for key in sorted(live))
     listed = {entry["delivery_sqn"]: entry for entry in site.read("status", "t")}
     assert {n: (e["name"], e["status"]) for n, e in listed.items()} == {
         d.sqn: (d.name, model.status(d)) for d in model.deliveries
@@ -74,6 +78,7 @@ class Life(RuleBasedStateMachine):
     def start(self, seed):
         dice = random.Random(seed)
         self.model = Model(Config(**{name: dice.choice(CHOICES[name]) for name in CHOICES})._replace(load=self.load))
+        self.bulk = dice.choice([[0], [0, 10, 11, 12], [40, 50, 60, 60, 60]])
         self.site.config(**self.model.config.entries())
         self.deliver(seed, 4)
 
@@ -87,7 +92,7 @@ class Life(RuleBasedStateMachine):
     @rule(seed=seeds, files=st.integers(1, 3))
     def deliver(self, seed, files):
         dice = self.dice(seed)
-        batch = {dice.choice(NAMES): made_up_file(dice) for _ in range(files)}
+        batch = {dice.choice(NAMES): made_up_file(dice, self.bulk) for _ in range(files)}
         for name, file in batch.items():
             self.site.put(name, file.text())
         self.model.arrive(batch)
@@ -96,7 +101,7 @@ class Life(RuleBasedStateMachine):
     @rule(seed=seeds)
     def correct(self, seed):
         dice = self.dice(seed)
-        name, file = dice.choice(self.model.deliveries).name, made_up_file(dice)
+        name, file = dice.choice(self.model.deliveries).name, made_up_file(dice, self.bulk)
         self.site.put(name, file.text())
         self.model.arrive({name: file})
         self.run()
@@ -113,10 +118,10 @@ class Life(RuleBasedStateMachine):
         delivery = self.dice(seed).choice(left_out or self.model.deliveries)
         self.site.cli("accept", "t", delivery.name, "--sqn", delivery.sqn, code=int(not self.model.accept(delivery)))
 
-    @rule(entry=st.sampled_from(list(CHOICES)), confirm=st.booleans())
-    def change_config(self, entry, confirm):
+    @rule(entry=st.sampled_from(list(CHOICES)), confirm=st.booleans(), seed=seeds)
+    def change_config(self, entry, confirm, seed):
         old = self.model.config
-        [other] = [choice for choice in CHOICES[entry] if choice != getattr(old, entry)]
+        other = self.dice(seed).choice([choice for choice in CHOICES[entry] if choice != getattr(old, entry)])
         new = old._replace(**{entry: other})
         self.site.config(**new.entries())
         if (losses := self.model.would_lose(new)) or self.model.would_empty(new):
@@ -151,16 +156,17 @@ class Life(RuleBasedStateMachine):
         self.backups += map(self.site.stores.back_up, ["warehouse", "ledger"])
 
 
-@pytest.mark.parametrize("load", ["snapshot", "delta"])
-def test_every_life_agrees_with_the_model(load, make_stores, tmp_path_factory):
+@pytest.mark.parametrize("load", CHOICES["load"])
+def test_every_life_agrees_with_the_model(load, make_stores, tmp_path_factory, monkeypatch):
+    monkeypatch.setattr("tallybook.staging.patches.MIN_BYTES", 0)  # so that similar snapshots are stored as patches
+
     def life():
         root = tmp_path_factory.mktemp("life")
         return Life(Site(root, make_stores(root)), load)
 
     # Shrinking would take many minutes, and a life is short enough to read as it is.
-    run_state_machine_as_test(
-        life, settings=settings(max_examples=EXAMPLES, stateful_step_count=12, phases=[Phase.generate])
-    )
+    chosen = settings(max_examples=EXAMPLES, stateful_step_count=12, phases=[Phase.generate], derandomize=IS_SEEDED)
+    run_state_machine_as_test(life, settings=chosen)
 
 
 @pytest.mark.parametrize("load", ["snapshot", "delta"])

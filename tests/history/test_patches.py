@@ -28,8 +28,8 @@ def patches(site):
 
 def everything(files, winner, min_bytes):
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(patches, "MIN_BYTES", min_bytes)
-        patch.setattr(patches, "MAX_PATCH", 3)
+        patch.setattr("tallybook.staging.patches.MIN_BYTES", min_bytes)
+        patch.setattr("tallybook.staging.patches.MAX_PATCH", 3)
         site = Site(Path(folder), Embedded(Path(folder)))
         columns = {"id": "integer", "n": "decimal(4,2)", "note": {"type": "text", "track": False}}
         site.config(columns=columns, winner=winner)

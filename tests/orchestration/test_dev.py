@@ -9,6 +9,8 @@ from support.processes import running, wait_until
 from support.servers import free_port
 from support.site import ids
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_dropped_file_is_loaded(embedded):
     with running(embedded, "dev", "--port", free_port()) as dev:

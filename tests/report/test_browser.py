@@ -9,7 +9,7 @@ COLUMN = "<img src=x>"
 
 def test_charts_are_drawn_and_text_stays_text(embedded, report):
     embedded.put(FILE, "id,v\n" + "".join(f"{9 - n},{text}\n" for n, text in enumerate([*MARKUP, ADDRESS])))
-    embedded.day(2, f"{COLUMN},v\n1,a\n")
+    embedded.day(2, f"id,{COLUMN},w\n1,a,b\n")
     charts = [
         {"title": MARKUP[0], "kind": "bar", "x": "v", "y": "id", "split": "v"},
         {"title": "Table", "kind": "table", "links": "v"},

@@ -13,6 +13,10 @@ COLUMNS = ("shop", "item", "label", "stock", "seen")
 COUNTS = ("rows", "rejected", "duplicates", "inserted", "updated", "deleted", "unchanged")
 
 
+def is_too_many(count, of, percent):
+    return count > 10 and count * 100 > percent * of
+
+
 class Row(NamedTuple):
     """Cells, as they are in the file."""
 
@@ -49,7 +53,8 @@ class Config(NamedTuple):
             "seen": {"type": "text", "track": self.track_seen},
         }
         change_column = "op" if self.load == "delta" else None
-        return {"load": self.load, "key": list(self.key), "change_column": change_column, "columns": columns}
+        key = None if self.load == "append" else list(self.key)
+        return {"load": self.load, "key": key, "change_column": change_column, "columns": columns}
 
     def tracked(self, values):
         return [values[name] for name in COLUMNS if name != "seen" or self.track_seen]
@@ -89,7 +94,7 @@ def stage(config, file):
     table, by_key, last_rejected = Table(len(file.rows)), defaultdict(dict), {}
     for number, row in enumerate(file.rows):
         values, bad = typed(config, row)
-        key = tuple(values[name] for name in config.key)
+        key = (number,) if config.load == "append" else tuple(values[name] for name in config.key)
         if None in key:
             table.rejected.add(number)
             table.garbled_key |= bool(bad.intersection(config.key))
@@ -116,6 +121,8 @@ def stage(config, file):
 def apply(config, live, table):
     """Changes `live`, and returns the history rows, as indicator and values, and the counts."""
     stated, changes = dict(table.kept), []
+    if config.load == "append":
+        stated = {(len(live), *key): values for key, values in stated.items()}
     if config.load == "snapshot":
         stated |= {key: None for key in live if key not in table.kept and key not in table.rejected_keys}
     for key, values in sorted(stated.items(), key=lambda item: item[0]):
@@ -203,21 +210,33 @@ class Model:
         return table is None or (table.all_rejected and not delivery.accepted)
 
     def _is_held(self, delivery):
-        """The files are too small to reach the holds that go by percentages."""
         table = stage(self.config, delivery.file)
-        if table is None or table.all_rejected:
+        if table is None or table.all_rejected or is_too_many(len(table.rejected), table.rows, 5):
             return True
         rival = next((d for d in self.loaded() if self._place(d) == self._place(delivery)), None)
-        if rival and rival.name != delivery.name:
+        if rival and (rival.name != delivery.name or self._is_stunted(table, stage(self.config, rival.file))):
             return True
-        has = {*table.kept, *(table.rejected_keys if self.config.load == "snapshot" else ())}
-        if rival and (had := stage(self.config, rival.file).kept) and has.isdisjoint(had):
-            return True
+        if self.config.load == "append":
+            same_day = [d for d in self.loaded() if d.day == delivery.day and d is not rival]
+            return any(self._repeats(table, stage(self.config, other.file)) for other in same_day)
         if self.config.load == "delta":
             return False
-        before = [d for d in self.loaded() if d.day < delivery.day]
-        changes, _ = apply(self.config, self.replay(before)[0], table)
-        return (not table.rows or table.garbled_key) and any(change == "D" for change, _ in changes)
+        live = self.replay([d for d in self.loaded() if d.day < delivery.day])[0]
+        deleted = sum(change == "D" for change, _ in apply(self.config, dict(live), table)[0])
+        return is_too_many(deleted, len(live), 20) or (deleted and (not table.rows or table.garbled_key))
+
+    def _is_stunted(self, table, corrected):
+        had = len(corrected.kept)
+        if self.config.load == "append":
+            return had and (not table.rows or is_too_many(had - len(table.kept), had, 20))
+        has = {*table.kept, *(table.rejected_keys if self.config.load == "snapshot" else ())}
+        lacking = len(corrected.kept.keys() - has)
+        return had and (lacking == had or is_too_many(lacking, had, 20))
+
+    def _repeats(self, table, other):
+        new, old = (Counter(tuple(self.config.tracked(row)) for row in t.kept.values()) for t in (table, other))
+        again = (new & old).total()
+        return (again * 2 > old.total() and (again > 1 or new.total() == 1)) or is_too_many(again, new.total(), 50)
 
     def accept(self, delivery):
         """Returns whether it can be."""
@@ -242,5 +261,6 @@ class Model:
         return list(filter(suffers, self.loaded()))
 
     def would_empty(self, config):
-        """Whether most live rows would go under another config."""
-        return len(Model(config).replay(self.loaded(config))[0]) * 2 < len(self.replay(self.loaded())[0])
+        """Whether too many live rows would go under another config."""
+        had, left = len(self.replay(self.loaded())[0]), len(Model(config).replay(self.loaded(config))[0])
+        return left * 2 < had or is_too_many(had - left, had, 20)

@@ -14,6 +14,8 @@ from tallybook.config import document
 from tallybook.config.source import Source
 from tallybook.errors import ConfigError
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def serve(site, monkeypatch):

@@ -8,12 +8,12 @@ from tallybook.core import sql
 
 
 def all_new(source: TableSpec, staged: str) -> str:
-    """For an append, and for a delivery with none before it."""
+    """Return every row as an insert: for an append, and for a delivery with none before it."""
     return f"SELECT {sql.names(source.columns)}, 'I' AS change_indicator FROM {staged} WHERE NOT _tb_deletes"
 
 
 def snapshot(source: TableSpec, staged: str, live: str, protected_keys: str | None) -> str:
-    """A key that the snapshot lacks is deleted, unless it is among the `spared` keys of rejected rows."""
+    """A key that the snapshot lacks is deleted, unless it is among the `protected_keys`."""
     first_key = sql.name(source.key[0])
     columns = [
         f"coalesce(new.{name}, old.{name}) AS {name}" if column in source.key else f"new.{name}"

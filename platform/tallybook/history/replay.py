@@ -38,7 +38,7 @@ class Comparer(Protocol):
     """Runs the queries of `compare` somewhere else than in the engine."""
 
     def changes(self, delivery: Delivery, last: Delivery | None, live: str | None) -> tuple[str, int]:
-        """A query for a delivery's changes, and how many rows its staged table proved to have.
+        """Return a query for a delivery's changes, and how many rows its staged table proved to have.
 
         The live rows before it are those of the snapshot `last`, together with those of `live`.
         """
@@ -74,7 +74,7 @@ class Replay:
         self.revision = Revision(based_on=None if committed is None else {d.sqn for d in committed})
 
     def walk(self, wanted: list[Delivery]) -> Iterator[Comparison]:
-        """Yields each delivery that has to be loaded or redone, in order, so that it can be judged."""
+        """Yield each delivery that has to be loaded or redone, in order, so that it can be judged."""
         old, new = set(self._committed), set(wanted)
         last_to_stay = max((d.position for d in old & new), default=None)
         before: list[Delivery] = []
@@ -110,7 +110,7 @@ class Replay:
         return self._engine.count(f"{self._staged.scan(delivery)} SEMI JOIN {self._stale_keys} USING ({self._key})") > 0
 
     def _clear_stale(self, delivery: Delivery, before: list[Delivery]) -> None:
-        """After a delivery, the keys that it states are as it states them, whatever came before."""
+        """Forget the keys that a delivery states: they are now as it says, whatever came before."""
         if delivery.kind.is_delta:
             staged = self._staged.scan(delivery)
             self._set_stale_keys(f"SELECT * FROM {self._stale_keys} ANTI JOIN {staged} USING ({self._key})")
@@ -153,14 +153,14 @@ class Replay:
         return Comparison(delivery, changes, live_before, rows, lambda keys: self._old_rows(keys, earlier))
 
     def _old_rows(self, keys: str, before: list[Delivery]) -> str:
-        """A snapshot's staged table has the live rows, and is quicker to read than the warehouse."""
+        """Return the live rows of some keys. A snapshot's staged table has them, and is quicker than the warehouse."""
         if before[-1].kind.is_snapshot:
             last = self._staged.scan(before[-1])
             return f"(SELECT {self._compared} FROM {last} SEMI JOIN {keys} USING ({self._key}))"
         return self._live_rows(keys, before)
 
     def _delegate(self, comparer: Comparer, delivery: Delivery, before: list[Delivery]) -> tuple[str, int, int | None]:
-        """Its history rows, the number of its staged rows, and of the live rows before a snapshot."""
+        """Compare elsewhere. Return the history rows, and the counts of staged rows and of live rows before."""
         if delivery.kind.is_delta:
             last, live_before = None, None
             live: str | None = self._live_rows(self._staged.scan(delivery), before)
@@ -192,9 +192,9 @@ class Replay:
         return self._staged.scan(delivery, "protected_keys") if self._staged.summary(delivery).protected_keys else None
 
     def _snapshot_sides(self, delivery: Delivery, before: list[Delivery]) -> tuple[str, str, int]:
-        """A snapshot's rows and the live rows before it, less what both are known to have; and how many are live.
+        """Return a snapshot's rows and the live rows before it, less what both have; and how many are live.
 
-        The live rows are those of the last snapshot, and the old rows of the keys that it spared.
+        The live rows are those of the last snapshot, and the old rows of the keys that it protected.
         """
         new, old = self._staged.table(delivery), self._staged.table(before[-1])
         live = f"SELECT {self._compared} FROM {old.without_rows_of(new)}"
@@ -211,7 +211,7 @@ class Replay:
         return None, kept
 
     def _live_rows(self, keys: str, deliveries: list[Delivery], *, revised: bool = True) -> str:
-        """The live rows of some keys after these deliveries: as revised so far, or as committed."""
+        """Return the live rows of some keys after these deliveries: as revised so far, or as committed."""
         columns = f"{self._compared}, change_indicator, delivery_sqn"
         order = [delivery.sqn for delivery in deliveries]
         stored = (self.revision.based_on or set()).intersection(order) - (self.revision.removed if revised else set())
@@ -223,9 +223,9 @@ class Replay:
             parts.append(f"SELECT {columns} FROM ({self._planned()}) SEMI JOIN {keys} USING ({self._key})")
         if not parts:
             return f"(SELECT {self._compared} FROM {self._staged.scan(self._committed[0])} WHERE FALSE)"
-        turns = f"SELECT unnest([{sql.literals(order)}]) AS delivery_sqn, unnest(range({len(order)})) AS _tb_turn"
+        ranks = f"SELECT unnest([{sql.literals(order)}]) AS delivery_sqn, unnest(range({len(order)})) AS _tb_rank"
         live = self._engine.table(f"""
-            SELECT {self._compared} FROM ({" UNION ALL ".join(parts)}) JOIN ({turns}) USING (delivery_sqn)
-            QUALIFY row_number() OVER (PARTITION BY {self._key} ORDER BY _tb_turn DESC) = 1 AND change_indicator <> 'D'
+            SELECT {self._compared} FROM ({" UNION ALL ".join(parts)}) JOIN ({ranks}) USING (delivery_sqn)
+            QUALIFY row_number() OVER (PARTITION BY {self._key} ORDER BY _tb_rank DESC) = 1 AND change_indicator <> 'D'
         """)
         return f"(SELECT * FROM {live})"

@@ -49,7 +49,7 @@ class _Found:
 
 
 def date_in(name: str, format: str | None = None) -> datetime | None:
-    """The UTC moment that a name states, or None. Raises where reading it would take a guess."""
+    """Return the UTC moment that a name states, or None. Raise where reading it would take a guess."""
     try:
         found = _by_format(name, format) if format else _year_first(name) or _quarters_and_weeks(name)
     except (ValueError, OverflowError):

@@ -70,7 +70,7 @@ class Staged(Record):
 
     @property
     def is_in_pieces(self) -> bool:
-        """Whether a cluster's tasks wrote it."""
+        """Whether the staged table was written by a cluster's tasks, in several files."""
         return any("/" in name for name in self.checksums)
 
     def counts(self) -> dict[str, int]:

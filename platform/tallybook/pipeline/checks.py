@@ -117,7 +117,7 @@ class Inspector:
         return Verdict("fail" if orphans else "pass", says, {"orphans": orphans})
 
     def follows(self, delivery: Delivery, check: str, rule: QualityRule) -> Verdict | None:
-        """One of the config's rules. Only a delivery that is not loaded can fail it, as that stops steps downstream."""
+        """Check one of the config's rules. A loaded delivery only gets a warning: a failure stops steps downstream."""
         if not self._staged(delivery) or not self._is_in_force:
             return None
         found = RuleCheck(self._project, self._stores, self._log, self._log.staged_table(delivery)).finding(check, rule)
@@ -130,7 +130,7 @@ class Inspector:
         return Verdict("fail" if is_stopped else "warn", says, found.counts)
 
     def _hold(self, delivery: Delivery, rule: str | None = None) -> Verdict | None:
-        """Why the delivery is not loaded and what to run, if that is for this rule; or for any."""
+        """Return a failure that says why the delivery is not loaded, if this rule (by default, any) is the cause."""
         entry, problem = self._log.entry(delivery), delivery.manifest.problem
         if not problem or problem.status != entry.status or rule not in (None, problem.rule):
             return None
@@ -139,7 +139,7 @@ class Inspector:
         return Verdict("fail", "\n".join([f"{entry.name} is {entry.status}. {problem.reason}", *commands]))
 
     def _tolerated(self, delivery: Delivery, excess: str, counts: dict[str, int]) -> Verdict:
-        """Once loaded, a delivery stays so, though a late file or a new limit may put it over the limit."""
+        """Judge a loaded delivery that is over a limit, as it may be after an accept, a late file or a new limit."""
         if delivery.manifest.has_been("accepted"):
             return Verdict("pass", f"{excess} It was accepted.", counts)
         return Verdict("warn", excess, counts)
@@ -156,7 +156,7 @@ class Inspector:
 
     @cached_property
     def _history(self) -> Counter[tuple[int, str]]:
-        """All of the history's rows, by delivery and change: one query, however many deliveries are checked."""
+        """The number of history rows by delivery and change, from one query however many deliveries are checked."""
         with self._stores.warehouse.connected():
             counted = self._stores.warehouse.execute(f"""
                 SELECT delivery_sqn, change_indicator, count(*) FROM {views.history(self._source.name)}

@@ -78,7 +78,7 @@ class RuleCheck:
             return by_kind[rule.kind](rule)
 
     def _rows(self, rule: QualityRule) -> str:
-        """A FROM item for the rows that the rule applies to. A delta's D row is judged on its key alone."""
+        """Return a FROM item for the rows that the rule applies to. A delta's D row is judged on its key alone."""
         is_about_the_key = set(rule.reads(self.source.columns)) <= set(self.source.key)
         return f"(FROM {self._table.scan()} WHERE {'TRUE' if is_about_the_key else 'NOT _tb_deletes'})"
 
@@ -153,7 +153,7 @@ class RuleCheck:
         return Finding(stated != rows, says, {"rows": rows, "stated": stated})
 
     def _noted(self, table: "Table", pattern: str) -> str | None:
-        """The pattern's group, in the last title or footer line that has it."""
+        """Return the pattern's group in the last title or footer line that has it."""
         for _ in table.batches([]):  # a footer is known only at the end
             pass
         for note in reversed(table.notes):

@@ -129,7 +129,7 @@ class Stager:
         return staged
 
     def _make(self, delivery: Delivery, earlier: Staged | None) -> tuple[Staged, dict[Part, Path]]:
-        """A hook runs on this machine. What was staged here is staged here again, as others may be patches on it."""
+        """Stage on the cluster or on this machine. Hooks run here, and a table that may be a base is remade here."""
         was_staged_here = earlier and earlier.checksums and not earlier.is_in_pieces
         if self.comparer and not self._source.wrangle and not was_staged_here:
             return self.comparer.stage(delivery, self._log.raw_file(delivery)), {}
