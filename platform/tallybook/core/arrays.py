@@ -18,7 +18,7 @@ def numbers(integers: pa.Array) -> Numbers:
 
 
 def strings(data: bytes | Bytes, ends: Numbers) -> pa.Array:
-    """The pieces of `data` that end at these offsets."""
+    """Return a string array of the pieces of `data` that end at these offsets."""
     offsets = np.concatenate(([0], ends)).astype(np.int32)
     return pa.StringArray.from_buffers(len(ends), pa.py_buffer(offsets), pa.py_buffer(data))
 
@@ -29,7 +29,7 @@ def repeated(text: str, times: int) -> pa.Array:
 
 
 def joined(pieces: pa.Array) -> pa.Buffer:
-    """The bytes of a whole string array, end to end."""
+    """Return the bytes of a whole string array, concatenated."""
     _, offsets, data = pieces.buffers()
     return data[: np.frombuffer(offsets, np.int32)[len(pieces)]]
 

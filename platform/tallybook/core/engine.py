@@ -85,7 +85,7 @@ class Engine:
         self.schemas.add(schema)
 
     def file(self, suffix: str) -> Path:
-        """A new path in the scratch folder."""
+        """Return an unused path in the scratch folder."""
         return self.scratch / f"{next(self._numbers)}{suffix}"
 
     def write(self, query: str) -> tuple[Path, int]:
@@ -96,7 +96,7 @@ class Engine:
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        """Drop, at the end, the tables that were made within."""
+        """Drop the tables that `table` creates inside this block when the block ends."""
         first = next(self._numbers)
         try:
             yield
@@ -106,7 +106,7 @@ class Engine:
 
     @contextmanager
     def joining_as_written(self) -> Iterator[None]:
-        """Hold a join's right side in memory. Not knowing a stream's size, the planner may swap the sides."""
+        """Keep each join's right side as the one in memory. The planner does not know a stream's size, and may swap."""
         self.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
         try:
             yield
@@ -115,7 +115,7 @@ class Engine:
 
     @contextmanager
     def stream(self, schema: "pa.Schema", batches: Iterable["pa.RecordBatch"]) -> Iterator[str]:
-        """ListedFile Arrow batches as a table that one query can read."""
+        """Yield the name of a view over Arrow batches. Only one query can read it."""
         view, stream = f"_tb_stream_{next(self._numbers)}", _Stream(schema, batches)
         self.db.register(view, stream)
         try:
@@ -129,7 +129,7 @@ class Engine:
 
 
 class _Stream:
-    """Arrow's C stream protocol. It passes on an error as text only, so the original is kept here."""
+    """Exposes batches as an Arrow C stream. That protocol reduces an error to text, so the original is kept here."""
 
     def __init__(self, schema: "pa.Schema", batches: Iterable["pa.RecordBatch"]) -> None:
         self._schema, self._batches = schema, batches

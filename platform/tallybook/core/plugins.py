@@ -27,14 +27,14 @@ def adapter_for(location: str, adapters: Mapping[str, str], what: str) -> Any:
 
 
 def load(name: str, what: str) -> Any:
-    """The object at `module:attribute`, which `what` needs."""
+    """Import the object at `module:attribute`. `what` names its user in the error for a missing extra."""
     with naming_the_extra(what):
         return resolve_name(name)
 
 
 @contextmanager
 def naming_the_extra(what: str) -> Iterator[None]:
-    """Around the import of an optional package."""
+    """Turn a failed import of an optional package into an error that names the extra to install."""
     try:
         yield
     except ImportError as error:

@@ -23,7 +23,7 @@ DEFAULTS = {
 
 
 def parameters(url: str, what: str) -> dict[str, Any]:
-    """The password is taken out first: libpq would quote a part of one that holds @ or / in its errors."""
+    """Return libpq's parameters for a URL. The password is parsed here, since libpq's errors could quote it."""
     address = url.partition("://")[2]
     login = re.fullmatch(r"([^:/?]*):(.*)@([^@]*)", address, re.DOTALL)
     if login and re.match(r"\d*/[^@]*\?", login[2]):  # host:port/database?user=a@b has no login
@@ -45,7 +45,7 @@ def _has_stray_login(stated: dict[str, Any]) -> bool:
 
 
 def connect(url: str, what: str, wait: float) -> psycopg.Connection[tuple[Any, ...]]:
-    """A connection on which values are spelled the same way, however the server is set up."""
+    """Open a connection that formats values the same way, however the server is configured."""
     connection = psycopg.connect(**parameters(url, what), autocommit=True, prepare_threshold=None)
     connection.execute(f"""
         SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET extra_float_digits = 1;
@@ -56,7 +56,7 @@ def connect(url: str, what: str, wait: float) -> psycopg.Connection[tuple[Any, .
 
 
 def lock_number(*names: str) -> int:
-    """Advisory locks are named by numbers."""
+    """Return the number that identifies the advisory lock with these names."""
     return int.from_bytes(hashlib.sha256(" ".join(["tallybook", *names]).encode()).digest()[:8], signed=True)
 
 
@@ -64,13 +64,13 @@ LOCK_SCHEMAS = f"SELECT pg_advisory_xact_lock({lock_number('schemas')})"
 
 
 def create_schema(connection: psycopg.Connection[Any], schema: str) -> None:
-    """Even IF NOT EXISTS needs a right that a careful team withholds, and fails when two processes race."""
+    """Create a schema if it is missing. IF NOT EXISTS alone needs the CREATE privilege, and fails in a race."""
     if not connection.execute("SELECT 1 FROM pg_namespace WHERE nspname = %s", [schema]).fetchall():
         connection.execute(f"{LOCK_SCHEMAS}; CREATE SCHEMA IF NOT EXISTS {sql.name(schema)}")
 
 
 def explain(error: psycopg.Error, what: str) -> TallybookError:
-    """Only the server's first line is passed on: its details quote rows."""
+    """Translate a Postgres error into Tallybook's. Only its first line is kept, because the details quote rows."""
     message = error.diag.message_primary or " ".join(str(error).split())
     if isinstance(error, psycopg.errors.InsufficientPrivilege):
         return StoreError(f"The {what}'s role lacks a right: {message}.")

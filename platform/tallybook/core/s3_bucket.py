@@ -20,7 +20,7 @@ CONDITION_FAILED = ("PreconditionFailed", "412", "ConditionalRequestConflict")
 
 
 class Bucket:
-    """Credentials, region and endpoint come from boto3's standard chain, and are never seen here."""
+    """A bucket and a path in it. Credentials, region and endpoint come from boto3's standard chain."""
 
     def __init__(self, url: str, error: type[UnavailableError] = UnavailableError) -> None:
         self.name, _, self.path = url.partition("://")[2].partition("/")
@@ -33,22 +33,19 @@ class Bucket:
         return _client(frozenset(setting for setting in os.environ.items() if setting[0].startswith("AWS_")))
 
     def objects(self, prefix: str, *, deep: bool = True) -> Iterator[dict[str, Any]]:
-        """All of them, in as many pages as it takes."""
-        options = {} if deep else {"Delimiter": "/"}
-        with self.doing("list", prefix):
-            for page in self.client.get_paginator("list_objects_v2").paginate(
-                Bucket=self.name, Prefix=prefix, **options
-            ):
-                yield from page.get("Contents", [])
+        """Yield the objects below a prefix. Without `deep`, those in subfolders are left out."""
+        return self._list(prefix, "Contents", **({} if deep else {"Delimiter": "/"}))
 
     def folders(self, prefix: str) -> Iterator[str]:
         """Yield the names of the folders that are directly below a prefix."""
+        for found in self._list(prefix, "CommonPrefixes", Delimiter="/"):
+            yield found["Prefix"].removeprefix(prefix)[:-1]
+
+    def _list(self, prefix: str, field: str, **options: str) -> Iterator[dict[str, Any]]:
         with self.doing("list", prefix):
-            pages = self.client.get_paginator("list_objects_v2").paginate(
-                Bucket=self.name, Prefix=prefix, Delimiter="/"
-            )
-            for page in pages:
-                yield from (found["Prefix"].removeprefix(prefix)[:-1] for found in page.get("CommonPrefixes", []))
+            paginator = self.client.get_paginator("list_objects_v2")
+            for page in paginator.paginate(Bucket=self.name, Prefix=prefix, **options):
+                yield from page.get(field, [])
 
     @contextmanager
     def doing(self, verb: str, key: str) -> Iterator[None]:
@@ -56,13 +53,13 @@ class Bucket:
             yield
         except (BotoCoreError, Boto3Error, ClientError, HTTPError) as error:
             raise self._error(
-                f"Cannot {verb} s3://{self.name}/{key}: {_cause(error)}", permanent=_lasts(error)
+                f"Cannot {verb} s3://{self.name}/{key}: {_cause(error)}", permanent=_is_permanent(error)
             ) from error
 
 
 @lru_cache(maxsize=1)
 def _client(settings: frozenset[tuple[str, str]]) -> Any:
-    """Making one takes a tenth of a second, so all sources share it while the environment stays the same."""
+    """Return a client that is shared while the AWS settings stay the same. Creating one takes 0.1 seconds."""
     return boto3.Session().client("s3", config=CLIENT)
 
 
@@ -70,17 +67,17 @@ def code(error: ClientError) -> str:
     return str(error.response.get("Error", {}).get("Code"))
 
 
-def _lasts(error: BaseException) -> bool:
-    """A refused login, a missing right or a missing bucket is the same on the next try."""
+def _is_permanent(error: BaseException) -> bool:
+    """Return whether a retry would fail too, as with a refused login, a missing right or a missing bucket."""
     if isinstance(error, Boto3Error) and error.__context__:
-        return _lasts(error.__context__)
+        return _is_permanent(error.__context__)
     if isinstance(error, ClientError):
         return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode") in (301, 401, 403, 404)
     return isinstance(error, NoCredentialsError)
 
 
 def _cause(error: BaseException) -> str:
-    """S3's own message can quote the access key, so only its code is passed on."""
+    """Describe an error. S3's own message can quote the access key, so only its code is used."""
     if isinstance(error, Boto3Error) and error.__context__:
         return _cause(error.__context__)
     if isinstance(error, ClientError):

@@ -10,7 +10,7 @@ Value = str | int | float | bool | Decimal | date | datetime | None
 
 
 def name(*parts: str) -> str:
-    """A quoted identifier, qualified if there are several parts."""
+    """Return a quoted identifier, qualified if there are several parts."""
     return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
 
 
@@ -44,27 +44,27 @@ def literals(values: Iterable[Value]) -> str:
 
 
 def among(column: str, values: Iterable[Value]) -> str:
-    """`column IN (…)`, valid for no values too."""
+    """Return `column IN (…)`, or FALSE if there are no values."""
     listed = literals(values)
     return f"{column} IN ({listed})" if listed else "FALSE"
 
 
 def equal(columns: Iterable[str], left: str, right: str) -> str:
-    """A join condition on key columns, which are never NULL."""
+    """Return a join condition on key columns, which are never NULL."""
     return " AND ".join(f"{left}.{name(c)} = {right}.{name(c)}" for c in columns)
 
 
 def differ(columns: Iterable[str], left: str, right: str) -> str:
-    """True where two rows differ in any of `columns`, NULL being equal to NULL."""
+    """Return the condition that two rows differ in any of `columns`. NULL counts as equal to NULL."""
     tests = [f"{left}.{name(c)} IS DISTINCT FROM {right}.{name(c)}" for c in columns]
     return f"({' OR '.join(tests)})" if tests else "FALSE"
 
 
 def files(*paths: Path) -> str:
-    """A list of exactly these files, whatever characters their folders' names hold."""
+    """Return a SQL list of these paths, with glob characters escaped."""
     return f"[{literals(glob.escape(str(path)) for path in paths)}]"
 
 
 def parquet(*paths: Path) -> str:
-    """The engine's scan of these files."""
+    """Return a FROM item that reads these Parquet files."""
     return f"read_parquet({files(*paths)}, hive_partitioning = false)"

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 
 class TallybookError(Exception):
-    """The root. Its message says what happened and what to do, and holds no cell value or secret."""
+    """The base of all errors. Its message says what happened and what to do, and holds no cell value or secret."""
 
     exit_code = 1
 
@@ -34,15 +34,15 @@ class QueryError(UsageError):
 
 
 class UnavailableError(TallybookError):
-    """A fault that may pass, such as a lock or a lost connection: worth another try."""
+    """A fault outside the data, such as a lock or a lost connection. It is retried unless it is `permanent`."""
 
     def __init__(self, message: str, *, permanent: bool = False) -> None:
         super().__init__(message)
-        self.permanent = permanent  # it passes only when someone acts, as a refused login does
+        self.permanent = permanent  # someone has to act first, as with a refused login
 
 
 class BusyError(UnavailableError):
-    """Another process has kept a lock for longer than we would wait."""
+    """Another process has held a lock for longer than the `wait` setting."""
 
 
 class UnreadableError(TallybookError):
@@ -50,7 +50,7 @@ class UnreadableError(TallybookError):
 
 
 class StoreError(TallybookError):
-    """SourceLake, ledger or warehouse is not in a state that it is safe to go on from."""
+    """The lake, the ledger or the warehouse is in a state from which it is not safe to continue."""
 
 
 class StagedLostError(StoreError):
@@ -63,11 +63,11 @@ class RebuildRefusedError(TallybookError):
 
 @contextmanager
 def plain_system_errors() -> Iterator[None]:
-    """A full disk or a missing permission is no bug, and gets no traceback."""
+    """Turn an OSError, such as a full disk or a missing permission, into a message with no traceback."""
     try:
         yield
     except BrokenPipeError:
-        raise  # the reader of our output has had enough
+        raise  # the program that reads our output has closed it
     except OSError as error:
         place = f" ({error.filename})" if error.filename else ""
         raise UnavailableError(
@@ -76,7 +76,7 @@ def plain_system_errors() -> Iterator[None]:
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the nearest of `choices`, or else lists them."""
+    """Return a sentence that suggests the nearest of `choices`, or else lists them."""
     by_lower = {choice.lower(): choice for choice in choices}
     if nearest := get_close_matches(word.lower(), by_lower, n=1, cutoff=0.5):
         return f"Did you mean '{by_lower[nearest[0]]}'?"
@@ -84,7 +84,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def some(items: Iterable[str], most: int = 10) -> str:
-    """A list for a message, cut short where it would drown the rest."""
+    """Join items for a message, showing only the first `most` and a count of the rest."""
     listed = list(items)
     more = f" and {len(listed) - most} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + more

@@ -67,7 +67,7 @@ class FolderStore:
         return (self._root / key).resolve(strict=True)
 
     def release(self) -> None:
-        """It makes no copies."""
+        """Do nothing, since this store makes no local copies."""
 
     def delete(self, prefix: str) -> None:
         if (self._root / prefix).exists():

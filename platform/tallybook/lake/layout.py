@@ -1,11 +1,11 @@
 """Where each of a source's files lies in the lake.
 
 tallybook-lake.json                        the format version
-SOURCE/source.json                         the config under which the history stands
+SOURCE/source.json                         the config that the history was built with
 SOURCE/manifests/SQN.json
 SOURCE/raw/SQN/CHECKSUM/FILE
 SOURCE/staged/FINGERPRINT/SQN/CRC.PART.parquet
-SOURCE/staged/FINGERPRINT/SQN/TASK/PART.parquet  in its place: the pieces that a cluster's tasks wrote
+SOURCE/staged/FINGERPRINT/SQN/TASK/PART.parquet  instead of those: the pieces that a cluster's tasks wrote
 SOURCE/staged/FINGERPRINT/chunks/SQN/NAME  what a wrangle has yielded so far, until its delivery is staged
 SOURCE/trials/FINGERPRINT                  a config that is being tried, while its change is unfinished
 
@@ -68,7 +68,7 @@ def mark(store: Store) -> None:
 
 
 def harmless(name: str) -> str:
-    """A name comes from outside, so only this form of its last part gets into a path."""
+    """Return the last part of a delivery's name in a form that is safe in a path. Names are untrusted input."""
     return re.sub(r"[^\w.=+-]", "_", name.rpartition("/")[2], flags=re.ASCII)[-150:].lstrip(".") or "file"
 
 
@@ -128,7 +128,7 @@ class SourceLake:
             raise StoreError(f"The lake has lost {self.raw_key(manifest)}. Restore it from a backup.") from None
 
     def discard_stray_raw(self, manifest: Manifest) -> None:
-        """Remove the copies that were meant for this manifest's number and did not get it. The lake must have it."""
+        """Remove raw files that other attempts left under this manifest's number. The manifest must be stored first."""
         self._discard_unnamed(f"{self._source}/raw/{manifest.sqn:06}", manifest, {self.raw_key(manifest)})
 
     def _discard_unnamed(self, folder: str, manifest: Manifest, named: set[str]) -> None:
@@ -157,7 +157,7 @@ class SourceLake:
         return {name: checksum}
 
     def pieces(self, fingerprint: str, manifest: Manifest, part: Part) -> list[Piece]:
-        """The files of a part. Only `rows` may have several."""
+        """Return the files that make up a part of a staged table. Only `rows` may have several."""
         folder, checksums = self.staged_folder(fingerprint, manifest.sqn), manifest.staged[fingerprint].checksums
         names = [name for name in checksums if re.split("[/.]", name)[-1] in (part, FORMAT_1_PARTS.get(part))]
         if not names:
@@ -168,7 +168,7 @@ class SourceLake:
         return [self.checked(piece) for piece in self.pieces(fingerprint, manifest, part)]
 
     def staged(self, fingerprint: str, manifest: Manifest, part: Part) -> Path:
-        """Of a part that is always one file."""
+        """Return the local path of a part that is always one file."""
         [file] = self.staged_files(fingerprint, manifest, part)
         return file
 
@@ -189,7 +189,7 @@ class SourceLake:
                 self.discard_stray_pieces(fingerprint, manifest)
 
     def checked(self, piece: Piece) -> Path:
-        """Parquet would read a flipped bit as another value."""
+        """Return a file's local path after verifying its checksum. Parquet would read a flipped bit as another value."""
         key = piece.key
         with suppress(FileNotFoundError):
             file = self.store.local(key)
@@ -204,7 +204,7 @@ class SourceLake:
         return StagedLostError(f"{key} is missing or altered. `tallybook rebuild {self._source}` makes it again.")
 
     def chunk(self, fingerprint: str, sqn: int, name: str, make: Callable[[], Path]) -> Path:
-        """Committed by itself, and made only if a run that was cut short has not left it."""
+        """Return a chunk of a wrangle hook's output. `make` is called only if no interrupted run has stored it."""
         key = f"{self._source}/staged/{fingerprint}/chunks/{sqn:06}/{name}.arrows"
         with suppress(FileNotFoundError):
             return self.store.local(key)
@@ -212,11 +212,11 @@ class SourceLake:
         return self.store.local(key)
 
     def discard_chunks(self, fingerprint: str, sqn: int | None = None) -> None:
-        """Of one delivery, or of all."""
+        """Remove the wrangle chunks of one delivery, or of all if `sqn` is None."""
         self.store.delete(f"{self._source}/staged/{fingerprint}/chunks" + (f"/{sqn:06}" if sqn else ""))
 
     def note_trial(self, fingerprint: str) -> None:
-        """Written before anything is staged under a config that may never come into force."""
+        """Record that files will be staged under a config that may never take effect, so they can be removed later."""
         self.store.write(f"{self._source}/trials/{fingerprint}", b"")
 
     def trials(self) -> set[str]:

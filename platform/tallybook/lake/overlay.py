@@ -1,4 +1,4 @@
-"""A lake to rehearse on: it reads as the real one does, but what is written to it goes to a scratch folder."""
+"""A lake for previews. It reads from the real lake, but writes to a scratch folder."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ from tallybook.lake.store import Store
 
 
 class Overlay(FolderStore):
-    """`delete` and `remove` reach only what was written here."""
+    """A writable layer over the real lake. `delete` and `remove` affect only files that were written to it."""
 
     def __init__(self, real: Store, folder: Path) -> None:
         super().__init__(".", folder)
@@ -25,7 +25,7 @@ class Overlay(FolderStore):
         return self._real.read(key) if written is None else written
 
     def write(self, key: str, data: bytes, expecting: str | None = None) -> str:
-        """No other process writes here, so there is no version to check."""
+        """Store a small file. No other process writes here, so there is no version to check."""
         return super().write(key, data)
 
     def local(self, key: str) -> Path:

@@ -12,7 +12,7 @@ from tallybook.core import s3_bucket
 from tallybook.lake.scratch import clear_abandoned, own_folder
 from tallybook.lake.store import overtaken
 
-MAX_KEPT_BYTES = 2 << 30  # of copies that are kept in case they are needed again
+MAX_KEPT_BYTES = 2 << 30  # the total size of the local copies that are kept for reuse
 
 
 class S3Store:
@@ -52,7 +52,7 @@ class S3Store:
                 raise
 
     def put(self, key: str, file: Path) -> None:
-        """A large file goes up in parts, and appears only once all have arrived."""
+        """Upload a file, and keep it as the local copy. A multipart upload appears only once it is complete."""
         with self._bucket.doing("write", self._prefix + key):
             self._bucket.client.upload_file(str(file), **self._at(key))
         self._copies.pop(key, None)

@@ -19,7 +19,7 @@ from tallybook.model.manifest import Manifest, Staged
 
 @dataclass(frozen=True)
 class StagedTable:
-    """One delivery's. Rows are given as FROM items for the engine."""
+    """One delivery's staged table. Its methods return rows as FROM items for the engine."""
 
     sqn: int
     summary: Staged
@@ -27,7 +27,7 @@ class StagedTable:
 
     @classmethod
     def stored(cls, lake: SourceLake, fingerprint: str, manifest_of: Callable[[int], Manifest], sqn: int) -> Self:
-        """As it is in the lake: reading a file that is lost raises StagedLostError."""
+        """Return the table as the lake stores it. Reading a lost file raises StagedLostError."""
         summary = manifest_of(sqn).staged[fingerprint]
         return cls(sqn, summary, lambda owner, part: lake.staged_files(fingerprint, manifest_of(owner), part))
 
@@ -37,13 +37,13 @@ class StagedTable:
         return sql.parquet(*self.locate(self.sqn, part))
 
     def count(self, engine: Engine) -> int:
-        """From the files' own footers, not from the manifest."""
+        """Count the rows from the Parquet footers, independently of the manifest."""
         if not self.summary.base:
             return engine.count(self.scan())
         return engine.count(self._base()) - engine.count(self.scan("dropped")) + engine.count(self.scan("added"))
 
     def without_rows_of(self, other: "StagedTable") -> str:
-        """Its rows, less those that both tables are known to have because they share a base."""
+        """Return this table's rows, leaving out those that it shares with `other` through a common base."""
         if (self.summary.base or self.sqn) != (other.summary.base or other.sqn):
             return self.scan()
         parts = [f"FROM {self.scan('added')}"] if self.summary.base else []
@@ -65,7 +65,7 @@ def patched(base: str, dropped: str, added: str, sqn: int) -> str:
 
 
 def scan_all(tables: list[StagedTable]) -> str:
-    """The rows of several deliveries. The whole ones are one scan, however many they are."""
+    """Return a FROM item for the rows of several deliveries. All that are not patches are read in one scan."""
     whole = [file for table in tables if not table.summary.base for file in table.locate(table.sqn, "rows")]
     patches = [f"FROM {table.scan()}" for table in tables if table.summary.base]
     files = f"FROM read_parquet({sql.files(*whole)}, hive_partitioning = false, union_by_name = true)"

@@ -1,4 +1,4 @@
-"""What the lake needs of the place where its files are kept."""
+"""The interface between the lake and the storage that holds its files."""
 
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -12,10 +12,10 @@ def overtaken(key: str) -> UnavailableError:
 
 
 class Store(Protocol):
-    """Files by key. Each appears whole or not at all, and is durable once its call returns."""
+    """Stores files by key. A write is atomic, and is durable once its call returns."""
 
     def versions(self, prefix: str) -> dict[str, str]:
-        """The keys below a folder-like prefix, each with a token that changes when the file does."""
+        """Return the keys below a folder-like prefix, each with a token that changes when the file does."""
 
     def folders(self) -> set[str]:
         """Return the names of the lake's top-level folders, as they are spelled there."""
@@ -32,10 +32,10 @@ class Store(Protocol):
         """Store a file from the scratch folder, which the store then owns."""
 
     def local(self, key: str) -> Path:
-        """A path on this machine at which the file can be read, or FileNotFoundError."""
+        """Return a local path at which the file can be read, or raise FileNotFoundError."""
 
     def release(self) -> None:
-        """No path that `local` gave is in use any more, so copies may be let go."""
+        """Allow local copies to be removed. The caller no longer uses any path that `local` returned."""
 
     def delete(self, prefix: str) -> None:
         """Remove everything below a folder-like prefix."""
@@ -44,7 +44,7 @@ class Store(Protocol):
         """Remove one file, if it is there."""
 
     def scratch(self, source: str | None) -> AbstractContextManager[Path]:
-        """A folder for work in progress, emptied afterwards. Every `put` and `local` happens within one.
+        """Provide a temporary folder for work in progress. Every `put` and `local` happens within one.
 
-        A writer names its source, and what killed writers of that source have left is cleared away.
+        A writer passes its source, which also removes the folders that killed writers of that source left behind.
         """

@@ -8,7 +8,7 @@ NEEDS_MENDING = ("as_of", "unreadable", "columns")  # the problems that `accept`
 
 
 def remedies(source: str, entry: Entry, entries: Iterable[Entry]) -> Iterator[tuple[str, list[str]]]:
-    """Each a purpose and a command line. `entries` are all of the source's."""
+    """Yield a purpose and a command line for each way to deal with `entry`. `entries` are all of its source's."""
     is_newest = not any(other.name == entry.name and other.delivery_sqn > entry.delivery_sqn for other in entries)
     sqn = ["--sqn", str(entry.delivery_sqn)]
     target = [source, f"./{entry.name}" if entry.name.startswith("-") else entry.name, *([] if is_newest else sqn)]

@@ -18,8 +18,13 @@ from tallybook.model.manifest import Manifest
 WHOLE_LEDGER = "the ledger"  # a lock's name that no source can have
 
 
+def lock_label(name: str) -> str:
+    """Return what a message calls the lock with this name."""
+    return "The ledger" if name == WHOLE_LEDGER else f"The source {name}"
+
+
 def status_rows(source: str, manifest: Manifest) -> list[dict[str, Any]]:
-    """A delivery's rows in `metadata.delivery_status`."""
+    """Return a delivery's rows for `metadata.delivery_status`."""
     reached = (event for event in manifest.events if event.step not in ("admitted", "pending"))
     return [
         {"source": source, "delivery_sqn": manifest.sqn, "step": step, "status": event.step}
@@ -30,7 +35,7 @@ def status_rows(source: str, manifest: Manifest) -> list[dict[str, Any]]:
 
 
 class Ledger(ABC):
-    """Reading a ledger that does not exist yet finds it empty. `prepare` makes it."""
+    """The ledger's tables. A ledger that does not exist yet reads as empty, and `prepare` creates it."""
 
     def __init__(self, database: sa.Engine, schema: str | None) -> None:
         self._database = database.execution_options(schema_translate_map={tables.SCHEMA: schema})
@@ -39,7 +44,7 @@ class Ledger(ABC):
 
     @abstractmethod
     def lock(self, name: str) -> AbstractContextManager[None]:
-        """Keep every other process that uses this ledger away from a source, after a short wait."""
+        """Lock a source against every other process that uses this ledger. Raise BusyError if the wait runs out."""
 
     @abstractmethod
     def _explain(self, error: sa.exc.DBAPIError) -> TallybookError: ...
@@ -94,7 +99,7 @@ class Ledger(ABC):
             self.upgrade()
 
     def _create(self) -> None:
-        """As the migrations would leave it. Importing Alembic would take a tenth of a large first load."""
+        """Create the current tables directly. Importing Alembic would add a tenth to a large first load."""
         with self.transaction() as db:
             tables.metadata.create_all(db)
             tables.version.create(db, checkfirst=True)
@@ -116,12 +121,12 @@ class Ledger(ABC):
             return [dict(row) for row in found.mappings()]
 
     def entries(self, source: str) -> list[Entry]:
-        """In order of arrival."""
+        """Return a source's deliveries in order of arrival."""
         rows = self.read(tables.delivery, source=source)
         return [Entry(**{name: value for name, value in row.items() if name != "source"}) for row in rows]
 
     def digests(self) -> dict[str, str]:
-        """For each source, the digest of the config that its deliveries were last judged under."""
+        """Return, for each source, the digest of the config that its deliveries were last judged under."""
         return {row["name"]: row["digest"] for row in self.read(tables.source)}
 
     def publish(self, source: str, entries: Sequence[Entry]) -> None:
@@ -135,12 +140,7 @@ class Ledger(ABC):
 
     def describe(self, source: Source) -> None:
         """Fill the static tables from a config."""
-        row = {
-            "name": source.name,
-            "description": source.description,
-            "origin": source.origin,
-            "load": source.load,
-        }
+        row = {"name": source.name, "description": source.description, "origin": source.origin, "load": source.load}
         row |= {"fingerprint": source.fingerprint, "digest": source.digest}
         if self.read(tables.source, name=source.name) == [row]:
             return

@@ -71,7 +71,7 @@ class Entry:
 
     @property
     def shown(self) -> dict[str, object]:
-        """The fields that a user is shown. They stay the same when the file is merely touched."""
+        """The fields that a user sees. They do not change when only the file's modification time does."""
         return {name: value for name, value in vars(self).items() if not name.startswith("manifest")}
 
     def unread_columns(self, fingerprint: str) -> list[str]:

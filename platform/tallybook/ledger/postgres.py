@@ -12,7 +12,7 @@ from tallybook.core import postgres_connection
 from tallybook.core.locks import busy
 from tallybook.errors import TallybookError, UnavailableError
 from tallybook.ledger import tables
-from tallybook.ledger.base import WHOLE_LEDGER, Ledger
+from tallybook.ledger.base import Ledger, lock_label
 
 
 class PostgresLedger(Ledger):
@@ -42,12 +42,12 @@ class PostgresLedger(Ledger):
 
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:
-        """On a connection of its own, so that the server frees the lock when this process dies."""
+        """Hold an advisory lock on a dedicated connection, so that the server frees it if this process dies."""
         with self._own_connection() as connection:
             try:
                 connection.execute("SELECT pg_advisory_lock(%s)", [postgres_connection.lock_number("ledger", name)])
             except psycopg.errors.LockNotAvailable:
-                raise busy("The ledger" if name == WHOLE_LEDGER else f"The source {name}", self._wait) from None
+                raise busy(lock_label(name), self._wait) from None
             self._locks.append(connection)
             try:
                 yield

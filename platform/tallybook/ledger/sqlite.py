@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from tallybook.core.locks import file_lock
 from tallybook.errors import StoreError, TallybookError, UnavailableError
-from tallybook.ledger.base import WHOLE_LEDGER, Ledger
+from tallybook.ledger.base import Ledger, lock_label
 
 
 class SQLiteLedger(Ledger):
@@ -33,8 +33,7 @@ class SQLiteLedger(Ledger):
         super()._migrate()
 
     def lock(self, name: str) -> AbstractContextManager[None]:
-        what = "The ledger" if name == WHOLE_LEDGER else f"The source {name}"
-        return file_lock(self._path.parent / "locks" / f"{name.replace(' ', '-')}.lock", what, self._wait)
+        return file_lock(self._path.parent / "locks" / f"{name.replace(' ', '-')}.lock", lock_label(name), self._wait)
 
     def _explain(self, error: sa.exc.DBAPIError) -> TallybookError:
         if isinstance(error, sa.exc.OperationalError) and "no such" not in str(error.orig):

@@ -24,7 +24,7 @@ COUNTS = ("rows", "rejected", "duplicates", "inserted", "updated", "deleted", "u
 
 
 class Instant(TypeDecorator[datetime]):
-    """SQLite keeps no zone, so every moment goes in, and comes out, in UTC."""
+    """A timestamp that is written and read in UTC, because SQLite stores no time zone."""
 
     impl = DateTime(timezone=True)
     cache_ok = True
@@ -38,9 +38,8 @@ class Instant(TypeDecorator[datetime]):
 
 metadata = MetaData(schema=SCHEMA)
 
-version = Table(
-    VERSION_TABLE, MetaData(schema=SCHEMA), Column("version_num", String(32), primary_key=True)
-)  # Alembic's
+# Alembic keeps the current revision in this table.
+version = Table(VERSION_TABLE, MetaData(schema=SCHEMA), Column("version_num", String(32), primary_key=True))
 
 source = Table(
     "source",
@@ -49,7 +48,7 @@ source = Table(
     Column("description", Text),
     Column("origin", Text, nullable=False),
     Column("load", Text, nullable=False),
-    Column("fingerprint", Text, nullable=False),  # of the config's meaning
+    Column("fingerprint", Text, nullable=False),  # of the config's TableSpec
     Column("digest", Text, nullable=False),  # of the whole config
 )
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Stores:
-    """An engine, and the lake and the warehouse as it reaches them."""
+    """An open engine, with the lake and the warehouse that it works on."""
 
     lake: Store
     engine: Engine
@@ -63,7 +63,7 @@ class Project(Configs):
 
     @contextmanager
     def open_stores(self, locked_source: str | None = None) -> Iterator[Stores]:
-        """For loading a source whose lock the caller holds; or, with none, for reading."""
+        """Open the stores for loading `locked_source`, whose lock the caller holds, or for reading if it is None."""
         store, settings = self.store(), self.settings
         with (
             store.scratch(locked_source) as scratch,

@@ -12,8 +12,8 @@ WAREHOUSES = {
     **dict.fromkeys(("postgresql", "postgres"), "tallybook.warehouse.postgres.adapter:PostgresWarehouse"),
     "bigquery": "tallybook.warehouse.bigquery.adapter:BigQueryWarehouse",
 }
-# For a warehouse that cannot hold every source that a config can describe.
-VETS = {"bigquery": "tallybook.warehouse.bigquery.restrictions:vet"}
+# A warehouse has a validator if it cannot store every source that a config can describe.
+VALIDATORS = {"bigquery": "tallybook.warehouse.bigquery.restrictions:validate"}
 
 
 def open_warehouse(location: str, root: Path, engine: Engine, wait: float) -> Warehouse:
@@ -22,6 +22,6 @@ def open_warehouse(location: str, root: Path, engine: Engine, wait: float) -> Wa
 
 
 def vet_for_warehouse(location: str, source: Source) -> None:
-    """Raises EntryError for what that warehouse would refuse."""
-    if vet := VETS.get(scheme_of(location)):
-        load(vet, "The warehouse")(source)
+    """Raise EntryError if the warehouse at this location cannot store the source."""
+    if validate := VALIDATORS.get(scheme_of(location)):
+        load(validate, "The warehouse")(source)

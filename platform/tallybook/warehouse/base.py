@@ -1,4 +1,4 @@
-"""What is the same on every warehouse. An adapter adds its connection and its bulk paths."""
+"""The logic that all warehouses share. An adapter adds its connection and its bulk transfers."""
 
 import json
 from abc import ABC, abstractmethod
@@ -65,7 +65,10 @@ class Revision:
 
 
 class Warehouse(ABC):
-    """Takes portable SQL, in the engine's spelling. Only `ask`, `first_row` and `keeping` take SQL in DIALECT."""
+    """A warehouse takes portable SQL, in the engine's dialect.
+
+    Only `select_native`, `first_row` and `materialized` take SQL in the warehouse's own DIALECT.
+    """
 
     DIALECT: ClassVar[str]  # sqlglot's name for its SQL
     TYPES: ClassVar[Mapping[str, str]] = {}  # its names for the engine's types, where they differ
@@ -73,15 +76,18 @@ class Warehouse(ABC):
 
     @abstractmethod
     def connected(self, *, write: bool = False) -> AbstractContextManager[None]:
-        """Within this, statements can be run. With `write` they are one transaction. May be nested."""
+        """Open a scope for statements, which are one transaction if `write` is set. Scopes may be nested."""
 
     @abstractmethod
     def execute(self, statement: str) -> list[tuple[Any, ...]]:
-        """A write may be put off until the transaction ends. Only `first_row` and `_forbid` are sure to see it."""
+        """Run one of Tallybook's own statements, and return its rows.
+
+        A write may be deferred until the transaction ends. Only `first_row` and `_forbid` are sure to see it.
+        """
 
     @abstractmethod
     def query(self, statement: str) -> list[tuple[Any, ...]]:
-        """Like `execute`, for a statement on a user's rows: its faults are QueryErrors."""
+        """Run a statement on a user's rows. Unlike `execute`, it raises QueryError if the statement fails."""
 
     @abstractmethod
     def select(self, query: str) -> str:
@@ -93,30 +99,30 @@ class Warehouse(ABC):
 
     @abstractmethod
     def offer(self, rows: str) -> str:
-        """Make the result of an engine query readable here while connected; returns a FROM item."""
+        """Make an engine query's result readable in the warehouse while connected, and return it as a FROM item."""
 
     @abstractmethod
     def has_table(self, schema: str, table: str) -> bool: ...
 
     @abstractmethod
     def columns(self, table: str) -> dict[str, str]:
-        """With this warehouse's names for their types."""
+        """Return a table's columns in order, with this warehouse's names for their types."""
 
     @abstractmethod
     def shape_mart(self, mart: str, columns: Mapping[str, str], days: int) -> bool:
-        """Give a mart's table these columns, and room for so many days. Returns whether that took emptying it."""
+        """Give a mart's table these columns and room for `days` days. Return whether that emptied the table."""
 
     def ask(self, query: str) -> str:
-        """Like `select`, for a user's query."""
+        """Run a user's read-only query, and return the name of an engine table with its result."""
         return self.select(query)
 
     def first_row(self, query: str) -> Sequence[Any]:
-        """Of a user's query; no values if it gives no row."""
+        """Return the first row of a user's query, or an empty sequence if it has no rows."""
         return next(iter(self.query(f"SELECT * FROM ({query}) AS q LIMIT 1")), ())
 
     @contextmanager
     def keeping(self, query: str) -> Iterator[str]:
-        """Within a transaction, a table with the result of a user's query."""
+        """Yield the name of a temporary table with the result of a user's query. It needs a transaction."""
         self.query(f"CREATE TEMP TABLE _tb_kept AS {query}")
         yield "_tb_kept"
         self.execute("DROP TABLE _tb_kept")  # after a fault, the rollback drops it
@@ -126,11 +132,11 @@ class Warehouse(ABC):
             self.execute(f"INSERT INTO {table} VALUES {', '.join(f'({sql.literals(row)})' for row in rows)}")
 
     def is_whole(self, schema: str, table: str) -> bool:
-        """Whether the table is there, with no change of its shape left unfinished."""
+        """Return whether the table exists, with no change of its columns left unfinished."""
         return self.has_table(schema, table)
 
     def staying(self) -> AbstractContextManager[None]:
-        """Says that many short transactions follow one another."""
+        """Keep the warehouse open across many short transactions, where that is faster."""
         return nullcontext()
 
     def ensure_table(self, schema: str, table: str, columns: Mapping[str, str]) -> None:
@@ -139,7 +145,7 @@ class Warehouse(ABC):
             self.execute(f"CREATE TABLE IF NOT EXISTS {sql.name(schema, table)} ({self._declared(columns)})")
 
     def stored_spec(self, source: str) -> TableSpec | None:
-        """The config that the source's table was made under, if there is such a table."""
+        """Return the spec that the source's table was built with, or None if there is no such table."""
         with self.connected():
             if not (self.has_table("metadata", "meaning") and self.has_table("history", source)):
                 return None
@@ -170,13 +176,13 @@ class Warehouse(ABC):
             return loaded, is_current and self.is_whole("history", source.name)
 
     def rows_of_keys(self, source: Source, keys: str) -> str:
-        """An engine table with every history row of the keys that an engine query gives."""
+        """Return an engine table with every history row of the keys that an engine query selects."""
         with self.connected():
             joined = f"JOIN {self.offer(keys)} AS k ON {sql.equal(source.key, 'h', 'k')}"
             return self.select(f"SELECT h.* FROM {views.history(source.name)} AS h {joined}")
 
     def commit(self, source: Source, revision: Revision) -> None:
-        """Readers see all of a revision or none of it. One whose rows do not add up is rolled back."""
+        """Apply a revision in one transaction, and roll it back if its row counts do not add up."""
         with self.connected(write=True):
             self._exclude_other_writers(source)
             if revision.based_on is not None:
@@ -246,20 +252,20 @@ class Warehouse(ABC):
 
     @abstractmethod
     def _replacing_history(self, source: Source) -> AbstractContextManager[None]:
-        """Gives an empty history table of the source's shape, with its views, to be filled within."""
+        """Provide an empty history table with the source's columns and views, for the caller to fill."""
 
     def _exclude_other_writers(self, source: Source) -> None:  # noqa: B027
-        """For a warehouse that lets several transactions write at once."""
+        """Lock the source until the transaction ends, if this warehouse allows concurrent writers."""
 
     def close(self) -> None:  # noqa: B027
-        """For one that keeps a connection."""
+        """Close the connection, if this warehouse keeps one."""
 
     def _declared(self, columns: Mapping[str, str]) -> str:
         return ", ".join(f"{sql.name(name)} {self.TYPES.get(kind, kind)}" for name, kind in columns.items())
 
 
 def _of_deliveries(sqns: Collection[int]) -> str:
-    """Short even for a source's every delivery, since those have few gaps."""
+    """Return a condition that selects these deliveries. Dense numbers become a range, to keep the SQL short."""
     span = range(min(sqns, default=0), max(sqns, default=0) + 1)
     if len(span) >= 2 * len(sqns):
         return sql.among("delivery_sqn", sorted(sqns))
@@ -268,6 +274,6 @@ def _of_deliveries(sqns: Collection[int]) -> str:
 
 
 def history_columns(source: TableSpec) -> dict[str, str]:
-    """The history table's columns, with the engine's names for their types."""
+    """Return the history table's columns, with the engine's names for their types."""
     own = {name: column.sql_type for name, column in source.columns.items()}
     return own | {"change_indicator": "VARCHAR", "valid_from": "TIMESTAMPTZ", "delivery_sqn": "BIGINT"}

@@ -19,7 +19,7 @@ from tallybook.errors import QueryError, StoreError, UsageError
 from tallybook.warehouse import views
 from tallybook.warehouse.base import Warehouse, history_columns
 
-POLL, LONGEST_STAY = 0.01, 1  # seconds
+POLL, LONGEST_ATTACHED = 0.01, 1  # seconds
 
 
 class DuckDBWarehouse(Warehouse):
@@ -30,7 +30,7 @@ class DuckDBWarehouse(Warehouse):
         self._path = root / Path(location).expanduser()
         self._engine, self._wait = engine, wait
         self._attached_at: float | None = None
-        self._in_transaction = self._staying = False
+        self._in_transaction = self._kept_open = False
 
     @contextmanager
     def connected(self, *, write: bool = False) -> Iterator[None]:
@@ -52,20 +52,20 @@ class DuckDBWarehouse(Warehouse):
             raise
         finally:
             self._in_transaction = False
-            if not (self._staying and write):
+            if not (self._kept_open and write):
                 self._detach()
-            elif time.monotonic() - (self._attached_at or 0) > LONGEST_STAY:
+            elif time.monotonic() - (self._attached_at or 0) > LONGEST_ATTACHED:
                 self._detach()
-                time.sleep(3 * POLL)  # for those who wait
+                time.sleep(3 * POLL)  # let a waiting process take the file
 
     @contextmanager
-    def staying(self) -> Iterator[None]:
-        """Letting go of the file writes a checkpoint, which takes longer than a small transaction."""
-        self._staying = True
+    def kept_open(self) -> Iterator[None]:
+        """Keep the file attached between writes. Detaching writes a checkpoint, which is slower than a small write."""
+        self._kept_open = True
         try:
             yield
         finally:
-            self._staying = False
+            self._kept_open = False
             self._detach()
 
     def _detach(self) -> None:
@@ -74,7 +74,7 @@ class DuckDBWarehouse(Warehouse):
             self._engine.execute("USE memory; DETACH warehouse")
 
     def _search_path(self) -> str:
-        """The engine's own schemas stay in reach, which is how `tallybook sql` sees the ledger."""
+        """Return a search path that includes the engine's schemas, so that `tallybook sql` sees the ledger."""
         path = ["warehouse.main"]
         if self._engine.schemas:
             shared = f"duckdb_schemas() WHERE {sql.among('schema_name', self._engine.schemas)}"
@@ -84,7 +84,7 @@ class DuckDBWarehouse(Warehouse):
         return ",".join(path)
 
     def _create(self) -> None:
-        """Under another name first: a file cut short by a crash would never open again."""
+        """Create the file under a temporary name and rename it, since a file cut short by a crash would never open."""
         unfinished = self._path.with_name(f"{self._path.name}.new")
         self._path.parent.mkdir(parents=True, exist_ok=True)
         with file_lock(self._path.with_name(f"{self._path.name}.lock"), "The warehouse", self._wait):

@@ -5,7 +5,7 @@ from tallybook.core import sql
 from tallybook.model.kinds import kind_of
 
 LOADED = sql.name("metadata", "loaded")
-MEANING = sql.name("metadata", "meaning")
+SPECS = sql.name("metadata", "meaning")  # the TableSpec that each history was built with
 
 
 def history(source: str) -> str:

@@ -4,7 +4,7 @@ A transaction's statements are gathered, and sent as one script. In a session, a
 its transaction open, and with it every other writer locked out, for up to a day.
 
 A transaction cannot change a table's columns. So it fills NAME-next, which the same script then puts in the
-table's place. While NAME-next exists the table is not whole, and the next run makes it again.
+table's place. While NAME-next exists the table is incomplete, and the next run makes it again.
 """
 
 import json
@@ -28,10 +28,10 @@ from tallybook.warehouse.bigquery.download import column_types, download
 
 STAGING_SECONDS = 2 * 24 * 3600  # a load's id is repeated for a day at most, so its table outlasts that
 MAX_PARTITIONS = 10_000
-MAX_ROWS_AS_TEXT = 100  # a script holds a megabyte
+MAX_ROWS_AS_TEXT = 100  # a script may be at most a megabyte long
 GUARD = "Tallybook guard"
-# By month, since one job may write only 4,000 partitions. No table can be replaced by one that is laid out
-# otherwise, so this must not depend on the config.
+# Partitions are months, since one job may write only 4,000. BigQuery cannot replace a table by one with another
+# layout, so the layout must not depend on the config.
 HISTORY_LAYOUT = "PARTITION BY TIMESTAMP_TRUNC(valid_from, MONTH) CLUSTER BY delivery_sqn"
 MART_LAYOUTS = {"DAY": "PARTITION BY `date`", "MONTH": "PARTITION BY DATE_TRUNC(`date`, MONTH) CLUSTER BY `date`"}
 
@@ -39,7 +39,7 @@ MART_LAYOUTS = {"DAY": "PARTITION BY `date`", "MONTH": "PARTITION BY DATE_TRUNC(
 @dataclass
 class Transaction:
     statements: list[str] = field(default_factory=list)
-    afterwards: list[str] = field(default_factory=list)  # DDL, for once it has committed
+    afterwards: list[str] = field(default_factory=list)  # DDL that runs after the commit
     redirects: dict[Table, Table] = field(default_factory=dict)
     guards: list[Callable[[int], TallybookError]] = field(default_factory=list)
     has_users_sql: bool = False
@@ -52,7 +52,7 @@ class BigQueryWarehouse(Warehouse):
         address = Address.of(location)
         self._engine, self._jobs, self._sql = engine, Jobs(address, wait), Translator(address.project, address.prefix)
         self._open: Transaction | None = None
-        self._schemas: set[str] = set()  # known to exist
+        self._schemas: set[str] = set()  # the datasets that are known to exist
 
     def close(self) -> None:
         self._jobs.close()
@@ -119,7 +119,7 @@ class BigQueryWarehouse(Warehouse):
         )
 
     def _exclude_other_writers(self, source: Source) -> None:
-        """Transactions that only insert never conflict, so two could both pass the guards."""
+        """Update the source's row to force a conflict. Transactions that only insert could both pass the guards."""
         self.execute(f"UPDATE {views.MEANING} SET config = config WHERE source = {sql.literal(source.name)}")
 
     def select(self, query: str) -> str:
@@ -136,16 +136,16 @@ class BigQueryWarehouse(Warehouse):
         declared: dict[str, str] = {}
         for table in set(re.findall(r"history`?\.`?(\w+)", query)):
             for source in {table, re.sub("_(current|versions)$", "", table)}:
-                if meaning := self.stored_spec(source):
-                    declared |= history_columns(meaning)
+                if spec := self.stored_spec(source):
+                    declared |= history_columns(spec)
         return download(self._engine, rows, declared)
 
     def first_row(self, query: str) -> Sequence[Any]:
-        """To show it what the transaction has written so far, that is rehearsed and rolled back."""
+        """Return a query's first row. Pending writes are run first and rolled back, so that the query sees them."""
         written = self._open.statements if self._open else []
         first = f"SELECT TO_JSON_STRING(_tb_row) FROM ({self._sql.native(query, self._redirects)}) AS _tb_row LIMIT 1"
-        rehearsal = ["BEGIN TRANSACTION", *written, f"SET _tb_answer = ({first})", "ROLLBACK TRANSACTION"]
-        script = ["DECLARE _tb_answer STRING", *rehearsal, "SELECT _tb_answer"] if written else [first]
+        trial = ["BEGIN TRANSACTION", *written, f"SET _tb_answer = ({first})", "ROLLBACK TRANSACTION"]
+        script = ["DECLARE _tb_answer STRING", *trial, "SELECT _tb_answer"] if written else [first]
         with explained():
             found = [row[0] for row in self._jobs.run(";\n".join(script)) if row[0]]
         return [value for row in found for _, value in json.loads(row, object_pairs_hook=list)]
@@ -160,7 +160,7 @@ class BigQueryWarehouse(Warehouse):
         yield sql.name(*table)
 
     def append(self, table: str, *rows: str) -> None:
-        """In one load job, however many deliveries the rows come from."""
+        """Add the results of engine queries to a table, with one load job for all of them."""
         files = [self._engine.write(self._numbered(query))[0] for query in rows]
         if len(files) > 1:
             files.append(self._engine.write(f"FROM {sql.parquet(*files)}")[0])
@@ -182,7 +182,7 @@ class BigQueryWarehouse(Warehouse):
         return f"(SELECT {columns} FROM {table})"
 
     def _numbered(self, rows: str) -> str:
-        """A load job takes fewer names than a table does, and would make its own JSON of ours."""
+        """Rename a query's columns to c0, c1, … and cast JSON to text. A load job refuses some names and alters JSON."""
         columns = (
             f"CAST({sql.name(name)} AS {'VARCHAR' if kind == 'JSON' else kind}) AS c{n}"
             for n, (name, kind) in enumerate(self._engine.types(rows).items())
@@ -230,9 +230,7 @@ class BigQueryWarehouse(Warehouse):
     def shape_mart(self, mart: str, columns: Mapping[str, str], days: int) -> bool:
         table, unit = ("marts", mart), "DAY" if days <= MAX_PARTITIONS else "MONTH"
         found = self._jobs.table(self._sql.dataset("marts"), mart)
-        is_laid_out = (
-            found is not None and found.time_partitioning is not None and found.time_partitioning.type_ == unit
-        )
+        is_laid_out = found and found.time_partitioning and found.time_partitioning.type_ == unit
         if is_laid_out and self._has_shape(table, columns):
             return False
         self._create_schema("marts")
@@ -250,18 +248,18 @@ class BigQueryWarehouse(Warehouse):
             self._finish_replacing(source.name)
             self._begin_next(table, columns, HISTORY_LAYOUT)
             self._transaction.afterwards += self._history_replacement(source)
-        self.execute(f"DELETE FROM {views.history(source.name)} WHERE TRUE")  # so a script can run twice, too
+        self.execute(f"DELETE FROM {views.history(source.name)} WHERE TRUE")  # this also makes a retry safe
         yield
 
     def _finish_replacing(self, source: str) -> None:
-        """If NAME-next has rows they were committed, and the views may be reading them."""
+        """Finish an interrupted replacement. Any rows in NAME-next were committed, and the views may read them."""
         following = _next(("history", source))
         if not self.has_table(*following):
             return
-        self._jobs.wait_for_those_on(self._sql.table(following))
+        self._jobs.wait_for_jobs_on(self._sql.table(following))
         has_rows = self.has_table(*following) and self.execute(f"SELECT 1 FROM {sql.name(*following)} LIMIT 1")
-        if has_rows and (meaning := self.stored_spec(source)):
-            self._define(*self._history_replacement(Source.of(source, meaning)))
+        if has_rows and (spec := self.stored_spec(source)):
+            self._define(*self._history_replacement(Source.of(source, spec)))
 
     def _begin_next(self, table: Table, columns: Mapping[str, str], layout: str) -> None:
         self._refuse_to_drop_policies(table)
@@ -271,7 +269,7 @@ class BigQueryWarehouse(Warehouse):
         self._transaction.redirects[table] = _next(table)
 
     def _refuse_to_drop_policies(self, table: Table) -> None:
-        """Replacing a table drops its policies, and so would show everyone the columns and rows that they hide."""
+        """Raise if the table has access policies. Replacing it would drop them, and expose the data that they hide."""
         found = self._jobs.table(self._sql.dataset(table[0]), table[1])
         if found is None:
             return
@@ -289,7 +287,7 @@ class BigQueryWarehouse(Warehouse):
         return [replace, *then, f"DROP TABLE {following}"]
 
     def _history_replacement(self, source: Source) -> list[str]:
-        """The views read NAME-next while the table is replaced, so they never name a column that is not there."""
+        """Return the statements that replace a history table. Meanwhile the views read NAME-next, so they stay valid."""
         table = "history", source.name
         meanwhile = self._views(source, {table: _next(table)}) if self.has_table(*table) else []
         return [
@@ -298,7 +296,7 @@ class BigQueryWarehouse(Warehouse):
         ]
 
     def _views(self, source: Source, redirects: dict[Table, Table]) -> list[str]:
-        """Neither reads the other, so each is right from the moment that it is replaced."""
+        """Return the statements that create both views. Neither reads the other, so each is valid once replaced."""
         versions = views.versions_query(source)
         queries = {
             views.current(source.name): views.current_query(source, f"({versions}) AS _tb_versions"),

@@ -1,4 +1,4 @@
-"""The way to BigQuery: its URL, its jobs and its errors."""
+"""The connection to BigQuery: its URL, its jobs and its errors."""
 
 import hashlib
 import random
@@ -27,8 +27,8 @@ from tallybook.errors import ConfigError, QueryError, StoreError, UnavailableErr
 
 ATTEMPTS, LONGEST_PAUSE = 8, 30  # seconds
 REQUEST_TIMEOUT = 120  # seconds, for one request; a job may take longer
-PASSING = ("backendError", "internalError", "jobBackendError", "jobInternalError", "rateLimitExceeded")
-# BigQuery gives one reason for a fault of the SQL and of a value. Only the first kind says where in the text it is.
+TRANSIENT_REASONS = ("backendError", "internalError", "jobBackendError", "jobInternalError", "rateLimitExceeded")
+# BigQuery reports bad SQL and a bad value under one reason. Only the message for bad SQL gives a position.
 ABOUT_SQL = re.compile(r"^(?!Query error).* at \[\d+:\d+\]|^Not found: ", re.DOTALL)
 
 
@@ -52,11 +52,11 @@ class Address(Model):
 
 
 class Jobs:
-    """Every call raises Tallybook's errors, and tries again while a fault may pass."""
+    """Runs BigQuery jobs. Every call retries transient faults and raises only Tallybook's errors."""
 
     def __init__(self, address: Address, wait: float) -> None:
         self._address = address
-        self._patience: dict[str, Any] = {
+        self._request_options: dict[str, Any] = {
             "retry": bigquery.DEFAULT_RETRY.with_timeout(wait),
             "timeout": REQUEST_TIMEOUT,
         }
@@ -77,28 +77,28 @@ class Jobs:
     def table(self, dataset: str, name: str) -> bigquery.Table | None:
         with explained():
             try:
-                return self._client.get_table(f"{dataset}.{name}", **self._patience)
+                return self._client.get_table(f"{dataset}.{name}", **self._request_options)
             except exceptions.NotFound:
                 return None
 
     def has_row_access_policy(self, table: bigquery.Table) -> bool:
-        """Ask the REST API, since Google's client has no method for this."""
+        """Return whether the table has a row access policy. Google's client has no method for this REST call."""
         with explained():
-            found = self._client._call_api(method="GET", path=f"{table.path}/rowAccessPolicies", **self._patience)
+            found = self._client._call_api(method="GET", path=f"{table.path}/rowAccessPolicies", **self._request_options)
         return bool(found.get("rowAccessPolicies"))
 
     def ensure_dataset(self, name: str, keep_seconds: int | None) -> None:
-        """Looks first, so that an account that was given its datasets need not be allowed to make any."""
+        """Create a dataset if it is missing. Checking first means that an account need not be allowed to create any."""
         with explained():
             try:
-                self._client.get_dataset(name, **self._patience)
+                self._client.get_dataset(name, **self._request_options)
             except exceptions.NotFound:
                 dataset = bigquery.Dataset(name)
                 dataset.default_table_expiration_ms = keep_seconds and keep_seconds * 1000
-                self._client.create_dataset(dataset, exists_ok=True, **self._patience)
+                self._client.create_dataset(dataset, exists_ok=True, **self._request_options)
 
     def run(self, text: str) -> bigquery.table.RowIterator:
-        """A job that failed has rolled back, and may be run again. One whose answer is lost is only asked after."""
+        """Run a query job. A failed job has rolled back and is retried; if only the response is lost, it is polled."""
         with explained():
             for attempt in range(1, ATTEMPTS):
                 job = self._start(text)
@@ -106,40 +106,40 @@ class Jobs:
                     return self._result(job)
                 except exceptions.GoogleAPICallError as error:
                     # The error may be the request's, while the job goes on.
-                    if not (_may_pass(error) and self._client.get_job(job, **self._patience).error_result):
+                    if not (_is_transient(error) and self._client.get_job(job, **self._request_options).error_result):
                         raise
                 time.sleep(random.uniform(0, min(2**attempt, LONGEST_PAUSE)))
             return self._result(self._start(text))
 
     def is_one_select(self, text: str) -> bool:
         with explained():
-            job = self._client.query(text, self._config(dry_run=True), job_retry=None, **self._patience)
+            job = self._client.query(text, self._config(dry_run=True), job_retry=None, **self._request_options)
         return bool(job.statement_type == "SELECT")
 
-    def wait_for_those_on(self, table: str) -> None:
-        """A job outlives the process that started it."""
+    def wait_for_jobs_on(self, table: str) -> None:
+        """Wait for the running jobs that mention a table. A job outlives the process that started it."""
         with explained():
-            for job in self._client.list_jobs(state_filter="running", **self._patience):
-                while table in (getattr(job, "query", None) or "") and not job.done(**self._patience):
+            for job in self._client.list_jobs(state_filter="running", **self._request_options):
+                while table in (getattr(job, "query", None) or "") and not job.done(**self._request_options):
                     time.sleep(1)
 
     def load(self, file: Path, dataset: str) -> str:
-        """The name of a table with a Parquet file's rows. On one day, the same bytes are loaded once."""
+        """Load a Parquet file into a staging table, and return its name. The same bytes are loaded once a day."""
         with file.open("rb") as data:
             digest = hashlib.file_digest(data, lambda: hashlib.sha256(dataset.encode())).hexdigest()[:32]
-        names = (f"tallybook_{datetime.now(UTC):%Y%m%d}_{digest}_{turn}" for turn in count())
+        names = (f"tallybook_{datetime.now(UTC):%Y%m%d}_{digest}_{number}" for number in count())
         with explained():
             while not self._load(file, dataset, name := next(names)):
                 pass
         return name
 
     def _load(self, file: Path, dataset: str, name: str) -> bool:
-        """False if an earlier job of this name has left no table: it failed, or the table was dropped."""
+        """Run or reuse the load job of this name. Return False if an earlier one failed or its table is gone."""
         config = bigquery.LoadJobConfig(
             source_format="PARQUET", write_disposition="WRITE_EMPTY", decimal_target_types=["NUMERIC", "BIGNUMERIC"]
         )
         try:
-            earlier = self._client.get_job(name, **self._patience)
+            earlier = self._client.get_job(name, **self._request_options)
         except exceptions.NotFound:
             try:
                 with file.open("rb") as data:
@@ -147,8 +147,8 @@ class Jobs:
                         data, f"{dataset}.{name}", size=file.stat().st_size, job_id=name, job_config=config
                     )
             except exceptions.Conflict:
-                job = self._client.get_job(name, **self._patience)
-            job.result(retry=self._patience["retry"])
+                job = self._client.get_job(name, **self._request_options)
+            job.result(retry=self._request_options["retry"])
             return True
         return earlier.exception() is None and self.table(dataset, name) is not None
 
@@ -158,12 +158,12 @@ class Jobs:
     def _start(self, text: str) -> Any:
         name = f"tallybook_{uuid.uuid4().hex}"
         try:
-            return self._client.query(text, self._config(), job_id=name, job_retry=None, **self._patience)
+            return self._client.query(text, self._config(), job_id=name, job_retry=None, **self._request_options)
         except exceptions.Conflict:  # the request was sent again, and had arrived the first time
-            return self._client.get_job(name, **self._patience)
+            return self._client.get_job(name, **self._request_options)
 
     def _result(self, job: Any) -> bigquery.table.RowIterator:
-        rows: bigquery.table.RowIterator = job.result(retry=self._patience["retry"], job_retry=None)
+        rows: bigquery.table.RowIterator = job.result(retry=self._request_options["retry"], job_retry=None)
         return rows
 
 
@@ -172,14 +172,14 @@ def _reason(error: exceptions.GoogleAPICallError) -> tuple[str, str]:
     return first.get("reason", ""), first.get("message", f"HTTP {error.code}")
 
 
-def _may_pass(error: exceptions.GoogleAPICallError) -> bool:
+def _is_transient(error: exceptions.GoogleAPICallError) -> bool:
     reason, message = _reason(error)
-    return reason in PASSING or "due to concurrent update" in message
+    return reason in TRANSIENT_REASONS or "due to concurrent update" in message
 
 
 @contextmanager
 def explained() -> Iterator[None]:
-    """What Google's libraries say of credentials and requests is not passed on: it can quote them."""
+    """Translate Google's errors into Tallybook's, leaving out any message that could quote credentials."""
     try:
         yield
     except (DefaultCredentialsError, RefreshError, exceptions.Unauthorized):
@@ -195,8 +195,8 @@ def explained() -> Iterator[None]:
         if reason == "bytesBilledLimitExceeded":
             advice = "To allow that, raise max_bytes_billed in the warehouse's URL."
             raise UnavailableError(f"BigQuery: {message} {advice}", permanent=True) from None
-        if _may_pass(error) or isinstance(error, exceptions.ServerError | exceptions.Forbidden):
-            is_refused = not _may_pass(error) and isinstance(error, exceptions.Forbidden)
+        if _is_transient(error) or isinstance(error, exceptions.ServerError | exceptions.Forbidden):
+            is_refused = not _is_transient(error) and isinstance(error, exceptions.Forbidden)
             raise UnavailableError(f"BigQuery: {message} Nothing is lost.", permanent=is_refused) from None
         if reason in ("invalidQuery", "notFound", "invalid"):
             raise QueryError(message, is_about_data=not ABOUT_SQL.search(message)) from None

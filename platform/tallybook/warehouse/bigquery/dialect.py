@@ -51,7 +51,7 @@ class Translator:
         return tree.sql("bigquery", unsupported_level=ErrorLevel.RAISE)
 
     def native(self, query: str, redirects: Redirects) -> str:
-        """A user's GoogleSQL stays as it is written, unless our tables are not where it says."""
+        """Return a user's GoogleSQL as written, except that prefixed or redirected tables get their real names."""
         if not (self.prefix or redirects):
             return query
         try:
@@ -83,7 +83,7 @@ def table_of(name: str) -> Table:
 
 
 def stored_type(kind: str) -> str:
-    """BigQuery's name for a type of the engine's. Its own are kept in lower case, and pass unchanged."""
+    """Return BigQuery's name for an engine type. BigQuery's own names are in lower case, and pass unchanged."""
     if decimal := re.fullmatch(r"DECIMAL\((\d+), ?(\d+)\)", kind):
         precision, scale = map(int, decimal.groups())
         fits = scale <= 9 and precision - scale <= 29  # past which NUMERIC rounds or overflows

@@ -14,7 +14,7 @@ STANDARD_NAMES = {"INTEGER": "int64", "FLOAT": "float64", "BOOLEAN": "bool"}
 
 
 def column_types(fields: Iterable[bigquery.SchemaField]) -> dict[str, str]:
-    """As CREATE TABLE spells them."""
+    """Return the fields' types as CREATE TABLE spells them."""
     types = {}
     for field in fields:
         kind = STANDARD_NAMES.get(field.field_type, field.field_type.lower())
@@ -27,7 +27,7 @@ def column_types(fields: Iterable[bigquery.SchemaField]) -> dict[str, str]:
 
 
 def download(engine: Engine, rows: bigquery.table.RowIterator, declared: Mapping[str, str]) -> str:
-    """An engine table. A result forgets a decimal's scale and that a text is JSON, so `declared` tells them."""
+    """Copy a result into an engine table. `declared` restores the decimal scales and JSON types that it loses."""
     with explained():
         if rows.total_rows:
             first = next(batches := iter(rows.to_arrow_iterable()))
@@ -54,7 +54,7 @@ def download(engine: Engine, rows: bigquery.table.RowIterator, declared: Mapping
 
 
 def _decimal_type(engine: Engine, table: str, column: str, declared: str) -> str:
-    """The declared one if the values fit it, as those of a sum may not; else one that holds them exactly."""
+    """Return the declared type if the values fit it (a sum may not), or else a type that holds them exactly."""
     whole, scale = engine.row(rf"""
         SELECT coalesce(max(length(ltrim(whole, '0')) + exponent), 0),
                coalesce(max(length(rtrim(fraction, '0')) - exponent), 0)

@@ -1,4 +1,4 @@
-"""What BigQuery refuses in a config that other warehouses take. Checked without its client."""
+"""Finds what BigQuery would refuse in a config that other warehouses accept. It needs no client library."""
 
 import unicodedata
 
@@ -10,7 +10,7 @@ CATEGORIES = ("L", "N", "M", "Pc", "Pd")  # letters, digits, accents, underscore
 SIGNS = " &%=+:'<>#|"
 
 
-def vet(source: Source) -> None:
+def validate(source: Source) -> None:
     for name, column in source.columns.items():
         odd = [c for c in name if c not in SIGNS and not unicodedata.category(c).startswith(CATEGORIES)]
         reserved = [prefix for prefix in RESERVED_PREFIXES if name.upper().startswith(prefix)]

@@ -23,7 +23,7 @@ BULK_ROWS = 100_000
 
 class PostgresWarehouse(Warehouse):
     DIALECT = "postgres"
-    # json, not jsonb, which would respell numbers and so make a change of what was none.
+    # JSON stays json: jsonb would reformat numbers, so unchanged values would look changed.
     TYPES: ClassVar[Mapping[str, str]] = {
         "VARCHAR": "TEXT",
         "DOUBLE": "DOUBLE PRECISION",
@@ -54,7 +54,7 @@ class PostgresWarehouse(Warehouse):
         try:
             with self._db.transaction():
                 self._depth = 1
-                # A reader wants one moment throughout. A writer wants to see who went before it.
+                # A reader needs one snapshot throughout. A writer must see what earlier writers committed.
                 self.execute(f"SET TRANSACTION ISOLATION LEVEL {'READ COMMITTED' if write else 'REPEATABLE READ'}")
                 yield
         except psycopg.Error as error:
@@ -83,7 +83,7 @@ class PostgresWarehouse(Warehouse):
             copy_in(self._db, self._engine, table, query)
 
     def offer(self, rows: str) -> str:
-        table = f"offered_{next(self._numbers)}"
+        table = f"uploaded_{next(self._numbers)}"
         self.execute(f"CREATE TEMP TABLE {table} ({self._declared(self._engine.types(rows))}) ON COMMIT DROP")
         self.append(table, rows)
         self.execute(f"ANALYZE {table}")
@@ -93,7 +93,6 @@ class PostgresWarehouse(Warehouse):
         return bool(self.columns(sql.name(schema, table)))
 
     def columns(self, table: str) -> dict[str, str]:
-        """In the table's own order; none if there is no such table."""
         found = self.execute(f"""
             SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute
             WHERE attrelid = to_regclass({sql.literal(table)}) AND attnum > 0 AND NOT attisdropped ORDER BY attnum
@@ -133,7 +132,7 @@ class PostgresWarehouse(Warehouse):
             yield
 
     def _revise(self, source: Source, revision: Revision) -> None:
-        """Into an empty table, indexes are built afterwards in a fraction of the time that feeding them takes."""
+        """Apply a revision. A bulk load into an empty table builds the indexes afterwards, which is much faster."""
         is_bulk = not revision.based_on and sum(row.inserted + row.updated for row in revision.added) >= BULK_ROWS
         if is_bulk:
             self._keep_indexes(source, [])
@@ -142,7 +141,7 @@ class PostgresWarehouse(Warehouse):
             self._keep_indexes(source, [["delivery_sqn"], *([[*source.key, "valid_from"]] if source.key else [])])
 
     def _as_stored(self, columns: Mapping[str, str]) -> dict[str, str]:
-        """With their types as Postgres spells them."""
+        """Return the columns with their types as Postgres spells them."""
         self.execute(f"CREATE TEMP TABLE shape ({self._declared(columns)})")
         stored = self.columns("pg_temp.shape")
         self.execute("DROP TABLE pg_temp.shape")
@@ -150,9 +149,9 @@ class PostgresWarehouse(Warehouse):
 
     @contextmanager
     def _reshaping(self, table: str, wanted: dict[str, str], ours: Collection[str]) -> Iterator[None]:
-        """The table is emptied and altered, never dropped, so that its grants and users' views and indexes stay.
+        """Empty a table and alter it to the wanted columns. It is never dropped, so grants and indexes survive.
 
-        The views that are `ours` must be made within.
+        The caller must create the views named in `ours` inside the block. Other views are restored afterwards.
         """
         if not self.columns(table):
             self.execute(f"CREATE TABLE {table} ({self._declared(wanted)})")
@@ -180,7 +179,7 @@ class PostgresWarehouse(Warehouse):
                 view.restore(self.execute)
 
     def _create_views(self, source: Source) -> None:
-        """A view can be replaced only by one that has its columns first, in their order."""
+        """Create or replace the source's views. Postgres requires a replacement to keep the old columns' order."""
         queries = {
             views.versions(source.name): (views.versions_query(source), views.versions_columns(source)),
             views.current(source.name): (_current_query(source), list(source.columns)),
@@ -191,7 +190,7 @@ class PostgresWarehouse(Warehouse):
             self.execute(f"CREATE OR REPLACE VIEW {view} {options} AS SELECT {sql.names(in_order)} FROM ({query}) AS v")
 
     def _keep_indexes(self, source: Source, indexed: list[list[str]]) -> None:
-        """Named for what they index, so that only a changed key builds one again."""
+        """Create these indexes and drop our others. An index is named after its columns, so an unchanged one stays."""
         history, prefix = views.history(source.name), f"_tb_{_short(source.name)}_"
         wanted = {prefix + _short(sql.names(columns)): columns for columns in indexed}
         ours = f"schemaname = 'history' AND starts_with(indexname, {sql.literal(prefix)})"
@@ -244,7 +243,7 @@ def _short(text: str) -> str:
 
 
 def _current_query(source: Source) -> str:
-    """Not through the window of `_versions`: this way any filter, and a LIMIT, can use an index."""
+    """Return the query of `NAME_current`. It uses no window function, so filters and LIMIT can use an index."""
     history = views.history(source.name)
     live = f"SELECT {sql.names(source.columns, 'h')} FROM {history} AS h WHERE h.change_indicator <> 'D'"
     if not source.key:

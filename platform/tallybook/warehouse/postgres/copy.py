@@ -22,7 +22,7 @@ ENGINE_TYPES = {
 
 
 def copy_in(connection: Connection, engine: Engine, table: str, rows: str) -> None:
-    """Columns are matched by name: one that a later config added is last in the table."""
+    """Copy an engine query's rows into a table. Columns match by name, since an added one is last in the table."""
     types = engine.types(rows)
     # The connection is in UTC, and the engine spells a plain timestamp several times as fast.
     columns = (
@@ -41,7 +41,7 @@ def copy_in(connection: Connection, engine: Engine, table: str, rows: str) -> No
 
 
 def copy_out(connection: Connection, engine: Engine, query: str) -> str:
-    """An engine table with the result of a query."""
+    """Run a query in Postgres, and return the name of an engine table with its result."""
     query += "\n"  # it may end in a comment
     # Asking for binary results allows one statement only, and planning it alone shows that it is a whole one.
     connection.execute(f"EXPLAIN (COSTS false) {query}".encode(), binary=True)
@@ -73,7 +73,7 @@ def _type(engine: Engine, texts: str, position: int, column: psycopg.Column) -> 
     if column.type_display.startswith("numeric") and not column.type_display.endswith("]"):
         if column.precision and column.precision <= 38:
             return f"DECIMAL({column.precision},{column.scale})"
-        # A sum or an average states no scale, so its values have to tell.
+        # A sum or an average states no scale, so the scale is taken from its values.
         whole, scale, odd = engine.row(f"""
             SELECT max(length(split_part(c{position}, '.', 1))), max(length(split_part(c{position}, '.', 2))),
                    bool_or(regexp_matches(c{position}, '[a-z]'))

@@ -1,4 +1,4 @@
-"""Postgres lets no column be dropped or retyped under a view. This takes the views away and puts them back."""
+"""Drops and restores the views on a table, since Postgres cannot drop or retype a column that a view uses."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Grant(NamedTuple):
 
 @dataclass(frozen=True)
 class View:
-    """All that Postgres forgets when a view is dropped."""
+    """A view's definition, with everything else that Postgres forgets when the view is dropped."""
 
     name: str  # quoted, with its schema
     kind: str  # VIEW or MATERIALIZED VIEW
@@ -158,4 +158,4 @@ def _attachments(view: str, kind: str, execute: Execute) -> list[tuple[str | Non
         WHERE classoid = 'pg_class'::regclass
           AND (objoid = {oid} OR objoid IN (SELECT indexrelid FROM pg_index WHERE indrelid = {oid}))
     """)
-    return [(column, statement) for column, statement in found + comments]
+    return found + comments
