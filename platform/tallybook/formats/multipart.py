@@ -13,7 +13,7 @@ from tallybook.formats.archives import reading_archive, unpacked
 from tallybook.formats.base import Table
 from tallybook.formats.detection import HEAD_BYTES, ZIP, head_of
 from tallybook.formats.joined import JoinedTable, naming
-from tallybook.lake.layout import PARTS_LABEL, harmless
+from tallybook.lake.layout import PARTS_LABEL, safe_file_name
 
 FIRST_NAME_AT = 30
 
@@ -31,7 +31,7 @@ def copies_of_parts(raw: Path, engine: Engine) -> Iterator[tuple[str, Path]]:
         if not members or not is_plain or sum(member.compress_size for member in members) > raw.stat().st_size:
             raise UnreadableError("The file is labelled as a delivery in parts, but Tallybook did not pack it.")
         for member in members:
-            copy = engine.file(f"-{harmless(member.filename)}")
+            copy = engine.file(f"-{safe_file_name(member.filename)}")
             with bundle.open(member) as part, copy.open("wb") as file:
                 shutil.copyfileobj(part, file)
             yield member.filename, copy

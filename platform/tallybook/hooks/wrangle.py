@@ -19,7 +19,7 @@ from tallybook.formats.multipart import copies_of_parts, is_in_parts
 from tallybook.hooks.chunks import ChunkTable, write_chunk
 from tallybook.hooks.frames import text_table
 from tallybook.hooks.running import Hooks
-from tallybook.lake.layout import harmless
+from tallybook.lake.layout import safe_file_name
 
 SLICE_ROWS = 16_384
 MAX_NAME_BYTES = 255
@@ -56,7 +56,7 @@ class _Wrangling:
         is_usable = own.strip(".") and own.isprintable() and len(own.encode()) <= MAX_NAME_BYTES
         folder.mkdir()
         try:
-            for frame in self._frames(copy.rename(folder / (own if is_usable else harmless(name)))):
+            for frame in self._frames(copy.rename(folder / (own if is_usable else safe_file_name(name)))):
                 self._chunks.append((part, self._chunk(frame, line)))
                 line += len(frame)
         finally:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tallybook.core.locks import file_lock
 from tallybook.lake.scratch import clear_abandoned, own_folder
-from tallybook.lake.store import overtaken
+from tallybook.lake.store import write_conflict
 
 WRITE_LOCK = ".tallybook-lock"  # held for the moment between checking a file's version and replacing the file
 WRITE_WAIT = 60  # seconds
@@ -50,7 +50,7 @@ class FolderStore:
         with file_lock(self._root / WRITE_LOCK, "The lake", WRITE_WAIT):
             if expecting != (_version(str(target)) if target.exists() else ""):
                 file.unlink()
-                raise overtaken(key)
+                raise write_conflict(key)
             self.put(key, file)
             return _version(str(target))
 

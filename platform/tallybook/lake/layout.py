@@ -67,7 +67,7 @@ def mark(store: Store) -> None:
     store.write(MARKER, Marker(format_version=FORMAT_VERSION).model_dump_json().encode())
 
 
-def harmless(name: str) -> str:
+def safe_file_name(name: str) -> str:
     """Return the last part of a delivery's name in a form that is safe in a path. Names are untrusted input."""
     return re.sub(r"[^\w.=+-]", "_", name.rpartition("/")[2], flags=re.ASCII)[-150:].lstrip(".") or "file"
 
@@ -113,12 +113,12 @@ class SourceLake:
         return f"{self._source}/manifests/{sqn:06}.json"
 
     def raw_key(self, manifest: Manifest) -> str:
-        in_format_1 = f"raw/{manifest.sqn:06}/{harmless(manifest.name)}"
+        in_format_1 = f"raw/{manifest.sqn:06}/{safe_file_name(manifest.name)}"
         return f"{self._source}/{manifest.raw or in_format_1}"
 
     def put_raw(self, manifest: Manifest, file: Path) -> None:
         """Store a new delivery's bytes, and record their key in its manifest, which is written afterwards."""
-        manifest.raw = f"raw/{manifest.sqn:06}/{manifest.checksum[:16]}/{harmless(manifest.name)}"
+        manifest.raw = f"raw/{manifest.sqn:06}/{manifest.checksum[:16]}/{safe_file_name(manifest.name)}"
         self.store.put(self.raw_key(manifest), file)
 
     def raw(self, manifest: Manifest) -> Path:
@@ -189,7 +189,7 @@ class SourceLake:
                 self.discard_stray_pieces(fingerprint, manifest)
 
     def checked(self, piece: Piece) -> Path:
-        """Return a file's local path after verifying its checksum. Parquet would read a flipped bit as another value."""
+        """Return a file's local path if its checksum is right. Parquet would read a flipped bit as another value."""
         key = piece.key
         with suppress(FileNotFoundError):
             file = self.store.local(key)

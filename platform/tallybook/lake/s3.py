@@ -10,7 +10,7 @@ from botocore.exceptions import ClientError
 
 from tallybook.core import s3_bucket
 from tallybook.lake.scratch import clear_abandoned, own_folder
-from tallybook.lake.store import overtaken
+from tallybook.lake.store import write_conflict
 
 MAX_KEPT_BYTES = 2 << 30  # the total size of the local copies that are kept for reuse
 
@@ -48,7 +48,7 @@ class S3Store:
                 return str(self._bucket.client.put_object(**self._at(key), Body=data, **condition)["ETag"])
             except ClientError as error:
                 if s3_bucket.code(error) in s3_bucket.NO_SUCH_KEY + s3_bucket.CONDITION_FAILED:
-                    raise overtaken(key) from None
+                    raise write_conflict(key) from None
                 raise
 
     def put(self, key: str, file: Path) -> None:

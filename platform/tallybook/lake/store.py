@@ -7,7 +7,7 @@ from typing import Protocol
 from tallybook.errors import UnavailableError
 
 
-def overtaken(key: str) -> UnavailableError:
+def write_conflict(key: str) -> UnavailableError:
     return UnavailableError(f"Another process wrote {key} in the lake meanwhile. Nothing is lost: run again.")
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from tallybook.ledger.entry import Entry
 
-NEEDS_MENDING = ("as_of", "unreadable", "columns")  # the problems that `accept` cannot overrule
+CANNOT_BE_ACCEPTED = ("as_of", "unreadable", "columns")  # the problems that `accept` cannot overrule
 
 
 def remedies(source: str, entry: Entry, entries: Iterable[Entry]) -> Iterator[tuple[str, list[str]]]:
@@ -15,6 +15,6 @@ def remedies(source: str, entry: Entry, entries: Iterable[Entry]) -> Iterator[tu
     problem = entry.read_manifest().problem
     if entry.rejected:
         yield "To see the rejects", ["tallybook", "rejects", source, *sqn]
-    if problem and problem.rule not in NEEDS_MENDING:
+    if problem and problem.rule not in CANNOT_BE_ACCEPTED:
         yield "To load it as is", ["tallybook", "accept", *target]
     yield "To leave it out", ["tallybook", "retract", *target]

@@ -112,7 +112,7 @@ class Builder(Review):
     def build(self, days: Collection[date] | None = None, *, force: bool = False) -> list[Day]:
         """Of these days, or of all. Returns those that it built, or whose standing changed."""
         every_day, changed = self.plan.mart.days, []
-        with self._warehouse.staying():
+        with self._warehouse.kept_open():
             self._tidy(every_day)
             if force:
                 self._remove_stray_rows()
@@ -181,7 +181,7 @@ class Builder(Review):
         declared = {name: column.sql_type for name, column in self.plan.mart.columns.items()}
         if declared and not self._has_shape:
             self._shape(declared)
-        with self._warehouse.keeping(self.rows_query(day)) as new_rows:
+        with self._warehouse.materialized(self.rows_query(day)) as new_rows:
             rows = self._put(day, new_rows)
         failed, seconds = self.unmet(self.plan.checks, day), round(time.monotonic() - started, 3)
         built = Day(day, "built", None, rows, datetime.now(UTC), seconds, None, self.signature(day))

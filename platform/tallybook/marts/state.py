@@ -58,7 +58,7 @@ class State:
         """Days whose table someone has dropped count as never built."""
         with self._warehouse.connected():
             recorded = self.recorded_days()
-            has_table = bool(recorded) and self._warehouse.is_whole("marts", self._mart)
+            has_table = bool(recorded) and self._warehouse.is_complete("marts", self._mart)
         return {day.date: day for day in recorded.values() if has_table or day.rows is None}
 
     def recorded_days(self) -> dict[date, Day]:

@@ -62,12 +62,12 @@ def _compare(plan: Plan, stores: Stores, day: Day, verdict: Verdict) -> None:
             stored = warehouse.select(
                 f'SELECT * FROM {sql.name("marts", plan.name)} WHERE "date" = {sql.literal(day.date)}'
             )
-            fresh = warehouse.ask(query)
+            fresh = warehouse.select_native(query)
             varying = unsteady_columns(plan.query.tree)
             same_rows = partial(_same_rows, engine, ignored=varying or set(), declared=plan.mart.columns)
             if same_rows(stored, fresh):
                 verdict.same.append(day.date)
-            elif varying is None or plan.reads_unwatched or not same_rows(fresh, warehouse.ask(query)):
+            elif varying is None or plan.reads_unwatched or not same_rows(fresh, warehouse.select_native(query)):
                 verdict.unsteady.append(day.date)
             else:
                 verdict.different.append(day.date)

@@ -55,11 +55,11 @@ class Watcher:
         dialect = self._warehouse.DIALECT
         table = self._query.template.for_day(read.table.sql(dialect), day)
         if not read.is_foreign:  # Tallybook's own tables are small
-            return self._warehouse.ask(f"SELECT * FROM {table}")
+            return self._warehouse.select_native(f"SELECT * FROM {table}")
         tested = sorted({column.sql(dialect) for column in condition.find_all(exp.Column)}) if condition else []
         columns = ", ".join([*tested, f"CAST(sum({ROW_HASHES[dialect]}) AS TEXT) AS _tb_sum"])
         groups = f"GROUP BY {', '.join(tested)}" if tested else ""
-        return self._warehouse.ask(f"SELECT {columns} FROM {table} AS _tb_row {groups}")
+        return self._warehouse.select_native(f"SELECT {columns} FROM {table} AS _tb_row {groups}")
 
     def _by_day(self, table: str, condition: exp.Expr | None) -> dict[date, int]:
         if condition and self._days:

@@ -11,7 +11,7 @@ from tallybook.config.source import Source
 from tallybook.errors import StoreError, some
 from tallybook.lake.layout import SourceLake
 from tallybook.lake.staged import StagedTable
-from tallybook.lake.store import Store, overtaken
+from tallybook.lake.store import Store, write_conflict
 from tallybook.ledger.entry import Entry
 from tallybook.model.manifest import Manifest, Problem
 from tallybook.model.timeline import Delivery, Timeline
@@ -108,7 +108,7 @@ class DeliveryLog:
     def confirm_current(self) -> None:
         """Raise if another process has written a manifest since this log was opened."""
         if self.lake.manifest_versions() != self._versions:
-            raise overtaken(f"{self._name}/manifests")
+            raise write_conflict(f"{self._name}/manifests")
 
     def require_all_of_ledger(self, entries: Mapping[int, Entry]) -> None:
         if lost := entries.keys() - self._versions.keys():

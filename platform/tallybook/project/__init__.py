@@ -12,7 +12,7 @@ from tallybook.errors import ConfigError
 from tallybook.lake import open_store
 from tallybook.lake.layout import SourceLake
 from tallybook.lake.store import Store
-from tallybook.warehouse import open_warehouse, vet_for_warehouse
+from tallybook.warehouse import open_warehouse, validate_for_warehouse
 from tallybook.warehouse.base import Warehouse
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class Project(Configs):
             warehouse = self.settings.location("warehouse")
         except ConfigError:
             return  # an unset variable, which whatever opens the warehouse reports
-        vet_for_warehouse(warehouse, source)
+        validate_for_warehouse(warehouse, source)
 
     def store(self) -> Store:
         return open_store(self.settings.location("lake"), self.root)

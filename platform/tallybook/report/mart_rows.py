@@ -46,7 +46,7 @@ def read(stores: Stores, plan: Plan, chart: Chart, query: Query | None, built: l
     """`built` are the mart's days, in order."""
     warehouse, last = stores.warehouse, built[-1]
     if query:
-        found = warehouse.ask(query.for_day(last, warehouse.DIALECT))
+        found = warehouse.select_native(query.for_day(last, warehouse.DIALECT))
         return Rows(Result(stores.engine, f"FROM {found}"), f"As of {day(last)}")
     days = chart.days or (None if chart.has_axis and chart.x.lower() == "date" else 1)
     first = max(built[0], last - timedelta(days - 1)) if days else built[0]

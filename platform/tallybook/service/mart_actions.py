@@ -48,7 +48,7 @@ class DayPreview:
         return waiting.reason if waiting else None
 
     def rows(self) -> Result:
-        return Result(self.stores.engine, f"FROM {self.stores.warehouse.ask(self.sql)}")
+        return Result(self.stores.engine, f"FROM {self.stores.warehouse.select_native(self.sql)}")
 
 
 def build(

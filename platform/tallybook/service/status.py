@@ -71,7 +71,7 @@ def query(project: Project, stores: Stores, text: str, parameters: Parameters | 
         _offer_staged(project, stores, [name for name in project.source_names if {"staged", name.lower()} <= words])
     if parameters is not None:
         text = bind(text, parameters, stores.warehouse.DIALECT)
-    return Result(stores.engine, f"FROM {stores.warehouse.ask(text)}")
+    return Result(stores.engine, f"FROM {stores.warehouse.select_native(text)}")
 
 
 def _entries(project: Project, stores: Stores, names: Iterable[str]) -> dict[str, list[Entry]]:

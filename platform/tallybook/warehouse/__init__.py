@@ -21,7 +21,7 @@ def open_warehouse(location: str, root: Path, engine: Engine, wait: float) -> Wa
     return warehouse
 
 
-def vet_for_warehouse(location: str, source: Source) -> None:
+def validate_for_warehouse(location: str, source: Source) -> None:
     """Raise EntryError if the warehouse at this location cannot store the source."""
     if validate := VALIDATORS.get(scheme_of(location)):
         load(validate, "The warehouse")(source)

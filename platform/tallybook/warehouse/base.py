@@ -16,7 +16,7 @@ from tallybook.model.kinds import kind_of
 from tallybook.model.manifest import Changes, Staged
 from tallybook.model.timeline import Delivery, Position
 from tallybook.warehouse import views
-from tallybook.warehouse.views import LOADED, MEANING
+from tallybook.warehouse.views import LOADED, SPECS
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Warehouse(ABC):
         """Add the results of engine queries to a table."""
 
     @abstractmethod
-    def offer(self, rows: str) -> str:
+    def upload(self, rows: str) -> str:
         """Make an engine query's result readable in the warehouse while connected, and return it as a FROM item."""
 
     @abstractmethod
@@ -112,7 +112,7 @@ class Warehouse(ABC):
     def shape_mart(self, mart: str, columns: Mapping[str, str], days: int) -> bool:
         """Give a mart's table these columns and room for `days` days. Return whether that emptied the table."""
 
-    def ask(self, query: str) -> str:
+    def select_native(self, query: str) -> str:
         """Run a user's read-only query, and return the name of an engine table with its result."""
         return self.select(query)
 
@@ -121,7 +121,7 @@ class Warehouse(ABC):
         return next(iter(self.query(f"SELECT * FROM ({query}) AS q LIMIT 1")), ())
 
     @contextmanager
-    def keeping(self, query: str) -> Iterator[str]:
+    def materialized(self, query: str) -> Iterator[str]:
         """Yield the name of a temporary table with the result of a user's query. It needs a transaction."""
         self.query(f"CREATE TEMP TABLE _tb_kept AS {query}")
         yield "_tb_kept"
@@ -131,11 +131,11 @@ class Warehouse(ABC):
         if rows:
             self.execute(f"INSERT INTO {table} VALUES {', '.join(f'({sql.literals(row)})' for row in rows)}")
 
-    def is_whole(self, schema: str, table: str) -> bool:
+    def is_complete(self, schema: str, table: str) -> bool:
         """Return whether the table exists, with no change of its columns left unfinished."""
         return self.has_table(schema, table)
 
-    def staying(self) -> AbstractContextManager[None]:
+    def kept_open(self) -> AbstractContextManager[None]:
         """Keep the warehouse open across many short transactions, where that is faster."""
         return nullcontext()
 
@@ -149,7 +149,7 @@ class Warehouse(ABC):
         with self.connected():
             if not (self.has_table("metadata", "meaning") and self.has_table("history", source)):
                 return None
-            found = self.execute(f"SELECT config FROM {MEANING} WHERE source = {sql.literal(source)}")
+            found = self.execute(f"SELECT config FROM {SPECS} WHERE source = {sql.literal(source)}")
         return TableSpec.model_validate_json(found[0][0]) if found else None
 
     def loaded(self, source: str) -> dict[int, Loaded]:
@@ -173,12 +173,12 @@ class Warehouse(ABC):
         with self.connected():
             spec, loaded = self.stored_spec(source.name), self.loaded(source.name)
             is_current = spec is not None and spec.fingerprint == source.fingerprint
-            return loaded, is_current and self.is_whole("history", source.name)
+            return loaded, is_current and self.is_complete("history", source.name)
 
     def rows_of_keys(self, source: Source, keys: str) -> str:
         """Return an engine table with every history row of the keys that an engine query selects."""
         with self.connected():
-            joined = f"JOIN {self.offer(keys)} AS k ON {sql.equal(source.key, 'h', 'k')}"
+            joined = f"JOIN {self.upload(keys)} AS k ON {sql.equal(source.key, 'h', 'k')}"
             return self.select(f"SELECT h.* FROM {views.history(source.name)} AS h {joined}")
 
     def commit(self, source: Source, revision: Revision) -> None:
@@ -189,9 +189,9 @@ class Warehouse(ABC):
                 self._revise(source, revision)
                 return
             self._create_metadata()
-            for table in LOADED, MEANING:
+            for table in LOADED, SPECS:
                 self.execute(f"DELETE FROM {table} WHERE source = {sql.literal(source.name)}")
-            self.insert(MEANING, [(source.name, json.dumps(source.stored_entries()))])
+            self.insert(SPECS, [(source.name, json.dumps(source.stored_entries()))])
             with self._replacing_history(source):
                 self._revise(source, revision)
 

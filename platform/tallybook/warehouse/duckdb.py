@@ -148,7 +148,7 @@ class DuckDBWarehouse(Warehouse):
         for query in rows:
             self.execute(f"INSERT INTO {table} {query}")
 
-    def offer(self, rows: str) -> str:
+    def upload(self, rows: str) -> str:
         return f"({rows})"
 
     @contextmanager

@@ -120,12 +120,12 @@ class BigQueryWarehouse(Warehouse):
 
     def _exclude_other_writers(self, source: Source) -> None:
         """Update the source's row to force a conflict. Transactions that only insert could both pass the guards."""
-        self.execute(f"UPDATE {views.MEANING} SET config = config WHERE source = {sql.literal(source.name)}")
+        self.execute(f"UPDATE {views.SPECS} SET config = config WHERE source = {sql.literal(source.name)}")
 
     def select(self, query: str) -> str:
         return self._download(self._sql.portable(query, self._redirects))
 
-    def ask(self, query: str) -> str:
+    def select_native(self, query: str) -> str:
         text = self._sql.native(query, self._redirects)
         if not self._jobs.is_one_select(text):
             raise UsageError("Give one read-only query, such as a SELECT.")
@@ -151,7 +151,7 @@ class BigQueryWarehouse(Warehouse):
         return [value for row in found for _, value in json.loads(row, object_pairs_hook=list)]
 
     @contextmanager
-    def keeping(self, query: str) -> Iterator[str]:
+    def materialized(self, query: str) -> Iterator[str]:
         self._create_schema(STAGING)
         table = STAGING, f"rows_{uuid.uuid4().hex}"
         self._jobs.run(
@@ -174,7 +174,7 @@ class BigQueryWarehouse(Warehouse):
         else:
             self.append(table, f"FROM (VALUES {', '.join(f'({sql.literals(row)})' for row in rows)})")
 
-    def offer(self, rows: str) -> str:
+    def upload(self, rows: str) -> str:
         file, _ = self._engine.write(self._numbered(rows))
         columns = ", ".join(f"c{n} AS {sql.name(name)}" for n, name in enumerate(self._engine.types(rows)))
         table = self._load(file)
@@ -182,7 +182,7 @@ class BigQueryWarehouse(Warehouse):
         return f"(SELECT {columns} FROM {table})"
 
     def _numbered(self, rows: str) -> str:
-        """Rename a query's columns to c0, c1, … and cast JSON to text. A load job refuses some names and alters JSON."""
+        """Rename columns to c0, c1, … and cast JSON to text, since a load job refuses some names and alters JSON."""
         columns = (
             f"CAST({sql.name(name)} AS {'VARCHAR' if kind == 'JSON' else kind}) AS c{n}"
             for n, (name, kind) in enumerate(self._engine.types(rows).items())
@@ -197,7 +197,7 @@ class BigQueryWarehouse(Warehouse):
     def has_table(self, schema: str, table: str) -> bool:
         return self._jobs.table(self._sql.dataset(schema), table) is not None
 
-    def is_whole(self, schema: str, table: str) -> bool:
+    def is_complete(self, schema: str, table: str) -> bool:
         return self.has_table(schema, table) and not self.has_table(*_next((schema, table)))
 
     def columns(self, table: str) -> dict[str, str]:
@@ -225,7 +225,7 @@ class BigQueryWarehouse(Warehouse):
 
     def _has_shape(self, table: Table, columns: Mapping[str, str]) -> bool:
         wanted = [(name, stored_type(kind)) for name, kind in columns.items()]
-        return self.is_whole(*table) and [*self.columns(sql.name(*table)).items()] == wanted
+        return self.is_complete(*table) and [*self.columns(sql.name(*table)).items()] == wanted
 
     def shape_mart(self, mart: str, columns: Mapping[str, str], days: int) -> bool:
         table, unit = ("marts", mart), "DAY" if days <= MAX_PARTITIONS else "MONTH"
@@ -287,7 +287,7 @@ class BigQueryWarehouse(Warehouse):
         return [replace, *then, f"DROP TABLE {following}"]
 
     def _history_replacement(self, source: Source) -> list[str]:
-        """Return the statements that replace a history table. Meanwhile the views read NAME-next, so they stay valid."""
+        """Return the statements that replace a history table. The views stay valid by reading NAME-next meanwhile."""
         table = "history", source.name
         meanwhile = self._views(source, {table: _next(table)}) if self.has_table(*table) else []
         return [

@@ -84,7 +84,9 @@ class Jobs:
     def has_row_access_policy(self, table: bigquery.Table) -> bool:
         """Return whether the table has a row access policy. Google's client has no method for this REST call."""
         with explained():
-            found = self._client._call_api(method="GET", path=f"{table.path}/rowAccessPolicies", **self._request_options)
+            found = self._client._call_api(
+                method="GET", path=f"{table.path}/rowAccessPolicies", **self._request_options
+            )
         return bool(found.get("rowAccessPolicies"))
 
     def ensure_dataset(self, name: str, keep_seconds: int | None) -> None:

@@ -75,14 +75,14 @@ class PostgresWarehouse(Warehouse):
             self.execute("SET TRANSACTION READ ONLY")
             return copy_out(self._db, self._engine, query)
 
-    def ask(self, query: str) -> str:
+    def select_native(self, query: str) -> str:
         return self.select(_without_semicolon(query))
 
     def append(self, table: str, *rows: str) -> None:
         for query in rows:
             copy_in(self._db, self._engine, table, query)
 
-    def offer(self, rows: str) -> str:
+    def upload(self, rows: str) -> str:
         table = f"uploaded_{next(self._numbers)}"
         self.execute(f"CREATE TEMP TABLE {table} ({self._declared(self._engine.types(rows))}) ON COMMIT DROP")
         self.append(table, rows)
