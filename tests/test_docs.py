@@ -5,6 +5,8 @@ import io
 import re
 import runpy
 import shlex
+import subprocess
+import tomllib
 
 import pytest
 import yaml
@@ -107,6 +109,38 @@ def test_examples_run(tmp_path, monkeypatch):
     [query], [program] = blocks(DOCS / "concepts.md", "sql"), blocks(DOCS / "commands.md", "python")
     assert "Example Bakery" in tallybook("sql", query).stdout
     exec(program, {})
+
+
+def test_the_tutorial_gives_the_output_that_it_shows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    printed = ""
+    for language, code in FENCED.findall((DOCS / "tutorial.md").read_text()):
+        if language == "sh":
+            for command in filter(None, re.split(r"^(tallybook .*)\n", code, flags=re.MULTILINE)):
+                if command.startswith("tallybook "):
+                    arguments = shlex.split(command, comments=True)[1:]
+                    printed = tallybook(*arguments, code=int(command.endswith("# exits with 1"))).output
+                else:
+                    subprocess.run(["sh", "-ec", command], check=True)
+        elif language == "yaml":
+            assert yaml.safe_load(code) == yaml.safe_load((tmp_path / "configs/customers.yaml").read_text())
+        else:
+            assert " ".join(code.split()) in " ".join(printed.replace("─", "").split())
+
+
+def test_the_recipes_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tallybook("init", ".")
+    tallybook("run")
+    for line in "".join(blocks(DOCS / "recipes.md", "sh")).splitlines():
+        printed = tallybook(*shlex.split(line, comments=True)[1:]).output
+    assert "agree" in printed  # the last recipe verifies what the others left
+
+
+def test_the_architecture_shows_the_layers_that_the_linter_holds():
+    contract, *_ = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
+    shown = [quoted(packages) for packages, _ in table(DOCS / "architecture.md", "| packages | job |")]
+    assert [" | ".join(packages).replace("/", "") for packages in shown] == contract["layers"]
 
 
 def test_names_are_dated_as_documented():
