@@ -18,7 +18,7 @@ x-tallybook: &tallybook
     AWS_ENDPOINT_URL: http://s3:8333
     AWS_DEFAULT_REGION: us-east-1
     TALLYBOOK_LAKE: s3://tallybook/lake
-    TALLYBOOK_WAREHOUSE: postgresql://tallybook.postgres/tallybook
+    TALLYBOOK_WAREHOUSE: postgresql://tallybook@postgres/tallybook
     PGPASSWORD: ${POSTGRES_TALLYBOOK_PASSWORD:?set it in .env}
   depends_on:
     postgres: {condition: service_healthy}

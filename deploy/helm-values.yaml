@@ -18,7 +18,7 @@ dagster-user-deployments:
       env:
         - {name: TALLYBOOK_PROJECT, value: /project}
         - {name: TALLYBOOK_LAKE, value: "s3://tallybook/lake"}
-        - {name: TALLYBOOK_WAREHOUSE, value: "postgresql://tallybook.db.example.com/tallybook"}
+        - {name: TALLYBOOK_WAREHOUSE, value: "postgresql://tallybook@db.example.com/tallybook"}
         - name: PGPASSWORD
           valueFrom:
             secretKeyRef: {name: tallybook-postgres, key: postgresql-password}
