@@ -88,3 +88,18 @@ def test_a_rename_is_held_even_where_the_new_name_is_not_shown(embedded):
 def test_add_makes_no_columns_of_keys_that_are_values():
     with opened('[{"id": 1, "shared_with": {"someone@example.com": "rw"}}]', "json") as table:
         assert (table.header, table.json_paths) == (["id", "shared_with"], {"shared_with"})
+
+
+@pytest.mark.parametrize(
+    ("keys", "unknown"),
+    [
+        (["MaryJones"], ["(not shown)"]),
+        (["MaryJones", "JohnSmith"], ["(not shown)"]),
+        (["mary_jones", "john_smith"], ["(not shown)"]),
+        ([f"user{n}" for n in range(200)], ["(not shown)"]),
+        (["note", "v", "v", "v"], ["note"]),
+    ],
+)
+def test_keys_that_differ_from_record_to_record_are_not_named(keys, unknown):
+    records = [{"id": n, "v": "a", "colour": "red", key: "3"} for n, key in enumerate(keys)]
+    assert sorted(stage(json.dumps(records), "t.json").summary.unknown_columns) == sorted([*unknown, "colour"])

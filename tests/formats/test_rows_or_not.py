@@ -66,12 +66,29 @@ def test_a_last_row_that_resembles_a_trailer_loads(last):
     assert stage(f"{BODY}{last}\n", columns=LOTS).summary.kept == 4
 
 
+@pytest.mark.parametrize("kind", ["timestamp", "text"])
+@pytest.mark.parametrize(
+    ("last", "more", "kept", "rejected"),
+    [
+        ("exported", "", 2, 0),
+        ("order printed", "", 2, 0),
+        ("exported", ",", 2, 0),
+        ("Exported on", "", 1, 1),
+        ("\nexported", "", 1, 0),
+    ],
+)
+def test_a_last_event_with_its_time_is_a_row(last, more, kept, rejected, kind):
+    content = f"event,at{more and ',note'}\npaid,2024-01-03 10:00:00{more}\n{last},2024-01-03 11:00:00{more}\n"
+    outcome = stage(content, columns={"event": "text", "at": kind}, load="append", key=None)
+    assert (outcome.summary.kept, len(outcome.rejects)) == (kept, rejected)
+
+
 def test_keys_that_start_with_a_trailers_word_load():
     assert stage("id,v\nTRL1,\nTRL2,\nTRL3,\n", columns=TEXTS).summary.kept == 3
 
 
 @pytest.mark.parametrize("config", [{}, {"load": "delta"}, {"load": "append", "key": None}])
-@pytest.mark.parametrize("last", ["SUM,3", "Total,3", "T,2", "TRL,70"])
+@pytest.mark.parametrize("last", ["SUM,3", "Total,3", "T,2", "TRL,70", "Trailer,3", "Trailer,4", "FTR,4"])
 def test_a_last_line_that_fits_the_columns_is_rejected_and_not_dropped(last, config):
     outcome = stage(f"id,n\nA,1\nB,2\n{last}\n", columns={"id": "text", "n": "integer"}, **config)
     assert (outcome.summary.rows, [reason for _, _, reason, _ in outcome.rejects]) == (3, [f"the row {DOUBT}"])

@@ -29,6 +29,8 @@ PLAIN_TRAILER = re.compile(r"(t|tr|z|end|count|control)", re.IGNORECASE)  # thes
 LABELLED_COUNT = re.compile(r"([^\W\d][^\d:=]*[:=]) *\d+")
 TIME_WORDS = r"(date|time|timestamp|as\ (of|at)|(generated|exported|printed|extracted)(\ (on|at))?)"
 TIME_LABEL = re.compile(rf"([^\W\d_]+[ _]){{0,3}}{TIME_WORDS}", re.IGNORECASE)
+CAPTION = re.compile(r".*(:|[ _](on|at|of|date|time|timestamp))", re.IGNORECASE)  # "Exported on", but not "exported"
+ZERO_PADDED = re.compile(r"(?<![\d.])00\d")
 LABELLED_TIME = re.compile(
     rf"""\W*(
         {TIME_LABEL.pattern}[:=\ ]+(?=(.*\d){{4}})\d
@@ -82,6 +84,8 @@ class FooterFinder:
         self._settings, self._width, self._read = source.format, len(header), read
         self._rows_before: dict[int, int] = {}  # by line; counting them takes a pass over the file
         self._typed = {positions.get(name) for name, c in source.columns.items() if not c.traits.can_look_like_header}
+        in_digits = {name: c.traits for name, c in source.columns.items() if c.traits.is_written_in_digits}
+        self._times = {positions.get(name) for name, traits in in_digits.items() if not traits.is_number}
         self._key = [positions[name] for name in source.key if name in positions]
         self.reach = max(TAIL_LINES, source.format.footer or 0)
 
@@ -110,10 +114,13 @@ class FooterFinder:
         misfit = self._is_misfit(line, above)
         unlike_rows = misfit or apart or len(line.cells) != self._width
         if self._is_time_stamp(line, above):
-            return unlike_rows or len(line.filled) < self._width
+            return unlike_rows or (len(line.filled) < self._width and not self._is_timed_row(line, above))
         is_trailer = self._is_trailer(line, above, end)
         if is_trailer and self._counts_rows(line, end):
-            return unlike_rows or not PLAIN_TRAILER.fullmatch(label)
+            if self._rows_above(end) in self._counts(line):
+                return unlike_rows or not PLAIN_TRAILER.fullmatch(label)
+            # A figure that is only near the count proves little: `Trailer,5` below three vehicles is a good row.
+            return unlike_rows or bool(self._is_sparse(line, above) and ZERO_PADDED.search(line.note))
         if self._is_note(line):
             return unlike_rows
         if TOTAL.fullmatch(label):
@@ -141,7 +148,18 @@ class FooterFinder:
             is_label = not others or (len(others) == 1 and (label.endswith(":") or TIME_LABEL.fullmatch(label)))
             return bool(is_label and LABELLED_TIME.fullmatch(line.note))
 
-        return is_stamp(line) and (not above or sum(map(is_stamp, above)) * 2 < len(above))
+        if not is_stamp(line) or (above and sum(map(is_stamp, above)) * 2 >= len(above)):
+            return False
+        is_apart = line.apart and not any(row.apart for row in above[1:])
+        return is_apart or self._is_sparse(line, above) or not self._is_timed_row(line, above)
+
+    def _is_timed_row(self, line: Line, above: list[Line]) -> bool:
+        """Tell whether a word and a time fit the columns as a row would, such as `exported` in a log of events."""
+        if len(line.cells) != self._width or len(line.filled) != 2 or self._is_misfit(line, above):
+            return False
+        (_, label), (position, time) = line.filled.items()
+        layouts = {re.sub(r"\d", "0", row.filled.get(position, "")) for row in above}
+        return not CAPTION.fullmatch(label) and (position in self._times or re.sub(r"\d", "0", time) in layouts)
 
     def _is_trailer(self, line: Line, above: list[Line], end: int) -> bool:
         """Tell whether a line may be a trailer record. A word that rows may have too needs the right count."""
@@ -168,10 +186,14 @@ class FooterFinder:
         """Tell whether a line has the number of rows. A trailer record may count itself and a header too."""
         if not (counts := self._counts(line)):
             return False
+        rows = self._rows_above(end)
+        return rows in counts or bool(TRAILER.match(line.note) and counts & {rows + 1, rows + 2, line.number})
+
+    def _rows_above(self, end: int) -> int:
+        """Count the rows that come before line `end`."""
         if end not in self._rows_before:
             self._rows_before[end] = sum(int((batch.lines < end).sum()) for batch in self._read([]))
-        rows = self._rows_before[end]
-        return rows in counts or bool(TRAILER.match(line.note) and counts & {rows + 1, rows + 2, line.number})
+        return self._rows_before[end]
 
     def _is_sparse(self, line: Line, above: list[Line]) -> bool:
         """Tell whether a line lacks a cell that most rows have."""

@@ -1,5 +1,6 @@
 """Reads a slice of a large file with its format's own reader, given what only the whole file can tell."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -80,6 +81,7 @@ class Outline:
     """What some JSON records have, as far as it decides the header."""
 
     kinds: dict[tuple[str, ...], set[int]] = field(default_factory=dict)  # by the keys that lead to a value
+    counts: Counter[tuple[str, ...]] = field(default_factory=Counter)  # how many records have each path
     single_values: set[tuple[str, ...]] = field(default_factory=set)
     meeting: set[str] = field(default_factory=set)  # the paths that some record has in two spellings
     has_sound_record: bool = False
@@ -91,6 +93,7 @@ class Outline:
         for outline in outlines:
             for keys, kinds in outline.kinds.items():
                 whole.kinds.setdefault(keys, set()).update(kinds)
+            whole.counts += outline.counts
             whole.single_values |= outline.single_values
             whole.meeting |= outline.meeting
             whole.has_sound_record |= outline.has_sound_record
@@ -115,6 +118,7 @@ class JsonLinesSlice(JsonLinesTable):
         nodes, meetings = self._paths.nodes[1:], super()._meet(list(self._by_name.values()))
         return Outline(
             kinds={keys[node]: node.kinds for node in nodes},
+            counts=Counter({path: node.count for node, path in keys.items()}),
             single_values={keys[node] for node in nodes if node.is_one_value},
             meeting={name for name, meets in zip(self._by_name, meetings, strict=True) if meets},
             has_sound_record=super()._has_sound_record(),
@@ -127,6 +131,8 @@ class JsonLinesSlice(JsonLinesTable):
             if (parent := nodes.get(keys[:-1])) and (node := self._paths.child(parent, keys[-1])):
                 nodes[keys], node.kinds, node.is_one_value = node, set(kinds), keys in self._whole.single_values
         self._parse(json_lines(self._file, self._span.first_line), self._first_row - 1)
+        for keys, node in nodes.items():
+            node.count = self._whole.counts.get(keys, node.count)
         self._note_last_line()
 
     def _meet(self, groups: list[list[Node]]) -> list[bool]:

@@ -35,6 +35,7 @@ def find_members(objects: pa.Array, paths: Paths) -> dict[int, Places]:
     places, levels, is_colon = marks.places, marks.levels, marks.kinds == COLON
     parents = _Values(np.zeros(len(objects), np.int64), np.arange(len(objects)), bounds[:-1], bounds[1:])
     found: dict[int, Places] = {}
+    paths.root.count += len(objects)
     level = 0
     while len(parents.nodes):
         level += 1
@@ -76,6 +77,7 @@ def _note(text: bytes, members: _Values, paths: Paths, found: dict[int, Places])
     for number in np.flatnonzero(counts).tolist():
         node, own = paths.nodes[number], slice(stops[number] - counts[number], stops[number])
         found[number] = places[:, own].copy()
+        node.count += int(counts[number])
         node.kinds.update(sorted_kinds[own].translate(None, bytes(node.kinds)))
         entered[number] = OBJECT in node.kinds and paths.is_worth_entering(node)
     return members.take(np.flatnonzero((kinds == OBJECT) & entered[members.nodes]))

@@ -1,7 +1,7 @@
 """The paths that nested records have, and the header that they make."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -30,6 +30,7 @@ class Node:
     key: str = ""  # in its parent
     children: dict[str, "Node"] = field(default_factory=dict)
     kinds: set[int] = field(default_factory=set)  # the first bytes of its values
+    count: int = 0  # how many records have this path
     is_one_value: bool = False  # whatever keys it has
     is_frame: bool = False  # part of the format, and no column unless the config asks for it
 
@@ -130,14 +131,22 @@ class Paths:
 
         Any object may be keyed by people or ids, unless the config reads fields of it. So a path is named only as
         far as its first step that no column goes through, and a key that is not written like a field is hidden.
+        So are several keys of one object that each occur in at most half of the records.
         """
         entered = {step for node in read for step in node.steps()}
-        # A key such as `Ann` or `Ann Lee` passes for a field only where known fields are written so.
+        rare = {
+            step
+            for node in unread
+            for step in node.steps()
+            if step not in entered and step.parent and step.count * 2 <= step.parent.count
+        }
+        rare_keys = Counter(step.parent for step in rare)
+        # A key such as `Ann`, `AnnLee` or `Ann Lee` passes for a field only where known fields are written so.
         has_phrases = any(" " in step.key for step in entered)
         has_capitals = not any(step.key[:1].islower() for step in entered)
 
         def is_field(key: str) -> bool:
-            if key.istitle() and key.isalpha() and len(key) > 1 and not has_capitals:
+            if key[:1].isupper() and not key.isupper() and not has_capitals:
                 return False
             word = re.sub(r"[ ()%/]", "", key) if has_phrases else key
             return bool(FIELD_NAME.fullmatch(word)) and not LOOKS_LIKE_A_CODE.search(key)
@@ -146,7 +155,8 @@ class Paths:
             parent = self.root
             for step in node.steps():
                 is_top = parent is self.root or parent.is_frame
-                if not is_field(step.key) or not (is_top or len(parent.children) <= MAX_NAMED_SIBLINGS):
+                is_one_of_many = not is_top and len(parent.children) > MAX_NAMED_SIBLINGS
+                if not is_field(step.key) or is_one_of_many or (step in rare and rare_keys[parent] > 1):
                     return NOT_SHOWN if is_top else f"{parent.name}.*"
                 if not (step in entered or step.is_frame or _plain(step.name) in self._spelled_parents):
                     return step.name
