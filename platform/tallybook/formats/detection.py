@@ -1,11 +1,11 @@
 """Tells a file's format from its first bytes, the config and its ending, in that order."""
 
-import json
 import re
 from pathlib import Path
 
 from tallybook.config.format import Format
 from tallybook.errors import UnreadableError
+from tallybook.formats.text import TextFile
 
 HEAD_BYTES = 4096
 ZIP, OLE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
@@ -46,8 +46,7 @@ def format_of(path: Path, settings: Format) -> str:
     if ending in ("gpg", "pgp"):
         raise UnreadableError("The file is encrypted. Decrypt it before it is delivered.")
     claimed = settings.type or ENDINGS.get(ending)
-    encoding = json.detect_encoding(head)
-    text = head.decode(settings.encoding or encoding if encoding == "utf-8" else encoding, "replace").lstrip()
+    text = head.decode(TextFile(path, settings.encoding).encoding, "replace").lstrip()
     if HTML.match(text):
         raise UnreadableError("The file is an HTML page, perhaps an error or a login page. Ask for it again.")
     if claimed in ("xlsx", "parquet"):

@@ -21,9 +21,10 @@ ENCODING_ADVICE = "Name its encoding in the config, such as format: {encoding: c
 
 class TextFile:
     def __init__(self, path: Path, encoding: str | None) -> None:
+        """`encoding` is for text that is not UTF-8 or UTF-16, so it does not apply to a file with a byte order mark."""
         with path.open("rb") as file:
-            evident = json.detect_encoding(file.read(4))
-        self.encoding = evident if encoding is None or evident in WITH_BYTE_ORDER_MARK else encoding
+            detected = json.detect_encoding(file.read(4))
+        self.encoding = detected if encoding is None or detected in WITH_BYTE_ORDER_MARK else encoding
         self._path = path
         self.ends_in_line_break = True
 
@@ -55,9 +56,10 @@ class TextFile:
             yield held
 
     def chunks(self) -> Iterator[bytes]:
-        # UTF-8 passes through undecoded: that is quicker, and its faults are then found with their lines.
+        """Yield the file's text as UTF-8, without its byte order mark."""
+        # Arrow passes UTF-8 through undecoded. That is faster, and lets `require_utf8` name the line of a bad byte.
         file, encoding = pa.OSFile(str(self._path)), self.encoding.removesuffix("-sig")
-        file.seek(len(BOM_UTF8) if file.read(len(BOM_UTF8)) == BOM_UTF8 else 0)
+        file.seek(len(BOM_UTF8) if self.encoding == "utf-8-sig" else 0)
         try:
             with pa.transcoding_input_stream(file, encoding, "utf-8") as stream:
                 while chunk := stream.read(BLOCK_BYTES):
