@@ -7,7 +7,7 @@ import click
 from tallybook.cli import authoring, dev, doctor, init, loading, mart_commands, previewing, querying, reporting
 from tallybook.cli.terminal import complain, say
 from tallybook.errors import TallybookError, plain_system_errors
-from tallybook.hooks.messages import hearing_hooks
+from tallybook.hooks.messages import showing_hook_messages
 
 
 class _Commands(click.Group):
@@ -16,7 +16,7 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with plain_system_errors(), hearing_hooks(say):
+            with plain_system_errors(), showing_hook_messages(say):
                 return super().invoke(ctx)
         except TallybookError as error:
             complain(error)

@@ -26,7 +26,7 @@ READERS = {
 
 
 def open_table(path: Path, source: TableSpec, engine: Engine) -> Table:
-    """A reader may use the engine, and its scratch folder, while it opens; but not while it gives batches."""
+    """Open a raw file as a table. A reader may use the engine while it opens, but not while it yields batches."""
     return open_parts(path, source, engine, _open_file) if is_in_parts(path) else _open_file(path, source, engine)
 
 

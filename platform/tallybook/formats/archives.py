@@ -1,4 +1,4 @@
-"""Unpacks gz, zst and zip, known by their first bytes: a download may be unpacked and keep its name."""
+"""Unpacks gz, zst and zip. It goes by the first bytes, since a download may be unpacked and keep its name."""
 
 import gzip
 import re
@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError, some
-from tallybook.formats.detection import ENDINGS, head_of
+from tallybook.formats.detection import EXTENSIONS, head_of
 
 ALWAYS_ALLOWED_BYTES = 256 << 20
 MAX_RATIO = 200  # tables shrink 3 to 50 times, and a bomb a thousand times or more
@@ -23,18 +23,18 @@ MAX_LAYERS = 3
 CHUNK_BYTES = 1 << 20
 GZIP, ZIP = b"\x1f\x8b", (b"PK\x03\x04", b"PK\x05\x06")
 ZSTD = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")  # pzstd starts with a frame to be skipped
-PACKED_ENDINGS = (".gz", ".gzip", ".zst", ".zstd", ".zip")
-CLUTTER = re.compile(r"__macosx|thumbs\.db|desktop\.ini|\.[^.]|~\$")
+PACKED_EXTENSIONS = (".gz", ".gzip", ".zst", ".zstd", ".zip")
+SYSTEM_FILES = re.compile(r"__macosx|thumbs\.db|desktop\.ini|\.[^.]|~\$")
 CUT_OFF = "The file is a cut-off or damaged archive. Ask for it again."
-PAPERWORK = ("readme", "license", "licence")
+DOCUMENTATION = ("readme", "license", "licence")
 
 
 def seems_packed(path: Path) -> bool:
-    return head_of(path).startswith((GZIP, *ZSTD, *ZIP)) or path.name.lower().endswith(PACKED_ENDINGS)
+    return head_of(path).startswith((GZIP, *ZSTD, *ZIP)) or path.name.lower().endswith(PACKED_EXTENSIONS)
 
 
 def unpacked(path: Path, member: str | None, engine: Engine) -> Path:
-    """The file itself if it is not packed; else a scratch file, with the ending of what was inside."""
+    """Return the file itself if it is not packed, or else a scratch file with the extension of its content."""
     file, name = path, _inner_name(path.name)
     for _ in range(MAX_LAYERS + 1):
         with ExitStack() as stack:
@@ -44,7 +44,7 @@ def unpacked(path: Path, member: str | None, engine: Engine) -> Path:
                 break
             if file != path:
                 stack.callback(file.unlink)
-            file = engine.file(_ending(name))
+            file = engine.file(_extension(name))
             _copy(stream, file, path.stat().st_size)
     else:
         file.unlink()
@@ -52,7 +52,7 @@ def unpacked(path: Path, member: str | None, engine: Engine) -> Path:
     if file == path and name != path.name:
         if any(signature.startswith(head_of(path)) for signature in (GZIP, *ZSTD, *ZIP)):
             raise UnreadableError(CUT_OFF)  # it ends before its signature does
-        file = engine.file(_ending(name))
+        file = engine.file(_extension(name))
         file.symlink_to(path.resolve())
     return file
 
@@ -93,13 +93,13 @@ def _open(file: Path, name: str, member: str | None, stack: ExitStack) -> tuple[
 
 def _member(archive: ZipFile, pattern: str | None) -> ZipInfo:
     files = {PurePosixPath(info.filename.lower()): info for info in archive.infolist() if not info.is_dir()}
-    names = [name for name in files if not any(map(CLUTTER.match, name.parts))]
+    names = [name for name in files if not any(map(SYSTEM_FILES.match, name.parts))]
     if pattern:
         wanted = pattern.lower()
         found = [n for n in names if any(s == wanted or fnmatchcase(s, wanted) for s in (str(n), n.name))]
     else:
-        data = [name for name in names if not name.stem.startswith(PAPERWORK)]
-        found = [name for name in data if _ending(_inner_name(name.name))[1:] in (*ENDINGS, "txt", "dat")] or data
+        data = [name for name in names if not name.stem.startswith(DOCUMENTATION)]
+        found = [name for name in data if _extension(_inner_name(name.name))[1:] in (*EXTENSIONS, "txt", "dat")] or data
     if len(found) != 1:
         listed = some(files[name].filename for name in found or names) or "nothing"
         which = "matches format.member" if pattern else "is plainly the table"
@@ -121,12 +121,12 @@ def _copy(stream: IO[bytes] | gzip.GzipFile, target: Path, packed_size: int) -> 
 
 
 def _inner_name(name: str) -> str:
-    while name.lower().endswith(PACKED_ENDINGS):
+    while name.lower().endswith(PACKED_EXTENSIONS):
         name = name.rpartition(".")[0]
     return name
 
 
-def _ending(name: str) -> str:
-    """A member's name comes from outside, so nothing else of it reaches a path."""
-    ending = PurePosixPath(name).suffix.lower()
-    return ending if ending.isascii() and ending[1:].isalnum() and len(ending) < 10 else ""
+def _extension(name: str) -> str:
+    """Return a name's extension if it is safe in a path. The name comes from outside, so the rest is never used."""
+    extension = PurePosixPath(name).suffix.lower()
+    return extension if extension.isascii() and extension[1:].isalnum() and len(extension) < 10 else ""

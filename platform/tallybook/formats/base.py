@@ -1,4 +1,4 @@
-"""What every file format is turned into: a header, and batches of text cells."""
+"""Defines what every file format is read into: a header, and batches of text cells."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +14,7 @@ from tallybook.formats.header import Match, Matcher
 
 MAX_RECORD_BYTES = 16 << 20
 MAX_FILE_COLUMNS = 20_000
+EXACT_INTEGERS = 2**53  # a float holds every whole number up to this
 
 
 class RecordsNotFoundError(UnreadableError):
@@ -31,25 +32,25 @@ class RecordsNotFoundError(UnreadableError):
 
 @dataclass(frozen=True)
 class Batch:
-    """Some of a file's rows. Batches may come in any order."""
+    """A batch holds some of a file's rows. Batches may come in any order."""
 
     rows: Numbers  # each row's place in the file: unique, and rising from first to last
-    lines: Numbers  # where each starts, from 1
-    texts: pa.Array  # each as it stands in the file
+    lines: Numbers  # the line on which each row starts, from 1
+    texts: pa.Array  # each row's text in the file
     cells: dict[int, pa.Array] = field(default_factory=dict)  # by position in the header
     fault: str | None = None  # why these rows cannot be trusted, as in "has 4 fields, not 3"
     cells_from_end: dict[int, pa.Array] = field(default_factory=dict)  # ragged rows, aligned right
-    remarks: pa.Array | None = None  # what to add to each one's reason, should it be rejected
+    remarks: pa.Array | None = None  # text to add to each row's reason if it is rejected
 
 
 class Table:
-    """A file, opened. Raises UnreadableError, on opening or reading, where the whole file is at fault."""
+    """A table is an opened file. Opening or reading it raises UnreadableError if the whole file is at fault."""
 
     header: list[str]
     header_place = ""  # the start of a message about the header, if the file has several
     empty_is_null = True  # false in formats that can tell "" from null
-    point_may_group = False  # whether 1.234 may be a thousand and more
-    dialect: str | None = None  # all but a row's text that its cells depend on, if it can `read_again`
+    point_may_group = False  # whether the point in 1.234 may be a thousands separator
+    dialect: str | None = None  # the settings that parse a row's text; None if `read_again` is unsupported
     temporary: tuple[Path, ...] = ()  # scratch files that `close` removes
     # These are known once all batches have been read.
     passed_over: Sequence[Sequence[str]] = ()  # the cells of each line that was taken for a title or a footer
@@ -63,19 +64,19 @@ class Table:
         return Matcher(source).match(self.header)
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
-        """Every row, with its cells at these positions. May be called more than once."""
+        """Yield every row, with its cells at these positions. This may be called more than once."""
         raise NotImplementedError
 
     def batches_with(self, rows: Numbers, positions: Sequence[int]) -> Iterator[Batch]:
-        """At least these rows, whose numbers are in order. A reader that can spare itself the others does."""
+        """Yield at least the rows with these ascending numbers. A reader may skip the other rows."""
         return self.batches(positions)
 
     def read_again(self, rows: Numbers, texts: pa.Array, positions: Sequence[int]) -> Iterator[Batch]:
-        """The cells of some rows, from the numbers and texts that `batches` gave. Their lines are not known."""
+        """Parse rows again from the numbers and texts that `batches` gave. The result has no true line numbers."""
         raise NotImplementedError
 
     def stated(self, path: str) -> str | None:
-        """A value that the file gives outside its records, such as their count, by its dotted path."""
+        """Return the value at a dotted path outside the file's records, such as their count."""
         return None
 
     def close(self) -> None:

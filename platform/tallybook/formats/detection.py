@@ -1,4 +1,4 @@
-"""Tells a file's format from its first bytes, the config and its ending, in that order."""
+"""Detects a file's format from its first bytes, the config and its extension, in that order."""
 
 import re
 from pathlib import Path
@@ -9,7 +9,7 @@ from tallybook.formats.text import TextFile
 
 HEAD_BYTES = 4096
 ZIP, OLE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
-ENDINGS = {
+EXTENSIONS = {
     **{name: name for name in ("csv", "tsv", "xlsx", "xls", "parquet", "json", "jsonl", "geojson", "xml")},
     "psv": "csv",
     "tab": "tsv",
@@ -19,7 +19,7 @@ ENDINGS = {
     "ndjson": "jsonl",
 }
 SIGNATURES = {re.escape(ZIP): "xlsx", re.escape(OLE): "xls", rb"PAR1[\x00-\x1f]": "parquet"}
-FOREIGN = {
+UNSUPPORTED = {
     rb"%PDF-": "a PDF document",
     rb"-----BEGIN (PGP|AGE) |age-encryption\.org/|Salted__|PARE\x15": "encrypted",
     rb"7z\xbc\xaf|Rar!\x1a|BZh\d1AY|\xfd7zXZ|(?s:.{257})ustar[\x00 ]": "an archive other than gz, zst or zip",
@@ -36,16 +36,16 @@ def head_of(path: Path) -> bytes:
 
 
 def format_of(path: Path, settings: Format) -> str:
-    head, ending = head_of(path), path.suffix.lower().lstrip(".")
+    head, extension = head_of(path), path.suffix.lower().lstrip(".")
     for signature, name in SIGNATURES.items():
         if re.match(signature, head):
             return name
-    for signature, what in FOREIGN.items():
+    for signature, what in UNSUPPORTED.items():
         if re.match(signature, head):
             raise UnreadableError(f"The file is {what}, which Tallybook does not read. Deliver the table itself.")
-    if ending in ("gpg", "pgp"):
+    if extension in ("gpg", "pgp"):
         raise UnreadableError("The file is encrypted. Decrypt it before it is delivered.")
-    claimed = settings.type or ENDINGS.get(ending)
+    claimed = settings.type or EXTENSIONS.get(extension)
     text = head.decode(TextFile(path, settings.encoding).encoding, "replace").lstrip()
     if HTML.match(text):
         raise UnreadableError("The file is an HTML page, perhaps an error or a login page. Ask for it again.")
@@ -62,11 +62,11 @@ def _text_format(text: str, claimed: str | None, settings: Format) -> str:
         return "fixed"
     if claimed not in (None, "csv", "tsv", "xls"):
         return claimed
-    if evident := "xml" if MARKUP.match(text) else "json" if JSON.match(text) else None:
+    if detected := "xml" if MARKUP.match(text) else "json" if JSON.match(text) else None:
         if claimed:
             raise UnreadableError(
-                f"The file holds {'JSON' if evident == 'json' else 'XML or HTML'}, not {claimed}: perhaps an error "
+                f"The file holds {'JSON' if detected == 'json' else 'XML or HTML'}, not {claimed}: perhaps an error "
                 "message. Ask for it again, or set format.type."
             )
-        return evident
-    return "csv"  # many a report writer names its delimited text .xls, so that Excel will open it
+        return detected
+    return "csv"  # many report writers name their delimited text .xls, so that Excel will open it

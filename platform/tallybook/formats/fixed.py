@@ -1,4 +1,4 @@
-"""Fixed-width text: each column has the number of characters that `format.widths` gives it."""
+"""Reads fixed-width text, in which each column has the number of characters that `format.widths` gives it."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -72,6 +72,6 @@ class FixedWidthTable(LineTable):
         return [text] if runs_across and "  " not in text.strip() and len(text) != self._length else cells
 
     def _ends_short(self, records: Records) -> bool:
-        """Where lines are not padded, the last may be short without being cut off."""
+        """Tell whether the last line seems cut off: it is short, while the lines above it are padded to full length."""
         *others, last = (len(text.rstrip("\r\n")) for text in records.texts[-20:].to_pylist())
         return last < self._length and all(length in (0, self._length) for length in others[1:] or others)

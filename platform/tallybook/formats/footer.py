@@ -1,4 +1,4 @@
-"""Tells a footer from the last rows. A line is dropped only on evidence, and rejected where that is lacking."""
+"""Separates a footer from the last rows. A line is dropped only on evidence; a doubtful line is rejected."""
 
 import math
 import re
@@ -18,7 +18,7 @@ from tallybook.formats.header import Matcher
 TAIL_LINES = 20
 DOUBT = "may be a footer; set format: {footer: N} to the number of footer lines, 0 if there are none"
 COUNTED = r"(rows?|records?|lines?|items?|entries|results?)(\(s\))?"
-TELLING_DIGITS = 4
+MIN_SUM_DIGITS = 4
 TOTAL = re.compile(
     r"""\W*((grand|sub)[ -]?)?
         (total[est]?|totaal|totaux|sum|summ?a|somme|(gesamt)?summe|(ins)?gesamt|razem|итого|合计|合計)\W*""",
@@ -79,18 +79,18 @@ class Footer:
 
 class FooterFinder:
     def __init__(self, source: TableSpec, header: list[str], read: Callable[[Sequence[int]], Iterable[Batch]]) -> None:
-        """`read` gives every line below the header, the footer too, with its cells at some positions."""
+        """`read` yields every line below the header, the footer included, with its cells at the given positions."""
         positions = Matcher(source).match(header).positions
         self._settings, self._width, self._read = source.format, len(header), read
-        self._rows_before: dict[int, int] = {}  # by line; counting them takes a pass over the file
+        self._rows_before: dict[int, int] = {}  # cached by line, since counting takes a pass over the file
         self._typed = {positions.get(name) for name, c in source.columns.items() if not c.traits.can_look_like_header}
         in_digits = {name: c.traits for name, c in source.columns.items() if c.traits.is_written_in_digits}
         self._times = {positions.get(name) for name, traits in in_digits.items() if not traits.is_number}
         self._key = [positions[name] for name in source.key if name in positions]
-        self.reach = max(TAIL_LINES, source.format.footer or 0)
+        self.tail_length = max(TAIL_LINES, source.format.footer or 0)
 
     def find(self, tail: list[Line]) -> Footer:
-        """`tail` is the file's last `reach` lines that are not blank."""
+        """Find the footer in `tail`, which is the file's last `tail_length` lines that are not blank."""
         if (stated := self._settings.footer) is not None:
             return Footer(tail[-stated:] if stated else [])
         start = len(tail)
@@ -109,7 +109,7 @@ class FooterFinder:
         return footer
 
     def _is_surely_footer(self, line: Line, above: list[Line], end: int, *, apart: bool) -> bool | None:
-        """Judge a line by its wording, or return None if it is mere prose. The rows stop before line `end`."""
+        """Return True for a footer line, False for a doubtful one, and None for prose. Rows stop before line `end`."""
         label, *others = line.filled.values()
         misfit = self._is_misfit(line, above)
         unlike_rows = misfit or apart or len(line.cells) != self._width
@@ -124,7 +124,7 @@ class FooterFinder:
         if self._is_note(line):
             return unlike_rows
         if TOTAL.fullmatch(label):
-            # A sum alone settles nothing: `SUM,3` below 1 and 2 is a good row too.
+            # A sum alone proves nothing: `SUM,3` below 1 and 2 is a good row too.
             return misfit or bool(others and (apart or (self._is_sparse(line, above) and self._adds_up(line, end))))
         return None if self._is_suspect(line) and not is_trailer else False
 
@@ -136,8 +136,8 @@ class FooterFinder:
             return True
         # Under a label in any language, a sum of several digits is no coincidence.
         label, *amounts = line.filled.values()
-        is_telling = any(len(re.sub(r"\D", "", amount).strip("0")) >= TELLING_DIGITS for amount in amounts)
-        is_shaped = is_telling and not AMOUNT.fullmatch(label) and all(map(AMOUNT.fullmatch, amounts))
+        is_long = any(len(re.sub(r"\D", "", amount).strip("0")) >= MIN_SUM_DIGITS for amount in amounts)
+        is_shaped = is_long and not AMOUNT.fullmatch(label) and all(map(AMOUNT.fullmatch, amounts))
         return is_shaped and self._is_sparse(line, above) and self._adds_up(line, line.number)
 
     def _is_time_stamp(self, line: Line, above: list[Line]) -> bool:
@@ -166,7 +166,7 @@ class FooterFinder:
         label, *others = line.filled.values()
         has_only_figures = all(map(AMOUNT.fullmatch, others))
         if word := TRAILER.match(label):
-            is_shaped = word[0] == label or not LETTER.search(line.note, word.end())  # or as TRL0000003
+            is_shaped = word[0] == label or not LETTER.search(line.note, word.end())  # such as TRL0000003
         else:
             word = PLAIN_TRAILER.fullmatch(label) if others else LABELLED_COUNT.fullmatch(label)
             is_shaped = self._width > 1 and has_only_figures
@@ -212,7 +212,7 @@ class FooterFinder:
         return bool(is_prose) or is_lone_word or self._is_note(line)
 
     def _is_note(self, line: Line) -> bool:
-        """Its wording is in its first cell. It may be split at its commas, or have its figure beside it."""
+        """Tell whether a line is a note such as `3 rows`, which may be split at commas or have its figure beside it."""
         label, *others = line.filled.values()
         if not others:
             return bool(NOTE.fullmatch(label))
@@ -220,7 +220,7 @@ class FooterFinder:
         return bool(is_sparse and NOTE.fullmatch(f"{label} 1") and NOTE.fullmatch(line.note))
 
     def _is_misfit(self, line: Line, above: list[Line]) -> bool:
-        """Whether it has words where rows have numbers or dates, or lacks the key that rows have."""
+        """Tell whether a line has words where rows have numbers or dates, or lacks the key that rows have."""
         position = min(line.filled)
         column = [row.filled.get(position, "") for row in above]
         has_numbers = len(column) > 1 and all(map(AMOUNT.fullmatch, column))
@@ -228,7 +228,7 @@ class FooterFinder:
         return position in self._typed or has_numbers or bool(keyless)
 
     def _adds_up(self, line: Line, end: int) -> bool:
-        """Whether one of its amounts is the sum of two or more above it."""
+        """Tell whether one of a line's amounts is the sum of two or more amounts above it."""
         for position in [p for p in list(line.filled)[1:] if p < self._width][:3]:
             total, count = 0.0, 0
             for batch in self._read([position]):
@@ -247,7 +247,7 @@ class FooterFinder:
 
 
 def doubtful_batch(line: Line, width: int, positions: Sequence[int]) -> Batch:
-    """Its text has no line break, so that it is never taken for a good row of an earlier file."""
+    """Return a doubtful line as a reject. Its text has no line break, so it never equals an earlier file's good row."""
     numbers, shift = np.array([line.number]), len(line.cells) - width
 
     def cells(by: int) -> dict[int, pa.Array]:

@@ -106,7 +106,7 @@ class Matcher:
         return is_complete or is_no_value or (is_written_alike and (bool(in_place) or not match.missing))
 
     def _narrowed(self, name: str, alike: list[int], header: list[str]) -> list[int]:
-        """Exact spelling decides only where the config shows that the user has seen the look-alikes."""
+        """Choose among header cells that resemble a column. Exact spelling decides only if the config gives it."""
         column = self._columns[name]
         found = [p for p in alike if header[p] in self._names[name] or header[p] not in self._claimed]
         if preferred := [p for p in found if header[p] == column.prefer]:
@@ -116,5 +116,5 @@ class Matcher:
         return found
 
     def _contested(self, name: str, other: str) -> bool:
-        """Two columns may read one header on purpose, but not by a likeness of their names."""
+        """Tell whether two columns match one header cell only because their names are alike."""
         return set(self._names[name]).isdisjoint(self._names[other])

@@ -1,4 +1,4 @@
-"""Several tables read as one, each matched to the configured columns by itself."""
+"""Reads several tables as one, matching each to the configured columns separately."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,7 +18,7 @@ ROWS_PER_PART = 1 << 40
 
 class JoinedTable(Table):
     def __init__(self, pieces: Sequence[tuple[str | None, Table]], source: TableSpec, *, sparse: bool = False) -> None:
-        """Each piece comes with the name of its part, within which row numbers go on from piece to piece.
+        """Join tables, each given with the name of its part. Row numbers continue across the tables of one part.
 
         If `sparse`, a column need only be in one of the pieces.
         """
@@ -50,7 +50,7 @@ class JoinedTable(Table):
             with naming(part):
                 for batch in table.batches(sorted(set(own.values()))):
                     cells, from_end = (
-                        {p: self._alike(found[at], names[p], table) for p, at in own.items() if at in found}
+                        {p: self._with_nulls(found[at], names[p], table) for p, at in own.items() if at in found}
                         for found in (batch.cells, batch.cells_from_end)
                     )
                     rows, remarks = batch.rows + numbers[part] * ROWS_PER_PART, _remarks(batch, part)
@@ -70,8 +70,8 @@ class JoinedTable(Table):
             for cells in table.passed_over:
                 yield [cells[place] if place is not None and place < len(cells) else "" for place in places]
 
-    def _alike(self, cells: pa.Array, name: str, table: Table) -> pa.Array:
-        """A CSV part's empty cell is NULL, also beside a JSON part, whose "" is not."""
+    def _with_nulls(self, cells: pa.Array, name: str, table: Table) -> pa.Array:
+        """Turn a CSV part's empty cells into NULL when it is joined with a JSON part, where "" is not NULL."""
         if self.empty_is_null or not table.empty_is_null:
             return cells
         text = pc.utf8_trim_whitespace(cells) if name == CHANGE or self._source.columns[name].trim else cells

@@ -1,4 +1,4 @@
-"""What tables in lines of text share: blank lines, repeated headers and a footer are not rows."""
+"""Reads tables in lines of text, leaving out blank lines, repeated headers and the footer."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -47,8 +47,8 @@ class LineTable(Table):
 
     def _find_footer(self, records: Records, rows: Numbers) -> Footer:
         if self._footer is None:
-            tail, reach = [], self._finder.reach
-            for row, step in zip(rows[-reach:], np.diff(rows, prepend=rows[:1])[-reach:], strict=True):
+            tail, tail_length = [], self._finder.tail_length
+            for row, step in zip(rows[-tail_length:], np.diff(rows, prepend=rows[:1])[-tail_length:], strict=True):
                 text = records.texts[int(row)].as_py().rstrip("\r\n")
                 tail.append(Line(int(records.lines[row]), text, self._cells(text), bool(step > 1)))
             self._footer = self._finder.find(tail)
@@ -64,18 +64,18 @@ class LineTable(Table):
                 yield from self._parse(records, rows, positions)
 
     def _records(self) -> Iterator[Records]:
-        """All below the header."""
+        """Yield all records below the header."""
         raise NotImplementedError
 
     def _rows(self, records: Records) -> Flags:
-        """Which records are rows: not blank, and not the header again, as where files were joined."""
+        """Flag the records that are rows: those that are not blank and do not repeat the header."""
         raise NotImplementedError
 
     def _parse(self, records: Records, rows: Numbers, positions: Sequence[int]) -> Iterator[Batch]:
         raise NotImplementedError
 
     def _cells(self, text: str) -> list[str]:
-        """One record's cells."""
+        """Split one record into cells."""
         raise NotImplementedError
 
     def _ends_short(self, records: Records) -> bool:

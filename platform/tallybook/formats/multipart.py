@@ -1,4 +1,4 @@
-"""A delivery in parts, which the lake keeps as one zip whose first entry is a label."""
+"""Reads a delivery in parts, which the lake keeps as one zip whose first entry is a label."""
 
 import shutil
 from collections.abc import Callable, Iterator
@@ -24,7 +24,7 @@ def is_in_parts(raw: Path) -> bool:
 
 
 def copies_of_parts(raw: Path, engine: Engine) -> Iterator[tuple[str, Path]]:
-    """Each part's name, and a scratch file with its bytes, which the caller removes."""
+    """Yield each part's name and a scratch copy of it, which the caller removes."""
     with reading_archive(), ZipFile(raw) as bundle:
         members = bundle.infolist()[1:]
         is_plain = all(member.compress_type == ZIP_STORED and not member.flag_bits & 1 for member in members)
@@ -59,6 +59,6 @@ def open_parts(
 
 
 def _is_blank(file: Path) -> bool:
-    """A writer's task that had no rows leaves such a part, without even a header."""
+    """Tell whether a part is empty. A writer's task that had no rows leaves such a part, without even a header."""
     head = head_of(file)
     return len(head) < HEAD_BYTES and not head.removeprefix(b"\xef\xbb\xbf").strip()

@@ -1,4 +1,4 @@
-"""Parquet, streamed, with each value as the text that a CSV file would have."""
+"""Streams a Parquet file, with each value as the text that a CSV file would have."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -16,10 +16,9 @@ from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError
-from tallybook.formats.base import MAX_FILE_COLUMNS, Batch, Table
+from tallybook.formats.base import EXACT_INTEGERS, MAX_FILE_COLUMNS, Batch, Table
 
 BATCH_ROWS = 16_384
-EXACT_INTEGERS = float(2**53)
 
 
 class ParquetTable(Table):
@@ -110,7 +109,7 @@ class ParquetTable(Table):
             return moment_text(values)
         if types.is_nested(kind) or types.is_duration(kind) or isinstance(kind, pa.BaseExtensionType):
             return _by_engine(values, "to_json(v)" if types.is_nested(kind) else "v", engine)
-        if "binary" in str(kind):  # older writers keep text so
+        if "binary" in str(kind):  # older writers store text as binary
             return _by_engine(values, "coalesce(try(decode(v)), hex(v))", engine)
         text = values.cast(pa.string())
         text.validate(full=True)
@@ -118,7 +117,7 @@ class ParquetTable(Table):
 
 
 def _paths(fields: Iterable[pa.Field], above: tuple[str, ...], named: set[str]) -> Iterator[tuple[str, ...]]:
-    """Each leaf; and a struct as a whole too, if the config names it."""
+    """Yield the path of each leaf field, and of each struct that the config names as a whole."""
     for field in fields:
         path = (*above, field.name)
         if not types.is_struct(field.type) or plain("".join(path)) in named:
@@ -135,15 +134,15 @@ def _at(batch: pa.RecordBatch, path: tuple[str, ...]) -> pa.Array:
 
 
 def float_text(values: pa.Array) -> pa.Array:
-    """The shortest digits that give the value back. Whole numbers in full, since pandas makes floats of ids."""
+    """Write floats with the shortest exact digits. Whole numbers are written in full, as pandas makes floats of ids."""
     doubles = values.cast(pa.float64())
-    is_whole = pc.and_(pc.equal(pc.floor(doubles), doubles), pc.less_equal(pc.abs(doubles), EXACT_INTEGERS))
+    is_whole = pc.and_(pc.equal(pc.floor(doubles), doubles), pc.less_equal(pc.abs(doubles), float(EXACT_INTEGERS)))
     whole = pc.if_else(is_whole, doubles, None).cast(pa.int64()).cast(pa.string())
     return pc.if_else(pc.is_nan(doubles), None, pc.coalesce(whole, values.cast(pa.string())))
 
 
 def moment_text(values: pa.Array, nanoseconds: pa.Array | None = None) -> pa.Array:
-    """An instant is written in its own zone, with the offset, so that a date column gets the day meant.
+    """Write timestamps in their own zone, with the offset, so that a date column gets the day meant.
 
     `nanoseconds` are three further digits for timestamps in microseconds.
     """
@@ -163,7 +162,7 @@ def _by_engine(values: pa.Array, expression: str, engine: Engine) -> pa.Array:
 
 
 def _joined(cells: list[pa.Array], rows: int) -> pa.Array:
-    """A row has no text of its own, so a reject shows the cells that were read."""
+    """Join the cells with commas. A Parquet row has no text of its own, so a reject shows this instead."""
     if not cells:
         return arrays.repeated("", rows)
     return pc.binary_join_element_wise(*cells, arrays.repeated(",", rows), null_handling="replace")

@@ -22,12 +22,12 @@ from tallybook.formats.json.records import json_lines
 from tallybook.formats.nested.paths import Node
 from tallybook.formats.parquet import ParquetTable
 
-Opener = Callable[[], pa.NativeFile]  # gives the whole file, wherever it lies
+Opener = Callable[[], pa.NativeFile]  # opens the whole file, on disk or in object storage
 
 
 @dataclass(frozen=True)
 class Span:
-    """Whole lines of a file, by their bytes."""
+    """A span is a byte range of a file that holds whole lines."""
 
     start: int
     end: int
@@ -35,7 +35,7 @@ class Span:
 
 
 class TextSlice(text.TextFile):
-    """Of UTF-8 text."""
+    """Reads one span of a UTF-8 file."""
 
     def __init__(self, opener: Opener, span: Span) -> None:
         self._opener, self._span = opener, span
@@ -60,7 +60,7 @@ class CsvSlice(CsvTable):
         return split(self._file.blocks_after(0), self._span.first_line, self._dialect)
 
     def _all_lines(self, positions: Sequence[int]) -> Iterator[Batch]:
-        """A footer's total or count is that of the whole file."""
+        """Yield the lines of the whole file, since a footer's total or count covers more than this slice."""
         whole = CsvSlice(self._opener, self._source, self._header, self._body, self._body)
         return CsvTable._all_lines(whole, positions)
 
@@ -78,13 +78,13 @@ class ParquetSlice(ParquetTable):
 
 @dataclass
 class Outline:
-    """What some JSON records have, as far as it decides the header."""
+    """An outline summarises the paths of some JSON records, which decide the header."""
 
     kinds: dict[tuple[str, ...], set[int]] = field(default_factory=dict)  # by the keys that lead to a value
     counts: Counter[tuple[str, ...]] = field(default_factory=Counter)  # how many records have each path
     single_values: set[tuple[str, ...]] = field(default_factory=set)
-    meeting: set[str] = field(default_factory=set)  # the paths that some record has in two spellings
-    has_sound_record: bool = False
+    spelled_twice: set[str] = field(default_factory=set)  # the paths that some record has in two spellings
+    has_valid_record: bool = False
     records: int = 0
 
     @classmethod
@@ -95,14 +95,14 @@ class Outline:
                 whole.kinds.setdefault(keys, set()).update(kinds)
             whole.counts += outline.counts
             whole.single_values |= outline.single_values
-            whole.meeting |= outline.meeting
-            whole.has_sound_record |= outline.has_sound_record
+            whole.spelled_twice |= outline.spelled_twice
+            whole.has_valid_record |= outline.has_valid_record
             whole.records += outline.records
         return whole
 
 
 class JsonLinesSlice(JsonLinesTable):
-    """Opened twice: for its own `outline`, and then with that of the whole file, to be read."""
+    """Reads a span of JSON Lines. It is opened once for its own outline, and again with the whole file's outline."""
 
     def __init__(
         self, opener: Opener, source: TableSpec, engine: Engine, span: Span, whole: Outline, first_row: int = 1
@@ -115,13 +115,13 @@ class JsonLinesSlice(JsonLinesTable):
         keys: dict[Node, tuple[str, ...]] = {self._paths.root: ()}
         for node in self._paths.nodes:
             keys |= {child: (*keys[node], key) for key, child in node.children.items()}
-        nodes, meetings = self._paths.nodes[1:], super()._meet(list(self._by_name.values()))
+        nodes, flags = self._paths.nodes[1:], super()._spelled_twice(list(self._by_name.values()))
         return Outline(
             kinds={keys[node]: node.kinds for node in nodes},
             counts=Counter({path: node.count for node, path in keys.items()}),
             single_values={keys[node] for node in nodes if node.is_one_value},
-            meeting={name for name, meets in zip(self._by_name, meetings, strict=True) if meets},
-            has_sound_record=super()._has_sound_record(),
+            spelled_twice={name for name, is_twice in zip(self._by_name, flags, strict=True) if is_twice},
+            has_valid_record=super()._has_valid_record(),
             records=sum(len(block.rows) for block in self._blocks()),
         )
 
@@ -135,8 +135,8 @@ class JsonLinesSlice(JsonLinesTable):
             node.count = self._whole.counts.get(keys, node.count)
         self._note_last_line()
 
-    def _meet(self, groups: list[list[Node]]) -> list[bool]:
-        return [plain(nodes[0].name) in self._whole.meeting for nodes in groups]
+    def _spelled_twice(self, groups: list[list[Node]]) -> list[bool]:
+        return [plain(nodes[0].name) in self._whole.spelled_twice for nodes in groups]
 
-    def _has_sound_record(self) -> bool:
-        return self._whole.has_sound_record
+    def _has_valid_record(self) -> bool:
+        return self._whole.has_valid_record

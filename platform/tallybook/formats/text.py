@@ -29,7 +29,7 @@ class TextFile:
         self.ends_in_line_break = True
 
     def blocks(self) -> Iterator[bytes]:
-        """Each ends in a line break; the last line is given one if it has none."""
+        """Yield blocks of whole lines. The last line gets a line break if it has none."""
         rest = b""
         for chunk in self.chunks():
             data = rest + chunk
@@ -44,7 +44,7 @@ class TextFile:
             yield rest + b"\n"
 
     def blocks_after(self, size: int) -> Iterator[bytes]:
-        """The blocks past the first `size` bytes. A short last one joins the one before, to keep a footer whole."""
+        """Yield the blocks after the first `size` bytes. A short block joins the one before, to keep a footer whole."""
         blocks = self.blocks()
         held = next(blocks)[size:]
         for block in blocks:
@@ -69,7 +69,7 @@ class TextFile:
 
 
 def line_ends(data: Bytes) -> Numbers:
-    """The position of the last byte of each LF, CRLF or lone CR."""
+    """Return the position of the last byte of each LF, CRLF or lone CR."""
     controls = np.flatnonzero(data <= CR)
     found, following = data[controls], data.take(controls + 1, mode="clip")
     return np.extract((found == LF) | ((found == CR) & (following != LF)), controls)

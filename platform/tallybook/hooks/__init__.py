@@ -1,1 +1,1 @@
-"""A source's own Python, in source_defs/NAME.py: for what a config cannot say."""
+"""Runs a source's own Python, in source_defs/NAME.py, which does what a config cannot express."""

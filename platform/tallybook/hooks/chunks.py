@@ -1,4 +1,4 @@
-"""One of `wrangle`'s frames, as a file of text cells."""
+"""Stores one of `wrangle`'s frames as a file of text cells, and reads it back as a table."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -14,7 +14,7 @@ FAULT = "was rejected by wrangle"  # the hook's own reason may quote a value, so
 
 
 def write_chunk(slices: Iterator[pa.Table], file: Path) -> None:
-    """In Arrow's own format, which unlike Parquet lets two columns share a name."""
+    """Write the slices as an Arrow stream, which unlike Parquet lets two columns share a name."""
     first = next(slices)
     with pa.ipc.new_stream(str(file), first.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
         writer.write_table(first)
@@ -36,9 +36,9 @@ class ChunkTable(Table):
             for batch in pa.ipc.open_stream(stream):
                 lines = np.arange(first, first + batch.num_rows)
                 first += batch.num_rows
-                yield from self._sorted_out(batch, lines, positions) if batch.num_rows else ()
+                yield from self._split_by_fault(batch, lines, positions) if batch.num_rows else ()
 
-    def _sorted_out(self, batch: pa.RecordBatch, lines: np.ndarray, positions: Sequence[int]) -> Iterable[Batch]:
+    def _split_by_fault(self, batch: pa.RecordBatch, lines: np.ndarray, positions: Sequence[int]) -> Iterable[Batch]:
         reasons = pa.nulls(len(lines), pa.string()) if self._reasons_at is None else batch.column(self._reasons_at)
         is_good = pc.is_in(reasons, pa.array([None, "", "false"]))
         for fault, chosen in (None, is_good), (FAULT, pc.invert(is_good)):

@@ -13,13 +13,14 @@ import pyarrow.compute as pc
 
 from tallybook.config.headers import plain
 from tallybook.config.table_spec import TableSpec
-from tallybook.formats.parquet import EXACT_INTEGERS, float_text, moment_text
+from tallybook.formats.base import EXACT_INTEGERS
+from tallybook.formats.parquet import float_text, moment_text
 
 COLLECTIONS = (Mapping, list, tuple, set, frozenset, np.ndarray)
 
 
 def text_table(frame: pd.DataFrame, source: TableSpec) -> pa.Table:
-    """A number that is bound for a number column gets the configured decimal mark, by which it will be read."""
+    """Convert a frame to text cells. Values for number columns get the decimal mark that they will be read with."""
     numeric = {plain(n) for name, c in source.columns.items() if c.traits.is_number for n in c.from_ or (name,)}
     if levels := [name for name in frame.index.names if name is not None and name not in list(frame.columns)]:
         frame = frame.reset_index(levels)
@@ -67,7 +68,7 @@ def _text(value: object, mark: str = ".") -> str | None:
 
 
 def _json(value: object) -> str:
-    """Not json.dumps, which would make a float or a string of a Decimal."""
+    """Write a value as JSON. json.dumps would turn a Decimal into a float or a string."""
     if isinstance(value, Mapping):
         return "{" + ",".join(f"{_json(_text(key) or '')}:{_json(item)}" for key, item in value.items()) + "}"
     if isinstance(value, set | frozenset):
@@ -76,8 +77,5 @@ def _json(value: object) -> str:
         return f"[{','.join(map(_json, value))}]"
     if (text := _text(value)) is None:
         return "null"
-    return (
-        text
-        if isinstance(value, int | float | Decimal | np.number | np.bool_)
-        else json.dumps(text, ensure_ascii=False)
-    )
+    is_bare = isinstance(value, int | float | Decimal | np.number | np.bool_)
+    return text if is_bare else json.dumps(text, ensure_ascii=False)

@@ -1,4 +1,4 @@
-"""A hook's error message may quote a cell or a secret, so only a command that a person typed is told it."""
+"""Shows a hook's error message only on the command line, since it may quote a cell or a secret."""
 
 import os
 import re
@@ -14,7 +14,7 @@ _listener: ContextVar[Callable[[str], None] | None] = ContextVar("listener", def
 
 
 @contextmanager
-def hearing_hooks(listener: Callable[[str], None]) -> Iterator[None]:
+def showing_hook_messages(listener: Callable[[str], None]) -> Iterator[None]:
     token = _listener.set(listener)
     try:
         yield
@@ -22,7 +22,7 @@ def hearing_hooks(listener: Callable[[str], None]) -> Iterator[None]:
         _listener.reset(token)
 
 
-def tell(message: str) -> None:
+def show_message(message: str) -> None:
     if listener := _listener.get():
         secrets = [value for name, value in os.environ.items() if SECRET_NAME.search(name) and len(value) > 3]
         for secret in sorted(secrets, key=len, reverse=True):

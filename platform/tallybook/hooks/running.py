@@ -13,7 +13,7 @@ from typing import Any
 
 from tallybook.config.script import SIGNATURES, Script
 from tallybook.errors import TallybookError
-from tallybook.hooks.messages import tell
+from tallybook.hooks.messages import show_message
 
 STDOUT, STDERR = 1, 2
 END = object()
@@ -34,7 +34,7 @@ class Hooks:
             return function(*arguments)  # type: ignore[misc]
 
     def each(self, hook: str, items: Iterable[object]) -> Iterator[Any]:
-        """A generator's code runs as it is read."""
+        """Yield the items that a hook returned, guarding each step, since a generator runs the user's code lazily."""
         with self.guarded(hook):
             iterator = iter(items)
         while True:
@@ -49,7 +49,7 @@ class Hooks:
 
     @cached_property
     def _module(self) -> ModuleType:
-        """Made anew for each use, so that neither an old version nor an earlier file's state lingers."""
+        """Import the script afresh, so that no old version and no state from an earlier file remains."""
         module = ModuleType(f"source_defs_{self._script.path.stem}")
         module.__file__ = str(self._script.path)
         sys.modules[module.__name__] = module  # where dataclasses and pickle look for it
@@ -68,19 +68,19 @@ class Hooks:
             raise self._failure(self._report(doing, error)) from None
 
     def _report(self, doing: str, error: BaseException) -> str:
-        """What is returned is stored and sent on, and so lacks the error's own message."""
+        """Describe a hook's error without its own message, since the description is stored and sent in alerts."""
         script, kind = self._script, type(error).__name__
         frames = traceback.walk_tb(error.__traceback__)
         lines = [line for frame, line in frames if frame.f_code.co_filename == str(script.path)]
         place = f"{script.shown_as}, line {lines[-1]}" if lines else script.shown_as
         code = " at `{}`".format(script.text.split("\n")[lines[-1] - 1].strip()) if lines else ""
-        tell(f"{place}: {kind}: {error}")
+        show_message(f"{place}: {kind}: {error}")
         return f"{place}: {doing} raised {kind}{code}. Only the command line shows its message."
 
 
 @contextmanager
 def _printing_to_stderr() -> Iterator[None]:
-    """Also for a program that the hook starts. Threads, which only the sensor has, must not swap what all share."""
+    """Send stdout to stderr, for child processes too. Only the main thread does so, since threads share stdout."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

@@ -24,34 +24,34 @@ from tallybook.lake.layout import safe_file_name
 SLICE_ROWS = 16_384
 MAX_NAME_BYTES = 255
 
-# From a chunk's name, and a way to make its file, to where that file is kept.
+# A Keep takes a chunk's name and a function that writes its file, and returns where the file is stored.
 Keep = Callable[[str, Callable[[], Path]], Path]
 
 
 def open_wrangled(raw: Path, source: Source, engine: Engine, name: str, keep: Keep | None) -> Table:
-    """Runs the hook to its end, with one frame in memory at a time."""
+    """Run `wrangle` to its end, with one frame in memory at a time, and return its frames as one table."""
     if not source.script or source.script.wrangle != source.wrangle:
         raise UnreadableError(
             f"The history stands under an earlier wrangle than source_defs/{source.name}.py has now. Put that one "
             f"back, or put the change into force with `tallybook rebuild {source.name}`."
         )
-    wrangling = _Wrangling(Hooks(source.script, UnreadableError), source, engine, keep)
+    run = _WrangleRun(Hooks(source.script, UnreadableError), source, engine, keep)
     if is_in_parts(raw):
         for part, copy in copies_of_parts(raw, engine):
             with naming(part):
-                wrangling.add(copy, part, part)
+                run.add(copy, part, part)
     else:
-        wrangling.add(Path(shutil.copyfile(raw, engine.file(".copy"))), name, None)
-    return wrangling.table()
+        run.add(Path(shutil.copyfile(raw, engine.file(".copy"))), name, None)
+    return run.table()
 
 
-class _Wrangling:
+class _WrangleRun:
     def __init__(self, hooks: Hooks, source: Source, engine: Engine, keep: Keep | None) -> None:
         self._hooks, self._source, self._engine, self._keep = hooks, source, engine, keep
         self._chunks: list[tuple[str | None, Table]] = []
 
     def add(self, copy: Path, name: str, part: str | None) -> None:
-        """The hook may do what it likes to the copy, and in the folder around it."""
+        """Run the hook on a copy of a file, in a folder of its own that the hook is free to change."""
         folder, own, line = self._engine.file(".wrangle"), PurePosixPath(name).name, 1
         is_usable = own.strip(".") and own.isprintable() and len(own.encode()) <= MAX_NAME_BYTES
         folder.mkdir()
@@ -103,7 +103,7 @@ class _NoRows(JoinedTable):
 
 
 def _digest(frame: pd.DataFrame) -> str:
-    """A chunk from before a crash is used only for the very same frame: a hook may not repeat itself."""
+    """Hash a frame. A chunk saved before a crash is reused only for an identical frame, as a hook's output may vary."""
     try:
         return hashlib.sha256(pickle.dumps(frame)).hexdigest()[:32]
     except (pickle.PickleError, TypeError, AttributeError):

@@ -1,1 +1,1 @@
-"""CSV, and its kin with other separators."""
+"""Reads CSV and other delimited text."""

@@ -1,4 +1,4 @@
-"""CSV, and its kin with other separators."""
+"""Reads delimited text into batches, and rejects ragged or misquoted rows."""
 
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
@@ -21,7 +21,7 @@ from tallybook.formats.footer import doubtful_batch
 from tallybook.formats.lines import LineTable
 from tallybook.formats.text import TextFile
 
-MIN_TELLING_LETTERS = 6  # under a header such as a,b, a row b,a may well be a row
+MIN_HEADER_LETTERS = 6  # under a header such as a,b, a row b,a may well be a row
 MISQUOTED = "has text after a closing quote; if quotes are plain text, set format: {quoted: false}"
 
 
@@ -78,9 +78,9 @@ class CsvTable(LineTable):
         return is_row
 
     def _refuse_another_header(self, records: Records, is_row: Flags) -> None:
-        """Where files were joined whose columns are in different orders, the later ones' values would be swapped."""
+        """Fail the file if a second header has the columns in another order, which would swap the values below it."""
         names = sorted(name.strip().lower() for name in self.header)
-        if len(names) < 2 or not all(names) or sum(map(len, names)) < MIN_TELLING_LETTERS:
+        if len(names) < 2 or not all(names) or sum(map(len, names)) < MIN_HEADER_LETTERS:
             return
         initials = [spelling.encode()[0] for name in names for spelling in (name, name.upper())]
         padding = records.ends - records.starts - len(",".join(names).encode())
@@ -98,7 +98,7 @@ class CsvTable(LineTable):
                 )
 
     def _header_again(self, records: Records) -> tuple[Flags, str]:
-        """The records that may repeat the header, however they quote and pad it; and the pattern that tells."""
+        """Flag the records that may repeat the header, and return a pattern that confirms it in any quoting."""
         delimiter = self._dialect.delimiter
         names = [name.strip(" #").replace('"', '""' if b'""' in self._header.text else '"') for name in self.header]
         bare = delimiter.join(names).encode()

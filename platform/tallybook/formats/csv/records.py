@@ -1,7 +1,7 @@
 """Finds where CSV records start and end, a block at a time and without a loop over rows.
 
-No CSV parser tells a row's true line or its text, and none is a second opinion on its own row count.
-This does both; splitting records into fields is left to Arrow.
+CSV parsers report neither a row's line number nor its text. This module does, and counts the rows independently.
+Arrow then splits the records into fields.
 """
 
 import csv
@@ -28,7 +28,7 @@ class Dialect:
     quoted: bool
 
     def fields(self, lines: list[str]) -> tuple[list[str], int]:
-        """The first record's fields and number of lines. No fields if one is longer than any name or note."""
+        """Return the first record's fields and its number of lines, or no fields if one is too long to parse."""
         quote, skips_spaces = '"' if self.quoted else None, self.delimiter != " "
         reader = csv.reader(lines, delimiter=self.delimiter, quotechar=quote, skipinitialspace=skips_spaces)
         try:
@@ -38,7 +38,7 @@ class Dialect:
 
 
 class Records:
-    """The whole records at the start of a block of lines."""
+    """Holds the complete records at the start of a block of lines."""
 
     def __init__(self, block: bytes, first_line: int, dialect: Dialect) -> None:
         self._data = np.frombuffer(block, np.uint8)
@@ -63,7 +63,7 @@ class Records:
         return self._data[self.starts]
 
     def widths(self) -> Numbers:
-        """The number of fields in each record."""
+        """Return the number of fields in each record."""
         delimiters = np.flatnonzero(self._data == self._delimiter)
         separating = delimiters[~self._quotes.cover(delimiters)]
         return np.diff(np.searchsorted(separating, self.ends), prepend=0) + 1
@@ -89,7 +89,7 @@ def split(blocks: Iterable[bytes], first_line: int, dialect: Dialect) -> Iterato
 
 
 def breaks_in_quotes(block: bytes, dialect: Dialect, *, starts_in_quotes: bool) -> Flags:
-    """For each line of a block, whether its line break lies within a quoted field."""
+    """Flag each line of a block whose line break lies within a quoted field."""
     opening = b'"\n' if starts_in_quotes else b"\n"
     data = np.frombuffer(opening + block, np.uint8)
     return _Quotes(data, dialect).cover(line_ends(data)[1:])
@@ -100,7 +100,7 @@ def unclosed_quote(line: int, within: str = "") -> UnreadableError:
 
 
 class _Quotes:
-    """Which parts of a block lie within quoted fields.
+    """Finds which parts of a block lie within quoted fields.
 
     Take each run of quotes as one. An even run changes nothing. An odd run at a field's start opens a
     field or closes one. Any other odd run closes a field or is plain text (5" disk): either way, what
@@ -129,7 +129,7 @@ class _Quotes:
         return self._inside[np.searchsorted(self._firsts, positions)]
 
     def unpadded(self) -> Bytes:
-        """The block with `, "a"` made `," a"`: a parser knows a quote only at a field's very start."""
+        """Return the block with `, "a"` changed to `," a"`, since Arrow sees a quote only at a field's very start."""
         spaces, quotes = self._padding
         if not len(spaces):
             return self._data
@@ -143,7 +143,7 @@ class _Quotes:
         return boundary
 
     def _past_spaces(self, positions: Numbers, step: int) -> Numbers:
-        """The nearest neighbour of each position that is not a space."""
+        """Return the nearest position in the direction of `step` that does not hold a space."""
         positions, moving = positions + step, np.arange(len(positions))
         for _ in range(0 if self._delimiter == SPACE else MAX_PADDING):
             moving = moving[self._data[positions[moving]] == SPACE]

@@ -23,9 +23,9 @@ MAX_HEAD_LINES = 200  # titles, blank lines and a header whose names hold line b
 class Header:
     names: list[str]
     dialect: Dialect
-    text: bytes  # as it stands in the file
+    text: bytes  # the header's text in the file
     size: int  # bytes from the start of the file to the first row
-    lines: int  # and lines
+    lines: int  # lines from the start of the file to the first row
     title: list[str]
     above: list[list[str]] = field(default_factory=list)  # the cells of each filled line above it
 
@@ -34,7 +34,7 @@ class Header:
         return sum(1 for name in self.names if name.strip())
 
     @property
-    def reach(self) -> int:
+    def filled_width(self) -> int:
         return max((position + 1 for position, name in enumerate(self.names) if name.strip()), default=0)
 
 
@@ -87,7 +87,7 @@ def _lines_above(head: bytes, header: Header, cut: Cutter | None) -> list[list[s
 
 
 def _by_shape(candidates: list[Header]) -> list[Header]:
-    """The first lines, split by the separator that gives most of them the same several fields."""
+    """Return the first lines, split by the separator that gives most of them the same number of fields."""
 
     def regularity(lines: list[Header]) -> tuple[int, int]:
         widths = Counter(len(line.names) for line in lines)
@@ -100,22 +100,22 @@ def _by_shape(candidates: list[Header]) -> list[Header]:
 
 
 def _titles(lines: list[Header]) -> int:
-    """How many lines to pass: those of one cell, and shorter ones above a full line of nothing but words."""
-    reaches = Counter(line.reach for line in lines if line.filled > 1)
+    """Count the title lines: those with one cell, and short ones above a full line that has only words."""
+    widths = Counter(line.filled_width for line in lines if line.filled > 1)
     has_table = any(above.filled > 1 and below.filled > 1 for above, below in pairwise(lines))
     below_title = list(dropwhile(lambda line: line.filled <= 1, lines))
-    if not reaches or (len(lines) > 2 and not has_table) or len(below_title) > 2 * reaches.total() + 3:
+    if not widths or (len(lines) > 2 and not has_table) or len(below_title) > 2 * widths.total() + 3:
         return 0  # one column, some of whose values hold a separator
-    usual = max(reaches, key=lambda reach: (reaches[reach], reach))
+    usual = max(widths, key=lambda filled_width: (widths[filled_width], filled_width))
     first = next(n for n, line in enumerate(lines) if line.filled > 1)
-    full = next(n for n, line in enumerate(lines) if line.filled > 1 and line.reach >= usual)
+    full = next(n for n, line in enumerate(lines) if line.filled > 1 and line.filled_width >= usual)
     wordy = list(takewhile(lambda n: not any(map(LOOKS_LIKE_A_VALUE.search, lines[n].names)), range(full, len(lines))))
     if wordy:  # if values follow soon, the fullest line of words above them
         return max(wordy, key=lambda n: lines[n].filled) if wordy[-1] + 1 < len(lines) and full else full
     if not any(map(LOOKS_LIKE_A_VALUE.search, lines[first].names)):
         return first
     # The names may be years, or all but one may be blank.
-    return first - 1 if first and lines[first - 1].reach >= usual else first
+    return first - 1 if first and lines[first - 1].filled_width >= usual else first
 
 
 def _named(lines: list[Header], source: TableSpec) -> Header:

@@ -1,1 +1,1 @@
-"""Excel workbooks."""
+"""Reads Excel workbooks."""

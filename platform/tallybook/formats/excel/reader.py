@@ -1,4 +1,4 @@
-"""Excel. A sheet is written out as CSV and read as such, so titles, blank rows and footers follow the same rules."""
+"""Reads an Excel sheet by writing it out as CSV, so that titles, blank rows and footers follow the same rules."""
 
 import csv
 from collections.abc import Iterable, Iterator, Sequence
@@ -54,20 +54,20 @@ class SheetTable(CsvTable):
                 faulty.setdefault((fault, bool(in_key)), []).append(row)
         for batch in super().batches(positions):
             rows = np.searchsorted(self._first_lines, batch.lines) + 1
-            batch, sound = replace(batch, rows=rows, lines=rows), np.ones(len(rows), bool)
+            batch, is_valid = replace(batch, rows=rows, lines=rows), np.ones(len(rows), bool)
             for (fault, hides_key), numbers in faulty.items():
                 if (among := np.isin(rows, numbers)).any():
-                    sound &= ~among
+                    is_valid &= ~among
                     yield _part(replace(batch, cells={}) if hides_key else batch, among, fault)
-            if sound.any():
-                yield batch if sound.all() else _part(batch, sound, batch.fault)
+            if is_valid.any():
+                yield batch if is_valid.all() else _part(batch, is_valid, batch.fault)
         self.ends_in_line_break = None  # the line breaks are those of the scratch file
 
     def batches_with(self, rows: Numbers, positions: Sequence[int]) -> Iterator[Batch]:
         return self.batches(positions)  # a sheet's rows are not numbered as its CSV's lines are
 
     def _write(self, rows: Iterable[list[object]], path: Path, mark: str) -> Iterator[int]:
-        """Gives the number of lines that each row takes."""
+        """Write the rows as CSV, and yield the number of lines that each takes."""
         with path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
             writer = csv.writer(file)
             for number, row in enumerate(rows, 1):
@@ -81,35 +81,32 @@ class SheetTable(CsvTable):
 
 class ExcelTable(SheetTable):
     def __init__(self, path: Path, source: TableSpec, engine: Engine) -> None:
-        book: Workbook = Xls(path) if head_of(path).startswith(OLE) else Xlsx(path)
-        sheets = _allowed(book, source.format.sheet)
-        self.sheet = sheets[0] if len(sheets) == 1 else _choose(book, sheets, source, engine)
-        super().__init__(book.rows(self.sheet), source, engine)
+        workbook: Workbook = Xls(path) if head_of(path).startswith(OLE) else Xlsx(path)
+        sheets = _allowed(workbook, source.format.sheet)
+        self.sheet = sheets[0] if len(sheets) == 1 else _choose(workbook, sheets, source, engine)
+        super().__init__(workbook.rows(self.sheet), source, engine)
 
 
-def _allowed(book: Workbook, wanted: int | str | None) -> list[str]:
+def _allowed(workbook: Workbook, wanted: int | str | None) -> list[str]:
     if wanted is None:
-        found = [name for name in book.sheets if name not in book.hidden] or book.sheets
-    elif isinstance(wanted, int):  # an unquoted 2024 is a name
-        found = (
-            [str(wanted)]
-            if wanted > len(book.sheets) and str(wanted) in book.sheets
-            else book.sheets[wanted - 1 : wanted]
-        )
+        found = [name for name in workbook.sheets if name not in workbook.hidden] or workbook.sheets
+    elif isinstance(wanted, int):
+        is_name = wanted > len(workbook.sheets) and str(wanted) in workbook.sheets  # such as an unquoted 2024
+        found = [str(wanted)] if is_name else workbook.sheets[wanted - 1 : wanted]
     else:
         pattern = wanted.strip().lower()
-        found = [name for name in book.sheets if name.strip().lower() == pattern]
-        found = found or [name for name in book.sheets if fnmatchcase(name.strip().lower(), pattern)]
+        found = [name for name in workbook.sheets if name.strip().lower() == pattern]
+        found = found or [name for name in workbook.sheets if fnmatchcase(name.strip().lower(), pattern)]
     if not found:
-        raise UnreadableError(f"No sheet matches format.sheet. The workbook has: {some(book.sheets) or 'none'}.")
+        raise UnreadableError(f"No sheet matches format.sheet. The workbook has: {some(workbook.sheets) or 'none'}.")
     return found
 
 
-def _choose(book: Workbook, sheets: list[str], source: TableSpec, engine: Engine) -> str:
-    """The one that has the columns. With none to go by, the first of those whose top is fullest."""
+def _choose(workbook: Workbook, sheets: list[str], source: TableSpec, engine: Engine) -> str:
+    """Return the sheet that has the configured columns, or else the one with most filled cells at its top."""
     matcher, ranks, complete = Matcher(source), {}, []
     for name in sheets:
-        top = list(islice(book.rows(name), (source.format.header_row or 0) + MAX_HEAD_LINES))
+        top = list(islice(workbook.rows(name), (source.format.header_row or 0) + MAX_HEAD_LINES))
         try:
             table = SheetTable(top, source, engine)
         except UnreadableError:  # it is empty

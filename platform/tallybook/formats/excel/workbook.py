@@ -1,4 +1,4 @@
-"""What both kinds of workbook give: sheets of rows, and each cell as the text that a CSV file would have."""
+"""Defines what xls and xlsx readers provide, and converts a cell to the text that a CSV file would have."""
 
 import math
 from collections.abc import Iterator
@@ -7,7 +7,8 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Protocol
 
-EXACT_INTEGERS = 2**53
+from tallybook.formats.base import EXACT_INTEGERS
+
 EXCEL_DIGITS = 15  # how many significant digits Excel shows and takes
 
 
@@ -27,16 +28,16 @@ class Workbook(Protocol):
     hidden: set[str]
 
     def rows(self, sheet: str) -> Iterator[list[object]]:
-        """From cell A1 on, all of one length."""
+        """Yield a sheet's rows from cell A1 on, all of the same length."""
 
 
 def error_cell(code: str) -> BadCell:
-    """#N/A is how a sheet says that there is no value. In a key, it is what a failed lookup leaves."""
+    """Return the cell for an Excel error. #N/A counts as empty, except in a key, where it means a failed lookup."""
     return NOT_AVAILABLE if code == "#N/A" else BadCell(code, f"holds the error {code}")
 
 
 def padded(value: object, digits: int) -> object:
-    """A number as a format such as 00000 shows it."""
+    """Pad a whole number with zeros, as a format such as 00000 shows it."""
     is_whole = isinstance(value, int | float) and not isinstance(value, bool) and value >= 0 and value % 1 == 0
     return cell_text(value, ".").zfill(digits) if is_whole else value
 

@@ -1,4 +1,4 @@
-"""Workbooks of Excel 97 to 2003, through xlrd, which tells their errors and number formats."""
+"""Reads workbooks of Excel 97 to 2003 with xlrd, which reports error cells and number formats."""
 
 import io
 import re
@@ -18,21 +18,21 @@ class Xls:
     def __init__(self, path: Path) -> None:
         data = path.read_bytes()
         try:
-            self._book = xlrd.open_workbook(
+            self._workbook = xlrd.open_workbook(
                 file_contents=data, formatting_info=True, ragged_rows=True, logfile=io.StringIO()
             )
-        except Exception as error:  # xlrd meets damage with whatever error it leads to
+        except Exception as error:  # xlrd raises errors of any type on a damaged file
             # An encrypted xlsx is wrapped in the old format's container.
             if "encrypted" in str(error) or "EncryptedPackage".encode("utf-16-le") in data:
                 raise UnreadableError(ENCRYPTED) from None
             raise UnreadableError("The file is a cut-off or damaged workbook, or none. Ask for it again.") from None
-        self.sheets: list[str] = self._book.sheet_names()
-        self.hidden = {sheet.name for sheet in self._book.sheets() if sheet.visibility}
-        codes = {key: format.format_str or "" for key, format in self._book.format_map.items()}
-        self._codes = {index: codes.get(style.format_key, "") for index, style in enumerate(self._book.xf_list)}
+        self.sheets: list[str] = self._workbook.sheet_names()
+        self.hidden = {sheet.name for sheet in self._workbook.sheets() if sheet.visibility}
+        codes = {key: format.format_str or "" for key, format in self._workbook.format_map.items()}
+        self._codes = {index: codes.get(style.format_key, "") for index, style in enumerate(self._workbook.xf_list)}
 
     def rows(self, sheet: str) -> Iterator[list[object]]:
-        cells = self._book.sheet_by_name(sheet)
+        cells = self._workbook.sheet_by_name(sheet)
         for row in cells.get_rows():
             yield [*map(self._value, row), *[""] * (cells.ncols - len(row))]
 
@@ -51,7 +51,7 @@ class Xls:
         if "[h" in code.lower():
             return timedelta(milliseconds=round(days * 86_400_000))
         # Excel counts a 29 February 1900 that never was.
-        if not 0 <= days < 2_957_000 or (int(days) == 60 and not self._book.datemode):
+        if not 0 <= days < 2_957_000 or (int(days) == 60 and not self._workbook.datemode):
             return NO_SUCH_DATE
-        moment = xlrd.xldate_as_datetime(days, self._book.datemode)
+        moment = xlrd.xldate_as_datetime(days, self._workbook.datemode)
         return moment.time() if days < 1 else moment

@@ -1,4 +1,4 @@
-"""Workbooks of Excel 2007 and later.
+"""Reads workbooks of Excel 2007 and later.
 
 Calamine reads the values. It gives errors and unsaved formulas as empty cells, drops number formats, and
 takes memory for a sheet's whole rectangle, so each sheet's XML is searched for those first.
@@ -56,17 +56,17 @@ class Xlsx:
             )
             self._padding = _padding_styles(_xml(archive, posixpath.join(posixpath.dirname(main), "styles.xml")))
             try:
-                self._book = CalamineWorkbook.from_filelike(BytesIO(path.read_bytes()))
+                self._workbook = CalamineWorkbook.from_filelike(BytesIO(path.read_bytes()))
             except CalamineError:  # its zip reader is stricter than Excel's
-                self._book = CalamineWorkbook.from_filelike(_repacked(archive))
-        sheets = [sheet for sheet in self._book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+                self._workbook = CalamineWorkbook.from_filelike(_repacked(archive))
+        sheets = [sheet for sheet in self._workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
         self.sheets = [sheet.name for sheet in sheets]
         self.hidden = {sheet.name for sheet in sheets if sheet.visible != SheetVisibleEnum.Visible}
 
     def rows(self, sheet: str) -> Iterator[list[object]]:
         with _reading():
             survey = self._survey(sheet)
-            values = self._book.get_sheet_by_name(sheet)
+            values = self._workbook.get_sheet_by_name(sheet)
             width = max(survey.width, values.end[1] + 1 if values.end else 0)
             rows = values.iter_rows() if values.end else iter(())
             margin = [""] * (values.start[1] if values.start else 0)
@@ -123,9 +123,8 @@ class _Survey:
         may_be_empty = cell.get(b"t") in (b"str", b"inlineStr") and ANY_RESULT.search(content)
         change: object = None
         if cell.get(b"t") == b"e":
-            change = error_cell(
-                value[1].decode() if value and re.fullmatch(rb"#[A-Z/0_]+[!?]?", value[1]) else "#ERROR"
-            )
+            is_code = value and re.fullmatch(rb"#[A-Z/0_]+[!?]?", value[1])
+            change = error_cell(value[1].decode() if value and is_code else "#ERROR")
         elif is_formula and not value and not may_be_empty:
             change = UNSAVED
         elif digits := self._padding.get(cell.get(b"s", b"")):
@@ -146,7 +145,7 @@ class _Survey:
 
 
 def _unless_leap_day(value: object) -> object:
-    """Excel's day 60 is a 29 February 1900 that never was, and calamine gives it as the 28th."""
+    """Mark Excel's day 60 as a bad date. It is 29 February 1900, which never was; calamine gives the 28th."""
     return NO_SUCH_DATE if isinstance(value, date) and value.year == 1900 else value
 
 
@@ -173,7 +172,7 @@ def _xml(archive: ZipFile, name: str) -> ElementTree.Element:
 
 
 def _links(archive: ZipFile, part: str) -> dict[str | None, str]:
-    """The parts that one refers to, by their ids."""
+    """Return the parts of the workbook that a part refers to, by their ids."""
     folder, name = posixpath.split(part)
     links = _xml(archive, posixpath.join(folder, "_rels", f"{name}.rels"))
     return {link.get("Id"): posixpath.join(folder, link.get("Target", "")).lstrip("/") for link in links}
@@ -189,7 +188,7 @@ def _repacked(archive: ZipFile) -> BytesIO:
 
 
 def _padding_styles(styles: ElementTree.Element) -> dict[bytes, int]:
-    """The styles that pad a number with zeros, and to how many digits."""
+    """Return the number of digits for each style that pads numbers with zeros."""
     codes = {code.get("numFmtId"): code.get("formatCode", "") for code in styles.iterfind("{*}numFmts/{*}numFmt")}
     used = [codes.get(style.get("numFmtId"), "") for style in styles.iterfind("{*}cellXfs/{*}xf")]
     return {b"%d" % index: len(code) for index, code in enumerate(used) if re.fullmatch("00+", code)}

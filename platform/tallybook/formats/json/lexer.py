@@ -22,7 +22,7 @@ STEPS = np.array([(byte in b"{[") - (byte in b"}]") for byte in range(256)], np.
 
 
 class Marks:
-    """The brackets, commas and colons outside strings. A bracket has the level of what it encloses."""
+    """Locates the brackets, commas and colons outside strings. A bracket has the level of what it encloses."""
 
     def __init__(self, text: bytes, depth: int = 0) -> None:
         if b"\\" in text:
@@ -43,7 +43,7 @@ def too_deep() -> UnreadableError:
 
 
 def slices(text: bytes | pa.Buffer, starts: Numbers, ends: Numbers) -> pa.Array:
-    """Pieces that follow one another and do not overlap, without the white space around them."""
+    """Cut ascending, non-overlapping ranges out of a text, and trim the white space around each."""
     with_gaps = arrays.strings(text, np.column_stack((starts, ends)).ravel())
     return pc.ascii_trim_whitespace(with_gaps.take(arrays.integers(np.arange(1, len(with_gaps), 2))))
 
@@ -53,7 +53,7 @@ def offsets(texts: pa.Array) -> Numbers:
 
 
 def first_bytes(texts: pa.Array) -> Bytes:
-    """Of texts that are not empty."""
+    """Return the first byte of each text. No text may be empty."""
     return np.frombuffer(arrays.joined(texts), np.uint8).take(offsets(texts)[:-1])
 
 
@@ -62,7 +62,7 @@ def chosen(texts: pa.Array, flags: Flags) -> pa.Array:
 
 
 def spread(pieces: list[tuple[Numbers, pa.Array]], length: int) -> pa.Array:
-    """One array with each piece's texts at its places, and null elsewhere. A later piece wins."""
+    """Return one array with each piece's texts at its positions, and null elsewhere. A later piece wins."""
     places = np.concatenate([places for places, _ in pieces])
     sources = np.full(length, len(places))
     sources[places] = np.arange(len(places))
@@ -70,7 +70,7 @@ def spread(pieces: list[tuple[Numbers, pa.Array]], length: int) -> pa.Array:
 
 
 def unquoted(strings: pa.Array) -> pa.Array:
-    """The text that each JSON string stands for."""
+    """Decode JSON strings into the text that they stand for."""
     bare = pc.binary_replace_slice(pc.binary_replace_slice(strings, 0, 1, ""), -1, 1 << 30, "")
     if b"\\" not in arrays.joined(bare).to_pybytes():
         return bare

@@ -13,7 +13,7 @@ from tallybook.formats.json.records import Records
 
 
 def as_objects(blocks: Iterable[Records]) -> Iterator[Records]:
-    """Other records pass as they are."""
+    """Turn records that are lists into objects, keyed by the first list. Other records pass unchanged."""
     header, names = None, None
     for records in blocks:
         if header is None and len(records.lines):
@@ -33,7 +33,7 @@ def _names(text: str) -> list[str] | None:
 
 
 def _named(records: Records, header: str, names: list[str]) -> Records:
-    """Puts each item's name before it. A list of another length stays a list, and is rejected as one."""
+    """Put each item's name before it. A list of the wrong length stays a list, and is rejected later."""
     is_row = ~arrays.flags(pc.equal(records.texts, arrays.repeated(header, 1)[0]))  # every page has the header
     texts = chosen(records.texts, is_row)
     text, bounds = arrays.joined(texts).to_pybytes(), offsets(texts)

@@ -1,4 +1,4 @@
-"""JSON, JSON Lines and GeoJSON. What the file holds decides how it is read, since its ending often misleads."""
+"""Reads JSON, JSON Lines and GeoJSON. The content decides how, since a file's extension often misleads."""
 
 import json
 import re
@@ -77,7 +77,7 @@ class JsonTable(NestedTable):
         self.records = place or None
         self._has_features = self.records in (None, "features") and self._is_geojson(head)
         self._parse(self._read(place))
-        self._tell_ids_apart()
+        self._prefix_feature_members()
 
     @classmethod
     def is_in_lines(cls, file: TextFile, source: TableSpec) -> bool:
@@ -91,7 +91,7 @@ class JsonTable(NestedTable):
         return self.records == "features" and bool(GEOJSON.search(head))
 
     def _find_records(self) -> str | None:
-        """The path of the one evident list; '' if the document is the list; None if documents are records."""
+        """Return the path of the list of records: '' if the document is that list, None if documents are records."""
         survey = Documents(self._file, None)
         for _ in survey.read():
             if "" in survey.lists or survey.count > 1:
@@ -150,7 +150,7 @@ class JsonTable(NestedTable):
         return is_broken
 
     def _name(self, parent: Node, key: str) -> str:
-        """A feature's properties are its columns, and its geometry is one value."""
+        """Return a key's column name. A GeoJSON feature's properties are columns, and its geometry is one value."""
         name = super()._name(parent, key)
         if self._has_features and parent.parent is self._paths.root:
             parent.is_frame = parent.name == "properties"
@@ -159,12 +159,11 @@ class JsonTable(NestedTable):
                 return key
         return name
 
-    def _tell_ids_apart(self) -> None:
-        """A property keeps its name where the feature itself has one like it, as `id` or `type`."""
+    def _prefix_feature_members(self) -> None:
+        """Prefix a feature's own member, such as `id`, with `feature.` where a property has the same name."""
         members = self._paths.root.children if self._has_features else {}
-        taken = (
-            {plain(node.name) for node in members["properties"].children.values()} if "properties" in members else ()
-        )
+        properties = members["properties"].children.values() if "properties" in members else ()
+        taken = {plain(node.name) for node in properties}
         for key, node in members.items():
             node.is_frame = key in ("type", "properties")
             if plain(key) in taken or key == "type" or self._paths.is_wanted(f"feature.{key}"):
@@ -190,7 +189,7 @@ def _paths(value: object, prefix: str = "") -> Iterator[str]:
 
 
 def _head(file: TextFile) -> bytes:
-    """As far as the start of the second line."""
+    """Return the start of the file, at least as far as its second line."""
     head = b""
     for chunk in file.chunks():
         head += chunk
@@ -200,7 +199,7 @@ def _head(file: TextFile) -> bytes:
 
 
 def _require_whole(records: Records, is_broken: Flags) -> None:
-    """In a document, a bad character spoils one record. After any other fault, nothing tells where the next starts."""
+    """Fail a document whose structure is broken, since the next record cannot be found. A bad character is allowed."""
     for place in np.flatnonzero(is_broken):
         try:
             json.loads(records.texts[place].as_py(), strict=False, parse_int=str)

@@ -47,7 +47,7 @@ def json_lines(file: TextFile, line: int = 1) -> Iterator[Records]:
 
 
 class _Block:
-    """Text that starts outside any string, at a known depth and line."""
+    """A block is JSON text that starts outside any string, at a known depth and line."""
 
     def __init__(self, text: bytes, depth: int, line: int) -> None:
         self.text, self.marks = text, Marks(text, depth)
@@ -59,7 +59,7 @@ class _Block:
         return self._line + int(np.searchsorted(self._breaks, place))
 
     def separators(self, level: int, start: int) -> tuple[Numbers, bool]:
-        """From `start` on, the commas of the list that is open at this level; then its end, if that is here."""
+        """Return the positions, from `start`, of the open list's commas and closing bracket, and whether it closes."""
         if level not in self._found:
             marks, here = self.marks, self.marks.levels == level
             closing = here & (marks.steps < 0)
@@ -78,7 +78,7 @@ class _Block:
 
 
 def whole_documents(file: TextFile) -> Iterator[Records]:
-    """Each document is one record, however many lines it takes."""
+    """Yield each document as one record, however many lines it takes."""
     rest, line = b"", 1
     for chunk in file.chunks():
         block = _Block(rest + chunk, 0, line)
@@ -94,10 +94,10 @@ def whole_documents(file: TextFile) -> Iterator[Records]:
 
 
 class Documents:
-    """Walks one or more documents. Their lists are taken in bulk; only what lies around them is parsed here."""
+    """Walks one or more documents. It cuts their lists in bulk, and parses only the text around the lists."""
 
     def __init__(self, file: TextFile, records: str | None) -> None:
-        """`records` is the dotted path of the list to give; '' where the document is that list; None for none."""
+        """`records` is the dotted path of the list to read: '' if the document is that list, None to read no list."""
         self._file, self._records = file, records
         self.count = 0
         self.envelope: Any = None  # the first document, with its lists emptied
@@ -124,7 +124,7 @@ class Documents:
             raise not_json(block.line(len(block.text) - len(rest.lstrip())))
 
     def _walk(self, block: _Block, spans: list[tuple[Numbers, Numbers]]) -> int:
-        """Adds the records' places to `spans`, and returns how much of the block is done with."""
+        """Add the records' positions to `spans`, and return how many bytes of the block were consumed."""
         brackets = np.flatnonzero(block.marks.steps)
         places, done = block.marks.places[brackets], 0
         while True:
@@ -206,7 +206,7 @@ class Documents:
 
 
 def leaves(envelope: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """Everything but the objects, by dotted path."""
+    """Yield the dotted path and value of every member that is not an object."""
     if isinstance(envelope, dict):
         for key, value in envelope.items():
             yield from leaves(value, f"{path}.{key}" if path else key)

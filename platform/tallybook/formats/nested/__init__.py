@@ -1,1 +1,1 @@
-"""What JSON and XML share: nested records as a table of dotted paths."""
+"""Presents the nested records of JSON and XML as a table of dotted paths."""

@@ -1,4 +1,4 @@
-"""Finds where each path's values lie in a block of records: a loop over levels and paths, but not over rows."""
+"""Finds where each path's values lie in a block of records. It loops over levels and paths, never over rows."""
 
 import json
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class _Values:
 
 
 def find_members(objects: pa.Array, paths: Paths) -> dict[int, Places]:
-    """By the number of its node, the places of a path's values among these valid JSON objects."""
+    """Return the positions of each path's values in these valid JSON objects, by the number of the path's node."""
     text, bounds = arrays.joined(objects).to_pybytes(), offsets(objects)
     marks = Marks(text)
     places, levels, is_colon = marks.places, marks.levels, marks.kinds == COLON
@@ -47,7 +47,7 @@ def find_members(objects: pa.Array, paths: Paths) -> dict[int, Places]:
 
 
 def _members(text: bytes, places: Numbers, colons: Numbers, parents: _Values, paths: Paths) -> _Values:
-    """Among one level's marks, a key lies between a colon and the mark before, its value between that and the next."""
+    """Return the members of the objects at one level. The marks on either side of a colon bound its key and value."""
     middles = places[colons]
     firsts, stops = np.searchsorted(middles, parents.starts), np.searchsorted(middles, parents.ends)
     owners = np.repeat(np.arange(len(firsts)), stops - firsts)
@@ -66,7 +66,7 @@ def _members(text: bytes, places: Numbers, colons: Numbers, parents: _Values, pa
 
 
 def _note(text: bytes, members: _Values, paths: Paths, found: dict[int, Places]) -> _Values:
-    """Adds the members to `found`, and returns those that are objects to look into."""
+    """Add the members to `found`, and return those that are objects to look into."""
     if not len(members.nodes):
         return members
     kinds = _first_visible(np.frombuffer(text, np.uint8), members.starts)
@@ -92,6 +92,6 @@ def _first_visible(data: arrays.Bytes, starts: Numbers) -> arrays.Bytes:
 
 
 def _encoded(values: pa.Array) -> tuple[Places, list[Any]]:
-    """A code for each value, and the different values in the order of their codes."""
+    """Dictionary-encode values: return a code for each, and the distinct values in the order of their codes."""
     encoded = pc.dictionary_encode(values)
     return np.frombuffer(encoded.indices.buffers()[1], np.int32)[: len(values)], encoded.dictionary.to_pylist()

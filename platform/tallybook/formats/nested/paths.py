@@ -1,4 +1,4 @@
-"""The paths that nested records have, and the header that they make."""
+"""Collects the paths that nested records have, and makes a header of them."""
 
 import re
 from collections import Counter, defaultdict
@@ -22,17 +22,17 @@ _plain = lru_cache(MAX_FILE_COLUMNS)(plain)  # XML asks once for every element
 
 @dataclass(eq=False)
 class Node:
-    """One spelling of one path."""
+    """A node is one spelling of one path."""
 
     number: int
     name: str
     parent: "Node | None" = None
-    key: str = ""  # in its parent
+    key: str = ""  # the key within the parent object
     children: dict[str, "Node"] = field(default_factory=dict)
     kinds: set[int] = field(default_factory=set)  # the first bytes of its values
     count: int = 0  # how many records have this path
-    is_one_value: bool = False  # whatever keys it has
-    is_frame: bool = False  # part of the format, and no column unless the config asks for it
+    is_one_value: bool = False  # whether the object is read whole, whatever keys it has
+    is_frame: bool = False  # whether it is GeoJSON structure, and so a column only if the config asks
 
     def steps(self) -> list["Node"]:
         """Return the nodes from the record down to this one."""
@@ -40,7 +40,7 @@ class Node:
 
     @property
     def is_branch(self) -> bool:
-        """Whether its children say all that it holds."""
+        """Tell whether this path holds only objects, so that its children cover all of its data."""
         return bool(self.children) and self.kinds <= {OBJECT, NULL} and not self.is_one_value
 
     @property
@@ -49,13 +49,13 @@ class Node:
 
 
 def source_names(source: TableSpec) -> list[tuple[tuple[str, ...], str]]:
-    """For each column, what files call it, and its kind."""
+    """Return, for each column, the names that files give it and its kind."""
     names = [(column.from_ or (name,), column.kind) for name, column in source.columns.items()]
     return [*names, ((source.change_column,), "text")] if source.change_column else names
 
 
 def above(name: str, separator: str = r"\.") -> Iterator[str]:
-    """The plain names of the paths that lead to this one."""
+    """Yield the normalised names of the paths that lead to this one."""
     return (plain(name[: found.start()]) for found in re.finditer(separator, name) if found.start())
 
 
@@ -75,14 +75,14 @@ class Paths:
         self._parents = {parent for name in self._exact for parent in above(name, r"[\W_]")}
 
     def kinds(self, name: str) -> set[str]:
-        """Of the columns that read this path."""
+        """Return the kinds of the columns that read this path."""
         return self._wanted.get(_plain(name), set())
 
     def is_wanted(self, name: str) -> bool:
         return _plain(name) in self._wanted
 
     def child(self, parent: Node, key: str) -> Node | None:
-        """None for a key that is one too many, and that no column asks for."""
+        """Return the node for a key, adding it if it is new, or None for an unread key of an object keyed by data."""
         if key in parent.children:
             return parent.children[key]
         name = self._name_of(parent, key)
@@ -107,8 +107,8 @@ class Paths:
         is_whole = node.is_one_value or self.is_wanted(node.name)
         return not is_whole or plain(node.name) in self._beginnings
 
-    def columns(self, meet: Callable[[list[list[Node]]], list[bool]]) -> list[list[Node]]:
-        """The header. Spellings of a path are one column, unless they `meet` in a record or the config parts them."""
+    def columns(self, spelled_twice: Callable[[list[list[Node]]], list[bool]]) -> list[list[Node]]:
+        """Return the nodes of each column. Spellings of a path share one, unless a record or the config has two."""
         alike = defaultdict(list)
         for node in self.nodes[1:]:
             alike[plain(node.name)].append(node)
@@ -119,8 +119,8 @@ class Paths:
         }
         groups = [nodes for name, nodes in alike.items() if name in self._wanted or self._is_leaf(nodes, values)]
         columns = []
-        for nodes, met in zip(groups, meet(groups), strict=True):
-            if met or len({node.name for node in nodes} & self._exact) > 1:
+        for nodes, is_twice in zip(groups, spelled_twice(groups), strict=True):
+            if is_twice or len({node.name for node in nodes} & self._exact) > 1:
                 columns += [[node] for node in nodes]
             else:
                 columns.append(sorted(nodes, key=lambda node: node.name not in self._exact))

@@ -40,14 +40,14 @@ class _Block:
     fault: str | None = None
 
     def values(self, nodes: list[Node]) -> Iterator[tuple[Numbers, pa.Array]]:
-        """For each of these spellings, the records that have it and the JSON of its values."""
+        """Yield, for each of these spellings, the records that have it and the JSON of its values."""
         for node in nodes:
             if node.number in self.members:
                 records, starts, ends = self.members[node.number].astype(np.int64)
                 yield records, slices(arrays.joined(self.records.texts), starts, ends)
 
     def repeating(self, nodes: list[Node], *, in_one_spelling: bool) -> Numbers:
-        """The records that have a path twice."""
+        """Return the records that have a path twice."""
         each = [self.members[node.number][0] for node in nodes if node.number in self.members]
         if in_one_spelling:
             return np.concatenate([np.empty(0, np.int64), *(own[1:][np.diff(own) == 0] for own in each)])
@@ -66,9 +66,9 @@ class NestedTable(Table):
     def __init__(self, path: Path, source: TableSpec, engine: Engine) -> None:
         self._source, self._engine = source, engine
         self._paths = Paths(source, self._name)
-        self._kept = engine.file(".blocks")
+        self._blocks_file = engine.file(".blocks")
         self._stated: dict[str, str | None] = {}
-        self.temporary = (self._kept,)
+        self.temporary = (self._blocks_file,)
         try:
             self._open(path)
         except UnreadableError:
@@ -98,23 +98,23 @@ class NestedTable(Table):
         for block in self._blocks():
             faults: Faults = {block.fault: np.arange(len(block.rows))} if block.fault else {}
             for nodes in parents:
-                faults |= self._blocked(block, nodes)
+                faults |= self._ambiguous_paths(block, nodes)
             cells = {position: self._cells(block, nodes, faults) for position, nodes in columns.items()}
             yield from _by_fault(block, cells, faults)
 
     def _open(self, path: Path) -> None:
-        """Finds the file's records, and gives them to `_parse`."""
+        """Find the file's records, and pass them to `_parse`."""
         raise NotImplementedError
 
     def _name(self, parent: Node, key: str) -> str:
         return f"{parent.name}.{key}" if parent.parent else key
 
     def _parse(self, blocks: Iterable[Records], rows: int = 0) -> None:
-        """`rows` is how many records come before these."""
-        with self._kept.open("wb") as file:
+        """Locate the records' values and save the blocks to scratch. `rows` is the number of earlier records."""
+        with self._blocks_file.open("wb") as file:
             for records in blocks:
                 if len(records.lines):
-                    for block in self._sorted_out(records, rows + 1 + np.arange(len(records.lines))):
+                    for block in self._split_by_fault(records, rows + 1 + np.arange(len(records.lines))):
                         pickle.dump(block, file, protocol=5)
                     rows += len(records.lines)
 
@@ -122,43 +122,43 @@ class NestedTable(Table):
         self._by_name: dict[str, list[Node]] = defaultdict(list)
         for node in self._paths.nodes[1:]:
             self._by_name[plain(node.name)].append(node)
-        self._columns = self._paths.columns(self._meet)
+        self._columns = self._paths.columns(self._spelled_twice)
         self.header = [nodes[0].name for nodes in self._columns]
         self.json_paths = frozenset(nodes[0].name for nodes in self._columns if any(n.holds_json for n in nodes))
-        if not self._has_sound_record():  # with no record to go by, no column is absent
+        if not self._has_valid_record():  # with no record to go by, no column is absent
             self.header = list(dict.fromkeys(names[0] for names, _ in source_names(self._source)))
             self._columns = [[] for _ in self.header]
 
-    def _has_sound_record(self) -> bool:
+    def _has_valid_record(self) -> bool:
         return not all(block.fault for block in self._blocks())
 
     def _faults(self, records: Records) -> dict[str, Flags]:
-        """Why some of these records cannot be looked into."""
+        """Flag the records that cannot be parsed, by the reason."""
         return {}
 
-    def _sorted_out(self, records: Records, rows: Numbers) -> Iterator[_Block]:
+    def _split_by_fault(self, records: Records, rows: Numbers) -> Iterator[_Block]:
         faults = self._faults(records)
-        is_sound = ~np.any([np.zeros(len(rows), bool), *faults.values()], axis=0)
-        for fault, flags in (*faults.items(), (None, is_sound)):
+        is_valid = ~np.any([np.zeros(len(rows), bool), *faults.values()], axis=0)
+        for fault, flags in (*faults.items(), (None, is_valid)):
             if flags.any():
                 originals = chosen(records.originals, flags) if records.originals else None
                 part = Records(records.lines[flags], chosen(records.texts, flags), originals)
                 yield _Block(rows[flags], part, {} if fault else find_members(part.texts, self._paths), fault)
 
     def _blocks(self) -> Iterator[_Block]:
-        with self._kept.open("rb") as file:
+        with self._blocks_file.open("rb") as file:
             while file.peek(1):
                 yield pickle.load(file)
 
-    def _meet(self, groups: list[list[Node]]) -> list[bool]:
-        """For each path, whether some record has it in two spellings."""
+    def _spelled_twice(self, groups: list[list[Node]]) -> list[bool]:
+        """Tell, for each path, whether some record has it in two spellings."""
         apart = {index for index, nodes in enumerate(groups) if len(nodes) > 1}
         for block in self._blocks() if apart else ():
             apart = {index for index in apart if not len(block.repeating(groups[index], in_one_spelling=False))}
         return [len(nodes) > 1 and index not in apart for index, nodes in enumerate(groups)]
 
-    def _blocked(self, block: _Block, nodes: list[Node]) -> Faults:
-        """A path that leads to a column must not fork."""
+    def _ambiguous_paths(self, block: _Block, nodes: list[Node]) -> Faults:
+        """Return the records in which the path to a column is ambiguous: it has a repeated key or crosses a list."""
         name = nodes[0].name
         lists = [
             records[arrays.flags(pc.match_substring_regex(values, r"^\[\s*[^\s\]]"))]
@@ -193,7 +193,7 @@ class NestedTable(Table):
         return spread(pieces, len(block.rows)) if pieces else pa.nulls(len(block.rows), pa.string())
 
     def _types(self, name: str) -> set[str]:
-        """Of the columns that read a path. They share its cells, so they must want them written alike."""
+        """Return the kinds of the columns that read a path. Fail if they need its cells written in different ways."""
         types = self._paths.kinds(name) or {"json" if name in self.json_paths else "text"}
         commas = self._source.format.decimal == "," and not self.empty_is_null
         if len(types) > 1 and ("json" in types or (commas and types & NUMERIC and types - NUMERIC)):
@@ -201,7 +201,7 @@ class NestedTable(Table):
         return types
 
     def _as_numbers(self, values: pa.Array) -> pa.Array:
-        """JSON's own numbers, in the notation that cells are read in. A capital E would pass for a spreadsheet's."""
+        """Rewrite JSON numbers with the configured decimal mark, and a small e, since a capital E marks lost digits."""
         lowered = pc.ascii_lower(values)
         return pc.replace_substring(lowered, ".", ",") if self._source.format.decimal == "," else lowered
 

@@ -61,7 +61,7 @@ class Elements:
         parser.NotStandaloneHandler = self._note_outside_dtd
 
     def read(self) -> Iterator[list[tuple[int, bytes, Element]]]:
-        """Some records at a time, each with its line and its text."""
+        """Yield lists of records, each record with its line number and its text."""
         for chunk in self._file.chunks():
             if not self._window:  # a declaration must come first, but often follows a blank line
                 chunk = re.sub(rb"^(\s+)(<\?xml\s[^>]*>)", rb"\2\1", chunk, count=1)
@@ -76,7 +76,7 @@ class Elements:
         yield self._found
 
     def stated(self) -> dict[str, str | None]:
-        """Values outside the records, by their paths from the root and from below it."""
+        """Return the values outside the records, by their paths both with and without the root element."""
         values = [(steps, text.strip()) for steps, text in (self.outside | self.attributes).items() if text.strip()]
         return {".".join(steps[start:]): text for start in (0, 1) for steps, text in values}
 
@@ -107,7 +107,7 @@ class Elements:
             self._open.append(element)
 
     def _enter(self, element: Element) -> bool:
-        """Notes an element that is within no record, and tells whether it is one."""
+        """Record an element that lies outside all records, and tell whether it starts a record."""
         self._needed_from, self._line = self._parser.CurrentByteIndex, self._parser.CurrentLineNumber
         name = local(element.name)
         steps = (*self._steps, name)

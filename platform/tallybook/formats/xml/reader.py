@@ -1,4 +1,4 @@
-"""XML. Each record is written as JSON while the file streams by, so that paths mean the same in both."""
+"""Reads XML. Each record is converted to JSON as the file streams by, so that paths mean the same in both."""
 
 import json
 import re
@@ -47,7 +47,7 @@ class XmlTable(NestedTable):
         self._stated = elements.stated()
 
     def _find_records(self) -> str:
-        """The element that has most of the configured columns; with none to go by, the outermost that repeats."""
+        """Return the element that has most of the configured columns, or else the outermost one that repeats."""
         survey = Elements(self._file, None)
         for _ in survey.read():
             pass
@@ -64,34 +64,36 @@ class XmlTable(NestedTable):
         top = max(ranks.values(), default=None)
         best = [steps for steps, rank in ranks.items() if rank == top]
         if len(best) == 1:
-            best += self._rivals(best[0], matches, survey)
+            best += self._alternatives(best[0], matches, survey)
         if len(best) != 1 or len(survey.outside) == 1:
             reason = "No one element is evidently the record. Name it as format.records."
             raise RecordsNotFoundError.among("likeliest elements", map(".".join, best), reason)
         is_unique = sum(steps[-1] == best[0][-1] for steps in survey.outside) == 1
         return best[0][-1] if is_unique else ".".join(best[0])
 
-    def _rivals(self, best: Steps, matches: dict[Steps, Match], survey: Elements) -> list[Steps]:
+    def _alternatives(self, best: Steps, matches: dict[Steps, Match], survey: Elements) -> list[Steps]:
         """Return the elements within or around the likeliest record that may be the record just as well."""
         own, is_listed = matches[best], _is_listed(best, survey)
         if own.missing or not own.found:
             return []
-        rivals = []
+        alternatives = []
         for steps in survey.outside:
             match = matches.get(steps)
             if len(steps) < len(best) and steps == best[: len(steps)]:
-                is_rival = bool(match and match.found == own.found and (_is_listed(steps, survey) or not is_listed))
+                is_alternative = bool(
+                    match and match.found == own.found and (_is_listed(steps, survey) or not is_listed)
+                )
             elif len(steps) > len(best) and steps[: len(best)] == best:
                 within = steps[len(best) :]
                 is_read = any(self._paths.is_wanted(".".join(within[: n + 1])) for n in range(len(within)))
                 is_empty_list = steps in survey.empty and steps[-1].endswith("s")
                 is_list = (_is_listed(steps, survey) or not is_listed) if match else is_empty_list
                 name = next((step for step in within[-2:] if LIST_OF_RECORDS.fullmatch(step)), "")
-                is_rival = is_list and not is_read and holds_records(name, own, match, is_alone=not is_listed)
+                is_alternative = is_list and not is_read and holds_records(name, own, match, is_alone=not is_listed)
             else:
                 continue
-            rivals += [steps] if is_rival else []
-        return rivals
+            alternatives += [steps] if is_alternative else []
+        return alternatives
 
     def _as_json(self, found: list[tuple[int, bytes, Element]]) -> Records:
         texts = [json.dumps(self._object(element, ""), ensure_ascii=False).encode() for _, _, element in found]
@@ -99,7 +101,7 @@ class XmlTable(NestedTable):
         return Records(lines, _strings(texts), _strings([original for _, original, _ in found]))
 
     def _object(self, element: Element, path: str | None) -> dict[str, Any]:
-        """`path` is None within a value that is kept as JSON."""
+        """Convert an element to a JSON object. `path` is None within a value that is kept as JSON."""
         members: dict[str, Any] = self._attributes(element, path)
         named = defaultdict(list)
         for child in element.children:
@@ -129,7 +131,7 @@ class XmlTable(NestedTable):
         return {key: element.attributes[name] or None for name, key in keys.items()}
 
     def _keys(self, names: list[str], path: str | None, sign: str) -> dict[str, str]:
-        """A prefix is dropped, unless the config has it or it alone tells two names apart."""
+        """Map XML names to keys. A namespace prefix is dropped, unless the config has it or two names need it."""
         keys = {name: sign + name for name in names}
         if prefixed := [name for name in names if ":" in name]:
             counts = Counter(map(local, names))
@@ -152,7 +154,7 @@ def _is_listed(steps: Steps, survey: Elements) -> bool:
 
 
 def _is_empty_list(elements: Elements, records: str) -> bool:
-    """Whether a file with no records has the place for them, as <rows/> for <row>, and is not something else."""
+    """Tell whether a file with no records has an empty container for them, such as <rows/> for <row>."""
     *parents, name = plain_steps(records)
     if any(AN_ERROR.search(steps[-1]) for steps in elements.outside if len(steps) == 1 or steps not in elements.empty):
         return False
