@@ -11,6 +11,7 @@ from aiosmtpd.smtp import AuthResult
 from support.inboxes import TOKEN, skip_ahead, smtp
 from support.servers import free_port
 from support.site import ids
+from tallybook.alerts.outbox import Journal
 from tallybook.project import Project
 from tallybook.report.contents import gather
 
@@ -157,3 +158,9 @@ def test_unsafe_mail_settings_are_refused(embedded, entries, says):
     embedded.settings(alerts={"email": {"host": "127.0.0.1", "from": "a@example.com", "to": "b@example.com"} | entries})
     output = embedded.run(code=2)
     assert says in output and "made-up-password" not in output
+
+
+def test_a_journal_of_an_earlier_release_keeps_its_delays():
+    alert = {"key": "k", "title": "", "reason": "", "advice": [], "is_fault": True, "patience": 60}
+    journal = Journal.parse(json.dumps({"open": {"t": [alert]}}).encode())
+    assert Journal.parse(journal.model_dump_json().encode()).alerts["k"].delay == 60

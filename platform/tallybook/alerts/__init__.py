@@ -1,1 +1,1 @@
-"""Alerts: `rules` decides what is worth one, `outbox` sees that each goes out once, and `channels` sends."""
+"""Alerts: `triggers` decides what needs one, `outbox` sends each once, and `channels` delivers them."""

@@ -3,25 +3,28 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pydantic import AliasChoices, Field
+
 from tallybook.errors import plural
 from tallybook.model.manifest import Record
 
-MOST_SPELLED_OUT = 20
+MOST_LISTED = 20
 LONGEST_LINE = 1_000
 
 
 class Alert(Record):
-    """Its text holds counts, lines and names, and never a cell's value or a secret."""
+    """Something that a person should be told. It holds counts, lines and names, but no cell value or secret."""
 
-    key: str  # alerts with the same one are the same alert
+    key: str  # alerts with the same key are the same alert
     title: str
     reason: str
-    advice: list[str]  # each a purpose and its command
-    is_fault: bool = False  # a state that can end and come back, and not a fact about a delivery
-    patience: float = 0  # the seconds for which it has to last before anyone is told
+    advice: list[str]  # each line has a purpose and its command
+    is_fault: bool = False  # a fault can end and come back, unlike a fact about a delivery
+    # The alert is sent only after it has been open for this many seconds. Older journals call it `patience`.
+    delay: float = Field(default=0, validation_alias=AliasChoices("delay", "patience"))
 
 
-# By topic, all that is wrong now. So an empty list says that a topic is well again.
+# The open alerts of each topic. An empty list means that the topic's problems have ended.
 Findings = dict[str, list[Alert]]
 
 
@@ -32,7 +35,7 @@ class Message:
 
     @classmethod
     def of(cls, project: str, alerts: Sequence[Alert]) -> "Message":
-        shown = sorted(alerts, key=lambda alert: not alert.is_fault)[:MOST_SPELLED_OUT]
+        shown = sorted(alerts, key=lambda alert: not alert.is_fault)[:MOST_LISTED]
         paragraphs = ["\n".join(map(_line, [alert.title, alert.reason, *alert.advice])) for alert in shown]
         if rest := len(alerts) - len(shown):
             paragraphs.append(f"And {rest:,} more. To see them all: tallybook status; tallybook doctor")
@@ -41,5 +44,5 @@ class Message:
 
 
 def _line(text: str) -> str:
-    """A file's name must not be able to start a header or a paragraph of its own."""
+    """Return the text as one short line, so that a file's name cannot start a header or a paragraph."""
     return "".join(c if c.isprintable() else " " for c in text[:LONGEST_LINE]) + "…" * (len(text) > LONGEST_LINE)

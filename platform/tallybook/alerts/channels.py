@@ -23,12 +23,12 @@ TIMEOUT = 10  # seconds
 
 
 class Channel(Protocol):
-    """Both methods raise a TallybookError that is safe to show."""
+    """A way to deliver a message. Both methods raise a TallybookError that is safe to show."""
 
     def send(self, message: Message) -> None: ...
 
     def probe(self) -> None:
-        """Go as far as is possible without sending anything."""
+        """Test the connection without sending a message."""
 
 
 def channels_of(alerts: Alerts) -> dict[str, Channel]:
@@ -101,19 +101,19 @@ class Webhook:
             build_opener(_NoRedirects).open(request, timeout=TIMEOUT).close()
         except (OSError, HTTPException, ValueError) as error:
             if body is None and isinstance(error, HTTPError):
-                return  # it is there, and need not like anything but a POST
+                return  # the server answered, and it may refuse every method but POST
             raise UnavailableError(f"The webhook {_why(error)}. Check `alerts.webhook`.") from None
 
 
 class _NoRedirects(HTTPRedirectHandler):
-    """urllib would follow one with a GET, which loses the message and looks like success."""
+    """Refuses redirects. urllib would follow one with a GET, which loses the message and looks like success."""
 
     def redirect_request(self, *_: object, **__: object) -> None:
         return None
 
 
 def _why(error: BaseException) -> str:
-    """In our own words, because a library's or a server's may quote the URL or the login."""
+    """Describe an error in our own words, because a library's or a server's message may quote the URL or the login."""
     match error:
         case HTTPError():
             return f"answered with HTTP {error.code}"

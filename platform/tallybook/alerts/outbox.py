@@ -1,7 +1,7 @@
 """Sends each alert once on each channel.
 
 The journal of what was sent is in the lake, so it outlives the ledger and every worker. While the lake
-or its lock is out of reach, faults are journalled on this machine, and merged in afterwards.
+or its lock is unavailable, faults are recorded on this machine, and merged in afterwards.
 """
 
 import time
@@ -17,7 +17,7 @@ from tallybook.core.locks import file_lock
 from tallybook.errors import TallybookError, plain_system_errors
 from tallybook.project import Project
 
-NAME = "tallybook-alerts"  # of a lock and of a folder in the lake; no source can have it
+NAME = "tallybook-alerts"  # names a lock and a folder in the lake; no source can have this name
 KEY = f"{NAME}/journal.json"
 
 
@@ -38,14 +38,14 @@ class Journal(BaseModel):
         return {alert.key: alert for alerts in self.open.values() for alert in alerts}
 
     def update(self, findings: Findings) -> None:
-        """A fault that has ended is forgotten, so that its return is news. A fact about a delivery never is."""
+        """Record the open alerts. An ended fault is forgotten, so that it is sent again if it returns."""
         before = self.alerts
         self.open = {topic: alerts for topic, alerts in (self.open | findings).items() if alerts}
         self.since = {key: self.since.get(key, time.time()) for key in self.alerts}
         ended = {key for key, alert in before.items() if alert.is_fault and key not in self.since}
         self.sent = {key: channels for key, channels in self.sent.items() if key not in ended}
 
-    def absorb(self, other: "Journal") -> None:
+    def merge(self, other: "Journal") -> None:
         self.open, self.since, self.sent = self.open | other.open, other.since | self.since, other.sent | self.sent
 
     def due(self, channel: str) -> list[Alert]:
@@ -54,14 +54,14 @@ class Journal(BaseModel):
     def is_due(self, alert: Alert) -> bool:
         """Return whether an alert's delay has passed since it was first found."""
         now = time.time()
-        return now - self.since.get(alert.key, now) >= alert.patience
+        return now - self.since.get(alert.key, now) >= alert.delay
 
 
-_unsaved: dict[Path, Journal] = {}  # by project: with a full disk too, a daemon must not repeat itself
+_unsaved: dict[Path, Journal] = {}  # by project; it keeps a daemon from repeating alerts when the disk is full
 
 
 def report(project: Project, findings: Findings, *, pause: float = 0) -> list[str]:
-    """Sends what is new, and what could not be sent before. Returns what went wrong with that, and never raises it.
+    """Send the alerts that are new or still unsent. Return the reasons for any failure, and never raise.
 
     A channel that failed is left alone for `pause` seconds.
     """
@@ -70,30 +70,30 @@ def report(project: Project, findings: Findings, *, pause: float = 0) -> list[st
     outbox = _Outbox(project, pause)
     try:
         with plain_system_errors():
-            outbox.through_the_lake(findings)
+            outbox.send_with_lake(findings)
     except TallybookError as error:
         if not any(findings.values()):
             outbox.problems.append(f"Alerts that wait cannot be looked up. {error}")
         if not outbox.has_tried:
-            outbox.without_the_lake({topic: [a for a in alerts if a.is_fault] for topic, alerts in findings.items()})
+            outbox.send_without_lake({topic: [a for a in alerts if a.is_fault] for topic, alerts in findings.items()})
     return outbox.problems
 
 
 def is_due(project: Project, alert: Alert) -> bool:
     """Return whether an alert's delay has passed. It has not if the journal lacks the alert or cannot be read."""
     with suppress(TallybookError, OSError):
-        return not alert.patience or Journal.parse(project.store().read(KEY)).is_due(alert)
+        return not alert.delay or Journal.parse(project.store().read(KEY)).is_due(alert)
     return False
 
 
 class _Outbox:
     def __init__(self, project: Project, pause: float) -> None:
         self._project, self._pause = project, pause
-        self._spare = project.root / "data" / "alerts.json"
+        self._local_file = project.root / "data" / "alerts.json"
         self.problems: list[str] = []
         self.has_tried = False
 
-    def through_the_lake(self, findings: Findings) -> None:
+    def send_with_lake(self, findings: Findings) -> None:
         store = self._project.store()
         with self._project.ledger() as ledger, ledger.lock(NAME):
             journal = Journal.parse(store.read(KEY))
@@ -106,32 +106,32 @@ class _Outbox:
                         store.write(KEY, text.encode())
                     saved = text
 
-            journal.absorb(self._read_spare())
+            journal.merge(self._read_local())
             journal.update(findings)
-            save()  # first, since a lake that cannot record an alert would have it sent again and again
+            save()  # before sending: an alert that the lake cannot record would be sent on every run
             _unsaved.pop(self._project.root, None)
-            if self._spare.exists():
-                self._spare.unlink()
+            if self._local_file.exists():
+                self._local_file.unlink()
             self._send(journal, save)
 
-    def without_the_lake(self, faults: Findings) -> None:
+    def send_without_lake(self, faults: Findings) -> None:
         def send() -> None:
-            journal = _unsaved[self._project.root] = self._read_spare()
+            journal = _unsaved[self._project.root] = self._read_local()
             journal.update(faults)
             self._send(journal, lambda: None)
 
         try:
-            with file_lock(self._spare.with_suffix(".lock"), "The alerts' journal", self._project.settings.wait):
+            with file_lock(self._local_file.with_suffix(".lock"), "The alerts' journal", self._project.settings.wait):
                 send()
-                self._spare.write_text(_unsaved[self._project.root].model_dump_json(), "utf-8")
+                self._local_file.write_text(_unsaved[self._project.root].model_dump_json(), "utf-8")
                 del _unsaved[self._project.root]
         except (OSError, TallybookError):
             if not self.has_tried:
                 send()
 
-    def _read_spare(self) -> Journal:
+    def _read_local(self) -> Journal:
         with suppress(OSError):
-            return _unsaved.get(self._project.root) or Journal.parse(self._spare.read_bytes())
+            return _unsaved.get(self._project.root) or Journal.parse(self._local_file.read_bytes())
         return Journal()
 
     def _send(self, journal: Journal, save: Callable[[], None]) -> None:

@@ -1,4 +1,4 @@
-"""What is worth an alert."""
+"""Decides which deliveries and errors need an alert."""
 
 import shlex
 from collections.abc import Collection, Iterable
@@ -11,17 +11,17 @@ from tallybook.errors import BusyError, ConfigError, TallybookError
 from tallybook.ledger.advice import remedies
 from tallybook.ledger.entry import Entry
 
-BUSY_PATIENCE = 3600  # seconds; until then, whoever has the lock is presumably doing the work
+BUSY_DELAY = 3600  # seconds; until then, whoever has the lock is presumably doing the work
 
 
 def deliveries(source: Source, entries: Collection[Entry]) -> Findings:
-    """`entries` are all of the source's."""
+    """Return alerts for held, failed and overdue deliveries. `entries` must be all of the source's deliveries."""
     stuck = [_stuck(source.name, entry, entries) for entry in entries if entry.needs_attention]
     return {f"{source.name}/deliveries": stuck + overdue(source, entries)}
 
 
-def faults(source: str, errors: Iterable[TallybookError], seen_by: str = "run", patience: float = 0) -> Findings:
-    """One alert for each kind of error, since the wording of an outage may differ from try to try."""
+def faults(source: str, errors: Iterable[TallybookError], seen_by: str = "run", delay: float = 0) -> Findings:
+    """Return one alert for each kind of error, since the wording of an outage may differ from try to try."""
     alerts = {
         type(error): Alert(
             key=f"{source}/{type(error).__name__}",
@@ -32,19 +32,19 @@ def faults(source: str, errors: Iterable[TallybookError], seen_by: str = "run", 
                 f"To load what waits: {shlex.join(['tallybook', 'run', source])}",
             ],
             is_fault=True,
-            patience=BUSY_PATIENCE if isinstance(error, BusyError) else patience,
+            delay=BUSY_DELAY if isinstance(error, BusyError) else delay,
         )
         for error in errors
     }
     return {f"{source}/{seen_by}": list(alerts.values())}
 
 
-def standstill(errors: Iterable[TallybookError], patience: float) -> Findings:
-    """A fault that stops the sensor for all sources at once."""
+def standstill(errors: Iterable[TallybookError], delay: float) -> Findings:
+    """Return the alert for a fault that stops the sensor for all sources at once."""
     title, advice = "No source is being loaded", ["To find the cause: tallybook doctor"]
     return {
         "sensor": [
-            Alert(key="sensor", title=title, reason=str(error), advice=advice, is_fault=True, patience=patience)
+            Alert(key="sensor", title=title, reason=str(error), advice=advice, is_fault=True, delay=delay)
             for error in errors
         ]
     }
@@ -52,7 +52,7 @@ def standstill(errors: Iterable[TallybookError], patience: float) -> Findings:
 
 def _stuck(source: str, entry: Entry, entries: Collection[Entry]) -> Alert:
     manifest = entry.read_manifest()
-    # Another rule, or a hold after it had loaded, is news. Being judged again is not.
+    # The key changes when another rule holds the delivery, or when it is held after a load, so those alert again.
     rule, loads = manifest.problem and manifest.problem.rule, sum(event.step == "loaded" for event in manifest.events)
     return Alert(
         key=f"{source}/{entry.delivery_sqn}/{rule}/{loads}",
@@ -80,6 +80,6 @@ def overdue(source: Source, entries: Collection[Entry]) -> list[Alert]:
             title=f"{source.name}: a delivery is overdue",
             reason=f"A file is expected {source.expect} at {source.origin}, and {since}.",
             advice=[f"To load it once it is there: tallybook run {source.name}"],
-            patience=0 if last else allowed.total_seconds(),
+            delay=0 if last else allowed.total_seconds(),
         )
     ]

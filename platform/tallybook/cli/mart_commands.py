@@ -1,4 +1,4 @@
-"""The marts' side of the commands."""
+"""The `backfill` command, and how other commands present marts."""
 
 import sys
 from collections.abc import Sequence
@@ -28,9 +28,9 @@ def print_verification(result: "Verification") -> None:
         say(f"{about}: differs from a fresh build on {_spans(different)}.", "red")
     if verdict.stray_rows:
         say(f"{about}: has {plural(verdict.stray_rows, 'row')} under a date that was not built.", "red")
-    if verdict.unsteady:
+    if verdict.nondeterministic:
         why = "Its query depends on the clock, on chance, on the order of rows or on an unwatched table."
-        say(f"{about}: cannot be compared on {_spans(verdict.unsteady)}. {why}", "yellow")
+        say(f"{about}: cannot be compared on {_spans(verdict.nondeterministic)}. {why}", "yellow")
     if result.exit_code:
         days = f" --from {different[0]} --to {different[-1]}" if different else ""
         say(f"{about}: `tallybook backfill {mart}{days} --downstream` mends it, and the marts that read it.")
@@ -40,7 +40,7 @@ def print_verification(result: "Verification") -> None:
 
 
 def _spans(days: Sequence[date]) -> str:
-    """Name days that are in order, with those that follow one another as a range."""
+    """List sorted days, with consecutive days as a range."""
     runs = [[day for _, day in run] for _, run in groupby(enumerate(days), lambda pair: pair[1].toordinal() - pair[0])]
     return ", ".join(f"{first} to {rest[-1]}" if rest else str(first) for first, *rest in runs)
 

@@ -17,7 +17,7 @@ FORMATS = ("table", "json", "csv", "parquet", "xlsx")
 
 
 def reading(ask: Callable[..., "Result"]) -> click.Command:
-    """Makes a command of a function from a project, a workbench and arguments to a result."""
+    """Make a command from a function that takes a project, its stores and arguments, and returns a result."""
 
     @click.command()
     @click.option("--format", type=click.Choice(FORMATS), help="By default table, or what --output's ending says.")

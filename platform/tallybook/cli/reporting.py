@@ -1,4 +1,4 @@
-"""`tallybook report`."""
+"""The command that writes the HTML report."""
 
 from pathlib import Path
 

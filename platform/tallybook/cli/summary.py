@@ -1,4 +1,4 @@
-"""How a run ends: a table of what happened, then what to do about anything that is stuck."""
+"""Prints a run's summary: a table of what happened, then what to do about each held or failed delivery."""
 
 import shlex
 import sys

@@ -9,7 +9,7 @@ import click
 from rich.cells import cell_len, chop_cells
 
 STATUS_COLOURS = {"loaded": "green", "held": "yellow", "failed": "red", "pending": "cyan"}
-NOTES = ("reason", "text", "replaced_at", "unknown_columns")  # long or rare, and so better below their row
+NOTES = ("reason", "text", "replaced_at", "unknown_columns")  # these are long or rare, so they may move below their row
 SHORT_TITLES = {
     "delivery_sqn": "sqn",
     "rejected": "rej",
@@ -42,9 +42,9 @@ class _Column:
 
 
 def lay_out(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: Collection[str], width: int) -> list[str]:
-    """The lines of a table; or, where no table fits, of one record after another."""
+    """Return the lines of a table. If no table fits the width, list one record after another."""
     table = _Table([_Column(name, [row[n] for row in rows], name in numeric) for n, name in enumerate(header)], width)
-    for narrow in table.move_notes, table.group_by_source, table.shorten_titles, table.close_up, table.fold:
+    for narrow in table.move_notes, table.group_by_source, table.shorten_titles, table.narrow_gaps, table.fold:
         if table.excess > 0:
             narrow()
     lines = _records(header, rows) if table.excess > 0 and rows else table.lines()
@@ -74,7 +74,7 @@ class _Table:
         for column in self._columns:
             column.fit_title(SHORT_TITLES.get(column.title, column.title))
 
-    def close_up(self) -> None:
+    def narrow_gaps(self) -> None:
         self._gap = " "
 
     def fold(self) -> None:

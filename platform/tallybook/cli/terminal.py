@@ -13,7 +13,7 @@ import click
 
 
 def printable(text: str, keep: str = "") -> str:
-    """Text from a file must not reach the terminal as a control sequence."""
+    """Escape control characters, so that text from a file cannot control the terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda c: c[0] if c[0] in keep else repr(c[0])[1:-1], text)
 
 
@@ -22,7 +22,7 @@ def say(message: str, colour: str | None = None) -> None:
 
 
 def explain(text: str) -> None:
-    """An indented paragraph, which on a terminal breaks between words."""
+    """Print an indented paragraph, which on a terminal breaks between words."""
     width = shutil.get_terminal_size().columns if sys.stderr.isatty() else sys.maxsize
     say(textwrap.fill(text, width, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False))
 
@@ -33,7 +33,7 @@ def complain(error: Exception, about: str | None = None) -> None:
 
 @contextmanager
 def progress(about: str) -> Iterator[Callable[[str], None]]:
-    """A line that follows the work, on a terminal only."""
+    """Yield a function that updates a progress line. The line is shown only on a terminal."""
     if not sys.stderr.isatty():
         yield lambda message: None
         return
@@ -45,7 +45,7 @@ def progress(about: str) -> Iterator[Callable[[str], None]]:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], numeric: Collection[str], out: TextIO) -> None:
-    """On a terminal the table is made to fit. Elsewhere each row is one line."""
+    """Print a table. On a terminal it is made to fit, and elsewhere each row is one line."""
     from tallybook.cli.table_layout import lay_out
 
     width = shutil.get_terminal_size().columns if out.isatty() else sys.maxsize

@@ -1,4 +1,4 @@
-"""What about marts is worth an alert."""
+"""Decides which of a mart's days need an alert."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
@@ -11,8 +11,8 @@ OVERDUE_AFTER = timedelta(hours=6)  # from a day's time in the schedule
 CATCHING_UP = 3600  # seconds; in Dagster, an old day may be waiting for files that are still being loaded
 
 
-def stuck_days(mart: Mart, days: Iterable[Day], patience: float = 0) -> Findings:
-    """Each day is a topic of its own, so that a build of some days says nothing about the others."""
+def stuck_days(mart: Mart, days: Iterable[Day], delay: float = 0) -> Findings:
+    """Return alerts for failed and overdue days. Each day is a topic, so a build leaves other days' alerts alone."""
     overdue, findings = mart.due_day(datetime.now(UTC) - OVERDUE_AFTER), Findings()
     for day in days:
         topic, is_waiting = f"marts.{mart.name}/{day.date}", day.status == "waiting"
@@ -22,7 +22,7 @@ def stuck_days(mart: Mart, days: Iterable[Day], patience: float = 0) -> Findings
             reason=day.reason or "",
             advice=[f"To see its SQL and rows: tallybook preview {mart.name} {day.date}"],
             is_fault=True,
-            patience=patience if is_waiting else 0,
+            delay=delay if is_waiting else 0,
         )
         findings[topic] = [alert] if day.status == "failed" or (is_waiting and day.date <= overdue) else []
     return findings

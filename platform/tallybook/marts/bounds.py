@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 
 from sqlglot import exp
 
-from tallybook.marts.steadiness import is_volatile
+from tallybook.marts.determinism import is_volatile
 
 
 def own_tests(table: exp.Table, columns: Collection[str] | None) -> list[exp.Expr]:
@@ -48,7 +48,7 @@ def may_use(tree: exp.Expr, table: exp.Table, columns: set[str]) -> bool:
 
 
 def _filters(table: exp.Table, select: exp.Select) -> Iterator[exp.Expr]:
-    """Where a join can fill in NULLs for a table, WHERE does not say which of its rows matter, but ON does."""
+    """Yield the conditions that limit a table's rows. On the nullable side of a join, only ON limits them."""
     joins = select.args.get("joins") or []
     if select.args.get("sample") or table.args.get("sample"):
         return

@@ -21,7 +21,7 @@ DAYS_AT_ONCE = 1000  # a warehouse may limit the partitions that one statement t
 
 
 class Review:
-    """How a mart's days stand. It only reads."""
+    """Works out which of a mart's days are up to date, and which must wait. It only reads."""
 
     def __init__(self, plan: Plan, stores: Stores) -> None:
         self.plan, self._warehouse = plan, stores.warehouse
@@ -32,7 +32,7 @@ class Review:
         awaited = [("history", read.source.name) for query in plan.ready.values() for read in query.sources]
         awaited += [("marts", name) for name in sorted(plan.awaited_marts)]
         with stores.warehouse.connected():
-            self._unmade = [".".join(table) for table in awaited if not stores.warehouse.has_table(*table)]
+            self._missing_tables = [".".join(table) for table in awaited if not stores.warehouse.has_table(*table)]
         self._unready = list(filter(self._is_unready, self.days.values())) if self._inputs.has_lost_awaited else []
         self.days |= {day.date: replace(day, signature=None) for day in self._unready}
 
@@ -41,22 +41,22 @@ class Review:
         return known is not None and known.status == "built" and known.signature == self.signature(day)
 
     def is_tried(self, day: date) -> bool:
-        """Whether it is fresh, or has failed with the inputs that it has now."""
+        """Return whether a day is up to date, or has failed with the inputs that it has now."""
         known = self.days.get(day)
         return known is not None and known.status != "waiting" and known.signature == self.signature(day)
 
     def signature(self, day: date) -> str:
-        """The days that a day waits for are part of its signature, whether or not its query reads them."""
+        """Return a hash of a day's inputs, including the upstream days that it waits for but does not read."""
         read = [_stamp(days.get(d)) for days in self._upstream.values() for d in self.plan.window(day)]
         past = _stamp(self.days.get(day - timedelta(1))) if self.plan.depends_on_past else None
         return digest(self.plan.fingerprint, self._inputs.signature(day), read, past)
 
     def waiting(self, day: date) -> Day | None:
-        """The day as it should stand, if it cannot be built yet. Rows that lack their inputs do not stay."""
+        """Return the day's new record if it cannot be built yet. It loses its rows if their inputs are gone."""
         if self._inputs.missing:
             return Day(day, "waiting", f"The source {self._inputs.missing[0]} has not been run.")
-        if self._unmade:
-            return Day(day, "waiting", f"Not ready: there is no {self._unmade[0]} yet.")
+        if self._missing_tables:
+            return Day(day, "waiting", f"Not ready: there is no {self._missing_tables[0]} yet.")
         needed = [(name, d, days.get(d)) for name, days in self._upstream.items() for d in self.plan.window(day)]
         if self.plan.depends_on_past and day > self.plan.mart.start:
             needed.append((self.plan.name, day - timedelta(1), self.days.get(day - timedelta(1))))
@@ -65,7 +65,7 @@ class Review:
             start = self.plan.upstream.get(name, self.plan).mart.start
             reason = f"It waits for {first} of {name}" + (f", which starts only on {start}." if first < start else ".")
             is_gone = any(not known or known.rows is None for *_, known in lacking)
-            return replace(Day(day, "waiting") if is_gone else self._as_it_is(day), status="waiting", reason=reason)
+            return replace(Day(day, "waiting") if is_gone else self._current(day), status="waiting", reason=reason)
         if unmet := self.unmet(self.plan.ready, day):
             return Day(
                 day, "waiting", f"Not ready: {', '.join(unmet)}.", failed_checks=" ".join(READY + n for n in unmet)
@@ -73,7 +73,7 @@ class Review:
         return None
 
     def unmet(self, queries: dict[str, Query], day: date) -> list[str]:
-        """The names of those that do not give a row of true values."""
+        """Return the names of the queries that do not give a row of true values."""
 
         def holds(query: Query) -> bool:
             first = self._warehouse.first_row(query.for_day(day, self._warehouse.DIALECT))
@@ -85,14 +85,14 @@ class Review:
         return self.plan.query.for_day(day, self._warehouse.DIALECT)
 
     def _is_unready(self, day: Day) -> bool:
-        """Not by a foreign table, which may well have dropped what it once said of an old day."""
+        """Return whether a built day now fails `ready`. Foreign tables are skipped, as they may drop old data."""
         ours = {name: query for name, query in self.plan.ready.items() if not query.reads_foreign_tables}
         try:
             return day.rows is not None and bool(self.unmet(ours, day.date))
         except QueryError:  # building the day records that
             return True
 
-    def _as_it_is(self, day: date) -> Day:
+    def _current(self, day: date) -> Day:
         return replace(self.days.get(day) or Day(day, "waiting"), failed_checks=None)
 
 
@@ -101,7 +101,7 @@ def _stamp(day: Day | None) -> str:
 
 
 class Builder(Review):
-    """Only under the mart's lock: see `open_mart`."""
+    """Builds a mart's days. It needs the mart's lock, so get one from `open_mart`."""
 
     def __init__(self, plan: Plan, stores: Stores, progress: Progress) -> None:
         super().__init__(plan, stores)
@@ -110,10 +110,10 @@ class Builder(Review):
         self.errors: list[QueryError] = []
 
     def build(self, days: Collection[date] | None = None, *, force: bool = False) -> list[Day]:
-        """Of these days, or of all. Returns those that it built, or whose standing changed."""
+        """Build these days, or else all. Return the days that were built or whose status changed."""
         every_day, changed = self.plan.mart.days, []
         with self._warehouse.kept_open():
-            self._tidy(every_day)
+            self._update_state(every_day)
             if force:
                 self._remove_stray_rows()
             for day in every_day if days is None else sorted(set(days).intersection(every_day)):
@@ -121,19 +121,20 @@ class Builder(Review):
                     continue
                 self._progress(f"building {day}")
                 before = self.days.get(day)
-                if (after := self._settle(day)) != before:
+                if (after := self._build_day(day)) != before:
                     changed.append(after)
         return changed
 
-    def _tidy(self, every_day: list[date]) -> None:
-        added, obsolete = self._inputs.news()
+    def _update_state(self, every_day: list[date]) -> None:
+        """Save the inputs' spans of days, and remove the days that are outside the mart's range."""
+        added, obsolete = self._inputs.span_changes()
         outside = self.days.keys() - set(every_day)
         if not (added or obsolete or outside or not self.days):
             return
         with self._warehouse.connected(write=True):
             self._state.prepare()
-            self._state.keep_reaches(added, obsolete)
-            for unready in self._unready:  # with the loss forgotten, only this keeps them out of date
+            self._state.save_spans(added, obsolete)
+            for unready in self._unready:  # the lost input is no longer recorded, so this marks them out of date
                 self._state.record(self.days[unready.date])
             self._unready = []
             self._delete([day for day in outside if self.days[day].rows is not None])
@@ -154,7 +155,7 @@ class Builder(Review):
             dated = sql.among('"date"', sorted(days)[first : first + DAYS_AT_ONCE])
             self._warehouse.execute(f"DELETE FROM {self._table} WHERE {dated}")
 
-    def _settle(self, day: date) -> Day:
+    def _build_day(self, day: date) -> Day:
         known = dict(self.days) if not self._has_shape else None
         try:
             with self._warehouse.connected(write=True):
@@ -163,7 +164,7 @@ class Builder(Review):
             self.errors.append(error)
             if known is not None:  # a change of shape was rolled back with the day
                 self.days, self._has_shape = known, False
-        failed = replace(self._as_it_is(day), status="failed", reason=self.errors[-1].without_values)
+        failed = replace(self._current(day), status="failed", reason=self.errors[-1].without_values)
         with self._warehouse.connected(write=True):  # its old rows stay: a typo must not empty a table
             return self._record(replace(failed, signature=self.signature(day)))
 
@@ -189,7 +190,7 @@ class Builder(Review):
         return replace(built, status="failed", reason=reason, failed_checks=" ".join(failed)) if failed else built
 
     def _put(self, day: date, new_rows: str) -> int:
-        """Put a table's rows in the place of the day's. Returns how many they are."""
+        """Replace the day's rows with those of a table, and return their number."""
         warehouse, on_day = self._warehouse, sql.literal(day)
         types = warehouse.columns(new_rows)
         date_column = next((name for name in types if name.lower() == "date"), None)
@@ -213,24 +214,33 @@ class Builder(Review):
         return int(rows)
 
     def _shape(self, columns: dict[str, str]) -> None:
-        if self._warehouse.shape_mart(self.plan.name, columns, len(self.plan.mart.days)):  # and so it is empty
+        if self._warehouse.shape_mart(
+            self.plan.name, columns, len(self.plan.mart.days)
+        ):  # a new shape empties the table
             self._state.forget('"rows" IS NOT NULL')
             self.days = {day: known for day, known in self.days.items() if known.rows is None}
         self._has_shape = True
 
 
 @contextmanager
-def open_mart(project: Project, plan: Plan, progress: Progress = silent) -> Iterator[Builder]:
+def lock_mart(project: Project, plan: Plan) -> Iterator[Stores]:
+    """Take a mart's lock, and yield the stores."""
     with (
         plain_system_errors(),
         project.ledger() as ledger,
         ledger.lock(f"marts.{plan.name}"),
         project.open_stores() as stores,
     ):
+        yield stores
+
+
+@contextmanager
+def open_mart(project: Project, plan: Plan, progress: Progress = silent) -> Iterator[Builder]:
+    with lock_mart(project, plan) as stores:
         builder = Builder(plan, stores, progress)
         before = dict(builder.days)
         try:
             yield builder
         finally:
             if builder.days != before:
-                change_marker.ring(project.store(), plan.name)
+                change_marker.write(project.store(), plan.name)

@@ -76,12 +76,12 @@ class Plan:
         return {read.mart for query in self.ready.values() for read in query.marts} - {self.name}
 
     def window(self, day: date) -> list[date]:
-        """The days of each upstream mart that a day waits for."""
+        """Return the days of each upstream mart that a day waits for."""
         return days_between(day - timedelta(self.look_back), day)
 
     @cached_property
     def fingerprint(self) -> str:
-        """Comments and layout are no part of it."""
+        """A hash of the mart's queries and column types. It ignores comments and layout."""
         named = {"": self.query} | {f"ready {n}": q for n, q in self.ready.items()} | self.checks
         texts = {name: query.tree.sql(comments=False) for name, query in named.items()}
         types = {name: column.type for name, column in self.mart.columns.items()}
@@ -89,11 +89,11 @@ class Plan:
 
 
 class Catalog:
-    """A mistake in one mart's config leaves usable all that do not read it."""
+    """Reads marts' configs into plans. A mistake in one mart affects only the marts that read it."""
 
     def __init__(self, project: Project) -> None:
         self._project, self._files = project, project.mart_files
-        self._names = Names(
+        self.tables = Names(
             sources={name.lower(): name for name in project.source_names},
             marts={name: paths[0].stem for name, paths in self._files.items()},
             source=cache(project.source),
@@ -103,7 +103,7 @@ class Catalog:
 
     @property
     def names(self) -> list[str]:
-        return list(self._names.marts.values())
+        return list(self.tables.marts.values())
 
     def plan(self, name: str) -> Plan:
         key = name.lower().removeprefix("marts.")
@@ -120,7 +120,7 @@ class Catalog:
         return self._plans[key]
 
     def in_order(self) -> tuple[list[Plan], dict[str, ConfigError]]:
-        """Each mart after those that it reads; and the mistakes of the others."""
+        """Return the plans in dependency order, and the config error of each mart that has no plan."""
         mistakes = {}
         for name in self.names:
             try:
@@ -133,16 +133,16 @@ class Catalog:
         late_names = {plan.name for plan in late}
         return [plan for plan in plans if plan.name not in late_names] + late, mistakes
 
-    def _read(self, path: Path, *twins: Path) -> Plan:
+    def _read(self, path: Path, *duplicates: Path) -> Plan:
         shown_as = f"configs/marts/{path.name}"
-        if twins:
-            raise ConfigError(f"{shown_as}: configs/marts/{twins[0].name} defines the same mart. Remove one.")
+        if duplicates:
+            raise ConfigError(f"{shown_as}: configs/marts/{duplicates[0].name} defines the same mart. Remove one.")
         mart = document.read(path, shown_as, Mart, name=path.stem)
 
         def query(entry: str, text: str) -> Query:
             try:
                 one_of(mart.dialect, filter(None, (dialect.value for dialect in Dialects)), "a dialect")
-                return Query(_text(text, path.parent), mart.dialect, self._names, mart.name if entry == "sql" else None)
+                return Query(_text(text, path.parent), mart.dialect, self.tables, mart.name if entry == "sql" else None)
             except ValueError as error:
                 raise ConfigError(f"{shown_as}: {entry}: {error}") from None
 
@@ -155,7 +155,7 @@ class Catalog:
             raise ConfigError(f"{shown_as}: {error}") from None
         upstream = {read.mart: self.plan(read.mart) for read in main.marts if read.mart != mart.name}
         for read in (read for other in (*ready.values(), *checks.values()) for read in other.marts):
-            with suppress(ConfigError):  # only so that it is built first, where no circle forbids that
+            with suppress(ConfigError):  # planning it now builds it first, unless that would make a cycle
                 self.plan(read.mart)
         plan = Plan(mart, main, ready, checks, upstream, unbounded)
         if records := [read.name for read in plan.watched_tables if read.name in BUILD_RECORDS]:
@@ -167,7 +167,7 @@ class Catalog:
 
 
 def downstream(plans: Iterable[Plan], sources: set[str], marts: set[str]) -> list[Plan]:
-    """Of plans in order, these marts and those that read them or these sources, directly or not."""
+    """Return these marts, and all that depend on them or on these sources. `plans` must be in dependency order."""
     found: dict[str, Plan] = {}
     for plan in plans:
         reads_sources = plan.source_names & sources or (sources and plan.watched_tables)

@@ -7,11 +7,11 @@ from tallybook.lake.store import Store
 FOLDER = "tallybook-marts"  # in the lake; no source can have this name
 
 
-def ring(store: Store, mart: str) -> None:
-    """Only under the mart's lock."""
+def write(store: Store, mart: str) -> None:
+    """Give the mart's marker a new value. The caller must hold the mart's lock."""
     with store.scratch(f"{FOLDER}/{mart}"):
         store.write(f"{FOLDER}/{mart}/changed", uuid4().hex.encode())
 
 
-def last_rung(store: Store, mart: str) -> bytes | None:
+def read(store: Store, mart: str) -> bytes | None:
     return store.read(f"{FOLDER}/{mart}/changed")

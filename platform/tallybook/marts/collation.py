@@ -57,7 +57,7 @@ def _may_be_text(value: exp.Expr) -> bool:
 
 
 def _collate_query(query: exp.Query) -> None:
-    """A query's order changes its rows only through LIMIT, OFFSET or DISTINCT ON."""
+    """Collate a query's ORDER BY if it decides which rows are returned: with LIMIT, OFFSET or DISTINCT ON."""
     distinct = query.args.get("distinct") if isinstance(query, exp.Select) else None
     on = distinct.args.get("on") if distinct else None
     if not (on or query.args.get("limit") or query.args.get("offset")):
@@ -87,7 +87,7 @@ def _selected(key: exp.Expr, selects: list[exp.Expr]) -> exp.Expr:
 
 
 def _keep_letter_case_rules(root: exp.Expr) -> None:
-    """The result of `min` keeps the collation "C", under which only ASCII letters have a case."""
+    """Restore the default collation for upper, lower and ILIKE, because under "C" only ASCII letters have a case."""
     for node in reversed(list(root.find_all(exp.Upper, exp.Lower, exp.ILike, bfs=False))):
         node.set("this", _collate(exp.paren(node.this), "default"))
         if not isinstance(node, exp.ILike):

@@ -15,7 +15,7 @@ from sqlglot import exp
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import sql
 from tallybook.marts.catalog import Plan
-from tallybook.marts.probe import Span, days_reached
+from tallybook.marts.probe import Span, matching_days
 from tallybook.marts.query import SourceRead
 from tallybook.marts.state import Day, State
 from tallybook.marts.watching import Watcher
@@ -35,11 +35,11 @@ def digest(*parts: object) -> str:
 
 @dataclass(frozen=True)
 class Contents:
-    """Tokens that stay the same for as long as what they stand for does."""
+    """Hashes of what a delivery put in the history. Each changes only when those rows change."""
 
     delivery: Loaded
-    rows: str  # its history rows
-    live: str  # the live rows after it
+    rows: str  # the hash of its history rows
+    live: str  # the hash of the live rows after it
 
 
 def contents(source: TableSpec, loaded: dict[int, Loaded]) -> Iterator[Contents]:
@@ -50,8 +50,8 @@ def contents(source: TableSpec, loaded: dict[int, Loaded]) -> Iterator[Contents]
         chained = digest(live, own)
         live_keys += delivery.inserted - delivery.deleted
         keeps_older_rows = delivery.rejected or live_keys != delivery.inserted + delivery.updated + delivery.unchanged
-        says_all = kind_of(source).is_snapshot and not keeps_older_rows and source.tracked == source.values
-        live = own if says_all else chained
+        is_self_contained = kind_of(source).is_snapshot and not keeps_older_rows and source.tracked == source.values
+        live = own if is_self_contained else chained
         yield Contents(delivery, chained if source.key else own, live)
 
 
@@ -61,25 +61,25 @@ class _Reading:
 
     read: SourceRead
     contents: list[Contents]
-    tokens: dict[int, str] = field(default_factory=dict)  # under which each delivery's reach is kept
-    new_rows: str | None = None  # an engine table: the tested columns of deliveries whose reach is not known
+    tokens: dict[int, str] = field(default_factory=dict)  # by sqn, the key under which the delivery's spans are stored
+    new_rows: str | None = None  # an engine table: the tested columns of deliveries with no stored spans
 
 
 class Inputs:
     def __init__(self, plan: Plan, stores: Stores, state: State, upstream: Mapping[str, Mapping[date, Day]]) -> None:
         self._plan, self._engine, self._warehouse = plan, stores.engine, stores.warehouse
-        # Far enough ahead that it moves, and all reaches are worked out again, only once a year.
+        # The calendar ends at a year's end, so that it moves, and all spans are worked out again, only once a year.
         self._calendar = plan.mart.start, date(max(plan.mart.last_day, plan.mart.start).year + 1, 12, 31)
-        self._known = state.reaches()
-        self._reaches: dict[str, list[Span]] = {}
+        self._known = state.spans()
+        self._spans_by_token: dict[str, list[Span]] = {}
         self.missing: list[str] = []  # sources that have no table yet
         # Each input is added at its first day and taken away after its last, and the running sum is the signature.
         self._steps = [0] * (len(plan.mart.days) + 1)
         with self._engine.scope():
-            with self._warehouse.connected():  # all of one moment
+            with self._warehouse.connected():  # one connection, so that all are read at the same moment
                 readings = list(filter(None, map(self._read, plan.query.sources)))
-                self._reaches |= {token: [] for name in plan.awaited_sources for token in self._awaited(name)}
-                self._reaches |= {token: [] for name in plan.awaited_marts for token in self._awaited_days(name)}
+                self._spans_by_token |= {token: [] for name in plan.awaited_sources for token in self._awaited(name)}
+                self._spans_by_token |= {token: [] for name in plan.awaited_marts for token in self._awaited_days(name)}
             for reading in readings:
                 for token, span in self._spans(reading):
                     self._count(token, span)
@@ -95,19 +95,19 @@ class Inputs:
     def signature(self, day: date) -> int:
         return self._sums[(day - self._plan.mart.start).days]
 
-    def news(self) -> tuple[dict[str, list[Span]], set[str]]:
-        """The reaches that are worth keeping, and the kept ones that no longer are."""
-        added = {token: days for token, days in self._reaches.items() if token not in self._known}
-        return added, self._known.keys() - self._reaches.keys()
+    def span_changes(self) -> tuple[dict[str, list[Span]], set[str]]:
+        """Return the spans to store, and the tokens of the stored spans that are obsolete."""
+        added = {token: days for token, days in self._spans_by_token.items() if token not in self._known}
+        return added, self._known.keys() - self._spans_by_token.keys()
 
     @property
     def has_lost_awaited(self) -> bool:
         """Whether something that may have made a day ready has been taken out or replaced since the last build."""
-        return any(token.startswith(AWAITED) for token in self._known.keys() - self._reaches.keys())
+        return any(token.startswith(AWAITED) for token in self._known.keys() - self._spans_by_token.keys())
 
     def _awaited(self, source: str) -> list[str]:
-        loaded, meaning = self._warehouse.loaded(source), self._warehouse.stored_spec(source)
-        fingerprint = meaning and meaning.fingerprint
+        loaded, spec = self._warehouse.loaded(source), self._warehouse.stored_spec(source)
+        fingerprint = spec and spec.fingerprint
         return [AWAITED + digest(source, fingerprint, sqn, delivery.checksum) for sqn, delivery in loaded.items()]
 
     def _awaited_days(self, mart: str) -> list[str]:
@@ -116,10 +116,10 @@ class Inputs:
 
     def _read(self, read: SourceRead) -> _Reading | None:
         name = read.source.name
-        if (meaning := self._warehouse.stored_spec(name)) is None:
+        if (spec := self._warehouse.stored_spec(name)) is None:
             self.missing.append(name)
             return None
-        reading = _Reading(read, list(contents(meaning, self._warehouse.loaded(name))))
+        reading = _Reading(read, list(contents(spec, self._warehouse.loaded(name))))
         if read.condition:
             question = digest(name, read.condition.sql(), self._calendar)
             reading.tokens = {c.delivery.delivery_sqn: digest(question, c.rows) for c in reading.contents}
@@ -132,7 +132,7 @@ class Inputs:
         return reading
 
     def _spans(self, reading: _Reading) -> Iterator[tuple[str, Span]]:
-        """Each input's token, with days that it matters to."""
+        """Yield each input's token with each span of days that depends on it."""
         read, found = reading.read, reading.contents
         if read.as_of is not None:
             firsts = [content.delivery.as_of.date() - timedelta(read.as_of) for content in found]
@@ -142,10 +142,12 @@ class Inputs:
             yield from ((content.rows, ALWAYS) for content in found)
         else:
             template, rows = self._plan.query.template, reading.new_rows
-            reached = days_reached(self._engine.rows, template, read.condition, rows, self._calendar) if rows else {}
+            matched = matching_days(self._engine.rows, template, read.condition, rows, self._calendar) if rows else {}
             for content, (sqn, token) in zip(found, reading.tokens.items(), strict=True):
-                self._reaches[token] = self._known.get(token, [ALWAYS] if reached is None else reached.get(sqn, []))
-                yield from ((content.rows, span) for span in self._reaches[token])
+                self._spans_by_token[token] = self._known.get(
+                    token, [ALWAYS] if matched is None else matched.get(sqn, [])
+                )
+                yield from ((content.rows, span) for span in self._spans_by_token[token])
 
     def _count(self, token: str, span: Span) -> None:
         first, last = ((day - self._plan.mart.start).days for day in span)

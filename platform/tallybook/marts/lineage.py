@@ -26,7 +26,7 @@ class MartColumn:
 
 
 def columns_by_mart(plans: list[Plan]) -> dict[str, dict[str, MartColumn]]:
-    """Of plans in order."""
+    """Return the columns of each mart. `plans` must be in dependency order."""
     found: dict[str, dict[str, MartColumn]] = {}
     for plan in plans:
         columns = {select.output_name: MartColumn() for select in plan.query.tree.selects if not select.is_star}

@@ -47,7 +47,7 @@ class Template:
         return re.sub("|".join(self.days), lambda day: by(*self.days[day[0]]), text) if self.days else text
 
     def for_day(self, text: str, day: date) -> str:
-        """`text` is this template's, or a translation of it."""
+        """Put a real day into this template's text, or into a translation of it."""
         return self.replace_days(text, lambda offset, format: f"{day + timedelta(offset):{format}}")
 
     def _fill(self, macro: str) -> str:

@@ -17,10 +17,10 @@ Run = Callable[[str], list[tuple[Any, ...]]]
 FAR = 4_000  # days
 
 
-def days_reached(
+def matching_days(
     run: Run, template: Template, condition: exp.Expr, rows: str, days: Span
 ) -> dict[int, list[Span]] | None:
-    """By the `_tb_group` of `rows`. None if the tests cannot be put in terms of a calendar."""
+    """Return the spans of days on which each `_tb_group` of rows passes the tests, or None if that is unknown."""
     query = """
         SELECT _tb_group, min(_tb_day), max(_tb_day) FROM (
             SELECT *, _tb_day - CAST(row_number() OVER (PARTITION BY _tb_group ORDER BY _tb_day) AS INT) AS run
@@ -38,7 +38,7 @@ def days_reached(
 def checksums_by_day(
     run: Run, template: Template, condition: exp.Expr, rows: str, days: Span
 ) -> dict[date, int] | None:
-    """Add up the `_tb_hash` of the rows that pass on each day. None if the tests cannot be put to a calendar."""
+    """Add up the `_tb_hash` of the rows that pass on each day. Return None if the tests cannot be run that way."""
     found = _ask(run, "SELECT _tb_day, sum(_tb_hash) FROM {pairs} GROUP BY _tb_day", template, condition, rows, days)
     return None if found is None else dict(found)
 
@@ -53,8 +53,8 @@ def offsets_read(template: Template, condition: exp.Expr) -> tuple[int, int] | N
     with duckdb.default_connection().cursor() as db:
         db.execute("SET TimeZone = 'UTC'")
         rows, days = f"(FROM (VALUES {values}) AS t(_tb_group, date))", (STAND_IN - around, STAND_IN + around)
-        reached = days_reached(lambda query: db.execute(query).fetchall(), template, condition, rows, days) or {}
-    offsets = [((samples[n] - spans[-1][1]).days, (samples[n] - spans[0][0]).days) for n, spans in reached.items()]
+        matched = matching_days(lambda query: db.execute(query).fetchall(), template, condition, rows, days) or {}
+    offsets = [((samples[n] - spans[-1][1]).days, (samples[n] - spans[0][0]).days) for n, spans in matched.items()]
     return offsets[0] if len(offsets) == len(samples) and len(set(offsets)) == 1 else None
 
 

@@ -26,14 +26,14 @@ LOADED = "metadata.loaded"
 class Names:
     """What a query may read in the schemas `history` and `marts`."""
 
-    sources: Mapping[str, str]  # by lower case, as are the next
+    sources: Mapping[str, str]  # both mappings are keyed by the name in lower case
     marts: Mapping[str, str]
     source: Callable[[str], Source]
 
 
 @dataclass(frozen=True)
 class SourceRead:
-    """With neither `as_of` nor `condition`, any delivery may matter to any day."""
+    """A read of a source's history. With neither `as_of` nor `condition`, any delivery may matter to any day."""
 
     source: Source
     as_of: int | None = None  # the live rows, so many days after the day
@@ -43,7 +43,7 @@ class SourceRead:
 @dataclass(frozen=True)
 class MartRead:
     mart: str
-    condition: exp.Expr | None  # on its `date`
+    condition: exp.Expr | None  # the filter on that mart's `date` column
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class TableRead:
 
 
 class Query:
-    """Raises ValueError, in words for the user, for SQL that is not one query on known tables.
+    """A parsed query. It raises ValueError, in words for the user, unless the SQL is one query on known tables.
 
     `builds` names the mart whose rows the query gives, if it gives a mart's rows.
     """
@@ -84,7 +84,7 @@ class Query:
 
     @property
     def source_names(self) -> set[str]:
-        """In `metadata.loaded`, it is taken to read the sources that it names, or else all."""
+        """The sources that it reads. A query on `metadata.loaded` reads those that it names, or else all."""
         names = {read.source.name for read in self.sources}
         if any(read.name == LOADED for read in self.other_tables):
             every = set(self._names.sources.values())
@@ -140,7 +140,7 @@ class Query:
             self.other_tables.append(TableRead(bare, exp.and_(*tests) if tests else None))
 
     def _keep_to_earlier_days(self, table: exp.Table) -> None:
-        """A mart sees of itself what it would see in a first build, and never the rows that are being replaced."""
+        """Limit a mart's read of itself to earlier days, so that a rebuild sees what a first build would."""
         earlier = f"""SELECT * FROM {sql.name("marts", table.name)} WHERE "date" < DATE '{self.template.spell(0)}'"""
         _replace(table, earlier, table.name.lower())
         for column in self.tree.find_all(exp.Column):
@@ -174,7 +174,7 @@ class Query:
         return exp.and_(*tests) if tests else None
 
     def _spell_columns(self) -> None:
-        """Postgres finds a column that has capitals only by its exact name, in quotes."""
+        """Quote each source column that has capitals, because Postgres finds it only by its exact name."""
         known = {name for read in self.sources for name in read.source.columns}
         exact = {name.lower(): name for name in known if name.lower() not in known}
         for identifier in self.tree.find_all(exp.Identifier):

@@ -10,7 +10,7 @@ from tallybook.core import sql
 from tallybook.marts.probe import Span
 from tallybook.warehouse.base import Warehouse
 
-DAYS, REACH = sql.name("metadata", "mart_day"), sql.name("metadata", "mart_reach")
+DAYS, SPANS = sql.name("metadata", "mart_day"), sql.name("metadata", "mart_reach")
 DAY_COLUMNS = {
     "mart": "VARCHAR",
     "date": "DATE",
@@ -31,11 +31,11 @@ class Day:
     date: date
     status: Literal["built", "waiting", "failed"]
     reason: str | None = None
-    rows: int | None = None  # in the table; None if the day is not there at all
+    rows: int | None = None  # its rows in the mart's table; None if the day is not in the table
     built_at: datetime | None = None
     seconds: float | None = None
     failed_checks: str | None = None  # their names, with spaces between; ready_NAME for a readiness query
-    signature: str | None = None  # of all that it was made from, or failed with
+    signature: str | None = None  # a hash of the inputs that it was built from, or failed with
 
     @property
     def stamp(self) -> str:
@@ -44,7 +44,7 @@ class Day:
 
 
 class State:
-    """One mart's. Whatever writes must be called within a transaction, after `prepare`."""
+    """Reads and writes one mart's build records. Writes need a transaction, and a call to `prepare` first."""
 
     def __init__(self, warehouse: Warehouse, mart: str) -> None:
         self._warehouse, self._mart = warehouse, mart
@@ -55,7 +55,7 @@ class State:
         self._warehouse.ensure_table("metadata", "mart_reach", dict.fromkeys(("mart", "token", "days"), "VARCHAR"))
 
     def days(self) -> dict[date, Day]:
-        """Days whose table someone has dropped count as never built."""
+        """Return the recorded days. If the mart's table was dropped, the days that had rows count as never built."""
         with self._warehouse.connected():
             recorded = self.recorded_days()
             has_table = bool(recorded) and self._warehouse.is_complete("marts", self._mart)
@@ -84,17 +84,17 @@ class State:
     def forget(self, days: str) -> None:
         self._warehouse.execute(f"DELETE FROM {DAYS} WHERE {self._ours} AND {days}")
 
-    def reaches(self) -> dict[str, list[Span]]:
-        """The days that each delivery's rows matter to, as far as that has been worked out."""
+    def spans(self) -> dict[str, list[Span]]:
+        """Return the stored spans of days that depend on each delivery's rows, by the delivery's token."""
         with self._warehouse.connected():
             if not self._warehouse.has_table("metadata", "mart_reach"):
                 return {}
-            found = self._warehouse.execute(f"SELECT token, days FROM {REACH} WHERE {self._ours}")
+            found = self._warehouse.execute(f"SELECT token, days FROM {SPANS} WHERE {self._ours}")
         return {
             token: [(date.fromisoformat(a), date.fromisoformat(b)) for a, b in json.loads(days)]
             for token, days in found
         }
 
-    def keep_reaches(self, added: Mapping[str, list[Span]], obsolete: set[str]) -> None:
-        self._warehouse.execute(f"DELETE FROM {REACH} WHERE {self._ours} AND {sql.among('token', obsolete)}")
-        self._warehouse.insert(REACH, [(self._mart, t, json.dumps(days, default=str)) for t, days in added.items()])
+    def save_spans(self, added: Mapping[str, list[Span]], obsolete: set[str]) -> None:
+        self._warehouse.execute(f"DELETE FROM {SPANS} WHERE {self._ours} AND {sql.among('token', obsolete)}")
+        self._warehouse.insert(SPANS, [(self._mart, t, json.dumps(days, default=str)) for t, days in added.items()])

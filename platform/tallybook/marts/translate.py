@@ -1,4 +1,4 @@
-"""Mends what sqlglot would translate to an error, or to SQL that gives another result than DuckDB does."""
+"""Rewrites what sqlglot would translate to an error, or to SQL that gives another result than DuckDB does."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -11,30 +11,30 @@ from sqlglot import exp
 from sqlglot.dialects.postgres import Postgres
 from sqlglot.errors import ErrorLevel, UnsupportedError
 
-from tallybook.marts import bigquery_mends
+from tallybook.marts import bigquery_rewrites
 from tallybook.marts.collation import order_text_by_bytes
 
-Mends = Mapping[type[exp.Expr], Callable[[Any], exp.Expr | None]]  # None leaves a node as it is
+Rewrites = Mapping[type[exp.Expr], Callable[[Any], exp.Expr | None]]  # None leaves a node as it is
 PATTERN_PIECE = re.compile(r"\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^]])*\]|\.")  # an escape, a class or a dot
 SPACES = " \u00a0\u1680" + "".join(map(chr, range(0x2000, 0x200B))) + "\u202f\u205f\u3000"  # what DuckDB trims
 
 
 def translate(tree: exp.Expr, dialect: str, *, written_in: str = "duckdb", pretty: bool = False) -> str:
-    """Raises SqlglotError where the warehouse has no equal. SQL in the warehouse's own dialect keeps its meaning."""
+    """Return the query in a warehouse's dialect. Raise SqlglotError if that dialect has no equivalent."""
     root = exp.Paren(this=tree.copy())
     for step in STEPS.get(dialect, ()) if dialect != written_in else ():
         step(root)
     return str(root.this.sql(dialect, unsupported_level=ErrorLevel.RAISE, pretty=pretty))
 
 
-def _mend(mends: Mends, root: exp.Expr) -> None:
-    for node in reversed(list(root.this.walk())):  # from the leaves, so that a mend's operands are mended
-        if (mend := mends.get(type(node))) and (mended := mend(node)):
-            node.replace(mended)
+def _rewrite(rewrites: Rewrites, root: exp.Expr) -> None:
+    for node in reversed(list(root.this.walk())):  # from the leaves, so that operands are rewritten first
+        if (rewrite := rewrites.get(type(node))) and (rewritten := rewrite(node)):
+            node.replace(rewritten)
 
 
 def _postgres(template: str, **operands: exp.Expr) -> exp.Expr:
-    """Postgres SQL, with an operand for each `:name`."""
+    """Parse Postgres SQL, and put in an operand for each `:name`."""
     wrapped = {name: exp.paren(o) if isinstance(o, exp.Binary | exp.Not) else o for name, o in operands.items()}
     filled = exp.replace_placeholders(sqlglot.parse_one(template, "postgres"), **wrapped)
     return filled.copy()  # so that an operand which is used twice is two nodes
@@ -58,7 +58,7 @@ def _select(select: exp.Select) -> None:
 
 
 def _pattern(node: exp.RegexpLike | exp.RegexpReplace | exp.RegexpExtract) -> None:
-    """To Postgres, \\b is a backspace, \\w any alphabet's letter, and a dot also a line break."""
+    """Rewrite a regex. To Postgres, \\b is a backspace, \\w any alphabet's letter, and a dot also a line break."""
     if node.expression.is_string:
         pattern, flags = node.expression.name, "".join(map(node.text, ("flag", "modifiers", "parameters")))
         spans_lines = "s" in flags or re.match(r"\(\?[a-z]*s", pattern)
@@ -68,7 +68,7 @@ def _pattern(node: exp.RegexpLike | exp.RegexpReplace | exp.RegexpExtract) -> No
 
 
 def _refuse_other_matches(node: exp.RegexpReplace | exp.RegexpExtract) -> None:
-    """DuckDB takes the first way to match. Postgres takes the longest, or the shortest if the first repeat is lazy."""
+    """Refuse a regex that may match differently: DuckDB takes the first match, and Postgres the longest or shortest."""
     if not node.expression.is_string:
         return
     pattern = node.expression.name
@@ -90,12 +90,12 @@ def _regexp_replace(node: exp.RegexpReplace) -> None:
 
 
 def _count_if(node: exp.CountIf) -> exp.Expr:
-    """Of nothing but NULLs it is NULL."""
+    """Rewrite count_if as a sum, which like DuckDB gives NULL if every value is NULL."""
     return _postgres("sum(CASE WHEN :test THEN 1 WHEN NOT :test THEN 0 END)", test=node.this)
 
 
 def _regexp_extract(node: exp.RegexpExtract) -> exp.Expr:
-    """No match is empty text, and only NULL gives NULL."""
+    """Rewrite regexp_extract so that no match gives empty text, and only NULL gives NULL."""
     _refuse_other_matches(node)
     _pattern(node)
     return _postgres(
@@ -108,7 +108,7 @@ def _regexp_extract(node: exp.RegexpExtract) -> exp.Expr:
 
 
 def _like(node: exp.Like | exp.ILike) -> exp.Expr | None:
-    """Only Postgres takes a backslash as an escape by default."""
+    """Turn off the backslash as LIKE's escape character, which only Postgres has by default."""
     is_plain = node.expression.is_string and "\\" not in node.expression.name
     if is_plain or isinstance(node.parent, exp.Escape) or isinstance(node.expression, exp.Any | exp.All):
         return None
@@ -121,13 +121,13 @@ def _trim(node: exp.Trim) -> None:
 
 
 def _letter_case(replaced: str, by: str) -> Callable[[exp.Expr], None]:
-    """DuckDB changes each letter to one letter, whatever its neighbours. Postgres may not, as for the German ß."""
+    """Return a rewrite that maps special letters, such as the German ß, to one letter each, as DuckDB does."""
     letters = {"replaced": exp.Literal.string(replaced), "by": exp.Literal.string(by)}
     return lambda node: node.set("this", _postgres("translate(:x, :replaced, :by)", x=node.this, **letters))
 
 
 def _as_text(value: exp.Expr) -> exp.Expr:
-    """Postgres would spell a whole float without its .0, and in `concat` a boolean as t or f."""
+    """Cast a value to text as DuckDB does. Postgres would drop a float's .0, and write a boolean as t or f."""
     if value.is_string or value.meta.get("is_text"):
         return value.copy()
     is_whole_float = "pg_typeof(:x)::TEXT IN ('double precision', 'real') AND :x::TEXT ~ '^-?[0-9]+$'"
@@ -148,7 +148,7 @@ def _concat(node: exp.Concat | exp.ConcatWs) -> None:
 
 
 def _joined(node: exp.DPipe) -> None:
-    """Only beside a text in quotes is `||` sure to join texts, and not lists."""
+    """Cast the operands of `||` to text if one is a string literal. Otherwise they may be lists."""
     sides = {"this": node.this, "expression": node.expression}
     if any(side.is_string or (isinstance(side, exp.DPipe) and side.expression.is_string) for side in sides.values()):
         for place, side in sides.items():
@@ -161,7 +161,7 @@ def _substring(node: exp.Substring) -> None:
 
 
 def _round(node: exp.Round) -> exp.Expr:
-    """Postgres rounds a float's halves to even, and to no decimals. Through text, a float keeps all its digits."""
+    """Round as a NUMERIC, because Postgres rounds a float's halves to even and takes no number of decimals for it."""
     digits = node.args.get("decimals") or exp.Literal.number(0)
     template = "round(round((:x * :scale)::TEXT::NUMERIC) / :scale, :digits)"
     return _postgres(template, x=node.this, digits=digits, scale=_postgres("power(10.0, :digits)", digits=digits))
@@ -201,7 +201,7 @@ def _date_part(node: exp.Anonymous) -> exp.Expr | None:
 
 
 def _strftime(node: exp.TimeToStr | exp.StrToTime) -> None:
-    """Postgres would read the format's own letters, such as a T, as parts of the date."""
+    """Quote a format's literal letters, such as T, which Postgres would read as parts of the date."""
     if (format := node.args["format"]).is_string:
         known = Postgres.INVERSE_TIME_MAPPING.keys() - {"%U", "%W", "%u"}  # it counts weeks and weekdays otherwise
         if unknown := [part for part in re.findall("%-?.", format.name) if part not in known]:
@@ -209,7 +209,7 @@ def _strftime(node: exp.TimeToStr | exp.StrToTime) -> None:
         format.set("this", re.sub(r"(%-?.)|([^\W\d]+)", lambda m: m[1] or f'"{m[2]}"', format.name))
 
 
-POSTGRES: Mends = {
+POSTGRES: Rewrites = {
     exp.Select: _select,
     exp.RegexpLike: _pattern,
     exp.RegexpReplace: _regexp_replace,
@@ -243,6 +243,6 @@ POSTGRES: Mends = {
     exp.Second: _part("second"),
 }
 STEPS: dict[str, list[Callable[[exp.Expr], None]]] = {
-    "postgres": [partial(_mend, POSTGRES), order_text_by_bytes],
-    "bigquery": [partial(_mend, bigquery_mends.MENDS)],
+    "postgres": [partial(_rewrite, POSTGRES), order_text_by_bytes],
+    "bigquery": [partial(_rewrite, bigquery_rewrites.REWRITES)],
 }

@@ -11,10 +11,11 @@ from functools import partial
 from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.core.progress import Progress, silent
-from tallybook.errors import QueryError, plain_system_errors
+from tallybook.errors import QueryError
+from tallybook.marts.build import lock_mart
 from tallybook.marts.catalog import Plan
+from tallybook.marts.determinism import nondeterministic_columns
 from tallybook.marts.state import Day, State
-from tallybook.marts.steadiness import unsteady_columns
 from tallybook.project import Project, Stores
 
 TOLERANCES = {"DOUBLE": 1e-9, "FLOAT": 1e-4}  # a sum's last digits depend on the order in which it was added up
@@ -24,18 +25,13 @@ TOLERANCES = {"DOUBLE": 1e-9, "FLOAT": 1e-4}  # a sum's last digits depend on th
 class Verdict:
     same: list[date] = field(default_factory=list)
     different: list[date] = field(default_factory=list)
-    unsteady: list[date] = field(default_factory=list)  # they differ, but the query allows more than one result
+    nondeterministic: list[date] = field(default_factory=list)  # they differ, but the query has several results
     unbuilt: list[date] = field(default_factory=list)  # they are new, waiting or failed, which `run` reports
     stray_rows: int = 0  # rows whose date is no day that was built
 
 
 def verify(project: Project, plan: Plan, progress: Progress = silent) -> Verdict:
-    with (
-        plain_system_errors(),
-        project.ledger() as ledger,
-        ledger.lock(f"marts.{plan.name}"),
-        project.open_stores() as stores,
-    ):
+    with lock_mart(project, plan) as stores:
         state, verdict = State(stores.warehouse, plan.name), Verdict()
         recorded, stored = state.recorded_days(), state.row_counts()
         verdict.stray_rows = sum(
@@ -63,16 +59,16 @@ def _compare(plan: Plan, stores: Stores, day: Day, verdict: Verdict) -> None:
                 f'SELECT * FROM {sql.name("marts", plan.name)} WHERE "date" = {sql.literal(day.date)}'
             )
             fresh = warehouse.select_native(query)
-            varying = unsteady_columns(plan.query.tree)
+            varying = nondeterministic_columns(plan.query.tree)
             same_rows = partial(_same_rows, engine, ignored=varying or set(), declared=plan.mart.columns)
             if same_rows(stored, fresh):
                 verdict.same.append(day.date)
             elif varying is None or plan.reads_unwatched or not same_rows(fresh, warehouse.select_native(query)):
-                verdict.unsteady.append(day.date)
+                verdict.nondeterministic.append(day.date)
             else:
                 verdict.different.append(day.date)
     except QueryError:  # the table is gone, or a fresh build of the day would fail
-        (verdict.unsteady if plan.reads_unwatched else verdict.different).append(day.date)
+        (verdict.nondeterministic if plan.reads_unwatched else verdict.different).append(day.date)
 
 
 def _same_rows(engine: Engine, stored: str, fresh: str, ignored: set[str], declared: Collection[str]) -> bool:

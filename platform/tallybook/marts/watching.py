@@ -22,20 +22,20 @@ ROW_HASHES = {
 
 
 class Watcher:
-    """A day's checksum covers the rows that pass the query's tests for that day, or all rows if there is no test."""
+    """Computes a checksum for each day, over the rows that pass the query's tests for that day, or else all rows."""
 
     def __init__(self, plan: Plan, stores: Stores) -> None:
         self._engine, self._warehouse = stores.engine, stores.warehouse
         self._query, self._days = plan.query, plan.mart.days
 
     def of_mart(self, read: MartRead, days: Mapping[date, Day]) -> dict[date, int]:
-        """Another mart's day counts by when it was built, so that a backfill of it is a change too."""
+        """Return the checksums of another mart. They cover its days' build times, so a backfill is a change too."""
         built = sql.literals(f"{day.date} {day.stamp}" for day in days.values() if day.stamp)
         rows = f"SELECT CAST(left(stamp, 10) AS DATE) AS date, stamp FROM unnest(CAST([{built}] AS TEXT[])) AS t(stamp)"
         return self._by_day(self._engine.table(rows), read.condition)
 
     def of_table(self, read: TableRead) -> dict[date, int]:
-        """A table that cannot be read has no checksum. Building a day then reports the fault."""
+        """Return the checksums of a table. An unreadable table has none, and building a day then reports the fault."""
         if not self._days or (read.is_foreign and self._warehouse.DIALECT not in ROW_HASHES):
             return {}
         if self._query.template.has_day(read.table.sql()):  # each day has a table or a file of its own

@@ -60,7 +60,7 @@ def gather(project: Project) -> Contents:
 
 
 def _add_sources(contents: Contents, project: Project, ledger: Ledger) -> None:
-    """One source's deliveries are in memory at a time."""
+    """Summarize each source, keeping only one source's deliveries in memory at a time."""
     known = {row["name"]: row for row in ledger.read(tables.source)}
 
     def read(name: str) -> tuple[list[Entry], dict[str, Any]]:
@@ -83,7 +83,7 @@ def _rank(source: SourceSummary) -> tuple[bool, int]:
 
 @contextmanager
 def _noting_faults(contents: Contents, store: str, missing: str) -> Iterator[None]:
-    """The error's own words stay out, since they name hosts, logins and paths."""
+    """Record an error as a notice. Its message is left out, because it may name hosts, logins and paths."""
     try:
         with plain_system_errors():
             yield

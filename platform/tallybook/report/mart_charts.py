@@ -41,7 +41,7 @@ def _table(chart: Chart, rows: Rows) -> Card:
     result, links = rows.result, set(map(rows.column, chart.links))
     columns = list(map(rows.column, chart.columns or result.types))
     order = [f"r.{sql.name(rows.column(name))} DESC NULLS LAST" for name in chart.y]
-    if order or not chart.sql:  # a query's own order stands
+    if order or not chart.sql:  # a query keeps its own order
         order.append(sql.names(columns, "r"))
     found = result.engine.rows(f"""
         SELECT {", ".join(_shown(rows, column) for column in columns)} FROM ({result.query}) AS r
@@ -84,7 +84,7 @@ def _plot(chart: Chart, rows: Rows) -> Card:
 
 
 def _series(chart: Chart, rows: Rows, is_ranked: bool) -> tuple[list[str], list[str], str]:
-    """Their names, the SQL for each one's value, and what to say of those that are left out."""
+    """Return the names of a chart's series, the SQL for each one's value, and a note on any that are left out."""
     if not chart.split:
         return list(map(_label, chart.y)), [_sum(rows, name) for name in chart.y], ""
     engine, measure = rows.result.engine, chart.y[0]
@@ -107,7 +107,7 @@ def _is_moment(kind: str) -> bool:
 
 
 def _shown(rows: Rows, column: str) -> str:
-    """SQL for a value that `_text` can spell. The engine's time zone is UTC."""
+    """Return SQL for a value that `_text` can format. The engine's time zone is UTC."""
     kind, value = rows.result.types[column], sql.name(column)
     if is_number(kind) or kind == "DATE":
         return value

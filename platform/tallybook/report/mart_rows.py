@@ -8,7 +8,7 @@ from tallybook.config.chart import Chart
 from tallybook.core import sql
 from tallybook.errors import ConfigError, suggest
 from tallybook.marts.catalog import Catalog, Plan
-from tallybook.marts.query import Names, Query
+from tallybook.marts.query import Query
 from tallybook.project import Project, Stores
 from tallybook.report.widgets import day, span
 from tallybook.results.result import Result
@@ -17,10 +17,10 @@ from tallybook.results.result import Result
 @dataclass(frozen=True)
 class Rows:
     result: Result
-    period: str  # the days that they are of, in words
+    period: str  # the days that the rows cover, in words
 
     def column(self, name: str) -> str:
-        return _spelled(name, self.result.types)
+        return _find_column(name, self.result.types)
 
 
 def validate_charts(project: Project, plan: Plan) -> None:
@@ -33,17 +33,17 @@ def validate_charts(project: Project, plan: Plan) -> None:
 
 
 def validated_query(project: Project, plan: Plan, chart: Chart) -> Query | None:
-    """The chart's own query, if it has one. Raises for each mistake that shows without a warehouse."""
+    """Return the chart's own query, if it has one. Raise for a mistake that can be found without a warehouse."""
     query = _parsed(project, chart.sql, plan.mart.dialect) if chart.sql else None
     selects = (query or plan.query).tree.selects
     if all(select.output_name and not select.is_star for select in selects):
         for name in chart.named_columns:
-            _spelled(name, [select.output_name for select in selects])
+            _find_column(name, [select.output_name for select in selects])
     return query
 
 
 def read(stores: Stores, plan: Plan, chart: Chart, query: Query | None, built: list[date]) -> Rows:
-    """`built` are the mart's days, in order."""
+    """Read a chart's rows. `built` lists the mart's built days, in order."""
     warehouse, last = stores.warehouse, built[-1]
     if query:
         found = warehouse.select_native(query.for_day(last, warehouse.DIALECT))
@@ -55,16 +55,15 @@ def read(stores: Stores, plan: Plan, chart: Chart, query: Query | None, built: l
         known = list(warehouse.columns(table))
     wanted = known if chart.kind == "table" and not chart.columns else chart.named_columns
     found = warehouse.select(f"""
-        SELECT {sql.names(dict.fromkeys(_spelled(name, known) for name in wanted))} FROM {table}
+        SELECT {sql.names(dict.fromkeys(_find_column(name, known) for name in wanted))} FROM {table}
         WHERE "date" BETWEEN {sql.literal(first)} AND {sql.literal(last)}
     """)
     return Rows(Result(stores.engine, f"FROM {found}"), span(first, last))
 
 
 def _parsed(project: Project, text: str, dialect: str) -> Query:
-    sources, marts = ({name.lower(): name for name in of} for of in (project.source_names, Catalog(project).names))
     try:
-        query = Query(text, dialect, Names(sources, marts, project.source))
+        query = Query(text, dialect, Catalog(project).tables)
     except ValueError as error:
         raise ConfigError(f"sql: {error}") from None
     if query.sources or query.other_tables:
@@ -72,8 +71,8 @@ def _parsed(project: Project, text: str, dialect: str) -> Query:
     return query
 
 
-def _spelled(name: str, columns: Iterable[str]) -> str:
-    """Warehouses differ in what they do to a name's capitals."""
+def _find_column(name: str, columns: Iterable[str]) -> str:
+    """Return the column with this name in any letter case, because warehouses change the case of names."""
     by_lower = {column.lower(): column for column in columns}
     if name.lower() not in by_lower:
         raise ConfigError(f"there is no column '{name}'. {suggest(name, by_lower.values())}")

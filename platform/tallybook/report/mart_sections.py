@@ -1,4 +1,4 @@
-"""How a mart stands, and the charts that it declares."""
+"""Summarizes each mart's status, and the charts that it declares."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -25,7 +25,7 @@ class MartSummary(Subject):
 
 
 def summarize_all(project: Project) -> list[MartSummary]:
-    """Each before those that it reads, since the last marts are what a project is for."""
+    """Summarize every mart. Downstream marts come first, because readers care most about them."""
     plans, mistakes = Catalog(project).in_order()
     broken = [
         MartSummary(name=f"marts.{name}", notices=[Notice.of_mistake(f"marts.{name}", error)])

@@ -33,7 +33,7 @@ def render(contents: Contents) -> str:
 
 
 def _policy(scripts: list[str]) -> str:
-    """Nothing is fetched, and only these very scripts run. Plotly styles its elements inline."""
+    """Return a content security policy that allows only these scripts, and the inline styles that Plotly needs."""
     hashes = [f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'" for text in scripts]
     allowed = " ".join(hashes) or "'none'"
     return (
@@ -47,6 +47,6 @@ def _number(count: int | None) -> str:
 
 
 def _share(part: int, whole: int) -> str:
-    """Never rounded to none or to all."""
+    """Format a percentage, never rounding it to 0% or 100%."""
     share = part / whole if whole else 0
     return "<0.1%" if 0 < share < 0.001 else ">99.9%" if 0.999 < share < 1 else f"{share:.1%}".replace(".0%", "%")

@@ -12,7 +12,7 @@ from tallybook.model.kinds import Kind
 from tallybook.report.widgets import Card, Plot, Series, day, deliveries
 
 MOST_POINTS = 160
-FATES = ("inserted", "updated", "deleted", "unchanged", "duplicates", "rejected", "not loaded")
+OUTCOMES = ("inserted", "updated", "deleted", "unchanged", "duplicates", "rejected", "not loaded")
 STAGES = {"raw": "fetch", "staged": "stage", "loaded": "load"}
 
 
@@ -20,8 +20,8 @@ STAGES = {"raw": "fetch", "staged": "stage", "loaded": "load"}
 class Period:
     name: str
     days: float
-    start: Callable[[datetime], datetime]  # of the one that holds a moment
-    label: Callable[[datetime], str]  # from its start
+    start: Callable[[datetime], datetime]  # returns the start of the period that holds a time
+    label: Callable[[datetime], str]  # names a period, given its start
 
 
 def _midnight(at: datetime) -> datetime:
@@ -43,7 +43,7 @@ def cards(entries: list[Entry], load: str) -> list[Card]:
     loaded = [(entry.as_of, entry) for entry in entries if entry.status == "loaded" and entry.as_of]
     counted = [entry for entry in entries if entry.rows is not None]
     return [
-        *([_fates(counted, load)] if counted else []),
+        *([_outcomes(counted, load)] if counted else []),
         *(_over_time(loaded) if loaded else []),
         *([_durations(entries)] if entries else []),
     ]
@@ -53,16 +53,18 @@ def growth(entry: Entry) -> int:
     return (entry.inserted or 0) - (entry.deleted or 0)
 
 
-def fates(entry: Entry, load: str) -> dict[str, int]:
+def outcomes(entry: Entry, load: str) -> dict[str, int]:
     """Return what became of a delivery's rows. The counts add up to the file's rows."""
     counts = Kind(load).row_outcomes(vars(entry))
     return counts | {"not loaded": 0 if entry.status == "loaded" else (entry.rows or 0) - sum(counts.values())}
 
 
-def _fates(entries: list[Entry], load: str) -> Card:
+def _outcomes(entries: list[Entry], load: str) -> Card:
     shown = entries[-MOST_POINTS:]
-    counts = [fates(entry, load) for entry in shown]
-    series = [Series(fate, fate.replace(" ", "-"), [count.get(fate, 0) for count in counts]) for fate in FATES]
+    counts = [outcomes(entry, load) for entry in shown]
+    series = [
+        Series(outcome, outcome.replace(" ", "-"), [count.get(outcome, 0) for count in counts]) for outcome in OUTCOMES
+    ]
     note = "One bar for each delivery." + (
         f" The latest {len(shown)} of {len(entries):,}." if len(shown) < len(entries) else ""
     )
@@ -76,7 +78,7 @@ def _over_time(loaded: Dated) -> list[Card]:
     labels, x = list(map(period.label, groups)), [f"{start:%Y-%m-%dT%H:%M}" for start in groups]
     changes = [
         Series(change, change, [sum(getattr(e, change) or 0 for e in g) for g in groups.values()], change == "deleted")
-        for change in FATES[:3]
+        for change in OUTCOMES[:3]
     ]
     live = Series("live rows", "series-1", list(accumulate(sum(map(growth, group)) for group in groups.values())))
     return [
@@ -86,7 +88,7 @@ def _over_time(loaded: Dated) -> list[Card]:
 
 
 def _period(moments: list[datetime]) -> Period:
-    """The shortest of which they span few enough."""
+    """Return the shortest period that fits these times into MOST_POINTS points."""
     days = (moments[-1] - moments[0]) / timedelta(1)
     periods = PERIODS if any(at != _midnight(at) for at in moments) else PERIODS[1:]
     return next((period for period in periods if days / period.days < MOST_POINTS - 2), PERIODS[-1])
@@ -108,7 +110,7 @@ def _durations(entries: list[Entry]) -> Card:
 
 
 def _seconds(entry: Entry) -> dict[str, float]:
-    """Of the last time that it went through each step."""
+    """Return the seconds that each step took, the last time that the delivery went through it."""
     return {event.step: event.seconds for event in entry.read_manifest().events if event.seconds is not None}
 
 

@@ -1,4 +1,4 @@
-"""How a source stands, from the ledger alone: counts, names, and reasons that quote no value."""
+"""Summarizes each source from the ledger: counts, names, and reasons that quote no value."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from tallybook.project import Project
 from tallybook.report import source_charts
 from tallybook.report.widgets import Card, Notice, Subject, day, deliveries
 
-MOST_STUCK = 3  # that are spelled out, for each source
+MOST_STUCK = 3  # held or failed deliveries that get a notice of their own, for each source
 MOST_REASONS = 8
 MOST_LISTED = 50
 MOST_MARKS = 30
@@ -34,7 +34,7 @@ class Reason:
 @dataclass(frozen=True, kw_only=True)
 class Detail:
     cards: list[Card]
-    fates: dict[str, int]  # of all rows
+    outcomes: dict[str, int]  # the number of rows with each outcome
     reasons: list[Reason]
     listed: list[Entry]  # newest first
 
@@ -52,7 +52,7 @@ class SourceSummary(Subject):
 
 
 def summarize(project: Project, name: str, entries: list[Entry], known: dict[str, Any]) -> SourceSummary:
-    """`entries` are in the order in which they apply. `known` is the source's row in the ledger, if it has one."""
+    """Summarize a source. `entries` are in the order in which they apply, and `known` is its ledger row, if any."""
     notices, source = list(_stuck(name, entries)), None
     try:
         source = project.source(name)
@@ -60,7 +60,7 @@ def summarize(project: Project, name: str, entries: list[Entry], known: dict[str
         notices += _drift(source, entries, known.get("fingerprint", ""))
     except ConfigError as error:
         notices.insert(0, Notice.of_mistake(name, error))
-    standing, loaded = _standing(entries), [entry for entry in entries if entry.status == "loaded"]
+    active, loaded = _active(entries), [entry for entry in entries if entry.status == "loaded"]
     return SourceSummary(
         name=name,
         description=source.description if source else None,
@@ -68,27 +68,29 @@ def summarize(project: Project, name: str, entries: list[Entry], known: dict[str
         is_enabled=source is None or source.enabled,
         load=known.get("load") or (source.load if source else None),
         deliveries=len(entries),
-        marks=[entry.status for entry in standing[-MOST_MARKS:]],
+        marks=[entry.status for entry in active[-MOST_MARKS:]],
         latest=loaded[-1].as_of if loaded else None,
         last_arrival=max((entry.found_at for entry in entries), default=None),
         live=sum(map(source_charts.growth, loaded)),
-        rows=sum(entry.rows or 0 for entry in standing),
-        rejected=sum(entry.rejected or 0 for entry in standing),
+        rows=sum(entry.rows or 0 for entry in active),
+        rejected=sum(entry.rejected or 0 for entry in active),
     )
 
 
 def detail(entries: list[Entry], known: dict[str, Any]) -> Detail:
-    standing, load = _standing(entries), known.get("load", "")
-    fates = [source_charts.fates(entry, load) for entry in standing]
+    active, load = _active(entries), known.get("load", "")
+    outcomes = [source_charts.outcomes(entry, load) for entry in active]
     return Detail(
-        cards=source_charts.cards(standing, load),
-        fates={fate: total for fate in source_charts.FATES if (total := sum(f.get(fate, 0) for f in fates))},
-        reasons=_reasons(standing, known.get("fingerprint", "")),
+        cards=source_charts.cards(active, load),
+        outcomes={
+            outcome: total for outcome in source_charts.OUTCOMES if (total := sum(f.get(outcome, 0) for f in outcomes))
+        },
+        reasons=_reasons(active, known.get("fingerprint", "")),
         listed=entries[: -MOST_LISTED - 1 : -1],
     )
 
 
-def _standing(entries: list[Entry]) -> list[Entry]:
+def _active(entries: list[Entry]) -> list[Entry]:
     return [entry for entry in entries if entry.status not in LEFT_OUT]
 
 

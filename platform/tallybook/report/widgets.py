@@ -21,11 +21,11 @@ class Notice:
     subject: str
     title: str
     reason: str = ""
-    remedies: Sequence[tuple[str, list[str]]] = ()  # each a purpose and a command line
+    remedies: Sequence[tuple[str, list[str]]] = ()  # pairs of a purpose and a command line
 
     @classmethod
     def of_mistake(cls, subject: str, error: ConfigError) -> Self:
-        """Only its place, since the message may quote the config, and that may hold a secret."""
+        """Return a notice that names only the mistake's place, because the message may quote a secret."""
         place = str(error).partition(": ")[0]
         reason = f"See {place}." if place.startswith("configs/") else ""
         remedy = "To see the mistake", ["tallybook", "check", subject]
@@ -89,13 +89,13 @@ class Table:
 
 @dataclass(frozen=True)
 class Card:
-    """With nothing else to show, it shows its note."""
+    """A titled box with a plot, a table or numbers. With none of them, it shows only its note."""
 
     title: str
     note: str = ""
     plot: Plot | None = None
     table: Table | None = None
-    numbers: Sequence[tuple[str, str]] = ()  # each a label and a value
+    numbers: Sequence[tuple[str, str]] = ()  # pairs of a label and a value
 
 
 def day(moment: date) -> str:

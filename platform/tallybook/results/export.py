@@ -21,7 +21,7 @@ SHEET_ROWS, CELL_CHARACTERS, CELL_DIGITS = 1_048_576, 32_767, 15  # what Excel c
 
 
 def write_json(result: Result, out: TextIO) -> None:
-    """The engine spells each row, so that no value passes through a float."""
+    """Write a JSON array. The engine formats each row, so that no value passes through a float."""
     members = [
         f"{sql.literal(json.dumps(name) + ': ')} || coalesce({_as_json(sql.name(name), kind)}, 'null')"
         for name, kind in result.types.items()
@@ -38,19 +38,19 @@ def _as_json(value: str, kind: str) -> str:
         return f"CAST({value} AS VARCHAR)"
     if kind in ("FLOAT", "DOUBLE"):
         return f"CAST(if(isfinite({value}), to_json({value}), to_json(CAST({value} AS VARCHAR))) AS VARCHAR)"
-    is_spelled = kind.startswith(("DECIMAL", "TIMESTAMP")) and not kind.endswith("]")
-    return f"CAST(to_json({as_text(value, kind) if is_spelled else value}) AS VARCHAR)"
+    is_text = kind.startswith(("DECIMAL", "TIMESTAMP")) and not kind.endswith("]")
+    return f"CAST(to_json({as_text(value, kind) if is_text else value}) AS VARCHAR)"
 
 
 def write_csv(result: Result, out: TextIO) -> None:
-    def inert(text: str | None) -> str | None:
+    def escape_formula(text: str | None) -> str | None:
         return f"'{text}" if text and STARTS_A_FORMULA.match(text) else text
 
     numeric = [is_number(kind) for kind in result.types.values()]
     writer = csv.writer(out)
-    writer.writerow(map(inert, result.types))
+    writer.writerow(map(escape_formula, result.types))
     for row in result.rows(as_text(sql.name(name), kind) for name, kind in result.types.items()):
-        writer.writerow(cell if number else inert(cell) for cell, number in zip(row, numeric, strict=True))
+        writer.writerow(cell if number else escape_formula(cell) for cell, number in zip(row, numeric, strict=True))
 
 
 def write_parquet(result: Result, path: Path) -> None:
@@ -58,7 +58,7 @@ def write_parquet(result: Result, path: Path) -> None:
 
 
 def write_xlsx(result: Result, path: Path) -> None:
-    """Text is never a formula or a link, and a value that Excel would alter is written as text."""
+    """Write a workbook. Text never becomes a formula or a link, and values that Excel would alter become text."""
     if result.count() >= SHEET_ROWS:
         raise UsageError(f"{result.count():,} rows are more than a sheet holds. Use --format parquet or csv.")
     with _workbook(path, result.engine.scratch) as workbook:

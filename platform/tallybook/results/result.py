@@ -1,4 +1,4 @@
-"""The answer to a question, kept in the engine until it is written out."""
+"""The result of a query, kept in the engine until it is written out."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from tallybook.core.engine import Engine
 class Result:
     engine: Engine
     query: str
-    brief: tuple[str, ...] = ()  # if there are too many columns for a terminal, those to show there
+    brief: tuple[str, ...] = ()  # the columns to show on a terminal, if not all of them
 
     @cached_property
     def types(self) -> dict[str, str]:
@@ -31,7 +31,7 @@ class Result:
 
 
 def as_text(value: str, kind: str) -> str:
-    """SQL for a value's exact text. Times are in ISO 8601, and instants in UTC."""
+    """Return SQL for a value's exact text. Times are in ISO 8601, and instants in UTC."""
     if re.fullmatch(r"DECIMAL\((\d+),\1\)", kind):  # with no whole digits, the engine writes .5
         return f"replace(CAST({value} AS VARCHAR), '.', '0.')"
     if kind in ("TIMESTAMP WITH TIME ZONE", "TIMESTAMPTZ"):
@@ -50,7 +50,7 @@ def is_number(kind: str) -> bool:
 
 
 def table_of(engine: Engine, types: Mapping[str, str], records: Iterable[Mapping[str, object]]) -> str:
-    """An engine table of Python records."""
+    """Load Python records into an engine table, and return its name."""
     file = engine.file(".jsonl")
     with file.open("w") as lines:
         lines.writelines(json.dumps({name: record[name] for name in types}, default=str) + "\n" for record in records)

@@ -22,10 +22,10 @@ from tallybook.service.retries import ATTENDED, with_retries
 @dataclass
 class MartOutcome:
     mart: str
-    days: list[Day] = field(default_factory=list)  # how those that were asked for stand
+    days: list[Day] = field(default_factory=list)  # the status of each day that was asked for
     changed: list[Day] = field(default_factory=list)
-    errors: list[TallybookError] = field(default_factory=list)  # not of one day, but of the whole mart
-    details: list[str] = field(default_factory=list)  # why days failed; may quote values, so only for a terminal
+    errors: list[TallybookError] = field(default_factory=list)  # errors that stopped the whole mart
+    details: list[str] = field(default_factory=list)  # why days failed; it may quote values, so never log it
 
     @property
     def exit_code(self) -> int:
@@ -59,7 +59,7 @@ def build(
     force: bool = False,
     progress: Progress = silent,
 ) -> MartOutcome:
-    """Build those of the days, by default all, that are missing or out of date; with `force`, also the others."""
+    """Build these days (by default all) if they are missing or out of date. `force` also builds up-to-date days."""
     outcome = MartOutcome(plan.name)
     try:
         with open_mart(project, plan, progress) as builder:
@@ -104,7 +104,7 @@ def chosen(
 def _build_with_retries(
     project: Project, plan: Plan, days: list[date] | None, progress: ProgressFactory
 ) -> MartOutcome:
-    """Days that are named are built whether or not they are up to date."""
+    """Build the days that are out of date. If `days` is given, build those even if they are up to date."""
     with progress(f"marts.{plan.name}") as shown:
         attempt = partial(build, project, plan, days, force=days is not None, progress=shown)
         return with_retries(attempt, ATTENDED.configured(project, plan.mart.retries), shown)[-1]

@@ -1,4 +1,4 @@
-"""What a file would do: the pipeline's own steps, on a lake that forgets and a warehouse that is only read."""
+"""Shows what a file would do, by running the pipeline's steps on a temporary overlay of the lake."""
 
 import glob
 from dataclasses import dataclass, field, replace
@@ -28,8 +28,8 @@ class Preview:
     staged: Staged
     problem: Problem | None = None  # why it would not be loaded
     after: Delivery | None = None  # the delivery before it in time
-    changes: Changes | None = None  # if it were loaded, be it by `accept`
-    # Engine tables, which last as long as the workbench.
+    changes: Changes | None = None  # what loading or accepting it would change
+    # These name engine tables, which exist until the stores are closed.
     changed_rows: str | None = None
     rejected_rows: str | None = None
     notes: list[str] = field(default_factory=list)
@@ -48,7 +48,7 @@ class Preview:
 
 
 def preview(project: Project, stores: Stores, source: Source, file: str, progress: Progress = silent) -> Preview:
-    """`file` is a path, or a name at the source's origin. `stores` is one for reading."""
+    """Return what a file would do. `file` is a path or a name at the origin, and `stores` are opened for reading."""
     source, name = _with_file_at_origin(project.root, source, file)
     source = source.but(engine="duckdb")  # Spark's executors could not see the overlay, which is on this machine
     stores = replace(stores, lake=Overlay(stores.lake, stores.engine.file(".lake")))
@@ -87,7 +87,7 @@ def _with_file_at_origin(root: Path, source: Source, file: str) -> tuple[Source,
     if not path.is_file():
         return source, file.removeprefix(pattern.folder).rstrip("/")
     script = source.script and replace(source.script, hooks=source.script.hooks & {"wrangle"})
-    source = source.model_copy(update={"script": script, "parts": None})  # the file is here, and is one
+    source = source.model_copy(update={"script": script, "parts": None})  # a local file is one part
     folder, path = (root / Path(pattern.folder).expanduser()).resolve(), path.parent.resolve() / path.name
     if source.files and path.is_relative_to(folder) and pattern.matches(name := path.relative_to(folder).as_posix()):
         return source, name
@@ -119,7 +119,7 @@ def _committed(log: DeliveryLog, warehouse: Warehouse) -> list[Delivery] | None:
 def _decide_earlier(
     planner: Planner, log: DeliveryLog, engine: Engine, delivery: Delivery, committed: list[Delivery] | None
 ) -> None:
-    """A run would judge the waiting deliveries before this one first. The overlay takes those decisions."""
+    """Judge the earlier waiting deliveries first, as a run would. The decisions go only to the overlay."""
     for earlier in (other for other in log.timeline.waiting() if other.position < delivery.position):
         planner.stage(earlier)
         with engine.scope():
@@ -144,7 +144,7 @@ def _unknown_names(planner: Planner, source: Source, delivery: Delivery) -> list
 
 
 def _compare(judge: Judge, found: Preview, committed: list[Delivery] | None) -> None:
-    """Work out what the delivery would change if it were loaded, be it by `accept`."""
+    """Work out what the delivery would change if it were loaded or accepted."""
     delivery = found.delivery
 
     def before(deliveries: list[Delivery]) -> list[Delivery]:

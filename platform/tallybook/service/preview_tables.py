@@ -60,7 +60,7 @@ class PreviewTables:
 
 
 def _as_json(sample: Result) -> str:
-    """Values are spelled as `--format json` spells them: decimals as strings, and times in ISO 8601."""
+    """Return SQL for the rows as a JSON array. As in `--format json`, decimals are strings and times ISO 8601."""
     members = (
         f"{sql.literal(name)}, "
         + (as_text(sql.name(name), kind) if kind.startswith(("DECIMAL", "TIMESTAMP")) else sql.name(name))

@@ -68,7 +68,7 @@ class Service:
     project: Project
     progress: ProgressFactory = unwatched
     backoff: Backoff = ATTENDED
-    builds_marts: bool = True  # in Dagster, a sensor does
+    builds_marts: bool = True  # false in Dagster, where a sensor builds them
 
     def run(self, names: Sequence[str] = ()) -> Summary:
         """Load whatever is new for these sources, and bring these marts and those downstream up to date.
@@ -93,14 +93,14 @@ class Service:
         return self._decide(partial(source_actions.rebuild, confirmed=confirmed), source)
 
     def _decide(self, action: Callable[..., Outcome], source: str) -> Summary:
-        """Whoever asks for a decision sees its error, so that is no alert."""
+        """Run an action on one source and refresh its marts. The caller sees any error, so no alert is sent for it."""
         sources = [self.project.named(source)]
         summary = self._act(action, sources, alert_errors=False)
         self._refresh_marts(summary, sources, [])
         return summary
 
     def _act(self, action: Callable[..., Outcome], sources: Sequence[str], *, alert_errors: bool) -> Summary:
-        """What stops one source does not stop the next."""
+        """Run an action on each source, and send the alerts. An error in one source does not stop the next."""
         summary = Summary()
         for name in sources:
             try:

@@ -1,4 +1,4 @@
-"""Tries again after a fault that may pass. Bad data is no error, and so is never tried again here."""
+"""Retries after a transient fault. Bad data is not an error, so it is never retried here."""
 
 import sqlite3
 import time
@@ -34,7 +34,7 @@ class Backoff:
 
     @property
     def waits(self) -> list[float]:
-        """The seconds before each further try, as Dagster's exponential back-off has them."""
+        """The seconds to wait before each retry. They match Dagster's exponential back-off."""
         return [(2**attempt - 1 if self.backoff else 1) * self.delay for attempt in range(1, self.count + 1)]
 
 
@@ -42,7 +42,7 @@ ATTENDED, UNATTENDED = Backoff(count=2, delay=0.5), Backoff(count=3, delay=10)
 
 
 def is_transient(error: TallybookError) -> bool:
-    """A lock has been waited for already, and this machine's disk, memory and permissions do not mend themselves."""
+    """Return whether a retry may help. It does not for a lock that timed out, or for a local disk or memory fault."""
     cause = getattr(error.__cause__, "orig", error.__cause__)  # SQLAlchemy wraps its driver's error
     is_network = isinstance(cause, ConnectionError | TimeoutError)
     is_local = isinstance(cause, OSError | duckdb.Error | sqlite3.Error) and not is_network

@@ -22,7 +22,7 @@ class Outcome:
 
     source: str
     entries: list[Entry] = field(default_factory=list)  # all of its deliveries, in the order in which they apply
-    changed: list[Entry] = field(default_factory=list)  # those of them that are new, or not as they were
+    changed: list[Entry] = field(default_factory=list)  # the deliveries that are new or have changed
     notes: list[str] = field(default_factory=list)
     errors: list[TallybookError] = field(default_factory=list)
 
@@ -76,11 +76,11 @@ def retract(
         if delivery.manifest.is_retracted:
             outcome.notes.append(f"Delivery {delivery.sqn} is retracted already. --sqn picks another version.")
         else:
-            source_run.catch_up()  # if the warehouse is out of reach, it is better to decide nothing
+            source_run.catch_up()  # this fails if the warehouse is unavailable, before anything is decided
             source_run.log.retract(delivery)
         try:
             source_run.load()
-        except RebuildRefusedError as error:  # retracting the files that it names is one way to mend that
+        except RebuildRefusedError as error:  # retracting the files that it names is one way to fix that
             outcome.notes.append(str(error))
     return outcome
 
@@ -103,7 +103,7 @@ def rebuild(project: Project, source: Source, confirmed: bool = False, progress:
 def _acting(
     project: Project, source: Source, progress: Progress, trust_ledger: bool = True
 ) -> Iterator[tuple[SourceRun, Outcome]]:
-    """An error goes into the outcome, so that what was done before it is still reported."""
+    """Open a source for an action. An error goes into the outcome, so that the work before it is still reported."""
     with open_source(project, source, progress, trust_ledger=trust_ledger) as source_run:
         outcome, entries = (
             Outcome(source.name, notes=source_run.notes, errors=source_run.errors),
@@ -117,13 +117,13 @@ def _acting(
         outcome.entries = sorted(entries.values(), key=lambda entry: (entry.position, entry.delivery_sqn))
         outcome.changed = [entry for entry in outcome.entries if entry.shown != before.get(entry.delivery_sqn)]
         try:
-            outcome.notes += _remarks(source_run, outcome.changed)
+            outcome.notes += _notes(source_run, outcome.changed)
         except TallybookError as error:
             outcome.errors.append(error)
 
 
-def _remarks(source_run: SourceRun, entries: list[Entry]) -> Iterator[str]:
-    """Yield what is worth knowing about those of these deliveries that are loaded."""
+def _notes(source_run: SourceRun, entries: list[Entry]) -> Iterator[str]:
+    """Yield notes on the loaded deliveries among these: unknown columns, skipped lines, rejects and warnings."""
     source, timeline = source_run.log.source, source_run.log.timeline
     loaded = [timeline.by_sqn[entry.delivery_sqn] for entry in entries if entry.status == "loaded"]
     staged = {d: summary for d in loaded if (summary := d.manifest.staged.get(source.fingerprint))}
@@ -143,7 +143,7 @@ def _remarks(source_run: SourceRun, entries: list[Entry]) -> Iterator[str]:
 
 
 def find_delivery(timeline: Timeline, file: str, sqn: int | None) -> Delivery:
-    """`file` is a delivery's name, or a path that ends in it, as a shell completes one."""
+    """Return a file's newest delivery, or that with `sqn`. `file` is a delivery's name, or a path that ends in it."""
     deliveries = list(timeline.by_sqn.values())
     name = max((d.name for d in deliveries if f"/{file}".endswith(f"/{d.name}")), key=len, default=None)
     if name is None:

@@ -1,4 +1,4 @@
-"""Questions about deliveries, and free queries that may see them too."""
+"""Lists deliveries and their rejects, and runs users' own queries."""
 
 import re
 from collections.abc import Iterable
@@ -24,7 +24,7 @@ REJECT_TYPES = {"delivery": "VARCHAR", "line": "BIGINT", "column": "VARCHAR", "r
 
 
 def status(project: Project, stores: Stores, source: str | None = None) -> Result:
-    """Every delivery, in the order in which they apply."""
+    """Return every delivery, in the order in which they apply."""
     names = [project.named(source)] if source else project.source_names
     deliveries, records = _entries(project, stores, names), []
     with project.ledger() as ledger:
@@ -43,7 +43,7 @@ def status(project: Project, stores: Stores, source: str | None = None) -> Resul
 
 
 def rejects(project: Project, stores: Stores, source: str, sqn: int | None = None) -> Result:
-    """The rejected rows of one delivery, or of all that are neither replaced nor retracted."""
+    """Return the rejected rows of one delivery, or of all that are neither replaced nor retracted."""
     name, engine = project.named(source), stores.engine
     entries = _entries(project, stores, [name])[name]
     if sqn is None:
@@ -52,10 +52,10 @@ def rejects(project: Project, stores: Stores, source: str, sqn: int | None = Non
         raise UsageError(f"{name} has no delivery {sqn}. `tallybook status {name}` lists them.")
     lake = SourceLake(stores.lake, name)
     found = table_of(engine, REJECT_TYPES | {"delivery_sqn": "BIGINT"}, [])
-    meaning = lake.read_spec()
+    spec = lake.read_spec()
     for entry in chosen:
-        if entry.rejected and meaning:
-            part = sql.parquet(lake.staged(meaning.fingerprint, entry.read_manifest(), "rejects"))
+        if entry.rejected and spec:
+            part = sql.parquet(lake.staged(spec.fingerprint, entry.read_manifest(), "rejects"))
             engine.execute(f"""
                 INSERT INTO {found} SELECT {sql.literal(entry.name)}, line, "column", reason, text, {entry.delivery_sqn}
                 FROM {part} ORDER BY "row"
@@ -67,8 +67,8 @@ def query(project: Project, stores: Stores, text: str, parameters: Parameters | 
     """Run a user's read-only query. On the embedded warehouse it can also read the ledger and the staged tables."""
     if stores.warehouse.SEES_THE_ENGINE:
         words = set(re.findall(r"\w+", text.lower()))
-        _offer_ledger(project, stores, [t for t in tables.metadata.tables.values() if {"metadata", t.name} <= words])
-        _offer_staged(project, stores, [name for name in project.source_names if {"staged", name.lower()} <= words])
+        _expose_ledger(project, stores, [t for t in tables.metadata.tables.values() if {"metadata", t.name} <= words])
+        _expose_staged(project, stores, [name for name in project.source_names if {"staged", name.lower()} <= words])
     if parameters is not None:
         text = bind(text, parameters, stores.warehouse.DIALECT)
     return Result(stores.engine, f"FROM {stores.warehouse.select_native(text)}")
@@ -100,7 +100,7 @@ def _types(table: sa.Table) -> dict[str, str]:
     }
 
 
-def _offer_ledger(project: Project, stores: Stores, wanted: list[sa.Table]) -> None:
+def _expose_ledger(project: Project, stores: Stores, wanted: list[sa.Table]) -> None:
     with project.ledger() as ledger:
         for table in wanted:
             stores.engine.view(
@@ -108,17 +108,17 @@ def _offer_ledger(project: Project, stores: Stores, wanted: list[sa.Table]) -> N
             )
 
 
-def _offer_staged(project: Project, stores: Stores, names: list[str]) -> None:
+def _expose_staged(project: Project, stores: Stores, names: list[str]) -> None:
     for name, entries in _entries(project, stores, names).items() if names else ():
         lake, manifests = (
             SourceLake(stores.lake, name),
             {entry.delivery_sqn: entry.read_manifest() for entry in entries},
         )
-        meaning = lake.read_spec() or project.source(name)
-        types = {n: column.sql_type for n, column in meaning.columns.items()} | {"delivery_sqn": "BIGINT"}
-        staged = {sqn: manifest.staged.get(meaning.fingerprint) for sqn, manifest in manifests.items()}
+        spec = lake.read_spec() or project.source(name)
+        types = {n: column.sql_type for n, column in spec.columns.items()} | {"delivery_sqn": "BIGINT"}
+        staged = {sqn: manifest.staged.get(spec.fingerprint) for sqn, manifest in manifests.items()}
         stored = [
-            StagedTable.stored(lake, meaning.fingerprint, manifests.__getitem__, sqn)
+            StagedTable.stored(lake, spec.fingerprint, manifests.__getitem__, sqn)
             for sqn, summary in staged.items()
             if summary and not summary.problem
         ]

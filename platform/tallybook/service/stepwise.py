@@ -19,7 +19,7 @@ class StepwiseRun:
     def __init__(self, project: Project, source: Source, run: SourceRun) -> None:
         self._project, self._source, self._run = project, source, run
         self.notes: list[str] = run.notes
-        self.errors: list[TallybookError] = run.errors  # those that did not stop the run
+        self.errors: list[TallybookError] = run.errors  # the errors that did not stop the run
 
     @property
     def entries(self) -> Collection[Entry]:
@@ -46,7 +46,7 @@ class StepwiseRun:
         self._run.publisher.publish()
 
     def stage(self, entries: Sequence[Entry]) -> None:
-        """Stage those of these deliveries that loading has not got to, such as a delta behind a held one."""
+        """Stage those of these deliveries that loading has not reached, such as a delta behind a held one."""
         log = self._run.log
         for entry in entries:
             delivery = log.timeline.by_sqn[entry.delivery_sqn]

@@ -15,7 +15,7 @@ When = str | date | datetime
 
 
 def moment(when: When) -> datetime:
-    """A bare date means the end of that day, and a time without a zone is in UTC."""
+    """Parse a time. A bare date means the end of that day, and a time without a zone is in UTC."""
     if isinstance(when, str):
         try:
             when = date.fromisoformat(when) if len(when) <= len("2024-01-31") else datetime.fromisoformat(when)
@@ -31,16 +31,16 @@ def _valid_at(when: When) -> str:
 
 
 class Past:
-    """Goes by the config that the warehouse's table was made under, which an edit may since have changed."""
+    """Reads a source's history. It uses the config that the table was made under, even if that has been edited."""
 
     def __init__(self, project: Project, stores: Stores, name: str) -> None:
         self._engine, self._warehouse = stores.engine, stores.warehouse
         name = project.named(name)
-        meaning = self._warehouse.stored_spec(name)
-        self._has_table = meaning is not None
+        spec = self._warehouse.stored_spec(name)
+        self._has_table = spec is not None
         if not self._has_table:
             stores.refuse_respelled(name)
-        self._source = Source.of(name, meaning) if meaning else project.source(name)
+        self._source = Source.of(name, spec) if spec else project.source(name)
         self._columns, self._key = sql.names(self._source.columns), sql.names(self._source.key)
 
     def show(self, as_of: When | None = None) -> Result:
@@ -48,8 +48,8 @@ class Past:
 
     def history(self, key: Sequence[str] = ()) -> Result:
         rows, order = views.in_order(self._source)
-        turn = ", ".join(f"{part} AS _tb_order{n}" for n, part in enumerate(order))
-        found = self._select(f"SELECT h.*, {turn} FROM {rows} WHERE {self._has_key(key)}")
+        sort_keys = ", ".join(f"{part} AS _tb_order{n}" for n, part in enumerate(order))
+        found = self._select(f"SELECT h.*, {sort_keys} FROM {rows} WHERE {self._has_key(key)}")
         by_time = [f"_tb_order{n}" for n in range(len(order))] if self._has_table else []
         columns = sql.names(history_columns(self._source))
         return Result(
@@ -57,7 +57,7 @@ class Past:
         )
 
     def diff(self, earlier: When, later: When) -> Result:
-        """One row for each value that differs: the key, what became of it, the column, and both values."""
+        """Return a row for each value that differs: the key, the kind of change, the column, and both values."""
         source = self._source
         if not source.key:
             raise UsageError(f"{source.name} has no key to compare rows by. `tallybook history` shows what was added.")
@@ -105,7 +105,7 @@ class Past:
         return self._engine.table(f"SELECT {', '.join(nulls)} WHERE FALSE")
 
     def _has_key(self, values: Sequence[str]) -> str:
-        """Each of `values` is COLUMN=VALUE, or else the value of the next key column that none names."""
+        """Return a condition on the key. Each value is COLUMN=VALUE, or else belongs to the next unnamed key column."""
         key = self._source.key
         named = {name: text.removeprefix(f"{name}=") for text in values for name in key if text.startswith(f"{name}=")}
         bare = [text for text in values if not text.startswith(tuple(f"{name}=" for name in key))]

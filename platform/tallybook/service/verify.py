@@ -123,7 +123,7 @@ def _lake(run: SourceRun, delivery: Delivery) -> Iterator[str]:
 
 
 def _same_rows(engine: Engine, first: str, second: str) -> bool:
-    """Of two FROM items."""
+    """Return whether two FROM items have the same columns and rows."""
     types = engine.types(f"FROM {first}")
     in_one_order = (f"SELECT {sql.names(types)} FROM {rows}" for rows in (first, second))
     return types == engine.types(f"FROM {second}") and not engine.count(_difference(*in_one_order))
@@ -197,7 +197,7 @@ def _history(run: SourceRun, revision: Revision, label: Callable[[int], str]) ->
 
 
 def _views(run: SourceRun) -> Iterator[str]:
-    """A view is judged by its rows, since each warehouse keeps its text in a form of its own."""
+    """Yield a sentence for each altered view. Rows are compared, because each warehouse rewrites a view's SQL."""
     source, select = run.log.source, run.stores.warehouse.select
     for view, query in {"versions": views.versions_query(source), "current": views.current_query(source)}.items():
         name = f"{source.name}_{view}"
@@ -213,7 +213,7 @@ def _views(run: SourceRun) -> Iterator[str]:
 
 
 def _difference(first: str, second: str) -> str:
-    """The rows that only one of two queries gives, with `_tb_first` saying which."""
+    """Return SQL for the rows that only one of two queries gives, with `_tb_first` saying which."""
     return f"""(
         SELECT *, TRUE AS _tb_first FROM (({first}) EXCEPT ALL ({second}))
         UNION ALL SELECT *, FALSE FROM (({second}) EXCEPT ALL ({first}))

@@ -112,7 +112,7 @@ class Tick:
         with self.project.ledger() as ledger:
             digests = sorted(ledger.digests().items())
             deliveries = [(e.status, e.manifest_version) for source, _ in digests for e in ledger.entries(source)]
-        return digest(digests, deliveries, [change_marker.last_rung(store, plan.name) for plan in plans])
+        return digest(digests, deliveries, [change_marker.read(store, plan.name) for plan in plans])
 
     def _look(self, plan: Plan, memory: MartMemory, changes: str) -> bool:
         """Whether the mart is about to change."""

@@ -27,7 +27,7 @@ def is_volatile(node: exp.Expr) -> bool:
     return isinstance(node, VOLATILE) or (isinstance(node, exp.Anonymous) and node.name.lower() in VOLATILE_NAMES)
 
 
-def unsteady_columns(tree: exp.Query) -> set[str] | None:
+def nondeterministic_columns(tree: exp.Query) -> set[str] | None:
     """Return the result's columns, in lower case, whose values may vary. None means that any row may vary."""
     columns: set[str] = set()
     for node in tree.walk():

@@ -21,7 +21,7 @@ def _pattern(node: exp.RegexpExtract | exp.RegexpReplace, flags: str) -> str:
 
 
 def _regexp_extract(node: exp.RegexpExtract) -> exp.Expr:
-    """BigQuery returns a pattern's only group, and NULL where DuckDB returns empty text."""
+    """Keep only the wanted group, as BigQuery allows one, and return empty text for no match, as DuckDB does."""
     wanted, numbers = node.args.get("group") or exp.Literal.number(0), count(1)
     if not wanted.is_int:
         raise UnsupportedError("regexp_extract's group has to be a number.")
@@ -34,7 +34,7 @@ def _regexp_extract(node: exp.RegexpExtract) -> exp.Expr:
 
 
 def _regexp_replace(node: exp.RegexpReplace) -> exp.Expr:
-    """BigQuery replaces every match. Without the option g, the first is made to take the rest of the text along."""
+    """Without the option g, extend the first match to the end of the text, because BigQuery replaces every match."""
     flags, replacement = node.text("modifiers"), node.args["replacement"].copy()
     pattern = _pattern(node, flags)
     if "g" not in flags:
@@ -47,7 +47,7 @@ def _regexp_replace(node: exp.RegexpReplace) -> exp.Expr:
 
 
 def _extreme(node: exp.Greatest | exp.Least) -> exp.Expr:
-    """DuckDB passes over NULLs, and BigQuery returns NULL if there is one."""
+    """Make greatest and least skip NULLs, as DuckDB does. BigQuery returns NULL if any value is NULL."""
     values = [node.this, *node.expressions]
     filled = [exp.Coalesce(this=v.copy(), expressions=[o.copy() for o in values if o is not v]) for v in values]
     return exp.Anonymous(this=node.sql_name(), expressions=filled)
@@ -58,7 +58,7 @@ def _substring(node: exp.Substring) -> None:
         raise UnsupportedError("substr cannot start at 0, which BigQuery reads as 1.")
 
 
-MENDS: Mapping[type[exp.Expr], Callable[[Any], exp.Expr | None]] = {
+REWRITES: Mapping[type[exp.Expr], Callable[[Any], exp.Expr | None]] = {
     exp.RegexpExtract: _regexp_extract,
     exp.RegexpReplace: _regexp_replace,
     exp.Greatest: _extreme,
