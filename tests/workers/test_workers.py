@@ -141,7 +141,7 @@ def test_a_run_outlives_the_daemon_and_can_be_terminated(site, broker, tmp_path_
 def test_only_a_claimed_run_without_its_lock_is_lost_and_a_scheduled_one_is_retried(production, broker):
     program = """if True:
         import dagster as dg
-        from tallybook.orchestration.serving.claims import Watch, claimed
+        from tallybook.orchestration.serving.claims import WorkerMonitor, claimed
         from tallybook.orchestration.serving.instance import Instance, Project
         dagster = (instance := Instance(Project())).open()
         def run(tags={}):
@@ -150,7 +150,7 @@ def test_only_a_claimed_run_without_its_lock_is_lost_and_a_scheduled_one_is_retr
         with claimed(instance, lost, "one"), claimed(instance, scheduled, "one"):
             waiting = run(dagster.get_run_by_id(lost).tags)  # as a re-execution does
         with claimed(instance, alive, "other"):
-            Watch(instance, dagster).look()
+            WorkerMonitor(instance, dagster).check()
         for found in map(dagster.get_run_by_id, (lost, scheduled, alive, waiting)):
             print(found.status.name, found.tags.get("dagster/will_retry"))
     """

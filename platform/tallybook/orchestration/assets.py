@@ -1,42 +1,26 @@
-"""A source's three assets. They are one step, which calls the core as `tallybook run` does."""
+"""A source's three assets. They are one step, which runs the source through the service layer."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
 
 import dagster as dg
 
-from tallybook.alerts import outbox, triggers
-from tallybook.alerts.alert import Findings
 from tallybook.config.source import Source
 from tallybook.errors import TallybookError
 from tallybook.orchestration import specs
-from tallybook.orchestration.events import Event, Report, events, own_partitions
-from tallybook.orchestration.failures import failure, patient_project, retry_policy
+from tallybook.orchestration.events import Event, events, own_partitions
+from tallybook.orchestration.failures import failure, retry_policy, unattended_project
 from tallybook.orchestration.partitions import BATCH, Reported, by_key, partition_key, partitions_name
 from tallybook.orchestration.pauses import Pause
 from tallybook.orchestration.references import wake_referrers, watching_referenced
 from tallybook.pipeline.checks import checks_of
 from tallybook.project import Project
-from tallybook.service.retries import UNATTENDED, is_transient
-from tallybook.service.stepwise import StepwiseRun, open_stepwise
+from tallybook.service.retries import UNATTENDED
+from tallybook.service.stepwise import StepOutcome, StepwiseRun, open_stepwise
 
 
-class CheckError(TallybookError):
-    """A check has failed for a delivery that is not held: a store has been damaged."""
-
-
-class Fetching(dg.Config):
+class FetchConfig(dg.Config):
     files: list[str] | None = None
     """The names of the files to fetch. By default, those of the run's partitions."""
-
-
-@dataclass
-class Trouble:
-    """What a step has met with so far."""
-
-    errors: list[TallybookError] = field(default_factory=list)
-    holds: list[str] = field(default_factory=list)  # they fail the run, but have alerts of their own
-    findings: Findings = field(default_factory=dict)
 
 
 def source_assets(project: Project, source: Source) -> dg.AssetsDefinition:
@@ -53,31 +37,32 @@ def source_assets(project: Project, source: Source) -> dg.AssetsDefinition:
         can_subset=True,
         retry_policy=retry_policy(backoff),
     )
-    def assets(context: dg.AssetExecutionContext, config: Fetching):  # type: ignore[no-untyped-def]
+    def assets(context: dg.AssetExecutionContext, config: FetchConfig):  # type: ignore[no-untyped-def]
         # Dagster would read a return annotation as the type of the outputs.
-        project, trouble = patient_project(root), Trouble()
+        project, outcome = unattended_project(root), StepOutcome()
         try:
             with watching_referenced(context.instance, project, project.source(source.name)):
-                yield from _run(context, project, source, config.files, trouble)
+                yield from _run(context, project, source, config.files, outcome)
         except TallybookError as error:
-            trouble.errors.append(error)
-        Pause(context.instance, source.name).heed(trouble.errors)
-        will_retry = context.retry_number < backoff.count and any(map(is_transient, trouble.errors))
+            outcome.errors.append(error)
+        Pause(context.instance, source.name).record(outcome.errors)
+        may_retry = context.retry_number < backoff.count
         has_loaded = specs.asset_key("history", source.name) in context.selected_asset_keys
-        if not will_retry and (trouble.errors or has_loaded):
-            trouble.findings |= triggers.faults(source.name, trouble.errors)
-        for problem in outbox.report(project, trouble.findings):
+        for problem in outcome.finish(project, source.name, may_retry=may_retry, is_full_run=has_loaded):
             context.log.warning(problem)
-        if trouble.errors or trouble.holds:
-            raise failure([*map(str, trouble.errors), *trouble.holds], allow_retries=will_retry)
+        if outcome.errors or outcome.holds:
+            raise failure([*map(str, outcome.errors), *outcome.holds], allow_retries=outcome.will_retry)
 
     return assets
 
 
 def _run(
-    context: dg.AssetExecutionContext, project: Project, defined: Source, files: list[str] | None, trouble: Trouble
+    context: dg.AssetExecutionContext, project: Project, defined: Source, files: list[str] | None, outcome: StepOutcome
 ) -> Iterator[Event]:
-    """`defined` is the config as Dagster loaded it. A rule added since has no check until a reload."""
+    """Run the selected stages and yield Dagster's events.
+
+    `defined` is the config as Dagster loaded it. A rule added since then has no check until a reload.
+    """
     name = defined.name
     source, reported = project.source(name), Reported(context.instance, name)
     stages = {key.path[0] for key in context.selected_asset_keys}
@@ -93,7 +78,7 @@ def _run(
                 files = _files_of(run, own_partitions(context))
             run.advance(stages, files or [])
         finally:
-            trouble.errors += run.errors
+            outcome.errors += run.errors
         for note in run.notes:
             context.log.info(note)
         entries = by_key(run.entries)
@@ -103,16 +88,11 @@ def _run(
         if "staged" in stages:
             run.stage([entries[key] for key in keys])
             entries = by_key(run.entries)
-        checked = zip(sorted(keys), run.check([entries[key] for key in sorted(keys)], checks), strict=True)
-        reports = {key: Report(entries[key], staged, verdicts) for key, (staged, verdicts) in checked}
+        keys.sort()
+        reports = dict(zip(keys, run.check([entries[key] for key in keys], checks), strict=True))
 
-    trouble.findings |= triggers.deliveries(source, entries.values())
-    for report in reports.values():
-        if report.entry.status in ("held", "failed", "pending"):
-            trouble.holds += report.failures
-        else:
-            trouble.errors += (CheckError(f"{report.entry.name}: {says}") for says in report.failures)
-    # Dagster stores events slowly, so the source is let go first.
+    outcome.add_deliveries(source, entries.values(), reports.values())
+    # Dagster stores events slowly, so the source's lock is released first.
     context.instance.add_dynamic_partitions(partitions_name(name), list(entries))
     yield from events(context, name, reports)
     if is_whole:
@@ -122,6 +102,6 @@ def _run(
 
 
 def _files_of(run: StepwiseRun, keys: Collection[str]) -> list[str]:
-    """Return the names of the files to fetch for these partitions. One that the lake has needs nothing."""
+    """Return the names of the files to fetch for those of these partitions that the lake lacks."""
     missing = set(keys) - by_key(run.entries).keys()
     return [a.name for a in run.arrivals() if partition_key(a.name, a.as_of) in missing] if missing else []

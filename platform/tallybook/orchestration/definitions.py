@@ -14,7 +14,7 @@ from tallybook.project import Project
 
 
 def definitions_of(project: Project) -> dg.Definitions:
-    """They have no resource and no executor, so that they merge with anyone's."""
+    """Return the project's definitions. They have no resources or executor, so they merge with any others."""
     working: dict[str, dg.AssetsDefinition] = {}
     broken: list[dg.AssetSpec] = []
     schedules: list[dg.ScheduleDefinition] = []

@@ -1,68 +1,51 @@
-"""Tells Dagster how deliveries stand: a materialization and check results for each partition."""
+"""Reports deliveries to Dagster, as a materialization and check results for each partition."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import dagster as dg
 
-# It has no public name, and without it Dagster takes a partition's check for one of an older materialization.
+# This class has no public name. Without it, Dagster links a partition's check to an older materialization.
 from dagster._core.definitions.asset_checks.asset_check_evaluation import (
     AssetCheckEvaluationTargetMaterializationData as Target,
 )
 
-from tallybook.ledger.entry import Entry
-from tallybook.model.manifest import LEFT_OUT, Changes, Staged
+from tallybook.model.manifest import Changes, Staged
 from tallybook.orchestration.specs import STAGES, asset_key
-from tallybook.pipeline.checks import Check, Stage, Verdict
+from tallybook.pipeline.checks import Stage
+from tallybook.service.stepwise import CheckedDelivery
 
 Event = dg.AssetMaterialization | dg.MaterializeResult[Any] | dg.AssetCheckEvaluation | dg.Output[None]
 STEPS = {"raw": "raw", "staged": "staged", "history": "loaded"}
 
 
-@dataclass(frozen=True)
-class Report:
-    entry: Entry
-    staged: Staged | None
-    verdicts: Mapping[Check, Verdict | None]
-
-    @property
-    def failures(self) -> list[str]:
-        return [verdict.says for verdict in self.verdicts.values() if verdict and verdict.outcome == "fail"]
-
-    def reached(self, stage: Stage) -> bool:
-        """A replaced or retracted delivery is as it should be at every stage: it adds nothing."""
-        if stage == "raw" or self.entry.status in ("loaded", *LEFT_OUT):
-            return True
-        return stage == "staged" and self.staged is not None and not self.staged.problem
-
-    def metadata(self, stage: Stage) -> dict[str, Any]:
-        """Dagster plots the numbers."""
-        entry, staged = self.entry, self.staged or Staged()
-        facts: dict[str, Any]
-        if stage == "raw":
-            facts = {"bytes": entry.size, "sha256": entry.checksum}
-        elif stage == "staged":
-            facts = {"dagster/partition_row_count": staged.kept, **staged.counts()}
-        else:
-            facts = {name: getattr(entry, name) or 0 for name in Changes.model_fields}
-            facts |= {"status": entry.status, "reason": entry.reason}
-        seconds = [event.seconds for event in entry.read_manifest().events if event.step == STEPS[stage]]
-        facts |= {"seconds": seconds[-1] if seconds else None, "delivery": f"{entry.name} (sqn {entry.delivery_sqn})"}
-        return {name: value for name, value in facts.items() if value is not None}
+def _metadata(delivery: CheckedDelivery, stage: Stage) -> dict[str, Any]:
+    """Return the facts to show with a materialization. Dagster plots the numbers among them."""
+    entry, staged = delivery.entry, delivery.staged or Staged()
+    facts: dict[str, Any]
+    if stage == "raw":
+        facts = {"bytes": entry.size, "sha256": entry.checksum}
+    elif stage == "staged":
+        facts = {"dagster/partition_row_count": staged.kept, **staged.counts()}
+    else:
+        facts = {name: getattr(entry, name) or 0 for name in Changes.model_fields}
+        facts |= {"status": entry.status, "reason": entry.reason}
+    seconds = [event.seconds for event in entry.read_manifest().events if event.step == STEPS[stage]]
+    facts |= {"seconds": seconds[-1] if seconds else None, "delivery": f"{entry.name} (sqn {entry.delivery_sqn})"}
+    return {name: value for name, value in facts.items() if value is not None}
 
 
 def own_partitions(context: dg.AssetExecutionContext) -> list[str]:
-    """The UI's button that executes checks launches a run with none."""
+    """Return the run's partitions. A run from the UI's button that executes checks has none."""
     return list(context.partition_keys) if context.has_partition_key or context.has_partition_key_range else []
 
 
-def events(context: dg.AssetExecutionContext, source: str, reports: Mapping[str, Report]) -> Iterator[Event]:
-    """`reports` may lack some of the run's partitions, and have others."""
+def events(context: dg.AssetExecutionContext, source: str, reports: Mapping[str, CheckedDelivery]) -> Iterator[Event]:
+    """Yield the events for these deliveries, which need not be the same as the run's partitions."""
     for stage in STAGES:
         asset = asset_key(stage, source)
         if asset in context.selected_asset_keys:
-            reached = {key: report.metadata(stage) for key, report in reports.items() if report.reached(stage)}
+            reached = {key: _metadata(report, stage) for key, report in reports.items() if report.reached(stage)}
             yield from materializations(context, asset, reached)
         targets = latest_materializations(context.instance, asset, list(reports))
         for key, report in reports.items():
@@ -88,7 +71,10 @@ def events(context: dg.AssetExecutionContext, source: str, reports: Mapping[str,
 def materializations(
     context: dg.AssetExecutionContext, asset: dg.AssetKey, reached: dict[str, dict[str, Any]]
 ) -> Iterator[Event]:
-    """A result lets steps downstream run, but materializes all of the run's partitions, so a hold rules it out."""
+    """Yield a materialization for each partition in `reached`.
+
+    A MaterializeResult lets downstream steps run, but covers all of the run's partitions, so a hold rules it out.
+    """
     own = set(own_partitions(context))
     if is_complete := bool(own) and own <= reached.keys():
         for key in own:

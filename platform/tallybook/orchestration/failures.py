@@ -1,4 +1,4 @@
-"""How a run fails. A step alerts for the errors that it knows; a sensor, for a crash or a process that died."""
+"""How runs fail. A step alerts for the errors that it catches, and a sensor alerts for crashes and dead processes."""
 
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -12,16 +12,17 @@ from tallybook.orchestration.specs import MARTS, STAGES
 from tallybook.project import Project
 from tallybook.service.retries import Backoff
 
-PATIENCE = 3600  # seconds to wait for a lock: nobody is watching, and a backfill's runs take turns
+LOCK_WAIT = 3600  # seconds to wait for a lock: nobody is watching, and a backfill's runs queue for it
 
 
 class CrashError(TallybookError):
-    """A run ended without a word from Tallybook."""
+    """A run ended without Tallybook reporting why."""
 
 
-def patient_project(root: Path) -> Project:
+def unattended_project(root: Path) -> Project:
+    """Open the project with a long wait for locks."""
     project = Project(root)
-    project.settings = project.settings.model_copy(update={"wait": max(project.settings.wait, PATIENCE)})
+    project.settings = project.settings.model_copy(update={"wait": max(project.settings.wait, LOCK_WAIT)})
     return project
 
 
@@ -30,12 +31,12 @@ def retry_policy(backoff: Backoff) -> dg.RetryPolicy:
 
 
 def failure(messages: Iterable[str], *, allow_retries: bool = False) -> dg.Failure:
-    """Raise it outside any `except`, because the cause, in a library's words, may quote a cell or a secret."""
+    """Return a Failure. Raise it without a cause, since a library's message may quote a cell or a secret."""
     return dg.Failure("\n\n".join(dict.fromkeys(messages)), allow_retries=allow_retries)
 
 
 def sources_of(run: dg.DagsterRun) -> set[str]:
-    """Marts too, as `marts.NAME`."""
+    """Return the names of the sources that a run works on, and of its marts as `marts.NAME`."""
     if run.job_name.startswith("tallybook_") and "source" in run.run_config:
         return {str(run.run_config["source"])}
     assets = [*(run.asset_selection or ()), *(check.asset_key for check in run.asset_check_selection or ())]

@@ -8,7 +8,7 @@ import dagster as dg
 
 from tallybook.config.operations import Schedule
 from tallybook.errors import ConfigError, TallybookError
-from tallybook.orchestration.failures import failure, patient_project
+from tallybook.orchestration.failures import failure, unattended_project
 from tallybook.service.project_actions import Service, Summary
 from tallybook.service.retries import UNATTENDED
 
@@ -44,7 +44,7 @@ def jobs(root: Path) -> list[dg.JobDefinition]:
 
 
 def _job(op: dg.OpDefinition, config: type[dg.Config]) -> dg.JobDefinition:
-    """Its config is flat, as in `{source: customers, file: customers.csv}`."""
+    """Return a job of one op, with a flat config such as `{source: customers, file: customers.csv}`."""
     name = f"tallybook_{op.name}"
     step = op.with_replaced_properties(name=f"{name}_op")
 
@@ -60,7 +60,7 @@ def _job(op: dg.OpDefinition, config: type[dg.Config]) -> dg.JobDefinition:
 
 
 def schedule_of(source: str, schedule: Schedule) -> dg.ScheduleDefinition:
-    """All schedules share one job, since a job for each source would make a large project slow to load."""
+    """Return a source's schedule. All share one job, since a job per source makes a large project slow to load."""
     try:
         return dg.ScheduleDefinition(
             name=f"tallybook_{source}_schedule",
@@ -76,7 +76,9 @@ def schedule_of(source: str, schedule: Schedule) -> dg.ScheduleDefinition:
 
 
 def _act(context: dg.OpExecutionContext, root: Path, request: Callable[[Service], Summary]) -> None:
-    service = Service(patient_project(root), lambda _: nullcontext(context.log.debug), UNATTENDED, builds_marts=False)
+    service = Service(
+        unattended_project(root), lambda _: nullcontext(context.log.debug), UNATTENDED, builds_marts=False
+    )
     try:
         summary = request(service)
     except TallybookError as error:

@@ -11,14 +11,14 @@ from tallybook.pipeline.fetch import Arrival
 FIRST_RETRY, LONGEST_RETRY = 30, 3600  # seconds
 
 
-def mark_of(arrival: Arrival) -> str:
-    """The same for as long as the same file waits. A settled one waits until its name is fetched, in any version."""
-    listed, had = arrival.listed, arrival.previous.origin_version if arrival.previous else ""
-    return digest(listed.name, had if listed.is_stable else listed.version)
+def file_digest(arrival: Arrival) -> str:
+    """Return a digest that stays the same while the same file waits. A stable file's ignores its listed version."""
+    listed, stored_version = arrival.listed, arrival.previous.origin_version if arrival.previous else ""
+    return digest(listed.name, stored_version if listed.is_stable else listed.version)
 
 
 class Memory(BaseModel):
-    """What the cursor holds for a source. It only delays work: no file is missed if it is lost."""
+    """The sensor's cursor for one source. It only delays work, so no file is missed if it is lost."""
 
     looked_at: float = 0
     listed_at: float = 0
@@ -34,20 +34,20 @@ class Memory(BaseModel):
             return False
         return not poll or time.time() >= (self.list_at or self.listed_at + poll)
 
-    def settled(self, new: list[Arrival], *, is_early: bool) -> list[Arrival]:
-        """Those that two listings in a row agree on. Any other may still be being written.
+    def stable(self, new: list[Arrival], *, is_early: bool) -> list[Arrival]:
+        """Return the new files that two listings in a row agree on. Any other may still be being written.
 
-        One that is settled by nature counts at once, but not in a listing ahead of the poll:
-        a server that makes its file anew for each request would keep runs coming.
+        A file that its origin lists as stable counts at once, except in a listing ahead of the poll, because a
+        server that generates its file for each request would cause endless runs.
         """
-        marks = {mark_of(arrival): arrival for arrival in new}
-        before, self.listed = self.listed, set(marks)
+        digests = {file_digest(arrival): arrival for arrival in new}
+        before, self.listed = self.listed, set(digests)
         return [
-            arrival for mark, arrival in marks.items() if mark in before or (arrival.listed.is_stable and not is_early)
+            arrival for key, arrival in digests.items() if key in before or (arrival.listed.is_stable and not is_early)
         ]
 
     def may_launch(self, work: str, now: float) -> bool:
-        """The same work again means that its run failed, so each further try waits twice as long."""
+        """Return whether to launch this work now. Repeated work means a failed run, so each try waits twice as long."""
         if work == self.work and now < self.retry_at:
             return False
         self.work, self.attempts = work, self.attempts + 1 if work == self.work else 0

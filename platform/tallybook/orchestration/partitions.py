@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 import dagster as dg
 
 from tallybook.ledger.entry import Entry
+from tallybook.service.polling import has_become_due
 
 BATCH = 100  # the most files that a run fetches, and the most partitions that it reports
 MAX_NAME = 120
@@ -24,7 +25,7 @@ def digest(*parts: object) -> str:
 
 
 def partition_key(name: str, as_of: datetime | None, version: int = 1) -> str:
-    """Such as `2024-01-31 customers_20240131.csv (v2)`. Keys sort by time as plain text."""
+    """Return a key such as `2024-01-31 customers_20240131.csv (v2)`. Keys sort by time as plain text."""
     moment = "undated"
     if as_of:
         moment = as_of.astimezone(UTC).replace(tzinfo=None).isoformat(timespec="seconds").removesuffix("T00:00:00")
@@ -33,8 +34,14 @@ def partition_key(name: str, as_of: datetime | None, version: int = 1) -> str:
     return f"{moment} {plain}{'' if plain == name else f'~{digest(name)}'}{f' (v{version})' if version > 1 else ''}"
 
 
+def range_tags(first: str, last: str) -> dict[str, str]:
+    """Return the tags that give a run these partitions and all between them."""
+    ends = {"dagster/asset_partition_range_start": first, "dagster/asset_partition_range_end": last}
+    return ends if first != last else {"dagster/partition": first}
+
+
 def by_key(entries: Iterable[Entry]) -> dict[str, Entry]:
-    """All of a source's deliveries, in the order in which they apply."""
+    """Return a source's deliveries by partition key, in the order in which they apply."""
     versions: Counter[str] = Counter()
     keyed = {}
     for entry in sorted(entries, key=lambda entry: entry.delivery_sqn):
@@ -44,9 +51,9 @@ def by_key(entries: Iterable[Entry]) -> dict[str, Entry]:
 
 
 class Reported:
-    """How each of a source's deliveries stood when a run last reported it.
+    """The state of each of a source's deliveries when a run last reported it.
 
-    It is kept in Dagster's own storage, so that when that is lost, everything is reported again.
+    It is kept in Dagster's own storage, so that everything is reported again if that storage is lost.
     """
 
     def __init__(self, instance: dg.DagsterInstance, source: str) -> None:
@@ -54,15 +61,15 @@ class Reported:
 
     def outdated(self, entries: Mapping[str, Entry]) -> list[str]:
         reported = self._read()
-        return [key for key, entry in entries.items() if reported.get(key) != _standing(entry)]
+        return [key for key, entry in entries.items() if reported.get(key) != _state(entry)]
 
     def record(self, keys: Iterable[str], entries: Mapping[str, Entry]) -> None:
-        reported = {key: standing for key, standing in self._read().items() if key in entries}
-        reported |= {key: _standing(entries[key]) for key in keys}
+        reported = {key: state for key, state in self._read().items() if key in entries}
+        reported |= {key: _state(entries[key]) for key in keys}
         self._write(reported)
 
     def forget(self, keys: Collection[str]) -> None:
-        self._write({key: standing for key, standing in self._read().items() if key not in keys})
+        self._write({key: state for key, state in self._read().items() if key not in keys})
 
     def _write(self, reported: dict[str, str]) -> None:
         self._storage.set_cursor_values({self._name: json.dumps(reported)})
@@ -71,9 +78,7 @@ class Reported:
         return dict(json.loads(self._storage.get_cursor_values({self._name}).get(self._name, "{}")))
 
 
-def _standing(entry: Entry) -> str:
-    """Differs when status, counts or the config's meaning do, and not when the file was merely touched."""
-    manifest = entry.read_manifest()
-    is_early = entry.status == "pending" and manifest.problem is not None and manifest.problem.rule == "early"
-    is_due = is_early and entry.position[0] <= datetime.now(UTC)  # so that a run is launched when its time has come
-    return digest(list(entry.shown.values()), sorted(manifest.staged), *(["due"] if is_due else []))
+def _state(entry: Entry) -> str:
+    """Return a digest of a delivery's status, counts and table spec. Touching its file does not change it."""
+    due = ["due"] if has_become_due(entry) else []  # so that a run is launched when an early delivery's time has come
+    return digest(list(entry.shown.values()), sorted(entry.read_manifest().staged), *due)

@@ -7,14 +7,14 @@ import dagster as dg
 
 from tallybook.origins.base import OriginError
 
-LONGEST_PAUSE = 86_400  # seconds; a server's mistake must not stop a source for good
+LONGEST_PAUSE = 86_400  # seconds; a server's mistake must not stop a source for ever
 
 
 class Pause:
     def __init__(self, instance: dg.DagsterInstance, source: str) -> None:
         self._storage, self._key = instance.daemon_cursor_storage, f"tallybook_pauses/{source}"
 
-    def heed(self, errors: Iterable[Exception]) -> None:
+    def record(self, errors: Iterable[Exception]) -> None:
         if seconds := max((error.pause for error in errors if isinstance(error, OriginError)), default=0):
             self._storage.set_cursor_values({self._key: str(time.time() + min(seconds, LONGEST_PAUSE))})
 

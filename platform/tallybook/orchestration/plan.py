@@ -1,4 +1,4 @@
-"""What one source needs from Dagster, going by its origin's listing and the ledger."""
+"""Works out which partitions a source needs and which to run, from its origin's listing and the ledger."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from tallybook.pipeline.fetch import Arrival
 class Plan:
     add: list[str]  # partitions
     remove: list[str]
-    run: list[str]  # neighbours in Dagster's order, as a run takes a range; none if there is nothing to do
+    run: list[str]  # consecutive in Dagster's order, since a run takes a range; empty if there is nothing to do
 
 
 def plan(
@@ -22,16 +22,16 @@ def plan(
     outdated: Collection[str],
     arrived: Sequence[Arrival],
     *,
-    is_described: bool,
+    is_ledger_current: bool,
 ) -> Plan:
-    """`is_described` says that the ledger has the config as it is now, and so has the right keys."""
+    """Return the plan. `is_ledger_current` says that the ledger has the present config, and so the right keys."""
     # A known name may only have been touched. So the run is for its newest version, and registers any next one.
     newest = {entry.name: key for key, entry in sorted(entries.items(), key=lambda item: item[1].delivery_sqn)}
     expected = [newest.get(a.name) or partition_key(a.name, a.as_of) for a in arrived]
     wanted, known = dict.fromkeys([*entries, *expected]), set(registered)
-    kept = [key for key in registered if key in wanted or not is_described]
+    kept = [key for key in registered if key in wanted or not is_ledger_current]
     add = [key for key in wanted if key not in known]
     order, due = kept + add, {*expected, *outdated, *add}
-    stretches = [list(keys) for is_due, keys in groupby(order, due.__contains__) if is_due]
-    run = max(stretches, key=len, default=[] if is_described else order[-1:])
+    ranges = [list(keys) for is_due, keys in groupby(order, due.__contains__) if is_due]
+    run = max(ranges, key=len, default=[] if is_ledger_current else order[-1:])
     return Plan(add, sorted(known.difference(kept)), run[:BATCH])

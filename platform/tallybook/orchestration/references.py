@@ -1,47 +1,33 @@
-"""Brings the sensor back to a delivery that a reference holds, once the source that it points at has moved on."""
+"""Makes the sensor retry a delivery that a reference rule holds, once the referenced source has changed."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import dagster as dg
 
 from tallybook.config.source import Source
-from tallybook.errors import UsageError
-from tallybook.ledger import tables
-from tallybook.ledger.base import Ledger
 from tallybook.orchestration.partitions import Reported, by_key
 from tallybook.project import Project
+from tallybook.service import polling
 
 
 def wake_referrers(instance: dg.DagsterInstance, project: Project, name: str) -> None:
-    """For a run that has reported a change to this source's history, be it its own or the command line's."""
-    with project.ledger() as ledger:
-        for other in {row["source"] for row in ledger.read(tables.delivery, status="held")}:
-            with suppress(UsageError):  # its config is gone or has a mistake, which is no fault of this source
-                if name.lower() in project.source(other).referenced:
-                    _wake(instance, ledger, other)
+    """Request runs for the held deliveries that reference this source, after its history has changed."""
+    for other in polling.held_referrers(project, name):
+        _wake(instance, project, other)
 
 
 @contextmanager
 def watching_referenced(instance: dg.DagsterInstance, project: Project, source: Source) -> Iterator[None]:
-    """Around a run. A referenced source that loads meanwhile wakes this one too early, before it has reported."""
-    others = [name for name in project.source_names if name.lower() in source.referenced]
-    if not others:
-        yield
-        return
-    with project.ledger() as ledger:
-        before = _loaded(ledger, others)
+    """Request another run if a referenced source loads during this one, whose report would overwrite the request."""
+    before = polling.referenced_deliveries(project, source)
     yield
+    if polling.referenced_deliveries(project, source) != before:
+        _wake(instance, project, source.name)
+
+
+def _wake(instance: dg.DagsterInstance, project: Project, source: str) -> None:
+    """Mark a source's held deliveries as unreported, so that the sensor launches a run for them."""
     with project.ledger() as ledger:
-        if _loaded(ledger, others) != before:
-            _wake(instance, ledger, source.name)
-
-
-def _loaded(ledger: Ledger, sources: list[str]) -> set[tuple[str, int]]:
-    return {(name, e.delivery_sqn) for name in sources for e in ledger.entries(name) if e.status == "loaded"}
-
-
-def _wake(instance: dg.DagsterInstance, ledger: Ledger, source: str) -> None:
-    """The sensor launches a run for each partition that it has no report of."""
-    entries = by_key(ledger.entries(source))
+        entries = by_key(ledger.entries(source))
     Reported(instance, source).forget([key for key, entry in entries.items() if entry.status == "held"])

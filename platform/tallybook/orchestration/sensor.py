@@ -1,10 +1,10 @@
-"""The one sensor. It reads origins and the ledger, and never the warehouse, which a reader would lock."""
+"""The sensor for all sources. It reads origins and the ledger, but not the warehouse, which a reader would lock."""
 
 import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import wait
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -18,19 +18,20 @@ from tallybook.ledger.base import Ledger
 from tallybook.ledger.entry import Entry
 from tallybook.orchestration.failures import sources_of
 from tallybook.orchestration.listings import Listing
-from tallybook.orchestration.memory import CURSOR, Memory, mark_of
-from tallybook.orchestration.partitions import BATCH, Reported, by_key, digest, partitions_name
+from tallybook.orchestration.memory import CURSOR, Memory, file_digest
+from tallybook.orchestration.partitions import BATCH, Reported, by_key, digest, partitions_name, range_tags
 from tallybook.orchestration.pauses import Pause
 from tallybook.orchestration.plan import plan
 from tallybook.orchestration.specs import STAGES, asset_key
 from tallybook.origins.base import ListingRequest
-from tallybook.pipeline.fetch import Arrival, arrivals, known_of
+from tallybook.pipeline.fetch import Arrival
 from tallybook.project import Project
+from tallybook.service import polling
 
 INTERVAL = 10  # seconds, as are the next four
 TICK_BUDGET = 25  # Dagster gives a tick 60, and alerts need their share
 SLOW_LISTING = 3  # a listing that takes longer is picked up by a later tick
-FAULT_PATIENCE = 120  # a shorter outage is no alert
+ALERT_DELAY = 120  # a shorter outage does not alert
 ALERT_PAUSE = 60  # between tries of a channel that fails
 PRESUMED_DEAD = timedelta(hours=1)  # a run whose machine died is never marked as ended
 UNFINISHED = [dg.DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED", "CANCELING")]
@@ -41,19 +42,19 @@ class Tick:
     context: dg.SensorEvaluationContext
     project: Project
     sources: Mapping[str, dg.AssetsDefinition]
-    listings: dict[str, Listing]  # those under way, which outlive the tick
-    requests: dict[str, ListingRequest]  # by the config's digest; what origins have noted outlives it too
+    listings: dict[str, Listing]  # the listings under way, which outlive the tick
+    listing_requests: dict[str, ListingRequest]  # by config digest; they keep origins' notes between ticks
     runs: list[dg.RunRequest] = field(default_factory=list)
     partitions: list[dg.AddDynamicPartitionsRequest | dg.DeleteDynamicPartitionsRequest] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     findings: Findings = field(default_factory=dict)
 
-    def look_around(self, ledger: Ledger, memories: Mapping[str, Memory]) -> None:
+    def evaluate_all(self, ledger: Ledger, memories: Mapping[str, Memory]) -> None:
         deadline, awaited, begun = time.monotonic() + TICK_BUDGET, [], []
         # Runs are asked for before the ledger is read, so that one that ends in between is not repeated.
-        busy, digests = being_run(self.context.instance), ledger.digests()
+        busy, digests = busy_sources(self.context.instance), ledger.digests()
 
-        def look_at(source: Source) -> None:
+        def evaluate(source: Source) -> None:
             entries = by_key(ledger.entries(source.name))
             self.findings |= triggers.deliveries(source, entries.values()) if source.enabled else {}
             arrived = self._arrivals(source, entries, memories[source.name])
@@ -64,7 +65,7 @@ class Tick:
             if time.monotonic() > deadline:
                 break  # the others come first in the next tick
             memory.looked_at = time.time()
-            with self._guarding(name):
+            with self._catching_errors(name):
                 source = self.project.source(name)
                 if name not in self.sources:
                     raise TallybookError("Reload the definitions to start loading it.")
@@ -74,25 +75,25 @@ class Tick:
                         awaited.append(source)
                         begun.append(self.listings[name].future)
                         continue
-                look_at(source)
+                evaluate(source)
         wait(begun, SLOW_LISTING)
         for source in awaited:
-            with self._guarding(source.name):
-                look_at(source)
+            with self._catching_errors(source.name):
+                evaluate(source)
 
     def _should_list(self, source: Source, memory: Memory, *, is_busy: bool) -> bool:
         is_due = source.name not in self.listings and memory.should_list(source, is_busy=is_busy)
         return is_due and not (source.web_kind and Pause(self.context.instance, source.name).is_on)
 
     def _listing_request(self, source: Source, ledger: Ledger) -> ListingRequest:
-        if not source.web_kind:  # the others list in one go, and many are listed on every tick
+        if not source.web_kind:  # other origins list everything at once, and need no manifests
             return ListingRequest()
-        known = known_of(entry.read_manifest() for entry in ledger.entries(source.name))
-        return replace(self.requests.setdefault(source.digest, ListingRequest(is_polling=True)), known=known)
+        request = self.listing_requests.setdefault(source.digest, ListingRequest(is_polling=True))
+        return polling.with_known(request, ledger.entries(source.name))
 
     @contextmanager
-    def _guarding(self, source: str) -> Iterator[None]:
-        """Whatever is wrong with one source must not stop the others."""
+    def _catching_errors(self, source: str) -> Iterator[None]:
+        """Log and alert for an error in one source, so that it does not stop the others."""
         try:
             with plain_system_errors():
                 yield
@@ -103,29 +104,30 @@ class Tick:
                 if isinstance(error, TallybookError)
                 else TallybookError(f"{type(error).__name__}. Try `tallybook run`.")
             )
-            Pause(self.context.instance, source).heed([safe])
+            Pause(self.context.instance, source).record([safe])
             self.problems.append(f"{source}: {safe}")
             self.context.log.error(self.problems[-1])
-            self.findings |= triggers.faults(source, [safe], "sensor", FAULT_PATIENCE)
+            self.findings |= triggers.faults(source, [safe], "sensor", ALERT_DELAY)
 
     def _arrivals(self, source: Source, entries: Mapping[str, Entry], memory: Memory) -> list[Arrival]:
-        listing, well = self.listings.get(source.name), triggers.faults(source.name, [], "sensor")
+        """Return the next batch of new files that have stopped changing, if the source's listing has finished."""
+        listing, no_faults = self.listings.get(source.name), triggers.faults(source.name, [], "sensor")
         if source.schedule or not source.enabled:
             memory.listed = set()
-            self.findings |= well
+            self.findings |= no_faults
         if not listing or not listing.has_ended:
             return []
         del self.listings[source.name]
         if (listing.source.files, listing.source.page, listing.source.api) != (source.files, source.page, source.api):
             return []
         was_early, memory.listed_at, memory.list_at = bool(memory.list_at), time.time(), 0
-        with self._guarding(source.name):  # what the CLI did is reported all the same
-            new = arrivals(source, listing.files(), (entry.read_manifest() for entry in entries.values()))
-            settled = memory.settled(new, is_early=was_early)
-            if len(settled) < len(new) and not was_early:  # a new file need not wait for a whole further poll
+        with self._catching_errors(source.name):  # what the CLI did is reported all the same
+            new = polling.new_files(source, listing.files(), entries.values())
+            stable = memory.stable(new, is_early=was_early)
+            if len(stable) < len(new) and not was_early:  # a new file need not wait for a whole further poll
                 memory.list_at = time.time()
-            self.findings |= well
-            return settled[:BATCH]
+            self.findings |= no_faults
+            return stable[:BATCH]
         return []
 
     def _request_work(
@@ -134,21 +136,22 @@ class Tick:
         entries: Mapping[str, Entry],
         arrived: list[Arrival],
         memory: Memory,
-        judged_as: str | None,
+        ledger_digest: str | None,
     ) -> None:
+        """Bring the source's partitions up to date, and request a run if any of them needs one."""
         instance, name = self.context.instance, partitions_name(source.name)
         outdated = Reported(instance, source.name).outdated(entries)
         registered = instance.get_dynamic_partitions(name)
-        todo = plan(entries, registered, outdated, arrived, is_described=judged_as == source.digest)
+        todo = plan(entries, registered, outdated, arrived, is_ledger_current=ledger_digest == source.digest)
         has_listed = memory.listed_at >= memory.looked_at
-        if todo.remove and (has_listed or not memory.listed):  # or they may be those of files that still wait
+        if todo.remove and (has_listed or not memory.listed):  # otherwise they may belong to waiting files
             self.partitions.append(dg.DeleteDynamicPartitionsRequest(name, todo.remove))
         elif todo.remove:
             return
         if todo.add:
             self.partitions.append(dg.AddDynamicPartitionsRequest(name, todo.add))
-        standings = [entries[key].manifest_version for key in outdated]
-        work = digest(source.digest, todo.run, standings, list(map(mark_of, arrived)))
+        versions = [entries[key].manifest_version for key in outdated]
+        work = digest(source.digest, todo.run, versions, list(map(file_digest, arrived)))
         if not todo.run and has_listed:
             memory.work = ""
         elif todo.run and memory.may_launch(work, time.time()):
@@ -160,7 +163,7 @@ class Tick:
 
 def deliveries_sensor(root: Path, sources: Mapping[str, dg.AssetsDefinition]) -> dg.SensorDefinition:
     listings: dict[str, Listing] = {}
-    requests: dict[str, ListingRequest] = {}
+    listing_requests: dict[str, ListingRequest] = {}
 
     @dg.sensor(
         asset_selection=dg.AssetSelection.assets(*sources.values()),
@@ -171,13 +174,13 @@ def deliveries_sensor(root: Path, sources: Mapping[str, dg.AssetsDefinition]) ->
         """Loads new files, reports what the command line has changed, and sends the alerts that are due."""
         project, remembered = Project(root), CURSOR.validate_json(context.cursor or "{}")
         memories = {name: remembered.get(name, Memory()) for name in project.source_names}
-        tick, errors = Tick(context, project, sources, listings, requests), []
+        tick, errors = Tick(context, project, sources, listings, listing_requests), []
         try:
             with plain_system_errors(), project.ledger() as ledger:
-                tick.look_around(ledger, memories)
+                tick.evaluate_all(ledger, memories)
         except TallybookError as error:
             errors.append(error)
-        unsent = outbox.report(project, tick.findings | triggers.standstill(errors, FAULT_PATIENCE), pause=ALERT_PAUSE)
+        unsent = outbox.report(project, tick.findings | triggers.standstill(errors, ALERT_DELAY), pause=ALERT_PAUSE)
         for problem in [*map(str, errors), *unsent]:
             tick.problems.append(problem)
             context.log.error(problem)
@@ -191,15 +194,14 @@ def deliveries_sensor(root: Path, sources: Mapping[str, dg.AssetsDefinition]) ->
     return tallybook_deliveries
 
 
-def being_run(instance: dg.DagsterInstance) -> set[str]:
+def busy_sources(instance: dg.DagsterInstance) -> set[str]:
     runs = instance.get_runs(dg.RunsFilter(statuses=UNFINISHED, updated_after=datetime.now(UTC) - PRESUMED_DEAD))
     return {source for run in runs for source in sources_of(run)}
 
 
 def _run_request(assets: list[dg.AssetKey], op: str, keys: list[str], files: list[str]) -> dg.RunRequest:
-    ends = {"dagster/asset_partition_range_start": keys[0], "dagster/asset_partition_range_end": keys[-1]}
     return dg.RunRequest(
         asset_selection=assets,
         run_config={"ops": {op: {"config": {"files": files}}}},
-        tags=ends if len(keys) > 1 else {"dagster/partition": keys[0]},
+        tags=range_tags(keys[0], keys[-1]),
     )

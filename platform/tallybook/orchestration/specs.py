@@ -95,6 +95,6 @@ def check_specs(source: Source, partitions: dg.DynamicPartitionsDefinition) -> l
 
 
 def broken_spec(key: dg.AssetKey, error: ConfigError) -> dg.AssetSpec:
-    """The asset stays, so that what depends on it still loads, but it cannot be materialized."""
+    """Return an asset that cannot be materialized, for a broken config. Definitions that depend on it still load."""
     description = f"Not loading, because its config has a mistake:\n\n{textwrap.indent(str(error), '    ')}"
     return dg.AssetSpec(key, description=description, group_name=BROKEN_GROUP)

@@ -1,18 +1,72 @@
 """A run for an orchestrator, which may ask for only some of its stages, and wants each delivery checked."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
+from tallybook.alerts import outbox, triggers
+from tallybook.alerts.alert import Findings
 from tallybook.config.source import Source
 from tallybook.errors import TallybookError
 from tallybook.ledger.entry import Entry
 from tallybook.model.manifest import LEFT_OUT, Staged
 from tallybook.origins import open_origin
 from tallybook.origins.base import ListingRequest, OriginError
-from tallybook.pipeline.checks import Check, Inspector, Verdict
+from tallybook.pipeline.checks import Check, Inspector, Stage, Verdict
 from tallybook.pipeline.fetch import Arrival, arrivals, known_of
 from tallybook.pipeline.source_run import SourceRun, open_source
 from tallybook.project import Project
+from tallybook.service.retries import is_transient
+
+
+class CheckError(TallybookError):
+    """A check has failed for a delivery that is not held, which means that a store has been damaged."""
+
+
+@dataclass(frozen=True)
+class CheckedDelivery:
+    entry: Entry
+    staged: Staged | None
+    verdicts: dict[Check, Verdict | None]
+
+    @property
+    def failures(self) -> list[str]:
+        return [verdict.says for verdict in self.verdicts.values() if verdict and verdict.outcome == "fail"]
+
+    def reached(self, stage: Stage) -> bool:
+        """Return whether a stage is done. A replaced or retracted delivery adds nothing, so all of its stages are."""
+        if stage == "raw" or self.entry.status in ("loaded", *LEFT_OUT):
+            return True
+        return stage == "staged" and self.staged is not None and not self.staged.problem
+
+
+@dataclass
+class StepOutcome:
+    """The errors, holds and alerts of one orchestrated step, for a source or for a mart."""
+
+    errors: list[TallybookError] = field(default_factory=list)
+    holds: list[str] = field(default_factory=list)  # they fail the step, but have alerts of their own
+    findings: Findings = field(default_factory=dict)
+    will_retry: bool = False
+
+    def add_deliveries(self, source: Source, entries: Collection[Entry], checked: Iterable[CheckedDelivery]) -> None:
+        """Record the alerts for all of a source's entries, and the failed checks as holds or errors."""
+        self.findings |= triggers.deliveries(source, entries)
+        for delivery in checked:
+            if delivery.entry.status in ("held", "failed", "pending"):
+                self.holds += delivery.failures
+            else:
+                self.errors += (CheckError(f"{delivery.entry.name}: {says}") for says in delivery.failures)
+
+    def finish(self, project: Project, name: str, *, may_retry: bool, is_full_run: bool = True) -> list[str]:
+        """Decide whether to retry, and send the alerts. Return why any alert could not be sent.
+
+        An error alerts only after the last try, and only a full run can clear an earlier error's alert.
+        """
+        self.will_retry = may_retry and any(map(is_transient, self.errors))
+        if not self.will_retry and (self.errors or is_full_run):
+            self.findings |= triggers.faults(name, self.errors)
+        return outbox.report(project, self.findings)
 
 
 class StepwiseRun:
@@ -54,15 +108,13 @@ class StepwiseRun:
                 self._run.planner.stager.stage(delivery)
         self._run.publisher.publish()
 
-    def check(
-        self, entries: Sequence[Entry], checks: Sequence[Check]
-    ) -> Iterator[tuple[Staged | None, dict[Check, Verdict | None]]]:
+    def check(self, entries: Sequence[Entry], checks: Sequence[Check]) -> Iterator[CheckedDelivery]:
         """Yield for each delivery what staging found, and the verdict of each check."""
         log, inspector = self._run.log, Inspector(self._project, self._source, self._run)
         for entry in entries:
             delivery = log.timeline.by_sqn[entry.delivery_sqn]
             verdicts = {check: check.judge(inspector, delivery, entry.status) for check in checks}
-            yield delivery.manifest.staged.get(log.source.fingerprint), verdicts
+            yield CheckedDelivery(entry, delivery.manifest.staged.get(log.source.fingerprint), verdicts)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""A mart's asset. Its step calls the core as `tallybook backfill` does, and tells Dagster how the days stand."""
+"""A mart's asset. Its step builds days through the service layer, and reports their status to Dagster."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import astuple
@@ -6,29 +6,30 @@ from datetime import date
 
 import dagster as dg
 
-from tallybook.alerts import outbox, triggers
-from tallybook.config.mart import READY, Mart
+from tallybook.config.mart import Mart
 from tallybook.errors import TallybookError
 from tallybook.marts.alerting import CATCHING_UP, stuck_days
 from tallybook.marts.catalog import Catalog, Plan
 from tallybook.marts.lineage import MartColumn
 from tallybook.marts.state import Day
 from tallybook.orchestration.events import Event, latest_materializations, materializations, own_partitions
-from tallybook.orchestration.failures import failure, patient_project, retry_policy
+from tallybook.orchestration.failures import failure, retry_policy, unattended_project
 from tallybook.orchestration.marts.specs import daily_partitions, mart_check_specs, mart_key, mart_spec
 from tallybook.orchestration.partitions import BATCH, digest
 from tallybook.project import Project
 from tallybook.service import mart_actions
-from tallybook.service.retries import UNATTENDED, is_transient
+from tallybook.service.mart_polling import check_results
+from tallybook.service.retries import UNATTENDED
+from tallybook.service.stepwise import StepOutcome
 
 
-class Building(dg.Config):
+class BuildConfig(dg.Config):
     force: bool = True
     """Also build the days that are up to date. The schedule and the sensor do not."""
 
 
 class ReportedDays:
-    """How a mart's days stood when a run last reported them. It is kept, and lost, with Dagster's own storage."""
+    """The state of a mart's days when a run last reported them. It is kept in Dagster's own storage."""
 
     def __init__(self, instance: dg.DagsterInstance, mart: str) -> None:
         self._storage, self._prefix = instance.daemon_cursor_storage, f"tallybook_marts/{mart}"
@@ -38,9 +39,9 @@ class ReportedDays:
         return {day.date for day in days if reported.get(f"{self._prefix}/{day.date}") != digest(astuple(day))}
 
     def record(self, days: Iterable[Day]) -> None:
-        standings = {f"{self._prefix}/{day.date}": digest(astuple(day)) for day in days}
-        for key, value in (standings | {self._prefix: digest(standings)}).items():
-            self._storage.set_cursor_values({key: value})  # of new and old keys together, SQLite's loses the new
+        states = {f"{self._prefix}/{day.date}": digest(astuple(day)) for day in days}
+        for key, value in (states | {self._prefix: digest(states)}).items():
+            self._storage.set_cursor_values({key: value})  # one at a time: given new and old keys, SQLite loses the new
 
     @property
     def version(self) -> str | None:
@@ -63,24 +64,23 @@ def mart_asset(project: Project, defined: Plan, columns: dict[str, MartColumn]) 
         can_subset=True,
         retry_policy=retry_policy(backoff),
     )
-    def asset(context: dg.AssetExecutionContext, config: Building):  # type: ignore[no-untyped-def]
+    def asset(context: dg.AssetExecutionContext, config: BuildConfig):  # type: ignore[no-untyped-def]
         # Dagster would read a return annotation as the type of the outputs.
-        project, mart = patient_project(root), defined.mart
+        project, mart = unattended_project(root), defined.mart
         try:
             plan = Catalog(project).plan(name)
             mart, outcome = plan.mart, _build(context, project, plan, force=config.force)
         except TallybookError as error:
             outcome = mart_actions.MartOutcome(name, errors=[error])
-        will_retry = context.retry_number < backoff.count and any(map(is_transient, outcome.errors))
-        findings = {} if will_retry else triggers.faults(f"marts.{name}", outcome.errors)
-        for problem in outbox.report(project, findings | stuck_days(mart, outcome.days, CATCHING_UP)):
+        step = StepOutcome(outcome.errors, findings=stuck_days(mart, outcome.days, CATCHING_UP))
+        for problem in step.finish(project, f"marts.{name}", may_retry=context.retry_number < backoff.count):
             context.log.warning(problem)
         yield from _events(context, mart, outcome.days)
         if context.selected_asset_keys:
             ReportedDays(context.instance, name).record(outcome.days)
         failed = [f"{day.date}: {day.reason}" for day in outcome.days if day.status == "failed"]
         if outcome.errors or failed:
-            raise failure([*map(str, outcome.errors), *failed], allow_retries=will_retry)
+            raise failure([*map(str, outcome.errors), *failed], allow_retries=step.will_retry)
         for output in context.assets_def.check_specs_by_output_name:  # steps downstream wait for these
             yield dg.Output(None, output)
 
@@ -107,7 +107,7 @@ def _events(context: dg.AssetExecutionContext, mart: Mart, days: list[Day]) -> I
     for day in days:
         if day.status == "waiting":
             context.log.info(f"{day.date} is not built yet. {day.reason}")
-        for check, passed in _verdicts(mart, day).items():
+        for check, passed in check_results(mart, day).items():
             if check in selected:
                 yield dg.AssetCheckEvaluation(
                     asset,
@@ -119,11 +119,3 @@ def _events(context: dg.AssetExecutionContext, mart: Mart, days: list[Day]) -> I
                     blocking=check in mart.checks,
                     partition=str(day.date),
                 )
-
-
-def _verdicts(mart: Mart, day: Day) -> dict[str, bool]:
-    """Of the queries that were run: none if the day waits for another mart, or if its SQL failed."""
-    if day.status != "built" and not day.failed_checks:
-        return {}
-    names = [*(READY + name for name in mart.ready), *(() if day.status == "waiting" else mart.checks)]
-    return {name: name not in (day.failed_checks or "").split() for name in names}

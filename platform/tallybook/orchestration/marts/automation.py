@@ -13,18 +13,18 @@ from tallybook.alerts import outbox, triggers
 from tallybook.alerts.alert import Findings
 from tallybook.config.mart import Mart
 from tallybook.errors import BusyError, ConfigError, TallybookError, plain_system_errors
-from tallybook.marts import change_marker
 from tallybook.marts.alerting import CATCHING_UP, OVERDUE_AFTER, stuck_days
 from tallybook.marts.catalog import Catalog, Plan
 from tallybook.orchestration.marts.assets import ReportedDays, step_name
-from tallybook.orchestration.marts.days import survey
+from tallybook.orchestration.marts.days import next_runs
 from tallybook.orchestration.marts.specs import mart_key
 from tallybook.orchestration.memory import Memory
 from tallybook.orchestration.partitions import digest
-from tallybook.orchestration.sensor import ALERT_PAUSE, FAULT_PATIENCE, INTERVAL, TICK_BUDGET, being_run
+from tallybook.orchestration.sensor import ALERT_DELAY, ALERT_PAUSE, INTERVAL, TICK_BUDGET, busy_sources
 from tallybook.project import Project
+from tallybook.service.mart_polling import change_token
 
-HEAD_START = timedelta(minutes=1)  # the schedule's, so that a new day is not requested twice
+HEAD_START = timedelta(minutes=1)  # the schedule goes first, so that a new day is not requested twice
 LONGEST_DEFERRAL = 300  # seconds, for which a mart is left alone while its sources load
 FOREIGN_POLL = 300  # seconds between looks at a mart that reads or waits for a table that is not ours
 
@@ -34,15 +34,15 @@ def mart_schedule(root: Path, mart: Mart) -> dg.ScheduleDefinition:
         try:
             with plain_system_errors():
                 plan = Catalog(project := Project(root)).plan(mart.name)
-                if being_run(context.instance) & {*_marts_read(plan), *plan.source_names}:
+                if busy_sources(context.instance) & {*_marts_read(plan), *plan.source_names}:
                     yield dg.SkipReason("A run is under way. The sensor builds the new days after it.")
                     return
                 due = plan.mart.due_day(context.scheduled_execution_time)
-                stretches, _ = survey(context.instance, project, plan, due)
+                ranges, _ = next_runs(context.instance, project, plan, due)
         except TallybookError as error:
             yield dg.SkipReason(str(error))
             return
-        requests = [stretch.request(mart.name) for stretch in stretches if not stretch.waits]
+        requests = [days.request(mart.name) for days in ranges if not days.waits]
         yield from requests
         if not requests:
             yield dg.SkipReason("No day is ready. The sensor builds each once it is.")
@@ -66,7 +66,7 @@ def _schedule_name(mart: str) -> str:
 
 
 def _marts_read(plan: Plan) -> set[str]:
-    """With its own, and as `being_run` names them."""
+    """Return the names of a mart and of those that it reads, as `busy_sources` spells them."""
     return {f"marts.{name}" for name in (plan.name, *plan.upstream)}
 
 
@@ -87,13 +87,13 @@ class Tick:
     problems: list[str] = field(default_factory=list)
     findings: Findings = field(default_factory=dict)
 
-    def look_around(self, memories: dict[str, MartMemory]) -> None:
-        deadline, busy = time.monotonic() + TICK_BUDGET, being_run(self.instance)
+    def evaluate_all(self, memories: dict[str, MartMemory]) -> None:
+        deadline, busy = time.monotonic() + TICK_BUDGET, busy_sources(self.instance)
         stopped = {state.instigator_name for state in self.instance.all_instigator_state() if not state.is_running}
         plans, mistakes = Catalog(self.project).in_order()
         for name, mistake in mistakes.items():
-            self._complain(name, mistake)
-        changes = self._changes(plans)
+            self._record_error(name, mistake)
+        changes = digest(*change_token(self.project, plans))
         for plan in plans:
             if not (memory := memories.get(plan.name)) or _schedule_name(plan.name) in stopped:
                 continue
@@ -102,20 +102,12 @@ class Tick:
                 is_loading
                 or busy & _marts_read(plan)
                 or time.monotonic() > deadline
-                or self._look(plan, memory, changes)
+                or self._evaluate(plan, memory, changes)
             ):
-                busy.add(f"marts.{plan.name}")  # and so those that read it come later
+                busy.add(f"marts.{plan.name}")  # the marts that read it have to wait too
 
-    def _changes(self, plans: list[Plan]) -> str:
-        """Differs whenever a history or a mart may have changed. It does not open the warehouse."""
-        store = self.project.store()
-        with self.project.ledger() as ledger:
-            digests = sorted(ledger.digests().items())
-            deliveries = [(e.status, e.manifest_version) for source, _ in digests for e in ledger.entries(source)]
-        return digest(digests, deliveries, [change_marker.read(store, plan.name) for plan in plans])
-
-    def _look(self, plan: Plan, memory: MartMemory, changes: str) -> bool:
-        """Whether the mart is about to change."""
+    def _evaluate(self, plan: Plan, memory: MartMemory, changes: str) -> bool:
+        """Request the runs that a mart needs. Return whether it is about to change."""
         mart, now = plan.mart, datetime.now(UTC)
         due, reported = mart.due_day(now - HEAD_START), ReportedDays(self.instance, plan.name).version
         seen = digest(changes, plan.fingerprint, mart.model_dump(), due, mart.due_day(now - OVERDUE_AFTER), reported)
@@ -124,29 +116,29 @@ class Tick:
             return False
         try:
             with plain_system_errors():
-                stretches, days = survey(self.instance, self.project, plan, due)
+                ranges, days = next_runs(self.instance, self.project, plan, due)
         except BusyError:
             return True
         except TallybookError as error:
-            self._complain(plan.name, error)
+            self._record_error(plan.name, error)
             memory.seen, memory.look_at = seen, time.time() + ALERT_PAUSE
             return False
         self.findings |= triggers.faults(f"marts.{plan.name}", [], "sensor") | stuck_days(mart, days, CATCHING_UP)
-        launches = bool(stretches) and memory.may_launch(digest(seen, stretches), time.time())
-        self.runs += [stretch.request(plan.name) for stretch in stretches if launches]
+        launches = bool(ranges) and memory.may_launch(digest(seen, ranges), time.time())
+        self.runs += [span.request(plan.name) for span in ranges if launches]
         waits = _waits_for_others(plan) and any(day.status == "waiting" for day in days)
         polls = waits or any(read.is_foreign for read in plan.watched_tables)
         memory.seen = seen
-        memory.look_at = memory.retry_at if stretches else time.time() + FOREIGN_POLL if polls else None
+        memory.look_at = memory.retry_at if ranges else time.time() + FOREIGN_POLL if polls else None
         return launches
 
-    def _complain(self, mart: str, error: TallybookError) -> None:
+    def _record_error(self, mart: str, error: TallybookError) -> None:
         self.problems.append(f"marts.{mart}: {error}")
-        self.findings |= triggers.faults(f"marts.{mart}", [error], "sensor", FAULT_PATIENCE)
+        self.findings |= triggers.faults(f"marts.{mart}", [error], "sensor", ALERT_DELAY)
 
 
 def _waits_for_others(plan: Plan) -> bool:
-    """Nothing tells of a change in a table that someone else writes."""
+    """Return whether a readiness query reads a table that someone else writes, and so has to be polled."""
     return any(query.reads_foreign_tables for query in plan.ready.values())
 
 
@@ -162,8 +154,8 @@ def marts_sensor(root: Path, marts: Collection[str]) -> dg.SensorDefinition:
         memories = {name: remembered.get(name, MartMemory()) for name in marts}
         try:
             with plain_system_errors():
-                tick.look_around(memories)
-        except TallybookError as error:  # the lake's or the ledger's, for which the other sensor alerts
+                tick.evaluate_all(memories)
+        except TallybookError as error:  # the deliveries sensor alerts for a fault of the lake or the ledger
             tick.problems.append(str(error))
         tick.problems += outbox.report(tick.project, tick.findings, pause=ALERT_PAUSE)
         for problem in tick.problems:

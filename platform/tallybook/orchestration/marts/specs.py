@@ -40,7 +40,7 @@ def mart_spec(plan: Plan, columns: dict[str, MartColumn]) -> dg.AssetSpec:
 
 
 def _dependencies(plan: Plan) -> list[dg.AssetDep]:
-    """Dagster cannot map deliveries to days: the sensor does that."""
+    """Return a mart's upstream assets. It depends on all deliveries, since only the sensor can map them to days."""
     window = dg.TimeWindowPartitionMapping(start_offset=-plan.look_back, allow_nonexistent_upstream_partitions=True)
     day_before = dg.TimeWindowPartitionMapping(start_offset=-1, end_offset=-1)
     mappings: dict[dg.AssetKey, dg.PartitionMapping] = {

@@ -34,7 +34,7 @@ class Broker:
     settings = SETTINGS
 
     def __init__(self, url: str) -> None:
-        if not _is_well_formed(url):  # or a library would quote a part of the password as a host or a port
+        if not _is_well_formed(url):  # otherwise a library would quote a part of the password as a host or a port
             raise ConfigError(
                 "The broker's URL is not valid. Write redis://:PASSWORD@HOST:PORT/NUMBER, "
                 "with any / ? # [ ] of the password percent-encoded."
@@ -47,25 +47,25 @@ class Broker:
                 server.ping()
         except redis.AuthenticationError:
             raise UnavailableError("The broker refused the login.", permanent=True) from None
-        except (redis.RedisError, TypeError, ValueError) as error:  # the last two, for a parameter that it rejects
+        except (redis.RedisError, TypeError, ValueError) as error:  # the last two mean a bad URL parameter
             raise UnavailableError(f"The broker cannot be used now ({type(error).__name__}).") from None
         return "answers"
 
-    def was_given(self, run: dg.DagsterRun) -> bool:
+    def has_received(self, run: dg.DagsterRun) -> bool:
         return DAGSTER_CELERY_TASK_ID_TAG in run.tags
 
 
 class Launcher(CeleryRunLauncher):  # type: ignore[misc]
     @property
     def supports_check_run_worker_health(self) -> bool:
-        """To Celery, a killed worker's task is running for ever. `claims` knows better."""
+        """False, because Celery reports a killed worker's task as running. `claims` does this check."""
         return False
 
     def get_run_worker_debug_info(self, run: dg.DagsterRun, include_container_logs: bool | None = True) -> str:
         return "Is `tallybook serve worker` running, and are there enough workers?"
 
     def terminate(self, run_id: str) -> bool:
-        """Without the first step, a run that was stopped on purpose would count as a crash."""
+        """Cancel a run. The base class only revokes the task, so a deliberate stop would count as a crash."""
         run = self._instance.get_run_by_id(run_id)
         if not run or run.is_finished:
             return False

@@ -40,7 +40,7 @@ WORKSPACE = {
 
 
 class Instance:
-    """A project's Dagster instance. Making one sets this process's environment, which Dagster's inherit."""
+    """A project's Dagster instance. Creating one sets environment variables that Dagster's processes inherit."""
 
     def __init__(self, project: Project) -> None:
         self._project, self.home = project, project.root / "data" / "dagster"
@@ -81,7 +81,7 @@ class Instance:
         return _connected(self._database, self._project.settings.wait)
 
     def open(self) -> dg.DagsterInstance:
-        """Makes Dagster's tables where they are missing. Two processes that did so at once would fail."""
+        """Open the instance and create any missing tables, under a lock: two processes doing so at once would fail."""
         if not self._database:
             with file_lock(self.home / "setup.lock", "Dagster's storage", self._project.settings.wait):
                 return self._load()
@@ -99,7 +99,10 @@ class Instance:
 
     @contextmanager
     def only_daemon(self) -> Iterator[Callable[[], object]]:
-        """Keeps other daemons out. Gives a function that raises once that is no longer so."""
+        """Hold the daemon's lock, and yield a function that raises if the lock has been lost.
+
+        Dagster only logs an error when it sees a second daemon, and both would launch runs.
+        """
         wait = self._project.settings.wait
         if not self._database:
             with file_lock(self.home / "daemon.lock", DAEMON, wait=0):
@@ -129,14 +132,14 @@ def broker_of(project: Project) -> "Broker | None":
 
 
 def _write(file: Path, content: object) -> None:
-    """At once, because the webserver may be reading it while the daemon starts."""
+    """Write a YAML file atomically, because the webserver may read it while the daemon starts."""
     with NamedTemporaryFile("w", dir=file.parent, delete=False) as draft:
         yaml.safe_dump(content, draft)
     Path(draft.name).replace(file)
 
 
 def _storage_url(database: str) -> str:
-    """For psycopg2: on psycopg 3, dagster-postgres makes its tables and then cannot write events."""
+    """Return the URL of Dagster's storage. It uses psycopg2, as dagster-postgres cannot write events with psycopg 3."""
     stated = postgres_connection.parameters(database, "database")
     # Dagster stores the server's local time in some columns, and reads them all as UTC.
     stated["options"] = f"{stated.get('options', '')} -csearch_path={SCHEMA} -cTimeZone=UTC -cDateStyle=ISO".strip()

@@ -17,7 +17,7 @@ import dagster as dg
 
 from tallybook.errors import TallybookError, UsageError
 from tallybook.orchestration.sensor import UNFINISHED
-from tallybook.orchestration.serving.claims import Watch
+from tallybook.orchestration.serving.claims import WorkerMonitor
 from tallybook.orchestration.serving.instance import Instance
 from tallybook.project import Project
 
@@ -26,38 +26,35 @@ GRACE = 20  # seconds that Dagster gets to stop by itself
 
 
 def develop(project: Project, port: int, say: Callable[[str], None]) -> None:
-    """Like the next two, returns after Ctrl-C, SIGTERM or SIGHUP, when all of Dagster's processes have ended."""
+    """Run `dagster dev` until Ctrl-C, SIGTERM or SIGHUP, and reload it when a config changes."""
     _refuse_a_taken_port(HOST, port)
     instance = Instance(project)
     command = ["dagster", "dev", "--host", HOST, "--port", str(port), "--log-level", "warning"]
-    with _in_charge(instance) as confirm, (instance.home / "dev.log").open("wb") as log:
+    with _as_daemon(instance) as confirm, (instance.home / "dev.log").open("wb") as log:
         say(f"Starting Dagster. Its log is {log.name}.")
-        with _running(instance, command, log) as goes_on:
+        with _running(instance, command, log) as keep_running:
             loaded, is_up = _configs(project), False
-            while goes_on():
+            while keep_running():
                 confirm()
-                if not is_up and (is_up := _ask(port, "{ version }", timeout=1)):
+                if not is_up and (is_up := _graphql(port, "{ version }", timeout=1)):
                     say(f"Dagster is at http://{HOST}:{port}. Ctrl-C stops it.")
                 if is_up and (configs := _configs(project)) != loaded:
                     say("The configs have changed: reloading.")
                     loaded = configs
-                    _ask(port, "mutation { reloadWorkspace { __typename } }", timeout=GRACE)
+                    _graphql(port, "mutation { reloadWorkspace { __typename } }", timeout=GRACE)
 
 
 def webserver(project: Project, host: str, port: int) -> None:
     _refuse_a_taken_port(host, port)
     instance = Instance(project)
     instance.open().dispose()
-    with _running(instance, ["dagster_webserver", "--host", host, "--port", str(port)]) as goes_on:
-        while goes_on():
-            pass
+    _serve(instance, ["dagster_webserver", "--host", host, "--port", str(port)])
 
 
 def daemon(project: Project) -> None:
     instance = Instance(project)
-    with _in_charge(instance) as confirm, _running(instance, ["dagster._daemon", "run"]) as goes_on:
-        while goes_on():
-            confirm()
+    with _as_daemon(instance) as confirm:
+        _serve(instance, ["dagster._daemon", "run"], confirm)
 
 
 def worker(project: Project, runs: int) -> None:
@@ -93,32 +90,45 @@ def _refuse_a_taken_port(host: str, port: int) -> None:
 
 
 @contextmanager
-def _in_charge(instance: Instance) -> Iterator[Callable[[], object]]:
-    """Gives a function to call often. It raises once another daemon could take over, and notices dead workers."""
+def _as_daemon(instance: Instance) -> Iterator[Callable[[], object]]:
+    """Hold the daemon's lock. Yield a function to call often, which checks the lock and fails dead workers' runs."""
     if instance.broker:
         instance.broker.probe()
     with instance.only_daemon() as confirm, instance.open() as dagster:
         _fail_orphans(instance, dagster)
-        watch = Watch(instance, dagster)
+        monitor = WorkerMonitor(instance, dagster)
 
-        def keep_watch() -> None:
+        def check() -> None:
             confirm()
             if instance.broker:
-                watch.look()
+                monitor.check()
 
-        yield keep_watch
+        yield check
 
 
 def _fail_orphans(instance: Instance, dagster: dg.DagsterInstance) -> None:
-    """Runs that did not go to the broker were the last daemon's children, and would keep their places for ever."""
+    """Fail the runs that were the last daemon's child processes.
+
+    Dagster's default launcher has no health check, so they would stay STARTED and occupy their run slots for ever.
+    """
     for run in dagster.get_runs(dg.RunsFilter(statuses=UNFINISHED)):
-        if run.status != dg.DagsterRunStatus.QUEUED and not (instance.broker and instance.broker.was_given(run)):
+        if run.status != dg.DagsterRunStatus.QUEUED and not (instance.broker and instance.broker.has_received(run)):
             dagster.report_run_failed(run, "Dagster was stopped during this run.")
+
+
+def _serve(instance: Instance, command: list[str], check: Callable[[], object] = lambda: None) -> None:
+    with _running(instance, command) as keep_running:
+        while keep_running():
+            check()
 
 
 @contextmanager
 def _running(instance: Instance, command: list[str], log: IO[bytes] | None = None) -> Iterator[Callable[[], bool]]:
-    """Gives a function that waits a moment, and says whether to go on."""
+    """Start a Dagster command, and yield a function that waits a moment and returns whether to keep running.
+
+    The command is supervised because `dagster dev` exits with 0 when its daemon or webserver dies, and on shutdown
+    kills only those two, so that runs could live on and keep their locks.
+    """
     stop = threading.Event()
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         signal.signal(number, lambda *_: stop.set())
@@ -131,19 +141,19 @@ def _running(instance: Instance, command: list[str], log: IO[bytes] | None = Non
         start_new_session=True,  # a group of its own, which can be ended as one
     )
 
-    def goes_on() -> bool:
+    def keep_running() -> bool:
         if not stop.wait(0.5) and dagster.poll() is not None:
             raise TallybookError(f"Dagster stopped by itself. See why {f'in {log.name}' if log else 'above'}.")
         return not stop.is_set()
 
     try:
-        yield goes_on
+        yield keep_running
     finally:
-        _end(dagster)
+        _stop(dagster)
 
 
-def _end(dagster: subprocess.Popen[bytes]) -> None:
-    """Killing a load is safe: the next run finishes it."""
+def _stop(dagster: subprocess.Popen[bytes]) -> None:
+    """Stop Dagster and all its child processes. Killing a load is safe, because the next run finishes it."""
     dagster.send_signal(signal.SIGINT)
     with suppress(subprocess.TimeoutExpired):
         dagster.wait(GRACE)
@@ -160,7 +170,7 @@ def _configs(project: Project) -> dict[Path, int]:
         return {}
 
 
-def _ask(port: int, query: str, timeout: float) -> bool:
+def _graphql(port: int, query: str, timeout: float) -> bool:
     try:
         with closing(HTTPConnection(HOST, port, timeout)) as connection:
             connection.request("POST", "/graphql", json.dumps({"query": query}), {"Content-Type": "application/json"})

@@ -8,7 +8,7 @@ from celery import Task
 from dagster_celery.make_app import make_app
 from dagster_celery.tasks import create_execute_job_task
 
-import tallybook.orchestration.definitions  # noqa: F401  # once, and not in each run's process
+import tallybook.orchestration.definitions  # noqa: F401  # imported once, not in each run's process
 from tallybook.errors import TallybookError
 from tallybook.orchestration.serving.claims import claimed
 from tallybook.orchestration.serving.instance import Instance
@@ -24,7 +24,10 @@ SETTINGS = {
 
 
 def work(instance: Instance, broker_url: str, runs: int) -> None:
-    """Returns after SIGTERM or Ctrl-C, once the runs under way have ended."""
+    """Run a worker until SIGTERM or Ctrl-C, and return once its runs have ended.
+
+    This replaces `dagster-celery worker start`, which offers no way to wrap a run in its claim.
+    """
     name = f"{os.getpid()}@{socket.gethostname()}"
 
     class ClaimedRun(Task):  # type: ignore[misc]

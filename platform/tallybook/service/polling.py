@@ -1,0 +1,57 @@
+"""Tells an orchestrator whether a source needs a run. Nothing here takes a lock or opens the warehouse."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from tallybook.config.source import Source
+from tallybook.errors import UsageError, plain_system_errors
+from tallybook.ledger import tables
+from tallybook.ledger.entry import Entry
+from tallybook.origins import open_origin
+from tallybook.origins.base import ListedFile, ListingRequest
+from tallybook.pipeline.fetch import Arrival, arrivals, known_of
+from tallybook.project import Project
+
+
+def with_known(request: ListingRequest, entries: Iterable[Entry]) -> ListingRequest:
+    """Return the request with what the lake already has, so that the origin can skip those files."""
+    return replace(request, known=known_of(entry.read_manifest() for entry in entries))
+
+
+def list_origin(source: Source, root: Path, request: ListingRequest) -> list[ListedFile]:
+    with plain_system_errors():
+        return open_origin(source, root, request).listing()
+
+
+def new_files(source: Source, listing: Iterable[ListedFile], entries: Iterable[Entry]) -> list[Arrival]:
+    return arrivals(source, listing, (entry.read_manifest() for entry in entries))
+
+
+def has_become_due(entry: Entry) -> bool:
+    """Return whether a delivery that arrived before its date can be loaded now."""
+    problem = entry.read_manifest().problem
+    is_early = entry.status == "pending" and problem is not None and problem.rule == "early"
+    return is_early and entry.position[0] <= datetime.now(UTC)
+
+
+def held_referrers(project: Project, name: str) -> list[str]:
+    """Return the sources that reference this one and have a held delivery, which its new rows may release."""
+    with project.ledger() as ledger:
+        held = {row["source"] for row in ledger.read(tables.delivery, status="held")}
+    referrers = []
+    for other in held:
+        with suppress(UsageError):  # a missing or broken config is not this source's error
+            if name.lower() in project.source(other).referenced:
+                referrers.append(other)
+    return referrers
+
+
+def referenced_deliveries(project: Project, source: Source) -> set[tuple[str, int]]:
+    """Return the source and sqn of each loaded delivery of the sources that this one references."""
+    if not (others := [name for name in project.source_names if name.lower() in source.referenced]):
+        return set()
+    with project.ledger() as ledger:
+        return {(name, e.delivery_sqn) for name in others for e in ledger.entries(name) if e.status == "loaded"}
