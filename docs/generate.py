@@ -76,7 +76,9 @@ def commands() -> Iterator[str]:
 
 
 SECTIONS = {
-    "source": lambda: entries(Source, leave_out=("name", "script", "wrangle", "reading_rules")),  # these are no entries
+    "source": lambda: entries(
+        Source, leave_out=("name", "script", "wrangle", "reading_rules", "delivery")
+    ),  # these are no entries
     "mart": lambda: entries(Mart, leave_out=("name", "columns")),
     "settings": lambda: entries(Settings),
     "commands": commands,

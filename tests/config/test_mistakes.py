@@ -77,7 +77,7 @@ def test_a_mistake_is_named_by_file_line_and_entry(line, message, embedded):
         ("u.json", '{"files": "x"\n "key": "id"}', "line 2: expected ',' or '}'"),
         ("my-source.yaml", GOOD, "such as my_source."),
         ("t.yml", GOOD, "defines the same source"),
-        ("t_current.yaml", GOOD, "is a view of the source t"),
+        ("t_current.yaml", GOOD, "is a view or a table of the source t"),
     ],
 )
 def test_a_file_that_is_wrong_as_a_whole(file, content, message, embedded):

@@ -93,7 +93,7 @@ def test_an_append_with_a_title_a_ragged_row_and_a_total(twins):
     twins.load(
         {"t_2024-01-01.csv": f"\ufeffA report\n\nname;n\n{rows}a,1,2\nname,n\n{rows}Total,80\n".replace(";", ",")}
     )
-    assert twins.spark.status("t_2024-01-01.csv", "rows", "inserted") == (161, 160)
+    assert twins.spark.status("t_2024-01-01.csv", "rows", "inserted") == (162, 160)
 
 
 def test_a_json_key_that_only_one_slice_has(twins):

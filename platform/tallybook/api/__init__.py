@@ -63,21 +63,21 @@ class Tallybook:
                 rejects=_frame(tables.rejects),
             )
 
-    def show(self, source: str, as_of: When | None = None) -> pd.DataFrame:
+    def show(self, source: str, as_of: When | None = None, *, known_at: When | None = None) -> pd.DataFrame:
         """Return the live rows, now or at a time. A date means the end of that day, UTC."""
         with self._open() as (project, stores):
-            return _frame(Past(project, stores, source).show(as_of))
+            return _frame(Past(project, stores, source, known_at).show(as_of))
 
-    def history(self, source: str, key: object = None) -> pd.DataFrame:
+    def history(self, source: str, key: object = None, *, known_at: When | None = None) -> pd.DataFrame:
         """Return the history rows, or those of one key: a value, or a tuple of values for a compound key."""
         values: Sequence[object] = () if key is None else key if isinstance(key, tuple | list) else [key]
         with self._open() as (project, stores):
-            return _frame(Past(project, stores, source).history(list(map(str, values))))
+            return _frame(Past(project, stores, source, known_at).history(list(map(str, values))))
 
-    def diff(self, source: str, earlier: When, later: When) -> pd.DataFrame:
+    def diff(self, source: str, earlier: When, later: When, *, known_at: When | None = None) -> pd.DataFrame:
         """Return the old and the new value of each column that differs between two times."""
         with self._open() as (project, stores):
-            return _frame(Past(project, stores, source).diff(earlier, later))
+            return _frame(Past(project, stores, source, known_at).diff(earlier, later))
 
     def status(self, source: str | None = None) -> pd.DataFrame:
         """Return each delivery, with its status and counts."""

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from tallybook.results.result import Result
 
 FORMATS = ("table", "json", "csv", "parquet", "xlsx")
+known_at_option = click.option(
+    "--known-at", metavar="T", help="As it was known then, before later files and corrections."
+)
 
 
 def reading(ask: Callable[..., "Result"]) -> click.Command:
@@ -50,32 +53,35 @@ def status(project: "Project", stores: "Stores", source: str | None) -> "Result"
 @reading
 @click.argument("source")
 @click.option("--as-of", metavar="T", help="A time, or a date for the end of that day, UTC.")
-def show(project: "Project", stores: "Stores", source: str, as_of: str | None) -> "Result":
+@known_at_option
+def show(project: "Project", stores: "Stores", source: str, as_of: str | None, known_at: str | None) -> "Result":
     """Print the live rows, now or at an earlier time."""
     from tallybook.service.time_travel import Past
 
-    return Past(project, stores, source).show(as_of)
+    return Past(project, stores, source, known_at).show(as_of)
 
 
 @reading
 @click.argument("source")
 @click.option("--key", multiple=True, metavar="[COLUMN=]VALUE", help="Only this key. Repeat it for a compound key.")
-def history(project: "Project", stores: "Stores", source: str, key: tuple[str, ...]) -> "Result":
+@known_at_option
+def history(project: "Project", stores: "Stores", source: str, key: tuple[str, ...], known_at: str | None) -> "Result":
     """Print the history rows, oldest first."""
     from tallybook.service.time_travel import Past
 
-    return Past(project, stores, source).history(key)
+    return Past(project, stores, source, known_at).history(key)
 
 
 @reading
 @click.argument("source")
 @click.argument("t1")
 @click.argument("t2")
-def diff(project: "Project", stores: "Stores", source: str, t1: str, t2: str) -> "Result":
+@known_at_option
+def diff(project: "Project", stores: "Stores", source: str, t1: str, t2: str, known_at: str | None) -> "Result":
     """Print each value that differs between two times."""
     from tallybook.service.time_travel import Past
 
-    return Past(project, stores, source).diff(t1, t2)
+    return Past(project, stores, source, known_at).diff(t1, t2)
 
 
 @reading

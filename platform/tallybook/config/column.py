@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from tallybook.config.base import AnyCase, EntryError, Many, Model, TimeZone, one_of
 from tallybook.config.column_types import TYPES, ColumnType
+from tallybook.config.coverage import NamePattern
 from tallybook.core.sql import Value, literal
 
 EPOCH_FORMATS = {"epoch_seconds": 1_000_000, "epoch_milliseconds": 1_000}  # microseconds in each unit
@@ -33,6 +34,8 @@ class Column(Model):
     """Shown in the ledger and in Dagster."""
     from_: Many[str] = Field((), alias="from")
     """The header, or headers, that this column has in the files. By default, the column's own name."""
+    from_name: NamePattern | None = None
+    """Take the value from the delivery's name, by the one group of this regular expression."""
     prefer: str | None = None
     """The exact header to read when a file has several that match."""
     optional: bool = False

@@ -103,10 +103,18 @@ class Configs:
         if duplicates:
             raise ConfigError(f"{shown_as}: configs/{duplicates[0].name} defines the same source. Remove one.")
         owner, _, suffix = name.lower().rpartition("_")
-        if suffix in ("current", "versions") and owner in self._config_files:
-            raise ConfigError(f"{shown_as}: history.{name} is a view of the source {owner}. Rename the file.")
+        is_view = suffix in ("current", "versions", "known") and owner in self._config_files
+        if is_view or (suffix in ("revised", "silent") and owner[:1] == "_" and owner[1:] in self._config_files):
+            raise ConfigError(
+                f"{shown_as}: history.{name} is a view or a table of the source {owner}. Rename the file."
+            )
         script = read_script(self.root, path.stem)
-        given: dict[str, Any] = {"script": script, "wrangle": script and script.wrangle, "reading_rules": READING_RULES}
+        given: dict[str, Any] = {
+            "script": script,
+            "wrangle": script and script.wrangle,
+            "reading_rules": READING_RULES,
+            "delivery": None,
+        }
         return document.read(path, shown_as, Source, validate, name=path.stem, **given)
 
 

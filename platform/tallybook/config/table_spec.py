@@ -2,15 +2,17 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, InstanceOf, TypeAdapter, ValidationInfo, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from tallybook.config.base import AnyCase, EntryError, Many, Model, one_of
 from tallybook.config.column import Column
 from tallybook.config.column_types import TYPES
+from tallybook.config.coverage import ChangeColumn, DeliveryFacts, Loads, Scope
 from tallybook.config.date_format import format_pattern
 from tallybook.config.format import Format
 from tallybook.config.rules import QualityRule
@@ -27,9 +29,11 @@ READING_RULES = 2
 
 class AsOf(Model):
     format: str | None = None
-    """A strptime pattern for the date, found anywhere in the file's name. `%q` is a quarter, and `%s` an epoch."""
+    """A strptime pattern for the date, found anywhere in the name or in `column`. `%q` is a quarter, `%s` an epoch."""
     modified: bool = False
     """Date a file by its modification time, whatever its name says. Short form: `as_of: modified`."""
+    column: str | None = None
+    """Date a file by the one value that it has under this header."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -45,8 +49,10 @@ class AsOf(Model):
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
-        if self.format and self.modified:
-            raise ValueError("give a format or `modified`, not both.")
+        if self.modified and (self.format or self.column):
+            raise ValueError(
+                "give a format or `modified`, not both." if self.format else "give a column or `modified`."
+            )
         return self
 
 
@@ -69,14 +75,26 @@ class Winner(Model):
         return self
 
 
+Load = AnyCase[Literal["snapshot", "delta", "append"]]
+FORMS: dict[str, tuple[type[Model], TypeAdapter[Any]]] = {
+    "load": (Loads, TypeAdapter(Load, config=ConfigDict(defer_build=True))),
+    "change_column": (ChangeColumn, TypeAdapter(str, config=ConfigDict(defer_build=True))),
+}
+
+
 class TableSpec(Model):
     """The entries that decide what the history holds. When one changes, the history is made again."""
 
-    load: AnyCase[Literal["snapshot", "delta", "append"]] = "snapshot"
-    """snapshot: each file is the whole table. delta: each holds changes. append: every row is kept."""
+    load: Load | Loads = "snapshot"
+    """snapshot: each file is the whole table. delta: each holds changes. append: every row is kept. Or, by name:
+    `{snapshot: "full_*", delta: "changes_*"}`."""
     key: Many[str] = ()
     """The columns that identify a row."""
-    change_column: str | None = None
+    scope: Scope | None = None
+    """The part of the table that one snapshot covers. By default, all of it."""
+    valid_from: str | None = None
+    """A date or timestamp column that says when each row became true. By default, its delivery's as_of does."""
+    change_column: str | ChangeColumn | None = None
     """In a delta, the file's column that says I, U or D. Without it every row is an upsert."""
     winner: Winner | None = None
     """Which row to keep when several share a key. Without it, a snapshot rejects such rows if they differ."""
@@ -90,6 +108,32 @@ class TableSpec(Model):
     """[Quality rules](quality.md), by name. Only changing a rule that rejects rows rebuilds the history."""
     wrangle: SkipJsonSchema[str | None] = None  # the fingerprint of the wrangle hook; not a config entry
     reading_rules: SkipJsonSchema[int] = 1  # READING_RULES when the history was made; not a config entry
+    delivery: SkipJsonSchema[InstanceOf[DeliveryFacts] | None] = Field(None, exclude=True)  # set while one is staged
+
+    @field_validator("load", "change_column", mode="wrap")
+    @classmethod
+    def _in_the_form_given(cls, value: Any, handler: Callable[[Any], Any], info: ValidationInfo) -> Any:
+        """Report a mistake for the form that was written, and not once for each form that the entry has."""
+        mapping, word = FORMS[info.field_name or ""]
+        if value is None or isinstance(value, mapping):
+            return handler(value)
+        return mapping.model_validate(value) if isinstance(value, dict) else word.validate_python(value)
+
+    @property
+    def change(self) -> ChangeColumn | None:
+        """`change_column`, in its long form."""
+        stated = self.change_column
+        return ChangeColumn.model_validate({"from": stated}) if isinstance(stated, str) else stated
+
+    @property
+    def change_headers(self) -> tuple[str, ...]:
+        """The headers that the change column may have."""
+        return self.change.from_ if self.change else ()
+
+    @property
+    def ranked_by(self) -> str | None:
+        """The column whose value decides between rows that share a key, if `winner` names one."""
+        return (self.winner.highest or self.winner.lowest) if self.winner else None
 
     @cached_property
     def values(self) -> list[str]:
@@ -141,8 +185,8 @@ class TableSpec(Model):
         if self.load == "append" and (self.key or self.winner):
             raise EntryError("key" if self.key else "winner", problem="an append source has no key.")
         if self.load != "append" and not self.key:
-            raise EntryError("key", problem=f"a {self.load} needs a key. With none, use `load: append`.")
-        if self.change_column and self.load != "delta":
+            raise EntryError("key", problem=f"a {self.load_name} needs a key. With none, use `load: append`.")
+        if self.change_column and self.load in ("snapshot", "append"):
             raise EntryError("change_column", problem="is only for `load: delta`.")
         if len(set(self.key)) < len(self.key):
             raise EntryError("key", problem="names a column twice.")
@@ -151,9 +195,32 @@ class TableSpec(Model):
             if column.optional or not column.track or not column.traits.can_be_key:
                 unfit = " or ".join(known.name for known in TYPES.values() if not known.can_be_key)
                 raise EntryError("key", problem=f"'{name}' cannot be a key: it is optional, untracked or {unfit}.")
-        if self.winner and (ranked_by := self.winner.highest or self.winner.lowest):
-            self.column_for("winner", ranked_by)
+        if self.ranked_by:
+            self.column_for("winner", self.ranked_by)
         return self
+
+    @model_validator(mode="after")
+    def _scope_and_times_suit_the_columns(self) -> Self:
+        if self.load == "append" and (self.scope or self.valid_from):
+            raise EntryError("scope" if self.scope else "valid_from", problem="is for a source with a key.")
+        for name in self.scope.names if self.scope else ():
+            if not (column := self.column_for("scope", name)).track or not column.traits.can_be_key:
+                raise EntryError(
+                    "scope", problem=f"'{name}' cannot be a scope: it is untracked, or of type {column.type}."
+                )
+        if self.scope and self.load == "delta" and not any(self.columns[name].from_name for name in self.scope.columns):
+            raise EntryError("scope", problem="a delta has a scope only from its name. Give the column a `from_name`.")
+        if self.valid_from and self.column_for("valid_from", self.valid_from).kind not in ("date", "timestamp"):
+            raise EntryError("valid_from", problem=f"'{self.valid_from}' is not a date or a timestamp column.")
+        for name, column in self.columns.items():
+            if column.from_name and (column.from_ or column.optional):
+                raise EntryError("columns", name, "from_name", problem="cannot go with `from` or `optional`.")
+        return self
+
+    @property
+    def load_name(self) -> str:
+        """`load`, in words."""
+        return self.load if isinstance(self.load, str) else "snapshot and delta"
 
     def column_for(self, entry: str, name: str) -> Column:
         """Return the column that another entry names, or raise EntryError."""

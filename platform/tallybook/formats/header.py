@@ -54,7 +54,7 @@ class Matcher:
     def __init__(self, source: TableSpec) -> None:
         self._columns = dict(source.columns)
         if source.change_column:
-            self._columns[CHANGE] = Column.model_validate({"type": "text", "from": source.change_column})
+            self._columns[CHANGE] = Column.model_validate({"type": "text", "from": source.change_headers})
         self._names = {name: column.from_ or (name,) for name, column in self._columns.items()}
         self._plain_names = {name: set(map(plain, names)) for name, names in self._names.items()}
         self._claimed = {header for names in self._names.values() for header in names}

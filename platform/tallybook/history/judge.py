@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from tallybook.config.source import Source
 from tallybook.core.engine import Engine
 from tallybook.history import holds
+from tallybook.history.comparison import StagedTables
 from tallybook.history.holds.candidate import Candidate
 from tallybook.history.holds.rows import too_many_rejects
-from tallybook.history.replay import Replay, StagedTables
+from tallybook.history.replay import Replayer
 from tallybook.model.manifest import Problem
 from tallybook.model.timeline import Delivery, Timeline
-from tallybook.warehouse.base import Revision, Warehouse
+from tallybook.warehouse.base import Warehouse
+from tallybook.warehouse.revision import Revision
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Admission:
     delivery: Delivery
     revision: Revision
     is_accepted: bool  # whether a person has overruled the holds
+    overlapped: list[Delivery]  # the snapshots of other slots that it replaces
 
 
 @dataclass(frozen=True)
@@ -53,12 +56,12 @@ class Judge:
         candidate = Candidate(self.source, self.engine, self.timeline, self.tables, delivery)
         if not accepted and (problem := holds.before_comparing(candidate) or self.broken_rules(delivery)):
             return Refusal(delivery, problem)
-        replay = self.replay(committed)
+        replay = self.replayer.start(committed)
         for comparison in replay.walk([*candidate.loaded, delivery]):
             is_judged = comparison.delivery is delivery and not accepted
             if is_judged and (problem := holds.after_comparing(candidate, comparison)):
                 return Refusal(delivery, problem)
-        return Admission(delivery, replay.revision, accepted)
+        return Admission(delivery, replay.revision, accepted, candidate.overlapped)
 
     def review(self, delivery: Delivery) -> Refusal | None:
         """Refuse a delivery that was admitted under an earlier config, and yields no row under this one."""
@@ -69,9 +72,10 @@ class Judge:
 
     def unreadable(self, delivery: Delivery) -> Problem | None:
         """Return the problem with a delivery's name, bytes or header, which not even `accept` overrules."""
-        if delivery.dating.error:
-            return Problem(status="failed", rule="as_of", reason=delivery.dating.error)
+        if delivery.error:
+            return Problem(status="failed", rule="as_of", reason=delivery.error)
         return self.tables.summary(delivery).problem
 
-    def replay(self, committed: list[Delivery] | None) -> Replay:
-        return Replay(self.source, self.engine, self.warehouse, self.tables, committed)
+    @property
+    def replayer(self) -> Replayer:
+        return Replayer(self.source, self.engine, self.warehouse, self.tables)

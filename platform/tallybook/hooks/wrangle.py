@@ -99,7 +99,7 @@ class _NoRows(JoinedTable):
     def __init__(self, source: Source) -> None:
         super().__init__([], source)
         names = [column.prefer or (column.from_ or (name,))[0] for name, column in source.columns.items()]
-        self.header = list(dict.fromkeys([*names, *filter(None, [source.change_column])]))
+        self.header = list(dict.fromkeys([*names, *source.change_headers]))
 
 
 def _digest(frame: pd.DataFrame) -> str:

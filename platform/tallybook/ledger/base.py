@@ -140,7 +140,12 @@ class Ledger(ABC):
 
     def describe(self, source: Source) -> None:
         """Fill the static tables from a config."""
-        row = {"name": source.name, "description": source.description, "origin": source.origin, "load": source.load}
+        row = {
+            "name": source.name,
+            "description": source.description,
+            "origin": source.origin,
+            "load": source.load_name,
+        }
         row |= {"fingerprint": source.fingerprint, "digest": source.digest}
         if self.read(tables.source, name=source.name) == [row]:
             return

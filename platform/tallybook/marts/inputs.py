@@ -19,11 +19,11 @@ from tallybook.marts.probe import Span, matching_days
 from tallybook.marts.query import SourceRead
 from tallybook.marts.state import Day, State
 from tallybook.marts.watching import Watcher
-from tallybook.model.kinds import kind_of
+from tallybook.model.kinds import applies_in_turn, kind_of
 from tallybook.model.timeline import in_order
 from tallybook.project import Stores
 from tallybook.warehouse import views
-from tallybook.warehouse.base import Loaded
+from tallybook.warehouse.revision import Loaded
 
 ALWAYS = (date.min, date.max)
 AWAITED = "ready:"  # before the token of a delivery or a mart's day that `ready` may have read
@@ -50,7 +50,8 @@ def contents(source: TableSpec, loaded: dict[int, Loaded]) -> Iterator[Contents]
         chained = digest(live, own)
         live_keys += delivery.inserted - delivery.deleted
         keeps_older_rows = delivery.rejected or live_keys != delivery.inserted + delivery.updated + delivery.unchanged
-        is_self_contained = kind_of(source).is_snapshot and not keeps_older_rows and source.tracked == source.values
+        is_whole = applies_in_turn(source) and kind_of(source).is_snapshot
+        is_self_contained = is_whole and not keeps_older_rows and source.tracked == source.values
         live = own if is_self_contained else chained
         yield Contents(delivery, chained if source.key else own, live)
 

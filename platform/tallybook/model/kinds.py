@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from enum import StrEnum
+from fnmatch import fnmatchcase
 
 from tallybook.config.table_spec import TableSpec
+from tallybook.errors import UnreadableError
 
 
 class Kind(StrEnum):
@@ -35,5 +37,28 @@ class Kind(StrEnum):
         return {outcome: counts.get(outcome) or 0 for outcome in outcomes}
 
 
-def kind_of(source: TableSpec) -> Kind:
-    return Kind(source.load)
+def kinds_of(source: TableSpec) -> set[Kind]:
+    """Return the kinds that a source's deliveries can have."""
+    return {Kind(source.load)} if isinstance(source.load, str) else {Kind.SNAPSHOT, Kind.DELTA}
+
+
+def kind_of(source: TableSpec, name: str = "") -> Kind:
+    """Return the kind of the delivery with this name. Only a source with two kinds needs the name."""
+    if isinstance(source.load, str):
+        return Kind(source.load)
+    patterns = {Kind.SNAPSHOT: source.load.snapshot, Kind.DELTA: source.load.delta}
+    spellings = {name.lower(), name.lower().rpartition("/")[2]}
+    fitting = [k for k in patterns if any(fnmatchcase(s, p.lower()) for s in spellings for p in patterns[k])]
+    if len(fitting) != 1:
+        stated = "; ".join(f"{kind}: {', '.join(patterns[kind])}" for kind in patterns)
+        raise UnreadableError(f"Its name fits {'both kinds' if fitting else 'neither kind'} of `load` ({stated}).")
+    return fitting[0]
+
+
+def applies_in_turn(source: TableSpec) -> bool:
+    """Whether each delivery simply applies on top of the table as the one before it left it.
+
+    Otherwise a key's history has to be worked out from all statements about it: see `history/statements.py`.
+    """
+    ranks_across_files = source.ranked_by and Kind.DELTA in kinds_of(source)
+    return len(kinds_of(source)) == 1 and not (source.scope or source.valid_from or ranks_across_files)

@@ -58,6 +58,9 @@ class Staged(Record):
     base: int | None = None  # the delivery whose staged table this one is stored as a patch on
     checksums: dict[str, int] = {}  # the CRC-32 of each of its files, by CRC.PART or TASK/PART (format 1: PART)
     unreadable_key_line: int | None = None
+    as_of: datetime | None = None  # if the config reads it from a column
+    # A digest of each combination of values in a snapshot's scope, if there are few. The values stay out of manifests.
+    scope: list[str] | None = None
     cut_short: bool = False
     ends_in_line_break: bool | None = None  # None in formats that have no lines
     suspicion: Problem | None = None  # a hold that the file earns by itself, and that `accept` overrules
@@ -96,6 +99,7 @@ class Event(Record):
     # Admissions are numbered throughout a source. Of deliveries that compete for one place in time, the one that was
     # admitted last has it. So this one event both admits a correction and replaces its forerunner.
     admission: int | None = None
+    replaces: list[int] = []  # the snapshots of the same as_of whose scope an admitted one overlaps
 
 
 class Manifest(Record):

@@ -1,5 +1,6 @@
 """Puts a source's deliveries in order of time, and derives each one's status from the manifests."""
 
+from bisect import insort
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,11 +9,14 @@ from itertools import pairwise
 from operator import attrgetter
 from typing import Protocol, TypeVar
 
+from tallybook.config.coverage import DeliveryFacts
+from tallybook.config.source import Source
 from tallybook.config.table_spec import TableSpec
 from tallybook.errors import UnreadableError
 from tallybook.model.dating import date_in, digits_after_date, sort_name
-from tallybook.model.kinds import kind_of
+from tallybook.model.kinds import Kind, kind_of, kinds_of
 from tallybook.model.manifest import Manifest, Status
+from tallybook.model.scope import name_values, named_scope, scope_is_in_rows
 
 NEVER = datetime.max.replace(tzinfo=UTC)
 
@@ -30,7 +34,7 @@ class Dating:
     @classmethod
     def of(cls, name: str, source: TableSpec) -> "Dating":
         try:
-            if source.as_of.modified:
+            if source.as_of.modified or source.as_of.column:
                 return cls()
             stated = date_in(name, source.as_of.format)
             return cls(stated, digits_after_date=None if source.as_of.format else digits_after_date(name))
@@ -46,16 +50,48 @@ def position_of(name: str, as_of: datetime | None) -> Position:
 
 
 class Delivery:
-    """A manifest, with what one config makes of it: its kind and its place in time."""
+    """A manifest, with what one config makes of it: its kind, its scope and its place in time."""
 
     def __init__(self, manifest: Manifest, source: TableSpec) -> None:
         self.manifest, self.sqn, self.name = manifest, manifest.sqn, manifest.name
-        self.kind = kind_of(source)
         self.dating = Dating.of(self.name, source)
-        self.as_of = self.dating.as_of(manifest.undated_as_of)
-        self.position = position_of(self.name, self.as_of)
-        # One delivery can be loaded in each slot: one snapshot for a moment, or one version of a file.
-        self.slot = (self.position[0], "") if self.kind.is_snapshot and self.as_of else self.position
+        self.error = self.dating.error  # why its name cannot be read
+        self.kind, self.name_values = Kind.DELTA, {}  # so that later deltas wait behind a name of no kind
+        try:
+            self.kind, self.name_values = kind_of(source, self.name), name_values(source, self.name)
+        except UnreadableError as error:
+            self.error = self.error or str(error)
+        self.named_scope = named_scope(source, self.name_values)
+        self.place(source)
+
+    def place(self, source: TableSpec) -> None:
+        """Work out its place in time. A date in a column is known only once the file is staged."""
+        self.staged = self.manifest.staged.get(source.fingerprint)
+        if source.as_of.column:
+            self.dating = Dating(self.staged.as_of if self.staged else None)
+        self.as_of = self.dating.stated if source.as_of.column else self.dating.as_of(self.manifest.undated_as_of)
+        as_of, order = position_of(self.name, self.as_of)
+        if len(kinds_of(source)) > 1:  # at one as_of, snapshots apply before deltas
+            order = f"{int(self.kind.is_delta)}{order}"
+        self.position = self.slot = as_of, order
+        # One delivery can be loaded in each slot: one version of a file, or one snapshot of a scope for a moment.
+        if self.kind.is_snapshot and self.as_of and not self.error and not scope_is_in_rows(source):
+            self.slot = as_of, f"\0{self.named_scope}"
+
+    def covers(self, other: "Delivery") -> bool:
+        """Whether this snapshot is known to cover every row that another delivery may speak of."""
+        if not self.kind.is_snapshot or self.named_scope != other.named_scope:
+            return False
+        ours, theirs = self.staged and self.staged.scope, other.staged and other.staged.scope
+        return self.slot != self.position or bool(ours and theirs and set(theirs) <= set(ours))
+
+
+def for_delivery(source: Source, delivery: Delivery) -> Source:
+    """Return the config by which one delivery is read: with its one kind, and with what its name says."""
+    delivery = Delivery(delivery.manifest, source)  # it may have been placed under another config
+    facts = DeliveryFacts(delivery.name_values, None if source.as_of.column else delivery.as_of)
+    change_column = source.change_column if delivery.kind.is_delta else None
+    return source.but(load=delivery.kind.value, change_column=change_column, delivery=facts)
 
 
 class Positioned(Protocol):
@@ -81,6 +117,7 @@ class Timeline:
         self._source = source
         self.by_sqn: dict[int, Delivery] = {}
         self._slots: dict[Position, list[Delivery]] = defaultdict(list)
+        self._overlapped_by: dict[int, set[Delivery]] = defaultdict(set)  # from the admissions' `replaces`
         for manifest in sorted(manifests, key=attrgetter("sqn")):
             self.add(manifest)
 
@@ -91,22 +128,49 @@ class Timeline:
 
     def add(self, manifest: Manifest) -> Delivery:
         delivery = self.by_sqn[manifest.sqn] = Delivery(manifest, self._source)
+        self._slots[delivery.slot].append(delivery)
+        self._link(delivery)
+        return delivery
+
+    def update(self, delivery: Delivery) -> list[Delivery]:
+        """Take in a change to a delivery's manifest. Return the deliveries whose status may have changed with it."""
+        related, delivery.staged = self.related(delivery), delivery.manifest.staged.get(self._source.fingerprint)
+        if self._source.as_of.column and delivery.staged and delivery.staged.as_of != delivery.as_of:
+            self._slots[delivery.slot].remove(delivery)
+            delivery.place(self._source)
+            insort(self._slots[delivery.slot], delivery, key=attrgetter("sqn"))
+        self._link(delivery)
+        return related + self.related(delivery)
+
+    def _link(self, delivery: Delivery) -> None:
+        """Relate a delivery to those that it replaces from outside its own slot."""
+        manifest = delivery.manifest
         if manifest.completes and (slot := self.by_sqn[manifest.completes].slot) != delivery.slot:
             for half_written in [other for other in self._slots[slot] if other.name == delivery.name]:
                 self._slots[slot].remove(half_written)
-                self._slots[delivery.slot].append(half_written)
+                insort(self._slots[delivery.slot], half_written, key=attrgetter("sqn"))
                 half_written.slot = delivery.slot
-        self._slots[delivery.slot].append(delivery)
-        return delivery
+        for sqn in manifest.admission.replaces if manifest.admission and scope_is_in_rows(self._source) else ():
+            self._overlapped_by[sqn].add(delivery)
 
-    def sharing_slot(self, delivery: Delivery) -> list[Delivery]:
+    def related(self, delivery: Delivery) -> list[Delivery]:
         """Return the deliveries whose status can depend on this one, itself included."""
-        return self._slots[delivery.slot]
+        overlapped = (sqn for event in delivery.manifest.events for sqn in event.replaces)
+        return [*self._slots[delivery.slot], *(self.by_sqn[sqn] for sqn in overlapped)]
 
     def occupant(self, slot: Position) -> Delivery | None:
         """Return the delivery that the history should have in this slot."""
         admitted = self._admitted(slot)
-        return admitted[-1] if admitted else None
+        return admitted[-1] if admitted and not self._overlapping_successor(admitted[-1]) else None
+
+    def _overlapping_successor(self, delivery: Delivery) -> Delivery | None:
+        """Return the snapshot of the same as_of that was admitted in place of this one, though in another slot."""
+        for other in self._overlapped_by.get(delivery.sqn, ()):
+            theirs, ours = other.manifest.admission, delivery.manifest.admission
+            is_later = theirs and ours and (theirs.admission or 0) > (ours.admission or 0)
+            if theirs and is_later and delivery.sqn in theirs.replaces and other.as_of == delivery.as_of:
+                return other
+        return None
 
     def admitted(self) -> list[Delivery]:
         """Return the deliveries that the history should be made of, in the order in which they apply."""
@@ -120,12 +184,17 @@ class Timeline:
     def blocker(self, delivery: Delivery) -> Delivery | None:
         """Return the held or failed delivery that a delta waits behind, since loading it would leave a gap.
 
-        A held correction leaves no gap, because the version that it would replace is loaded.
+        A held correction leaves no gap, because the version that it would replace is loaded. Nor does a delivery
+        that a later snapshot has covered.
         """
         if not delivery.kind.is_delta or not delivery.as_of:
             return None
         stuck = (d for d in self.by_sqn.values() if d.position < delivery.position and d.manifest.is_stuck)
-        return next(iter(in_order(d for d in stuck if not self.replacement(d) and not self.occupant(d.slot))), None)
+        for gap in in_order(d for d in stuck if not self.replacement(d) and not self.occupant(d.slot)):
+            between = (d for d in self.by_sqn.values() if gap.position < d.position < delivery.position)
+            if not any(d.covers(gap) and self.occupant(d.slot) is d for d in between):
+                return gap
+        return None
 
     def next_admission(self) -> int:
         """Admissions are numbered over the whole source, since another config may put any two in one slot."""
@@ -136,8 +205,8 @@ class Timeline:
         if delivery.manifest.is_retracted:
             return None
         if delivery.manifest.admission:
-            return dict(pairwise(self._admitted(delivery.slot))).get(delivery)
-        versions = (d for d in self.sharing_slot(delivery) if d.name == delivery.name and not d.manifest.is_retracted)
+            return dict(pairwise(self._admitted(delivery.slot))).get(delivery) or self._overlapping_successor(delivery)
+        versions = (d for d in self._slots[delivery.slot] if d.name == delivery.name and not d.manifest.is_retracted)
         return next((d for d in versions if d.sqn > delivery.sqn), None)
 
     def status(self, delivery: Delivery) -> Status:

@@ -28,7 +28,7 @@ def asset_specs(source: Source) -> list[dg.AssetSpec]:
     raw, staged, history = (asset_key(stage, source.name) for stage in STAGES)
     about = f"{source.description}\n\n" if source.description else ""
     headers = {name: column.from_ or (name,) for name, column in source.columns.items()}
-    in_files = dict.fromkeys([*(h for names in headers.values() for h in names), *filter(None, [source.change_column])])
+    in_files = dict.fromkeys([*(h for names in headers.values() for h in names), *source.change_headers])
     columns = [
         dg.TableColumn(
             name,
@@ -57,7 +57,7 @@ def asset_specs(source: Source) -> list[dg.AssetSpec]:
         dg.AssetSpec(
             history,
             deps=[staged],
-            description=f"{about}Every version of every row, from {source.load} deliveries.",
+            description=f"{about}Every version of every row, from {source.load_name} deliveries.",
             kinds={"sql"},
             freshness_policy=dg.FreshnessPolicy.time_window(OVERDUE_AFTER[source.expect]) if source.expect else None,
             metadata=_table(

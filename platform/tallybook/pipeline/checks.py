@@ -16,7 +16,7 @@ from tallybook.history.holds.candidate import loses_too_many
 from tallybook.history.holds.rows import too_many_rejects
 from tallybook.lake.layout import Part
 from tallybook.ledger.advice import remedies
-from tallybook.model.kinds import Kind, kind_of
+from tallybook.model.kinds import Kind, kinds_of
 from tallybook.model.manifest import LEFT_OUT, Changes, Staged
 from tallybook.model.timeline import Delivery
 from tallybook.pipeline.quality import RuleCheck
@@ -195,6 +195,8 @@ class Check:
         return self.method.__name__
 
     def judge(self, inspector: Inspector, delivery: Delivery, status: str) -> Verdict | None:
+        if delivery.kind not in self.kinds:
+            return Verdict("pass", f"It is a {delivery.kind}, which this check is not about.")
         if self.stage == "staged" and status in LEFT_OUT:
             return Verdict("pass", f"It is {status}, so its rows are not used.")
         try:
@@ -217,7 +219,7 @@ CHECKS = (
 
 
 def checks_of(source: Source) -> Iterator[Check]:
-    yield from (check for check in CHECKS if kind_of(source) in check.kinds)
+    yield from (check for check in CHECKS if kinds_of(source).intersection(check.kinds))
     yield from (_rule_check(name, rule) for name, rule in by_check(source.columns, source.rules))
 
 

@@ -7,12 +7,13 @@ the two, the next one finds the difference and finishes the job.
 import time
 
 from tallybook.core.progress import Progress
+from tallybook.history.comparison import StagedTables
 from tallybook.history.judge import Decision, Refusal
-from tallybook.history.replay import Replay, StagedTables
+from tallybook.history.replay import Replayer
 from tallybook.model.timeline import Delivery, in_order
 from tallybook.pipeline.delivery_log import DeliveryLog
 from tallybook.project import Stores
-from tallybook.warehouse.base import Loaded, Revision
+from tallybook.warehouse.revision import Loaded, Revision
 
 
 class Committer:
@@ -33,18 +34,22 @@ class Committer:
         if isinstance(decision, Refusal):
             self._log.refuse(decision.delivery, decision.problem)
         else:
-            self._log.admit(decision.delivery, accepted=decision.is_accepted)
+            admission = self._log.admit(decision.delivery, decision.overlapped, accepted=decision.is_accepted)
+            decision.revision.decided_at = admission.at
             self._commit(decision.revision, started)
 
     def catch_up(self, progress: Progress) -> None:
         """Commit whatever the lake has decided and the warehouse does not show yet."""
-        started, engine, wanted = time.monotonic(), self._stores.engine, self._log.timeline.admitted()
-        if wanted != self.committed:
+        engine, timeline = self._stores.engine, self._log.timeline
+        replayer = Replayer(self._log.source, engine, self._stores.warehouse, self._tables)
+        if (committed := self.committed) is None:
             with engine.scope():
-                replay = Replay(self._log.source, engine, self._stores.warehouse, self._tables, self.committed)
-                for comparison in replay.walk(wanted):
-                    progress(f"comparing {comparison.delivery.name}")
-                self._commit(replay.revision, started)
+                started = time.monotonic()
+                self._commit(replayer.whole_history(timeline, progress), started)
+        for milestone in [] if committed is None else replayer.outstanding(timeline, committed):
+            with engine.scope():
+                started = time.monotonic()
+                self._commit(replayer.revision(self.committed, milestone, progress), started)
         for delivery in self._log.timeline.by_sqn.values():
             self._record(delivery)
 
@@ -54,9 +59,10 @@ class Committer:
             self._loaded, self._table_is_usable = {}, True
         for sqn in revision.removed:
             del self._loaded[sqn]
-        self._loaded.update((row.delivery_sqn, row) for row in revision.added)
+        written = {row.delivery_sqn: row for row in [*revision.added, *revision.recounted]}
+        self._loaded |= written
         seconds = (time.monotonic() - started) / max(len(revision.added), 1)
-        for sqn in revision.removed | {row.delivery_sqn for row in revision.added}:
+        for sqn in revision.removed | written.keys():
             self._record(self._log.timeline.by_sqn[sqn], seconds)
 
     def _record(self, delivery: Delivery, seconds: float | None = None) -> None:

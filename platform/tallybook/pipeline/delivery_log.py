@@ -1,7 +1,7 @@
 """A source's deliveries as the lake records them. Every change to a manifest is written through here."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,9 +13,9 @@ from tallybook.lake.layout import SourceLake
 from tallybook.lake.staged import StagedTable
 from tallybook.lake.store import Store, write_conflict
 from tallybook.ledger.entry import Entry
-from tallybook.model.manifest import Manifest, Problem
+from tallybook.model.manifest import Event, Manifest, Problem
 from tallybook.model.timeline import Delivery, Timeline
-from tallybook.warehouse.base import Loaded
+from tallybook.warehouse.revision import Loaded
 
 
 class DeliveryLog:
@@ -58,23 +58,25 @@ class DeliveryLog:
     def add(self, manifest: Manifest) -> Delivery:
         self._write(manifest)
         delivery = self.timeline.add(manifest)
-        self.unpublished.update(self.timeline.sharing_slot(delivery))
+        self.unpublished.update(self.timeline.related(delivery))
         return delivery
 
     def save(self, manifest: Manifest) -> None:
         self._write(manifest)
-        self.unpublished.update(self.timeline.sharing_slot(self.timeline.by_sqn[manifest.sqn]))
+        self.unpublished.update(self.timeline.update(self.timeline.by_sqn[manifest.sqn]))
 
     def _write(self, manifest: Manifest) -> None:
         if self._confirm_lock:  # a lock can be lost with its connection, and nothing may be decided without it
             self._confirm_lock()
         self._versions[manifest.sqn] = self.lake.write_manifest(manifest, self._versions.get(manifest.sqn, ""))
 
-    def admit(self, delivery: Delivery, *, accepted: bool = False) -> None:
+    def admit(self, delivery: Delivery, overlapped: Iterable[Delivery] = (), *, accepted: bool = False) -> Event:
+        manifest, replaces = delivery.manifest, [other.sqn for other in overlapped]
         if accepted:
-            delivery.manifest.add_event("accepted")
-        delivery.manifest.add_event("admitted", admission=self.timeline.next_admission())
-        self.save(delivery.manifest)
+            manifest.add_event("accepted")
+        manifest.add_event("admitted", admission=self.timeline.next_admission(), replaces=replaces)
+        self.save(manifest)
+        return manifest.events[-1]
 
     def refuse(self, delivery: Delivery, problem: Problem) -> None:
         """Record why a delivery is not loaded, unless that is on record already."""

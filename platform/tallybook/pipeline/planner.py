@@ -1,9 +1,11 @@
 """The steps that come before any write to the warehouse: fetch, stage and judge. A run and a preview share them."""
 
 from collections.abc import Collection
+from contextlib import suppress
 
 from tallybook.config.source import Source
 from tallybook.core.progress import Progress
+from tallybook.errors import StoreError
 from tallybook.history.judge import Decision, Judge
 from tallybook.model.timeline import Delivery
 from tallybook.pipeline.delivery_log import DeliveryLog
@@ -43,6 +45,10 @@ class Planner:
 
     def review_admitted(self, committed: list[Delivery] | None) -> None:
         """Stage the admitted deliveries that the warehouse lacks, and hold those that the config cannot load."""
+        for delivery in self._log.timeline.by_sqn.values():  # what was known in the past is made of these too
+            if delivery.staged is None and delivery.manifest.has_been("admitted"):
+                with suppress(StoreError):
+                    self.stage(delivery)
         reviewed = set(committed or ())
         while entering := [delivery for delivery in self._log.timeline.admitted() if delivery not in reviewed]:
             reviewed.update(entering)
@@ -51,15 +57,22 @@ class Planner:
                 if refusal := self.judge.review(delivery):  # the version that it replaced is then admitted again
                     self._log.refuse(delivery, refusal.problem)
 
+    def waiting(self) -> list[Delivery]:
+        """Return the deliveries to judge, in order. Those that are dated by a column have to be staged for that."""
+        for delivery in self._log.timeline.by_sqn.values() if self._log.source.as_of.column else ():
+            if delivery.staged is None and not delivery.manifest.is_retracted:
+                self.stage(delivery)
+        return self._log.timeline.waiting()
+
     def decide(self, delivery: Delivery, committed: list[Delivery] | None, *, accepted: bool = False) -> Decision:
         """Judge a delivery, which has been staged unless it waits behind another."""
         self._progress(f"loading {delivery.name}")
         return self.judge.decide(delivery, committed, accepted=accepted)
 
     def stage(self, delivery: Delivery) -> None:
-        """A delivery whose name cannot be dated is not read."""
+        """A delivery whose name cannot be read is not read."""
         self._log.lake.store.release()
-        if not delivery.dating.error:
+        if not delivery.error:
             self.stager.stage(delivery)
 
     @property

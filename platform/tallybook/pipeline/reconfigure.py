@@ -8,7 +8,7 @@ from tallybook.config.table_spec import TableSpec
 from tallybook.core.engine import Engine
 from tallybook.errors import RebuildRefusedError, StoreError, plural, some
 from tallybook.history.holds.candidate import loses_too_many
-from tallybook.history.replay import Replay
+from tallybook.history.replay import Replayer
 from tallybook.lake.layout import SourceLake, check_format
 from tallybook.model.timeline import Timeline
 from tallybook.pipeline.delivery_log import DeliveryLog
@@ -44,6 +44,9 @@ def _changes(old: TableSpec, new: TableSpec) -> list[str]:
 
 def require_no_losses(log: DeliveryLog, source: Source, stores: Stores, old: Stager, new: Stager) -> None:
     """Stage the loaded deliveries under a changed config, and raise if the history would lose data by it."""
+    for delivery in Timeline(source, log.timeline.manifests).by_sqn.values() if source.as_of.column else ():
+        if delivery.manifest.admission and not delivery.error:  # its place in time is in its rows
+            new.stage(delivery)
     timeline = Timeline(source, log.timeline.manifests)
     losses = list(_lost_deliveries(log.timeline, timeline, stores.engine, old, new))
     if losses := losses or list(_lost_live_rows(log.timeline, timeline, source, stores, new)):
@@ -59,8 +62,8 @@ def require_no_losses(log: DeliveryLog, source: Source, stores: Stores, old: Sta
 def _lost_deliveries(before: Timeline, after: Timeline, engine: Engine, old: Stager, new: Stager) -> Iterator[str]:
     for loaded in before.admitted():
         delivery = after.by_sqn[loaded.sqn]
-        if delivery.dating.error:
-            yield f"{delivery.name}: {delivery.dating.error}"
+        if delivery.error:
+            yield f"{delivery.name}: {delivery.error}"
         elif rival := after.replacement(delivery):
             yield f"{delivery.name}: It would have the as_of of {rival.name}, and be replaced by it."
         elif (staged := new.stage(delivery)).problem:
@@ -78,9 +81,9 @@ def _lost_deliveries(before: Timeline, after: Timeline, engine: Engine, old: Sta
 def _lost_live_rows(before: Timeline, after: Timeline, source: Source, stores: Stores, new: Stager) -> Iterator[str]:
     """Every row may still be good, and yet few be live: a delta that is read as a snapshot deletes all the others."""
     had = sum(c.inserted - c.deleted for delivery in before.admitted() if (c := delivery.manifest.changes))
-    wanted = [d for d in after.admitted() if not d.dating.error and not new.stage(d).problem]
+    wanted = [d for d in after.admitted() if not d.error and not new.stage(d).problem]
     with stores.engine.scope():
-        replay = Replay(source, stores.engine, stores.warehouse, new, None)
+        replay = Replayer(source, stores.engine, stores.warehouse, new).start(None)
         live = sum(c.changes.inserted - c.changes.deleted for c in replay.walk(wanted))
     if live * 2 < had or loses_too_many(source, had - live, had):
         yield f"{source.name}_current would have {plural(live, 'row')}, where it has {had:,}."

@@ -49,7 +49,7 @@ class SourceRun:
             self.catch_up()  # a lost warehouse is still restored, as it was
             raise
         committer = self.catch_up()
-        for delivery in self.log.timeline.waiting():
+        for delivery in self.planner.waiting():
             self.decide_and_commit(delivery, committer)
         self.publisher.publish()
         self.publisher.ledger.describe(self.log.source)

@@ -11,15 +11,20 @@ from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.core.progress import Progress
 from tallybook.errors import StagedLostError, StoreError
+from tallybook.history import scopes
 from tallybook.lake.layout import Part
 from tallybook.lake.staged import StagedTable
+from tallybook.model.kinds import kind_of
 from tallybook.model.manifest import Staged
-from tallybook.model.timeline import Delivery
+from tallybook.model.scope import scope_is_in_rows
+from tallybook.model.timeline import Delivery, for_delivery
 from tallybook.pipeline.delivery_log import DeliveryLog
 from tallybook.project import Project
 
 if TYPE_CHECKING:
     from tallybook.spark.driver import Driver
+
+MAX_SCOPE_DIGESTS = 100
 
 
 class Stager:
@@ -56,12 +61,13 @@ class Stager:
         """Read a raw file into Parquet files in the scratch folder, by its format or through the `wrangle` hook."""
         from tallybook.staging.whole_file import stage_file  # a run with nothing new needs no Arrow
 
-        raw = self._log.raw_file(delivery)
+        raw, fingerprint = self._log.raw_file(delivery), source.fingerprint
+        source = for_delivery(source, delivery)
         if not source.wrangle:
             return stage_file(self._engine, source, raw, delivery.sqn, base)
         from tallybook.hooks.wrangle import open_wrangled
 
-        keep = partial(self._log.lake.chunk, source.fingerprint, delivery.sqn) if commit_chunks else None
+        keep = partial(self._log.lake.chunk, fingerprint, delivery.sqn) if commit_chunks else None
         reader = partial(open_wrangled, name=delivery.name, keep=keep)
         return stage_file(self._engine, source, raw, delivery.sqn, base, reader)
 
@@ -71,8 +77,9 @@ class Stager:
 
         if self._source.wrangle:  # a hook is not run again for this
             return self.summary(delivery).unknown_columns
-        with closing(open_table(self._log.raw_file(delivery), self._source, self._engine)) as table:
-            return [table.header[position].strip() for position in table.match(self._source).unread]
+        source = for_delivery(self._source, delivery)
+        with closing(open_table(self._log.raw_file(delivery), source, self._engine)) as table:
+            return [table.header[position].strip() for position in table.match(source).unread]
 
     def table(self, delivery: Delivery) -> StagedTable:
         """Return the staged table of a delivery whose staging found no problem."""
@@ -118,6 +125,8 @@ class Stager:
             raise StoreError(f"{delivery.name} was staged before, but cannot be now: {staged.problem.reason}")
         for part, file in files.items():
             staged.checksums |= log.lake.put_staged(self._fingerprint, delivery.sqn, part, file)
+        if self._source.scope and not staged.problem and kind_of(self._source, delivery.name).is_snapshot:
+            self._stage_scope(delivery, staged)
         if staged != earlier:
             manifest.staged[self._fingerprint] = staged
             if not staged.problem and (earlier is None or earlier.problem):
@@ -127,6 +136,23 @@ class Stager:
             log.lake.discard_chunks(self._fingerprint, delivery.sqn)
         log.lake.discard_stray_pieces(self._fingerprint, manifest)
         return staged
+
+    def _stage_scope(self, delivery: Delivery, staged: Staged) -> None:
+        """Store the part of the table that a snapshot covers, beside its rows."""
+        from tallybook.staging.cells import name_row
+
+        source, engine, lake = for_delivery(self._source, delivery), self._engine, self._log.lake
+        own = delivery.manifest.model_copy(update={"staged": {self._fingerprint: staged}})
+
+        def locate(sqn: int, part: Part) -> list[Path]:
+            return lake.staged_files(self._fingerprint, own, part) if sqn == own.sqn else self._locate(sqn, part)
+
+        rows = StagedTable(own.sqn, staged, locate).scan() if scope_is_in_rows(source) else name_row(source)
+        file, combinations = engine.write(scopes.of_rows(source, rows))
+        if source.scope and source.scope.columns and combinations <= MAX_SCOPE_DIGESTS:
+            digests = engine.rows(f"SELECT {scopes.digest(source)} FROM {sql.parquet(file)} ORDER BY 1")
+            staged.scope = [digest for (digest,) in digests]
+        staged.checksums |= lake.put_staged(self._fingerprint, delivery.sqn, "scope", file)
 
     def _make(self, delivery: Delivery, earlier: Staged | None) -> tuple[Staged, dict[Part, Path]]:
         """Stage on the cluster or on this machine. Hooks run here, and a table that may be a base is remade here."""

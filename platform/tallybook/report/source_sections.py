@@ -66,7 +66,7 @@ def summarize(project: Project, name: str, entries: list[Entry], known: dict[str
         description=source.description if source else None,
         notices=notices,
         is_enabled=source is None or source.enabled,
-        load=known.get("load") or (source.load if source else None),
+        load=known.get("load") or (source.load_name if source else None),
         deliveries=len(entries),
         marks=[entry.status for entry in active[-MOST_MARKS:]],
         latest=loaded[-1].as_of if loaded else None,

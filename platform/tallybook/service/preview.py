@@ -120,14 +120,14 @@ def _decide_earlier(
     planner: Planner, log: DeliveryLog, engine: Engine, delivery: Delivery, committed: list[Delivery] | None
 ) -> None:
     """Judge the earlier waiting deliveries first, as a run would. The decisions go only to the overlay."""
-    for earlier in (other for other in log.timeline.waiting() if other.position < delivery.position):
+    for earlier in (other for other in planner.waiting() if other.position < delivery.position):
         planner.stage(earlier)
         with engine.scope():
             decision = planner.decide(earlier, committed)
         if isinstance(decision, Refusal):
             log.refuse(earlier, decision.problem)
         else:
-            log.admit(earlier)
+            log.admit(earlier, decision.overlapped)
 
 
 def _unknown_names(planner: Planner, source: Source, delivery: Delivery) -> list[str]:
@@ -150,7 +150,10 @@ def _compare(judge: Judge, found: Preview, committed: list[Delivery] | None) -> 
     def before(deliveries: list[Delivery]) -> list[Delivery]:
         return [other for other in deliveries if other.position < delivery.position and other.slot != delivery.slot]
 
-    earlier, replay = before(judge.timeline.admitted()), judge.replay(None if committed is None else before(committed))
+    earlier, replay = (
+        before(judge.timeline.admitted()),
+        judge.replayer.start(None if committed is None else before(committed)),
+    )
     *_, comparison = replay.walk([*earlier, delivery])
     found.after, found.changes = earlier[-1] if earlier else None, comparison.changes
     columns = sql.names(judge.source.columns)

@@ -33,7 +33,8 @@ def _valid_at(when: When) -> str:
 class Past:
     """Reads a source's history. It uses the config that the table was made under, even if that has been edited."""
 
-    def __init__(self, project: Project, stores: Stores, name: str) -> None:
+    def __init__(self, project: Project, stores: Stores, name: str, known_at: When | None = None) -> None:
+        """With `known_at`, it reads the history that the deliveries which were loaded at that time make."""
         self._engine, self._warehouse = stores.engine, stores.warehouse
         name = project.named(name)
         spec = self._warehouse.stored_spec(name)
@@ -42,12 +43,18 @@ class Past:
             stores.refuse_respelled(name)
         self._source = Source.of(name, spec) if spec else project.source(name)
         self._columns, self._key = sql.names(self._source.columns), sql.names(self._source.key)
+        self._known_at = None if known_at is None else moment(known_at)
+        self._versions = views.versions(name)
+        if self._known_at:
+            if self._has_table and not self._warehouse.contents(self._source)[1]:
+                raise UsageError(f"The warehouse does not have the past of {name} yet. `tallybook run {name}` adds it.")
+            self._versions = f"({views.versions_query(self._source, self._known_at)}) AS _tb_versions"
 
     def show(self, as_of: When | None = None) -> Result:
         return Result(self._engine, f"SELECT {self._columns} FROM {self._live(as_of)} ORDER BY {self._key or 'ALL'}")
 
     def history(self, key: Sequence[str] = ()) -> Result:
-        rows, order = views.in_order(self._source)
+        rows, order = views.in_order(self._source, self._known_at)
         sort_keys = ", ".join(f"{part} AS _tb_order{n}" for n, part in enumerate(order))
         found = self._select(f"SELECT h.*, {sort_keys} FROM {rows} WHERE {self._has_key(key)}")
         by_time = [f"_tb_order{n}" for n in range(len(order))] if self._has_table else []
@@ -63,7 +70,7 @@ class Past:
             raise UsageError(f"{source.name} has no key to compare rows by. `tallybook history` shows what was added.")
         was, is_now = _valid_at(earlier), _valid_at(later)
         # One query reads both sides, so that a load cannot come between them.
-        both = self._select(f"SELECT * FROM {views.versions(source.name)} WHERE ({was}) OR ({is_now})")
+        both = self._select(f"SELECT * FROM {self._versions} WHERE ({was}) OR ({is_now})")
         old, new = (f"(SELECT {self._columns} FROM {both} WHERE {valid})" for valid in (was, is_now))
         first_key = sql.name(source.key[0])
         nothing = "{'name': NULL::VARCHAR, 'place': 0, 'old': NULL::VARCHAR, 'new': NULL::VARCHAR}"
@@ -93,9 +100,10 @@ class Past:
         return f"{{'name': {sql.literal(name)}, 'place': {place}, 'old': {old}, 'new': {new}}}"
 
     def _live(self, as_of: When | None) -> str:
-        if as_of is None:
+        if as_of is None and not self._known_at:
             return self._select(f"SELECT * FROM {views.current(self._source.name)}")
-        return self._select(f"SELECT {self._columns} FROM {views.versions(self._source.name)} WHERE {_valid_at(as_of)}")
+        is_live = "is_current" if as_of is None else _valid_at(as_of)
+        return self._select(f"SELECT {self._columns} FROM {self._versions} WHERE {is_live}")
 
     def _select(self, query: str) -> str:
         if self._has_table:

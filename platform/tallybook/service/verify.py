@@ -19,7 +19,8 @@ from tallybook.model.timeline import Delivery
 from tallybook.pipeline.source_run import SourceRun, open_source
 from tallybook.project import Project
 from tallybook.warehouse import views
-from tallybook.warehouse.base import Revision, history_columns
+from tallybook.warehouse.base import SPAN_COLUMNS, history_columns, tables_of
+from tallybook.warehouse.revision import Revision
 
 if TYPE_CHECKING:
     from tallybook.marts.verify import Verdict
@@ -154,52 +155,80 @@ def _warehouse(run: SourceRun) -> Iterator[str]:
         if spec or wanted:
             yield f"The warehouse has no history.{source.name} made under the config in force."
         return
-    replay = run.planner.judge.replay(committed=None)
-    for comparison in replay.walk(wanted):
-        run.progress(f"replaying {comparison.delivery.name}")
-        if comparison.changes != comparison.delivery.manifest.changes:
-            yield f"{_label(comparison.delivery)}: its recorded counts are not those that the lake implies."
+    revision = run.planner.judge.replayer.whole_history(run.log.timeline, run.progress)
+    for row in revision.added:
+        if row.changes != (delivery := run.log.timeline.by_sqn[row.sqn]).manifest.changes:
+            yield f"{_label(delivery)}: its recorded counts are not those that the lake implies."
 
     def label(sqn: int) -> str:
         known = run.log.timeline.by_sqn.get(sqn)
         return _label(known) if known else f"Delivery {sqn}, which the lake does not know"
 
-    implied, loaded = {row.delivery_sqn: row for row in replay.revision.added}, warehouse.loaded(source.name)
+    implied, loaded = {row.delivery_sqn: row for row in revision.added}, warehouse.loaded(source.name)
     for sqn in sorted(implied.keys() | loaded.keys()):
         if implied.get(sqn) != loaded.get(sqn):
             yield f"{label(sqn)}: metadata.loaded differs from the lake."
 
     try:
-        yield from _history(run, replay.revision, label)
+        yield from _history(run, revision, label)
     except UsageError as error:
         yield f"history.{source.name} has been altered: {error}"
     else:
-        yield from _views(run)
+        has_past = warehouse.contents(source)[1]  # a warehouse of format 1 gets those tables on its first run
+        yield from _past(run, revision) if has_past else ()
+        yield from _views(run, has_past)
+
+
+def _compared(run: SourceRun, stored: str, columns: dict[str, str], expected: Sequence[str]) -> str:
+    """Return the rows by which a warehouse query differs from engine queries, with `_tb_first` for its own."""
+    engine, table = run.stores.engine, run.stores.warehouse.select(stored)
+    if engine.types(f"FROM {table}").keys() != columns.keys():
+        raise UsageError("its columns are not those of the config.")
+    # JSON is compared as the text that it was stored as.
+    casts = (
+        f"CAST({sql.name(n)} AS {kind.replace('JSON', 'VARCHAR')}) AS {sql.name(n)}" for n, kind in columns.items()
+    )
+    found = f"SELECT {', '.join(casts)} FROM {table}"
+    implied = engine.table(f"{found} WHERE FALSE")
+    for rows in expected:
+        engine.execute(f"INSERT INTO {implied} {rows}")
+    return _difference(found, f"FROM {implied}")
+
+
+def _past(run: SourceRun, revision: Revision) -> Iterator[str]:
+    """Compare the tables that say what was known when, and the statements that are kept outside the history."""
+    name, (_, revised, silent) = run.log.source.name, tables_of(run.log.source).values()
+    spans = [f"VALUES ({sql.literals(span)}, NULL)" for span in revision.spans(name)]
+    old_rows, old_spans = ([f"FROM {table}"] for table in revision.past) if revision.past else ([], spans)
+    for shown, table, columns, rows in [
+        (f"history._{name}_revised", views.revised(name), revised, old_rows),
+        (f"history._{name}_silent", views.silent(name), silent, revision.silent_rows),
+        ("metadata.loaded_span", f"{views.SPANS} WHERE source = {sql.literal(name)}", SPAN_COLUMNS, old_spans),
+    ]:
+        try:
+            is_intact = not run.stores.engine.count(_compared(run, f"SELECT * FROM {table}", columns, rows))
+        except UsageError:
+            is_intact = False
+        if not is_intact:
+            yield f"{shown} is not what the lake implies."
 
 
 def _history(run: SourceRun, revision: Revision, label: Callable[[int], str]) -> Iterator[str]:
-    source, table = run.log.source, run.stores.warehouse.select(f"SELECT * FROM {views.history(run.log.source.name)}")
-    # JSON is compared as the text that it was stored as.
-    types = {name: kind.replace("JSON", "VARCHAR") for name, kind in history_columns(source).items()}
-    columns = ", ".join(f"CAST({sql.name(name)} AS {kind}) AS {sql.name(name)}" for name, kind in types.items())
-    if run.stores.engine.types(f"FROM {table}").keys() != types.keys():
-        raise UsageError("its columns are not those of the config.")
-    stored = f"SELECT {columns} FROM {table}"
-    expected = run.stores.engine.table(f"{stored} WHERE FALSE")
-    for rows in revision.rows:
-        run.stores.engine.execute(f"INSERT INTO {expected} {rows}")
+    source = run.log.source
+    different = _compared(run, f"SELECT * FROM {views.history(source.name)}", history_columns(source), revision.rows)
     counted = run.stores.engine.rows(f"""
         SELECT delivery_sqn, count(*) FILTER (_tb_first), count(*) FILTER (NOT _tb_first)
-        FROM {_difference(stored, f"FROM {expected}")} GROUP BY ALL ORDER BY 1
+        FROM {different} GROUP BY ALL ORDER BY 1
     """)
     for sqn, extra, missing in counted:
         yield f"{label(sqn)}: the history has {plural(extra, 'row')} that it should not, and lacks {missing:,}."
 
 
-def _views(run: SourceRun) -> Iterator[str]:
+def _views(run: SourceRun, has_past: bool) -> Iterator[str]:
     """Yield a sentence for each altered view. Rows are compared, because each warehouse rewrites a view's SQL."""
     source, select = run.log.source, run.stores.warehouse.select
-    for view, query in {"versions": views.versions_query(source), "current": views.current_query(source)}.items():
+    queries = {"versions": views.versions_query(source), "current": views.current_query(source)}
+    for view, query in (queries | ({"known": views.known_query(source)} if has_past else {})).items():
         name = f"{source.name}_{view}"
         try:
             with run.stores.engine.scope():

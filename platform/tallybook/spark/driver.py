@@ -8,7 +8,7 @@ from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.errors import StagedLostError
-from tallybook.history.replay import StagedTables
+from tallybook.history.comparison import StagedTables
 from tallybook.lake.layout import Part, Piece, SourceLake
 from tallybook.model.manifest import Staged
 from tallybook.model.timeline import Delivery, Timeline

@@ -22,9 +22,15 @@ MAX_KEY_BYTES = 2_000  # what a Postgres index can hold, and so the limit on eve
 MISSHAPEN = 0  # the index of the rule that the reader itself reports
 
 
-def ranked_by(source: TableSpec) -> str | None:
-    """Return the column whose value decides between rows that share a key, if the config names one."""
-    return (source.winner.highest or source.winner.lowest) if source.winner else None
+def name_row(source: TableSpec) -> str:
+    """Return a FROM item for one row with the typed values that the delivery's name gives."""
+    reading = Reading(Notation(source.format.decimal, False), source.format.timezone, True)
+    stated = source.delivery.name_values if source.delivery else {}
+    cells = ", ".join(f"{sql.literal(text.strip())} AS _tb_cell{n}" for n, text in enumerate(stated.values()))
+    values = (
+        f"{reading.value(f'_tb_cell{n}', source.columns[name])} AS {sql.name(name)}" for n, name in enumerate(stated)
+    )
+    return f"(SELECT {', '.join(values)} FROM (SELECT {cells}))"
 
 
 class Cells:
@@ -67,13 +73,13 @@ class Cells:
         yield Rule(None, None, "_tb_fault IS NOT NULL", "_tb_fault")
         if source.change_column:
             known = sql.among(f"upper(coalesce({self.of[CHANGE]}, ''))", CHANGE_WORDS)
-            yield Rule(source.change_column, self.of[CHANGE], f"NOT {known}", sql.literal("is not I, U or D"))
+            yield Rule(source.change_headers[0], self.of[CHANGE], f"NOT {known}", sql.literal("is not I, U or D"))
         if texts := [name for name in source.key if source.columns[name].kind == "text"]:
             size = " + ".join(f"strlen({sql.name(name)})" for name in texts)
             too_long = sql.literal(f"makes a key of over {MAX_KEY_BYTES:,} bytes")
             yield Rule(texts[0], self.of[texts[0]], f"{size} > {MAX_KEY_BYTES}", too_long)
         # The ranking column is judged before the other values, so that a row's first fault tells if its rank is known.
-        for name in (*source.key, *sorted(source.values, key=lambda name: name != ranked_by(source))):
+        for name in (*source.key, *sorted(source.values, key=lambda name: name != source.ranked_by)):
             for rule in column_rules(name, source.columns[name], self.of[name], self.reading, name in source.key):
                 yield rule.unless("_tb_deletes") if source.change_column and name not in source.key else rule
         for name, stated in sorted(source.rules.items()):  # their order in the config has no meaning

@@ -4,7 +4,7 @@ from tallybook.config.table_spec import TableSpec
 from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.model.kinds import kind_of
-from tallybook.staging.cells import MISSHAPEN, ranked_by
+from tallybook.staging.cells import MISSHAPEN
 from tallybook.staging.expressions import case
 from tallybook.staging.rejects import CONFLICT, UNDECIDED
 from tallybook.staging.row_checks import Rule
@@ -45,7 +45,7 @@ def losing_rows(engine: Engine, source: TableSpec, typed: str, rules: list[Rule]
 
 def _ranking(source: TableSpec, rules: list[Rule]) -> str:
     winner, order = source.winner, []
-    if winner and (column := ranked_by(source)):
+    if winner and (column := source.ranked_by):
         order.append(f"{_is_in_doubt(source, rules)} DESC")  # a row whose rank is not known may be the winner
         order.append(f"{sql.name(column)} {'DESC' if winner.highest else 'ASC'} NULLS LAST")
     if winner and winner.row == "first":
@@ -58,7 +58,7 @@ def _ranking(source: TableSpec, rules: list[Rule]) -> str:
 def _is_in_doubt(source: TableSpec, rules: list[Rule]) -> str:
     """Return SQL that is true in a rejected row which is ragged, or whose ranking cell cannot be read."""
     doubt = f"_tb_broken = {MISSHAPEN}"
-    if column := ranked_by(source):
+    if column := source.ranked_by:
         # A row that broke a later rule has passed this column's first one, so its NULL is a true NULL.
         is_readable = next(index for index, rule in enumerate(rules) if rule.column == column)
         doubt += f" OR ({sql.name(column)} IS NULL AND _tb_broken <= {is_readable})"

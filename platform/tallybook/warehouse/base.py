@@ -4,7 +4,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import astuple, dataclass, field, fields
+from dataclasses import astuple, fields
 from datetime import UTC, datetime
 from typing import Any, ClassVar
 
@@ -13,55 +13,18 @@ from tallybook.config.table_spec import TableSpec
 from tallybook.core import sql
 from tallybook.errors import StoreError, TallybookError, UnavailableError
 from tallybook.model.kinds import kind_of
-from tallybook.model.manifest import Changes, Staged
-from tallybook.model.timeline import Delivery, Position
 from tallybook.warehouse import views
-from tallybook.warehouse.views import LOADED, SPECS
+from tallybook.warehouse.revision import Loaded, Revision
+from tallybook.warehouse.views import LOADED, SPANS, SPECS
 
-
-@dataclass(frozen=True)
-class Loaded:
-    """A row of `metadata.loaded`."""
-
-    delivery_sqn: int
-    name: str
-    as_of: datetime
-    sort_name: str
-    checksum: str
-    rows: int
-    rejected: int
-    duplicates: int
-    inserted: int
-    updated: int
-    deleted: int
-    unchanged: int
-
-    @classmethod
-    def of(cls, delivery: Delivery, staged: Staged, changes: Changes) -> "Loaded":
-        (as_of, sort_name), counts = delivery.position, staged.counts() | changes.model_dump()
-        return cls(delivery.sqn, delivery.name, as_of, sort_name, delivery.manifest.checksum, **counts)
-
-    @property
-    def sqn(self) -> int:
-        return self.delivery_sqn
-
-    @property
-    def position(self) -> Position:
-        return self.as_of, self.sort_name
-
-    @property
-    def changes(self) -> Changes:
-        return Changes(inserted=self.inserted, updated=self.updated, deleted=self.deleted, unchanged=self.unchanged)
-
-
-@dataclass
-class Revision:
-    """One transaction on a source's history."""
-
-    based_on: set[int] | None  # the deliveries that the warehouse must hold; None makes the table anew
-    removed: set[int] = field(default_factory=set)
-    added: list[Loaded] = field(default_factory=list)
-    rows: list[str] = field(default_factory=list)  # engine queries for the history rows of `added`
+SPAN_COLUMNS = {
+    "source": "VARCHAR",
+    "delivery_sqn": "BIGINT",
+    "as_of": "TIMESTAMPTZ",
+    "sort_name": "VARCHAR",
+    "known_from": "TIMESTAMPTZ",
+    "known_to": "TIMESTAMPTZ",
+}
 
 
 class Warehouse(ABC):
@@ -173,7 +136,15 @@ class Warehouse(ABC):
         with self.connected():
             spec, loaded = self.stored_spec(source.name), self.loaded(source.name)
             is_current = spec is not None and spec.fingerprint == source.fingerprint
-            return loaded, is_current and self.is_complete("history", source.name)
+            return loaded, is_current and all(self.is_complete("history", table) for table in tables_of(source))
+
+    def known_through(self, source: str) -> datetime | None:
+        """Return the time of the latest decision that the source's tables show."""
+        with self.connected():
+            [times] = self.execute(
+                f"SELECT max(known_from), max(known_to) FROM {SPANS} WHERE source = {sql.literal(source)}"
+            )
+        return max(filter(None, times), default=None)
 
     def rows_of_keys(self, source: Source, keys: str) -> str:
         """Return an engine table with every history row of the keys that an engine query selects."""
@@ -189,7 +160,7 @@ class Warehouse(ABC):
                 self._revise(source, revision)
                 return
             self._create_metadata()
-            for table in LOADED, SPECS:
+            for table in LOADED, SPECS, SPANS:
                 self.execute(f"DELETE FROM {table} WHERE source = {sql.literal(source.name)}")
             self.insert(SPECS, [(source.name, json.dumps(source.stored_entries()))])
             with self._replacing_history(source):
@@ -203,15 +174,53 @@ class Warehouse(ABC):
                 OR count(CASE WHEN {_of_deliveries(expected)} THEN 1 END) <> {len(expected)}""",
             lambda _: UnavailableError(f"Another process changed the history of {source.name} meanwhile. Run again."),
         )
-        if revision.removed:
-            removed = _of_deliveries(revision.removed)
-            self.execute(f"DELETE FROM {history} WHERE {removed}")
-            self.execute(f"DELETE FROM {LOADED} WHERE {ours} AND {removed}")
-        if revision.rows:
-            self.append(history, *revision.rows)
-        if revision.added:
-            self.insert(LOADED, [(source.name, *astuple(row)) for row in revision.added])
-            self._reconcile(source, {row.delivery_sqn: row for row in revision.added})
+        self._take_out(source, revision)
+        if rows := [*revision.rows, *([f"FROM {revision.restated}"] if revision.restated else [])]:
+            self.append(history, *rows)
+        if revision.silent_rows:
+            self.append(views.silent(source.name), *revision.silent_rows)
+        self._record_knowledge(source, revision)
+        if counted := [*revision.added, *revision.recounted]:
+            self.insert(LOADED, [(source.name, *astuple(row)) for row in counted])
+            self._reconcile(source, {row.delivery_sqn: row for row in counted})
+
+    def _take_out(self, source: Source, revision: Revision) -> None:
+        """Move the rows that leave the history to the table of revised rows, which `NAME_known` reads."""
+        ours, at = f"source = {sql.literal(source.name)}", sql.literal(revision.decided_at)
+        revised, columns = views.revised(source.name), sql.names(history_columns(source))
+        removed = [_of_deliveries(revision.removed)] if revision.removed else []
+        for leaving in [*removed, *self._matching(source, revision.withdrawn)]:
+            self.execute(f"""
+                INSERT INTO {revised} ({columns}, _tb_known_from, _tb_known_to)
+                SELECT {columns}, _tb_known_from, {at} FROM ({views.standing_rows(source)}) AS h WHERE {leaving}
+            """)
+            self.execute(f"DELETE FROM {revised} AS h WHERE _tb_known_to IS NULL AND {leaving}")
+            self.execute(f"DELETE FROM {views.history(source.name)} AS h WHERE {leaving}")
+        for leaving in [*removed, *self._matching(source, revision.silent_withdrawn)] if source.valid_from else ():
+            self.execute(f"DELETE FROM {views.silent(source.name)} AS h WHERE {leaving}")
+        for leaving in removed:
+            self.execute(f"UPDATE {SPANS} SET known_to = {at} WHERE {ours} AND known_to IS NULL AND {leaving}")
+        if outdated := revision.removed | {row.delivery_sqn for row in revision.recounted}:
+            self.execute(f"DELETE FROM {LOADED} WHERE {ours} AND {_of_deliveries(outdated)}")
+
+    def _matching(self, source: Source, rows: str | None) -> list[str]:
+        """Return the condition that a row of `h` is in an engine table, if there is such a table."""
+        if not rows:
+            return []
+        identity = views.row_identity(source)
+        uploaded = self.upload(f"SELECT {sql.names(identity)} FROM {rows}")
+        return [f"EXISTS (SELECT 1 FROM {uploaded} AS w WHERE {sql.equal(identity, 'w', 'h')})"]
+
+    def _record_knowledge(self, source: Source, revision: Revision) -> None:
+        """Record from when the revision's rows are known. A row is known since its delivery, unless it is restated."""
+        if revision.past:
+            for table, rows in zip((views.revised(source.name), SPANS), revision.past, strict=True):
+                self.append(table, f"FROM {rows}")
+            return
+        self.insert(f"{SPANS} (source, delivery_sqn, as_of, sort_name, known_from)", revision.spans(source.name))
+        if revision.restated:
+            times = f"{sql.literal(revision.decided_at)} AS _tb_known_from, CAST(NULL AS TIMESTAMPTZ) AS _tb_known_to"
+            self.append(views.revised(source.name), f"SELECT *, {times} FROM {revision.restated}")
 
     def _reconcile(self, source: Source, added: dict[int, Loaded]) -> None:
         def mismatch(sqn: int) -> StoreError:
@@ -221,7 +230,7 @@ class Warehouse(ABC):
             )
 
         for sqn, row in added.items():
-            if row.rows != sum(kind_of(source).row_outcomes(vars(row)).values()):
+            if row.rows != sum(kind_of(source, row.name).row_outcomes(vars(row)).values()):
                 raise mismatch(sqn)
         stored = ", ".join(f"-count(CASE WHEN change_indicator = '{change}' THEN 1 END)" for change in "IUD")
         self._forbid(
@@ -246,6 +255,7 @@ class Warehouse(ABC):
         self.ensure_table("metadata", "loaded", loaded)
         self.ensure_table("metadata", "meaning", {"source": "VARCHAR", "config": "VARCHAR"})
         self._create_schema("history")
+        self.ensure_table("metadata", "loaded_span", SPAN_COLUMNS)
 
     def _create_schema(self, schema: str) -> None:
         self.execute(f"CREATE SCHEMA IF NOT EXISTS {schema}")
@@ -277,3 +287,10 @@ def history_columns(source: TableSpec) -> dict[str, str]:
     """Return the history table's columns, with the engine's names for their types."""
     own = {name: column.sql_type for name, column in source.columns.items()}
     return own | {"change_indicator": "VARCHAR", "valid_from": "TIMESTAMPTZ", "delivery_sqn": "BIGINT"}
+
+
+def tables_of(source: Source) -> dict[str, dict[str, str]]:
+    """Return the columns of each table that a source has in the `history` schema, by the table's name."""
+    columns = history_columns(source)
+    revised = columns | dict.fromkeys(["_tb_known_from", "_tb_known_to"], "TIMESTAMPTZ")
+    return {source.name: columns, f"_{source.name}_revised": revised, f"_{source.name}_silent": columns}

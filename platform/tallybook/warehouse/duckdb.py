@@ -17,7 +17,7 @@ from tallybook.core.engine import Engine
 from tallybook.core.locks import busy, file_lock
 from tallybook.errors import QueryError, StoreError, UsageError
 from tallybook.warehouse import views
-from tallybook.warehouse.base import Warehouse, history_columns
+from tallybook.warehouse.base import Warehouse, tables_of
 
 POLL, LONGEST_ATTACHED = 0.01, 1  # seconds
 
@@ -153,8 +153,10 @@ class DuckDBWarehouse(Warehouse):
 
     @contextmanager
     def _replacing_history(self, source: Source) -> Iterator[None]:
+        for table, columns in tables_of(source).items():
+            self.execute(f"CREATE OR REPLACE TABLE {sql.name('history', table)} ({self._declared(columns)})")
         self.execute(f"""
-            CREATE OR REPLACE TABLE {views.history(source.name)} ({self._declared(history_columns(source))});
+            CREATE OR REPLACE VIEW {views.known(source.name)} AS {views.known_query(source)};
             CREATE OR REPLACE VIEW {views.versions(source.name)} AS {views.versions_query(source)};
             CREATE OR REPLACE VIEW {views.current(source.name)} AS {views.current_query(source)}
         """)

@@ -1,11 +1,14 @@
 """The names of a source's table and views, and the SQL of the views."""
 
+from datetime import datetime
+
 from tallybook.config.source import Source
 from tallybook.core import sql
-from tallybook.model.kinds import kind_of
+from tallybook.model.kinds import applies_in_turn, kind_of
 
 LOADED = sql.name("metadata", "loaded")
 SPECS = sql.name("metadata", "meaning")  # the TableSpec that each history was built with
+SPANS = sql.name("metadata", "loaded_span")  # each time that a delivery's rows were written, and until when they stood
 
 
 def history(source: str) -> str:
@@ -20,44 +23,71 @@ def versions(source: str) -> str:
     return sql.name("history", f"{source}_versions")
 
 
+def known(source: str) -> str:
+    return sql.name("history", f"{source}_known")
+
+
+def revised(source: str) -> str:
+    """Name the table of the rows that have left the history, and of those that entered it after their delivery."""
+    return sql.name("history", f"_{source}_revised")
+
+
+def silent(source: str) -> str:
+    """Name the table of the statements that change nothing, which only a source with `valid_from` keeps."""
+    return sql.name("history", f"_{source}_silent")
+
+
 def live_at(instant: str, *, just_before: bool = False) -> str:
     """Return the condition on `NAME_versions` for the rows that are live at a SQL timestamp, or just before it."""
     has_started, ends_later = ("<", ">=") if just_before else ("<=", ">")
     return f"valid_from {has_started} {instant} AND (valid_to IS NULL OR valid_to {ends_later} {instant})"
 
 
-# A key's versions are ordered by `valid_from`. Several deltas or appends can have one as_of, and those are ordered by
-# their delivery's `sort_name`. `in_order` states that for sorting, and `is_later` for comparing two rows.
+# A key's versions are ordered by `valid_from`, and then as their deliveries are. `in_order` states that for sorting,
+# and `is_later` for comparing two rows.
 
 
-def in_order(source: Source) -> tuple[str, list[str]]:
+def _tiebreakers(source: Source) -> list[str]:
+    """Return the columns of `metadata.loaded` that order the rows with one `valid_from`."""
+    if not applies_in_turn(source):
+        return ["as_of", "sort_name"]
+    return [] if kind_of(source).is_snapshot else ["sort_name"]
+
+
+def in_order(source: Source, known_at: datetime | None = None) -> tuple[str, list[str]]:
     """Return a FROM clause for the history as `h`, and the expressions that order its rows in time."""
-    if kind_of(source).is_snapshot:
-        return f"{history(source.name)} AS h", ["h.valid_from"]
-    joined = f"JOIN {LOADED} AS l ON {_is_delivery_of(source, 'h')}"
-    return f"{history(source.name)} AS h LEFT {joined}", ["h.valid_from", "l.sort_name"]
+    rows, deliveries = history(source.name), LOADED
+    if known_at:
+        at = sql.literal(known_at)
+        rows = f"""(
+            SELECT {sql.names(_history_columns(source))} FROM ({_known_rows(source)}) AS k
+            WHERE _tb_known_from <= {at} AND (_tb_known_to IS NULL OR _tb_known_to > {at})
+        )"""
+        deliveries = f"(SELECT DISTINCT source, delivery_sqn, as_of, sort_name FROM {SPANS})"
+    joined = f" LEFT JOIN {deliveries} AS l ON {_is_delivery_of(source, 'h')}" if _tiebreakers(source) else ""
+    return f"{rows} AS h{joined}", ["h.valid_from", *(f"l.{column}" for column in _tiebreakers(source))]
 
 
 def is_later(source: Source, row: str, other: str) -> str:
     """Return the condition that one history row comes after another. An index on `valid_from` can serve it."""
     by_time = f"{row}.valid_from > {other}.valid_from"
-    if kind_of(source).is_snapshot:
+    if not (columns := ", ".join(f"l.{column}" for column in _tiebreakers(source))):
         return by_time
-    names = (f"(SELECT l.sort_name FROM {LOADED} AS l WHERE {_is_delivery_of(source, r)})" for r in (row, other))
-    by_name = f"{row}.delivery_sqn <> {other}.delivery_sqn AND {' > '.join(names)}"
-    return f"{row}.valid_from >= {other}.valid_from AND ({by_time} OR ({by_name}))"
+    places = (f"(SELECT ROW({columns}) FROM {LOADED} AS l WHERE {_is_delivery_of(source, r)})" for r in (row, other))
+    by_delivery = f"{row}.delivery_sqn <> {other}.delivery_sqn AND {' > '.join(places)}"
+    return f"{row}.valid_from >= {other}.valid_from AND ({by_time} OR ({by_delivery}))"
 
 
 def _is_delivery_of(source: Source, row: str) -> str:
     return f"l.source = {sql.literal(source.name)} AND l.delivery_sqn = {row}.delivery_sqn"
 
 
-def versions_query(source: Source) -> str:
+def versions_query(source: Source, known_at: datetime | None = None) -> str:
+    rows, order = in_order(source, known_at)
     if source.key:
-        rows, order = in_order(source)
         valid_to = f"lead(h.valid_from) OVER (PARTITION BY {sql.names(source.key, 'h')} ORDER BY {', '.join(order)})"
     else:
-        rows, valid_to = f"{history(source.name)} AS h", "CAST(NULL AS TIMESTAMPTZ)"
+        rows, valid_to = rows if known_at else f"{history(source.name)} AS h", "CAST(NULL AS TIMESTAMPTZ)"
     return f"""
         SELECT {sql.names(versions_columns(source))}
         FROM (SELECT h.*, {valid_to} AS valid_to, {valid_to} IS NULL AS is_current FROM {rows}) AS _tb_spans
@@ -71,3 +101,43 @@ def versions_columns(source: Source) -> list[str]:
 
 def current_query(source: Source, of_versions: str | None = None) -> str:
     return f"SELECT {sql.names(source.columns)} FROM {of_versions or versions(source.name)} WHERE is_current"
+
+
+def row_identity(source: Source) -> list[str]:
+    """Return the columns that tell one history row of a source with a key from every other."""
+    return [*source.key, "valid_from", "delivery_sqn"]
+
+
+def standing_rows(source: Source) -> str:
+    """Return a query for the rows that the history has now, each with `_tb_known_from`."""
+    rows = f"{history(source.name)} AS h JOIN {SPANS} AS l ON {_is_delivery_of(source, 'h')} AND l.known_to IS NULL"
+    if applies_in_turn(source):
+        return f"SELECT h.*, l.known_from AS _tb_known_from FROM {rows}"
+    is_restated = f"r._tb_known_to IS NULL AND {sql.equal(row_identity(source), 'r', 'h')}"
+    return f"""
+        SELECT h.*, coalesce(r._tb_known_from, l.known_from) AS _tb_known_from
+        FROM {rows} LEFT JOIN {revised(source.name)} AS r ON {is_restated}
+    """
+
+
+def _known_rows(source: Source) -> str:
+    columns = sql.names([*_history_columns(source), "_tb_known_from"])
+    return f"""
+        SELECT {columns}, CAST(NULL AS TIMESTAMPTZ) AS _tb_known_to FROM ({standing_rows(source)}) AS s
+        UNION ALL SELECT {columns}, _tb_known_to FROM {revised(source.name)} WHERE _tb_known_to IS NOT NULL
+    """
+
+
+def _history_columns(source: Source) -> list[str]:
+    return [*source.columns, "change_indicator", "valid_from", "delivery_sqn"]
+
+
+def known_columns(source: Source) -> dict[str, str]:
+    """Map the columns of `NAME_known` to those they show. A source's own `known_from` or `known_to` gets a `_`."""
+    own = {name + "_" * (name.lower() in ("known_from", "known_to")): name for name in _history_columns(source)}
+    return own | {"known_from": "_tb_known_from", "known_to": "_tb_known_to"}
+
+
+def known_query(source: Source) -> str:
+    columns = (f"{sql.name(stored)} AS {sql.name(shown)}" for shown, stored in known_columns(source).items())
+    return f"SELECT {', '.join(columns)} FROM ({_known_rows(source)}) AS k"

@@ -51,7 +51,7 @@ class Node:
 def source_names(source: TableSpec) -> list[tuple[tuple[str, ...], str]]:
     """Return, for each column, the names that files give it and its kind."""
     names = [(column.from_ or (name,), column.kind) for name, column in source.columns.items()]
-    return [*names, ((source.change_column,), "text")] if source.change_column else names
+    return [*names, (source.change_headers, "text")] if source.change_column else names
 
 
 def above(name: str, separator: str = r"\.") -> Iterator[str]:

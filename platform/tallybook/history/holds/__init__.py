@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
+from tallybook.history.comparison import Comparison
 from tallybook.history.holds import columns, dates, rows
 from tallybook.history.holds.candidate import Candidate
-from tallybook.history.replay import Comparison
 from tallybook.model.manifest import Problem
 
 # The first reason that applies is the one that is reported, so causes come before their symptoms.
@@ -22,6 +22,7 @@ BEFORE_COMPARING: list[Callable[[Candidate], Problem | None]] = [
 ]
 AFTER_COMPARING: list[Callable[[Candidate, Comparison], Problem | None]] = [
     rows.suspect_deletes,
+    rows.window_reaches_back,
     rows.half_written,
     columns.exchanged,
     columns.emptied,

@@ -5,8 +5,10 @@ from functools import cached_property
 
 from tallybook.config.source import Source
 from tallybook.core.engine import Engine
-from tallybook.history.replay import StagedTables
+from tallybook.history import scopes
+from tallybook.history.comparison import StagedTables
 from tallybook.model.manifest import Problem, Staged
+from tallybook.model.scope import scope_is_in_rows
 from tallybook.model.timeline import Delivery, Timeline
 
 FEW = 10  # so many rows or keys are never too many, however small the file
@@ -33,16 +35,45 @@ class Candidate:
         return self.tables.summary(self.delivery)
 
     @cached_property
+    def overlapped(self) -> list[Delivery]:
+        """The loaded snapshots of its as_of whose rows show that they cover some of the same scope."""
+        delivery = self.delivery
+        if not (delivery.kind.is_snapshot and scope_is_in_rows(self.source)):
+            return []
+        rivals = (other for other in self._admitted if other.as_of == delivery.as_of and other.slot != delivery.slot)
+        return [other for other in rivals if other.kind.is_snapshot and self._overlaps(other)]
+
+    def _overlaps(self, other: Delivery) -> bool:
+        ours, theirs = self.staged.scope, self.tables.summary(other).scope
+        if ours is not None and theirs is not None:
+            return not set(ours).isdisjoint(theirs)
+        pair = (self.tables.scan(delivery, "scope") for delivery in (self.delivery, other))
+        return self.engine.count(f"({scopes.overlap(self.source, *pair)})") > 0
+
+    @cached_property
     def replaces(self) -> Delivery | None:
         """The loaded delivery whose place it would take."""
         return self.timeline.occupant(self.delivery.slot)
 
     @cached_property
+    def _admitted(self) -> list[Delivery]:
+        return self.timeline.admitted()
+
+    @cached_property
     def loaded(self) -> list[Delivery]:
         """The loaded deliveries that would stay beside it, in order."""
-        return [other for other in self.timeline.admitted() if other is not self.replaces]
+        return [other for other in self._admitted if other is not self.replaces and other not in self.overlapped]
 
     @cached_property
     def previous(self) -> Delivery | None:
-        """The loaded delivery before it in time."""
-        return next((other for other in reversed(self.loaded) if other.position < self.delivery.position), None)
+        """The loaded delivery of the same kind and scope before it in time."""
+        delivery = self.delivery
+        for other in reversed(self.loaded):
+            is_alike = (other.kind, other.named_scope) == (delivery.kind, delivery.named_scope)
+            if (
+                is_alike
+                and other.position < delivery.position
+                and self.tables.summary(other).scope == self.staged.scope
+            ):
+                return other
+        return None

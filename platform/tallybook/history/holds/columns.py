@@ -3,8 +3,8 @@
 from tallybook.config.headers import unit_of
 from tallybook.core import sql
 from tallybook.errors import some
+from tallybook.history.comparison import Comparison
 from tallybook.history.holds.candidate import FEW, Candidate, held
-from tallybook.history.replay import Comparison
 from tallybook.model.manifest import Problem
 
 SAMPLE_CELLS = 20_000  # of updated rows, in which pairs of columns are searched for exchanged values

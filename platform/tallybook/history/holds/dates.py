@@ -3,7 +3,9 @@
 import re
 from datetime import UTC, datetime, timedelta
 
+from tallybook.errors import plural, some
 from tallybook.history.holds.candidate import Candidate, held
+from tallybook.history.holds.rows import SUGGEST_SCOPE, keys_lacking
 from tallybook.model.manifest import Problem
 
 DAY, YEAR = timedelta(days=1), timedelta(days=366)
@@ -23,7 +25,7 @@ def in_the_future(candidate: Candidate) -> Problem | None:
 def partly_dated(candidate: Candidate) -> Problem | None:
     """If the digits are a date in some names of a series and not in others, a date is mistyped or none is one."""
     delivery = candidate.delivery
-    if candidate.source.as_of.modified or candidate.source.as_of.format:
+    if candidate.source.as_of.modified or candidate.source.as_of.format or candidate.source.as_of.column:
         return None
     others = candidate.loaded if delivery.dating.stated else candidate.timeline.by_sqn.values()
     for other in others:
@@ -47,7 +49,12 @@ def unread_date(candidate: Candidate) -> Problem | None:
     for other in candidate.loaded:
         by_name, by_time = other.position[1] < delivery.position[1], other.position < delivery.position
         is_undated = other.name != delivery.name and not other.dating.stated
-        if by_name != by_time and is_undated and DIGITS.split(other.name) == pattern:
+        if (
+            by_name != by_time
+            and is_undated
+            and other.named_scope == delivery.named_scope
+            and DIGITS.split(other.name) == pattern
+        ):
             return held(
                 "unread_date",
                 f"By modification time it comes {'after' if by_time else 'before'} {other.name}, and by the digits in "
@@ -74,7 +81,12 @@ def running_number(candidate: Candidate) -> Problem | None:
 
 
 def same_as_of(candidate: Candidate) -> Problem | None:
-    rival = candidate.replaces
-    if rival and rival.name != candidate.delivery.name:
-        return held("same_as_of", f"{rival.name} is loaded for the same as_of. Accepting this one replaces it.")
-    return None
+    rivals = [*filter(None, [candidate.replaces]), *candidate.overlapped]
+    if not (rivals := [rival for rival in rivals if rival.name != candidate.delivery.name]):
+        return None
+    names, rows = some(rival.name for rival in rivals), sum(candidate.tables.summary(rival).kept for rival in rivals)
+    if candidate.source.scope:
+        return held("same_as_of", f"{names} is loaded for the same as_of and scope. Accepting this one replaces it.")
+    lost = keys_lacking(candidate, rivals[0])
+    effect = f", and so deletes {lost:,} of its {plural(rows, 'key')}. {SUGGEST_SCOPE}" if lost else "."
+    return held("same_as_of", f"{names} is loaded for the same as_of. Accepting this one replaces it{effect}")

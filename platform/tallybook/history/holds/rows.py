@@ -5,12 +5,13 @@ import re
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.errors import plural
+from tallybook.history.comparison import Comparison
 from tallybook.history.holds.candidate import FEW, Candidate, held, loses_too_many
-from tallybook.history.replay import Comparison
 from tallybook.lake.staged import scan_all
 from tallybook.model.manifest import Problem, Staged
 from tallybook.model.timeline import Delivery
 
+SUGGEST_SCOPE = "If each file covers only a part of the table, such as a region, give the config a `scope`."
 COPY_MARK = re.compile(r"( ?\(\d+\)|[-_ ]+(v\d+|copy))+(?=\.|$)|\bcopy of |\.(gz|zst|zip)$", re.IGNORECASE)
 
 
@@ -31,7 +32,7 @@ def stunted_correction(candidate: Candidate) -> Problem | None:
     source, staged, corrected = candidate.source, candidate.staged, candidate.replaces
     if not corrected or not (had := candidate.tables.summary(corrected).kept):
         return None
-    lacking = _keys_lacking(candidate, corrected) if source.key else had - staged.kept
+    lacking = keys_lacking(candidate, corrected) if source.key else had - staged.kept
     replacing = f"It would replace a version with {plural(had, 'row')}"
     if not staged.rows:
         return held("correction", f"{replacing}, and is empty.")
@@ -46,7 +47,8 @@ def stunted_correction(candidate: Candidate) -> Problem | None:
     return None
 
 
-def _keys_lacking(candidate: Candidate, corrected: Delivery) -> int:
+def keys_lacking(candidate: Candidate, corrected: Delivery) -> int:
+    """Count the rows of a loaded delivery whose key the candidate has neither as a good nor as a rejected row."""
     key, tables = sql.names(candidate.source.key), candidate.tables
     old, new = tables.table(corrected), tables.table(candidate.delivery)
     rejected = f"ANTI JOIN {new.scan('protected_keys')} USING ({key})" if candidate.staged.protected_keys else ""
@@ -68,10 +70,29 @@ def suspect_deletes(candidate: Candidate, comparison: Comparison) -> Problem | N
         sign = f"The key on line {staged.unreadable_key_line} is unreadable,"
     elif loses_too_many(source, deleted, live):
         limit = source.limits.deletes
-        return held("deletes", f"It would delete {deleted:,} of {live:,} keys, over the limit of {limit:g}%.")
+        advice = f" Accepting it deletes them all. {SUGGEST_SCOPE}" if deleted == live and not source.scope else ""
+        return held("deletes", f"It would delete {deleted:,} of {live:,} keys, over the limit of {limit:g}%.{advice}")
     else:
         return None
     return held("deletes", f"{sign} and it would delete {plural(deleted, 'key')}.")
+
+
+def window_reaches_back(candidate: Candidate, comparison: Comparison) -> Problem | None:
+    """One stray old row would stretch a rolling window over all the days between, and delete their rows."""
+    scope, previous, tables = candidate.source.scope, candidate.previous, candidate.tables
+    if not (
+        scope and scope.between and previous and candidate.delivery.kind.is_snapshot and comparison.changes.deleted
+    ):
+        return None
+    column, gone = sql.name(scope.between), f"(FROM ({comparison.rows}) WHERE change_indicator = 'D')"
+    start = f"(SELECT min({column}) FROM {tables.scan(previous, 'scope')})"
+    if deleted := candidate.engine.count(f"{comparison.old_rows(gone)} WHERE {column} < {start}"):
+        return held(
+            "deletes",
+            f"Its {scope.between} starts earlier than that of {previous.name}, and it would delete "
+            f"{plural(deleted, 'key')} from before then.",
+        )
+    return None
 
 
 def half_written(candidate: Candidate, comparison: Comparison) -> Problem | None:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import count, dropwhile
 from pathlib import Path
 from typing import Any, ClassVar
@@ -14,9 +14,10 @@ from tallybook.core import postgres_connection, sql
 from tallybook.core.engine import Engine
 from tallybook.errors import QueryError, StoreError, UsageError
 from tallybook.warehouse import views
-from tallybook.warehouse.base import Revision, Warehouse, history_columns
+from tallybook.warehouse.base import Warehouse, tables_of
 from tallybook.warehouse.postgres.copy import Connection, copy_in, copy_out
 from tallybook.warehouse.postgres.dependent_views import View, options_of, views_on
+from tallybook.warehouse.revision import Revision
 
 BULK_ROWS = 100_000
 
@@ -103,12 +104,14 @@ class PostgresWarehouse(Warehouse):
         self.execute(f"SELECT pg_advisory_xact_lock({postgres_connection.lock_number('warehouse', source.name)})")
 
     def _create_metadata(self) -> None:
-        if self.has_table("metadata", "loaded") and self.has_table("metadata", "meaning"):
+        if all(self.has_table("metadata", table) for table in ("loaded", "meaning", "loaded_span")):
             postgres_connection.create_schema(self._db, "history")
             return
+        has_loaded = self.has_table("metadata", "loaded")  # format 1 had no spans yet
         super()._create_metadata()
         # Names are to sort by their bytes, as on every warehouse, whatever the database's locale.
-        self.execute(f'ALTER TABLE {views.LOADED} ALTER sort_name TYPE TEXT COLLATE "C"')
+        for table in views.SPANS, *([] if has_loaded else [views.LOADED]):
+            self.execute(f'ALTER TABLE {table} ALTER sort_name TYPE TEXT COLLATE "C"')
         self.execute(f"CREATE UNIQUE INDEX IF NOT EXISTS loaded_once ON {views.LOADED} (source, delivery_sqn)")
 
     def _create_schema(self, schema: str) -> None:
@@ -126,8 +129,10 @@ class PostgresWarehouse(Warehouse):
 
     @contextmanager
     def _replacing_history(self, source: Source) -> Iterator[None]:
-        ours = views.versions(source.name), views.current(source.name)
-        with self._reshaping(views.history(source.name), self._as_stored(history_columns(source)), ours):
+        ours = views.versions(source.name), views.current(source.name), views.known(source.name)
+        with ExitStack() as reshaping:
+            for table, columns in tables_of(source).items():
+                reshaping.enter_context(self._reshaping(sql.name("history", table), self._as_stored(columns), ours))
             self._create_views(source)
             yield
 
@@ -183,6 +188,7 @@ class PostgresWarehouse(Warehouse):
         queries = {
             views.versions(source.name): (views.versions_query(source), views.versions_columns(source)),
             views.current(source.name): (_current_query(source), list(source.columns)),
+            views.known(source.name): (views.known_query(source), list(views.known_columns(source))),
         }
         for view, (query, columns) in queries.items():
             in_order = dict.fromkeys([*self.columns(view), *columns])

@@ -1,0 +1,57 @@
+"""Fetches from the warehouse the statements that an added or a removed delivery may have a bearing on."""
+
+from collections.abc import Collection
+
+from tallybook.config.source import Source
+from tallybook.core import sql
+from tallybook.core.engine import Engine
+from tallybook.history.comparison import StagedTables
+from tallybook.lake.staged import scan_all
+from tallybook.model.timeline import Delivery
+from tallybook.warehouse import views
+from tallybook.warehouse.base import Warehouse, history_columns
+
+
+def stored_statements(
+    source: Source,
+    engine: Engine,
+    warehouse: Warehouse,
+    staged: StagedTables,
+    added: Collection[Delivery],
+    removed: Collection[Delivery],
+) -> str:
+    """Return an engine table of history rows and silent statements, with `_tb_is_silent` telling them apart."""
+    key, snapshots = sql.names(source.key), [delivery for delivery in added if delivery.kind.is_snapshot]
+    tables = {views.history(source.name): "FALSE"} | ({views.silent(source.name): "TRUE"} if source.valid_from else {})
+    with warehouse.connected():
+        chosen = ""
+        if source.scope or not snapshots:  # a snapshot of the whole table has a bearing on every key
+            keys = [f"SELECT {key} FROM {scan_all([staged.table(delivery) for delivery in added])}"] if added else []
+            conditions = [sql.among("delivery_sqn", [delivery.sqn for delivery in removed])] if removed else []
+            if snapshots:
+                scope = engine.table(" UNION ".join(f"FROM {staged.scan(delivery, 'scope')}" for delivery in snapshots))
+                conditions.append(_may_be_within(source, engine, warehouse, scope))
+            for table in tables:
+                keys += (f"FROM {warehouse.select(f'SELECT {key} FROM {table} WHERE {test}')}" for test in conditions)
+            distinct = engine.table(f"SELECT DISTINCT * FROM ({' UNION ALL '.join(keys)})")
+            chosen = f"JOIN {warehouse.upload(f'SELECT * FROM {distinct}')} AS k ON {sql.equal(source.key, 'h', 'k')}"
+        columns = sql.names(history_columns(source), "h")
+        return warehouse.select(
+            " UNION ALL ".join(
+                f"SELECT {columns}, {is_silent} AS _tb_is_silent FROM {table} AS h {chosen}"
+                for table, is_silent in tables.items()
+            )
+        )
+
+
+def _may_be_within(source: Source, engine: Engine, warehouse: Warehouse, scope: str) -> str:
+    """Return a condition that the rows of a scope meet. It tests each column by itself, so that an index can serve."""
+    uploaded, tests = warehouse.upload(f"SELECT * FROM {scope}"), []
+    for column in map(sql.name, source.scope.names if source.scope else ()):
+        if source.scope and source.scope.between:
+            ends = (f"(SELECT {end}(s.{column}) FROM {uploaded} AS s)" for end in ("min", "max"))
+            tests.append(f"{column} BETWEEN {' AND '.join(ends)}")
+        else:
+            or_null = f" OR {column} IS NULL" if engine.count(f"{scope} WHERE {column} IS NULL") else ""
+            tests.append(f"({column} IN (SELECT s.{column} FROM {uploaded} AS s){or_null})")
+    return " AND ".join(tests)

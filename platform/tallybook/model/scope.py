@@ -1,0 +1,29 @@
+"""What a delivery's name says about the part of the table that it covers."""
+
+import re
+
+from tallybook.config.table_spec import TableSpec
+from tallybook.errors import UnreadableError
+
+
+def name_values(source: TableSpec, name: str) -> dict[str, str]:
+    """Return the text that a delivery's name gives each column with `from_name`."""
+    values = {}
+    for column, stated in source.columns.items():
+        if stated.from_name:
+            found = re.search(stated.from_name, name) or re.search(stated.from_name, name.rpartition("/")[2])
+            if not found or not found[1]:
+                raise UnreadableError(f"Its name gives no value for {column}, whose from_name is {stated.from_name}")
+            values[column] = found[1]
+    return values
+
+
+def named_scope(source: TableSpec, values: dict[str, str]) -> str:
+    """Return the part of a scope that comes from the name, such as "north"; or "" if none does."""
+    named = [name for name in (source.scope.columns if source.scope else ()) if name in values]
+    return "/".join(values[name].lower() if source.columns[name].case else values[name] for name in named)
+
+
+def scope_is_in_rows(source: TableSpec) -> bool:
+    """Whether it takes a snapshot's rows to tell its scope."""
+    return source.scope is not None and not all(source.columns[name].from_name for name in source.scope.names)
