@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+from benchmarks import coverage
 from benchmarks.bench import Bench, Comparison, Result
 from benchmarks.data import FORMATS, Deltas, Rewritten, Snapshots
 from benchmarks.processes import Sample, measure
@@ -239,6 +240,8 @@ SCENARIOS = {
     "year": Scenario(year, year_plan),
     "late": Scenario(late, year_plan),
     "delta": Scenario(delta, delta_plan),
+    "regions": Scenario(coverage.regions),
+    "timed": Scenario(coverage.timed),
     "sp500": Scenario(sp500, peers=("dlt",)),
     "sources": Scenario(sources),
 }
