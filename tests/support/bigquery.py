@@ -21,7 +21,8 @@ from support.stores import Embedded
 TARGET = os.environ.get("TEST_BIGQUERY")
 EMULATOR_PYTHON = Path(__file__).parents[2] / ".venv-bigquery/bin/python"
 SCHEMAS = ("history", "marts", "metadata", "tallybook_staging")
-VIEWS = ("", "_versions", "_current")
+METADATA = ("loaded", "meaning", "loaded_span")
+HISTORY = ("t", "_t_revised", "_t_silent", "t_versions", "t_current", "t_known")
 
 if TARGET in (None, "emulator"):
     # Google's client stops at a file that is not there, and so never asks a metadata server.
@@ -133,7 +134,7 @@ class BigQuery(Embedded):
 
         self.jobs.ensure_dataset(self.names.dataset("backups"), 86_400)
         save, put_back = [], []
-        for table in [("metadata", "loaded"), ("metadata", "meaning"), *(("history", f"t{v}") for v in VIEWS)]:
+        for table in [*(("metadata", name) for name in METADATA), *(("history", name) for name in HISTORY)]:
             name, copy = self.names.table(table), self.names.table(("backups", f"copy_{uuid.uuid4().hex}"))
             if (found := self.table(*table)) and found.view_query:
                 put_back.append(f"CREATE VIEW {name} AS {found.view_query}")

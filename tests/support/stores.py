@@ -66,7 +66,8 @@ class Production:
 
     ODD_NAME = Embedded.ODD_NAME
     LEDGER = ("source", "attribute", "source_attribute", "delivery", "delivery_status", "ledger_version")
-    TABLES = {"ledger": [f"metadata.{t}" for t in LEDGER], "warehouse": ["metadata.loaded", "metadata.meaning"]}  # noqa: RUF012
+    WAREHOUSE = ("metadata.loaded", "metadata.meaning", "metadata.loaded_span")
+    TABLES = {"ledger": [f"metadata.{t}" for t in LEDGER], "warehouse": WAREHOUSE}  # noqa: RUF012
 
     def __init__(self, postgres, s3):
         self.postgres, self.s3 = postgres, s3
