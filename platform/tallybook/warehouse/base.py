@@ -293,4 +293,8 @@ def tables_of(source: Source) -> dict[str, dict[str, str]]:
     """Return the columns of each table that a source has in the `history` schema, by the table's name."""
     columns = history_columns(source)
     revised = columns | dict.fromkeys(["_tb_known_from", "_tb_known_to"], "TIMESTAMPTZ")
-    return {source.name: columns, f"_{source.name}_revised": revised, f"_{source.name}_silent": columns}
+    return dict(zip(table_names(source.name), (columns, revised, columns), strict=True))
+
+
+def table_names(source: str) -> tuple[str, str, str]:
+    return source, f"_{source}_revised", f"_{source}_silent"

@@ -59,9 +59,15 @@ def in_order(source: Source, known_at: datetime | None = None) -> tuple[str, lis
     rows, deliveries = history(source.name), LOADED
     if known_at:
         at = sql.literal(known_at)
+        columns = ", ".join(
+            f"{sql.name(shown)} AS {sql.name(stored)}"
+            for shown, stored in known_columns(source).items()
+            if stored in _history_columns(source)
+        )
+        # It reads the view, since a reader may have no privilege on the table of revised rows.
         rows = f"""(
-            SELECT {sql.names(_history_columns(source))} FROM ({_known_rows(source)}) AS k
-            WHERE _tb_known_from <= {at} AND (_tb_known_to IS NULL OR _tb_known_to > {at})
+            SELECT {columns} FROM {known(source.name)} AS k
+            WHERE k.known_from <= {at} AND (k.known_to IS NULL OR k.known_to > {at})
         )"""
         deliveries = f"(SELECT DISTINCT source, delivery_sqn, as_of, sort_name FROM {SPANS})"
     joined = f" LEFT JOIN {deliveries} AS l ON {_is_delivery_of(source, 'h')}" if _tiebreakers(source) else ""
@@ -134,8 +140,16 @@ def _history_columns(source: Source) -> list[str]:
 
 def known_columns(source: Source) -> dict[str, str]:
     """Map the columns of `NAME_known` to those they show. A source's own `known_from` or `known_to` gets a `_`."""
-    own = {name + "_" * (name.lower() in ("known_from", "known_to")): name for name in _history_columns(source)}
-    return own | {"known_from": "_tb_known_from", "known_to": "_tb_known_to"}
+    times = {"known_from": "_tb_known_from", "known_to": "_tb_known_to"}
+    taken = {name.lower() for name in source.columns}
+
+    def shown(name: str) -> str:
+        if name.lower() in times:
+            while name.lower() in taken:
+                name += "_"
+        return name
+
+    return {shown(name): name for name in _history_columns(source)} | times
 
 
 def known_query(source: Source) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from itertools import count, dropwhile
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import psycopg
 
@@ -13,10 +13,12 @@ from tallybook.config.source import Source
 from tallybook.core import postgres_connection, sql
 from tallybook.core.engine import Engine
 from tallybook.errors import QueryError, StoreError, UsageError
+from tallybook.model.kinds import applies_in_turn
 from tallybook.warehouse import views
 from tallybook.warehouse.base import Warehouse, tables_of
 from tallybook.warehouse.postgres.copy import Connection, copy_in, copy_out
 from tallybook.warehouse.postgres.dependent_views import View, options_of, views_on
+from tallybook.warehouse.postgres.privileges import copy_grants, keep_to_owner
 from tallybook.warehouse.revision import Revision
 
 BULK_ROWS = 100_000
@@ -113,6 +115,7 @@ class PostgresWarehouse(Warehouse):
         for table in views.SPANS, *([] if has_loaded else [views.LOADED]):
             self.execute(f'ALTER TABLE {table} ALTER sort_name TYPE TEXT COLLATE "C"')
         self.execute(f"CREATE UNIQUE INDEX IF NOT EXISTS loaded_once ON {views.LOADED} (source, delivery_sqn)")
+        self.execute(f"CREATE INDEX IF NOT EXISTS loaded_span_of ON {views.SPANS} (source, delivery_sqn)")
 
     def _create_schema(self, schema: str) -> None:
         self.execute(postgres_connection.LOCK_SCHEMAS)  # what follows may race to create a table, too
@@ -130,10 +133,19 @@ class PostgresWarehouse(Warehouse):
     @contextmanager
     def _replacing_history(self, source: Source) -> Iterator[None]:
         ours = views.versions(source.name), views.current(source.name), views.known(source.name)
+        history, known = views.history(source.name), views.known(source.name)
+        new_tables = [t for t in (views.revised(source.name), views.silent(source.name)) if not self.columns(t)]
+        has_known = bool(self.columns(known))
         with ExitStack() as reshaping:
             for table, columns in tables_of(source).items():
                 reshaping.enter_context(self._reshaping(sql.name("history", table), self._as_stored(columns), ours))
             self._create_views(source)
+            # The schema's default privileges would show these rows to a role that may not read the history.
+            for table in new_tables:
+                keep_to_owner(table, history, self.execute)
+            if not has_known:
+                shown = {stored: name for name, stored in views.known_columns(source).items()}
+                copy_grants(history, known, shown, self.execute)
             yield
 
     def _revise(self, source: Source, revision: Revision) -> None:
@@ -143,7 +155,9 @@ class PostgresWarehouse(Warehouse):
             self._keep_indexes(source, [])
         super()._revise(source, revision)
         if is_bulk or revision.based_on is None:
-            self._keep_indexes(source, [["delivery_sqn"], *([[*source.key, "valid_from"]] if source.key else [])])
+            self._keep_indexes(source, _indexes(source))
+        if is_bulk and not applies_in_turn(source):  # without statistics, the next delivery might scan the table
+            self.execute(f"ANALYZE {views.history(source.name)} ({sql.names(_searched_columns(source))})")
 
     def _as_stored(self, columns: Mapping[str, str]) -> dict[str, str]:
         """Return the columns with their types as Postgres spells them."""
@@ -195,16 +209,47 @@ class PostgresWarehouse(Warehouse):
             options = options_of(view, self.execute)  # replacing a view would reset them
             self.execute(f"CREATE OR REPLACE VIEW {view} {options} AS SELECT {sql.names(in_order)} FROM ({query}) AS v")
 
-    def _keep_indexes(self, source: Source, indexed: list[list[str]]) -> None:
+    def _keep_indexes(self, source: Source, indexes: list["_Index"]) -> None:
         """Create these indexes and drop our others. An index is named after its columns, so an unchanged one stays."""
-        history, prefix = views.history(source.name), f"_tb_{_short(source.name)}_"
-        wanted = {prefix + _short(sql.names(columns)): columns for columns in indexed}
+        prefix = f"_tb_{_short(source.name)}_"
+        wanted = {prefix + index.label + _short(sql.names(index.columns)): index for index in indexes}
         ours = f"schemaname = 'history' AND starts_with(indexname, {sql.literal(prefix)})"
         found = {name for (name,) in self.execute(f"SELECT indexname FROM pg_indexes WHERE {ours}")}
         for name in found - wanted.keys():
             self.execute(f"DROP INDEX {sql.name('history', name)}")
         for name in wanted.keys() - found:
-            self.execute(f"CREATE INDEX {sql.name(name)} ON {history} ({sql.names(wanted[name])})")
+            _, table, columns, rows = wanted[name]
+            self.execute(f"CREATE INDEX {sql.name(name)} ON {table} ({sql.names(columns)}) {rows}")
+
+
+class _Index(NamedTuple):
+    label: str  # tells apart the names of indexes on the same columns of different tables
+    table: str
+    columns: list[str]
+    rows: str = ""  # the WHERE clause of a partial index
+
+
+def _indexes(source: Source) -> list[_Index]:
+    """Return the indexes with which a load finds a delivery's rows, a key's rows and a scope's rows."""
+    of_rows = [["delivery_sqn"], *([[*source.key, "valid_from"]] if source.key else [])]
+    scope = _scope_columns(source)
+    searched = [*of_rows, *([scope] if set(scope) != set(source.key[: len(scope)]) else [])]
+    indexes = [_Index("", views.history(source.name), columns) for columns in searched]
+    if source.valid_from:
+        indexes += (_Index("silent_", views.silent(source.name), columns) for columns in searched)
+    if not applies_in_turn(source):
+        is_open = "WHERE _tb_known_to IS NULL"
+        indexes += (_Index("revised_", views.revised(source.name), columns, is_open) for columns in of_rows)
+    return indexes
+
+
+def _scope_columns(source: Source) -> list[str]:
+    """Return the scope's columns, except those of type json, which Postgres cannot index."""
+    return [name for name in (source.scope.names if source.scope else ()) if source.columns[name].sql_type != "JSON"]
+
+
+def _searched_columns(source: Source) -> list[str]:
+    return list(dict.fromkeys([*views.row_identity(source), *_scope_columns(source)]))
 
 
 @contextmanager

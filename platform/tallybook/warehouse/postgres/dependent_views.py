@@ -1,29 +1,9 @@
 """Drops and restores the views on a table, since Postgres cannot drop or retype a column that a view uses."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 from tallybook.core import sql
-
-Execute = Callable[[str], list[tuple[Any, ...]]]
-
-
-class Grant(NamedTuple):
-    """One privilege on a view, or on one of its columns."""
-
-    column: str | None
-    privilege: str
-    grantee: str  # quoted, or PUBLIC
-    has_grant_option: bool
-    grantor: str | None  # quoted; None for the owner, and for a role that this session cannot act as
-
-    def statement(self, view: str) -> str:
-        column = f"({sql.name(self.column)})" if self.column else ""
-        option = "WITH GRANT OPTION" if self.has_grant_option else ""
-        grant = f"GRANT {self.privilege} {column} ON {view} TO {self.grantee} {option}"
-        # Postgres records who made a grant, so that revoking that role's privilege revokes this one too.
-        return f"SET LOCAL ROLE {self.grantor}; {grant}; RESET ROLE" if self.grantor else grant
+from tallybook.warehouse.postgres.privileges import Execute, Grant, grants_on, oid_of, set_grants
 
 
 @dataclass(frozen=True)
@@ -49,17 +29,14 @@ class View:
 
     def restore(self, execute: Execute) -> None:
         """Give the newly created view what the old one had, except what belonged to a column that is gone."""
-        named = execute(f"SELECT attname FROM pg_attribute WHERE attrelid = {_oid(self.name)}")
+        named = execute(f"SELECT attname FROM pg_attribute WHERE attrelid = {oid_of(self.name)}")
         present = {None, *(name for (name,) in named)}
         for column, statement in self.attachments:
             if column in present:
                 execute(statement)
         execute(f"ALTER {self.kind} {self.name} OWNER TO {sql.name(self.owner)}")
-        wanted = [grant for grant in self.grants if grant.column in present]
-        if (found := _grants(self.name, execute)) != wanted:
-            # A new view starts with the schema's default privileges, which may have been revoked from the old one.
-            revokes = [f"REVOKE ALL ON {self.name} FROM {grantee}" for grantee in {grant.grantee for grant in found}]
-            execute("; ".join([*revokes, *(grant.statement(self.name) for grant in wanted)]))
+        # A new view starts with the schema's default privileges, which may have been revoked from the old one.
+        set_grants(self.name, [grant for grant in self.grants if grant.column in present], execute)
         if self.has_rows:
             execute(f"REFRESH MATERIALIZED VIEW {self.name}")
 
@@ -92,7 +69,7 @@ def views_on(table: str, execute: Execute) -> list[View]:
                 options=options_of(name, execute),
                 has_rows=is_materialized and is_populated,
                 owner=owner,
-                grants=_grants(name, execute),
+                grants=grants_on(name, execute),
                 attachments=_attachments(name, kind, execute),
             )
         )
@@ -101,43 +78,13 @@ def views_on(table: str, execute: Execute) -> list[View]:
 
 def options_of(view: str, execute: Execute) -> str:
     """Return a WITH clause for the view's options, such as security_invoker, or nothing if it has none."""
-    found = execute(f"SELECT unnest(reloptions) FROM pg_class WHERE oid = {_oid(view)}")
+    found = execute(f"SELECT unnest(reloptions) FROM pg_class WHERE oid = {oid_of(view)}")
     return f"WITH ({', '.join(option for (option,) in found)})" if found else ""
-
-
-def _oid(relation: str) -> str:
-    return f"to_regclass({sql.literal(relation)})"
-
-
-def _grants(view: str, execute: Execute) -> list[Grant]:
-    """Return a view's privileges, with those that the owner gave before those that other roles passed on."""
-    found = execute(f"""
-        SELECT attname, privilege_type,
-               CASE grantee WHEN 0 THEN 'PUBLIC' ELSE quote_ident(pg_get_userbyid(grantee)) END, is_grantable,
-               CASE WHEN grantor <> relowner AND pg_has_role(session_user, grantor, {_may_set_role(execute)})
-                         AND has_schema_privilege(grantor, relnamespace, 'USAGE')
-                    THEN quote_ident(pg_get_userbyid(grantor)) END
-        FROM pg_class AS c,
-             LATERAL (
-                 SELECT NULL::name AS attname, 0 AS attnum, coalesce(relacl, acldefault('r', relowner)) AS acl
-                 UNION ALL SELECT attname, attnum, attacl FROM pg_attribute WHERE attrelid = c.oid
-             ) AS granted,
-             aclexplode(acl) WITH ORDINALITY
-        WHERE c.oid = {_oid(view)}
-        ORDER BY grantor <> relowner, attnum, ordinality
-    """)
-    return [Grant(*row) for row in found]
-
-
-def _may_set_role(execute: Execute) -> str:
-    """Return the right that SET ROLE needs, as a literal. Postgres 16 split it off from membership."""
-    [(version,)] = execute("SHOW server_version_num")
-    return sql.literal("SET" if int(version) >= 160000 else "MEMBER")
 
 
 def _attachments(view: str, kind: str, execute: Execute) -> list[tuple[str | None, str]]:
     """Return the statements for a view's indexes, triggers, rules, defaults and comments."""
-    oid, name = _oid(view), sql.literal(view)
+    oid, name = oid_of(view), sql.literal(view)
     found = execute(f"""
         SELECT NULL::name, pg_get_indexdef(indexrelid) FROM pg_index WHERE indrelid = {oid}
         UNION ALL
