@@ -10,7 +10,7 @@ table's place. While NAME-next exists the table is incomplete, and the next run 
 import json
 import re
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,7 +21,7 @@ from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.errors import QueryError, StoreError, TallybookError, UsageError
 from tallybook.warehouse import views
-from tallybook.warehouse.base import Warehouse, history_columns
+from tallybook.warehouse.base import Warehouse, history_columns, table_names, tables_of
 from tallybook.warehouse.bigquery.client import Address, Jobs, explained
 from tallybook.warehouse.bigquery.dialect import STAGING, Table, Translator, quoted, stored_type, table_of
 from tallybook.warehouse.bigquery.download import column_types, download
@@ -135,7 +135,7 @@ class BigQueryWarehouse(Warehouse):
         rows = self._jobs.run(query)
         declared: dict[str, str] = {}
         for table in set(re.findall(r"history`?\.`?(\w+)", query)):
-            for source in {table, re.sub("_(current|versions)$", "", table)}:
+            for source in {table, re.sub(r"^_(.+)_(?:revised|silent)$|_(?:current|versions|known)$", r"\1", table)}:
                 if spec := self.stored_spec(source):
                     declared |= history_columns(spec)
         return download(self._engine, rows, declared)
@@ -241,25 +241,33 @@ class BigQueryWarehouse(Warehouse):
 
     @contextmanager
     def _replacing_history(self, source: Source) -> Iterator[None]:
-        table, columns, before = ("history", source.name), history_columns(source), self.stored_spec(source.name)
-        if before and (before.key, before.load) == (source.key, source.load) and self._has_shape(table, columns):
-            self._transaction.afterwards += self._views(source, {})
-        else:
-            self._finish_replacing(source.name)
-            self._begin_next(table, columns, HISTORY_LAYOUT)
-            self._transaction.afterwards += self._history_replacement(source)
-        self.execute(f"DELETE FROM {views.history(source.name)} WHERE TRUE")  # this also makes a retry safe
+        self._finish_replacing(source.name)
+        tables, before = tables_of(source), self.stored_spec(source.name)
+        replaced = {name for name, columns in tables.items() if not self._has_shape(("history", name), columns)}
+        if not before or _view_queries(Source.of(source.name, before)) != _view_queries(source):
+            replaced.add(source.name)  # so that NAME-next marks the source as incomplete until it has its new views
+        for name, columns in tables.items():
+            if name in replaced:
+                self._begin_next(("history", name), columns, HISTORY_LAYOUT)
+            self.execute(f"DELETE FROM {sql.name('history', name)} WHERE TRUE")  # this also makes a retry safe
+        self._transaction.afterwards += self._history_replacement(source, replaced)
         yield
 
-    def _finish_replacing(self, source: str) -> None:
+    def _finish_replacing(self, name: str) -> None:
         """Finish an interrupted replacement. Any rows in NAME-next were committed, and the views may read them."""
-        following = _next(("history", source))
-        if not self.has_table(*following):
-            return
-        self._jobs.wait_for_jobs_on(self._sql.table(following))
-        has_rows = self.has_table(*following) and self.execute(f"SELECT 1 FROM {sql.name(*following)} LIMIT 1")
-        if has_rows and (spec := self.stored_spec(source)):
-            self._define(*self._history_replacement(Source.of(source, spec)))
+        following = {table: _next(("history", table)) for table in table_names(name)}
+        left = {table: found for table, found in following.items() if self.has_table(*found)}
+        for found in left.values():
+            self._jobs.wait_for_jobs_on(self._sql.table(found))
+        left = {table: found for table, found in left.items() if self.has_table(*found)}
+        has_rows = any(self.execute(f"SELECT 1 FROM {sql.name(*found)} LIMIT 1") for found in left.values())
+        if has_rows and (spec := self.stored_spec(name)):
+            source = Source.of(name, spec)
+            for table, columns in tables_of(source).items():  # format 1 had only the history table
+                if table not in left and not self.has_table("history", table):
+                    missing = self._sql.table(("history", table))
+                    self._define(f"CREATE TABLE {missing} ({self._declared(columns)}) {HISTORY_LAYOUT}")
+            self._define(*self._history_replacement(source, left))
 
     def _begin_next(self, table: Table, columns: Mapping[str, str], layout: str) -> None:
         self._refuse_to_drop_policies(table)
@@ -281,31 +289,35 @@ class BigQueryWarehouse(Warehouse):
                 "it was left as it is. Suspend its readers' access, remove the policies, run again, and put them back."
             )
 
-    def _replacement(self, table: Table, columns: Mapping[str, str], layout: str, *then: str) -> list[str]:
+    def _replacement(self, table: Table, columns: Mapping[str, str], layout: str) -> tuple[str, str]:
+        """Return the statement that puts NAME-next in a table's place, and the one that then drops NAME-next."""
         name, following = self._sql.table(table), self._sql.table(_next(table))
         replace = f"CREATE OR REPLACE TABLE {name} ({self._declared(columns)}) {layout} AS SELECT * FROM {following}"
-        return [replace, *then, f"DROP TABLE {following}"]
+        return replace, f"DROP TABLE {following}"
 
-    def _history_replacement(self, source: Source) -> list[str]:
-        """Return the statements that replace a history table. The views stay valid by reading NAME-next meanwhile."""
-        table = "history", source.name
-        meanwhile = self._views(source, {table: _next(table)}) if self.has_table(*table) else []
-        return [
-            *meanwhile,
-            *self._replacement(table, history_columns(source), HISTORY_LAYOUT, *self._views(source, {})),
-        ]
+    def _history_replacement(self, source: Source, replaced: Collection[str]) -> list[str]:
+        """Return the statements that replace these tables and the views, which read NAME-next meanwhile."""
+        tables = {("history", name): columns for name, columns in tables_of(source).items() if name in replaced}
+        steps = [self._replacement(table, columns, HISTORY_LAYOUT) for table, columns in tables.items()]
+        has_readers = tables and self.has_table("history", source.name)
+        meanwhile = self._views(source, {table: _next(table) for table in tables}) if has_readers else []
+        return [*meanwhile, *(replace for replace, _ in steps), *self._views(source, {}), *(drop for _, drop in steps)]
 
     def _views(self, source: Source, redirects: dict[Table, Table]) -> list[str]:
-        """Return the statements that create both views. Neither reads the other, so each is valid once replaced."""
-        versions = views.versions_query(source)
-        queries = {
-            views.current(source.name): views.current_query(source, f"({versions}) AS _tb_versions"),
-            views.versions(source.name): versions,
-        }
         return [
             f"CREATE OR REPLACE VIEW {self._sql.table(table_of(view))} AS {self._sql.portable(query, redirects)}"
-            for view, query in queries.items()
+            for view, query in _view_queries(source).items()
         ]
+
+
+def _view_queries(source: Source) -> dict[str, str]:
+    """Return the query of each of a source's views. None reads another, so each is valid once it is replaced."""
+    versions = views.versions_query(source)
+    return {
+        views.current(source.name): views.current_query(source, f"({versions}) AS _tb_versions"),
+        views.versions(source.name): versions,
+        views.known(source.name): views.known_query(source),
+    }
 
 
 def _next(table: Table) -> Table:
