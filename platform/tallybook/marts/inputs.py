@@ -5,9 +5,10 @@ no longer the one that it was built with: so no crash, restore or order of event
 """
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from itertools import accumulate
 
 from sqlglot import exp
@@ -23,6 +24,7 @@ from tallybook.model.kinds import applies_in_turn, kind_of
 from tallybook.model.timeline import in_order
 from tallybook.project import Stores
 from tallybook.warehouse import views
+from tallybook.warehouse.base import Warehouse, table_names
 from tallybook.warehouse.revision import Loaded
 
 ALWAYS = (date.min, date.max)
@@ -39,21 +41,49 @@ class Contents:
 
     delivery: Loaded
     rows: str  # the hash of its history rows
-    live: str  # the hash of the live rows after it
+    live: str  # the hash of the live rows after it; or, if its rows can be revised, of the rows that it was loaded with
+    # By the day of their `valid_from`, a hash of its rows that other deliveries have withdrawn or restated since.
+    revised: Mapping[date, str] = field(default_factory=dict)
+
+
+def _identity(source: TableSpec, delivery: Loaded) -> str:
+    counts = delivery.rows, delivery.rejected, delivery.duplicates
+    return digest(source.fingerprint, delivery.checksum, delivery.as_of, delivery.delivery_sqn, counts)
 
 
 def contents(source: TableSpec, loaded: dict[int, Loaded]) -> Iterator[Contents]:
+    """Yield the contents of deliveries that apply in turn, so that each one's rows follow from those before it."""
     live, live_keys = source.fingerprint, 0
     for delivery in in_order(loaded.values()):
-        counts = delivery.rows, delivery.rejected, delivery.duplicates
-        own = digest(source.fingerprint, delivery.checksum, delivery.as_of, delivery.delivery_sqn, counts)
+        own = _identity(source, delivery)
         chained = digest(live, own)
         live_keys += delivery.inserted - delivery.deleted
         keeps_older_rows = delivery.rejected or live_keys != delivery.inserted + delivery.updated + delivery.unchanged
-        is_whole = applies_in_turn(source) and kind_of(source).is_snapshot
-        is_self_contained = is_whole and not keeps_older_rows and source.tracked == source.values
+        is_self_contained = kind_of(source).is_snapshot and not keeps_older_rows and source.tracked == source.values
         live = own if is_self_contained else chained
         yield Contents(delivery, chained if source.key else own, live)
+
+
+def revisable_contents(warehouse: Warehouse, name: str, source: TableSpec) -> Iterator[Contents]:
+    """Yield the contents of deliveries whose single rows any other delivery may withdraw or restate."""
+    loaded_at: dict[int, datetime] = {}
+    revised: dict[int, dict[date, str]] = defaultdict(dict)
+    if _keeps_the_past(warehouse, name):
+        is_standing = f"source = {sql.literal(name)} AND known_to IS NULL"
+        loaded_at = dict(warehouse.execute(f"SELECT delivery_sqn, known_from FROM {views.SPANS} WHERE {is_standing}"))
+        for sqn, day, *marks in warehouse.execute(f"""
+            SELECT delivery_sqn, CAST(valid_from AS DATE), count(*), max(_tb_known_from), max(_tb_known_to)
+            FROM {views.revised(name)} GROUP BY 1, 2 ORDER BY 1, 2
+        """):
+            revised[sqn][day] = digest(name, sqn, day, *map(str, marks))
+    for sqn, delivery in warehouse.loaded(name).items():
+        as_loaded = digest(_identity(source, delivery), str(loaded_at.get(sqn)))
+        yield Contents(delivery, digest(as_loaded, revised[sqn]), as_loaded, revised[sqn])
+
+
+def _keeps_the_past(warehouse: Warehouse, source: str) -> bool:
+    """Return whether a source has all its tables. A warehouse of format 1 gets them when the source next runs."""
+    return all(warehouse.has_table("history", table) for table in table_names(source))
 
 
 @dataclass
@@ -64,6 +94,9 @@ class _Reading:
     contents: list[Contents]
     tokens: dict[int, str] = field(default_factory=dict)  # by sqn, the key under which the delivery's spans are stored
     new_rows: str | None = None  # an engine table: the tested columns of deliveries with no stored spans
+    is_revisable: bool = False
+    first_days: dict[int, date] = field(default_factory=dict)  # by sqn, the earliest `valid_from` of such deliveries
+    knowledge: str | None = None  # a hash that changes whenever `NAME_known` does
 
 
 class Inputs:
@@ -120,8 +153,21 @@ class Inputs:
         if (spec := self._warehouse.stored_spec(name)) is None:
             self.missing.append(name)
             return None
-        reading = _Reading(read, list(contents(spec, self._warehouse.loaded(name))))
-        if read.condition:
+        if read.is_known:
+            return self._read_known(read, spec)
+        if applies_in_turn(spec):
+            reading = _Reading(read, list(contents(spec, self._warehouse.loaded(name))))
+        else:
+            reading = _Reading(read, list(revisable_contents(self._warehouse, name, spec)), is_revisable=True)
+        if reading.is_revisable and read.as_of is not None:
+            reading.tokens = {c.delivery.delivery_sqn: digest(name, read.as_of, c.rows) for c in reading.contents}
+            if new := [sqn for sqn, token in reading.tokens.items() if token not in self._known]:
+                earliest = f"""
+                    SELECT delivery_sqn, CAST(min(valid_from) AS DATE) FROM {views.history(name)}
+                    WHERE {sql.among("delivery_sqn", new)} GROUP BY delivery_sqn
+                """
+                reading.first_days = dict(self._warehouse.execute(earliest))
+        elif read.condition:
             question = digest(name, read.condition.sql(), self._calendar)
             reading.tokens = {c.delivery.delivery_sqn: digest(question, c.rows) for c in reading.contents}
             if new := [sqn for sqn, token in reading.tokens.items() if token not in self._known]:
@@ -132,10 +178,32 @@ class Inputs:
                 """)
         return reading
 
+    def _read_known(self, read: SourceRead, spec: TableSpec) -> _Reading | None:
+        """Read the spans of the source's deliveries. Every change of `NAME_known` begins or ends one of them."""
+        name = read.source.name
+        if not _keeps_the_past(self._warehouse, name):
+            self.missing.append(name)
+            return None
+        [marks] = self._warehouse.execute(f"""
+            SELECT count(*), count(known_to), max(known_from), max(known_to)
+            FROM {views.SPANS} WHERE source = {sql.literal(name)}
+        """)
+        loaded = [_identity(spec, delivery) for delivery in in_order(self._warehouse.loaded(name).values())]
+        return _Reading(read, [], knowledge=digest(spec.fingerprint, loaded, *map(str, marks)))
+
     def _spans(self, reading: _Reading) -> Iterator[tuple[str, Span]]:
         """Yield each input's token with each span of days that depends on it."""
         read, found = reading.read, reading.contents
-        if read.as_of is not None:
+        if reading.knowledge:
+            yield reading.knowledge, ALWAYS
+        elif read.as_of is not None and reading.is_revisable:
+            # A history row can bear on the live rows of every day from its `valid_from` on.
+            for content, (sqn, token) in zip(found, reading.tokens.items(), strict=True):
+                first = reading.first_days.get(sqn)
+                self._spans_by_token[token] = self._known.get(token, [_onwards(first, read.as_of)] if first else [])
+                yield from ((content.live, span) for span in self._spans_by_token[token])
+                yield from ((mark, _onwards(day, read.as_of)) for day, mark in content.revised.items())
+        elif read.as_of is not None:
             firsts = [content.delivery.as_of.date() - timedelta(read.as_of) for content in found]
             for content, first, next_first in zip(found, firsts, [*firsts[1:], date.max], strict=False):
                 yield content.live, (first, next_first - timedelta(1))
@@ -156,3 +224,8 @@ class Inputs:
         if first <= last:
             self._steps[first] += int(token, 16)
             self._steps[last + 1] -= int(token, 16)
+
+
+def _onwards(day: date, offset: int) -> Span:
+    """Return the days whose `as_of`, at this offset, is on or after a day."""
+    return date.fromordinal(min(max(day.toordinal() - offset, 1), date.max.toordinal())), date.max

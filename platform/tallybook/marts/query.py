@@ -18,7 +18,7 @@ from tallybook.marts.translate import translate
 from tallybook.warehouse import views
 from tallybook.warehouse.base import history_columns
 
-VIEWS = ("_current", "_versions")
+VIEWS = ("_current", "_versions", "_known")
 LOADED = "metadata.loaded"
 
 
@@ -38,6 +38,7 @@ class SourceRead:
     source: Source
     as_of: int | None = None  # the live rows, so many days after the day
     condition: exp.Expr | None = None  # only history rows that meet this matter
+    is_known: bool = False  # whether it reads `NAME_known`, which also has the rows that have left the history
 
 
 @dataclass(frozen=True)
@@ -154,8 +155,9 @@ class Query:
         # What is current, and when a version ends, is changed by deliveries that wrote none of those rows.
         looks_ahead = view == "_current" or (view and may_use(self.tree, table, {"valid_to", "is_current"}))
         columns = {column.lower() for column in (source.columns if view == "_current" else history_columns(source))}
-        condition = None if source.key and looks_ahead else self._condition(table, columns)
-        self.sources.append(SourceRead(source, condition=condition))
+        is_known = view == "_known"
+        condition = None if is_known or (source.key and looks_ahead) else self._condition(table, columns)
+        self.sources.append(SourceRead(source, condition=condition, is_known=is_known))
         _rename(table, "history", source.name + view)
 
     def _read_as_of(self, table: exp.Table, name: str, offset: int) -> None:
