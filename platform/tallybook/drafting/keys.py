@@ -14,7 +14,8 @@ from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.drafting.names import has_word, snake_case
 from tallybook.drafting.samples import Field, Sample, cells_of, rows_of
-from tallybook.staging.cells import CHANGE_WORDS, MAX_KEY_BYTES
+from tallybook.formats.change_codes import CHANGE_WORDS
+from tallybook.staging.cells import MAX_KEY_BYTES
 
 IDENTIFIERS = {"id", "key", "uuid", "guid", "sku", "code", "symbol", "ticker", "isin", "ref", "number", "no", "nr"}
 COUNTERS = {

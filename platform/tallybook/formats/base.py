@@ -6,11 +6,14 @@ from pathlib import Path
 from typing import Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tallybook.config.table_spec import TableSpec
 from tallybook.core.arrays import Numbers
 from tallybook.errors import UnreadableError, some
-from tallybook.formats.header import Match, Matcher
+from tallybook.formats.change_codes import all_among, delete_words
+from tallybook.formats.header import CHANGE, Match, Matcher
+from tallybook.model.kinds import Kind, kinds_of
 
 MAX_RECORD_BYTES = 16 << 20
 MAX_FILE_COLUMNS = 20_000
@@ -43,12 +46,19 @@ class Batch:
     remarks: pa.Array | None = None  # text to add to each row's reason if it is rejected
 
 
+def first_filled(cells: dict[int, pa.Array], places: Iterable[int]) -> pa.Array | None:
+    """Return each row's first cell that is not NULL among these positions, or None if `cells` has none of them."""
+    found = [cells[place] for place in places if place in cells]
+    return pc.coalesce(*found) if len(found) > 1 else next(iter(found), None)
+
+
 class Table:
     """A table is an opened file. Opening or reading it raises UnreadableError if the whole file is at fault."""
 
     header: list[str]
     header_place = ""  # the start of a message about the header, if the file has several
     empty_is_null = True  # false in formats that can tell "" from null
+    is_nested = False  # whether the header holds paths, of which a record may have any
     point_may_group = False  # whether the point in 1.234 may be a thousands separator
     dialect: str | None = None  # the settings that parse a row's text; None if `read_again` is unsupported
     temporary: tuple[Path, ...] = ()  # scratch files that `close` removes
@@ -60,8 +70,33 @@ class Table:
     skipped_lines = 0
 
     def match(self, source: TableSpec) -> Match:
-        """Match the header to the source's columns."""
-        return Matcher(source).match(self.header)
+        """Match the header to the source's columns. A file of deletes needs only the key."""
+        match = Matcher(source, is_nested=self.is_nested).match(self.header)
+        # An unknown column may be the rows' time under another name, which deletes need as well.
+        needed = {*source.key, *([source.valid_from] if match.unread else [])}
+        may_do_without = match.missing and needed.isdisjoint(match.missing) and CHANGE in match.positions
+        is_delta = kinds_of(source) == {Kind.DELTA}
+        if may_do_without and is_delta and all_among(self.texts_of(CHANGE, match), delete_words(source)):
+            match.missing = []
+        return match
+
+    def texts_of(self, column: str, match: Match) -> Iterator[str]:
+        """Yield the distinct texts of a matched column, batch by batch. NULL is an empty text."""
+        return self._texts(match.places(column))
+
+    def as_of_texts(self, source: TableSpec) -> Iterator[str]:
+        """Yield the texts under the header that `as_of.column` names, or else the one outside the file's records."""
+        positions = Matcher(source).match(self.header).as_of
+        for position in positions:
+            yield from self._texts([position])
+        if not positions and (stated := self.stated(source.as_of.column or "")):
+            yield stated.strip()
+
+    def _texts(self, places: list[int]) -> Iterator[str]:
+        for batch in self.batches(sorted(places)) if places else ():
+            if not batch.fault:  # a ragged row's cells may belong to other columns
+                cells = first_filled(batch.cells, places)
+                yield from [""] if cells is None else ((text or "").strip() for text in pc.unique(cells).to_pylist())
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
         """Yield every row, with its cells at these positions. This may be called more than once."""

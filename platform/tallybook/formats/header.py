@@ -9,6 +9,7 @@ from tallybook.config.column import Column
 from tallybook.config.headers import plain
 from tallybook.config.table_spec import TableSpec
 from tallybook.errors import some
+from tallybook.model.kinds import Kind, kinds_of
 
 CHANGE = "_tb_change"  # stands for a delta's change column among the configured ones
 NOT_SHOWN = "(not shown)"  # stands for unknown columns whose names may be data
@@ -20,9 +21,19 @@ def _is_lower_name(text: str) -> bool:
     return text.isidentifier() and text[0].islower()
 
 
+def file_columns(source: TableSpec) -> dict[str, Column]:
+    """Return the columns that are looked for in a file: the change column, and all that are not from the name."""
+    columns = {name: column for name, column in source.columns.items() if not column.from_name}
+    if source.change_column:
+        columns[CHANGE] = Column.model_validate({"type": "text", "from": source.change_headers})
+    return columns
+
+
 @dataclass
 class Match:
     positions: dict[str, int] = field(default_factory=dict)
+    fallbacks: dict[str, list[int]] = field(default_factory=dict)  # in nested data, a column's further `from` paths
+    as_of: list[int] = field(default_factory=list)  # the positions of the header that `as_of.column` names
     missing: list[str] = field(default_factory=list)
     absent: list[str] = field(default_factory=list)  # missing, but optional
     ambiguous: dict[str, list[str]] = field(default_factory=dict)
@@ -32,6 +43,15 @@ class Match:
     @property
     def found(self) -> int:
         return len(self.positions) + len(self.ambiguous)
+
+    def places(self, name: str) -> list[int]:
+        """Return the positions from which a column is read, in the order in which they are tried."""
+        return [self.positions[name], *self.fallbacks.get(name, ())] if name in self.positions else []
+
+    @property
+    def wanted(self) -> list[int]:
+        """Every position that a column reads."""
+        return sorted({position for name in self.positions for position in self.places(name)})
 
     def problem(self) -> str | None:
         if self.missing:
@@ -51,10 +71,8 @@ class Match:
 
 
 class Matcher:
-    def __init__(self, source: TableSpec) -> None:
-        self._columns = dict(source.columns)
-        if source.change_column:
-            self._columns[CHANGE] = Column.model_validate({"type": "text", "from": source.change_headers})
+    def __init__(self, source: TableSpec, *, is_nested: bool = False) -> None:
+        self._source, self._is_nested, self._columns = source, is_nested, file_columns(source)
         self._names = {name: column.from_ or (name,) for name, column in self._columns.items()}
         self._plain_names = {name: set(map(plain, names)) for name, names in self._names.items()}
         self._claimed = {header for names in self._names.values() for header in names}
@@ -71,19 +89,39 @@ class Matcher:
             found = self._narrowed(name, alike, header)
             shown = self._names[name][0] if name == CHANGE else name
             if not found:
-                (match.absent if column.optional else match.missing).append(shown)
+                if name != CHANGE:
+                    (match.absent if column.optional else match.missing).append(shown)
+            elif self._is_nested and 1 < len(found) == len({plain(header[position]) for position in found}):
+                paths = list(map(plain, self._names[name]))
+                in_order = sorted((paths.index(plain(header[position])), position) for position in found)
+                match.positions[name], *match.fallbacks[name] = (position for _, position in in_order)
             elif len(found) > 1 or self._contested(name, readers.setdefault(found[0], name)):
                 match.ambiguous[shown] = [header[position] for position in found]
             else:
                 match.positions[name] = found[0]
             used.update(found)
+        if dated_by := self._source.as_of.column:
+            alike = places.get(plain(dated_by), [])
+            match.as_of = [position for position in alike if header[position] == dated_by] or alike
+        from_name = (name for name, column in self._source.columns.items() if column.from_name)
+        used.update(match.as_of, *(places.get(plain(name), ()) for name in from_name))
         match.unread = [position for position, cell in enumerate(header) if cell and position not in used]
+        if self._may_have_renamed_change_column(match, header):
+            match.missing.append(self._names[CHANGE][0])
         others = [header[position] for position in match.unread]
         if others and self._is_header(match, [header[position] for position in used], others):
             match.unknown = [cell[:100] for cell in others]
         elif others and not match.missing:
             match.unknown = [NOT_SHOWN]
         return match
+
+    def _may_have_renamed_change_column(self, match: Match, header: list[str]) -> bool:
+        """Tell whether a delta lacks its change column, and has an unknown or unnamed column that may be it."""
+        if CHANGE not in self._columns or Kind.DELTA not in kinds_of(self._source):
+            return False
+        if CHANGE in match.positions or self._names[CHANGE][0] in match.ambiguous:
+            return False
+        return bool(match.unread) or any(not cell and any(header[n:]) for n, cell in enumerate(header))
 
     def _is_header(self, match: Match, names: list[str], others: list[str]) -> bool:
         """Tell whether a line is surely a header, given its cells that name columns and its other cells.

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays
 from tallybook.errors import UnreadableError
-from tallybook.formats.base import Batch, Table
-from tallybook.formats.header import CHANGE, Match
+from tallybook.formats.base import Batch, Table, first_filled
+from tallybook.formats.header import Match, file_columns
 
 ROWS_PER_PART = 1 << 40
 
@@ -22,7 +22,10 @@ class JoinedTable(Table):
 
         If `sparse`, a column need only be in one of the pieces.
         """
-        self._pieces, self._source = pieces, source
+        self._pieces, self._file_columns = pieces, file_columns(source)
+        self._refused: Match | None = None  # the match of the first piece whose header does not fit
+        self._own_places: dict[str, int] = {}
+        self.is_nested = any(table.is_nested for _, table in pieces)
         self._matches = [table.match(source) for _, table in pieces]
         self.empty_is_null = all(table.empty_is_null for _, table in pieces)
         self.point_may_group = any(table.point_may_group for _, table in pieces)
@@ -31,26 +34,43 @@ class JoinedTable(Table):
             may_lack = sparse or not table.empty_is_null  # writers of nested data leave out what is null
             if match.ambiguous or (match.missing and not may_lack):
                 self.header, self.header_place = table.header, _place(part)
-                self._unknown = match.unknown
+                self._refused = match
                 return
             spellings = {name: table.header[position] for name, position in match.positions.items()} | spellings
-        self._columns = {spelling: name for name, spelling in spellings.items()}
+        several = [name for name in spellings if self.is_nested and len(self._file_columns[name].from_) > 1]
+        self._columns = {spellings[name]: name for name in sorted(spellings, key=lambda name: name not in several)}
         unread = (table.header[p] for (_, table), m in zip(pieces, self._matches, strict=True) for p in m.unread)
         self.header = list(dict.fromkeys([*self._columns, *unread]))
+        # A column with several paths may share its first with another column, so it gets an unnamed place of its own.
+        self._own_places = {name: len(self.header) + number for number, name in enumerate(several)}
+        self.header += [""] * len(several)
         self._unknown = list(dict.fromkeys(name for match in self._matches for name in match.unknown))
 
     def match(self, source: TableSpec) -> Match:
-        return replace(super().match(source), unknown=self._unknown)
+        if self._refused:
+            return self._refused
+        match = super().match(source)
+        return replace(match, positions=match.positions | self._own_places, fallbacks={}, unknown=self._unknown)
+
+    def as_of_texts(self, source: TableSpec) -> Iterator[str]:
+        for part, table in self._pieces:
+            with naming(part):
+                yield from table.as_of_texts(source)
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
         names = {position: self._columns.get(self.header[position], "") for position in positions}
+        names |= {position: name for name, position in self._own_places.items() if position in names}
         numbers = {part: number for number, part in enumerate(dict(self._pieces))}
         for (part, table), match in zip(self._pieces, self._matches, strict=True):
-            own = {position: match.positions[name] for position, name in names.items() if name in match.positions}
+            own = {position: match.places(name) for position, name in names.items()}
             with naming(part):
-                for batch in table.batches(sorted(set(own.values()))):
+                for batch in table.batches(sorted({place for places in own.values() for place in places})):
                     cells, from_end = (
-                        {p: self._with_nulls(found[at], names[p], table) for p, at in own.items() if at in found}
+                        {
+                            p: self._with_nulls(filled, names[p], table)
+                            for p, places in own.items()
+                            if (filled := first_filled(found, places)) is not None
+                        }
                         for found in (batch.cells, batch.cells_from_end)
                     )
                     rows, remarks = batch.rows + numbers[part] * ROWS_PER_PART, _remarks(batch, part)
@@ -74,7 +94,7 @@ class JoinedTable(Table):
         """Turn a CSV part's empty cells into NULL when it is joined with a JSON part, where "" is not NULL."""
         if self.empty_is_null or not table.empty_is_null:
             return cells
-        text = pc.utf8_trim_whitespace(cells) if name == CHANGE or self._source.columns[name].trim else cells
+        text = pc.utf8_trim_whitespace(cells) if self._file_columns[name].trim else cells
         return pc.if_else(pc.binary_length(text).cast(pa.bool_()), cells, pa.nulls(len(cells), cells.type))
 
     def close(self) -> None:

@@ -39,6 +39,7 @@ class ParquetTable(Table):
         if len(self._paths) > MAX_FILE_COLUMNS:
             raise UnreadableError(f"The file has more than the limit of {MAX_FILE_COLUMNS:,} columns.")
         self.header = [".".join(path) for path in self._paths]
+        self.is_nested = any(types.is_struct(field.type) for field in fields)
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
         first, columns = self._first_row, list({self._paths[p][0] for p in positions})

@@ -14,6 +14,7 @@ from tallybook.config.source import Source
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import MAX_FILE_COLUMNS, Table
+from tallybook.formats.header import file_columns
 from tallybook.formats.joined import JoinedTable, naming
 from tallybook.formats.multipart import copies_of_parts, is_in_parts
 from tallybook.hooks.chunks import ChunkTable, write_chunk
@@ -98,8 +99,8 @@ class _WrangleRun:
 class _NoRows(JoinedTable):
     def __init__(self, source: Source) -> None:
         super().__init__([], source)
-        names = [column.prefer or (column.from_ or (name,))[0] for name, column in source.columns.items()]
-        self.header = list(dict.fromkeys([*names, *source.change_headers]))
+        names = [column.prefer or (column.from_ or (name,))[0] for name, column in file_columns(source).items()]
+        self.header = list(dict.fromkeys(names))
 
 
 def _digest(frame: pd.DataFrame) -> str:

@@ -90,8 +90,7 @@ def for_delivery(source: Source, delivery: Delivery) -> Source:
     """Return the config by which one delivery is read: with its one kind, and with what its name says."""
     delivery = Delivery(delivery.manifest, source)  # it may have been placed under another config
     facts = DeliveryFacts(delivery.name_values, None if source.as_of.column else delivery.as_of)
-    change_column = source.change_column if delivery.kind.is_delta else None
-    return source.but(load=delivery.kind.value, change_column=change_column, delivery=facts)
+    return source.but(load=delivery.kind.value, delivery=facts)
 
 
 class Positioned(Protocol):

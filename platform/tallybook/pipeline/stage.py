@@ -102,7 +102,7 @@ class Stager:
             return self._log.lake.staged_files(self._fingerprint, delivery.manifest, part)
 
     def _base_for(self, delivery: Delivery) -> StagedTable | None:
-        """Choose the table to store this delivery as a patch on: that of the last delivery to arrive before it.
+        """Choose the table to store this delivery as a patch on: that of the last like it to arrive before it.
 
         A restaged delivery keeps its base, because other patches may refer to it.
         """
@@ -110,7 +110,8 @@ class Stager:
         if earlier := delivery.manifest.staged.get(self._fingerprint):
             return self.table(by_sqn[earlier.base]) if earlier.base else None
         for sqn in range(delivery.sqn - 1, 0, -1):
-            if (staged := by_sqn[sqn].manifest.staged.get(self._fingerprint)) and staged.dialect:
+            staged = by_sqn[sqn].manifest.staged.get(self._fingerprint)
+            if staged and staged.dialect and by_sqn[sqn].name_values == delivery.name_values:
                 return self.table(by_sqn[staged.base or sqn])
         return None
 

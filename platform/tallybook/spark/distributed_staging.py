@@ -6,14 +6,15 @@ that must be protected from deletion.
 """
 
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from tallybook.config.table_spec import TableSpec
+from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import Table
+from tallybook.formats.header import Match
 from tallybook.lake.layout import Part, Piece
 from tallybook.model.manifest import Staged
 from tallybook.spark import slicing
@@ -23,6 +24,7 @@ from tallybook.spark.tasks import Share, Task, key_hash
 from tallybook.staging import conventions, steps
 from tallybook.staging.cells import Cells
 from tallybook.staging.conventions import Sightings, Survey
+from tallybook.staging.first_pass import FirstPass
 from tallybook.staging.rejects import RejectCounts, keys_to_protect, passed_over_keys, record_rejects, write_rejects
 
 MAX_BUCKETS = 1_000
@@ -60,18 +62,32 @@ class _Rejected:
 class Staging:
     """Stages one file. Public methods run on the driver, and private ones in tasks."""
 
-    source: TableSpec
+    source: Source
     sqn: int
     folder: str  # the delivery's, for staged files
+    first_pass: FirstPass = field(default_factory=FirstPass)
 
     def run(self, cluster: Cluster, raw: Path, key: str) -> Staged:
         try:
             slices = Slicer(cluster, self.source, raw, key).slices()
-            count = min(max(len(slices), raw.stat().st_size // slicing.SLICE_BYTES), MAX_BUCKETS)
+            passes = cluster.map(self._first_pass, slices) if FirstPass.is_needed(self.source) else []
+            first_pass = FirstPass.joined([found for _, found in passes]) if passes else FirstPass()
+            if held := next((staged for staged, _ in passes if staged.problem), None):
+                return held.model_copy(update={"as_of": first_pass.as_of})
+            staging = replace(self, source=first_pass.dated(self.source), first_pass=first_pass)
+        except UnreadableError as error:
+            return steps.unreadable(error, None)
+        count = min(max(len(slices), raw.stat().st_size // slicing.SLICE_BYTES), MAX_BUCKETS)
+        return staging.stage_slices(cluster, slices, count)
+
+    def stage_slices(self, cluster: Cluster, slices: list[Slice], count: int) -> Staged:
+        """Type the slices, and keep their good rows in `count` buckets."""
+        try:
             read, buckets = cluster.shuffle(self._type, slices, self._filter, count)
+            if held := next((found.staged for found in read if found.staged.problem), None):
+                return held
             staged = read[-1].staged  # every slice has the header, and the last has the file's end
-            if staged.problem:
-                return staged
+            staged.as_of = self.first_pass.as_of
             staged.rows = sum(found.staged.rows for found in read)
             staged.kept, staged.duplicates = sum(b.kept for b in buckets), sum(b.duplicates for b in buckets)
             rejected = self.collect_rejects(cluster, slices, buckets)
@@ -87,7 +103,7 @@ class Staging:
             staged.suspicion = conventions.suspicion(conventions.merged(sightings))
             steps.require_all_counted(staged)
         except UnreadableError as error:
-            return steps.unreadable(error)
+            return steps.unreadable(error, self.first_pass.as_of)
         staged.checksums = {p.key.removeprefix(f"{self.folder}/").removesuffix(".parquet"): p.checksum for p in pieces}
         return staged
 
@@ -107,12 +123,21 @@ class Staging:
         _, protected_keys = cluster.shuffle(self._to_buckets, keys, protect, count)
         return [piece for piece, _ in protected_keys], sum(rows for _, rows in protected_keys)
 
+    def _first_pass(self, task: Task, piece: Slice) -> tuple[Staged, FirstPass]:
+        with closing(piece.open(task)) as table:
+            staged, match = steps.match_header(self.source, table)
+            return staged, FirstPass.over(task.engine, self.source, table, match)
+
+    def _match(self, table: Table) -> tuple[Staged, Match]:
+        staged, match = steps.match_header(self.source, table)
+        return staged, self.first_pass.applied(match)
+
     def _type(self, task: Task, piece: Slice) -> tuple[_Typed, Share | None]:
         with steps.blaming_sql_rules(self.source), closing(piece.open(task)) as table:
-            staged, positions = steps.match_header(self.source, table)
+            staged, match = self._match(table)
             if staged.problem:
                 return _Typed(staged, {}), None
-            cells, survey = Cells(self.source, table, positions), Survey(self.source, positions)
+            cells, survey = Cells(self.source, table, match), Survey(self.source, match.positions)
             batches = survey.watching_dates(table.batches(cells.wanted))
             typed = steps.type_rows(task.engine, self.source, cells, self.sqn, batches)
         staged.rows = cells.rows_read
@@ -123,11 +148,11 @@ class Staging:
 
     def _survey(self, task: Task, piece: Slice) -> Sightings:
         with closing(piece.open(task)) as table:
-            _, positions = steps.match_header(self.source, table)
-            return Survey(self.source, positions).read_all(table.batches(sorted(set(positions.values()))))
+            _, match = self._match(table)
+            return Survey(self.source, match.positions).read_all(table.batches(match.wanted))
 
     def _filter(self, task: Task, number: int, rows: str) -> _Bucket:
-        rules = Cells(self.source, Table(), {}).rules  # for their columns, which no file changes
+        rules = Cells(self.source, Table(), Match()).rules  # for their columns, which no file changes
         filtered = steps.filter_rows(task.engine, self.source, rules, task.engine.write(f"FROM {rows}")[0])
         refused = task.put_temporary(f"FROM {filtered.refused}") if task.engine.count(filtered.refused) else None
         return _Bucket(
@@ -145,8 +170,8 @@ class Staging:
         if not task.engine.count(refused):
             return None
         with steps.blaming_sql_rules(self.source), closing(slices[number].open(task)) as table:
-            _, positions = steps.match_header(self.source, table)
-            cells, survey = Cells(self.source, table, positions), Survey(self.source, positions)
+            _, match = self._match(table)
+            cells, survey = Cells(self.source, table, match), Survey(self.source, match.positions)
             file, keys, counts = write_rejects(task.engine, self.source, table, cells, survey, refused)
         keys_file = task.put_temporary(f"FROM {keys}") if keys else None
         return _Rejected(task.put(task.place.work, "rejects", file), keys_file, counts, "comma" in survey.found)

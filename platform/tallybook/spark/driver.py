@@ -11,7 +11,7 @@ from tallybook.errors import StagedLostError
 from tallybook.history.comparison import StagedTables
 from tallybook.lake.layout import Part, Piece, SourceLake
 from tallybook.model.manifest import Staged
-from tallybook.model.timeline import Delivery, Timeline
+from tallybook.model.timeline import Delivery, Timeline, for_delivery
 from tallybook.project import Project
 from tallybook.spark.cluster import Cluster
 from tallybook.spark.distributed_compare import Comparing, Input, Side
@@ -39,7 +39,8 @@ class Driver:
         self._fingerprint, self._cluster = source.fingerprint, cluster_of(project, source.name)
 
     def stage(self, delivery: Delivery, raw: Path) -> Staged:
-        staging = Staging(self._source, delivery.sqn, self._lake.staged_folder(self._fingerprint, delivery.sqn))
+        folder = self._lake.staged_folder(self._fingerprint, delivery.sqn)
+        staging = Staging(for_delivery(self._source, delivery), delivery.sqn, folder)
         with self._working():
             return staging.run(self._cluster, raw, self._lake.raw_key(delivery.manifest))
 

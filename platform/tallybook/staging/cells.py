@@ -10,23 +10,41 @@ import pyarrow.compute as pc
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays, sql
 from tallybook.core.engine import Engine
-from tallybook.formats.base import Batch, Table
-from tallybook.formats.header import CHANGE
+from tallybook.formats.base import Batch, Table, first_filled
+from tallybook.formats.change_codes import CHANGE_WORDS, delete_words, has_codes
+from tallybook.formats.header import CHANGE, Match
+from tallybook.model.kinds import kind_of
 from tallybook.staging.numbers import Notation
 from tallybook.staging.row_checks import Rule, column_rules, named_rules
 from tallybook.staging.values import Reading
 
-DELETE_WORDS = ("D", "DELETE")
-CHANGE_WORDS = ("I", "INSERT", "U", "UPDATE", *DELETE_WORDS)
 MAX_KEY_BYTES = 2_000  # what a Postgres index can hold, and so the limit on every warehouse
 MISSHAPEN = 0  # the index of the rule that the reader itself reports
+
+
+def row_time(source: TableSpec) -> str | None:
+    """Return the column that tells one key's rows apart: `valid_from`, in a delta. A snapshot has one row a key."""
+    return source.valid_from if kind_of(source).is_delta else None
+
+
+def too_late(source: TableSpec) -> str | None:
+    """Return SQL that is true in a row whose time is over a year after the delivery's as_of, if rows have times."""
+    if not (source.valid_from and source.delivery and source.delivery.as_of):
+        return None
+    return f"{sql.name(source.valid_from)} > {sql.literal(source.delivery.as_of)} + INTERVAL 1 YEAR"
+
+
+def name_cells(source: TableSpec) -> dict[str, str]:
+    """Return the cell that the delivery's name gives each column with `from_name`."""
+    stated = source.delivery.name_values if source.delivery else {}
+    return {name: text.strip() if source.columns[name].trim else text for name, text in stated.items()}
 
 
 def name_row(source: TableSpec) -> str:
     """Return a FROM item for one row with the typed values that the delivery's name gives."""
     reading = Reading(Notation(source.format.decimal, False), source.format.timezone, True)
-    stated = source.delivery.name_values if source.delivery else {}
-    cells = ", ".join(f"{sql.literal(text.strip())} AS _tb_cell{n}" for n, text in enumerate(stated.values()))
+    stated = name_cells(source)
+    cells = ", ".join(f"{sql.literal(text)} AS _tb_cell{n}" for n, text in enumerate(stated.values()))
     values = (
         f"{reading.value(f'_tb_cell{n}', source.columns[name])} AS {sql.name(name)}" for n, name in enumerate(stated)
     )
@@ -36,14 +54,14 @@ def name_row(source: TableSpec) -> str:
 class Cells:
     """One file's cells and row rules. Internal columns start with `_tb_`, which no configured column may."""
 
-    def __init__(self, source: TableSpec, table: Table, positions: dict[str, int]) -> None:
-        self._source, self._positions = source, positions
+    def __init__(self, source: TableSpec, table: Table, match: Match) -> None:
+        self._source, self._match, self._from_name = source, match, name_cells(source)
         notation = Notation(source.format.decimal, table.point_may_group)
         self.reading = Reading(notation, source.format.timezone, table.empty_is_null)
         self.of = {name: f"_tb_cell{n}" for n, name in enumerate([*source.columns, CHANGE])}
         self.from_end = {name: f"_tb_from_end{n}" for n, name in enumerate(source.key)}
         self.rules = list(self._rules())
-        self.wanted = sorted(set(positions.values()))
+        self.wanted = match.wanted
         self.rows_read = 0
 
     def stream(
@@ -56,7 +74,9 @@ class Cells:
         numbers = [("_tb_row", pa.int64()), ("_tb_line", pa.int64())]
         texts = ["_tb_text", "_tb_fault", "_tb_remark", *self.of.values(), *self.from_end.values()]
         schema = pa.schema(numbers + [(name, pa.string()) for name in texts])
-        key_leads = all(self._positions.get(name, 0) < len(self._source.key) for name in self._source.key)
+        identity = {*self._source.key, row_time(self._source)}
+        places = [position for name, position in self._match.positions.items() if name in identity]
+        key_leads = all(position < len(places) for position in places)
         return engine.stream(schema, self._batches(schema, batches, twice=under_each_key and not key_leads))
 
     def typed(self, cells: str) -> str:
@@ -65,15 +85,14 @@ class Cells:
             f"{self.reading.value(self.of[name], column)} AS {sql.name(name)}"
             for name, column in self._source.columns.items()
         ]
-        deletes = f"coalesce({sql.among(f'upper({self.of[CHANGE]})', DELETE_WORDS)}, FALSE)"
+        deletes = f"coalesce({sql.among(f'upper({self.of[CHANGE]})', delete_words(self._source))}, FALSE)"
         return f"SELECT *, {', '.join(values)}, {deletes} AS _tb_deletes FROM {cells}"
 
     def _rules(self) -> Iterator[Rule]:
         source = self._source
         yield Rule(None, None, "_tb_fault IS NOT NULL", "_tb_fault")
         if source.change_column:
-            known = sql.among(f"upper(coalesce({self.of[CHANGE]}, ''))", CHANGE_WORDS)
-            yield Rule(source.change_headers[0], self.of[CHANGE], f"NOT {known}", sql.literal("is not I, U or D"))
+            yield self._change_rule()
         if texts := [name for name in source.key if source.columns[name].kind == "text"]:
             size = " + ".join(f"strlen({sql.name(name)})" for name in texts)
             too_long = sql.literal(f"makes a key of over {MAX_KEY_BYTES:,} bytes")
@@ -81,11 +100,23 @@ class Cells:
         # The ranking column is judged before the other values, so that a row's first fault tells if its rank is known.
         for name in (*source.key, *sorted(source.values, key=lambda name: name != source.ranked_by)):
             for rule in column_rules(name, source.columns[name], self.of[name], self.reading, name in source.key):
-                yield rule.unless("_tb_deletes") if source.change_column and name not in source.key else rule
+                binds_deletes = name in source.key or (name == source.valid_from and not rule.check)
+                yield rule.unless("_tb_deletes") if source.change_column and not binds_deletes else rule
+        if source.valid_from and (is_too_late := too_late(source)):
+            wording = sql.literal("is more than a year after the delivery's as_of")
+            yield Rule(source.valid_from, self.of[source.valid_from], is_too_late, wording)
         for name, stated in sorted(source.rules.items()):  # their order in the config has no meaning
             skips_deletes = source.change_column and not set(stated.reads(source.columns)) <= set(source.key)
             for rule in named_rules(name, stated, source.columns, self.of, self.reading) if stated.rejects else ():
                 yield rule.unless("_tb_deletes") if skips_deletes else rule
+
+    def _change_rule(self) -> Rule:
+        header, cell = self._source.change_headers[0], self.of[CHANGE]
+        if not kind_of(self._source).is_delta:
+            return Rule(header, cell, "_tb_deletes", sql.literal("marks a delete, but the file is a snapshot"))
+        known = sql.among(f"upper(coalesce({cell}, ''))", CHANGE_WORDS)
+        is_checked = has_codes(self._source) and CHANGE in self._match.positions
+        return Rule(header, cell, f"NOT {known}" if is_checked else "FALSE", sql.literal("is not I, U or D"))
 
     def _batches(self, schema: pa.Schema, batches: Iterable[Batch], *, twice: bool) -> Iterator[pa.RecordBatch]:
         self.rows_read = 0
@@ -100,7 +131,10 @@ class Cells:
         nothing = pa.nulls(len(batch.rows), pa.string())
 
         def cell(name: str, cells: dict[int, pa.Array]) -> pa.Array:
-            found = cells.get(self._positions.get(name, -1), nothing)
+            if text := self._from_name.get(name):
+                return arrays.repeated(text, len(batch.rows))
+            if (found := first_filled(cells, self._match.places(name))) is None:
+                return nothing
             return pc.utf8_trim_whitespace(found) if name == CHANGE or self._source.columns[name].trim else found
 
         return [

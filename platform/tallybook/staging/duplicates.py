@@ -1,10 +1,10 @@
-"""Decides between rows that share a key."""
+"""Decides between rows that share a key and, in a delta with `valid_from`, a time."""
 
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.model.kinds import kind_of
-from tallybook.staging.cells import MISSHAPEN
+from tallybook.staging.cells import MISSHAPEN, row_time
 from tallybook.staging.expressions import case
 from tallybook.staging.rejects import CONFLICT, UNDECIDED
 from tallybook.staging.row_checks import Rule
@@ -19,6 +19,9 @@ def losing_rows(engine: Engine, source: TableSpec, typed: str, rules: list[Rule]
     if not source.key:
         return None
     key, ranking = sql.names(source.key), _ranking(source, rules)
+    if time := row_time(source):  # as text, so that rows with no time join each other
+        typed = f"(SELECT *, coalesce(CAST({sql.name(time)} AS VARCHAR), '') AS _tb_time FROM {typed})"
+        key += ", _tb_time"
     # Where nothing names a winner, a row with a bad value still contradicts a good one, but a ragged row cannot.
     contenders = "TRUE" if ranking else f"_tb_broken IS DISTINCT FROM {MISSHAPEN}"
     shared = engine.table(f"SELECT {key} FROM {typed} WHERE {contenders} GROUP BY ALL HAVING count(*) > 1")

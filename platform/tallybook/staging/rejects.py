@@ -159,7 +159,7 @@ class _Rejects:
             ]
             # A word such as #N/A counts as filled: it stands where a key was lost.
             filled = [f"coalesce({cell_of[name]} <> '', FALSE)" for name in source.key]
-            unseen = " AND ".join(f"{cell_of[name]} IS NULL" for name in source.key)
+            unseen = " AND ".join(f"{cell_of[n]} IS NULL" for n, column in columns if not column.from_name) or "FALSE"
             garbled = " OR ".join(f"({f} AND {sql.name(n)} IS NULL)" for f, n in zip(filled, source.key, strict=True))
             return f"""
                 SELECT _tb_row, _tb_line, {key}, {garbled} AS _tb_garbled,

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 from tallybook.config.headers import unit_of
@@ -11,6 +12,7 @@ from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError, some
 from tallybook.formats.base import Batch, Table
+from tallybook.formats.header import Match
 from tallybook.model.kinds import kind_of
 from tallybook.model.manifest import Problem, Staged
 from tallybook.staging import patches
@@ -28,15 +30,15 @@ class Filtered:
     refused: str  # a table of the rejected rows' numbers, with the rule that each broke
 
 
-def match_header(source: TableSpec, table: Table) -> tuple[Staged, dict[str, int]]:
-    """Match the header to the columns. Return a summary, which may hold a problem, and each column's position."""
+def match_header(source: TableSpec, table: Table) -> tuple[Staged, Match]:
+    """Match the header to the columns. Return a summary, which may hold a problem, and the match."""
     match = table.match(source)
     staged = Staged(unknown_columns=match.unknown, absent_columns=match.absent)
     if reason := match.problem():
         staged.problem = Problem(status="held", rule="columns", reason=table.header_place + reason)
     headers = {name: table.header[position] for name, position in match.positions.items() if name in source.columns}
     staged.units = {name: signs for name, header in headers.items() if (signs := unit_of(header))}
-    return staged, match.positions
+    return staged, match
 
 
 def note_ending(staged: Staged, table: Table) -> None:
@@ -104,5 +106,5 @@ def blaming_sql_rules(source: TableSpec) -> Iterator[None]:
         ) from None
 
 
-def unreadable(error: UnreadableError) -> Staged:
-    return Staged(problem=Problem(status="failed", rule="unreadable", reason=str(error)))
+def unreadable(error: UnreadableError, as_of: datetime | None) -> Staged:
+    return Staged(as_of=as_of, problem=Problem(status="failed", rule="unreadable", reason=str(error)))

@@ -10,12 +10,14 @@ from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError
 from tallybook.formats import open_table
 from tallybook.formats.base import Batch, Table
+from tallybook.formats.header import Match
 from tallybook.lake.layout import Part
 from tallybook.lake.staged import StagedTable, patched
 from tallybook.model.kinds import kind_of
 from tallybook.model.manifest import Staged
 from tallybook.staging import conventions, patches, steps
-from tallybook.staging.cells import Cells
+from tallybook.staging.cells import Cells, name_cells, too_late
+from tallybook.staging.first_pass import FirstPass
 from tallybook.staging.rejects import keys_to_protect, passed_over_keys, record_rejects, write_rejects
 
 Files = dict[Part, Path]
@@ -33,19 +35,23 @@ def stage_file(
 
     With a `base`, the result may be a patch on it, which reads as the same table.
     """
-    table = Table()
+    table, first_pass = Table(), FirstPass()
     try:
         with steps.blaming_sql_rules(source):
             table = reader(raw, source, engine)
-            staged, positions = steps.match_header(source, table)
+            staged, match = steps.match_header(source, table)
+            first_pass = FirstPass.over(engine, source, table, match)
+            staged.as_of = first_pass.as_of
             if staged.problem:
                 return staged, {}
+            source, match = first_pass.dated(source), first_pass.applied(match)
             if table.dialect and kind_of(source).is_snapshot and raw.stat().st_size >= patches.MIN_BYTES:
-                staged.dialect = hashlib.sha256(table.dialect.encode()).hexdigest()
+                dialect = table.dialect + (repr(from_name) if (from_name := name_cells(source)) else "")
+                staged.dialect = hashlib.sha256(dialect.encode()).hexdigest()
             with engine.scope():
-                files = _Staging(engine, source, table, positions, sqn, staged).run(base)
+                files = _Staging(engine, source, table, match, sqn, staged).run(base)
     except UnreadableError as error:
-        return steps.unreadable(error), {}
+        return steps.unreadable(error, first_pass.as_of), {}
     finally:
         table.close()
     steps.note_ending(staged, table)
@@ -55,18 +61,15 @@ def stage_file(
 class _Staging:
     """Puts each row among the kept, the duplicates or the rejects, and counts each kind where it ends up."""
 
-    def __init__(
-        self, engine: Engine, source: Source, table: Table, positions: dict[str, int], sqn: int, staged: Staged
-    ) -> None:
+    def __init__(self, engine: Engine, source: Source, table: Table, match: Match, sqn: int, staged: Staged) -> None:
         self._engine, self._source, self._table = engine, source, table
-        self._cells, self._survey = Cells(source, table, positions), conventions.Survey(source, positions)
+        self._cells, self._survey = Cells(source, table, match), conventions.Survey(source, match.positions)
         self._sqn, self._staged = sqn, staged
         self._files: Files = {}
 
     def run(self, base: StagedTable | None) -> Files:
         staged = self._staged
-        is_alike = base and staged.dialect and staged.dialect == base.summary.dialect
-        if base and is_alike and (overlap := patches.Overlap.find(self._engine, self._table, base)):
+        if base and self._may_build_on(base) and (overlap := patches.Overlap.find(self._engine, self._table, base)):
             staged.base = base.sqn
             kept, refused = self._as_patch(overlap)
             # The rows that carry over were not looked at. They agree among themselves unless the base is suspect.
@@ -85,6 +88,13 @@ class _Staging:
         staged.suspicion = conventions.suspicion(self._survey.found)
         steps.require_all_counted(staged)
         return self._files
+
+    def _may_build_on(self, base: StagedTable) -> bool:
+        """Return whether each of the base's rows would be the same row, and as good, in this file."""
+        if not self._staged.dialect or self._staged.dialect != base.summary.dialect:
+            return False
+        is_too_late = too_late(self._source)
+        return not (is_too_late and self._engine.count(f"{base.scan()} WHERE {is_too_late}"))
 
     def _whole(self) -> tuple[str, str]:
         typed = self._type(self._table.batches(self._cells.wanted))

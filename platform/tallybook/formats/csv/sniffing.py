@@ -10,6 +10,7 @@ from tallybook.config.headers import plain
 from tallybook.config.table_spec import TableSpec
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import MAX_FILE_COLUMNS
+from tallybook.formats.change_codes import CHANGE_WORDS, all_among, has_codes
 from tallybook.formats.csv.records import Dialect, split
 from tallybook.formats.header import LOOKS_LIKE_A_VALUE, Matcher
 from tallybook.formats.title import HEADER_RECORD, is_filled, refuse_rows_above
@@ -122,10 +123,23 @@ def _named(lines: list[Header], source: TableSpec) -> Header:
     """Return a header made of `format.names`. It takes no room in the file, unless the file has that very line."""
     opens_with_record = [bool(line.names and HEADER_RECORD.fullmatch(line.names[0].strip())) for line in lines[:2]]
     first = lines[1] if opens_with_record == [True, False] else lines[0]
-    if len(first.names) > 1 and list(map(plain, first.names)) == list(map(plain, source.format.names)):
-        return replace(first, names=list(source.format.names))
+    names = _names_present(first, lines, source)
+    if len(first.names) > 1 and list(map(plain, first.names)) == list(map(plain, names)):
+        return replace(first, names=names)
     size, above = first.size - len(first.text), first.lines - len(first.text.splitlines())
-    return replace(first, names=list(source.format.names), text=b"", size=size, lines=above)
+    return replace(first, names=names, text=b"", size=size, lines=above)
+
+
+def _names_present(first: Header, lines: list[Header], source: TableSpec) -> list[str]:
+    """Return `format.names`, less the change column if the file is a full load that was written without it."""
+    names, change = list(source.format.names), set(map(plain, source.change_headers))
+    place = next((position for position, name in enumerate(names) if plain(name) in change), None)
+    short = [line.names for line in lines if len(line.names) == len(names) - 1]
+    if place is None or not has_codes(source) or len(first.names) != len(names) - 1 or len(short) * 2 <= len(lines):
+        return names
+    # Codes in the change column's place show that it is some other column which the file lacks.
+    coded = [cells for cells in short if place < len(cells) and all_among([cells[place]], CHANGE_WORDS)]
+    return names if len(coded) * 2 > len(short) else names[:place] + names[place + 1 :]
 
 
 def _checked(header: Header) -> Header:

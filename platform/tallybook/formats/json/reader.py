@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +17,7 @@ from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import MAX_RECORD_BYTES, RecordsNotFoundError
 from tallybook.formats.header import Matcher
+from tallybook.formats.json import debezium
 from tallybook.formats.json.lexer import LIST, OBJECT, first_bytes
 from tallybook.formats.json.list_of_lists import as_objects
 from tallybook.formats.json.records import Documents, Records, json_lines, leaves, not_json, whole_documents
@@ -26,7 +27,7 @@ from tallybook.formats.nested.reader import NestedTable
 from tallybook.formats.text import TextFile
 
 SAMPLE = 20  # records, and items of each list in them
-TWO_LINES_OF_OBJECTS = re.compile(rb"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{")
+TWO_LINES_OF_OBJECTS = re.compile(rb"\s*(\{[^\r\n]*\}|null)[ \t]*[\r\n]\s*(\{|null)")
 OVER_SEVERAL_LINES = re.compile(rb"\s*(\[\s*[\[{\]]|\{[ \t]*[\r\n])")
 AN_ERROR = re.compile("error|message|detail", re.IGNORECASE)
 GEOJSON = re.compile(rb'"type"\s*:\s*"Feature(Collection)?"')
@@ -102,6 +103,8 @@ class JsonTable(NestedTable):
             return None
         if survey.envelope.get("type") == "FeatureCollection":
             return "features"
+        if debezium.PAYLOAD in survey.envelope and debezium.reads_events(self._source):
+            return None
         match = Matcher(self._source).match([path for path, _ in leaves(survey.envelope)])
         if survey.count > 1 or (match.found and not match.missing):
             return None
@@ -127,6 +130,9 @@ class JsonTable(NestedTable):
             if isinstance(value, str | bool)
         }
 
+    def _parse(self, blocks: Iterable[Records], rows: int = 0) -> None:
+        super()._parse(map(debezium.without_tombstones, blocks) if self._source.change_column else blocks, rows)
+
     def _note_last_line(self) -> None:
         self.ends_in_line_break = self._file.ends_in_line_break
         self.cut_short &= not self.ends_in_line_break
@@ -150,8 +156,16 @@ class JsonTable(NestedTable):
         return is_broken
 
     def _name(self, parent: Node, key: str) -> str:
-        """Return a key's column name. A GeoJSON feature's properties are columns, and its geometry is one value."""
+        """Return a key's column name. A GeoJSON feature's properties are columns, and its geometry is one value.
+
+        A Debezium event has the same paths whether or not Kafka Connect has put it in a `payload`.
+        """
         name = super()._name(parent, key)
+        if parent.parent is self._paths.root and debezium.reads_events(self._source):
+            parent.is_frame = parent.name == debezium.PAYLOAD
+            parent.is_one_value |= parent.name == debezium.SCHEMA
+            if parent.is_frame and not self._paths.is_wanted(name):
+                return key
         if self._has_features and parent.parent is self._paths.root:
             parent.is_frame = parent.name == "properties"
             parent.is_one_value |= parent.name == "geometry"

@@ -10,7 +10,7 @@ from tallybook.config.headers import plain
 from tallybook.config.table_spec import TableSpec
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import MAX_FILE_COLUMNS
-from tallybook.formats.header import LOOKS_LIKE_A_CODE, LOOKS_LIKE_A_VALUE, NOT_SHOWN
+from tallybook.formats.header import LOOKS_LIKE_A_CODE, LOOKS_LIKE_A_VALUE, NOT_SHOWN, file_columns
 from tallybook.formats.json.lexer import LIST, NULL, OBJECT
 
 MAX_KEYS = 1_000  # an object with more is keyed by data, such as ids, and is one value
@@ -32,7 +32,9 @@ class Node:
     kinds: set[int] = field(default_factory=set)  # the first bytes of its values
     count: int = 0  # how many records have this path
     is_one_value: bool = False  # whether the object is read whole, whatever keys it has
-    is_frame: bool = False  # whether it is GeoJSON structure, and so a column only if the config asks
+    is_frame: bool = (
+        False  # whether it is a wrapper, as in GeoJSON, and so a column only if the config asks
+    )
 
     def steps(self) -> list["Node"]:
         """Return the nodes from the record down to this one."""
@@ -50,8 +52,7 @@ class Node:
 
 def source_names(source: TableSpec) -> list[tuple[tuple[str, ...], str]]:
     """Return, for each column, the names that files give it and its kind."""
-    names = [(column.from_ or (name,), column.kind) for name, column in source.columns.items()]
-    return [*names, (source.change_headers, "text")] if source.change_column else names
+    return [(column.from_ or (name,), column.kind) for name, column in file_columns(source).items()]
 
 
 def above(name: str, separator: str = r"\.") -> Iterator[str]:

@@ -57,6 +57,7 @@ class _Block:
 
 class NestedTable(Table):
     empty_is_null = False
+    is_nested = True
     records: str | None = None  # where the records were found, as `format.records` would say it
     json_paths: frozenset[str] = frozenset()  # the names in the header that hold lists or objects
     several = "a list"  # what the format calls it
