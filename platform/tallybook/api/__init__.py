@@ -48,6 +48,18 @@ class Tallybook:
         """Make a source's history again from the lake. `confirm` lets a changed config take loaded data out."""
         return self._decide(lambda service: service.rebuild(source, confirmed=confirm))
 
+    def import_table(
+        self,
+        source: str,
+        file: File,
+        *,
+        from_column: str | None = None,
+        to_column: str | None = None,
+        timezone: str = "UTC",
+    ) -> RunResult:
+        """Take over the export of an SCD2 table as a source's past. dbt's, dlt's and SQLMesh's columns are known."""
+        return self._decide(lambda service: service.import_table(source, Path(file), from_column, to_column, timezone))
+
     def preview(self, source: str, file: File) -> PreviewResult:
         """Return what a file would change and reject, and write nothing. `file` is a path, or a name at the origin."""
         with self._open() as (project, stores):

@@ -1,6 +1,7 @@
 """The commands that load, decide and check."""
 
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 import click
@@ -129,4 +130,18 @@ def verify(sources: tuple[str, ...]) -> None:
     sys.exit(exit_code)
 
 
-COMMANDS = [run, check, accept, retract, rebuild, verify]
+@click.command("import")
+@click.argument("source")
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--from", "from_column", metavar="COLUMN", help="The column with the time at which a version starts.")
+@click.option("--to", "to_column", metavar="COLUMN", help="The column with the time at which it is no longer true.")
+@click.option("--timezone", default="UTC", metavar="ZONE", help="The zone of those times, if they have no offset.")
+def import_table(source: str, file: Path, from_column: str | None, to_column: str | None, timezone: str) -> None:
+    """Take over an SCD2 table as a source's past.
+
+    FILE is an export of the table. The time columns of dbt, dlt and SQLMesh are found without --from and --to.
+    """
+    _present(_service().import_table(source, file, from_column, to_column, timezone))
+
+
+COMMANDS = [run, check, accept, retract, import_table, rebuild, verify]

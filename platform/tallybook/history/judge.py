@@ -9,6 +9,7 @@ from tallybook.history import holds
 from tallybook.history.comparison import StagedTables
 from tallybook.history.holds.candidate import Candidate
 from tallybook.history.holds.rows import too_many_rejects
+from tallybook.history.imported_past import clash_with_import
 from tallybook.history.replay import Replayer
 from tallybook.model.manifest import Problem
 from tallybook.model.timeline import Delivery, Timeline
@@ -71,10 +72,10 @@ class Judge:
         return Refusal(delivery, problem) if problem else None
 
     def unreadable(self, delivery: Delivery) -> Problem | None:
-        """Return the problem with a delivery's name, bytes or header, which not even `accept` overrules."""
+        """Return the problem with a delivery's name, date, bytes or header, which not even `accept` overrules."""
         if delivery.error:
             return Problem(status="failed", rule="as_of", reason=delivery.error)
-        return self.tables.summary(delivery).problem
+        return clash_with_import(self.timeline, delivery) or self.tables.summary(delivery).problem
 
     @property
     def replayer(self) -> Replayer:

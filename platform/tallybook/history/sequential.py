@@ -67,13 +67,15 @@ class SequentialReplay:
             self._set_stale_keys(f"SELECT {self._key} FROM {rows} {earlier}")
 
     def _is_affected(self, delivery: Delivery) -> bool:
-        if not self._stale_keys:
+        if self._all_stale or not self._stale_keys:
             return self._all_stale
         return self._engine.count(f"{self._staged.scan(delivery)} SEMI JOIN {self._stale_keys} USING ({self._key})") > 0
 
     def _clear_stale(self, delivery: Delivery, before: list[Delivery]) -> None:
         """Forget the keys that a delivery states: they are now as it says, whatever came before."""
         if delivery.kind.is_delta:
+            if self._all_stale:  # an import came or went, and a delta settles only its own keys
+                return
             staged = self._staged.scan(delivery)
             self._set_stale_keys(f"SELECT * FROM {self._stale_keys} ANTI JOIN {staged} USING ({self._key})")
         elif protected_keys := self._protected_keys(
@@ -94,7 +96,9 @@ class SequentialReplay:
     def _compare(self, delivery: Delivery, before: list[Delivery]) -> Comparison:
         source, scan = self._source, self._staged.scan
         live_before = kept = None
-        if not source.key or not before:
+        if delivery.is_import:
+            self.revision.rows.append(rows := f"SELECT * FROM {scan(delivery, 'history')}")
+        elif not source.key or not before:
             # No copy is made of these rows: the warehouse takes them straight from the staged table.
             rows = self._stamped(compare.all_new(source, scan(delivery)), delivery)
             self.revision.rows.append(rows)
@@ -109,6 +113,7 @@ class SequentialReplay:
         counted = dict(self._engine.rows(f"SELECT change_indicator, count(*) FROM ({rows}) GROUP BY ALL"))
         changes = Changes(inserted=counted.get("I", 0), updated=counted.get("U", 0), deleted=counted.get("D", 0))
         kept = self._staged.table(delivery).count(self._engine) if kept is None else kept
+        kept += self._staged.summary(delivery).closed
         changes.unchanged = kept - sum(delivery.kind.row_outcomes(changes.model_dump()).values())
         self.revision.added.append(Loaded.of(delivery, self._staged.summary(delivery), changes))
         earlier = list(before)
@@ -174,7 +179,7 @@ class SequentialReplay:
 
     def _live_rows(self, keys: str, deliveries: list[Delivery], *, revised: bool = True) -> str:
         """Return the live rows of some keys after these deliveries: as revised so far, or as committed."""
-        columns = f"{self._compared}, change_indicator, delivery_sqn"
+        columns = f"{self._compared}, change_indicator, valid_from, delivery_sqn"
         order = [delivery.sqn for delivery in deliveries]
         stored = (self.revision.based_on or set()).intersection(order) - (self.revision.removed if revised else set())
         parts = []
@@ -188,6 +193,7 @@ class SequentialReplay:
         ranks = f"SELECT unnest([{sql.literals(order)}]) AS delivery_sqn, unnest(range({len(order)})) AS _tb_rank"
         live = self._engine.table(f"""
             SELECT {self._compared} FROM ({" UNION ALL ".join(parts)}) JOIN ({ranks}) USING (delivery_sqn)
-            QUALIFY row_number() OVER (PARTITION BY {self._key} ORDER BY _tb_rank DESC) = 1 AND change_indicator <> 'D'
+            QUALIFY row_number() OVER (PARTITION BY {self._key} ORDER BY _tb_rank DESC, valid_from DESC) = 1
+                AND change_indicator <> 'D'
         """)
         return f"(SELECT * FROM {live})"

@@ -81,7 +81,19 @@ class StatementReplay:
                 JOIN (VALUES {facts}) AS facts(delivery_sqn, {", ".join(statement_sql.DELIVERY_COLUMNS)})
                 USING (delivery_sqn)
             """)
+        self._name_imported_scopes(self._stored)
         self._statements = engine.table(f"SELECT {sql.names(columns)} FROM {self._stored}")
+
+    def _name_imported_scopes(self, statements: str) -> None:
+        """Give each imported row the scope that a file's name would have given it, so that deltas can delete it."""
+        columns, scope = self._source.columns, self._source.scope
+        imports = [delivery.sqn for delivery in self._ranks if delivery.is_import]
+        if imports and (named := [name for name in (scope.columns if scope else ()) if columns[name].from_name]):
+            values = ", ".join(f"lower({sql.name(name)})" if columns[name].case else sql.name(name) for name in named)
+            is_imported = sql.among("delivery_sqn", imports)
+            self._engine.execute(
+                f"UPDATE {statements} SET _tb_named_scope = concat_ws('/', {values}) WHERE {is_imported}"
+            )
 
     def _facts(self, delivery: Delivery) -> str:
         return sql.literals([delivery.sqn, self._ranks[delivery], delivery.kind.is_delta, delivery.named_scope])
@@ -91,6 +103,12 @@ class StatementReplay:
 
     def _add(self, delivery: Delivery) -> int | None:
         """Make a new delivery's statements. For a snapshot, return how many keys of its scope were live before it."""
+        if delivery.is_import:
+            imported = self._imported(delivery)
+            if self._committed:
+                self._mark_dirty(imported, self._ranks[delivery])
+            self._keep(delivery, imported)
+            return None
         source, engine, rows = self._source, self._engine, self._staged.scan(delivery)
         with engine.scope():
             keys = f"SELECT {self._key} FROM {rows}"
@@ -109,8 +127,16 @@ class StatementReplay:
             self._keep(delivery, f"FROM {stated}")
         return live
 
+    def _imported(self, delivery: Delivery) -> str:
+        """Return a query for an import's statements. Nothing comes before it, so they depend on no other delivery."""
+        columns, history = sql.names(self._source.columns), self._staged.scan(delivery, "history")
+        return f"SELECT {columns}, change_indicator = 'D' AS _tb_deletes, valid_from FROM {history}"
+
     def _redo(self, delivery: Delivery) -> None:
         """Make a loaded delivery's statements about the dirty keys again."""
+        if delivery.is_import:
+            self._keep(delivery, f"{self._imported(delivery)} SEMI JOIN {self._dirty_keys} USING ({self._key})")
+            return
         rows = f"(FROM {self._staged.scan(delivery)} AS staged SEMI JOIN {self._dirty_keys} USING ({self._key}))"
         self._keep(delivery, self._stated(delivery, rows, self._earlier(delivery, self._dirty_keys)))
 
@@ -134,6 +160,8 @@ class StatementReplay:
 
     def _keep(self, delivery: Delivery, stated: str) -> None:
         self._engine.execute(f"INSERT INTO {self._statements} SELECT *, {self._facts(delivery)} FROM ({stated})")
+        if delivery.is_import:
+            self._name_imported_scopes(self._statements)
 
     def _mark_dirty(self, rows: str, rank: int) -> None:
         """Note that the keys of these rows are being worked out again, and forget their statements from a rank on."""
@@ -231,6 +259,7 @@ class StatementReplay:
     def _changes(self, delivery: Delivery, tally: Counter[tuple[int, str]], kept: int) -> Changes:
         inserted, updated, deleted = (tally[delivery.sqn, change] for change in "IUD")
         changes = Changes(inserted=inserted, updated=updated, deleted=deleted)
+        kept += self._staged.summary(delivery).closed
         changes.unchanged = kept - sum(delivery.kind.row_outcomes(dict(changes)).values())
         return changes
 

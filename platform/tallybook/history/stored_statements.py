@@ -25,7 +25,8 @@ def stored_statements(
     tables = {views.history(source.name): "FALSE"} | ({views.silent(source.name): "TRUE"} if source.valid_from else {})
     with warehouse.connected():
         chosen = ""
-        if source.scope or not snapshots:  # a snapshot of the whole table has a bearing on every key
+        is_whole = any(delivery.is_import or not source.scope for delivery in snapshots)
+        if not is_whole:  # a snapshot of the whole table has a bearing on every key
             keys = [f"SELECT {key} FROM {scan_all([staged.table(delivery) for delivery in added])}"] if added else []
             conditions = [sql.among("delivery_sqn", [delivery.sqn for delivery in removed])] if removed else []
             if snapshots:

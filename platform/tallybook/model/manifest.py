@@ -52,6 +52,7 @@ class Staged(Record):
     rejected: int = 0
     duplicates: int = 0
     kept: int = 0  # the rows of the staged table
+    closed: int = 0  # the rows of an import that are not live at its end, and so not among `kept`
     # The keys that only rejected rows, titles or footers have, and which a snapshot therefore does not delete.
     protected_keys: int = Field(default=0, validation_alias=AliasChoices("protected_keys", "spared"))
     dialect: str | None = None  # files with the same one read equal text as equal rows
@@ -102,6 +103,18 @@ class Event(Record):
     replaces: list[int] = []  # the snapshots of the same as_of whose scope an admitted one overlaps
 
 
+class Imported(Record):
+    """How to read a delivery that is the export of another tool's SCD2 table."""
+
+    from_header: str
+    to_header: str
+    timezone: str  # of the times that have no offset
+    at: datetime  # when it was imported; a version that ends later, as on 9999-12-31, is live
+
+    def made_at(self, at: datetime) -> "Imported":
+        return self.model_copy(update={"at": at})
+
+
 class Manifest(Record):
     """Events are only ever added. What has been decided about the delivery follows from them."""
 
@@ -115,6 +128,7 @@ class Manifest(Record):
     origin_version: str  # the origin's token when these bytes were last seen there
     undated_as_of: datetime  # the delivery's moment if its name gives none; fixed on arrival
     completes: int | None = None  # the half-written version whose bytes these continue, and which it replaces
+    imported: Imported | None = None  # with it, `undated_as_of` is the time of the table's last change
     staged: dict[str, Staged] = {}  # by the config's fingerprint
     changes: Changes | None = None  # a copy of what the warehouse has committed
     events: list[Event] = []

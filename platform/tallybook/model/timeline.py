@@ -22,6 +22,9 @@ NEVER = datetime.max.replace(tzinfo=UTC)
 
 Position = tuple[datetime, str]
 
+IMPORT_ORDER = ""  # an import's place among the deliveries of its as_of, which no name gives
+IMPORT_SLOT = NEVER, IMPORT_ORDER  # a source has one imported past
+
 
 @dataclass(frozen=True)
 class Dating:
@@ -54,11 +57,15 @@ class Delivery:
 
     def __init__(self, manifest: Manifest, source: TableSpec) -> None:
         self.manifest, self.sqn, self.name = manifest, manifest.sqn, manifest.name
-        self.dating = Dating.of(self.name, source)
+        self.is_import = manifest.imported is not None
+        self.dating = Dating(manifest.undated_as_of) if self.is_import else Dating.of(self.name, source)
         self.error = self.dating.error  # why its name cannot be read
         self.kind, self.name_values = Kind.DELTA, {}  # so that later deltas wait behind a name of no kind
         try:
-            self.kind, self.name_values = kind_of(source, self.name), name_values(source, self.name)
+            if self.is_import:  # a snapshot of the whole table, whatever its name
+                self.kind = Kind.SNAPSHOT
+            else:
+                self.kind, self.name_values = kind_of(source, self.name), name_values(source, self.name)
         except UnreadableError as error:
             self.error = self.error or str(error)
         self.named_scope = named_scope(source, self.name_values)
@@ -67,6 +74,11 @@ class Delivery:
     def place(self, source: TableSpec) -> None:
         """Work out its place in time. A date in a column is known only once the file is staged."""
         self.staged = self.manifest.staged.get(source.fingerprint)
+        if self.is_import:
+            self.as_of: datetime | None = self.manifest.undated_as_of
+            self.position: Position = self.manifest.undated_as_of, IMPORT_ORDER
+            self.slot: Position = IMPORT_SLOT
+            return
         if source.as_of.column:
             self.dating = Dating(self.staged.as_of if self.staged else None)
         self.as_of = self.dating.stated if source.as_of.column else self.dating.as_of(self.manifest.undated_as_of)
@@ -80,6 +92,8 @@ class Delivery:
 
     def covers(self, other: "Delivery") -> bool:
         """Whether this snapshot is known to cover every row that another delivery may speak of."""
+        if self.is_import:
+            return True
         if not self.kind.is_snapshot or self.named_scope != other.named_scope:
             return False
         ours, theirs = self.staged and self.staged.scope, other.staged and other.staged.scope
@@ -174,6 +188,10 @@ class Timeline:
     def admitted(self) -> list[Delivery]:
         """Return the deliveries that the history should be made of, in the order in which they apply."""
         return in_order(filter(None, map(self.occupant, self._slots)))
+
+    def imported(self) -> Delivery | None:
+        """Return the admitted import, if the source has one."""
+        return self.occupant(IMPORT_SLOT) if IMPORT_SLOT in self._slots else None
 
     def waiting(self) -> list[Delivery]:
         """Return the deliveries that have yet to be judged, or to be judged again."""

@@ -55,7 +55,7 @@ class Inspector:
             return self._hold(delivery) or Verdict("fail", "It has not been staged.")
         kept, rejected = self._stores.engine.count(self._scan(delivery, "rows")), self._rejected(delivery, staged)
         counts = {"staged": kept, "rejected": rejected, "duplicates": staged.duplicates}
-        return _balance(staged.rows, counts)
+        return _balance(staged.rows, counts | ({"closed versions": staged.closed} if staged.closed else {}))
 
     def rejects_within_limit(self, delivery: Delivery) -> Verdict | None:
         """No more rows are rejected than `limits.rejects` allows."""

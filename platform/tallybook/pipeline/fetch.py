@@ -43,7 +43,7 @@ class Arrival:
 def known_of(manifests: Iterable[Manifest]) -> dict[str, Known]:
     """Return what an origin needs to know about each name that the lake has."""
     known: dict[str, Known] = {}
-    for manifest in sorted(manifests, key=lambda manifest: manifest.sqn):
+    for manifest in sorted((m for m in manifests if not m.imported), key=lambda manifest: manifest.sqn):
         found_at, earlier = manifest.found_at, known.get(manifest.name)
         retractions = [event.at for event in manifest.events if event.step == "retracted"]
         known[manifest.name] = Known(
@@ -126,9 +126,14 @@ def _land(log: DeliveryLog, engine: Engine, origin: Origin, arrival: Arrival) ->
         undated_as_of=arrival.undated_as_of,
         completes=previous.sqn if previous and _completes(copy, previous) else None,
     )
+    return store_delivery(log, manifest, copy, started)
+
+
+def store_delivery(log: DeliveryLog, manifest: Manifest, copy: Path, started: float | None) -> Delivery:
+    """Put a new delivery's bytes into the lake, and then its manifest."""
     log.lake.put_raw(manifest, copy)
     log.lake.store.release()
-    manifest.add_event("raw", time.monotonic() - started)
+    manifest.add_event("raw", None if started is None else time.monotonic() - started)
     try:
         delivery = log.add(manifest)  # the number is ours only once this has succeeded
     except UnavailableError:

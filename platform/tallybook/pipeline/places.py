@@ -15,7 +15,8 @@ from tallybook.pipeline.delivery_log import DeliveryLog
 
 
 def newest_by_name(manifests: Iterable[Manifest]) -> dict[str, Manifest]:
-    return {manifest.name: manifest for manifest in sorted(manifests, key=lambda manifest: manifest.sqn)}
+    fetched = (manifest for manifest in manifests if not manifest.imported)
+    return {manifest.name: manifest for manifest in sorted(fetched, key=lambda manifest: manifest.sqn)}
 
 
 class Names:

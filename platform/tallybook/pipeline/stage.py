@@ -62,6 +62,10 @@ class Stager:
         from tallybook.staging.whole_file import stage_file  # a run with nothing new needs no Arrow
 
         raw, fingerprint = self._log.raw_file(delivery), source.fingerprint
+        if imported := delivery.manifest.imported:
+            from tallybook.staging.imported import stage_import
+
+            return stage_import(self._engine, source, raw, delivery.sqn, imported)
         source = for_delivery(source, delivery)
         if not source.wrangle:
             return stage_file(self._engine, source, raw, delivery.sqn, base)
@@ -75,7 +79,7 @@ class Stager:
         """Return every header or path that no column reads. Some may be data, so they must not reach a log."""
         from tallybook.formats import open_table
 
-        if self._source.wrangle:  # a hook is not run again for this
+        if self._source.wrangle or delivery.is_import:  # a hook is not run again for this
             return self.summary(delivery).unknown_columns
         source = for_delivery(self._source, delivery)
         with closing(open_table(self._log.raw_file(delivery), source, self._engine)) as table:
@@ -126,7 +130,12 @@ class Stager:
             raise StoreError(f"{delivery.name} was staged before, but cannot be now: {staged.problem.reason}")
         for part, file in files.items():
             staged.checksums |= log.lake.put_staged(self._fingerprint, delivery.sqn, part, file)
-        if self._source.scope and not staged.problem and kind_of(self._source, delivery.name).is_snapshot:
+        if (
+            self._source.scope
+            and not staged.problem
+            and not delivery.is_import
+            and kind_of(self._source, delivery.name).is_snapshot
+        ):
             self._stage_scope(delivery, staged)
         if staged != earlier:
             manifest.staged[self._fingerprint] = staged
@@ -158,6 +167,6 @@ class Stager:
     def _make(self, delivery: Delivery, earlier: Staged | None) -> tuple[Staged, dict[Part, Path]]:
         """Stage on the cluster or on this machine. Hooks run here, and a table that may be a base is remade here."""
         was_staged_here = earlier and earlier.checksums and not earlier.is_in_pieces
-        if self.comparer and not self._source.wrangle and not was_staged_here:
+        if self.comparer and not self._source.wrangle and not was_staged_here and not delivery.is_import:
             return self.comparer.stage(delivery, self._log.raw_file(delivery)), {}
         return self.read_raw(delivery, self._source, self._base_for(delivery), commit_chunks=True)

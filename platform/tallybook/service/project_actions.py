@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tallybook.core.engine import Engine
@@ -91,6 +92,14 @@ class Service:
 
     def rebuild(self, source: str, *, confirmed: bool = False) -> Summary:
         return self._decide(partial(source_actions.rebuild, confirmed=confirmed), source)
+
+    def import_table(
+        self, source: str, file: Path, from_column: str | None, to_column: str | None, timezone: str
+    ) -> Summary:
+        from tallybook.service.importing import import_table  # a run with nothing new needs no Arrow
+
+        columns = {"from_column": from_column, "to_column": to_column}
+        return self._decide(partial(import_table, file=file, timezone=timezone, **columns), source)
 
     def _decide(self, action: Callable[..., Outcome], source: str) -> Summary:
         """Run an action on one source and refresh its marts. The caller sees any error, so no alert is sent for it."""

@@ -43,7 +43,7 @@ def run(project: Project, source: Source, progress: Progress = silent, backoff: 
 
 def _try_run(project: Project, source: Source, progress: Progress) -> Outcome:
     try:
-        with _acting(project, source, progress) as (source_run, outcome):
+        with acting(project, source, progress) as (source_run, outcome):
             source_run.fetch()
             if source_run.load():
                 outcome.notes.append("The history was made again from the raw files, for a new config or new rules.")
@@ -54,7 +54,7 @@ def _try_run(project: Project, source: Source, progress: Progress) -> Outcome:
 
 def accept(project: Project, source: Source, file: str, sqn: int | None = None, progress: Progress = silent) -> Outcome:
     """Load a delivery although it is held, or was retracted or replaced."""
-    with _acting(project, source, progress) as (source_run, outcome):
+    with acting(project, source, progress) as (source_run, outcome):
         sqn = find_delivery(source_run.log.timeline, file, sqn).sqn
         source_run.adopt_config()
         committer, timeline = source_run.catch_up(), source_run.log.timeline
@@ -71,7 +71,7 @@ def retract(
     project: Project, source: Source, file: str, sqn: int | None = None, progress: Progress = silent
 ) -> Outcome:
     """Take a delivery out of the history, or out of the queue. Its raw file stays."""
-    with _acting(project, source, progress) as (source_run, outcome):
+    with acting(project, source, progress) as (source_run, outcome):
         delivery = find_delivery(source_run.log.timeline, file, sqn)
         if delivery.manifest.is_retracted:
             outcome.notes.append(f"Delivery {delivery.sqn} is retracted already. --sqn picks another version.")
@@ -87,7 +87,7 @@ def retract(
 
 def rebuild(project: Project, source: Source, confirmed: bool = False, progress: Progress = silent) -> Outcome:
     """Make the staged tables, the history and the ledger again from the raw files and the decisions."""
-    with _acting(project, source, progress, trust_ledger=False) as (source_run, outcome):
+    with acting(project, source, progress, trust_ledger=False) as (source_run, outcome):
         source_run.publisher.entries.clear()
         is_staged_anew = source_run.adopt_config(confirmed=confirmed)
         for delivery in [] if is_staged_anew else source_run.log.timeline.by_sqn.values():
@@ -100,7 +100,7 @@ def rebuild(project: Project, source: Source, confirmed: bool = False, progress:
 
 
 @contextmanager
-def _acting(
+def acting(
     project: Project, source: Source, progress: Progress, trust_ledger: bool = True
 ) -> Iterator[tuple[SourceRun, Outcome]]:
     """Open a source for an action. An error goes into the outcome, so that the work before it is still reported."""

@@ -12,7 +12,8 @@ from tallybook.config.source import Source
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import sql
 from tallybook.errors import StoreError, TallybookError, UnavailableError
-from tallybook.model.kinds import kind_of
+from tallybook.model.kinds import Kind, kind_of
+from tallybook.model.timeline import IMPORT_ORDER
 from tallybook.warehouse import views
 from tallybook.warehouse.revision import Loaded, Revision
 from tallybook.warehouse.views import LOADED, SPANS, SPECS
@@ -230,7 +231,8 @@ class Warehouse(ABC):
             )
 
         for sqn, row in added.items():
-            if row.rows != sum(kind_of(source, row.name).row_outcomes(vars(row)).values()):
+            kind = Kind.SNAPSHOT if row.sort_name == IMPORT_ORDER else kind_of(source, row.name)
+            if row.rows != sum(kind.row_outcomes(vars(row)).values()):
                 raise mismatch(sqn)
         stored = ", ".join(f"-count(CASE WHEN change_indicator = '{change}' THEN 1 END)" for change in "IUD")
         self._forbid(

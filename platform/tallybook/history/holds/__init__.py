@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from tallybook.history.comparison import Comparison
 from tallybook.history.holds import columns, dates, rows
-from tallybook.history.holds.candidate import Candidate
+from tallybook.history.holds.candidate import Candidate, held
 from tallybook.model.manifest import Problem
 
 # The first reason that applies is the one that is reported, so causes come before their symptoms.
@@ -31,9 +31,14 @@ AFTER_COMPARING: list[Callable[[Candidate, Comparison], Problem | None]] = [
 
 def before_comparing(candidate: Candidate) -> Problem | None:
     """Return the first hold that shows without working out the delivery's changes."""
+    if candidate.delivery.is_import:  # the other holds are about a vendor's files
+        past = candidate.replaces
+        return held("imported", f"It would replace the past that {past.name} imported.") if past else None
     return next(filter(None, (hold(candidate) for hold in BEFORE_COMPARING)), None)
 
 
 def after_comparing(candidate: Candidate, comparison: Comparison) -> Problem | None:
     """Return the first hold that the delivery's changes call for."""
+    if candidate.delivery.is_import:
+        return None
     return next(filter(None, (hold(candidate, comparison) for hold in AFTER_COMPARING)), None)

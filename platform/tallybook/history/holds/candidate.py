@@ -38,7 +38,7 @@ class Candidate:
     def overlapped(self) -> list[Delivery]:
         """The loaded snapshots of its as_of whose rows show that they cover some of the same scope."""
         delivery = self.delivery
-        if not (delivery.kind.is_snapshot and scope_is_in_rows(self.source)):
+        if delivery.is_import or not (delivery.kind.is_snapshot and scope_is_in_rows(self.source)):
             return []
         rivals = (other for other in self._admitted if other.as_of == delivery.as_of and other.slot != delivery.slot)
         return [other for other in rivals if other.kind.is_snapshot and self._overlaps(other)]
@@ -69,7 +69,7 @@ class Candidate:
         """The loaded delivery of the same kind and scope before it in time."""
         delivery = self.delivery
         for other in reversed(self.loaded):
-            is_alike = (other.kind, other.named_scope) == (delivery.kind, delivery.named_scope)
+            is_alike = not other.is_import and (other.kind, other.named_scope) == (delivery.kind, delivery.named_scope)
             if (
                 is_alike
                 and other.position < delivery.position
