@@ -52,7 +52,7 @@ def run_dlt() -> None:
 
     db = duckdb.connect("loaded.duckdb", config={"autoinstall_known_extensions": False})
     pipeline = dlt.pipeline("peer", pipelines_dir=".", destination=dlt.destinations.duckdb(db), dataset_name="scd")
-    tables = {"dlt": {}, "dlt_high_date": {"active_record_timestamp": datetime(9999, 12, 31)}}
+    tables = {"dlt": {}, "dlt_high_date": {"active_record_timestamp": datetime(9999, 12, 31)}}  # noqa: DTZ001
     for name, options in tables.items():
         for day, rows in SERIES.items():
             merge = {"disposition": "merge", "strategy": "scd2", "boundary_timestamp": day, **options}

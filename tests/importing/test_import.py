@@ -1,14 +1,18 @@
 """`import`, on tables that dbt and dlt made from the series in exports/series.json."""
 
 import json
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 import tallybook
+from support import marts
 from tallybook.cli import main
 from tallybook.errors import UsageError
+from tallybook.pipeline.checks import Inspector, checks_of
+from tallybook.pipeline.source_run import open_source
 from tallybook.project import Project
 from tallybook.service.verify import verify
 
@@ -64,12 +68,15 @@ def test_files_carry_on_from_an_import(embedded, entries, after, is_late):
     assert (shown(project, "2024-01-03"), shown(project)) == ({}, {"1": "Oslo", "2": "Bonn"})
 
 
-def test_an_import_survives_a_rebuild_and_a_config_change(site):
+def test_an_import_survives_a_rebuild_a_config_change_and_lost_stores(site):
     project = open_project(site)
     assert project.import_table("t", DBT).ok
     assert project.import_table("t", DBT).notes == [f"t: {DBT.name} is imported already."]
     assert project.rebuild("t").ok
     site.config(columns=COLUMNS | {"city": {"type": "text", "case": "upper"}})
+    assert project.run().ok
+    site.stores.drop("warehouse")
+    site.stores.drop("ledger")
     assert project.run().ok
     assert shown(project, "2024-01-02") == {"1": "RIGA", "3": "BERN", "4": None}
     assert_verified(site)
@@ -113,3 +120,41 @@ def test_a_faulty_export_is_not_stored(embedded, rows, message):
     with pytest.raises(UsageError, match=message):
         project.import_table("t", export)
     assert project.status().empty
+
+
+def test_marts_and_what_was_known_follow_an_import(embedded):
+    project = open_project(embedded)
+    embedded.day(5, "id,city\n1,Oslo\n2,Pisa\n")
+    marts.mart(embedded, "live", "SELECT DATE '{{ ds }}' AS date, count(*) AS n FROM {{ as_of('t') }}")
+    assert project.run().ok
+    before = datetime.now(UTC)
+    assert project.import_table("t", DBT).ok
+    assert marts.rows(embedded, "live") == [(1, 4), (2, 3), (3, 4), (4, 3), (5, 2), (6, 2)]
+    assert project.show("t", "2024-01-02", known_at=before).empty
+    assert len(project.show("t", "2024-01-02", known_at=datetime.now(UTC))) == 3
+
+
+def test_an_import_passes_the_checks_on_a_delivery(embedded):
+    open_project(embedded).import_table("t", DBT)
+    project = Project(embedded.root)
+    with open_source(project, source := project.source("t")) as run:
+        inspector, delivery = Inspector(project, source, run), run.log.timeline.by_sqn[1]
+        assert {check.judge(inspector, delivery, "loaded").outcome for check in checks_of(source)} == {"pass"}
+
+
+def test_a_rejected_row_keeps_the_last_imported_version(embedded):
+    project = open_project(embedded, columns=COLUMNS | {"city": {"type": "text", "pattern": "[A-Za-z]+"}})
+    project.import_table("t", DBT)
+    embedded.day(5, "id,city\n1,Oslo\n2,???\n")
+    embedded.day(6, "id,city\n1,Oslo\n2,Pisa\n")
+    assert project.run().deliveries[["updated", "deleted"]].values.tolist() == [[0, 1], [0, 0]]
+
+
+def test_timed_deltas_carry_on_from_an_import(embedded):
+    project = open_project(embedded, load="delta", valid_from="at", columns=COLUMNS | {"at": "date"})
+    (export := embedded.root / "old.csv").write_text("id,city,at,until\n1,a,2023-01-01,2023-02-01\n1,b,2023-02-01,\n")
+    assert project.import_table("t", export, from_column="at", to_column="until").ok
+    embedded.day(5, "id,city,at\n1,b,2023-02-01\n1,c,2024-01-03\n")
+    assert project.run().ok
+    assert project.history("t")["city"].tolist() == ["a", "b", "c"]
+    assert_verified(embedded)

@@ -21,7 +21,7 @@ from tallybook.marts.query import SourceRead
 from tallybook.marts.state import Day, State
 from tallybook.marts.watching import Watcher
 from tallybook.model.kinds import applies_in_turn, kind_of
-from tallybook.model.timeline import in_order
+from tallybook.model.timeline import IMPORT_ORDER, in_order
 from tallybook.project import Stores
 from tallybook.warehouse import views
 from tallybook.warehouse.base import Warehouse, table_names
@@ -205,6 +205,8 @@ class Inputs:
                 yield from ((mark, _onwards(day, read.as_of)) for day, mark in content.revised.items())
         elif read.as_of is not None:
             firsts = [content.delivery.as_of.date() - timedelta(read.as_of) for content in found]
+            if found and found[0].delivery.sort_name == IMPORT_ORDER:  # an import has rows for the days before it too
+                firsts[0] = date.min
             for content, first, next_first in zip(found, firsts, [*firsts[1:], date.max], strict=False):
                 yield content.live, (first, next_first - timedelta(1))
         elif read.condition is None:

@@ -98,8 +98,8 @@ class Service:
     ) -> Summary:
         from tallybook.service.importing import import_table  # a run with nothing new needs no Arrow
 
-        columns = {"from_column": from_column, "to_column": to_column}
-        return self._decide(partial(import_table, file=file, timezone=timezone, **columns), source)
+        action = partial(import_table, file=file, from_column=from_column, to_column=to_column, timezone=timezone)
+        return self._decide(action, source)
 
     def _decide(self, action: Callable[..., Outcome], source: str) -> Summary:
         """Run an action on one source and refresh its marts. The caller sees any error, so no alert is sent for it."""

@@ -44,7 +44,7 @@ def stage_import(engine: Engine, source: Source, raw: Path, sqn: int, imported: 
         with engine.scope():
             parts = _split(engine, source, sql.parquet(files["rows"]), imported, staged)
     except UnreadableError as error:
-        return steps.unreadable(error), {}
+        return steps.unreadable(error, None), {}
     finally:
         for file in files.values():
             file.unlink()

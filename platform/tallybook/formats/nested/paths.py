@@ -32,9 +32,7 @@ class Node:
     kinds: set[int] = field(default_factory=set)  # the first bytes of its values
     count: int = 0  # how many records have this path
     is_one_value: bool = False  # whether the object is read whole, whatever keys it has
-    is_frame: bool = (
-        False  # whether it is a wrapper, as in GeoJSON, and so a column only if the config asks
-    )
+    is_frame: bool = False  # whether it is a wrapper, as in GeoJSON, and so a column only if the config asks
 
     def steps(self) -> list["Node"]:
         """Return the nodes from the record down to this one."""
