@@ -132,3 +132,33 @@ def test_a_ragged_winner_whose_key_is_shifted(twins):
     rows = "v,id\n" + "".join(f"name {n},{n}\n" for n in range(1, 100))
     twins.load({"t_2024-01-01.csv": rows, "t_2024-01-02.csv": rows + "a,500,7\n100,100\n"})
     assert twins.spark.rejects("line") == [(8,), (101,)]
+
+
+def test_regions_with_full_files_changes_and_row_times(twins):
+    region = {"type": "text", "from_name": "^([a-z]+)_"}
+    twins.config(
+        load={"snapshot": "*_full_*", "delta": "*_changes_*"},
+        scope=["region"],
+        key=["region", "id"],
+        valid_from="at",
+        change_column="op",
+        as_of={"column": "day"},
+        columns={"region": region, "id": "integer", "v": "text", "at": "date"},
+    )
+
+    def file(day, *rows):
+        return "op,id,v,at,day\n" + "".join(f"{row},2024-01-{day}\n" for row in rows)
+
+    full = [f",{n},a,2024-01-01" for n in range(200)]
+    changes = [f"U,{n},v{day},2024-01-0{day}" for day in (5, 3) for n in range(100)]
+    twins.load(
+        {
+            "t_full_a.csv": file("02", *full),
+            "u_full_a.csv": file("02", *full),
+            "t_changes_a.csv": file("06", *changes, changes[0], "D,199,,2024-01-04", "U,7,far,2030-01-01"),
+            "u_full_b.csv": file("08", *full[1:]),
+        }
+    )
+    assert len(twins.pieces(1)) > 1
+    assert twins.spark.status("t_changes_a.csv", "updated", "deleted", "duplicates", "rejected") == (200, 1, 1, 1)
+    assert twins.spark.status("u_full_b.csv", "deleted", "unchanged") == (1, 199)

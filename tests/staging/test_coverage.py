@@ -10,6 +10,7 @@ import pytest
 
 from support.staging import stage
 from tallybook.config.coverage import DeliveryFacts
+from tallybook.staging import patches
 
 NORTH = DeliveryFacts({"region": "north"}, datetime(2024, 1, 2, tzinfo=UTC))
 REGIONAL = {"id": "integer", "v": "text", "region": {"type": "text", "from_name": "^([a-z]+)_"}}
@@ -146,3 +147,36 @@ def test_debezium_events(file, content):
 
 def test_a_single_wrapped_delete():
     assert stage(lines(wrapped(CHANGES[2])), "raw.json", **FEED, columns=EVENTS).rows == [("3", None)]
+
+
+@pytest.mark.parametrize(
+    ("name", "rejected"), [("south_2024-01-01.csv", 1), ("north_2024-01-01.csv", 1), ("north_2025-01-01.csv", 0)]
+)
+def test_a_patch_takes_over_nothing_that_depends_on_its_base_s_name(embedded, monkeypatch, name, rejected):
+    monkeypatch.setattr(patches, "MIN_BYTES", 0)
+    columns = REGIONAL | {"at": "date"}
+    embedded.config(key=["region", "id"], scope=["region"], valid_from="at", columns=columns)
+    content = "id,v,at\n" + "".join(f"{n},a,2023-01-01\n" for n in range(300)) + "300,a,2025-06-01\n"
+    for file in "north_2024-12-01.csv", name:
+        embedded.put(file, content)
+        embedded.run()
+    assert embedded.status(name, "rejected") == (rejected,)
+    assert {row[2] for row in embedded.show()} == {"north", name[:5]}
+
+
+def test_a_full_file_may_have_the_change_column_but_no_deletes(embedded):
+    embedded.config(load={"snapshot": "t_*", "delta": "changes_*"}, change_column="op")
+    embedded.day(1, "op,id,v\n" + "".join(f"I,{n},a\n" for n in range(300)) + "D,300,b\n")
+    assert "unknown" not in embedded.run().lower()
+    assert embedded.rejects("line", "column") == [(302, "op")]
+
+
+def test_paths_are_tried_in_order_in_each_part(embedded):
+    new_id = {"type": "integer", "from": "after.id"}
+    embedded.config(**FEED, files="inbox/*/*", parts=True, columns=EVENTS | {"new_id": new_id})
+    embedded.put(
+        "2024-01-01/a.jsonl", lines(*CHANGES, CHANGES[0] | {"after": {"id": 4, "v": "d"}}), "2024-01-01T00:00Z"
+    )
+    embedded.put("2024-01-01/b.jsonl", lines({"op": "d", "before": {"id": 1}, "after": None}), "2024-01-01T00:00Z")
+    embedded.run()
+    assert embedded.show() == [(2, None, 2), (4, "d", 4)]
