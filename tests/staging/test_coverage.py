@@ -174,9 +174,8 @@ def test_a_full_file_may_have_the_change_column_but_no_deletes(embedded):
 def test_paths_are_tried_in_order_in_each_part(embedded):
     new_id = {"type": "integer", "from": "after.id"}
     embedded.config(**FEED, files="inbox/*/*", parts=True, columns=EVENTS | {"new_id": new_id})
-    embedded.put(
-        "2024-01-01/a.jsonl", lines(*CHANGES, CHANGES[0] | {"after": {"id": 4, "v": "d"}}), "2024-01-01T00:00Z"
-    )
-    embedded.put("2024-01-01/b.jsonl", lines({"op": "d", "before": {"id": 1}, "after": None}), "2024-01-01T00:00Z")
+    embedded.put("2024-01-01/a.jsonl", lines(*CHANGES, CHANGES[0] | {"after": {"id": 4, "v": "d"}}))
+    embedded.put("2024-01-01/b.jsonl", lines({"op": "d", "before": {"id": 1}, "after": None}))
+    embedded.put("2024-01-01/_SUCCESS", "")
     embedded.run()
     assert embedded.show() == [(2, None, 2), (4, "d", 4)]

@@ -69,4 +69,4 @@ def scan_all(tables: list[StagedTable]) -> str:
     whole = [file for table in tables if not table.summary.base for file in table.locate(table.sqn, "rows")]
     patches = [f"FROM {table.scan()}" for table in tables if table.summary.base]
     files = f"FROM read_parquet({sql.files(*whole)}, hive_partitioning = false, union_by_name = true)"
-    return f"({' UNION ALL BY NAME '.join([files, *patches])})"
+    return f"({' UNION ALL BY NAME '.join([files, *patches] if whole else patches)})"
