@@ -158,3 +158,15 @@ def test_timed_deltas_carry_on_from_an_import(embedded):
     assert project.run().ok
     assert project.history("t")["city"].tolist() == ["a", "b", "c"]
     assert_verified(embedded)
+
+
+def test_a_region_deletes_only_its_own_imported_rows(embedded):
+    columns = {"id": "integer", "region": {"type": "text", "from_name": "^([a-z]+)_"}}
+    project = open_project(embedded, load="delta", scope=["region"], change_column="op", columns=columns)
+    export = embedded.root / "old.csv"
+    export.write_text("id,region,valid_from,valid_to\n1,north,2023-01-01,\n2,south,2023-01-01,\n")
+    assert project.import_table("t", export).ok
+    embedded.put("north_2024-01-05.csv", "id,op\n1,D\n2,D\n")
+    assert project.run().ok
+    assert project.show("t")["id"].tolist() == [2]
+    assert_verified(embedded)
