@@ -5,7 +5,10 @@ import pytest
 
 from support.dagster import failed_checks
 from support.site import ids
+from tallybook.config.source import Source
 from tallybook.orchestration.partitions import partition_key
+
+SOURCE = Source.model_validate({"name": "t", "files": "*", "key": "id", "columns": {"id": "text"}})
 
 
 def test_materializing_and_backfilling_twice_change_nothing(embedded, dagster):
@@ -79,12 +82,12 @@ def test_columns_have_a_schema_and_a_lineage(embedded, dagster):
 
 @pytest.mark.parametrize("name", ["a|b.csv", "a,b.csv", "a[1].csv", "a...b.csv", "a\nb.csv", "a.csv (v2)", "a" * 300])
 def test_odd_names_get_plain_keys_of_their_own(name):
-    key = partition_key(name, None)
+    key = partition_key(SOURCE, name, None)
     assert not any(odd in key for odd in ("|", ",", "[", "]", "...", "\n", "(")) and len(key) < 200
-    assert key != partition_key(key.removeprefix("undated "), None) != partition_key("a.csv", None, 2)
+    assert key != partition_key(SOURCE, key.removeprefix("undated "), None) != partition_key(SOURCE, "a.csv", None, 2)
 
 
 def test_keys_sort_by_time():
     moments = [datetime(2024, 1, day, hour, tzinfo=UTC) for day in (9, 10) for hour in (0, 9, 10)]
-    keys = [partition_key(name, moment) for name, moment in zip("zyxwvu", moments, strict=True)]
+    keys = [partition_key(SOURCE, name, moment) for name, moment in zip("zyxwvu", moments, strict=True)]
     assert keys == sorted(keys)

@@ -5,19 +5,26 @@ from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 
 from tallybook.alerts.alert import Alert, Findings
+from tallybook.alerts.silent_scopes import silent_scopes
 from tallybook.config.operations import OVERDUE_AFTER
 from tallybook.config.source import Source
-from tallybook.errors import BusyError, ConfigError, TallybookError
+from tallybook.errors import BusyError, ConfigError, TallybookError, plural
 from tallybook.ledger.advice import remedies
 from tallybook.ledger.entry import Entry
+from tallybook.ledger.series import Series
 
 BUSY_DELAY = 3600  # seconds; until then, whoever has the lock is presumably doing the work
 
 
 def deliveries(source: Source, entries: Collection[Entry]) -> Findings:
-    """Return alerts for held, failed and overdue deliveries. `entries` must be all of the source's deliveries."""
+    """Return alerts for held, failed, overdue and missing deliveries. `entries` must be all of the source's."""
     stuck = [_stuck(source.name, entry, entries) for entry in entries if entry.needs_attention]
-    return {f"{source.name}/deliveries": stuck + overdue(source, entries)}
+    return {
+        f"{source.name}/deliveries": stuck
+        + overdue(source, entries)
+        + overdue_scopes(source, entries)
+        + gaps(source, entries)
+    }
 
 
 def faults(source: str, errors: Iterable[TallybookError], seen_by: str = "run", delay: float = 0) -> Findings:
@@ -82,4 +89,38 @@ def overdue(source: Source, entries: Collection[Entry]) -> list[Alert]:
             advice=[f"To load it once it is there: tallybook run {source.name}"],
             delay=0 if last else allowed.total_seconds(),
         )
+    ]
+
+
+def overdue_scopes(source: Source, entries: Collection[Entry]) -> list[Alert]:
+    """Return an alert for each scope that is late while others arrive. If none arrives, the source's alert says so."""
+    if not source.expect or overdue(source, entries):
+        return []
+    alerts = []
+    for silence in silent_scopes(source, entries, datetime.now(UTC) - OVERDUE_AFTER[source.expect]):
+        last, what = silence.last, silence.name or plural(silence.scopes, "scope")
+        alerts.append(
+            Alert(
+                key=f"{source.name}/overdue/scope/{last.sqn}",
+                title=f"{source.name}: a delivery for {what} is overdue",
+                reason=f"Each scope is expected {source.expect}. The last file for {what} was {last.name}, on "
+                f"{last.manifest.found_at.astimezone(UTC):%Y-%m-%d at %H:%M} UTC. "
+                "If a scope has closed, add it to the config's `closed`.",
+                advice=[f"To load it once it is there: tallybook run {source.name}"],
+            )
+        )
+    return alerts
+
+
+def gaps(source: Source, entries: Collection[Entry]) -> list[Alert]:
+    """Return an alert for each gap among the deltas, unless the hold that it has caused has an alert already."""
+    return [
+        Alert(
+            key=f"{source.name}/gap/{gap.after.name}",
+            title=f"{source.name}: a delta is missing",
+            reason=str(gap),
+            advice=[f"To load it once it is there: tallybook run {source.name}"],
+        )
+        for gap in Series(source, entries).gaps.values()
+        if not ((problem := gap.after.manifest.problem) and problem.rule == "gap")
     ]

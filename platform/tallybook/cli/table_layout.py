@@ -9,7 +9,7 @@ import click
 from rich.cells import cell_len, chop_cells
 
 STATUS_COLOURS = {"loaded": "green", "held": "yellow", "failed": "red", "pending": "cyan"}
-NOTES = ("reason", "text", "replaced_at", "unknown_columns")  # these are long or rare, so they may move below their row
+NOTES = ("reason", "gap", "text", "replaced_at", "unknown_columns")  # long or rare, so they may move below their row
 SHORT_TITLES = {
     "delivery_sqn": "sqn",
     "rejected": "rej",

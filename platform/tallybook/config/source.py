@@ -73,6 +73,10 @@ class Source(TableSpec):
     """The thresholds above which a delivery is held."""
     expect: AnyCase[Cadence] | None = None
     """How often a file should arrive. A longer gap raises an alert."""
+    closed: Many[str] = ()
+    """The scopes, such as regions, that are [no longer expected](operations.md#overdue-scopes)."""
+    gaps: AnyCase[Literal["report", "hold", "ignore"]] = "report"
+    """What to do about a [gap](operations.md#gaps) in the deltas' running numbers or daily dates."""
     schedule: Schedule | None = None
     """In Dagster, load at these times in place of polling."""
     poll: float | None = Field(None, ge=0, allow_inf_nan=False)

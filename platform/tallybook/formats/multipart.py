@@ -23,6 +23,14 @@ def is_in_parts(raw: Path) -> bool:
     return head.startswith(ZIP) and head.startswith(PARTS_LABEL.encode(), FIRST_NAME_AT)
 
 
+def part_names(raw: Path) -> list[str]:
+    """Return the names of a delivery's parts. A single file has none."""
+    if not is_in_parts(raw):
+        return []
+    with reading_archive(), ZipFile(raw) as bundle:
+        return bundle.namelist()[1:]
+
+
 def copies_of_parts(raw: Path, engine: Engine) -> Iterator[tuple[str, Path]]:
     """Yield each part's name and a scratch copy of it, which the caller removes."""
     with reading_archive(), ZipFile(raw) as bundle:

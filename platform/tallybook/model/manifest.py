@@ -62,6 +62,7 @@ class Staged(Record):
     as_of: datetime | None = None  # if the config reads it from a column
     # A digest of each combination of values in a snapshot's scope, if there are few. The values stay out of manifests.
     scope: list[str] | None = None
+    parts: dict[str, str] = {}  # for a delivery in parts, one name for each stem: see `model/part_names.py`
     cut_short: bool = False
     ends_in_line_break: bool | None = None  # None in formats that have no lines
     suspicion: Problem | None = None  # a hold that the file earns by itself, and that `accept` overrules

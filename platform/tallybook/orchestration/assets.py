@@ -75,19 +75,19 @@ def _run(
     with open_stepwise(project, source) as run:
         try:
             if files is None and "raw" in stages:
-                files = _files_of(run, own_partitions(context))
+                files = _files_of(source, run, own_partitions(context))
             run.advance(stages, files or [])
         finally:
             outcome.errors += run.errors
         for note in run.notes:
             context.log.info(note)
-        entries = by_key(run.entries)
+        entries = by_key(source, run.entries)
         keys = [key for key in own_partitions(context) or entries if key in entries]
         if is_whole:  # a late file or a correction changes other deliveries too
-            keys = list(dict.fromkeys([*keys, *reported.outdated(entries)]))[: max(BATCH, len(keys))]
+            keys = list(dict.fromkeys([*keys, *reported.outdated(source, entries)]))[: max(BATCH, len(keys))]
         if "staged" in stages:
             run.stage([entries[key] for key in keys])
-            entries = by_key(run.entries)
+            entries = by_key(source, run.entries)
         keys.sort()
         reports = dict(zip(keys, run.check([entries[key] for key in keys], checks), strict=True))
 
@@ -96,12 +96,12 @@ def _run(
     context.instance.add_dynamic_partitions(partitions_name(name), list(entries))
     yield from events(context, name, reports)
     if is_whole:
-        reported.record(reports, entries)
+        reported.record(source, reports, entries)
         if any(report.reached("history") for report in reports.values()):
             wake_referrers(context.instance, project, name)
 
 
-def _files_of(run: StepwiseRun, keys: Collection[str]) -> list[str]:
+def _files_of(source: Source, run: StepwiseRun, keys: Collection[str]) -> list[str]:
     """Return the names of the files to fetch for those of these partitions that the lake lacks."""
-    missing = set(keys) - by_key(run.entries).keys()
-    return [a.name for a in run.arrivals() if partition_key(a.name, a.as_of) in missing] if missing else []
+    missing = set(keys) - by_key(source, run.entries).keys()
+    return [a.name for a in run.arrivals() if partition_key(source, a.name, a.as_of) in missing] if missing else []

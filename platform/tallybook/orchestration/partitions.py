@@ -9,7 +9,9 @@ from datetime import UTC, datetime
 
 import dagster as dg
 
+from tallybook.config.source import Source
 from tallybook.ledger.entry import Entry
+from tallybook.ledger.series import Series
 from tallybook.service.polling import has_become_due
 
 BATCH = 100  # the most files that a run fetches, and the most partitions that it reports
@@ -24,14 +26,18 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:10]
 
 
-def partition_key(name: str, as_of: datetime | None, version: int = 1) -> str:
-    """Return a key such as `2024-01-31 customers_20240131.csv (v2)`. Keys sort by time as plain text."""
+def partition_key(source: Source, name: str, as_of: datetime | None, version: int = 1) -> str:
+    """Return a key such as `2024-01-31 customers_20240131.csv (v2)`. Keys sort by time as plain text.
+
+    A key is needed before its file is fetched, so it has no date if that comes from a column.
+    """
     moment = "undated"
     if as_of:
         moment = as_of.astimezone(UTC).replace(tzinfo=None).isoformat(timespec="seconds").removesuffix("T00:00:00")
     # Dagster gives `|`, commas, brackets and `...` a meaning. The digest keeps names apart that differ only in those.
     plain = re.sub(r"[^\w ./=+-]|\.{2,}| $", "_", name)[-MAX_NAME:]
-    return f"{moment} {plain}{'' if plain == name else f'~{digest(name)}'}{f' (v{version})' if version > 1 else ''}"
+    key = f"{plain}{'' if plain == name else f'~{digest(name)}'}{f' (v{version})' if version > 1 else ''}"
+    return key if source.as_of.column else f"{moment} {key}"
 
 
 def range_tags(first: str, last: str) -> dict[str, str]:
@@ -40,13 +46,13 @@ def range_tags(first: str, last: str) -> dict[str, str]:
     return ends if first != last else {"dagster/partition": first}
 
 
-def by_key(entries: Iterable[Entry]) -> dict[str, Entry]:
+def by_key(source: Source, entries: Iterable[Entry]) -> dict[str, Entry]:
     """Return a source's deliveries by partition key, in the order in which they apply."""
     versions: Counter[str] = Counter()
     keyed = {}
     for entry in sorted(entries, key=lambda entry: entry.delivery_sqn):
         versions[entry.name] += 1
-        keyed[partition_key(entry.name, entry.as_of, versions[entry.name])] = entry
+        keyed[partition_key(source, entry.name, entry.as_of, versions[entry.name])] = entry
     return dict(sorted(keyed.items(), key=lambda item: item[1].position))
 
 
@@ -59,13 +65,14 @@ class Reported:
     def __init__(self, instance: dg.DagsterInstance, source: str) -> None:
         self._storage, self._name = instance.daemon_cursor_storage, f"{partitions_name(source)}/reported"
 
-    def outdated(self, entries: Mapping[str, Entry]) -> list[str]:
-        reported = self._read()
-        return [key for key, entry in entries.items() if reported.get(key) != _state(entry)]
+    def outdated(self, source: Source, entries: Mapping[str, Entry]) -> list[str]:
+        reported, series = self._read(), Series(source, entries.values())
+        return [key for key, entry in entries.items() if reported.get(key) != _state(entry, series)]
 
-    def record(self, keys: Iterable[str], entries: Mapping[str, Entry]) -> None:
+    def record(self, source: Source, keys: Iterable[str], entries: Mapping[str, Entry]) -> None:
         reported = {key: state for key, state in self._read().items() if key in entries}
-        reported |= {key: _state(entries[key]) for key in keys}
+        series = Series(source, entries.values())
+        reported |= {key: _state(entries[key], series) for key in keys}
         self._write(reported)
 
     def forget(self, keys: Collection[str]) -> None:
@@ -78,7 +85,8 @@ class Reported:
         return dict(json.loads(self._storage.get_cursor_values({self._name}).get(self._name, "{}")))
 
 
-def _state(entry: Entry) -> str:
-    """Return a digest of a delivery's status, counts and table spec. Touching its file does not change it."""
+def _state(entry: Entry, series: Series) -> str:
+    """Return a digest of a delivery's status, counts, gap and table spec. Touching its file does not change it."""
     due = ["due"] if has_become_due(entry) else []  # so that a run is launched when an early delivery's time has come
-    return digest(list(entry.shown.values()), sorted(entry.read_manifest().staged), *due)
+    gap = [str(found)] if (found := series.gaps.get(entry.delivery_sqn)) else []
+    return digest(list(entry.shown.values()), sorted(entry.read_manifest().staged), *due, *gap)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+from tallybook.config.source import Source
 from tallybook.ledger.entry import Entry
 from tallybook.orchestration.partitions import BATCH, partition_key
 from tallybook.pipeline.fetch import Arrival
@@ -17,6 +18,7 @@ class Plan:
 
 
 def plan(
+    source: Source,
     entries: Mapping[str, Entry],
     registered: Sequence[str],
     outdated: Collection[str],
@@ -27,7 +29,7 @@ def plan(
     """Return the plan. `is_ledger_current` says that the ledger has the present config, and so the right keys."""
     # A known name may only have been touched. So the run is for its newest version, and registers any next one.
     newest = {entry.name: key for key, entry in sorted(entries.items(), key=lambda item: item[1].delivery_sqn)}
-    expected = [newest.get(a.name) or partition_key(a.name, a.as_of) for a in arrived]
+    expected = [newest.get(a.name) or partition_key(source, a.name, a.as_of) for a in arrived]
     wanted, known = dict.fromkeys([*entries, *expected]), set(registered)
     kept = [key for key in registered if key in wanted or not is_ledger_current]
     add = [key for key in wanted if key not in known]

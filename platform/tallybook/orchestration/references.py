@@ -29,5 +29,5 @@ def watching_referenced(instance: dg.DagsterInstance, project: Project, source: 
 def _wake(instance: dg.DagsterInstance, project: Project, source: str) -> None:
     """Mark a source's held deliveries as unreported, so that the sensor launches a run for them."""
     with project.ledger() as ledger:
-        entries = by_key(ledger.entries(source))
+        entries = by_key(project.source(source), ledger.entries(source))
     Reported(instance, source).forget([key for key, entry in entries.items() if entry.status == "held"])

@@ -55,7 +55,7 @@ class Tick:
         busy, digests = busy_sources(self.context.instance), ledger.digests()
 
         def evaluate(source: Source) -> None:
-            entries = by_key(ledger.entries(source.name))
+            entries = by_key(source, ledger.entries(source.name))
             self.findings |= triggers.deliveries(source, entries.values()) if source.enabled else {}
             arrived = self._arrivals(source, entries, memories[source.name])
             if source.name not in busy:
@@ -140,9 +140,9 @@ class Tick:
     ) -> None:
         """Bring the source's partitions up to date, and request a run if any of them needs one."""
         instance, name = self.context.instance, partitions_name(source.name)
-        outdated = Reported(instance, source.name).outdated(entries)
+        outdated = Reported(instance, source.name).outdated(source, entries)
         registered = instance.get_dynamic_partitions(name)
-        todo = plan(entries, registered, outdated, arrived, is_ledger_current=ledger_digest == source.digest)
+        todo = plan(source, entries, registered, outdated, arrived, is_ledger_current=ledger_digest == source.digest)
         has_listed = memory.listed_at >= memory.looked_at
         if todo.remove and (has_listed or not memory.listed):  # otherwise they may belong to waiting files
             self.partitions.append(dg.DeleteDynamicPartitionsRequest(name, todo.remove))

@@ -17,7 +17,6 @@ BROKEN_GROUP = "broken_configs"
 
 SQN = dg.TableColumn("delivery_sqn", "integer", "The delivery that the row came from.")
 CHANGE = dg.TableColumn("change_indicator", "text", "I, U or D. A D row has the key and NULLs.")
-VALID_FROM = dg.TableColumn("valid_from", "timestamp", "The as_of of the delivery.")
 
 
 def asset_key(stage: Stage, source: str) -> dg.AssetKey:
@@ -27,7 +26,7 @@ def asset_key(stage: Stage, source: str) -> dg.AssetKey:
 def asset_specs(source: Source) -> list[dg.AssetSpec]:
     raw, staged, history = (asset_key(stage, source.name) for stage in STAGES)
     about = f"{source.description}\n\n" if source.description else ""
-    headers = {name: column.from_ or (name,) for name, column in source.columns.items()}
+    headers = {name: column.from_ or (name,) for name, column in source.columns.items() if not column.from_name}
     in_files = dict.fromkeys([*(h for names in headers.values() for h in names), *source.change_headers])
     columns = [
         dg.TableColumn(
@@ -40,6 +39,11 @@ def asset_specs(source: Source) -> list[dg.AssetSpec]:
         for name, column in source.columns.items()
     ]
     copied = {name: [name] for name in [*source.columns, SQN.name]}
+    when = f"The row's {source.valid_from}, or else the as_of" if source.valid_from else "The as_of"
+    valid_from = dg.TableColumn("valid_from", "timestamp", f"{when} of the delivery.")
+    if source.valid_from:
+        copied[valid_from.name] = [source.valid_from]
+    scope = f" Each covers the rows of its own {' and '.join(source.scope.names)}." if source.scope else ""
     return [
         dg.AssetSpec(
             raw,
@@ -57,12 +61,12 @@ def asset_specs(source: Source) -> list[dg.AssetSpec]:
         dg.AssetSpec(
             history,
             deps=[staged],
-            description=f"{about}Every version of every row, from {source.load_name} deliveries.",
+            description=f"{about}Every version of every row, from {source.load_name} deliveries.{scope}",
             kinds={"sql"},
             freshness_policy=dg.FreshnessPolicy.time_window(OVERDUE_AFTER[source.expect]) if source.expect else None,
             metadata=_table(
                 history,
-                [*columns, CHANGE, VALID_FROM, SQN],
+                [*columns, CHANGE, valid_from, SQN],
                 staged,
                 (copied | {CHANGE.name: [*source.key, *source.tracked]}).items(),
             ),

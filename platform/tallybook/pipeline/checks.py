@@ -16,6 +16,7 @@ from tallybook.history.holds.candidate import loses_too_many
 from tallybook.history.holds.rows import too_many_rejects
 from tallybook.lake.layout import Part
 from tallybook.ledger.advice import remedies
+from tallybook.model.gaps import Gap, find_gaps
 from tallybook.model.kinds import Kind, kinds_of
 from tallybook.model.manifest import LEFT_OUT, Changes, Staged
 from tallybook.model.timeline import Delivery
@@ -67,10 +68,13 @@ class Inspector:
         return Verdict("pass", f"{counts['rejected']:,} of {plural(staged.rows, 'row')} rejected.", counts)
 
     def keys_unique(self, delivery: Delivery) -> Verdict | None:
-        """No key is in the staged table twice."""
+        """No key is in the staged table twice. A delta with row times may have a key once for each time."""
         if not self._staged(delivery):
             return None
         key, rows = sql.names(self._source.key), self._scan(delivery, "rows")
+        if delivery.kind.is_delta and self._source.valid_from:
+            time = sql.name(self._source.valid_from)
+            key, rows = f"{key}, {time}", f"(FROM {rows} WHERE {time} IS NOT NULL)"
         repeated = self._stores.engine.count(f"(SELECT {key} FROM {rows} GROUP BY ALL HAVING count(*) > 1)")
         return Verdict("fail" if repeated else "pass", f"{plural(repeated, 'key')} repeated.", {"repeated": repeated})
 
@@ -100,14 +104,23 @@ class Inspector:
         return _balance(staged.rows, delivery.kind.row_outcomes(staged.counts() | dict(stored)))
 
     def deletes_within_limit(self, delivery: Delivery) -> Verdict:
-        """The snapshot deletes no more keys than `limits.deletes` allows, and none if it looks damaged."""
+        """The snapshot deletes no more of its scope than `limits.deletes` allows, and nothing if it looks damaged."""
         if held := self._hold(delivery, "deletes"):
             return held
-        deleted, live = self._changes(delivery).deleted, self._live_before.get(delivery.sqn, 0)
+        changes, staged = self._changes(delivery), self._staged(delivery)
+        deleted, live = changes.deleted, self._live_before.get(delivery.sqn, 0)
+        if self._source.scope and staged:  # each live key of its scope was deleted, updated, repeated or protected
+            live = deleted + changes.updated + changes.unchanged + staged.protected_keys
         if loses_too_many(self._source, deleted, live):
             excess = f"It deletes {deleted:,} of {live:,} keys, over the limit of {self._source.limits.deletes:g}%."
             return self._tolerated(delivery, excess, {"deleted": deleted})
         return Verdict("pass", f"It deletes {plural(deleted, 'key')}.", {"deleted": deleted})
+
+    def no_gap(self, delivery: Delivery) -> Verdict:
+        """No delta is missing just before this one. A gap is a warning, unless the config makes it a hold."""
+        if gap := self._gaps.get(delivery.sqn):
+            return self._hold(delivery, "gap") or Verdict("warn", str(gap))
+        return Verdict("pass", "No delta is known to be missing before it.")
 
     def deliveries_known(self, delivery: Delivery) -> Verdict:
         """Every row of the history points at a delivery that the ledger lists as loaded."""
@@ -170,6 +183,10 @@ class Inspector:
         return Changes(inserted=inserted, updated=updated, deleted=deleted, unchanged=unchanged)
 
     @cached_property
+    def _gaps(self) -> dict[int, Gap]:
+        return find_gaps(self._source, self._log.timeline)
+
+    @cached_property
     def _live_before(self) -> dict[int, int]:
         before, live = {}, 0
         for delivery in self._log.timeline.admitted():
@@ -214,6 +231,7 @@ CHECKS = (
     Check("history", Inspector.not_held),
     Check("history", Inspector.rows_loaded),
     Check("history", Inspector.deletes_within_limit, kinds=(Kind.SNAPSHOT,)),
+    Check("history", Inspector.no_gap, kinds=(Kind.DELTA,)),
     Check("history", Inspector.deliveries_known),
 )
 

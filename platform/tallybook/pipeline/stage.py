@@ -16,6 +16,7 @@ from tallybook.lake.layout import Part
 from tallybook.lake.staged import StagedTable
 from tallybook.model.kinds import kind_of
 from tallybook.model.manifest import Staged
+from tallybook.model.part_names import by_stem
 from tallybook.model.scope import scope_is_in_rows
 from tallybook.model.timeline import Delivery, for_delivery
 from tallybook.pipeline.delivery_log import DeliveryLog
@@ -137,6 +138,10 @@ class Stager:
             and kind_of(self._source, delivery.name).is_snapshot
         ):
             self._stage_scope(delivery, staged)
+        if self._source.parts and not staged.problem:
+            from tallybook.formats.multipart import part_names
+
+            staged.parts = by_stem(part_names(log.raw_file(delivery)))
         if staged != earlier:
             manifest.staged[self._fingerprint] = staged
             if not staged.problem and (earlier is None or earlier.problem):

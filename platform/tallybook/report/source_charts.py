@@ -39,11 +39,11 @@ PERIODS = (
 Dated = list[tuple[datetime, Entry]]
 
 
-def cards(entries: list[Entry], load: str) -> list[Card]:
+def cards(entries: list[Entry]) -> list[Card]:
     loaded = [(entry.as_of, entry) for entry in entries if entry.status == "loaded" and entry.as_of]
     counted = [entry for entry in entries if entry.rows is not None]
     return [
-        *([_outcomes(counted, load)] if counted else []),
+        *([_outcomes(counted)] if counted else []),
         *(_over_time(loaded) if loaded else []),
         *([_durations(entries)] if entries else []),
     ]
@@ -53,15 +53,19 @@ def growth(entry: Entry) -> int:
     return (entry.inserted or 0) - (entry.deleted or 0)
 
 
-def outcomes(entry: Entry, load: str) -> dict[str, int]:
+def outcomes(entry: Entry) -> dict[str, int]:
     """Return what became of a delivery's rows. The counts add up to the file's rows."""
-    counts = Kind(load).row_outcomes(vars(entry))
+    # The counts show the kind that a delivery was loaded as, whatever the config says now: a snapshot's add up
+    # without its deletes, which are not rows of the file.
+    counts = Kind.SNAPSHOT.row_outcomes(vars(entry))
+    if sum(counts.values()) != entry.rows:
+        counts = Kind.DELTA.row_outcomes(vars(entry))
     return counts | {"not loaded": 0 if entry.status == "loaded" else (entry.rows or 0) - sum(counts.values())}
 
 
-def _outcomes(entries: list[Entry], load: str) -> Card:
+def _outcomes(entries: list[Entry]) -> Card:
     shown = entries[-MOST_POINTS:]
-    counts = [outcomes(entry, load) for entry in shown]
+    counts = [outcomes(entry) for entry in shown]
     series = [
         Series(outcome, outcome.replace(" ", "-"), [count.get(outcome, 0) for count in counts]) for outcome in OUTCOMES
     ]

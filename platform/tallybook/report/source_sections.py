@@ -78,10 +78,10 @@ def summarize(project: Project, name: str, entries: list[Entry], known: dict[str
 
 
 def detail(entries: list[Entry], known: dict[str, Any]) -> Detail:
-    active, load = _active(entries), known.get("load", "")
-    outcomes = [source_charts.outcomes(entry, load) for entry in active]
+    active = _active(entries)
+    outcomes = [source_charts.outcomes(entry) for entry in active]
     return Detail(
-        cards=source_charts.cards(active, load),
+        cards=source_charts.cards(active),
         outcomes={
             outcome: total for outcome in source_charts.OUTCOMES if (total := sum(f.get(outcome, 0) for f in outcomes))
         },
@@ -118,6 +118,10 @@ def _waiting(project: Project, source: Source, entries: list[Entry], known: dict
         yield Notice("held", "overdue", name, "A delivery is overdue", reason, run)
     elif last is None:
         yield Notice("idle", "empty", name, "Nothing has been delivered yet", "", run)
+    for alert in triggers.overdue_scopes(source, entries):
+        yield Notice("held", "overdue", name, "A scope is overdue", alert.reason, run)
+    for alert in triggers.gaps(source, entries):
+        yield Notice("held", "gap", name, "A delta is missing", alert.reason, run)
     if pending := [entry for entry in entries if entry.status == "pending"]:
         yield Notice("idle", "pending", name, f"{deliveries(len(pending))} still to load", pending[0].reason or "", run)
     if known and known["fingerprint"] != source.fingerprint:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from tallybook.config.headers import not_ignored
 from tallybook.config.source import Source
 from tallybook.core.progress import Progress, silent
-from tallybook.errors import RebuildRefusedError, TallybookError, UsageError, some, suggest
+from tallybook.errors import RebuildRefusedError, TallybookError, UsageError, plural, some, suggest
 from tallybook.ledger.entry import Entry
+from tallybook.ledger.series import Series
 from tallybook.model.timeline import Delivery, Timeline
 from tallybook.pipeline.quality import warnings
 from tallybook.pipeline.source_run import SourceRun, open_source
@@ -114,12 +115,22 @@ def acting(
             yield source_run, outcome
         except TallybookError as error:
             outcome.errors.append(error)
-        outcome.entries = sorted(entries.values(), key=lambda entry: (entry.position, entry.delivery_sqn))
+        series = Series(source_run.log.source, entries.values())
+        outcome.entries = series.in_order()
         outcome.changed = [entry for entry in outcome.entries if entry.shown != before.get(entry.delivery_sqn)]
+        outcome.notes += _series_notes(series, outcome.changed)
         try:
             outcome.notes += _notes(source_run, outcome.changed)
         except TallybookError as error:
             outcome.errors.append(error)
+
+
+def _series_notes(series: Series, changed: list[Entry]) -> Iterator[str]:
+    """Yield what the changed snapshots had to correct, and every gap that is still open."""
+    for entry in changed:
+        if keys := series.corrected.get(entry.delivery_sqn):
+            yield f"{entry.name} corrected {plural(keys, 'key')} that the deltas had missed."
+    yield from (f"There is a gap. {gap}" for gap in series.gaps.values())
 
 
 def _notes(source_run: SourceRun, entries: list[Entry]) -> Iterator[str]:

@@ -7,19 +7,34 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from tallybook.config.headers import not_ignored
+from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.errors import ConfigError, StoreError, UsageError
 from tallybook.lake.layout import SourceLake, check_format
 from tallybook.lake.staged import StagedTable, scan_all
 from tallybook.ledger import tables
 from tallybook.ledger.entry import Entry
+from tallybook.ledger.series import Series
 from tallybook.model.manifest import LEFT_OUT
 from tallybook.project import Project, Stores
 from tallybook.results.result import Result, table_of
 from tallybook.warehouse.parameters import Parameters, bind
 
 ENGINE_TYPES = {int: "BIGINT", str: "VARCHAR", bool: "BOOLEAN", float: "DOUBLE", datetime: "TIMESTAMPTZ"}
-BRIEF = ("name", "delivery_sqn", "as_of", "status", *tables.COUNTS, "replaced_at", "reason", "unknown_columns")
+BRIEF = (
+    "name",
+    "delivery_sqn",
+    "as_of",
+    "kind",
+    "status",
+    *tables.COUNTS,
+    "corrected",
+    "replaced_at",
+    "reason",
+    "gap",
+    "unknown_columns",
+)
+SERIES_TYPES = {"kind": "VARCHAR", "corrected": "BIGINT", "gap": "VARCHAR"}
 REJECT_TYPES = {"delivery": "VARCHAR", "line": "BIGINT", "column": "VARCHAR", "reason": "VARCHAR", "text": "VARCHAR"}
 
 
@@ -30,13 +45,18 @@ def status(project: Project, stores: Stores, source: str | None = None) -> Resul
     with project.ledger() as ledger:
         fingerprints = {row["name"]: row["fingerprint"] for row in ledger.read(tables.source)}
     for name, entries in deliveries.items():
-        fingerprint = fingerprints.get(name, "")
-        unread = [entry.unread_columns(fingerprint) for entry in entries]
-        ignore = _ignored(project, name) if any(unread) else ()
-        for entry, headers in zip(entries, unread, strict=True):
-            records.append({"source": name, **vars(entry), "unknown_columns": not_ignored(headers, ignore)})
+        config, fingerprint = _config(project, name) if entries else None, fingerprints.get(name, "")
+        series = Series(config, entries) if config else None
+        for entry in series.in_order() if series else entries:
+            unknown = not_ignored(entry.unread_columns(fingerprint), config.ignore if config else ())
+            record = {"source": name, **vars(entry), "unknown_columns": unknown} | dict.fromkeys(SERIES_TYPES)
+            if series:
+                sqn = entry.delivery_sqn
+                kind, gap = series.kinds.get(sqn), series.gaps.get(sqn)
+                record |= {"kind": kind and kind.value, "corrected": series.corrected.get(sqn), "gap": gap and str(gap)}
+            records.append(record)
     types = {name: kind for name, kind in _types(tables.delivery).items() if not name.startswith("manifest")}
-    types["unknown_columns"] = "VARCHAR[]"
+    types |= {"unknown_columns": "VARCHAR[]"} | SERIES_TYPES
     return Result(
         stores.engine, f"FROM {table_of(stores.engine, types, records)}", BRIEF if source else ("source", *BRIEF)
     )
@@ -85,12 +105,12 @@ def _entries(project: Project, stores: Stores, names: Iterable[str]) -> dict[str
     return found
 
 
-def _ignored(project: Project, name: str) -> tuple[str, ...]:
-    """Return the config's `ignore`. A config with a mistake ignores nothing, and its deliveries are still listed."""
+def _config(project: Project, name: str) -> Source | None:
+    """Return a source's config, or None if it has a mistake. Its deliveries are listed all the same."""
     try:
-        return project.source(name).ignore
+        return project.source(name)
     except ConfigError:
-        return ()
+        return None
 
 
 def _types(table: sa.Table) -> dict[str, str]:

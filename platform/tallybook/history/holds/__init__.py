@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from tallybook.history.comparison import Comparison
-from tallybook.history.holds import columns, dates, rows
+from tallybook.history.holds import columns, dates, missing, rows
 from tallybook.history.holds.candidate import Candidate, held
 from tallybook.model.manifest import Problem
 
@@ -16,6 +16,8 @@ BEFORE_COMPARING: list[Callable[[Candidate], Problem | None]] = [
     lambda candidate: candidate.staged.suspicion,
     lambda candidate: rows.too_many_rejects(candidate.source, candidate.staged),
     dates.same_as_of,
+    missing.part,
+    missing.delta,
     rows.stunted_correction,
     rows.repeated_append,
     columns.another_unit,
