@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.dagster import failed_checks
 from support.site import ids
 from tallybook.pipeline.checks import CHECKS, Inspector, checks_of
 from tallybook.pipeline.source_run import open_source
@@ -62,8 +63,16 @@ HOLDS = [
 ]
 
 
+def test_a_gap_fails_its_check_if_it_is_a_hold(embedded, dagster):
+    embedded.config(load="delta", gaps="hold")
+    dagster.reload()
+    for day in 1, 2, 3, 5:
+        embedded.day(day, ids(day, day))
+    assert {name for result in dagster.settle() for _, name in failed_checks(result)} == {"no_gap", "not_held"}
+
+
 def test_every_check_is_made_to_fail_here():
-    covered = {"not_held", *(name for name, _ in DAMAGE), *(name for names, _ in HOLDS for name in names)}
+    covered = {"not_held", "no_gap", *(name for name, _ in DAMAGE), *(name for names, _ in HOLDS for name in names)}
     assert covered == {check.name for check in CHECKS}
 
 

@@ -72,7 +72,8 @@ def test_a_rewritten_folder_is_a_correction_only_under_a_new_marker(site):
     site.run()
     assert len(site.read("status", "t")) == 1
     deliver(site, {})
-    site.run()
+    assert "It lacks a part" in site.run(code=None)
+    site.cli("accept", "t", DAY)
     assert [(d["status"], d["rows"]) for d in site.read("status", "t")] == [("replaced", 4), ("loaded", 3)]
 
 
