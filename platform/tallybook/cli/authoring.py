@@ -1,6 +1,7 @@
 """The commands that help to write a config."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -24,20 +25,30 @@ class _KeyTakesMany(click.Command):
 @click.argument("files", nargs=-1, required=True)
 @click.option("--key", multiple=True, metavar="COLUMN...", help="The key, if you know it.")
 @click.option("--as-of", metavar="FORMAT", help='How names are dated, such as "%d-%m-%Y"; or modified.')
+@click.option("--as-of-column", metavar="COLUMN", help="The column whose one value dates each file.")
+@click.option("--load", type=click.Choice(["snapshot", "delta", "append"]), help="What every file is.")
+@click.option("--full", metavar="PATTERN", help='The names of the full files, such as "weekly_*". With --changes.')
+@click.option("--changes", metavar="PATTERN", help="The names of the change files. With --full.")
+@click.option("--scope", multiple=True, metavar="COLUMN", help="A file covers only its values of this column; or none.")
+@click.option("--scope-from-name", metavar="REGEX", help="A file covers the region that this finds in its name.")
+@click.option("--window", metavar="COLUMN", help="A file covers from its least to its greatest value of this column.")
+@click.option("--valid-from", metavar="COLUMN", help="The column that says when each row became true; or none.")
 @click.option("--encoding", help="For text that is not UTF-8 or UTF-16, such as cp1252.")
 @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.")
 @click.option("--records", metavar="PATH", help="Where the records are, in JSON or XML.")
 @click.option("--sheet", help="The sheet of a workbook.")
-def add(name: str, files: tuple[str, ...], key: tuple[str, ...], as_of: str | None, **format: str | None) -> None:
+def add(name: str, files: tuple[str, ...], as_of: str | None, **options: Any) -> None:
     """Write configs/NAME.yaml from sample files.
 
     FILES is a pattern in quotes (also s3://), a folder, or some files. All their rows are read.
     """
     from tallybook.drafting.add import add_source
+    from tallybook.drafting.plan import Choices
 
+    format = {entry: options.pop(entry) for entry in ("encoding", "decimal", "records", "sheet")}
     stated = {entry: value for entry, value in format.items() if value}
     with progress(name) as report:
-        findings = add_source(Path.cwd(), name, files, key, stated, as_of, report)
+        findings = add_source(Path.cwd(), name, files, Choices(**options), stated, as_of, report)
     say(f"Wrote configs/{name}.yaml.")
     for finding in findings:
         explain(finding)

@@ -12,6 +12,7 @@ from tallybook.core.engine import Engine
 from tallybook.core.progress import Progress, silent
 from tallybook.drafting import sample_files
 from tallybook.drafting.draft import Drafter
+from tallybook.drafting.plan import Choices
 from tallybook.errors import UsageError
 
 
@@ -19,7 +20,7 @@ def add_source(
     root: Path,
     name: str,
     samples: Sequence[str],
-    key: Sequence[str] = (),
+    choices: Choices,
     format: Mapping[str, str] | None = None,
     as_of: str | None = None,
     progress: Progress = silent,
@@ -29,11 +30,14 @@ def add_source(
     stated["format"] = dict(format or {})
     document.validate(stated | {"as_of": as_of}, "The command line", Source)  # fail before the samples are read
     _refuse_a_taken_name(root, name)
+    _check(choices)
     found = sample_files.find(root, samples)
-    stated["as_of"] = as_of or sample_files.as_of_format([listed.name for listed in found.files])
+    stated["as_of"] = as_of or (
+        None if choices.as_of_column else sample_files.as_of_format([f.name for f in found.files])
+    )
     reading = document.validate(stated, "The command line", Source).but(columns={})
     with TemporaryDirectory(prefix="tallybook-") as scratch, closing(Engine(Path(scratch))) as engine:
-        draft = Drafter(engine, found, reading, progress).draft(key)
+        draft = Drafter(engine, found, reading, progress).draft(choices)
         text, trial = "\n".join([schema.SOURCE_MODELINE, *draft.lines, ""]), engine.file(".yaml")
         trial.write_text(text, "utf-8")
         document.read(trial, "The drafted config", Source, name=name)
@@ -42,6 +46,18 @@ def add_source(
         config.write(text)
     schema.publish(root)
     return draft.findings
+
+
+def _check(choices: Choices) -> None:
+    if bool(choices.full) != bool(choices.changes) or (choices.full and choices.load):
+        raise UsageError("Give --full and --changes together, and without --load.")
+    if sum(map(bool, (choices.scope, choices.scope_from_name, choices.window))) > 1:
+        raise UsageError("Give only one of --scope, --scope-from-name and --window.")
+    if choices.scope_from_name:
+        columns = {"region": {"type": "text", "from_name": choices.scope_from_name}}
+        document.validate(
+            {"name": "t", "files": "*", "load": "append", "columns": columns}, "--scope-from-name", Source
+        )
 
 
 def _refuse_a_taken_name(root: Path, name: str) -> None:

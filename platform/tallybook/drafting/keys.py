@@ -6,15 +6,15 @@ rows, and a respelled name loses its row, so both show more change than there wa
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import combinations, islice
+from itertools import accumulate, combinations, islice
 from statistics import median
 
 from tallybook.config.column import Column
 from tallybook.core import sql
 from tallybook.core.engine import Engine
+from tallybook.drafting.change_feeds import Change
 from tallybook.drafting.names import has_word, snake_case
-from tallybook.drafting.samples import Field, Sample, cells_of, rows_of
-from tallybook.formats.change_codes import CHANGE_WORDS
+from tallybook.drafting.samples import Field, Sample, rows_of
 from tallybook.staging.cells import MAX_KEY_BYTES
 
 IDENTIFIERS = {"id", "key", "uuid", "guid", "sku", "code", "symbol", "ticker", "isin", "ref", "number", "no", "nr"}
@@ -29,7 +29,6 @@ COUNTERS = {
 ROWS = {"row", "line", "s", "sr", "sl"}  # as in Row ID and S. No.
 MEASURES = {"amount", "qty", "quantity", "count", "total", "price", "value", "balance", "score", "rank", "stock"}
 PROSE = {"note", "notes", "comment", "comments", "description", "message", "remarks"}
-OPERATIONS = {"op", "operation", "action", "change", "cdc", "iud", "dml", "mutation"}
 MAX_FIELDS = 12  # tried as parts of a key
 MAX_PARTS = 4
 MAX_CANDIDATES = 8
@@ -46,6 +45,7 @@ class Evidence:
     flaws: dict[int, int]  # by sample, the rows whose key is empty, or taken by a row that differs
     kept: list[tuple[int, int]]  # for each file but the last: how many of its keys the next has, and of how many
     unchanged_cells: int
+    files: int
 
     @property
     def recurrence(self) -> float:
@@ -61,33 +61,23 @@ class Evidence:
         return any(has_word(field, IDENTIFIERS) for field in self.key)
 
 
-def change_field(engine: Engine, samples: list[Sample], fields: list[Field]) -> Field | None:
-    """Return the field that holds only I, U and D, if any. It must have all three, or a name such as `op`."""
-    if not (everywhere := in_all(samples, fields)):
-        return None
-    query = f"""
-        SELECT field, count(DISTINCT upper(cell[1])) FROM {cells_of(rows_of(samples, everywhere), everywhere)}
-        GROUP BY field HAVING count(*) FILTER ({sql.among("upper(cell)", CHANGE_WORDS)})
-                              >= greatest(0.98 * {sum(sample.rows for sample in samples)}, 1)
-    """
-    kinds = dict(engine.rows(query))
-    return next((f for f in everywhere if f.id in kinds and (kinds[f.id] >= 3 or has_word(f, OPERATIONS))), None)
-
-
 def in_all(samples: list[Sample], fields: list[Field]) -> list[Field]:
     return [field for field in fields if all(sample.number in field.places for sample in samples)]
 
 
 class KeyFinder:
-    def __init__(self, engine: Engine, samples: list[Sample], fields: list[Field], change: Field | None) -> None:
+    def __init__(self, engine: Engine, series: list[list[Sample]], fields: list[Field], change: Change | None) -> None:
+        """`series` has the files of each region in order of time. A file is compared with the next of its region."""
+        samples = [sample for files in series for sample in files]
         self._engine, self._samples, self._change = engine, samples, change
-        self._fields = [field for field in fields if field is not change]
+        self._fields = [field for field in fields if not change or field is not change.field]
+        self._last = list(accumulate(map(len, series)))
         order = f"list_position([{sql.literals(sample.number for sample in samples)}], _tb_file)"
         # A delta may update a key many times, but inserts it once.
-        counts = f"upper({change.id}[1]) = 'I'" if change else "TRUE"
+        counts = change.inserts if change else "TRUE"
         # Rows that are the same throughout are mere duplicates, and speak against no key.
         file, _ = engine.write(f"""
-            SELECT _tb_file, {order} AS _tb_order, {counts} AS _tb_counts, min(_tb_row) AS _tb_row, {_ids(self._fields)}
+            SELECT _tb_file, {order} AS _tb_order, {counts} AS _tb_counts, min(_tb_row) AS _tb_row, {ids(self._fields)}
             FROM {rows_of(samples, fields)} GROUP BY ALL
         """)
         self._rows = sql.parquet(file)
@@ -154,7 +144,7 @@ class KeyFinder:
         return found
 
     def _unique(self, keys: Sequence[Key]) -> Iterator[Key]:
-        counts = "".join(f", count(*) - count(DISTINCT hash({_ids(key)}))" for key in keys)
+        counts = "".join(f", count(*) - count(DISTINCT hash({ids(key)}))" for key in keys)
         _, *surplus = self._engine.row(f"SELECT count(*) {counts} FROM {self._trial} WHERE _tb_counts")
         allowed = {sample.number: min(MAX_FLAWS, sample.rows // 25) for sample in self._samples}
         likely = (key for key, extra in zip(keys, surplus, strict=True) if extra <= MAX_FLAWS)
@@ -165,7 +155,7 @@ class KeyFinder:
         whole = " AND ".join(f"{field.id} IS NOT NULL" for field in key)
         query = f"""
             SELECT _tb_file, count(*) FILTER (_tb_counts OR NOT ({whole}))
-                             - count(DISTINCT hash({_ids(key)})) FILTER (_tb_counts AND {whole}) AS flaws
+                             - count(DISTINCT hash({ids(key)})) FILTER (_tb_counts AND {whole}) AS flaws
             FROM {self._rows} GROUP BY ALL HAVING flaws > 0 ORDER BY ALL
         """
         return dict(self._engine.rows(query))
@@ -173,19 +163,18 @@ class KeyFinder:
     def evidence(self, key: Key) -> Evidence:
         compared = self._fields[:MAX_COMPARED]
         same = ", ".join(f"count(*) FILTER (old.{field.id} = new.{field.id})" for field in compared)
-        once = f"(SELECT DISTINCT ON (_tb_order, {_ids(key)}) * FROM {self._rows} ORDER BY _tb_row)"
+        once = f"(SELECT DISTINCT ON (_tb_order, {ids(key)}) * FROM {self._rows} ORDER BY _tb_row)"
         flaws = self._flaws(key)
         rows = once if flaws or self._change else self._rows
         pairs = self._engine.rows(f"""
             SELECT count(new._tb_order), count(*), list_sum([{same}])
             FROM {rows} AS old LEFT JOIN {rows} AS new
               ON new._tb_order = old._tb_order + 1 AND {sql.equal([field.id for field in key], "old", "new")}
-            WHERE old._tb_order < {len(self._samples)} GROUP BY old._tb_order ORDER BY old._tb_order
+            WHERE old._tb_order NOT IN ({sql.literals(self._last)}) GROUP BY old._tb_order ORDER BY old._tb_order
         """)
-        return Evidence(
-            key, flaws, [(kept, keys) for kept, keys, _ in pairs], sum(unchanged for *_, unchanged in pairs)
-        )
+        kept = [(kept, keys) for kept, keys, _ in pairs]
+        return Evidence(key, flaws, kept, sum(unchanged for *_, unchanged in pairs), len(self._samples))
 
 
-def _ids(fields: Sequence[Field]) -> str:
+def ids(fields: Sequence[Field]) -> str:
     return ", ".join(field.id for field in fields)

@@ -28,7 +28,7 @@ def column_names(fields: Iterable[Field], keywords: Collection[str]) -> dict[Fie
     names: dict[Field, str] = {}
     taken: set[str] = set()
     for field in fields:
-        stem = snake_case(field.headers[0]) or "column"
+        stem = snake_case(field.title or field.headers[0]) or "column"
         if stem[0].isdigit() or stem in RESERVED or stem in keywords:
             stem = f"source_{stem}"
         name = stem = stem.encode()[: MAX_NAME_BYTES - 5].decode(errors="ignore")

@@ -40,6 +40,9 @@ class Field:
     headers: list[str] = field(default_factory=list)
     has_lookalike: bool = False
     remarks: list[str] = field(default_factory=list)
+    title: str | None = None  # what to name it after, if not its header
+    on_delete: str | None = None  # the path at which a change event has it when the row is deleted
+    is_event_time: bool = False  # whether it is a change event's time, in milliseconds since 1970
 
     def absorb(self, later: "Field") -> None:
         self.places |= later.places
