@@ -26,8 +26,8 @@ test: $(INSTALLED)  ## The quick tests
 test-slow: $(INSTALLED)  ## The same behaviour on Postgres with S3, and the tests with a Dagster daemon
 	$(BIN)/pytest -n auto --dist worksteal -m slow
 
-LIVES ?= 50
-test-model: $(INSTALLED)  ## Many lives of the state machine, with fresh seeds
+LIVES ?= 5
+test-model: $(INSTALLED)  ## LIVES lives of the state machine for each combination of entries, with fresh seeds
 	MODEL_EXAMPLES=$(LIVES) $(BIN)/pytest -n auto tests/history/test_any_order.py -k every_life
 
 test-spark: $(INSTALLED)-spark  ## Run the tests on a Spark cluster, which needs Java 17. ONLY picks some by name

@@ -2,40 +2,58 @@
 
 import os
 import random
+from datetime import UTC, datetime
+from itertools import product
 
 import pytest
-from hypothesis import Phase, settings
-from hypothesis import strategies as st
-from hypothesis.stateful import (
-    RuleBasedStateMachine,
-    initialize,
-    invariant,
-    precondition,
-    rule,
-    run_state_machine_as_test,
-)
 
-from support.model import COLUMNS, COUNTS, Config, File, Model, Row
-from support.site import Site
+from support.model import COLUMNS, COUNTS, FAR_AHEAD, Config, File, Model, Row
 
-EXAMPLES = int(os.environ.get("MODEL_EXAMPLES", 2))
-IS_SEEDED = "MODEL_EXAMPLES" not in os.environ
-NAMES = [f"2024-01-0{day}{part}.csv" for day in range(1, 6) for part in ("", "", "", "_p2", "_p10")]
 CHOICES = {
-    "load": ["snapshot", "delta", "append"],
+    "load": ["snapshot", "delta", "both", "append"],
+    "scope": [None, "columns", "name", "window"],
+    "timed": [False, True],
+    "ranked": [False, True],
     "key": [("shop", "item"), ("shop",)],
     "stock_type": ["integer", "text"],
-    "track_seen": [False, True],
+    "track_all": [False, True],
     "label_headers": [("label",), ("label", "title")],
 }
+FEATURES = ("load", "scope", "timed", "ranked")
+EVERY_COMBINATION = {
+    "-".join([load, *([scope] if scope else []), *["timed"] * timed, *["ranked"] * ranked]): config
+    for load, scope, timed, ranked in product(*map(CHOICES.get, FEATURES))
+    if (config := Config(load, scope=scope, timed=timed, ranked=ranked)).is_valid
+}
+SPREAD = [
+    *("snapshot", "delta", "append", "snapshot-window", "delta-name-timed"),
+    *("both-ranked", "both-columns-timed", "both-name-timed-ranked"),
+]
+if lives := int(os.environ.get("MODEL_EXAMPLES", 0)):  # MODEL_SEED repeats a run: see the seeds in the tests' names
+    # The workers of one run share its id, and so collect the same tests.
+    start = int(os.environ.get("MODEL_SEED") or random.Random(os.environ.get("PYTEST_XDIST_TESTRUNUID")).getrandbits(24))
+    LIVES = list(product(EVERY_COMBINATION, range(start, start + lives)))
+else:
+    LIVES = [(combination, 1) for combination in SPREAD]
+
+NAMES = [
+    f"2024-01-0{day}_{kind}_z{zone}.csv" for day in range(2, 7) for kind in ("full", "changes") for zone in "1112"
+] + ["2024-01-03_changes_z1_p2.csv", "2024-01-03_changes_z1_p10.csv", "2024-01-04_full_z2_p2.csv"]
 CELLS = Row(
     op=["I", "U"] * 4 + ["D"] * 3 + ["?"],
     shop=["1", "2", "3", "01"] * 6 + ["", "1O"],
     item=["a", "b"] * 10 + [""],
     label=["x", "x", "y", ""],
-    stock=["5"] * 4 + ["05", "", "many"],
+    stock=["5"] * 8 + ["05", "", "many"],
     seen=["mon", "tue"],
+    zone=["1", "1", "2", "2", "3", "4", ""],
+    rank=["1", "1", "1", "2"],
+    at=[f"2024-01-0{day}" for day in range(1, 9)] * 2 + [""] * 5 + [FAR_AHEAD],
 )
+
+
+def steady_row(shop, stock="5"):
+    return Row("U", str(shop), "a", "x", stock, "mon", "2", "1", "2024-01-01")
 
 
 def made_up_file(dice, bulk):
@@ -43,136 +61,123 @@ def made_up_file(dice, bulk):
     rows = [Row(*map(dice.choice, CELLS)) for _ in range(dice.choice([0, 1, 2, 3, 3, 4, 4, 5, 6]))]
     rows += [row._replace(seen="wed") for row in rows if dice.random() < 0.1]
     stock = "many" if dice.random() < 0.1 else "5"  # enough of these rows reach the limits on rejects and deletes
-    rows += [Row("U", str(shop), "a", "x", stock, "mon") for shop in range(10, 10 + dice.choice(bulk))]
+    rows += [steady_row(shop, stock) for shop in range(10, 10 + dice.choice(bulk))]
     return File(tuple(rows), "title" if dice.random() < 0.07 else "label")
 
 
-def assert_agrees(site, model):
-    live, history, counts = model.replay(model.loaded())
+def assert_same_history(site, model, *options):
     in_order = (lambda rows: sorted(rows, key=str)) if model.config.load == "append" else list  # it has no key
     assert in_order(
         (row["valid_from"][:10], row["change_indicator"], row["delivery_sqn"], *(row[name] for name in COLUMNS))
-        for row in site.read("history", "t")
-    ) == in_order(history)
-    assert in_order(site.show()) == in_order(tuple(live[key].values()) for key in sorted(live))
+        for row in site.read("history", "t", *options)
+    ) == in_order(model.history().rows())
+
+
+def assert_agrees(site, model):
     listed = {entry["delivery_sqn"]: entry for entry in site.read("status", "t")}
     assert {n: (e["name"], e["status"]) for n, e in listed.items()} == {
         d.sqn: (d.name, model.status(d)) for d in model.deliveries
     }
+    assert_same_history(site, model)
+    live, counts = model.history().live(), model.history().counts()
+    assert sorted(site.show(), key=str) == sorted((tuple(values.values()) for values in live.values()), key=str)
     assert {sqn: tuple(listed[sqn][name] for name in COUNTS) for sqn in counts} == counts
 
 
-class Life(RuleBasedStateMachine):
-    """Hypothesis picks the steps and their seeds. Its own small values would make nearly every file empty."""
+class Life:
+    """A state machine that takes random steps in a project and in the model, and compares the two after each."""
 
-    seeds = st.integers(0, 2**32)
+    def __init__(self, site, config, dice):
+        self.site, self.dice, self.backups, self.moments = site, dice, [], []
+        details = {name: dice.choice(choices) for name, choices in CHOICES.items() if name not in FEATURES}
+        self.model = Model(config._replace(**details))
+        self.bulk = dice.choice([[0], [0], [0, 10, 11, 12], [40, 50, 60, 60, 60]])
+        site.config(**self.model.config.entries())
 
-    def __init__(self, site, load):
-        super().__init__()
-        self.site, self.load, self.backups = site, load, []
+    def live(self, length):
+        steps = [self.deliver] * 4 + [self.correct, self.accept, self.change_config] * 2
+        steps += [self.retract, self.retract, self.drop, self.put_back_an_older_store, self.verify]
+        for step in [self.deliver, self.deliver, *self.dice.sample(steps, length), self.verify]:
+            print(step.__name__, self.model.config)  # pytest shows the story of a life that fails
+            step()
+            assert_agrees(self.site, self.model)
+            self.recall()
+            self.backups += map(self.site.stores.back_up, ["warehouse", "ledger"])
 
-    def teardown(self):
-        self.site.stores.close()
-
-    @initialize(seed=seeds)
-    def start(self, seed):
-        dice = random.Random(seed)
-        self.model = Model(Config(**{name: dice.choice(CHOICES[name]) for name in CHOICES})._replace(load=self.load))
-        self.bulk = dice.choice([[0], [0, 10, 11, 12], [40, 50, 60, 60, 60]])
-        self.site.config(**self.model.config.entries())
-        self.deliver(seed, 4)
+    def recall(self):
+        """Check what was known after an earlier step, under today's config."""
+        self.moments.append((datetime.now(UTC), self.model.under(self.model.config)))
+        moment, then = self.dice.choice(self.moments)
+        (then := then.under(self.model.config)).drop_unfit()
+        assert_same_history(self.site, then, "--known-at", moment.isoformat())
 
     def run(self):
         self.model.run()
         self.site.run(code=int(any(self.model.status(d) == "held" for d in self.model.deliveries)))
 
-    def dice(self, seed):
-        return random.Random(f"{seed} {len(self.model.deliveries)} {len(self.backups)}")
-
-    @rule(seed=seeds, files=st.integers(1, 3))
-    def deliver(self, seed, files):
-        dice = self.dice(seed)
-        batch = {dice.choice(NAMES): made_up_file(dice, self.bulk) for _ in range(files)}
+    def send(self, names):
+        batch = {name: made_up_file(self.dice, self.bulk) for name in names}
         for name, file in batch.items():
+            print(name, file.text(), sep="\n")
             self.site.put(name, file.text())
         self.model.arrive(batch)
         self.run()
 
-    @rule(seed=seeds)
-    def correct(self, seed):
-        dice = self.dice(seed)
-        name, file = dice.choice(self.model.deliveries).name, made_up_file(dice, self.bulk)
-        self.site.put(name, file.text())
-        self.model.arrive({name: file})
-        self.run()
+    def deliver(self):
+        self.send(self.dice.sample(NAMES, self.dice.randint(1, 3)))
 
-    @rule(seed=seeds)
-    def retract(self, seed):
-        delivery = self.dice(seed).choice(self.model.loaded() + self.model.deliveries)
+    def correct(self):
+        self.send([self.dice.choice(self.model.deliveries).name])
+
+    def retract(self):
+        delivery = self.dice.choice(self.model.loaded() + self.model.deliveries)
         self.model.retract(delivery)
         self.site.cli("retract", "t", delivery.name, "--sqn", delivery.sqn)
 
-    @rule(seed=seeds)
-    def accept(self, seed):
+    def accept(self):
         left_out = [d for d in self.model.deliveries if self.model.status(d) != "loaded"]
-        delivery = self.dice(seed).choice(left_out or self.model.deliveries)
+        delivery = self.dice.choice(left_out or self.model.deliveries)
         self.site.cli("accept", "t", delivery.name, "--sqn", delivery.sqn, code=int(not self.model.accept(delivery)))
 
-    @rule(entry=st.sampled_from(list(CHOICES)), confirm=st.booleans(), seed=seeds)
-    def change_config(self, entry, confirm, seed):
+    def change_config(self):
         old = self.model.config
-        other = self.dice(seed).choice([choice for choice in CHOICES[entry] if choice != getattr(old, entry)])
-        new = old._replace(**{entry: other})
+        edits = (old._replace(**{entry: choice}) for entry in CHOICES for choice in CHOICES[entry])
+        new = self.dice.choice([config for config in edits if config != old and config.is_valid])
+        print("to", new)
         self.site.config(**new.entries())
         if (losses := self.model.would_lose(new)) or self.model.would_empty(new):
             refusal = self.site.run(code=1)
             assert all(f"  {delivery.name}: " in refusal for delivery in losses), refusal
-            if confirm:
+            if self.dice.random() < 0.7:
                 self.site.cli("rebuild", "t", "--confirm")
             else:
                 self.site.config(**(new := old).entries())
         self.model.config = new
         self.run()
 
-    @rule(stores=st.sampled_from([["warehouse"], ["ledger"], ["warehouse", "ledger"]]))
-    def drop(self, stores):
-        for store in stores:
+    def drop(self):
+        for store in self.dice.choice([["warehouse"], ["ledger"], ["warehouse", "ledger"]]):
             self.site.stores.drop(store)
         self.run()
 
-    @precondition(lambda self: self.backups)
-    @rule(seed=seeds)
-    def put_back_an_older_store(self, seed):
-        self.dice(seed).choice(self.backups)()
+    def put_back_an_older_store(self):
+        self.dice.choice(self.backups)()
         self.run()
 
-    @rule()
     def verify(self):
         self.site.cli("verify")
 
-    @invariant()
-    def agrees(self):
-        assert_agrees(self.site, self.model)
-        self.backups += map(self.site.stores.back_up, ["warehouse", "ledger"])
 
-
-@pytest.mark.parametrize("load", CHOICES["load"])
-def test_every_life_agrees_with_the_model(load, make_stores, tmp_path_factory, monkeypatch):
+@pytest.mark.parametrize(("combination", "seed"), LIVES)
+def test_every_life_agrees_with_the_model(combination, seed, site, monkeypatch):
     monkeypatch.setattr("tallybook.staging.patches.MIN_BYTES", 0)  # so that similar snapshots are stored as patches
-
-    def life():
-        root = tmp_path_factory.mktemp("life")
-        return Life(Site(root, make_stores(root)), load)
-
-    # Shrinking would take many minutes, and a life is short enough to read as it is.
-    chosen = settings(max_examples=EXAMPLES, stateful_step_count=12, phases=[Phase.generate], derandomize=IS_SEEDED)
-    run_state_machine_as_test(life, settings=chosen)
+    Life(site, EVERY_COMBINATION[combination], random.Random(f"{combination} {seed}")).live(9)
 
 
 @pytest.mark.parametrize("load", ["snapshot", "delta"])
 def test_a_shuffled_series_gives_the_history_of_the_series_in_order(site, load):
-    dice, config = random.Random(7), Config(load, ("shop", "item"), "integer", False, ("label",))
-    anchor, cells = Row("U", "9", "z", "x", "5", "mon"), CELLS._replace(shop=["1", "2", "3"])
+    dice, config = random.Random(7), Config(load)
+    anchor, cells = steady_row(9), CELLS._replace(shop=["1", "2", "3"])
     series = {
         f"2024-01-{day:02}.csv": File((anchor, *(Row(*map(dice.choice, cells)) for _ in range(5))))
         for day in range(1, 16)
@@ -188,5 +193,5 @@ def test_a_shuffled_series_gives_the_history_of_the_series_in_order(site, load):
             site.put(name, series[name].text())
         site.run()
 
-    assert site.history() == [(day, change, *rest) for day, change, _, *rest in in_order.replay(in_order.loaded())[1]]
+    assert site.history() == [(day, change, *rest) for day, change, _, *rest in in_order.history().rows()]
     site.cli("verify")

@@ -65,9 +65,8 @@ def of_timed_delta(source: TableSpec, delivery: Delivery, rows: str, earlier: st
     above = f"max({time}) OVER (PARTITION BY {sql.names(source.key, 'new')} ORDER BY _tb_row)"
     stated = f"""
         SELECT {sql.names(source.columns, "new")}, new._tb_deletes,
-               coalesce({time}, greatest({sql.literal(delivery.as_of)}, old._tb_latest, {above})) AS valid_from, _tb_row
-        FROM {rows} AS new LEFT JOIN (SELECT {key}, max(valid_from) AS _tb_latest FROM {earlier} GROUP BY ALL) AS old
-        ON {sql.equal(source.key, "new", "old")}
+               coalesce({time}, greatest({sql.literal(delivery.as_of)}, old.valid_from, {above})) AS valid_from, _tb_row
+        FROM {rows} AS new LEFT JOIN ({latest(source, earlier)}) AS old ON {sql.equal(source.key, "new", "old")}
     """
     # A row with no time may get that of another row in its file. The later line then stands for both.
     is_last = f"_tb_row = max(_tb_row) OVER (PARTITION BY {key}, valid_from)"
