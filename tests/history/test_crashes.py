@@ -54,6 +54,17 @@ def new_config(site):
     return ["run"]
 
 
+def late_region(site):
+    """The late file restates rows of a later snapshot, and of a timed delta."""
+    columns = {"id": "integer", "v": "text", "region": "text", "at": {"type": "date", "track": False}}
+    site.config(load={"snapshot": "full*", "delta": "changes*"}, scope=["region"], valid_from="at", columns=columns)
+    site.put("changes_2024-01-02.csv", "id,v,region,at\n1,a,n,2024-01-02\n3,c,s,\n")
+    site.put("full_2024-01-03.csv", "id,v,region,at\n1,x,n,\n")
+    site.run()
+    site.put("full_2024-01-01.csv", "id,v,region,at\n1,a,n,2023-12-01\n2,b,n,\n")
+    return ["run"]
+
+
 def outcome(site):
     listed = [{k: v for k, v in entry.items() if not k.endswith("_at")} for entry in site.read("status", "t")]
     return site.history(), listed, site.stores.lake_keys()
@@ -63,7 +74,7 @@ def manifests(site):
     return [json.loads(site.stores.read_lake(key)) for key in site.stores.lake_keys() if "/manifests/" in key]
 
 
-@pytest.mark.parametrize("scenario", [first_load, late_file, correction, retraction, new_config])
+@pytest.mark.parametrize("scenario", [first_load, late_file, correction, retraction, new_config, late_region])
 def test_the_next_run_finishes_what_a_killed_one_began(scenario, site, make_stores, tmp_path_factory, work):
     command = scenario(site)
     before = site.history()

@@ -156,13 +156,15 @@ def stage(config, delivery):
         rivals[key, time if kind == "delta" else None][number] = Kept(key, time, None if deletes else values)
     winners = {}
     for (key, _), rows in rivals.items():
-        winner = max(rows, key=lambda n: (file.rows[n].rank if config.ranked else "", n))
-        differ = any(config.tracked(row.values) != config.tracked(rows[winner].values) for row in rows.values())
-        if kind == "snapshot" and not config.ranked and (key in table.rejected_keys or differ):
-            table.rejected.update(rows)
+        best = max(file.rows[number].rank for number in rows)
+        tied = [number for number in rows if not config.ranked or file.rows[number].rank == best]
+        if kind != "snapshot":
+            tied = tied[-1:]
+        elif len({(*config.tracked(rows[n].values), bool(typed(config, file.rows[n])[1])) for n in tied}) > 1:
+            table.rejected.update(tied)
             table.rejected_keys.add(key)
-        elif winner not in table.rejected:  # where a rejected row would win, the key keeps its version
-            winners[winner] = rows[winner]
+        if good := set(tied) - table.rejected:  # where a rejected row would win, the key keeps its version
+            winners[max(good)] = rows[max(good)]
     table.kept = [winners[number] for number in sorted(winners)]
     if kind == "snapshot" and config.scope:
         table.zones = {config.named_zone(delivery)} if config.scope == "name" else zones_of(config, table.kept)
@@ -381,7 +383,7 @@ class Model:
         config = self.config
         if config.kind(snapshot) != "snapshot" or not config.scope_is_in_rows:
             return config.kind(snapshot) == "snapshot" and config.named_zone(snapshot) == config.named_zone(gap)
-        table = stage(config, gap)
+        table = config.scope == "columns" and stage(config, gap)  # a window ends no wait
         return bool(table and table.zones and table.zones <= stage(config, snapshot).zones)
 
     def _is_held(self, delivery):
