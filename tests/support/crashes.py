@@ -43,8 +43,8 @@ def _run(root, arguments, point, reached, environment):
 
     os.environ.update(environment)
     os.chdir(root)
-    with Project().open_stores() as bench:
-        store, warehouse = type(bench.store), type(bench.warehouse)
+    with Project().open_stores() as stores:
+        store, warehouse = type(stores.lake), type(stores.warehouse)
     for owner, names in {store: ["write", "put", "delete"], warehouse: ["commit"], Ledger: ["publish"]}.items():
         for name in names:
             setattr(owner, name, watched(getattr(owner, name), after=False))
