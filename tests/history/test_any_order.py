@@ -31,7 +31,9 @@ SPREAD = [
 ]
 if lives := int(os.environ.get("MODEL_EXAMPLES", 0)):  # MODEL_SEED repeats a run: see the seeds in the tests' names
     # The workers of one run share its id, and so collect the same tests.
-    start = int(os.environ.get("MODEL_SEED") or random.Random(os.environ.get("PYTEST_XDIST_TESTRUNUID")).getrandbits(24))
+    start = int(
+        os.environ.get("MODEL_SEED") or random.Random(os.environ.get("PYTEST_XDIST_TESTRUNUID")).getrandbits(24)
+    )
     LIVES = list(product(EVERY_COMBINATION, range(start, start + lives)))
 else:
     LIVES = [(combination, 1) for combination in SPREAD]

@@ -69,7 +69,12 @@ HOLDS = {  # a config, the loaded files, the next file, and what its hold says o
         ("a_2024-01-02.csv", regions(north=range(9))),
         "delete 11 of 20 keys",
     ),
-    "a little of a large scope": (BY_COLUMN, NORTH_AND_SOUTH, ("a_2024-01-02.csv", regions(south=range(111, 300))), None),
+    "a little of a large scope": (
+        BY_COLUMN,
+        NORTH_AND_SOUTH,
+        ("a_2024-01-02.csv", regions(south=range(111, 300))),
+        None,
+    ),
     "an empty named scope": (
         BY_NAME,
         {"n_2024-01-01.csv": plain(1), "s_2024-01-01.csv": plain(2)},
@@ -175,7 +180,13 @@ def test_a_mistake_in_the_config_is_named(embedded, message):
 
 
 PREVIEWS = {  # a config, the loaded files, the previewed file, and its inserted, updated, deleted and unchanged
-    "a region": (BY_NAME, {"n_2024-01-01.csv": plain(1, 2), "s_2024-01-01.csv": plain(3)}, "n", plain(2, 4), (1, 0, 1, 1)),
+    "a region": (
+        BY_NAME,
+        {"n_2024-01-01.csv": plain(1, 2), "s_2024-01-01.csv": plain(3)},
+        "n",
+        plain(2, 4),
+        (1, 0, 1, 1),
+    ),
     "a full file": (BOTH, {"changes_2024-01-01.csv": plain(1, 2)}, "full", "id,v\n2,b\n", (0, 1, 1, 0)),
     "a row of the past": (
         TIMED,
