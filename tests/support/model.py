@@ -150,7 +150,8 @@ def stage(config, delivery):
             continue
         time = values["at"] if config.timed else None
         deletes = kind == "delta" and row.op == "D"
-        if time == FAR_AHEAD or (bad and not deletes) or (kind == "delta" and row.op not in "IUD"):
+        has_bad_code = row.op not in "IUD" if kind == "delta" else config.load == "both" and row.op == "D"
+        if time == FAR_AHEAD or (bad and not deletes) or has_bad_code:
             table.rejected.add(number)
             table.rejected_keys.add(key)
         rivals[key, time if kind == "delta" else None][number] = Kept(key, time, None if deletes else values)
@@ -161,7 +162,7 @@ def stage(config, delivery):
         if kind != "snapshot":
             tied = tied[-1:]
         elif len({(*config.tracked(rows[n].values), bool(typed(config, file.rows[n])[1])) for n in tied}) > 1:
-            table.rejected.update(tied)
+            table.rejected.update(rows)
             table.rejected_keys.add(key)
         if good := set(tied) - table.rejected:  # where a rejected row would win, the key keeps its version
             winners[max(good)] = rows[max(good)]
