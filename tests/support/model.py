@@ -139,7 +139,7 @@ def stage(config, delivery):
     file, kind = delivery.file, config.kind(delivery)
     if file.label_header not in config.label_headers:
         return None
-    table, rivals = Table(len(file.rows)), defaultdict(dict)
+    table, rivals, misread = Table(len(file.rows)), defaultdict(dict), set()
     for number, row in enumerate(file.rows):
         values, bad = typed(config, row)
         values["zone"] = config.named_zone(delivery) or values["zone"]
@@ -151,6 +151,8 @@ def stage(config, delivery):
         time = values["at"] if config.timed else None
         deletes = kind == "delta" and row.op == "D"
         has_bad_code = row.op not in "IUD" if kind == "delta" else config.load == "both" and row.op == "D"
+        if bad and not has_bad_code:
+            misread.add(number)
         if time == FAR_AHEAD or (bad and not deletes) or has_bad_code:
             table.rejected.add(number)
             table.rejected_keys.add(key)
@@ -161,7 +163,7 @@ def stage(config, delivery):
         tied = [number for number in rows if not config.ranked or file.rows[number].rank == best]
         if kind != "snapshot":
             tied = tied[-1:]
-        elif len({(*config.tracked(rows[n].values), bool(typed(config, file.rows[n])[1])) for n in tied}) > 1:
+        elif len({(*config.tracked(rows[n].values), n in misread) for n in tied}) > 1:
             table.rejected.update(rows)
             table.rejected_keys.add(key)
         if good := set(tied) - table.rejected:  # where a rejected row would win, the key keeps its version
