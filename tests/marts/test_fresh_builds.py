@@ -60,6 +60,52 @@ def test_any_order_of_late_corrected_and_retracted_files_gives_a_fresh_builds_ro
     assert all(len(found) == 4 for found in built.values())
 
 
+COVERING = {
+    "load": {"snapshot": "full_*", "delta": "changes_*"},
+    "scope": ["region"],
+    "valid_from": "happened",
+    "columns": {"id": "integer", "region": "text", "happened": "timestamp", "n": "integer"},
+}
+HEADER = "id,region,happened,n\n"
+KNOWN = f"SELECT {DAY}, count(known_to) AS n FROM history.t_known WHERE valid_from::DATE = '{{{{ ds }}}}'"
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_scopes_kinds_and_row_times_give_a_fresh_builds_rows(embedded, seed):
+    chance, site = random.Random(seed), embedded
+    site.config(**COVERING)
+    for name in "daily", "live", "ended":
+        mart(site, name, SHAPES[name])
+    mart(site, "known", KNOWN)
+    names = [f"{kind}_2024-01-0{day}.csv" for kind, day in zip(["full", "changes"] * 2, range(3, 7), strict=True)]
+    for name in *chance.sample(names, 4), chance.choice(names):
+        lines = (f"{key},r{key % 2},2024-01-0{chance.randint(1, 6)},{chance.randint(1, 2)}\n" for key in range(4))
+        site.put(name, HEADER + "".join(chance.sample(list(lines), 3)))
+        site.run(code=None)
+        assert site.cli("verify").output.count("agrees with a fresh build on 6 days") == 4
+    site.cli("retract", "t", names[1])
+    assert site.cli("verify").output.count("agrees with a fresh build on 6 days") == 4
+
+
+def test_a_timed_row_rebuilds_the_days_that_it_and_the_rows_it_displaces_bear_on(site):
+    site.config(**COVERING)
+    for name in "daily", "live":
+        mart(site, name, SHAPES[name])
+    mart(site, "known", KNOWN)
+    site.put("full_2024-01-01.csv", HEADER + "1,north,2024-01-01,1\n")
+    site.put("changes_2024-01-06.csv", HEADER + "1,north,2024-01-03,2\n")
+    site.run()
+    site.put("changes_2024-01-07.csv", HEADER + "1,north,2024-01-05,4\n")
+    assert rebuilt_by(site, site.run, "daily", "live") == [[5], [5, 6]]
+    assert rows(site, "live") == [(1, 1), (2, 1), (3, 2), (4, 2), (5, 4), (6, 4)]
+    site.put("changes_2024-01-08.csv", HEADER + "1,north,2024-01-04,8\n")
+    assert rebuilt_by(site, site.run, "daily", "live") == [[4], [4, 5, 6]]
+    site.cli("retract", "t", "changes_2024-01-06.csv")
+    assert rows(site, "live") == [(1, 1), (2, 1), (3, 1), (4, 8), (5, 4), (6, 4)]
+    assert rows(site, "known")[2] == (3, 1)
+    site.cli("verify")
+
+
 @pytest.mark.parametrize(
     ("clauses", "touched"),
     [

@@ -1,5 +1,6 @@
 """What is particular to Postgres as warehouse and ledger."""
 
+import time
 from itertools import count
 
 import psycopg
@@ -181,3 +182,46 @@ def test_privileges_owners_and_comments_are_exactly_what_they_were(shared, colum
 def test_sql_may_end_in_semicolons_and_comments(production, ending):
     query = "SELECT 'a;\\' AS \"b;\", $$;$$ AS c, E'\\';' AS d" + ending
     assert production.read("sql", query) == [{"b;": "a;\\", "c": ";", "d": "';"}]
+
+
+def test_an_upgrade_shows_the_past_only_to_those_who_may_read_the_history(shared):
+    reader, revoked = shared.role, f"{shared.role}_revoked"
+    shared.stores.query(f"""
+        DROP TABLE history._t_revised, history._t_silent, metadata.loaded_span CASCADE;
+        CREATE ROLE {revoked}; ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {reader}, {revoked};
+        GRANT USAGE ON SCHEMA metadata TO {reader}; GRANT SELECT ON ALL TABLES IN SCHEMA metadata TO {reader}
+    """)
+    shared.run()
+    readable = shared.stores.query(f"""
+        SELECT role, name FROM unnest(ARRAY['{reader}', '{revoked}']) AS role,
+                               unnest(ARRAY['t_known', '_t_revised', '_t_silent']) AS name
+        WHERE has_any_column_privilege(role, 'history.' || name, 'SELECT')
+    """)
+    assert readable == [(reader, "t_known")]
+
+    shared.stores.query(f"ALTER ROLE {reader} LOGIN")
+    url = shared.stores.url
+    shared.settings(warehouse=f"{url}{'&' if '?' in url else '?'}user={reader}", ledger=url)
+    assert shared.read("sql", "SELECT current_user AS role") == [{"role": reader}]
+    assert [row["id"] for row in shared.read("show", "t", "--known-at", "2100-01-01")] == [1, 2]
+
+
+def test_a_small_late_delta_does_not_scan_a_large_history(production):
+    production.config(load="delta", valid_from="at", columns={"id": "integer", "at": "date", "v": "text"})
+    production.day(1, "id,at,v\n" + "".join(f"{n},2024-01-01,a\n" for n in range(20_000)))
+    production.day(5, "id,at,v\n1,2024-01-05,b\n")
+    production.run()
+    production.stores.query("ANALYZE")
+
+    def rows_scanned():
+        # A connection reports its counts as it closes.
+        others = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+        while production.stores.query(others):
+            time.sleep(0.05)
+        return production.stores.query("SELECT seq_tup_read FROM pg_stat_user_tables WHERE relname = 't'")
+
+    before = rows_scanned()
+    production.day(3, "id,at,v\n1,2024-01-03,b\n")
+    production.run()
+    assert rows_scanned() == before
+    assert production.stores.query("SELECT id, v FROM history.t_known WHERE known_to IS NOT NULL") == [(1, "b")]

@@ -69,3 +69,17 @@ def test_its_lake_alone_restores_the_warehouse_and_the_ledger(released):
     released.run(code=1)
     released.cli("verify")
     assert_same_answers(released)
+
+
+def test_what_it_knew_when_is_worked_out_from_its_manifests(released):
+    assert "`tallybook run members` adds it" in released.cli("show", "members", "--known-at", "2100-01-01", code=2).output
+    released.run(code=1)
+    sqns = {row["status"]: row["delivery_sqn"] for row in released.read("status", "members")}
+    for ending in "replaced", "retracted":
+        steps = released.read("sql", f"SELECT * FROM history.members_known WHERE delivery_sqn = {sqns[ending]}")
+        assert steps
+        assert all(step["known_to"] for step in steps)
+        for moment, is_known in (min(s["known_from"] for s in steps), True), (max(s["known_to"] for s in steps), False):
+            rows = released.read("history", "members", "--known-at", moment)
+            assert any(row["delivery_sqn"] == sqns[ending] for row in rows) == is_known
+    assert released.read("history", "members", "--known-at", "2100-01-01") == released.read("history", "members")
