@@ -64,7 +64,7 @@ COVERING = {
     "load": {"snapshot": "full_*", "delta": "changes_*"},
     "scope": ["region"],
     "valid_from": "happened",
-    "columns": {"id": "integer", "region": "text", "happened": "timestamp", "n": "integer"},
+    "columns": {"id": "integer", "region": "text", "happened": {"type": "timestamp", "track": False}, "n": "integer"},
 }
 HEADER = "id,region,happened,n\n"
 KNOWN = f"SELECT {DAY}, count(known_to) AS n FROM history.t_known WHERE valid_from::DATE = '{{{{ ds }}}}'"
@@ -98,10 +98,10 @@ def test_a_timed_row_rebuilds_the_days_that_it_and_the_rows_it_displaces_bear_on
     site.put("changes_2024-01-07.csv", HEADER + "1,north,2024-01-05,4\n")
     assert rebuilt_by(site, site.run, "daily", "live") == [[5], [5, 6]]
     assert rows(site, "live") == [(1, 1), (2, 1), (3, 2), (4, 2), (5, 4), (6, 4)]
-    site.put("changes_2024-01-08.csv", HEADER + "1,north,2024-01-04,8\n")
-    assert rebuilt_by(site, site.run, "daily", "live") == [[4], [4, 5, 6]]
+    site.put("changes_2024-01-08.csv", HEADER + "1,north,2024-01-04,4\n")
+    assert rebuilt_by(site, site.run, "daily", "live") == [[4, 5], [4, 5, 6]]  # the row of the 5th is withdrawn
     site.cli("retract", "t", "changes_2024-01-06.csv")
-    assert rows(site, "live") == [(1, 1), (2, 1), (3, 1), (4, 8), (5, 4), (6, 4)]
+    assert rows(site, "live") == [(1, 1), (2, 1), (3, 1), (4, 4), (5, 4), (6, 4)]
     assert rows(site, "known")[2] == (3, 1)
     site.cli("verify")
 

@@ -12,7 +12,7 @@ COVERING = {
     "scope": ["region"],
     "valid_from": "at",
     "change_column": "op",
-    "columns": {"id": "integer", "region": "text", "at": "date", "v": "text"},
+    "columns": {"id": "integer", "region": "text", "at": {"type": "date", "track": False}, "v": "text"},
 }
 QUESTIONS = [("show", "t"), ("history", "t"), ("diff", "t", "2024-01-01", "2024-01-09")]
 

@@ -199,15 +199,17 @@ def test_an_upgrade_shows_the_past_only_to_those_who_may_read_the_history(shared
     """)
     assert readable == [(reader, "t_known")]
 
-    shared.stores.query(f"ALTER ROLE {reader} LOGIN")
-    url = shared.stores.url
-    shared.settings(warehouse=f"{url}{'&' if '?' in url else '?'}user={reader}", ledger=url)
+    [(database,)] = shared.stores.query("SELECT current_database()")
+    shared.stores.query(
+        f"GRANT {reader} TO CURRENT_USER; ALTER ROLE CURRENT_USER IN DATABASE {database} SET role = {reader}"
+    )
     assert shared.read("sql", "SELECT current_user AS role") == [{"role": reader}]
     assert [row["id"] for row in shared.read("show", "t", "--known-at", "2100-01-01")] == [1, 2]
 
 
 def test_a_small_late_delta_does_not_scan_a_large_history(production):
-    production.config(load="delta", valid_from="at", columns={"id": "integer", "at": "date", "v": "text"})
+    columns = {"id": "integer", "at": {"type": "date", "track": False}, "v": "text"}
+    production.config(load="delta", valid_from="at", columns=columns)
     production.day(1, "id,at,v\n" + "".join(f"{n},2024-01-01,a\n" for n in range(20_000)))
     production.day(5, "id,at,v\n1,2024-01-05,b\n")
     production.run()

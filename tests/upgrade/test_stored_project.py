@@ -72,7 +72,9 @@ def test_its_lake_alone_restores_the_warehouse_and_the_ledger(released):
 
 
 def test_what_it_knew_when_is_worked_out_from_its_manifests(released):
-    assert "`tallybook run members` adds it" in released.cli("show", "members", "--known-at", "2100-01-01", code=2).output
+    assert (
+        "`tallybook run members` adds it" in released.cli("show", "members", "--known-at", "2100-01-01", code=2).output
+    )
     released.run(code=1)
     sqns = {row["status"]: row["delivery_sqn"] for row in released.read("status", "members")}
     for ending in "replaced", "retracted":

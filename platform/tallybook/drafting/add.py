@@ -62,7 +62,7 @@ def _check(choices: Choices) -> None:
 
 def _refuse_a_taken_name(root: Path, name: str) -> None:
     def views(source: str) -> set[str]:
-        return {f"{source}_current", f"{source}_versions"}
+        return {f"{source}_{view}" for view in ("current", "versions", "known")}
 
     for path in (root / "configs").glob("*"):
         ours, theirs = name.lower(), path.stem.lower()
