@@ -1,9 +1,9 @@
 """The `format` entry: the facts about a source's files that cannot be detected."""
 
 import codecs
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from tallybook.config.base import AnyCase, Many, Model, TimeZone
 
@@ -26,6 +26,8 @@ class Format(Model):
     """With false, a double quote is a character like any other."""
     header_row: PositiveInt | None = None
     """The line that holds the header. By default the first that names the configured columns."""
+    header_rows: Annotated[int, Field(ge=1, le=10)] = 1
+    """How many rows the header takes. A column's cells in them are joined by spaces, with merged cells filled."""
     names: Many[str] = ()
     """The columns' names, in order, for text or sheets that have no header."""
     footer: NonNegativeInt | None = None
