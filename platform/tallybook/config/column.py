@@ -14,6 +14,7 @@ from tallybook.config.coverage import NamePattern
 from tallybook.core.sql import Value, literal
 
 EPOCH_FORMATS = {"epoch_seconds": 1_000_000, "epoch_milliseconds": 1_000}  # microseconds in each unit
+SERIAL_FORMATS = ("excel", "excel_1904")  # days, as a workbook counts them
 TWO_DIGIT_YEAR = re.compile("%-?y")
 EXACT = Context(prec=38, traps=[Inexact, InvalidOperation])  # the engine cannot compare more digits
 LIMITS = ("required", "accepted", "min", "max", "pattern")
@@ -43,11 +44,17 @@ class Column(Model):
     track: bool = True
     """With false, the value is stored, but a change in it alone makes no new version."""
     format: Many[str] = ()
-    """How dates are written: strptime patterns, epoch_seconds or epoch_milliseconds."""
+    """How dates are written: strptime patterns, epoch_seconds, epoch_milliseconds, excel or excel_1904."""
     first_year: int | None = Field(None, ge=1000, le=9900)
     """The first of the hundred years that `%y` means: with 1930, 30 is 1930 and 29 is 2029."""
     timezone: TimeZone | None = None
     """The time zone of timestamps that have no offset. By default, the source's `format.timezone`."""
+    truncate: bool = False
+    """Cut off a timestamp's digits below a microsecond. By default, a row that has any is rejected."""
+    nulls: Many[str] = ()
+    """Texts that mean NULL in this column, besides those of `format.nulls`."""
+    strip: Many[str] = ()
+    """Signs and units, such as $ or %, to take off either end of a number."""
     case: AnyCase[Literal["lower", "upper"]] | None = None
     """Store text in this letter case."""
     trim: bool = True
@@ -127,7 +134,7 @@ class Column(Model):
     @field_validator("format")
     @classmethod
     def _whole_dates(cls, formats: tuple[str, ...]) -> tuple[str, ...]:
-        for text in set(formats) - set(EPOCH_FORMATS):
+        for text in set(formats) - {*EPOCH_FORMATS, *SERIAL_FORMATS}:
             if not re.search("%-?[YyGcx]", text):
                 raise ValueError(f"'{text}' has no year. Write a pattern such as \"%d/%m/%Y\".")
             if inexact := re.search("%[Zn]", text):  # IST is three zones, and nanoseconds would be cut off
@@ -136,6 +143,14 @@ class Column(Model):
                 )
             _try_in_engine(f"try_strptime('', {literal(text)})")
         return formats
+
+    @field_validator("strip")
+    @classmethod
+    def _no_part_of_a_number(cls, units: tuple[str, ...]) -> tuple[str, ...]:
+        for unit in units:
+            if re.fullmatch(r"[-+\u2212().,\d\s]*|\d.*", unit):
+                raise ValueError(f"taking off '{unit}' could change a number. Give a sign or a unit, such as $ or kg.")
+        return units
 
     @model_validator(mode="after")
     def _entries_suit_the_type(self) -> Self:

@@ -66,6 +66,7 @@ def _timestamp(text: str) -> datetime:
 
 
 ORDERED = ("accepted", "min", "max")
+NUMERIC = (*ORDERED, "strip")
 DATED = (*ORDERED, "format", "first_year")
 
 TYPES = {
@@ -75,19 +76,19 @@ TYPES = {
             "text", "VARCHAR", "text", aliases=("string", "str", "varchar", "char"),
             entries=("accepted", "case", "trim"), parse=str, can_look_like_header=True,
         ),
-        ColumnType("integer", "BIGINT", "number", aliases=("int", "bigint", "long"), entries=ORDERED, parse=_decimal),
+        ColumnType("integer", "BIGINT", "number", aliases=("int", "bigint", "long"), entries=NUMERIC, parse=_decimal),
         ColumnType(
             "decimal", "DECIMAL", "number", parameters="(p,s)", aliases=("numeric", "number", "money"),
-            entries=ORDERED, parse=_decimal, has_fraction=True,
+            entries=NUMERIC, parse=_decimal, has_fraction=True,
         ),
         ColumnType(
-            "float", "DOUBLE", "number", aliases=("double", "real"), entries=ORDERED, parse=_float, has_fraction=True
+            "float", "DOUBLE", "number", aliases=("double", "real"), entries=NUMERIC, parse=_float, has_fraction=True
         ),
         ColumnType("boolean", "BOOLEAN", "boolean", entries=("accepted",), parse=_boolean, example="true or false"),
         ColumnType("date", "DATE", "time", entries=DATED, parse=date.fromisoformat, example="2024-01-31"),
         ColumnType(
             "timestamp", "TIMESTAMPTZ", "time", aliases=("datetime", "timestamptz"),
-            entries=(*DATED, "timezone"), parse=_timestamp, example="2024-01-31T09:30:00Z",
+            entries=(*DATED, "timezone", "truncate"), parse=_timestamp, example="2024-01-31T09:30:00Z",
         ),
         ColumnType("json", "JSON", "json", can_be_key=False, can_look_like_header=True),
     )

@@ -1,6 +1,7 @@
 """The `format` entry: the facts about a source's files that cannot be detected."""
 
 import codecs
+from string import punctuation
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
@@ -21,7 +22,13 @@ class Format(Model):
     encoding: str | None = None
     """The encoding of text that is not UTF-8 or UTF-16, such as cp1252."""
     delimiter: str | None = None
-    """The field separator. By default the one of , ; tab | that gives the configured columns."""
+    """The field separator, of any length. By default the one of , ; tab | that gives the configured columns."""
+    escape: str | None = None
+    """The character, usually a backslash, that makes the next separator, quote or line break plain text."""
+    comment: str | None = None
+    """Lines that start with this text are not rows."""
+    nulls: Many[str] = ()
+    """Texts that mean NULL in every column, text columns included."""
     quoted: bool = True
     """With false, a double quote is a character like any other."""
     header_row: PositiveInt | None = None
@@ -33,7 +40,9 @@ class Format(Model):
     footer: NonNegativeInt | None = None
     """How many non-empty lines at the end are not rows. By default, lines that are clearly a total or a note."""
     widths: Many[PositiveInt] = ()
-    """In fixed-width text, each column's number of characters."""
+    """In fixed-width text, each column's width."""
+    widths_in: AnyCase[Literal["characters", "bytes"]] = "characters"
+    """What `widths` count: characters, or bytes in the file's encoding."""
     sheet: PositiveInt | str | None = None
     """A workbook's sheet: a name, a pattern with * or a position from 1. By default the one that has the columns."""
     member: str | None = None
@@ -66,8 +75,28 @@ class Format(Model):
 
     @field_validator("delimiter")
     @classmethod
-    def _one_character(cls, delimiter: str) -> str:
-        delimiter = "\t" if delimiter.lower() in ("tab", r"\t") else delimiter
-        if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
-            raise ValueError("give one ASCII character, or the word tab.")
+    def _usable_separator(cls, delimiter: str) -> str:
+        delimiter = "\t" if delimiter.lower() == "tab" else delimiter.replace(r"\t", "\t")
+        if not delimiter or set(delimiter) & set('"\r\n\0'):
+            raise ValueError("give one or more characters other than a quote or a line break, or the word tab.")
         return delimiter
+
+    @field_validator("escape")
+    @classmethod
+    def _usable_escape(cls, escape: str) -> str | None:
+        if len(escape) != 1 or escape not in punctuation:
+            raise ValueError("give one punctuation mark, such as '\\'.")
+        return None if escape == '"' else escape  # a doubled quote is always read as one
+
+    @field_validator("comment")
+    @classmethod
+    def _usable_comment(cls, comment: str) -> str:
+        if not comment.strip() or set(comment) & set('"\r\n'):
+            raise ValueError("give the text that starts a comment line, such as '#'. It cannot hold a double quote.")
+        return comment
+
+    @model_validator(mode="after")
+    def _escape_is_no_separator(self) -> Self:
+        if self.escape and self.escape in (self.delimiter or ""):
+            raise ValueError("the escape character cannot be part of the delimiter.")
+        return self
