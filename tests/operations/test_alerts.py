@@ -42,7 +42,8 @@ def test_many_holds_are_one_message(embedded, hook):
         embedded.day(day, "other\n1\n")
     embedded.run(code=1)
     [text] = hook.texts
-    assert "and 22 other alerts" in text and "And 3 more" in text
+    assert "and 22 other alerts" in text and "22 more have the same cause" in text
+    assert text.count("has no column for") == 1
 
 
 @pytest.mark.parametrize("status", [500, 302])

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from pydantic import AliasChoices, Field
 
-from tallybook.errors import plural
+from tallybook.errors import plural, some
+from tallybook.ledger.advice import by_cause
 from tallybook.model.manifest import Record
 
 MOST_LISTED = 20
@@ -19,6 +20,8 @@ class Alert(Record):
     title: str
     reason: str
     advice: list[str]  # each line has a purpose and its command
+    delivery: str | None = None  # the name of the held or failed delivery that it is about
+    cause: str | None = None  # alerts with the same cause are told as one
     is_fault: bool = False  # a fault can end and come back, unlike a fact about a delivery
     # The alert is sent only after it has been open for this many seconds. Older journals call it `patience`.
     delay: float = Field(default=0, validation_alias=AliasChoices("delay", "patience"))
@@ -35,12 +38,21 @@ class Message:
 
     @classmethod
     def of(cls, project: str, alerts: Sequence[Alert]) -> "Message":
-        shown = sorted(alerts, key=lambda alert: not alert.is_fault)[:MOST_LISTED]
-        paragraphs = ["\n".join(map(_line, [alert.title, alert.reason, *alert.advice])) for alert in shown]
-        if rest := len(alerts) - len(shown):
+        groups = by_cause(sorted(alerts, key=lambda alert: not alert.is_fault), lambda alert: alert.cause or alert.key)
+        shown = groups[:MOST_LISTED]
+        paragraphs = [_paragraph(*group) for group in shown]
+        if rest := len(alerts) - sum(map(len, shown)):
             paragraphs.append(f"And {rest:,} more. To see them all: tallybook status; tallybook doctor")
         more = f" (and {plural(len(alerts) - 1, 'other alert')})" if len(alerts) > 1 else ""
-        return cls(_line(f"[Tallybook {project}] {shown[0].title}{more}"), "\n\n".join(paragraphs))
+        return cls(_line(f"[Tallybook {project}] {shown[0][0].title}{more}"), "\n\n".join(paragraphs))
+
+
+def _paragraph(first: Alert, *others: Alert) -> str:
+    lines = [first.title, first.reason, *first.advice]
+    if others:
+        names = some(alert.delivery or alert.title for alert in others)
+        lines.append(f"{len(others):,} more have the same cause: {names}. To list them: tallybook status")
+    return "\n".join(map(_line, lines))
 
 
 def _line(text: str) -> str:

@@ -9,7 +9,7 @@ from tallybook.alerts.silent_scopes import silent_scopes
 from tallybook.config.operations import OVERDUE_AFTER
 from tallybook.config.source import Source
 from tallybook.errors import BusyError, ConfigError, TallybookError, plural
-from tallybook.ledger.advice import remedies
+from tallybook.ledger.advice import cause_of, remedies
 from tallybook.ledger.entry import Entry
 from tallybook.ledger.series import Series
 
@@ -65,6 +65,8 @@ def _stuck(source: str, entry: Entry, entries: Collection[Entry]) -> Alert:
         key=f"{source}/{entry.delivery_sqn}/{rule}/{loads}",
         title=f"{source}: {entry.name} is {entry.status}",
         reason=entry.reason or "",
+        delivery=entry.name,
+        cause=f"{source}/{cause_of(entry)}",
         advice=[f"{purpose}: {shlex.join(command)}" for purpose, command in remedies(source, entry, entries)],
     )
 

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from tallybook.cli.table_layout import STATUS_COLOURS
 from tallybook.cli.terminal import complain, explain, print_table, say
-from tallybook.ledger.advice import remedies
+from tallybook.errors import some
+from tallybook.ledger.advice import by_cause, cause_of, remedies
 from tallybook.ledger.entry import Entry
 from tallybook.ledger.tables import COUNTS
 from tallybook.service.source_actions import Outcome
@@ -27,12 +28,15 @@ def print_summary(outcomes: Sequence[Outcome]) -> None:
         for error in outcome.errors:
             complain(error, outcome.source)
     for outcome in outcomes:
-        for entry in outcome.entries:
-            if entry.needs_attention:
-                say(f"\n{outcome.source}: {entry.name} is {entry.status}.", STATUS_COLOURS[entry.status])
-                explain(entry.reason or "")
-                for purpose, command in remedies(outcome.source, entry, outcome.entries):
-                    say(f"  {purpose + ':':<20}{shlex.join(command)}")
+        for first, *others in by_cause((entry for entry in outcome.entries if entry.needs_attention), cause_of):
+            say(f"\n{outcome.source}: {first.name} is {first.status}.", STATUS_COLOURS[first.status])
+            explain(first.reason or "")
+            for purpose, command in remedies(outcome.source, first, outcome.entries):
+                say(f"  {purpose + ':':<20}{shlex.join(command)}")
+            if others:
+                names = some((entry.name for entry in others), 3)
+                explain(f"{len(others):,} more are {first.status} for the same cause: {names}.")
+                say(f"  {'To list them:':<20}{shlex.join(['tallybook', 'status', outcome.source])}")
 
 
 def _rows(outcome: Outcome) -> Iterator[list[str]]:

@@ -38,6 +38,8 @@ class Match:
     absent: list[str] = field(default_factory=list)  # missing, but optional
     ambiguous: dict[str, list[str]] = field(default_factory=dict)
     unread: list[int] = field(default_factory=list)  # the positions of the filled cells that no column reads
+    missing_keys: list[str] = field(default_factory=list)  # those of `missing` that are in the key
+    missing_change: str | None = None  # the change column's header, if it is among `missing`
     unknown: list[str] = field(default_factory=list)  # those cells' names, as far as they are safe for logs
 
     @property
@@ -58,16 +60,31 @@ class Match:
             others = f" Its unknown columns: {some(self.unknown, 30)}." if self.unknown else ""
             if self.unread and not self.unknown:
                 others = " It may have no header, so its other cells are shown only by `tallybook preview`."
-            return (
-                f"The file has no column for: {some(self.missing, 30)}.{others} In the config, add the "
-                "file's name for it to `from`, or make it `optional`."
-            )
+            return f"The file has no column for: {some(self.missing, 30)}.{others} {self._advice()}"
         for name, headers in self.ambiguous.items():
             return (
                 f"It is ambiguous where {name} comes from: {some(map(repr, headers))}. In the config, "
                 "give the exact header as `from`, or as `prefer` among several."
             )
         return None
+
+    def _advice(self) -> str:
+        """Say which entries mend the missing columns. Neither a key nor the change column can be `optional`."""
+        others = [name for name in self.missing if name not in (*self.missing_keys, self.missing_change)]
+        advice = []
+        if self.unread and not self.unknown:
+            advice.append("If it has none, list its columns as `format.names`.")
+        if self.missing_keys:
+            advice.append(f"The key needs {some(self.missing_keys)}: add the file's name for it to `from`.")
+        if self.missing_change:
+            advice.append(
+                f"Add the file's name for {self.missing_change} to `change_column.from`; or, if all its rows are "
+                "upserts, add its unknown columns to `columns`."
+            )
+        if others:
+            which = "In the config" if others == self.missing else f"For {some(others)}"
+            advice.append(f"{which}, add the file's name for it to `from`, or make it `optional`.")
+        return " ".join(advice)
 
 
 class Matcher:
@@ -107,7 +124,9 @@ class Matcher:
         used.update(match.as_of, *(places.get(plain(name), ()) for name in from_name))
         match.unread = [position for position, cell in enumerate(header) if cell and position not in used]
         if self._may_have_renamed_change_column(match, header):
-            match.missing.append(self._names[CHANGE][0])
+            match.missing_change = self._names[CHANGE][0]
+            match.missing.append(match.missing_change)
+        match.missing_keys = [name for name in self._source.key if name in match.missing]
         others = [header[position] for position in match.unread]
         if others and self._is_header(match, [header[position] for position in used], others):
             match.unknown = [cell[:100] for cell in others]

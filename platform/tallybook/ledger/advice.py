@@ -1,10 +1,16 @@
-"""The commands that resolve a held or failed delivery."""
+"""The commands that resolve a held or failed delivery, and which deliveries share a cause."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import TypeVar
 
 from tallybook.ledger.entry import Entry
 
 CANNOT_BE_ACCEPTED = ("as_of", "unreadable", "columns")  # the problems that `accept` cannot overrule
+FEWEST_GROUPED = 3
+NUMBER = re.compile(r"(?<![^\W_])\d[\d,.]*")  # a count, a line or part of a date, but not the 2 of address2
+
+T = TypeVar("T")
 
 
 def remedies(source: str, entry: Entry, entries: Iterable[Entry]) -> Iterator[tuple[str, list[str]]]:
@@ -18,3 +24,20 @@ def remedies(source: str, entry: Entry, entries: Iterable[Entry]) -> Iterator[tu
     if problem and problem.rule not in CANNOT_BE_ACCEPTED:
         yield "To load it as is", ["tallybook", "accept", *target]
     yield "To leave it out", ["tallybook", "retract", *target]
+
+
+def cause_of(entry: Entry) -> str:
+    """Return a text that is equal for deliveries whose status and reason differ only in numbers."""
+    return f"{entry.status}: {NUMBER.sub('#', entry.reason or '')}"
+
+
+def by_cause(items: Iterable[T], cause: Callable[[T], Hashable]) -> list[list[T]]:
+    """Return the items in groups that are each told as one message. Too few of one cause stay apart."""
+    groups: dict[Hashable, list[T]] = {}
+    for item in items:
+        groups.setdefault(cause(item), []).append(item)
+    return [
+        part
+        for group in groups.values()
+        for part in ([group] if len(group) >= FEWEST_GROUPED else [[item] for item in group])
+    ]

@@ -116,7 +116,8 @@ class Cells:
             return Rule(header, cell, "_tb_deletes", sql.literal("marks a delete, but the file is a snapshot"))
         known = sql.among(f"upper(coalesce({cell}, ''))", CHANGE_WORDS)
         is_checked = has_codes(self._source) and CHANGE in self._match.positions
-        return Rule(header, cell, f"NOT {known}" if is_checked else "FALSE", sql.literal("is not I, U or D"))
+        reason = "is not I, U or D: for other codes, list those that delete as `change_column.delete`"
+        return Rule(header, cell, f"NOT {known}" if is_checked else "FALSE", sql.literal(reason))
 
     def _batches(self, schema: pa.Schema, batches: Iterable[Batch], *, twice: bool) -> Iterator[pa.RecordBatch]:
         self.rows_read = 0
