@@ -29,7 +29,7 @@ def read(site, content, file="u.yaml"):
         ("as_of: {format: %Y}", "found character '%'"),
         ("format: csv", "format: should be a mapping"),
         ("format: {encoding: klingon}", "format.encoding: 'klingon' is not an encoding."),
-        ("format: {delimiter: '||'}", "format.delimiter: give one ASCII character"),
+        ("format: {delimiter: ''}", "format.delimiter: give one or more characters"),
         ("format: {decimal: comma}", "format.decimal: 'comma' is not valid. Choose from: ., ,."),
         ("format: {timezone: Europe/Amsterdm}", "Did you mean 'Europe/Amsterdam'?"),
         ("format: {timezone: localtime}", "format.timezone: 'localtime' is not a time zone."),

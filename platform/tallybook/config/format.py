@@ -23,6 +23,8 @@ class Format(Model):
     """The encoding of text that is not UTF-8 or UTF-16, such as cp1252."""
     delimiter: str | None = None
     """The field separator, of any length. By default the one of , ; tab | that gives the configured columns."""
+    trailing_delimiter: bool | None = None
+    """Whether a separator may end each row and not the header. By default, if two or more first rows agree on it."""
     escape: str | None = None
     """The character, usually a backslash, that makes the next separator, quote or line break plain text."""
     comment: str | None = None

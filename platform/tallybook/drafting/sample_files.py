@@ -19,7 +19,7 @@ from tallybook.origins.pattern import Pattern
 # Where a name starts to vary: at a number of its own or a date, but not at the 500 of sp500.
 VARYING = re.compile(rf"(?<![^\W_])(?:\d|{MONTH_NAME}(?![a-z]))|(?:19|20)\d\d|\d{{6}}|\d\d?[-.]\d", re.IGNORECASE)
 DATED_FOLDER = re.compile(r"(\w+=)?((19|20)\d\d[-_.\dT]*|\d\d([-_.]\d\d[-_.]\d{4})?)")
-ENDING = re.compile(r"(\.[a-z]\w*)?(\.(gz|zst|zip))?$", re.IGNORECASE)
+ENDING = re.compile(r"(\.[a-z]\w*)?(\.(gz|bz2|xz|zst|zip))?$", re.IGNORECASE)
 NOT_DATA = re.compile(r"(^|/)(readme|licen[sc]e)[^/]*$|\.(md|pdf|docx?|ya?ml|md5|sha\d*|sig|log|done)$", re.IGNORECASE)
 SEPARATORS = ("-", "_", ".", "/", " ", "")
 ORDERS = (  # from the finest, since a month's format also fits within a day's

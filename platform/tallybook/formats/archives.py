@@ -1,12 +1,14 @@
-"""Unpacks gz, zst and zip. It goes by the first bytes, since a download may be unpacked and keep its name."""
+"""Unpacks gz, bz2, xz, zst and zip. It goes by the first bytes, since a download may be unpacked and keep its name."""
 
+import bz2
 import gzip
+import lzma
 import re
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from fnmatch import fnmatchcase
-from lzma import LZMAError
+from io import BufferedIOBase
 from pathlib import Path, PurePosixPath
 from typing import IO
 from zipfile import BadZipFile, ZipFile, ZipInfo
@@ -23,14 +25,18 @@ MAX_LAYERS = 3
 CHUNK_BYTES = 1 << 20
 GZIP, ZIP = b"\x1f\x8b", (b"PK\x03\x04", b"PK\x05\x06")
 ZSTD = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")  # pzstd starts with a frame to be skipped
-PACKED_EXTENSIONS = (".gz", ".gzip", ".zst", ".zstd", ".zip")
+XZ = b"\xfd7zXZ\x00"
+# Text may start with BZh, so the mark of the first block, or of an empty stream's end, is part of the signature.
+BZIP2 = tuple(b"BZh%d%b" % (level, mark) for level in range(1, 10) for mark in (b"1AY&SY", b"\x17rE8P\x90"))
+SIGNATURES = (GZIP, XZ, *BZIP2, *ZSTD, *ZIP)
+PACKED_EXTENSIONS = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd", ".zip")
 SYSTEM_FILES = re.compile(r"__macosx|thumbs\.db|desktop\.ini|\.[^.]|~\$")
 CUT_OFF = "The file is a cut-off or damaged archive. Ask for it again."
 DOCUMENTATION = ("readme", "license", "licence")
 
 
 def seems_packed(path: Path) -> bool:
-    return head_of(path).startswith((GZIP, *ZSTD, *ZIP)) or path.name.lower().endswith(PACKED_EXTENSIONS)
+    return head_of(path).startswith(SIGNATURES) or path.name.lower().endswith(PACKED_EXTENSIONS)
 
 
 def unpacked(path: Path, member: str | None, engine: Engine) -> Path:
@@ -50,7 +56,7 @@ def unpacked(path: Path, member: str | None, engine: Engine) -> Path:
         file.unlink()
         raise UnreadableError(f"The file is packed more than the limit of {MAX_LAYERS} times over.")
     if file == path and name != path.name:
-        if any(signature.startswith(head_of(path)) for signature in (GZIP, *ZSTD, *ZIP)):
+        if any(signature.startswith(head_of(path)) for signature in SIGNATURES):
             raise UnreadableError(CUT_OFF)  # it ends before its signature does
         file = engine.file(_extension(name))
         file.symlink_to(path.resolve())
@@ -71,16 +77,20 @@ def reading_archive() -> Iterator[None]:
         yield
     except NotImplementedError:
         raise UnreadableError("The zip uses a rare compression method. Pack it with plain Deflate, or gzip.") from None
-    except (BadZipFile, EOFError, OSError, ValueError, zlib.error, LZMAError) as error:
+    except (BadZipFile, EOFError, OSError, ValueError, zlib.error, lzma.LZMAError) as error:
         if isinstance(error, OSError) and error.errno not in (None, 22):  # 22: a seek to a damaged offset
             raise  # the disk is at fault, not the file
         raise UnreadableError(CUT_OFF) from None
 
 
-def _open(file: Path, name: str, member: str | None, stack: ExitStack) -> tuple[IO[bytes] | gzip.GzipFile | None, str]:
+def _open(file: Path, name: str, member: str | None, stack: ExitStack) -> tuple[IO[bytes] | BufferedIOBase | None, str]:
     head = head_of(file)
     if head.startswith(GZIP):
         return stack.enter_context(gzip.GzipFile(file)), name
+    if head.startswith(BZIP2):
+        return stack.enter_context(bz2.BZ2File(file)), name
+    if head.startswith(XZ):
+        return stack.enter_context(lzma.LZMAFile(file)), name
     if head.startswith(ZSTD):
         return stack.enter_context(pa.input_stream(str(file), compression="zstd")), name
     if head.startswith(ZIP):
@@ -109,7 +119,7 @@ def _member(archive: ZipFile, pattern: str | None) -> ZipInfo:
     return files[found[0]]
 
 
-def _copy(stream: IO[bytes] | gzip.GzipFile, target: Path, packed_size: int) -> None:
+def _copy(stream: IO[bytes] | BufferedIOBase, target: Path, packed_size: int) -> None:
     try:
         with target.open("wb") as file, reading_archive():
             while chunk := stream.read(CHUNK_BYTES):

@@ -22,7 +22,7 @@ SIGNATURES = {re.escape(ZIP): "xlsx", re.escape(OLE): "xls", rb"PAR1[\x00-\x1f]"
 UNSUPPORTED = {
     rb"%PDF-": "a PDF document",
     rb"-----BEGIN (PGP|AGE) |age-encryption\.org/|Salted__|PARE\x15": "encrypted",
-    rb"7z\xbc\xaf|Rar!\x1a|BZh\d1AY|\xfd7zXZ|(?s:.{257})ustar[\x00 ]": "an archive other than gz, zst or zip",
+    rb"7z\xbc\xaf|Rar!\x1a|(?s:.{257})ustar[\x00 ]": "an archive other than gz, bz2, xz, zst or zip",
 }
 HTML = re.compile(r"(<\?xml[^>]*>\s*)?(<!--[^>]*>\s*)*<(!doctype\s+html|html)[\s>]", re.IGNORECASE)
 MARKUP = re.compile(r"<(\?xml|head|body|title|h1|div|table|script|meta|error)[\s>]", re.IGNORECASE)
@@ -52,9 +52,14 @@ def format_of(path: Path, settings: Format) -> str:
     if claimed in ("xlsx", "parquet"):
         cause = f"is not the {claimed} file that it claims to be" if head else "is empty"
         raise UnreadableError(f"The file {cause}. Ask for it again, or set format.type.")
-    if len(CONTROLS.findall(text)) > 3 + len(text) // 20:
+    if len(CONTROLS.findall(_without_field_marks(text, settings))) > 3 + len(text) // 20:
         raise UnreadableError("The file is binary, not text: it may be damaged or encrypted. Ask for it again.")
     return _text_format(text, claimed, settings)
+
+
+def _without_field_marks(text: str, settings: Format) -> str:
+    """Return text without the control characters that a table may have: its separator, and bcp's NUL for empty text."""
+    return re.sub(r"(?<=[,;|\t])\x00(?=[,;|\t\r\n])", "", text.replace(settings.delimiter or ",", ","))
 
 
 def _text_format(text: str, claimed: str | None, settings: Format) -> str:

@@ -15,6 +15,7 @@ from tallybook.formats.base import MAX_RECORD_BYTES
 
 BLOCK_BYTES = 2 << 20
 LF, CR = b"\n\r"
+CTRL_Z = b"\x1a"  # DOS programs end a file with it
 WITH_BYTE_ORDER_MARK = ("utf-8-sig", "utf-16", "utf-32")
 ENCODING_ADVICE = "Name its encoding in the config, such as format: {encoding: cp1252}."
 
@@ -29,7 +30,7 @@ class TextFile:
         self.ends_in_line_break = True
 
     def blocks(self) -> Iterator[bytes]:
-        """Yield blocks of whole lines. The last line gets a line break if it has none."""
+        """Yield blocks of whole lines. The last line gets a line break if it has none, and loses a Ctrl-Z."""
         rest = b""
         for chunk in self.chunks():
             data = rest + chunk
@@ -39,7 +40,7 @@ class TextFile:
                 raise UnreadableError(f"A line is longer than the limit of {MAX_RECORD_BYTES >> 20} MB.")
             if end:
                 yield data[:end]
-        if rest:
+        if rest := rest.rstrip(CTRL_Z):
             self.ends_in_line_break = rest.endswith(b"\r")
             yield rest + b"\n"
 

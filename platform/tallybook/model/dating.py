@@ -38,7 +38,7 @@ QUARTER_OR_WEEK = re.compile(
     | (?<![a-z]) Q (?P<quarter2>[1-4]) [-_.\ ]? (?P<year2>{YEAR}) (?!\d)""",
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
-ENDING = re.compile(r"(\.[a-z][a-z\d]*)?(\.(gz|zst|zip))?$", re.IGNORECASE)
+ENDING = re.compile(r"(\.[a-z][a-z\d]*)?(\.(gz|bz2|xz|zst|zip))?$", re.IGNORECASE)
 ADVICE = 'Say how to read it in the config, such as as_of: {format: "%d-%m-%Y"}, or as_of: modified.'
 
 

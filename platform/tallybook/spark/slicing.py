@@ -16,8 +16,9 @@ from tallybook.config.table_spec import TableSpec
 from tallybook.formats import open_table
 from tallybook.formats.archives import seems_packed
 from tallybook.formats.base import MAX_RECORD_BYTES, Table
+from tallybook.formats.csv.dialect import Dialect
 from tallybook.formats.csv.reader import header_of
-from tallybook.formats.csv.records import Dialect, breaks_in_quotes
+from tallybook.formats.csv.records import breaks_in_quotes
 from tallybook.formats.csv.sniffing import Header
 from tallybook.formats.detection import format_of, head_of
 from tallybook.formats.json.reader import JsonLinesTable, JsonTable
@@ -73,6 +74,8 @@ class Slicer:
         return self._json_lines(start) if reader and reader.is_in_lines(file, self._source) else []
 
     def _csv(self, header: Header, start: int) -> list[Slice]:
+        if header.dialect.escape or header.dialect.comment:
+            return []  # counting quotes does not tell where such a file's records end
         body = Span(start + header.size, self._size, header.lines + 1)
         return [
             Slice(partial(_csv, self._source, self._key, header, body, span), span.first_line)

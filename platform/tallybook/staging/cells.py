@@ -42,7 +42,7 @@ def name_cells(source: TableSpec) -> dict[str, str]:
 
 def name_row(source: TableSpec) -> str:
     """Return a FROM item for one row with the typed values that the delivery's name gives."""
-    reading = Reading(Notation(source.format.decimal, False), source.format.timezone, True)
+    reading = Reading(Notation(source.format.decimal, False), source.format.timezone, True, source.format.nulls)
     stated = name_cells(source)
     cells = ", ".join(f"{sql.literal(text)} AS _tb_cell{n}" for n, text in enumerate(stated.values()))
     values = (
@@ -57,7 +57,7 @@ class Cells:
     def __init__(self, source: TableSpec, table: Table, match: Match) -> None:
         self._source, self._match, self._from_name = source, match, name_cells(source)
         notation = Notation(source.format.decimal, table.point_may_group)
-        self.reading = Reading(notation, source.format.timezone, table.empty_is_null)
+        self.reading = Reading(notation, source.format.timezone, table.empty_is_null, source.format.nulls)
         self.of = {name: f"_tb_cell{n}" for n, name in enumerate([*source.columns, CHANGE])}
         self.from_end = {name: f"_tb_from_end{n}" for n, name in enumerate(source.key)}
         self.rules = list(self._rules())

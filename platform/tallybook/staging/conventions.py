@@ -17,7 +17,7 @@ from tallybook.core import arrays
 from tallybook.formats.base import Batch
 from tallybook.model.manifest import Problem
 from tallybook.staging.moments import WEEKDAY
-from tallybook.staging.numbers import SET_THE_MARK, SPACES_AND_APOSTROPHES
+from tallybook.staging.numbers import SET_THE_MARK, SPACES_AND_APOSTROPHES, units_pattern
 
 Convention = Literal["comma", "point", "day_first", "month_first"]
 
@@ -36,6 +36,7 @@ DECIMAL_COMMA = (
 )
 POINT_THAT_MAY_GROUP = rf"{GROUP}\.\d{{3}}"
 NUMBERS: dict[Convention, str] = {"comma": DECIMAL_COMMA, "point": POINT_THAT_MAY_GROUP}
+GUARD = """(?:="|')?"""
 MONTH, NO_MONTH = r"(0?[1-9]|1[0-2])", r"(1[3-9]|2\d|3[01])"
 
 
@@ -47,8 +48,8 @@ class Survey:
         self._positions = positions
         columns = {name: column for name, column in source.columns.items() if name in positions}
         self._dates = {name: patterns for name, column in columns.items() if (patterns := _date_patterns(column))}
-        numeric = [name for name, column in columns.items() if column.traits.is_number]
-        self._numbers = [] if source.format.decimal else numeric
+        numeric = {name: _decoration(column) for name, column in columns.items() if column.traits.is_number}
+        self._numbers = {} if source.format.decimal else numeric
 
     def watching_dates(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         """Pass the batches on, noting their dates. Dates in either order load, so no reject would give them away."""
@@ -78,9 +79,9 @@ class Survey:
                     self._note(convention, pattern, name, batch)
 
     def _note_numbers(self, batch: Batch) -> None:
-        for name in self._numbers:
+        for name, around in self._numbers.items():
             for convention, digits in NUMBERS.items():
-                self._note(convention, rf"^[(+\-\x{{2212}}]?({digits})[)-]?$", name, batch)
+                self._note(convention, f"^{around}({digits}){around}$", name, batch)
 
     def _note(self, convention: Convention, pattern: str, name: str, batch: Batch) -> None:
         cells = batch.cells.get(self._positions[name])
@@ -119,6 +120,12 @@ def suspicion(found: Sightings) -> Problem | None:
     return Problem(status="held", rule="conventions", reason=" ".join(reasons)) if reasons else None
 
 
+def _decoration(column: Column) -> str:
+    """Return a pattern for what may stand at either end of a number: signs, a spreadsheet's guards, and units."""
+    marks = r"""[()+\-\x{2212}='"]"""
+    return f"(?:{marks}|{units_pattern(column)})*" if column.strip else f"{marks}*"
+
+
 def _date_patterns(column: Column) -> dict[Convention, str]:
     """Return a pattern for the cells that are read in each order, or nothing if the config fixes the order."""
     formats = [format.replace("%-", "%") for format in column.format]
@@ -134,7 +141,7 @@ def _date_patterns(column: Column) -> dict[Convention, str]:
         starts["day_first" if both_ways[0].startswith("%d") else "month_first"] += unequal
     year = r"\d\d" if formats else r"\d{4}"
     return {
-        order: rf"(?i)^{WEEKDAY}({'|'.join(f'{a}[-/.] ?{b}' for a, b in pairs)})[-/.] ?{year}"
+        order: rf"(?i)^{GUARD}{WEEKDAY}({'|'.join(f'{a}[-/.] ?{b}' for a, b in pairs)})[-/.] ?{year}"
         for order, pairs in starts.items()
     }
 

@@ -20,3 +20,8 @@ def case(*branches: tuple[str, str], otherwise: str = "NULL") -> str:
     """Return a CASE expression. A branch runs only on the rows that earlier ones left, so put the cheapest first."""
     whens = " ".join(f"WHEN {condition} THEN {result}" for condition, result in branches)
     return f"CASE {whens} ELSE {otherwise} END" if branches else otherwise
+
+
+def unguarded(cell: str) -> str:
+    """Return SQL for a number or a date without what keeps a spreadsheet from changing it: ="007" or '-12.50."""
+    return replace(cell, """^="([^"]*)"$|^'""", r"\1")

@@ -2,9 +2,10 @@
 
 import re
 
-from tallybook.config.column import EPOCH_FORMATS, TWO_DIGIT_YEAR, Column
+from tallybook.config.column import EPOCH_FORMATS, SERIAL_FORMATS, TWO_DIGIT_YEAR, Column
 from tallybook.core.sql import literal, literals
-from tallybook.staging.expressions import case, let, matches, replace
+from tallybook.staging.expressions import case, let, matches, replace, unguarded
+from tallybook.staging.numbers import LIST_IN_NULLS
 
 YEAR_LAST = r"(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4})"
 WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
@@ -16,6 +17,9 @@ DAY_AND_TIME = (
 PARTS = ("day", "hour", "minute", "second", "fraction", "half", "zone", "sign", "zone_hour", "zone_minute")
 # Excel reads the years 30 to 68 as 19xx, and strptime as 20xx. On all other two-digit years they agree.
 UNDISPUTED_YEARS = (1969, 2029)
+ZERO_DATE = r"(0{6,14}|0{2,4}[-/.]00[-/.]0{2,4})([T ]00:00(:00(\.0+)?)?Z?)?"  # MySQL's and SAP's way to say "no date"
+DOT_NET_DATE = r"\\?/Date\((-?\d{1,15})(?:([+-])(\d\d)(\d\d))?\)\\?/"
+MILLISECONDS_A_DAY = 86_400_000
 ISO_TIMESTAMP = r"[1-9]\d{3}-\d\d-\d\d[T ]([01]\d|2[0-3]):\d\d:[0-5]\d(\.\d{1,6})?"
 
 
@@ -44,7 +48,12 @@ def _timestamp(cell: str, column: Column, zone: str | None) -> str:
 
 def why_not(cell: str, column: Column, zone: str | None) -> str:
     """Return SQL for the reason why a cell could not be read as a date or timestamp."""
-    causes = [(matches(cell, r".*:\d\d[.,]\d{6}0*[1-9].*"), literal("is finer than a microsecond"))]
+    causes = []
+    if column.kind == "timestamp" and not column.truncate:
+        rule = "is finer than a microsecond; to cut off the rest, give the column truncate: true"
+        causes.append(
+            (f"{_general(cell, column.model_copy(update={'truncate': True}), zone)} IS NOT NULL", literal(rule))
+        )
     if column.kind == "date" or zone:
         rule = f"is a time that {zone} skips or has twice" if zone else "has a time of day: use type timestamp"
         causes.append((f"{_general(cell, column, None)} IS NOT NULL", literal(rule)))
@@ -52,8 +61,13 @@ def why_not(cell: str, column: Column, zone: str | None) -> str:
         in_any_century = _general(cell, column.model_copy(update={"first_year": UNDISPUTED_YEARS[0]}), None)
         rule = "has a year that may be in either century: give the column a first_year, such as 1930 or 2000"
         causes.append((f"{in_any_century} IS NOT NULL", literal(rule)))
+    wrong = f"is not a {column.kind}" + (" in the column's format" if column.format else "")
+    causes.append((matches(cell, r"\D*"), literal(f"{wrong}; {LIST_IN_NULLS}")))
     if column.format:
-        return case(*causes, otherwise=literal(f"is not a {column.kind} in the column's format"))
+        return case(*causes, otherwise=literal(wrong))
+    for digits, format in (5, "excel"), (10, "epoch_seconds"), (13, "epoch_milliseconds"):
+        rule = f"is not a {column.kind}; if it should be, give the column a format, such as {format}"
+        causes.append((matches(cell, rf"\d{{{digits}}}(\.\d+)?"), literal(rule)))
     unsure = 'could be read in more than one way: give the column a format, such as "%d/%m/%Y"'
     causes.append(
         (matches(cell, r"(0?\d|1[0-2])[-/.] ?(0?\d|1[0-2])[-/.].*|\d\d?[-/. ]\w+[-/. ]\d\d\b.*"), literal(unsure))
@@ -68,17 +82,49 @@ def _iso_is_safe(column: Column) -> bool:
 
 def _general(cell: str, column: Column, zone: str | None) -> str:
     """Return SQL that reads a cell in any accepted form, as a TIMESTAMP in UTC."""
-    readings = [_by_format(cell, format, column.first_year, zone) for format in column.format]
+    readings = [_by_format("_tb_bare", format, column, zone) for format in column.format]
     if _iso_is_safe(column):
-        readings.append(_by_shape(cell, column, zone))
+        readings.append(_by_shape("_tb_bare", column, zone))
+    readings.append(_dot_net("_tb_bare", column))
+    bare = replace(unguarded(cell), r"(:\d\d[.,]\d{6})\d+", r"\1") if column.truncate else unguarded(cell)
     in_range = case(("year(_tb_utc) BETWEEN 1 AND 9999", "_tb_utc"))
-    return let("_tb_utc", f"coalesce({', '.join(readings)})", in_range)
+    return let("_tb_utc", let("_tb_bare", bare, f"coalesce({', '.join(readings)})"), in_range)
 
 
-def _by_format(cell: str, format: str, first_year: int | None, zone: str | None) -> str:
+def _dot_net(cell: str, column: Column) -> str:
+    """Return SQL that reads /Date(1706693400000+0100)/. The number is UTC, so the offset only tells a date's day."""
+
+    def part(group: int) -> str:
+        return f"regexp_extract({cell}, {literal(DOT_NET_DATE)}, {group})"
+
+    milliseconds = f"TRY_CAST({part(1)} AS BIGINT)"
+    if column.kind == "date":
+        hours, minutes = (f"TRY_CAST({part(2)} || {part(group)} AS BIGINT)" for group in (3, 4))
+        milliseconds += f" + coalesce({hours} * 60 + {minutes}, 0) * 60000"
+    return case((matches(cell, DOT_NET_DATE), f"make_timestamp(({milliseconds}) * 1000)"))
+
+
+def _serial(cell: str, format: str) -> str:
+    """Return SQL that reads a workbook's count of days, to the millisecond as Excel does."""
+    if format == "excel_1904":
+        start = "TIMESTAMP '1904-01-01'"
+    else:  # Excel's day 60 is 29 February 1900, which never was
+        start = case(
+            ("_tb_days >= 61", "TIMESTAMP '1899-12-30'"), ("_tb_days >= 1 AND _tb_days < 60", "TIMESTAMP '1899-12-31'")
+        )
+    moment = f"{start} + to_microseconds(1000 * CAST(round(_tb_days * {MILLISECONDS_A_DAY}) AS BIGINT))"
+    days = f"TRY_CAST(replace({cell}, ',', '.') AS DOUBLE)"
+    return case((matches(cell, r"\d{1,7}(\.\d+)?|\d{4,7},\d+"), let("_tb_days", days, moment)))
+
+
+def _by_format(cell: str, format: str, column: Column, zone: str | None) -> str:
+    if format in SERIAL_FORMATS:
+        return _from_zone(_serial(cell, format), zone)
     if unit := EPOCH_FORMATS.get(format):
-        exact = matches(cell, rf"-?\d{{1,{18 - len(str(unit)) + 1}}}(\.\d{{1,{len(str(unit)) - 1}}}0*)?")
-        return case((exact, f"make_timestamp(CAST(CAST({cell} AS DECIMAL(25,6)) * {unit} AS BIGINT))"))
+        places = len(str(unit)) - 1
+        count = replace(cell, rf"(\.\d{{{places}}})\d+$", r"\1") if column.truncate else cell
+        exact = matches(count, rf"-?\d{{1,{18 - places}}}(\.\d{{1,{places}}}0*)?")
+        return case((exact, f"make_timestamp(CAST(CAST({count} AS DECIMAL(25,6)) * {unit} AS BIGINT))"))
     parsed = f"make_timestamp(epoch_us(try_strptime({cell}, {literal(format)})))"
     # The engine would read 1/2/24 as in the year 24, the word "epoch" as 1970, and 2024111 as November 1.
     checks = ["year(_tb_read) >= 1000", f"{cell} NOT ILIKE '%epoch%'"]
@@ -87,7 +133,7 @@ def _by_format(cell: str, format: str, first_year: int | None, zone: str | None)
         checks.append(matches(cell, rf".*\d{{{digits}}}.*"))
     moment = let("_tb_read", parsed, case((" AND ".join(checks), "_tb_read")))
     if TWO_DIGIT_YEAR.search(format):
-        moment = _in_its_century(moment, first_year)
+        moment = _in_its_century(moment, column.first_year)
     return moment if "%z" in format else _from_zone(moment, zone)
 
 
@@ -137,7 +183,7 @@ def _day(text: str, year_last: bool) -> str:
     named = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d", "%d%b%Y")
     branches = [
         (matches(text, r"\d{4}[-/.]\d\d?[-/.]\d\d?"), read(dashed, "%Y-%m-%d")),
-        (matches(text, r"(1[89]|2\d)\d{6}"), read(text, "%Y%m%d")),
+        (matches(text, r"(1[89]|2\d)\d{6}|99991231"), read(text, "%Y%m%d")),
         (matches(text, r"(?i).*[a-z]{3}.*\d{4}|\d{4}\W[a-z]{3}.*"), read(spaced, *named)),
     ]
     if year_last:  # 25/12/2024 and 04/04/2024 have one reading; 03/04/2024 has two

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 from tallybook.config.column import Column
 from tallybook.core.sql import literal
-from tallybook.staging.expressions import case, let, matches, replace
+from tallybook.staging.expressions import case, let, matches, replace, unguarded
 
 PLAIN = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?"
 # A spreadsheet shows six digits of a long number, and holds no more than a double does.
 SHORTENED_BY_A_SPREADSHEET = r"-?\d([.,]\d{1,5})?E\+(1[1-9]|[2-9]\d)|-?\d[.,]\d{1,16}E\+(1[5-9]|[2-9]\d)"
 LOST_DIGITS = "has lost digits in a spreadsheet"
 SPACES_AND_APOSTROPHES = " '\u00a0\u202f\u2009\u2019"
+WITH_A_UNIT = r"[(+-]?(\p{Sc}|\pL{1,3}\p{Sc}?)\pZ*[(-]?[\d.,]+\)?|[(+-]?\d[\d.,\pZ]*[\p{Sc}\pL%°]{1,5}\)?"
+LIST_IN_NULLS = "if it stands for no value, list it in the column's nulls"
 SET_THE_MARK = 'set format: {decimal: ","} or {decimal: "."} to say which is the decimal mark'
 
 
@@ -41,23 +43,44 @@ def number(cell: str, column: Column, notation: Notation) -> str:
     if notation.mark == ".":
         fraction = r"\d{0,30}" if column.kind == "float" else rf"\d{{0,{column.scale}}}0*"
         branches.append((matches(cell, rf"-?\d{{1,15}}(\.{fraction})?"), cast))
-    if notation.ambiguous:
-        branches.append((matches(cell, notation.ambiguous), "NULL"))
+    doubts = [(matches("_tb_bare", notation.ambiguous), "NULL")] if notation.ambiguous else []
     if column.kind != "float":
-        branches.append((matches(cell, SHORTENED_BY_A_SPREADSHEET), "NULL"))
+        doubts.append((matches("_tb_bare", SHORTENED_BY_A_SPREADSHEET), "NULL"))
     exact = _float("_tb_plain") if column.kind == "float" else _fixed_point("_tb_plain", column)
-    value = case(*branches, otherwise=let("_tb_plain", _plain(cell, notation.mark), exact))
+    general = case(*doubts, otherwise=let("_tb_plain", _plain("_tb_bare", notation.mark), exact))
+    value = case(*branches, otherwise=let("_tb_bare", _bare(cell, column), general))
     return f"({value} + 0.0)" if column.kind == "float" else value  # adding 0 makes -0 into 0
 
 
 def why_not(cell: str, column: Column, notation: Notation) -> str:
     """Return SQL for the reason why a cell could not be read as a number."""
+    return let("_tb_bare", _bare(cell, column), _why_not("_tb_bare", column, notation))
+
+
+def units_pattern(column: Column) -> str:
+    """Return a pattern for any one of the texts in the column's `strip`, with the spaces around it."""
+    units = sorted(column.strip, key=len, reverse=True)
+    spelled = ("".join(rf"\x{{{ord(character):x}}}" for character in unit) for unit in units)
+    return rf"\pZ*(?:{'|'.join(spelled)})\pZ*"
+
+
+def _bare(cell: str, column: Column) -> str:
+    """Return SQL for the cell without guards and units. A sign may stand outside a unit, as in -$5 and (5%)."""
+    if not column.strip:
+        return unguarded(cell)
+    units = units_pattern(column)
+    return replace(unguarded(cell), rf"^([(+\-\x{{2212}}]?){units}|{units}([)-]?)$", r"\1\2")
+
+
+def _why_not(cell: str, column: Column, notation: Notation) -> str:
     other_mark = "." if notation.mark == "," else ","
     causes = [(matches(cell, notation.ambiguous), f"is ambiguous: {SET_THE_MARK}")] if notation.ambiguous else []
     causes += [
         (matches(cell, SHORTENED_BY_A_SPREADSHEET), LOST_DIGITS),
         (f"{_plain(cell, notation.mark)} IS NOT NULL", f"does not fit {column.type} exactly"),
         (f"{_plain(cell, other_mark)} IS NOT NULL", f"has another decimal mark: {SET_THE_MARK}"),
+        (matches(cell, WITH_A_UNIT), "is not a number; to take off a sign or a unit, list it in the column's strip"),
+        (matches(cell, r"\D*"), f"is not a number; {LIST_IN_NULLS}"),
     ]
     return case(*((test, literal(rule)) for test, rule in causes), otherwise=literal("is not a number"))
 

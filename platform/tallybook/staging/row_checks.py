@@ -33,7 +33,7 @@ class Rule:
 def column_rules(name: str, column: Column, cell: str, reading: Reading, is_key: bool) -> Iterator[Rule]:
     if column.kind == "text":
         # Postgres cannot store one, and a history must not depend on its warehouse.
-        yield Rule(name, cell, f"contains({cell}, chr(0))", sql.literal("holds a NUL character"))
+        yield Rule(name, cell, f"contains({sql.name(name)}, chr(0))", sql.literal("holds a NUL character"))
     else:
         yield Rule(name, cell, _unreadable(name, column, cell, reading), reading.why_not(cell, column))
     if is_key:

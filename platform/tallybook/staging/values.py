@@ -12,6 +12,7 @@ from tallybook.staging.expressions import case, matches, replace
 from tallybook.staging.numbers import Notation
 
 NULL_WORDS = ("", "null", "na", "n/a", "#n/a", "nan", "none", r"\n")
+GUARDED_TEXT, GUARDED_NOTHING = '="[^"]*"', '=""'
 TRUE_WORDS = ("true", "t", "yes", "y", "on", "1")
 FALSE_WORDS = ("false", "f", "no", "n", "off", "0")
 MAX_JSON_DEPTH = 100
@@ -26,17 +27,34 @@ class Reading:
     notation: Notation
     timezone: str | None
     empty_is_null: bool
+    nulls: tuple[str, ...] = ()  # the texts that mean NULL in every column
 
     def value(self, cell: str, column: Column) -> str:
         """Return SQL for the cell's typed value, which is NULL if the cell is empty or cannot be read."""
         if reader := READERS.get(column.traits.family):
-            return case((f"{cell} <> ''", reader.value(cell, column, self)))
-        text = f"nullif({cell}, '')" if self.empty_is_null else cell
-        return f"{column.case}({text})" if column.case else text
+            value = case((f"{cell} <> ''", reader.value(cell, column, self)))
+        else:
+            value = f"{column.case}({self._text(cell)})" if column.case else self._text(cell)
+        nulls = (*self.nulls, *column.nulls)
+        return case((f"{cell} NOT IN ({literals(nulls)})", value)) if nulls else value
 
     def is_filled(self, cell: str, column: Column) -> str:
         """Return SQL that is true if the cell is meant as a value, valid or not, and false if it stands for NULL."""
-        return f"{cell} <> ''" if column.kind == "text" else f"lower({cell}) NOT IN ({literals(NULL_WORDS)})"
+        tests = [f"{cell} <> ''"]
+        if column.kind != "text":
+            tests = [f"lower({cell}) NOT IN ({literals((*NULL_WORDS, GUARDED_NOTHING))})", f"{cell} <> chr(0)"]
+        if column.traits.family == "time":
+            tests.append(f"NOT {matches(cell, moments.ZERO_DATE)}")
+        if nulls := (*self.nulls, *column.nulls):
+            tests.append(f"{cell} NOT IN ({literals(nulls)})")
+        return f"({' AND '.join(tests)})"
+
+    def _text(self, cell: str) -> str:
+        """Return SQL for a text. In a table, bcp writes empty text as one NUL, and ="007" keeps its zeros in Excel."""
+        if not self.empty_is_null:
+            return cell
+        is_guarded = f"""starts_with({cell}, '="') AND {matches(cell, GUARDED_TEXT)}"""
+        return case((f"{cell} <= chr(0)", "NULL"), (is_guarded, f"nullif({cell}[3:-2], '')"), otherwise=cell)
 
     def why_not(self, cell: str, column: Column) -> str:
         """Return SQL for the reason why a filled cell could not be read."""

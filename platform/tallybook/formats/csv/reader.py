@@ -15,14 +15,16 @@ from tallybook.core.arrays import Flags, Numbers
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError, plural
 from tallybook.formats.base import MAX_FILE_COLUMNS, Batch
-from tallybook.formats.csv.records import Records, split
+from tallybook.formats.csv.records import ESCAPE_ADVICE, Records, split
 from tallybook.formats.csv.sniffing import Header, find_header
 from tallybook.formats.footer import doubtful_batch
 from tallybook.formats.lines import LineTable
 from tallybook.formats.text import TextFile
 
 MIN_HEADER_LETTERS = 6  # under a header such as a,b, a row b,a may well be a row
-MISQUOTED = "has text after a closing quote; if quotes are plain text, set format: {quoted: false}"
+MISQUOTED = f"has text after a closing quote; if quotes are plain text, set format: {{quoted: false}}; {ESCAPE_ADVICE}"
+UNENDED = "does not end in a separator, as the file's first rows do"
+SURPLUS_ADVICE = "; if every row ends in a separator, set format: {trailing_delimiter: true}"
 
 
 def header_of(file: TextFile, source: TableSpec) -> Header:
@@ -37,7 +39,7 @@ class CsvTable(LineTable):
     def _begin(self, file: TextFile, header: Header, source: TableSpec) -> None:
         self._dialect = header.dialect
         super().__init__(file, source, header)
-        self.dialect: str | None = repr((self._dialect, self.header))
+        self.dialect: str | None = repr((self._dialect, self.header, header.is_padded))
         self.point_may_group = self._dialect.delimiter == ";"
 
     def read_again(self, rows: Numbers, texts: pa.Array, positions: Sequence[int]) -> Iterator[Batch]:
@@ -63,13 +65,13 @@ class CsvTable(LineTable):
     def _rows(self, records: Records) -> Flags:
         delimiter = self._dialect.delimiter
         empty = r'[\s\x1a]*(?:""\s*)?' if self._dialect.quoted else r"[\s\x1a]*"
-        may_be_blank = np.isin(records.first_bytes(), [*b' \t\r\n"\x1a', ord(delimiter)])
+        may_be_blank = np.isin(records.first_bytes(), [*b' \t\r\n"\x1a', delimiter.encode()[0]])
         tests = [(may_be_blank, f"{empty}(?:{_escaped(delimiter)}{empty})*")]
         if len(self.header) > 1 and self._header.text:
             tests.append(self._header_again(records))
             ruled = rf"[-= ]*(?:--|==)[-= ]*(?:{_escaped(delimiter)}[-= ]+)+\s*"  # as SQL shells draw under a header
             tests.append((records.lines == self._header.lines + 1, ruled))
-        is_row = np.ones(len(records.lines), bool)
+        is_row = ~records.comments()
         for suspects, pattern in tests:
             if suspects.any():
                 texts = records.texts.take(arrays.integers(np.flatnonzero(suspects)))
@@ -79,11 +81,11 @@ class CsvTable(LineTable):
 
     def _refuse_another_header(self, records: Records, is_row: Flags) -> None:
         """Fail the file if a second header has the columns in another order, which would swap the values below it."""
-        names = sorted(name.strip().lower() for name in self.header)
+        names = sorted(name.strip().lower() for name in self.header[: len(self.header) - self._header.is_padded])
         if len(names) < 2 or not all(names) or sum(map(len, names)) < MIN_HEADER_LETTERS:
             return
         initials = [spelling.encode()[0] for name in names for spelling in (name, name.upper())]
-        padding = records.ends - records.starts - len(",".join(names).encode())
+        padding = records.ends - records.starts - len(self._dialect.delimiter.join(names).encode())
         is_as_long = (padding > 0) & (padding <= 2 * len(names) + 2)
         suspects = np.flatnonzero(is_row & is_as_long & np.isin(records.first_bytes(), [*initials, ord('"')]))
         if not len(suspects):
@@ -101,26 +103,38 @@ class CsvTable(LineTable):
         """Flag the records that may repeat the header, and return a pattern that confirms it in any quoting."""
         delimiter = self._dialect.delimiter
         names = [name.strip(" #").replace('"', '""' if b'""' in self._header.text else '"') for name in self.header]
+        names = names[:-1] if self._header.is_padded else names
         bare = delimiter.join(names).encode()
         padding = records.ends - records.starts - len(bare)
         begins_alike = np.isin(records.first_bytes(), (bare[0], self._header.text[0], *b'" \xef'))
         cells = _escaped(delimiter).join(f'[ "#]*{_escaped(name)}[ "#]*' for name in names)
         as_long = (padding > 0) & (padding <= len(self._header.text) - len(bare) + 4 * len(names))
-        return begins_alike & as_long, rf"\x{{feff}}?{cells}\r?\n?"
+        return begins_alike & as_long, rf"\x{{feff}}?{cells}(?:{_escaped(delimiter)})?\r?\n?"
 
     def _parse(self, records: Records, rows: Numbers, positions: Sequence[int]) -> Iterator[Batch]:
+        if self._header.is_padded and (unended := ~records.end_in_separator()[rows]).any():
+            widths = records.widths()[rows]
+            for width in np.unique(widths[unended]):
+                yield self._batch(records, rows[unended & (widths == width)], int(width), positions, UNENDED)
+            if not len(rows := rows[~unended]):
+                return
         if not records.misquoted.any():
             try:
                 yield self._batch(records, rows, len(self.header), positions)
                 return
             except pa.ArrowInvalid:
                 pass  # some row is ragged; counting each row's fields costs too much to do it always
-        shapes = (records.widths() * 2 + records.misquoted)[rows]
-        for shape in np.unique(shapes):
-            width, misquoted = divmod(int(shape), 2)
-            ragged = f"has {plural(width, 'field')} where the header has {len(self.header)}"
-            fault = MISQUOTED if misquoted else None if width == len(self.header) else ragged
+        widths = records.widths()
+        may_be_ended = (widths == len(self.header) + 1) & records.end_in_separator() & (not self._header.is_padded)
+        shapes = (widths * 4 + may_be_ended * 2 + records.misquoted)[rows]
+        for shape in map(int, np.unique(shapes)):
+            width, advice, misquoted = shape // 4, SURPLUS_ADVICE if shape & 2 else "", shape & 1
+            fault = MISQUOTED if misquoted else None if width == len(self.header) else self._ragged(width) + advice
             yield self._batch(records, rows[shapes == shape], width, positions, fault)
+
+    def _ragged(self, width: int) -> str:
+        padding = self._header.is_padded
+        return f"has {plural(width - padding, 'field')} where the header has {len(self.header) - padding}"
 
     def _batch(
         self, records: Records, rows: Numbers, width: int, positions: Sequence[int], fault: str | None = None
@@ -145,7 +159,7 @@ class CsvTable(LineTable):
                 column_names=list(map(str, range(width))), block_size=data.size + 1, use_threads=False
             ),
             arrow_csv.ParseOptions(
-                delimiter=self._dialect.delimiter, quote_char=self._dialect.quoted and '"', newlines_in_values=True
+                delimiter=self._dialect.separator, quote_char=self._dialect.quoted and '"', newlines_in_values=True
             ),
             arrow_csv.ConvertOptions(
                 include_columns=list(map(str, wanted)),
@@ -154,7 +168,7 @@ class CsvTable(LineTable):
             ),
         )
         [batch] = table.combine_chunks().to_batches()
-        return {position: batch[str(position)] for position in wanted}
+        return {position: self._dialect.unmasked(batch[str(position)]) for position in wanted}
 
 
 def _escaped(text: str) -> str:

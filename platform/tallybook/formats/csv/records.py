@@ -4,48 +4,39 @@ CSV parsers report neither a row's line number nor its text. This module does, a
 Arrow then splits the records into fields.
 """
 
-import csv
+import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tallybook.core import arrays
 from tallybook.core.arrays import Bytes, Flags, Numbers
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import MAX_RECORD_BYTES
+from tallybook.formats.csv.dialect import SEPARATOR_TAIL, Dialect, without_gaps
 from tallybook.formats.text import CR, LF, line_ends, require_utf8
 
 QUOTE, SPACE = b'" '
 MAX_PADDING = 1_000  # spaces between a separator and a quote
-QUOTE_ADVICE = "Ask for the file again; or, if its quotes are plain text, set format: {quoted: false}."
-
-
-@dataclass(frozen=True)
-class Dialect:
-    delimiter: str
-    quoted: bool
-
-    def fields(self, lines: list[str]) -> tuple[list[str], int]:
-        """Return the first record's fields and its number of lines, or no fields if one is too long to parse."""
-        quote, skips_spaces = '"' if self.quoted else None, self.delimiter != " "
-        reader = csv.reader(lines, delimiter=self.delimiter, quotechar=quote, skipinitialspace=skips_spaces)
-        try:
-            return next(reader), reader.line_num
-        except csv.Error:
-            return [], 0
+ESCAPE_ADVICE = "if a backslash escapes them, set format: {escape: '\\'}"
+QUOTE_ADVICE = (
+    f"Ask for the file again; or, if its quotes are plain text, set format: {{quoted: false}}; {ESCAPE_ADVICE}."
+)
 
 
 class Records:
     """Holds the complete records at the start of a block of lines."""
 
     def __init__(self, block: bytes, first_line: int, dialect: Dialect) -> None:
-        self._data = np.frombuffer(block, np.uint8)
-        self._delimiter = ord(dialect.delimiter)
+        self._dialect, self._written = dialect, np.frombuffer(block, np.uint8)
+        self._data = np.frombuffer(_with_plain_comments(block, dialect.masked(block), dialect), np.uint8)
+        self._delimiter = ord(dialect.separator)
         self._quotes = _Quotes(self._data, dialect)
-        breaks = line_ends(self._data)
-        closing = np.flatnonzero(~self._quotes.cover(breaks))
+        breaks = line_ends(self._written)
+        is_escaped = self._data[breaks] > CR
+        closing = np.flatnonzero(~(self._quotes.cover(breaks) | is_escaped))
         self.ends = breaks[closing] + 1
         self.starts = np.concatenate(([0], self.ends))[:-1]
         bounds = first_line + np.concatenate(([0], closing + 1))
@@ -60,7 +51,17 @@ class Records:
             raise unclosed_quote(self.lines[swallowing][0])
 
     def first_bytes(self) -> Bytes:
-        return self._data[self.starts]
+        return self._written[self.starts]
+
+    def comments(self) -> Flags:
+        """Flag the records that are comment lines."""
+        mark = self._dialect.comment
+        return arrays.flags(pc.starts_with(self.texts, mark)) if mark else np.zeros(len(self.ends), bool)
+
+    def end_in_separator(self) -> Flags:
+        """Flag the records whose last field is empty, or holds only spaces."""
+        masked = arrays.strings(self._data, self.ends).view(pa.binary())
+        return arrays.flags(pc.match_substring_regex(masked, rf"\x{self._delimiter:02x}\xfe* *\r?\n?$"))
 
     def widths(self) -> Numbers:
         """Return the number of fields in each record."""
@@ -70,7 +71,8 @@ class Records:
 
     def for_parsing(self, chosen: Numbers) -> pa.Buffer:
         records = arrays.strings(self._quotes.unpadded(), self.ends)
-        return arrays.joined(records if len(chosen) == len(records) else records.take(arrays.integers(chosen)))
+        data = arrays.joined(records if len(chosen) == len(records) else records.take(arrays.integers(chosen)))
+        return pa.py_buffer(without_gaps(data.to_pybytes())) if self._dialect.is_masked else data
 
 
 def split(blocks: Iterable[bytes], first_line: int, dialect: Dialect) -> Iterator[Records]:
@@ -90,9 +92,36 @@ def split(blocks: Iterable[bytes], first_line: int, dialect: Dialect) -> Iterato
 
 def breaks_in_quotes(block: bytes, dialect: Dialect, *, starts_in_quotes: bool) -> Flags:
     """Flag each line of a block whose line break lies within a quoted field."""
+    return _breaks_in_quotes(dialect.masked(block), dialect, starts_in_quotes)
+
+
+def _breaks_in_quotes(masked: bytes, dialect: Dialect, starts_in_quotes: bool) -> Flags:
     opening = b'"\n' if starts_in_quotes else b"\n"
-    data = np.frombuffer(opening + block, np.uint8)
+    data = np.frombuffer(opening + masked, np.uint8)
     return _Quotes(data, dialect).cover(line_ends(data)[1:])
+
+
+def _with_plain_comments(block: bytes, masked: bytes, dialect: Dialect) -> bytes:
+    """Blank out the comments that hold a quote or an escape, which would otherwise run on into the next row.
+
+    A line within a quoted field is no comment, so each such line is judged in turn, after those above it.
+    """
+    if not dialect.comment:
+        return masked
+    mark, special = re.escape(dialect.comment.encode()), re.escape(f'"{dialect.escape or ""}'.encode())
+    data, judged, in_quotes = bytearray(masked), 0, False
+    for line in re.finditer(
+        rb"(%b(?<![^\r\n]%b)[^\r\n%b]*[%b][^\r\n]*)(\r\n?|\n)" % (mark, mark, special, special), block
+    ):
+        start = line.start()
+        if start and data[start - 1] not in (CR, LF):
+            continue  # the line break before it is escaped
+        if start > judged:
+            in_quotes = bool(_breaks_in_quotes(bytes(data[judged:start]), dialect, in_quotes)[-1])
+        judged = start
+        if not in_quotes:
+            data[start : line.end()] = b" " * len(line[1]) + line[2]
+    return bytes(data)
 
 
 def unclosed_quote(line: int, within: str = "") -> UnreadableError:
@@ -108,7 +137,7 @@ class _Quotes:
     """
 
     def __init__(self, data: Bytes, dialect: Dialect) -> None:
-        self._data, self._delimiter = data, ord(dialect.delimiter)
+        self._data, self._delimiter = data, ord(dialect.separator)
         quotes = np.flatnonzero(data == QUOTE) if dialect.quoted else np.empty(0, np.int64)
         self._firsts = quotes[np.diff(quotes, prepend=-2) > 1]
         lasts = quotes[np.diff(quotes, append=len(data) + 1) > 1]
@@ -139,7 +168,7 @@ class _Quotes:
 
     def _is_boundary(self, positions: Numbers) -> Flags:
         found = self._data[positions]
-        boundary: Flags = (found == self._delimiter) | (found == LF) | (found == CR)
+        boundary: Flags = (found == self._delimiter) | (found == ord(SEPARATOR_TAIL)) | (found == LF) | (found == CR)
         return boundary
 
     def _past_spaces(self, positions: Numbers, step: int) -> Numbers:

@@ -4,18 +4,25 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import dropwhile, groupby, islice, pairwise, takewhile
+from itertools import dropwhile, groupby, pairwise, takewhile
 
+import numpy as np
+
+from tallybook.config.format import Format
 from tallybook.config.headers import plain
 from tallybook.config.table_spec import TableSpec
+from tallybook.core.arrays import Flags
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import MAX_FILE_COLUMNS
 from tallybook.formats.change_codes import CHANGE_WORDS, all_among, has_codes
-from tallybook.formats.csv.records import Dialect, split
+from tallybook.formats.csv.dialect import Dialect
+from tallybook.formats.csv.records import Records, split
 from tallybook.formats.header import LOOKS_LIKE_A_VALUE, Matcher
 from tallybook.formats.title import HEADER_RECORD, is_filled, refuse_rows_above
 
 DELIMITERS = ",;\t|"
+FRAMED_DELIMITER = re.compile(r"([~^*!@#$])[,;|]\1|\|[~^*!@#$]\|")  # such as ~|~
+SAMPLE_LINES = re.compile(rb"(?:[^\r\n]*(?:\r\n?|\n)){0,200}")
 MAX_TITLE_LINES = 30
 MAX_HEAD_LINES = 200  # titles, blank lines and a header whose names hold line breaks
 
@@ -29,6 +36,7 @@ class Header:
     lines: int  # lines from the start of the file to the first row
     title: list[str]
     above: list[list[str]] = field(default_factory=list)  # the cells of each filled line above it
+    is_padded: bool = False  # whether the last name was added, for the empty field after each row's last separator
 
     @property
     def filled(self) -> int:
@@ -48,7 +56,34 @@ def find_header(head: bytes, source: TableSpec, cut: Cutter | None = None) -> He
     above = _lines_above(head, header, cut)
     if header.text and not source.format.header_row:
         refuse_rows_above(header.names, above, source)
-    return replace(header, above=list(filter(is_filled, above)))
+    header = replace(header, above=list(filter(is_filled, above)))
+    return header if cut else _fitted_to_rows(header, head, source.format)
+
+
+def _fitted_to_rows(header: Header, head: bytes, settings: Format) -> Header:
+    """Add or drop a last, empty name, if the rows end in a separator and the header does not, or the reverse.
+
+    A row with a stray separator and an empty last cell looks the same. So the first rows must agree among themselves.
+    """
+    sample = SAMPLE_LINES.match(head, header.size)
+    if settings.trailing_delimiter is False or not sample or not sample[0]:
+        return header
+    records, width = Records(sample[0], header.lines + 1, header.dialect), len(header.names)
+    if not records.size:
+        return header
+    lines = (text.strip() for text in records.texts.cast("binary").to_pylist())
+    is_row = ~records.comments() & np.array([line not in (b"", header.text.strip()) for line in lines])
+    widths, is_open = records.widths()[is_row], records.end_in_separator()[is_row]
+
+    def is_usual(rows: Flags, at_least: int) -> bool:
+        is_agreed = settings.trailing_delimiter or not (widths[:-1] == width).any()  # the last may be a footer
+        return bool(is_agreed and rows.sum() >= max(at_least, len(rows) / 2))
+
+    if is_usual((widths == width + 1) & is_open, 1 if settings.trailing_delimiter else 2):
+        return replace(header, names=[*header.names, ""], is_padded=True)
+    if width > 1 and not header.names[-1].strip() and is_usual(widths == width - 1, 2 if is_open.all() else 1):
+        return replace(header, names=header.names[:-1])
+    return header
 
 
 def _likeliest(head: bytes, source: TableSpec, cut: Cutter | None) -> Header:
@@ -84,7 +119,8 @@ def _likeliest(head: bytes, source: TableSpec, cut: Cutter | None) -> Header:
 def _lines_above(head: bytes, header: Header, cut: Cutter | None) -> list[list[str]]:
     """Return the cells of every line above the header, blank lines included, split as the header is."""
     lines = (line.decode(errors="replace") for line in head[: header.size - len(header.text)].splitlines())
-    return [cut(line) if cut else header.dialect.fields([line])[0] for line in lines]
+    uncommented = ("" if header.dialect.is_comment(line) else line for line in lines)
+    return [cut(line) if cut else header.dialect.fields([line])[0] for line in uncommented]
 
 
 def _by_shape(candidates: list[Header]) -> list[Header]:
@@ -121,13 +157,22 @@ def _titles(lines: list[Header]) -> int:
 
 def _named(lines: list[Header], source: TableSpec) -> Header:
     """Return a header made of `format.names`. It takes no room in the file, unless the file has that very line."""
-    opens_with_record = [bool(line.names and HEADER_RECORD.fullmatch(line.names[0].strip())) for line in lines[:2]]
-    first = lines[1] if opens_with_record == [True, False] else lines[0]
+    first = lines[1] if len(lines) > 1 and _is_header_record(*lines[:2]) else lines[0]
     names = _names_present(first, lines, source)
     if len(first.names) > 1 and list(map(plain, first.names)) == list(map(plain, names)):
         return replace(first, names=names)
     size, above = first.size - len(first.text), first.lines - len(first.text.splitlines())
     return replace(first, names=names, text=b"", size=size, lines=above)
+
+
+def _is_header_record(first: Header, second: Header) -> bool:
+    """Tell whether a file without a header opens with a record such as `HDR,ACME`, `HDR20240131`, or `H` above `D`."""
+    labels = [line.names[0].strip() if line.names else "" for line in (first, second)]
+    is_marked = [
+        bool(HEADER_RECORD.fullmatch(label) or re.match(rb"HDR *(19|20)\d{6}", line.text))
+        for label, line in zip(labels, (first, second), strict=True)
+    ]
+    return is_marked == [True, False] or (labels == ["H", "D"] and len(first.names) < len(second.names) - 1)
 
 
 def _names_present(first: Header, lines: list[Header], source: TableSpec) -> list[str]:
@@ -154,15 +199,33 @@ def _checked(header: Header) -> Header:
 def _candidates(head: bytes, source: TableSpec, cut: Cutter | None) -> Iterator[Header]:
     settings = source.format
     first = (settings.header_row or 1) - 1
-    lines = [match[0] for match in islice(re.finditer(rb"[^\r\n]*(\r\n?|\n)", head), first + MAX_HEAD_LINES)]
+    comment = (settings.comment or "").encode()
+    lines, room = [], first + MAX_HEAD_LINES
+    for match in re.finditer(rb"[^\r\n]*(\r\n?|\n)", head):
+        lines.append(match[0])
+        room -= not (comment and match[0].startswith(comment))
+        if not room:
+            break
     texts = [line.decode(errors="replace") for line in lines]
     declared = re.match(r'"?sep=([^"\r\n])', texts[0], re.IGNORECASE) if texts else None
     delimiters = settings.delimiter or (declared[1] if declared and declared[1].isascii() else DELIMITERS)
     filled = [n for n in range(max(first, bool(declared)), len(lines)) if texts[n].strip(f" \r\n{delimiters}")]
+    if comment:  # `header_row` may point at a header that is written as a comment
+        filled = [n for n in filled if n + 1 == settings.header_row or not lines[n].startswith(comment)]
     for titles, start in enumerate(filled[: 1 if settings.header_row else MAX_TITLE_LINES + 1]):
-        for delimiter in " " if cut else delimiters:
-            dialect = Dialect(delimiter, settings.quoted and not cut)
+        stated = " " if cut else settings.delimiter or _framed([texts[n] for n in filled[titles : titles + 2]])
+        for delimiter in [stated] if stated else delimiters:
+            dialect = Dialect(
+                delimiter, settings.quoted and not cut, None if cut else settings.escape, settings.comment
+            )
             names, length = (cut(texts[start].rstrip("\r\n")), 1) if cut else dialect.fields(texts[start:])
             if length:
                 end, title = start + length, [texts[n].strip(f' "\r\n{delimiters}') for n in filled[:titles]]
                 yield Header(names, dialect, b"".join(lines[start:end]), sum(map(len, lines[:end])), end, title)
+
+
+def _framed(lines: list[str]) -> str | None:
+    """Return a separator such as ~|~, if it divides these lines alike. Its middle alone would leave ~ in each cell."""
+    if not (found := FRAMED_DELIMITER.search(lines[0])) or set(DELIMITERS) & set(lines[0].replace(found[0], "")):
+        return None
+    return found[0] if all(found[0] in line for line in lines) else None

@@ -12,7 +12,7 @@ from tallybook.model.manifest import Problem, Staged
 from tallybook.model.timeline import Delivery
 
 SUGGEST_SCOPE = "If each file covers only a part of the table, such as a region, give the config a `scope`."
-COPY_MARK = re.compile(r"( ?\(\d+\)|[-_ ]+(v\d+|copy))+(?=\.|$)|\bcopy of |\.(gz|zst|zip)$", re.IGNORECASE)
+COPY_MARK = re.compile(r"( ?\(\d+\)|[-_ ]+(v\d+|copy))+(?=\.|$)|\bcopy of |\.(gz|bz2|xz|zst|zip)$", re.IGNORECASE)
 
 
 def too_many_rejects(source: Source, staged: Staged) -> Problem | None:

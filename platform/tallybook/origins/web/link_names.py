@@ -10,7 +10,7 @@ from tallybook.errors import UnreadableError
 from tallybook.model.dating import date_in
 from tallybook.origins.web.credentials import Credentials, query_of
 
-ENDING = re.compile(r"(\.(csv|tsv|txt|dat|xlsx?|parquet|(geo|nd)?json|jsonl|xml|zip|gz|zst))+$", re.IGNORECASE)
+ENDING = re.compile(r"(\.(csv|tsv|txt|dat|xlsx?|parquet|(geo|nd)?json|jsonl|xml|zip|gz|bz2|xz|zst))+$", re.IGNORECASE)
 # Parameters that may differ from one request for a page to the next.
 SIGNING = re.compile(
     r"signature|session|expir|nonce|hmac|^(x-amz-|x-goog-|utm_|response-content-)"
