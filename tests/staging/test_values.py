@@ -151,7 +151,7 @@ def test_date():
             "25/12/24": No("more than one way"),
             "4-Mar-24": No("more than one way"),
             "2023-02-29": No("not a date"),
-            "0000-00-00": No("not a date"),
+            "0000-00-00": None,
             "0000-01-01": No("not a date"),
             "2024-03": No("not a date"),
             "45355": No("not a date"),
@@ -252,7 +252,7 @@ def test_timestamp_formats():
             "1709587800": "2024-03-04T21:30:00Z",
             "-0.5": "1969-12-31T23:59:59.5Z",
             "1709587800000": No("format"),
-            "0.0000001": No("format"),
+            "0.0000001": No("truncate"),
         },
     )
     check({"type": "timestamp", "format": "epoch_milliseconds"}, {"1709587800123": "2024-03-04T21:30:00.123Z"})
