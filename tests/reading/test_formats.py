@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+from contextlib import closing
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -9,6 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from tallybook.core import sql
+from tallybook.core.engine import Engine
+from tallybook.results.export import write_xlsx
+from tallybook.results.result import Result
 
 FORMULAS = ["=1+1", "+1", "-x", "@SUM(A1)", " =1", "\t1"]
 
@@ -64,10 +68,30 @@ def test_xlsx_keeps_text_as_text(embedded):
     assert cells == [(value, "s", None) for value in ["=v", *values]]
 
 
+def test_xlsx_says_which_keys_and_integers_became_text(tmp_path):
+    query = "SELECT 1234567890.123456789 AS id, id AS amount, unnest([9007199254740993, 5]) AS n"
+    with closing(Engine(tmp_path)) as engine:
+        notes = write_xlsx(Result(engine, query, key=("id",)), tmp_path / "out.xlsx")
+    rows = openpyxl.load_workbook(tmp_path / "out.xlsx").active.iter_rows(min_row=2)
+    assert [[cell.data_type for cell in row] for row in rows] == [["s", "n", "s"], ["s", "n", "n"]]
+    assert [note.partition(" written")[0] for note in notes] == ["id: 2 values", "n: 1 value"]
+
+
+def test_show_keeps_every_digit_of_a_key_in_xlsx(embedded):
+    embedded.config(columns={"id": "decimal(20,2)", "v": "float"})
+    embedded.put("t_2024-01-01.csv", "id,v\n12345678901234567.89,0.12345678901234568\n")
+    embedded.cli("run")
+    assert "id: 1 value written as text" in embedded.cli("show", "t", "--output", "out.xlsx").stderr
+    key, value = openpyxl.load_workbook(embedded.root / "out.xlsx").active[2]
+    assert (key.value, value.data_type) == ("12345678901234567.89", "n")
+
+
 def test_xlsx_types_only_what_excel_holds_exactly(embedded):
     cases = {
         "19.99": 19.99,
         "0": 0,
+        "1 / 3": pytest.approx(1 / 3),
+        "1234567890.123456789": pytest.approx(1234567890.123456789),
         "9007199254740993": "9007199254740993",
         "FALSE": False,
         "DATE '2024-01-31'": datetime.fromisoformat("2024-01-31"),

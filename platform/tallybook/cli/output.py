@@ -59,9 +59,12 @@ def write(result: Result, format: str, output: Path | None) -> None:
         return
     if not output.parent.is_dir():
         raise UsageError(f"--output: there is no folder {output.parent}.")
+    notes = []
     with whole_file(output) as path:
         if format in export.FILE_WRITERS:
-            export.FILE_WRITERS[format](result, path)
+            notes = export.FILE_WRITERS[format](result, path)
         else:
             with path.open("w", encoding="utf-8", newline="") as out:
                 TEXT_WRITERS[format](result, out)
+    for note in notes:
+        say(note)

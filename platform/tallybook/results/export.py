@@ -5,6 +5,7 @@ import io
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import date, datetime
@@ -13,11 +14,12 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from tallybook.core import sql
-from tallybook.errors import UsageError
+from tallybook.errors import UsageError, plural
 from tallybook.results.result import Result, as_text, is_number
 
 STARTS_A_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 SHEET_ROWS, CELL_CHARACTERS, CELL_DIGITS = 1_048_576, 32_767, 15  # what Excel can hold
+Notes = list[str]  # what the user should know about a written file
 
 
 def write_json(result: Result, out: TextIO) -> None:
@@ -53,12 +55,18 @@ def write_csv(result: Result, out: TextIO) -> None:
         writer.writerow(cell if number else escape_formula(cell) for cell, number in zip(row, numeric, strict=True))
 
 
-def write_parquet(result: Result, path: Path) -> None:
+def write_parquet(result: Result, path: Path) -> Notes:
     result.engine.execute(f"COPY ({result.query}) TO {sql.literal(str(path))} (FORMAT parquet)")
+    return []
 
 
-def write_xlsx(result: Result, path: Path) -> None:
-    """Write a workbook. Text never becomes a formula or a link, and values that Excel would alter become text."""
+def write_xlsx(result: Result, path: Path) -> Notes:
+    """Write a workbook, in which text never becomes a formula or a link.
+
+    A number is a number, unless Excel would change a digit of a key or an integer. That value is text, with a note.
+    """
+    exact = {name for name, kind in result.types.items() if is_number(kind) and (name in result.key or _is_whole(kind))}
+    too_long: Counter[str] = Counter()
     if result.count() >= SHEET_ROWS:
         raise UsageError(f"{result.count():,} rows are more than a sheet holds. Use --format parquet or csv.")
     with _workbook(path, result.engine.scratch) as workbook:
@@ -74,11 +82,13 @@ def write_xlsx(result: Result, path: Path) -> None:
         kinds = list(result.types.items())
         for row, texts in enumerate(result.rows(as_text(sql.name(name), kind) for name, kind in kinds), 1):
             for column, text in enumerate(texts):
-                value = None if text is None else _cell(text, kinds[column][1])
+                name, kind = kinds[column]
+                value = None if text is None else _cell(text, kind)
+                if name in exact and isinstance(value, float) and _significant_digits(text) > CELL_DIGITS:
+                    value = text
+                    too_long[name] += 1
                 if isinstance(value, str) and len(value) > CELL_CHARACTERS:
-                    raise UsageError(
-                        f"A value of {kinds[column][0]} is too long for a cell. Use --format parquet or csv."
-                    )
+                    raise UsageError(f"A value of {name} is too long for a cell. Use --format parquet or csv.")
                 if isinstance(value, str) and value.startswith("<r>") and value.endswith("</r>"):
                     # In one piece, xlsxwriter would take this for its own markup.
                     sheet.write_rich_string(row, column, value[0], value[1], value[2:])
@@ -86,6 +96,18 @@ def write_xlsx(result: Result, path: Path) -> None:
                     sheet.write_string(row, column, value)
                 elif value is not None:
                     sheet.write(row, column, value, styles.get(type(value)))
+    return [
+        f"{name}: {plural(count, 'value')} written as text, since Excel keeps only {CELL_DIGITS} digits of a number."
+        for name, count in too_long.items()
+    ]
+
+
+def _is_whole(kind: str) -> bool:
+    return kind.endswith(("INT", "INTEGER", ",0)"))
+
+
+def _significant_digits(number: str) -> int:
+    return len("".join(map(str, Decimal(number).as_tuple().digits)).strip("0"))
 
 
 @contextmanager
@@ -112,11 +134,7 @@ class _Buffer(io.BytesIO):
 def _cell(text: str, kind: str) -> Any:
     if kind == "BOOLEAN":
         return text == "true"
-    if (
-        is_number(kind)
-        and math.isfinite(float(text))
-        and len("".join(map(str, Decimal(text).as_tuple().digits)).strip("0")) <= CELL_DIGITS
-    ):
+    if is_number(kind) and math.isfinite(float(text)):
         return float(text)
     if kind == "DATE" and re.fullmatch(r"\d{4}-\d\d-\d\d", text) and text >= "1900-03":
         return date.fromisoformat(text)
@@ -126,4 +144,4 @@ def _cell(text: str, kind: str) -> Any:
 
 
 TEXT_WRITERS: dict[str, Callable[[Result, TextIO], None]] = {"json": write_json, "csv": write_csv}
-FILE_WRITERS: dict[str, Callable[[Result, Path], None]] = {"parquet": write_parquet, "xlsx": write_xlsx}
+FILE_WRITERS: dict[str, Callable[[Result, Path], Notes]] = {"parquet": write_parquet, "xlsx": write_xlsx}

@@ -16,6 +16,7 @@ class Result:
     engine: Engine
     query: str
     brief: tuple[str, ...] = ()  # the columns to show on a terminal, if not all of them
+    key: tuple[str, ...] = ()  # the columns that identify a row, if they are known
 
     @cached_property
     def types(self) -> dict[str, str]:

@@ -51,7 +51,7 @@ class Past:
             self._versions = f"({views.versions_query(self._source, self._known_at)}) AS _tb_versions"
 
     def show(self, as_of: When | None = None) -> Result:
-        return Result(self._engine, f"SELECT {self._columns} FROM {self._live(as_of)} ORDER BY {self._key or 'ALL'}")
+        return self._result(f"SELECT {self._columns} FROM {self._live(as_of)} ORDER BY {self._key or 'ALL'}")
 
     def history(self, key: Sequence[str] = ()) -> Result:
         rows, order = views.in_order(self._source, self._known_at)
@@ -59,8 +59,8 @@ class Past:
         found = self._select(f"SELECT h.*, {sort_keys} FROM {rows} WHERE {self._has_key(key)}")
         by_time = [f"_tb_order{n}" for n in range(len(order))] if self._has_table else []
         columns = sql.names(history_columns(self._source))
-        return Result(
-            self._engine, f"SELECT {columns} FROM {found} ORDER BY {', '.join([*by_time, self._key or self._columns])}"
+        return self._result(
+            f"SELECT {columns} FROM {found} ORDER BY {', '.join([*by_time, self._key or self._columns])}"
         )
 
     def diff(self, earlier: When, later: When) -> Result:
@@ -87,13 +87,15 @@ class Past:
                 WHERE {sql.differ(source.columns, "old", "new")}
             )
         """)
-        return Result(
-            self._engine,
+        return self._result(
             f"""SELECT * FROM (
                 SELECT {self._key}, change_indicator, _tb_value.name AS "column", _tb_value.old, _tb_value.new
                 FROM {changed} ORDER BY {sql.names(source.key, changed)}, _tb_value.place
             )""",
         )
+
+    def _result(self, query: str) -> Result:
+        return Result(self._engine, query, key=self._source.key)
 
     def _old_and_new(self, name: str, place: int) -> str:
         old, new = (as_text(sql.name(side, name), self._source.columns[name].sql_type) for side in ("old", "new"))
