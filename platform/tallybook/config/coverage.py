@@ -65,3 +65,4 @@ class DeliveryFacts:
 
     name_values: dict[str, str]  # the text that its name gives each column with `from_name`
     as_of: datetime | None  # None while it has yet to be read from a column
+    name: str = ""  # its folders, such as region=north/, may be columns

@@ -18,7 +18,7 @@ class Format(Model):
     """The file format. By default, the file's extension decides."""
     records: str | None = None
     """In JSON, the dotted path to the list of records, or `.` if the outermost objects are the records.
-    In XML, the record's element."""
+    End it with `*` for records that are keyed by id. In XML, the record's element."""
     encoding: str | None = None
     """The encoding of text that is not UTF-8 or UTF-16, such as cp1252."""
     delimiter: str | None = None
@@ -38,7 +38,7 @@ class Format(Model):
     header_rows: Annotated[int, Field(ge=1, le=10)] = 1
     """How many rows the header takes. A column's cells in them are joined by spaces, with merged cells filled."""
     names: Many[str] = ()
-    """The columns' names, in order, for text or sheets that have no header."""
+    """The columns' names, in order, for text, sheets or JSON lists that have no header."""
     footer: NonNegativeInt | None = None
     """How many non-empty lines at the end are not rows. By default, lines that are clearly a total or a note."""
     widths: Many[PositiveInt] = ()

@@ -1,6 +1,7 @@
 """File formats. Each is read into the same batches of text, so all share one way of typing and counting."""
 
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -9,6 +10,7 @@ from tallybook.core.engine import Engine
 from tallybook.formats.archives import unpacked
 from tallybook.formats.base import Table
 from tallybook.formats.detection import format_of
+from tallybook.formats.folders import folder_values, open_in_folders
 from tallybook.formats.multipart import is_in_parts, open_parts
 
 READERS = {
@@ -17,6 +19,7 @@ READERS = {
     "fixed": "tallybook.formats.fixed:FixedWidthTable",
     "xlsx": "tallybook.formats.excel.reader:ExcelTable",
     "xls": "tallybook.formats.excel.reader:ExcelTable",
+    "html": "tallybook.formats.excel.reader:HtmlTable",
     "parquet": "tallybook.formats.parquet:ParquetTable",
     "json": "tallybook.formats.json.reader:JsonTable",
     "jsonl": "tallybook.formats.json.reader:JsonLinesTable",
@@ -27,7 +30,9 @@ READERS = {
 
 def open_table(path: Path, source: TableSpec, engine: Engine) -> Table:
     """Open a raw file as a table. A reader may use the engine while it opens, but not while it yields batches."""
-    return open_parts(path, source, engine, _open_file) if is_in_parts(path) else _open_file(path, source, engine)
+    if is_in_parts(path):
+        return open_parts(path, source, engine, _open_file)
+    return open_in_folders(folder_values(source), source, partial(_open_file, path, engine=engine))
 
 
 def _open_file(path: Path, source: TableSpec, engine: Engine) -> Table:

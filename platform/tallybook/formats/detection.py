@@ -14,7 +14,7 @@ EXTENSIONS = {
     "psv": "csv",
     "tab": "tsv",
     "fwf": "fixed",
-    "xlsm": "xlsx",
+    **dict.fromkeys(("xlsm", "xlsb", "ods"), "xlsx"),  # the reader tells the zipped workbooks apart
     "pq": "parquet",
     "ndjson": "jsonl",
 }
@@ -25,6 +25,9 @@ UNSUPPORTED = {
     rb"7z\xbc\xaf|Rar!\x1a|(?s:.{257})ustar[\x00 ]": "an archive other than gz, bz2, xz, zst or zip",
 }
 HTML = re.compile(r"(<\?xml[^>]*>\s*)?(<!--[^>]*>\s*)*<(!doctype\s+html|html)[\s>]", re.IGNORECASE)
+HTML_FRAGMENT = re.compile(r"<(!--|(head|body|meta|link|style|title|h\d|p|div|center|table)[\s>])", re.IGNORECASE)
+HTML_PAGE = "The file is an HTML page, perhaps an error or a login page. Ask for it again."
+XML_WORKBOOK = re.compile(r"<(\w+:)?Workbook\s[^>]*urn:schemas-microsoft-com:office:spreadsheet")
 MARKUP = re.compile(r"<(\?xml|head|body|title|h1|div|table|script|meta|error)[\s>]", re.IGNORECASE)
 JSON = re.compile(r'(\[\s*)?\{\s*"')
 CONTROLS = re.compile(r"[\x00-\x08\x0e-\x19]")
@@ -47,8 +50,13 @@ def format_of(path: Path, settings: Format) -> str:
         raise UnreadableError("The file is encrypted. Decrypt it before it is delivered.")
     claimed = settings.type or EXTENSIONS.get(extension)
     text = head.decode(TextFile(path, settings.encoding).encoding, "replace").lstrip()
+    if claimed == "xls" and text.startswith("<"):
+        if XML_WORKBOOK.search(text):
+            return "xls"
+        if HTML.match(text) or HTML_FRAGMENT.match(text):
+            return "html"
     if HTML.match(text):
-        raise UnreadableError("The file is an HTML page, perhaps an error or a login page. Ask for it again.")
+        raise UnreadableError(HTML_PAGE)
     if claimed in ("xlsx", "parquet"):
         cause = f"is not the {claimed} file that it claims to be" if head else "is empty"
         raise UnreadableError(f"The file {cause}. Ask for it again, or set format.type.")

@@ -1,7 +1,7 @@
 """Matches a file's header to the configured columns."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -13,12 +13,24 @@ from tallybook.model.kinds import Kind, kinds_of
 
 CHANGE = "_tb_change"  # stands for a delta's change column among the configured ones
 NOT_SHOWN = "(not shown)"  # stands for unknown columns whose names may be data
+NUMBERED = re.compile(r"#\d+$")
 LOOKS_LIKE_A_VALUE = re.compile(r"^[\W\d]*\d[\W\d]*$|\S@\S")
 LOOKS_LIKE_A_CODE = re.compile(r"\d{5}|\d[\W_]\d+[\W_]\d|\d[A-Za-z]+\d+[A-Za-z]+\d|://")
 
 
 def _is_lower_name(text: str) -> bool:
     return text.isidentifier() and text[0].islower()
+
+
+def numbered(header: Sequence[str]) -> list[str]:
+    """Return the header with each repeated name numbered from the left: amount#1, amount#2."""
+    names = [cell.strip() for cell in header]
+    totals, seen = Counter(names), Counter[str]()
+    for position, name in enumerate(names):
+        if name and totals[name] > 1:
+            seen[name] += 1
+            names[position] = f"{name}#{seen[name]}"
+    return names
 
 
 def file_columns(source: TableSpec) -> dict[str, Column]:
@@ -62,6 +74,11 @@ class Match:
                 others = " It may have no header, so its other cells are shown only by `tallybook preview`."
             return f"The file has no column for: {some(self.missing, 30)}.{others} {self._advice()}"
         for name, headers in self.ambiguous.items():
+            if len(headers) > 1 and len(set(headers)) == 1:
+                return (
+                    f"It is ambiguous where {name} comes from: the file has {headers[0]!r} {len(headers)} times. "
+                    f'In the config, choose one by its number from the left, such as from: "{headers[0]}#1".'
+                )
             return (
                 f"It is ambiguous where {name} comes from: {some(map(repr, headers))}. In the config, "
                 "give the exact header as `from`, or as `prefer` among several."
@@ -103,7 +120,7 @@ class Matcher:
         readers: dict[int, str] = {}
         for name, column in self._columns.items():
             alike = sorted(p for spelling in self._plain_names[name] for p in places.get(spelling, ()))
-            found = self._narrowed(name, alike, header)
+            found = self._by_number(name, header) or self._narrowed(name, alike, header)
             shown = self._names[name][0] if name == CHANGE else name
             if not found:
                 if name != CHANGE:
@@ -161,6 +178,12 @@ class Matcher:
         styles = (_is_lower_name, str.isupper, str.istitle)
         is_written_alike = any(all(map(style, names + others)) for style in styles)
         return is_complete or is_no_value or (is_written_alike and (bool(in_place) or not match.missing))
+
+    def _by_number(self, name: str, header: list[str]) -> list[int]:
+        """Return the position of the repeated header that a `from` such as amount#2 names."""
+        wanted = {plain(spelling) for spelling in self._names[name] if NUMBERED.search(spelling)}
+        cells = enumerate(numbered(header)) if wanted else ()
+        return [position for position, cell in cells if cell != header[position] and plain(cell) in wanted]
 
     def _narrowed(self, name: str, alike: list[int], header: list[str]) -> list[int]:
         """Choose among header cells that resemble a column. Exact spelling decides only if the config gives it."""

@@ -11,7 +11,7 @@ from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import Batch, Table, first_filled
-from tallybook.formats.header import Match, file_columns
+from tallybook.formats.header import Match, file_columns, numbered
 
 ROWS_PER_PART = 1 << 40
 
@@ -36,7 +36,8 @@ class JoinedTable(Table):
                 self.header, self.header_place = table.header, _place(part)
                 self._refused = match
                 return
-            spellings = {name: table.header[position] for name, position in match.positions.items()} | spellings
+            header = numbered(table.header)
+            spellings = {name: header[position] for name, position in match.positions.items()} | spellings
         several = [name for name in spellings if self.is_nested and len(self._file_columns[name].from_) > 1]
         self._columns = {spellings[name]: name for name in sorted(spellings, key=lambda name: name not in several)}
         unread = (table.header[p] for (_, table), m in zip(pieces, self._matches, strict=True) for p in m.unread)

@@ -12,6 +12,7 @@ from tallybook.errors import UnreadableError
 from tallybook.formats.archives import reading_archive, unpacked
 from tallybook.formats.base import Table
 from tallybook.formats.detection import HEAD_BYTES, ZIP, head_of
+from tallybook.formats.folders import folder_values, open_in_folders
 from tallybook.formats.joined import JoinedTable, naming
 from tallybook.lake.layout import PARTS_LABEL, safe_file_name
 
@@ -48,6 +49,9 @@ def copies_of_parts(raw: Path, engine: Engine) -> Iterator[tuple[str, Path]]:
 def open_parts(
     raw: Path, source: TableSpec, engine: Engine, open_file: Callable[[Path, TableSpec, Engine], Table]
 ) -> Table:
+    def open_part(name: str, file: Path) -> Table:
+        return open_in_folders(folder_values(source, name), source, lambda spec: open_file(file, spec, engine))
+
     pieces: list[tuple[str | None, Table]] = []
     files = []
     with ExitStack() as on_failure:
@@ -58,7 +62,7 @@ def open_parts(
                 on_failure.callback(file.unlink, missing_ok=True)
                 files += [copy, file]
                 if not _is_blank(file):
-                    pieces.append((name, open_file(file, source, engine)))
+                    pieces.append((name, open_part(name, file)))
                     on_failure.callback(pieces[-1][1].close)
         table = JoinedTable(pieces, source) if pieces else open_file(files[-1], source, engine)
         on_failure.pop_all()

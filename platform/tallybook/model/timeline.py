@@ -103,7 +103,7 @@ class Delivery:
 def for_delivery(source: Source, delivery: Delivery) -> Source:
     """Return the config by which one delivery is read: with its one kind, and with what its name says."""
     delivery = Delivery(delivery.manifest, source)  # it may have been placed under another config
-    facts = DeliveryFacts(delivery.name_values, None if source.as_of.column else delivery.as_of)
+    facts = DeliveryFacts(delivery.name_values, None if source.as_of.column else delivery.as_of, delivery.name)
     return source.but(load=delivery.kind.value, delivery=facts)
 
 

@@ -21,6 +21,7 @@ from tallybook.formats.csv.reader import header_of
 from tallybook.formats.csv.records import breaks_in_quotes
 from tallybook.formats.csv.sniffing import Header
 from tallybook.formats.detection import format_of, head_of
+from tallybook.formats.folders import folder_values
 from tallybook.formats.json.reader import JsonLinesTable, JsonTable
 from tallybook.formats.slices import CsvSlice, JsonLinesSlice, Outline, ParquetSlice, Span, TextSlice
 from tallybook.formats.text import TextFile, line_ends
@@ -59,7 +60,7 @@ class Slicer:
         return self._split() or [Slice(partial(_whole, self._source, self._key))]
 
     def _split(self) -> list[Slice]:
-        if self._size < 2 * SLICE_BYTES or seems_packed(self._raw):
+        if self._size < 2 * SLICE_BYTES or seems_packed(self._raw) or folder_values(self._source):
             return []
         kind = format_of(self._raw, self._source.format)
         if kind == "parquet":

@@ -18,6 +18,7 @@ from tallybook.formats.base import MAX_FILE_COLUMNS, Batch
 from tallybook.formats.csv.records import ESCAPE_ADVICE, Records, split
 from tallybook.formats.csv.sniffing import Header, find_header
 from tallybook.formats.footer import doubtful_batch
+from tallybook.formats.header_rows import Spans
 from tallybook.formats.lines import LineTable
 from tallybook.formats.text import TextFile
 
@@ -27,17 +28,20 @@ UNENDED = "does not end in a separator, as the file's first rows do"
 SURPLUS_ADVICE = "; if every row ends in a separator, set format: {trailing_delimiter: true}"
 
 
-def header_of(file: TextFile, source: TableSpec) -> Header:
-    return find_header(next(file.blocks(), b""), source)
+def header_of(file: TextFile, source: TableSpec, merged: Spans | None = None) -> Header:
+    return find_header(next(file.blocks(), b""), source, merged=merged)
 
 
 class CsvTable(LineTable):
+    _merged: Spans | None = None  # known only in a sheet
+
     def __init__(self, path: Path, source: TableSpec, engine: Engine) -> None:
         file = TextFile(path, source.format.encoding)
-        self._begin(file, header_of(file, source), source)
+        self._begin(file, header_of(file, source, self._merged), source)
 
     def _begin(self, file: TextFile, header: Header, source: TableSpec) -> None:
         self._dialect = header.dialect
+        self._has_header_rows = source.format.header_rows > 1
         super().__init__(file, source, header)
         self.dialect: str | None = repr((self._dialect, self.header, header.is_padded))
         self.point_may_group = self._dialect.delimiter == ";"
@@ -69,6 +73,9 @@ class CsvTable(LineTable):
         tests = [(may_be_blank, f"{empty}(?:{_escaped(delimiter)}{empty})*")]
         if len(self.header) > 1 and self._header.text:
             tests.append(self._header_again(records))
+            for line in self._header.text.splitlines() if self._has_header_rows else ():
+                is_as_long = np.isin(records.ends - records.starts - len(line), (1, 2))
+                tests.append((is_as_long, rf"{_escaped(line.decode(errors='replace'))}\r?\n?"))
             ruled = rf"[-= ]*(?:--|==)[-= ]*(?:{_escaped(delimiter)}[-= ]+)+\s*"  # as SQL shells draw under a header
             tests.append((records.lines == self._header.lines + 1, ruled))
         is_row = ~records.comments()

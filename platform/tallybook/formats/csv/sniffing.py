@@ -18,6 +18,7 @@ from tallybook.formats.change_codes import CHANGE_WORDS, all_among, has_codes
 from tallybook.formats.csv.dialect import Dialect
 from tallybook.formats.csv.records import Records, split
 from tallybook.formats.header import LOOKS_LIKE_A_VALUE, Matcher
+from tallybook.formats.header_rows import Spans, joined_names
 from tallybook.formats.title import HEADER_RECORD, is_filled, refuse_rows_above
 
 DELIMITERS = ",;\t|"
@@ -50,9 +51,9 @@ class Header:
 Cutter = Callable[[str], list[str]]
 
 
-def find_header(head: bytes, source: TableSpec, cut: Cutter | None = None) -> Header:
+def find_header(head: bytes, source: TableSpec, cut: Cutter | None = None, merged: Spans | None = None) -> Header:
     """Find the header in a file's first bytes. `cut` makes cells of a line that has no separators."""
-    header = _likeliest(head, source, cut)
+    header = _likeliest(head, source, cut, merged)
     above = _lines_above(head, header, cut)
     if header.text and not source.format.header_row:
         refuse_rows_above(header.names, above, source)
@@ -86,14 +87,19 @@ def _fitted_to_rows(header: Header, head: bytes, settings: Format) -> Header:
     return header
 
 
-def _likeliest(head: bytes, source: TableSpec, cut: Cutter | None) -> Header:
+def _likeliest(head: bytes, source: TableSpec, cut: Cutter | None, merged: Spans | None) -> Header:
     """Return the first line that names every needed column; failing that, the one that names most."""
-    candidates = _candidates(head, source, cut)
+    candidates = _candidates(head, source, cut, merged)
     if not source.columns or source.format.names:
         shaped = _by_shape(list(candidates))
         if shaped and source.format.names:
             return _named(shaped, source)
-        candidates = iter([shaped[_titles(shaped)]] if shaped else [])
+        top = _titles(shaped)
+        if source.format.header_rows > 1:  # the joined rows do not show where the titles end
+            single = source.model_copy(update={"format": source.format.model_copy(update={"header_rows": 1})})
+            lines = _by_shape(list(_candidates(head, single, cut, None)))
+            top = next((n for n, line in enumerate(lines[: len(shaped)]) if line.filled_width > 1), 0)
+        candidates = iter([shaped[top]] if shaped else [])
     matcher = Matcher(source)
     best, most, is_complete = None, -1, False
     for _, splittings in groupby(candidates, lambda header: len(header.title)):
@@ -196,7 +202,7 @@ def _checked(header: Header) -> Header:
     return header
 
 
-def _candidates(head: bytes, source: TableSpec, cut: Cutter | None) -> Iterator[Header]:
+def _candidates(head: bytes, source: TableSpec, cut: Cutter | None, merged: Spans | None) -> Iterator[Header]:
     settings = source.format
     first = (settings.header_row or 1) - 1
     comment = (settings.comment or "").encode()
@@ -218,9 +224,16 @@ def _candidates(head: bytes, source: TableSpec, cut: Cutter | None) -> Iterator[
             dialect = Dialect(
                 delimiter, settings.quoted and not cut, None if cut else settings.escape, settings.comment
             )
-            names, length = (cut(texts[start].rstrip("\r\n")), 1) if cut else dialect.fields(texts[start:])
-            if length:
-                end, title = start + length, [texts[n].strip(f' "\r\n{delimiters}') for n in filled[:titles]]
+            rows: dict[int, list[str]] = {}  # by line
+            end = start
+            while len(rows) < settings.header_rows and end < len(texts):
+                rows[end], length = (cut(texts[end].rstrip("\r\n")), 1) if cut else dialect.fields(texts[end:])
+                if not length:
+                    break
+                end += length
+            if length and len(rows) == settings.header_rows:
+                names = joined_names(rows, merged) if len(rows) > 1 else rows[start]
+                title = [texts[n].strip(f' "\r\n{delimiters}') for n in filled[:titles]]
                 yield Header(names, dialect, b"".join(lines[start:end]), sum(map(len, lines[:end])), end, title)
 
 

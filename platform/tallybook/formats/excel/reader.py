@@ -1,11 +1,13 @@
-"""Reads an Excel sheet by writing it out as CSV, so that titles, blank rows and footers follow the same rules."""
+"""Reads a sheet by writing it out as CSV, so that titles, blank rows and footers follow the same rules."""
 
 import csv
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
+from zipfile import ZipFile
 
 import numpy as np
 
@@ -17,24 +19,34 @@ from tallybook.errors import UnreadableError, some
 from tallybook.formats.base import Batch
 from tallybook.formats.csv.reader import CsvTable
 from tallybook.formats.csv.sniffing import MAX_HEAD_LINES
-from tallybook.formats.detection import OLE, head_of
-from tallybook.formats.excel.workbook import BadCell, Workbook, cell_text
+from tallybook.formats.detection import HTML_PAGE, OLE, ZIP, head_of
+from tallybook.formats.excel.markup import HtmlTables, XmlWorkbook
+from tallybook.formats.excel.ods import MANIFEST, Ods
+from tallybook.formats.excel.workbook import BadCell, Merge, Workbook, cell_text, filled_down
 from tallybook.formats.excel.xls import Xls
+from tallybook.formats.excel.xlsb import MAIN, Xlsb
 from tallybook.formats.excel.xlsx import Xlsx
+from tallybook.formats.excel.zipped import part_named, reading
 from tallybook.formats.header import Matcher
+from tallybook.formats.header_rows import Spans
 
 
 class SheetTable(CsvTable):
-    def __init__(self, rows: Iterable[list[object]], source: TableSpec, engine: Engine) -> None:
+    def __init__(
+        self, rows: Iterable[list[object]], source: TableSpec, engine: Engine, merges: Sequence[Merge] = ()
+    ) -> None:
         file = engine.file(".csv")
         self.temporary = (file,)
         self._faults: dict[int, dict[int, BadCell]] = {}  # by row, then position
+        rows = filled_down(rows, merges) if merges else rows
         try:
             self._first_lines = np.cumsum([1, *self._write(rows, file, source.format.decimal or ".")])
+            if merges and source.format.header_rows > 1:
+                self._merged = self._spans(merges, (source.format.header_row or 0) + MAX_HEAD_LINES)
             header_row = source.format.header_row
             if header_row and header_row <= len(self._first_lines):
                 header_row = int(self._first_lines[header_row - 1])
-            as_written = {"delimiter": ",", "quoted": True, "encoding": None, "header_row": header_row}
+            as_written = {"delimiter": ",", "quoted": True, "escape": None, "encoding": None, "header_row": header_row}
             settings = source.format.model_copy(update=as_written)
             super().__init__(file, source.model_copy(update={"format": settings}), engine)
         except BaseException:
@@ -66,6 +78,14 @@ class SheetTable(CsvTable):
     def batches_with(self, rows: Numbers, positions: Sequence[int]) -> Iterator[Batch]:
         return self.batches(positions)  # a sheet's rows are not numbered as its CSV's lines are
 
+    def _spans(self, merges: Sequence[Merge], rows: int) -> Spans:
+        """Return the cells that are merged sideways in the first rows, by their lines in the CSV."""
+        spans = defaultdict(list)
+        for merge in merges:
+            if merge.right > merge.left and merge.top < min(rows, len(self._first_lines)):
+                spans[int(self._first_lines[merge.top]) - 1].append((merge.left, merge.right))
+        return spans
+
     def _write(self, rows: Iterable[list[object]], path: Path, mark: str) -> Iterator[int]:
         """Write the rows as CSV, and yield the number of lines that each takes."""
         with path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
@@ -81,10 +101,42 @@ class SheetTable(CsvTable):
 
 class ExcelTable(SheetTable):
     def __init__(self, path: Path, source: TableSpec, engine: Engine) -> None:
-        workbook: Workbook = Xls(path) if head_of(path).startswith(OLE) else Xlsx(path)
+        workbook = self._open(path, source)
         sheets = _allowed(workbook, source.format.sheet)
         self.sheet = sheets[0] if len(sheets) == 1 else _choose(workbook, sheets, source, engine)
-        super().__init__(workbook.rows(self.sheet), source, engine)
+        super().__init__(workbook.rows(self.sheet), source, engine, workbook.merges(self.sheet))
+
+    def _open(self, path: Path, source: TableSpec) -> Workbook:
+        if head_of(path).startswith(OLE):
+            return Xls(path)
+        if not head_of(path).startswith(ZIP):
+            return XmlWorkbook(path, source.format.encoding)
+        with reading(), ZipFile(path) as archive:
+            kind = Xlsb if part_named(archive, MAIN) else Ods if MANIFEST in archive.namelist() else Xlsx
+        return kind(path)
+
+
+class HtmlTable(ExcelTable):
+    """An error page may be laid out as a table too, so a page is read only if its table has the columns."""
+
+    def __init__(self, path: Path, source: TableSpec, engine: Engine) -> None:
+        super().__init__(path, source, engine)
+        if source.format.names:
+            is_data = len(next(self._page.rows(self.sheet))) == len(source.format.names)
+        elif source.columns:
+            match = Matcher(source).match(self.header)
+            is_data = match.found > 1 or bool(match.found and not match.missing)
+        else:
+            is_data = sum(map(bool, self.header)) > 1 and any(not batch.fault for batch in self.batches([0]))
+        if not is_data:
+            self.close()
+            raise UnreadableError(HTML_PAGE)
+
+    def _open(self, path: Path, source: TableSpec) -> Workbook:
+        self._page = page = HtmlTables(path, source.format.encoding)
+        if not any(next(page.rows(sheet), None) for sheet in page.sheets):
+            raise UnreadableError(HTML_PAGE)
+        return page
 
 
 def _allowed(workbook: Workbook, wanted: int | str | None) -> list[str]:
@@ -108,7 +160,7 @@ def _choose(workbook: Workbook, sheets: list[str], source: TableSpec, engine: En
     for name in sheets:
         top = list(islice(workbook.rows(name), (source.format.header_row or 0) + MAX_HEAD_LINES))
         try:
-            table = SheetTable(top, source, engine)
+            table = SheetTable(top, source, engine, workbook.merges(name))
         except UnreadableError:  # it is empty
             continue
         table.close()

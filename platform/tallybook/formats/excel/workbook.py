@@ -1,15 +1,20 @@
-"""Defines what xls and xlsx readers provide, and converts a cell to the text that a CSV file would have."""
+"""Defines what every workbook reader provides, and converts a cell to the text that a CSV file would have."""
 
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
+from tallybook.errors import UnreadableError
 from tallybook.formats.base import EXACT_INTEGERS
 
 EXCEL_DIGITS = 15  # how many significant digits Excel shows and takes
+MAX_CELLS = 50_000_000
+DAMAGED = "The workbook is damaged. Open it in Excel and save it again, or ask for it again."
+ENCRYPTED = "The workbook is encrypted with a password. Ask for it without one."
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,16 @@ class BadCell:
 
 NO_SUCH_DATE = BadCell("#DATE", "holds a date that does not exist")
 NOT_AVAILABLE = BadCell("", "holds the error #N/A", only_in_key=True)
+UNSAVED = BadCell("#FORMULA", "holds a formula with no saved value: open the workbook in Excel and save it")
+
+
+class Merge(NamedTuple):
+    """A merged range, by its first and last row and column, counted from 0."""
+
+    top: int
+    left: int
+    bottom: int
+    right: int
 
 
 class Workbook(Protocol):
@@ -29,6 +44,32 @@ class Workbook(Protocol):
 
     def rows(self, sheet: str) -> Iterator[list[object]]:
         """Yield a sheet's rows from cell A1 on, all of the same length."""
+
+    def merges(self, sheet: str) -> list[Merge]:
+        """Return a sheet's merged ranges."""
+
+
+def require_few_cells(sheet: str, height: int, width: int, limit: int = MAX_CELLS) -> None:
+    if height * width > limit:
+        raise UnreadableError(
+            f"Sheet '{sheet}' spans {height:,} rows by {width:,} columns, past the limit of "
+            f"{limit:,} cells. Clear any stray cell far from the table, or save it as CSV."
+        )
+
+
+def filled_down(rows: Iterable[list[object]], merges: Iterable[Merge]) -> Iterator[list[object]]:
+    """Give a merged cell's value to each row that it covers. A row with no value of its own stays blank."""
+    starting = defaultdict(list)
+    for merge in merges:
+        if merge.bottom > merge.top:
+            starting[merge.top].append(merge)
+    covering: dict[int, tuple[int, object]] = {}  # by column, a range's last row and its value
+    for index, row in enumerate(rows):
+        covering = {column: cover for column, cover in covering.items() if cover[0] >= index}
+        if covering and any(cell != "" for cell in row):
+            row = [covering[n][1] if cell == "" and n in covering else cell for n, cell in enumerate(row)]
+        covering |= {m.left: (m.bottom, row[m.left]) for m in starting.get(index, ()) if m.left < len(row)}
+        yield row
 
 
 def error_cell(code: str) -> BadCell:

@@ -9,9 +9,7 @@ from pathlib import Path
 import xlrd
 
 from tallybook.errors import UnreadableError
-from tallybook.formats.excel.workbook import NO_SUCH_DATE, error_cell, padded
-
-ENCRYPTED = "The workbook is encrypted with a password. Ask for it without one."
+from tallybook.formats.excel.workbook import ENCRYPTED, NO_SUCH_DATE, Merge, error_cell, padded
 
 
 class Xls:
@@ -35,6 +33,10 @@ class Xls:
         cells = self._workbook.sheet_by_name(sheet)
         for row in cells.get_rows():
             yield [*map(self._value, row), *[""] * (cells.ncols - len(row))]
+
+    def merges(self, sheet: str) -> list[Merge]:
+        ranges = self._workbook.sheet_by_name(sheet).merged_cells
+        return [Merge(top, left, below - 1, beyond - 1) for top, below, left, beyond in ranges]
 
     def _value(self, cell: xlrd.sheet.Cell) -> object:
         code = self._codes.get(cell.xf_index, "")

@@ -1,31 +1,26 @@
-"""Reads workbooks of Excel 2007 and later.
-
-Calamine reads the values. It gives errors and unsaved formulas as empty cells, drops number formats, and
-takes memory for a sheet's whole rectangle, so each sheet's XML is searched for those first.
-"""
+"""Surveys the sheets of Excel 2007 and later, by searching their XML."""
 
 import posixpath
 import re
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import date
 from functools import partial
-from io import BytesIO
-from pathlib import Path
 from xml.etree import ElementTree
-from zipfile import ZIP_DEFLATED, ZipFile
-
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from zipfile import ZipFile
 
 from tallybook.errors import UnreadableError
-from tallybook.formats.archives import reading_archive, require_sane_size
-from tallybook.formats.excel.workbook import NO_SUCH_DATE, BadCell, error_cell, padded
+from tallybook.formats.excel.workbook import (
+    NO_SUCH_DATE,
+    UNSAVED,
+    BadCell,
+    Merge,
+    error_cell,
+    padded,
+    require_few_cells,
+)
+from tallybook.formats.excel.zipped import Survey, ZippedWorkbook, links_of, part_named, xml_of
 
-MAX_CELLS = 50_000_000
 CHUNK_BYTES = 4 << 20
-DAMAGED = "The workbook is damaged. Open it in Excel and save it again, or ask for it again."
-UNSAVED = BadCell("#FORMULA", "holds a formula with no saved value: open the workbook in Excel and save it")
+MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]{1,3})(\d{1,10}):([A-Z]{1,3})(\d{1,10})""")
 CELL = r"<(?:\w+:)?c\s"
 FILLED = re.compile(rf'{CELL}[^<>]*?\br="([A-Z]{{1,3}})(\d{{1,10}})"[^<>]*(?<!/)>'.encode())
 ANY_CELL = re.compile(rb"<(?:\w+:)?c[\s>/]")
@@ -34,60 +29,32 @@ ANY_RESULT = re.compile(rb"<(?:\w+:)?(?:v|is)[\s>/]")  # an empty one too
 FORMULA = re.compile(rb"<(?:\w+:)?f[\s>/]")
 
 
-class Xlsx:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        with _reading(), ZipFile(path) as archive:
-            require_sane_size(sum(part.file_size for part in archive.infolist()), path.stat().st_size)
-            if archive.testzip():  # so that the stated sizes are true
-                raise UnreadableError(DAMAGED)
-            main = next((part for part in _links(archive, "").values() if part.endswith("workbook.xml")), None)
-            if main is None:
-                raise UnreadableError("The file is a document, but no xlsx or xls workbook. Save it as xlsx or CSV.")
-            workbook, links = _xml(archive, main), _links(archive, main)
-            self._parts = {
-                sheet.get("name"): links.get(link, "")
-                for sheet in workbook.iterfind("{*}sheets/{*}sheet")
-                for key, link in sheet.items()
-                if key.endswith("}id")
-            }
-            self._recalculates = any(
-                settings.get("fullCalcOnLoad") in ("1", "true") for settings in workbook.iterfind("{*}calcPr")
-            )
-            self._padding = _padding_styles(_xml(archive, posixpath.join(posixpath.dirname(main), "styles.xml")))
-            try:
-                self._workbook = CalamineWorkbook.from_filelike(BytesIO(path.read_bytes()))
-            except CalamineError:  # its zip reader is stricter than Excel's
-                self._workbook = CalamineWorkbook.from_filelike(_repacked(archive))
-        sheets = [sheet for sheet in self._workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
-        self.sheets = [sheet.name for sheet in sheets]
-        self.hidden = {sheet.name for sheet in sheets if sheet.visible != SheetVisibleEnum.Visible}
+class Xlsx(ZippedWorkbook):
+    def _prepare(self, archive: ZipFile) -> None:
+        main = next((part for part in links_of(archive, "").values() if part.endswith("workbook.xml")), None)
+        if main is None:
+            raise UnreadableError("The file is a document, but no workbook. Save it as xlsx or CSV.")
+        workbook, links = xml_of(archive, main), links_of(archive, main)
+        self._parts = {
+            sheet.get("name"): links.get(link, "")
+            for sheet in workbook.iterfind("{*}sheets/{*}sheet")
+            for key, link in sheet.items()
+            if key.endswith("}id")
+        }
+        self._recalculates = any(
+            settings.get("fullCalcOnLoad") in ("1", "true") for settings in workbook.iterfind("{*}calcPr")
+        )
+        self._padding = _padding_styles(xml_of(archive, posixpath.join(posixpath.dirname(main), "styles.xml")))
 
-    def rows(self, sheet: str) -> Iterator[list[object]]:
-        with _reading():
-            survey = self._survey(sheet)
-            values = self._workbook.get_sheet_by_name(sheet)
-            width = max(survey.width, values.end[1] + 1 if values.end else 0)
-            rows = values.iter_rows() if values.end else iter(())
-            margin = [""] * (values.start[1] if values.start else 0)
-            for index in range(max(survey.height, values.end[0] + 1 if values.end else 0)):
-                row: list[object] = [*margin, *next(rows, ())]
-                row += [""] * (width - len(row))
-                for column, change in survey.changes.get(index, {}).items():
-                    row[column] = change(row[column]) if callable(change) else change
-                yield row
-
-    def _survey(self, sheet: str) -> "_Survey":
+    def _survey(self, sheet: str) -> Survey:
         survey, rest = _Survey(self._padding), b""
-        with ZipFile(self._path) as archive, archive.open(_part(archive, self._parts[sheet]) or "") as part:
+        with ZipFile(self._path) as archive, archive.open(part_named(archive, self._parts[sheet]) or "") as part:
             while chunk := part.read(CHUNK_BYTES):
                 rows, end, rest = (rest + chunk).rpartition(b"row>")
                 survey.add(rows + end)
-                if survey.width * survey.height > MAX_CELLS:
-                    raise UnreadableError(
-                        f"Sheet '{sheet}' spans {survey.height:,} rows by {survey.width:,} columns, past the limit of "
-                        f"{MAX_CELLS:,} cells. Clear any stray cell far from the table, or save it as CSV."
-                    )
+                require_few_cells(sheet, survey.height, survey.width)
+        for left, top, right, bottom in MERGED.findall(rest):  # they are listed after the last row
+            survey.merges.append(Merge(int(top) - 1, _column(left), int(bottom) - 1, _column(right)))
         # Some libraries save 0 or empty text for every formula, and ask Excel to work them out on opening.
         # A 0 is believed only in a column where some other formula has a result.
         for row, column in survey.placeholders if self._recalculates else ():
@@ -96,10 +63,9 @@ class Xlsx:
         return survey
 
 
-class _Survey:
+class _Survey(Survey):
     def __init__(self, padding: dict[bytes, int]) -> None:
-        self.width = self.height = 0
-        self.changes: dict[int, dict[int, object]] = defaultdict(dict)  # a cell's stand-in, or a function of its value
+        super().__init__()
         self.placeholders: list[tuple[int, int]] = []  # formulas whose saved value is 0 or empty text
         self.with_results: set[int] = set()  # the columns in which a formula has another value
         self._padding = padding
@@ -147,44 +113,6 @@ class _Survey:
 def _unless_leap_day(value: object) -> object:
     """Mark Excel's day 60 as a bad date. It is 29 February 1900, which never was; calamine gives the 28th."""
     return NO_SUCH_DATE if isinstance(value, date) and value.year == 1900 else value
-
-
-@contextmanager
-def _reading() -> Iterator[None]:
-    try:
-        with reading_archive():
-            yield
-    except BaseException as error:
-        # A panic in Rust is no Exception, and its class cannot be imported.
-        known = isinstance(error, CalamineError | ElementTree.ParseError | LookupError | OverflowError)
-        if known or type(error).__name__ == "PanicException":
-            raise UnreadableError(DAMAGED) from None
-        raise
-
-
-def _part(archive: ZipFile, name: str) -> str | None:
-    return next((part for part in archive.namelist() if part.lower() == name.lower()), None)
-
-
-def _xml(archive: ZipFile, name: str) -> ElementTree.Element:
-    part = _part(archive, name)
-    return ElementTree.fromstring(archive.read(part) if part else "<absent/>")
-
-
-def _links(archive: ZipFile, part: str) -> dict[str | None, str]:
-    """Return the parts of the workbook that a part refers to, by their ids."""
-    folder, name = posixpath.split(part)
-    links = _xml(archive, posixpath.join(folder, "_rels", f"{name}.rels"))
-    return {link.get("Id"): posixpath.join(folder, link.get("Target", "")).lstrip("/") for link in links}
-
-
-def _repacked(archive: ZipFile) -> BytesIO:
-    packed = BytesIO()
-    with ZipFile(packed, "w", ZIP_DEFLATED, compresslevel=1) as copy:
-        for name in dict.fromkeys(archive.namelist()):
-            copy.writestr(name, archive.read(name))
-    packed.seek(0)
-    return packed
 
 
 def _padding_styles(styles: ElementTree.Element) -> dict[bytes, int]:

@@ -1,35 +1,68 @@
-"""Reads a list of lists whose first is a header, as statistical offices' APIs give."""
+"""Reads a list of lists. Its names are the first list, a list of fields beside it, or `format.names`."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow.compute as pc
 
+from tallybook.config.headers import plain
 from tallybook.core import arrays
 from tallybook.errors import UnreadableError
+from tallybook.formats.header import numbered
 from tallybook.formats.json.lexer import COMMA, LIST, Marks, chosen, first_bytes, offsets, slices, spread
-from tallybook.formats.json.records import Records
+from tallybook.formats.json.records import Documents, Records
+from tallybook.formats.text import TextFile
+
+FIELD_LISTS = ("fields", "columns", "columnnames", "headers", "header")
+FIELD_NAMES = ("fieldName", "name", "id")  # where a field is an object, the members that may name it
 
 
-def as_objects(blocks: Iterable[Records]) -> Iterator[Records]:
-    """Turn records that are lists into objects, keyed by the first list. Other records pass unchanged."""
-    header, names = None, None
+def field_list(paths: Iterable[str], records: str) -> str | None:
+    """Return the path of the one list, among those of a document, that may name the records' items."""
+    found = [path for path in paths if path != records and plain(path.rpartition(".")[2]) in FIELD_LISTS]
+    return found[0] if len(found) == 1 else None
+
+
+def field_names(file: TextFile, path: str) -> list[str]:
+    """Return the names in a list of fields, or none if it holds anything else."""
+    documents, names = Documents(file, path), []
+    for records in documents.read():
+        for field in map(_parsed, records.texts.to_pylist()):
+            name = next((field[key] for key in FIELD_NAMES if key in field), None) if isinstance(field, dict) else field
+            if not isinstance(name, str):
+                return []
+            names.append(name)
+    first = names[: len(names) // documents.count]
+    if names != first * documents.count:
+        raise UnreadableError(f"The file's documents have different lists at '{path}'. Deliver them as `parts`.")
+    return first
+
+
+def as_objects(blocks: Iterable[Records], stated_names: Callable[[], Sequence[str]]) -> Iterator[Records]:
+    """Turn records that are lists into objects. Other records pass unchanged."""
+    header, names, is_first = "", None, True
     for records in blocks:
-        if header is None and len(records.lines):
-            header = records.texts[0].as_py()
-            names = _names(header)
-        yield _named(records, header, names) if header and names and len(records.lines) else records
+        if is_first and len(records.lines):
+            is_first, text = False, records.texts[0].as_py()
+            if isinstance(first := _parsed(text) if text.startswith("[") else None, list):
+                names = stated_names()
+                is_words = all(isinstance(name, str) for name in first)
+                if is_words and (not names or sorted(map(plain, first)) == sorted(map(plain, names))):
+                    header, names = text, first
+                elif not names:
+                    raise UnreadableError(
+                        "The records are lists, and the first is no header: it holds more than names. "
+                        "List the columns' names, in order, as format.names."
+                    )
+        yield _named(records, header, numbered(names)) if names and len(records.lines) else records
 
 
-def _names(text: str) -> list[str] | None:
+def _parsed(text: str) -> object:
     try:
-        names = json.loads(text) if text.startswith("[") else None
+        return json.loads(text)
     except (ValueError, RecursionError):
         return None
-    if names is not None and not all(isinstance(name, str) for name in names):
-        raise UnreadableError("The records are lists, and the first is no header: it holds more than names.")
-    return names
 
 
 def _named(records: Records, header: str, names: list[str]) -> Records:

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +19,9 @@ from tallybook.errors import UnreadableError
 from tallybook.formats.base import MAX_RECORD_BYTES, RecordsNotFoundError
 from tallybook.formats.header import Matcher
 from tallybook.formats.json import debezium
+from tallybook.formats.json.keyed import KEY, members_as_objects
 from tallybook.formats.json.lexer import LIST, OBJECT, first_bytes
-from tallybook.formats.json.list_of_lists import as_objects
+from tallybook.formats.json.list_of_lists import as_objects, field_list, field_names
 from tallybook.formats.json.records import Documents, Records, json_lines, leaves, not_json, whole_documents
 from tallybook.formats.nested.envelopes import holds_records
 from tallybook.formats.nested.paths import Node
@@ -35,6 +37,7 @@ GEOJSON = re.compile(rb'"type"\s*:\s*"Feature(Collection)?"')
 
 class JsonTable(NestedTable):
     _may_be_envelope = False  # whether whole documents are taken for records
+    _is_by_id = False  # whether the records are the members of an object
 
     def __init__(self, path: Path, source: TableSpec, engine: Engine) -> None:
         super().__init__(path, source, engine)
@@ -108,13 +111,49 @@ class JsonTable(NestedTable):
         match = Matcher(self._source).match([path for path, _ in leaves(survey.envelope)])
         if survey.count > 1 or (match.found and not match.missing):
             return None
+        if rows := self._rows_under_fields(survey.lists):
+            return rows
         lists = [path for path, first in survey.lists.items() if first == b"{"]
         if len(lists) > 1:
             raise RecordsNotFoundError.among("lists", lists, "The file has several lists. Name one as format.records.")
         is_error = any(value and AN_ERROR.search(path) for path, value in leaves(survey.envelope))
         if not (lists or match.found or is_error) and list(survey.lists.values()) in ([b""], [b"["]):
             lists = list(survey.lists)
+        if not lists and not match.found and self._is_keyed(survey.envelope):
+            raise RecordsNotFoundError.among(
+                "keys",
+                (path for path, _ in leaves(survey.envelope)),
+                'The records seem to be keyed by their ids. Set format: {records: "*"}, or "data.*" if they are '
+                f'within `data`, and read the ids with from: "{KEY}".',
+            )
         return lists[0] if lists else None
+
+    def _rows_under_fields(self, lists: dict[str, bytes]) -> str | None:
+        """Return the path of a document's one list of lists, if a list of fields beside it names the columns."""
+        fields = field_list(lists, "")
+        others = {path: first for path, first in lists.items() if path != fields}
+        found = [path for path, first in others.items() if first == b"["]
+        if not any(others.values()):  # a delivery with no rows
+            found = [path for path in others if len(others) == 1 or path.rpartition(".")[2] in ("data", "rows")]
+        if not fields or len(found) != 1 or not (names := field_names(self._file, fields)):
+            return None
+        return found[0] if not self._source.columns or Matcher(self._source).match(names).found else None
+
+    def _stated_names(self, place: str) -> Sequence[str]:
+        """Return the names for records that are lists: `format.names`, or else the document's list of fields."""
+        if self._source.format.names or not place:
+            return self._source.format.names
+        survey = Documents(self._file, None)
+        deque(survey.read(), maxlen=0)
+        fields = field_list(survey.lists, place)
+        return field_names(self._file, fields) if fields else ()
+
+    def _is_keyed(self, value: object) -> bool:
+        """Tell whether an object, or one within it, has several members that are objects with configured columns."""
+        members = [member for member in value.values() if isinstance(member, dict)] if isinstance(value, dict) else []
+        matcher = Matcher(self._source)
+        records = sum(bool(matcher.match(list(member)).found) for member in members[:SAMPLE])
+        return records > 1 or any(map(self._is_keyed, members[:SAMPLE]))
 
     def _read(self, place: str | None) -> Iterator[Records]:
         if place is None:
@@ -123,7 +162,11 @@ class JsonTable(NestedTable):
                 self._note_last_line()
             return
         documents = Documents(self._file, place)
-        yield from as_objects(documents.read())
+        self._is_by_id = documents.is_keyed
+        if self._is_by_id:
+            yield from (members_as_objects(records, self._source) for records in documents.read())
+        else:
+            yield from as_objects(documents.read(), lambda: self._stated_names(place))
         self._stated = {
             path: json.dumps(value) if isinstance(value, bool) else value
             for path, value in leaves(documents.envelope)
@@ -143,8 +186,8 @@ class JsonTable(NestedTable):
             self.cut_short = bool(is_broken[-1])
         else:
             _require_whole(records, is_broken)
-        self._keys_are_a_row = records.originals is not None
-        misshapen = "is not a list as long as the header" if records.originals else "is not an object"
+        self._keys_are_a_row = records.originals is not None and not self._is_by_id
+        misshapen = "is not a list as long as the header" if self._keys_are_a_row else "is not an object"
         return {"is not valid JSON": is_broken, misshapen: ~is_broken & (first_bytes(records.texts) != OBJECT)}
 
     def _broken(self, texts: pa.Array) -> Flags:

@@ -97,8 +97,13 @@ class Documents:
     """Walks one or more documents. It cuts their lists in bulk, and parses only the text around the lists."""
 
     def __init__(self, file: TextFile, records: str | None) -> None:
-        """`records` is the dotted path of the list to read: '' if the document is that list, None to read no list."""
+        """`records` is the dotted path of the list to read: '' if the document is that list, None to read no list.
+
+        A path that ends in * is that of an object, whose members are cut as a list's items are.
+        """
         self._file, self._records = file, records
+        self.is_keyed = records is not None and records.rpartition(".")[2] == "*"
+        self._wanted = None if records is None else plain(records[:-2] if self.is_keyed else records)
         self.count = 0
         self.envelope: Any = None  # the first document, with its lists emptied
         self.lists: dict[str, bytes] = {}  # by path, the first byte of the first item; none if it has no items
@@ -169,7 +174,8 @@ class Documents:
 
     def _enter(self, path: str) -> None:
         self._open.append(path)
-        self._is_wanted = self._in_list and self._records is not None and plain(path) == plain(self._records)
+        self._is_wanted = self._in_list != self.is_keyed and plain(path) == self._wanted
+        self._in_list |= self._is_wanted
         self._times_found += self._is_wanted
         if self._in_list and len(self.lists) < MAX_FILE_COLUMNS:
             self.lists.setdefault(path, b"")
