@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from tallybook.config.base import AnyCase, EntryError, Many, Model, TimeZone, one_of
 from tallybook.config.column_types import TYPES, ColumnType
 from tallybook.config.coverage import NamePattern
+from tallybook.config.crs import WGS84, configured_crs
 from tallybook.core.sql import Value, literal
 
 EPOCH_FORMATS = {"epoch_seconds": 1_000_000, "epoch_milliseconds": 1_000}  # microseconds in each unit
@@ -30,7 +31,7 @@ Pattern = Annotated[str, AfterValidator(_regular_expression)]
 
 class Column(Model):
     type: str
-    """text, integer, decimal(p,s), float, boolean, date, timestamp or json."""
+    """text, integer, decimal(p,s), float, boolean, date, timestamp, json or geometry."""
     description: str | None = None
     """Shown in the ledger and in Dagster."""
     from_: Many[str] = Field((), alias="from")
@@ -59,6 +60,10 @@ class Column(Model):
     """Store text in this letter case."""
     trim: bool = True
     """With false, white space around text is kept."""
+    crs: Annotated[str, AfterValidator(configured_crs)] = WGS84
+    """The coordinate system of a geometry. A file that states another one is held."""
+    keep_invalid: bool = False
+    """Load a geometry that is complete but not valid, such as a polygon that crosses itself."""
     required: bool = False
     """Reject a row in which this column is empty."""
     accepted: Many[str] | None = None
@@ -161,6 +166,8 @@ class Column(Model):
             kinds = [known.name for known in TYPES.values() if entry in known.entries]
             if kinds and self.kind not in kinds:
                 raise EntryError(entry, problem=f"is for {', '.join(kinds)} columns, not {self.type}.")
+        if self.from_name and self.kind == "geometry":
+            raise EntryError("from_name", problem="is not for geometry columns.")
         if self.first_year and not self.has_two_digit_years:
             raise EntryError("first_year", problem='is for a `format` with a two-digit year, such as "%d/%m/%y".')
         for entry, texts in ("accepted", self.accepted or ()), ("min", [self.min]), ("max", [self.max]):

@@ -12,7 +12,7 @@ from typing import Literal
 
 from tallybook.core.sql import Value
 
-Family = Literal["text", "number", "boolean", "time", "json"]
+Family = Literal["text", "number", "boolean", "time", "json", "geometry"]
 
 
 @dataclass(frozen=True)
@@ -91,5 +91,9 @@ TYPES = {
             entries=(*DATED, "timezone", "truncate"), parse=_timestamp, example="2024-01-31T09:30:00Z",
         ),
         ColumnType("json", "JSON", "json", can_be_key=False, can_look_like_header=True),
+        ColumnType(
+            "geometry", "GEOMETRY", "geometry", aliases=("geography", "geom"), entries=("crs", "keep_invalid"),
+            can_be_key=False,
+        ),
     )
 }  # fmt: skip

@@ -18,7 +18,7 @@ class Format(Model):
     """The file format. By default, the file's extension decides."""
     records: str | None = None
     """In JSON, the dotted path to the list of records, or `.` if the outermost objects are the records.
-    End it with `*` for records that are keyed by id. In XML, the record's element."""
+    End it with `*` for records that are keyed by id. In XML, the record's element. In a GeoPackage, the layer."""
     encoding: str | None = None
     """The encoding of text that is not UTF-8 or UTF-16, such as cp1252."""
     delimiter: str | None = None

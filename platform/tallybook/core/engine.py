@@ -1,7 +1,7 @@
 """The engine: an in-memory DuckDB that types and compares, and spills to disk when it must."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -18,7 +18,11 @@ if TYPE_CHECKING:
 MAX_THREADS = 8
 MEGABYTES_PER_THREAD = 350
 # Small row groups bound the memory of wide tables. Large dictionaries cost a third of the time to write.
-PARQUET_OPTIONS = "FORMAT parquet, ROW_GROUP_SIZE_BYTES '48MB', DICTIONARY_SIZE_LIMIT 1000, WRITE_BLOOM_FILTER false"
+# In GeoParquet 1, a column of shapes with measures would be read back as plain bytes.
+PARQUET_OPTIONS = (
+    "FORMAT parquet, ROW_GROUP_SIZE_BYTES '48MB', DICTIONARY_SIZE_LIMIT 1000, WRITE_BLOOM_FILTER false, "
+    "GEOPARQUET_VERSION 'V2'"
+)
 
 
 class Engine:
@@ -28,6 +32,7 @@ class Engine:
         self.scratch = scratch
         self.schemas: set[str] = set()
         self._numbers = count(1)
+        self._functions: set[str] = set()
         try:
             self.db = duckdb.connect(
                 config={
@@ -83,6 +88,13 @@ class Engine:
     def view(self, schema: str, name: str, query: str) -> None:
         self.execute(f"CREATE SCHEMA IF NOT EXISTS {schema}; CREATE VIEW {sql.name(schema, name)} AS {query}")
         self.schemas.add(schema)
+
+    def define(self, name: str, function: Callable[..., "pa.Array"], parameters: list[str], result: str) -> None:
+        """Make a function over Arrow arrays callable in SQL, unless it already is. It gets and may return NULLs."""
+        if name not in self._functions:
+            options: dict[str, Any] = {"type": "arrow", "null_handling": "special"}
+            self.db.create_function(name, function, [*map(duckdb.dtype, parameters)], duckdb.dtype(result), **options)
+            self._functions.add(name)
 
     def file(self, suffix: str) -> Path:
         """Return an unused path in the scratch folder."""

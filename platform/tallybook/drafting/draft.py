@@ -116,6 +116,9 @@ class Drafter:
         # One value in this record and a list in that: any other type would reject the lists.
         nested = {header for sample in self._samples for header in sample.json_paths}
         types.columns.update({f: column("json") for f in self._fields if nested.intersection(f.headers)})
+        for sample in self._samples:
+            stated = {f: crs for f in self._fields if (crs := sample.crs.get(f.places.get(sample.number, -1)))}
+            types.columns.update({f: Column(type="geometry", crs=crs) for f, crs in stated.items()})
         types.columns.update({f: column("timestamp", "epoch_milliseconds") for f in self._fields if f.is_event_time})
         return types
 
@@ -224,6 +227,7 @@ class Drafter:
             entries["from"] = [*found.headers, found.on_delete]
         if found is plan.as_of and not is_key:
             entries["track"] = False  # or every row would change with every file
+        entries |= typed.model_dump(include={"crs"}, exclude_defaults=True)
         if typed.format:
             entries["format"] = _one_or_list(typed.format)
         if self._absence(found) and not is_key:

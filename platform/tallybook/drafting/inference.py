@@ -10,6 +10,7 @@ from tallybook.core.engine import Engine
 from tallybook.drafting.names import has_word
 from tallybook.drafting.samples import Field, cells_of
 from tallybook.errors import plural
+from tallybook.staging import geometry
 from tallybook.staging.expressions import matches
 from tallybook.staging.numbers import Notation
 from tallybook.staging.values import NULL_WORDS, Reading
@@ -58,11 +59,18 @@ class TypeInference:
         filled = self._having("count(*) > 0", self._fields, self._all)
         self._remark((f for f in self._fields if f not in filled), "empty so far")
         self._booleans()
+        self._shapes()
         self._assign(self._fitting(self._all_like(r"(?s)\[.*\]|\{.*\}"), column("json")), column("json"))
         self._moments()
         mark = self._numbers()
         nullable = self._having(f"bool_or({sql.among('lower(cell)', NULL_WORDS)})", self._fields, self._all)
         return Types(self._columns, self._remarks, nullable, mark)
+
+    def _shapes(self) -> None:
+        if fields := self._all_like(geometry.LOOKS_LIKE_A_SHAPE):
+            geometry.define_functions(self._engine, [shape := column("geometry")])
+            self._remark(fields, "looks like a geometry, but is not all valid shapes in WGS 84")
+            self._assign(self._fitting(fields, shape), shape)
 
     def _booleans(self) -> None:
         """Find the boolean fields. Most pairs need both words: NO alone may be Norway, and F alone a sex."""

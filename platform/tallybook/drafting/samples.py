@@ -29,6 +29,7 @@ class Sample:
     ragged: int
     point_may_group: bool
     json_paths: frozenset[str]  # the headers under which some record has a list or an object
+    crs: dict[int, str] = field(default_factory=dict)  # by position, the coordinate system of each column of shapes
 
 
 @dataclass(eq=False)
@@ -53,7 +54,9 @@ class Field:
 def read_sample(engine: Engine, number: int, name: str, path: Path, reading: TableSpec) -> Sample:
     """Read one file. `reading` has no columns, so the reader finds the table by its shape."""
     with closing(open_table(path, reading, engine)) as table:
-        return _sample(engine, number, name, table)
+        sample = _sample(engine, number, name, table)
+        sample.crs = {place: crs for place in range(len(table.header)) if (crs := table.crs_of(place))}
+        return sample
 
 
 def _sample(engine: Engine, number: int, name: str, table: Table) -> Sample:

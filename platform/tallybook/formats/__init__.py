@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 
 from tallybook.config.table_spec import TableSpec
 from tallybook.core.engine import Engine
-from tallybook.formats.archives import unpacked
+from tallybook.formats.archives import is_zipped_shapefile, unpacked
 from tallybook.formats.base import Table
 from tallybook.formats.detection import format_of
 from tallybook.formats.folders import folder_values, open_in_folders
@@ -24,6 +24,8 @@ READERS = {
     "json": "tallybook.formats.json.reader:JsonTable",
     "jsonl": "tallybook.formats.json.reader:JsonLinesTable",
     "geojson": "tallybook.formats.json.reader:GeoJsonTable",
+    "gpkg": "tallybook.formats.layers:GeoPackageTable",
+    "shapefile": "tallybook.formats.layers:ShapefileTable",
     "xml": "tallybook.formats.xml.reader:XmlTable",
 }
 
@@ -36,6 +38,9 @@ def open_table(path: Path, source: TableSpec, engine: Engine) -> Table:
 
 
 def _open_file(path: Path, source: TableSpec, engine: Engine) -> Table:
+    if is_zipped_shapefile(path, source.format.member):
+        shapefile: Table = resolve_name(READERS["shapefile"])(path, source, engine)
+        return shapefile
     with ExitStack() as on_failure:
         file = unpacked(path, source.format.member, engine)
         temporary = () if file == path else (file,)

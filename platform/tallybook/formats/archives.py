@@ -63,6 +63,33 @@ def unpacked(path: Path, member: str | None, engine: Engine) -> Path:
     return file
 
 
+def is_zipped_shapefile(path: Path, member: str | None) -> bool:
+    """Return whether the file is a zip whose table is a Shapefile, which is several files."""
+    if not head_of(path).startswith(ZIP):
+        return False
+    with reading_archive(), ZipFile(path) as archive:
+        has_one = any(name.lower().endswith(".shp") for name in archive.namelist())
+        return has_one and _member(archive, member or "*.shp").filename.lower().endswith(".shp")
+
+
+@contextmanager
+def unpack_shapefile(path: Path, member: str | None, engine: Engine) -> Iterator[Path]:
+    """Yield a scratch copy of a zip's .shp file, with the files that belong to it beside it."""
+    shp = engine.file(".shp")
+    with ExitStack() as copies:
+        with reading_archive(), ZipFile(path) as archive:
+            stem = _member(archive, member or "*.shp").filename.lower().removesuffix(".shp")
+            names = {name.lower(): name for name in archive.namelist()}
+            for ending in ".shp", ".shx", ".dbf", ".prj", ".cpg":
+                if stem + ending in names:
+                    with archive.open(names[stem + ending]) as stream:
+                        _copy(stream, shp.with_suffix(ending), path.stat().st_size)
+                    copies.callback(shp.with_suffix(ending).unlink)
+                elif ending in (".shx", ".dbf"):
+                    raise UnreadableError(f"The Shapefile in the zip lacks its {ending} file. Ask for it again.")
+        yield shp
+
+
 def require_sane_size(size: int, packed_size: int) -> None:
     if size > max(ALWAYS_ALLOWED_BYTES, MAX_RATIO * packed_size):
         raise UnreadableError(

@@ -114,6 +114,10 @@ class Table:
         """Return the value at a dotted path outside the file's records, such as their count."""
         return None
 
+    def crs_of(self, position: int) -> str | None:
+        """Return the coordinate system that the file states for a column of shapes, as AUTHORITY:CODE."""
+        return None
+
     def close(self) -> None:
         for file in self.temporary:
             file.unlink(missing_ok=True)

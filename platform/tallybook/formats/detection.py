@@ -16,9 +16,16 @@ EXTENSIONS = {
     "fwf": "fixed",
     **dict.fromkeys(("xlsm", "xlsb", "ods"), "xlsx"),  # the reader tells the zipped workbooks apart
     "pq": "parquet",
+    "geoparquet": "parquet",
+    "gpkg": "gpkg",
     "ndjson": "jsonl",
 }
-SIGNATURES = {re.escape(ZIP): "xlsx", re.escape(OLE): "xls", rb"PAR1[\x00-\x1f]": "parquet"}
+SIGNATURES = {
+    re.escape(ZIP): "xlsx",
+    re.escape(OLE): "xls",
+    rb"PAR1[\x00-\x1f]": "parquet",
+    rb"(?s)SQLite format 3\x00.{52}GP": "gpkg",
+}
 UNSUPPORTED = {
     rb"%PDF-": "a PDF document",
     rb"-----BEGIN (PGP|AGE) |age-encryption\.org/|Salted__|PARE\x15": "encrypted",
@@ -46,6 +53,8 @@ def format_of(path: Path, settings: Format) -> str:
     for signature, what in UNSUPPORTED.items():
         if re.match(signature, head):
             raise UnreadableError(f"The file is {what}, which Tallybook does not read. Deliver the table itself.")
+    if extension == "shp":
+        raise UnreadableError("A Shapefile is several files. Deliver the .shp, .shx, .dbf and .prj in one zip.")
     if extension in ("gpg", "pgp"):
         raise UnreadableError("The file is encrypted. Decrypt it before it is delivered.")
     claimed = settings.type or EXTENSIONS.get(extension)
@@ -57,7 +66,7 @@ def format_of(path: Path, settings: Format) -> str:
             return "html"
     if HTML.match(text):
         raise UnreadableError(HTML_PAGE)
-    if claimed in ("xlsx", "parquet"):
+    if claimed in ("gpkg", "xlsx", "parquet"):
         cause = f"is not the {claimed} file that it claims to be" if head else "is empty"
         raise UnreadableError(f"The file {cause}. Ask for it again, or set format.type.")
     if len(CONTROLS.findall(_without_field_marks(text, settings))) > 3 + len(text) // 20:

@@ -17,6 +17,7 @@ from tallybook.core import arrays
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import EXACT_INTEGERS, MAX_FILE_COLUMNS, Batch, Table
+from tallybook.formats.geoparquet import shape_columns
 
 BATCH_ROWS = 16_384
 
@@ -32,6 +33,7 @@ class ParquetTable(Table):
             self._paths = list(_paths(file.schema_arrow, (), named))
             has_int96 = any(column.physical_type == "INT96" for column in file.schema)
             fields = list(file.schema_arrow)
+            self._shapes = shape_columns(file)
         self._int96: set[str] = set()  # the columns that are, or hold, such timestamps
         if has_int96:
             with self._opened("ns") as file:
@@ -53,6 +55,9 @@ class ParquetTable(Table):
                     first += batch.num_rows
                     yield Batch(rows, rows, _joined(list(cells.values()), batch.num_rows), cells)
 
+    def crs_of(self, position: int) -> str | None:
+        return self._shapes.get(self.header[position])
+
     def _int96_in_nanoseconds(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
         """Read INT96 columns a second time: 64 bits hold either all of their years or all of their digits."""
         if wanted := [name for name in columns if name in self._int96]:
@@ -63,6 +68,8 @@ class ParquetTable(Table):
         self, batch: pa.RecordBatch, finer: pa.RecordBatch | None, path: tuple[str, ...], engine: Engine
     ) -> pa.Array:
         values = _at(batch, path)
+        if ".".join(path) in self._shapes:
+            return _by_engine(getattr(values, "storage", values), "hex(v)", engine)
         if finer is None or path[0] not in self._int96 or (nanos := _at(finer, path)).type == values.type:
             return self._text(values, engine)
         # Outside the years 1677 to 2262 nanoseconds overflow, but they do so alike on both sides.

@@ -36,6 +36,8 @@ def write_json(result: Result, out: TextIO) -> None:
 
 
 def _as_json(value: str, kind: str) -> str:
+    if kind.startswith("GEOMETRY"):
+        return f"CAST(to_json({as_text(value, kind)}) AS VARCHAR)"
     if kind == "JSON":
         return f"CAST({value} AS VARCHAR)"
     if kind in ("FLOAT", "DOUBLE"):
@@ -56,7 +58,9 @@ def write_csv(result: Result, out: TextIO) -> None:
 
 
 def write_parquet(result: Result, path: Path) -> Notes:
-    result.engine.execute(f"COPY ({result.query}) TO {sql.literal(str(path))} (FORMAT parquet)")
+    """Write Parquet. Shapes are plain WKB, since the engine's GeoParquet would call every coordinate system WGS 84."""
+    options = "FORMAT parquet, GEOPARQUET_VERSION 'NONE'"
+    result.engine.execute(f"COPY ({result.query}) TO {sql.literal(str(path))} ({options})")
     return []
 
 

@@ -14,6 +14,7 @@ from tallybook.formats.base import Batch, Table, first_filled
 from tallybook.formats.change_codes import CHANGE_WORDS, delete_words, has_codes
 from tallybook.formats.header import CHANGE, Match
 from tallybook.model.kinds import kind_of
+from tallybook.staging.geometry import define_functions
 from tallybook.staging.numbers import Notation
 from tallybook.staging.row_checks import Rule, column_rules, named_rules
 from tallybook.staging.values import Reading
@@ -71,6 +72,7 @@ class Cells:
 
         With `under_each_key`, a ragged row whose key may have been shifted comes a second time, aligned to its end.
         """
+        define_functions(engine, self._source.columns.values())
         numbers = [("_tb_row", pa.int64()), ("_tb_line", pa.int64())]
         texts = ["_tb_text", "_tb_fault", "_tb_remark", *self.of.values(), *self.from_end.values()]
         schema = pa.schema(numbers + [(name, pa.string()) for name in texts])

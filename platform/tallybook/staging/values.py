@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tallybook.config.column import Column
 from tallybook.config.column_types import Family
 from tallybook.core.sql import literal, literals
-from tallybook.staging import moments, numbers
+from tallybook.staging import geometry, moments, numbers
 from tallybook.staging.expressions import case, matches, replace
 from tallybook.staging.numbers import Notation
 
@@ -84,6 +84,9 @@ READERS: dict[Family, Reader] = {
         lambda cell, column, reading: moments.why_not(cell, column, reading.zone(column)),
     ),
     "boolean": Reader(lambda cell, *_: _boolean(cell), lambda *_: literal("is not true or false")),
+    "geometry": Reader(
+        lambda cell, column, _: geometry.value(cell, column), lambda cell, column, _: geometry.why_not(cell, column)
+    ),
     "json": Reader(
         lambda cell, column, reading: case((reading.is_filled(cell, column), _json(cell))),
         lambda *_: literal(f"is not JSON, is nested over {MAX_JSON_DEPTH} deep, or holds a NUL"),

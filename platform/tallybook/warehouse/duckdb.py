@@ -20,6 +20,7 @@ from tallybook.warehouse import views
 from tallybook.warehouse.base import Warehouse, tables_of
 
 POLL, LONGEST_ATTACHED = 0.01, 1  # seconds
+STORAGE_VERSION = "v1.0.0"  # of a new file, so that DuckDB 1.x clients can open it
 
 
 class DuckDBWarehouse(Warehouse):
@@ -91,8 +92,9 @@ class DuckDBWarehouse(Warehouse):
             if not self._path.exists():
                 for stale in unfinished, self._path.with_name(f"{self._path.name}.wal"):
                     stale.unlink(missing_ok=True)
+                options = f"TYPE duckdb, STORAGE_VERSION {sql.literal(STORAGE_VERSION)}"
                 self._engine.execute(
-                    f"ATTACH {sql.literal(str(unfinished))} AS unfinished (TYPE duckdb); DETACH unfinished"
+                    f"ATTACH {sql.literal(str(unfinished))} AS unfinished ({options}); DETACH unfinished"
                 )
                 unfinished.rename(self._path)
 

@@ -181,7 +181,8 @@ class NestedTable(Table):
             kinds = first_bytes(values)
             as_written = kinds != NULL
             if "json" not in types:
-                for kind, what in (LIST, self.several), (OBJECT, self.nested):
+                objects = [] if "geometry" in types else [(OBJECT, self.nested)]  # a GeoJSON shape is one value
+                for kind, what in (LIST, self.several), *objects:
                     wrong[f"has {what} at {name}, where one value belongs; read it as json"] += [records[kinds == kind]]
                 if (is_string := kinds == QUOTE).any():
                     pieces.append((records[is_string], unquoted(chosen(values, is_string))))

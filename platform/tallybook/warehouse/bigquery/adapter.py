@@ -182,9 +182,9 @@ class BigQueryWarehouse(Warehouse):
         return f"(SELECT {columns} FROM {table})"
 
     def _numbered(self, rows: str) -> str:
-        """Rename columns to c0, c1, … and cast JSON to text, since a load job refuses some names and alters JSON."""
+        """Rename columns to c0, c1, …, since a load job refuses some names. JSON and shapes go as text."""
         columns = (
-            f"CAST({sql.name(name)} AS {'VARCHAR' if kind == 'JSON' else kind}) AS c{n}"
+            f"CAST({sql.name(name)} AS {'VARCHAR' if kind.startswith(('JSON', 'GEOMETRY')) else kind}) AS c{n}"
             for n, (name, kind) in enumerate(self._engine.types(rows).items())
         )
         return f"SELECT {', '.join(columns)} FROM ({rows})"

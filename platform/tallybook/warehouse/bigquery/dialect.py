@@ -13,9 +13,11 @@ from tallybook.errors import QueryError
 STAGING = "tallybook_staging"
 SCHEMAS = ("history", "marts", "metadata", STAGING)
 # JSON is kept as its text: BigQuery's own type would round its numbers and reorder its keys.
+# A geometry is kept as WKT: GEOGRAPHY holds only WGS 84, and does not give back the coordinates that it was given.
 TYPES = {
     "VARCHAR": "string",
     "JSON": "string",
+    "GEOMETRY": "string",
     "BIGINT": "int64",
     "DOUBLE": "float64",
     "BOOLEAN": "bool",

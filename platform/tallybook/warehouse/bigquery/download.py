@@ -43,12 +43,12 @@ def download(engine: Engine, rows: bigquery.table.RowIterator, declared: Mapping
         column = sql.name(name)
         if name in decimals:
             kind = _decimal_type(engine, table, column, declared.get(name, ""))
-        elif (kind, declared.get(name)) != ("VARCHAR", "JSON") or engine.count(
-            f"{table} WHERE NOT json_valid({column})"
-        ):
-            continue
+        elif kind == "VARCHAR" and declared.get(name) in ("JSON", "GEOMETRY"):
+            kind = declared[name]
+            if engine.count(f"{table} WHERE {column} IS NOT NULL AND try(CAST({column} AS {kind})) IS NULL"):
+                continue
         else:
-            kind = "JSON"
+            continue
         engine.execute(f"ALTER TABLE {table} ALTER {column} TYPE {kind}")
     return table
 

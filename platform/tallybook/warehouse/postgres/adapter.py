@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import psycopg
 
+from tallybook.config.crs import srid
 from tallybook.config.source import Source
 from tallybook.core import postgres_connection, sql
 from tallybook.core.engine import Engine
@@ -37,6 +38,7 @@ class PostgresWarehouse(Warehouse):
         self._url, self._engine, self._wait = location, engine, wait
         self._connection: Connection | None = None
         self._depth = 0
+        self._srids: dict[str, int] = {}  # of the geometry columns of the source that is being written
         self._numbers = count(1)
 
     def close(self) -> None:
@@ -83,7 +85,7 @@ class PostgresWarehouse(Warehouse):
 
     def append(self, table: str, *rows: str) -> None:
         for query in rows:
-            copy_in(self._db, self._engine, table, query)
+            copy_in(self._db, self._engine, table, query, self._srids)
 
     def upload(self, rows: str) -> str:
         table = f"uploaded_{next(self._numbers)}"
@@ -150,6 +152,7 @@ class PostgresWarehouse(Warehouse):
 
     def _revise(self, source: Source, revision: Revision) -> None:
         """Apply a revision. A bulk load into an empty table builds the indexes afterwards, which is much faster."""
+        self._srids = {name: srid(column.crs) for name, column in source.columns.items() if column.kind == "geometry"}
         is_bulk = not revision.based_on and sum(row.inserted + row.updated for row in revision.added) >= BULK_ROWS
         if is_bulk:
             self._keep_indexes(source, [])
@@ -161,6 +164,11 @@ class PostgresWarehouse(Warehouse):
 
     def _as_stored(self, columns: Mapping[str, str]) -> dict[str, str]:
         """Return the columns with their types as Postgres spells them."""
+        if "GEOMETRY" in columns.values() and self.execute("SELECT to_regtype('geometry')") == [(None,)]:
+            raise StoreError(
+                "A geometry column needs PostGIS, which the warehouse's database does not have on its search path. "
+                "Install PostGIS on the server, run CREATE EXTENSION postgis in that database, and run again."
+            )
         self.execute(f"CREATE TEMP TABLE shape ({self._declared(columns)})")
         stored = self.columns("pg_temp.shape")
         self.execute("DROP TABLE pg_temp.shape")

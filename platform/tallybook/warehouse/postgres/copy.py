@@ -1,6 +1,7 @@
 """Moves rows between the engine and Postgres, with COPY."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +22,10 @@ ENGINE_TYPES = {
 }
 
 
-def copy_in(connection: Connection, engine: Engine, table: str, rows: str) -> None:
+def copy_in(connection: Connection, engine: Engine, table: str, rows: str, srids: Mapping[str, int]) -> None:
     """Copy an engine query's rows into a table. Columns match by name, since an added one is last in the table."""
     types = engine.types(rows)
-    # The connection is in UTC, and the engine spells a plain timestamp several times as fast.
-    columns = (
-        f"make_timestamp(epoch_us({name})) AS {name}" if kind == "TIMESTAMP WITH TIME ZONE" else name
-        for name, kind in zip(map(sql.name, types), types.values(), strict=True)
-    )
+    columns = (f"{_sent(sql.name(name), kind, srids.get(name, 0))} AS {sql.name(name)}" for name, kind in types.items())
     file = engine.file(".csv")
     # A line that is just \. would end the COPY.
     options = "FORMAT csv, HEADER false" + (", FORCE_QUOTE *" if len(types) == 1 else "")
@@ -38,6 +35,14 @@ def copy_in(connection: Connection, engine: Engine, table: str, rows: str) -> No
         while chunk := data.read(CHUNK_BYTES):
             copy.write(chunk)
     file.unlink()
+
+
+def _sent(value: str, kind: str, srid: int) -> str:
+    """Return SQL for a value as COPY is to get it."""
+    if kind == "TIMESTAMP WITH TIME ZONE":
+        # The connection is in UTC, and the engine spells a plain timestamp several times as fast.
+        return f"make_timestamp(epoch_us({value}))"
+    return f"'SRID={srid};' || hex(ST_AsWKB({value}))" if kind.startswith("GEOMETRY") else value
 
 
 def copy_out(connection: Connection, engine: Engine, query: str) -> str:
@@ -51,13 +56,24 @@ def copy_out(connection: Connection, engine: Engine, query: str) -> str:
     with file.open("wb") as data, connection.cursor().copy(statement.encode()) as copy:
         data.writelines(copy)
     texts = _scan(file, len(columns))
+    shapes = _shape_types(connection) if any(not connection.adapters.types.get(c.type_code) for c in columns) else ()
     typed = (
-        f"CAST(c{n} AS {_type(engine, texts, n, column)}) AS {sql.name(column.name)}"
+        (
+            f"ST_GeomFromWKB(unhex(c{n}))"
+            if column.type_code in shapes
+            else f"CAST(c{n} AS {_type(engine, texts, n, column)})"
+        )
+        + f" AS {sql.name(column.name)}"
         for n, column in enumerate(columns)
     )
     table = engine.table(f"SELECT {', '.join(typed)} FROM {texts}")
     file.unlink()
     return table
+
+
+def _shape_types(connection: Connection) -> list[int]:
+    """Return the numbers of PostGIS's types, which differ from one database to the next."""
+    return [oid for (oid,) in connection.execute("SELECT oid FROM pg_type WHERE typname IN ('geometry', 'geography')")]
 
 
 def _scan(file: Path, width: int) -> str:

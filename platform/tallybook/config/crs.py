@@ -1,0 +1,29 @@
+"""Names coordinate systems, so that a file's can be compared with a column's."""
+
+import hashlib
+import re
+
+WGS84 = "EPSG:4326"
+CODE = re.compile(r"(?:URN:OGC:DEF:CRS:|HTTPS?://WWW.OPENGIS.NET/DEF/CRS/)?([A-Z_]{2,12})[:/](?:[\d.]*[:/])?(\w{1,20})")
+# Files have longitude first under each of these names. The last two allow a height.
+WGS84_NAMES = ("OGC:CRS84", "OGC:CRS84H", "EPSG:4979")
+
+
+def crs_name(stated: str) -> str:
+    """Return AUTHORITY:CODE for what a file states. A definition that has no code is named by its checksum."""
+    if code := CODE.fullmatch(stated.strip().upper()):
+        name = f"{code[1]}:{code[2]}"
+        return WGS84 if name in WGS84_NAMES else name
+    return f"CUSTOM:{hashlib.sha256(stated.encode()).hexdigest()[:12].upper()}"
+
+
+def configured_crs(text: str) -> str:
+    if not CODE.fullmatch(text.strip().upper()):
+        raise ValueError(f"'{text}' is not a coordinate system's code. Write one such as EPSG:27700.")
+    return crs_name(text)
+
+
+def srid(crs: str) -> int:
+    """Return the number that PostGIS has for a coordinate system, or 0 if it has none."""
+    authority, _, code = crs.partition(":")
+    return int(code) if authority in ("EPSG", "ESRI") and code.isdecimal() and len(code) <= 6 else 0
