@@ -10,6 +10,8 @@ import pytest
 
 from support.staging import Rejected, read_cells, stage
 from tallybook.formats import text
+from tallybook.formats.csv.dialect import Dialect
+from tallybook.formats.csv.records import breaks_in_quotes
 from tallybook.model.dating import ENDING
 
 TEXTS = {"id": "text", "v": "text"}
@@ -72,6 +74,15 @@ def test_escaped_text_is_read_back_across_blocks(quoting, monkeypatch):
     file = io.StringIO()
     csv.writer(file, quoting=quoting, escapechar="\\", doublequote=False).writerows([("id", "v"), *rows])
     assert stage(file.getvalue(), columns=TEXTS, format=ESCAPED | COMMENTED).rows == rows
+
+
+def test_a_file_that_ends_in_an_escape_is_cut_off():
+    assert "line 3 ends in an escape" in stage("id,v\n1,a\n2,b\\", format=ESCAPED).summary.problem.reason
+
+
+def test_slicing_sees_the_quotes_beside_a_long_separator():
+    covered = breaks_in_quotes(b'1||"a\nb"||c\n2||d|"e\n', Dialect("||", quoted=True), starts_in_quotes=False)
+    assert covered.tolist() == [True, False, False]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp932"])

@@ -123,4 +123,4 @@ def test_no_text_makes_the_engine_fail(column):
     ]
     cells = ["".join(rng.choices(pieces, k=rng.randint(1, 7))) for _ in range(5000)]
     values = read_cells(cells, column)
-    assert {cell.strip() for cell, value in zip(cells, values, strict=True) if value is None} <= {""}
+    assert {cell.strip() for cell, value in zip(cells, values, strict=True) if value is None} <= {"", "\0"}

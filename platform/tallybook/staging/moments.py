@@ -62,7 +62,7 @@ def why_not(cell: str, column: Column, zone: str | None) -> str:
         rule = "has a year that may be in either century: give the column a first_year, such as 1930 or 2000"
         causes.append((f"{in_any_century} IS NOT NULL", literal(rule)))
     wrong = f"is not a {column.kind}" + (" in the column's format" if column.format else "")
-    causes.append((matches(cell, r"\D*"), literal(f"{wrong}; {LIST_IN_NULLS}")))
+    causes.append((matches(cell, r"\PN*"), literal(f"{wrong}; {LIST_IN_NULLS}")))
     if column.format:
         return case(*causes, otherwise=literal(wrong))
     for digits, format in (5, "excel"), (10, "epoch_seconds"), (13, "epoch_milliseconds"):

@@ -80,7 +80,7 @@ def _why_not(cell: str, column: Column, notation: Notation) -> str:
         (f"{_plain(cell, notation.mark)} IS NOT NULL", f"does not fit {column.type} exactly"),
         (f"{_plain(cell, other_mark)} IS NOT NULL", f"has another decimal mark: {SET_THE_MARK}"),
         (matches(cell, WITH_A_UNIT), "is not a number; to take off a sign or a unit, list it in the column's strip"),
-        (matches(cell, r"\D*"), f"is not a number; {LIST_IN_NULLS}"),
+        (matches(cell, r"\PN*"), f"is not a number; {LIST_IN_NULLS}"),
     ]
     return case(*((test, literal(rule)) for test, rule in causes), otherwise=literal("is not a number"))
 

@@ -15,7 +15,7 @@ from tallybook.core import arrays
 from tallybook.core.arrays import Bytes, Flags, Numbers
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import MAX_RECORD_BYTES
-from tallybook.formats.csv.dialect import SEPARATOR_TAIL, Dialect, without_gaps
+from tallybook.formats.csv.dialect import GAP, SEPARATOR_TAIL, Dialect, without_gaps
 from tallybook.formats.text import CR, LF, line_ends, require_utf8
 
 QUOTE, SPACE = b'" '
@@ -86,6 +86,10 @@ def split(blocks: Iterable[bytes], first_line: int, dialect: Dialect) -> Iterato
             raise unclosed_quote(first_line, f" within the limit of {MAX_RECORD_BYTES >> 20} MB")
         if records.size:
             yield records
+    if unfinished and dialect.escape and dialect.masked(unfinished).rstrip(GAP)[-1] not in (CR, LF):
+        raise UnreadableError(
+            f"The row on line {first_line} ends in an escape, so it is cut off. Ask for the file again."
+        )
     if unfinished:
         raise unclosed_quote(first_line)
 
