@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from benchmarks import coverage
+from benchmarks import coverage, shaping
 from benchmarks.bench import Bench, Comparison, Result
 from benchmarks.data import FORMATS, Deltas, Rewritten, Snapshots
 from benchmarks.processes import Sample, measure
@@ -242,6 +242,7 @@ SCENARIOS = {
     "delta": Scenario(delta, delta_plan),
     "regions": Scenario(coverage.regions),
     "timed": Scenario(coverage.timed),
+    "unpivot": Scenario(shaping.unpivot),
     "sp500": Scenario(sp500, peers=("dlt",)),
     "sources": Scenario(sources),
 }

@@ -162,3 +162,17 @@ def test_regions_with_full_files_changes_and_row_times(twins):
     assert len(twins.pieces(1)) > 1
     assert twins.spark.status("t_changes_a.csv", "updated", "deleted", "duplicates", "rejected") == (200, 1, 1, 1)
     assert twins.spark.status("u_full_b.csv", "deleted", "unchanged") == (1, 199)
+
+
+def test_shaping(twins):
+    twins.config(
+        key=["id", "month"],
+        scope=["month"],
+        unpivot={"match": "^m", "name": "month", "value": "v"},
+        where="v > 0",
+        columns={"id": {"type": "integer", "sql": "ltrim(code, '#')"}, "month": "text", "v": "integer"},
+    )
+    first = "".join(f"#{n},1,{int(n < 5)}\n" for n in range(300))
+    second = "".join(f"#{n},1,0\n" for n in range(300)).replace("#2,1,0", "#2,1,0,0").replace("#290,1", "#290,x")
+    twins.load({"t_2024-01-01.csv": "code,m1,m2\n" + first, "t_2024-01-02.csv": "code,m1,m2\n" + second})
+    assert twins.spark.status("t_2024-01-02.csv", "rows", "rejected", "filtered", "deleted") == (600, 3, 299, 4)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TextIO
 
 from tallybook.cli.atomic_file import whole_file
-from tallybook.cli.terminal import print_table, say
+from tallybook.cli.terminal import is_unused_count, print_table, say
 from tallybook.core import sql
 from tallybook.errors import UsageError
 from tallybook.results import export
@@ -26,7 +26,7 @@ def write_table(result: Result, out: TextIO) -> None:
     )
     columns = dict(zip(types, zip(*islice(texts, TABLE_ROWS), strict=True), strict=False)) or dict.fromkeys(types, ())
     for name, cells in list(columns.items()):
-        if result.brief and cells and not any(cells):
+        if result.brief and ((cells and not any(cells)) or is_unused_count(name, cells)):
             del columns[name]
         elif types[name].startswith("TIMESTAMP") and all(cell.endswith("T00:00:00Z") for cell in cells if cell):
             columns[name] = tuple(cell.partition("T")[0] for cell in cells)

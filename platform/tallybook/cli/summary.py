@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from tallybook.cli.table_layout import STATUS_COLOURS
-from tallybook.cli.terminal import complain, explain, print_table, say
+from tallybook.cli.terminal import complain, explain, is_unused_count, print_table, say
 from tallybook.errors import some
 from tallybook.ledger.advice import by_cause, cause_of, remedies
 from tallybook.ledger.entry import Entry
@@ -18,7 +18,9 @@ MOST_ROWS = 10  # for each source, besides those that need attention
 
 def print_summary(outcomes: Sequence[Outcome]) -> None:
     if rows := [row for outcome in outcomes for row in _rows(outcome)]:
-        print_table(["source", "delivery", "status", *COUNTS], rows, COUNTS, sys.stdout)
+        columns = dict(zip(["source", "delivery", "status", *COUNTS], zip(*rows, strict=True), strict=True))
+        shown = {name: cells for name, cells in columns.items() if not is_unused_count(name, cells)}
+        print_table(list(shown), zip(*shown.values(), strict=True), COUNTS, sys.stdout)
         say("")
     for outcome in outcomes:
         if outcome.entries or not (outcome.errors or outcome.notes):

@@ -14,6 +14,7 @@ SHORT_TITLES = {
     "delivery_sqn": "sqn",
     "rejected": "rej",
     "duplicates": "dup",
+    "filtered": "filt",
     "inserted": "ins",
     "updated": "upd",
     "deleted": "del",

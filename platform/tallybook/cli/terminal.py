@@ -44,6 +44,13 @@ def progress(about: str) -> Iterator[Callable[[str], None]]:
         yield lambda message: status.update(Text(printable(f"{about}: {message}")))
 
 
+def is_unused_count(name: str, cells: Iterable[str]) -> bool:
+    """Return whether a column of a table of deliveries is a rare count that none of them has."""
+    from tallybook.ledger.tables import RARE_COUNTS
+
+    return name in RARE_COUNTS and set(cells) <= {"", "0"}
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], numeric: Collection[str], out: TextIO) -> None:
     """Print a table. On a terminal it is made to fit, and elsewhere each row is one line."""
     from tallybook.cli.table_layout import lay_out

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 import duckdb
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
+from tallybook.config import rule_sql
 from tallybook.config.base import AnyCase, EntryError, Many, Model, TimeZone, one_of
 from tallybook.config.column_types import TYPES, ColumnType
 from tallybook.config.coverage import NamePattern
@@ -38,6 +39,8 @@ class Column(Model):
     """The header, or headers, that this column has in the files. By default, the column's own name."""
     from_name: NamePattern | None = None
     """Take the value from the delivery's name, by the one group of this regular expression."""
+    sql: str | None = None
+    """Compute the cell by a DuckDB expression over the file's cells, as text, named by their headers in snake_case."""
     prefer: str | None = None
     """The exact header to read when a file has several that match."""
     optional: bool = False
@@ -103,6 +106,11 @@ class Column(Model):
     def has_two_digit_years(self) -> bool:
         return any(map(TWO_DIGIT_YEAR.search, self.format))
 
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The names of the cells that `sql` reads."""
+        return rule_sql.names_in(self.sql) if self.sql else ()
+
     def parse(self, text: str) -> Value:
         """Parse a literal of this column's type from a config or a command line. Raise ValueError if it is none."""
         if parse := self.traits.parse:
@@ -136,6 +144,13 @@ class Column(Model):
                 raise ValueError(f"'{text}' is not a type. Did you mean '{known.spelling}'?")
         return one_of(spelled, (known.spelling for known in TYPES.values()), "a type")
 
+    @field_validator("sql")
+    @classmethod
+    def _depends_on_the_row_alone(cls, expression: str | None) -> str | None:
+        if expression is not None:
+            rule_sql.type_over_cells(expression)
+        return expression
+
     @field_validator("format")
     @classmethod
     def _whole_dates(cls, formats: tuple[str, ...]) -> tuple[str, ...]:
@@ -168,6 +183,8 @@ class Column(Model):
                 raise EntryError(entry, problem=f"is for {', '.join(kinds)} columns, not {self.type}.")
         if self.from_name and self.kind == "geometry":
             raise EntryError("from_name", problem="is not for geometry columns.")
+        if self.sql and (self.from_ or self.from_name or self.prefer):
+            raise EntryError("sql", problem="cannot go with `from`, `from_name` or `prefer`.")
         if self.first_year and not self.has_two_digit_years:
             raise EntryError("first_year", problem='is for a `format` with a two-digit year, such as "%d/%m/%y".')
         for entry, texts in ("accepted", self.accepted or ()), ("min", [self.min]), ("max", [self.max]):

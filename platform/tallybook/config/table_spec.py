@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 from pydantic import ConfigDict, Field, InstanceOf, TypeAdapter, ValidationInfo, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
+from tallybook.config import rule_sql
 from tallybook.config.base import AnyCase, EntryError, Many, Model, one_of
 from tallybook.config.column import Column
 from tallybook.config.column_types import TYPES
@@ -16,6 +17,7 @@ from tallybook.config.coverage import ChangeColumn, DeliveryFacts, Loads, Scope
 from tallybook.config.date_format import format_pattern
 from tallybook.config.format import Format
 from tallybook.config.rules import QualityRule
+from tallybook.config.shaping import Unpivot, lies_in
 from tallybook.errors import suggest
 
 MAX_NAME_BYTES = 63  # Postgres's limit, kept on every warehouse so that a project can move
@@ -102,6 +104,12 @@ class TableSpec(Model):
     """How to date a file whose name has no unambiguous date."""
     format: Format = Field(default_factory=Format)
     """How the files are written, where that cannot be detected."""
+    unpivot: Unpivot | None = None
+    """Turn a wide table, such as one with a column for each month, into a row for each of those cells."""
+    explode: str | None = Field(None, min_length=1)
+    """The path of a list in JSON, XML or Parquet. Each item gives a row, beside its record's other fields."""
+    where: str | None = None
+    """A DuckDB expression over the typed columns. A row for which it is not true is left out, as `filtered`."""
     columns: dict[str, Column] = Field(min_length=1, max_length=MAX_COLUMNS)
     """The table's columns, in order: each a type, or a mapping with `type` and more."""
     rules: dict[str, QualityRule] = Field(default_factory=dict)
@@ -144,6 +152,23 @@ class TableSpec(Model):
     def tracked(self) -> list[str]:
         """The columns in which a difference makes a new version."""
         return [name for name in self.values if self.columns[name].track]
+
+    def names_read_by(self, name: str) -> tuple[str, ...]:
+        """Return the headers, paths or names in `sql` by which a column reads a file."""
+        column = self.columns[name]
+        return column.inputs if column.sql or column.from_name else column.from_ or (name,)
+
+    @property
+    def unpivoted_column(self) -> Column | None:
+        """The column that types the cells under the unpivoted headers, unless only expressions read them."""
+        plain_columns = ((c, self.names_read_by(name)) for name, c in self.columns.items() if not c.sql)
+        return next((c for c, names in plain_columns if self.unpivot and self.unpivot.place_of(*names) == 1), None)
+
+    @property
+    def key_is_exploded(self) -> bool:
+        """Whether a key column comes from the list that `explode` names."""
+        names = (read for name in self.key for read in self.names_read_by(name))
+        return any(lies_in(name, self.explode) for name in names) if self.explode else False
 
     def stored_entries(self) -> dict[str, Any]:
         """Return the entries to store and fingerprint. Defaults are left out, so a new option rebuilds nothing."""
@@ -215,6 +240,25 @@ class TableSpec(Model):
         for name, column in self.columns.items():
             if column.from_name and (column.from_ or column.optional):
                 raise EntryError("columns", name, "from_name", problem="cannot go with `from` or `optional`.")
+        return self
+
+    @model_validator(mode="after")
+    def _shaping_suits_the_columns(self) -> Self:
+        if self.unpivot and self.explode:
+            raise EntryError("explode", problem="cannot go with `unpivot`.")
+        if self.unpivot:
+            read = {self.unpivot.place_of(header) for name in self.columns for header in self.names_read_by(name)}
+            for place, entry in enumerate(("name", "value")):
+                if place not in read:
+                    name = getattr(self.unpivot, entry)
+                    raise EntryError(
+                        "unpivot", entry, problem=f"no column reads '{name}'. {suggest(name, self.columns)}"
+                    )
+        if self.where is not None:
+            try:
+                rule_sql.validate(self.where, tuple((name, column.sql_type) for name, column in self.columns.items()))
+            except ValueError as error:
+                raise EntryError("where", problem=str(error)) from None
         return self
 
     @property

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from tallybook.config.headers import snake_case
 from tallybook.core import sql
 from tallybook.core.engine import Engine
-from tallybook.drafting.names import has_word, snake_case
+from tallybook.drafting.names import has_word
 from tallybook.drafting.samples import Field, Sample, cells_of, rows_of
 from tallybook.formats.change_codes import CHANGE_WORDS, DELETE_WORDS
 

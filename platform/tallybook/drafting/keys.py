@@ -10,10 +10,11 @@ from itertools import accumulate, combinations, islice
 from statistics import median
 
 from tallybook.config.column import Column
+from tallybook.config.headers import snake_case
 from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.drafting.change_feeds import Change
-from tallybook.drafting.names import has_word, snake_case
+from tallybook.drafting.names import has_word
 from tallybook.drafting.samples import Field, Sample, rows_of
 from tallybook.staging.cells import MAX_KEY_BYTES
 

@@ -1,21 +1,10 @@
 """Plain column names for headers, and what a header's words suggest."""
 
-import re
-import unicodedata
 from collections.abc import Collection, Iterable
 
+from tallybook.config.headers import snake_case
 from tallybook.config.table_spec import MAX_NAME_BYTES, RESERVED
 from tallybook.drafting.samples import Field
-
-
-def snake_case(header: str) -> str:
-    """Return a header in snake_case. Latin letters lose their accents, and other scripts are unchanged."""
-    text = unicodedata.normalize(
-        "NFKC", re.sub("(?<=[a-zA-Z])[\u0300-\u036f]+", "", unicodedata.normalize("NFKD", header))
-    )
-    text = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", text)
-    spaced = "".join(c if unicodedata.category(c)[0] in "LNM" else " " for c in text.replace("%", " pct "))
-    return "_".join(spaced.casefold().split())
 
 
 def has_word(field: Field, words: Collection[str]) -> bool:

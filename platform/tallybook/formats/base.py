@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tallybook.config.table_spec import TableSpec
+from tallybook.core import arrays
 from tallybook.core.arrays import Numbers
 from tallybook.errors import UnreadableError, some
 from tallybook.formats.change_codes import all_among, delete_words
@@ -17,6 +19,7 @@ from tallybook.model.kinds import Kind, kinds_of
 
 MAX_RECORD_BYTES = 16 << 20
 MAX_FILE_COLUMNS = 20_000
+ROWS_PER_RECORD = 1 << 20  # an exploded or unpivoted row's number is its record's times this, plus its own place
 EXACT_INTEGERS = 2**53  # a float holds every whole number up to this
 
 
@@ -45,6 +48,34 @@ class Batch:
     cells_from_end: dict[int, pa.Array] = field(default_factory=dict)  # ragged rows, aligned right
     remarks: pa.Array | None = None  # text to add to each row's reason if it is rejected
 
+    def take(self, places: Numbers) -> "Batch":
+        """Return a batch of the rows at these places."""
+        chosen = arrays.integers(places)
+        cells, from_end = (
+            {p: column.take(chosen) for p, column in found.items()} for found in (self.cells, self.cells_from_end)
+        )
+        remarks = None if self.remarks is None else self.remarks.take(chosen)
+        return Batch(
+            self.rows[places], self.lines[places], self.texts.take(chosen), cells, self.fault, from_end, remarks
+        )
+
+
+def item_rows(records: Numbers, parents: Numbers) -> Numbers:
+    """Number the rows of exploded items. `parents` is ascending, and has each item's place in `records`."""
+    places = np.arange(len(parents)) - np.searchsorted(parents, parents)
+    if places.max(initial=0) >= ROWS_PER_RECORD:
+        raise UnreadableError(
+            f"A list to explode has more than the limit of {ROWS_PER_RECORD:,} items. "
+            "If its items are the file's records, name it as format.records instead."
+        )
+    return records[parents] * ROWS_PER_RECORD + places
+
+
+def no_list_to_explode(source: TableSpec) -> UnreadableError:
+    return UnreadableError(
+        f"The file has no list at {source.explode}. `explode` takes the path of a list in JSON, XML or Parquet."
+    )
+
 
 def first_filled(cells: dict[int, pa.Array], places: Iterable[int]) -> pa.Array | None:
     """Return each row's first cell that is not NULL among these positions, or None if `cells` has none of them."""
@@ -59,6 +90,7 @@ class Table:
     header_place = ""  # the start of a message about the header, if the file has several
     empty_is_null = True  # false in formats that can tell "" from null
     is_nested = False  # whether the header holds paths, of which a record may have any
+    is_exploded = False  # whether its reader has carried out `explode`
     point_may_group = False  # whether the point in 1.234 may be a thousands separator
     dialect: str | None = None  # the settings that parse a row's text; None if `read_again` is unsupported
     temporary: tuple[Path, ...] = ()  # scratch files that `close` removes
@@ -105,6 +137,19 @@ class Table:
     def batches_with(self, rows: Numbers, positions: Sequence[int]) -> Iterator[Batch]:
         """Yield at least the rows with these ascending numbers. A reader may skip the other rows."""
         return self.batches(positions)
+
+    def passed_over_batches(self, positions: Sequence[int]) -> Iterator[Batch]:
+        """Yield the title and footer lines as if they were rows."""
+        if lines := self.passed_over:
+            numbers, cells = np.arange(len(lines)), {}
+            for position in positions:
+                texts = [line[position].encode(errors="replace") if position < len(line) else b"" for line in lines]
+                cells[position] = arrays.strings(b"".join(texts), np.cumsum([len(text) for text in texts]))
+            yield Batch(numbers, numbers, arrays.repeated("", len(lines)), cells)
+
+    def count_records(self) -> int:
+        """Count the file's records as they are before exploding."""
+        return sum(len(batch.rows) for batch in self.batches([]))
 
     def read_again(self, rows: Numbers, texts: pa.Array, positions: Sequence[int]) -> Iterator[Batch]:
         """Parse rows again from the numbers and texts that `batches` gave. The result has no true line numbers."""

@@ -80,13 +80,16 @@ class Footer:
 class FooterFinder:
     def __init__(self, source: TableSpec, header: list[str], read: Callable[[Sequence[int]], Iterable[Batch]]) -> None:
         """`read` yields every line below the header, the footer included, with its cells at the given positions."""
-        positions = Matcher(source).match(header).positions
+        match = Matcher(source).match(header)
+        positions = match.positions
         self._settings, self._width, self._read = source.format, len(header), read
         self._rows_before: dict[int, int] = {}  # cached by line, since counting takes a pass over the file
         self._typed = {positions.get(name) for name, c in source.columns.items() if not c.traits.can_look_like_header}
         in_digits = {name: c.traits for name, c in source.columns.items() if c.traits.is_written_in_digits}
         self._times = {positions.get(name) for name, traits in in_digits.items() if not traits.is_number}
-        self._key = [positions[name] for name in source.key if name in positions]
+        if (unpivoted := source.unpivoted_column) and not unpivoted.traits.can_look_like_header:
+            self._typed.update(match.unpivoted)
+        self._key = match.key_positions(source)
         self.tail_length = max(TAIL_LINES, source.format.footer or 0)
 
     def find(self, tail: list[Line]) -> Footer:

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tallybook.config.column import Column
-from tallybook.config.headers import plain
+from tallybook.config.headers import plain, snake_case
 from tallybook.config.table_spec import TableSpec
 from tallybook.errors import some
 from tallybook.model.kinds import Kind, kinds_of
 
 CHANGE = "_tb_change"  # stands for a delta's change column among the configured ones
+INPUT = "_tb_input_"  # starts the name that stands for a cell which some column's `sql` reads
 NOT_SHOWN = "(not shown)"  # stands for unknown columns whose names may be data
 NUMBERED = re.compile(r"#\d+$")
 LOOKS_LIKE_A_VALUE = re.compile(r"^[\W\d]*\d[\W\d]*$|\S@\S")
@@ -34,8 +35,18 @@ def numbered(header: Sequence[str]) -> list[str]:
 
 
 def file_columns(source: TableSpec) -> dict[str, Column]:
-    """Return the columns that are looked for in a file: the change column, and all that are not from the name."""
-    columns = {name: column for name, column in source.columns.items() if not column.from_name}
+    """Return the columns that are looked for in a file's header, which lacks those that `unpivot` makes."""
+    columns, unpivot = cell_columns(source), source.unpivot
+    return {n: c for n, c in columns.items() if not unpivot or unpivot.place_of(*c.from_ or (n,)) is None}
+
+
+def cell_columns(source: TableSpec) -> dict[str, Column]:
+    """Return what is read from a row: the change column, the inputs of `sql`, and the columns that have a cell."""
+    columns = {name: column for name, column in source.columns.items() if not (column.from_name or column.sql)}
+    for name in dict.fromkeys(name for column in source.columns.values() for name in column.inputs):
+        readers = [column for column in source.columns.values() if name in column.inputs]
+        entries = {"optional": all(c.optional for c in readers), "trim": all(c.trim for c in readers)}
+        columns[INPUT + name] = Column.model_validate({"type": "text", "from": name, **entries})
     if source.change_column:
         columns[CHANGE] = Column.model_validate({"type": "text", "from": source.change_headers})
     return columns
@@ -46,21 +57,29 @@ class Match:
     positions: dict[str, int] = field(default_factory=dict)
     fallbacks: dict[str, list[int]] = field(default_factory=dict)  # in nested data, a column's further `from` paths
     as_of: list[int] = field(default_factory=list)  # the positions of the header that `as_of.column` names
+    unpivoted: list[int] = field(default_factory=list)  # the positions of the headers that each give a row
+    unmatched_pattern: str | None = None  # `unpivot.match`, if no header matches it
     missing: list[str] = field(default_factory=list)
     absent: list[str] = field(default_factory=list)  # missing, but optional
     ambiguous: dict[str, list[str]] = field(default_factory=dict)
     unread: list[int] = field(default_factory=list)  # the positions of the filled cells that no column reads
     missing_keys: list[str] = field(default_factory=list)  # those of `missing` that are in the key
+    missing_inputs: list[str] = field(default_factory=list)  # those of `missing` that a column's `sql` reads
     missing_change: str | None = None  # the change column's header, if it is among `missing`
     unknown: list[str] = field(default_factory=list)  # those cells' names, as far as they are safe for logs
 
     @property
     def found(self) -> int:
-        return len(self.positions) + len(self.ambiguous)
+        return len(self.positions) + len(self.ambiguous) + bool(self.unpivoted)
 
     def places(self, name: str) -> list[int]:
         """Return the positions from which a column is read, in the order in which they are tried."""
         return [self.positions[name], *self.fallbacks.get(name, ())] if name in self.positions else []
+
+    def key_positions(self, source: TableSpec) -> list[int]:
+        """Return the positions of the key's cells, and of those from which it is computed."""
+        names = [*source.key, *(INPUT + name for key in source.key for name in source.columns[key].inputs)]
+        return [self.positions[name] for name in names if name in self.positions]
 
     @property
     def wanted(self) -> list[int]:
@@ -83,12 +102,18 @@ class Match:
                 f"It is ambiguous where {name} comes from: {some(map(repr, headers))}. In the config, "
                 "give the exact header as `from`, or as `prefer` among several."
             )
+        if self.unmatched_pattern:
+            others = f" Its unknown columns: {some(self.unknown, 30)}." if self.unknown else ""
+            return f"No header matches {self.unmatched_pattern}, so it has no rows.{others} Mend `unpivot.match`."
         return None
 
     def _advice(self) -> str:
         """Say which entries mend the missing columns. Neither a key nor the change column can be `optional`."""
-        others = [name for name in self.missing if name not in (*self.missing_keys, self.missing_change)]
+        settled = (*self.missing_keys, self.missing_change, *self.missing_inputs)
+        others = [name for name in self.missing if name not in settled]
         advice = []
+        if self.missing_inputs:
+            advice.append(f"Where `sql` names {some(self.missing_inputs)}, write the file's header in snake_case.")
         if self.unread and not self.unknown:
             advice.append("If it has none, list its columns as `format.names`.")
         if self.missing_keys:
@@ -109,7 +134,9 @@ class Matcher:
         self._source, self._is_nested, self._columns = source, is_nested, file_columns(source)
         self._names = {name: column.from_ or (name,) for name, column in self._columns.items()}
         self._plain_names = {name: set(map(plain, names)) for name, names in self._names.items()}
-        self._claimed = {header for names in self._names.values() for header in names}
+        self._claimed = {
+            header for name, names in self._names.items() if not name.startswith(INPUT) for header in names
+        }
 
     def match(self, header: Sequence[str]) -> Match:
         header = [cell.strip() for cell in header]
@@ -120,8 +147,13 @@ class Matcher:
         readers: dict[int, str] = {}
         for name, column in self._columns.items():
             alike = sorted(p for spelling in self._plain_names[name] for p in places.get(spelling, ()))
-            found = self._by_number(name, header) or self._narrowed(name, alike, header)
-            shown = self._names[name][0] if name == CHANGE else name
+            is_input = name.startswith(INPUT)
+            shown = self._names[name][0] if name == CHANGE or is_input else name
+            if is_input:
+                found = [position for position, cell in enumerate(header) if snake_case(cell) == shown] or alike
+                match.missing_inputs += [] if found or column.optional else [shown]
+            else:
+                found = self._by_number(name, header) or self._narrowed(name, alike, header)
             if not found:
                 if name != CHANGE:
                     (match.absent if column.optional else match.missing).append(shown)
@@ -129,7 +161,7 @@ class Matcher:
                 paths = list(map(plain, self._names[name]))
                 in_order = sorted((paths.index(plain(header[position])), position) for position in found)
                 match.positions[name], *match.fallbacks[name] = (position for _, position in in_order)
-            elif len(found) > 1 or self._contested(name, readers.setdefault(found[0], name)):
+            elif len(found) > 1 or (not is_input and self._contested(name, readers.setdefault(found[0], name))):
                 match.ambiguous[shown] = [header[position] for position in found]
             else:
                 match.positions[name] = found[0]
@@ -139,6 +171,10 @@ class Matcher:
             match.as_of = [position for position in alike if header[position] == dated_by] or alike
         from_name = (name for name, column in self._source.columns.items() if column.from_name)
         used.update(match.as_of, *(places.get(plain(name), ()) for name in from_name))
+        if unpivot := self._source.unpivot:
+            match.unpivoted = [p for p, cell in enumerate(header) if p not in used and unpivot.takes(cell)]
+            match.unmatched_pattern = None if match.unpivoted else unpivot.match
+            used.update(match.unpivoted)
         match.unread = [position for position, cell in enumerate(header) if cell and position not in used]
         if self._may_have_renamed_change_column(match, header):
             match.missing_change = self._names[CHANGE][0]

@@ -1,6 +1,7 @@
 """Reads several tables as one, matching each to the configured columns separately."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -10,10 +11,11 @@ import pyarrow.compute as pc
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays
 from tallybook.errors import UnreadableError
-from tallybook.formats.base import Batch, Table, first_filled
+from tallybook.formats.base import ROWS_PER_RECORD, Batch, Table, first_filled
 from tallybook.formats.header import Match, file_columns, numbered
 
 ROWS_PER_PART = 1 << 40
+SHAPED_ROWS_PER_PART = 1 << 48  # after exploding or unpivoting, which leaves room for 268 million records
 
 
 class JoinedTable(Table):
@@ -26,6 +28,11 @@ class JoinedTable(Table):
         self._refused: Match | None = None  # the match of the first piece whose header does not fit
         self._own_places: dict[str, int] = {}
         self.is_nested = any(table.is_nested for _, table in pieces)
+        self.is_exploded = all(table.is_exploded for _, table in pieces)
+        self._rows_per_part = SHAPED_ROWS_PER_PART if source.explode else ROWS_PER_PART
+        if source.unpivot:
+            self._rows_per_part = SHAPED_ROWS_PER_PART // ROWS_PER_RECORD
+        self._unpivoted: list[dict[int, int]] = []  # for each piece, its position by that in the joined header
         self._matches = [table.match(source) for _, table in pieces]
         self.empty_is_null = all(table.empty_is_null for _, table in pieces)
         self.point_may_group = any(table.point_may_group for _, table in pieces)
@@ -42,6 +49,11 @@ class JoinedTable(Table):
         self._columns = {spellings[name]: name for name in sorted(spellings, key=lambda name: name not in several)}
         unread = (table.header[p] for (_, table), m in zip(pieces, self._matches, strict=True) for p in m.unread)
         self.header = list(dict.fromkeys([*self._columns, *unread]))
+        joined_at: dict[tuple[str, int], int] = {}
+        for (_, table), match in zip(pieces, self._matches, strict=True):
+            own = dict(zip(_occurrences(table.header[p] for p in match.unpivoted), match.unpivoted, strict=True))
+            self._unpivoted.append({joined_at.setdefault(k, len(self.header) + len(joined_at)): own[k] for k in own})
+        self.header += [header for header, _ in joined_at]
         # A column with several paths may share its first with another column, so it gets an unnamed place of its own.
         self._own_places = {name: len(self.header) + number for number, name in enumerate(several)}
         self.header += [""] * len(several)
@@ -62,8 +74,8 @@ class JoinedTable(Table):
         names = {position: self._columns.get(self.header[position], "") for position in positions}
         names |= {position: name for name, position in self._own_places.items() if position in names}
         numbers = {part: number for number, part in enumerate(dict(self._pieces))}
-        for (part, table), match in zip(self._pieces, self._matches, strict=True):
-            own = {position: match.places(name) for position, name in names.items()}
+        for (part, table), match, unpivoted in zip(self._pieces, self._matches, self._unpivoted, strict=True):
+            own = {p: [unpivoted[p]] if p in unpivoted else match.places(name) for p, name in names.items()}
             with naming(part):
                 for batch in table.batches(sorted({place for places in own.values() for place in places})):
                     cells, from_end = (
@@ -74,7 +86,7 @@ class JoinedTable(Table):
                         }
                         for found in (batch.cells, batch.cells_from_end)
                     )
-                    rows, remarks = batch.rows + numbers[part] * ROWS_PER_PART, _remarks(batch, part)
+                    rows, remarks = batch.rows + numbers[part] * self._rows_per_part, _remarks(batch, part)
                     yield replace(batch, rows=rows, cells=cells, cells_from_end=from_end, remarks=remarks)
         tables = [table for _, table in self._pieces]
         self.cut_short = any(table.cut_short for table in tables)
@@ -95,7 +107,7 @@ class JoinedTable(Table):
         """Turn a CSV part's empty cells into NULL when it is joined with a JSON part, where "" is not NULL."""
         if self.empty_is_null or not table.empty_is_null:
             return cells
-        text = pc.utf8_trim_whitespace(cells) if self._file_columns[name].trim else cells
+        text = pc.utf8_trim_whitespace(cells) if not name or self._file_columns[name].trim else cells
         return pc.if_else(pc.binary_length(text).cast(pa.bool_()), cells, pa.nulls(len(cells), cells.type))
 
     def close(self) -> None:
@@ -111,6 +123,14 @@ def naming(part: str | None) -> Iterator[None]:
     except UnreadableError as error:
         error.args = (f"{_place(part)}{error}",)
         raise
+
+
+def _occurrences(headers: Iterable[str]) -> Iterator[tuple[str, int]]:
+    """Yield each header with the number of its occurrence, which tells repeated ones apart."""
+    seen: Counter[str] = Counter()
+    for header in headers:
+        seen[header] += 1
+        yield header, seen[header]
 
 
 def _place(part: str | None) -> str:

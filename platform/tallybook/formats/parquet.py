@@ -16,8 +16,9 @@ from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError
-from tallybook.formats.base import EXACT_INTEGERS, MAX_FILE_COLUMNS, Batch, Table
+from tallybook.formats.base import EXACT_INTEGERS, MAX_FILE_COLUMNS, Batch, Table, item_rows, no_list_to_explode
 from tallybook.formats.geoparquet import shape_columns
+from tallybook.formats.header import file_columns
 
 BATCH_ROWS = 16_384
 
@@ -28,9 +29,9 @@ class ParquetTable(Table):
 
     def __init__(self, path: Path, source: TableSpec, engine: Engine) -> None:
         self._path, self._scratch, self._mark = path, engine.scratch, source.format.decimal or "."
-        named = {plain(spelled) for name, column in source.columns.items() for spelled in column.from_ or (name,)}
+        named = {plain(spelled) for name, column in file_columns(source).items() for spelled in column.from_ or (name,)}
         with self._opened() as file:
-            self._paths = list(_paths(file.schema_arrow, (), named))
+            self._paths = list(_paths(file.schema_arrow, (), named, plain(source.explode or "")))
             has_int96 = any(column.physical_type == "INT96" for column in file.schema)
             fields = list(file.schema_arrow)
             self._shapes = shape_columns(file)
@@ -40,20 +41,30 @@ class ParquetTable(Table):
                 self._int96 = {a.name for a, b in zip(fields, file.schema_arrow, strict=True) if a.type != b.type}
         if len(self._paths) > MAX_FILE_COLUMNS:
             raise UnreadableError(f"The file has more than the limit of {MAX_FILE_COLUMNS:,} columns.")
+        self._list = _list_path(fields, (), plain(source.explode)) if source.explode else None
+        self._keeps_empty, self.is_exploded = not source.key_is_exploded, bool(self._list)
+        if source.explode and not self._list:
+            raise no_list_to_explode(source)
         self.header = [".".join(path) for path in self._paths]
-        self.is_nested = any(types.is_struct(field.type) for field in fields)
+        self.is_nested = self.is_exploded or any(types.is_struct(field.type) for field in fields)
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
-        first, columns = self._first_row, list({self._paths[p][0] for p in positions})
+        first, columns = (
+            self._first_row,
+            list({path[0] for path in (*(self._paths[p] for p in positions), self._list) if path}),
+        )
         with self._opened() as file, closing(Engine(self._scratch, keep_order=True)) as engine:
             in_nanoseconds = self._int96_in_nanoseconds(columns)
             for batch in file.iter_batches(BATCH_ROWS, self._groups, columns):
                 finer = next(in_nanoseconds, None)
-                if batch.num_rows:
-                    cells = {p: self._cells(batch, finer, self._paths[p], engine) for p in positions}
-                    rows = np.arange(first, first + batch.num_rows)
-                    first += batch.num_rows
-                    yield Batch(rows, rows, _joined(list(cells.values()), batch.num_rows), cells)
+                lines = rows = np.arange(first, first + batch.num_rows)
+                first += batch.num_rows
+                items = _Items(batch, self._list, keeps_empty=self._keeps_empty) if self._list else None
+                if items:
+                    lines, rows = lines[items.parents], item_rows(rows, items.parents)
+                if len(rows):
+                    cells = {p: self._cells(batch, finer, self._paths[p], engine, items) for p in positions}
+                    yield Batch(rows, lines, _joined(list(cells.values()), len(rows)), cells)
 
     def crs_of(self, position: int) -> str | None:
         return self._shapes.get(self.header[position])
@@ -65,12 +76,18 @@ class ParquetTable(Table):
                 yield from file.iter_batches(BATCH_ROWS, self._groups, wanted)
 
     def _cells(
-        self, batch: pa.RecordBatch, finer: pa.RecordBatch | None, path: tuple[str, ...], engine: Engine
+        self,
+        batch: pa.RecordBatch,
+        finer: pa.RecordBatch | None,
+        path: tuple[str, ...],
+        engine: Engine,
+        items: "_Items | None",
     ) -> pa.Array:
-        values = _at(batch, path)
+        at = items.at if items else _at
+        values = at(batch, path)
         if ".".join(path) in self._shapes:
             return _by_engine(getattr(values, "storage", values), "hex(v)", engine)
-        if finer is None or path[0] not in self._int96 or (nanos := _at(finer, path)).type == values.type:
+        if finer is None or path[0] not in self._int96 or (nanos := at(finer, path)).type == values.type:
             return self._text(values, engine)
         # Outside the years 1677 to 2262 nanoseconds overflow, but they do so alike on both sides.
         whole_micros = values.cast(nanos.type, safe=False)
@@ -124,19 +141,57 @@ class ParquetTable(Table):
         return text
 
 
-def _paths(fields: Iterable[pa.Field], above: tuple[str, ...], named: set[str]) -> Iterator[tuple[str, ...]]:
+def _paths(
+    fields: Iterable[pa.Field], above: tuple[str, ...], named: set[str], exploded: str
+) -> Iterator[tuple[str, ...]]:
     """Yield the path of each leaf field, and of each struct that the config names as a whole."""
     for field in fields:
         path = (*above, field.name)
-        if not types.is_struct(field.type) or plain("".join(path)) in named:
+        kind = field.type.value_type if _is_list_at(field, path, exploded) else field.type
+        if not types.is_struct(kind) or plain("".join(path)) in named:
             yield path
-        if types.is_struct(field.type):
-            yield from _paths(field.type, path, named)
+        if types.is_struct(kind):
+            yield from _paths(kind, path, named, exploded)
+
+
+def _is_list_at(field: pa.Field, path: tuple[str, ...], wanted: str) -> bool:
+    is_list = isinstance(field.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    return is_list and bool(wanted) and plain("".join(path)) == wanted
+
+
+def _list_path(fields: Iterable[pa.Field], above: tuple[str, ...], wanted: str) -> tuple[str, ...] | None:
+    for field in fields:
+        if _is_list_at(field, path := (*above, field.name), wanted):
+            return path
+        if types.is_struct(field.type) and (found := _list_path(field.type, path, wanted)):
+            return found
+    return None
+
+
+class _Items:
+    """The rows that a batch gives when one of its lists is exploded."""
+
+    def __init__(self, batch: pa.RecordBatch, path: tuple[str, ...], *, keeps_empty: bool) -> None:
+        lengths = pc.list_value_length(_at(batch, path)).cast(pa.int64())
+        counts = arrays.numbers(pc.coalesce(lengths, arrays.integers(np.zeros(len(lengths), np.int64))))
+        self._path = path
+        self.parents = np.repeat(np.arange(len(counts)), np.maximum(counts, int(keeps_empty)))
+        is_item = counts[self.parents] > 0
+        self._places = np.where(is_item, np.cumsum(is_item) - 1, counts.sum())  # the place after the last is NULL
+
+    def at(self, batch: pa.RecordBatch, path: tuple[str, ...]) -> pa.Array:
+        if path[: len(self._path)] != self._path:
+            return _at(batch, path).take(arrays.integers(self.parents))
+        values = _within(_at(batch, self._path).flatten(), path[len(self._path) :])
+        return pa.concat_arrays([values, pa.nulls(1, values.type)]).take(arrays.integers(self._places))
 
 
 def _at(batch: pa.RecordBatch, path: tuple[str, ...]) -> pa.Array:
-    values = batch.column(batch.schema.names.index(path[0]))
-    for name in path[1:]:
+    return _within(batch.column(batch.schema.names.index(path[0])), path[1:])
+
+
+def _within(values: pa.Array, path: tuple[str, ...]) -> pa.Array:
+    for name in path:
         values = values.flatten()[[field.name for field in values.type].index(name)]
     return values
 

@@ -27,7 +27,7 @@ def refuse_rows_above(header: list[str], above: list[list[str]], source: TableSp
     if match.missing or not match.found:
         return
     positions = match.positions
-    key = {positions[name] for name in source.key if name in positions}
+    key = set(match.key_positions(source))
     typed = {positions.get(name) for name, column in source.columns.items() if column.traits.is_written_in_digits}
     width = sum(1 for name in header if name.strip())
 

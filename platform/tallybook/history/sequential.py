@@ -7,6 +7,7 @@ from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.history import compare
 from tallybook.history.comparison import Comparer, Comparison, StagedTables
+from tallybook.history.counting import completed, deletes_by_filter
 from tallybook.model.manifest import Changes
 from tallybook.model.timeline import Delivery, in_order
 from tallybook.warehouse.base import Warehouse
@@ -113,9 +114,11 @@ class SequentialReplay:
         counted = dict(self._engine.rows(f"SELECT change_indicator, count(*) FROM ({rows}) GROUP BY ALL"))
         changes = Changes(inserted=counted.get("I", 0), updated=counted.get("U", 0), deleted=counted.get("D", 0))
         kept = self._staged.table(delivery).count(self._engine) if kept is None else kept
-        kept += self._staged.summary(delivery).closed
-        changes.unchanged = kept - sum(delivery.kind.row_outcomes(changes.model_dump()).values())
-        self.revision.added.append(Loaded.of(delivery, self._staged.summary(delivery), changes))
+        summary, by_filter = self._staged.summary(delivery), 0
+        if summary.filtered_deletes and changes.deleted:
+            by_filter = self._engine.count(deletes_by_filter(source, f"({rows})", scan(delivery)))
+        changes = completed(changes, delivery.kind, summary, kept, by_filter)
+        self.revision.added.append(Loaded.of(delivery, summary, changes))
         earlier = list(before)
         return Comparison(delivery, changes, live_before, rows, lambda keys: self._old_rows(keys, earlier))
 

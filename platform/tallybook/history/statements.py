@@ -6,7 +6,7 @@ differ are withdrawn or added. The cost follows the delivery, and not the table.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -15,12 +15,15 @@ from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.history import scopes, statement_sql
 from tallybook.history.comparison import Comparison, StagedTables
+from tallybook.history.counting import completed, deletes_by_filter
 from tallybook.history.stored_statements import stored_statements
 from tallybook.lake.staged import scan_all
 from tallybook.model.manifest import Changes
 from tallybook.model.timeline import Delivery, in_order
 from tallybook.warehouse.base import Warehouse
 from tallybook.warehouse.revision import Loaded, Revision
+
+BY_FILTER = "F"  # in a tally, beside I, U and D: how many of the deletes `where` caused
 
 
 class StatementReplay:
@@ -234,7 +237,7 @@ class StatementReplay:
             revision.silent_withdrawn, gained = difference("_tb_is_silent")
             revision.silent_rows += [f"FROM {gained}"] if gained else []
 
-        tally = self._tally(f"({revision.rows[0]})")
+        tally = self._tally(f"({revision.rows[0]})", added)
         counts = {d: self._changes(d, tally, self._staged.table(d).count(engine)) for d in added}
         revision.added = [Loaded.of(d, self._staged.summary(d), counts[d]) for d in in_order(added)]
         self._recount()
@@ -242,26 +245,33 @@ class StatementReplay:
 
     def _recount(self) -> None:
         """Correct the counts of the deliveries that stay loaded, for the rows that they lose and gain."""
-        tally = self._tally(self.revision.restated)
-        tally.subtract(self._tally(self.revision.withdrawn))
+        tally = self._tally(self.revision.restated, self._committed)
+        tally.subtract(self._tally(self.revision.withdrawn, self._committed))
         sqns = {sqn for sqn, _ in tally}
         loaded = self._warehouse.loaded(self._source.name) if sqns else {}
         for delivery in in_order(d for d in self._committed if d.sqn in sqns):
             row = loaded[delivery.sqn]
             tally.update({(row.sqn, "I"): row.inserted, (row.sqn, "U"): row.updated, (row.sqn, "D"): row.deleted})
-            changes = self._changes(delivery, tally, self._staged.summary(delivery).kept)
+            staged = self._staged.summary(delivery)
+            tally[row.sqn, BY_FILTER] += staged.filtered + staged.filtered_deletes - row.filtered
+            changes = self._changes(delivery, tally, staged.kept)
             self.revision.recounted.append(replace(row, **dict(changes)))
 
-    def _tally(self, rows: str | None) -> Counter[tuple[int, str]]:
+    def _tally(self, rows: str | None, deliveries: Iterable[Delivery]) -> Counter[tuple[int, str]]:
+        """Count these deliveries' history rows, by delivery and change."""
         query = f"SELECT delivery_sqn, change_indicator, count(*) FROM {rows} GROUP BY ALL"
-        return Counter({(sqn, change): count for sqn, change, count in self._engine.rows(query)} if rows else {})
+        tally = Counter({(sqn, change): count for sqn, change, count in self._engine.rows(query)} if rows else {})
+        for delivery in deliveries:
+            if tally[delivery.sqn, "D"] and self._staged.summary(delivery).filtered_deletes:
+                own = f"(FROM {rows} WHERE delivery_sqn = {delivery.sqn})"
+                caused = deletes_by_filter(self._source, own, self._staged.scan(delivery))
+                tally[delivery.sqn, BY_FILTER] = self._engine.count(caused)
+        return tally
 
     def _changes(self, delivery: Delivery, tally: Counter[tuple[int, str]], kept: int) -> Changes:
         inserted, updated, deleted = (tally[delivery.sqn, change] for change in "IUD")
         changes = Changes(inserted=inserted, updated=updated, deleted=deleted)
-        kept += self._staged.summary(delivery).closed
-        changes.unchanged = kept - sum(delivery.kind.row_outcomes(dict(changes)).values())
-        return changes
+        return completed(changes, delivery.kind, self._staged.summary(delivery), kept, tally[delivery.sqn, BY_FILTER])
 
     def _live_rows(self, delivery: Delivery, keys: str) -> str:
         return f"(FROM ({statement_sql.latest(self._source, self._earlier(delivery, keys))}) WHERE NOT _tb_deletes)"

@@ -35,7 +35,7 @@ FORMAT_VERSION = 2
 MARKER = "tallybook-lake.json"
 PARTS_LABEL = ".tallybook-parts"  # the first entry of a raw file that is a zip of a delivery's parts
 
-Part = Literal["rows", "added", "dropped", "rejects", "protected_keys", "scope", "history"]
+Part = Literal["rows", "added", "dropped", "rejects", "protected_keys", "scope", "filtered_scope", "history"]
 FORMAT_1_PARTS = {"protected_keys": "spared"}
 Document = TypeVar("Document", bound=BaseModel)
 

@@ -20,6 +20,8 @@ class Entry:
     rows: int | None = None
     rejected: int | None = None
     duplicates: int | None = None
+    filtered: int | None = None
+    erased: int | None = None
     inserted: int | None = None
     updated: int | None = None
     deleted: int | None = None

@@ -17,10 +17,11 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
-REVISION = "0001"  # the ledger's format version
+REVISION = "0002"  # the ledger's format version
 SCHEMA = "metadata"
 VERSION_TABLE = "ledger_version"
-COUNTS = ("rows", "rejected", "duplicates", "inserted", "updated", "deleted", "unchanged")
+COUNTS = ("rows", "rejected", "duplicates", "filtered", "erased", "inserted", "updated", "deleted", "unchanged")
+RARE_COUNTS = ("filtered", "erased")  # tables for people show these only where some delivery has any
 
 
 class Instant(TypeDecorator[datetime]):

@@ -29,6 +29,8 @@ class Kind(StrEnum):
         outcomes = [
             "rejected",
             "duplicates",
+            "filtered",
+            "erased",
             "inserted",
             "updated",
             *(["deleted"] if self.is_delta else []),

@@ -51,6 +51,9 @@ class Staged(Record):
     rows: int = 0  # counted by the reader, from the raw file
     rejected: int = 0
     duplicates: int = 0
+    filtered: int = 0  # the rows that `where` leaves out of the staged table
+    filtered_deletes: int = 0  # in a delta, the rows among `kept` that are deletes because `where` is not true
+    erased: int = 0
     kept: int = 0  # the rows of the staged table
     closed: int = 0  # the rows of an import that are not live at its end, and so not among `kept`
     # The keys that only rejected rows, titles or footers have, and which a snapshot therefore does not delete.
@@ -79,7 +82,8 @@ class Staged(Record):
         return any("/" in name for name in self.checksums)
 
     def counts(self) -> dict[str, int]:
-        return {} if self.problem else {"rows": self.rows, "rejected": self.rejected, "duplicates": self.duplicates}
+        names = ("rows", "rejected", "duplicates", "filtered", "erased")
+        return {} if self.problem else {name: getattr(self, name) for name in names}
 
 
 class Changes(Record):
@@ -89,6 +93,7 @@ class Changes(Record):
     updated: int = 0
     deleted: int = 0
     unchanged: int = 0
+    filtered: int = 0  # those of staging, and a delta's `filtered_deletes` that found no live key
 
 
 class Event(Record):

@@ -16,6 +16,7 @@ from tallybook.history.holds.candidate import loses_too_many
 from tallybook.history.holds.rows import too_many_rejects
 from tallybook.lake.layout import Part
 from tallybook.ledger.advice import remedies
+from tallybook.ledger.tables import RARE_COUNTS
 from tallybook.model.gaps import Gap, find_gaps
 from tallybook.model.kinds import Kind, kinds_of
 from tallybook.model.manifest import LEFT_OUT, Changes, Staged
@@ -51,11 +52,12 @@ class Inspector:
         return Verdict("pass", f"Its {plural(size, 'byte')} are as they arrived.")
 
     def rows_staged(self, delivery: Delivery) -> Verdict:
-        """Each row of the raw file is staged, rejected or a duplicate."""
+        """Each row of the raw file is staged, rejected, a duplicate, filtered or erased."""
         if not (staged := self._staged(delivery)):
             return self._hold(delivery) or Verdict("fail", "It has not been staged.")
         kept, rejected = self._stores.engine.count(self._scan(delivery, "rows")), self._rejected(delivery, staged)
         counts = {"staged": kept, "rejected": rejected, "duplicates": staged.duplicates}
+        counts |= {"filtered": staged.filtered, "erased": staged.erased}
         return _balance(staged.rows, counts | ({"closed versions": staged.closed} if staged.closed else {}))
 
     def rejects_within_limit(self, delivery: Delivery) -> Verdict | None:
@@ -179,8 +181,8 @@ class Inspector:
 
     def _changes(self, delivery: Delivery) -> Changes:
         inserted, updated, deleted = (self._history[delivery.sqn, change] for change in "IUD")
-        unchanged = delivery.manifest.changes.unchanged if delivery.manifest.changes else 0
-        return Changes(inserted=inserted, updated=updated, deleted=deleted, unchanged=unchanged)
+        recorded = delivery.manifest.changes or Changes()  # the other counts leave no rows in the history
+        return recorded.model_copy(update={"inserted": inserted, "updated": updated, "deleted": deleted})
 
     @cached_property
     def _gaps(self) -> dict[int, Gap]:
@@ -196,6 +198,7 @@ class Inspector:
 
 
 def _balance(rows: int, counts: dict[str, int]) -> Verdict:
+    counts = {name: count for name, count in counts.items() if count or name not in RARE_COUNTS}
     gap, parts = rows - sum(counts.values()), " + ".join(f"{count:,} {name}" for name, count in counts.items())
     says = f"{plural(rows, 'row')} {'≠' if gap else '='} {parts}."
     return Verdict("fail" if gap else "pass", says, {"rows": rows, "unaccounted": gap})

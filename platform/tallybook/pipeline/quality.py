@@ -143,6 +143,8 @@ class RuleCheck:
         try:
             with closing(open_table(self._log.raw_file(self.delivery), self.source, self._engine)) as table:
                 text = table.stated(rule.count_at) if rule.count_at else self._noted(table, rule.count_pattern or "")
+                if self.source.unpivot or self.source.explode:  # a file counts its own records
+                    rows = table.count_records()
         except UnreadableError as error:
             return Finding(True, str(error))
         if text is None or not WHOLE_NUMBER.fullmatch(text := text.strip()):

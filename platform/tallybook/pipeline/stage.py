@@ -163,6 +163,9 @@ class Stager:
             return lake.staged_files(self._fingerprint, own, part) if sqn == own.sqn else self._locate(sqn, part)
 
         rows = StagedTable(own.sqn, staged, locate).scan() if scope_is_in_rows(source) else name_row(source)
+        if staged.filtered and source.scope and scope_is_in_rows(source):  # scope is fixed before rows are filtered
+            filtered = StagedTable(own.sqn, staged, locate).scan("filtered_scope")
+            rows = f"(SELECT {sql.names(source.scope.names)} FROM {rows} UNION ALL FROM {filtered})"
         file, combinations = engine.write(scopes.of_rows(source, rows))
         if source.scope and source.scope.columns and combinations <= MAX_SCOPE_DIGESTS:
             digests = engine.rows(f"SELECT {scopes.digest(source)} FROM {sql.parquet(file)} ORDER BY 1")

@@ -12,7 +12,7 @@ from tallybook.model.kinds import Kind
 from tallybook.report.widgets import Card, Plot, Series, day, deliveries
 
 MOST_POINTS = 160
-OUTCOMES = ("inserted", "updated", "deleted", "unchanged", "duplicates", "rejected", "not loaded")
+OUTCOMES = ("inserted", "updated", "deleted", "unchanged", "filtered", "erased", "duplicates", "rejected", "not loaded")
 STAGES = {"raw": "fetch", "staged": "stage", "loaded": "load"}
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.errors import UnreadableError
-from tallybook.formats.base import Table
+from tallybook.formats.base import ROWS_PER_RECORD, Table
 from tallybook.formats.header import Match
 from tallybook.lake.layout import Part, Piece
 from tallybook.model.manifest import Staged
@@ -45,7 +45,10 @@ class _Bucket:
     rows: Piece
     kept: int
     duplicates: int
+    filtered: int
+    filtered_deletes: int
     refused: Piece | None
+    filtered_scope: Piece | None
 
 
 @dataclass(frozen=True)
@@ -90,9 +93,13 @@ class Staging:
             staged.as_of = self.first_pass.as_of
             staged.rows = sum(found.staged.rows for found in read)
             staged.kept, staged.duplicates = sum(b.kept for b in buckets), sum(b.duplicates for b in buckets)
+            staged.filtered = sum(bucket.filtered for bucket in buckets)
+            staged.filtered_deletes = sum(bucket.filtered_deletes for bucket in buckets)
             rejected = self.collect_rejects(cluster, slices, buckets)
             record_rejects(staged, [found.counts for found in rejected])
             parts: dict[Part, list[Piece]] = {"rejects": [found.rows for found in rejected]} if rejected else {}
+            if scopes := [bucket.filtered_scope for bucket in buckets if bucket.filtered_scope]:
+                parts["filtered_scope"] = scopes
             if keys := list(filter(None, [*(r.keys for r in rejected), *(found.passed_over for found in read)])):
                 parts["protected_keys"], staged.protected_keys = self.protect_keys(cluster, keys, buckets, count)
             pieces = [bucket.rows for bucket in buckets]
@@ -112,7 +119,8 @@ class Staging:
         refused = [bucket.refused for bucket in buckets if bucket.refused]
         if not refused:
             return []
-        to_slices = partial(self._to_slices, [piece.first_row for piece in slices])
+        rows_per_record = ROWS_PER_RECORD if self.source.unpivot or self.source.explode else 1
+        to_slices = partial(self._to_slices, [piece.first_row * rows_per_record for piece in slices])
         return list(filter(None, cluster.shuffle(to_slices, refused, partial(self._reject, slices), len(slices))[1]))
 
     def protect_keys(
@@ -123,8 +131,11 @@ class Staging:
         _, protected_keys = cluster.shuffle(self._to_buckets, keys, protect, count)
         return [piece for piece, _ in protected_keys], sum(rows for _, rows in protected_keys)
 
+    def _open(self, task: Task, piece: Slice) -> closing[Table]:
+        return closing(steps.shaped(self.source, piece.open(task)))
+
     def _first_pass(self, task: Task, piece: Slice) -> tuple[Staged, FirstPass]:
-        with closing(piece.open(task)) as table:
+        with self._open(task, piece) as table:
             staged, match = steps.match_header(self.source, table)
             return staged, FirstPass.over(task.engine, self.source, table, match)
 
@@ -133,7 +144,7 @@ class Staging:
         return staged, self.first_pass.applied(match)
 
     def _type(self, task: Task, piece: Slice) -> tuple[_Typed, Share | None]:
-        with steps.blaming_sql_rules(self.source), closing(piece.open(task)) as table:
+        with steps.blaming_sql_rules(self.source), self._open(task, piece) as table:
             staged, match = self._match(table)
             if staged.problem:
                 return _Typed(staged, {}), None
@@ -142,22 +153,22 @@ class Staging:
             typed = steps.type_rows(task.engine, self.source, cells, self.sqn, batches)
         staged.rows = cells.rows_read
         steps.note_ending(staged, table)
-        keys = passed_over_keys(task.engine, self.source, cells, table.passed_over)
+        keys = passed_over_keys(task.engine, self.source, cells, table)
         found = _Typed(staged, survey.found, task.put_temporary(f"FROM {keys}") if keys else None)
-        return found, Share(sql.parquet(typed), key_hash(self.source) if self.source.key else "_tb_row")
+        return found, Share(sql.parquet(typed), key_hash(self.source) if self.source.key else "hash(_tb_row)")
 
     def _survey(self, task: Task, piece: Slice) -> Sightings:
-        with closing(piece.open(task)) as table:
+        with self._open(task, piece) as table:
             _, match = self._match(table)
             return Survey(self.source, match.positions).read_all(table.batches(match.wanted))
 
     def _filter(self, task: Task, number: int, rows: str) -> _Bucket:
         rules = Cells(self.source, Table(), Match()).rules  # for their columns, which no file changes
-        filtered = steps.filter_rows(task.engine, self.source, rules, task.engine.write(f"FROM {rows}")[0])
-        refused = task.put_temporary(f"FROM {filtered.refused}") if task.engine.count(filtered.refused) else None
-        return _Bucket(
-            number, task.put(self.folder, "rows", filtered.file), filtered.kept, filtered.duplicates, refused
-        )
+        found = steps.sort_rows(task.engine, self.source, rules, task.engine.write(f"FROM {rows}")[0])
+        refused = task.put_temporary(f"FROM {found.refused}") if task.engine.count(found.refused) else None
+        scope = task.put(task.place.work, "filtered_scope", found.filtered_scope) if found.filtered_scope else None
+        counts = found.kept, found.duplicates, found.filtered, found.filtered_deletes
+        return _Bucket(number, task.put(self.folder, "rows", found.file), *counts, refused, scope)
 
     def _to_slices(self, firsts: list[int], task: Task, refused: Piece) -> tuple[None, Share]:
         numbers = {first: number for number, first in enumerate(firsts)}  # an empty slice is replaced by the next
@@ -169,7 +180,7 @@ class Staging:
         refused = task.engine.table(f"SELECT DISTINCT _tb_row, _tb_broken FROM {rows}")
         if not task.engine.count(refused):
             return None
-        with steps.blaming_sql_rules(self.source), closing(slices[number].open(task)) as table:
+        with steps.blaming_sql_rules(self.source), self._open(task, slices[number]) as table:
             _, match = self._match(table)
             cells, survey = Cells(self.source, table, match), Survey(self.source, match.positions)
             file, keys, counts = write_rejects(task.engine, self.source, table, cells, survey, refused)

@@ -72,7 +72,9 @@ class Slicer:
         if kind in ("csv", "tsv"):
             return self._csv(header_of(file, self._source), start)
         reader = {"json": JsonTable, "jsonl": JsonLinesTable}.get(kind)
-        return self._json_lines(start) if reader and reader.is_in_lines(file, self._source) else []
+        if not reader or self._source.explode:  # only the whole file shows whether it has the list
+            return []
+        return self._json_lines(start) if reader.is_in_lines(file, self._source) else []
 
     def _csv(self, header: Header, start: int) -> list[Slice]:
         if header.dialect.escape or header.dialect.comment:

@@ -1,19 +1,22 @@
 """Streams a file's cells into the engine, and builds the SQL that types and validates them."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tallybook.config import rule_sql
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays, sql
 from tallybook.core.engine import Engine
 from tallybook.formats.base import Batch, Table, first_filled
 from tallybook.formats.change_codes import CHANGE_WORDS, delete_words, has_codes
-from tallybook.formats.header import CHANGE, Match
+from tallybook.formats.header import CHANGE, INPUT, Match, cell_columns, file_columns
 from tallybook.model.kinds import kind_of
+from tallybook.staging.computed import with_computed
+from tallybook.staging.expressions import case
 from tallybook.staging.geometry import define_functions
 from tallybook.staging.numbers import Notation
 from tallybook.staging.row_checks import Rule, column_rules, named_rules
@@ -61,13 +64,16 @@ class Cells:
         self.reading = Reading(notation, source.format.timezone, table.empty_is_null, source.format.nulls)
         self.of = {name: f"_tb_cell{n}" for n, name in enumerate([*source.columns, CHANGE])}
         self.from_end = {name: f"_tb_from_end{n}" for n, name in enumerate(source.key)}
+        self._columns_read = source.columns | cell_columns(source)
+        inputs = [name for name in self._columns_read if name.startswith(INPUT)]
+        self._inputs = {name: f"_tb_input{n}" for n, name in enumerate(inputs)}
+        self._inputs_from_end = {name: f"{cell}_from_end" for name, cell in self._inputs.items()}
         self.rules = list(self._rules())
         self.wanted = match.wanted
         self.rows_read = 0
 
-    def stream(
-        self, engine: Engine, batches: Iterable[Batch], *, under_each_key: bool = False
-    ) -> AbstractContextManager[str]:
+    @contextmanager
+    def stream(self, engine: Engine, batches: Iterable[Batch], *, under_each_key: bool = False) -> Iterator[str]:
         """Open the file as a table for one query: `_tb_row`, `_tb_line`, `_tb_text`, `_tb_fault` and the cells.
 
         With `under_each_key`, a ragged row whose key may have been shifted comes a second time, aligned to its end.
@@ -75,11 +81,34 @@ class Cells:
         define_functions(engine, self._source.columns.values())
         numbers = [("_tb_row", pa.int64()), ("_tb_line", pa.int64())]
         texts = ["_tb_text", "_tb_fault", "_tb_remark", *self.of.values(), *self.from_end.values()]
+        texts += [*self._inputs.values(), *self._inputs_from_end.values()]
         schema = pa.schema(numbers + [(name, pa.string()) for name in texts])
         identity = {*self._source.key, row_time(self._source)}
         places = [position for name, position in self._match.positions.items() if name in identity]
         key_leads = all(position < len(places) for position in places)
-        return engine.stream(schema, self._batches(schema, batches, twice=under_each_key and not key_leads))
+        key_leads &= not any(self._source.columns[name].sql for name in identity if name)
+        with engine.stream(schema, self._batches(schema, batches, twice=under_each_key and not key_leads)) as rows:
+            yield self._computed(self._computed(rows, self.of, self._inputs), self.from_end, self._inputs_from_end)
+
+    def _computed(self, rows: str, cells: dict[str, str], inputs: dict[str, str]) -> str:
+        columns = {cells[name]: column for name, column in self._source.columns.items() if column.sql and name in cells}
+        named = {name.removeprefix(INPUT): cell for name, cell in inputs.items()}
+        return with_computed(rows, columns, named, self.reading) if columns else rows
+
+    def lacks_key_cells(self, cell_of: dict[str, str]) -> str:
+        """Return SQL that is true if a row's own line gave none of its key. `cell_of` is `of` or `from_end`."""
+        cells = cell_of | (self._inputs if cell_of is self.of else self._inputs_from_end)
+        key, in_line = self._source.key, file_columns(self._source)
+        names = [*key, *(INPUT + read for name in key for read in self._source.columns[name].inputs)]
+        return " AND ".join(f"{cells[name]} IS NULL" for name in names if name in in_line) or "FALSE"
+
+    def is_filtered(self) -> str:
+        """Return SQL over `typed` that is true in a row which could be typed, and for which `where` is not true.
+
+        Such a row is not wanted, so it need not have a key or meet the config's limits and rules.
+        """
+        untyped = " OR ".join(f"({rule.broken})" for rule in self.rules if not (rule.check or rule.asks_for_key))
+        return case((f"_tb_deletes OR {untyped}", "FALSE"), otherwise="_tb_where[1] IS NOT TRUE")
 
     def typed(self, cells: str) -> str:
         """Return a query that adds to `cells` each column's value, and whether the row is a delta's delete."""
@@ -88,7 +117,9 @@ class Cells:
             for name, column in self._source.columns.items()
         ]
         deletes = f"coalesce({sql.among(f'upper({self.of[CHANGE]})', delete_words(self._source))}, FALSE)"
-        return f"SELECT *, {', '.join(values)}, {deletes} AS _tb_deletes FROM {cells}"
+        typed = f"SELECT *, {', '.join(values)}, {deletes} AS _tb_deletes FROM {cells}"
+        where = self._source.where
+        return f"SELECT *, {rule_sql.attempted(where)} AS _tb_where FROM ({typed})" if where else typed
 
     def _rules(self) -> Iterator[Rule]:
         source = self._source
@@ -107,6 +138,9 @@ class Cells:
         if source.valid_from and (is_too_late := too_late(source)):
             wording = sql.literal("is more than a year after the delivery's as_of")
             yield Rule(source.valid_from, self.of[source.valid_from], is_too_late, wording)
+        if source.where:
+            wording = sql.literal("makes the expression in `where` fail")
+            yield Rule(None, None, "_tb_where IS NULL AND NOT _tb_deletes", wording)
         for name, stated in sorted(source.rules.items()):  # their order in the config has no meaning
             skips_deletes = source.change_column and not set(stated.reads(source.columns)) <= set(source.key)
             for rule in named_rules(name, stated, source.columns, self.of, self.reading) if stated.rejects else ():
@@ -138,7 +172,7 @@ class Cells:
                 return arrays.repeated(text, len(batch.rows))
             if (found := first_filled(cells, self._match.places(name))) is None:
                 return nothing
-            return pc.utf8_trim_whitespace(found) if name == CHANGE or self._source.columns[name].trim else found
+            return pc.utf8_trim_whitespace(found) if name == CHANGE or self._columns_read[name].trim else found
 
         return [
             arrays.integers(batch.rows),
@@ -148,4 +182,6 @@ class Cells:
             nothing if batch.remarks is None else batch.remarks,
             *(cell(name, batch.cells) for name in self.of),
             *(cell(name, batch.cells_from_end) for name in self.from_end),
+            *(cell(name, batch.cells) for name in self._inputs),
+            *(cell(name, batch.cells_from_end) for name in self._inputs),
         ]

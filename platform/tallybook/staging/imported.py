@@ -60,6 +60,7 @@ def _as_exported(source: Source, imported: Imported) -> Source:
             update={
                 "from_": (name, *column.from_),
                 "from_name": None,
+                "sql": None,
                 "format": (),
                 "required": column.required or name in source.key,
             }
@@ -74,6 +75,7 @@ def _as_exported(source: Source, imported: Imported) -> Source:
     }
     columns |= {name: Column.model_validate(entries) for name, entries in added.items()}
     unset = dict.fromkeys(["scope", "valid_from", "change_column", "winner", "wrangle", "delivery"])
+    unset |= dict.fromkeys(["unpivot", "explode", "where"])
     written = Format.model_validate({"timezone": source.format.timezone} if source.format.timezone else {})
     as_of = type(source.as_of)()
     return source.but(load="append", key=(), columns=columns, format=written, as_of=as_of, **unset)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tallybook.config.table_spec import TableSpec
-from tallybook.core import arrays, sql
+from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.formats.base import Batch, Table
 from tallybook.model.kinds import kind_of
@@ -71,17 +71,12 @@ def keys_to_protect(source: TableSpec, keys: str, kept: str) -> str:
     return f"SELECT DISTINCT {key} FROM {keys} ANTI JOIN {kept} USING ({key})"
 
 
-def passed_over_keys(engine: Engine, source: TableSpec, cells: Cells, lines: Sequence[Sequence[str]]) -> str | None:
+def passed_over_keys(engine: Engine, source: TableSpec, cells: Cells, table: Table) -> str | None:
     """Return a table of the keys that a snapshot's title and footer lines would have as rows, if there are any."""
-    if not kind_of(source).is_snapshot or not lines:
+    if not kind_of(source).is_snapshot or not table.passed_over:
         return None
-    numbers = np.arange(len(lines))
-    columns = {}
-    for position in cells.wanted:
-        texts = [line[position].encode(errors="replace") if position < len(line) else b"" for line in lines]
-        columns[position] = arrays.strings(b"".join(texts), np.cumsum([len(text) for text in texts]))
     values = [f"{cells.reading.value(cells.of[name], source.columns[name])} AS {sql.name(name)}" for name in source.key]
-    with cells.stream(engine, [Batch(numbers, numbers, arrays.repeated("", len(lines)), columns)]) as stream:
+    with cells.stream(engine, table.passed_over_batches(cells.wanted)) as stream:
         keys = engine.table(f"FROM (SELECT {', '.join(values)} FROM {stream}) WHERE {_has_full_key(source)}")
     return keys if engine.count(keys) else None
 
@@ -101,6 +96,11 @@ class _Rejects:
         wording = case(*((test, rule.wording) for test, rule in rules.items()))
         cell = case(*((test, rule.cell or "NULL") for test, rule in rules.items()))
         key_cells = "".join(f", {cells.of[name]}, {cells.from_end[name]}" for name in source.key)
+        # Whether the key's own cells were read, and whether it could be computed from them, from either end.
+        for side, cell_of in ("start", cells.of), ("end", cells.from_end):
+            failures = [f"{cell_of[name]}_failed" for name in source.key if source.columns[name].sql]
+            key_cells += f", {' OR '.join(failures) or 'FALSE'} AS _tb_failed_at_{side}"
+            key_cells += f", {cells.lacks_key_cells(cell_of)} AS _tb_blank_at_{side}"
         checks = [(rule.check, rule.broken) for rule in cells.rules if rule.check]
         breaches = ", ".join(f"CASE WHEN {broken} THEN {sql.literal(check)} END" for check, broken in checks)
         with cells.stream(engine, batches) as stream:
@@ -151,7 +151,7 @@ class _Rejects:
         source, cells = self._source, self._cells
         key, columns = sql.names(source.key), [(name, source.columns[name]) for name in source.key]
 
-        def read(cell_of: dict[str, str]) -> str:
+        def read(cell_of: dict[str, str], side: str) -> str:
             values = [
                 f"CASE WHEN NOT {is_shortened(cell_of[n], column)} THEN {cells.reading.value(cell_of[n], column)} END "
                 f"AS {sql.name(n)}"
@@ -159,20 +159,20 @@ class _Rejects:
             ]
             # A word such as #N/A counts as filled: it stands where a key was lost.
             filled = [f"coalesce({cell_of[name]} <> '', FALSE)" for name in source.key]
-            unseen = " AND ".join(f"{cell_of[n]} IS NULL" for n, column in columns if not column.from_name) or "FALSE"
             garbled = " OR ".join(f"({f} AND {sql.name(n)} IS NULL)" for f, n in zip(filled, source.key, strict=True))
             return f"""
-                SELECT _tb_row, _tb_line, {key}, {garbled} AS _tb_garbled,
-                       _tb_fault IS NOT NULL AND {unseen} AS _tb_unseen
+                SELECT _tb_row, _tb_line, {key}, {garbled} OR _tb_failed_at_{side} AS _tb_garbled,
+                       _tb_fault IS NOT NULL AND _tb_blank_at_{side} AS _tb_unseen
                 FROM (SELECT *, {", ".join(values)} FROM {self._table})
+                WHERE {"TRUE" if side == "start" else "_tb_fault IS NOT NULL AND NOT _tb_blank_at_end"}
             """
 
-        found = self._engine.table(f"{read(cells.of)} UNION ALL {read(cells.from_end)}")
+        found = self._engine.table(f"{read(cells.of, 'start')} UNION ALL {read(cells.from_end, 'end')}")
         whole = _has_full_key(source)
         [unreadable] = self._engine.row(f"""
             SELECT min(_tb_line) FROM (
                 SELECT _tb_line FROM {found} GROUP BY _tb_row, _tb_line
-                HAVING NOT bool_or({whole}) AND (bool_or(_tb_garbled) OR bool_and(_tb_unseen))
+                HAVING NOT bool_or({whole} AND NOT _tb_unseen) AND (bool_or(_tb_garbled) OR bool_and(_tb_unseen))
             )
         """)
         return f"(SELECT {key} FROM {found} WHERE {whole})", unreadable

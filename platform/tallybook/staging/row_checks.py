@@ -25,6 +25,7 @@ class Rule:
     broken: str  # SQL, true in a row that breaks the rule
     wording: str  # SQL for what is wrong. It holds no cell value, and so may be logged.
     check: str | None = None  # the name of its check, if the config states it
+    asks_for_key: bool = False  # whether it is broken by a key that is merely empty
 
     def unless(self, condition: str) -> Self:
         return replace(self, broken=f"NOT {condition} AND ({self.broken})")
@@ -33,12 +34,18 @@ class Rule:
 def column_rules(name: str, column: Column, cell: str, reading: Reading, is_key: bool) -> Iterator[Rule]:
     if column.kind == "text":
         # Postgres cannot store one, and a history must not depend on its warehouse.
-        yield Rule(name, cell, f"contains({sql.name(name)}, chr(0))", sql.literal("holds a NUL character"))
+        broken, wording = f"contains({sql.name(name)}, chr(0))", sql.literal("holds a NUL character")
     else:
-        yield Rule(name, cell, _unreadable(name, column, cell, reading), reading.why_not(cell, column))
+        broken, wording = _unreadable(name, column, cell, reading), reading.why_not(cell, column)
+    if column.sql:
+        broken = f"{cell}_failed OR ({broken})"
+        wording = case(
+            (f"{cell}_failed", sql.literal("cannot be computed: its `sql` fails on this row")), otherwise=wording
+        )
+    yield Rule(name, cell, broken, wording)
     if is_key:
         yield Rule(name, cell, is_shortened(cell, column), sql.literal(LOST_DIGITS))
-        yield Rule(name, cell, _empty(name, column), sql.literal("is empty, but part of the key"))
+        yield Rule(name, cell, _empty(name, column), sql.literal("is empty, but part of the key"), asks_for_key=True)
     for entry, broken, wording in _limits(name, column, cell, reading):
         yield Rule(name, cell, broken, sql.literal(wording), limit_check_name(name, entry))
 

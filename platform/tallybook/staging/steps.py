@@ -11,10 +11,12 @@ from tallybook.config.table_spec import TableSpec
 from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError, some
-from tallybook.formats.base import Batch, Table
+from tallybook.formats.base import Batch, Table, no_list_to_explode
 from tallybook.formats.header import Match
+from tallybook.formats.unpivoted import UnpivotedTable
 from tallybook.model.kinds import kind_of
 from tallybook.model.manifest import Problem, Staged
+from tallybook.model.scope import scope_is_in_rows
 from tallybook.staging import patches
 from tallybook.staging.cells import Cells
 from tallybook.staging.duplicates import losing_rows
@@ -23,11 +25,25 @@ from tallybook.staging.row_checks import RULE_ERRORS, Rule
 
 
 @dataclass(frozen=True)
-class Filtered:
+class Sorted:
     file: Path  # the rows that are kept
     kept: int
     duplicates: int
+    filtered: int
+    filtered_deletes: int
     refused: str  # a table of the rejected rows' numbers, with the rule that each broke
+    filtered_scope: Path | None  # in a snapshot with a scope, the scope values of the good rows that are filtered
+
+
+def shaped(source: TableSpec, table: Table) -> Table:
+    """Return the table with the rows that `unpivot` makes. The readers of nested formats explode by themselves."""
+    try:
+        if source.explode and not table.is_exploded:
+            raise no_list_to_explode(source)
+        return UnpivotedTable(table, source) if source.unpivot else table
+    except UnreadableError:
+        table.close()
+        raise
 
 
 def match_header(source: TableSpec, table: Table) -> tuple[Staged, Match]:
@@ -70,19 +86,38 @@ def type_rows(
     broken = case(*((rule.broken, str(index)) for index, rule in enumerate(cells.rules)))
     digest = f", {patches.DIGEST} AS _tb_digest" if with_digest else ""
     with cells.stream(engine, batches, under_each_key=competes) as stream:
-        return engine.write(f"""
+        filtered = f", {cells.is_filtered()} AS _tb_filtered" if source.where else ""
+        typed = f"""
             SELECT {sql.names(source.columns)}, CAST({sqn} AS BIGINT) AS delivery_sqn,
-                   _tb_row, _tb_deletes, {broken} AS _tb_broken {digest}
+                   _tb_row, _tb_deletes, {broken} AS _tb_broken {digest} {filtered}
             FROM ({cells.typed(stream)})
-        """)[0]
+        """
+        return engine.write(_filtered_as_deletes(source, typed) if filtered and kind_of(source).is_delta else typed)[0]
 
 
-def filter_rows(engine: Engine, source: TableSpec, rules: list[Rule], typed_file: Path) -> Filtered:
-    """Separate the rows to keep from duplicates and rejects.
+def _filtered_as_deletes(source: TableSpec, typed: str) -> str:
+    """In a delta, a filtered row that has a key says that the key is gone. One without a key stays broken."""
+    has_key = " AND ".join(f"CAST({sql.name(name)} AS VARCHAR) <> ''" for name in source.key)
+    return f"""
+        SELECT * REPLACE (_tb_deletes OR _tb_filtered AS _tb_deletes,
+                          if(_tb_filtered AND {has_key}, NULL, _tb_broken) AS _tb_broken)
+        FROM ({typed})
+    """
+
+
+def sort_rows(engine: Engine, source: TableSpec, rules: list[Rule], typed_file: Path) -> Sorted:
+    """Separate the rows to keep from those that are filtered, duplicates or rejected.
 
     `typed_file` must hold all the rows of each of its keys. It is either returned or deleted.
     """
-    typed, duplicates = sql.parquet(typed_file), 0
+    typed, duplicates, filtered, scope = sql.parquet(typed_file), 0, 0, None
+    if source.where:
+        is_left_out = "_tb_filtered AND _tb_broken IS NOT NULL" if kind_of(source).is_delta else "_tb_filtered"
+        filtered = engine.count(f"{typed} WHERE {is_left_out}")
+        if filtered and source.scope and scope_is_in_rows(source) and kind_of(source).is_snapshot:
+            good = f"{typed} WHERE _tb_filtered AND _tb_broken IS NULL"
+            scope, _ = engine.write(f"SELECT DISTINCT {sql.names(source.scope.names)} FROM {good}")
+        typed = f"(FROM {typed} WHERE NOT ({is_left_out}))"
     refusing = f"SELECT DISTINCT _tb_row, _tb_broken FROM {typed} WHERE _tb_broken IS NOT NULL"
     keeping = f"SELECT * FROM {typed} WHERE _tb_broken IS NULL"
     if losers := losing_rows(engine, source, typed, rules):
@@ -90,18 +125,21 @@ def filter_rows(engine: Engine, source: TableSpec, rules: list[Rule], typed_file
         refusing += f" UNION ALL SELECT _tb_row, _tb_broken FROM {losers} WHERE _tb_broken IS NOT NULL"
         keeping += f" AND _tb_row NOT IN (SELECT _tb_row FROM {losers})"
     refused = engine.table(refusing)
-    if not losers and not engine.count(refused):
-        return Filtered(typed_file, engine.count(typed), duplicates, refused)
-    file, kept = engine.write(keeping)
-    typed_file.unlink()
-    return Filtered(file, kept, duplicates, refused)
+    if losers or filtered or engine.count(refused):
+        file, kept = engine.write(keeping)
+        typed_file.unlink()
+    else:
+        file, kept = typed_file, engine.count(typed)
+    filtered_deletes = engine.count(f"{sql.parquet(file)} WHERE _tb_filtered") if source.where else 0
+    return Sorted(file, kept, duplicates, filtered, filtered_deletes, refused, scope)
 
 
 def require_all_counted(staged: Staged) -> None:
-    if staged.rows != staged.rejected + staged.duplicates + staged.kept:
+    if staged.rows != staged.rejected + staged.duplicates + staged.filtered + staged.erased + staged.kept:
         raise UnreadableError(
             f"Its {staged.rows:,} rows do not add up to {staged.rejected:,} rejected, {staged.duplicates:,} "
-            f"duplicates and {staged.kept:,} staged. This is a fault in Tallybook: please report it."
+            f"duplicates, {staged.filtered:,} filtered and {staged.kept:,} staged. "
+            "This is a fault in Tallybook: please report it."
         )
 
 
@@ -111,10 +149,13 @@ def blaming_sql_rules(source: TableSpec) -> Iterator[None]:
     try:
         yield
     except RULE_ERRORS as error:
-        if not (suspects := [name for name, rule in source.rules.items() if rule.sql and rule.rejects]):
+        suspects = [name for name, rule in source.rules.items() if rule.sql and rule.rejects]
+        shaping = [name for name, column in source.columns.items() if column.sql] + ["where"] * bool(source.where)
+        if not (suspects or shaping):
             raise
+        what = "An expression" if shaping else "A SQL rule"
         raise UnreadableError(
-            f"A SQL rule ({some(suspects)}) cannot be worked out for some row ({type(error).__name__}). Mend it."
+            f"{what} ({some(shaping + suspects)}) cannot be worked out for some row ({type(error).__name__}). Mend it."
         ) from None
 
 

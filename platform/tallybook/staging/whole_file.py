@@ -38,7 +38,7 @@ def stage_file(
     table, first_pass = Table(), FirstPass()
     try:
         with steps.blaming_sql_rules(source):
-            table = reader(raw, source, engine)
+            table = steps.shaped(source, reader(raw, source, engine))
             staged, match = steps.match_header(source, table)
             first_pass = FirstPass.over(engine, source, table, match)
             staged.as_of = first_pass.as_of
@@ -59,7 +59,7 @@ def stage_file(
 
 
 class _Staging:
-    """Puts each row among the kept, the duplicates or the rejects, and counts each kind where it ends up."""
+    """Sorts the rows into kept, filtered, duplicate and rejected ones, and counts each kind where it ends up."""
 
     def __init__(self, engine: Engine, source: Source, table: Table, match: Match, sqn: int, staged: Staged) -> None:
         self._engine, self._source, self._table = engine, source, table
@@ -77,7 +77,7 @@ class _Staging:
         else:
             kept, refused = self._whole()
             needs_survey = False
-        passed_over = passed_over_keys(self._engine, self._source, self._cells, self._table.passed_over)
+        passed_over = passed_over_keys(self._engine, self._source, self._cells, self._table)
         rejected = self._write_rejects(refused) if self._engine.count(refused) else None
         if keys := " UNION ALL ".join(f"FROM {found}" for found in (passed_over, rejected) if found):
             self._files["protected_keys"], staged.protected_keys = self._engine.write(
@@ -119,13 +119,12 @@ class _Staging:
         return steps.type_rows(self._engine, self._source, self._cells, self._sqn, batches, with_digest=with_digest)
 
     def _keep_good(self, part: Part, typed_file: Path) -> str:
-        filtered = steps.filter_rows(self._engine, self._source, self._cells.rules, typed_file)
-        self._files[part], self._staged.kept, self._staged.duplicates = (
-            filtered.file,
-            filtered.kept,
-            filtered.duplicates,
-        )
-        return filtered.refused
+        staged, found = self._staged, steps.sort_rows(self._engine, self._source, self._cells.rules, typed_file)
+        self._files[part], staged.kept, staged.duplicates = found.file, found.kept, found.duplicates
+        staged.filtered, staged.filtered_deletes = found.filtered, found.filtered_deletes
+        if found.filtered_scope:
+            self._files["filtered_scope"] = found.filtered_scope
+        return found.refused
 
     def _write_rejects(self, refused: str) -> str | None:
         """Write the rejects. In a snapshot, return their keys as a FROM item."""

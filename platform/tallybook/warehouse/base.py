@@ -37,6 +37,7 @@ class Warehouse(ABC):
     DIALECT: ClassVar[str]  # sqlglot's name for its SQL
     TYPES: ClassVar[Mapping[str, str]] = {}  # its names for the engine's types, where they differ
     SEES_THE_ENGINE: ClassVar[bool] = False  # whether its queries can read the engine's tables
+    _has_all_counts = False  # true once `metadata.loaded` has been seen with every column
 
     @abstractmethod
     def connected(self, *, write: bool = False) -> AbstractContextManager[None]:
@@ -117,10 +118,11 @@ class Warehouse(ABC):
         return TableSpec.model_validate_json(found[0][0]) if found else None
 
     def loaded(self, source: str) -> dict[int, Loaded]:
-        columns = sql.names(column.name for column in fields(Loaded))
         with self.connected():
             if not self.has_table("metadata", "loaded"):
                 return {}
+            lacking = self._counts_lacking()
+            columns = ", ".join("0" if column.name in lacking else sql.name(column.name) for column in fields(Loaded))
             rows = self.execute(f"SELECT {columns} FROM {LOADED} WHERE source = {sql.literal(source)}")
         return {sqn: Loaded(sqn, name, as_of.astimezone(UTC), *rest) for sqn, name, as_of, *rest in rows}
 
@@ -155,6 +157,7 @@ class Warehouse(ABC):
 
     def commit(self, source: Source, revision: Revision) -> None:
         """Apply a revision in one transaction, and roll it back if its row counts do not add up."""
+        self._upgrade_metadata()
         with self.connected(write=True):
             self._exclude_other_writers(source)
             if revision.based_on is not None:
@@ -250,6 +253,25 @@ class Warehouse(ABC):
         """Abort the transaction if a query gives a row. Its one column, `found`, is a count or a delivery_sqn."""
         if found := self.execute(query):
             raise error(found[0][0])
+
+    def _counts_lacking(self) -> list[str]:
+        """Return the columns that `metadata.loaded` lacks because an earlier release made it."""
+        if self._has_all_counts or not self.has_table("metadata", "loaded"):
+            return []
+        present = self.columns(LOADED)
+        lacking = [column.name for column in fields(Loaded) if column.name not in present]
+        self._has_all_counts = not lacking
+        return lacking
+
+    def _upgrade_metadata(self) -> None:
+        """Add the lacking counts in a short transaction of their own, since that locks a table of all sources."""
+        if not self._has_all_counts:
+            with self.connected(write=True):
+                for count in self._counts_lacking():
+                    self._add_count(count)
+
+    def _add_count(self, count: str) -> None:
+        self.execute(f"ALTER TABLE {LOADED} ADD COLUMN IF NOT EXISTS {sql.name(count)} BIGINT DEFAULT 0")
 
     def _create_metadata(self) -> None:
         kinds: dict[object, str] = {int: "BIGINT", str: "VARCHAR", datetime: "TIMESTAMPTZ"}

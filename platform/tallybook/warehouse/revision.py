@@ -23,6 +23,8 @@ class Loaded:
     updated: int
     deleted: int
     unchanged: int
+    filtered: int
+    erased: int
 
     @classmethod
     def of(cls, delivery: Delivery, staged: Staged, changes: Changes) -> "Loaded":
@@ -39,7 +41,7 @@ class Loaded:
 
     @property
     def changes(self) -> Changes:
-        return Changes(inserted=self.inserted, updated=self.updated, deleted=self.deleted, unchanged=self.unchanged)
+        return Changes(**{count: getattr(self, count) for count in Changes.model_fields})
 
 
 @dataclass

@@ -109,7 +109,7 @@ def _likeliest(head: bytes, source: TableSpec, cut: Cutter | None, merged: Spans
         if match.found and not match.missing and (not is_complete or match.found > most):
             # Where the other columns are optional, a title such as `Account,12345` names all that is needed.
             may_be_title = header.filled == 1 or any(LOOKS_LIKE_A_VALUE.search(header.names[p]) for p in match.unread)
-            if not (match.absent and may_be_title):
+            if not ((match.absent or match.unmatched_pattern) and may_be_title):
                 return _checked(header)
             best, most, is_complete = header, match.found, True
         # A title has fewer cells than the header. Without that sign, the line may be a row of values.

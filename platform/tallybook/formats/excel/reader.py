@@ -53,8 +53,7 @@ class SheetTable(CsvTable):
             self.close()
             raise
         self.dialect = None  # a bad cell does not show in its row's text
-        found = Matcher(source).match(self.header).positions
-        self._key_positions = {found[name] for name in source.key if name in found}
+        self._key_positions = set(Matcher(source).match(self.header).key_positions(source))
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
         wanted = set(positions)
@@ -166,7 +165,7 @@ def _choose(workbook: Workbook, sheets: list[str], source: TableSpec, engine: En
         table.close()
         match = matcher.match(table.header)
         ranks[name] = (match.found, sum(cell != "" for row in top for cell in row))
-        complete += [name] if match.found and not match.missing else []
+        complete += [name] if match.found and not (match.missing or match.unmatched_pattern) else []
     if len(complete) > 1:
         raise UnreadableError(f"Several sheets have the columns: {some(complete)}. Name one as format.sheet.")
     return complete[0] if complete else max(ranks, key=ranks.__getitem__, default=sheets[0])

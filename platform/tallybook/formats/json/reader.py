@@ -117,7 +117,8 @@ class JsonTable(NestedTable):
         if debezium.PAYLOAD in survey.envelope and debezium.reads_events(self._source):
             return None
         match = Matcher(self._source).match([path for path, _ in leaves(survey.envelope)])
-        if survey.count > 1 or (match.found and not match.missing):
+        has_list_to_explode = plain(self._source.explode or "") in map(plain, survey.lists)
+        if survey.count > 1 or has_list_to_explode or (match.found and not match.missing):
             return None
         if rows := self._rows_under_fields(survey.lists):
             return rows

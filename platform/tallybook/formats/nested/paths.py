@@ -10,7 +10,7 @@ from tallybook.config.headers import plain
 from tallybook.config.table_spec import TableSpec
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import MAX_FILE_COLUMNS
-from tallybook.formats.header import LOOKS_LIKE_A_CODE, LOOKS_LIKE_A_VALUE, NOT_SHOWN, file_columns
+from tallybook.formats.header import INPUT, LOOKS_LIKE_A_CODE, LOOKS_LIKE_A_VALUE, NOT_SHOWN, file_columns
 from tallybook.formats.json.lexer import LIST, NULL, OBJECT
 
 MAX_KEYS = 1_000  # an object with more is keyed by data, such as ids, and is one value
@@ -49,8 +49,9 @@ class Node:
 
 
 def source_names(source: TableSpec) -> list[tuple[tuple[str, ...], str]]:
-    """Return, for each column, the names that files give it and its kind."""
-    return [(column.from_ or (name,), column.kind) for name, column in file_columns(source).items()]
+    """Return, for each column, the names that files give it and its kind. An input of `sql` has no kind."""
+    columns = file_columns(source).items()
+    return [(column.from_ or (name,), "" if name.startswith(INPUT) else column.kind) for name, column in columns]
 
 
 def above(name: str, separator: str = r"\.") -> Iterator[str]:
@@ -63,18 +64,21 @@ class Paths:
         self.root = Node(0, "")
         self.nodes = [self.root]
         self._name_of = name_of
+        self._unpivot, self._unpivoted = source.unpivot, source.unpivoted_column
         self._wanted: dict[str, set[str]] = defaultdict(set)  # by plain name, the kinds of the columns that read it
         self._exact: set[str] = set()
         for names, kind in source_names(source):
             self._exact.update(names)
             for name in names:
-                self._wanted[plain(name)].add(kind)
+                self._wanted[plain(name)].update([kind] if kind else [])
         self._beginnings = {name[:length] for name in self._wanted for length in range(len(name))}
         self._spelled_parents = {parent for name in self._exact for parent in above(name)}
         self._parents = {parent for name in self._exact for parent in above(name, r"[\W_]")}
 
     def kinds(self, name: str) -> set[str]:
         """Return the kinds of the columns that read this path."""
+        if self._unpivot and self._unpivoted and not self.is_wanted(name) and self._unpivot.takes(name):
+            return {self._unpivoted.kind}
         return self._wanted.get(_plain(name), set())
 
     def is_wanted(self, name: str) -> bool:

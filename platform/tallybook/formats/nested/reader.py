@@ -16,15 +16,17 @@ import pyarrow.compute as pc
 
 from tallybook.config.column_types import TYPES
 from tallybook.config.headers import plain
+from tallybook.config.shaping import lies_in
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays
 from tallybook.core.arrays import Flags, Numbers
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError
-from tallybook.formats.base import Batch, Table
+from tallybook.formats.base import ROWS_PER_RECORD, Batch, Table, no_list_to_explode
 from tallybook.formats.header import Match
 from tallybook.formats.json.lexer import LIST, NULL, OBJECT, QUOTE, chosen, first_bytes, slices, spread, unquoted
 from tallybook.formats.json.records import Records
+from tallybook.formats.nested.exploding import exploded
 from tallybook.formats.nested.members import Places, find_members
 from tallybook.formats.nested.paths import Node, Paths, above, source_names
 
@@ -62,6 +64,9 @@ class NestedTable(Table):
     json_paths: frozenset[str] = frozenset()  # the names in the header that hold lists or objects
     several = "a list"  # what the format calls it
     nested = "an object"
+    is_exploded = True
+    _record_count = 0
+    _has_list = _lacks_list = False  # whether some block of records has the list to explode, or has none
     _keys_are_a_row = False  # true in a list of lists, whose first list may or may not be a header
 
     def __init__(self, path: Path, source: TableSpec, engine: Engine) -> None:
@@ -72,6 +77,8 @@ class NestedTable(Table):
         self.temporary = (self._blocks_file,)
         try:
             self._open(path)
+            if self._lacks_list and not self._has_list and source.key_is_exploded:
+                raise no_list_to_explode(source)
         except UnreadableError:
             self.close()
             raise
@@ -91,6 +98,9 @@ class NestedTable(Table):
     def stated(self, path: str) -> str | None:
         alike = [value for name, value in self._stated.items() if plain(name) == plain(path)]
         return self._stated.get(path, alike[0] if len(alike) == 1 else None)
+
+    def count_records(self) -> int:
+        return self._record_count
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
         columns = {position: self._columns[position] for position in positions}
@@ -118,6 +128,7 @@ class NestedTable(Table):
                     for block in self._split_by_fault(records, rows + 1 + np.arange(len(records.lines))):
                         pickle.dump(block, file, protocol=5)
                     rows += len(records.lines)
+                    self._record_count = rows
 
     def _make_header(self) -> None:
         self._by_name: dict[str, list[Node]] = defaultdict(list)
@@ -129,6 +140,13 @@ class NestedTable(Table):
         if not self._has_valid_record():  # with no record to go by, no column is absent
             self.header = list(dict.fromkeys(names[0] for names, _ in source_names(self._source)))
             self._columns = [[] for _ in self.header]
+        elif (path := self._source.explode) and all(n.kinds <= {NULL} for n in self._by_name.get(plain(path), ())):
+            # Every list is empty, so nothing shows which fields an item has.
+            known = set(map(plain, self.header))
+            wanted = (names[0] for names, _ in source_names(self._source) if known.isdisjoint(map(plain, names)))
+            unseen = list(dict.fromkeys(name for name in wanted if lies_in(name, path))) if self._has_list else []
+            self.header += unseen
+            self._columns += [[] for _ in unseen]
 
     def _has_valid_record(self) -> bool:
         return not all(block.fault for block in self._blocks())
@@ -144,7 +162,26 @@ class NestedTable(Table):
             if flags.any():
                 originals = chosen(records.originals, flags) if records.originals else None
                 part = Records(records.lines[flags], chosen(records.texts, flags), originals)
-                yield _Block(rows[flags], part, {} if fault else find_members(part.texts, self._paths), fault)
+                if fault:
+                    yield _Block(rows[flags] * (ROWS_PER_RECORD if self._source.explode else 1), part, {}, fault)
+                    continue
+                for numbers, own in self._exploded(rows[flags], part):
+                    yield _Block(numbers, own, find_members(own.texts, self._paths))
+
+    def _exploded(self, rows: Numbers, records: Records) -> Iterable[tuple[Numbers, Records]]:
+        if not (path := self._source.explode):
+            return [(rows, records)]
+        # The records as they are written have paths of their own, which must stay out of the header.
+        final, self._paths = self._paths, Paths(self._source, self._name)
+        try:
+            members = find_members(records.texts, self._paths)
+            lists = [
+                places for number, places in members.items() if plain(self._paths.nodes[number].name) == plain(path)
+            ]
+        finally:
+            self._paths = final
+        self._has_list, self._lacks_list = self._has_list or bool(lists), self._lacks_list or not lists
+        return exploded(self._source, rows, records, lists)
 
     def _blocks(self) -> Iterator[_Block]:
         with self._blocks_file.open("rb") as file:

@@ -211,6 +211,12 @@ class BigQueryWarehouse(Warehouse):
             name, layout = self._sql.table((schema, table)), f"CLUSTER BY {quoted(next(iter(columns)))}"
             self._define(f"CREATE TABLE IF NOT EXISTS {name} ({self._declared(columns)}) {layout}")
 
+    def _add_count(self, count: str) -> None:
+        """BigQuery gives the existing rows no default, so they are filled afterwards."""
+        table = self._sql.table(("metadata", "loaded"))
+        self._define(f"ALTER TABLE {table} ADD COLUMN IF NOT EXISTS {quoted(count)} INT64")
+        self._define(f"UPDATE {table} SET {quoted(count)} = 0 WHERE {quoted(count)} IS NULL")
+
     def _create_schema(self, schema: str) -> None:
         if schema not in self._schemas:
             self._jobs.ensure_dataset(self._sql.dataset(schema), STAGING_SECONDS if schema == STAGING else None)

@@ -1,0 +1,46 @@
+"""The entries that turn one record of a file into several rows."""
+
+import re
+from typing import Self
+
+from pydantic import field_validator, model_validator
+
+from tallybook.config.base import Model
+from tallybook.config.headers import plain, snake_case
+
+
+class Unpivot(Model):
+    match: str
+    """A regular expression. Each header in which it is found gives a row, unless another column reads that header."""
+    name: str
+    """The column that gets the header."""
+    value: str
+    """The column that gets the cell under that header."""
+
+    @field_validator("match")
+    @classmethod
+    def _is_a_pattern(cls, pattern: str) -> str:
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise ValueError(f"is not a regular expression: {error}.") from None
+        return pattern
+
+    @model_validator(mode="after")
+    def _two_columns(self) -> Self:
+        if plain(self.name) == plain(self.value):
+            raise ValueError("`name` and `value` must be two columns.")
+        return self
+
+    def takes(self, header: str) -> bool:
+        return bool(header and re.search(self.match, header))
+
+    def place_of(self, *names: str) -> int | None:
+        """Return 0 if one of these names means `name`, 1 if one means `value`, and otherwise None."""
+        wanted = set(map(plain, names))
+        return next((place for place, own in enumerate((self.name, self.value)) if plain(own) in wanted), None)
+
+
+def lies_in(name: str, path: str) -> bool:
+    """Return whether a name, dotted or in snake_case, is that of a path or of something within it."""
+    return f"{snake_case(name)}_".startswith(f"{snake_case(path)}_")
