@@ -8,6 +8,7 @@ import xlwt
 
 from support.files import saved, xlsx, zipped
 from support.staging import stage
+from tallybook.config.coverage import DeliveryFacts
 
 COLUMNS = {"id": "integer", "v": "text"}
 ROWS = [("1", "a"), ("2", "b")]
@@ -216,3 +217,12 @@ def test_folders_in_a_delivery_name_are_columns(embedded):
     embedded.put("region=south/t_2024-01-01.json", '[{"id": 2}]')
     embedded.run()
     assert [list(row.values()) for row in embedded.read("show", "t")] == [[1, "north"], [2, "south"]]
+
+
+def test_a_folder_holds_for_each_exploded_row():
+    columns = {"id": {"type": "integer", "from": "lines.id"}, "region": "text"}
+    delivery = DeliveryFacts({}, None, "region=north/t.json")
+    outcome = stage(
+        '[{"lines": [{"id": 1}, {"id": 2}]}]', "t.json", columns=columns, explode="lines", delivery=delivery
+    )
+    assert outcome.rows == [("1", "north"), ("2", "north")]

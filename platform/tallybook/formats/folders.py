@@ -46,7 +46,7 @@ class _InFolders(Table):
         added = {name: value for name, value in folders.items() if plain(name) not in own}
         self._table, self._values = table, dict(enumerate(added.values(), len(table.header)))
         self.header = [*table.header, *added]
-        self._take("header_place", "empty_is_null", "is_nested", "point_may_group", *ABOUT_THE_FILE)
+        self._take("header_place", "empty_is_null", "is_nested", "is_exploded", "point_may_group", *ABOUT_THE_FILE)
 
     def match(self, source: TableSpec) -> Match:
         match = super().match(source)
@@ -65,6 +65,9 @@ class _InFolders(Table):
         self._take(*ABOUT_THE_FILE)
         width, values = len(self._table.header), [value or "" for value in self._values.values()]
         self.passed_over = [[*cells[:width], *[""] * (width - len(cells)), *values] for cells in self.passed_over]
+
+    def count_records(self) -> int:
+        return self._table.count_records()
 
     def stated(self, path: str) -> str | None:
         return self._table.stated(path)
