@@ -91,7 +91,7 @@ def test_a_config_is_never_overwritten(folder):
     [
         (["t", "nowhere/*.csv"], "No file matches"),
         (["../t", "inbox"], "letters, digits and _"),
-        (["t", "inbox"], "no row under a header"),
+        (["t", "inbox"], "t_2024-01-01.csv has no row under its header"),
         (["t", "inbox", "--encoding", "latin-99"], "is not an encoding"),
     ],
 )

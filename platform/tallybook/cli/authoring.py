@@ -7,6 +7,9 @@ import click
 
 from tallybook.cli.terminal import explain, progress, say
 
+LISTS = {"names", "widths"}
+FORMAT_OPTIONS = ("encoding", "decimal", "records", "sheet", "delimiter", "header_row", "header_rows", *sorted(LISTS))
+
 
 class _KeyTakesMany(click.Command):
     """Reads `--key a b` as `--key a --key b`, which click cannot."""
@@ -22,7 +25,8 @@ class _KeyTakesMany(click.Command):
 
 @click.command(cls=_KeyTakesMany)
 @click.argument("name")
-@click.argument("files", nargs=-1, required=True)
+@click.argument("files", nargs=-1)
+@click.option("--update", is_flag=True, help="Print the edit that an existing config needs for a changed header.")
 @click.option("--key", multiple=True, metavar="COLUMN...", help="The key, if you know it.")
 @click.option("--as-of", metavar="FORMAT", help='How names are dated, such as "%d-%m-%Y"; or modified.')
 @click.option("--as-of-column", metavar="COLUMN", help="The column whose one value dates each file.")
@@ -37,22 +41,52 @@ class _KeyTakesMany(click.Command):
 @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.")
 @click.option("--records", metavar="PATH", help="Where the records are, in JSON or XML.")
 @click.option("--sheet", help="The sheet of a workbook.")
-def add(name: str, files: tuple[str, ...], as_of: str | None, **options: Any) -> None:
-    """Write configs/NAME.yaml from sample files.
+@click.option("--delimiter", help="The field separator.")
+@click.option("--header-row", type=int, metavar="LINE", help="The line that holds the header.")
+@click.option("--header-rows", type=int, metavar="COUNT", help="How many rows the header takes.")
+@click.option("--names", metavar="A,B,...", help="The columns' names, for files that have no header.")
+@click.option("--widths", metavar="6,20,...", help="The columns' widths, for fixed-width text.")
+@click.option("--unpivot", metavar="REGEX", help="Each header that this matches gives a row; or none.")
+@click.option("--explode", metavar="PATH", help="Each item of this list gives a row; or none.")
+def add(name: str, files: tuple[str, ...], as_of: str | None, update: bool, **options: Any) -> None:
+    """Write configs/NAME.yaml from sample files, after a trial run on them.
 
     FILES is a pattern in quotes (also s3://), a folder, or some files. All their rows are read.
+    With --update, FILES is by default the source's own, and nothing is written.
     """
     from tallybook.drafting.add import add_source
     from tallybook.drafting.plan import Choices
 
-    format = {entry: options.pop(entry) for entry in ("encoding", "decimal", "records", "sheet")}
-    stated = {entry: value for entry, value in format.items() if value}
+    if update:
+        if as_of or any(options.values()):
+            raise click.UsageError("--update takes no other option: the config says how the files are read.")
+        _print_update(name, files)
+        return
+    if not files:
+        raise click.UsageError("Missing argument 'FILES...'.")
+    stated = {entry: value for entry in FORMAT_OPTIONS if (value := options.pop(entry)) is not None}
+    stated |= {entry: [item.strip() for item in stated[entry].split(",")] for entry in stated.keys() & LISTS}
     with progress(name) as report:
         findings = add_source(Path.cwd(), name, files, Choices(**options), stated, as_of, report)
     say(f"Wrote configs/{name}.yaml.")
     for finding in findings:
         explain(finding)
     say(f"Look it over, then:\n  tallybook run {name}")
+
+
+def _print_update(name: str, files: tuple[str, ...]) -> None:
+    from tallybook.drafting.update import propose_update
+
+    with progress(name) as report:
+        lines, findings = propose_update(Path.cwd(), name, files, report)
+    if lines:
+        say(f"In the config of {name}, put these under `columns`, in place of any of the same name:")
+    elif not findings:
+        say(f"The config of {name} already fits these files' headers.")
+    for line in lines:
+        say(f"  {line}")
+    for finding in findings:
+        explain(finding)
 
 
 @click.command()

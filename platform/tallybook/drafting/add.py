@@ -1,5 +1,6 @@
 """Writes a new source's config, and the schema that it points editors at."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -13,6 +14,8 @@ from tallybook.core.progress import Progress, silent
 from tallybook.drafting import sample_files
 from tallybook.drafting.draft import Drafter
 from tallybook.drafting.plan import Choices
+from tallybook.drafting.reading import SampleReader
+from tallybook.drafting.rehearsal import rehearse
 from tallybook.errors import UsageError
 
 
@@ -21,7 +24,7 @@ def add_source(
     name: str,
     samples: Sequence[str],
     choices: Choices,
-    format: Mapping[str, str] | None = None,
+    format: Mapping[str, object] | None = None,
     as_of: str | None = None,
     progress: Progress = silent,
 ) -> list[str]:
@@ -37,10 +40,13 @@ def add_source(
     )
     reading = document.validate(stated, "The command line", Source).but(columns={})
     with TemporaryDirectory(prefix="tallybook-") as scratch, closing(Engine(Path(scratch))) as engine:
-        draft = Drafter(engine, found, reading, progress).draft(choices)
+        reader = SampleReader(engine, found, reading, progress)
+        reader.detect_layout()
+        draft = Drafter(engine, found, reader, choices).draft(progress)
         text, trial = "\n".join([schema.SOURCE_MODELINE, *draft.lines, ""]), engine.file(".yaml")
         trial.write_text(text, "utf-8")
-        document.read(trial, "The drafted config", Source, name=name)
+        source = document.read(trial, "The drafted config", Source, name=name)
+    draft.findings += rehearse(root, source, [listed.name for listed in found.files], progress)
     (root / "configs").mkdir(exist_ok=True)
     with (root / "configs" / f"{name}.yaml").open("x", encoding="utf-8") as config:
         config.write(text)
@@ -53,6 +59,10 @@ def _check(choices: Choices) -> None:
         raise UsageError("Give --full and --changes together, and without --load.")
     if sum(map(bool, (choices.scope, choices.scope_from_name, choices.window))) > 1:
         raise UsageError("Give only one of --scope, --scope-from-name and --window.")
+    try:
+        re.compile(choices.unpivot or "")
+    except re.error as error:
+        raise UsageError(f"--unpivot is not a regular expression: {error}.") from None
     if choices.scope_from_name:
         columns = {"region": {"type": "text", "from_name": choices.scope_from_name}}
         document.validate(
@@ -67,4 +77,6 @@ def _refuse_a_taken_name(root: Path, name: str) -> None:
     for path in (root / "configs").glob("*"):
         ours, theirs = name.lower(), path.stem.lower()
         if path.suffix.lower() in CONFIG_SUFFIXES and (ours in {theirs, *views(theirs)} or theirs in views(ours)):
-            raise UsageError(f"The name {name} is taken by configs/{path.name}, which is kept. Choose another.")
+            raise UsageError(
+                f"The name {name} is taken by configs/{path.name}, which is kept. Choose another, or give --update."
+            )

@@ -1,34 +1,30 @@
 """Reads the samples, decides how they should load, and writes the config's lines."""
 
 import re
-import shutil
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
-from pathlib import Path
 
 from tallybook.config.column import Column
+from tallybook.config.date_format import MONTH_NAME
 from tallybook.config.headers import plain
-from tallybook.config.table_spec import TableSpec
+from tallybook.config.table_spec import MAX_COLUMNS
 from tallybook.core.engine import Engine
 from tallybook.core.progress import Progress
-from tallybook.drafting import writing
+from tallybook.drafting import reshaping, writing
 from tallybook.drafting.change_feeds import find_change, unwrap_events
 from tallybook.drafting.inference import TypeInference, Types, column
-from tallybook.drafting.keys import Evidence, in_all
-from tallybook.drafting.names import column_names
+from tallybook.drafting.keys import IDENTIFIERS, Evidence, in_all
+from tallybook.drafting.names import column_names, has_word, sql_keywords
 from tallybook.drafting.plan import Choices, Plan
 from tallybook.drafting.planner import Planner
+from tallybook.drafting.reading import SampleReader
 from tallybook.drafting.renames import merge_renamed
 from tallybook.drafting.sample_files import Found
-from tallybook.drafting.samples import Field, Sample, fields_of, read_sample, rows_of, without_null_objects
-from tallybook.errors import UnreadableError, UsageError, plural, some, suggest
-from tallybook.formats.base import RecordsNotFoundError
+from tallybook.drafting.samples import Field, Sample, drop_zero_fractions, fields_of, rows_of, without_null_objects
+from tallybook.errors import UsageError, plural, some, suggest
 from tallybook.formats.header import LOOKS_LIKE_A_VALUE
-from tallybook.formats.text import ENCODING_ADVICE
 from tallybook.model.dating import YEAR
-from tallybook.model.timeline import Dating, Position, position_of
-from tallybook.origins.base import ListedFile
+from tallybook.model.timeline import Dating
 from tallybook.staging.numbers import Notation
 
 
@@ -43,51 +39,59 @@ class Draft:
 
 
 class Drafter:
-    def __init__(self, engine: Engine, found: Found, reading: TableSpec, progress: Progress) -> None:
-        """Read the samples. `reading` has no columns, only the `format` and `as_of` that are already known."""
-        self._engine, self._found, self._reading, self._progress = engine, found, reading, progress
-        self._unread: list[str] = []
-        self._hint = ""  # for the console alone, since a file's keys may be data
-        self._all = [sample for sample in self._read() if sample.header]
-        self._samples = [sample for sample in self._all if sample.rows]
+    def __init__(self, engine: Engine, found: Found, reader: SampleReader, choices: Choices) -> None:
+        self._engine, self._found, self._reader, self._choices = engine, found, reader, choices
+        self._all, self._reading = reader.read(), reader.reading
         self._fields, self._repeated = fields_of(self._all)
-        if not self._samples or not self._fields:
+        self._wide = wide = reshaping.find_wide(self._all, choices.unpivot)
+        self._fields = [found for found in self._fields if not (wide and wide.matches(found.headers[0]))]
+        self._exploded: Field | None = None
+        if len(self._fields) > MAX_COLUMNS:
             raise UsageError(
-                " ".join(["There is no row under a header to learn from.", *self._unread[:3]]) + self._hint
+                f"{self._all[-1].name} has more than the {MAX_COLUMNS:,} columns of a source. "
+                "If many are one measure, give a pattern for their headers as --unpivot."
             )
 
-    def _read(self) -> Iterator[Sample]:
-        def position(listed: ListedFile) -> Position:
-            return position_of(listed.name, Dating.of(listed.name, self._reading).as_of(listed.modified))
+    @property
+    def _samples(self) -> list[Sample]:
+        return [sample for sample in self._all if sample.rows]
 
-        for number, listed in enumerate(sorted(self._found.files, key=position)):
-            self._progress(f"reading {listed.name}")
-            folder = self._engine.file("")
-            folder.mkdir()
-            copy = folder / Path(listed.name).name[-150:]  # its ending tells its format
-            with copy.open("wb") as file:
-                file.writelines(self._found.origin.fetch(listed))
-            try:
-                yield read_sample(self._engine, number, listed.name, copy, self._reading)
-            except RecordsNotFoundError as error:
-                self._unread.append(f"{listed.name} could not be read: {error.reason}")
-                self._hint = self._hint or f" {error.for_console}"
-            except UnreadableError as error:
-                if ENCODING_ADVICE in str(error):
-                    advice = "Name its encoding, as in --encoding cp1252: a guess could garble letters."
-                    raise UsageError(f"{listed.name}: {str(error).replace(ENCODING_ADVICE, advice)}") from None
-                self._unread.append(f"{listed.name} could not be read: {error}")
-            shutil.rmtree(folder)
+    @property
+    def _unpivoted(self) -> list[Field]:
+        """The two columns that a wide table's periods become. The key and the load are decided without them."""
+        return [self._wide.name, self._wide.value] if self._wide else []
 
-    def draft(self, choices: Choices) -> Draft:
-        engine, samples = self._engine, self._samples
-        self._progress("looking for types, a key and renamed columns")
-        fields = without_null_objects(engine, samples, self._fields)
-        self._fields = unwrap_events(self._all, fields) or merge_renamed(engine, samples, fields, None)
-        types = self._types()
-        planner = Planner(engine, samples, types.columns, self._reading, choices, self._named)
+    def draft(self, progress: Progress) -> Draft:
+        engine, choices = self._engine, self._choices
+        progress("looking for types, a key and renamed columns")
+        fields = without_null_objects(engine, self._samples, self._fields)
+        self._fields = unwrap_events(self._all, fields) or merge_renamed(engine, self._samples, fields, None)
+        lists = reshaping.lists_of_objects(engine, self._samples, self._fields)
+        if choices.explode not in (None, "none"):
+            if (listed := self._named("--explode", choices.explode or "")) not in lists:
+                raise UsageError(f"--explode: '{choices.explode}' does not hold lists of objects.")
+            self._explode(listed, *reshaping.explode(engine, self._all, listed))
+        samples, types = self._samples, self._types()
+        drop_zero_fractions(
+            samples, [f for f in self._fields if types.columns[f].kind == "integer" and has_word(f, IDENTIFIERS)]
+        )
+        columns = {found: types.columns[found] for found in self._fields}
+        planner = Planner(engine, samples, columns, self._reading, choices, self._named)
         plan = planner.decide(find_change(engine, samples, self._fields))
-        parts = plan.key
+        if not choices.explode and self._explode_the_one_list(lists, plan):
+            samples, types = self._samples, self._types()
+        for listed in lists:
+            listed.remarks.append("for a row per item, draft again with --explode")
+        if self._wide and plan.evidence:
+            plan.evidence = replace(plan.evidence, key=(*plan.evidence.key, self._wide.name))
+            is_ordered = types.columns[self._wide.name].kind != "text"
+            if plan.load == "snapshot" and not (plan.regions or plan.window) and self._wide.moves_on(samples):
+                if is_ordered:
+                    plan.window = self._wide.name
+                    plan.reasons["scope"] = "Later files drop their first periods. Those periods are kept."
+                else:
+                    self._wide.name.remarks.append("a period that a later file drops is deleted")
+        parts = [part for part in plan.key if part not in self._unpivoted]
         if (merged := merge_renamed(engine, samples, self._fields, parts)) != self._fields:
             self._fields = merged
             types = self._types()
@@ -99,6 +103,7 @@ class Drafter:
         region = next(name for n in count() if (name := f"region_{n}" if n else "region") not in names.values())
         draft = Draft()
         self._write_origin(draft, types, plan)
+        self._write_shape(draft, names)
         self._write_load(draft, plan, names, region)
         draft.lines.append("columns:")
         if plan.regions and plan.regions.pattern:
@@ -109,10 +114,30 @@ class Drafter:
             draft.lines.append(f"  {writing.entry(name, entries, remarks)}")
         return draft
 
+    def _explode_the_one_list(self, lists: dict[Field, bool], plan: Plan) -> bool:
+        """Explode a snapshot's only list, if no record would be lost for want of items, and its items have an id."""
+        is_simple = plan.load == "snapshot" and not (self._wide or self._choices.key or plan.valid_from)
+        if list(lists.values()) != [True] or not is_simple or not plan.evidence:
+            return False
+        [listed] = lists
+        samples, fields = reshaping.explode(self._engine, self._all, listed)
+        if part := reshaping.item_key(self._engine, samples, plan.key, fields):
+            self._explode(listed, samples, fields)
+            plan.evidence = replace(plan.evidence, key=(*plan.evidence.key, part))
+        return bool(part)
+
+    def _explode(self, listed: Field, samples: list[Sample], fields: list[Field]) -> None:
+        place = self._fields.index(listed)
+        self._fields[place : place + 1] = fields
+        self._all, self._exploded = samples, listed
+
     def _types(self) -> Types:
         notation = Notation(self._reading.format.decimal, any(sample.point_may_group for sample in self._samples))
+        rows = rows_of(self._samples, self._fields)
+        if self._wide:
+            rows = f"(FROM {rows} UNION ALL BY NAME ({self._wide.rows(self._samples)}))"
         with self._engine.scope():
-            types = TypeInference(self._engine, rows_of(self._samples, self._fields), self._fields, notation).decide()
+            types = TypeInference(self._engine, rows, self._fields + self._unpivoted, notation).decide()
         # One value in this record and a list in that: any other type would reject the lists.
         nested = {header for sample in self._samples for header in sample.json_paths}
         types.columns.update({f: column("json") for f in self._fields if nested.intersection(f.headers)})
@@ -123,11 +148,11 @@ class Drafter:
         return types
 
     def _names(self, but: Field | None = None) -> dict[Field, str]:
-        reserved = self._engine.rows("SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category = 'reserved'")
-        return column_names((f for f in self._fields if f is not but), {word for (word,) in reserved})
+        fields = (found for found in self._fields + self._unpivoted if found is not but)
+        return column_names(fields, sql_keywords(self._engine))
 
     def _named(self, option: str, text: str) -> Field:
-        names = self._names()
+        names = {found: name for found, name in self._names().items() if found not in self._unpivoted}
         exact = [f for f, name in names.items() if text in (name, *f.headers)]
         found = exact or [f for f in names if plain(text) in map(plain, f.headers)]
         if not found:
@@ -140,24 +165,40 @@ class Drafter:
     def _write_origin(self, draft: Draft, types: Types, plan: Plan) -> None:
         rows = sum(sample.rows + sample.ragged for sample in self._all)
         draft.lines += writing.comment(f"Drafted from {plural(rows, 'row')} in {plural(len(self._all), 'file')}.")
-        for problem in self._unread[:5]:
+        for problem in self._reader.unread[:5]:
             draft.tell(problem)
         if ragged := [sample for sample in self._all if sample.ragged]:
             misshapen = plural(sum(sample.ragged for sample in ragged), "row")
             draft.tell(f"Misshapen, and so to be rejected: {misshapen}, in {some((s.name for s in ragged), 3)}.")
         if self._repeated:
             draft.tell(f"Left out, since one file has the same header more than once: {some(self._repeated)}.")
-        if headless := [sample.name for sample in self._samples if any(map(_is_a_value, sample.header))]:
+        if self._reader.lacks_header:
+            draft.tell(
+                "The first line looks like a row, so the columns are numbered. Draft again with --names to name them, "
+                "or with --header-row 1 if that line is a header."
+            )
+        elif not self._reading.format.header_row and (
+            headless := [sample.name for sample in self._samples if any(map(self._is_a_value, sample.header))]
+        ):
             draft.tell(
                 f"The header of {some(headless, 3)} looks like a row. If it is one, it will not be loaded "
                 "until the columns are listed as format: {names: [...]}."
             )
+        if self._reading.format.widths:
+            draft.tell("The text has fixed widths. Check `widths` against the vendor's layout, or give --widths.")
         if any("" in sample.header for sample in self._samples):
             draft.tell("A column with no header is left out.")
         if self._found.others:
             draft.findings.append(f"The pattern also matches {plural(self._found.others, 'file')} that you left out.")
         draft.lines.append(writing.entry("files", self._found.pattern))
-        format = self._reading.format.model_dump(exclude_defaults=True)
+        draft.lines += [writing.entry("parts", self._found.parts.marker)] if self._found.parts else []
+        format = self._reading.format.model_dump(mode="json", exclude_defaults=True)
+        sheets = list(dict.fromkeys(sample.sheet for sample in self._samples if sample.sheet))
+        if sheets and "sheet" not in format:
+            draft.tell(f"Of several sheets, the fullest was read: {some(sheets, 3)}. For another, give --sheet.")
+            # A sheet that is named for its period has another name in the next file.
+            if len(sheets) == 1 and not re.search(rf"\d\d|\b{MONTH_NAME}\b", sheets[0], re.IGNORECASE):
+                format["sheet"] = sheets[0]
         format |= {"decimal": types.decimal} if types.decimal else {}
         as_of = self._reading.as_of.model_dump(exclude_defaults=True)
         if plan.as_of:
@@ -172,6 +213,21 @@ class Drafter:
             )
         for name, entries in ("as_of", as_of), ("format", format):
             draft.lines += [writing.entry(name, entries)] if entries else []
+
+    def _is_a_value(self, header: str) -> bool:
+        """Return whether a header looks like data. A year does not, nor does a period that is unpivoted."""
+        is_period = re.fullmatch(YEAR, header) or (self._wide and self._wide.matches(header))
+        return bool(LOOKS_LIKE_A_VALUE.search(header)) and not is_period
+
+    def _write_shape(self, draft: Draft, names: dict[Field, str]) -> None:
+        if wide := self._wide:
+            draft.tell("Each header that `unpivot` matches gives a row. To keep the columns, give --unpivot none.")
+            entries = {"match": wide.pattern, "name": names[wide.name], "value": names[wide.value]}
+            draft.lines.append(writing.entry("unpivot", entries))
+        if self._exploded:
+            path = self._exploded.headers[0]
+            draft.tell(f"Each item of {path} gives a row. To keep the list as JSON, give --explode none.")
+            draft.lines.append(writing.entry("explode", path))
 
     def _write_load(self, draft: Draft, plan: Plan, names: dict[Field, str], region: str) -> None:
         """Write the entries that say how files load. `region` names the column for a region from the name."""
@@ -221,27 +277,19 @@ class Drafter:
     def _column(self, found: Field, name: str, typed: Column, plan: Plan) -> object:
         is_key = found in plan.key
         entries: dict[str, object] = {"type": typed.type}
-        if found.has_lookalike or [header.lower().replace(" ", "_") for header in found.headers] != [name]:
-            entries["from"] = _one_or_list(found.headers)
+        if found.has_lookalike or [header.lower().replace(" ", "_") for header in found.headers] not in ([name], []):
+            entries["from"] = writing.one_or_list(found.headers)
         if is_key and found.on_delete:
             entries["from"] = [*found.headers, found.on_delete]
-        if found is plan.as_of and not is_key:
+        if found in (plan.as_of, *plan.untracked) and not is_key:
             entries["track"] = False  # or every row would change with every file
         entries |= typed.model_dump(include={"crs"}, exclude_defaults=True)
-        if typed.format:
-            entries["format"] = _one_or_list(typed.format)
+        entries |= writing.type_entries(typed)
         if self._absence(found) and not is_key:
             entries["optional"] = True
         return entries if len(entries) > 1 else typed.type
 
     def _absence(self, found: Field) -> str | None:
-        return None if in_all(self._all, [found]) else f"in {len(found.places):,} of {len(self._all):,} files"
-
-
-def _is_a_value(header: str) -> bool:
-    """Return whether a header looks like data. A year does not, since years often head columns."""
-    return bool(LOOKS_LIKE_A_VALUE.search(header)) and not re.fullmatch(YEAR, header)
-
-
-def _one_or_list(texts: Sequence[str]) -> object:
-    return texts[0] if len(texts) == 1 else list(texts)
+        if found in self._unpivoted or in_all(self._all, [found]):
+            return None
+        return f"in {len(found.places):,} of {len(self._all):,} files"

@@ -7,12 +7,13 @@ from typing import Any
 from tallybook.config.column import Column
 from tallybook.core import sql
 from tallybook.core.engine import Engine
+from tallybook.drafting.keys import IDENTIFIERS, MEASURES
 from tallybook.drafting.names import has_word
 from tallybook.drafting.samples import Field, cells_of
 from tallybook.errors import plural
 from tallybook.staging import geometry
 from tallybook.staging.expressions import matches
-from tallybook.staging.numbers import Notation
+from tallybook.staging.numbers import SHORTENED_BY_A_SPREADSHEET, Notation
 from tallybook.staging.values import NULL_WORDS, Reading
 
 TRIAL_VALUES = 100  # of each field, tried first: reading all of a text column as dates would be slow
@@ -26,6 +27,10 @@ NOT_A_QUANTITY = r"[-(]?0\d.*|\+\d[\d ]*|-?\d{16,}|\d+[eE]\d+"  # 007, +31 20, a
 YEAR_LAST = r"^\d\d?([-/.])\d\d?[-/.]\d{4}(?:( \d\d?:\d\d)(:\d\d)?(\.\d+)?( ?[AaPp][Mm])?)?$"
 SHORT_YEAR = r"\d\d?(/\d\d?/|-\d\d?-|[- ][A-Za-z]{3}[- ])\d\d( .*)?|\d\d\.\d\d\.\d\d"
 WIDEST = "decimal(38,18)"
+DIGITS = 18  # of a decimal. Arrow, and so pandas, cannot multiply decimals whose digits add up to more than 37.
+PLACEHOLDERS = ("-", "--", "\u2013", "\u2014", ".", "..", "...", ":", "?", "(X)", "(NA)", "n.a.", "N.A.")
+UNIT = r"\p{Sc}|%"
+WITH_UNIT = r"[-+(]?(\p{Sc} ?)?[-+(]?[\d.,' ]*\d\)?(\pZ?(\p{Sc}|%))?\)?"
 
 
 def column(type: str, *formats: str) -> Column:
@@ -47,23 +52,69 @@ class TypeInference:
         self._engine, self._fields = engine, fields
         self._reading = Reading(notation, None, empty_is_null=True)
         self._all = engine.table(f"SELECT DISTINCT field, cell FROM {cells_of(rows, fields)}")
+        self._columns = dict.fromkeys(fields, column("text"))
+        self._remarks: dict[Field, str] = {}
         self._values = f"(FROM {self._all} WHERE {self._reading.is_filled('cell', column('integer'))})"
+        self._nulls = self._set_placeholders_aside()
+        self._units = self._take_units_off()
+        self._shortened = self._set_shortened_ids_aside()
         self._trial = engine.table(f"""
             SELECT field, unnest(min_by(cell, hash(cell), {TRIAL_VALUES})) AS cell FROM {self._values} GROUP BY field
         """)
         self._undecided = self._having("count(*) > 0", fields)
-        self._columns = dict.fromkeys(fields, column("text"))
-        self._remarks: dict[Field, str] = {}
+
+    def _set_placeholders_aside(self) -> dict[Field, list[str]]:
+        """Leave marks such as - out of the values, and return them. They mean NULL if the rest is not text."""
+        is_mark = sql.among("cell", PLACEHOLDERS)
+        found = self._each("list(cell ORDER BY cell)", self._fields, f"(FROM {self._values} WHERE {is_mark})")
+        self._values = f"(FROM {self._values} WHERE NOT {is_mark})"
+        return {field: marks for field, (marks,) in found.items()}
+
+    def _take_units_off(self) -> dict[Field, str]:
+        """Take a currency sign or % off the values of each field that has only that one, and return the signs."""
+        unit = f"nullif(regexp_extract(cell, {sql.literal(UNIT)}), '')"
+        numeric = self._having(f"bool_and({matches('cell', WITH_UNIT)})", self._fields)
+        signs = self._each(f"min({unit}), max({unit}), count({unit}) = count(*)", numeric)
+        units = {}
+        for field, (first, last, is_on_all) in signs.items():
+            if first != last:
+                self._remarks[field] = "amounts in more than one unit"
+            elif first and (is_on_all or first != "%"):  # beside 5%, 0.05 may be the same rate
+                units[field] = first
+        if units:
+            spaced = sql.literal(rf"\pZ?({UNIT})\pZ?")
+            bare = f"regexp_replace(cell, {spaced}, '')"
+            self._values = f"(SELECT field, if({_among(list(units))}, {bare}, cell) AS cell FROM {self._values})"
+        return units
+
+    def _set_shortened_ids_aside(self) -> dict[Field, bool]:
+        """Return the fields of digits that have values such as 1.23457E+11, and whether a long id is whole in each."""
+        is_short, is_long = matches("cell", SHORTENED_BY_A_SPREADSHEET), matches("cell", r"\d{12,}")
+        is_whole = matches("cell", r"\d+")
+        fields = self._having(f"bool_or({is_short}) AND bool_and({is_short} OR {is_whole})", self._fields)
+        fields = [field for field in fields if has_word(field, IDENTIFIERS) or not has_word(field, MEASURES)]
+        if whole := self._having(f"bool_or({is_long})", fields):
+            self._values = f"(FROM {self._values} WHERE NOT ({_among(whole)} AND {is_short}))"
+        return {field: field in whole for field in fields}
 
     def decide(self) -> Types:
         filled = self._having("count(*) > 0", self._fields, self._all)
         self._remark((f for f in self._fields if f not in filled), "empty so far")
+        self._leave_as_text((field for field, has_whole in self._shortened.items() if not has_whole), "")
         self._booleans()
         self._shapes()
         self._assign(self._fitting(self._all_like(r"(?s)\[.*\]|\{.*\}"), column("json")), column("json"))
         self._moments()
         mark = self._numbers()
+        self._remark(self._shortened, "a spreadsheet has cut digits off some values: ask for those files again")
+        for field, typed in self._columns.items():
+            if typed.kind != "text":
+                strip = (self._units[field],) if field in self._units else ()
+                self._columns[field] = typed.model_copy(
+                    update={"nulls": (*self._nulls.get(field, ()),), "strip": strip}
+                )
         nullable = self._having(f"bool_or({sql.among('lower(cell)', NULL_WORDS)})", self._fields, self._all)
+        nullable += self._nulls
         return Types(self._columns, self._remarks, nullable, mark)
 
     def _shapes(self) -> None:
@@ -86,6 +137,7 @@ class TypeInference:
         self._leave_as_text(short, 'dates with no century, perhaps: give it type date and a format, such as "%d/%m/%y"')
         digits = self._all_like(r"\d+")
         possible = [field for field in self._undecided if field not in digits or has_word(field, DAYS)]
+        possible = [field for field in possible if field not in self._units]
         timed = self._having(r"bool_or(regexp_matches(cell, '\d:\d\d|\dT\d'))", possible)
         for kind, fields in ("timestamp", timed), ("date", [field for field in possible if field not in timed]):
             self._assign(self._fitting(fields, column(kind), nearly=f"{kind}s"), column(kind))
@@ -139,6 +191,8 @@ class TypeInference:
         )
         for_comma = self._having(often, [field for field in with_comma if field not in with_point])
         for_point = [field for field in with_point if field not in with_comma]
+        if not for_comma and not self._reading.notation.point_may_group:  # $1,200 is no dollar and a fifth
+            for_point += [field for field in with_point if self._units.get(field) in ("$", "£")]
         if for_comma and not for_point:
             return ","
         return "." if for_point and not for_comma and with_point != unstated else None
@@ -151,6 +205,10 @@ class TypeInference:
         sizes = "bool_and(v IS NOT NULL), max(strpos(v, '.') - 1), max(length(rtrim(v, '0')) - strpos(v, '.'))"
         measured = self._each(f"{sizes}, min(written), max(written)", fields, parts)
         for field, (fits, whole, scale, fewest, most) in measured.items():
+            if self._units.get(field, "%") != "%":  # money has cents, even if no sample shows them
+                fewest, most = (fewest, most) if most > 2 else (2, 2)
+            elif fits and not scale and has_word(field, IDENTIFIERS):  # pandas writes 7.0 in a column with gaps
+                fewest = most = 0
             self._assign([field], column(_number_type(whole, scale, fewest, most) if fits else "float"))
 
     def _reader(self, mark: str | None) -> Reading:
@@ -202,7 +260,10 @@ def _number_type(whole: int, scale: int, fewest: int, most: int) -> str:
     """Choose a type from the digits needed before and after the mark, and the fewest and most written after it."""
     if not scale and not most and whole < 18:
         return "integer"
-    if scale > 12 and whole + scale <= 20:  # printed from a double, as 0.30000000000000004 is
+    is_from_a_double = scale > 12 or (scale > 6 and whole + scale > 15 and fewest < most)
+    if is_from_a_double and whole + scale <= 24:  # as 0.30000000000000004 is
         return "float"
     places = max(scale, 2) if fewest == most and most > 1 else max(min(scale + 2, 18), 4)
-    return f"decimal({18 if whole + places <= 14 else 38},{places})"
+    if whole + scale >= DIGITS:
+        return f"decimal(38,{places})"
+    return f"decimal({DIGITS},{max(scale, min(places, DIGITS - whole - 2))})"  # room to grow comes before spare places

@@ -18,7 +18,8 @@ from tallybook.drafting.names import has_word
 from tallybook.drafting.samples import Field, Sample, rows_of
 from tallybook.staging.cells import MAX_KEY_BYTES
 
-IDENTIFIERS = {"id", "key", "uuid", "guid", "sku", "code", "symbol", "ticker", "isin", "ref", "number", "no", "nr"}
+IDENTIFIERS = {"id", "key", "uuid", "guid", "sku", "code", "symbol", "ticker", "isin", "ref", "number", "no", "nr",
+               "geoid", "fips", "cusip", "lei", "iban"}  # fmt: skip
 COUNTERS = {
     "line",
     "seq",
@@ -36,6 +37,7 @@ MAX_CANDIDATES = 8
 MAX_COMPARED = 40  # fields whose cells are compared
 MAX_FLAWS = 5  # rows of one file whose key is empty or taken; and at most one in 25
 TRIAL_ROWS = 2_000
+NEARLY_AS_STABLE = 0.9  # an id that keeps this share of the cells that a name keeps is the better key
 
 Key = tuple[Field, ...]
 
@@ -95,7 +97,19 @@ class KeyFinder:
             found += map(self.evidence, self._compounds(usable, found))
         # A key that is never seen again shows nothing by being unique, unless its name vouches for it.
         credible = [e for e in found if e.recurs or (e.is_named and not e.flaws) or self._change]
-        return max(credible, key=self._score, default=None)
+        best = max(credible, key=self._score, default=None)
+        if not best or best.is_named:
+            return best
+        stable_ids = [
+            e
+            for e in credible
+            if e.is_named
+            and e.recurs
+            and not e.flaws
+            and not any(map(self._counts_up, e.key))
+            and e.unchanged_cells >= NEARLY_AS_STABLE * best.unchanged_cells
+        ]
+        return max(stable_ids, key=self._score, default=best)
 
     def _score(self, evidence: Evidence) -> tuple[int, ...]:
         key = evidence.key
@@ -124,6 +138,9 @@ class KeyFinder:
         has_subject = has_word(field, IDENTIFIERS) and "_" in snake_case(field.headers[0])  # Order No, but not No
         if (has_subject or has_word(field, {"id", "key"})) and not has_word(field, ROWS):
             return False
+        return self._counts_up(field)
+
+    def _counts_up(self, field: Field) -> bool:
         steps = f"SELECT TRY_CAST({field.id} AS BIGINT) - row_number() OVER (ORDER BY _tb_row) AS n FROM {self._trial}"
         return bool(self._engine.row(f"SELECT bool_and(coalesce(n IN (-1, 0), FALSE)) FROM ({steps})")[0])
 

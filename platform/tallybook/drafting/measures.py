@@ -13,6 +13,8 @@ from tallybook.drafting.samples import Field, Sample, rows_of
 from tallybook.staging.numbers import Notation
 from tallybook.staging.values import Reading
 
+MOST_KEYS_COMPARED = 5_000
+
 
 class Measures:
     def __init__(self, engine: Engine, samples: list[Sample], columns: dict[Field, Column]) -> None:
@@ -71,6 +73,27 @@ class Measures:
             ANTI JOIN {dated} AS new ON new._tb_file = other AND new.k = old.k
         """)
         return aged, lost
+
+    def always_changing(self, key: Key, parts: dict[int, object]) -> list[Field]:
+        """Return the fields in which no key has the same value twice. `parts` gives each sample's region, if any."""
+        fields = [field for field in in_all(self._samples, list(self._columns)) if field not in key]
+        if not fields or not key:
+            return []
+        labels = list(dict.fromkeys(parts.values()))
+        files = sql.literals(parts)
+        part = (
+            f"[{sql.literals(map(labels.index, parts.values()))}][list_position([{files}], _tb_file)]" if parts else 0
+        )
+        differ = ", ".join(f"count(DISTINCT {f.id}) >= count(DISTINCT _tb_file) AS {f.id}" for f in fields)
+        # A few keys are enough to rule most fields out, and counting distinct values of all would be slow.
+        rows = f"(SELECT *, hash({part}, {ids(key)}) AS _tb_key FROM {rows_of(self._samples, [*key, *fields])})"
+        share = max(1, max(sample.rows for sample in self._samples) // MOST_KEYS_COMPARED)
+        keys, *changes = self._engine.row(f"""
+            SELECT count(*), {", ".join(f"bool_and({field.id})" for field in fields)}
+            FROM (SELECT {differ} FROM {rows} WHERE _tb_key % {share} = 0
+                  GROUP BY _tb_key HAVING count(DISTINCT _tb_file) > 1)
+        """)
+        return [field for field, always in zip(fields, changes, strict=True) if always and keys > 1]
 
     def repeats(self, key: Key) -> int:
         """Return how many rows have the key of a different row of their file."""

@@ -20,6 +20,12 @@ class Choices:
     window: str | None = None
     valid_from: str | None = None
     as_of_column: str | None = None
+    unpivot: str | None = None
+    explode: str | None = None
+
+    @property
+    def need_a_key(self) -> bool:
+        return self != Choices(as_of_column=self.as_of_column, unpivot=self.unpivot, explode=self.explode)
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,7 @@ class Plan:
     window: Field | None = None
     valid_from: Field | None = None
     as_of: Field | None = None
+    untracked: list[Field] = field(default_factory=list)  # these describe the export, and not the row
     reasons: dict[str, str] = field(default_factory=dict)  # the evidence for each config entry
 
     @property

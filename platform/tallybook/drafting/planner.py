@@ -66,7 +66,7 @@ class Planner:
             plan.change = None
             self._find_key_and_regions()
         if not plan.evidence:
-            if (change and not change.may_be_data) or patterns or choices != Choices(as_of_column=choices.as_of_column):
+            if (change and not change.may_be_data) or patterns or choices.need_a_key:
                 raise UsageError("No key is both unique and stable. Give --key, or --load append to keep every row.")
             return plan
         self._find_row_time(plan.evidence.key, is_mixed=bool(patterns))
@@ -76,7 +76,27 @@ class Planner:
             plan.window = None
         elif not (plan.regions or plan.window or choices.scope):
             self._refuse_unexplained_parts(plan.evidence.key)
+        if plan.load == "snapshot":
+            self._find_untracked()
         return plan
+
+    def _find_untracked(self) -> None:
+        """Find the stamps of the export among the fields that always change. A price that does is worth its history."""
+        plan = self._plan
+        needed = {plan.valid_from, plan.window, plan.as_of, *(plan.regions.fields if plan.regions else ())}
+        changing = self._measures.always_changing(tuple(plan.key), plan.regions.labels if plan.regions else {})
+        for field in (field for field in changing if field not in needed):
+            kind = self._columns[field].kind
+            is_label = kind == "text" or (kind == "integer" and field in self._constants)
+            if field in self._measures.times or (is_label and len(self._samples) > 2):
+                plan.untracked.append(field)
+        if not self._columns.keys() - {*plan.key, *plan.untracked, plan.as_of}:
+            plan.untracked = []  # they are all that the table has to tell
+        for field in (field for field in changing if field not in needed):
+            advice = (
+                "so it alone makes no version" if field in plan.untracked else "and `track: false` would ignore that"
+            )
+            field.remarks.append(f"changes in every row of every file, {advice}")
 
     def _date_by_column(self) -> None:
         dates = [field for field in self._measures.times if field in self._constants]

@@ -9,6 +9,7 @@ from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 
 from tallybook.config.date_format import MONTH_NAME
+from tallybook.config.parts import Parts
 from tallybook.config.source import Source
 from tallybook.errors import UnreadableError, UsageError, some
 from tallybook.model.dating import date_in
@@ -19,8 +20,10 @@ from tallybook.origins.pattern import Pattern
 # Where a name starts to vary: at a number of its own or a date, but not at the 500 of sp500.
 VARYING = re.compile(rf"(?<![^\W_])(?:\d|{MONTH_NAME}(?![a-z]))|(?:19|20)\d\d|\d{{6}}|\d\d?[-.]\d", re.IGNORECASE)
 DATED_FOLDER = re.compile(r"(\w+=)?((19|20)\d\d[-_.\dT]*|\d\d([-_.]\d\d[-_.]\d{4})?)")
-ENDING = re.compile(r"(\.[a-z]\w*)?(\.(gz|bz2|xz|zst|zip))?$", re.IGNORECASE)
-NOT_DATA = re.compile(r"(^|/)(readme|licen[sc]e)[^/]*$|\.(md|pdf|docx?|ya?ml|md5|sha\d*|sig|log|done)$", re.IGNORECASE)
+ENDING = re.compile(r"(\.[a-z]\w*)?(\.(gz|zst|zip|bz2|xz))?$", re.IGNORECASE)
+NOT_DATA = re.compile(
+    r"(^|/)(readme|licen[sc]e|_success)[^/]*$|\.(md|pdf|docx?|ya?ml|md5|sha\d*|sig|log|done)$", re.IGNORECASE
+)
 SEPARATORS = ("-", "_", ".", "/", " ", "")
 ORDERS = (  # from the finest, since a month's format also fits within a day's
     ("d m Y", "m d Y", "d b Y", "d B Y", "b d Y", "B d Y", "Y b d"),
@@ -35,6 +38,7 @@ class Found:
     origin: Origin
     files: list[ListedFile]  # the samples
     others: int  # how many more files the pattern matches
+    parts: Parts | None = None  # with it, each of `files` is a folder
 
 
 def find(root: Path, arguments: Sequence[str]) -> Found:
@@ -49,12 +53,23 @@ def find(root: Path, arguments: Sequence[str]) -> Found:
     else:
         data = [argument for argument in arguments if not NOT_DATA.search(argument)] or arguments
         pattern, given = _for_files([_shown(root, file) for file in data]), {(root / file).resolve() for file in data}
+    if in_parts := _in_parts(root, pattern):
+        return in_parts
     origin = _origin(root, pattern)
     listing = origin.listing()
     files = [listed for listed in listing if given is None or Path(listed.address).resolve() in given]
     if not files:
         raise UsageError(f"No file matches {_with_files(pattern).origin}. Hidden and half-written files do not count.")
     return Found(pattern, origin, files, len(listing) - len(files))
+
+
+def _in_parts(root: Path, pattern: str) -> Found | None:
+    """Return the folders as the samples, if the pattern's files lie in several folders that have a marker."""
+    if len(Pattern.parse(pattern).parts) < 2:
+        return None
+    origin = open_origin(_with_files(pattern).but(parts=Parts()), root)
+    folders = origin.listing()
+    return Found(pattern, origin, folders, 0, Parts()) if folders and all(f.address for f in folders) else None
 
 
 def _with_files(pattern: str) -> Source:
@@ -74,6 +89,11 @@ def _shown(root: Path, argument: str) -> PurePosixPath:
 def _for_folder(root: Path, folder: PurePosixPath) -> str:
     fixed = PurePosixPath(glob.escape(str(folder)))
     names = [listed.name for listed in _origin(root, str(fixed / "**")).listing() if not NOT_DATA.search(listed.name)]
+    markers = _origin(root, str(fixed / "**" / Parts().marker)).listing()
+    if len(depths := {marker.name.count("/") for marker in markers}) == 1 and (levels := depths.pop()):
+        names = [name for name in names if not PurePosixPath(name).name.startswith("_")]
+        has_partitions = any(name.count("/") > levels for name in names)
+        return str(fixed.joinpath(*"*" * levels, "**" if has_partitions else f"*{_ending(names)}"))
     at_the_top = [name for name in names if "/" not in name]
     depth, names = ("", at_the_top) if at_the_top else ("**/", [PurePosixPath(name).name for name in names])
     is_mixed = names and not _ending(names)  # then only their names tell the deliveries from what lies beside them

@@ -10,12 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tallybook.config.headers import plain
-from tallybook.config.table_spec import MAX_COLUMNS, TableSpec
+from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays, sql
 from tallybook.core.engine import Engine
-from tallybook.errors import UsageError
 from tallybook.formats import open_table
 from tallybook.formats.base import Table
+from tallybook.formats.excel.reader import ExcelTable
+from tallybook.formats.lines import LineTable
 from tallybook.formats.nested.reader import NestedTable
 
 
@@ -30,6 +31,8 @@ class Sample:
     point_may_group: bool
     json_paths: frozenset[str]  # the headers under which some record has a list or an object
     crs: dict[int, str] = field(default_factory=dict)  # by position, the coordinate system of each column of shapes
+    has_header_line: bool = False  # whether the header is the first line of text or of a sheet, and so may be a row
+    sheet: str | None = None  # the sheet that was chosen, if the workbook has several
 
 
 @dataclass(eq=False)
@@ -54,23 +57,25 @@ class Field:
 def read_sample(engine: Engine, number: int, name: str, path: Path, reading: TableSpec) -> Sample:
     """Read one file. `reading` has no columns, so the reader finds the table by its shape."""
     with closing(open_table(path, reading, engine)) as table:
-        sample = _sample(engine, number, name, table)
+        sample = _sample(engine, number, name, table, reading.format.nulls)
         sample.crs = {place: crs for place in range(len(table.header)) if (crs := table.crs_of(place))}
         return sample
 
 
-def _sample(engine: Engine, number: int, name: str, table: Table) -> Sample:
+def _sample(engine: Engine, number: int, name: str, table: Table, nulls: tuple[str, ...]) -> Sample:
     ragged = Counter[str]()
-    if len(table.header) > MAX_COLUMNS:
-        raise UsageError(f"{name} has more than the {MAX_COLUMNS:,} columns of a source. Write its config by hand.")
     places = range(len(table.header))
     schema = pa.schema([("_tb_row", pa.int64()), *((f"p{place}", pa.string()) for place in places)])
-    cells = "".join(f", nullif(p{place}, '') AS p{place}" for place in places)
+    cells = "".join(f", if({sql.among(f'p{place}', ('', *nulls))}, NULL, p{place}) AS p{place}" for place in places)
     with engine.stream(schema, _sound_batches(table, schema, ragged)) as stream:
         file, rows = engine.write(f"SELECT _tb_row {cells} FROM {stream}")
     header = [cell.strip() for cell in table.header]
     json_paths = table.json_paths if isinstance(table, NestedTable) else frozenset()
-    return Sample(number, name, header, sql.parquet(file), rows, ragged.total(), table.point_may_group, json_paths)
+    sample = Sample(number, name, header, sql.parquet(file), rows, ragged.total(), table.point_may_group, json_paths)
+    sample.has_header_line = table.ends_in_line_break is not None or isinstance(table, LineTable)
+    sample.has_header_line &= not table.passed_over
+    sample.sheet = table.sheet if isinstance(table, ExcelTable) and table.has_other_sheets else None
+    return sample
 
 
 def _sound_batches(table: Table, schema: pa.Schema, faults: Counter[str]) -> Iterator[pa.RecordBatch]:
@@ -108,6 +113,14 @@ def without_null_objects(engine: Engine, samples: list[Sample], fields: list[Fie
         for field in fields
         if field.headers[0] not in parents or engine.count(f"{rows_of(samples, [field])} WHERE {field.id} IS NOT NULL")
     ]
+
+
+def drop_zero_fractions(samples: list[Sample], fields: list[Field]) -> None:
+    """Make these integer fields read 7.0 as 7, so that an id compares equal however a file writes it."""
+    for sample in samples:
+        if places := [f"p{field.places[sample.number]}" for field in fields if sample.number in field.places]:
+            cells = ", ".join(f"regexp_replace({cell}, '\\.0{{1,2}}$', '') AS {cell}" for cell in places)
+            sample.scan = f"(SELECT * REPLACE ({cells}) FROM {sample.scan})"
 
 
 def rows_of(samples: Iterable[Sample], fields: Iterable[Field]) -> str:

@@ -3,9 +3,11 @@
 import re
 import sys
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import yaml
+
+from tallybook.config.column import Column
 
 
 class _Dumper(yaml.SafeDumper):
@@ -29,6 +31,17 @@ def entry(name: str, value: object, remarks: Iterable[str] = ()) -> str:
     remark = _one_line("; ".join(remarks))
     is_a_decimal = re.fullmatch(r"decimal\(\d+,\d+\)", str(value))  # its comma needs quotes only within braces
     return f"{inline(name)}: {value if is_a_decimal else inline(value)}" + (f"  # {remark}" if remark else "")
+
+
+def type_entries(column: Column) -> dict[str, object]:
+    """Return the entries that say how a column's cells are read."""
+    entries: dict[str, object] = {"type": column.type}
+    entries |= {"format": one_or_list(column.format)} if column.format else {}
+    return entries | {name: list(texts) for name, texts in (("strip", column.strip), ("nulls", column.nulls)) if texts}
+
+
+def one_or_list(texts: Sequence[str]) -> object:
+    return texts[0] if len(texts) == 1 else list(texts)
 
 
 def comment(text: str) -> list[str]:

@@ -102,6 +102,7 @@ class ExcelTable(SheetTable):
     def __init__(self, path: Path, source: TableSpec, engine: Engine) -> None:
         workbook = self._open(path, source)
         sheets = _allowed(workbook, source.format.sheet)
+        self.has_other_sheets = len(workbook.sheets) > 1
         self.sheet = sheets[0] if len(sheets) == 1 else _choose(workbook, sheets, source, engine)
         super().__init__(workbook.rows(self.sheet), source, engine, workbook.merges(self.sheet))
 
