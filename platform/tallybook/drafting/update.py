@@ -83,10 +83,10 @@ def _edits(engine: Engine, source: Source, samples: list[Sample]) -> Iterator[Ed
         column, old = source.columns[name], columns.get(name)
         entries = column.model_dump(mode="json", by_alias=True, exclude_defaults=True)
         headers, why = (old.headers[1:] if old and old in merged else []), "renamed: the values agree"
-        if not headers and len(missing) == len(unknown) == 1 and set(unknown[0].places) == lacking:
-            # With the old header among the samples, the values have had their say, unless this is the key.
-            if not old or name in source.key:
-                headers, why = unknown[0].headers, "the one new header; check that it is the same column"
+        is_swap = len(missing) == len(unknown) == 1 and set(unknown[0].places) == lacking
+        # With the old header among the samples, the values have had their say, unless this is the key.
+        if not headers and is_swap and (not old or name in source.key):
+            headers, why = unknown[0].headers, "the one new header; check that it is the same column"
         if headers:
             unknown = [field for field in unknown if field.headers[0] not in headers]
             spellings = {plain(header): header for header in [*headers[::-1], *(column.from_ or [name])[::-1]]}
