@@ -9,14 +9,16 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tallybook.config.column import Column
 from tallybook.config.headers import plain
-from tallybook.config.table_spec import TableSpec
+from tallybook.config.source import Source
 from tallybook.core import arrays, sql
 from tallybook.core.engine import Engine
 from tallybook.formats import open_table
 from tallybook.formats.base import Table
 from tallybook.formats.excel.reader import ExcelTable
 from tallybook.formats.lines import LineTable
+from tallybook.formats.multipart import is_in_parts
 from tallybook.formats.nested.reader import NestedTable
 
 
@@ -54,8 +56,13 @@ class Field:
         self.has_lookalike |= later.has_lookalike
 
 
-def read_sample(engine: Engine, number: int, name: str, path: Path, reading: TableSpec) -> Sample:
+def read_sample(engine: Engine, number: int, name: str, path: Path, reading: Source) -> Sample:
     """Read one file. `reading` has no columns, so the reader finds the table by its shape."""
+    if is_in_parts(path):  # parts are joined column by column, so the columns have to be named
+        with closing(open_table(path, reading, engine)) as table:
+            cells = ({"type": "text", "from": header, "optional": True} for header in table.header if header)
+        columns = {f"_tb_{place}": Column.model_validate(entries) for place, entries in enumerate(cells)}
+        reading = reading.but(columns=columns)
     with closing(open_table(path, reading, engine)) as table:
         sample = _sample(engine, number, name, table, reading.format.nulls)
         sample.crs = {place: crs for place in range(len(table.header)) if (crs := table.crs_of(place))}
@@ -72,8 +79,8 @@ def _sample(engine: Engine, number: int, name: str, table: Table, nulls: tuple[s
     header = [cell.strip() for cell in table.header]
     json_paths = table.json_paths if isinstance(table, NestedTable) else frozenset()
     sample = Sample(number, name, header, sql.parquet(file), rows, ragged.total(), table.point_may_group, json_paths)
-    sample.has_header_line = table.ends_in_line_break is not None or isinstance(table, LineTable)
-    sample.has_header_line &= not table.passed_over
+    is_in_lines = table.ends_in_line_break is not None or isinstance(table, LineTable)
+    sample.has_header_line = is_in_lines and not table.passed_over
     sample.sheet = table.sheet if isinstance(table, ExcelTable) and table.has_other_sheets else None
     return sample
 
