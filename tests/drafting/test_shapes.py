@@ -41,7 +41,7 @@ def test_plain_files_get_no_layout(folder, content):
     ("content", "cause", "options"),
     [
         ("11,a\n", "no row under its header", ["--names", "id,v"]),
-        ("x,x\n11,a\n", "blank or repeated headers", ["--names", "id,v"]),
+        ("id,v,w\n11;a\n", "none with the 3 fields", ["--delimiter", ";", "--header-row", "2", "--names", "id,v"]),
     ],
 )
 def test_advice_for_a_file_that_teaches_nothing(folder, content, cause, options):
@@ -49,6 +49,11 @@ def test_advice_for_a_file_that_teaches_nothing(folder, content, cause, options)
     output = " ".join(folder.cli("add", "t", "inbox", code=2).output.split())
     assert name in output and cause in output and options[0] in output
     assert loaded(folder, options=options)[1][0][1] == "a"
+
+
+def test_repeated_headers_are_read_by_position(folder):
+    config, rows = loaded(folder, "id,v,v\n11,a,b\n")
+    assert (config["columns"]["v_2"]["from"], rows) == ("v#2", [(11, "a", "b")])
 
 
 def test_a_wide_table(folder):
@@ -136,7 +141,7 @@ def test_update_proposes_an_edit_that_loads_the_file(embedded):
     embedded.day(2, "id,label,Net Price\n1,a,1.50\n2,b,2.50\n3,c,3.50\n")
     embedded.run(code=1)
     before = (embedded.root / "configs/t.yaml").read_text()
-    output = embedded.cli("add", "t", "--update").stdout
+    output = embedded.cli("add", "t", "--update").output
     assert "2 of 2 files loaded" in output and (embedded.root / "configs/t.yaml").read_text() == before
     edit = yaml.safe_load("\n".join(line for line in output.splitlines() if ": {" in line))
     assert edit["v"]["from"] == ["v", "label"]

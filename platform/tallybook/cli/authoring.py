@@ -84,7 +84,7 @@ def _print_update(name: str, files: tuple[str, ...]) -> None:
     elif not findings:
         say(f"The config of {name} already fits these files' headers.")
     for line in lines:
-        say(f"  {line}")
+        click.echo(f"  {line}")
     for finding in findings:
         explain(finding)
 

@@ -42,7 +42,7 @@ class Drafter:
     def __init__(self, engine: Engine, found: Found, reader: SampleReader, choices: Choices) -> None:
         self._engine, self._found, self._reader, self._choices = engine, found, reader, choices
         self._all, self._reading = reader.read(), reader.reading
-        self._fields, self._repeated = fields_of(self._all)
+        self._fields = fields_of(self._all)
         self._wide = wide = reshaping.find_wide(self._all, choices.unpivot)
         self._fields = [found for found in self._fields if not (wide and wide.matches(found.headers[0]))]
         self._exploded: Field | None = None
@@ -170,8 +170,6 @@ class Drafter:
         if ragged := [sample for sample in self._all if sample.ragged]:
             misshapen = plural(sum(sample.ragged for sample in ragged), "row")
             draft.tell(f"Misshapen, and so to be rejected: {misshapen}, in {some((s.name for s in ragged), 3)}.")
-        if self._repeated:
-            draft.tell(f"Left out, since one file has the same header more than once: {some(self._repeated)}.")
         if self._reader.lacks_header:
             draft.tell(
                 "The first line looks like a row, so the columns are numbered. Draft again with --names to name them, "

@@ -11,7 +11,7 @@ from tallybook.core.engine import Engine
 from tallybook.core.progress import Progress
 from tallybook.drafting import layouts
 from tallybook.drafting.sample_files import Found
-from tallybook.drafting.samples import Sample, fields_of, read_sample
+from tallybook.drafting.samples import Sample, read_sample
 from tallybook.errors import UnreadableError, UsageError, plural
 from tallybook.formats.base import RecordsNotFoundError
 from tallybook.formats.text import ENCODING_ADVICE
@@ -64,7 +64,7 @@ class SampleReader:
                         advice = "Name its encoding, as in --encoding cp1252: a guess could garble letters."
                         raise UsageError(f"{listed.name}: {str(error).replace(ENCODING_ADVICE, advice)}") from None
                     self.unread.append(f"{listed.name} could not be read: {error}")
-        if not any(sample.rows and fields_of([sample])[0] for sample in samples):
+        if not any(sample.rows and any(sample.header) for sample in samples):
             raise UsageError(" ".join([*self.unread, *map(_why_useless, samples)][:3]) + hint)
         return [sample for sample in samples if sample.header]
 
@@ -81,7 +81,7 @@ class SampleReader:
 
 def _why_useless(sample: Sample) -> str:
     if sample.rows:
-        return f"{sample.name} has only blank or repeated headers. Name its columns with --names."
+        return f"{sample.name} has only blank headers. Name its columns with --names."
     if sample.ragged:
         return (
             f"{sample.name} has {plural(sample.ragged, 'row')}, but none with the {len(sample.header):,} fields of its "

@@ -17,6 +17,7 @@ from tallybook.core.engine import Engine
 from tallybook.formats import open_table
 from tallybook.formats.base import Table
 from tallybook.formats.excel.reader import ExcelTable
+from tallybook.formats.header import numbered
 from tallybook.formats.lines import LineTable
 from tallybook.formats.multipart import is_in_parts
 from tallybook.formats.nested.reader import NestedTable
@@ -76,7 +77,7 @@ def _sample(engine: Engine, number: int, name: str, table: Table, nulls: tuple[s
     cells = "".join(f", if({sql.among(f'p{place}', ('', *nulls))}, NULL, p{place}) AS p{place}" for place in places)
     with engine.stream(schema, _sound_batches(table, schema, ragged)) as stream:
         file, rows = engine.write(f"SELECT _tb_row {cells} FROM {stream}")
-    header = [cell.strip() for cell in table.header]
+    header = numbered(table.header)
     json_paths = table.json_paths if isinstance(table, NestedTable) else frozenset()
     sample = Sample(number, name, header, sql.parquet(file), rows, ragged.total(), table.point_may_group, json_paths)
     is_in_lines = table.ends_in_line_break is not None or isinstance(table, LineTable)
@@ -96,19 +97,18 @@ def _sound_batches(table: Table, schema: pa.Schema, faults: Counter[str]) -> Ite
         yield pa.RecordBatch.from_arrays([arrays.integers(batch.rows), *cells], schema=schema)
 
 
-def fields_of(samples: list[Sample]) -> tuple[list[Field], list[str]]:
-    """Return the fields in order of appearance, and the repeated headers, which no config can tell apart."""
-    repeated = {h for sample in samples for h, count in Counter(sample.header).items() if h and count > 1}
+def fields_of(samples: list[Sample]) -> list[Field]:
+    """Return the fields in order of appearance."""
     lookalikes = {p for sample in samples for p, count in Counter(map(plain, set(sample.header))).items() if count > 1}
     fields: dict[str, Field] = {}
     for sample in samples:
         for place, header in enumerate(sample.header):
-            if header and header not in repeated:
+            if header:
                 exact = plain(header) in lookalikes
                 found = fields.setdefault(f"={header}" if exact else plain(header), Field(f"f{len(fields)}"))
                 found.places[sample.number], found.has_lookalike = place, exact
                 found.headers = found.headers or [header]
-    return list(fields.values()), sorted(repeated)
+    return list(fields.values())
 
 
 def without_null_objects(engine: Engine, samples: list[Sample], fields: list[Field]) -> list[Field]:

@@ -61,7 +61,7 @@ def propose_update(
 
 def _edits(engine: Engine, source: Source, samples: list[Sample]) -> Iterator[Edit]:
     matches = {sample.number: Matcher(source).match(sample.header) for sample in samples}
-    fields, _ = fields_of(samples)
+    fields = fields_of(samples)
 
     def is_unread(field: Field) -> bool:
         return all(place in matches[number].unread for number, place in field.places.items())
