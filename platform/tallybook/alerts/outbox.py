@@ -48,6 +48,15 @@ class Journal(BaseModel):
     def merge(self, other: "Journal") -> None:
         self.open, self.since, self.sent = self.open | other.open, other.since | self.since, other.sent | self.sent
 
+    def move(self, old: str, new: str | None) -> None:
+        """Close a source's alerts. Under its new name, if it has one, those that were sent are not sent again."""
+        prefix = f"{old}/"
+        self.update({topic: [] for topic in self.open if topic.startswith(prefix)})
+        for key in [key for key in self.sent if key.startswith(prefix)]:
+            channels = self.sent.pop(key)
+            if new:
+                self.sent[new + key.removeprefix(old)] = channels
+
     def due(self, channel: str) -> list[Alert]:
         return [a for key, a in self.alerts.items() if channel not in self.sent.get(key, ()) and self.is_due(a)]
 
@@ -77,6 +86,17 @@ def report(project: Project, findings: Findings, *, pause: float = 0) -> list[st
         if not outbox.has_tried:
             outbox.send_without_lake({topic: [a for a in alerts if a.is_fault] for topic, alerts in findings.items()})
     return outbox.problems
+
+
+def move_source(project: Project, old: str, new: str | None) -> None:
+    """Bring the journal in line with a source that is renamed or, with no new name, removed."""
+    store = project.store()
+    with project.ledger() as ledger, ledger.lock(NAME):
+        if data := store.read(KEY):
+            journal = Journal.parse(data)
+            journal.move(old, new)
+            with store.scratch(NAME):
+                store.write(KEY, journal.model_dump_json().encode())
 
 
 def is_due(project: Project, alert: Alert) -> bool:

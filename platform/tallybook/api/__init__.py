@@ -15,7 +15,7 @@ from tallybook.core.engine import Engine
 from tallybook.errors import UsageError, plain_system_errors
 from tallybook.project import Project, Stores
 from tallybook.results.result import Result
-from tallybook.service import status
+from tallybook.service import moving, status
 from tallybook.service.preview import preview
 from tallybook.service.preview_tables import PreviewTables
 from tallybook.service.project_actions import Service, Summary
@@ -47,6 +47,14 @@ class Tallybook:
     def rebuild(self, source: str, *, confirm: bool = False) -> RunResult:
         """Make a source's history again from the lake. `confirm` lets a changed config take loaded data out."""
         return self._decide(lambda service: service.rebuild(source, confirmed=confirm))
+
+    def rename(self, old: str, new: str) -> list[str]:
+        """Rename a source, with its config and hook file. Return notes, which name what still uses the old name."""
+        return moving.rename(Project(self._root), old, new)
+
+    def remove(self, source: str, *, confirm: bool = False) -> list[str]:
+        """Delete a source's raw files, deliveries and history. Without `confirm`, the notes only say what would go."""
+        return moving.remove(Project(self._root), source, confirmed=confirm)
 
     def import_table(
         self,

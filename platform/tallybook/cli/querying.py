@@ -46,8 +46,13 @@ def reading(ask: Callable[..., "Result"]) -> click.Command:
 def status(project: "Project", stores: "Stores", source: str | None) -> "Result":
     """List deliveries, with their statuses and counts."""
     from tallybook.service import status as deliveries
+    from tallybook.service.orphans import orphans
 
-    return deliveries.status(project, stores, source)
+    result = deliveries.status(project, stores, source)
+    for name, advice in orphans(project).items():
+        if source in (None, name):
+            click.echo(f"{name}: {advice}", err=True)
+    return result
 
 
 @reading

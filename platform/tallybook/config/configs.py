@@ -1,5 +1,6 @@
 """Finds and reads a project's configs and settings. It opens no store."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -72,6 +73,29 @@ class Configs:
         for lower in list(wanted):
             place(lower)
         return ordered
+
+    def files_of(self, name: str) -> list[Path]:
+        """Return the config files that have this name in any letter case. More than one is a mistake."""
+        return self._config_files.get(name.lower(), [])
+
+    def has_lost_config(self, name: str) -> bool:
+        """Return whether a source's config file has gone since the configs were listed."""
+        return any(not path.exists() for path in self.files_of(name))
+
+    def rules_that_reference(self, name: str) -> list[str]:
+        """Describe the other sources' rules that reference a source, whether or not that still has a config."""
+        found = []
+        for other in (other for other in self.source_names if other.lower() != name.lower()):
+            path = self.files_of(other)[0]
+            try:
+                rules = self._read(other).rules.items()
+            except ConfigError:
+                if re.search(rf"references\W+{re.escape(name)}\b", path.read_text("utf-8", "replace"), re.IGNORECASE):
+                    found.append(f"a rule in configs/{path.name}")
+                continue
+            using = (label for label, rule in rules if (rule.references or "").lower() == name.lower())
+            found += (f"the rule {label} in configs/{path.name}" for label in using)
+        return found
 
     def is_enabled(self, name: str) -> bool:
         try:

@@ -24,8 +24,12 @@ class Script:
         return f"{FOLDER}/{self.path.name}"
 
 
+def script_path(root: Path, source: str) -> Path | None:
+    return next((file for file in root.glob(f"{FOLDER}/*.py") if file.stem.lower() == source.lower()), None)
+
+
 def read_script(root: Path, source: str) -> Script | None:
-    path = next((file for file in root.glob(f"{FOLDER}/*.py") if file.stem.lower() == source.lower()), None)
+    path = script_path(root, source)
     if path is None:
         return None
     shown_as = f"{FOLDER}/{path.name}"

@@ -16,6 +16,7 @@ from tallybook.origins import open_origin
 from tallybook.origins.base import ChangingError, ListingRequest
 from tallybook.pipeline.delivery_log import DeliveryLog
 from tallybook.project import Project
+from tallybook.service.orphans import orphans
 from tallybook.warehouse import open_warehouse
 
 PROBE = "tallybook-doctor"  # a folder in the lake; no source can have its name
@@ -40,6 +41,8 @@ def examine(project: Project, *, send: bool = False) -> Iterator[Diagnosis]:
         stores_work &= diagnosis.ok
     if stores_work:
         yield _try("deliveries", partial(_deliveries, project), "")
+        with suppress(TallybookError, OSError):  # the lines above report a lake that fails
+            yield from (Diagnosis(f"source {name}", False, advice) for name, advice in orphans(project).items())
     if project.settings.broker:
         yield _try("broker", partial(_broker, project), "Check `broker`.")
     for name in project.source_names:

@@ -73,6 +73,11 @@ class FolderStore:
         if (self._root / prefix).exists():
             shutil.rmtree(self._root / prefix)
 
+    def move(self, folder: str, to: str) -> None:
+        if folder in self.folders():  # unlike `exists`, this tells letter cases apart on every file system
+            (self._root / folder).rename(self._root / to)
+            _flush(self._root)
+
     def remove(self, key: str) -> None:
         (self._root / key).unlink(missing_ok=True)
         _remove_if_empty((self._root / key).parent)

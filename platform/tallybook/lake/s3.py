@@ -89,6 +89,14 @@ class S3Store:
         for key in self.versions(prefix):
             self.remove(key)
 
+    def move(self, folder: str, to: str) -> None:
+        """Copy the objects within S3, and delete each only once its copy exists."""
+        for key in self.versions(folder):
+            target = to + key.removeprefix(folder)
+            with self._bucket.doing("write", self._prefix + target):
+                self._bucket.client.copy(self._at(key), **self._at(target))
+            self.remove(key)
+
     def remove(self, key: str) -> None:
         self._copies.pop(key, None)
         with self._bucket.doing("delete", self._prefix + key):

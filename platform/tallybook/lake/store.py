@@ -40,6 +40,9 @@ class Store(Protocol):
     def delete(self, prefix: str) -> None:
         """Remove everything below a folder-like prefix."""
 
+    def move(self, folder: str, to: str) -> None:
+        """Rename a top-level folder, if it is there. After an interruption, calling this again finishes it."""
+
     def remove(self, key: str) -> None:
         """Remove one file, if it is there."""
 

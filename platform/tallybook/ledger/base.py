@@ -16,6 +16,12 @@ from tallybook.ledger.entry import Entry
 from tallybook.model.manifest import Manifest
 
 WHOLE_LEDGER = "the ledger"  # a lock's name that no source can have
+SOURCE_COLUMNS = (
+    tables.source.c.name,
+    tables.source_attribute.c.source,
+    tables.delivery.c.source,
+    tables.delivery_status.c.source,
+)
 
 
 def lock_label(name: str) -> str:
@@ -156,11 +162,34 @@ class Ledger(ABC):
             | {"source_names": json.dumps(column.from_ or [name], ensure_ascii=False)}
             for position, (name, column) in enumerate(source.columns.items(), 1)
         ]
-        in_use = sa.select(*tables.source_attribute.c["attribute", "type"]).distinct()
         with self.lock(WHOLE_LEDGER), self.transaction() as db:
             db.execute(sa.delete(tables.source).filter_by(name=source.name))
             db.execute(sa.delete(tables.source_attribute).filter_by(source=source.name))
-            db.execute(sa.delete(tables.attribute))
             db.execute(sa.insert(tables.source), [row])
             db.execute(sa.insert(tables.source_attribute), attributes)
-            db.execute(sa.insert(tables.attribute).from_select(["name", "type"], in_use))
+            _list_attributes(db)
+
+    def sources(self) -> set[str]:
+        """Return the name of every source that has a row in the ledger."""
+        if not self.exists():
+            return set()
+        with self.transaction() as db:
+            return set(db.scalars(sa.union(*map(sa.select, SOURCE_COLUMNS))))
+
+    def rename(self, old: str, new: str) -> None:
+        with self.transaction() as db:
+            for column in SOURCE_COLUMNS:
+                db.execute(sa.update(column.table).where(column == old).values({column.name: new}))
+
+    def remove(self, source: str) -> None:
+        with self.lock(WHOLE_LEDGER), self.transaction() as db:
+            for column in SOURCE_COLUMNS:
+                db.execute(sa.delete(column.table).where(column == source))
+            _list_attributes(db)
+
+
+def _list_attributes(db: sa.Connection) -> None:
+    """Fill `metadata.attribute` with the attributes that any source has."""
+    in_use = sa.select(*tables.source_attribute.c["attribute", "type"]).distinct()
+    db.execute(sa.delete(tables.attribute))
+    db.execute(sa.insert(tables.attribute).from_select(["name", "type"], in_use))

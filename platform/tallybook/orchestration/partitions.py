@@ -78,6 +78,9 @@ class Reported:
     def forget(self, keys: Collection[str]) -> None:
         self._write({key: state for key, state in self._read().items() if key not in keys})
 
+    def clear(self) -> None:
+        self._write({})
+
     def _write(self, reported: dict[str, str]) -> None:
         self._storage.set_cursor_values({self._name: json.dumps(reported)})
 

@@ -16,6 +16,7 @@ from tallybook.config.source import Source
 from tallybook.errors import TallybookError, plain_system_errors
 from tallybook.ledger.base import Ledger
 from tallybook.ledger.entry import Entry
+from tallybook.orchestration.departed import forget_departed
 from tallybook.orchestration.failures import sources_of
 from tallybook.orchestration.listings import Listing
 from tallybook.orchestration.memory import CURSOR, Memory, file_digest
@@ -174,10 +175,13 @@ def deliveries_sensor(root: Path, sources: Mapping[str, dg.AssetsDefinition]) ->
         """Loads new files, reports what the command line has changed, and sends the alerts that are due."""
         project, remembered = Project(root), CURSOR.validate_json(context.cursor or "{}")
         memories = {name: remembered.get(name, Memory()) for name in project.source_names}
+        unconfigured = {name: memory for name, memory in remembered.items() if name not in memories}
         tick, errors = Tick(context, project, sources, listings, listing_requests), []
         try:
             with plain_system_errors(), project.ledger() as ledger:
                 tick.evaluate_all(ledger, memories)
+                for name in forget_departed(context.instance, project, unconfigured):
+                    del unconfigured[name]
         except TallybookError as error:
             errors.append(error)
         unsent = outbox.report(project, tick.findings | triggers.standstill(errors, ALERT_DELAY), pause=ALERT_PAUSE)
@@ -188,7 +192,7 @@ def deliveries_sensor(root: Path, sources: Mapping[str, dg.AssetsDefinition]) ->
             run_requests=tick.runs,
             dynamic_partitions_requests=tick.partitions,
             skip_reason=None if tick.runs else "\n".join(tick.problems) or "Nothing to launch.",
-            cursor=CURSOR.dump_json(memories, exclude_defaults=True).decode(),
+            cursor=CURSOR.dump_json(memories | unconfigured, exclude_defaults=True).decode(),
         )
 
     return tallybook_deliveries

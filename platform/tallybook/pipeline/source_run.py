@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 from tallybook.config.source import Source
 from tallybook.core.progress import Progress, silent
-from tallybook.errors import RebuildRefusedError, TallybookError, plain_system_errors
+from tallybook.errors import RebuildRefusedError, TallybookError, UsageError, plain_system_errors
 from tallybook.history.judge import Refusal
-from tallybook.lake import layout
+from tallybook.lake import layout, moves
 from tallybook.model.timeline import Delivery
 from tallybook.origins.base import OriginError
 from tallybook.pipeline.commit import Committer
@@ -96,7 +96,7 @@ def open_source(
     with plain_system_errors(), project.ledger() as ledger:
         format_version = layout.check_format(project.store())
         ledger.prepare()
-        with ledger.lock(source.name), project.open_stores(source.name) as stores:
+        with ledger.lock(source.name), _unmoved(project, source.name), project.open_stores(source.name) as stores:
             entries = {entry.delivery_sqn: entry for entry in ledger.entries(source.name)}
             if not entries:
                 stores.refuse_respelled(source.name, stores.warehouse.spellings(source.name))
@@ -111,3 +111,12 @@ def open_source(
             planner = Planner(project, source, stores, log, progress)
             yield SourceRun(stores, log, planner, Publisher(ledger, log, entries), progress)
             log.lake.close()
+
+
+@contextmanager
+def _unmoved(project: Project, name: str) -> Iterator[None]:
+    """Refuse a source that is being renamed or removed, or has been while this process waited for its lock."""
+    moves.refuse_half_moved(project.store(), name)
+    if project.has_lost_config(name):
+        raise UsageError(f"The source {name} has been renamed or removed meanwhile.")
+    yield

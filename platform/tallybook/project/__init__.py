@@ -11,6 +11,7 @@ from tallybook.core.engine import Engine
 from tallybook.errors import ConfigError
 from tallybook.lake import open_store
 from tallybook.lake.layout import SourceLake
+from tallybook.lake.moves import refuse_half_moved
 from tallybook.lake.store import Store
 from tallybook.warehouse import open_warehouse, validate_for_warehouse
 from tallybook.warehouse.base import Warehouse
@@ -32,13 +33,14 @@ class Stores:
 
         DuckDB, and some file systems, take the two names for one. Other stores would start a second history.
         """
+        refuse_half_moved(self.lake, name)
         alike = (folder for folder in self.lake.folders() if folder.lower() == name.lower())
         stored = {*also_stored, *(folder for folder in alike if SourceLake(self.lake, folder).manifest_versions())}
         if stored and name not in stored:
             raise ConfigError(
                 f"The source {name} is stored as {min(stored)}, and two sources cannot differ only in letter case. "
-                f"Nothing was changed. Name its config {min(stored)} again to carry on with that history, or give it "
-                "another name to start a new one."
+                f"Nothing was changed. Name its config {min(stored)} again, or keep the history under the new "
+                f"spelling with `tallybook rename {min(stored)} {name}`."
             )
 
 

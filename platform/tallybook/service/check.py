@@ -1,11 +1,13 @@
 """Validates configs, and says what the next run would rebuild. It loads and writes nothing."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from tallybook.errors import ConfigError, TallybookError
 from tallybook.pipeline.reconfigure import pending_changes
 from tallybook.project import Project
+from tallybook.service.orphans import orphans
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,9 @@ def check(project: Project, names: Sequence[str] = ()) -> Iterator[Checked]:
         yield _check_source(project, name)
     if marts:
         yield from _check_marts(project, marts)
+    if not names:
+        with suppress(TallybookError, OSError):  # each source's line has said that the lake cannot be reached
+            yield from (Checked(name, advice) for name, advice in orphans(project).items())
 
 
 def _check_source(project: Project, name: str) -> Checked:

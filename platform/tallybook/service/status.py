@@ -18,6 +18,7 @@ from tallybook.ledger.series import Series
 from tallybook.model.manifest import LEFT_OUT
 from tallybook.project import Project, Stores
 from tallybook.results.result import Result, table_of
+from tallybook.service.orphans import orphans
 from tallybook.warehouse.parameters import Parameters, bind
 
 ENGINE_TYPES = {int: "BIGINT", str: "VARCHAR", bool: "BOOLEAN", float: "DOUBLE", datetime: "TIMESTAMPTZ"}
@@ -40,7 +41,10 @@ REJECT_TYPES = {"delivery": "VARCHAR", "line": "BIGINT", "column": "VARCHAR", "r
 
 def status(project: Project, stores: Stores, source: str | None = None) -> Result:
     """Return every delivery, in the order in which they apply."""
-    names = [project.named(source)] if source else project.source_names
+    if source:
+        names = [source if not project.files_of(source) and source in orphans(project) else project.named(source)]
+    else:
+        names = list(dict.fromkeys([*project.source_names, *orphans(project)]))
     deliveries, records = _entries(project, stores, names), []
     with project.ledger() as ledger:
         fingerprints = {row["name"]: row["fingerprint"] for row in ledger.read(tables.source)}
@@ -106,9 +110,9 @@ def _entries(project: Project, stores: Stores, names: Iterable[str]) -> dict[str
 
 
 def _config(project: Project, name: str) -> Source | None:
-    """Return a source's config, or None if it has a mistake. Its deliveries are listed all the same."""
+    """Return a source's config, or None if it has a mistake or has gone. Its deliveries are listed all the same."""
     try:
-        return project.source(name)
+        return project.source(name) if name in project.source_names else None
     except ConfigError:
         return None
 

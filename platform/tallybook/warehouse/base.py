@@ -37,6 +37,7 @@ class Warehouse(ABC):
     DIALECT: ClassVar[str]  # sqlglot's name for its SQL
     TYPES: ClassVar[Mapping[str, str]] = {}  # its names for the engine's types, where they differ
     SEES_THE_ENGINE: ClassVar[bool] = False  # whether its queries can read the engine's tables
+    BINDS_VIEWS: ClassVar[bool] = False  # whether a view follows a renamed table, and keeps it from being dropped
     _has_all_counts = False  # true once `metadata.loaded` has been seen with every column
 
     @abstractmethod
@@ -169,6 +170,57 @@ class Warehouse(ABC):
             self.insert(SPECS, [(source.name, json.dumps(source.stored_entries()))])
             with self._replacing_history(source):
                 self._revise(source, revision)
+
+    def sources(self) -> dict[str, str]:
+        """Return each source that has been built here, with its spec as JSON."""
+        with self.connected():
+            has_specs = self.has_table("metadata", "meaning")
+            return dict(self.execute(f"SELECT source, config FROM {SPECS}")) if has_specs else {}
+
+    def relations_of(self, source: str) -> list[str]:
+        """Return those of a source's tables and views that exist, in exactly this letter case."""
+        with self.connected():
+            return [name for name in relation_names(source) if self._has_relation(name)]
+
+    def users_views_on(self, source: str) -> list[str]:
+        """Return the users' own views that read a source's tables or views, as far as this warehouse can tell."""
+        return []
+
+    def rename_source(self, old: str, new: str) -> None:
+        """Rename a source's tables, views and metadata. After an interruption, calling this again finishes it."""
+        with self.connected(write=True):
+            spec = self.sources().get(old)
+            self._rename_relations(old, new)
+            if spec and all(self.has_table("history", table) for table in table_names(new)):
+                self._create_views(Source.of(new, TableSpec.model_validate_json(spec)))  # they quote the source's name
+            for table in self._metadata_of_sources():
+                self.execute(f"UPDATE {table} SET source = {sql.literal(new)} WHERE source = {sql.literal(old)}")
+
+    def drop_source(self, source: str) -> None:
+        """Drop a source's tables, views and metadata. After an interruption, calling this again finishes it."""
+        with self.connected(write=True):
+            self._drop_relations(source)
+            for table in self._metadata_of_sources():
+                self.execute(f"DELETE FROM {table} WHERE source = {sql.literal(source)}")
+
+    def _metadata_of_sources(self) -> list[str]:
+        return [sql.name("metadata", t) for t in ("loaded", "meaning", "loaded_span") if self.has_table("metadata", t)]
+
+    def _has_relation(self, name: str) -> bool:
+        """Return whether the `history` schema has a table or a view of this name."""
+        return self.has_table("history", name)
+
+    def _drop_relations(self, source: str) -> None:
+        for name in reversed(self.relations_of(source)):
+            self.execute(f"DROP {'VIEW' if name in view_names(source) else 'TABLE'} {sql.name('history', name)}")
+
+    @abstractmethod
+    def _rename_relations(self, old: str, new: str) -> None:
+        """Rename those of a source's tables that exist, and rename or drop its views."""
+
+    @abstractmethod
+    def _create_views(self, source: Source) -> None:
+        """Create or replace a source's views."""
 
     def _revise(self, source: Source, revision: Revision) -> None:
         history, ours = views.history(source.name), f"source = {sql.literal(source.name)}"
@@ -322,3 +374,12 @@ def tables_of(source: Source) -> dict[str, dict[str, str]]:
 
 def table_names(source: str) -> tuple[str, str, str]:
     return source, f"_{source}_revised", f"_{source}_silent"
+
+
+def view_names(source: str) -> tuple[str, str, str]:
+    return f"{source}_versions", f"{source}_current", f"{source}_known"
+
+
+def relation_names(source: str) -> tuple[str, ...]:
+    """Return the names that a source takes in the `history` schema, each after those that it reads."""
+    return *table_names(source), *view_names(source)

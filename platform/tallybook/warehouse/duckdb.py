@@ -3,6 +3,7 @@
 One writer locks out every other process and one reader locks out writers, so nobody holds it for long.
 """
 
+import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -17,7 +18,7 @@ from tallybook.core.engine import Engine
 from tallybook.core.locks import busy, file_lock
 from tallybook.errors import QueryError, StoreError, UsageError
 from tallybook.warehouse import views
-from tallybook.warehouse.base import Warehouse, tables_of
+from tallybook.warehouse.base import Warehouse, relation_names, table_names, tables_of, view_names
 
 POLL, LONGEST_ATTACHED = 0.01, 1  # seconds
 STORAGE_VERSION = "v1.0.0"  # of a new file, so that DuckDB 1.x clients can open it
@@ -157,12 +158,41 @@ class DuckDBWarehouse(Warehouse):
     def _replacing_history(self, source: Source) -> Iterator[None]:
         for table, columns in tables_of(source).items():
             self.execute(f"CREATE OR REPLACE TABLE {sql.name('history', table)} ({self._declared(columns)})")
+        self._create_views(source)
+        yield
+
+    def _create_views(self, source: Source) -> None:
         self.execute(f"""
             CREATE OR REPLACE VIEW {views.known(source.name)} AS {views.known_query(source)};
             CREATE OR REPLACE VIEW {views.versions(source.name)} AS {views.versions_query(source)};
             CREATE OR REPLACE VIEW {views.current(source.name)} AS {views.current_query(source)}
         """)
-        yield
+
+    def _rename_relations(self, old: str, new: str) -> None:
+        renamed = dict(zip(table_names(old), table_names(new), strict=True))
+        for name in self.relations_of(old):
+            relation = sql.name("history", name)
+            if name in renamed:
+                self.execute(f"ALTER TABLE {relation} RENAME TO {sql.name(renamed[name])}")
+            else:
+                self.execute(f"DROP VIEW {relation}")
+
+    def _has_relation(self, name: str) -> bool:
+        return self.has_table("history", name) or ("history", name) in self._view_definitions()
+
+    def users_views_on(self, source: str) -> list[str]:
+        """Search the views' SQL, since DuckDB does not record what a view reads."""
+        names = "|".join(map(re.escape, relation_names(source)))
+        mention = re.compile(rf'\bhistory"?\."?({names})\b', re.IGNORECASE)
+        ours = {("history", name) for name in view_names(source)}
+        with self.connected():
+            found = self._view_definitions().items()
+        return [".".join(view) for view, text in found if view not in ours and mention.search(text)]
+
+    def _view_definitions(self) -> dict[tuple[str, str], str]:
+        listed = "duckdb_views() WHERE database_name = 'warehouse' AND NOT internal"
+        rows = self._engine.rows(f"SELECT schema_name, view_name, sql FROM {listed}")
+        return {(schema, name): text for schema, name, text in rows}
 
     def has_table(self, schema: str, table: str) -> bool:
         wanted = sql.literals(("warehouse", schema, table))

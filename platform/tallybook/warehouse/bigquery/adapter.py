@@ -21,7 +21,7 @@ from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.errors import QueryError, StoreError, TallybookError, UsageError
 from tallybook.warehouse import views
-from tallybook.warehouse.base import Warehouse, history_columns, table_names, tables_of
+from tallybook.warehouse.base import Warehouse, history_columns, table_names, tables_of, view_names
 from tallybook.warehouse.bigquery.client import Address, Jobs, explained
 from tallybook.warehouse.bigquery.dialect import STAGING, Table, Translator, quoted, stored_type, table_of
 from tallybook.warehouse.bigquery.download import column_types, download
@@ -274,6 +274,27 @@ class BigQueryWarehouse(Warehouse):
                     missing = self._sql.table(("history", table))
                     self._define(f"CREATE TABLE {missing} ({self._declared(columns)}) {HISTORY_LAYOUT}")
             self._define(*self._history_replacement(source, left))
+
+    def _rename_relations(self, old: str, new: str) -> None:
+        """Rename the tables at once, as DDL cannot be in a transaction. A NAME-next goes along with its table."""
+        for before, after in zip(table_names(old), table_names(new), strict=True):
+            table, target = ("history", before), ("history", after)
+            for found, (_, name) in (_next(table), _next(target)), (table, target):
+                if self.has_table(*found):
+                    self._define(f"ALTER TABLE {self._sql.table(found)} RENAME TO {quoted(name)}")
+        self._drop("VIEW", [("history", view) for view in view_names(old)])
+
+    def _drop_relations(self, source: str) -> None:
+        tables = [("history", table) for table in table_names(source)]
+        self._drop("VIEW", [("history", view) for view in view_names(source)])
+        self._drop("TABLE", [*tables, *map(_next, tables)])
+
+    def _drop(self, kind: str, relations: list[Table]) -> None:
+        if found := [relation for relation in relations if self.has_table(*relation)]:
+            self._define(*(f"DROP {kind} IF EXISTS {self._sql.table(relation)}" for relation in found))
+
+    def _create_views(self, source: Source) -> None:
+        self._define(*self._views(source, {}))
 
     def _begin_next(self, table: Table, columns: Mapping[str, str], layout: str) -> None:
         self._refuse_to_drop_policies(table)

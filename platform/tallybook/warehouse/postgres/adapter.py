@@ -16,7 +16,7 @@ from tallybook.core.engine import Engine
 from tallybook.errors import QueryError, StoreError, UsageError
 from tallybook.model.kinds import applies_in_turn
 from tallybook.warehouse import views
-from tallybook.warehouse.base import Warehouse, tables_of
+from tallybook.warehouse.base import Warehouse, relation_names, tables_of, view_names
 from tallybook.warehouse.postgres.copy import Connection, copy_in, copy_out
 from tallybook.warehouse.postgres.dependent_views import View, options_of, views_on
 from tallybook.warehouse.postgres.privileges import copy_grants, keep_to_owner
@@ -27,6 +27,7 @@ BULK_ROWS = 100_000
 
 class PostgresWarehouse(Warehouse):
     DIALECT = "postgres"
+    BINDS_VIEWS = True
     # JSON stays json: jsonb would reformat numbers, so unchanged values would look changed.
     TYPES: ClassVar[Mapping[str, str]] = {
         "VARCHAR": "TEXT",
@@ -217,12 +218,29 @@ class PostgresWarehouse(Warehouse):
             options = options_of(view, self.execute)  # replacing a view would reset them
             self.execute(f"CREATE OR REPLACE VIEW {view} {options} AS SELECT {sql.names(in_order)} FROM ({query}) AS v")
 
+    def users_views_on(self, source: str) -> list[str]:
+        with self.connected():
+            tables = [sql.name("history", name) for name in self.relations_of(source)]
+            found = {view.name for table in tables for view in views_on(table, self.execute)}
+        return sorted(found - {sql.name("history", name) for name in view_names(source)})
+
+    def _rename_relations(self, old: str, new: str) -> None:
+        """Rename the tables, views and indexes in place, so that grants, policies and users' views stay with them."""
+        renamed = dict(zip(relation_names(old), relation_names(new), strict=True))
+        for name in self.relations_of(old):
+            self.execute(f"ALTER TABLE {sql.name('history', name)} RENAME TO {sql.name(renamed[name])}")
+        for index in self._indexes_of(old):
+            name = _index_prefix(new) + index.removeprefix(_index_prefix(old))
+            self.execute(f"ALTER INDEX {sql.name('history', index)} RENAME TO {sql.name(name)}")
+
+    def _indexes_of(self, source: str) -> set[str]:
+        ours = f"schemaname = 'history' AND starts_with(indexname, {sql.literal(_index_prefix(source))})"
+        return {name for (name,) in self.execute(f"SELECT indexname FROM pg_indexes WHERE {ours}")}
+
     def _keep_indexes(self, source: Source, indexes: list["_Index"]) -> None:
         """Create these indexes and drop our others. An index is named after its columns, so an unchanged one stays."""
-        prefix = f"_tb_{_short(source.name)}_"
+        prefix, found = _index_prefix(source.name), self._indexes_of(source.name)
         wanted = {prefix + index.label + _short(sql.names(index.columns)): index for index in indexes}
-        ours = f"schemaname = 'history' AND starts_with(indexname, {sql.literal(prefix)})"
-        found = {name for (name,) in self.execute(f"SELECT indexname FROM pg_indexes WHERE {ours}")}
         for name in found - wanted.keys():
             self.execute(f"DROP INDEX {sql.name('history', name)}")
         for name in wanted.keys() - found:
@@ -235,6 +253,10 @@ class _Index(NamedTuple):
     table: str
     columns: list[str]
     rows: str = ""  # the WHERE clause of a partial index
+
+
+def _index_prefix(source: str) -> str:
+    return f"_tb_{_short(source)}_"
 
 
 def _indexes(source: Source) -> list[_Index]:

@@ -1,0 +1,38 @@
+"""The commands that rename or remove a whole source."""
+
+import click
+
+from tallybook.cli.terminal import say
+
+
+@click.command()
+@click.argument("old")
+@click.argument("new")
+def rename(old: str, new: str) -> None:
+    """Rename a source, and keep its deliveries and history.
+
+    Also renames its config and its hook file, unless you have. If it is interrupted, run it again.
+    """
+    from tallybook.project import Project
+    from tallybook.service import moving
+
+    for note in moving.rename(Project(), old, new):
+        say(note)
+
+
+@click.command()
+@click.argument("source")
+@click.option("--confirm", is_flag=True, help="Go ahead. Without it, nothing is changed.")
+def remove(source: str, confirm: bool) -> None:
+    """Delete a source's raw files, deliveries and history.
+
+    Refuses while a mart or a rule reads the source. If it is interrupted, run it again.
+    """
+    from tallybook.project import Project
+    from tallybook.service import moving
+
+    for note in moving.remove(Project(), source, confirmed=confirm):
+        say(note)
+
+
+COMMANDS = [rename, remove]
