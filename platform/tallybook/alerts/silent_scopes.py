@@ -31,7 +31,9 @@ def silent_scopes(source: Source, entries: Collection[Entry], since: datetime) -
     """Return the scopes that are expected to recur, and that no delivery has brought since this time."""
     if not source.scope or not source.scope.columns:
         return []
-    placed = (Delivery(entry.read_manifest(), source) for entry in entries if entry.status != "retracted")
+    placed = (
+        Delivery(entry.read_manifest(), source) for entry in entries if entry.status not in ("retracted", "purged")
+    )
     arrivals: dict[Scope, list[Delivery]] = defaultdict(list)
     for scope, delivery in _scopes(source, [d for d in placed if not d.error and d.as_of]):
         arrivals[scope].append(delivery)

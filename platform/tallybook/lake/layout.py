@@ -17,7 +17,7 @@ Format 1 had no checksums in its keys. Its files stay where they are.
 import json
 import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -214,6 +214,13 @@ class SourceLake:
     def discard_chunks(self, fingerprint: str, sqn: int | None = None) -> None:
         """Remove the wrangle chunks of one delivery, or of all if `sqn` is None."""
         self.store.delete(f"{self._source}/staged/{fingerprint}/chunks" + (f"/{sqn:06}" if sqn else ""))
+
+    def folders_of(self, sqns: Collection[int]) -> set[str]:
+        """Return the folders with these deliveries' raw files, and their staged files and chunks under any config."""
+        numbers = "|".join(f"{sqn:06}" for sqn in sqns)
+        theirs = re.compile(rf"[^/]+/(raw|staged/[^/]+(/chunks)?)/({numbers})/")
+        keys = [key for folder in ("raw", "staged") for key in self.store.versions(f"{self._source}/{folder}")]
+        return {found[0].rstrip("/") for found in map(theirs.match, keys) if found}
 
     def note_trial(self, fingerprint: str) -> None:
         """Record that files will be staged under a config that may never take effect, so they can be removed later."""

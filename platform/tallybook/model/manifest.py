@@ -7,10 +7,10 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
 
 from tallybook.model.format_1 import with_decisions_as_events
 
-Status = Literal["pending", "loaded", "held", "failed", "replaced", "retracted"]
-LEFT_OUT: tuple[Status, ...] = ("replaced", "retracted")  # neither in the history nor waiting to be
-Step = Literal["raw", "staged", "loaded", "accepted", "admitted", "pending", "held", "failed", "retracted"]
-DECISIONS = {"admitted", "pending", "held", "failed", "retracted"}  # the newest of these steps is the one in force
+Status = Literal["pending", "loaded", "held", "failed", "replaced", "retracted", "purged"]
+LEFT_OUT: tuple[Status, ...] = ("replaced", "retracted", "purged")  # neither in the history nor waiting to be
+Step = Literal["raw", "staged", "loaded", "accepted", "admitted", "pending", "held", "failed", "retracted", "purged"]
+DECISIONS = {"admitted", "pending", "held", "failed", "retracted", "purged"}  # the newest of these is in force
 
 
 class Record(BaseModel):
@@ -160,7 +160,13 @@ class Manifest(Record):
 
     @property
     def is_retracted(self) -> bool:
-        return (decision := self.decision) is not None and decision.step == "retracted"
+        """Whether someone has taken the delivery out, by retracting or by purging it."""
+        return (decision := self.decision) is not None and decision.step in ("retracted", "purged")
+
+    @property
+    def is_purged(self) -> bool:
+        """Whether the delivery's bytes are gone for good. No decision can follow that one."""
+        return (decision := self.decision) is not None and decision.step == "purged"
 
     @property
     def problem(self) -> Problem | None:

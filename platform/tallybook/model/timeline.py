@@ -229,7 +229,7 @@ class Timeline:
     def status(self, delivery: Delivery) -> Status:
         manifest = delivery.manifest
         if manifest.is_retracted:
-            return "retracted"
+            return "purged" if manifest.is_purged else "retracted"
         if self.replacement(delivery):
             return "replaced"
         if manifest.admission:

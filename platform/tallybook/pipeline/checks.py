@@ -217,7 +217,7 @@ class Check:
     def judge(self, inspector: Inspector, delivery: Delivery, status: str) -> Verdict | None:
         if delivery.kind not in self.kinds:
             return Verdict("pass", f"It is a {delivery.kind}, which this check is not about.")
-        if self.stage == "staged" and status in LEFT_OUT:
+        if status == "purged" or (self.stage == "staged" and status in LEFT_OUT):
             return Verdict("pass", f"It is {status}, so its rows are not used.")
         try:
             return self.method(inspector, delivery)

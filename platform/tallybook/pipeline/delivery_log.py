@@ -88,6 +88,13 @@ class DeliveryLog:
         delivery.manifest.add_event("retracted")
         self.save(delivery.manifest)
 
+    def purge(self, delivery: Delivery) -> None:
+        """Record that a delivery is purged. With no staged table, it is no part of any past history either."""
+        delivery.manifest.add_event("purged")
+        delivery.manifest.staged = {}
+        self.save(delivery.manifest)
+        self._place(self.source, self.timeline.manifests)  # a date that came from its rows has gone with them
+
     def entry(self, delivery: Delivery) -> Entry:
         return Entry.of(delivery, self.timeline, self.source.fingerprint, self._versions[delivery.sqn])
 

@@ -45,7 +45,7 @@ def known_of(manifests: Iterable[Manifest]) -> dict[str, Known]:
     known: dict[str, Known] = {}
     for manifest in sorted((m for m in manifests if not m.imported), key=lambda manifest: manifest.sqn):
         found_at, earlier = manifest.found_at, known.get(manifest.name)
-        retractions = [event.at for event in manifest.events if event.step == "retracted"]
+        retractions = [event.at for event in manifest.events if event.step in ("retracted", "purged")]
         known[manifest.name] = Known(
             version=manifest.origin_version,
             checksum=manifest.checksum,
@@ -126,6 +126,12 @@ def _land(log: DeliveryLog, engine: Engine, origin: Origin, arrival: Arrival) ->
         undated_as_of=arrival.undated_as_of,
         completes=previous.sqn if previous and _completes(copy, previous) else None,
     )
+    twins = [other for other in log.timeline.manifests if other.checksum == manifest.checksum]
+    if twins and all(twin.is_purged for twin in twins):  # purged bytes have come back, perhaps under another name
+        copy.unlink()
+        manifest.completes = None
+        manifest.add_event("purged")
+        return log.add(manifest)
     return store_delivery(log, manifest, copy, started)
 
 

@@ -46,7 +46,7 @@ class Planner:
     def review_admitted(self, committed: list[Delivery] | None) -> None:
         """Stage the admitted deliveries that the warehouse lacks, and hold those that the config cannot load."""
         for delivery in self._log.timeline.by_sqn.values():  # what was known in the past is made of these too
-            if delivery.staged is None and delivery.manifest.has_been("admitted"):
+            if delivery.staged is None and delivery.manifest.has_been("admitted") and not delivery.manifest.is_purged:
                 with suppress(StoreError):
                     self.stage(delivery)
         reviewed = set(committed or ())

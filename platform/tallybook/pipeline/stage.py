@@ -35,6 +35,7 @@ class Stager:
         self._project, self._log, self._source, self._engine, self._progress = project, log, source, engine, progress
         self._fingerprint = source.fingerprint
         self._tried: set[int] = set()
+        self._abandoned_base: int | None = None  # a delivery that no patch may be based on any more
 
     @cached_property
     def comparer(self) -> "Driver | None":
@@ -112,13 +113,23 @@ class Stager:
         A restaged delivery keeps its base, because other patches may refer to it.
         """
         by_sqn = self._log.timeline.by_sqn
-        if earlier := delivery.manifest.staged.get(self._fingerprint):
+        earlier = delivery.manifest.staged.get(self._fingerprint)
+        if earlier and (not earlier.base or earlier.base != self._abandoned_base):
             return self.table(by_sqn[earlier.base]) if earlier.base else None
         for sqn in range(delivery.sqn - 1, 0, -1):
             staged = by_sqn[sqn].manifest.staged.get(self._fingerprint)
             if staged and staged.dialect and by_sqn[sqn].name_values == delivery.name_values:
-                return self.table(by_sqn[staged.base or sqn])
+                base = staged.base or sqn
+                return None if base == self._abandoned_base else self.table(by_sqn[base])
         return None
+
+    def restage_patches_on(self, base: Delivery) -> None:
+        """Stage again the deliveries that are stored as patches on this one. The first becomes the others' base."""
+        self._abandoned_base = base.sqn
+        for delivery in self._log.timeline.by_sqn.values():
+            if (staged := delivery.manifest.staged.get(self._fingerprint)) and staged.base == base.sqn:
+                self._log.lake.store.release()
+                self.restage(delivery)
 
     def restage(self, delivery: Delivery) -> Staged:
         """Stage the raw file, whether or not that was done before."""

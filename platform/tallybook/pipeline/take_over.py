@@ -8,7 +8,7 @@ from pathlib import Path
 from tallybook.config.source import Source
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError, UsageError
-from tallybook.model.manifest import Imported, Manifest
+from tallybook.model.manifest import LEFT_OUT, Imported, Manifest
 from tallybook.model.timeline import Delivery
 from tallybook.pipeline.delivery_log import DeliveryLog
 from tallybook.pipeline.fetch import store_delivery
@@ -28,7 +28,7 @@ def take_over(log: DeliveryLog, engine: Engine, file: Path, headers: tuple[str, 
     for known in log.timeline.by_sqn.values():
         theirs = known.manifest.imported
         is_same = theirs and known.manifest.checksum == checksum and imported == theirs.made_at(imported.at)
-        if is_same and log.timeline.status(known) not in ("retracted", "replaced"):
+        if is_same and log.timeline.status(known) not in LEFT_OUT:
             return known
     manifest = Manifest(
         sqn=len(log.timeline.by_sqn) + 1,

@@ -62,6 +62,8 @@ def preview(project: Project, stores: Stores, source: Source, file: str, progres
         notes.append(f"`run` would stop before this file. {refusal}")
         planner.adopt_config(confirmed=True)
     delivery = _arrive(planner, log.timeline, name, notes)
+    if delivery.manifest.is_purged:
+        raise UsageError(f"{delivery.name} has the bytes of a delivery that was purged, so it would not be loaded.")
     committed = _committed(log, stores.warehouse)
     planner.review_admitted(committed)
     _decide_earlier(planner, log, stores.engine, delivery, committed)

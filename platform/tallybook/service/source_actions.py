@@ -56,7 +56,9 @@ def _try_run(project: Project, source: Source, progress: Progress) -> Outcome:
 def accept(project: Project, source: Source, file: str, sqn: int | None = None, progress: Progress = silent) -> Outcome:
     """Load a delivery although it is held, or was retracted or replaced."""
     with acting(project, source, progress) as (source_run, outcome):
-        sqn = find_delivery(source_run.log.timeline, file, sqn).sqn
+        sqn = (found := find_delivery(source_run.log.timeline, file, sqn)).sqn
+        if found.manifest.is_purged:
+            raise UsageError(f"{found.name} (delivery {sqn}) was purged. Its bytes are gone, so it cannot be accepted.")
         source_run.adopt_config()
         committer, timeline = source_run.catch_up(), source_run.log.timeline
         delivery = timeline.by_sqn[sqn]
@@ -75,7 +77,8 @@ def retract(
     with acting(project, source, progress) as (source_run, outcome):
         delivery = find_delivery(source_run.log.timeline, file, sqn)
         if delivery.manifest.is_retracted:
-            outcome.notes.append(f"Delivery {delivery.sqn} is retracted already. --sqn picks another version.")
+            status = source_run.log.timeline.status(delivery)
+            outcome.notes.append(f"Delivery {delivery.sqn} is {status} already. --sqn picks another version.")
         else:
             source_run.catch_up()  # this fails if the warehouse is unavailable, before anything is decided
             source_run.log.retract(delivery)

@@ -89,6 +89,10 @@ def _label(delivery: Delivery) -> str:
 
 
 def _lake(run: SourceRun, delivery: Delivery) -> Iterator[str]:
+    if delivery.manifest.is_purged:
+        if run.log.lake.folders_of([delivery.sqn]):
+            yield f"{_label(delivery)}: it is purged, but the lake still has files of it."
+        return
     run.progress(f"recounting {delivery.name}")
     run.log.lake.store.release()
     try:

@@ -150,6 +150,12 @@ class Warehouse(ABC):
             )
         return max(filter(None, times), default=None)
 
+    def has_known(self, source: str, sqns: Collection[int]) -> bool:
+        """Return whether any of these deliveries is in the source's history, or was at some time."""
+        with self.connected():
+            theirs = f"source = {sql.literal(source)} AND {_of_deliveries(sqns)}"
+            return bool(self.execute(f"SELECT 1 FROM {SPANS} WHERE {theirs} LIMIT 1"))
+
     def rows_of_keys(self, source: Source, keys: str) -> str:
         """Return an engine table with every history row of the keys that an engine query selects."""
         with self.connected():
