@@ -82,6 +82,10 @@ class FolderStore:
         (self._root / key).unlink(missing_ok=True)
         _remove_if_empty((self._root / key).parent)
 
+    def remove_old_versions(self, prefix: str) -> list[str]:
+        """Do nothing, since a folder keeps no versions."""
+        return []
+
     @contextmanager
     def scratch(self, source: str | None) -> Iterator[Path]:
         if not source:

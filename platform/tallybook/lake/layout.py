@@ -2,6 +2,8 @@
 
 tallybook-lake.json                        the format version
 SOURCE/source.json                         the config that the history was built with
+SOURCE/erasures.json                       the keyed hashes of erased keys, with their audit records
+SOURCE/destroyed                           a token that changes whenever rows or files are destroyed
 SOURCE/manifests/SQN.json
 SOURCE/raw/SQN/CHECKSUM/FILE
 SOURCE/staged/FINGERPRINT/SQN/CRC.PART.parquet
@@ -94,6 +96,13 @@ class SourceLake:
 
     def write_spec(self, source: Source) -> None:
         self.store.write(f"{self._source}/source.json", json.dumps(source.stored_entries(), indent=1).encode())
+
+    def read_destruction(self) -> str | None:
+        token = self.store.read(f"{self._source}/destroyed")
+        return None if token is None else token.decode()
+
+    def write_destruction(self, token: str) -> None:
+        self.store.write(f"{self._source}/destroyed", token.encode())
 
     def manifest_versions(self) -> dict[int, str]:
         listed = self.store.versions(f"{self._source}/manifests").items()

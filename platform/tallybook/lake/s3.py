@@ -102,6 +102,22 @@ class S3Store:
         with self._bucket.doing("delete", self._prefix + key):
             self._bucket.client.delete_object(**self._at(key))
 
+    def remove_old_versions(self, prefix: str) -> list[str]:
+        client, name, folder = self._bucket.client, self._bucket.name, f"{self._prefix}{prefix}/"
+        with self._bucket.doing("delete old versions in", folder):
+            try:
+                pages = client.get_paginator("list_object_versions").paginate(Bucket=name, Prefix=folder)
+                for old in [found for page in pages for found in page.get("Versions", []) if not found["IsLatest"]]:
+                    client.delete_object(Bucket=name, Key=old["Key"], VersionId=old["VersionId"])
+            except ClientError as error:
+                if s3_bucket.code(error) not in ("AccessDenied", "NotImplemented"):
+                    raise
+                return [
+                    f"If the bucket has versioning, old versions are left in s3://{name}/{folder}. Delete them: "
+                    "Tallybook needs s3:ListBucketVersions and s3:DeleteObjectVersion to do it."
+                ]
+        return []
+
     @contextmanager
     def scratch(self, source: str | None) -> Iterator[Path]:
         place = f"{self._bucket.client.meta.endpoint_url}/{self._bucket.name}/{self._prefix}{source}"

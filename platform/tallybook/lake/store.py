@@ -46,6 +46,9 @@ class Store(Protocol):
     def remove(self, key: str) -> None:
         """Remove one file, if it is there."""
 
+    def remove_old_versions(self, prefix: str) -> list[str]:
+        """Remove what the storage keeps of replaced and removed files below a prefix. Return what had to be left."""
+
     def scratch(self, source: str | None) -> AbstractContextManager[Path]:
         """Provide a temporary folder for work in progress. Every `put` and `local` happens within one.
 

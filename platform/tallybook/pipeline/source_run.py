@@ -17,6 +17,7 @@ from tallybook.pipeline.delivery_log import DeliveryLog
 from tallybook.pipeline.planner import Planner
 from tallybook.pipeline.publish import Publisher
 from tallybook.pipeline.reconfigure import discard_other_stagings
+from tallybook.pipeline.scrub import HISTORY, Scrub
 from tallybook.project import Project, Stores
 
 
@@ -66,9 +67,13 @@ class SourceRun:
 
     def catch_up(self, *, anew: bool = False) -> Committer:
         """Make the warehouse and the ledger show what the lake has decided."""
-        committer = Committer(self.log, self.stores, self.planner.stager, anew=anew)
+        scrub = Scrub(self.stores, self.log.source.name)
+        holds_destroyed_rows = scrub.is_due(HISTORY)
+        committer = Committer(self.log, self.stores, self.planner.stager, anew=anew or holds_destroyed_rows)
         self.planner.review_admitted(committer.committed)
         committer.catch_up(self.progress)
+        if holds_destroyed_rows:
+            scrub.record(HISTORY)
         self.publisher.publish()
         return committer
 

@@ -15,6 +15,7 @@ from tallybook.pipeline.quality import warnings
 from tallybook.pipeline.source_run import SourceRun, open_source
 from tallybook.project import Project
 from tallybook.service.retries import ATTENDED, Backoff, is_transient, with_retries
+from tallybook.service.scrubbing import finish_scrub
 
 
 @dataclass
@@ -116,6 +117,10 @@ def acting(
         before = {sqn: entry.shown for sqn, entry in entries.items()}
         try:
             yield source_run, outcome
+        except TallybookError as error:
+            outcome.errors.append(error)
+        try:
+            finish_scrub(project, source_run)
         except TallybookError as error:
             outcome.errors.append(error)
         series = Series(source_run.log.source, entries.values())

@@ -17,6 +17,7 @@ from tallybook.pipeline.fetch import Arrival, arrivals, known_of
 from tallybook.pipeline.source_run import SourceRun, open_source
 from tallybook.project import Project
 from tallybook.service.retries import is_transient
+from tallybook.service.scrubbing import finish_scrub
 
 
 class CheckError(TallybookError):
@@ -95,6 +96,7 @@ class StepwiseRun:
             self._run.fetch(set(files))
         if "history" in stages:
             self._run.load()
+            finish_scrub(self._project, self._run)
         elif "staged" in stages:
             self._run.adopt_config()
         self._run.publisher.publish()

@@ -78,6 +78,10 @@ class Warehouse(ABC):
     def shape_mart(self, mart: str, columns: Mapping[str, str], days: int) -> bool:
         """Give a mart's table these columns and room for `days` days. Return whether that emptied the table."""
 
+    @abstractmethod
+    def clear_free_space(self, tables: Sequence[tuple[str, str]]) -> list[str]:
+        """Remove every trace of the rows that were deleted from these tables. Return what had to be left."""
+
     def select_native(self, query: str) -> str:
         """Run a user's read-only query, and return the name of an engine table with its result."""
         return self.select(query)

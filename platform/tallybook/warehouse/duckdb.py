@@ -4,8 +4,9 @@ One writer locks out every other process and one reader locks out writers, so no
 """
 
 import re
+import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -98,6 +99,25 @@ class DuckDBWarehouse(Warehouse):
                     f"ATTACH {sql.literal(str(unfinished))} AS unfinished ({options}); DETACH unfinished"
                 )
                 unfinished.rename(self._path)
+
+    def clear_free_space(self, tables: Sequence[tuple[str, str]]) -> list[str]:
+        """Copy the whole database to a new file, which takes the old one's place while both are locked."""
+        path = self._path.resolve()
+        copy = path.with_name(f"{path.name}.copy")
+        self._detach()
+        self._attach(write=True)
+        try:
+            for stale in copy, copy.with_name(f"{copy.name}.wal"):
+                stale.unlink(missing_ok=True)
+            options = f"TYPE duckdb, STORAGE_VERSION {sql.literal(STORAGE_VERSION)}"
+            self._engine.execute(f"CHECKPOINT warehouse; ATTACH {sql.literal(str(copy))} AS compacted ({options})")
+            shutil.copymode(path, copy)
+            self._engine.execute("COPY FROM DATABASE warehouse TO compacted; CHECKPOINT compacted")
+            copy.replace(path)
+        finally:
+            self._detach()
+            self._engine.execute("DETACH DATABASE IF EXISTS compacted")
+        return []
 
     def _attach(self, write: bool) -> None:
         target = f"{sql.literal(str(self._path))} AS warehouse (TYPE duckdb, READ_ONLY {not write})"

@@ -194,6 +194,13 @@ class BigQueryWarehouse(Warehouse):
         with _our_sql():
             return sql.name(STAGING, self._jobs.load(file, self._sql.dataset(STAGING)))
 
+    def clear_free_space(self, tables: Sequence[tuple[str, str]]) -> list[str]:
+        """Leave the staging tables, since all sources share them and a load may be reading one."""
+        return [
+            f"The tables of the dataset {self._sql.dataset(STAGING)} may hold the rows until they expire, in two days. "
+            "To be rid of them sooner, drop them while nothing is loading."
+        ]
+
     def has_table(self, schema: str, table: str) -> bool:
         return self._jobs.table(self._sql.dataset(schema), table) is not None
 

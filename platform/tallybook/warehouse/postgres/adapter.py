@@ -1,7 +1,7 @@
 """Postgres as the warehouse."""
 
 import hashlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import count, dropwhile
 from pathlib import Path
@@ -104,6 +104,26 @@ class PostgresWarehouse(Warehouse):
             WHERE attrelid = to_regclass({sql.literal(table)}) AND attnum > 0 AND NOT attisdropped ORDER BY attnum
         """)
         return dict(found)
+
+    def clear_free_space(self, tables: Sequence[tuple[str, str]]) -> list[str]:
+        """Rewrite the tables, and replace their planner statistics, which quote values."""
+        left = []
+        for schema, table in tables:
+            name = sql.name(schema, table)
+            with self.connected():
+                if not self.has_table(schema, table):
+                    continue
+            try:
+                self.execute(f"VACUUM (FULL, ANALYZE) {name}")  # it cannot run in a transaction
+            except psycopg.Error as error:
+                raise postgres_connection.explain(error, "warehouse") from error
+            statistics = f"SELECT FROM pg_stats WHERE (schemaname, tablename) = ({sql.literals((schema, table))})"
+            if self.query(f"SELECT 1 WHERE EXISTS ({statistics}) AND NOT EXISTS (SELECT FROM {name})"):
+                left.append(
+                    f"{schema}.{table} is empty, so Postgres keeps its old planner statistics, which may quote values. "
+                    f"A superuser removes them with: DELETE FROM pg_statistic WHERE starelid = '{name}'::regclass"
+                )
+        return left
 
     def _exclude_other_writers(self, source: Source) -> None:
         self.execute(f"SELECT pg_advisory_xact_lock({postgres_connection.lock_number('warehouse', source.name)})")
