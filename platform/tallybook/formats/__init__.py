@@ -27,17 +27,20 @@ READERS = {
     "gpkg": "tallybook.formats.layers:GeoPackageTable",
     "shapefile": "tallybook.formats.layers:ShapefileTable",
     "xml": "tallybook.formats.xml.reader:XmlTable",
+    "sheets": "tallybook.formats.excel.reader:ExcelTable",
+    "cells": "tallybook.formats.saved_cells:SavedCellsTable",
 }
 
 
 def open_table(path: Path, source: TableSpec, engine: Engine) -> Table:
     """Open a raw file as a table. A reader may use the engine while it opens, but not while it yields batches."""
     if is_in_parts(path):
-        return open_parts(path, source, engine, _open_file)
-    return open_in_folders(folder_values(source), source, partial(_open_file, path, engine=engine))
+        return open_parts(path, source, engine, open_file)
+    return open_in_folders(folder_values(source), source, partial(open_file, path, engine=engine))
 
 
-def _open_file(path: Path, source: TableSpec, engine: Engine) -> Table:
+def open_file(path: Path, source: TableSpec, engine: Engine) -> Table:
+    """Open one file, which may be packed, without the columns that its folders give."""
     if is_zipped_shapefile(path, source.format.member):
         shapefile: Table = resolve_name(READERS["shapefile"])(path, source, engine)
         return shapefile

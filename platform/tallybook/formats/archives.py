@@ -32,6 +32,9 @@ SIGNATURES = (GZIP, XZ, *BZIP2, *ZSTD, *ZIP)
 PACKED_EXTENSIONS = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd", ".zip")
 SYSTEM_FILES = re.compile(r"__macosx|thumbs\.db|desktop\.ini|\.[^.]|~\$")
 CUT_OFF = "The file is a cut-off or damaged archive. Ask for it again."
+ENCRYPTED = "The zip is encrypted with a password. Ask for it without one."
+TOO_DEEP = f"The file is packed more than the limit of {MAX_LAYERS} times over."
+WORKBOOK_PARTS = {"[Content_Types].xml", "xl/workbook.xml", "META-INF/manifest.xml"}
 DOCUMENTATION = ("readme", "license", "licence")
 
 
@@ -54,13 +57,43 @@ def unpacked(path: Path, member: str | None, engine: Engine) -> Path:
             _copy(stream, file, path.stat().st_size)
     else:
         file.unlink()
-        raise UnreadableError(f"The file is packed more than the limit of {MAX_LAYERS} times over.")
+        raise UnreadableError(TOO_DEEP)
     if file == path and name != path.name:
         if any(signature.startswith(head_of(path)) for signature in SIGNATURES):
             raise UnreadableError(CUT_OFF)  # it ends before its signature does
         file = engine.file(_extension(name))
         file.symlink_to(path.resolve())
     return file
+
+
+def unpacked_once(path: Path, name: str | None, engine: Engine) -> Path:
+    """Return a scratch copy of a compressed file's content, or of the zip's member with exactly this name."""
+    with ExitStack() as stack:
+        with reading_archive():
+            if name is None:
+                stream, _ = _open(path, "", None, stack)
+            elif (archive := stack.enter_context(ZipFile(path))).getinfo(name).flag_bits & 1:
+                raise UnreadableError(ENCRYPTED)
+            else:
+                stream = stack.enter_context(archive.open(name))
+        assert stream
+        _copy(stream, file := engine.file(_extension(_inner_name(name or path.name))), path.stat().st_size)
+    return file
+
+
+def is_plain_zip(path: Path) -> bool:
+    """Tell whether the file is a zip other than a workbook."""
+    if not head_of(path).startswith(ZIP):
+        return False
+    with reading_archive(), ZipFile(path) as archive:
+        return not WORKBOOK_PARTS & set(archive.namelist())
+
+
+def table_member(path: Path, member: str | None) -> str:
+    """Return the name of the zip's member that is read as the table."""
+    pattern = member or ("*.shp" if is_zipped_shapefile(path, member) else None)
+    with reading_archive(), ZipFile(path) as archive:
+        return _member(archive, pattern).filename
 
 
 def is_zipped_shapefile(path: Path, member: str | None) -> bool:
@@ -122,7 +155,7 @@ def _open(file: Path, name: str, member: str | None, stack: ExitStack) -> tuple[
         return stack.enter_context(pa.input_stream(str(file), compression="zstd")), name
     if head.startswith(ZIP):
         archive = stack.enter_context(ZipFile(file))
-        if not {"[Content_Types].xml", "xl/workbook.xml", "META-INF/manifest.xml"} & set(archive.namelist()):
+        if not WORKBOOK_PARTS & set(archive.namelist()):
             chosen = _member(archive, member)
             return stack.enter_context(archive.open(chosen)), _inner_name(chosen.filename)
     return None, name
@@ -142,7 +175,7 @@ def _member(archive: ZipFile, pattern: str | None) -> ZipInfo:
         which = "matches format.member" if pattern else "is plainly the table"
         raise UnreadableError(f"No one file in the zip {which}: it holds {listed}. Name one as format.member.")
     if files[found[0]].flag_bits & 1:
-        raise UnreadableError("The zip is encrypted with a password. Ask for it without one.")
+        raise UnreadableError(ENCRYPTED)
     return files[found[0]]
 
 

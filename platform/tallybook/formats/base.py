@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,9 @@ from tallybook.errors import UnreadableError, some
 from tallybook.formats.change_codes import all_among, delete_words
 from tallybook.formats.header import CHANGE, Match, Matcher
 from tallybook.model.kinds import Kind, kinds_of
+
+if TYPE_CHECKING:
+    from tallybook.formats.text import TextFile
 
 MAX_RECORD_BYTES = 16 << 20
 MAX_FILE_COLUMNS = 20_000
@@ -93,6 +96,7 @@ class Table:
     is_exploded = False  # whether its reader has carried out `explode`
     point_may_group = False  # whether the point in 1.234 may be a thousands separator
     dialect: str | None = None  # the settings that parse a row's text; None if `read_again` is unsupported
+    text_file: "TextFile | None" = None  # the file, in formats that are text
     temporary: tuple[Path, ...] = ()  # scratch files that `close` removes
     # These are known once all batches have been read.
     passed_over: Sequence[Sequence[str]] = ()  # the cells of each line that was taken for a title or a footer
@@ -146,6 +150,14 @@ class Table:
                 texts = [line[position].encode(errors="replace") if position < len(line) else b"" for line in lines]
                 cells[position] = arrays.strings(b"".join(texts), np.cumsum([len(text) for text in texts]))
             yield Batch(numbers, numbers, arrays.repeated("", len(lines)), cells)
+
+    def other_lines(self, *, with_header: bool) -> Iterator[tuple[int, Sequence[str]]]:
+        """Yield the number and the cells of each title, comment and footer line, and perhaps of the header."""
+        return iter(())
+
+    def cells_in(self, text: str) -> list[str]:
+        """Return the cells in a row's text, however many it has. Formats that have no lines return none."""
+        return []
 
     def count_records(self) -> int:
         """Count the file's records as they are before exploding."""

@@ -106,6 +106,9 @@ class FixedWidthTable(LineTable):
             is_shifted[row] = is_full[row] and self._size(text[: self._spans[-1][0]]) > self._spans[-1][0]
         return is_shifted if is_full.mean() > 0.5 else np.zeros(len(texts), bool)
 
+    def cells_in(self, text: str) -> list[str]:
+        return [*super().cells_in(text), *text.split()]  # a shifted value lies across two columns
+
     def _width(self, text: str) -> int:
         return self._size(text) if self._unit == "bytes" else len(text)
 

@@ -66,6 +66,12 @@ class _InFolders(Table):
         width, values = len(self._table.header), [value or "" for value in self._values.values()]
         self.passed_over = [[*cells[:width], *[""] * (width - len(cells)), *values] for cells in self.passed_over]
 
+    def other_lines(self, *, with_header: bool) -> Iterator[tuple[int, Sequence[str]]]:
+        return self._table.other_lines(with_header=with_header)
+
+    def cells_in(self, text: str) -> list[str]:
+        return self._table.cells_in(text)
+
     def count_records(self) -> int:
         return self._table.count_records()
 

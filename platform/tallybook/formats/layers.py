@@ -68,6 +68,17 @@ class ShapefileTable(GeoPackageTable):
             yield shp, {"encoding": source.format.encoding}
 
 
+def layer_names(path: Path, engine: Engine) -> list[str]:
+    """Return the names of a GeoPackage's layers."""
+    link = engine.file(".gpkg")
+    link.symlink_to(path.resolve())
+    try:
+        with _gdal("GeoPackage") as pyogrio:
+            return list(dict(pyogrio.list_layers(link)))
+    finally:
+        link.unlink()
+
+
 @contextmanager
 def _gdal(what: str) -> Iterator[Any]:
     """Yield pyogrio. Its errors and warnings may quote cells, so they are not passed on."""

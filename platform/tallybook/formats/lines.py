@@ -1,5 +1,6 @@
 """Reads tables in lines of text, leaving out blank lines, repeated headers and the footer."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -16,7 +17,9 @@ from tallybook.formats.text import TextFile
 class LineTable(Table):
     def __init__(self, file: TextFile, source: TableSpec, header: Header) -> None:
         self._file, self._header = file, header
+        self.text_file = file
         self._footer: Footer | None = None
+        self._comments: dict[int, str] | None = None  # by line, once all have been seen
         self._end = 0  # the line after the last, once it is known
         self._finder = FooterFinder(source, header.names, self._all_lines)
         self.header, self.notes, self.skipped_lines = header.names, header.title, len(header.title)
@@ -29,7 +32,9 @@ class LineTable(Table):
         return self._batches(positions, rows)
 
     def _batches(self, positions: Sequence[int], only: Numbers | None) -> Iterator[Batch]:
+        comments: dict[int, str] = {}
         for records, is_last in _marking_last(self._records()):
+            comments |= {int(records.lines[n]): records.texts[int(n)].as_py() for n in records.comments().nonzero()[0]}
             rows = np.flatnonzero(self._rows(records))
             if is_last:
                 footer, self._end = self._find_footer(records, rows), records.next_line
@@ -43,7 +48,22 @@ class LineTable(Table):
                 rows = rows[np.isin(records.lines[rows], only[first:last])]
             if len(rows):
                 yield from self._parse(records, rows, positions)
-        self.ends_in_line_break = self._file.ends_in_line_break
+        self.ends_in_line_break, self._comments = self._file.ends_in_line_break, comments
+
+    def other_lines(self, *, with_header: bool) -> Iterator[tuple[int, Sequence[str]]]:
+        if self._comments is None:
+            deque(self.batches([]), maxlen=0)
+        header, head = self._header, next(self._file.blocks(), b"")
+        above = head[: header.size - len(header.text)].splitlines()
+        for number, line in enumerate(above, 1):
+            yield number, self._cells(line.decode(errors="replace"))
+        if with_header and header.text:
+            yield len(above) + 1, header.names
+        yield from ((number, self._cells(text.rstrip("\r\n"))) for number, text in (self._comments or {}).items())
+        yield from ((line.number, line.cells) for line in (self._footer.lines if self._footer else ()))
+
+    def cells_in(self, text: str) -> list[str]:
+        return self._cells(text.rstrip("\r\n"))
 
     def _find_footer(self, records: Records, rows: Numbers) -> Footer:
         if self._footer is None:

@@ -61,7 +61,7 @@ def open_parts(
                 file = unpacked(copy, source.format.member, engine)
                 on_failure.callback(file.unlink, missing_ok=True)
                 files += [copy, file]
-                if not _is_blank(file):
+                if not is_blank(file):
                     pieces.append((name, open_part(name, file)))
                     on_failure.callback(pieces[-1][1].close)
         table = JoinedTable(pieces, source) if pieces else open_file(files[-1], source, engine)
@@ -70,7 +70,7 @@ def open_parts(
     return table
 
 
-def _is_blank(file: Path) -> bool:
+def is_blank(file: Path) -> bool:
     """Tell whether a part is empty. A writer's task that had no rows leaves such a part, without even a header."""
     head = head_of(file)
     return len(head) < HEAD_BYTES and not head.removeprefix(b"\xef\xbb\xbf").strip()

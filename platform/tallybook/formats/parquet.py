@@ -1,5 +1,6 @@
 """Streams a Parquet file, with each value as the text that a CSV file would have."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -14,6 +15,7 @@ from pyarrow.parquet import ParquetFile
 from tallybook.config.headers import plain
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays
+from tallybook.core.arrays import Numbers
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import EXACT_INTEGERS, MAX_FILE_COLUMNS, Batch, Table, item_rows, no_list_to_explode
@@ -21,6 +23,7 @@ from tallybook.formats.geoparquet import shape_columns
 from tallybook.formats.header import file_columns
 
 BATCH_ROWS = 16_384
+ERASED_LINES = b"tallybook.erased_lines"  # in a redacted file's metadata, so that the other rows keep their numbers
 
 
 class ParquetTable(Table):
@@ -34,7 +37,7 @@ class ParquetTable(Table):
             self._paths = list(_paths(file.schema_arrow, (), named, plain(source.explode or "")))
             has_int96 = any(column.physical_type == "INT96" for column in file.schema)
             fields = list(file.schema_arrow)
-            self._shapes = shape_columns(file)
+            self._shapes, self._erased = shape_columns(file), erased_lines(file)
         self._int96: set[str] = set()  # the columns that are, or hold, such timestamps
         if has_int96:
             with self._opened("ns") as file:
@@ -57,7 +60,7 @@ class ParquetTable(Table):
             in_nanoseconds = self._int96_in_nanoseconds(columns)
             for batch in file.iter_batches(BATCH_ROWS, self._groups, columns):
                 finer = next(in_nanoseconds, None)
-                lines = rows = np.arange(first, first + batch.num_rows)
+                lines = rows = line_numbers(np.arange(first, first + batch.num_rows), self._erased)
                 first += batch.num_rows
                 items = _Items(batch, self._list, keeps_empty=self._keeps_empty) if self._list else None
                 if items:
@@ -139,6 +142,17 @@ class ParquetTable(Table):
         text = values.cast(pa.string())
         text.validate(full=True)
         return text
+
+
+def erased_lines(file: ParquetFile) -> Numbers:
+    """Return the ascending numbers of the rows that were erased from the file."""
+    listed = (file.metadata.metadata or {}).get(ERASED_LINES, b"")
+    return np.unique(np.array(list(map(int, re.findall(rb"\d{1,15}", listed))), np.int64))
+
+
+def line_numbers(places: Numbers, erased: Numbers) -> Numbers:
+    """Return the numbers that the rows at these places, from 1, had before any were erased."""
+    return places + np.searchsorted(erased - np.arange(len(erased)), places, "right")
 
 
 def _paths(

@@ -14,6 +14,7 @@ from tallybook.formats.base import ROWS_PER_RECORD, Batch, Table
 from tallybook.formats.header import Match, cell_columns
 
 BATCH_ROWS = 32_768
+ERASED = "\0erased\0"  # in a redacted file, a cell that gives no row
 SHOWN_AGAIN = 100  # characters of a line's text, in each of its rejects but the first
 
 
@@ -62,9 +63,10 @@ class UnpivotedTable(Table):
             )
             is_long = arrays.numbers(pc.utf8_length(wide.texts).cast(pa.int64())) > SHOWN_AGAIN
             texts, size = pa.concat_arrays([wide.texts, beginnings]), len(wide.rows)
+            order = np.argsort(wide.rows)
             for batch in self._lengthened(wide):
                 if len(wanted := np.flatnonzero(_among(batch.rows, rows))):
-                    own = wanted % size
+                    own = order[np.searchsorted(wide.rows, batch.rows[wanted] // ROWS_PER_RECORD, sorter=order)]
                     is_cut = is_long[own] & ~_among(batch.rows[wanted], first_rows)
                     yield replace(batch.take(wanted), texts=texts.take(arrays.integers(own + is_cut * size)))
 
@@ -99,7 +101,13 @@ class UnpivotedTable(Table):
                 if found:
                     values = [found.get(p, narrow.texts) for p in positions]
                     cells |= {self._name_at: names, self._value_at: pa.concat_arrays(values)}
-            yield replace(batch, rows=batch.rows * ROWS_PER_RECORD + np.repeat(numbers, size))
+            batch = replace(batch, rows=batch.rows * ROWS_PER_RECORD + np.repeat(numbers, size))
+            if len(batch.rows) and self._value_at in batch.cells:
+                is_erased = pc.indices_nonzero(pc.starts_with(batch.cells[self._value_at], ERASED))
+                if len(is_erased):
+                    batch = batch.take(np.delete(np.arange(len(batch.rows)), arrays.numbers(is_erased)))
+            if len(batch.rows):
+                yield batch
 
 
 def _among(numbers: Numbers, ascending: Numbers) -> arrays.Flags:

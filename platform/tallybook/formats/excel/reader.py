@@ -19,9 +19,10 @@ from tallybook.errors import UnreadableError, some
 from tallybook.formats.base import Batch
 from tallybook.formats.csv.reader import CsvTable
 from tallybook.formats.csv.sniffing import MAX_HEAD_LINES
-from tallybook.formats.detection import HTML_PAGE, OLE, ZIP, head_of
+from tallybook.formats.detection import HTML_PAGE, OLE, ZIP, format_of, head_of
 from tallybook.formats.excel.markup import HtmlTables, XmlWorkbook
 from tallybook.formats.excel.ods import MANIFEST, Ods
+from tallybook.formats.excel.saved_sheets import SavedSheets
 from tallybook.formats.excel.workbook import BadCell, Merge, Workbook, cell_text, filled_down
 from tallybook.formats.excel.xls import Xls
 from tallybook.formats.excel.xlsb import MAIN, Xlsb
@@ -77,6 +78,10 @@ class SheetTable(CsvTable):
     def batches_with(self, rows: Numbers, positions: Sequence[int]) -> Iterator[Batch]:
         return self.batches(positions)  # a sheet's rows are not numbered as its CSV's lines are
 
+    def other_lines(self, *, with_header: bool) -> Iterator[tuple[int, Sequence[str]]]:
+        for line, cells in super().other_lines(with_header=with_header):
+            yield int(np.searchsorted(self._first_lines, line, "right")), cells
+
     def _spans(self, merges: Sequence[Merge], rows: int) -> Spans:
         """Return the cells that are merged sideways in the first rows, by their lines in the CSV."""
         spans = defaultdict(list)
@@ -107,13 +112,7 @@ class ExcelTable(SheetTable):
         super().__init__(workbook.rows(self.sheet), source, engine, workbook.merges(self.sheet))
 
     def _open(self, path: Path, source: TableSpec) -> Workbook:
-        if head_of(path).startswith(OLE):
-            return Xls(path)
-        if not head_of(path).startswith(ZIP):
-            return XmlWorkbook(path, source.format.encoding)
-        with reading(), ZipFile(path) as archive:
-            kind = Xlsb if part_named(archive, MAIN) else Ods if MANIFEST in archive.namelist() else Xlsx
-        return kind(path)
+        return open_workbook(path, format_of(path, source.format), source)
 
 
 class HtmlTable(ExcelTable):
@@ -137,6 +136,21 @@ class HtmlTable(ExcelTable):
         if not any(next(page.rows(sheet), None) for sheet in page.sheets):
             raise UnreadableError(HTML_PAGE)
         return page
+
+
+def open_workbook(path: Path, format: str, source: TableSpec) -> Workbook:
+    """Open a workbook whose format `format_of` has told."""
+    if format == "sheets":
+        return SavedSheets(path)
+    if format == "html":
+        return HtmlTables(path, source.format.encoding)
+    if head_of(path).startswith(OLE):
+        return Xls(path)
+    if not head_of(path).startswith(ZIP):
+        return XmlWorkbook(path, source.format.encoding)
+    with reading(), ZipFile(path) as archive:
+        kind = Xlsb if part_named(archive, MAIN) else Ods if MANIFEST in archive.namelist() else Xlsx
+    return kind(path)
 
 
 def _allowed(workbook: Workbook, wanted: int | str | None) -> list[str]:

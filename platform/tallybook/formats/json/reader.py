@@ -70,7 +70,7 @@ class JsonTable(NestedTable):
 
     def _open(self, path: Path) -> None:
         source = self._source
-        self._file = TextFile(path, source.format.encoding)
+        self.text_file = self._file = TextFile(path, source.format.encoding)
         head = _head(self._file)
         self._is_lines = self.is_in_lines(self._file, source)
         if not self._is_lines and not head.lstrip().startswith((b"{", b"[")):

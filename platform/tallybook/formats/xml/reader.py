@@ -33,7 +33,7 @@ class XmlTable(NestedTable):
 
     def _open(self, path: Path) -> None:
         source = self._source
-        self._file = TextFile(path, source.format.encoding or _declared_encoding(path))
+        self.text_file = self._file = TextFile(path, source.format.encoding or _declared_encoding(path))
         self.records = source.format.records or self._find_records()
         elements = Elements(self._file, self.records)
         self._parse(self._as_json(found) for found in elements.read())

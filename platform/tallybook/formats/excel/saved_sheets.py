@@ -1,0 +1,59 @@
+"""A workbook's cells as JSON Lines, which replace the workbook once rows are erased from it.
+
+Its shared strings, comments, formulas and cached pivot tables could all keep a value, so only the cells are saved.
+After the signature comes a line that lists the sheets, and then a line for each row: its sheet's number and its cells.
+"""
+
+import json
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import asdict
+from itertools import islice
+from pathlib import Path
+
+from tallybook.errors import UnreadableError
+from tallybook.formats.detection import SAVED_SHEETS
+from tallybook.formats.excel.workbook import DAMAGED, BadCell, Merge, Workbook, cell_text, filled_down
+
+
+def save_sheets(workbook: Workbook, erased: Mapping[str, Collection[int]], target: Path) -> None:
+    """Save the sheets in `erased`, with those rows empty. The other sheets keep only their names and their order."""
+    merges = {sheet: workbook.merges(sheet) for sheet in erased}
+    # A cell that is merged downwards is saved in each of its rows, since the first of them may be erased.
+    sideways = {sheet: [merge._replace(bottom=merge.top) for merge in found] for sheet, found in merges.items()}
+    about = {"sheets": workbook.sheets, "hidden": sorted(workbook.hidden), "merges": sideways}
+    with target.open("w", encoding="utf-8", errors="replace", newline="") as file:
+        file.write(f"{SAVED_SHEETS.decode()}{json.dumps(about)}\n")
+        for sheet, numbers in erased.items():
+            place = workbook.sheets.index(sheet)
+            for number, row in enumerate(filled_down(workbook.rows(sheet), merges[sheet]), 1):
+                cells = [""] * len(row) if number in numbers else row
+                file.write(json.dumps([place, *cells], ensure_ascii=False, default=_as_json) + "\n")
+
+
+def _as_json(cell: object) -> object:
+    return asdict(cell) if isinstance(cell, BadCell) else cell_text(cell, ".")
+
+
+class SavedSheets:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            with path.open("rb") as file:
+                about = json.loads(next(islice(file, 1, None), b""))
+            self.sheets, self.hidden = list(about["sheets"]), set(about["hidden"])
+            self._merges = {sheet: [Merge(*merge) for merge in found] for sheet, found in about["merges"].items()}
+        except (KeyError, TypeError, ValueError):
+            raise UnreadableError(DAMAGED) from None
+
+    def rows(self, sheet: str) -> Iterator[list[object]]:
+        starts = tuple(b"[%d%b" % (self.sheets.index(sheet), end) for end in (b",", b"]"))
+        try:
+            with self._path.open("rb") as file:
+                for line in file:
+                    if line.startswith(starts):
+                        yield json.loads(line, object_hook=lambda cell: BadCell(**cell))[1:]
+        except (TypeError, ValueError):
+            raise UnreadableError(DAMAGED) from None
+
+    def merges(self, sheet: str) -> list[Merge]:
+        return self._merges.get(sheet, [])

@@ -1,0 +1,48 @@
+"""Rewrites one raw file without some of its rows, so that all other rows stage as they did."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tallybook.config.source import Source
+from tallybook.core.engine import Engine
+from tallybook.errors import UnreadableError
+
+
+@dataclass(frozen=True)
+class Selector:
+    """Says which rows to take out.
+
+    `matches` takes SQL for each column's canonical text, and returns a SQL condition. The canonical text is the typed
+    value cast to VARCHAR, or the trimmed cell where that cannot be typed.
+    """
+
+    columns: tuple[str, ...]  # configured columns
+    matches: Callable[[list[str]], str]
+
+
+@dataclass(frozen=True)
+class Redacted:
+    file: Path | None  # the new raw file, in the scratch folder; None if nothing matches, or the file cannot be read
+    rows: int  # the rows taken out, counted as a delivery's `rows` counts them; a title line is no row
+    unreadable: str | None  # why the file could not be searched or rewritten, so that it may still hold the key
+
+
+def redact(engine: Engine, source: Source, raw: Path, selectors: Sequence[Selector]) -> Redacted:
+    """Return a copy of a raw file without the rows that any selector matches. `source` is the delivery's config."""
+    from tallybook.redaction.containers import Redactor  # a run with nothing to erase needs no Arrow
+    from tallybook.redaction.wrangled import redact_wrangled
+    from tallybook.staging.steps import blaming_sql_rules
+
+    if not selectors:
+        return Redacted(None, 0, None)
+    try:
+        with blaming_sql_rules(source):
+            if source.wrangle:
+                file, rows = redact_wrangled(engine, source, raw, selectors)
+            else:
+                file, rows = Redactor(engine, selectors).redact(source, raw)
+    except UnreadableError as error:
+        return Redacted(None, 0, str(error))
+    # The extension tells the format of a text file.
+    return Redacted(file and file.rename(engine.file("".join(raw.suffixes[-4:]))), rows, None)
