@@ -151,3 +151,12 @@ def test_a_source_whose_config_has_gone_is_named(embedded):
         assert "t: It has deliveries but no config" in embedded.cli(*command.split(), code=code).output
     embedded.cli("remove", "t", "--confirm")
     embedded.cli("doctor")
+
+
+def test_remove_clears_the_free_pages_of_the_warehouse_file(embedded):
+    embedded.day(1, "id,v\n1,Quillfeather\n")
+    embedded.run()
+    file = embedded.root / "data/warehouse.duckdb"
+    assert b"Quillfeather" in file.read_bytes()
+    embedded.cli("remove", "t", "--confirm")
+    assert b"Quillfeather" not in file.read_bytes()

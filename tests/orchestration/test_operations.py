@@ -120,3 +120,13 @@ def test_a_polled_source_is_listed_only_when_due_or_files_wait(embedded, dagster
         assert len(dagster.shown()) == loaded
     embedded.day(3, ids(1, 3))
     assert dagster.settle() == []
+
+
+def test_a_purged_delivery_is_reported_and_fails_no_check(dagster):
+    name = dagster.site.day(1, "id,v\n1,a\n")
+    dagster.settle()
+    dagster.site.cli("purge", "t", name, "--confirm")
+    [result] = dagster.settle()
+    assert result.success
+    assert all(check.passed for check in result.get_asset_check_evaluations())
+    assert list(dagster.shown("status").values()) == [("purged",)]

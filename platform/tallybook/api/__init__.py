@@ -44,6 +44,10 @@ class Tallybook:
         """Take out a loaded, held or failed delivery. `sqn` picks another version of the file than the newest."""
         return self._decide(lambda service: service.retract(source, fspath(file), sqn))
 
+    def purge(self, source: str, file: File, sqn: int | None = None, *, confirm: bool = False) -> RunResult:
+        """Take out a delivery for good, with its bytes. Without `confirm`, the notes only say what would go."""
+        return self._decide(lambda service: service.purge(source, fspath(file), sqn, confirmed=confirm))
+
     def rebuild(self, source: str, *, confirm: bool = False) -> RunResult:
         """Make a source's history again from the lake. `confirm` lets a changed config take loaded data out."""
         return self._decide(lambda service: service.rebuild(source, confirmed=confirm))

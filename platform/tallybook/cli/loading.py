@@ -72,6 +72,19 @@ def retract(source: str, file: str, sqn: int | None) -> None:
 
 @click.command()
 @click.argument("source")
+@click.argument("file")
+@sqn_option
+@click.option("--confirm", is_flag=True, help="Go ahead. Without it, nothing is changed.")
+def purge(source: str, file: str, sqn: int | None, confirm: bool) -> None:
+    """Take out a delivery for good, with its bytes.
+
+    Its rows also leave the marts and what was known in the past, and the same bytes are not stored again.
+    """
+    _present(_service().purge(source, file, sqn, confirmed=confirm))
+
+
+@click.command()
+@click.argument("source")
 @click.option("--confirm", is_flag=True, help="Go ahead even if a changed config takes loaded data out of the history.")
 def rebuild(source: str, confirm: bool) -> None:
     """Make a source's history again from the lake.
@@ -144,4 +157,4 @@ def import_table(source: str, file: Path, from_column: str | None, to_column: st
     _present(_service().import_table(source, file, from_column, to_column, timezone))
 
 
-COMMANDS = [run, check, accept, retract, import_table, rebuild, verify]
+COMMANDS = [run, check, accept, retract, purge, import_table, rebuild, verify]

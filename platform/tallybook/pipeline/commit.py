@@ -22,10 +22,7 @@ class Committer:
         self._log, self._stores, self._tables = log, stores, tables
         self._loaded, is_usable = stores.warehouse.contents(log.source)
         log.require_all_of_warehouse(self._loaded)
-        # Taking a purged delivery out in the ordinary way would keep its rows as what was known in the past.
-        purged = [manifest.sqn for manifest in log.timeline.manifests if manifest.is_purged]
-        has_purged_rows = is_usable and purged and stores.warehouse.has_known(log.source.name, purged)
-        self._table_is_usable = is_usable and not anew and not has_purged_rows
+        self._table_is_usable = is_usable and not anew
 
     @property
     def committed(self) -> list[Delivery] | None:

@@ -16,6 +16,7 @@ from tallybook.pipeline.commit import Committer
 from tallybook.pipeline.delivery_log import DeliveryLog
 from tallybook.pipeline.planner import Planner
 from tallybook.pipeline.publish import Publisher
+from tallybook.pipeline.purge import discard_purged_files
 from tallybook.pipeline.reconfigure import discard_other_stagings
 from tallybook.pipeline.scrub import HISTORY, Scrub
 from tallybook.project import Project, Stores
@@ -69,6 +70,8 @@ class SourceRun:
         """Make the warehouse and the ledger show what the lake has decided."""
         scrub = Scrub(self.stores, self.log.source.name)
         holds_destroyed_rows = scrub.is_due(HISTORY)
+        if anew or holds_destroyed_rows:
+            discard_purged_files(self.log)
         committer = Committer(self.log, self.stores, self.planner.stager, anew=anew or holds_destroyed_rows)
         self.planner.review_admitted(committer.committed)
         committer.catch_up(self.progress)

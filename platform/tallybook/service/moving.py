@@ -20,6 +20,7 @@ from tallybook.lake.moves import Move
 from tallybook.ledger.base import Ledger
 from tallybook.pipeline.source_run import open_source
 from tallybook.project import Project, Stores
+from tallybook.service.purging import OUT_OF_REACH
 from tallybook.warehouse.base import relation_names, table_names
 
 SET_ASIDE = ".removed"  # added to the names of a removed source's config and hook file
@@ -44,9 +45,10 @@ def rename(project: Project, old: str, new: str) -> list[str]:
             views = [] if warehouse.BINDS_VIEWS else warehouse.users_views_on(old)
             warehouse.rename_source(old, new)
             lake.move(old, new)
+            left = lake.remove_old_versions(old)  # a later erasure would look only under the new name
             everything.ledger.rename(old, new)
             outbox.move_source(project, old, new)
-            notes = [f"Renamed {old} to {new}.", *_move_files(project, files)]
+            notes = [f"Renamed {old} to {new}.", *_move_files(project, files), *left]
             move.end(lake)
         lacks_tables = not all(table in warehouse.relations_of(new) for table in table_names(new))
         is_incomplete = lacks_tables and moves.has_deliveries(lake, new)
@@ -87,8 +89,9 @@ def remove(project: Project, name: str, *, confirmed: bool = False) -> list[str]
         with everything.locked(move):
             everything.begin(move)
             everything.delete(name)
+            left = warehouse.clear_free_space([]) + lake.remove_old_versions(name)
             outbox.move_source(project, name, None)
-            notes = [f"Removed {contents}.", *_move_files(project, files), *broken]
+            notes = [f"Removed {contents}.", *_move_files(project, files), *broken, *left, OUT_OF_REACH]
             move.end(lake)
     return notes
 

@@ -13,7 +13,7 @@ from tallybook.errors import ConfigError, TallybookError
 from tallybook.ledger.tables import COUNTS
 from tallybook.project import Project
 from tallybook.results.result import Result, table_of
-from tallybook.service import source_actions
+from tallybook.service import purging, source_actions
 from tallybook.service.retries import ATTENDED, Backoff
 from tallybook.service.source_actions import Outcome
 
@@ -89,6 +89,12 @@ class Service:
 
     def retract(self, source: str, file: str, sqn: int | None = None) -> Summary:
         return self._decide(partial(source_actions.retract, file=file, sqn=sqn), source)
+
+    def purge(self, source: str, file: str, sqn: int | None = None, *, confirmed: bool = False) -> Summary:
+        """Take a delivery out, bytes and all. Without `confirmed`, only say what would go."""
+        if confirmed:
+            return self._decide(partial(purging.purge, file=file, sqn=sqn), source)
+        return Summary([purging.describe_purge(self.project, self.project.source(source), file, sqn)])
 
     def rebuild(self, source: str, *, confirmed: bool = False) -> Summary:
         return self._decide(partial(source_actions.rebuild, confirmed=confirmed), source)

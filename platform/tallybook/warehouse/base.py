@@ -154,12 +154,6 @@ class Warehouse(ABC):
             )
         return max(filter(None, times), default=None)
 
-    def has_known(self, source: str, sqns: Collection[int]) -> bool:
-        """Return whether any of these deliveries is in the source's history, or was at some time."""
-        with self.connected():
-            theirs = f"source = {sql.literal(source)} AND {_of_deliveries(sqns)}"
-            return bool(self.execute(f"SELECT 1 FROM {SPANS} WHERE {theirs} LIMIT 1"))
-
     def rows_of_keys(self, source: Source, keys: str) -> str:
         """Return an engine table with every history row of the keys that an engine query selects."""
         with self.connected():
@@ -214,7 +208,8 @@ class Warehouse(ABC):
                 self.execute(f"DELETE FROM {table} WHERE source = {sql.literal(source)}")
 
     def _metadata_of_sources(self) -> list[str]:
-        return [sql.name("metadata", t) for t in ("loaded", "meaning", "loaded_span") if self.has_table("metadata", t)]
+        tables = "loaded", "meaning", "loaded_span", "scrubbed"
+        return [sql.name("metadata", table) for table in tables if self.has_table("metadata", table)]
 
     def _has_relation(self, name: str) -> bool:
         """Return whether the `history` schema has a table or a view of this name."""

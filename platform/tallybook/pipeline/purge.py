@@ -1,0 +1,25 @@
+"""Takes a delivery's bytes out of the lake. The clean-up in `scrub.py` then takes its rows out of the warehouse."""
+
+from tallybook.model.timeline import Delivery
+from tallybook.pipeline.delivery_log import DeliveryLog
+from tallybook.pipeline.scrub import note_destruction
+from tallybook.pipeline.stage import Stager
+
+
+def purge_delivery(log: DeliveryLog, stager: Stager, delivery: Delivery) -> None:
+    """Purge a delivery. Nothing needs its files once the decision is recorded, so any later run can delete them."""
+    stager.restage_patches_on(delivery)
+    for manifest in log.timeline.manifests:  # a config that is only being tried may have patches on it too
+        kept = {config: staged for config, staged in manifest.staged.items() if staged.base != delivery.sqn}
+        if kept != manifest.staged:
+            manifest.staged = kept
+            log.save(manifest)
+    note_destruction(log.lake)
+    if not delivery.manifest.is_purged:
+        log.purge(delivery)
+
+
+def discard_purged_files(log: DeliveryLog) -> None:
+    if purged := [manifest.sqn for manifest in log.timeline.manifests if manifest.is_purged]:
+        for folder in log.lake.folders_of(purged):
+            log.lake.store.delete(folder)
