@@ -17,6 +17,7 @@ from support.files import parquet, saved, xlsx, zipped
 from support.site import DEFAULT_SOURCE
 from support.staging import stage
 from tallybook.config.coverage import DeliveryFacts
+from tallybook.config.script import read_script
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.engine import Engine
@@ -29,6 +30,11 @@ RECORDS = [dict(zip(ROWS[0], row, strict=True)) for row in ROWS[1:]]
 CSV = "".join(",".join(map(str, row)) + "\n" for row in ROWS)
 XML = "".join('<row id="{}">\n<v>{}</v><note>{}</note></row>\n'.format(*row) for row in ROWS[1:])
 HTML = "".join("<tr><td>{}</td><td>{}</td><td>{}</td></tr>".format(*row) for row in ROWS)
+SPREADSHEET_XML = (
+    '<Workbook xmlns="urn:schemas-microsoft-com:office:spreadsheet"><Worksheet Name="a"><Table>'
+    + HTML.replace("tr>", "Row>").replace("<td>", '<Cell><Data Type="String">').replace("</td>", "</Data></Cell>")
+    + "</Table></Worksheet></Workbook>"
+)
 COLUMNS = {name: [record[name] for record in RECORDS] for name in ROWS[0]}
 WITH_NOTE = {"id": "integer", "v": "text", "note": "text"}
 
@@ -42,6 +48,13 @@ def xls(rows):
     return saved(book.save)
 
 
+def in_parts(parts):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as bundle:
+        for name, content in {PARTS_LABEL: "", **parts}.items():
+            bundle.writestr(name, content)
+    return file.getvalue()
+
+
 def unpacked(data):
     """Return a file's bytes, followed by all that is packed within it."""
     if data.startswith(b"PK"):
@@ -53,6 +66,8 @@ def unpacked(data):
     for signature, module in (b"\x1f\x8b", gzip), (b"BZh", bz2), (b"\xfd7z", lzma):
         if data.startswith(signature):
             return data + unpacked(module.decompress(data))
+    if data.startswith(b"\x28\xb5"):
+        return pa.input_stream(io.BytesIO(data), compression="zstd").read()
     return data.replace(b"\0", b"")
 
 
@@ -67,13 +82,13 @@ def config(**changes):
     return Source.model_validate(DEFAULT_SOURCE | {"name": "t"} | changes)
 
 
-def redacted(engine, name, content, by=None, **changes):
+def redacted(engine, name, content, by=None, hook=None, **changes):
     by = by or {"id": "70707"}
     raw = engine.scratch.parent / name
     raw.write_bytes(content.encode() if isinstance(content, str) else content)
     values = sql.literals(by.values())
     selector = Selector(tuple(by), lambda texts: f"[{', '.join(texts)}] = [{values}]")
-    result = redact(engine, config(**changes), raw, [selector])
+    result = redact(engine, config(**changes).but(**hook or {}), raw, [selector])
     assert set(engine.scratch.iterdir()) == {result.file} - {None}
     return result
 
@@ -91,6 +106,8 @@ def check(engine, name, content, rows=2, by=None, **changes):
         assert after.rows == [row for row in before.rows if "Quill" not in str(row)]
         assert after.rejects == [reject for reject in before.rejects if "Quill" not in str(reject)]
         assert (after.summary.rows, after.summary.as_of) == (before.summary.rows - rows, before.summary.as_of)
+        for finding in "cut_short", "ends_in_line_break":
+            assert getattr(after.summary, finding) == getattr(before.summary, finding)
     assert redacted(engine, name, new, by, **changes).file is None
     return new
 
@@ -114,24 +131,21 @@ FILES = {
     "t.xml": (f"<rows>{XML}</rows>", {}),
     "t.xlsx": (xlsx(other=[["Marrow"]], data=ROWS), {"sheet": 2}),
     "t.xls": (xls([["Report"], *ROWS]), {"header_row": 2}),
+    "xml.xls": (SPREADSHEET_XML, {}),
     "html.xls": (f"<html><table>{HTML}</table></html>", {}),
     "t.parquet": (parquet(**COLUMNS | {"note": pa.array(COLUMNS["note"]).dictionary_encode()}), {}),
     "t.csv.gz": (gzip.compress(CSV.encode()), {}),
     "t.json.bz2": (bz2.compress(json.dumps(RECORDS).encode()), {}),
+    "t.csv.zst": (pa.compress(CSV.encode(), "zstd", asbytes=True), {}),
     "t.csv.xz": (lzma.compress(CSV.encode()), {}),
     "t.zip": (zipped({"a/t.csv.gz": gzip.compress(CSV.encode()), "b.csv": "Marrow"}), {"member": "t.*.gz"}),
-    "parts.zip": (zipped({PARTS_LABEL: "", "a.csv": CSV.rpartition("3,c")[0], "b.json": json.dumps(RECORDS[2:])}), {}),
+    "parts.zip": (in_parts({"a.csv": CSV.rpartition("3,c")[0], "b.json": json.dumps(RECORDS[2:])}), {}),
 }
 
 
 @pytest.mark.parametrize("name", FILES)
 def test_no_marker_is_left_and_a_column_can_be_added(engine, name):
     content, format = FILES[name]
-    if name == "parts.zip":  # a delivery's parts are not compressed
-        with zipfile.ZipFile(io.BytesIO(content)) as old, zipfile.ZipFile(file := io.BytesIO(), "w") as new:
-            for member in old.namelist():
-                new.writestr(member, old.read(member))
-        content = file.getvalue()
     new = check(engine, name, content, format=format)
     before, after = (stage(data, name, format=format, columns=WITH_NOTE) for data in (content, new))
     assert after.rows == [row for row in before.rows if row[0] != "70707"] != []
@@ -170,6 +184,10 @@ def test_rows_keep_their_lines(engine):
             1,
             {"columns": {"id": {"type": "integer", "sql": "code[3:]"}, "v": "text"}},
         ),
+        ("unended.csv", "id,v\n1,a\n70707,Quill", 1, {}),
+        ("cut.csv", "id,v,note\n1,a,n\n70707,Quill", 1, {}),
+        ("related.json", json.dumps({"data": RECORDS, "also": RECORDS}), 2, {"format": {"records": "data"}}),
+        ("related.xml", f'<a><rows>{XML}</rows><of id="70707">Marrow</of></a>', 2, {"format": {"records": "row"}}),
         ("sheet.xlsx", xlsx(data=ROWS[:2], old=[["who", "what"], ["Quill", 70707]]), 0, {}),
         ("sheets.xlsx", xlsx(a=ROWS, b=ROWS), 0, {}),
         ("member.zip", zipped({"t.csv": "id,v\n1,a\n", "old.csv": CSV}), 0, {"format": {"member": "t.csv"}}),
@@ -256,3 +274,40 @@ def test_maps(engine, tmp_path, name, driver):
 def test_what_cannot_be_searched_is_reported(engine, name, content):
     result = redacted(engine, name, content)
     assert result.unreadable and result.file is None
+
+
+@pytest.mark.parametrize(
+    ("body", "name", "content", "rows"),
+    [
+        ("pd.read_csv(file)", "t.csv.gz", gzip.compress(CSV.encode()), 2),
+        ("pd.read_csv(file).rename(columns={'no': 'id'})", "t.csv", CSV.replace("id", "no"), 2),
+        ("pd.read_csv(file).query('id < 9')", "t.csv", CSV, 0),
+        ("pd.read_parquet(file)", "t.parquet", parquet(**COLUMNS), 2),
+        ("pd.read_csv(file).assign(v=lambda rows: len(rows))", "t.csv", CSV, None),
+        ("pd.read_csv(file).assign(id=lambda rows: rows.id + 7)", "t.csv", "id,v\n70700,Quill\n", None),
+        ("pd.read_excel(file, engine='openpyxl')", "t.xlsx", xlsx(ROWS), None),
+    ],
+    ids=["packed", "renamed", "left out", "parquet", "other rows change", "computed key", "workbook"],
+)
+def test_a_hook_checks_the_new_file(engine, tmp_path, body, name, content, rows):
+    (tmp_path / "source_defs").mkdir()
+    (tmp_path / "source_defs/t.py").write_text(f"import pandas as pd\ndef wrangle(file):\n    return {body}\n")
+    script = read_script(tmp_path, "t")
+    result = redacted(engine, name, content, hook={"script": script, "wrangle": script.wrangle})
+    if rows is None:
+        assert result.unreadable and not result.file
+    else:
+        assert (result.rows, result.unreadable) == (rows, None)
+        left = unpacked(result.file.read_bytes())
+        assert b"n3" in left and b"Marrow" not in left
+
+
+def test_geoparquet_keeps_its_coordinate_system_and_loses_its_bounding_box(engine):
+    import shapely
+
+    shapes = {"encoding": "WKB", "bbox": [1, 1, 70707, 1], "crs": {"id": {"authority": "EPSG", "code": 3857}}}
+    table = pa.table(COLUMNS | {"geometry": [shapely.Point(number, 1).wkb for number in COLUMNS["id"]]})
+    table = table.replace_schema_metadata({"geo": json.dumps({"columns": {"geometry": shapes}})})
+    columns = {"id": "integer", "v": "text", "geometry": {"type": "geometry", "crs": "EPSG:3857"}}
+    new = check(engine, "t.parquet", saved(lambda file: pyarrow.parquet.write_table(table, file)), columns=columns)
+    assert new.startswith(b"PAR1")

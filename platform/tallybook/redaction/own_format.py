@@ -16,6 +16,7 @@ from tallybook.formats.parquet import BATCH_ROWS, ERASED_LINES, erased_lines, li
 from tallybook.formats.text import BLOCK_BYTES, TextFile
 
 LINE_BREAK = re.compile(rb"\r\n?|\n")
+BOUNDING_BOX = re.compile(rb',\s*"bbox"\s*:\s*\[[^\]]*\]|"bbox"\s*:\s*\[[^\]]*\]\s*,')
 SPACE, COMMA = re.compile(rb"\s*"), re.compile(rb"\s*,")
 
 
@@ -24,7 +25,12 @@ def blank_lines(path: Path, encoding: str, lines: Collection[int], target: Path)
         path.open(encoding=encoding, errors="surrogateescape", newline="") as old,
         target.open("w", encoding=encoding, errors="surrogateescape", newline="") as new,
     ):
-        new.writelines(text[len(text.rstrip("\r\n")) :] if n in lines else text for n, text in enumerate(old, 1))
+        new.writelines(_line_break(text) if number in lines else text for number, text in enumerate(old, 1))
+
+
+def _line_break(line: str) -> str:
+    """Return a line's ending. A last line that has none leaves a space, so that the file still ends without one."""
+    return line[len(line.rstrip("\r\n")) :] or " "
 
 
 def cut_records(file: TextFile, texts: Iterable[bytes], target: Path) -> None:
@@ -72,7 +78,8 @@ def filter_parquet(path: Path, lines: Numbers, target: Path) -> None:
     """Copy the other rows. Dictionaries and statistics are made anew, and the metadata lists the missing lines."""
     with ParquetFile(path, buffer_size=1 << 20, pre_buffer=False, coerce_int96_timestamp_unit="us") as file:
         earlier, first = erased_lines(file), 1
-        metadata = {key: text for key, text in (file.schema_arrow.metadata or {}).items() if key == b"geo"}
+        geo = (file.schema_arrow.metadata or {}).get(b"geo")
+        metadata = {b"geo": BOUNDING_BOX.sub(b"", geo)} if geo else {}  # an erased shape may be a corner of the box
         metadata[ERASED_LINES] = json.dumps(np.union1d(earlier, lines).tolist()).encode()
         fields = [field.with_type(_without_dictionaries(field.type)) for field in file.schema_arrow]
         with ParquetWriter(target, schema := pa.schema(fields, metadata)) as writer:

@@ -66,6 +66,11 @@ class Search:
         wanted = set(lines.tolist())
         return Found(rows, {line: cells for line, cells in self._other_lines() if line in wanted} if wanted else {})
 
+    def holds_key(self, selectors: Sequence[Selector], texts: Iterable[str]) -> bool:
+        """Tell whether any of these pieces of the file has a matching key among its values."""
+        with self._engine.scope():
+            return bool(len(self._by_any_cell(selectors, _as_batches(enumerate(map(self._pieces, texts))))))
+
     def digest(self, without: Found = NOTHING, *, with_lines: bool = True) -> tuple[int, int]:
         """Return the count and a checksum of the other rows, as staging reads them."""
         kept = (batch.take(np.flatnonzero(~np.isin(batch.rows, without.rows))) for batch in self._batches())

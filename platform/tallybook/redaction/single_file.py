@@ -20,6 +20,7 @@ from tallybook.formats.excel.saved_sheets import save_sheets
 from tallybook.formats.folders import folder_values, open_in_folders
 from tallybook.formats.layers import layer_names
 from tallybook.formats.parquet import ParquetTable
+from tallybook.formats.text import BLOCK_BYTES
 from tallybook.redaction import Selector, own_format
 from tallybook.redaction.as_cells import write_cells
 from tallybook.redaction.search import NONE, NOTHING, Found, Search
@@ -126,7 +127,7 @@ class SingleFile:
     def _reads_alike(self, old: Search, found: Found) -> bool:
         """Tell whether the new file gives exactly the other rows. A trailer, for one, is known by the rows' count."""
         source = self._source
-        with suppress(UnreadableError), self._opened(self._target) as (_, new):
+        with suppress(UnreadableError), self._opened(self._target) as (reader, new):
             if not self.fits:  # a config that is mended later needs the file as it was written
                 return not new.find(self._selectors)
             facts = [
@@ -136,13 +137,29 @@ class SingleFile:
                     search.match.absent,
                     search.table.is_nested or search.table.header,
                     search.table.point_may_group,
+                    search.table.cut_short,
+                    {name: search.long.crs_of(position) for name, position in search.match.positions.items()},
                     [cells for cells in search.table.passed_over if cells not in without.lines.values()],
                     source.as_of.column and set(search.table.as_of_texts(source)),
                 )
                 for search, without in ((old, found), (new, NOTHING))
             ]
-            return facts[0] == facts[1]
+            return facts[0] == facts[1] and not self._has_key_around_records(reader, new)
         return False
+
+    def _has_key_around_records(self, reader: Table, search: Search) -> bool:
+        """Tell whether a JSON or XML document has the key outside its records, as in a list of related ones."""
+        if not (reader.is_nested and reader.text_file and reader.ends_in_line_break is None):
+            return False
+        sound = (batch for batch in reader.batches([]) if not batch.fault)  # these come in the file's order
+        texts = (text for batch in sound for text in batch.texts.cast(pa.binary()).to_pylist())
+        rest = self._engine.file(".rest")
+        try:
+            own_format.cut_records(reader.text_file, texts, rest)
+            with rest.open(encoding=reader.text_file.encoding) as file:
+                return search.holds_key(self._selectors, iter(lambda: "".join(file.readlines(BLOCK_BYTES)), ""))
+        finally:
+            rest.unlink(missing_ok=True)
 
     def _write_sheets(self, kind: str, main: str | None, lines: set[int]) -> bool:
         """Save a workbook's cells, if it has anything to erase. `lines` are the rows to erase in the `main` sheet.
