@@ -1,6 +1,6 @@
 """The commands as Python methods. They print nothing, and return pandas frames with exact, Arrow-backed types."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from os import PathLike, fspath
 from pathlib import Path
@@ -15,7 +15,7 @@ from tallybook.core.engine import Engine
 from tallybook.errors import UsageError, plain_system_errors
 from tallybook.project import Project, Stores
 from tallybook.results.result import Result
-from tallybook.service import moving, status
+from tallybook.service import erasing, moving, status
 from tallybook.service.preview import preview
 from tallybook.service.preview_tables import PreviewTables
 from tallybook.service.project_actions import Service, Summary
@@ -71,6 +71,34 @@ class Tallybook:
     ) -> RunResult:
         """Take over the export of an SCD2 table as a source's past. dbt's, dlt's and SQLMesh's columns are known."""
         return self._decide(lambda service: service.import_table(source, Path(file), from_column, to_column, timezone))
+
+    def erase(
+        self,
+        source: str,
+        *keys: object,
+        where: Mapping[str, object] | None = None,
+        reason: str | None = None,
+        confirm: bool = False,
+    ) -> erasing.ErasureResult:
+        """Erase the rows of these keys (tuples, if compound) or with these values. Without `confirm`, count them."""
+        values = [list(map(str, key if isinstance(key, tuple) else [key])) for key in keys]
+        if any(isinstance(key, Collection) and not isinstance(key, str | tuple) for key in keys):
+            raise UsageError("Give each key as an argument of its own, as in erase(source, *keys).")
+        conditions = [(name, str(value)) for name, value in (where or {}).items()]
+        with plain_system_errors():
+            project = Project(self._root)
+            return erasing.erase(project, project.source(source), values, conditions, reason, confirmed=confirm)
+
+    def erasures(self, source: str) -> pd.DataFrame:
+        """Return the audit records of a source's erasures."""
+        with self._open() as (project, stores):
+            return _frame(erasing.audit_records(stores, project.source(source)))
+
+    def lift_erasure(self, source: str, number: int) -> None:
+        """Let an erasure's rows through in later files."""
+        with plain_system_errors():
+            project = Project(self._root)
+            erasing.lift(project, project.source(source), number)
 
     def preview(self, source: str, file: File) -> PreviewResult:
         """Return what a file would change and reject, and write nothing. `file` is a path, or a name at the origin."""

@@ -4,7 +4,19 @@ from typing import Any
 
 import click
 
-from tallybook.cli import authoring, dev, doctor, init, loading, mart_commands, moving, previewing, querying, reporting
+from tallybook.cli import (
+    authoring,
+    dev,
+    doctor,
+    erasures,
+    init,
+    loading,
+    mart_commands,
+    moving,
+    previewing,
+    querying,
+    reporting,
+)
 from tallybook.cli.terminal import complain, say
 from tallybook.errors import TallybookError, plain_system_errors
 from tallybook.hooks.messages import showing_hook_messages
@@ -29,6 +41,6 @@ def main() -> None:
     """Files in, SCD2 history out. Commands work on the project in the current folder."""
 
 
-for module in init, authoring, previewing, loading, moving, mart_commands, querying, reporting, doctor, dev:
+for module in init, authoring, previewing, loading, erasures, moving, mart_commands, querying, reporting, doctor, dev:
     for command in module.COMMANDS:
         main.add_command(command)

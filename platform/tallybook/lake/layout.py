@@ -6,6 +6,7 @@ SOURCE/erasures.json                       the keyed hashes of erased keys, with
 SOURCE/destroyed                           a token that changes whenever rows or files are destroyed
 SOURCE/manifests/SQN.json
 SOURCE/raw/SQN/CHECKSUM/FILE
+SOURCE/raw/SQN/CRC.scope.parquet           the scope that a snapshot had before rows were erased from it
 SOURCE/staged/FINGERPRINT/SQN/CRC.PART.parquet
 SOURCE/staged/FINGERPRINT/SQN/TASK/PART.parquet  instead of those: the pieces that a cluster's tasks wrote
 SOURCE/staged/FINGERPRINT/chunks/SQN/NAME  what a wrangle has yielded so far, until its delivery is staged
@@ -31,6 +32,7 @@ from tallybook.config.source import Source
 from tallybook.config.table_spec import TableSpec
 from tallybook.errors import StagedLostError, StoreError
 from tallybook.lake.store import Store
+from tallybook.model.erasure import Erasures
 from tallybook.model.manifest import Manifest, Record
 
 FORMAT_VERSION = 2
@@ -97,6 +99,27 @@ class SourceLake:
     def write_spec(self, source: Source) -> None:
         self.store.write(f"{self._source}/source.json", json.dumps(source.stored_entries(), indent=1).encode())
 
+    def read_erasures(self) -> Erasures:
+        return _read(self.store, f"{self._source}/erasures.json", Erasures) or Erasures()
+
+    def write_erasures(self, erasures: Erasures) -> None:
+        self.store.write(f"{self._source}/erasures.json", erasures.model_dump_json(indent=1).encode())
+
+    def put_original_scope(self, sqn: int, file: Path) -> str:
+        """Store the scope of a snapshot that is about to lose rows. Return its key below the source's folder."""
+        key = f"raw/{sqn:06}/{_crc32(file):08x}.scope.parquet"
+        self.store.put(f"{self._source}/{key}", file)
+        return key
+
+    def original_scope(self, manifest: Manifest) -> Path | None:
+        if not (manifest.redaction and manifest.redaction.scope):
+            return None
+        key = f"{self._source}/{manifest.redaction.scope}"
+        try:
+            return self.store.local(key)
+        except FileNotFoundError:
+            raise StoreError(f"The lake has lost {key}. Restore it from a backup.") from None
+
     def read_destruction(self) -> str | None:
         token = self.store.read(f"{self._source}/destroyed")
         return None if token is None else token.decode()
@@ -127,7 +150,7 @@ class SourceLake:
 
     def put_raw(self, manifest: Manifest, file: Path) -> None:
         """Store a new delivery's bytes, and record their key in its manifest, which is written afterwards."""
-        manifest.raw = f"raw/{manifest.sqn:06}/{manifest.checksum[:16]}/{safe_file_name(manifest.name)}"
+        manifest.raw = f"raw/{manifest.sqn:06}/{manifest.stored_checksum[:16]}/{safe_file_name(manifest.name)}"
         self.store.put(self.raw_key(manifest), file)
 
     def raw(self, manifest: Manifest) -> Path:
@@ -138,7 +161,10 @@ class SourceLake:
 
     def discard_stray_raw(self, manifest: Manifest) -> None:
         """Remove raw files that other attempts left under this manifest's number. The manifest must be stored first."""
-        self._discard_unnamed(f"{self._source}/raw/{manifest.sqn:06}", manifest, {self.raw_key(manifest)})
+        named = {self.raw_key(manifest)}
+        if manifest.redaction and manifest.redaction.scope:
+            named.add(f"{self._source}/{manifest.redaction.scope}")
+        self._discard_unnamed(f"{self._source}/raw/{manifest.sqn:06}", manifest, named)
 
     def _discard_unnamed(self, folder: str, manifest: Manifest, named: set[str]) -> None:
         """Remove a folder's other files, unless another process has changed the manifest, and so may name them."""

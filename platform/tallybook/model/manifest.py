@@ -121,6 +121,16 @@ class Imported(Record):
         return self.model_copy(update={"at": at})
 
 
+class Redaction(Record):
+    """How a raw file that was rewritten without erased rows differs from the file that arrived."""
+
+    checksum: str  # the SHA-256 of the stored bytes
+    rows: dict[int, int]  # the rows taken out, by the number of the newest erasure at the time
+    is_staged: bool  # false while staged tables or an earlier raw file may still hold those rows
+    scope: str | None = None  # the key of a Parquet file with the scope that the snapshot had with those rows
+    as_of: datetime | None = None  # the date that its rows gave, if none of them is left
+
+
 class Manifest(Record):
     """Events are only ever added. What has been decided about the delivery follows from them."""
 
@@ -135,11 +145,18 @@ class Manifest(Record):
     undated_as_of: datetime  # the delivery's moment if its name gives none; fixed on arrival
     completes: int | None = None  # the half-written version whose bytes these continue, and which it replaces
     imported: Imported | None = None  # with it, `undated_as_of` is the time of the table's last change
+    redaction: Redaction | None = None  # `size` and `checksum` stay those of the file that arrived
+    searched_for: str | None = None  # the config and the erasures under which the raw file was last searched
+    unsearchable: str | None = None  # why that search failed, so that the file may hold erased rows
     staged: dict[str, Staged] = {}  # by the config's fingerprint
     changes: Changes | None = None  # a copy of what the warehouse has committed
     events: list[Event] = []
 
     _upgraded = model_validator(mode="before")(with_decisions_as_events)
+
+    @property
+    def stored_checksum(self) -> str:
+        return self.redaction.checksum if self.redaction else self.checksum
 
     @property
     def found_at(self) -> datetime:

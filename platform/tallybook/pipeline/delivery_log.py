@@ -35,7 +35,7 @@ class DeliveryLog:
         if lost := set(range(1, max(self._versions, default=0))) - self._versions.keys():
             raise self._lake_is_behind("ledger", lost)
         manifests = [self._read(sqn, (copies or {}).get(sqn)) for sqn in self._versions]
-        stored = self.lake.read_spec()
+        stored, self.erasures = self.lake.read_spec(), self.lake.read_erasures()
         self.is_new = stored is None
         is_changed = stored and stored.fingerprint != configured.fingerprint
         self._place(configured.with_spec(stored) if stored and is_changed else configured, manifests)
@@ -103,7 +103,7 @@ class DeliveryLog:
         raw = self.lake.raw(delivery.manifest)
         if delivery.sqn not in self.checked_raw_files:
             with raw.open("rb") as file:
-                if hashlib.file_digest(file, "sha256").hexdigest() != delivery.manifest.checksum:
+                if hashlib.file_digest(file, "sha256").hexdigest() != delivery.manifest.stored_checksum:
                     key = self.lake.raw_key(delivery.manifest)
                     raise StoreError(f"The raw file {key} no longer has its checksum. Restore it from a backup.")
             self.checked_raw_files.add(delivery.sqn)

@@ -18,6 +18,7 @@ from tallybook.model.timeline import Dating, Delivery, position_of
 from tallybook.origins import open_origin
 from tallybook.origins.base import CHUNK_BYTES, ChangingError, Known, ListedFile, ListingRequest, Origin, OriginError
 from tallybook.pipeline.delivery_log import DeliveryLog
+from tallybook.pipeline.erasing import Eraser
 from tallybook.pipeline.places import Names, newest_by_name, record_places
 
 
@@ -132,11 +133,17 @@ def _land(log: DeliveryLog, engine: Engine, origin: Origin, arrival: Arrival) ->
         manifest.completes = None
         manifest.add_event("purged")
         return log.add(manifest)
-    return store_delivery(log, manifest, copy, started)
+    return store_delivery(log, engine, manifest, copy, started)
 
 
-def store_delivery(log: DeliveryLog, manifest: Manifest, copy: Path, started: float | None) -> Delivery:
-    """Put a new delivery's bytes into the lake, and then its manifest."""
+def store_delivery(log: DeliveryLog, engine: Engine, manifest: Manifest, copy: Path, started: float | None) -> Delivery:
+    """Put a new delivery's bytes into the lake, without any erased rows, and then its manifest."""
+    eraser = Eraser(log, engine, log.erasures)
+    if eraser.is_due(manifest) and (rewritten := eraser.apply(Delivery(manifest, log.source), copy)):
+        assert manifest.redaction
+        manifest.redaction.is_staged = True  # nothing was ever made from the original
+        copy.unlink()
+        copy = rewritten
     log.lake.put_raw(manifest, copy)
     log.lake.store.release()
     manifest.add_event("raw", None if started is None else time.monotonic() - started)

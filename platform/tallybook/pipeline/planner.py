@@ -9,6 +9,7 @@ from tallybook.errors import StoreError
 from tallybook.history.judge import Decision, Judge
 from tallybook.model.timeline import Delivery
 from tallybook.pipeline.delivery_log import DeliveryLog
+from tallybook.pipeline.erasing import require_erased_columns
 from tallybook.pipeline.fetch import Fetched, fetch
 from tallybook.pipeline.quality import RuleCheck, broken_rules
 from tallybook.pipeline.reconfigure import require_no_losses
@@ -35,6 +36,7 @@ class Planner:
         log, source = self._log, self._configured
         if source.fingerprint == log.source.fingerprint:
             return False
+        require_erased_columns(source, log.erasures)
         log.lake.note_trial(source.fingerprint)
         stager = self._stager(source)
         if not confirmed:

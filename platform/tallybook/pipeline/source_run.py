@@ -18,6 +18,7 @@ from tallybook.pipeline.planner import Planner
 from tallybook.pipeline.publish import Publisher
 from tallybook.pipeline.purge import discard_purged_files
 from tallybook.pipeline.reconfigure import discard_other_stagings
+from tallybook.pipeline.rewriting import finish_erasures
 from tallybook.pipeline.scrub import HISTORY, Scrub
 from tallybook.project import Project, Stores
 
@@ -66,8 +67,12 @@ class SourceRun:
             self.publisher.publish()  # trying the config has added to the manifests
             raise
 
+    def finish_erasures(self) -> None:
+        finish_erasures(self.log, self.stores.engine, self.planner.stager, self.progress)
+
     def catch_up(self, *, anew: bool = False) -> Committer:
         """Make the warehouse and the ledger show what the lake has decided."""
+        self.finish_erasures()
         scrub = Scrub(self.stores, self.log.source.name)
         holds_destroyed_rows = scrub.is_due(HISTORY)
         if anew or holds_destroyed_rows:
@@ -117,7 +122,10 @@ def open_source(
             if writing and log.is_new:
                 log.lake.write_spec(source)
             planner = Planner(project, source, stores, log, progress)
-            yield SourceRun(stores, log, planner, Publisher(ledger, log, entries), progress)
+            run = SourceRun(stores, log, planner, Publisher(ledger, log, entries), progress)
+            if writing:
+                run.finish_erasures()
+            yield run
             log.lake.close()
 
 

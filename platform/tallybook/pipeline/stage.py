@@ -2,6 +2,8 @@
 
 import time
 from contextlib import closing
+from dataclasses import replace
+from datetime import datetime
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,6 +22,7 @@ from tallybook.model.part_names import by_stem
 from tallybook.model.scope import scope_is_in_rows
 from tallybook.model.timeline import Delivery, for_delivery
 from tallybook.pipeline.delivery_log import DeliveryLog
+from tallybook.pipeline.erasing import with_original_scope
 from tallybook.project import Project
 
 if TYPE_CHECKING:
@@ -61,6 +64,12 @@ class Stager:
         self, delivery: Delivery, source: Source, base: StagedTable | None = None, *, commit_chunks: bool = False
     ) -> tuple[Staged, dict[Part, Path]]:
         """Read a raw file into Parquet files in the scratch folder, by its format or through the `wrangle` hook."""
+        staged, files = self._read_stored(delivery, source, base, commit_chunks)
+        return _counting_erased(staged, delivery, source), files
+
+    def _read_stored(
+        self, delivery: Delivery, source: Source, base: StagedTable | None, commit_chunks: bool
+    ) -> tuple[Staged, dict[Part, Path]]:
         from tallybook.staging.whole_file import stage_file  # a run with nothing new needs no Arrow
 
         raw, fingerprint = self._log.raw_file(delivery), source.fingerprint
@@ -69,6 +78,8 @@ class Stager:
 
             return stage_import(self._engine, source, raw, delivery.sqn, imported)
         source = for_delivery(source, delivery)
+        if source.delivery and (as_of := _erased_as_of(delivery, source)):
+            source = source.but(as_of=type(source.as_of)(), delivery=replace(source.delivery, as_of=as_of))
         if not source.wrangle:
             return stage_file(self._engine, source, raw, delivery.sqn, base)
         from tallybook.hooks.wrangle import open_wrangled
@@ -177,6 +188,7 @@ class Stager:
         if staged.filtered and source.scope and scope_is_in_rows(source):  # scope is fixed before rows are filtered
             filtered = StagedTable(own.sqn, staged, locate).scan("filtered_scope")
             rows = f"(SELECT {sql.names(source.scope.names)} FROM {rows} UNION ALL FROM {filtered})"
+        rows = with_original_scope(self._log, engine, source, delivery.manifest, rows)
         file, combinations = engine.write(scopes.of_rows(source, rows))
         if source.scope and source.scope.columns and combinations <= MAX_SCOPE_DIGESTS:
             digests = engine.rows(f"SELECT {scopes.digest(source)} FROM {sql.parquet(file)} ORDER BY 1")
@@ -187,5 +199,21 @@ class Stager:
         """Stage on the cluster or on this machine. Hooks run here, and a table that may be a base is remade here."""
         was_staged_here = earlier and earlier.checksums and not earlier.is_in_pieces
         if self.comparer and not self._source.wrangle and not was_staged_here and not delivery.is_import:
-            return self.comparer.stage(delivery, self._log.raw_file(delivery)), {}
+            staged = self.comparer.stage(delivery, self._log.raw_file(delivery))
+            return _counting_erased(staged, delivery, self._source), {}
         return self.read_raw(delivery, self._source, self._base_for(delivery), commit_chunks=True)
+
+
+def _erased_as_of(delivery: Delivery, source: Source) -> datetime | None:
+    """Return the date of a file that is dated by a column, and has lost all of its rows to erasures."""
+    redaction = delivery.manifest.redaction
+    return redaction.as_of if redaction and source.as_of.column else None
+
+
+def _counting_erased(staged: Staged, delivery: Delivery, source: Source) -> Staged:
+    """Add to the counts of a stored file the rows that were erased from it."""
+    if (redaction := delivery.manifest.redaction) and not staged.problem:
+        staged.erased = sum(redaction.rows.values())
+        staged.rows += staged.erased
+        staged.as_of = _erased_as_of(delivery, source) or staged.as_of
+    return staged

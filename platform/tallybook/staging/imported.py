@@ -33,7 +33,7 @@ def time_headers(engine: Engine, source: Source, raw: Path) -> tuple[str, str] |
 
 def stage_import(engine: Engine, source: Source, raw: Path, sqn: int, imported: Imported) -> tuple[Staged, Files]:
     """Stage an export, all or nothing: a version that was left out would read as a delete."""
-    staged, files = stage_file(engine, _as_exported(source, imported), raw, sqn)
+    staged, files = stage_file(engine, as_exported(source, imported), raw, sqn)
     if staged.problem:
         return staged, {}
     try:
@@ -53,7 +53,7 @@ def stage_import(engine: Engine, source: Source, raw: Path, sqn: int, imported: 
     return staged, parts
 
 
-def _as_exported(source: Source, imported: Imported) -> Source:
+def as_exported(source: Source, imported: Imported) -> Source:
     """Return the config that reads every version as a row. A warehouse wrote it, so no vendor's format applies."""
     columns = {
         name: column.model_copy(

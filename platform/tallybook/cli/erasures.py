@@ -1,0 +1,74 @@
+"""The commands that erase rows, and list and lift erasures."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tallybook.cli.querying import reading
+from tallybook.cli.terminal import progress, say
+from tallybook.errors import UsageError, plural
+
+if TYPE_CHECKING:
+    from tallybook.project import Project, Stores
+    from tallybook.results.result import Result
+
+
+@click.command()
+@click.argument("source")
+@click.option("--key", "keys", multiple=True, help="A key to erase; repeatable. A compound key is written as A,B.")
+@click.option("--keys-from", type=click.Path(path_type=Path), help="A file with a key on each line, and no header.")
+@click.option("--where", multiple=True, metavar="COLUMN=VALUE", help="Erase the rows that have all of these values.")
+@click.option("--reason", help="A note for the audit record. It is stored, so do not name the person.")
+@click.option("--confirm", is_flag=True, help="Go ahead. Without it, nothing is changed.")
+def erase(
+    source: str,
+    keys: tuple[str, ...],
+    keys_from: Path | None,
+    where: tuple[str, ...],
+    reason: str | None,
+    confirm: bool,
+) -> None:
+    """Erase rows from all that is stored, and from later files.
+
+    This cannot be undone. Exits with 1 if something in Tallybook's own stores may still hold the rows.
+    """
+    from tallybook.project import Project
+    from tallybook.service import erasing
+
+    if not all("=" in condition for condition in where):
+        raise UsageError("Write --where as COLUMN=VALUE.")
+    project = Project()
+    config = project.source(project.named(source))
+    values = [erasing.split_key(config, key) for key in [*keys, *(erasing.read_keys(keys_from) if keys_from else [])]]
+    conditions = [(name, value) for name, _, value in (condition.partition("=") for condition in where)]
+    with progress(source) as shown:
+        result = erasing.erase(project, config, values, conditions, reason, confirmed=confirm, progress=shown)
+    for name, rows in result.rows:
+        say(f"{name}: {plural(rows, 'row')}")
+    total = f"{plural(sum(rows for _, rows in result.rows), 'row')} in {plural(len(result.rows), 'file')}"
+    if confirm:
+        say(f"Erasure {result.number} took out {total}. Later files are stored without such rows.")
+    else:
+        say(f"This would erase {total}, with their history. Nothing was changed: add --confirm to go ahead.")
+    for left in result.left:
+        say(left, "red")
+    say(f"Out of Tallybook's reach: {'; '.join(result.out_of_reach)}.", "yellow")
+    sys.exit(int(confirm and not result.ok))
+
+
+@reading
+@click.argument("source")
+@click.option("--lift", type=int, metavar="NUMBER", help="Let this erasure's rows through in later files.")
+def erasures(project: "Project", stores: "Stores", source: str, lift: int | None) -> "Result":
+    """List the audit records of a source's erasures, or lift one."""
+    from tallybook.service import erasing
+
+    config = project.source(project.named(source))
+    if lift is not None:
+        erasing.lift(project, config, lift)
+    return erasing.audit_records(stores, config)
+
+
+COMMANDS = [erase, erasures]

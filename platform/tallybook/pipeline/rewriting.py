@@ -1,0 +1,73 @@
+"""Carries out the erasures that the lake records. Every step can be repeated, so any run finishes an interrupted one."""
+
+from tallybook.core.engine import Engine
+from tallybook.core.progress import Progress
+from tallybook.errors import StoreError
+from tallybook.model.erasure import Erasures
+from tallybook.pipeline.delivery_log import DeliveryLog
+from tallybook.pipeline.erasing import Eraser
+from tallybook.pipeline.reconfigure import discard_other_stagings
+from tallybook.pipeline.scrub import note_destruction
+from tallybook.pipeline.stage import Stager
+
+
+def finish_erasures(log: DeliveryLog, engine: Engine, stager: Stager, progress: Progress) -> None:
+    """Take the erased rows out of every raw file and staged table. The warehouse is cleaned when it catches up."""
+    erasures = log.erasures
+    if not erasures.records:
+        return
+    _rewrite_raw_files(log, Eraser(log, engine, erasures), progress)
+    _restage(log, stager)
+    _count(log, erasures)
+
+
+def _rewrite_raw_files(log: DeliveryLog, eraser: Eraser, progress: Progress) -> None:
+    for delivery in log.timeline.by_sqn.values():
+        if not eraser.is_due(manifest := delivery.manifest):
+            continue
+        progress(f"searching {delivery.name}")
+        log.lake.store.release()
+        try:
+            raw = log.raw_file(delivery)
+        except StoreError as error:  # one damaged file must not keep the rows in all the others
+            if manifest.unsearchable != str(error):
+                manifest.unsearchable = str(error)
+                log.save(manifest)
+            continue
+        if rewritten := eraser.apply(delivery, raw):
+            note_destruction(log.lake)
+            log.lake.put_raw(manifest, rewritten)
+        log.save(manifest)
+        log.lake.discard_stray_raw(manifest)
+
+
+def _restage(log: DeliveryLog, stager: Stager) -> None:
+    """Stage the rewritten deliveries again, and the patches on them. A base has a lower number than its patches."""
+    fingerprint, by_sqn = log.source.fingerprint, log.timeline.by_sqn
+    outdated = {sqn: r for sqn, d in by_sqn.items() if (r := d.manifest.redaction) and not r.is_staged}
+    if not outdated:
+        return
+    log.lake.discard_chunks(fingerprint)
+    for sqn, delivery in sorted(by_sqn.items()):
+        staged = delivery.manifest.staged.get(fingerprint)
+        if staged and (sqn in outdated or staged.base in outdated):
+            log.lake.store.release()
+            stager.restage(delivery)
+        elif sqn in outdated:  # a staging that was cut short may have left files
+            log.lake.store.delete(log.lake.staged_folder(fingerprint, sqn))
+    discard_other_stagings(log, stager)
+    log.lake.close()
+    for sqn, redaction in outdated.items():
+        log.lake.discard_stray_raw(by_sqn[sqn].manifest)
+        redaction.is_staged = True
+        log.save(by_sqn[sqn].manifest)
+
+
+def _count(log: DeliveryLog, erasures: Erasures) -> None:
+    """Complete the audit records of the erasures that have just been carried out."""
+    unfinished = [erasure for erasure in erasures.records if erasure.rows is None]
+    for erasure in unfinished:
+        counts = [m.redaction.rows.get(erasure.number, 0) for m in log.timeline.manifests if m.redaction]
+        erasure.rows, erasure.deliveries = sum(counts), sum(map(bool, counts))
+    if unfinished:
+        log.lake.write_erasures(erasures)

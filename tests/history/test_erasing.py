@@ -1,0 +1,135 @@
+import gzip
+import io
+import shutil
+
+import pyarrow.parquet as pq
+import pytest
+
+from support.crashes import run_until
+from support.site import Site
+from support.stores import Embedded
+
+MARKER = "Quillfeather"
+ERASE = ("erase", "t", "--key", "70707", "--confirm")
+
+
+def holders(site):
+    """Return the stored files that have the marker, packed or not."""
+    files = {key: site.stores.read_lake(key) for key in site.stores.lake_keys()}
+    files |= {path.name: path.read_bytes() for path in site.root.glob("data/*.*")}
+    for key, data in files.items():
+        if data.startswith(b"PAR1"):
+            files[key] += str(pq.read_table(io.BytesIO(data)).to_pylist()).encode()
+        elif data.startswith(b"\x1f\x8b"):
+            files[key] = gzip.decompress(data)
+    return [key for key, data in files.items() if MARKER.encode() in data]
+
+
+def load(site):
+    site.day(1, f"id,v\n1,a\n70707,{MARKER}\n")
+    site.day(2, f"id,v\n1,b\n70707,{MARKER}2\n")
+    site.run()
+
+
+HISTORY = [("2024-01-01", "I", 1, "a"), ("2024-01-02", "U", 1, "b")]
+
+
+def test_an_erased_key_is_nowhere_and_stays_out_until_the_erasure_is_lifted(site):
+    (site.root / "configs/marts").mkdir()
+    (site.root / "configs/marts/m.yaml").write_text(
+        "start: 2024-01-01\nend: 2024-01-01\nsql: SELECT DATE '{{ ds }}' AS date, v FROM {{ as_of('t') }}\n"
+    )
+    load(site)
+    assert "would erase 2 rows in 2 files" in site.cli(*ERASE[:-1]).output
+    assert holders(site)
+    assert "the files at the origin" in site.cli(*ERASE, "--reason", "request 1").output
+    assert (holders(site), site.history()) == ([], HISTORY)
+    assert site.read("sql", "SELECT v FROM marts.m") == [{"v": "a"}]
+    later = site.day(3, f"id,v\n1,b\n70707,{MARKER}\n")
+    site.run()
+    assert site.status(later, "delivery_sqn", "rows", "erased", "unchanged") == (3, 2, 1, 1)
+    assert not holders(site)
+    site.cli("verify")
+    [record] = site.read("erasures", "t", "--lift", 1)
+    assert [record[name] for name in ("state", "reason", "rows", "deliveries")] == ["lifted", "request 1", 2, 2]
+    site.day(4, "id,v\n1,b\n70707,back\n")
+    site.run()
+    assert site.show() == [(1, "b"), (70707, "back")]
+
+
+def test_stores_from_an_older_backup_are_cleaned_and_keep_a_users_own_tables(embedded):
+    load(embedded)
+    embedded.stores.alter_warehouse(
+        "CREATE TABLE own AS SELECT 7 AS n; CREATE VIEW seen AS FROM own, history.t_current"
+    )
+    restores = [embedded.stores.back_up(store) for store in ("warehouse", "ledger")]
+    embedded.cli(*ERASE)
+    for restore in restores:
+        restore()
+    embedded.run()
+    assert (holders(embedded), embedded.history()) == ([], HISTORY)
+    assert embedded.read("sql", "FROM seen") == [{"n": 7, "id": 1, "v": "b"}]
+
+
+def test_a_snapshot_keeps_the_scope_that_an_erased_row_gave_it(embedded):
+    embedded.config(scope=["v"])
+    embedded.day(1, "id,v\n1,north\n2,south\n")
+    embedded.day(2, "id,v\n70707,north\n2,south\n")
+    embedded.run()
+    embedded.cli(*ERASE)
+    embedded.cli("rebuild", "t")
+    assert embedded.show() == [(2, "south")]
+
+
+def test_a_file_with_no_rows_left_keeps_its_date_and_is_not_held(embedded):
+    embedded.config(as_of={"column": "day"}, load="delta")
+    embedded.put("a.csv", "id,v,day\n70707,x,2024-01-01\n")
+    embedded.run()
+    embedded.cli(*ERASE)
+    embedded.put("b.csv", "id,v,day\n70707,y,2024-01-02\n")
+    embedded.run()
+    for name in "a.csv", "b.csv":
+        assert embedded.status(name, "status", "rows", "erased") == ("loaded", 1, 1)
+    embedded.cli("verify")
+
+
+def test_compound_keys_from_a_file_and_other_columns_choose_rows(embedded):
+    embedded.config(key=["id", "v"])
+    embedded.day(1, 'id,v\n1,a\n1,"b,c"\n2,a\n3,z\n')
+    embedded.run()
+    (embedded.root / "keys.txt").write_text('01,"b,c"\n2,a\n')
+    embedded.cli("erase", "t", "--keys-from", "keys.txt", "--confirm")
+    embedded.cli("erase", "t", "--where", "v=z", "--confirm")
+    assert embedded.show() == [(1, "a")]
+    assert "needs 2 values" in embedded.cli(*ERASE, code=2).output
+
+
+def test_a_file_that_cannot_be_searched_is_named(embedded):
+    embedded.put("t_2024-01-01.csv.gz", gzip.compress(b"id,v\n70707,x\n")[:-12])
+    embedded.run(code=1)
+    assert "t_2024-01-01.csv.gz could not be searched" in embedded.cli(*ERASE, code=1).output
+
+
+def test_old_versions_in_a_bucket_are_deleted(production):
+    client, bucket = production.stores.s3.client, production.stores.bucket
+    client.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
+    load(production)
+    production.cli(*ERASE)
+    for version in client.list_object_versions(Bucket=bucket)["Versions"]:
+        stored = client.get_object(Bucket=bucket, Key=version["Key"], VersionId=version["VersionId"])
+        assert MARKER.encode() not in stored["Body"].read()
+    assert not production.stores.query(f"SELECT 1 FROM pg_stats WHERE histogram_bounds::text LIKE '%{MARKER}%'")
+
+
+@pytest.mark.slow
+def test_an_erasure_that_is_killed_is_finished_by_the_next_run(tmp_path):
+    site, saved = Site(tmp_path / "site", Embedded(tmp_path / "site")), tmp_path / "saved"
+    load(site)
+    shutil.copytree(site.stores.data, saved)
+    points = run_until(site, ERASE)
+    for point in range(2, points + 1, 2):  # at the first point, nothing has been recorded
+        shutil.rmtree(site.stores.data)
+        shutil.copytree(saved, site.stores.data)
+        run_until(site, ERASE, point)
+        site.run()
+        assert (holders(site), site.history()) == ([], HISTORY), point
