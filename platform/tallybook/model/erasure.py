@@ -31,7 +31,7 @@ class Erasure(Record):
 
 class Erasures(Record):
     secret: str = Field(default_factory=lambda: secrets.token_hex(32), repr=False)
-    records: list[Erasure] = []
+    records: list[Erasure] = Field(default_factory=list)
 
     @property
     def in_force(self) -> list[Erasure]:

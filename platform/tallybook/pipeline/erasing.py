@@ -51,7 +51,7 @@ class Eraser:
             return redact(self._engine, self._config_of(delivery), raw, selectors)
 
     def apply(self, delivery: Delivery, raw: Path) -> Path | None:
-        """Return the raw file without the erased rows, or None if it has none. The caller stores it and the manifest."""
+        """Return the raw file without the erased rows, or None if it has none. The caller saves the manifest."""
         manifest, found = delivery.manifest, self.search(delivery, raw)
         manifest.searched_for, manifest.unsearchable = self._searched_for, found.unreadable
         if found.file is None:

@@ -13,6 +13,7 @@ from tallybook.config.source import Source
 from tallybook.core.engine import Engine
 from tallybook.core.progress import Progress
 from tallybook.errors import TallybookError, UnavailableError
+from tallybook.lake.layout import safe_file_name
 from tallybook.model.manifest import Manifest
 from tallybook.model.timeline import Dating, Delivery, position_of
 from tallybook.origins import open_origin
@@ -139,11 +140,14 @@ def _land(log: DeliveryLog, engine: Engine, origin: Origin, arrival: Arrival) ->
 def store_delivery(log: DeliveryLog, engine: Engine, manifest: Manifest, copy: Path, started: float | None) -> Delivery:
     """Put a new delivery's bytes into the lake, without any erased rows, and then its manifest."""
     eraser = Eraser(log, engine, log.erasures)
-    if eraser.is_due(manifest) and (rewritten := eraser.apply(Delivery(manifest, log.source), copy)):
-        assert manifest.redaction
-        manifest.redaction.is_staged = True  # nothing was ever made from the original
-        copy.unlink()
-        copy = rewritten
+    if eraser.is_due(manifest):
+        (folder := engine.file(".arrived")).mkdir()
+        copy = copy.rename(folder / safe_file_name(manifest.name))  # a reader may go by the name's ending
+        if rewritten := eraser.apply(Delivery(manifest, log.source), copy):
+            assert manifest.redaction
+            manifest.redaction.is_staged = True  # nothing was ever made from the original
+            copy.unlink()
+            copy = rewritten
     log.lake.put_raw(manifest, copy)
     log.lake.store.release()
     manifest.add_event("raw", None if started is None else time.monotonic() - started)

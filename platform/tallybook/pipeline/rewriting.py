@@ -1,4 +1,4 @@
-"""Carries out the erasures that the lake records. Every step can be repeated, so any run finishes an interrupted one."""
+"""Carries out the erasures that the lake records. Each step can be repeated, so any run finishes the job."""
 
 from tallybook.core.engine import Engine
 from tallybook.core.progress import Progress
