@@ -3,7 +3,7 @@
 import pytest
 
 from support.example import REPOSITORY, contents, rows, tallybook
-from tallybook.ledger.tables import COUNTS
+from support.model import COUNTS
 
 
 @pytest.fixture(autouse=True)

@@ -93,7 +93,7 @@ def test_the_next_run_finishes_what_a_killed_one_began(scenario, site, make_stor
             assert seen in whole, point
 
             work.forget()
-            undecided = scenario is retraction and not any(manifest["retracted"] for manifest in finished)
+            undecided = scenario is retraction and "retracted" not in (e["step"] for m in finished for e in m["events"])
             victim.cli(*command if undecided else ["run"])
             assert outcome(victim) == expected, point
             assert len(work.fetched) == len(expected[1]) - len(finished), point

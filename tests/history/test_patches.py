@@ -41,6 +41,7 @@ def everything(files, winner, min_bytes):
         return (site.history(), statuses, site.read("rejects", "t"), staged), patches(site)
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(
     files=st.lists(st.tuples(st.integers(1, 4), st.lists(st.sampled_from(LINES), max_size=6)), min_size=4, max_size=4),

@@ -70,6 +70,7 @@ HEADER = "id,region,happened,n\n"
 KNOWN = f"SELECT {DAY}, count(known_to) AS n FROM history.t_known WHERE valid_from::DATE = '{{{{ ds }}}}'"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2])
 def test_scopes_kinds_and_row_times_give_a_fresh_builds_rows(embedded, seed):
     chance, site = random.Random(seed), embedded

@@ -19,7 +19,7 @@ def unpacked(request, tmp_path_factory):
     return folder
 
 
-@pytest.fixture(params=["embedded", "production"])
+@pytest.fixture(params=["embedded", pytest.param("production", marks=pytest.mark.slow)])
 def released(request, unpacked):
     """A site whose stores are as the released version left them, with that version's `answers`."""
     site, stored = request.getfixturevalue(request.param), unpacked / request.param

@@ -30,6 +30,7 @@ TYPE = {
 SHORT_FORMS: dict[str, JsonSchemaValue] = {  # the short form of any other model is any scalar
     "Column": TYPE,
     "AsOf": {"anyOf": [{"const": "modified"}, {"type": "string", "pattern": "%"}]},
+    "Scope": {"type": ["array", "string"], "items": {"type": SCALAR}},
     "Winner": {"enum": ["first", "last"]},
 }
 

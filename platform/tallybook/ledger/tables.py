@@ -84,7 +84,7 @@ delivery = Table(
     Column("as_of", Instant),
     Column("status", Text, nullable=False),
     Column("reason", Text),
-    *(Column(count, BigInteger) for count in COUNTS),
+    *(Column(count, BigInteger) for count in COUNTS if count not in RARE_COUNTS),
     Column("replaced_by", BigInteger),
     Column("replaced_at", Instant),
     Column("found_at", Instant, nullable=False),
@@ -93,6 +93,7 @@ delivery = Table(
     # A copy, so that a run reads from the lake only the manifests that have changed.
     Column("manifest", Text, nullable=False),
     Column("manifest_version", Text, nullable=False),
+    *(Column(count, BigInteger) for count in RARE_COUNTS),  # last, where the migration adds them
 )
 
 delivery_status = Table(
@@ -105,5 +106,6 @@ delivery_status = Table(
     Column("reached_at", Instant, nullable=False),
     Column("seconds", Float),
     Column("reason", Text),
-    *(Column(count, BigInteger) for count in COUNTS),
+    *(Column(count, BigInteger) for count in COUNTS if count not in RARE_COUNTS),
+    *(Column(count, BigInteger) for count in RARE_COUNTS),
 )
