@@ -160,3 +160,15 @@ def test_remove_clears_the_free_pages_of_the_warehouse_file(embedded):
     assert b"Quillfeather" in file.read_bytes()
     embedded.cli("remove", "t", "--confirm")
     assert b"Quillfeather" not in file.read_bytes()
+
+
+def test_an_erased_key_stays_out_after_a_rename_and_a_purge(embedded):
+    first = embedded.day(1, ids(1, 2))
+    embedded.run()
+    embedded.cli("erase", "t", "--key", "2", "--confirm")
+    embedded.cli("rename", "t", "u")
+    embedded.cli("purge", "u", first, "--confirm")
+    embedded.day(2, ids(1, 3))
+    embedded.run()
+    assert [row["id"] for row in embedded.read("show", "u")] == [1, 3]
+    embedded.cli("verify")

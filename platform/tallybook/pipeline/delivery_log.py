@@ -91,7 +91,7 @@ class DeliveryLog:
     def purge(self, delivery: Delivery) -> None:
         """Record that a delivery is purged. With no staged table, it is no part of any past history either."""
         delivery.manifest.add_event("purged")
-        delivery.manifest.staged = {}
+        delivery.manifest.staged, delivery.manifest.redaction = {}, None
         self.save(delivery.manifest)
         self._place(self.source, self.timeline.manifests)  # a date that came from its rows has gone with them
 
