@@ -11,9 +11,9 @@ from statistics import median
 
 from benchmarks import coverage, shaping
 from benchmarks.bench import Bench, Comparison, Result
-from benchmarks.data import FORMATS, Deltas, Rewritten, Snapshots
+from benchmarks.data import FORMATS, Counts, Deltas, Rewritten, Snapshots
 from benchmarks.processes import Sample, measure
-from benchmarks.tools import PEERS, RIVALS, Feed, check, site
+from benchmarks.tools import PEERS, RIVALS, TALLYBOOK, Feed, check, site
 
 FIRST, SECOND, THIRD, LATER = slice(0, 1), slice(1, 2), slice(2, 3), slice(1, None)
 REPEATS = 3
@@ -148,6 +148,23 @@ def late(bench: Bench, plan: Plan) -> Result:
     return Result([Comparison(work, seconds(samples["late"]), "a normal load", normal, 3)], {"late": samples["late"]})
 
 
+def erase(bench: Bench, plan: Plan) -> Result:
+    """Erase one key from a year of daily snapshots."""
+    [(series, days)] = plan.items()
+    days -= REPEATS
+    with site("Tallybook", "DuckDB", bench.cache) as place:
+        loaded = Feed(place, series).deliver(*range(days))
+        first_key = [TALLYBOOK, "sql", "SELECT min(id) FROM history.customers_current", "--format", "csv"]
+        key = measure(first_key, place.folder, TALLYBOOK_WAREHOUSE="warehouse.duckdb")[1].split()[-1]
+        command = [TALLYBOOK, "erase", "customers", "--key", key, "--confirm"]
+        erased, _ = measure(command, place.folder, TALLYBOOK_WAREHOUSE="warehouse.duckdb")
+        left = place.counts(f"SELECT id, is_current FROM history.customers_versions WHERE id = {key}")
+        check("rows of the erased key", left, Counts(0, 0, 0))
+    work = f"erasing one key from {days} snapshots of {series.rows:,} rows"
+    memory = Comparison(f"memory for {work}", erased["peak_mb"], "the limit", 1500, 1, unit="MB")
+    return Result([memory], {"erase": [erased], "load": [loaded]})
+
+
 def delta_plan(bench: Bench) -> Plan:
     return {Deltas(keys, changed=bench.rows // 1000): 1 + REPEATS for keys in (bench.rows // 10, bench.rows * 10)}
 
@@ -239,6 +256,7 @@ SCENARIOS = {
     "shapes": Scenario(shapes, shapes_plan),
     "year": Scenario(year, year_plan),
     "late": Scenario(late, year_plan),
+    "erase": Scenario(erase, year_plan, by_default=False),
     "delta": Scenario(delta, delta_plan),
     "regions": Scenario(coverage.regions),
     "timed": Scenario(coverage.timed),

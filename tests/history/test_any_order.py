@@ -99,7 +99,8 @@ class Life:
     def live(self, length):
         steps = [self.deliver] * 4 + [self.correct, self.accept, self.change_config] * 2
         steps += [self.retract, self.retract, self.drop, self.put_back_an_older_store, self.verify]
-        for step in [self.deliver, self.deliver, *self.dice.sample(steps, length), self.verify]:
+        ending = [self.erase, self.deliver, self.put_back_an_older_store, self.verify]
+        for step in [self.deliver, self.deliver, *self.dice.sample(steps, length), *ending]:
             print(step.__name__, self.model.config)  # pytest shows the story of a life that fails
             step()
             assert_agrees(self.site, self.model)
@@ -155,6 +156,12 @@ class Life:
             else:
                 self.site.config(**(new := old).entries())
         self.model.config = new
+        self.run()
+
+    def erase(self):
+        self.model.config = self.model.config._replace(erased_shop="3")
+        done = self.site.cli("erase", "t", "--where", "shop=3", "--confirm", code=None)
+        assert done.exit_code == 0 or "could not be searched" in done.output or "statistics" in done.output
         self.run()
 
     def drop(self):

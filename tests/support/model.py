@@ -50,6 +50,7 @@ class Config(NamedTuple):
     scope: str | None = None  # how `zone` makes the scope: columns, name or window
     timed: bool = False  # whether `at` is the valid_from
     ranked: bool = False  # whether the highest `rank` wins
+    erased_shop: str | None = None  # no entry of a config, but like one it changes what every file says
 
     @property
     def is_valid(self):
@@ -139,6 +140,11 @@ def stage(config, delivery):
     file, kind = delivery.file, config.kind(delivery)
     if file.label_header not in config.label_headers:
         return None
+    if config.erased_shop:  # the file keeps its count of rows and its scope
+        before = config._replace(erased_shop=None)
+        others = file._replace(rows=tuple(row for row in file.rows if row.shop != config.erased_shop))
+        whole = stage(before, delivery)
+        return replace(stage(before, replace(delivery, file=others)), rows=whole.rows, zones=whole.zones)
     table, rivals, misread = Table(len(file.rows)), defaultdict(dict), set()
     for number, row in enumerate(file.rows):
         values, bad = typed(config, row)
