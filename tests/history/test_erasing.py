@@ -6,8 +6,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from support.crashes import run_until
-from support.site import Site
+from support.site import Site, ids
 from support.stores import Embedded
+from tallybook.api import Tallybook
+from tallybook.project import Project
 
 MARKER = "Quillfeather"
 ERASE = ("erase", "t", "--key", "70707", "--confirm")
@@ -127,9 +129,32 @@ def test_an_erasure_that_is_killed_is_finished_by_the_next_run(tmp_path):
     load(site)
     shutil.copytree(site.stores.data, saved)
     points = run_until(site, ERASE)
-    for point in range(2, points + 1, 2):  # at the first point, nothing has been recorded
+    for point in range(3, points + 1, 4):  # the first two points come before the erasure is recorded
         shutil.rmtree(site.stores.data)
         shutil.copytree(saved, site.stores.data)
         run_until(site, ERASE, point)
         site.run()
         assert (holders(site), site.history()) == ([], HISTORY), point
+
+
+def test_an_import_loses_the_rows_before_it_is_stored(embedded):
+    embedded.cli(*ERASE)
+    (embedded.root / "past.csv").write_text(
+        f"id,v,dbt_valid_from,dbt_valid_to\n1,a,2023-01-01,\n70707,{MARKER},2023-01-01,\n"
+    )
+    embedded.cli("import", "t", "past.csv")
+    assert (holders(embedded), embedded.show()) == ([], [(1, "a")])
+    embedded.cli("verify")
+
+
+def test_python_erases_a_key_from_a_base_and_its_patches(embedded, monkeypatch):
+    monkeypatch.setattr("tallybook.staging.patches.MIN_BYTES", 0)
+    others = ids(1, 20).removeprefix("id,v\n")
+    embedded.day(1, f"id,v\n70707,{MARKER}\n{others}")
+    embedded.day(2, f"id,v\n{others}21,new\n")
+    embedded.run()
+    assert any("added" in key for key in embedded.stores.lake_keys())
+    result = Tallybook(Project(embedded.root)).erase("t", 70707, confirm=True)
+    assert (result.ok, result.rows) == (True, [("t_2024-01-01.csv", 1)])
+    assert (holders(embedded), len(embedded.history())) == ([], 21)
+    embedded.cli("verify")

@@ -113,6 +113,7 @@ class Table:
     rejected: set = field(default_factory=set)  # row numbers
     rejected_keys: set = field(default_factory=set)
     garbled_key: bool = False
+    erased: int = 0
     zones: set | None = None  # a snapshot's scope; None is the whole table
 
     @property
@@ -144,7 +145,8 @@ def stage(config, delivery):
         before = config._replace(erased_shop=None)
         others = file._replace(rows=tuple(row for row in file.rows if row.shop != config.erased_shop))
         whole = stage(before, delivery)
-        return replace(stage(before, replace(delivery, file=others)), rows=whole.rows, zones=whole.zones)
+        rest = stage(before, replace(delivery, file=others))
+        return replace(rest, rows=whole.rows, erased=whole.rows - rest.rows, zones=whole.zones)
     table, rivals, misread = Table(len(file.rows)), defaultdict(dict), set()
     for number, row in enumerate(file.rows):
         values, bad = typed(config, row)
@@ -279,7 +281,15 @@ class History:
             new, changed, gone = (did[delivery.sqn, indicator] for indicator in "IUD")
             kept, rejected = len(table.kept), len(table.rejected)
             unchanged = kept - new - changed - (gone if self.config.kind(delivery) == "delta" else 0)
-            counts[delivery.sqn] = (table.rows, rejected, table.rows - rejected - kept, new, changed, gone, unchanged)
+            counts[delivery.sqn] = (
+                table.rows,
+                rejected,
+                table.rows - table.erased - rejected - kept,
+                new,
+                changed,
+                gone,
+                unchanged,
+            )
         return counts
 
 

@@ -15,6 +15,7 @@ from tallybook.errors import StoreError, UsageError, plural, suggest
 from tallybook.lake.layout import SourceLake
 from tallybook.model.erasure import Erasure, Erasures
 from tallybook.pipeline.erasing import Eraser
+from tallybook.pipeline.scrub import note_destruction
 from tallybook.pipeline.source_run import SourceRun, open_source
 from tallybook.project import Project, Stores
 from tallybook.results.result import Result, table_of
@@ -79,6 +80,7 @@ def erase(
         erasure = _new_erasure(run, keys, where, reason)
         run.log.erasures.records.append(erasure)
         run.log.lake.write_erasures(run.log.erasures)
+        note_destruction(run.log.lake)  # even if no row matches, so that erasing again retries what had to be left
         result = ErasureResult(erasure.number, out_of_reach=_out_of_reach(run.stores))
         run.catch_up()
         for manifest in run.log.timeline.manifests:
