@@ -158,3 +158,10 @@ def test_python_erases_a_key_from_a_base_and_its_patches(embedded, monkeypatch):
     assert (result.ok, result.rows) == (True, [("t_2024-01-01.csv", 1)])
     assert (holders(embedded), len(embedded.history())) == ([], 21)
     embedded.cli("verify")
+
+
+def test_an_erased_column_cannot_change_its_type(embedded):
+    load(embedded)
+    embedded.cli(*ERASE)
+    embedded.config(columns={"id": "decimal(9,2)", "v": "text"})
+    assert "id as integer" in embedded.run(code=2)

@@ -14,6 +14,7 @@ class Erasure(Record):
 
     number: int
     columns: tuple[str, ...]  # the key, or the column of --where
+    types: dict[str, str]  # the columns' types and letter case, on which the hashed texts depend
     hashes: list[str]  # one for each erased combination of values; lifting the erasure removes them
     by: str
     at: datetime

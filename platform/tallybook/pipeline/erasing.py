@@ -1,6 +1,7 @@
 """Keeps erased rows out of the lake's raw files: those that are stored already, and those that arrive."""
 
 import hashlib
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,10 +21,17 @@ if TYPE_CHECKING:
     from tallybook.redaction import Redacted
 
 
+def hashed_types(source: Source, columns: Sequence[str]) -> dict[str, str]:
+    """Describe how those of these columns that the config has turn a cell into the text that is hashed."""
+    found = {name: source.columns[name] for name in columns if name in source.columns}
+    return {name: column.type + (f" in {column.case} case" if column.case else "") for name, column in found.items()}
+
+
 def require_erased_columns(source: Source, erasures: Erasures) -> None:
     """Refuse a config under which erased rows could not be recognised, and so would come back."""
     for erasure in erasures.in_force:
-        if lacking := [name for name in erasure.columns if name not in source.columns]:
+        types = hashed_types(source, erasure.columns)
+        if lacking := [f"{name} as {kind}" for name, kind in erasure.types.items() if types.get(name) != kind]:
             raise ConfigError(
                 f"Erasure {erasure.number} finds its rows by {some(lacking)}, which the config no longer has. Put "
                 f"that back, or run `tallybook erasures {source.name} --lift {erasure.number}`."
