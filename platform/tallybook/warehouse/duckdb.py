@@ -3,6 +3,7 @@
 One writer locks out every other process and one reader locks out writers, so nobody holds it for long.
 """
 
+import logging
 import re
 import shutil
 import time
@@ -17,12 +18,14 @@ from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.core.locks import busy, file_lock
-from tallybook.errors import QueryError, StoreError, UsageError
+from tallybook.errors import QueryError, StoreError, TallybookError, UsageError
 from tallybook.warehouse import views
 from tallybook.warehouse.base import Warehouse, relation_names, table_names, tables_of, view_names
 
 POLL, LONGEST_ATTACHED = 0.01, 1  # seconds
-STORAGE_VERSION = "v1.0.0"  # of a new file, so that DuckDB 1.x clients can open it
+STORAGE_VERSION = "v1.0.0"  # so that DuckDB 1.x clients can open the file
+
+log = logging.getLogger(__name__)
 
 
 class DuckDBWarehouse(Warehouse):
@@ -33,7 +36,7 @@ class DuckDBWarehouse(Warehouse):
         self._path = root / Path(location).expanduser()
         self._engine, self._wait = engine, wait
         self._attached_at: float | None = None
-        self._in_transaction = self._kept_open = False
+        self._in_transaction = self._kept_open = self._has_written = False
 
     @contextmanager
     def connected(self, *, write: bool = False) -> Iterator[None]:
@@ -44,6 +47,9 @@ class DuckDBWarehouse(Warehouse):
             self._create()
         if self._attached_at is None:
             self._attach(write)
+        if write and not self._has_written:
+            self._has_written = True
+            self._convert()
         self._in_transaction = True
         try:
             self._engine.execute(f"SET search_path = {sql.literal(self._search_path())}; BEGIN")
@@ -100,24 +106,48 @@ class DuckDBWarehouse(Warehouse):
                 )
                 unfinished.rename(self._path)
 
+    def _convert(self) -> None:
+        """Rewrite an attached file that DuckDB 1.x cannot open. If that fails, the file is used as it is."""
+        if self._storage_version().startswith("v1."):
+            return
+        try:
+            self._rewrite(STORAGE_VERSION)
+        except (duckdb.Error, TallybookError, OSError) as error:  # its message may quote a row
+            log.warning(
+                f"{self._path.name} could not be converted for DuckDB 1.x clients ({type(error).__name__}), and is "
+                "used as it is. Converting needs room for a copy, and tables that use only what DuckDB 1.0 can store."
+            )
+        self._attach(write=True)
+
+    def _storage_version(self) -> str:
+        [(version,)] = self._engine.rows(
+            "SELECT tags['storage_version'] FROM duckdb_databases() WHERE database_name = 'warehouse'"
+        )
+        return re.sub(r"[^\w.].*", "", version)  # the tag is a range, such as v1.0.0+
+
     def clear_free_space(self, tables: Sequence[tuple[str, str]]) -> list[str]:
-        """Copy the whole database to a new file, which takes the old one's place while both are locked."""
-        path = self._path.resolve()
-        copy = path.with_name(f"{path.name}.copy")
         self._detach()
         self._attach(write=True)
+        self._rewrite(self._storage_version())
+        return []
+
+    def _rewrite(self, version: str) -> None:
+        """Copy the attached database to a new file, which takes the old one's place while both are locked."""
+        path = self._path.resolve()
+        copy = path.with_name(f"{path.name}.copy")
         try:
-            for stale in copy, copy.with_name(f"{copy.name}.wal"):
-                stale.unlink(missing_ok=True)
-            options = f"TYPE duckdb, STORAGE_VERSION {sql.literal(STORAGE_VERSION)}"
+            _remove(copy)
+            options = f"TYPE duckdb, STORAGE_VERSION {sql.literal(version)}"
             self._engine.execute(f"CHECKPOINT warehouse; ATTACH {sql.literal(str(copy))} AS compacted ({options})")
             shutil.copymode(path, copy)
             self._engine.execute("COPY FROM DATABASE warehouse TO compacted; CHECKPOINT compacted")
             copy.replace(path)
+        except BaseException:
+            _remove(copy)
+            raise
         finally:
             self._detach()
             self._engine.execute("DETACH DATABASE IF EXISTS compacted")
-        return []
 
     def _attach(self, write: bool) -> None:
         target = f"{sql.literal(str(self._path))} AS warehouse (TYPE duckdb, READ_ONLY {not write})"
@@ -217,6 +247,11 @@ class DuckDBWarehouse(Warehouse):
     def has_table(self, schema: str, table: str) -> bool:
         wanted = sql.literals(("warehouse", schema, table))
         return self._engine.count(f"duckdb_tables() WHERE (database_name, schema_name, table_name) = ({wanted})") > 0
+
+
+def _remove(database: Path) -> None:
+    for file in database, database.with_name(f"{database.name}.wal"):
+        file.unlink(missing_ok=True)
 
 
 @contextmanager
