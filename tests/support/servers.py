@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
@@ -81,6 +82,27 @@ class Postgres:
 
     def drop_database(self, url):
         self.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
+
+@contextmanager
+def pgbouncer(postgres, mode):
+    """Yield the port of a PgBouncer in front of a server, with this pool mode and otherwise its defaults."""
+    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin") or missing("PgBouncer")
+    port, user = free_port(), "nobody" if os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory(prefix="pgbouncer-") as folder:
+        Path(folder).chmod(0o755)
+        Path(folder, "users").write_text(f'"tallybook" "{postgres.PASSWORD}"\n')
+        Path(folder, "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={postgres.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            f"auth_file = users\npool_mode = {mode}\nlog_connections = 0\nlog_disconnections = 0\n"
+        )
+        with subprocess.Popen([program, "pgbouncer.ini"], cwd=folder, user=user, stderr=subprocess.PIPE) as server:
+            try:
+                assert any(b"process up" in line for line in server.stderr), "PgBouncer did not start"
+                yield port
+            finally:
+                server.kill()
 
 
 class S3:

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from contextlib import closing
 from typing import Any
 from urllib.parse import unquote
 
@@ -20,6 +21,13 @@ DEFAULTS = {
     "keepalives_count": "3",
     "client_encoding": "utf8",
 }
+# A load has long statements, and idles while the engine works. A limit in the URL's `options` is kept.
+LIFT_TIME_LIMITS = """
+    SELECT set_config(name, '0', false) FROM pg_settings WHERE source <> 'client' AND name IN
+    ('statement_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout', 'idle_session_timeout')
+"""
+
+_keeps_sessions: set[str] = set()  # the URLs that this process has checked
 
 
 def parameters(url: str, what: str) -> dict[str, Any]:
@@ -46,13 +54,41 @@ def _has_stray_login(stated: dict[str, Any]) -> bool:
 
 def connect(url: str, what: str, wait: float) -> psycopg.Connection[tuple[Any, ...]]:
     """Open a connection that formats values the same way, however the server is configured."""
-    connection = psycopg.connect(**parameters(url, what), autocommit=True, prepare_threshold=None)
+    connection = _open(url, what)
+    if url not in _keeps_sessions and _shares_sessions(connection, url, what):
+        connection.close()
+        raise UnavailableError(
+            f"The {what} is behind a connection pool in transaction or statement mode, which cannot keep a lock. "
+            "Connect to Postgres directly, or set the pool to session mode (in PgBouncer, pool_mode = session).",
+            permanent=True,
+        )
+    _keeps_sessions.add(url)
     connection.execute(f"""
         SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET extra_float_digits = 1;
         SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3;
-        SET standard_conforming_strings = on; SET lock_timeout = {max(round(wait * 1000), 1)}
+        SET standard_conforming_strings = on; SET lock_timeout = {max(round(wait * 1000), 1)};
+        {LIFT_TIME_LIMITS}
     """)
     return connection
+
+
+def _open(url: str, what: str) -> psycopg.Connection[tuple[Any, ...]]:
+    return psycopg.connect(**parameters(url, what), autocommit=True, prepare_threshold=None)
+
+
+def _shares_sessions(connection: psycopg.Connection[Any], url: str, what: str) -> bool:
+    """Return whether a pool moves a connection between server processes, or gives one process to two connections."""
+
+    def processes(client: psycopg.Connection[Any]) -> set[int]:
+        return {pid for _ in range(2) for (pid,) in client.execute("SELECT pg_backend_pid()")}
+
+    ours = processes(connection)
+    if ours == {connection.info.backend_pid}:  # a pool announces a process id of its own making
+        return False
+    with closing(_open(url, what)) as other:
+        theirs = processes(other)
+        ours |= processes(connection)
+    return len(ours) > 1 or len(theirs) > 1 or ours == theirs
 
 
 def lock_number(*names: str) -> int:

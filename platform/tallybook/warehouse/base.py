@@ -112,7 +112,10 @@ class Warehouse(ABC):
     def ensure_table(self, schema: str, table: str, columns: Mapping[str, str]) -> None:
         if not self.has_table(schema, table):
             self._create_schema(schema)
-            self.execute(f"CREATE TABLE IF NOT EXISTS {sql.name(schema, table)} ({self._declared(columns)})")
+            self._create_table(sql.name(schema, table), columns)
+
+    def _create_table(self, table: str, columns: Mapping[str, str]) -> None:
+        self.execute(f"CREATE TABLE IF NOT EXISTS {table} ({self._declared(columns)})")
 
     def stored_spec(self, source: str) -> TableSpec | None:
         """Return the spec that the source's table was built with, or None if there is no such table."""
@@ -158,7 +161,12 @@ class Warehouse(ABC):
         """Return an engine table with every history row of the keys that an engine query selects."""
         with self.connected():
             joined = f"JOIN {self.upload(keys)} AS k ON {sql.equal(source.key, 'h', 'k')}"
-            return self.select(f"SELECT h.* FROM {views.history(source.name)} AS h {joined}")
+            narrowed = self._narrowed_to(source, keys)
+            return self.select(f"SELECT h.* FROM {views.history(source.name)} AS h {joined} WHERE {narrowed}")
+
+    def _narrowed_to(self, source: Source, keys: str) -> str:
+        """Return a condition on `h` that these keys meet, for a warehouse where a join alone would read every row."""
+        return "TRUE"
 
     def commit(self, source: Source, revision: Revision) -> None:
         """Apply a revision in one transaction, and roll it back if its row counts do not add up."""

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 import psycopg
-import sqlalchemy as sa
 import yaml
 
 from tallybook.core import postgres_connection
@@ -17,13 +16,13 @@ from tallybook.core.locks import busy, file_lock
 from tallybook.core.plugins import LOCAL, adapter_for, scheme_of
 from tallybook.core.s3_bucket import Bucket
 from tallybook.errors import ConfigError, UnavailableError
+from tallybook.orchestration.serving import storage
 from tallybook.project import Project
 
 if TYPE_CHECKING:
     from tallybook.orchestration.serving.broker import Broker
 
 BROKERS = dict.fromkeys(["redis", "rediss"], "tallybook.orchestration.serving.broker:Broker")
-SCHEMA = "dagster"
 LOGS = "dagster-logs"  # a folder of the lake; no source can have this name
 STORAGE_URL = "DAGSTER_STORAGE_URL"  # Dagster's files and UI show this name, and not the password
 DAEMON = "This project's Dagster daemon"
@@ -54,12 +53,14 @@ class Instance:
         os.environ.update(DAGSTER_HOME=str(self.home), TALLYBOOK_PROJECT=str(project.root))
         os.environ.update(DAGSTER_DISABLE_TELEMETRY="1")
         if self._database:
-            os.environ[STORAGE_URL] = _storage_url(self._database)
+            os.environ[STORAGE_URL] = storage.storage_url(self._database)
         if self.broker:
             os.environ.update(self.broker.environment)
 
     def _storage(self) -> dict[str, Any]:
-        return {"storage": {"postgres": {"postgres_url": {"env": STORAGE_URL}}}} if self._database else {}
+        config = {"postgres_url": {"env": STORAGE_URL}}
+        custom = {"module": storage.__name__, "class": "DagsterPostgresStorage", "config": config}
+        return {"storage": {"custom": custom}} if self._database else {}
 
     def _logs(self) -> dict[str, Any]:
         lake = self._project.settings.location("lake")
@@ -87,8 +88,8 @@ class Instance:
                 return self._load()
         with self.connected() as database:
             database.execute("SELECT pg_advisory_lock(%s)", [postgres_connection.lock_number("dagster", "setup")])
-            if not database.execute("SELECT FROM pg_namespace WHERE nspname = %s", [SCHEMA]).rowcount:
-                database.execute(f"CREATE SCHEMA {SCHEMA}")  # IF NOT EXISTS would need the right even then
+            if not database.execute("SELECT FROM pg_namespace WHERE nspname = %s", [storage.SCHEMA]).rowcount:
+                database.execute(f"CREATE SCHEMA {storage.SCHEMA}")  # IF NOT EXISTS would need the right even then
             return self._load()
 
     def _load(self) -> dg.DagsterInstance:
@@ -136,15 +137,6 @@ def _write(file: Path, content: object) -> None:
     with NamedTemporaryFile("w", dir=file.parent, delete=False) as draft:
         yaml.safe_dump(content, draft)
     Path(draft.name).replace(file)
-
-
-def _storage_url(database: str) -> str:
-    """Return the URL of Dagster's storage. It uses psycopg2, as dagster-postgres cannot write events with psycopg 3."""
-    stated = postgres_connection.parameters(database, "database")
-    # Dagster stores the server's local time in some columns, and reads them all as UTC.
-    stated["options"] = f"{stated.get('options', '')} -csearch_path={SCHEMA} -cTimeZone=UTC -cDateStyle=ISO".strip()
-    login = {"username": stated.pop("user", None), "password": stated.pop("password", None)}
-    return sa.URL.create("postgresql+psycopg2", **login, query=stated).render_as_string(hide_password=False)
 
 
 @contextmanager

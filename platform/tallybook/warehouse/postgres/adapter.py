@@ -20,6 +20,7 @@ from tallybook.warehouse.base import Warehouse, relation_names, tables_of, view_
 from tallybook.warehouse.postgres.copy import Connection, copy_in, copy_out
 from tallybook.warehouse.postgres.dependent_views import View, options_of, views_on
 from tallybook.warehouse.postgres.privileges import copy_grants, keep_to_owner
+from tallybook.warehouse.postgres.replication import identify_published_rows, identify_rows
 from tallybook.warehouse.revision import Revision
 
 BULK_ROWS = 100_000
@@ -39,6 +40,7 @@ class PostgresWarehouse(Warehouse):
         self._url, self._engine, self._wait = location, engine, wait
         self._connection: Connection | None = None
         self._depth = 0
+        self._has_written = False
         self._srids: dict[str, int] = {}  # of the geometry columns of the source that is being written
         self._numbers = count(1)
 
@@ -58,6 +60,9 @@ class PostgresWarehouse(Warehouse):
             yield
             return
         try:
+            if write and not self._has_written:
+                identify_published_rows(self._db)
+                self._has_written = True
             with self._db.transaction():
                 self._depth = 1
                 # A reader needs one snapshot throughout. A writer must see what earlier writers committed.
@@ -144,6 +149,10 @@ class PostgresWarehouse(Warehouse):
         self.execute(postgres_connection.LOCK_SCHEMAS)  # what follows may race to create a table, too
         postgres_connection.create_schema(self._db, schema)
 
+    def _create_table(self, table: str, columns: Mapping[str, str]) -> None:
+        super()._create_table(table, columns)
+        identify_rows(self._db, table)
+
     def shape_mart(self, mart: str, columns: Mapping[str, str], days: int) -> bool:
         table, wanted = sql.name("marts", mart), self._as_stored(columns)
         if self.columns(table) == wanted:
@@ -202,7 +211,7 @@ class PostgresWarehouse(Warehouse):
         The caller must create the views named in `ours` inside the block. Other views are restored afterwards.
         """
         if not self.columns(table):
-            self.execute(f"CREATE TABLE {table} ({self._declared(wanted)})")
+            self._create_table(table, wanted)
         self.execute(f"DELETE FROM {table}")  # TRUNCATE would show running readers an empty table
         found = self.columns(table)
         alterations = [
