@@ -185,3 +185,21 @@ def test_a_table_with_policies_is_not_replaced(loaded, policy):
     loaded.config(columns={"id": "text", "v": "text"})
     assert "would drop its policy tags and row access policies" in loaded.run(code=1)
     assert loaded.stores.table("history", "t").schema[0].field_type in ("INTEGER", "INT64")
+
+
+def test_deltas_are_looked_up_by_key_and_revised_rows_are_kept_apart(loaded, monkeypatch):
+    sent, run, stores = [], Jobs.run, loaded.stores
+    monkeypatch.setattr(Jobs, "run", lambda jobs, text: sent.append(text) or run(jobs, text))
+    loaded.config(load="delta", columns={"id": "text", "v": "text"})
+    loaded.run()
+    loaded.day(2, "id,v\n1,b\no'\\x,c\n")
+    loaded.run()
+    assert [row[1:3] for row in loaded.history()] == [("I", "1"), ("U", "1"), ("I", "o'\\x")]
+    assert stores.table("history", "t").clustering_fields == ["id", "delivery_sqn"]
+    assert any("`id` IN ('1', " in text for text in sent)
+    for dataset, tables in {"history": set(), "history_private": {"_t_revised", "_t_silent"}}.items():
+        names = {table.table_id for table in stores.client.list_tables(stores.names.dataset(dataset))}
+        assert {name for name in names if name.startswith("_")} == tables
+    stores.jobs.cluster(stores.table("history", "t"), ["delivery_sqn"])  # as 0.1.0 made it
+    loaded.cli("rebuild", "t")
+    assert stores.table("history", "t").clustering_fields == ["id", "delivery_sqn"]

@@ -3,8 +3,11 @@
 import sys
 
 import pytest
+from google.api_core.exceptions import Forbidden
 
 from support.servers import free_port
+from tallybook.errors import UnavailableError
+from tallybook.warehouse.bigquery.client import explained
 from tallybook.warehouse.bigquery.dialect import stored_type
 
 
@@ -58,3 +61,9 @@ def test_a_missing_client_names_the_extra(at, monkeypatch):
 )
 def test_a_decimal_gets_a_type_that_holds_it(kind, stored):
     assert stored_type(kind) == stored
+
+
+def test_a_job_that_met_a_rate_limit_is_worth_a_retry():
+    with pytest.raises(UnavailableError) as raised, explained():
+        raise Forbidden("Too many.", errors=[{"reason": "jobRateLimitExceeded", "message": "Too many."}])
+    assert not raised.value.permanent

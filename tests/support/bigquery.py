@@ -20,7 +20,7 @@ from support.stores import Embedded
 
 TARGET = os.environ.get("TEST_BIGQUERY")
 EMULATOR_PYTHON = Path(__file__).parents[2] / ".venv-bigquery/bin/python"
-SCHEMAS = ("history", "marts", "metadata", "tallybook_staging")
+SCHEMAS = ("history", "history_private", "marts", "metadata", "tallybook_staging")
 METADATA = ("loaded", "meaning", "loaded_span")
 HISTORY = ("t", "_t_revised", "_t_silent", "t_versions", "t_current", "t_known")
 
@@ -116,7 +116,9 @@ class BigQuery(Embedded):
             self.client.delete_dataset(self.names.dataset(schema), delete_contents=True, not_found_ok=True)
 
     def table(self, schema, name):
-        return self.jobs.table(self.names.dataset(schema), name)
+        from tallybook.warehouse.bigquery.dialect import schema_of
+
+        return self.jobs.table(self.names.dataset(schema_of((schema, name))), name)
 
     def query(self, statement):
         return [tuple(row) for row in self.jobs.run(self.names.portable(statement, {}))]
@@ -129,7 +131,6 @@ class BigQuery(Embedded):
     def back_up(self, store):
         if store != "warehouse":
             return super().back_up(store)
-        from tallybook.warehouse.bigquery.adapter import HISTORY_LAYOUT
         from tallybook.warehouse.bigquery.download import column_types
 
         self.jobs.ensure_dataset(self.names.dataset("backups"), 86_400)
@@ -140,7 +141,9 @@ class BigQuery(Embedded):
                 put_back.append(f"CREATE VIEW {name} AS {found.view_query}")
             elif found:
                 columns = ", ".join(f"`{column}` {kind}" for column, kind in column_types(found.schema).items())
-                layout = HISTORY_LAYOUT if table[0] == "history" else ""
+                clustered = ", ".join(f"`{column}`" for column in found.clustering_fields or ())
+                by_month = f"PARTITION BY TIMESTAMP_TRUNC(valid_from, MONTH) CLUSTER BY {clustered}"
+                layout = by_month if table[0] == "history" else ""
                 save.append(f"CREATE TABLE {copy} AS SELECT * FROM {name}")
                 put_back.append(f"CREATE TABLE {name} ({columns}) {layout} AS SELECT * FROM {copy}")
         if save:
@@ -148,7 +151,7 @@ class BigQuery(Embedded):
 
         def restore():
             self.drop(store)
-            for schema in "history", "metadata":
+            for schema in "history", "history_private", "metadata":
                 self.jobs.ensure_dataset(self.names.dataset(schema), None)
             if put_back:
                 self.jobs.run(";\n".join(put_back))

@@ -16,23 +16,33 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from google.cloud import bigquery
+
 from tallybook.config.source import Source
+from tallybook.config.table_spec import TableSpec
 from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.errors import QueryError, StoreError, TallybookError, UsageError
 from tallybook.warehouse import views
 from tallybook.warehouse.base import Warehouse, history_columns, table_names, tables_of, view_names
 from tallybook.warehouse.bigquery.client import Address, Jobs, explained
-from tallybook.warehouse.bigquery.dialect import STAGING, Table, Translator, quoted, stored_type, table_of
+from tallybook.warehouse.bigquery.dialect import (
+    PRIVATE,
+    STAGING,
+    Table,
+    Translator,
+    quoted,
+    schema_of,
+    stored_type,
+    table_of,
+)
 from tallybook.warehouse.bigquery.download import column_types, download
+from tallybook.warehouse.bigquery.layout import clustering, history_layout, narrowed_to
 
 STAGING_SECONDS = 2 * 24 * 3600  # a load's id is repeated for a day at most, so its table outlasts that
 MAX_PARTITIONS = 10_000
 MAX_ROWS_AS_TEXT = 100  # a script may be at most a megabyte long
 GUARD = "Tallybook guard"
-# Partitions are months, since one job may write only 4,000. BigQuery cannot replace a table by one with another
-# layout, so the layout must not depend on the config.
-HISTORY_LAYOUT = "PARTITION BY TIMESTAMP_TRUNC(valid_from, MONTH) CLUSTER BY delivery_sqn"
 MART_LAYOUTS = {"DAY": "PARTITION BY `date`", "MONTH": "PARTITION BY DATE_TRUNC(`date`, MONTH) CLUSTER BY `date`"}
 
 
@@ -134,7 +144,7 @@ class BigQueryWarehouse(Warehouse):
     def _download(self, query: str) -> str:
         rows = self._jobs.run(query)
         declared: dict[str, str] = {}
-        for table in set(re.findall(r"history`?\.`?(\w+)", query)):
+        for table in set(re.findall(r"history(?:_private)?`?\.`?(\w+)", query)):
             for source in {table, re.sub(r"^_(.+)_(?:revised|silent)$|_(?:current|versions|known)$", r"\1", table)}:
                 if spec := self.stored_spec(source):
                     declared |= history_columns(spec)
@@ -202,14 +212,19 @@ class BigQueryWarehouse(Warehouse):
         ]
 
     def has_table(self, schema: str, table: str) -> bool:
-        return self._jobs.table(self._sql.dataset(schema), table) is not None
+        return self._find((schema, table)) is not None
+
+    def _find(self, table: Table) -> bigquery.Table | None:
+        return self._jobs.table(self._sql.dataset(schema_of(table)), table[1])
+
+    def _narrowed_to(self, source: Source, keys: str) -> str:
+        return narrowed_to(source, keys, self._engine)
 
     def is_complete(self, schema: str, table: str) -> bool:
         return self.has_table(schema, table) and not self.has_table(*_next((schema, table)))
 
     def columns(self, table: str) -> dict[str, str]:
-        schema, name = table_of(table)
-        found = self._jobs.table(self._sql.dataset(schema), name)
+        found = self._find(table_of(table))
         return column_types(found.schema) if found else {}
 
     def ensure_table(self, schema: str, table: str, columns: Mapping[str, str]) -> None:
@@ -242,7 +257,7 @@ class BigQueryWarehouse(Warehouse):
 
     def shape_mart(self, mart: str, columns: Mapping[str, str], days: int) -> bool:
         table, unit = ("marts", mart), "DAY" if days <= MAX_PARTITIONS else "MONTH"
-        found = self._jobs.table(self._sql.dataset("marts"), mart)
+        found = self._find(table)
         is_laid_out = found and found.time_partitioning and found.time_partitioning.type_ == unit
         if is_laid_out and self._has_shape(table, columns):
             return False
@@ -254,6 +269,7 @@ class BigQueryWarehouse(Warehouse):
 
     @contextmanager
     def _replacing_history(self, source: Source) -> Iterator[None]:
+        self._create_schema(PRIVATE)
         self._finish_replacing(source.name)
         tables, before = tables_of(source), self.stored_spec(source.name)
         replaced = {name for name, columns in tables.items() if not self._has_shape(("history", name), columns)}
@@ -261,7 +277,9 @@ class BigQueryWarehouse(Warehouse):
             replaced.add(source.name)  # so that NAME-next marks the source as incomplete until it has its new views
         for name, columns in tables.items():
             if name in replaced:
-                self._begin_next(("history", name), columns, HISTORY_LAYOUT)
+                self._begin_next(("history", name), columns, history_layout(source))
+            elif found := self._clustered_otherwise(("history", name), source):
+                self._jobs.cluster(found, clustering(source))
             self.execute(f"DELETE FROM {sql.name('history', name)} WHERE TRUE")  # this also makes a retry safe
         self._transaction.afterwards += self._history_replacement(source, replaced)
         yield
@@ -274,12 +292,12 @@ class BigQueryWarehouse(Warehouse):
             self._jobs.wait_for_jobs_on(self._sql.table(found))
         left = {table: found for table, found in left.items() if self.has_table(*found)}
         has_rows = any(self.execute(f"SELECT 1 FROM {sql.name(*found)} LIMIT 1") for found in left.values())
-        if has_rows and (spec := self.stored_spec(name)):
-            source = Source.of(name, spec)
+        if has_rows and (spec := self.sources().get(name)):
+            source = Source.of(name, TableSpec.model_validate_json(spec))
             for table, columns in tables_of(source).items():  # format 1 had only the history table
                 if table not in left and not self.has_table("history", table):
                     missing = self._sql.table(("history", table))
-                    self._define(f"CREATE TABLE {missing} ({self._declared(columns)}) {HISTORY_LAYOUT}")
+                    self._define(f"CREATE TABLE {missing} ({self._declared(columns)}) {history_layout(source)}")
             self._define(*self._history_replacement(source, left))
 
     def _rename_relations(self, old: str, new: str) -> None:
@@ -312,7 +330,7 @@ class BigQueryWarehouse(Warehouse):
 
     def _refuse_to_drop_policies(self, table: Table) -> None:
         """Raise if the table has access policies. Replacing it would drop them, and expose the data that they hide."""
-        found = self._jobs.table(self._sql.dataset(table[0]), table[1])
+        found = self._find(table)
         if found is None:
             return
         tags = (column.to_api_repr() for column in found.schema)
@@ -332,10 +350,25 @@ class BigQueryWarehouse(Warehouse):
     def _history_replacement(self, source: Source, replaced: Collection[str]) -> list[str]:
         """Return the statements that replace these tables and the views, which read NAME-next meanwhile."""
         tables = {("history", name): columns for name, columns in tables_of(source).items() if name in replaced}
-        steps = [self._replacement(table, columns, HISTORY_LAYOUT) for table, columns in tables.items()]
+        steps = [self._replacement(table, columns, history_layout(source)) for table, columns in tables.items()]
+        # BigQuery cannot replace a table by one with another layout.
+        make_room = [
+            f"DROP TABLE IF EXISTS {self._sql.table(t)}" for t in tables if self._clustered_otherwise(t, source)
+        ]
         has_readers = tables and self.has_table("history", source.name)
         meanwhile = self._views(source, {table: _next(table) for table in tables}) if has_readers else []
-        return [*meanwhile, *(replace for replace, _ in steps), *self._views(source, {}), *(drop for _, drop in steps)]
+        return [
+            *meanwhile,
+            *make_room,
+            *(replace for replace, _ in steps),
+            *self._views(source, {}),
+            *(drop for _, drop in steps),
+        ]
+
+    def _clustered_otherwise(self, table: Table, source: Source) -> bigquery.Table | None:
+        """Return the table if it exists with another clustering than the source needs."""
+        found = self._find(table)
+        return found if found and found.clustering_fields != clustering(source) else None
 
     def _views(self, source: Source, redirects: dict[Table, Table]) -> list[str]:
         return [

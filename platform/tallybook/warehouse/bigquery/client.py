@@ -27,7 +27,14 @@ from tallybook.errors import ConfigError, QueryError, StoreError, UnavailableErr
 
 ATTEMPTS, LONGEST_PAUSE = 8, 30  # seconds
 REQUEST_TIMEOUT = 120  # seconds, for one request; a job may take longer
-TRANSIENT_REASONS = ("backendError", "internalError", "jobBackendError", "jobInternalError", "rateLimitExceeded")
+TRANSIENT_REASONS = (
+    "backendError",
+    "internalError",
+    "jobBackendError",
+    "jobInternalError",
+    "rateLimitExceeded",
+    "jobRateLimitExceeded",
+)
 # BigQuery reports bad SQL and a bad value under one reason. Only the message for bad SQL gives a position.
 ABOUT_SQL = re.compile(r"^(?!Query error).* at \[\d+:\d+\]|^Not found: ", re.DOTALL)
 
@@ -88,6 +95,12 @@ class Jobs:
                 method="GET", path=f"{table.path}/rowAccessPolicies", **self._request_options
             )
         return bool(found.get("rowAccessPolicies"))
+
+    def cluster(self, table: bigquery.Table, columns: list[str]) -> None:
+        """Change a table's clustering, for the rows that are written from now on."""
+        table.clustering_fields = columns
+        with explained():
+            self._client.update_table(table, ["clustering_fields"], **self._request_options)
 
     def ensure_dataset(self, name: str, keep_seconds: int | None) -> None:
         """Create a dataset if it is missing. Checking first means that an account need not be allowed to create any."""

@@ -11,6 +11,9 @@ from sqlglot.errors import ErrorLevel, SqlglotError
 from tallybook.errors import QueryError
 
 STAGING = "tallybook_staging"
+# `_NAME_revised` and `_NAME_silent` hold a source's rows without the policy tags and row access policies of its
+# table. BigQuery cannot hide a table from its dataset's readers, so these two are kept in another dataset.
+PRIVATE = "history_private"
 SCHEMAS = ("history", "marts", "metadata", STAGING)
 # JSON is kept as its text: BigQuery's own type would round its numbers and reorder its keys.
 # A geometry is kept as WKT: GEOGRAPHY holds only WGS 84, and does not give back the coordinates that it was given.
@@ -38,7 +41,7 @@ class Translator:
         return f"{self.project}.{self.prefix}{schema}"
 
     def table(self, table: Table) -> str:
-        return ".".join(map(quoted, (self.project, self.prefix + table[0], table[1])))
+        return ".".join(map(quoted, (self.project, self.prefix + schema_of(table), table[1])))
 
     def portable(self, statement: str, redirects: Redirects) -> str:
         tree = sqlglot.parse_one(statement, "duckdb")
@@ -70,9 +73,15 @@ class Translator:
         return [table for table in tree.find_all(exp.Table) if table.db in SCHEMAS and not table.catalog]
 
     def _place(self, table: exp.Table, redirects: Redirects) -> None:
-        schema, name = redirects.get((table.db, table.name), (table.db, table.name))
-        for part, text in {"catalog": self.project, "db": self.prefix + schema, "this": name}.items():
+        found = redirects.get((table.db, table.name), (table.db, table.name))
+        for part, text in {"catalog": self.project, "db": self.prefix + schema_of(found), "this": found[1]}.items():
             table.set(part, exp.to_identifier(text, quoted=True))
+
+
+def schema_of(table: Table) -> str:
+    """Return the dataset that holds a table, without the prefix."""
+    schema, name = table
+    return PRIVATE if schema == "history" and re.fullmatch(r"_\w+_(revised|silent)(-next)?", name) else schema
 
 
 def quoted(name: str) -> str:
