@@ -52,6 +52,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy platform $(wildcard source_defs/*.py)
 	$(BIN)/lint-imports --no-cache
+	$(BIN)/check-jsonschema --builtin-schema vendor.compose-spec compose.yaml
 
 docs: $(INSTALLED)  ## Write the generated parts of docs/ again
 	$(BIN)/python docs/generate.py

@@ -14,5 +14,6 @@ GRANT CONNECT ON DATABASE tallybook TO tallybook_reader;
 \connect tallybook
 CREATE SCHEMA history AUTHORIZATION tallybook;
 CREATE SCHEMA metadata AUTHORIZATION tallybook;
-GRANT USAGE ON SCHEMA history, metadata TO tallybook_reader;
-ALTER DEFAULT PRIVILEGES FOR ROLE tallybook IN SCHEMA history, metadata GRANT SELECT ON TABLES TO tallybook_reader;
+CREATE SCHEMA marts AUTHORIZATION tallybook;
+GRANT USAGE ON SCHEMA history, marts, metadata TO tallybook_reader;
+ALTER DEFAULT PRIVILEGES FOR ROLE tallybook IN SCHEMA history, marts, metadata GRANT SELECT ON TABLES TO tallybook_reader;

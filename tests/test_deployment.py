@@ -122,8 +122,12 @@ def test_a_reader_sees_new_and_rebuilt_tables_and_can_change_nothing(deployed, p
     upload(site, "t_2024-01-01.csv", ids(1, 2))
     site.run()
     site.config(columns={"id": "text", "v": "text"})
+    (site.root / "configs/marts").mkdir()
+    mart = {"start": "2024-01-01", "end": "2024-01-01", "sql": "SELECT DATE '{{ ds }}' AS date, 7 AS n"}
+    (site.root / "configs/marts/m.yaml").write_text(yaml.safe_dump(mart))
     site.run()
     with psycopg.connect(postgres.url(site.role, analyst), autocommit=True) as db:
+        assert db.execute("SELECT n FROM marts.m").fetchall() == [(7,)]
         assert db.execute("SELECT id FROM history.t_current ORDER BY id").fetchall() == [("1",), ("2",)]
         assert db.execute("SELECT name FROM metadata.delivery").fetchall() == [("t_2024-01-01.csv",)]
         for statement in "DELETE FROM history.t", "DELETE FROM metadata.delivery", "CREATE TABLE history.x ()":
