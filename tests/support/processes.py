@@ -20,7 +20,10 @@ def running(site, *arguments, code=0):
         finally:
             process.terminate()
     assert process.returncode == code, log.read_text()
-    assert [state for state in _output("ps", "-o", "stat=", "-g", dagster) if not state.startswith("Z")] == []
+    deadline = time.monotonic() + (PATIENCE if code < 0 else 0)  # a killed command cannot wait for its children
+    while any(not state.startswith("Z") for state in _output("ps", "-o", "stat=", "-g", dagster)):
+        assert time.monotonic() < deadline, "some of Dagster's processes are left"
+        time.sleep(0.5)
 
 
 def wait_until(is_so, process):

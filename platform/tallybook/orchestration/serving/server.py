@@ -17,12 +17,13 @@ import dagster as dg
 
 from tallybook.errors import TallybookError, UsageError
 from tallybook.orchestration.sensor import UNFINISHED
+from tallybook.orchestration.serving import tether
 from tallybook.orchestration.serving.claims import WorkerMonitor
 from tallybook.orchestration.serving.instance import Instance
 from tallybook.project import Project
 
 HOST = "127.0.0.1"
-GRACE = 20  # seconds that Dagster gets to stop by itself
+RELOAD_TIMEOUT = 20  # seconds
 
 
 def develop(project: Project, port: int, say: Callable[[str], None]) -> None:
@@ -41,7 +42,7 @@ def develop(project: Project, port: int, say: Callable[[str], None]) -> None:
                 if is_up and (configs := _configs(project)) != loaded:
                     say("The configs have changed: reloading.")
                     loaded = configs
-                    _graphql(port, "mutation { reloadWorkspace { __typename } }", timeout=GRACE)
+                    _graphql(port, "mutation { reloadWorkspace { __typename } }", timeout=RELOAD_TIMEOUT)
 
 
 def webserver(project: Project, host: str, port: int) -> None:
@@ -133,9 +134,9 @@ def _running(instance: Instance, command: list[str], log: IO[bytes] | None = Non
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         signal.signal(number, lambda *_: stop.set())
     dagster = subprocess.Popen(
-        [sys.executable, "-m", *command],
+        [sys.executable, "-m", tether.__name__, sys.executable, "-m", *command],
         cwd=instance.home,
-        stdin=subprocess.DEVNULL,
+        stdin=subprocess.PIPE,
         stdout=log,
         stderr=log,
         start_new_session=True,  # a group of its own, which can be ended as one
@@ -153,13 +154,10 @@ def _running(instance: Instance, command: list[str], log: IO[bytes] | None = Non
 
 
 def _stop(dagster: subprocess.Popen[bytes]) -> None:
-    """Stop Dagster and all its child processes. Killing a load is safe, because the next run finishes it."""
-    dagster.send_signal(signal.SIGINT)
-    with suppress(subprocess.TimeoutExpired):
-        dagster.wait(GRACE)
-    with suppress(ProcessLookupError):
+    """Stop Dagster and all its child processes, by closing the tether's input."""
+    dagster.communicate()
+    with suppress(ProcessLookupError, PermissionError):  # some are left only if the tether itself was killed
         os.killpg(dagster.pid, signal.SIGKILL)
-    dagster.wait()
 
 
 def _configs(project: Project) -> dict[Path, int]:
