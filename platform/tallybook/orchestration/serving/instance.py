@@ -30,9 +30,11 @@ SETTINGS = {
     "telemetry": {"enabled": False},
     "nux": {"enabled": False},
     "concurrency": {"runs": {"max_concurrent_runs": 4}},  # each run may take most of a gigabyte
+    "run_queue": {"dequeue_interval_seconds": 1},  # by default a run waits up to five seconds to start
     "retention": {"sensor": {"purge_after_days": {"skipped": 1}}},
     "run_monitoring": {"enabled": True},  # ends runs that are stuck in starting or in being cancelled
 }
+POOLS = {"default_limit": 1, "granularity": "run"}  # a source's further runs wait in the queue, where they take no slot
 WORKSPACE = {
     "load_from": [{"python_module": {"module_name": "tallybook.orchestration.location", "location_name": "tallybook"}}]
 }
@@ -48,7 +50,7 @@ class Instance:
         self.broker = broker_of(project)
         self.home.mkdir(parents=True, exist_ok=True)
         settings = SETTINGS | self._storage() | self._logs() | (self.broker.settings if self.broker else {})
-        _write(self.home / "dagster.yaml", settings | self._own_settings())
+        _write(self.home / "dagster.yaml", _combined(settings, self._own_settings()))
         _write(self.home / "workspace.yaml", WORKSPACE)
         os.environ.update(DAGSTER_HOME=str(self.home), TALLYBOOK_PROJECT=str(project.root))
         os.environ.update(DAGSTER_DISABLE_TELEMETRY="1")
@@ -130,6 +132,17 @@ def broker_of(project: Project) -> "Broker | None":
     url = settings.location("broker")
     broker: Broker = adapter_for(url, BROKERS, "The broker")(url)
     return broker
+
+
+def _combined(ours: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """Return our settings with the project's own in their place. The pools' limit stays unless it states another."""
+    settings = ours | own
+    if "run_coordinator" in own and "run_queue" not in own:  # Dagster refuses the two together
+        del settings["run_queue"]
+    concurrency = settings["concurrency"]
+    if concurrency and isinstance(concurrency, dict) and "default_op_concurrency_limit" not in concurrency:
+        settings["concurrency"] = {"pools": POOLS} | concurrency
+    return settings
 
 
 def _write(file: Path, content: object) -> None:
