@@ -9,9 +9,11 @@ from statistics import median
 import dagster as dg
 
 import tallybook
+from tallybook.orchestration.memory import CURSOR
 from tallybook.orchestration.sensor import TICK_BUDGET
+from tallybook.orchestration.settling import QUIET
 
-IDLE_TICKS = 3  # a new file is asked for on the second tick, so three quiet ones mean that none is waiting
+IDLE_TICKS = 3
 
 
 def idle_tick(defs: dg.Definitions, instance: dg.DagsterInstance) -> float:
@@ -25,6 +27,9 @@ def idle_tick(defs: dg.Definitions, instance: dg.DagsterInstance) -> float:
         quiet, cursor = [] if tick.run_requests else [*quiet, time.perf_counter() - start], tick.cursor
         if not tick.run_requests and tick.skip_message != "Nothing to launch.":
             sys.exit(tick.skip_message)
+        if not tick.run_requests and any(memory.waiting for memory in CURSOR.validate_json(cursor or "{}").values()):
+            quiet = []
+            time.sleep(QUIET / 2)
         if len(quiet) == IDLE_TICKS:
             return median(quiet)
         for added in tick.dynamic_partitions_requests or []:

@@ -1,5 +1,6 @@
 """`tallybook dev` on the embedded stores. The UI is seen through a browser in tests/test_deployment.py."""
 
+import signal
 import socket
 
 import dagster as dg
@@ -12,13 +13,16 @@ from support.site import ids
 pytestmark = pytest.mark.slow
 
 
-def test_a_dropped_file_is_loaded(embedded):
-    with running(embedded, "dev", "--port", free_port()) as dev:
+def test_a_dropped_file_is_loaded_and_sigkill_leaves_no_process(embedded):
+    with running(embedded, "dev", "--port", free_port(), code=-signal.SIGKILL) as dev:
         wait_until(lambda: "Dagster is at" in dev.log.read_text(), dev)
         embedded.day(1, ids(1, 2))
         with dg.DagsterInstance.from_config(str(embedded.root / "data/dagster")) as dagster:
             wait_until(lambda: any(run.is_success for run in dagster.get_runs()), dev)
+            assert dagster.get_runs()[0].run_op_concurrency.all_pools == {"tallybook_t"}
+            assert dagster.event_log_storage.get_concurrency_info("tallybook_t").slot_count == 1
         assert embedded.show() == [(1, "v1"), (2, "v2")]
+        dev.kill()
 
 
 @pytest.mark.parametrize("command", [["dev"], ["serve", "webserver"]])

@@ -1,5 +1,7 @@
 """A site's Dagster, driven in this process: sensor ticks, runs, and what the UI would show."""
 
+from unittest.mock import patch
+
 import dagster as dg
 
 import tallybook
@@ -18,6 +20,14 @@ class Orchestrator:
         self.defs = dg.Definitions.merge(tallybook.build_definitions(self.site.root), own, *others)
 
     def tick(self):
+        """Tick as if the last tick had been long ago: a file settles with its second listing."""
+        with (
+            patch("tallybook.orchestration.memory.settles_at", return_value=0),
+            patch("tallybook.orchestration.memory.REMOTE_POLL", 0),
+        ):
+            return self.tick_by_the_clock()
+
+    def tick_by_the_clock(self):
         """Evaluate the sensor and register partitions, as the daemon does. Returns the run requests."""
         context = dg.build_sensor_context(self.instance, self.cursor, definitions=self.defs)
         self.last_tick = tick = self.defs.resolve_sensor_def("tallybook_deliveries").evaluate_tick(context)

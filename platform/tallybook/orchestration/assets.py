@@ -35,6 +35,7 @@ def source_assets(project: Project, source: Source) -> dg.AssetsDefinition:
         partitions_def=partitions,
         backfill_policy=dg.BackfillPolicy.multi_run(BATCH),
         can_subset=True,
+        pool=f"tallybook_{source.name}",
         retry_policy=retry_policy(backoff),
     )
     def assets(context: dg.AssetExecutionContext, config: FetchConfig):  # type: ignore[no-untyped-def]
@@ -45,7 +46,7 @@ def source_assets(project: Project, source: Source) -> dg.AssetsDefinition:
                 yield from _run(context, project, source, config.files, outcome)
         except TallybookError as error:
             outcome.errors.append(error)
-        Pause(context.instance, source.name).record(outcome.errors)
+        Pause(context.instance, source).record(outcome.errors)
         may_retry = context.retry_number < backoff.count
         has_loaded = specs.asset_key("history", source.name) in context.selected_asset_keys
         for problem in outcome.finish(project, source.name, may_retry=may_retry, is_full_run=has_loaded):

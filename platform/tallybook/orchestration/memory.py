@@ -6,9 +6,13 @@ from pydantic import BaseModel, TypeAdapter
 
 from tallybook.config.source import Source
 from tallybook.orchestration.partitions import digest
+from tallybook.orchestration.settling import settles_at
 from tallybook.pipeline.fetch import Arrival
+from tallybook.service.polling import is_in_folder
 
 FIRST_RETRY, LONGEST_RETRY = 30, 3600  # seconds
+MOST_WATCHED = 1000  # new files of one source; this bounds the cursor, and the rest get their turn as these load
+REMOTE_POLL = 8  # seconds; an origin other than a folder is thus listed in every second tick
 
 
 def file_digest(arrival: Arrival) -> str:
@@ -17,13 +21,25 @@ def file_digest(arrival: Arrival) -> str:
     return digest(listed.name, stored_version if listed.is_stable else listed.version)
 
 
+class Sighting(BaseModel):
+    """A new file as the last listing had it."""
+
+    version: str
+    since: float
+    was_growing: bool = False  # an earlier listing had another version
+
+
 class Memory(BaseModel):
     """The sensor's cursor for one source. It only delays work, so no file is missed if it is lost."""
 
     looked_at: float = 0
     listed_at: float = 0
     list_at: float = 0  # if files wait: when to list again, however long the source's `poll` is
-    listed: set[str] = set()  # the new files of the last listing
+    waiting: dict[str, Sighting] = {}  # the new files of the last listing, by a digest of the name
+    settles_at: float = 0  # when the next of them will have been unchanged for long enough
+    listing: str = ""  # while a listing is under way: a digest of the origin's config
+    is_slow: bool = False  # a listing has outlasted the code server, so the next gets a process of its own
+    timeouts: int = 0  # listings in a row that ran out of time
     work: str = ""  # a digest of what the last run was asked to do
     attempts: int = 0
     retry_at: float = 0
@@ -32,19 +48,32 @@ class Memory(BaseModel):
         poll = source.poll_seconds
         if source.schedule or not source.enabled or (poll and is_busy):
             return False
-        return not poll or time.time() >= (self.list_at or self.listed_at + poll)
+        if not poll:
+            return is_in_folder(source) or time.time() >= self.listed_at + REMOTE_POLL
+        return time.time() >= (self.list_at or self.listed_at + poll)
 
-    def stable(self, new: list[Arrival], *, is_early: bool) -> list[Arrival]:
-        """Return the new files that two listings in a row agree on. Any other may still be being written.
+    def stable(self, new: list[Arrival], listed_at: float, *, is_early: bool, is_local: bool) -> list[Arrival]:
+        """Return the new files that two listings agree on, far enough apart. Any other may still be being written.
 
-        A file that its origin lists as stable counts at once, except in a listing ahead of the poll, because a
-        server that generates its file for each request would cause endless runs.
+        `listed_at` is when this listing began. A file that its origin lists as stable counts at once, except in a
+        listing ahead of the poll, because a server that generates its file for each request would cause endless runs.
         """
-        digests = {file_digest(arrival): arrival for arrival in new}
-        before, self.listed = self.listed, set(digests)
-        return [
-            arrival for key, arrival in digests.items() if key in before or (arrival.listed.is_stable and not is_early)
-        ]
+        before, self.waiting, stable, later = self.waiting, {}, [], []
+        for arrival in new[:MOST_WATCHED]:
+            listed, key, version = arrival.listed, digest(arrival.listed.name), file_digest(arrival)
+            last = before.get(key)
+            seen = last if last and last.version == version else None
+            self.waiting[key] = now = seen or Sighting(version=version, since=time.time(), was_growing=bool(last))
+            if listed.is_stable:
+                stable += [arrival] if seen or not is_early else []
+                continue
+            moment = settles_at(listed, now.since, is_local=is_local, was_growing=now.was_growing)
+            if seen and listed_at >= moment:
+                stable.append(arrival)
+            else:
+                later.append(moment)
+        self.settles_at = min(later, default=0)
+        return stable
 
     def may_launch(self, work: str, now: float) -> bool:
         """Return whether to launch this work now. Repeated work means a failed run, so each try waits twice as long."""

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator, Mapping
-from concurrent.futures import wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -16,25 +15,29 @@ from tallybook.config.source import Source
 from tallybook.errors import TallybookError, plain_system_errors
 from tallybook.ledger.base import Ledger
 from tallybook.ledger.entry import Entry
+from tallybook.orchestration import settling
 from tallybook.orchestration.departed import forget_departed
 from tallybook.orchestration.failures import sources_of
-from tallybook.orchestration.listings import Listing
+from tallybook.orchestration.lister import Lister
+from tallybook.orchestration.listings import ThreadListing, safe_error
 from tallybook.orchestration.memory import CURSOR, Memory, file_digest
 from tallybook.orchestration.partitions import BATCH, Reported, by_key, digest, partitions_name, range_tags
 from tallybook.orchestration.pauses import Pause
 from tallybook.orchestration.plan import plan
 from tallybook.orchestration.specs import STAGES, asset_key
-from tallybook.origins.base import ListingRequest
+from tallybook.orchestration.stalls import watching_for_stalls
 from tallybook.pipeline.fetch import Arrival
 from tallybook.project import Project
 from tallybook.service import polling
 
-INTERVAL = 10  # seconds, as are the next four
+INTERVAL = 10  # seconds, as are the next six
+DELIVERIES_INTERVAL = 3  # the daemon looks at its sensors every five seconds, and this one is due each time
 TICK_BUDGET = 25  # Dagster gives a tick 60, and alerts need their share
+LAST_CALL = 10  # beyond the budget, for the listings that the tick has waited for
 SLOW_LISTING = 3  # a listing that takes longer is picked up by a later tick
 ALERT_DELAY = 120  # a shorter outage does not alert
 ALERT_PAUSE = 60  # between tries of a channel that fails
-PRESUMED_DEAD = timedelta(hours=1)  # a run whose machine died is never marked as ended
+PRESUMED_DEAD = timedelta(hours=1)
 UNFINISHED = [dg.DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED", "CANCELING")]
 
 
@@ -43,25 +46,31 @@ class Tick:
     context: dg.SensorEvaluationContext
     project: Project
     sources: Mapping[str, dg.AssetsDefinition]
-    listings: dict[str, Listing]  # the listings under way, which outlive the tick
-    listing_requests: dict[str, ListingRequest]  # by config digest; they keep origins' notes between ticks
+    lister: Lister
     runs: list[dg.RunRequest] = field(default_factory=list)
     partitions: list[dg.AddDynamicPartitionsRequest | dg.DeleteDynamicPartitionsRequest] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     findings: Findings = field(default_factory=dict)
 
     def evaluate_all(self, ledger: Ledger, memories: Mapping[str, Memory]) -> None:
-        deadline, awaited, begun = time.monotonic() + TICK_BUDGET, [], []
+        deadline = time.monotonic() + TICK_BUDGET
         # Runs are asked for before the ledger is read, so that one that ends in between is not repeated.
         busy, digests = busy_sources(self.context.instance), ledger.digests()
 
-        def evaluate(source: Source) -> None:
-            entries = by_key(source, ledger.entries(source.name))
+        def evaluate(source: Source, *, may_wait: bool = False) -> None:
+            memory, entries = memories[source.name], by_key(source, ledger.entries(source.name))
             self.findings |= triggers.deliveries(source, entries.values()) if source.enabled else {}
-            arrived = self._arrivals(source, entries, memories[source.name])
-            if source.name not in busy:
-                self._request_work(source, entries, arrived, memories[source.name], digests.get(source.name))
+            arrived = self._arrivals(source, entries, memory)
+            if source.name in busy:
+                return
+            is_settling = memory.waiting and 0 < memory.settles_at <= time.time() + settling.QUIET_IF_CLOSED
+            if may_wait and is_settling and not arrived and polling.is_in_folder(source):
+                settling_sources.append(source)
+            else:
+                self._request_work(source, entries, arrived, memory, digests.get(source.name))
 
+        awaited: list[Source] = []
+        settling_sources: list[Source] = []
         for name, memory in sorted(memories.items(), key=lambda item: item[1].looked_at):
             if time.monotonic() > deadline:
                 break  # the others come first in the next tick
@@ -71,26 +80,31 @@ class Tick:
                 if name not in self.sources:
                     raise TallybookError("Reload the definitions to start loading it.")
                 if self._should_list(source, memory, is_busy=name in busy):
-                    self.listings[name] = Listing(source, self.project.root, self._listing_request(source, ledger))
-                    if not self.listings[name].has_ended:
+                    self.lister.start(source, memory, ledger)
+                    if self.lister.is_running_here(source):
                         awaited.append(source)
-                        begun.append(self.listings[name].future)
                         continue
-                evaluate(source)
-        wait(begun, SLOW_LISTING)
+                evaluate(source, may_wait=memory.listing != "")
+        # Files that are about to settle get their second listing now, which saves them a tick.
+        for source in sorted(settling_sources, key=lambda source: memories[source.name].settles_at):
+            if time.monotonic() < deadline:
+                time.sleep(max(memories[source.name].settles_at - time.time(), 0))
+                with self._catching_errors(source.name):
+                    self.lister.start(source, memories[source.name], ledger)
+                    awaited += [] if memories[source.name].is_slow else [source]
+        self.lister.wait_for(awaited, SLOW_LISTING)
         for source in awaited:
-            with self._catching_errors(source.name):
-                evaluate(source)
+            if time.monotonic() < deadline + LAST_CALL:
+                with self._catching_errors(source.name):
+                    evaluate(source)
 
     def _should_list(self, source: Source, memory: Memory, *, is_busy: bool) -> bool:
-        is_due = source.name not in self.listings and memory.should_list(source, is_busy=is_busy)
-        return is_due and not (source.web_kind and Pause(self.context.instance, source.name).is_on)
-
-    def _listing_request(self, source: Source, ledger: Ledger) -> ListingRequest:
-        if not source.web_kind:  # other origins list everything at once, and need no manifests
-            return ListingRequest()
-        request = self.listing_requests.setdefault(source.digest, ListingRequest(is_polling=True))
-        return polling.with_known(request, ledger.entries(source.name))
+        if self.lister.is_listing(source, memory) or not memory.should_list(source, is_busy=is_busy):
+            return False
+        if not polling.is_in_folder(source) and (reason := Pause(self.context.instance, source).reason()):
+            self.problems.append(f"{source.name}: {reason}")
+            return False
+        return True
 
     @contextmanager
     def _catching_errors(self, source: str) -> Iterator[None]:
@@ -99,34 +113,26 @@ class Tick:
             with plain_system_errors():
                 yield
         except Exception as error:
-            # Only our own messages are known to hold no secret.
-            safe = (
-                error
-                if isinstance(error, TallybookError)
-                else TallybookError(f"{type(error).__name__}. Try `tallybook run`.")
-            )
-            Pause(self.context.instance, source).record([safe])
+            safe = safe_error(error)
             self.problems.append(f"{source}: {safe}")
             self.context.log.error(self.problems[-1])
             self.findings |= triggers.faults(source, [safe], "sensor", ALERT_DELAY)
 
     def _arrivals(self, source: Source, entries: Mapping[str, Entry], memory: Memory) -> list[Arrival]:
         """Return the next batch of new files that have stopped changing, if the source's listing has finished."""
-        listing, no_faults = self.listings.get(source.name), triggers.faults(source.name, [], "sensor")
+        no_faults = triggers.faults(source.name, [], "sensor")
         if source.schedule or not source.enabled:
-            memory.listed = set()
+            memory.waiting = {}
             self.findings |= no_faults
-        if not listing or not listing.has_ended:
-            return []
-        del self.listings[source.name]
-        if (listing.source.files, listing.source.page, listing.source.api) != (source.files, source.page, source.api):
+        if not self.lister.has_ended(source, memory):
             return []
         was_early, memory.listed_at, memory.list_at = bool(memory.list_at), time.time(), 0
         with self._catching_errors(source.name):  # what the CLI did is reported all the same
-            new = polling.new_files(source, listing.files(), entries.values())
-            stable = memory.stable(new, is_early=was_early)
+            outcome = self.lister.take(source, memory)
+            new = polling.new_files(source, outcome.files, entries.values())
+            stable = memory.stable(new, outcome.started_at, is_early=was_early, is_local=polling.is_in_folder(source))
             if len(stable) < len(new) and not was_early:  # a new file need not wait for a whole further poll
-                memory.list_at = time.time()
+                memory.list_at = memory.settles_at or time.time()
             self.findings |= no_faults
             return stable[:BATCH]
         return []
@@ -145,7 +151,7 @@ class Tick:
         registered = instance.get_dynamic_partitions(name)
         todo = plan(source, entries, registered, outdated, arrived, is_ledger_current=ledger_digest == source.digest)
         has_listed = memory.listed_at >= memory.looked_at
-        if todo.remove and (has_listed or not memory.listed):  # otherwise they may belong to waiting files
+        if todo.remove and (has_listed or not memory.waiting):  # otherwise they may belong to waiting files
             self.partitions.append(dg.DeleteDynamicPartitionsRequest(name, todo.remove))
         elif todo.remove:
             return
@@ -163,20 +169,24 @@ class Tick:
 
 
 def deliveries_sensor(root: Path, sources: Mapping[str, dg.AssetsDefinition]) -> dg.SensorDefinition:
-    listings: dict[str, Listing] = {}
-    listing_requests: dict[str, ListingRequest] = {}
+    threads: dict[str, ThreadListing] = {}
 
     @dg.sensor(
         asset_selection=dg.AssetSelection.assets(*sources.values()),
-        minimum_interval_seconds=INTERVAL,
+        minimum_interval_seconds=DELIVERIES_INTERVAL,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def tallybook_deliveries(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Loads new files, reports what the command line has changed, and sends the alerts that are due."""
-        project, remembered = Project(root), CURSOR.validate_json(context.cursor or "{}")
+        project = Project(root)
+        with watching_for_stalls(context.instance, project, "tallybook_deliveries"):
+            return evaluate(context, project)
+
+    def evaluate(context: dg.SensorEvaluationContext, project: Project) -> dg.SensorResult:
+        remembered = CURSOR.validate_json(context.cursor or "{}")
         memories = {name: remembered.get(name, Memory()) for name in project.source_names}
         unconfigured = {name: memory for name, memory in remembered.items() if name not in memories}
-        tick, errors = Tick(context, project, sources, listings, listing_requests), []
+        tick, errors = Tick(context, project, sources, Lister(context.instance, root, threads)), []
         try:
             with plain_system_errors(), project.ledger() as ledger:
                 tick.evaluate_all(ledger, memories)
@@ -199,7 +209,13 @@ def deliveries_sensor(root: Path, sources: Mapping[str, dg.AssetsDefinition]) ->
 
 
 def busy_sources(instance: dg.DagsterInstance) -> set[str]:
-    runs = instance.get_runs(dg.RunsFilter(statuses=UNFINISHED, updated_after=datetime.now(UTC) - PRESUMED_DEAD))
+    """Return the sources and marts that have an unfinished run.
+
+    Where pools are limited, as under `dev` and `serve`, a run counts however long it is silent: a second one would
+    only queue behind it, and those commands fail the runs that die. Elsewhere nothing may ever end a dead run.
+    """
+    since = None if instance.global_op_concurrency_default_limit else datetime.now(UTC) - PRESUMED_DEAD
+    runs = instance.get_runs(dg.RunsFilter(statuses=UNFINISHED, updated_after=since))
     return {source for run in runs for source in sources_of(run)}
 
 

@@ -75,6 +75,13 @@ class OriginError(UnavailableError):
         self.pause = pause  # the seconds that the origin asks us to wait before the next request
 
 
+class LoginError(OriginError):
+    """The origin refused the login. Trying it often may get this machine banned, or the account locked."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, permanent=True)
+
+
 class ChangingError(TallybookError):
     """The file changed or disappeared between the listing and the end of its copy. The next run lists it again."""
 

@@ -15,7 +15,7 @@ import asyncssh
 from tallybook.config.base import from_environment
 from tallybook.config.sftp_login import Sftp
 from tallybook.errors import ConfigError
-from tallybook.origins.base import OriginError
+from tallybook.origins.base import LoginError, OriginError
 
 T = TypeVar("T")
 URL = re.compile(r"(?i)sftp://(?:([^/]*)@)?(\[[^]/]+\]|[^/:@]+)(?::(\d{1,5}|\$\{\w+\}))?(/.*)?")
@@ -79,7 +79,7 @@ def log_in(address: Address, settings: Sftp, root: Path) -> asyncssh.SSHClientCo
         raise ConfigError("A key in ~/.ssh cannot be read or opened. Name the one to use as sftp.key.") from None
     except asyncssh.PermissionDenied:
         advice = "Check the user in `files`, and sftp.password or sftp.key."
-        raise OriginError(f"{address} refused the login. {advice}", permanent=True) from None
+        raise LoginError(f"{address} refused the login. {advice}") from None
 
 
 def _credentials(address: Address, settings: Sftp, root: Path) -> dict[str, Any]:

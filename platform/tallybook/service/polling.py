@@ -1,5 +1,6 @@
 """Tells an orchestrator whether a source needs a run. Nothing here takes a lock or opens the warehouse."""
 
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +13,7 @@ from tallybook.ledger import tables
 from tallybook.ledger.entry import Entry
 from tallybook.origins import open_origin
 from tallybook.origins.base import ListedFile, ListingRequest
+from tallybook.origins.writers import has_writer
 from tallybook.pipeline.fetch import Arrival, arrivals, known_of
 from tallybook.project import Project
 
@@ -24,6 +26,17 @@ def with_known(request: ListingRequest, entries: Iterable[Entry]) -> ListingRequ
 def list_origin(source: Source, root: Path, request: ListingRequest) -> list[ListedFile]:
     with plain_system_errors():
         return open_origin(source, root, request).listing()
+
+
+def is_in_folder(source: Source) -> bool:
+    """Return whether each delivery is one file in a folder of this machine, which is cheap to list."""
+    has_hooks = source.script and source.script.hooks & {"list_files", "extract"}
+    return bool(source.files) and "://" not in os.path.expandvars(source.files) and not (has_hooks or source.parts)
+
+
+def is_open_for_writing(listed: ListedFile) -> bool | None:
+    """Return whether a process is writing a file that a folder listed, or None if that cannot be known."""
+    return has_writer(listed.address) if listed.address else None
 
 
 def new_files(source: Source, listing: Iterable[ListedFile], entries: Iterable[Entry]) -> list[Arrival]:

@@ -18,7 +18,7 @@ from urllib3.util import Retry
 
 from tallybook.config.base import from_environment
 from tallybook.config.web import Http, OAuth2
-from tallybook.origins.base import CHUNK_BYTES, OriginError
+from tallybook.origins.base import CHUNK_BYTES, LoginError, OriginError
 from tallybook.origins.web.credentials import Credentials, basic, site_of
 
 WAITS = (0.25, 0.5, 1.0)  # seconds before each further try; the source's `retries` come on top
@@ -196,4 +196,6 @@ def _checked(response: requests.Response, accept: Collection[int]) -> requests.R
     response.close()
     advice = " Check `auth` and `headers`, which go only to the source's own site." if status in (401, 403) else ""
     answer = f"{status} {responses.get(status, '')}".strip()
+    if status == 401:
+        raise LoginError(f"{site_of(response.url)} answered {answer}.{advice}")
     raise OriginError(f"{site_of(response.url)} answered {answer}.{advice}", permanent=status not in TRANSIENT)
