@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from benchmarks import coverage, shaping
+from benchmarks import coverage, latency, shaping
 from benchmarks.bench import Bench, Comparison, Result
 from benchmarks.data import FORMATS, Counts, Deltas, Rewritten, Snapshots
 from benchmarks.processes import Sample, measure
@@ -263,4 +263,5 @@ SCENARIOS = {
     "unpivot": Scenario(shaping.unpivot),
     "sp500": Scenario(sp500, peers=("dlt",)),
     "sources": Scenario(sources),
+    "dropped": Scenario(latency.dropped),
 }
