@@ -1,10 +1,12 @@
 """Files on an SFTP server."""
 
 import os
+import posixpath
 import weakref
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -73,7 +75,7 @@ class SftpOrigin:
                     while chunk := self._wait(file.read(CHUNK_BYTES, size)):
                         size += len(chunk)
                         yield os.fsencode(chunk)
-                    found = self._wait(file.stat())
+                    found = self._attributes(client, file, path)
                 finally:
                     with suppress(asyncssh.Error, OSError):
                         self._wait(file.close())
@@ -83,6 +85,20 @@ class SftpOrigin:
             raise ChangingError(f"{listed.name} is still being written.")
         if found.size not in (None, size):
             raise OriginError(f"{self._address} sent {size:,} bytes of {listed.name}, which has {found.size:,}.")
+
+    def _attributes(
+        self, client: asyncssh.SFTPClient, file: asyncssh.SFTPClientFile, path: bytes
+    ) -> asyncssh.SFTPAttrs:
+        """Return an open file's size and time. Some servers refuse FSTAT, and some tell them only in a listing."""
+        for ask in file.stat, partial(client.stat, path):
+            with suppress(asyncssh.SFTPError):
+                if (found := self._wait(ask())).size is not None:
+                    return found
+        folder, name = posixpath.split(path)
+        for entry in self._wait(client.readdir(folder or b".")):
+            if entry.filename == name:
+                return entry.attrs
+        raise asyncssh.SFTPNoSuchFile("The folder no longer lists the file.")
 
     def _wait(self, answer: Awaitable[T]) -> T:
         return ssh.wait(answer, self._settings.timeout)

@@ -19,6 +19,7 @@ from tallybook.origins.base import LoginError, OriginError
 
 T = TypeVar("T")
 URL = re.compile(r"(?i)sftp://(?:([^/]*)@)?(\[[^]/]+\]|[^/:@]+)(?::(\d{1,5}|\$\{\w+\}))?(/.*)?")
+REFUSAL = re.compile(r"(?i)authentication fail|too many .*(auth|login|password)")
 
 
 @dataclass(frozen=True)
@@ -77,9 +78,16 @@ def log_in(address: Address, settings: Sftp, root: Path) -> asyncssh.SSHClientCo
         raise OriginError(f"{address} and Tallybook share no way to encrypt.", permanent=True) from None
     except (asyncssh.KeyImportError, asyncssh.KeyEncryptionError):
         raise ConfigError("A key in ~/.ssh cannot be read or opened. Name the one to use as sftp.key.") from None
-    except asyncssh.PermissionDenied:
+    except asyncssh.DisconnectError as error:
+        if not _is_refused_login(error):
+            raise
         advice = "Check the user in `files`, and sftp.password or sftp.key."
         raise LoginError(f"{address} refused the login. {advice}") from None
+
+
+def _is_refused_login(error: asyncssh.DisconnectError) -> bool:
+    """Return whether the server refused the login. At its limit of attempts, OpenSSH reports a protocol error."""
+    return isinstance(error, asyncssh.PermissionDenied | asyncssh.IllegalUserName) or bool(REFUSAL.search(error.reason))
 
 
 def _credentials(address: Address, settings: Sftp, root: Path) -> dict[str, Any]:
