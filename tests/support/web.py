@@ -1,6 +1,7 @@
 """A web server on loopback that does as a test says, and notes what it was asked."""
 
 import json
+import ssl
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -29,10 +30,15 @@ class Request:
 class Web:
     """`routes` maps a path to a Reply, its body, or a function of the request. A path's `faults` are served first."""
 
-    def __init__(self):
+    def __init__(self, certificate=None):
+        """With a certificate from trustme, the server speaks HTTPS."""
         self.routes, self.faults, self.requests, self.takes_head = {}, {}, [], True
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.web, self.url = self, f"http://127.0.0.1:{self._server.server_port}"
+        if certificate:
+            certificate.configure_cert(context := ssl.create_default_context(ssl.Purpose.CLIENT_AUTH))
+            self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
+            self.url = self.url.replace("http:", "https:")
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
@@ -63,6 +69,8 @@ class Web:
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
+        if self.headers.get("Expect") == "100-continue":
+            self.handle_expect_100()
         url, sent = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length", 0)))
         request = Request(self.command, url.path, dict(parse_qsl(url.query)), dict(self.headers), sent.decode())
         self.server.web.requests.append(request)
@@ -77,7 +85,7 @@ class _Handler(BaseHTTPRequestHandler):
         if self.command != "HEAD":
             self.wfile.write(body)
 
-    do_HEAD = do_POST = do_GET
+    do_HEAD = do_PUT = do_POST = do_GET
 
     def log_message(self, *_):
         pass

@@ -9,7 +9,7 @@ from email.utils import parsedate_to_datetime
 import requests
 
 from tallybook.origins.base import PERIOD, Known, ListedFile, ListingRequest, OriginError
-from tallybook.origins.web.http import GONE, BackoffError, Client, chunks
+from tallybook.origins.web.http import GONE, NO_CONTENT, BackoffError, Client, chunks
 
 # A compressed response has a different ETag, and often no Content-Length to show that it was cut off.
 UNCOMPRESSED = {"Accept-Encoding": "identity"}
@@ -54,9 +54,9 @@ class Downloads:
         """Return the version of a period's file without reading its bytes, or None if there is no such file."""
         response = self._head(url, UNCOMPRESSED)
         if response is None:
-            response = self._client.request("GET", url, UNCOMPRESSED, accept=GONE)
+            response = self._client.request("GET", url, UNCOMPRESSED, accept=(NO_CONTENT, *GONE))
         with response:
-            return (_version(response) or PERIOD) if response.ok else None
+            return (_version(response) or PERIOD) if response.status_code == 200 else None
 
     def _head(self, url: str, headers: dict[str, str]) -> requests.Response | None:
         """Return the response to HEAD if it finds the file, or else None. Some servers refuse HEAD but allow GET."""

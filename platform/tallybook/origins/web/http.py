@@ -1,6 +1,6 @@
 """All HTTP that fetches data: time-outs, retries, redirects and logins.
 
-Errors and logs of requests and urllib3 quote read_body URLs, so neither is passed on.
+Errors and logs of requests and urllib3 quote whole URLs, so neither is passed on.
 """
 
 import logging
@@ -9,8 +9,10 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from http.client import responses
-from urllib.parse import urljoin
+from urllib.parse import quote_plus, urljoin
 
 import requests
 from urllib3.exceptions import HTTPError, InvalidHeader
@@ -26,7 +28,9 @@ LONGEST_WAIT = 120  # a longer Retry-After is left to a later run
 MAX_REDIRECTS = 10
 MAX_FAILURES = 5  # in a row, after which a site gets no more requests in this run
 TRANSIENT = (408, 425, 429, 500, 502, 503, 504)
+NO_CONTENT = 204
 GONE = (404, 410)
+EPOCH_FLOOR = 1e9  # a rate limit's reset above this is a Unix time, and below it a number of seconds
 FAULTS: dict[type[Exception], str] = {
     requests.exceptions.SSLError: "no verified TLS connection could be made. For a private CA, set REQUESTS_CA_BUNDLE",
     requests.Timeout: "it did not answer in time",
@@ -120,25 +124,33 @@ class Client:
 
     def _bearer(self, oauth2: OAuth2) -> dict[str, str]:
         if time.monotonic() >= self._token_expires:
-            url, client, secret = map(from_environment, (oauth2.token_url, oauth2.client_id, oauth2.client_secret))
-            form = {"grant_type": "client_credentials"} | {k: from_environment(v) for k, v in oauth2.params.items()}
-            headers = {"Accept": "application/json"}
-            if oauth2.send == "body":
-                form |= {"client_id": client, "client_secret": secret}
-            else:
-                headers["Authorization"] = basic(client, secret)
-            with self._with_retries("POST", url, headers, form) as response, _hiding_urls(url):
+            url = from_environment(oauth2.token_url)
+            with self._ask_for_token(url, oauth2) as response, _hiding_urls(url):
                 try:
                     grant = response.json()
                     self._token, lifetime = str(grant["access_token"]), float(grant.get("expires_in") or "inf")
                 except (ValueError, KeyError, TypeError):
                     raise OriginError(
                         f"{site_of(url)} gave no OAuth2 token (status {response.status_code}). Check `auth`.",
-                        permanent=response.status_code not in TRANSIENT,
+                        permanent=not _is_transient(response),
                     ) from None
             self._token_expires = time.monotonic() + 0.9 * lifetime
             self.credentials.secrets.add_login(self._token)
         return {"Authorization": f"Bearer {self._token}"}
+
+    def _ask_for_token(self, url: str, oauth2: OAuth2) -> requests.Response:
+        client, secret = from_environment(oauth2.client_id), from_environment(oauth2.client_secret)
+        form = {"grant_type": "client_credentials"} | {k: from_environment(v) for k, v in oauth2.params.items()}
+        headers = {"Accept": "application/json"}
+        if oauth2.send == "body":
+            return self._with_retries("POST", url, headers, form | {"client_id": client, "client_secret": secret})
+        # RFC 6749, 2.3.1 has both values form-encoded, but some servers do not decode them.
+        encoded, plain = basic(quote_plus(client), quote_plus(secret)), basic(client, secret)
+        response = self._with_retries("POST", url, headers | {"Authorization": encoded}, form)
+        if encoded == plain or response.status_code not in (400, 401, 403):
+            return response
+        response.close()
+        return self._with_retries("POST", url, headers | {"Authorization": plain}, form)
 
     def _with_retries(
         self, method: str, url: str, headers: Mapping[str, str], form: dict[str, str] | None = None
@@ -165,15 +177,16 @@ class Client:
                     raise
                 time.sleep(wait)
                 continue
-            if response.status_code not in TRANSIENT:
+            if not _is_transient(response):
                 break
             response.close()
-            if (asked := _retry_after(response)) > LONGEST_WAIT or (asked and wait is None):
+            if (asked := _pause_asked(response)) > LONGEST_WAIT or (asked and wait is None):
                 self._failures[site] = MAX_FAILURES
                 message = f"{site} asks for a pause of {asked:,.0f} s. A later run goes on."
                 raise BackoffError(message, permanent=True, pause=asked)
             time.sleep(max(asked, wait or 0))
-        self._failures[site] = self._failures[site] + 1 if response.status_code in (401, *TRANSIENT) else 0
+        has_failed = response.status_code == 401 or _is_transient(response)
+        self._failures[site] = self._failures[site] + 1 if has_failed else 0
         return response
 
 
@@ -184,18 +197,42 @@ def _session() -> requests.Session:
     return session
 
 
-def _retry_after(response: requests.Response) -> float:
-    with suppress(InvalidHeader, ValueError, OverflowError):
-        return Retry().parse_retry_after(response.headers.get("Retry-After", "0"))
+def _is_transient(response: requests.Response) -> bool:
+    """Return whether the same request may succeed later. GitHub and others answer 403 at a rate limit."""
+    is_limited = "Retry-After" in response.headers or _is_quota_spent(response)
+    return response.status_code in TRANSIENT or (response.status_code == 403 and is_limited)
+
+
+def _is_quota_spent(response: requests.Response) -> bool:
+    return response.headers.get("X-RateLimit-Remaining") == "0"
+
+
+def _pause_asked(response: requests.Response) -> float:
+    """Return the seconds that the server asks to wait: its Retry-After, or else until its rate limit is reset."""
+    with suppress(KeyError, InvalidHeader, ValueError, OverflowError):
+        return Retry().parse_retry_after(response.headers["Retry-After"])
+    with suppress(KeyError, ValueError, OverflowError):
+        if _is_quota_spent(response):
+            reset = int(float(response.headers["X-RateLimit-Reset"]))
+            return max(1, reset - _server_time(response) if reset > EPOCH_FLOOR else reset)
     return 0
+
+
+def _server_time(response: requests.Response) -> float:
+    """Return the Unix time by the server's clock, which may differ from this machine's."""
+    with suppress(ValueError):
+        return parsedate_to_datetime(response.headers.get("Date", "")).timestamp()
+    return datetime.now(UTC).timestamp()
 
 
 def _checked(response: requests.Response, accept: Collection[int]) -> requests.Response:
     if (status := response.status_code) == 200 or status in accept:
         return response
     response.close()
-    advice = " Check `auth` and `headers`, which go only to the source's own site." if status in (401, 403) else ""
+    permanent = status != NO_CONTENT and not _is_transient(response)
+    is_refused = permanent and status in (401, 403)
+    advice = " Check `auth` and `headers`, which go only to the source's own site." if is_refused else ""
     answer = f"{status} {responses.get(status, '')}".strip()
     if status == 401:
         raise LoginError(f"{site_of(response.url)} answered {answer}.{advice}")
-    raise OriginError(f"{site_of(response.url)} answered {answer}.{advice}", permanent=status not in TRANSIENT)
+    raise OriginError(f"{site_of(response.url)} answered {answer}.{advice}", permanent=permanent)

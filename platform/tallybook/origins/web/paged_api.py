@@ -94,7 +94,8 @@ class ApiOrigin:
         """Yield a time range's pages. A range with more records than the API's cap is split in halves."""
         try:
             records = None if self._format.records == TOP else self._format.records
-            yield from Pager(self._client, self._api, records, self._url(span)).pages()
+            pages = Pager(self._client, self._api, records, self._url(span)).pages()
+            yield from list(pages) if self._api.cap else pages  # the last page may be the first to show the cap
         except OverCapError:
             halves = span.halves()
             if not halves or self._url(span) in map(self._url, halves):

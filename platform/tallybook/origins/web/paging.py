@@ -14,7 +14,7 @@ import requests
 from tallybook.config.web import Api, Paging
 from tallybook.origins.base import OriginError
 from tallybook.origins.web.credentials import with_params
-from tallybook.origins.web.http import Client, read_body
+from tallybook.origins.web.http import NO_CONTENT, Client, read_body
 from tallybook.origins.web.paging_fields import Envelope
 
 TOTAL_HEADERS = ("X-Total-Count", "X-Total", "X-WP-Total")
@@ -22,7 +22,7 @@ USUAL_LINKS = ("next", "links.next", "@odata.nextLink")
 
 
 class OverCapError(OriginError):
-    """The query has more records than the API returns. This is raised before any page is yielded."""
+    """The query has more records than the API returns. The pages that were yielded so far must be discarded."""
 
 
 def at(value: Any, path: str) -> Any:
@@ -43,6 +43,14 @@ def _lists(document: dict[str, Any]) -> Iterator[list[Any]]:
             yield member
         elif isinstance(member, dict):
             yield from _lists(member)
+
+
+def _page_without_records(records_path: str | None) -> bytes:
+    """Return the JSON that stands for a 204, so that the stored file reads as a period with no records."""
+    document: Any = []
+    for name in reversed(records_path.split(".") if records_path else []):
+        document = {name: document}
+    return json.dumps(document).encode()
 
 
 @dataclass
@@ -101,6 +109,7 @@ class Pager:
     def __init__(self, client: Client, api: Api, records_path: str | None, url: str) -> None:
         self._client, self._api, self._records_path, self._url = client, api, records_path, url
         self._records, self._total = 0, 0
+        self._is_estimate = False  # whether any page has called its total approximate
         self._seen: set[str] = set()  # digests of the URLs and the pages so far
 
     def pages(self) -> Iterator[bytes]:
@@ -108,34 +117,47 @@ class Pager:
         url = self._numbered(paging, 0) if paging and paging.by in ("page", "offset") else self._url
         for number in count(1):
             self._refuse_repeat(url, f"The paging goes in a circle after page {number - 1}.")
-            response = self._client.request("GET", url, {"Accept": "application/json"})
-            answer = Page(
-                response, read_body(response, self._api.max_page_mb), self._records_path, not (paging or self._api.cap)
-            )
+            answer = self._get(url)
             self._count(answer, number)
             yield self._client.credentials.secrets.masked_page(answer.body, answer.records, bool(self._records_path))
             if not (url := self._next_url(answer, number) or ""):
                 break
             if paging and number >= paging.max_pages:
                 raise OriginError(f"There are more than {number:,} pages. Raise `paging.max_pages`.", permanent=True)
-        if self._records < self._total:
+        # An estimate proves nothing, but only `cap` can show that the API did not cut the records off.
+        if self._records < self._total and not (self._is_estimate and self._api.cap):
+            verb = "estimates" if self._is_estimate else "states"
             raise OriginError(
-                f"Only {self._records:,} records came, of {self._total:,} that the API states. "
+                f"Only {self._records:,} records came, of {self._total:,} that the API {verb}. "
                 "If that lasts, check `paging`, `total` and `cap`."
             )
+
+    def _get(self, url: str) -> Page:
+        response = self._client.request("GET", url, {"Accept": "application/json"}, accept=[NO_CONTENT])
+        body = read_body(response, self._api.max_page_mb)
+        if response.status_code == NO_CONTENT:
+            body = _page_without_records(self._records_path)
+        return Page(response, body, self._records_path, is_alone=not (self._api.paging or self._api.cap))
 
     def _count(self, answer: Page, number: int) -> None:
         if answer.records:
             self._refuse_repeat(json.dumps(answer.records), f"Page {number} repeats an earlier one. Check `paging`.")
         total, api = answer.total(self._api.total), self._api
-        if number == 1 and total is None and api.total not in (None, "none"):
+        has_content = answer.response.status_code != NO_CONTENT
+        if number == 1 and has_content and total is None and api.total not in (None, "none"):
             raise OriginError(f"The answer states no number at {api.total}, which `total` names.")
-        if number == 1 and api.cap and (total or 0) > api.cap:
-            raise OverCapError(
-                f"The shortest time range has more than the {api.cap:,} records of `cap`.", permanent=True
-            )
         # The highest total counts: if it shrinks, records have moved onto pages that were already read.
         self._records, self._total = self._records + len(answer.records), max(self._total, total or 0)
+        self._is_estimate |= answer.envelope.is_total_estimated
+        if self._is_over_cap:
+            raise OverCapError(f"The shortest time range exceeds the {api.cap:,} records of `cap`.", permanent=True)
+
+    @property
+    def _is_over_cap(self) -> bool:
+        """Whether the API may withhold records. Without an exact total, reaching the cap is the only sign of that."""
+        if not (cap := self._api.cap):
+            return False
+        return self._records >= cap if self._is_estimate or not self._total else self._total > cap
 
     def _refuse_repeat(self, text: str, problem: str) -> None:
         if (digest := hashlib.sha256(text.encode(errors="replace")).hexdigest()) in self._seen:
@@ -170,8 +192,8 @@ class Pager:
 
     @property
     def _has_all(self) -> bool:
-        """Whether the configured total has been read. A guessed total is not used, as it may count only one page."""
-        return self._api.total not in (None, "none") and self._records >= self._total
+        """Whether the configured total is exact and has been read. A guessed total may count only one page."""
+        return self._api.total not in (None, "none") and not self._is_estimate and self._records >= self._total
 
     def _numbered(self, paging: Paging, passed: int) -> str:
         first = int(paging.by == "page") if paging.first is None else paging.first

@@ -5,10 +5,14 @@ from collections.abc import Iterator
 from typing import Any
 
 # Names are matched in lower case, and with nothing but their letters.
-WRAPPERS = re.compile("meta(data)?|responsemetadata|pagination|paging|pages?|(page|result)?info|links|cursors?")
+WRAPPERS = re.compile(
+    "meta(data)?|responsemetadata|pagination|paging|pages?|(page|result)?info|links|cursors?|exhaustive|total"
+)
 TOTALS = re.compile("total(count|results|records|items|entries|elements|size)?|odatacount|nbhits|numbermatched")
 NEXT = re.compile("(odata)?next(page|records)?(link|ur[li]|cursor|token|offset)?|continuationtoken")
 MORE = re.compile("has(more|next)(pages?)?|(is)?truncated|incompleteresults|exceededtransferlimit")
+EXACT = re.compile("(exhaustive)?nbhits")  # `exhaustiveNbHits`, or `nbHits` within `exhaustive`
+RELATION = re.compile("relation")
 PAGES = re.compile("totalpages|nbpages|pagecount|lastpage")
 
 
@@ -24,6 +28,13 @@ class Envelope:
     @property
     def total(self) -> int | None:
         return max((int(value) for _, value in self._named(TOTALS) if str(value).isdecimal()), default=None)
+
+    @property
+    def is_total_estimated(self) -> bool:
+        """Whether the response calls its total approximate, as Algolia and Elasticsearch do."""
+        return any(value is False for _, value in self._named(EXACT)) or any(
+            value == "gte" for _, value in self._named(RELATION)
+        )
 
     def sign_of_more(self, page: int) -> str | None:
         """Return the path of a member which says that this page, counted from 1, is not the last."""
