@@ -1,12 +1,15 @@
 """A place in S3, for the lake and for origins, and S3's errors in plain words."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from typing import Any
+from urllib.parse import urlsplit
 
 import boto3
+import botocore.session
 from boto3.exceptions import Boto3Error
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
@@ -15,6 +18,8 @@ from urllib3.exceptions import HTTPError
 from tallybook.errors import ConfigError, UnavailableError
 
 CLIENT = Config(connect_timeout=10, read_timeout=60, retries={"mode": "standard"}, tcp_keepalive=True)
+AWS_HOST = re.compile(r"\.(amazonaws\.com(\.cn)?|api\.aws)$")
+CHECKSUM_SETTINGS = ("request_checksum_calculation", "response_checksum_validation")
 NO_SUCH_KEY = ("NoSuchKey", "404")
 CONDITION_FAILED = ("PreconditionFailed", "412", "ConditionalRequestConflict")
 
@@ -60,7 +65,15 @@ class Bucket:
 @lru_cache(maxsize=1)
 def _client(settings: frozenset[tuple[str, str]]) -> Any:
     """Return a client that is shared while the AWS settings stay the same. Creating one takes 0.1 seconds."""
-    return boto3.Session().client("s3", config=CLIENT)
+    core = botocore.session.get_session()
+    session = boto3.Session(botocore_session=core)
+    client = session.client("s3", config=CLIENT)
+    if AWS_HOST.search(urlsplit(client.meta.endpoint_url).hostname or ""):
+        return client
+    # Many other servers refuse or mishandle boto3's optional checksums. The signature then covers an upload's SHA-256.
+    stated = {name.removeprefix("AWS_").lower() for name, _ in settings} | set(core.get_scoped_config())
+    checksums = {name: "when_required" for name in CHECKSUM_SETTINGS if name not in stated}
+    return session.client("s3", config=CLIENT.merge(Config(**checksums)))
 
 
 def code(error: ClientError) -> str:

@@ -42,14 +42,17 @@ class S3Store:
                 raise
 
     def write(self, key: str, data: bytes, expecting: str | None = None) -> str:
-        condition = {} if expecting is None else {"IfMatch": expecting} if expecting else {"IfNoneMatch": "*"}
+        conditions: list[dict[str, str]] = [{}] if expecting is None else [{"IfNoneMatch": "*"}]
+        if expecting:  # Ceph matches an ETag only without its quotes
+            conditions = [{"IfMatch": expecting}, {"IfMatch": expecting.strip('"')}]
         with self._bucket.doing("write", self._prefix + key):
-            try:
-                return str(self._bucket.client.put_object(**self._at(key), Body=data, **condition)["ETag"])
-            except ClientError as error:
-                if s3_bucket.code(error) in s3_bucket.NO_SUCH_KEY + s3_bucket.CONDITION_FAILED:
-                    raise write_conflict(key) from None
-                raise
+            for condition in conditions:
+                try:
+                    return str(self._bucket.client.put_object(**self._at(key), Body=data, **condition)["ETag"])
+                except ClientError as error:
+                    if s3_bucket.code(error) not in s3_bucket.NO_SUCH_KEY + s3_bucket.CONDITION_FAILED:
+                        raise
+        raise write_conflict(key)
 
     def put(self, key: str, file: Path) -> None:
         """Upload a file, and keep it as the local copy. A multipart upload appears only once it is complete."""
