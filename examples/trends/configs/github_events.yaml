@@ -1,7 +1,7 @@
 description: Public GitHub events, one file an hour, in the form of GH Archive (gharchive.org).
 files: ${GH_ARCHIVE_URL:-https://data.gharchive.org}/%Y-%m-%d-%-H.json.gz
-start: ${TRENDS_START:-2026-12-01}
-end: ${TRENDS_END:-2099-12-31}T23:00
+start: ${TRENDS_START:-2025-01-01}  # after May 2025 the feed misses many events: see docs/trends.md
+end: ${TRENDS_END:-2025-01-31}T23:00
 load: append  # an event can come twice, even in two files; the marts count its id once
 columns:
   id: {type: text, required: true}

@@ -2,8 +2,8 @@ description: Hacker News stories, one file a day, in the form of Algolia's searc
 api:
   url: ${HN_API_URL:-https://hn.algolia.com}/api/v1/search_by_date
   every: day
-  start: ${TRENDS_START:-2026-12-01}
-  end: ${TRENDS_END:-2099-12-31}
+  start: ${TRENDS_START:-2025-01-01}
+  end: ${TRENDS_END:-2025-01-31}
   delay: 72000  # a day is fetched once, so wait until 20:00 for its scores to settle
   params:
     tags: story

@@ -1,6 +1,6 @@
 description: Each repository's new stars and forks on the day, from GH Archive (gharchive.org).
-start: ${TRENDS_START:-2026-12-01}
-end: ${TRENDS_END:-2099-12-31}
+start: ${TRENDS_START:-2025-01-01}
+end: ${TRENDS_END:-2025-01-31}
 schedule: "0 21 * * *"
 retries: {count: 5, delay: 300, backoff: false}
 dialect: bigquery

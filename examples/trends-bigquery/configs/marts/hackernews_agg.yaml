@@ -1,6 +1,6 @@
 description: The day's stories that link to a GitHub repository, from Google's public copy of Hacker News.
-start: ${TRENDS_START:-2026-12-01}
-end: ${TRENDS_END:-2099-12-31}
+start: ${TRENDS_START:-2025-01-01}
+end: ${TRENDS_END:-2025-01-31}
 schedule: "0 21 * * *"
 retries: {count: 5, delay: 300, backoff: false}
 dialect: bigquery

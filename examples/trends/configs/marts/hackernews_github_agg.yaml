@@ -1,6 +1,6 @@
 description: GitHub on Hacker News. Each story, with its repository's new stars and forks.
-start: ${TRENDS_SUMS_START:-2026-12-28}
-end: ${TRENDS_END:-2099-12-31}
+start: ${TRENDS_SUMS_START:-2025-01-28}
+end: ${TRENDS_END:-2025-01-31}
 schedule: "0 21 * * *"
 retries: {count: 5, delay: 300, backoff: false}
 checks:
