@@ -25,7 +25,7 @@ def _dev(folder: Path) -> Iterator[int]:
         port = free.getsockname()[1]
     log, command = folder / "dev.out", [TALLYBOOK, "dev", "--port", str(port)]
     env = os.environ | {"TALLYBOOK_WAREHOUSE": str(folder / "warehouse.duckdb")}
-    with log.open("w") as output, subprocess.Popen(command, cwd=folder, env=env, stdout=output) as process:
+    with log.open("w") as output, subprocess.Popen(command, cwd=folder, env=env, stderr=output) as process:
         try:
             _wait_until(lambda: "Dagster is at" in log.read_text(), "Dagster did not start")
             yield process.pid
