@@ -6,6 +6,7 @@ import click
 
 from tallybook.cli import (
     authoring,
+    console_command,
     dev,
     doctor,
     erasures,
@@ -41,6 +42,19 @@ def main() -> None:
     """Files in, SCD2 history out. Commands work on the project in the current folder."""
 
 
-for module in init, authoring, previewing, loading, erasures, moving, mart_commands, querying, reporting, doctor, dev:
+for module in (
+    init,
+    authoring,
+    previewing,
+    loading,
+    erasures,
+    moving,
+    mart_commands,
+    querying,
+    reporting,
+    console_command,
+    doctor,
+    dev,
+):
     for command in module.COMMANDS:
         main.add_command(command)

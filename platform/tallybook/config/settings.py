@@ -25,6 +25,8 @@ class Settings(Model):
     """A redis:// URL. With one, Dagster's runs go to `tallybook serve worker`, on any number of machines."""
     spark: str = Field("local[*]", repr=False)
     """For sources with `engine: spark`: a Spark master, or a Spark Connect URL, which is never shown."""
+    console_url: str | None = Field(None, pattern=r"^https?://[\w.:\[\]-]+/?$")
+    """Where people open the console, such as https://tallybook.example.com. Dagster and alerts link to it."""
     wait: NonNegativeFloat = 15
     """Seconds to wait for another process to finish with a source or the warehouse."""
     retries: Retries = Field(default_factory=Retries)
@@ -48,7 +50,7 @@ def read_settings(root: Path) -> Settings:
     settings = document.read(path, FILE_NAME, Settings) if path.exists() else Settings()
     overrides = {
         entry: value
-        for entry in ("lake", "warehouse", "ledger", "spark", "broker", "wait")
+        for entry in ("lake", "warehouse", "ledger", "spark", "broker", "console_url", "wait")
         if (value := os.environ.get(f"TALLYBOOK_{entry.upper()}"))
     }
     return document.validate({**settings.model_dump(exclude_unset=True), **overrides}, "the environment", Settings)

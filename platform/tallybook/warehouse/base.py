@@ -40,6 +40,9 @@ class Warehouse(ABC):
     BINDS_VIEWS: ClassVar[bool] = False  # whether a view follows a renamed table, and keeps it from being dropped
     _has_all_counts = False  # true once `metadata.loaded` has been seen with every column
 
+    def interrupt(self) -> None:  # noqa: B027
+        """Cancel, from another thread, the statement that the warehouse's server is running, if that is possible."""
+
     @abstractmethod
     def connected(self, *, write: bool = False) -> AbstractContextManager[None]:
         """Open a scope for statements, which are one transaction if `write` is set. Scopes may be nested."""

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count, dropwhile
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -47,6 +47,11 @@ class PostgresWarehouse(Warehouse):
     def close(self) -> None:
         if self._connection:
             self._connection.close()
+
+    def interrupt(self) -> None:
+        if self._connection:
+            with suppress(psycopg.Error):
+                self._connection.cancel_safe()
 
     @property
     def _db(self) -> Connection:

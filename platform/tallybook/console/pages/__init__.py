@@ -1,0 +1,1 @@
+"""The pages. The app serves the `ROUTES` list of every module in this package."""

@@ -1,0 +1,56 @@
+"""A site's console, served on a free loopback port in this process."""
+
+import html
+import re
+import threading
+from contextlib import contextmanager
+
+import requests
+
+from tallybook.console.access import Access
+from tallybook.console.listening import listen, server_for, url_of
+from tallybook.project import Project
+
+
+class Client:
+    def __init__(self, url, access):
+        self.url, self.access = url, access
+        self.session = requests.Session()
+        self.session.trust_env = False
+
+    def get(self, path, code=200, **options):
+        return self.request("GET", path, code, **options)
+
+    def post(self, path, data=None, code=200, **options):
+        """Send a form with its token, and follow the redirect."""
+        return self.request("POST", path, code, data={"token": self.access.token} | (data or {}), **options)
+
+    def text(self, path, code=200, **options):
+        """The words of a page's content, with single spaces between them."""
+        return words(self.get(path, code, **options))
+
+    def request(self, method, path, code, **options):
+        response = self.session.request(method, self.url + path, timeout=60, **options)
+        assert code is None or response.status_code == code, words(response)
+        return response
+
+
+def words(response):
+    content = response.text.split('<main id="main">')[-1]
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", content)).split())
+
+
+@contextmanager
+def serving(root, access=None):
+    access = access or Access()
+    server = server_for(Project(root), access)
+    with listen("127.0.0.1", 0) as listener:
+        client = Client(url_of(listener), access)
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            yield client
+        finally:
+            client.session.close()
+            server.should_exit = True
+            thread.join()
