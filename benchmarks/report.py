@@ -82,7 +82,7 @@ def memory(records: Records) -> str:
     rows = (
         [f"`{name}`", ", ".join(f"{label}: {_peak(runs)}" for label, runs in samples.items())]
         for name in SCENARIOS
-        if name not in (*HEADLINE, "first", "twelve") and (samples := _samples(records, name))
+        if name not in (*HEADLINE, "first", "twelve", "dropped") and (samples := _samples(records, name))
     )
     return _table("scenario | peak memory", rows)
 
