@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from tallybook.alerts.alert import Alert, Findings, Message
 from tallybook.alerts.channels import channels_of
+from tallybook.alerts.faults import forget, record
 from tallybook.core.locks import file_lock
 from tallybook.errors import TallybookError, plain_system_errors
 from tallybook.project import Project
@@ -74,6 +75,7 @@ def report(project: Project, findings: Findings, *, pause: float = 0) -> list[st
 
     A channel that failed is left alone for `pause` seconds.
     """
+    record(project, findings)
     if not project.settings.alerts.are_on:
         return []
     outbox = _Outbox(project, pause)
@@ -91,6 +93,7 @@ def report(project: Project, findings: Findings, *, pause: float = 0) -> list[st
 def move_source(project: Project, old: str, new: str | None) -> None:
     """Bring the journal in line with a source that is renamed or, with no new name, removed."""
     store = project.store()
+    forget(store, old)
     with project.ledger() as ledger, ledger.lock(NAME):
         if data := store.read(KEY):
             journal = Journal.parse(data)

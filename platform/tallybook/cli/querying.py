@@ -45,8 +45,8 @@ def reading(ask: Callable[..., "Result"]) -> click.Command:
 @click.argument("source", required=False)
 def status(project: "Project", stores: "Stores", source: str | None) -> "Result":
     """List deliveries, with their statuses and counts."""
+    from tallybook.project.orphans import orphans
     from tallybook.service import status as deliveries
-    from tallybook.service.orphans import orphans
 
     result = deliveries.status(project, stores, source)
     for name, advice in orphans(project).items():

@@ -2,6 +2,7 @@
 
 import pkgutil
 from importlib import import_module
+from threading import Thread
 
 from anyio import CapacityLimiter
 from starlette.applications import Starlette
@@ -18,6 +19,7 @@ from tallybook.console.guard import Guard
 from tallybook.console.visit import Visit
 from tallybook.core.plugins import LOCAL, scheme_of
 from tallybook.project import Project
+from tallybook.report.attention.source_concerns import SourceMemory
 
 WORKERS = 4
 
@@ -28,6 +30,9 @@ def create_app(project: Project, access: Access) -> ASGIApp:
     routes = [*(route for module in modules for route in module.ROUTES), Mount("/static", static)]
     app = Starlette(routes=routes, exception_handlers={HTTPException: _refusal})
     app.state.root, app.state.access = project.root, access
+    app.state.memory = SourceMemory()
+    # Parsing many configs takes seconds, so it starts before the first request.
+    Thread(target=app.state.memory.configs.read, args=(project,), daemon=True).start()
     # A DuckDB file's lock belongs to the process, so a thread that closed the file would unlock it for the others.
     is_embedded = scheme_of(project.settings.location("warehouse")) == LOCAL
     app.state.workers = CapacityLimiter(1 if is_embedded else WORKERS)

@@ -16,7 +16,7 @@ from tallybook.origins import open_origin
 from tallybook.origins.base import ChangingError, ListingRequest
 from tallybook.pipeline.delivery_log import DeliveryLog
 from tallybook.project import Project
-from tallybook.service.orphans import orphans
+from tallybook.project.orphans import orphans
 from tallybook.warehouse import open_warehouse
 
 PROBE = "tallybook-doctor"  # a folder in the lake; no source can have its name

@@ -131,6 +131,15 @@ class Ledger(ABC):
         rows = self.read(tables.delivery, source=source)
         return [Entry(**{name: value for name, value in row.items() if name != "source"}) for row in rows]
 
+    def change_tokens(self) -> dict[str, int]:
+        """Return, for each source that has deliveries, a value that changes whenever one of them does."""
+        if not self.exists():
+            return {}
+        row = tables.delivery.c
+        states = sa.func.aggregate_strings(row.status + row.manifest_version, " ")
+        with self.transaction() as db:
+            return {name: hash(text) for name, text in db.execute(sa.select(row.source, states).group_by(row.source))}
+
     def digests(self) -> dict[str, str]:
         """Return, for each source, the digest of the config that its deliveries were last judged under."""
         return {row["name"]: row["digest"] for row in self.read(tables.source)}

@@ -7,7 +7,7 @@ import dagster as dg
 from tallybook.orchestration.partitions import Reported, partitions_name
 from tallybook.orchestration.specs import STAGES, asset_key
 from tallybook.project import Project
-from tallybook.service.orphans import orphans
+from tallybook.project.orphans import orphans
 
 
 def forget_departed(instance: dg.DagsterInstance, project: Project, unconfigured: Collection[str]) -> set[str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tallybook.errors import ConfigError, TallybookError
 from tallybook.pipeline.reconfigure import pending_changes
 from tallybook.project import Project
-from tallybook.service.orphans import orphans
+from tallybook.project.orphans import orphans
 
 
 @dataclass(frozen=True)

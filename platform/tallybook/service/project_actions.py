@@ -126,7 +126,15 @@ class Service:
         summary.exit_code = max((error.exit_code for error in summary.errors), default=0)
         if self.project.settings.alerts.are_on:
             summary.unsent_alerts += self._alert(summary.sources, alert_errors)
+        elif alert_errors:
+            self._record_faults(summary.sources)
         return summary
+
+    def _record_faults(self, outcomes: list[Outcome]) -> None:
+        from tallybook.alerts import faults, triggers
+
+        found = (triggers.faults(outcome.source, outcome.errors) for outcome in outcomes)
+        faults.record(self.project, {topic: alerts for findings in found for topic, alerts in findings.items()})
 
     def _alert(self, outcomes: list[Outcome], alert_errors: bool) -> list[str]:
         from tallybook.alerts import outbox, triggers

@@ -17,8 +17,8 @@ from tallybook.ledger.entry import Entry
 from tallybook.ledger.series import Series
 from tallybook.model.manifest import LEFT_OUT
 from tallybook.project import Project, Stores
+from tallybook.project.orphans import orphans
 from tallybook.results.result import Result, table_of
-from tallybook.service.orphans import orphans
 from tallybook.warehouse.parameters import Parameters, bind
 
 ENGINE_TYPES = {int: "BIGINT", str: "VARCHAR", bool: "BOOLEAN", float: "DOUBLE", datetime: "TIMESTAMPTZ"}

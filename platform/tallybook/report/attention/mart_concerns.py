@@ -1,0 +1,61 @@
+"""Finds the marts that have failed, wait or are out of date."""
+
+from collections.abc import Iterator
+from datetime import date
+
+from tallybook.alerts.faults import Fault
+from tallybook.errors import QueryError, StoreError, plural
+from tallybook.marts.build import Review
+from tallybook.marts.catalog import Catalog, Plan
+from tallybook.project import Project, Stores
+from tallybook.report.attention.concern import MOST_MARKS, Concern, Standing
+
+RUN = "To build", ["tallybook", "run"]  # with all that the mart reads
+
+
+def mart_standings(project: Project, faults: dict[str, Fault]) -> list[Standing]:
+    plans, mistakes = Catalog(project).in_order()
+    standings = [Standing(f"marts.{n}", [Concern.of_mistake(f"marts.{n}", error)]) for n, error in mistakes.items()]
+    behind: set[str] = set()
+    with project.open_stores() as stores:
+        for plan in plans:
+            standings.append(_standing(plan, stores, faults.get(f"marts.{plan.name}"), behind))
+            if any(concern.state == "out of date" for concern in standings[-1].concerns):
+                behind.add(plan.name)
+    return standings
+
+
+def _standing(plan: Plan, stores: Stores, fault: Fault | None, behind: set[str]) -> Standing:
+    name = f"marts.{plan.name}"
+    try:
+        review = Review(plan, stores)
+        concerns = [*([Concern.of_fault(fault)] if fault else []), *_concerns(name, review, behind)]
+    except (QueryError, StoreError) as error:
+        return Standing(name, [Concern("failed", name, "Its days could not be checked", "", [RUN], private=str(error))])
+    built = [day.date for day in review.days.values() if day.status == "built"]
+    marks = [day.status for day in review.days.values()][-MOST_MARKS:]
+    return Standing(name, concerns, plan.mart.description, True, len(built), max(built, default=None), marks)
+
+
+def _concerns(name: str, review: Review, behind: set[str]) -> Iterator[Concern]:
+    """Yield a mart's concerns. `behind` has the marts before it that are out of date."""
+    wanted = review.plan.mart.days
+    known = [review.days[day] for day in wanted if day in review.days]
+    for status in "failed", "waiting":
+        if days := [day for day in known if day.status == status]:
+            first, title = days[0], f"{plural(len(days), 'day')} {status}"
+            look = [("To see why", ["tallybook", "preview", name, str(first.date)])] if status == "failed" else []
+            reason = f"{'The first is ' if len(days) > 1 else ''}{first.date}. {first.reason}"
+            yield Concern(status, name, title, reason, [*look, RUN], day=first.date)
+    built = [day.date for day in known if day.status == "built"]
+    if stale := [day for day in built if not review.is_fresh(day)]:
+        reason = f"{_span(stale)}. The query, or what it reads, has changed since the last build."
+        yield Concern("out of date", name, f"{plural(len(stale), 'day')} out of date", reason, [RUN], day=stale[0])
+    elif built and (upstream := sorted(behind.intersection(review.plan.upstream))):
+        yield Concern("out of date", name, f"It reads marts.{upstream[0]}, which is out of date", "", [RUN])
+    if missing := [day for day in wanted if day not in review.days]:
+        yield Concern("not built", name, f"{plural(len(missing), 'day')} not built yet", f"{_span(missing)}.", [RUN])
+
+
+def _span(days: list[date]) -> str:
+    return f"{days[0]} to {days[-1]}" if len(days) > 1 else str(days[0])
