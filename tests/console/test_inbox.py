@@ -104,14 +104,14 @@ def test_a_lost_ledger_is_not_called_healthy(loaded):
 def test_a_mart_that_is_unbuilt_edited_or_failing(loaded, embedded_console):
     def mart(query):
         (loaded.root / "configs/marts").mkdir(exist_ok=True)
-        (loaded.root / "configs/marts/m.yaml").write_text("start: 2024-01-01\nend: 2024-01-02\nsql: m.sql\n")
+        (loaded.root / "configs/marts/m.yaml").write_text("start: 2024-01-01\nend: 2024-01-02\n")
         (loaded.root / "configs/marts/m.sql").write_text(query)
 
-    mart("SELECT count(*) AS n FROM history.t_current")
+    mart("SELECT DATE '{{ ds }}' AS date, count(*) AS n FROM history.t_current")
     assert states(loaded) == [("marts.m", "not built")]
     loaded.run()
     assert states(loaded) == []
-    mart("SELECT CAST(v AS INTEGER) AS n FROM history.t_current")
+    mart("SELECT DATE '{{ ds }}' AS date, CAST(v AS INTEGER) AS n FROM history.t_current")
     assert states(loaded) == [("marts.m", "out of date")]
     loaded.run(code=1)
     assert 'href="/marts/m?from=2024-01-01&amp;to=2024-01-01">See why' in embedded_console.get("/").text
