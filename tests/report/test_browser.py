@@ -1,3 +1,5 @@
+import pytest
+
 from support.browser import browser_page
 from support.marts import mart
 
@@ -7,6 +9,7 @@ FILE = "<img src=x onerror=alert(1)>%{y}_2024-01-01.csv"
 COLUMN = "<img src=x>"
 
 
+@pytest.mark.slow
 def test_charts_are_drawn_and_text_stays_text(embedded, report):
     embedded.put(FILE, "id,v\n" + "".join(f"{9 - n},{text}\n" for n, text in enumerate([*MARKUP, ADDRESS])))
     embedded.day(2, f"id,{COLUMN},w\n1,a,b\n")
@@ -24,20 +27,19 @@ def test_charts_are_drawn_and_text_stays_text(embedded, report):
             page.on(event, lambda complaint: complaints.append(complaint))
         page.goto(address)
         plots = page.locator(".plot").all()
-        plots[0].locator(".point").first.wait_for(state="attached")
-        assert plots[-1].locator("svg").count() == 0  # not before it is near
         for plot in plots:
             plot.scroll_into_view_if_needed()
-            plot.locator(".point").first.wait_for(state="attached")
+            plot.locator("canvas[width]").wait_for()
 
-        ticks = plots[0].locator(".ytick").all_text_contents()
-        assert (ticks[0][:25], ticks[1:]) == (MARKUP[0][:25], [*MARKUP[1:], ADDRESS])
-        assert [text.strip() for text in page.locator(".legend").first.locator("li").all_text_contents()] == [
+        drawn = plots[0].locator("canvas").evaluate("canvas => Chart.getChart(canvas).data.labels")
+        assert drawn == [*MARKUP, ADDRESS]
+        assert [text.strip() for text in page.locator(".plot-legend").first.locator("li").all_text_contents()] == [
             *MARKUP,
             ADDRESS,
         ]
-        assert MARKUP[2] in tooltip(page, plots[0], y=75)
-        assert FILE in tooltip(page, plots[1], x=220)
+        values = page.locator(".plot-values").nth(1)
+        values.locator("summary").press("Enter")
+        assert FILE in values.inner_text()
         assert set(page.locator("#dashboard-1 td").all_text_contents()) >= set(MARKUP)
         assert COLUMN in page.locator("#attention").inner_text()
         assert [link.get_attribute("href") for link in page.locator("a:not([href^='#'])").all()] == [ADDRESS]
@@ -49,11 +51,3 @@ def test_charts_are_drawn_and_text_stays_text(embedded, report):
 
         with page.expect_console_message(lambda message: "Content Security Policy" in message.text):
             page.evaluate("fetch('data:,').catch(() => {})")
-
-
-def tooltip(page, plot, x=350, y=100):
-    plot.scroll_into_view_if_needed()
-    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
-    plot.hover(position={"x": x, "y": y})
-    page.locator("#tooltip").wait_for()
-    return page.locator("#tooltip").inner_text()

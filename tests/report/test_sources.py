@@ -77,7 +77,8 @@ def test_5000_deliveries_make_few_points_with_the_same_totals(embedded, report):
     assert max(len(plot["labels"]) for plot in page.plots.values()) <= source_charts.MOST_POINTS
     assert sum(page.series("Changes to the history")["inserted"]) == 10_000
     assert "The latest 160 of 5,000" in page.text
-    assert len(page.html) < 100_000
+    assert page.html.count(f"<tr><td>{first.name}<td>") == 5000
+    assert len(page.html) < 1_000_000
 
 
 def test_of_many_sources_those_in_trouble_get_the_sections(embedded, report, monkeypatch):

@@ -93,7 +93,9 @@ def preview(project: "Project", mart: str, day: str, format: str) -> None:
         click.echo(f"{found.sql}\n", err=format != "table")
         if reason := found.why_waiting():
             say(f"This day would not be built yet. {reason}", "yellow")
-        write(found.rows(), format, None)
+        write(rows := found.rows(), format, None)
+        if not reason and (failed := found.failed_checks(rows)):
+            say(f"This day would fail its checks: {', '.join(failed)}.", "yellow")
 
 
 COMMANDS = [backfill]

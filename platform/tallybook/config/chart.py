@@ -1,4 +1,4 @@
-"""A chart or a table that a mart shows in the report."""
+"""A chart or a table that a mart shows in the console and in the report."""
 
 from typing import Literal, Self
 
@@ -28,17 +28,17 @@ class Chart(Model):
     y: Many[str] = Field((), max_length=MOST_SERIES)
     """The columns to add up for each `x`. A table is sorted by them, largest first."""
     split: str | None = None
-    """A column to split by: each of its largest values gets its own line, or its own part of each bar."""
+    """A column to split by. Each of its largest values gets a line or a part of each bar, and the rest share one."""
     columns: Many[str] = ()
     """The columns that a table shows. By default, all of them."""
     links: Many[str] = ()
     """A table's columns whose http and https addresses become links."""
     days: int | None = Field(None, ge=1, le=36_500)
-    """How many days to read, ending at the latest built day. By default all if `x` is `date`, and otherwise 1."""
+    """How many days to read, ending at the day that is shown. By default all if `x` is `date`, and otherwise 1."""
     top: int | None = Field(None, ge=1, le=500)
-    """How many table rows (20 by default), ranked bars (10, at most 50) or `split` values (at most 6) to show."""
+    """How many rows a table shows at once (20 by default), or ranked bars (10, at most 50), or `split` values (6)."""
     sql: str | None = None
-    """A query on marts, to read in place of the mart's own rows. In it, `{{ ds }}` is the latest day that is built."""
+    """A query on marts, to read in place of the mart's own rows. In it, `{{ ds }}` is the day that is shown."""
 
     @property
     def has_axis(self) -> bool:

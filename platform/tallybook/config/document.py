@@ -40,16 +40,38 @@ def read(path: Path, shown_as: str, model: type[M], check: Callable[[M], None] |
     `given` holds entries that do not come from the file. `check` validates the result and may raise EntryError.
     """
     document = _Document(shown_as)
-    content = document.parse(path)
-    for entry in given.keys() & content.keys():
-        raise document.mistake((entry,), "unknown entry. It follows from the project's files.")
-    result = document.validate({**content, **given}, model)
+    result = document.validate(document.content(path, given), model)
     try:
         if check:
             check(result)
     except EntryError as error:
         raise document.mistake(error.path, str(error)) from None
     return result
+
+
+def read_with_optional(
+    path: Path, shown_as: str, model: type[M], optional: str, /, **given: str
+) -> tuple[M, list[ConfigError]]:
+    """Read a file like `read`, but leave out the faulty items of the list `optional`, and return their mistakes."""
+    document = _Document(shown_as)
+    content, mistakes, faulty = document.content(path, given), [], set()
+    try:
+        return model.model_validate(content), []
+    except ValidationError as error:
+        for details in error.errors():
+            if details["loc"][:1] == (optional,):
+                mistakes.append(document.explain(details))
+                faulty.add(details["loc"][1:2])
+    items = content.get(optional)
+    kept = [item for index, item in enumerate(items) if (index,) not in faulty] if isinstance(items, list) else []
+    return document.validate(content | {optional: kept}, model), mistakes
+
+
+def mistake(path: Path, shown_as: str, entry: Entry, problem: str) -> ConfigError:
+    """Return an error that names an entry's line, for a mistake that was found after the file was read."""
+    document = _Document(shown_as)
+    document.parse(path)
+    return document.mistake(entry, problem)
 
 
 def validate(content: dict[str, Any], shown_as: str, model: type[M]) -> M:
@@ -61,6 +83,12 @@ class _Document:
     shown_as: str
     lines: dict[Entry, int] = field(default_factory=dict)
     values: int = 0
+
+    def content(self, path: Path, given: dict[str, str]) -> dict[str, Any]:
+        content = self.parse(path)
+        for entry in given.keys() & content.keys():
+            raise self.mistake((entry,), "unknown entry. It follows from the project's files.")
+        return content | given
 
     def parse(self, path: Path) -> dict[str, Any]:
         is_json = path.suffix.lower() == ".json"
@@ -123,9 +151,9 @@ class _Document:
         try:
             return model.model_validate(content)
         except ValidationError as error:
-            raise ConfigError("\n".join(str(self._explain(e)) for e in error.errors()[:10])) from None
+            raise ConfigError("\n".join(str(self.explain(e)) for e in error.errors()[:10])) from None
 
-    def _explain(self, details: ErrorDetails) -> ConfigError:
+    def explain(self, details: ErrorDetails) -> ConfigError:
         entry, context = tuple(map(str, details["loc"])), details.get("ctx", {})
         if cause := context.get("error"):
             return self.mistake(entry + (cause.path if isinstance(cause, EntryError) else ()), str(cause))

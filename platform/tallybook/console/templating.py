@@ -1,12 +1,10 @@
 """The console's templates, and the filters that they use."""
 
-from datetime import UTC, date, datetime, time
 from urllib.parse import quote, urlencode
 
 import jinja2
-from markupsafe import Markup, escape
 
-from tallybook.errors import plural
+from tallybook.report.templating import environment
 
 
 def link(*parts: object, **query: object) -> str:
@@ -16,34 +14,5 @@ def link(*parts: object, **query: object) -> str:
     return f"{path}?{given}" if given else path
 
 
-def number(count: int | None) -> str:
-    return "" if count is None else f"{count:,}"
-
-
-def when(moment: date | None) -> str:
-    """Format a time in UTC. Midnight is shown as the date alone."""
-    if not isinstance(moment, datetime):
-        return moment.isoformat() if moment else ""
-    moment = moment.astimezone(UTC) if moment.tzinfo else moment
-    return moment.date().isoformat() if moment.time() == time() else f"{moment:%Y-%m-%d %H:%M:%S}"
-
-
-def prose(message: str) -> Markup:
-    """Escape a message, and show what it has in `backticks` as code."""
-    parts = message.split("`")
-    if len(parts) % 2 == 0:
-        return escape(message)
-    return Markup().join(Markup("<code>{}</code>").format(part) if n % 2 else part for n, part in enumerate(parts))
-
-
-TEMPLATES = jinja2.Environment(
-    loader=jinja2.ChoiceLoader(
-        [jinja2.PackageLoader("tallybook.console", "templates"), jinja2.PackageLoader("tallybook.report", "page")]
-    ),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-TEMPLATES.filters.update(number=number, plural=plural, prose=prose, when=when)
+TEMPLATES = environment(jinja2.PackageLoader("tallybook.console", "templates"))
 TEMPLATES.globals.update(link=link)

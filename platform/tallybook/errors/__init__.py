@@ -24,13 +24,17 @@ class ConfigError(UsageError):
 class QueryError(UsageError):
     """A user's SQL failed. If it failed on the data, its message is the one kind that may quote a value."""
 
-    def __init__(self, message: str, *, is_about_data: bool) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, *, is_about_data: bool, entry: str = "") -> None:
+        """`entry` names the query's entry in its config, such as `checks.has_rows`."""
+        self._prefix = f"{entry}: " if entry else ""
+        super().__init__(self._prefix + message)
         self.is_about_data = is_about_data
 
     @property
     def without_values(self) -> str:
-        return "The query failed on a value. `tallybook preview` shows which." if self.is_about_data else str(self)
+        if self.is_about_data:
+            return f"{self._prefix}The query failed on a value. `tallybook preview` shows which."
+        return str(self)
 
 
 class UnavailableError(TallybookError):

@@ -10,7 +10,7 @@ from tallybook.config.mart import READY
 from tallybook.core import sql
 from tallybook.core.progress import Progress, silent
 from tallybook.errors import QueryError, plain_system_errors, plural
-from tallybook.marts import change_marker
+from tallybook.marts import change_marker, checks
 from tallybook.marts.catalog import Plan
 from tallybook.marts.inputs import Inputs, digest
 from tallybook.marts.query import Query
@@ -66,20 +66,16 @@ class Review:
             reason = f"It waits for {first} of {name}" + (f", which starts only on {start}." if first < start else ".")
             is_gone = any(not known or known.rows is None for *_, known in lacking)
             return replace(Day(day, "waiting") if is_gone else self._current(day), status="waiting", reason=reason)
-        if unmet := self.unmet(self.plan.ready, day):
+        if unmet := self.unmet("ready", self.plan.ready, day):
             return Day(
                 day, "waiting", f"Not ready: {', '.join(unmet)}.", failed_checks=" ".join(READY + n for n in unmet)
             )
         return None
 
-    def unmet(self, queries: dict[str, Query], day: date) -> list[str]:
-        """Return the names of the queries that do not give a row of true values."""
-
-        def holds(query: Query) -> bool:
-            first = self._warehouse.first_row(query.for_day(day, self._warehouse.DIALECT))
-            return bool(first) and all(first)
-
-        return [name for name, query in queries.items() if not holds(query)]
+    def unmet(self, entry: str, queries: dict[str, Query], day: date) -> list[str]:
+        """Return the names of the queries under `entry` that do not give a row of true values."""
+        dialect = self._warehouse.DIALECT
+        return checks.unmet(self._warehouse, entry, {name: q.for_day(day, dialect) for name, q in queries.items()})
 
     def rows_query(self, day: date) -> str:
         return self.plan.query.for_day(day, self._warehouse.DIALECT)
@@ -88,7 +84,7 @@ class Review:
         """Return whether a built day now fails `ready`. Foreign tables are skipped, as they may drop old data."""
         ours = {name: query for name, query in self.plan.ready.items() if not query.reads_foreign_tables}
         try:
-            return day.rows is not None and bool(self.unmet(ours, day.date))
+            return day.rows is not None and bool(self.unmet("ready", ours, day.date))
         except QueryError:  # building the day records that
             return True
 
@@ -184,7 +180,7 @@ class Builder(Review):
             self._shape(declared)
         with self._warehouse.materialized(self.rows_query(day)) as new_rows:
             rows = self._put(day, new_rows)
-        failed, seconds = self.unmet(self.plan.checks, day), round(time.monotonic() - started, 3)
+        failed, seconds = self.unmet("checks", self.plan.checks, day), round(time.monotonic() - started, 3)
         built = Day(day, "built", None, rows, datetime.now(UTC), seconds, None, self.signature(day))
         reason = f"Failed checks: {', '.join(failed)}."
         return replace(built, status="failed", reason=reason, failed_checks=" ".join(failed)) if failed else built

@@ -16,6 +16,7 @@ from tallybook.config import document
 from tallybook.config.base import one_of
 from tallybook.config.mart import Mart, days_between
 from tallybook.errors import ConfigError, UsageError, suggest
+from tallybook.marts.macros import SqlMistake
 from tallybook.marts.probe import offsets_read
 from tallybook.marts.query import Names, Query, TableRead
 from tallybook.project import Project
@@ -33,6 +34,7 @@ class Plan:
     checks: dict[str, Query]
     upstream: dict[str, "Plan"]
     reads_any_day_of: set[str]  # the upstream marts whose days it does not read at a fixed distance
+    chart_mistakes: list[ConfigError]  # the mistakes of the charts that are left out of `mart.charts`
 
     @property
     def name(self) -> str:
@@ -137,14 +139,17 @@ class Catalog:
         shown_as = f"configs/marts/{path.name}"
         if duplicates:
             raise ConfigError(f"{shown_as}: configs/marts/{duplicates[0].name} defines the same mart. Remove one.")
-        mart = document.read(path, shown_as, Mart, name=path.stem)
+        mart, chart_mistakes = document.read_with_optional(path, shown_as, Mart, "charts", name=path.stem)
 
         def query(entry: str, text: str) -> Query:
             try:
                 one_of(mart.dialect, filter(None, (dialect.value for dialect in Dialects)), "a dialect")
                 return Query(_text(text, path.parent), mart.dialect, self.tables, mart.name if entry == "sql" else None)
             except ValueError as error:
-                raise ConfigError(f"{shown_as}: {entry}: {error}") from None
+                if isinstance(error, SqlMistake) and _is_file_name(text):
+                    place = f"configs/marts/{text.strip()}, line {error.line}"
+                    raise ConfigError(f"{place}: {entry}: {error.problem}") from None
+                raise document.mistake(path, shown_as, tuple(entry.split(".")), str(error)) from None
 
         main = query("sql", mart.sql or f"{mart.name}.sql")
         ready = {name: query(f"ready.{name}", text) for name, text in mart.ready.items()}
@@ -157,7 +162,7 @@ class Catalog:
         for read in (read for other in (*ready.values(), *checks.values()) for read in other.marts):
             with suppress(ConfigError):  # planning it now builds it first, unless that would make a cycle
                 self.plan(read.mart)
-        plan = Plan(mart, main, ready, checks, upstream, unbounded)
+        plan = Plan(mart, main, ready, checks, upstream, unbounded, chart_mistakes)
         if records := [read.name for read in plan.watched_tables if read.name in BUILD_RECORDS]:
             raise ConfigError(
                 f"{shown_as}: sql: {records[0]} changes with each day that is built, so the mart would never be up "
@@ -176,8 +181,12 @@ def downstream(plans: Iterable[Plan], sources: set[str], marts: set[str]) -> lis
     return list(found.values())
 
 
+def _is_file_name(entry: str) -> bool:
+    return "\n" not in entry.strip() and entry.strip().lower().endswith(".sql")
+
+
 def _text(entry: str, folder: Path) -> str:
-    if "\n" in entry.strip() or not entry.strip().lower().endswith(".sql"):
+    if not _is_file_name(entry):
         return entry
     try:
         return (folder / entry.strip()).read_text(encoding="utf-8-sig")

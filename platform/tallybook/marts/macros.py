@@ -20,6 +20,14 @@ DAYS |= {f"yesterday_{name}": (-1, format) for name, (_, format) in DAYS.items()
 USAGE = "Write a day, such as ds or ds_add(ds, -7), or as_of('SOURCE')."
 
 
+class SqlMistake(ValueError):
+    """A mistake on a known line of a query."""
+
+    def __init__(self, line: int, problem: str) -> None:
+        super().__init__(f"line {line} of the query: {problem}")
+        self.line, self.problem = line, problem
+
+
 @dataclass
 class Template:
     """SQL with its macros filled in for the stand-in day."""
@@ -31,7 +39,7 @@ class Template:
     @classmethod
     def parse(cls, text: str) -> "Template":
         template = cls()
-        template.text = re.sub(r"\{\{(.*?)\}\}", lambda macro: template._fill(macro[1].strip()), text, flags=re.DOTALL)
+        template.text = re.sub(r"\{\{(.*?)\}\}", template._fill, text, flags=re.DOTALL)
         return template
 
     def spell(self, offset: int, format: str = "%Y-%m-%d") -> str:
@@ -50,7 +58,8 @@ class Template:
         """Put a real day into this template's text, or into a translation of it."""
         return self.replace_days(text, lambda offset, format: f"{day + timedelta(offset):{format}}")
 
-    def _fill(self, macro: str) -> str:
+    def _fill(self, found: re.Match[str]) -> str:
+        macro = found[1].strip()
         try:
             match node := ast.parse(macro.replace("macros.", ""), mode="eval").body:
                 case ast.Call(ast.Name("as_of"), [ast.Constant(str(source)), *day], []) if len(day) <= 1:
@@ -59,7 +68,8 @@ class Template:
                 case _:
                     return self.spell(*_day(node))
         except (SyntaxError, ValueError) as error:
-            raise ValueError(f"{{{{ {macro} }}}}: {USAGE if isinstance(error, SyntaxError) else error}") from None
+            problem = f"{{{{ {macro} }}}}: {USAGE if isinstance(error, SyntaxError) else error}"
+            raise SqlMistake(found.string.count("\n", 0, found.start()) + 1, problem) from None
 
 
 def _day(node: ast.expr) -> tuple[int, str]:

@@ -13,7 +13,7 @@ from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.errors import ConfigError, suggest
 from tallybook.marts.bounds import may_use, own_tests
-from tallybook.marts.macros import AS_OF_SCHEMA, Template
+from tallybook.marts.macros import AS_OF_SCHEMA, SqlMistake, Template
 from tallybook.marts.translate import translate
 from tallybook.warehouse import views
 from tallybook.warehouse.base import history_columns
@@ -80,7 +80,11 @@ class Query:
         self.other_tables: list[TableRead] = []
         self._translations: dict[str, str] = {}
         for table in list(self.tree.find_all(exp.Table)):
-            self._resolve(table, builds)
+            line = table.this.meta.get("line") if table.this else None
+            try:
+                self._resolve(table, builds)
+            except ValueError as error:
+                raise (SqlMistake(line, str(error)) if line else error) from None
         self._spell_columns()
 
     @property
@@ -112,7 +116,7 @@ class Query:
         except ParseError as error:
             first = error.errors[0]
             problem = re.sub(r" but got <Token.*| for <class.*", "", first["description"])
-            raise ValueError(f"line {first['line']} of the query, near '{first['highlight']}': {problem}.") from None
+            raise SqlMistake(first["line"], f"near '{first['highlight']}': {problem}.") from None
         except SqlglotError:
             raise ValueError("a quote or a comment in the query is not closed.") from None
         if len(statements) != 1 or not isinstance(statements[0], exp.Query) or statements[0].find(exp.DML, exp.Into):

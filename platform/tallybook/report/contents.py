@@ -78,7 +78,7 @@ def _add_sources(contents: Contents, project: Project, ledger: Ledger) -> None:
 
 
 def _rank(source: SourceSummary) -> tuple[bool, int]:
-    return not source.deliveries, WORST_FIRST.index(source.health[0])
+    return not source.deliveries, WORST_FIRST.index(source.health[1])
 
 
 @contextmanager

@@ -1,49 +1,38 @@
-"""Puts the contents, the style, the script and plotly.js into one page."""
+"""Puts the contents, the stylesheets and the scripts into one page."""
 
 import base64
 import hashlib
-from dataclasses import asdict
 from importlib.resources import files
 
-import jinja2
-
-from tallybook.errors import plural
 from tallybook.report.contents import Contents
+from tallybook.report.templating import environment
 from tallybook.report.widgets import day, deliveries
+
+STYLES = ("tallybook.css", "charts.css", "report.css")
+SCRIPTS = ("chart.umd.min.js", "charts.js")
 
 
 def render(contents: Contents) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("tallybook.report", "page"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(
-        asdict=asdict, day=day, deliveries=deliveries, number=_number, plural=plural, share=_share
-    )
+    templates = environment()
+    templates.filters.update(day=day, deliveries=deliveries, share=_share)
     sections = [*contents.dashboards.values(), *(detail.cards for detail in contents.details.values())]
-    page, has_plots = files("tallybook.report") / "page", any(card.plot for cards in sections for card in cards)
-    sources = [files("plotly") / "package_data" / "plotly.min.js", page / "report.js"] if has_plots else []
-    scripts = [source.read_text("utf-8") for source in sources]
-    return environment.get_template("report.html").render(
-        report=contents, style=(page / "report.css").read_text("utf-8"), scripts=scripts, policy=_policy(scripts)
-    )
-
-
-def _policy(scripts: list[str]) -> str:
-    """Return a content security policy that allows only these scripts, and the inline styles that Plotly needs."""
-    hashes = [f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'" for text in scripts]
-    allowed = " ".join(hashes) or "'none'"
-    return (
-        f"default-src 'none'; script-src {allowed}; style-src 'unsafe-inline'; img-src data:; "
+    has_plots = any(card.plot for cards in sections for card in cards)
+    styles, scripts = _read(STYLES), _read(SCRIPTS if has_plots else ())
+    policy = (
+        f"default-src 'none'; script-src {_hashes(scripts)}; style-src {_hashes(styles)}; img-src data:; "
         "base-uri 'none'; form-action 'none'"
     )
+    return templates.get_template("report.html").render(report=contents, styles=styles, scripts=scripts, policy=policy)
 
 
-def _number(count: int | None) -> str:
-    return "" if count is None else f"{count:,}"
+def _read(names: tuple[str, ...]) -> list[str]:
+    return [(files("tallybook.report") / "page" / name).read_text("utf-8") for name in names]
+
+
+def _hashes(texts: list[str]) -> str:
+    """Return the sources of a content security policy that allow only these inline texts."""
+    digests = (base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in texts)
+    return " ".join(f"'sha256-{digest}'" for digest in digests) or "'none'"
 
 
 def _share(part: int, whole: int) -> str:

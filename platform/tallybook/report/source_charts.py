@@ -70,24 +70,29 @@ def _outcomes(entries: list[Entry]) -> Card:
         Series(outcome, outcome.replace(" ", "-"), [count.get(outcome, 0) for count in counts]) for outcome in OUTCOMES
     ]
     note = "One bar for each delivery." + (
-        f" The latest {len(shown)} of {len(entries):,}." if len(shown) < len(entries) else ""
+        f" The latest {len(shown)} of {len(entries):,}; all are listed below." if len(shown) < len(entries) else ""
     )
-    plot = Plot("stack", [entry.name for entry in shown], _used(series), ticks=list(map(_tick, shown)))
+    plot = Plot("stack", [entry.name for entry in shown], _used(series), ticks=list(map(_tick, shown)), heading="File")
     return Card("Where every row went", note, plot)
 
 
 def _over_time(loaded: Dated) -> list[Card]:
     period = _period([at for at, _ in loaded])
     groups = {start: [e for _, e in group] for start, group in groupby(loaded, lambda dated: period.start(dated[0]))}
-    labels, x = list(map(period.label, groups)), [f"{start:%Y-%m-%dT%H:%M}" for start in groups]
+    labels, x = list(map(period.label, groups)), [start.timestamp() for start in groups]
     changes = [
         Series(change, change, [sum(getattr(e, change) or 0 for e in g) for g in groups.values()], change == "deleted")
         for change in OUTCOMES[:3]
     ]
+    heading = period.name.capitalize()
     live = Series("live rows", "series-1", list(accumulate(sum(map(growth, group)) for group in groups.values())))
     return [
-        Card("Changes to the history", f"Rows in each {period.name}.", Plot("stack", labels, _used(changes), x=x)),
-        Card("Live rows", f"At the end of each {period.name}.", Plot("steps", labels, [live], x=x)),
+        Card(
+            "Changes to the history",
+            f"Rows in each {period.name}.",
+            Plot("stack", labels, _used(changes), x=x, heading=heading),
+        ),
+        Card("Live rows", f"At the end of each {period.name}.", Plot("steps", labels, [live], x=x, heading=heading)),
     ]
 
 
@@ -109,7 +114,9 @@ def _durations(entries: list[Entry]) -> Card:
     labels = [group[0].name + (f" and {len(group) - 1} more" if len(group) > 1 else "") for group in groups]
     note = "Seconds for each delivery" + (f", as the mean of {deliveries(size)} a bar." if size > 1 else ".")
     return Card(
-        "Time in each stage", note, Plot("stack", labels, series, ticks=[_tick(g[0]) for g in groups], unit=" s")
+        "Time in each stage",
+        note,
+        Plot("stack", labels, series, ticks=[_tick(g[0]) for g in groups], unit=" s", heading="File"),
     )
 
 

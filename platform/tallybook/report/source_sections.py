@@ -19,7 +19,6 @@ from tallybook.report.widgets import Card, Notice, Subject, day, deliveries
 
 MOST_STUCK = 3  # held or failed deliveries that get a notice of their own, for each source
 MOST_REASONS = 8
-MOST_LISTED = 50
 MOST_MARKS = 30
 
 
@@ -86,7 +85,7 @@ def detail(entries: list[Entry], known: dict[str, Any]) -> Detail:
             outcome: total for outcome in source_charts.OUTCOMES if (total := sum(f.get(outcome, 0) for f in outcomes))
         },
         reasons=_reasons(active, known.get("fingerprint", "")),
-        listed=entries[: -MOST_LISTED - 1 : -1],
+        listed=entries[::-1],
     )
 
 

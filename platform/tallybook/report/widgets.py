@@ -46,32 +46,48 @@ class Subject:
     notices: list[Notice] = field(default_factory=list)
 
     @property
-    def health(self) -> tuple[Tone, str]:
+    def health(self) -> tuple[str, Tone]:
         worst = min(self.notices, key=lambda notice: WORST_FIRST.index(notice.tone), default=None)
         if worst:
-            return worst.tone, worst.state
-        return ("ok", "healthy") if self.is_enabled else ("idle", "disabled")
+            return worst.state, worst.tone
+        return ("healthy", "ok") if self.is_enabled else ("disabled", "idle")
 
 
 @dataclass(frozen=True)
 class Series:
     name: str
-    colour: str  # the name of a variable in report.css
+    colour: str  # the name of a colour variable in the stylesheets
     values: Sequence[float | None]
     below: bool = False  # drawn under the axis
 
 
 @dataclass(frozen=True)
 class Plot:
-    """Drawn by report.js. Without `x`, the points are evenly spaced, and `ticks` name them on the axis."""
+    """A chart that charts.js draws. Without `x`, the points are evenly spaced."""
 
     shape: Literal["line", "steps", "stack", "group"]
-    labels: Sequence[str]  # each point's heading in its tooltip
+    labels: Sequence[str]  # each point's name
     series: Sequence[Series]
-    x: Sequence[str | float] | None = None  # moments in ISO 8601, or numbers
-    ticks: Sequence[str] | None = None
-    ranked: bool = False  # bars that lie on their side
+    x: Sequence[float] | None = None  # each point's place: a number, or a moment in seconds since 1970
+    ticks: Sequence[str] | None = None  # shorter names for evenly spaced points, to show on the axis
+    ranked: bool = False  # whether the bars lie on their side
     unit: str = ""
+    heading: str = ""  # what the labels are
+    marked: Sequence[int] = ()  # the indexes of the points that the card's warning is about
+
+    @property
+    def table(self) -> "Table":
+        """The plot's values, for readers who cannot point at them."""
+        rows = [
+            [Cell(label + " ⚠" * (at in self.marked)), *(Cell(self._spelled(one.values[at])) for one in self.series)]
+            for at, label in enumerate(self.labels)
+        ]
+        return Table([self.heading, *(one.name for one in self.series)], [False] + [True] * len(self.series), rows)
+
+    def _spelled(self, value: float | None) -> str:
+        if value is None:
+            return "–"
+        return (f"{value:,.2f}".removesuffix(".00") if abs(value) >= 1 else f"{value:.3g}") + self.unit
 
 
 @dataclass(frozen=True)
@@ -85,6 +101,8 @@ class Table:
     header: list[str]
     numeric: list[bool]
     rows: list[list[Cell]]
+    page: int = 1
+    pages: int = 1
 
 
 @dataclass(frozen=True)
@@ -96,6 +114,8 @@ class Card:
     plot: Plot | None = None
     table: Table | None = None
     numbers: Sequence[tuple[str, str]] = ()  # pairs of a label and a value
+    warning: str = ""  # why the figures may be wrong
+    fault: str = ""  # why the card could not be drawn
 
 
 def day(moment: date) -> str:

@@ -45,12 +45,12 @@ def _check_source(project: Project, name: str) -> Checked:
 
 def _check_marts(project: Project, names: Sequence[str]) -> Iterator[Checked]:
     from tallybook.marts.catalog import Catalog  # a project without marts needs no SQL parser
-    from tallybook.report.mart_rows import validate_charts
+    from tallybook.marts.charts import validate_charts
 
     catalog = Catalog(project)
     for name in names:
         try:
-            validate_charts(project, plan := catalog.plan(name))
+            validate_charts(catalog, plan := catalog.plan(name))
         except ConfigError as error:
             yield Checked(f"marts.{name}", error=error)
         else:

@@ -9,13 +9,19 @@ checks:
     FROM marts.hackernews_github_agg WHERE date = '{{ ds }}'
 dashboard: GitHub on Hacker News
 charts:
-  - title: Top stories
+  - title: Stories
     kind: table
-    columns: [url, submitter, score, stars_last_1_day, stars_last_7_days, stars_last_28_days, forks_last_28_days]
-    links: url
+    description: Each repository's new stars and forks in the last 1, 7 and 28 days.
+    links: [story, repository]
     y: score
-    top: 10
-  - title: The latest day on Hacker News
+    top: 500
+    sql: |
+      SELECT
+        'https://news.ycombinator.com/item?id=' || story_id AS story, url AS repository, submitter, score,
+        stars_last_1_day AS stars_1d, stars_last_7_days AS stars_7d, stars_last_28_days AS stars_28d,
+        forks_last_1_day AS forks_1d, forks_last_7_days AS forks_7d, forks_last_28_days AS forks_28d
+      FROM marts.hackernews_github_agg WHERE date = '{{ ds }}'
+  - title: The day on Hacker News
     kind: number
     y: [stories, repositories, points, their_new_stars]
     sql: |

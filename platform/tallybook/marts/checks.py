@@ -1,0 +1,61 @@
+"""Runs a mart's `ready` and `checks` queries, and tries its checks on a day that is not stored."""
+
+from collections.abc import Mapping, Sequence
+from datetime import date
+
+import sqlglot
+from sqlglot import exp
+from sqlglot.errors import SqlglotError
+
+from tallybook.core import sql
+from tallybook.errors import ConfigError, QueryError
+from tallybook.marts.catalog import Plan
+from tallybook.marts.translate import translate
+from tallybook.warehouse.base import Warehouse
+
+
+def unmet(warehouse: Warehouse, entry: str, queries: Mapping[str, str]) -> list[str]:
+    """Return the names of the queries that do not give a row of true values. An error names its query."""
+
+    def holds(name: str) -> bool:
+        try:
+            first = warehouse.first_row(queries[name])
+        except QueryError as error:
+            raise QueryError(str(error), is_about_data=error.is_about_data, entry=f"{entry}.{name}") from None
+        return bool(first) and all(first)
+
+    return [name for name in queries if not holds(name)]
+
+
+def would_fail(warehouse: Warehouse, plan: Plan, day: date, columns: Sequence[str]) -> list[str]:
+    """Return the checks that a day would fail if it were built now. `columns` are those that its query gives."""
+    with warehouse.connected():
+        rows, queries = _table_with_day(warehouse, plan, day, columns), {}
+        for name, check in plan.checks.items():
+            tree = check.tree.copy()
+            for column in tree.find_all(exp.Column):
+                if (column.db.lower(), column.table.lower()) == ("marts", plan.name.lower()):
+                    column.set("db", None)
+            for table in [
+                table for table in tree.find_all(exp.Table) if (table.db, table.name) == ("marts", plan.name)
+            ]:
+                table.replace(rows.subquery(table.args.get("alias") or plan.name.lower()))
+            try:
+                text = translate(tree, warehouse.DIALECT, written_in=plan.mart.dialect)
+            except SqlglotError as error:
+                raise ConfigError(f"checks.{name}: cannot be translated for {warehouse.DIALECT}: {error}") from None
+            queries[name] = check.template.for_day(plan.query.template.for_day(text, day), day)
+        return unmet(warehouse, "checks", queries)
+
+
+def _table_with_day(warehouse: Warehouse, plan: Plan, day: date, columns: Sequence[str]) -> exp.Query:
+    """Return a query for what the mart's table would hold once the day is built."""
+    table, others = sql.name("marts", plan.name), [name for name in columns if name.lower() != "date"]
+    values = ", ".join([f'{sql.literal(day)} AS "date"', *map(sql.name, others)])
+    query = f"SELECT {values} FROM new_rows"
+    if warehouse.has_table("marts", plan.name) and set(warehouse.columns(table)) == {"date", *others}:
+        query += f' UNION ALL SELECT {sql.names(["date", *others])} FROM {table} WHERE "date" <> {sql.literal(day)}'
+    tree = sqlglot.parse_one(query, "duckdb")
+    assert isinstance(tree, exp.Query)
+    next(found for found in tree.find_all(exp.Table) if not found.db).replace(plan.query.tree.subquery("new_rows"))
+    return tree

@@ -1,0 +1,66 @@
+import pytest
+
+from support.browser import browser_page
+from support.marts import mart
+
+SHOPS = """
+    SELECT DATE '{{ ds }}' AS date, 90000 + n AS zip, '<b>' || n AS shop, extract(day FROM DATE '{{ ds }}')::INT AS sold
+    FROM generate_series(1, 120) AS numbers(n)
+"""
+CHARTS = [
+    {"title": "Sold", "y": "sold"},
+    {"title": "Total", "kind": "number", "y": "sold"},
+    {"title": "Shops", "kind": "table", "columns": ["zip"], "top": 50},
+]
+
+
+def build(site):
+    ready = {"is_open": "SELECT '{{ ds }}' <> '2024-01-04'"}
+    mart(site, "sales", SHOPS, end="2024-01-04", ready=ready, charts=CHARTS, dashboard="Shops / all")
+    site.run()
+
+
+def test_days_ranges_and_pages(site, console):
+    build(site)
+    latest = console.text("/marts/sales")
+    assert "Total 3 Jan 2024. Sold 360" in latest
+    assert "2024-01-04 waiting Not ready: is_open." in latest
+    assert "120 rows on 2024-01-03" in latest
+    assert "Total 2 Jan 2024. Sold 240" in console.text("/marts/sales?to=2024-01-02")
+    assert "None of the chosen days is built" in console.text("/marts/sales?from=2024-01-04&to=2024-01-04")
+
+    ranged = "/marts/sales?from=2024-01-02&to=2024-01-03&sort=-zip&page="
+    pages = [console.text(f"{ranged}{number}") for number in (1, 2, 3)]
+    assert "Values Date Sold 2 Jan 2024 240 3 Jan 2024 360" in pages[0]
+    assert "2024-01-03 90120 <b>120 3 2024-01-02 90120 <b>120 2 2024-01-03 90119" in pages[0]
+    assert [text.count("<b>") for text in pages] == [100, 100, 40]
+    assert "Rows 101 to 120 of 120. Zip 90101" in console.text("/dashboards/Shops%20%2F%20all?sales.2=3")
+
+
+def test_a_mart_that_is_not_built_and_bad_addresses(embedded, embedded_console):
+    mart(embedded, "sales", SHOPS, charts=CHARTS)
+    assert "6 not built" in embedded_console.text("/marts/sales")
+    assert "have to be dates" in embedded_console.text("/marts/sales?to=soon", 400)
+    assert "is after the last" in embedded_console.text("/marts/sales?from=2024-02-01&to=2024-01-01", 400)
+    assert "no mart 'other'" in embedded_console.text("/marts/other", 404)
+    embedded_console.get("/dashboards/other", 404)
+    embedded.run()
+    assert "no column 'x'" in embedded_console.text("/marts/sales?sort=x", 400)
+    assert "No rows" in embedded_console.text("/marts/sales?to=0001-01-01")
+
+
+@pytest.mark.slow
+def test_charts_are_drawn_under_the_content_policy(embedded, embedded_console):
+    build(embedded)
+    complaints = []
+    with browser_page() as page:
+        for event in "console", "pageerror":
+            page.on(event, lambda complaint: complaints.append(complaint))
+        page.set_viewport_size({"width": 390, "height": 800})
+        page.goto(f"{embedded_console.url}/marts/sales")
+        page.get_by_role("link", name="← 2024-01-02").click()
+        page.locator(".plot").scroll_into_view_if_needed()
+        points = page.locator("canvas[width]").evaluate("canvas => Chart.getChart(canvas).data.datasets[0].data")
+        assert [point["y"] for point in points] == [120, 240]
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert complaints == []
