@@ -4,15 +4,20 @@ import subprocess
 import sys
 from datetime import UTC, date, datetime, timedelta
 from functools import partial
+from threading import Event
 
 import dagster as dg
 import pytest
+from dagster._core.definitions.data_version import CachingStaleStatusResolver
+from dagster._core.loader import LoadingContextForTest
 
 from support.dagster import Marts, failed_checks, key, scheduling_instance
 from support.inboxes import hook  # noqa: F401
 from support.marts import DAILY, EVENTS, SUMS, days, events, mart, rebuilt_by, rows
 from support.servers import free_port
 from tallybook.config.mart import Mart
+from tallybook.marts.build import Review
+from tallybook.orchestration.marts import automation
 from tallybook.project import Project
 from tallybook.service import source_actions
 from tallybook.warehouse.duckdb import DuckDBWarehouse
@@ -44,7 +49,13 @@ def test_days_wait_are_built_when_ready_and_again_after_a_late_file(embedded, st
     dagster = start([1, 2, 3, 4, 5], **CHAIN)
     results = dagster.build()
     assert all(result.success for result in results)
-    assert [check for result in results for check in failed_checks(result)] == [("2024-01-06", "ready_query")]
+    warnings = [(*name, check.description) for result in results for name, check in failed_checks(result).items()]
+    assert warnings == [
+        ("2024-01-06", "not_waiting", "Not ready: query."),
+        ("2024-01-06", "ready_query", "Not ready: query."),
+        ("2024-01-06", "not_waiting", "It waits for 2024-01-06 of daily."),
+    ]
+    assert dagster.observed("sums")[6]["reason"] == "It waits for 2024-01-06 of daily."
     assert (dagster.green("daily"), dagster.green("sums")) == ([1, 2, 3, 4, 5], [2, 3, 4, 5])
 
     embedded.day(6, events(6, 2))
@@ -68,8 +79,74 @@ def test_the_sensor_follows_a_late_and_a_retracted_file_on_every_store(site, tmp
         assert rows(site, "sums") == [(2, 2)]
         project = Project(site.root)
         source_actions.retract(project, project.source("t"), name)  # as the UI does, which builds no mart
-        assert all(result.success for result in dagster.build())
-    assert (rows(site, "daily"), rows(site, "sums")) == ([(1, 1)], [])
+        assert [why_failed(result).split("\n")[0] for result in dagster.build()] == [
+            "2024-01-02 is waiting. Not ready: query.",
+            "2024-01-02 is waiting. It waits for 2024-01-02 of daily.",
+        ]
+        assert (dagster.green("daily"), dagster.green("sums")) == ([1], [])
+        assert dagster.observed("daily") == {
+            2: {"status": "waiting", "reason": "Not ready: query.", "dagster/partition_row_count": 0}
+        }
+        assert (rows(site, "daily"), rows(site, "sums")) == ([(1, 1)], [])
+        site.day(2, events(6))
+        assert all(result.success for result in dagster.settle() + dagster.build())
+        assert (dagster.green("daily"), dagster.green("sums")) == ([1, 2], [2])
+
+
+def why_failed(result):
+    [event] = result.get_step_failure_events()
+    return event.step_failure_data.user_failure_data.description
+
+
+def test_a_backfill_builds_the_days_that_are_ready_and_says_what_the_others_wait_for(start):
+    dagster = start([1], daily=CHAIN["daily"])
+    result = dagster.by_hand("2024-01-01", "2024-01-02", "daily", tags={"dagster/backfill": "b"})
+    assert why_failed(result).startswith("2024-01-02 is waiting. Not ready: query.")
+    assert dagster.instance.get_run_by_id(result.run_id).tags["waiting"] == "2024-01-02 is waiting. Not ready: query."
+    assert dagster.green("daily") == [1]
+    assert dagster.defs.resolve_assets_def(key("daily")).op.pool == "tallybook_marts__daily"
+
+
+@pytest.mark.parametrize("last", ["2024-01-01", "2024-01-02"], ids=["a whole run", "a run with a day that waits"])
+def test_a_delivery_leaves_the_days_that_it_does_not_touch_in_sync(embedded, start, last):
+    dagster = start([1], daily=CHAIN["daily"])
+    dagster.by_hand("2024-01-01", last, "daily")
+    embedded.day(3, events(3))
+    dagster.settle()
+    graph, loader = dagster.defs.resolve_asset_graph(), LoadingContextForTest(dagster.instance)
+    assert (
+        CachingStaleStatusResolver(dagster.instance, graph, loader).get_status(key("daily"), "2024-01-01").value
+        == "FRESH"
+    )
+
+
+def test_ticks_without_time_take_a_day_each_and_every_mart_gets_its_turn(embedded, start, monkeypatch):
+    monkeypatch.setattr(automation, "TICK_BUDGET", 0)
+    entries = CHAIN["daily"] | {"end": "2024-01-03"}
+    dagster = start([3], a=entries, b=entries)
+    asked, unmet = [], Review.unmet
+    monkeypatch.setattr(Review, "unmet", lambda *given: asked.append(given[2].day) or unmet(*given))
+    requests = []
+    for _ in range(6):
+        dagster.reload()  # only the cursor is kept
+        requests += dagster.requests()
+    assert asked == [1, 1, 2, 2, 3, 3]
+    assert [(r.asset_selection[0].path[1], r.tags["dagster/partition"]) for r in requests] == [
+        (name, f"2024-01-0{day}") for day in (1, 2, 3) for name in "ab"
+    ]
+    assert dagster.requests() == []
+
+
+def test_days_go_to_a_run_if_one_query_outlasts_the_tick(start, monkeypatch):
+    dagster, ended = start([1], daily=CHAIN["daily"] | {"end": "2024-01-02"}), Event()
+    with monkeypatch.context() as patch:
+        patch.setattr(automation, "TICK_BUDGET", 0)
+        patch.setattr("tallybook.orchestration.marts.days.GRACE", 0)
+        patch.setattr("tallybook.orchestration.marts.days._look", lambda *_: ended.wait())
+        [request] = dagster.requests()
+        ended.set()
+    assert dagster.launch(request).success
+    assert dagster.green("daily") == [1] and dagster.observed("daily")[2]["status"] == "waiting"
 
 
 def test_what_the_cli_built_is_shown_and_not_built_again(embedded, start):

@@ -90,12 +90,25 @@ class Marts(Orchestrator):
             assert len(results) < 10, "the sensor does not come to rest"
         return results
 
-    def by_hand(self, first, last, *names):
-        tags = {"dagster/asset_partition_range_start": first, "dagster/asset_partition_range_end": last}
+    def by_hand(self, first, last, *names, tags=()):
+        tags = {"dagster/asset_partition_range_start": first, "dagster/asset_partition_range_end": last, **dict(tags)}
         return self.launch(dg.RunRequest(asset_selection=list(map(key, names)), tags=tags))
 
     def green(self, name):
-        return sorted(int(day[-2:]) for day in self.instance.get_materialized_partitions(key(name)))
+        return self.with_status(name, "MATERIALIZED")
+
+    def with_status(self, name, wanted):
+        """The days of the month that the UI shows with this status."""
+        partitions = self.defs.resolve_assets_def(key(name)).partitions_def
+        statuses = self.instance.get_status_by_partition(key(name), partitions.get_partition_keys(), partitions)
+        return sorted(int(day[-2:]) for day, status in statuses.items() if status and status.value == wanted)
+
+    def observed(self, name):
+        """The metadata of each day's latest observation, by the day of the month."""
+        records = self.instance.fetch_observations(key(name), limit=1000, ascending=True).records
+        return {
+            int(r.partition_key[-2:]): {k: v.value for k, v in r.asset_observation.metadata.items()} for r in records
+        }
 
 
 def key(name):

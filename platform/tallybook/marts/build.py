@@ -1,7 +1,7 @@
 """Builds the days of one mart that are missing or out of date."""
 
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
@@ -33,8 +33,17 @@ class Review:
         awaited += [("marts", name) for name in sorted(plan.awaited_marts)]
         with stores.warehouse.connected():
             self._missing_tables = [".".join(table) for table in awaited if not stores.warehouse.has_table(*table)]
-        self._unready = list(filter(self._is_unready, self.days.values())) if self._inputs.has_lost_awaited else []
-        self.days |= {day.date: replace(day, signature=None) for day in self._unready}
+        self._has_lost_awaited = self._inputs.has_lost_awaited
+
+    def recheck_ready(self, days: Iterable[date]) -> list[Day]:
+        """Mark the built days among these as out of date if `ready` no longer holds for them, and return them.
+
+        The queries run only if something that they read has been taken out or replaced.
+        """
+        known = [self.days[day] for day in days if day in self.days] if self._has_lost_awaited else []
+        unready = list(filter(self._is_unready, known))
+        self.days |= {day.date: replace(day, signature=None) for day in unready}
+        return unready
 
     def is_fresh(self, day: date) -> bool:
         known = self.days.get(day)
@@ -102,6 +111,7 @@ class Builder(Review):
     def __init__(self, plan: Plan, stores: Stores, progress: Progress) -> None:
         super().__init__(plan, stores)
         self._progress, self._table = progress, sql.name("marts", plan.name)
+        self._unready = self.recheck_ready(self.days)
         self._has_shape = False
         self.errors: list[QueryError] = []
 

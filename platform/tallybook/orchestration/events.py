@@ -69,7 +69,10 @@ def events(context: dg.AssetExecutionContext, source: str, reports: Mapping[str,
 
 
 def materializations(
-    context: dg.AssetExecutionContext, asset: dg.AssetKey, reached: dict[str, dict[str, Any]]
+    context: dg.AssetExecutionContext,
+    asset: dg.AssetKey,
+    reached: dict[str, dict[str, Any]],
+    tags: Mapping[str, str] | None = None,
 ) -> Iterator[Event]:
     """Yield a materialization for each partition in `reached`.
 
@@ -79,10 +82,10 @@ def materializations(
     if is_complete := bool(own) and own <= reached.keys():
         for key in own:
             context.add_asset_metadata(reached[key], asset, key)
-        yield dg.MaterializeResult(asset_key=asset)
+        yield dg.MaterializeResult(asset_key=asset, tags=tags)
     for key, metadata in reached.items():
         if not (is_complete and key in own):
-            yield dg.AssetMaterialization(asset, partition=key, metadata=metadata)
+            yield dg.AssetMaterialization(asset, partition=key, metadata=metadata, tags=tags)
 
 
 def latest_materializations(instance: dg.DagsterInstance, asset: dg.AssetKey, keys: list[str]) -> dict[str, Target]:

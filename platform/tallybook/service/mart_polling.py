@@ -1,8 +1,9 @@
 """Tells an orchestrator which days of a mart need a run, and how their checks went."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date
+from typing import Literal
 
 from tallybook.config.mart import READY, Mart
 from tallybook.errors import QueryError
@@ -32,19 +33,20 @@ def open_review(project: Project, plan: Plan) -> Iterator[Review]:
         yield Review(plan, stores)
 
 
-def days_to_run(review: Review, mart: Mart, due: date, unreported: Collection[date]) -> Iterator[tuple[date, bool]]:
-    """Yield each day that needs a run, with whether that run will only record that the day is waiting."""
-    for day in mart.days:
-        if review.is_tried(day):  # a failed day is not built again until its inputs change
-            if day in unreported:
-                yield day, False
-        elif day <= due:
-            try:
-                waiting = review.waiting(day)
-            except QueryError:  # a run records the failed readiness query, once
-                waiting = None
-            if not waiting or waiting != review.days.get(day) or day in unreported:
-                yield day, bool(waiting)
+def needed_run(review: Review, day: date, due: date, *, is_reported: bool) -> Literal["build", "wait"] | None:
+    """Return what a run would do for a day, or None if the day needs no run. This may run the `ready` queries."""
+    review.recheck_ready([day])
+    if review.is_tried(day):  # a failed day is not built again until its inputs change
+        return None if is_reported else "build"
+    if day > due:
+        return None
+    try:
+        waiting = review.waiting(day)
+    except QueryError:  # a run records the failed readiness query, once
+        return "build"
+    if not waiting:
+        return "build"
+    return None if is_reported and waiting == review.days.get(day) else "wait"
 
 
 def check_results(mart: Mart, day: Day) -> dict[str, bool]:

@@ -14,13 +14,22 @@ from tallybook.marts.lineage import MartColumn
 from tallybook.marts.state import Day
 from tallybook.orchestration.events import Event, latest_materializations, materializations, own_partitions
 from tallybook.orchestration.failures import failure, retry_policy, unattended_project
-from tallybook.orchestration.marts.specs import daily_partitions, mart_check_specs, mart_key, mart_spec
+from tallybook.orchestration.marts.specs import (
+    NOT_WAITING,
+    daily_partitions,
+    in_sync_tags,
+    mart_check_specs,
+    mart_key,
+    mart_spec,
+)
 from tallybook.orchestration.partitions import BATCH, digest
 from tallybook.project import Project
 from tallybook.service import mart_actions
 from tallybook.service.mart_polling import check_results
 from tallybook.service.retries import UNATTENDED
 from tallybook.service.stepwise import StepOutcome
+
+ROWS = "dagster/partition_row_count"
 
 
 class BuildConfig(dg.Config):
@@ -62,6 +71,7 @@ def mart_asset(project: Project, defined: Plan, columns: dict[str, MartColumn]) 
         partitions_def=daily_partitions(defined.mart),
         backfill_policy=dg.BackfillPolicy.multi_run(BATCH),
         can_subset=True,
+        pool=step_name(name),
         retry_policy=retry_policy(backoff),
     )
     def asset(context: dg.AssetExecutionContext, config: BuildConfig):  # type: ignore[no-untyped-def]
@@ -79,6 +89,7 @@ def mart_asset(project: Project, defined: Plan, columns: dict[str, MartColumn]) 
         if context.selected_asset_keys:
             ReportedDays(context.instance, name).record(outcome.days)
         failed = [f"{day.date}: {day.reason}" for day in outcome.days if day.status == "failed"]
+        failed += _failing_waits(context, name, outcome.days) if context.selected_asset_keys else []
         if outcome.errors or failed:
             raise failure([*map(str, outcome.errors), *failed], allow_retries=step.will_retry)
         for output in context.assets_def.check_specs_by_output_name:  # steps downstream wait for these
@@ -94,20 +105,52 @@ def _build(context: dg.AssetExecutionContext, project: Project, plan: Plan, *, f
     return mart_actions.stored_days(project, plan, days or plan.mart.days[-BATCH:])  # a run of the checks alone
 
 
-def _events(context: dg.AssetExecutionContext, mart: Mart, days: list[Day]) -> Iterator[Event]:
-    asset, selected = mart_key(mart.name), {key.name for key in context.selected_asset_check_keys}
-    built = {
-        str(day.date): {"dagster/partition_row_count": day.rows, "seconds": day.seconds}
-        for day in days
-        if day.status == "built"
-    }
+def _failing_waits(context: dg.AssetExecutionContext, mart: str, days: list[Day]) -> list[str]:
+    """Return a message for each waiting day that has to fail the run.
+
+    Only a failed run takes the green from a day that Dagster has seen built. Dagster also fails a backfill that leaves
+    a day unbuilt, and gives no reason unless one of its runs does.
+    """
+    waiting = [day for day in days if day.status == "waiting"]
+    if not context.run.tags.get("dagster/backfill"):
+        materialized = latest_materializations(context.instance, mart_key(mart), [str(day.date) for day in waiting])
+        waiting = [day for day in waiting if str(day.date) in materialized]
+    advice = "No action is needed in Dagster: the sensor tallybook_marts builds each day once it is ready."
+    return [*map(_waits, waiting), advice] if waiting else []
+
+
+def _waits(day: Day) -> str:
+    return f"{day.date} is waiting. {day.reason}"
+
+
+def _events(context: dg.AssetExecutionContext, mart: Mart, days: list[Day]) -> Iterator[Event | dg.AssetObservation]:
     if context.selected_asset_keys:
-        yield from materializations(context, asset, built)
+        yield from _day_events(context, mart_key(mart.name), days)
+    yield from _check_events(context, mart, days)
+
+
+def _day_events(
+    context: dg.AssetExecutionContext, asset: dg.AssetKey, days: list[Day]
+) -> Iterator[Event | dg.AssetObservation]:
+    """Yield a materialization for each built day, and an observation with the status and rows of any other."""
+    built = {str(day.date): {ROWS: day.rows, "seconds": day.seconds} for day in days if day.status == "built"}
+    yield from materializations(context, asset, built, in_sync_tags(context.assets_def.asset_deps[asset]))
+    for day in days:
+        if day.status != "built":
+            facts = {"status": day.status, "reason": day.reason, ROWS: day.rows or 0}
+            says = _waits(day) if day.status == "waiting" else f"{day.date} has failed. {day.reason}"
+            yield dg.AssetObservation(asset, says, str(day.date), facts)
+    if waiting := [day for day in days if day.status == "waiting"]:  # the lists of runs show a run's tags
+        others = f" Later days that wait: {len(waiting) - 1}." if waiting[1:] else ""
+        context.instance.add_run_tags(context.run.run_id, {"waiting": _waits(waiting[0]) + others})
+
+
+def _check_events(context: dg.AssetExecutionContext, mart: Mart, days: list[Day]) -> Iterator[Event]:
+    asset, selected = mart_key(mart.name), {key.name for key in context.selected_asset_check_keys}
     targets = latest_materializations(context.instance, asset, [str(day.date) for day in days])
     for day in days:
-        if day.status == "waiting":
-            context.log.info(f"{day.date} is not built yet. {day.reason}")
-        for check, passed in check_results(mart, day).items():
+        results = {} if NOT_WAITING in mart.checks else {NOT_WAITING: day.status != "waiting"}
+        for check, passed in (results | check_results(mart, day)).items():
             if check in selected:
                 yield dg.AssetCheckEvaluation(
                     asset,

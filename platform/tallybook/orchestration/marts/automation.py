@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
 import dagster as dg
@@ -16,7 +16,7 @@ from tallybook.errors import BusyError, ConfigError, TallybookError, plain_syste
 from tallybook.marts.alerting import CATCHING_UP, OVERDUE_AFTER, stuck_days
 from tallybook.marts.catalog import Catalog, Plan
 from tallybook.orchestration.marts.assets import ReportedDays, step_name
-from tallybook.orchestration.marts.days import next_runs
+from tallybook.orchestration.marts.days import look_at_days
 from tallybook.orchestration.marts.specs import mart_key
 from tallybook.orchestration.memory import Memory
 from tallybook.orchestration.partitions import digest
@@ -31,6 +31,7 @@ FOREIGN_POLL = 300  # seconds between looks at a mart that reads or waits for a 
 
 def mart_schedule(root: Path, mart: Mart) -> dg.ScheduleDefinition:
     def new_days(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
+        deadline = time.monotonic() + TICK_BUDGET
         try:
             with plain_system_errors():
                 plan = Catalog(project := Project(root)).plan(mart.name)
@@ -38,11 +39,11 @@ def mart_schedule(root: Path, mart: Mart) -> dg.ScheduleDefinition:
                     yield dg.SkipReason("A run is under way. The sensor builds the new days after it.")
                     return
                 due = plan.mart.due_day(context.scheduled_execution_time)
-                ranges, _ = next_runs(context.instance, project, plan, due)
+                ranges = look_at_days(context.instance, project, plan, due, deadline).ranges
         except TallybookError as error:
             yield dg.SkipReason(str(error))
             return
-        requests = [days.request(mart.name) for days in ranges if not days.waits]
+        requests = [days.request(mart.name) for days in ranges if days.purpose == "build"]
         yield from requests
         if not requests:
             yield dg.SkipReason("No day is ready. The sensor builds each once it is.")
@@ -71,9 +72,14 @@ def _marts_read(plan: Plan) -> set[str]:
 
 
 class MartMemory(Memory):
+    """The sensor's cursor for one mart. A sweep looks at each of the mart's days once, and may take several ticks."""
+
     looked_at: float = Field(default_factory=time.time)
-    seen: str = ""  # a digest of all that the last look depended on
-    look_at: float | None = None  # when to look again even if none of that changes
+    seen: str = ""  # a digest of all that the last sweep depended on, when it began
+    look_at: float | None = None  # when to sweep again even if none of that changes
+    resume_at: date | None = None  # the next day of a sweep that is under way
+    has_launched: bool = False  # whether that sweep has requested a run
+    passed_over: int = 0  # how many ticks in a row have had no time left for the mart
 
 
 CURSOR = TypeAdapter(dict[str, MartMemory])
@@ -86,6 +92,7 @@ class Tick:
     runs: list[dg.RunRequest] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     findings: Findings = field(default_factory=dict)
+    has_looked: bool = False  # every tick looks at one mart at least
 
     def evaluate_all(self, memories: dict[str, MartMemory]) -> None:
         deadline, busy = time.monotonic() + TICK_BUDGET, busy_sources(self.instance)
@@ -94,42 +101,49 @@ class Tick:
         for name, mistake in mistakes.items():
             self._record_error(name, mistake)
         changes = digest(*change_token(self.project, plans))
-        for plan in plans:
-            if not (memory := memories.get(plan.name)) or _schedule_name(plan.name) in stopped:
-                continue
+        active = [plan for plan in plans if plan.name in memories and _schedule_name(plan.name) not in stopped]
+        for plan in sorted(active, key=lambda plan: -memories[plan.name].passed_over):  # otherwise upstream first
+            memory = memories[plan.name]
             is_loading = busy & plan.source_names and time.time() < memory.looked_at + LONGEST_DEFERRAL
+            memory.passed_over = memory.passed_over + 1 if self.has_looked and time.monotonic() > deadline else 0
             if (
                 is_loading
                 or busy & _marts_read(plan)
-                or time.monotonic() > deadline
-                or self._evaluate(plan, memory, changes)
+                or memory.passed_over
+                or self._evaluate(plan, memory, changes, deadline)
             ):
                 busy.add(f"marts.{plan.name}")  # the marts that read it have to wait too
 
-    def _evaluate(self, plan: Plan, memory: MartMemory, changes: str) -> bool:
+    def _evaluate(self, plan: Plan, memory: MartMemory, changes: str, deadline: float) -> bool:
         """Request the runs that a mart needs. Return whether it is about to change."""
         mart, now = plan.mart, datetime.now(UTC)
         due, reported = mart.due_day(now - HEAD_START), ReportedDays(self.instance, plan.name).version
         seen = digest(changes, plan.fingerprint, mart.model_dump(), due, mart.due_day(now - OVERDUE_AFTER), reported)
         memory.looked_at = time.time()
-        if seen == memory.seen and (memory.look_at is None or time.time() < memory.look_at):
+        is_unchanged = seen == memory.seen and (memory.look_at is None or time.time() < memory.look_at)
+        if is_unchanged and not memory.resume_at:
             return False
+        self.has_looked = True
         try:
-            with plain_system_errors():
-                ranges, days = next_runs(self.instance, self.project, plan, due)
+            look = look_at_days(self.instance, self.project, plan, due, deadline, memory.resume_at or date.min)
         except BusyError:
             return True
         except TallybookError as error:
             self._record_error(plan.name, error)
-            memory.seen, memory.look_at = seen, time.time() + ALERT_PAUSE
+            memory.seen, memory.look_at, memory.resume_at = seen, time.time() + ALERT_PAUSE, None
             return False
+        if not memory.resume_at:  # a change during the sweep leads to another one
+            memory.seen, memory.has_launched = seen, False
+        memory.resume_at, days = look.resume_at, look.days or []
         self.findings |= triggers.faults(f"marts.{plan.name}", [], "sensor") | stuck_days(mart, days, CATCHING_UP)
-        launches = bool(ranges) and memory.may_launch(digest(seen, ranges), time.time())
-        self.runs += [span.request(plan.name) for span in ranges if launches]
+        if look.ranges and not memory.has_launched:
+            memory.has_launched = memory.may_launch(memory.seen, time.time())
+        launches = bool(look.ranges) and memory.has_launched
+        self.runs += [span.request(plan.name) for span in look.ranges if launches]
         waits = _waits_for_others(plan) and any(day.status == "waiting" for day in days)
         polls = waits or any(read.is_foreign for read in plan.watched_tables)
-        memory.seen = seen
-        memory.look_at = memory.retry_at if ranges else time.time() + FOREIGN_POLL if polls else None
+        may_retry = look.ranges or memory.has_launched
+        memory.look_at = memory.retry_at if may_retry else time.time() + FOREIGN_POLL if polls else None
         return launches
 
     def _record_error(self, mart: str, error: TallybookError) -> None:

@@ -1,28 +1,36 @@
-"""Groups the days of a mart that need a run into run requests."""
+"""Finds the days of a mart that need a run, within a time limit, and groups them into run requests."""
 
-from dataclasses import dataclass
+import time
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field
 from datetime import date, timedelta
+from threading import Thread
+from typing import Literal
 
 import dagster as dg
 
+from tallybook.errors import plain_system_errors
 from tallybook.marts.catalog import Plan
 from tallybook.marts.state import Day
 from tallybook.orchestration.marts.assets import ReportedDays, step_name
 from tallybook.orchestration.marts.specs import mart_key
 from tallybook.orchestration.partitions import BATCH, range_tags
 from tallybook.project import Project
-from tallybook.service.mart_polling import days_to_run, open_review
+from tallybook.service.mart_polling import needed_run, open_review
 
 MOST_RUNS = 4  # for one mart at a time
+GRACE = 15  # seconds after the deadline, in which a query that is under way may still finish
+
+Purpose = Literal["build", "wait", "wait again"]
 
 
 @dataclass
 class DayRange:
-    """Consecutive days for one run. Waiting days get their own run, so that no other day's failure marks them."""
+    """Consecutive days for one run. Each purpose gets its own run, because a failed run marks all its unbuilt days."""
 
     first: date
     last: date
-    waits: bool
+    purpose: Purpose
 
     def request(self, mart: str) -> dg.RunRequest:
         return dg.RunRequest(
@@ -32,29 +40,68 @@ class DayRange:
         )
 
 
-def next_runs(
-    instance: dg.DagsterInstance, project: Project, plan: Plan, due: date
-) -> tuple[list[DayRange], list[Day]]:
-    """Return the next runs and the status of every day. This reads the warehouse."""
-    ranges: list[DayRange] = []
+@dataclass
+class Look:
+    """The result of one look at a mart's days."""
+
+    ranges: list[DayRange] = field(default_factory=list)
+    days: list[Day] | None = None  # the status of every day; None if the warehouse did not answer in time
+    resume_at: date | None = None  # the first day that was not looked at
+
+
+def look_at_days(
+    instance: dg.DagsterInstance, project: Project, plan: Plan, due: date, deadline: float, first: date = date.min
+) -> Look:
+    """Find the next runs, from the day `first` on. Stop at `deadline`, which is a value of `time.monotonic`.
+
+    One query may take longer than Dagster gives a tick. Then the next days go to a run, which has no time limit.
+    """
+    result: Future[Look] = Future()
+
+    def look() -> None:
+        try:
+            with plain_system_errors():
+                result.set_result(_look(instance, project, plan, due, deadline, first))
+        except Exception as error:  # the caller's thread raises it
+            result.set_exception(error)
+
+    Thread(target=look, name=f"marts.{plan.name}", daemon=True).start()
+    if wait([result], max(deadline - time.monotonic(), 0) + GRACE).done:
+        return result.result()
+    left = [day for day in plan.mart.days if first <= day <= due]
+    ranges = [DayRange(left[0], left[:BATCH][-1], "build")] if left else []
+    return Look(ranges, resume_at=next(iter(left[BATCH:]), None))
+
+
+def _look(instance: dg.DagsterInstance, project: Project, plan: Plan, due: date, deadline: float, first: date) -> Look:
+    look, materialized = Look(), instance.get_materialized_partitions(mart_key(plan.name))
     with open_review(project, plan) as review:
         unreported = ReportedDays(instance, plan.name).outdated(review.days.values())
-        for day, waits in days_to_run(review, plan.mart, due, unreported):
-            if not _extend(ranges, day, waits=waits):
+        for number, day in enumerate(day for day in plan.mart.days if day >= first):
+            if number and time.monotonic() > deadline:  # every look takes at least one day
+                look.resume_at = day
                 break
-    if plan.depends_on_past and ranges:  # each day that is built puts the next one out of date
-        del ranges[1:]
-        ranges[0].last = max(ranges[0].last, min(due, ranges[0].first + timedelta(BATCH - 1)))
-    return ranges, list(review.days.values())
+            purpose: Purpose | None = needed_run(review, day, due, is_reported=day not in unreported)
+            if purpose == "wait" and str(day) in materialized:
+                purpose = "wait again"
+            if purpose and not _extend(look.ranges, day, purpose):
+                look.resume_at = day
+                break
+        look.days = list(review.days.values())
+    if plan.depends_on_past and look.ranges:  # each day that is built puts the next one out of date
+        span = look.ranges[0]
+        span.last = max(span.last, min(due, span.first + timedelta(BATCH - 1)))
+        look.ranges, look.resume_at = [span], None
+    return look
 
 
-def _extend(ranges: list[DayRange], day: date, *, waits: bool) -> bool:
+def _extend(ranges: list[DayRange], day: date, purpose: Purpose) -> bool:
     """Add a day to the last range or to a new one. Return False if there is no room for it."""
     last = ranges[-1] if ranges else None
-    if last and (last.last + timedelta(1), last.waits) == (day, waits) and (day - last.first).days < BATCH:
+    if last and (last.last + timedelta(1), last.purpose) == (day, purpose) and (day - last.first).days < BATCH:
         last.last = day
     elif len(ranges) < MOST_RUNS:
-        ranges.append(DayRange(day, day, waits))
+        ranges.append(DayRange(day, day, purpose))
     else:
         return False
     return True

@@ -1,5 +1,6 @@
 """How a mart looks in Dagster: its partitions, what they depend on, its columns and its checks."""
 
+from collections.abc import Iterable
 from datetime import timedelta
 
 import dagster as dg
@@ -8,6 +9,9 @@ from tallybook.config.mart import READY, Mart
 from tallybook.marts.catalog import Plan
 from tallybook.marts.lineage import MartColumn
 from tallybook.orchestration.specs import MARTS, asset_key
+
+NOT_WAITING = "not_waiting"  # the check that every mart has
+LATER_THAN_ANY_EVENT = str(2**62)
 
 
 def mart_key(mart: str) -> dg.AssetKey:
@@ -51,8 +55,22 @@ def _dependencies(plan: Plan) -> list[dg.AssetDep]:
     return [dg.AssetDep(key, partition_mapping=mapping) for key, mapping in mappings.items()]
 
 
+def in_sync_tags(upstream: Iterable[dg.AssetKey]) -> dict[str, str]:
+    """Return the tags that keep Dagster from calling a materialized day "Unsynced".
+
+    Dagster would do so after any delivery, as it cannot know which days a delivery touches. The sensor knows, and
+    builds those days again. So the tags place the day's inputs after every event that Dagster will record.
+    """
+    tags = {"dagster/code_version": "tallybook"}
+    for name in map(dg.AssetKey.to_user_string, upstream):
+        tags[f"dagster/input_data_version/{name}"] = "tracked_by_tallybook"
+        tags[f"dagster/input_event_pointer/{name}"] = LATER_THAN_ANY_EVENT
+    return tags
+
+
 def mart_check_specs(mart: Mart) -> list[dg.AssetCheckSpec]:
-    described = {READY + name: "A day waits until this query holds." for name in mart.ready}
+    described = {NOT_WAITING: "Warns while a day waits, and says what it waits for."}
+    described |= {READY + name: "A day waits until this query holds." for name in mart.ready}
     described |= dict.fromkeys(mart.checks, "Days that read a day wait unless this query holds for it.")
     return [
         dg.AssetCheckSpec(
