@@ -139,7 +139,7 @@ def _day_events(
         if day.status != "built":
             facts = {"status": day.status, "reason": day.reason, ROWS: day.rows or 0}
             says = _waits(day) if day.status == "waiting" else f"{day.date} has failed. {day.reason}"
-            yield dg.AssetObservation(asset, says, str(day.date), facts)
+            yield dg.AssetObservation(asset, description=says, partition=str(day.date), metadata=facts)
     if waiting := [day for day in days if day.status == "waiting"]:  # the lists of runs show a run's tags
         others = f" Later days that wait: {len(waiting) - 1}." if waiting[1:] else ""
         context.instance.add_run_tags(context.run.run_id, {"waiting": _waits(waiting[0]) + others})

@@ -21,6 +21,7 @@ from tallybook.orchestration.marts.specs import mart_key
 from tallybook.orchestration.memory import Memory
 from tallybook.orchestration.partitions import digest
 from tallybook.orchestration.sensor import ALERT_DELAY, ALERT_PAUSE, INTERVAL, TICK_BUDGET, busy_sources
+from tallybook.orchestration.stalls import watching_for_stalls
 from tallybook.project import Project
 from tallybook.service.mart_polling import change_token
 
@@ -166,12 +167,13 @@ def marts_sensor(root: Path, marts: Collection[str]) -> dg.SensorDefinition:
         """Builds the marts' days that are missing, out of date or now ready, and reports those built by the CLI."""
         remembered, tick = CURSOR.validate_json(context.cursor or "{}"), Tick(context.instance, Project(root))
         memories = {name: remembered.get(name, MartMemory()) for name in marts}
-        try:
-            with plain_system_errors():
-                tick.evaluate_all(memories)
-        except TallybookError as error:  # the deliveries sensor alerts for a fault of the lake or the ledger
-            tick.problems.append(str(error))
-        tick.problems += outbox.report(tick.project, tick.findings, pause=ALERT_PAUSE)
+        with watching_for_stalls(context.instance, tick.project, "tallybook_marts"):
+            try:
+                with plain_system_errors():
+                    tick.evaluate_all(memories)
+            except TallybookError as error:  # the deliveries sensor alerts for a fault of the lake or the ledger
+                tick.problems.append(str(error))
+            tick.problems += outbox.report(tick.project, tick.findings, pause=ALERT_PAUSE)
         for problem in tick.problems:
             context.log.error(problem)
         return dg.SensorResult(
