@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import dagster as dg
 
-from support.dagster import Orchestrator, failed_checks
+from support.dagster import Orchestrator, delivery_checks, failed_checks
 from support.site import ids
 
 
@@ -30,7 +30,7 @@ def test_many_files_are_loaded_in_batches_with_checks_each(embedded, dagster, mo
         monkeypatch.setattr(f"tallybook.orchestration.{module}.BATCH", 3)
     for day in range(1, 6):
         embedded.day(day, ids(1, day))
-    checks = [result.get_asset_check_evaluations() for result in dagster.settle()]
+    checks = [delivery_checks(result) for result in dagster.settle()]
     assert [len(batch) for batch in checks] == [3 * 9, 2 * 9]
     assert all(check.passed and check.target_materialization_data for batch in checks for check in batch)
     assert dagster.shown("unchanged") == {key(day): (day - 1,) for day in range(1, 6)}
@@ -47,13 +47,13 @@ def test_late_corrected_and_retracted_files_change_other_partitions(embedded, da
     assert len(dagster.settle()) == 1
     assert dagster.shown("status", "inserted") == {
         key(1): ("loaded", 1),
-        key(2): ("replaced", 0),
+        key(2): ("replaced", None),
         key(2, " (v2)"): ("loaded", 3),
         key(3): ("loaded", 1),
     }
     embedded.cli("retract", "t", late)
     dagster.settle()
-    assert dagster.shown("inserted") == {key(1): (1,), key(2): (1,), key(2, " (v2)"): (0,), key(3): (3,)}
+    assert dagster.shown("inserted") == {key(1): (1,), key(2): (1,), key(2, " (v2)"): (None,), key(3): (3,)}
 
 
 def test_touched_and_vanished_files_leave_no_partition(embedded, dagster):
@@ -92,7 +92,7 @@ def test_what_the_command_line_loaded_shows_also_in_a_new_dagster(embedded, dags
     with dg.DagsterInstance.ephemeral() as instance:
         for each in dagster, Orchestrator(embedded, instance):
             [result] = each.settle()
-            assert len(result.get_asset_check_evaluations()) == 9
+            assert len(delivery_checks(result)) == 9
             assert each.shown("inserted") == {key(1): (2,)}
 
 

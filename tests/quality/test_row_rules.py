@@ -26,7 +26,7 @@ def test_each_rule_counts_its_own_rows(embedded, warn):
     embedded.config(columns=COLUMNS, rules={name: rule | {"warn": warn} for name, (rule, _) in RULES.items()})
     embedded.day(1, ROWS + "5,6,\n")
     output = embedded.run()
-    expected = {f"rule_{name}": ("warn" if rows else "pass", rows) for name, (_, rows) in RULES.items()}
+    expected = {f"rule_{name}": ("warn" if rows and warn else "pass", rows) for name, (_, rows) in RULES.items()}
     assert offenders(embedded) == expected
     assert [row[0] for row in embedded.show()] == ([1, 2, 3, 4, 5] if warn else [5])
     assert ("Warning: t_2024-01-01.csv breaks the rule cast: 2 of 5 rows" in output) == warn
@@ -39,7 +39,7 @@ def test_a_columns_own_entries_are_checks_too(embedded):
     embedded.day(1, ROWS + "5,unreadable,a\n6,-1\n")
     embedded.run()
     counts = {"column_n_required": 1, "column_n_min": 1, "column_v_accepted": 2, "column_v_pattern": 1}
-    assert offenders(embedded) == {name: ("warn", rows) for name, rows in counts.items()}
+    assert offenders(embedded) == {name: ("pass", rows) for name, rows in counts.items()}
     assert "2 rows rejected by it, first on line 3" in verdicts(embedded)["column_v_accepted"].says
 
 
@@ -68,7 +68,7 @@ def test_a_delete_is_judged_on_its_key_alone(embedded, warn):
     embedded.config(load="delta", change_column="op", rules=rules)
     embedded.day(1, "op,id,v\nI,1,a\nD,2,\nD,9,\nI,3,\n")
     embedded.run()
-    assert offenders(embedded) == {"rule_filled": ("warn", 1), "rule_low": ("warn", 1)}
+    assert offenders(embedded) == dict.fromkeys(["rule_filled", "rule_low"], ("warn" if warn else "pass", 1))
 
 
 @pytest.mark.parametrize("warn", [False, True])
@@ -111,4 +111,4 @@ def test_a_patch_is_judged_as_the_whole_table_is(embedded, monkeypatch, min_byte
     embedded.day(2, ids(2, 40) + "42,v2\n47,x\n")
     embedded.run()
     assert any(key.endswith("added.parquet") for key in embedded.stores.lake_keys()) == (min_bytes == 0)
-    assert offenders(embedded, 2) == {"rule_no7": ("warn", 5), "rule_odd": ("warn", 15), "rule_once": ("warn", 2)}
+    assert offenders(embedded, 2) == {"rule_no7": ("pass", 5), "rule_odd": ("warn", 15), "rule_once": ("warn", 2)}

@@ -12,7 +12,6 @@ def test_each_rule_is_a_check_with_a_result_for_each_partition(embedded, dagster
     [result] = dagster.settle()
     failed = {(key[:10], name[:9]): check.severity.value for (key, name), check in failed_checks(result).items()}
     assert failed == {
-        ("2024-01-01", "column_v_"): "WARN",
         ("2024-01-02", "rule_low"): "WARN",
         ("2024-01-02", "rule_size"): "ERROR",
         ("2024-01-02", "not_held"): "ERROR",

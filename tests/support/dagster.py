@@ -69,7 +69,17 @@ class Orchestrator:
     def shown(self, *names, stage="history"):
         """For each materialized partition, these entries of its latest metadata."""
         records = self.instance.fetch_materializations(dg.AssetKey([stage, "t"]), limit=1000, ascending=True).records
-        return {r.partition_key: tuple(r.asset_materialization.metadata[n].value for n in names) for r in records}
+        latest = {record.partition_key: record.asset_materialization.metadata for record in records}
+        return {key: tuple(facts[n].value if n in facts else None for n in names) for key, facts in latest.items()}
+
+    def problem(self, stage, check):
+        """What the latest result of a check on the whole source says, unless it passed."""
+        key = dg.AssetCheckKey(dg.AssetKey([stage, "t"]), check)
+        record = self.instance.event_log_storage.get_latest_asset_check_execution_by_key([key]).get(key)
+        return record.evaluation.description if record and not record.evaluation.passed else None
+
+    def job(self, name, **config):
+        return self.defs.resolve_job_def(name).execute_in_process(config, self.instance, raise_on_error=False)
 
 
 class Marts(Orchestrator):
@@ -121,6 +131,8 @@ def scheduling_instance(home):
 
 
 def failed_checks(result):
-    return {
-        (check.partition, check.check_name): check for check in result.get_asset_check_evaluations() if not check.passed
-    }
+    return {(check.partition, check.check_name): check for check in delivery_checks(result) if not check.passed}
+
+
+def delivery_checks(result):
+    return [check for check in result.get_asset_check_evaluations() if check.partition]

@@ -1,21 +1,24 @@
 """A source's three assets. They are one step, which runs the source through the service layer."""
 
 from collections.abc import Collection, Iterator
+from difflib import get_close_matches
 
 import dagster as dg
 
 from tallybook.config.source import Source
-from tallybook.errors import TallybookError
+from tallybook.errors import TallybookError, some
 from tallybook.orchestration import specs
+from tallybook.orchestration.attention import job_advice, nothing_held
 from tallybook.orchestration.events import Event, events, own_partitions
-from tallybook.orchestration.failures import failure, retry_policy, unattended_project
-from tallybook.orchestration.partitions import BATCH, Reported, by_key, partition_key, partitions_name
+from tallybook.orchestration.failures import failure, retry_policy, tag_with_sources, unattended_project
+from tallybook.orchestration.health import Health
+from tallybook.orchestration.partitions import BATCH, Reported, arriving_keys, by_key, partitions_name
 from tallybook.orchestration.pauses import Pause
 from tallybook.orchestration.references import wake_referrers, watching_referenced
 from tallybook.pipeline.checks import checks_of
 from tallybook.project import Project
 from tallybook.service.retries import UNATTENDED
-from tallybook.service.stepwise import StepOutcome, StepwiseRun, open_stepwise
+from tallybook.service.stepwise import StepOutcome, open_stepwise
 
 
 class FetchConfig(dg.Config):
@@ -28,7 +31,7 @@ def source_assets(project: Project, source: Source) -> dg.AssetsDefinition:
     partitions = dg.DynamicPartitionsDefinition(name=partitions_name(source.name))
 
     @dg.multi_asset(
-        name=f"tallybook_{source.name}",
+        name=f"tallybook_source_{source.name}",  # ops and jobs share one namespace
         group_name=source.name,
         specs=specs.asset_specs(source),
         check_specs=specs.check_specs(source, partitions),
@@ -40,6 +43,7 @@ def source_assets(project: Project, source: Source) -> dg.AssetsDefinition:
     )
     def assets(context: dg.AssetExecutionContext, config: FetchConfig):  # type: ignore[no-untyped-def]
         # Dagster would read a return annotation as the type of the outputs.
+        tag_with_sources(context.instance, context.run)
         project, outcome = unattended_project(root), StepOutcome()
         try:
             with watching_referenced(context.instance, project, project.source(source.name)):
@@ -69,40 +73,57 @@ def _run(
     stages = {key.path[0] for key in context.selected_asset_keys}
     selected = {key.name for key in context.selected_asset_check_keys}
     checks = [check for check in checks_of(source) if check.name in selected]
-    is_whole = len(stages) == len(specs.STAGES) and selected == {check.name for check in checks_of(defined)}
+    is_whole = len(stages) == len(specs.STAGES) and selected >= {check.name for check in checks_of(defined)}
+    own, health = own_partitions(context), Health(context.instance, name)
+    is_by_hand, waiting = files is None, {}
     if is_whole:  # if this run fails, its partitions turn red, and the sensor has to come back to them
-        reported.forget(own_partitions(context))
+        reported.forget(own)
 
     with open_stepwise(project, source) as run:
         try:
-            if files is None and "raw" in stages:
-                files = _files_of(source, run, own_partitions(context))
+            missing = set(own) - by_key(source, run.entries).keys()
+            if is_by_hand and (missing or health.has_problem):
+                waiting = arriving_keys(source, run.entries, run.arrivals())
+                files = [arrival.name for key, arrival in waiting.items() if key in missing]
+                health.record_run(source, run)
             run.advance(stages, files or [])
         finally:
             outcome.errors += run.errors
         for note in run.notes:
             context.log.info(note)
         entries = by_key(source, run.entries)
-        keys = [key for key in own_partitions(context) or entries if key in entries]
+        keys = [key for key in own or entries if key in entries]
         if is_whole:  # a late file or a correction changes other deliveries too
             keys = list(dict.fromkeys([*keys, *reported.outdated(source, entries)]))[: max(BATCH, len(keys))]
         if "staged" in stages:
             run.stage([entries[key] for key in keys])
             entries = by_key(source, run.entries)
-        keys.sort()
+        keys.sort(key=lambda key: entries[key].position)
         reports = dict(zip(keys, run.check([entries[key] for key in keys], checks), strict=True))
 
     outcome.add_deliveries(source, entries.values(), reports.values())
+    outcome.holds += filter(None, (job_advice(name, r.entry).strip() for r in reports.values() if r.failures))
+    fetched = waiting if "raw" in stages else {}  # a file that was only touched is fetched, but is no delivery
+    if is_by_hand and not outcome.errors and (unknown := [k for k in own if k not in entries and k not in fetched]):
+        outcome.holds.append(_no_delivery(source, unknown, entries, waiting))
     # Dagster stores events slowly, so the source's lock is released first.
     context.instance.add_dynamic_partitions(partitions_name(name), list(entries))
     yield from events(context, name, reports)
+    of_source = health.evaluation(), nothing_held(name, entries.values())
+    yield from (evaluation for evaluation in of_source if evaluation.check_name in selected)
     if is_whole:
-        reported.record(source, reports, entries)
+        # Only a run's own partitions turn red, so the sensor has to launch a run for any other that has failed.
+        reported.record(source, [key for key in keys if key in own or not reports[key].failures], entries)
         if any(report.reached("history") for report in reports.values()):
             wake_referrers(context.instance, project, name)
 
 
-def _files_of(source: Source, run: StepwiseRun, keys: Collection[str]) -> list[str]:
-    """Return the names of the files to fetch for those of these partitions that the lake lacks."""
-    missing = set(keys) - by_key(source, run.entries).keys()
-    return [a.name for a in run.arrivals() if partition_key(source, a.name, a.as_of) in missing] if missing else []
+def _no_delivery(source: Source, keys: list[str], entries: Collection[str], waiting: Collection[str]) -> str:
+    """Return the error for partitions that a run was asked for, and that no delivery has."""
+    if set(keys) <= set(waiting):
+        return f"Materialize raw/{source.name} first, since it has not fetched {some(keys)}."
+    form = "the file's name" if source.as_of.column else "the file's as_of in UTC, a space and the file's name"
+    known = [*(key for key in waiting if key not in keys), *entries]
+    nearest = get_close_matches(keys[0], known, n=1, cutoff=0)
+    example = f"such as '{nearest[0]}'" if nearest else f"and no file matches {source.origin}"
+    return f"No new or loaded file has the partition key {some(keys)}. A key is {form}, {example}."

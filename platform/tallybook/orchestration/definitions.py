@@ -7,7 +7,9 @@ import dagster as dg
 from tallybook.errors import ConfigError
 from tallybook.orchestration import specs
 from tallybook.orchestration.assets import source_assets
+from tallybook.orchestration.discovery import partitions_sensor
 from tallybook.orchestration.failures import failures_sensor
+from tallybook.orchestration.health import broken_check
 from tallybook.orchestration.jobs import jobs, schedule_of
 from tallybook.orchestration.sensor import deliveries_sensor
 from tallybook.project import Project
@@ -16,7 +18,7 @@ from tallybook.project import Project
 def definitions_of(project: Project) -> dg.Definitions:
     """Return the project's definitions. They have no resources or executor, so they merge with any others."""
     working: dict[str, dg.AssetsDefinition] = {}
-    broken: list[dg.AssetSpec] = []
+    broken: list[dg.AssetSpec | dg.AssetsDefinition] = []
     schedules: list[dg.ScheduleDefinition] = []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", dg.PreviewWarning)  # checks per partition, for which Dagster is pinned
@@ -28,13 +30,19 @@ def definitions_of(project: Project) -> dg.Definitions:
                 working[name] = source_assets(project, source)
             except ConfigError as error:
                 broken += (specs.broken_spec(specs.asset_key(stage, name), error) for stage in specs.STAGES)
+                broken.append(broken_check(name, error))
         of_marts = _marts(project)
     watched = [*working, *(f"marts.{paths[0].stem}" for paths in project.mart_files.values())]
+    deliveries = deliveries_sensor(project.root, working)
     of_sources = dg.Definitions(
         assets=[*working.values(), *broken],
         jobs=jobs(project.root),
         schedules=schedules,
-        sensors=[deliveries_sensor(project.root, working), failures_sensor(project.root, watched)],
+        sensors=[
+            deliveries,
+            partitions_sensor(project.root, project.source_names, deliveries.name),
+            failures_sensor(project.root, watched),
+        ],
     )
     return dg.Definitions.merge(of_sources, of_marts)
 

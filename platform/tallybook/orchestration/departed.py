@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import dagster as dg
 
+from tallybook.orchestration.health import Health
 from tallybook.orchestration.partitions import Reported, partitions_name
 from tallybook.orchestration.specs import STAGES, asset_key
 from tallybook.project import Project
@@ -17,6 +18,7 @@ def forget_departed(instance: dg.DagsterInstance, project: Project, unconfigured
     """
     departed = set(unconfigured).difference(orphans(project)) if unconfigured else set()
     for source in departed:
+        Health(instance, source).clear()
         instance.wipe_assets([asset_key(stage, source) for stage in STAGES])
         for key in instance.get_dynamic_partitions(partitions_name(source)):
             instance.delete_dynamic_partition(partitions_name(source), key)

@@ -10,29 +10,39 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
     AssetCheckEvaluationTargetMaterializationData as Target,
 )
 
-from tallybook.model.manifest import Changes, Staged
+from tallybook.model.manifest import LEFT_OUT, Changes, Staged
+from tallybook.orchestration.attention import explanation, job_advice
 from tallybook.orchestration.specs import STAGES, asset_key
-from tallybook.pipeline.checks import Stage
+from tallybook.pipeline.checks import Stage, reject_causes
 from tallybook.service.stepwise import CheckedDelivery
 
-Event = dg.AssetMaterialization | dg.MaterializeResult[Any] | dg.AssetCheckEvaluation | dg.Output[None]
+Record = dg.AssetMaterialization | dg.AssetObservation | dg.AssetCheckEvaluation
+Event = Record | dg.MaterializeResult[Any] | dg.Output[None]
 STEPS = {"raw": "raw", "staged": "staged", "history": "loaded"}
 
 
 def _metadata(delivery: CheckedDelivery, stage: Stage) -> dict[str, Any]:
-    """Return the facts to show with a materialization. Dagster plots the numbers among them."""
+    """Return the facts to show with a materialization.
+
+    Dagster plots the numbers among them, so a replaced or retracted delivery has none.
+    """
     entry, staged = delivery.entry, delivery.staged or Staged()
-    facts: dict[str, Any]
+    is_left_out = entry.status in LEFT_OUT
+    facts: dict[str, Any] = (
+        {"status": entry.status, "reason": entry.reason} if is_left_out or stage == "history" else {}
+    )
+    facts["delivery"] = f"{entry.name} (sqn {entry.delivery_sqn})"
     if stage == "raw":
-        facts = {"bytes": entry.size, "sha256": entry.checksum}
+        facts |= {"bytes": entry.size, "sha256": entry.checksum}
     elif stage == "staged":
-        facts = {"dagster/partition_row_count": staged.kept, **staged.counts()}
+        facts |= {"dagster/partition_row_count": staged.kept, **staged.counts()}
+        facts["rejected for"] = reject_causes(staged) or None
     else:
-        facts = {name: getattr(entry, name) or 0 for name in Changes.model_fields}
-        facts |= {"status": entry.status, "reason": entry.reason}
+        facts |= {name: getattr(entry, name) or 0 for name in Changes.model_fields}
     seconds = [event.seconds for event in entry.read_manifest().events if event.step == STEPS[stage]]
-    facts |= {"seconds": seconds[-1] if seconds else None, "delivery": f"{entry.name} (sqn {entry.delivery_sqn})"}
-    return {name: value for name, value in facts.items() if value is not None}
+    facts["seconds"] = seconds[-1] if seconds else None
+    shown = str if is_left_out else (str, int, float)
+    return {name: value for name, value in facts.items() if isinstance(value, shown)}
 
 
 def own_partitions(context: dg.AssetExecutionContext) -> list[str]:
@@ -45,27 +55,50 @@ def events(context: dg.AssetExecutionContext, source: str, reports: Mapping[str,
     for stage in STAGES:
         asset = asset_key(stage, source)
         if asset in context.selected_asset_keys:
-            reached = {key: _metadata(report, stage) for key, report in reports.items() if report.reached(stage)}
-            yield from materializations(context, asset, reached)
-        targets = latest_materializations(context.instance, asset, list(reports))
-        for key, report in reports.items():
-            for check, verdict in report.verdicts.items():
-                if check.stage == stage and verdict:
-                    yield dg.AssetCheckEvaluation(
-                        asset,
-                        check.name,
-                        passed=verdict.outcome == "pass",
-                        metadata=verdict.counts,
-                        target_materialization_data=targets.get(key),
-                        severity=dg.AssetCheckSeverity("WARN" if verdict.outcome == "warn" else "ERROR"),
-                        description=verdict.says,
-                        blocking=True,
-                        partition=key,
-                    )
+            yield from materializations(context, asset, _reached(reports, stage))
+        yield from _findings(context.instance, source, stage, reports, blocking=True)
     if not any(report.failures for report in reports.values()):
         # Steps downstream wait for these. An AssetCheckResult would add a result that belongs to no partition.
         for output in context.assets_def.check_specs_by_output_name:
             yield dg.Output(None, output)
+
+
+def records(instance: dg.DagsterInstance, source: str, reports: Mapping[str, CheckedDelivery]) -> Iterator[Record]:
+    """Yield the events for these deliveries from a job's step, which has no assets of its own."""
+    for stage in STAGES:
+        for key, metadata in _reached(reports, stage).items():
+            yield dg.AssetMaterialization(asset_key(stage, source), partition=key, metadata=metadata)
+        yield from _findings(instance, source, stage, reports, blocking=False)
+
+
+def _reached(reports: Mapping[str, CheckedDelivery], stage: Stage) -> dict[str, dict[str, Any]]:
+    return {key: _metadata(report, stage) for key, report in reports.items() if report.reached(stage)}
+
+
+def _findings(
+    instance: dg.DagsterInstance, source: str, stage: Stage, reports: Mapping[str, CheckedDelivery], *, blocking: bool
+) -> Iterator[Record]:
+    """Yield each partition's check results for one stage, and why a partition has not reached the history."""
+    asset = asset_key(stage, source)
+    targets = latest_materializations(instance, asset, list(reports))
+    for key, report in reports.items():
+        if stage == "history" and report.entry.reason and not report.reached(stage):
+            facts = {"status": report.entry.status, "reason": dg.MetadataValue.md(explanation(source, report.entry))}
+            yield dg.AssetObservation(asset, report.entry.reason, metadata=facts, partition=key)
+        for check, verdict in report.verdicts.items():
+            if check.stage == stage and verdict:
+                advice = job_advice(source, report.entry) if verdict.outcome == "fail" else ""
+                yield dg.AssetCheckEvaluation(
+                    asset,
+                    check.name,
+                    passed=verdict.outcome == "pass",
+                    metadata=verdict.counts,
+                    target_materialization_data=targets.get(key),
+                    severity=dg.AssetCheckSeverity("WARN" if verdict.outcome == "warn" else "ERROR"),
+                    description=verdict.says + advice,
+                    blocking=blocking,
+                    partition=key,
+                )
 
 
 def materializations(

@@ -7,8 +7,8 @@ import dagster as dg
 
 from tallybook.alerts import triggers
 from tallybook.alerts.outbox import report
-from tallybook.errors import TallybookError
-from tallybook.orchestration.specs import MARTS, STAGES
+from tallybook.errors import TallybookError, some
+from tallybook.orchestration.specs import MARTS, SOURCE_TAG, STAGES
 from tallybook.project import Project
 from tallybook.service.retries import Backoff
 
@@ -42,6 +42,12 @@ def sources_of(run: dg.DagsterRun) -> set[str]:
     assets = [*(run.asset_selection or ()), *(check.asset_key for check in run.asset_check_selection or ())]
     paths = [asset.path for asset in assets if len(asset.path) == 2 and asset.path[0] in (*STAGES, MARTS)]
     return {f"{MARTS}.{name}" if stage == MARTS else name for stage, name in paths}
+
+
+def tag_with_sources(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
+    """Name a run's sources in the list of runs, if whoever launched it has not."""
+    if SOURCE_TAG not in run.tags and (names := sources_of(run)):
+        instance.add_run_tags(run.run_id, {SOURCE_TAG: some(sorted(names))})
 
 
 def failures_sensor(root: Path, sources: Collection[str]) -> dg.SensorDefinition:

@@ -1,6 +1,6 @@
-"""Jobs that do what the commands `run`, `accept` and `retract` do. The sensor then brings the partitions up to date."""
+"""Jobs that do what the commands `run`, `accept` and `retract` do. They show what they changed on the assets."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -8,9 +8,20 @@ import dagster as dg
 
 from tallybook.config.operations import Schedule
 from tallybook.errors import ConfigError, TallybookError
-from tallybook.orchestration.failures import failure, unattended_project
+from tallybook.orchestration.attention import explanation, nothing_held
+from tallybook.orchestration.events import Event, Record, records
+from tallybook.orchestration.failures import failure, tag_with_sources, unattended_project
+from tallybook.orchestration.health import Health
+from tallybook.orchestration.partitions import Reported, by_key, partitions_name
+from tallybook.orchestration.references import wake_referrers
+from tallybook.orchestration.specs import SOURCE_TAG
+from tallybook.origins.base import OriginError
+from tallybook.pipeline.checks import checks_of
+from tallybook.project import Project
 from tallybook.service.project_actions import Service, Summary
 from tallybook.service.retries import UNATTENDED
+from tallybook.service.source_actions import Outcome
+from tallybook.service.stepwise import open_stepwise
 
 RUN = "tallybook_run"
 
@@ -28,17 +39,20 @@ class Decision(Target):
 
 
 def jobs(root: Path) -> list[dg.JobDefinition]:
+    # Dagster would read a return annotation as the type of the output.
     @dg.op(description="Fetch, stage and load whatever is new for one source.")
-    def run(context: dg.OpExecutionContext, config: Target) -> None:
-        _act(context, root, lambda service: service.run([service.project.named(config.source)]))
+    def run(context: dg.OpExecutionContext, config: Target):  # type: ignore[no-untyped-def]
+        yield from _act(
+            context, root, lambda service: service.run([service.project.named(config.source)]), fetches=True
+        )
 
     @dg.op(description="Load a held or retracted delivery.")
-    def accept(context: dg.OpExecutionContext, config: Decision) -> None:
-        _act(context, root, lambda service: service.accept(config.source, config.file, config.sqn))
+    def accept(context: dg.OpExecutionContext, config: Decision):  # type: ignore[no-untyped-def]
+        yield from _act(context, root, lambda service: service.accept(config.source, config.file, config.sqn))
 
     @dg.op(description="Take out a loaded, held or failed delivery. Its raw file stays.")
-    def retract(context: dg.OpExecutionContext, config: Decision) -> None:
-        _act(context, root, lambda service: service.retract(config.source, config.file, config.sqn))
+    def retract(context: dg.OpExecutionContext, config: Decision):  # type: ignore[no-untyped-def]
+        yield from _act(context, root, lambda service: service.retract(config.source, config.file, config.sqn))
 
     return [_job(run, Target), _job(accept, Decision), _job(retract, Decision)]
 
@@ -68,25 +82,62 @@ def schedule_of(source: str, schedule: Schedule) -> dg.ScheduleDefinition:
             cron_schedule=schedule.cron,
             execution_timezone=schedule.timezone,
             run_config={"source": source},
-            tags={"tallybook/source": source},
+            tags={SOURCE_TAG: source},
             default_status=dg.DefaultScheduleStatus.RUNNING,
         )
     except dg.DagsterInvalidDefinitionError:
         raise ConfigError(f"schedule: Dagster cannot read '{schedule.cron}'. Write it more plainly.") from None
 
 
-def _act(context: dg.OpExecutionContext, root: Path, request: Callable[[Service], Summary]) -> None:
-    service = Service(
-        unattended_project(root), lambda _: nullcontext(context.log.debug), UNATTENDED, builds_marts=False
-    )
+def _act(
+    context: dg.OpExecutionContext, root: Path, request: Callable[[Service], Summary], *, fetches: bool = False
+) -> Iterator[Event]:
+    """Carry out a request and show its work. A request that fetches fails if a delivery has become held."""
+    tag_with_sources(context.instance, context.run)
+    project = unattended_project(root)
+    service = Service(project, lambda _: nullcontext(context.log.debug), UNATTENDED, builds_marts=False)
     try:
         summary = request(service)
     except TallybookError as error:
         raise failure([str(error)]) from None
+    problems = list(map(str, summary.errors))
     for outcome in summary.sources:
         for line in [*(f"{entry.name} is {entry.status}." for entry in outcome.changed), *outcome.notes]:
             context.log.info(line)
+        if fetches:
+            problems += (explanation(outcome.source, entry) for entry in outcome.changed if entry.needs_attention)
+        try:
+            yield from _show(context.instance, project, outcome, has_fetched=fetches)
+        except TallybookError as error:
+            problems.append(str(error))
     for problem in summary.unsent_alerts:
         context.log.warning(problem)
-    if summary.errors:
-        raise failure(map(str, summary.errors))
+    if problems:
+        raise failure(problems)
+    yield dg.Output(None)
+
+
+def _show(instance: dg.DagsterInstance, project: Project, outcome: Outcome, *, has_fetched: bool) -> Iterator[Record]:
+    """Yield the events for each delivery that Dagster does not show as it now is."""
+    name, source = outcome.source, project.source(outcome.source)
+    reported, health = Reported(instance, name), Health(instance, name)
+    with open_stepwise(project, source) as run:
+        if unreachable := [error for error in outcome.errors if isinstance(error, OriginError)]:
+            health.record_origin_fault(unreachable[0])
+        elif has_fetched and (outcome.changed or source.web_kind):
+            health.record_listing(source, len(outcome.changed), len(run.entries))
+        elif has_fetched:  # only a listing tells an origin with nothing new from one with no files
+            run.arrivals()
+            health.record_run(source, run)
+        entries = by_key(source, run.entries)
+        keys = reported.outdated(source, entries) if outcome.entries else []
+        run.stage([entries[key] for key in keys])
+        entries = by_key(source, run.entries)
+        reports = dict(zip(keys, run.check([entries[key] for key in keys], list(checks_of(source))), strict=True))
+    instance.add_dynamic_partitions(partitions_name(name), list(entries))
+    yield from records(instance, name, reports)
+    yield from (health.evaluation(), nothing_held(name, entries.values()))
+    # A job cannot turn a partition red, so the sensor has to launch a run for those that have failed.
+    reported.record(source, [key for key, report in reports.items() if not report.failures], entries)
+    if reports:
+        wake_referrers(instance, project, name)

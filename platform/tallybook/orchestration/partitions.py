@@ -6,16 +6,19 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
+from itertools import dropwhile
 
 import dagster as dg
 
 from tallybook.config.source import Source
 from tallybook.ledger.entry import Entry
 from tallybook.ledger.series import Series
+from tallybook.pipeline.fetch import Arrival
 from tallybook.service.polling import has_become_due
 
 BATCH = 100  # the most files that a run fetches, and the most partitions that it reports
 MAX_NAME = 120
+MOST_MOVED = 500  # the most partitions that are put in order at one go
 
 
 def partitions_name(source: str) -> str:
@@ -54,6 +57,28 @@ def by_key(source: Source, entries: Iterable[Entry]) -> dict[str, Entry]:
         versions[entry.name] += 1
         keyed[partition_key(source, entry.name, entry.as_of, versions[entry.name])] = entry
     return dict(sorted(keyed.items(), key=lambda item: item[1].position))
+
+
+def arriving_keys(source: Source, entries: Iterable[Entry], arrivals: Iterable[Arrival]) -> dict[str, Arrival]:
+    """Return files at the origin by the key that each will have if it turns out to be a new delivery."""
+    versions = Counter(entry.name for entry in entries)
+    return {partition_key(source, a.name, a.as_of, versions[a.name] + 1): a for a in arrivals}
+
+
+def put_in_order(instance: dg.DagsterInstance, source: str, entries: Mapping[str, Entry]) -> None:
+    """Put a source's partitions in the order of its deliveries, followed by those that are not fetched yet.
+
+    Dagster lists and plots partitions in the order in which they were added, so those after a late file are deleted
+    and added again, which keeps their events. No run of the source may be under way, since its range would change.
+    """
+    name = partitions_name(source)
+    registered = instance.get_dynamic_partitions(name)
+    known, remaining = set(registered), iter(registered)
+    ordered = [*(key for key in entries if key in known), *(key for key in registered if key not in entries)]
+    # Each test consumes the iterator, so the keys that stay are those that Dagster already has in this order.
+    for key in list(dropwhile(lambda key: key in remaining, ordered))[:MOST_MOVED]:
+        instance.delete_dynamic_partition(name, key)
+        instance.add_dynamic_partitions(name, [key])
 
 
 class Reported:

@@ -18,13 +18,22 @@ from tallybook.ledger.entry import Entry
 from tallybook.orchestration import settling
 from tallybook.orchestration.departed import forget_departed
 from tallybook.orchestration.failures import sources_of
+from tallybook.orchestration.health import Health
 from tallybook.orchestration.lister import Lister
 from tallybook.orchestration.listings import ThreadListing, safe_error
 from tallybook.orchestration.memory import CURSOR, Memory, file_digest
-from tallybook.orchestration.partitions import BATCH, Reported, by_key, digest, partitions_name, range_tags
+from tallybook.orchestration.partitions import (
+    BATCH,
+    Reported,
+    by_key,
+    digest,
+    partitions_name,
+    put_in_order,
+    range_tags,
+)
 from tallybook.orchestration.pauses import Pause
 from tallybook.orchestration.plan import plan
-from tallybook.orchestration.specs import STAGES, asset_key
+from tallybook.orchestration.specs import SOURCE_TAG, STAGES, asset_key
 from tallybook.orchestration.stalls import watching_for_stalls
 from tallybook.pipeline.fetch import Arrival
 from tallybook.project import Project
@@ -61,13 +70,16 @@ class Tick:
             memory, entries = memories[source.name], by_key(source, ledger.entries(source.name))
             self.findings |= triggers.deliveries(source, entries.values()) if source.enabled else {}
             arrived = self._arrivals(source, entries, memory)
+            health = Health(self.context.instance, source.name)
             if source.name in busy:
+                health.record_fault(None)
                 return
             is_settling = memory.waiting and 0 < memory.settles_at <= time.time() + settling.QUIET_IF_CLOSED
             if may_wait and is_settling and not arrived and polling.is_in_folder(source):
                 settling_sources.append(source)
             else:
                 self._request_work(source, entries, arrived, memory, digests.get(source.name))
+                health.record_fault(None)
 
         awaited: list[Source] = []
         settling_sources: list[Source] = []
@@ -107,13 +119,14 @@ class Tick:
         return True
 
     @contextmanager
-    def _catching_errors(self, source: str) -> Iterator[None]:
+    def _catching_errors(self, source: str, *, of_listing: bool = False) -> Iterator[None]:
         """Log and alert for an error in one source, so that it does not stop the others."""
         try:
             with plain_system_errors():
                 yield
         except Exception as error:
-            safe = safe_error(error)
+            safe, health = safe_error(error), Health(self.context.instance, source)
+            (health.record_origin_fault if of_listing else health.record_fault)(safe)
             self.problems.append(f"{source}: {safe}")
             self.context.log.error(self.problems[-1])
             self.findings |= triggers.faults(source, [safe], "sensor", ALERT_DELAY)
@@ -124,12 +137,15 @@ class Tick:
         if source.schedule or not source.enabled:
             memory.waiting = {}
             self.findings |= no_faults
+        if not source.enabled:
+            Health(self.context.instance, source.name).clear()
         if not self.lister.has_ended(source, memory):
             return []
         was_early, memory.listed_at, memory.list_at = bool(memory.list_at), time.time(), 0
-        with self._catching_errors(source.name):  # what the CLI did is reported all the same
+        with self._catching_errors(source.name, of_listing=True):  # what the CLI did is reported all the same
             outcome = self.lister.take(source, memory)
             new = polling.new_files(source, outcome.files, entries.values())
+            Health(self.context.instance, source.name).record_listing(source, len(outcome.files), len(entries))
             stable = memory.stable(new, outcome.started_at, is_early=was_early, is_local=polling.is_in_folder(source))
             if len(stable) < len(new) and not was_early:  # a new file need not wait for a whole further poll
                 memory.list_at = memory.settles_at or time.time()
@@ -148,6 +164,7 @@ class Tick:
         """Bring the source's partitions up to date, and request a run if any of them needs one."""
         instance, name = self.context.instance, partitions_name(source.name)
         outdated = Reported(instance, source.name).outdated(source, entries)
+        put_in_order(instance, source.name, entries)
         registered = instance.get_dynamic_partitions(name)
         todo = plan(source, entries, registered, outdated, arrived, is_ledger_current=ledger_digest == source.digest)
         has_listed = memory.listed_at >= memory.looked_at
@@ -194,6 +211,8 @@ def deliveries_sensor(root: Path, sources: Mapping[str, dg.AssetsDefinition]) ->
                     del unconfigured[name]
         except TallybookError as error:
             errors.append(error)
+            for name in memories:
+                Health(context.instance, name).record_fault(error)
         unsent = outbox.report(project, tick.findings | triggers.standstill(errors, ALERT_DELAY), pause=ALERT_PAUSE)
         for problem in [*map(str, errors), *unsent]:
             tick.problems.append(problem)
@@ -223,5 +242,5 @@ def _run_request(assets: list[dg.AssetKey], op: str, keys: list[str], files: lis
     return dg.RunRequest(
         asset_selection=assets,
         run_config={"ops": {op: {"config": {"files": files}}}},
-        tags=range_tags(keys[0], keys[-1]),
+        tags=range_tags(keys[0], keys[-1]) | {SOURCE_TAG: assets[0].path[-1]},
     )

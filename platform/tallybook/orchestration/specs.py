@@ -14,6 +14,8 @@ from tallybook.pipeline.checks import Stage, checks_of
 STAGES: tuple[Stage, ...] = get_args(Stage)
 MARTS = "marts"
 BROKEN_GROUP = "broken_configs"
+SOURCE_TAG = "tallybook/source"  # on runs
+RUNNING, NOTHING_HELD = "source_running", "nothing_held"  # the checks on a whole source, which have no partitions
 
 SQN = dg.TableColumn("delivery_sqn", "integer", "The delivery that the row came from.")
 CHANGE = dg.TableColumn("change_indicator", "text", "I, U or D. A D row has the key and NULLs.")
@@ -25,7 +27,11 @@ def asset_key(stage: Stage, source: str) -> dg.AssetKey:
 
 def asset_specs(source: Source) -> list[dg.AssetSpec]:
     raw, staged, history = (asset_key(stage, source.name) for stage in STAGES)
-    about = f"{source.description}\n\n" if source.description else ""
+    # The graph shows only the last part of a key, so each description starts with its stage.
+    state, disabled = ("", set()) if source.enabled else (" (disabled)", {"disabled"})
+    about = f"\n\n{source.description}" if source.description else ""
+    if not source.enabled:
+        about += "\n\nIts config says `enabled: false`, so it loads only when you ask."
     headers = {name: column.from_ or (name,) for name, column in source.columns.items() if not column.from_name}
     in_files = dict.fromkeys([*(h for names in headers.values() for h in names), *source.change_headers])
     columns = [
@@ -43,27 +49,28 @@ def asset_specs(source: Source) -> list[dg.AssetSpec]:
     valid_from = dg.TableColumn("valid_from", "timestamp", f"{when} of the delivery.")
     if source.valid_from:
         copied[valid_from.name] = [source.valid_from]
+    expect = source.expect if source.enabled else None
     scope = f" Each covers the rows of its own {' and '.join(source.scope.names)}." if source.scope else ""
     return [
         dg.AssetSpec(
             raw,
-            description=f"{about}Each file of `{source.origin}`, byte for byte as it arrived.",
-            kinds={"file"},
+            description=f"Raw files{state}: each file of `{source.origin}`, byte for byte as it arrived.{about}",
+            kinds={"file", *disabled},
             metadata={"dagster/column_schema": dg.TableSchema([dg.TableColumn(name, "text") for name in in_files])},
         ),
         dg.AssetSpec(
             staged,
             deps=[raw],
-            description=f"{about}Each delivery's rows, renamed and typed, without rejects and duplicates.",
-            kinds={"duckdb", "parquet"},
+            description=f"Staged rows{state}: each delivery, typed, without rejects and duplicates.{about}",
+            kinds={"duckdb", "parquet", *disabled},
             metadata=_table(staged, [*columns, SQN], raw, headers.items()),
         ),
         dg.AssetSpec(
             history,
             deps=[staged],
-            description=f"{about}Every version of every row, from {source.load_name} deliveries.{scope}",
-            kinds={"sql"},
-            freshness_policy=dg.FreshnessPolicy.time_window(OVERDUE_AFTER[source.expect]) if source.expect else None,
+            description=f"History{state}: all row versions, from {source.load_name} deliveries.{scope}{about}",
+            kinds={"sql", *disabled},
+            freshness_policy=dg.FreshnessPolicy.time_window(OVERDUE_AFTER[expect]) if expect else None,
             metadata=_table(
                 history,
                 [*columns, CHANGE, valid_from, SQN],
@@ -86,7 +93,7 @@ def _table(
 
 
 def check_specs(source: Source, partitions: dg.DynamicPartitionsDefinition) -> list[dg.AssetCheckSpec]:
-    return [
+    of_deliveries = [
         dg.AssetCheckSpec(
             check.name,
             asset=asset_key(check.stage, source.name),
@@ -96,6 +103,14 @@ def check_specs(source: Source, partitions: dg.DynamicPartitionsDefinition) -> l
         )
         for check in checks_of(source)
     ]
+    held = "No delivery of the source is held or failed."
+    history = asset_key("history", source.name)
+    return [*of_deliveries, running_spec(source.name), dg.AssetCheckSpec(NOTHING_HELD, asset=history, description=held)]
+
+
+def running_spec(source: str) -> dg.AssetCheckSpec:
+    description = "The source's config can be read, and its origin can be listed and has had files that match."
+    return dg.AssetCheckSpec(RUNNING, asset=asset_key("raw", source), description=description)
 
 
 def broken_spec(key: dg.AssetKey, error: ConfigError) -> dg.AssetSpec:

@@ -67,7 +67,8 @@ class Inspector:
         counts = {"rejected": self._rejected(delivery, staged)}
         if excess := too_many_rejects(self._source, staged.model_copy(update=counts)):
             return self._hold(delivery, "rejects") or self._tolerated(delivery, excess.reason, counts)
-        return Verdict("pass", f"{counts['rejected']:,} of {plural(staged.rows, 'row')} rejected.", counts)
+        says = f"{counts['rejected']:,} of {plural(staged.rows, 'row')} rejected"
+        return Verdict("pass", f"{says}: {reject_causes(staged)}." if staged.causes else f"{says}.", counts)
 
     def keys_unique(self, delivery: Delivery) -> Verdict | None:
         """No key is in the staged table twice. A delta with row times may have a key once for each time."""
@@ -132,17 +133,25 @@ class Inspector:
         return Verdict("fail" if orphans else "pass", says, {"orphans": orphans})
 
     def follows(self, delivery: Delivery, check: str, rule: QualityRule) -> Verdict | None:
-        """Check one of the config's rules. A loaded delivery only gets a warning: a failure stops steps downstream."""
-        if not self._staged(delivery) or not self._is_in_force:
+        """Check one of the config's rules. A loaded delivery only gets a warning: a failure stops steps downstream.
+
+        A rule that rejects rows passes unless the delivery is held for its rejects, since no row that breaks it loads.
+        """
+        if not (staged := self._staged(delivery)) or not self._is_in_force:
             return None
         found = RuleCheck(self._project, self._stores, self._log, self._log.staged_table(delivery)).finding(check, rule)
         says = f"{delivery.name}: {found.says}"
+        if rule.rejects:
+            if causes := [str(cause) for cause in staged.causes if cause.column in rule.reads(self._source.columns)]:
+                says += f" All rejects in what it reads: {'; '.join(causes)}."
+            return Verdict(
+                "fail" if found.is_broken and self._hold(delivery, "rejects") else "pass", says, found.counts
+            )
         if not found.is_broken:
             return Verdict("pass", says, found.counts)
         if rule.holds and self._log.timeline.status(delivery) == "loaded":
             return self._tolerated(delivery, says, found.counts)
-        is_stopped = rule.holds or (rule.rejects and self._hold(delivery, "rejects"))
-        return Verdict("fail" if is_stopped else "warn", says, found.counts)
+        return Verdict("fail" if rule.holds else "warn", says, found.counts)
 
     def _hold(self, delivery: Delivery, rule: str | None = None) -> Verdict | None:
         """Return a failure that says why the delivery is not loaded, if this rule (by default, any) is the cause."""
@@ -195,6 +204,13 @@ class Inspector:
             before[delivery.sqn] = live
             live += self._history[delivery.sqn, "I"] - self._history[delivery.sqn, "D"]
         return before
+
+
+def reject_causes(staged: Staged) -> str:
+    """Return the column, reason, count and first line of each frequent cause of rejects, and a count of the rest."""
+    rest = staged.rejected - sum(cause.rows for cause in staged.causes)
+    others = [f"{plural(rest, 'row')} for other reasons, which `tallybook rejects` lists"] if rest > 0 else []
+    return "; ".join([*map(str, staged.causes), *others])
 
 
 def _balance(rows: int, counts: dict[str, int]) -> Verdict:

@@ -75,6 +75,7 @@ class StepwiseRun:
         self._project, self._source, self._run = project, source, run
         self.notes: list[str] = run.notes
         self.errors: list[TallybookError] = run.errors  # the errors that did not stop the run
+        self.listed: int | None = None  # how many files the origin has, once `arrivals` has listed it
 
     @property
     def entries(self) -> Collection[Entry]:
@@ -88,6 +89,7 @@ class StepwiseRun:
         except OriginError as error:
             self.errors.append(error)
             return []
+        self.listed = len(listing)
         return arrivals(self._source, listing, manifests)
 
     def advance(self, stages: Collection[str], files: Collection[str]) -> None:

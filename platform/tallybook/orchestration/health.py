@@ -1,0 +1,105 @@
+"""Whether a source has stopped, and why. The check `source_running` on its raw asset shows it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import dagster as dg
+from pydantic import BaseModel
+
+from tallybook.config.source import Source
+from tallybook.errors import ConfigError
+from tallybook.orchestration.partitions import digest, partitions_name
+from tallybook.orchestration.specs import RUNNING, asset_key, running_spec
+from tallybook.service.stepwise import StepwiseRun
+
+
+class _State(BaseModel):
+    fault: str = ""  # why the sensor could not look at the source, such as a mistake in its config
+    origin_fault: str = ""  # why the last listing failed
+    no_match: str = ""  # the warning for an origin that has never had a file
+    matched: str = ""  # the last origin that had a file
+
+    @property
+    def problem(self) -> str:
+        fault = self.fault or self.origin_fault
+        return f"The source has stopped. {fault}" if fault else self.no_match
+
+
+class Health:
+    """What sensors and runs last found out about a source. They share it through Dagster's storage."""
+
+    def __init__(self, instance: dg.DagsterInstance, source: str) -> None:
+        self._instance, self._source, self._key = instance, source, f"{partitions_name(source)}/health"
+
+    @property
+    def has_problem(self) -> bool:
+        return bool(self._read().problem)
+
+    def record_fault(self, error: Exception | None) -> None:
+        """Record the error that keeps a sensor from looking at the source, or that there is none."""
+        with self._changing() as state:
+            state.fault = str(error or "")
+
+    def record_origin_fault(self, error: Exception) -> None:
+        with self._changing() as state:
+            state.origin_fault = str(error)
+
+    def record_listing(self, source: Source, files: int, deliveries: int) -> None:
+        """Record a listing that worked. An empty one is a problem only if this origin has never had a file.
+
+        Many inboxes are emptied after each load, and a web origin leaves out what the lake already has.
+        """
+        with self._changing() as state:
+            if files or (source.web_kind and deliveries):
+                state.matched = source.origin
+            state.fault = state.origin_fault = state.no_match = ""
+            if state.matched != source.origin:
+                state.no_match = f"Nothing is loading: no file matches `{source.origin}`. Check `files` in its config."
+
+    def record_run(self, source: Source, run: StepwiseRun) -> None:
+        """Record how a run's listing of the origin went."""
+        if run.listed is None:
+            self.record_origin_fault(run.errors[-1])
+        else:
+            self.record_listing(source, run.listed, len(run.entries))
+
+    def evaluation(self) -> dg.AssetCheckEvaluation:
+        state = self._read()
+        return dg.AssetCheckEvaluation(
+            asset_key("raw", self._source),
+            RUNNING,
+            passed=not state.problem,
+            severity=dg.AssetCheckSeverity("WARN" if state.problem and state.problem == state.no_match else "ERROR"),
+            description=state.problem or "Its config can be read, and no listing of its origin is failing.",
+        )
+
+    def clear(self) -> None:
+        with self._changing() as state:
+            state.fault = state.origin_fault = state.no_match = state.matched = ""
+
+    @contextmanager
+    def _changing(self) -> Iterator[_State]:
+        """Store any change to the state, and report the check if its result has changed."""
+        before = self._read()
+        yield (state := before.model_copy())
+        if state != before:
+            self._write(state)
+        if state.problem != before.problem:
+            self._instance.report_runless_asset_event(self.evaluation())
+
+    def _read(self) -> _State:
+        stored = self._instance.daemon_cursor_storage.get_cursor_values({self._key})
+        return _State.model_validate_json(stored.get(self._key, "{}"))
+
+    def _write(self, state: _State) -> None:
+        self._instance.daemon_cursor_storage.set_cursor_values({self._key: state.model_dump_json()})
+
+
+def broken_check(source: str, error: ConfigError) -> dg.AssetsDefinition:
+    """Return `source_running` for a source whose config has a mistake, and which so has no step to report it."""
+
+    @dg.multi_asset_check(name=f"tallybook_broken_{digest(source)}", specs=[running_spec(source)])
+    def check() -> Iterator[dg.AssetCheckResult]:
+        yield dg.AssetCheckResult(passed=False, description=_State(fault=str(error)).problem)
+
+    return check
