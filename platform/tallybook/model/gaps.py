@@ -111,7 +111,7 @@ class _Series:
         steps, full_days = list(pairwise(days)), set(full.values())
         if sum(high - low == ONE_DAY for low, high in steps) < (1 if self._source.expect == "daily" else 2):
             return
-        weekdays = _usual_weekdays(days)
+        weekdays = usual_weekdays(days)
         skipped = {
             step: missing
             for step in steps
@@ -128,7 +128,7 @@ class _Series:
         return bool(snapshots) and _digests(snapshots) >= _digests(self._snapshots)
 
 
-def _usual_weekdays(days: list[date]) -> set[int]:
+def usual_weekdays(days: list[date]) -> set[int]:
     """Return the days of the week on which a series delivers. One absence does not rule a working day out."""
     seen = Counter(day.weekday() for day in days)
     passed = Counter(day.weekday() for day in [days[0], *_between(days[0], days[-1]), days[-1]])

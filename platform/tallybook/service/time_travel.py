@@ -30,24 +30,29 @@ def _valid_at(when: When) -> str:
     return views.live_at(sql.literal(moment(when)))
 
 
+def stored_source(project: Project, stores: Stores, name: str, known_at: datetime | None = None) -> tuple[Source, bool]:
+    """Return the config that a source's table was made under, or else its current one, and whether it has a table."""
+    name = project.named(name)
+    if not (spec := stores.warehouse.stored_spec(name)):
+        stores.refuse_respelled(name)
+        return project.source(name), False
+    source = Source.of(name, spec)
+    if known_at and not stores.warehouse.contents(source)[1]:
+        raise UsageError(f"The warehouse does not have the past of {name} yet. `tallybook run {name}` adds it.")
+    return source, True
+
+
 class Past:
     """Reads a source's history. It uses the config that the table was made under, even if that has been edited."""
 
     def __init__(self, project: Project, stores: Stores, name: str, known_at: When | None = None) -> None:
         """With `known_at`, it reads the history that the deliveries which were loaded at that time make."""
         self._engine, self._warehouse = stores.engine, stores.warehouse
-        name = project.named(name)
-        spec = self._warehouse.stored_spec(name)
-        self._has_table = spec is not None
-        if not self._has_table:
-            stores.refuse_respelled(name)
-        self._source = Source.of(name, spec) if spec else project.source(name)
-        self._columns, self._key = sql.names(self._source.columns), sql.names(self._source.key)
         self._known_at = None if known_at is None else moment(known_at)
-        self._versions = views.versions(name)
+        self._source, self._has_table = stored_source(project, stores, name, self._known_at)
+        self._columns, self._key = sql.names(self._source.columns), sql.names(self._source.key)
+        self._versions = views.versions(self._source.name)
         if self._known_at:
-            if self._has_table and not self._warehouse.contents(self._source)[1]:
-                raise UsageError(f"The warehouse does not have the past of {name} yet. `tallybook run {name}` adds it.")
             self._versions = f"({views.versions_query(self._source, self._known_at)}) AS _tb_versions"
 
     def show(self, as_of: When | None = None) -> Result:

@@ -36,6 +36,7 @@ class Warehouse(ABC):
 
     DIALECT: ClassVar[str]  # sqlglot's name for its SQL
     TYPES: ClassVar[Mapping[str, str]] = {}  # its names for the engine's types, where they differ
+    HASH: ClassVar[str] = "hash"  # its function from text to an evenly spread integer
     SEES_THE_ENGINE: ClassVar[bool] = False  # whether its queries can read the engine's tables
     BINDS_VIEWS: ClassVar[bool] = False  # whether a view follows a renamed table, and keeps it from being dropped
     _has_all_counts = False  # true once `metadata.loaded` has been seen with every column

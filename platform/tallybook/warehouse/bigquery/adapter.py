@@ -57,6 +57,7 @@ class Transaction:
 
 class BigQueryWarehouse(Warehouse):
     DIALECT = "bigquery"
+    HASH = "farm_fingerprint"
 
     def __init__(self, location: str, root: Path, engine: Engine, wait: float) -> None:
         address = Address.of(location)

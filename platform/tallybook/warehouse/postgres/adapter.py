@@ -28,6 +28,7 @@ BULK_ROWS = 100_000
 
 class PostgresWarehouse(Warehouse):
     DIALECT = "postgres"
+    HASH = "hashtext"
     BINDS_VIEWS = True
     # JSON stays json: jsonb would reformat numbers, so unchanged values would look changed.
     TYPES: ClassVar[Mapping[str, str]] = {

@@ -1,0 +1,1 @@
+"""Reads a source a page at a time: its deliveries, its table, its differences, its columns and its keys."""
