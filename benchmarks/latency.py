@@ -27,13 +27,13 @@ def _dev(folder: Path) -> Iterator[int]:
     env = os.environ | {"TALLYBOOK_WAREHOUSE": str(folder / "warehouse.duckdb")}
     with log.open("w") as output, subprocess.Popen(command, cwd=folder, env=env, stderr=output) as process:
         try:
-            _wait_until(lambda: "Dagster is at" in log.read_text(), "Dagster did not start")
+            wait_until(lambda: "Dagster is at" in log.read_text(), "Dagster did not start")
             yield process.pid
         finally:
             process.terminate()
 
 
-def _wait_until(is_so: Callable[[], bool], problem: str) -> None:
+def wait_until(is_so: Callable[[], bool], problem: str) -> None:
     deadline = time.monotonic() + PATIENCE
     while not is_so():
         if time.monotonic() > deadline:
@@ -56,7 +56,7 @@ def _cpu_seconds(pid: int) -> float:
 def _drop(folder: Path, day: int) -> Sample:
     runs, start = _successful_runs(folder), time.monotonic()
     (folder / "inbox" / f"{date_of(day)}.csv").write_text("id\n" + "".join(f"{key}\n" for key in range(day + 1)))
-    _wait_until(lambda: _successful_runs(folder) > runs, "a dropped file was not loaded")
+    wait_until(lambda: _successful_runs(folder) > runs, "a dropped file was not loaded")
     return {"seconds": round(time.monotonic() - start, 2), "load_average": round(os.getloadavg()[0], 1)}
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from benchmarks import coverage, latency, shaping
+from benchmarks import console, coverage, latency, shaping
 from benchmarks.bench import Bench, Comparison, Result
 from benchmarks.data import FORMATS, Counts, Deltas, Rewritten, Snapshots
 from benchmarks.processes import Sample, measure
@@ -264,4 +264,5 @@ SCENARIOS = {
     "sp500": Scenario(sp500, peers=("dlt",)),
     "sources": Scenario(sources),
     "dropped": Scenario(latency.dropped),
+    "console": Scenario(console.console),
 }

@@ -13,6 +13,7 @@ from tallybook.errors import ConfigError
 from tallybook.ledger.entry import Entry
 from tallybook.ledger.series import Series
 from tallybook.model.gaps import DAYS_PER_GAP, usual_weekdays
+from tallybook.model.kinds import Kind, kinds_of
 from tallybook.project import Project
 from tallybook.service.browsing.reader import PAGE_SIZE, offset_of
 
@@ -60,7 +61,9 @@ class Arrivals:
     matching: int
 
 
-def arrivals(project: Project, name: str, *, search: str = "", mark: str = "", day: str = "", page: int = 1) -> Arrivals:
+def arrivals(
+    project: Project, name: str, *, search: str = "", mark: str = "", day: str = "", page: int = 1
+) -> Arrivals:
     """Return the whole calendar, and a page of the deliveries that have this text in their name, mark and day."""
     name, offset, source = project.named(name), offset_of(page), None
     with project.ledger() as ledger:
@@ -75,6 +78,8 @@ def arrivals(project: Project, name: str, *, search: str = "", mark: str = "", d
             by_day[arrival.entry.as_of.date()].append(arrival)
     days = {when: Day(min((a.state for a in same), key=WORST_FIRST.index), same) for when, same in by_day.items()}
     missing = _missing(source, sorted({d for d, same in by_day.items() if any(map(_was_loaded, same))}), set(days))
+    if source and Kind.DELTA in kinds_of(source) and not delta_gaps:
+        missing = []  # a running number, or a later snapshot, shows that no delta is lacking
     days |= dict.fromkeys(missing, Day("gap", []))
     gaps = [a.gap for a in found if a.gap] or [f"No file has arrived for {when}." for when in reversed(missing)]
     matching = [

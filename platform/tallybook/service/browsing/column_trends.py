@@ -69,14 +69,17 @@ def _versions(reader: Reader, one_in: int) -> str:
     """Return an engine table with all versions of one in so many keys. `cN` is the hash of the Nth column's value."""
     headings, key = reader.headings, reader.source.key
     identity = " || '|' || ".join(
-        f"coalesce(CAST({sql.name('h', heading.name)} AS VARCHAR), '')" for heading in headings if heading.is_key or not key
+        f"coalesce(CAST({sql.name('h', heading.name)} AS VARCHAR), '')"
+        for heading in headings
+        if heading.is_key or not key
     )
     is_sampled = f"{reader.warehouse.HASH}({identity}) % {one_in} = 0" if one_in > 1 else "TRUE"
     order = [f"_tb_order{n}" for n in range(len(reader.order))]
     sort_keys = ", ".join(f"{part} AS {name}" for part, name in zip(reader.order, order, strict=True))
     sample = reader.warehouse.select(f"SELECT h.*, {sort_keys} FROM {reader.rows} WHERE {is_sampled}")
     cells = ", ".join(
-        f"if({value} IS NULL, NULL, hash({value})) AS c{n}, {value} IS DISTINCT FROM lag({value}) OVER life AS changed{n}"
+        f"if({value} IS NULL, NULL, hash({value})) AS c{n}, "
+        f"{value} IS DISTINCT FROM lag({value}) OVER life AS changed{n}"
         for n, value in enumerate(heading.comparable("h") for heading in headings)
     )
     return reader.engine.table(f"""

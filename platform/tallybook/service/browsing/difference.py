@@ -45,7 +45,14 @@ def latest_step(project: Project, stores: Stores, name: str, until: str = "") ->
 
 
 def difference(
-    project: Project, stores: Stores, name: str, times: tuple[str, str], *, change: str = "", column: str = "", page: int = 1
+    project: Project,
+    stores: Stores,
+    name: str,
+    times: tuple[str, str],
+    *,
+    change: str = "",
+    column: str = "",
+    page: int = 1,
 ) -> Difference:
     """Compare the table at two times. `change` and `column` narrow the rows that are listed, but not the counts."""
     if change and change not in CHANGES.values():
@@ -85,7 +92,8 @@ class _Comparison:
         """Return the condition on `_pairs` that a column has two different values."""
         place = self._reader.headings.index(heading)
         old, new = (
-            side[place] if heading.is_ordered else f"CAST({side[place]} AS VARCHAR)" for side in (self._olds, self._news)
+            side[place] if heading.is_ordered else f"CAST({side[place]} AS VARCHAR)"
+            for side in (self._olds, self._news)
         )
         return f"({old} IS DISTINCT FROM {new})"
 
@@ -118,7 +126,8 @@ class _Comparison:
         limit = f" ORDER BY {reader.key} LIMIT {first}" if first else ""
         return f"""
             WITH _tb_keys AS (SELECT {reader.key} FROM {self._between}{limit})
-            SELECT {selected} FROM ({self._pairs()}) AS _tb_pairs WHERE ({" OR ".join(map(self.differs, reader.headings))})
+            SELECT {selected} FROM ({self._pairs()}) AS _tb_pairs
+            WHERE ({" OR ".join(map(self.differs, reader.headings))})
         """
 
     def _pairs(self) -> str:

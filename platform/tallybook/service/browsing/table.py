@@ -42,7 +42,9 @@ def table_page(project: Project, stores: Stores, name: str, view: TableView, pag
         live = table.count()
         rows, matching = table.rows(offset) if offset < live else ([], None if live else 0)
     is_whole = not (view.filters or view.search)
-    return TablePage(table.reader.headings, rows[:PAGE_SIZE], len(rows) > PAGE_SIZE, live, live if is_whole else matching)
+    return TablePage(
+        table.reader.headings, rows[:PAGE_SIZE], len(rows) > PAGE_SIZE, live, live if is_whole else matching
+    )
 
 
 def whole_table(project: Project, stores: Stores, name: str, view: TableView) -> Result:

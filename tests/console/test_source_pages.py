@@ -1,0 +1,160 @@
+"""A source's calendar, table, changes, columns and keys."""
+
+import html
+import random
+import re
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+import pytest
+
+from support.console import serving
+from support.site import ids
+from tallybook.console.drawing import outlines
+from tallybook.project import Project
+from tallybook.service.browsing import column_trends, difference, table
+from tallybook.service.browsing.arrivals import arrivals
+
+ODD = "<b>o'x\\' %_ --"
+
+
+@contextmanager
+def opened(site):
+    project = Project(site.root)
+    with project.open_stores() as stores:
+        yield project, stores, "t"
+
+
+def cells(response):
+    """The text of each cell of a page's tables, by row."""
+    rows = (re.findall(r"<td.*?</td>", row, re.DOTALL) for row in response.text.split("<tr")[1:])
+    return [[" ".join(html.unescape(re.sub("<[^>]*>", " ", c)).split()) for c in row] for row in rows if row]
+
+
+def test_pages_of_a_history(site):
+    site.config(columns={"id": "integer", "v": "text", "j": "json"})
+    site.day(1, "id,v,j\n1,a,[1]\n2,b,\n3,c,\n")
+    site.day(2, f"id,v,j\n1,a,[2]\n2,{ODD},\n4,,\n")
+    site.run()
+    before = datetime.now(UTC).isoformat()
+    site.day(2, f"id,v,j\n1,z,[2]\n2,{ODD},\n4,,\n")
+    site.run()
+    with serving(site.root) as console:
+
+        def keys(**query):
+            return [row[0] for row in cells(console.get("/sources/t/table", params=query))]
+
+        assert keys() == ["1", "2", "4"]
+        assert keys(as_of="2024-01-01", sort="-v") == ["3", "2", "1"]
+        assert keys(filter="v = a") == []
+        assert keys(filter="v = a", known_at=before) == ["1"]
+        assert keys(filter=["id>1", "v != z"]) == ["2", "4"]
+        assert keys(column="v", operator="is null", value="") == ["4"]
+        for query in {"q": ODD.upper()}, {"q": "%"}, {"q": "\\"}, {"filter": f"v = {ODD}"}, {"filter": "v contains _"}:
+            assert keys(**query) == ["2"]
+        assert keys(q="' OR ''='") == keys(page=2) == []
+        for query in "filter=id=x", "filter=no=1", "filter=j>1", "sort=j", "sort=v;", "q=%00", "as_of=x", "format=x":
+            console.get(f"/sources/t/table?{query}", 400)
+        assert "<b>o" not in console.get("/sources/t/table").text
+        assert console.get("/sources/t/table?filter=id<2&format=csv").text == "id,v,j\r\n1,z,[2]\r\n"
+
+        assert cells(console.get("/sources/t/diff")) == [
+            ["updated", "1", "a z", "[1] [2]"],
+            ["updated", "2", f"b {ODD}", "NULL"],
+            ["deleted", "3", "c", "NULL"],
+            ["inserted", "4", "NULL", "NULL"],
+        ]
+        assert [row[1] for row in cells(console.get("/sources/t/diff?column=j"))] == ["1"]
+        assert cells(console.get("/sources/t/diff?from=2024-01-02&to=2024-01-01&change=inserted"))[0][1] == "3"
+        assert console.get("/sources/t/diff?format=json").json() == site.read("diff", "t", "2024-01-01", "2024-01-02")
+
+        newest, oldest, withdrawn = cells(console.get("/sources/t/key?id=1"))
+        assert newest == ["2024-01-02 t_2024-01-02.csv", "updated", "a z", "[1] [2]"]
+        assert oldest == ["2024-01-01 t_2024-01-01.csv", "inserted", "a", "[1]"]
+        assert withdrawn[:4] == ["2024-01-02 delivery 2", "updated", "a", "[2]"]
+        assert "does not have this key" in console.text("/sources/t/key?id=9")
+        assert "v text 1 null" in re.sub(r"2024-01-0\d: \d+ ", "", console.text("/sources/t/columns"))
+    with opened(site) as source:
+        v = column_trends.column_trends(*source).columns[1]
+    assert (v.nulls, v.distinct, v.changes) == ([0, 1], [3, 2], [0, 2])
+
+
+@pytest.mark.parametrize("config", [{}, {"load": "delta", "valid_from": "at"}], ids=["snapshots", "timed deltas"])
+def test_paging_agrees_with_the_whole_table(site, monkeypatch, config):
+    monkeypatch.setattr(table, "VERSIONS_PER_ROW", 1)  # so that the first versions are too few
+    site.config(columns={"id": "integer", "v": "integer", "at": "timestamp"}, **config)
+    chance = random.Random(1)
+    for day in 1, 2, 3:
+        rows = (
+            f"{n},{chance.randrange(9)},2024-01-0{chance.randint(1, 3)}\n" for n in range(120) if chance.random() < 0.93
+        )
+        site.day(day, "id,v,at\n" + "".join(rows))
+    site.run()
+    old, new = ({row[0]: row for row in site.show(day)} for day in ("2024-01-01", "2024-01-02"))
+    with opened(site) as source:
+        view = table.TableView(as_of="2024-01-02", sort="-v", filters=("v > 0",))
+        pages = [table.table_page(*source, view, n) for n in (1, 2, 3)]
+        changes = [difference.difference(*source, ("2024-01-01", "2024-01-02"), page=n) for n in (1, 2, 3)]
+    expected = [row[0] for row in sorted(new.values(), key=lambda row: (-row[1], row[0])) if row[1] > 0]
+    assert [int(row[0]) for page in pages for row in page.rows] == expected
+    assert [page.has_more for page in pages] == [len(expected) > 50 * n for n in (1, 2, 3)]
+    assert pages[0].live == len(new)
+    differing = sorted(key for key in old | new if old.get(key) != new.get(key))
+    assert [int(row.new[0] or row.old[0]) for page in changes for row in page.rows] == differing
+
+
+def test_a_large_history_is_sampled_by_key(site, monkeypatch):
+    monkeypatch.setattr(column_trends, "MOST_CELLS", 1000)
+    site.day(1, ids(1, 1000))
+    site.day(2, ids(1, 1000).replace(",v", ",w").replace("id,w", "id,v"))
+    site.run()
+    with opened(site) as source:
+        trends = column_trends.column_trends(*source)
+    assert trends.one_in == 4
+    assert 180 < trends.rows[0] < 320
+    assert trends.columns[1].changes == [0, trends.rows[0]]
+
+
+def test_a_source_that_is_empty_and_then_has_no_key(site):
+    site.config(load="append", key=None)
+    with serving(site.root) as console:
+        for path, words in ("", "Nothing has"), ("/table", "no rows"), ("/diff", "No row"), ("/columns", "No rows"):
+            assert words in console.text(f"/sources/t{path}")
+        site.day(1, ids(1, 2))
+        site.day(2, ids(3, 3))
+        site.run()
+        assert [row[0] for row in cells(console.get("/sources/t/table?sort=-id"))] == ["3", "2", "1"]
+        assert cells(console.get("/sources/t/diff")) == [["inserted", "3", "v3"]]
+        assert "3 rows 2 to 3" in console.text("/sources/t/columns")
+        assert "has no key" in console.text("/sources/t/key", 400)
+
+
+def test_the_calendar_shows_gaps_late_files_and_corrections(embedded):
+    for day in 1, 2, 4, 5, 8, 10, 11, 12, 15:  # weekdays
+        embedded.day(day, ids(1, 20))
+    embedded.run()
+    embedded.day(3, ids(1, 20))
+    embedded.day(4, ids(1, 21))
+    embedded.day(16, ids(1, 1))
+    embedded.run(code=None)
+    days = arrivals(Project(embedded.root), "t").days
+    unusual = {when.day: day.state for when, day in days.items() if day.state != "loaded"}
+    assert unusual == {3: "late", 4: "correction", 9: "gap", 16: "held"}
+    with serving(embedded.root) as console:
+        assert 'aria-label="2024-01-09: no file"' in console.get("/sources/t").text
+        assert [row[2] for row in cells(console.get("/sources/t?q=01-04"))] == ["loaded correction", "replaced"]
+        assert [row[0] for row in cells(console.get("/sources/t?mark=late"))] == ["t_2024-01-03.csv"]
+
+
+def test_a_shape_is_drawn_over_the_one_before(embedded):
+    embedded.config(columns={"id": "integer", "shape": "geometry"})
+    embedded.day(1, 'id,shape\n1,"POLYGON ((0 0, 1 0, 1 1, 0 0))"\n')
+    embedded.day(2, "id,shape\n1,POINT (2 2)\n")
+    embedded.run()
+    with serving(embedded.root) as console:
+        drawn = console.get("/sources/t/key?id=1").text
+        assert cells(console.get("/sources/t/diff"))[0][0] == "updated"
+        assert "1 changed" in console.text("/sources/t/columns")
+    assert '<path class="was area" d="M8.0 112.0L60.0 112.0L60.0 60.0L8.0 112.0Z"/>' in drawn
+    assert '<path class="point" d="M112.0 8.0h0"/>' in drawn
+    assert outlines(["POINT EMPTY", None]) == {}
