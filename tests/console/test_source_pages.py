@@ -59,8 +59,8 @@ def test_pages_of_a_history(site):
         assert console.get("/sources/t/table?filter=id<2&format=csv").text == "id,v,j\r\n1,z,[2]\r\n"
 
         assert cells(console.get("/sources/t/diff")) == [
-            ["updated", "1", "a z", "[1] [2]"],
-            ["updated", "2", f"b {ODD}", "NULL"],
+            ["updated v, j", "1", "a z", "[1] [2]"],
+            ["updated v", "2", f"b {ODD}", "NULL"],
             ["deleted", "3", "c", "NULL"],
             ["inserted", "4", "NULL", "NULL"],
         ]
@@ -69,7 +69,7 @@ def test_pages_of_a_history(site):
         assert console.get("/sources/t/diff?format=json").json() == site.read("diff", "t", "2024-01-01", "2024-01-02")
 
         newest, oldest, withdrawn = cells(console.get("/sources/t/key?id=1"))
-        assert newest == ["2024-01-02 t_2024-01-02.csv", "updated", "a z", "[1] [2]"]
+        assert newest == ["2024-01-02 t_2024-01-02.csv", "updated v, j", "a z", "[1] [2]"]
         assert oldest == ["2024-01-01 t_2024-01-01.csv", "inserted", "a", "[1]"]
         assert withdrawn[:4] == ["2024-01-02 delivery 2", "updated", "a", "[2]"]
         assert "does not have this key" in console.text("/sources/t/key?id=9")
@@ -153,7 +153,7 @@ def test_a_shape_is_drawn_over_the_one_before(embedded):
     embedded.run()
     with serving(embedded.root) as console:
         drawn = console.get("/sources/t/key?id=1").text
-        assert cells(console.get("/sources/t/diff"))[0][0] == "updated"
+        assert cells(console.get("/sources/t/diff"))[0][0] == "updated shape"
         assert "1 changed" in console.text("/sources/t/columns")
     assert '<path class="was area" d="M8.0 112.0L60.0 112.0L60.0 60.0L8.0 112.0Z"/>' in drawn
     assert '<path class="point" d="M112.0 8.0h0"/>' in drawn

@@ -17,9 +17,10 @@ def deliveries(visit: Visit) -> Response:
     years = sorted({when.year for when in found.days})
     newest = next((arrival.entry.as_of.year for arrival in found.listed if arrival.entry.as_of), max(years, default=1))
     year = chosen if (chosen := visit.number("year", newest)) in years else newest
+    busy = [when.month for when in found.days if when.year == year]
     months = {
         month_abbr[month]: [date(year, month, n) if n else None for n in Calendar().itermonthdays(year, month)]
-        for month in range(1, 13)
+        for month in range(min(busy, default=1), max(busy, default=0) + 1)
     }
     return visit.render(
         "source_calendar.html", found=found, years=years, year=year, months=months, page=number, size=PAGE_SIZE

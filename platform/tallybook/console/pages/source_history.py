@@ -1,6 +1,7 @@
 """The pages of a source's history: its table, its changes, its columns and one key."""
 
 from collections.abc import Callable
+from typing import Any
 from urllib.parse import urlencode
 
 from starlette.responses import Response
@@ -75,7 +76,7 @@ def key(visit: Visit) -> Response:
     )
 
 
-def _render(visit: Visit, template: str, headings: list[Heading], **context: object) -> Response:
+def _render(visit: Visit, template: str, headings: list[Heading], **context: Any) -> Response:
     key_url = _key_urls(visit.path["name"], headings)
     return visit.render(template, size=PAGE_SIZE, formats=FORMATS, key_url=key_url, **context)
 
