@@ -125,7 +125,7 @@ def test_ticks_without_time_take_a_day_each_and_every_mart_gets_its_turn(embedde
     entries = CHAIN["daily"] | {"end": "2024-01-03"}
     dagster = start([3], a=entries, b=entries)
     asked, unmet = [], Review.unmet
-    monkeypatch.setattr(Review, "unmet", lambda *given: asked.append(given[2].day) or unmet(*given))
+    monkeypatch.setattr(Review, "unmet", lambda *given: asked.append(given[-1].day) or unmet(*given))
     requests = []
     for _ in range(6):
         dagster.reload()  # only the cursor is kept
