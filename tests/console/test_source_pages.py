@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from support.browser import browser_page
 from support.console import serving
 from support.site import ids
 from tallybook.console.drawing import outlines
@@ -158,3 +159,42 @@ def test_a_shape_is_drawn_over_the_one_before(embedded):
     assert '<path class="was area" d="M8.0 112.0L60.0 112.0L60.0 60.0L8.0 112.0Z"/>' in drawn
     assert '<path class="point" d="M112.0 8.0h0"/>' in drawn
     assert outlines(["POINT EMPTY", None]) == {}
+
+
+def test_an_imported_history_has_its_own_times(embedded):
+    past = "id,v,start,end\n1,a,2020-01-01,2021-01-01\n1,b,2021-01-01,\n2,c,2022-01-01,\n"
+    (embedded.root / "past.csv").write_text(past)
+    embedded.cli("import", "t", "past.csv", "--from", "start", "--to", "end")
+    with opened(embedded) as source:
+        then, now = (table.table_page(*source, table.TableView(as_of=time)) for time in ("2020-06-01", ""))
+        assert column_trends.column_trends(*source).rows == [1, 1, 2]
+    assert (then.rows, then.live) == ([("1", "a")], 1)
+    assert (now.rows, now.live) == ([("1", "b"), ("2", "c")], 2)
+
+
+def test_keys_of_every_type_link_to_their_lives(site):
+    types = {"page": "text", "n": "decimal(4,2)", "f": "float", "b": "boolean", "d": "date", "t": "timestamp"}
+    site.config(key=list(types), columns=types)
+    site.day(1, "page,n,f,b,d,t\na/b&c=+é,0.5,1e-7,true,2024-01-31,2024-01-31T09:30:00.25+01:00\n")
+    site.run()
+    with serving(site.root) as console:
+        found = console.get("/sources/t/table?q=31T08:30").text
+        [address] = set(re.findall(r'href="(/sources/t/key[^"]*)"', found))
+        assert "1 change live" in console.text(html.unescape(address))
+
+
+@pytest.mark.slow
+def test_filtering_and_following_a_key_in_a_browser(site):
+    site.day(1, ids(1, 60))
+    site.day(2, ids(1, 60).replace("v7\n", "new\n"))
+    site.run()
+    with serving(site.root) as console, browser_page() as page:
+        page.goto(f"{console.url}/sources/t/table")
+        page.select_option("[name=column]", "v")
+        page.fill("[name=value]", "new")
+        page.keyboard.press("Enter")
+        page.wait_for_url("**/table?filter=*")
+        page.click("tbody a")
+        assert page.inner_text("del") == "v7"
+        page.go_back()
+        assert page.locator("tbody td").all_inner_texts() == ["7", "new"]

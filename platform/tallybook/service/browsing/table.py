@@ -5,6 +5,7 @@ from datetime import datetime
 
 from tallybook.core import sql
 from tallybook.errors import UsageError
+from tallybook.model.timeline import IMPORT_ORDER
 from tallybook.project import Project, Stores
 from tallybook.results.result import Result
 from tallybook.service.browsing import filters
@@ -65,6 +66,7 @@ class _Table:
         self._at: datetime | None = moment(view.as_of) if view.as_of else None
         conditions = [filters.condition(reader, text) for text in view.filters]
         self._where = " AND ".join([*conditions, filters.search(reader, view.search) if view.search else "TRUE"])
+        self._deliveries = f"{views.LOADED} WHERE source = {sql.literal(reader.source.name)}"
         self._order = ", ".join(self._sort_keys(view.sort))
 
     def _sort_keys(self, sort: str) -> list[str]:
@@ -87,14 +89,18 @@ class _Table:
     def count(self) -> int:
         """Return the number of live rows, which is the inserts less the deletes until that time."""
         reader = self.reader
-        if reader.known_at or (self._at and reader.source.valid_from):
+        if reader.known_at or (self._at and self._has_row_times()):
             net = "CASE change_indicator WHEN 'I' THEN 1 WHEN 'D' THEN -1 ELSE 0 END"
             query = f"SELECT sum({net}) AS n FROM {reader.rows} WHERE {started_by(self._at)}"
         else:
             until = f" AND as_of <= {sql.literal(self._at)}" if self._at else ""
-            ours = f"source = {sql.literal(reader.source.name)}"
-            query = f"SELECT sum(inserted - deleted) AS n FROM {views.LOADED} WHERE {ours}{until}"
+            query = f"SELECT sum(inserted - deleted) AS n FROM {self._deliveries}{until}"
         return sum(int(count or 0) for (count,) in reader.fetch(query))
+
+    def _has_row_times(self) -> bool:
+        """Whether a row's valid_from may differ from its delivery's as_of, as it does in an imported history."""
+        imports = f"SELECT delivery_sqn FROM {self._deliveries} AND sort_name = {sql.literal(IMPORT_ORDER)}"
+        return bool(self.reader.source.valid_from or self.reader.fetch(imports))
 
     def rows(self, offset: int) -> tuple[list[Cells], int | None]:
         """Return a page and one row more, and the number of matching rows if that has become known.
