@@ -36,13 +36,13 @@ class Tallybook:
         with plain_system_errors():
             return _run_result(Service(Project(self._root)).run(names))
 
-    def accept(self, source: str, file: File, sqn: int | None = None) -> RunResult:
+    def accept(self, source: str, file: File, sqn: int | None = None, *, note: str | None = None) -> RunResult:
         """Load a held or retracted delivery. `sqn` picks another version of the file than the newest."""
-        return self._decide(lambda service: service.accept(source, fspath(file), sqn))
+        return self._decide(lambda service: service.accept(source, fspath(file), sqn, note=note))
 
-    def retract(self, source: str, file: File, sqn: int | None = None) -> RunResult:
+    def retract(self, source: str, file: File, sqn: int | None = None, *, note: str | None = None) -> RunResult:
         """Take out a loaded, held or failed delivery. `sqn` picks another version of the file than the newest."""
-        return self._decide(lambda service: service.retract(source, fspath(file), sqn))
+        return self._decide(lambda service: service.retract(source, fspath(file), sqn, note=note))
 
     def purge(self, source: str, file: File, sqn: int | None = None, *, confirm: bool = False) -> RunResult:
         """Take out a delivery for good, with its bytes. Without `confirm`, the notes only say what would go."""

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 sources_argument = click.argument("sources", nargs=-1, metavar="[SOURCE]...")
 sqn_option = click.option("--sqn", type=int, help="The delivery_sqn of another version than FILE's newest.")
+note_option = click.option(
+    "--note", metavar="TEXT", help="Why. It is kept with your login name, and `status` shows it."
+)
 
 
 def _service() -> "Service":
@@ -53,21 +56,23 @@ def run(sources: tuple[str, ...]) -> None:
 @click.argument("source")
 @click.argument("file")
 @sqn_option
-def accept(source: str, file: str, sqn: int | None) -> None:
+@note_option
+def accept(source: str, file: str, sqn: int | None, note: str | None) -> None:
     """Load a held or retracted delivery, at once."""
-    _present(_service().accept(source, file, sqn))
+    _present(_service().accept(source, file, sqn, note=note))
 
 
 @click.command()
 @click.argument("source")
 @click.argument("file")
 @sqn_option
-def retract(source: str, file: str, sqn: int | None) -> None:
+@note_option
+def retract(source: str, file: str, sqn: int | None, note: str | None) -> None:
     """Take out a loaded, held or failed delivery, at once.
 
     Its raw file stays, and `accept` brings it back.
     """
-    _present(_service().retract(source, file, sqn))
+    _present(_service().retract(source, file, sqn, note=note))
 
 
 @click.command()

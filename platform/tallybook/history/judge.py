@@ -23,7 +23,6 @@ class Admission:
 
     delivery: Delivery
     revision: Revision
-    is_accepted: bool  # whether a person has overruled the holds
     overlapped: list[Delivery]  # the snapshots of other slots that it replaces
 
 
@@ -62,7 +61,7 @@ class Judge:
             is_judged = comparison.delivery is delivery and not accepted
             if is_judged and (problem := holds.after_comparing(candidate, comparison)):
                 return Refusal(delivery, problem)
-        return Admission(delivery, replay.revision, accepted, candidate.overlapped)
+        return Admission(delivery, replay.revision, candidate.overlapped)
 
     def review(self, delivery: Delivery) -> Refusal | None:
         """Refuse a delivery that was admitted under an earlier config, and yields no row under this one."""

@@ -96,6 +96,13 @@ class Changes(Record):
     filtered: int = 0  # those of staging, and a delta's `filtered_deletes` that found no live key
 
 
+class Signature(Record):
+    """Who made a decision, and why. The note is a user's own text, so it stays out of logs and alerts."""
+
+    by: str
+    note: str | None = None
+
+
 class Event(Record):
     step: Step
     at: datetime
@@ -107,6 +114,7 @@ class Event(Record):
     # admitted last has it. So this one event both admits a correction and replaces its forerunner.
     admission: int | None = None
     replaces: list[int] = []  # the snapshots of the same as_of whose scope an admitted one overlaps
+    signature: Signature | None = None  # set if a person has accepted or retracted the delivery
 
 
 class Imported(Record):
@@ -196,6 +204,11 @@ class Manifest(Record):
     def is_stuck(self) -> bool:
         """Whether the delivery is held or has failed."""
         return (decision := self.decision) is not None and decision.step in ("held", "failed")
+
+    @property
+    def signed(self) -> Event | None:
+        """The newest event that a person has decided."""
+        return next((event for event in reversed(self.events) if event.signature), None)
 
     def has_been(self, step: Step) -> bool:
         return any(event.step == step for event in self.events)

@@ -36,6 +36,10 @@ class Decision(Target):
     """The delivery's name, as `tallybook status` shows it."""
     sqn: int | None = None
     """The delivery_sqn of another version than the file's newest."""
+    note: str | None = None
+    """The reason for the decision, which is kept in the lake."""
+    by: str | None = None
+    """Who has decided. Dagster has no logins, so it cannot tell."""
 
 
 def jobs(root: Path) -> list[dg.JobDefinition]:
@@ -48,13 +52,22 @@ def jobs(root: Path) -> list[dg.JobDefinition]:
 
     @dg.op(description="Load a held or retracted delivery.")
     def accept(context: dg.OpExecutionContext, config: Decision):  # type: ignore[no-untyped-def]
-        yield from _act(context, root, lambda service: service.accept(config.source, config.file, config.sqn))
+        yield from _act(context, root, _decision(Service.accept, context, config))
 
     @dg.op(description="Take out a loaded, held or failed delivery. Its raw file stays.")
     def retract(context: dg.OpExecutionContext, config: Decision):  # type: ignore[no-untyped-def]
-        yield from _act(context, root, lambda service: service.retract(config.source, config.file, config.sqn))
+        yield from _act(context, root, _decision(Service.retract, context, config))
 
     return [_job(run, Target), _job(accept, Decision), _job(retract, Decision)]
+
+
+def _decision(
+    action: Callable[..., Summary], context: dg.OpExecutionContext, config: Decision
+) -> Callable[[Service], Summary]:
+    """Return the request for a decision, signed with the run's id."""
+    run = f"Dagster run {context.run.run_id[:8]}"
+    by = f"{config.by} ({run})" if config.by else run
+    return lambda service: action(service, config.source, config.file, config.sqn, note=config.note, by=by)
 
 
 def _job(op: dg.OpDefinition, config: type[dg.Config]) -> dg.JobDefinition:

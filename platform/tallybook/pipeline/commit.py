@@ -10,6 +10,7 @@ from tallybook.core.progress import Progress
 from tallybook.history.comparison import StagedTables
 from tallybook.history.judge import Decision, Refusal
 from tallybook.history.replay import Replayer
+from tallybook.model.manifest import Signature
 from tallybook.model.timeline import Delivery, in_order
 from tallybook.pipeline.delivery_log import DeliveryLog
 from tallybook.project import Stores
@@ -29,12 +30,12 @@ class Committer:
         """The deliveries that the warehouse holds, or None if its table has to be made anew."""
         return in_order(self._log.timeline.by_sqn[sqn] for sqn in self._loaded) if self._table_is_usable else None
 
-    def carry_out(self, decision: Decision, started: float) -> None:
+    def carry_out(self, decision: Decision, started: float, accepted: Signature | None = None) -> None:
         """An admitted delivery is loaded in one transaction, with all that it changes in later ones."""
         if isinstance(decision, Refusal):
             self._log.refuse(decision.delivery, decision.problem)
         else:
-            admission = self._log.admit(decision.delivery, decision.overlapped, accepted=decision.is_accepted)
+            admission = self._log.admit(decision.delivery, decision.overlapped, accepted=accepted)
             decision.revision.decided_at = admission.at
             self._commit(decision.revision, started)
 

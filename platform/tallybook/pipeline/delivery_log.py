@@ -13,7 +13,7 @@ from tallybook.lake.layout import SourceLake
 from tallybook.lake.staged import StagedTable
 from tallybook.lake.store import Store, write_conflict
 from tallybook.ledger.entry import Entry
-from tallybook.model.manifest import Event, Manifest, Problem
+from tallybook.model.manifest import Event, Manifest, Problem, Signature
 from tallybook.model.timeline import Delivery, Timeline
 from tallybook.warehouse.revision import Loaded
 
@@ -70,10 +70,13 @@ class DeliveryLog:
             self._confirm_lock()
         self._versions[manifest.sqn] = self.lake.write_manifest(manifest, self._versions.get(manifest.sqn, ""))
 
-    def admit(self, delivery: Delivery, overlapped: Iterable[Delivery] = (), *, accepted: bool = False) -> Event:
+    def admit(
+        self, delivery: Delivery, overlapped: Iterable[Delivery] = (), *, accepted: Signature | None = None
+    ) -> Event:
+        """Record that a delivery belongs in the history. `accepted` names the person who has overruled its holds."""
         manifest, replaces = delivery.manifest, [other.sqn for other in overlapped]
         if accepted:
-            manifest.add_event("accepted")
+            manifest.add_event("accepted", signature=accepted)
         manifest.add_event("admitted", admission=self.timeline.next_admission(), replaces=replaces)
         self.save(manifest)
         return manifest.events[-1]
@@ -84,8 +87,8 @@ class DeliveryLog:
             delivery.manifest.add_event(problem.status, rule=problem.rule, reason=problem.reason)
             self.save(delivery.manifest)
 
-    def retract(self, delivery: Delivery) -> None:
-        delivery.manifest.add_event("retracted")
+    def retract(self, delivery: Delivery, signature: Signature | None = None) -> None:
+        delivery.manifest.add_event("retracted", signature=signature)
         self.save(delivery.manifest)
 
     def purge(self, delivery: Delivery) -> None:

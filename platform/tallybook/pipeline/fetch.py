@@ -76,13 +76,19 @@ def arrivals(source: Source, listing: Iterable[ListedFile], manifests: Iterable[
 
 
 def fetch(
-    log: DeliveryLog, source: Source, root: Path, engine: Engine, progress: Progress, only: Collection[str] | None
+    log: DeliveryLog,
+    source: Source,
+    root: Path,
+    engine: Engine,
+    progress: Progress,
+    only: Collection[str] | None,
+    origin: Origin | None = None,
 ) -> Fetched:
-    """Fetch every new file, or only those of these names."""
+    """Fetch every new file, or only those of these names. `origin` stands in for the source's own."""
     manifests, fetched = log.timeline.manifests, Fetched()
     if manifests:  # a run may have been killed between writing the last manifest and clearing up after it
         log.lake.discard_stray_raw(manifests[-1])
-    origin = open_origin(source, root, ListingRequest(known_of(manifests), only))
+    origin = origin or open_origin(source, root, ListingRequest(known_of(manifests), only))
     listing = origin.listing()
     if not listing and not log.timeline.by_sqn:
         fetched.notes.append(f"No file matches {source.origin} yet.")

@@ -8,6 +8,7 @@ from tallybook.core.progress import Progress
 from tallybook.errors import StoreError
 from tallybook.history.judge import Decision, Judge
 from tallybook.model.timeline import Delivery
+from tallybook.origins.base import Origin
 from tallybook.pipeline.delivery_log import DeliveryLog
 from tallybook.pipeline.erasing import require_erased_columns
 from tallybook.pipeline.fetch import Fetched, fetch
@@ -28,8 +29,8 @@ class Planner:
     def _stager(self, source: Source) -> Stager:
         return Stager(self._project, self._log, source, self._stores.engine, self._progress)
 
-    def fetch(self, only: Collection[str] | None = None) -> Fetched:
-        return fetch(self._log, self._configured, self._project.root, self._stores.engine, self._progress, only)
+    def fetch(self, only: Collection[str] | None = None, origin: Origin | None = None) -> Fetched:
+        return fetch(self._log, self._configured, self._project.root, self._stores.engine, self._progress, only, origin)
 
     def adopt_config(self, *, confirmed: bool = False) -> bool:
         """Put a changed config into force, unless it loses data unconfirmed. Return whether it had changed."""

@@ -10,6 +10,7 @@ from tallybook.core.progress import Progress, silent
 from tallybook.errors import RebuildRefusedError, TallybookError, UsageError, plain_system_errors
 from tallybook.history.judge import Refusal
 from tallybook.lake import layout, moves
+from tallybook.model.manifest import Signature
 from tallybook.model.timeline import Delivery
 from tallybook.origins.base import OriginError
 from tallybook.pipeline.commit import Committer
@@ -85,14 +86,17 @@ class SourceRun:
         self.publisher.publish()
         return committer
 
-    def decide_and_commit(self, delivery: Delivery, committer: Committer, *, accepted: bool = False) -> Refusal | None:
+    def decide_and_commit(
+        self, delivery: Delivery, committer: Committer, *, accepted: Signature | None = None
+    ) -> Refusal | None:
         """Return the refusal, if the delivery is not loaded. An `accept` that is refused changes no status."""
         if accepted or not self.log.timeline.blocker(delivery):  # a delta that has to wait is not staged yet
             self.planner.stage(delivery)
         with self.stores.engine.scope():
-            started, decision = time.monotonic(), self.planner.decide(delivery, committer.committed, accepted=accepted)
+            started = time.monotonic()
+            decision = self.planner.decide(delivery, committer.committed, accepted=accepted is not None)
             if not (accepted and isinstance(decision, Refusal)):
-                committer.carry_out(decision, started)
+                committer.carry_out(decision, started, accepted)
         self.publisher.publish()
         return decision if isinstance(decision, Refusal) else None
 

@@ -11,18 +11,19 @@ from tallybook.core.engine import Engine
 from tallybook.core.progress import Progress, silent
 from tallybook.errors import RebuildRefusedError, UnreadableError, UsageError, some
 from tallybook.history.judge import Judge, Refusal
-from tallybook.lake.overlay import Overlay
 from tallybook.model.manifest import Changes, Problem, Staged
 from tallybook.model.timeline import Delivery, Timeline
 from tallybook.origins.pattern import Pattern
+from tallybook.origins.upload import Upload
 from tallybook.pipeline.delivery_log import DeliveryLog
 from tallybook.pipeline.planner import Planner
 from tallybook.project import Project, Stores
-from tallybook.warehouse.base import Warehouse
+from tallybook.service.dry_run import DryRun
 
 
 @dataclass
 class Preview:
+    dry_run: DryRun
     source: Source
     delivery: Delivery
     staged: Staged
@@ -47,28 +48,32 @@ class Preview:
         return self.staged.counts() | (self.changes.model_dump() if self.changes else {})
 
 
-def preview(project: Project, stores: Stores, source: Source, file: str, progress: Progress = silent) -> Preview:
-    """Return what a file would do. `file` is a path or a name at the origin, and `stores` are opened for reading."""
-    source, name = _with_file_at_origin(project.root, source, file)
-    source = source.but(engine="duckdb")  # Spark's executors could not see the overlay, which is on this machine
-    stores = replace(stores, lake=Overlay(stores.lake, stores.engine.file(".lake")))
-    stores.refuse_respelled(source.name, stores.warehouse.spellings(source.name))
-    log, notes = DeliveryLog(stores.lake, source), []
-    planner = Planner(project, source, stores, log, progress)
+def preview(
+    project: Project, stores: Stores, source: Source, file: str | Upload, progress: Progress = silent
+) -> Preview:
+    """Return what a file would do: an upload, a path, or a name at the origin. `stores` are opened for reading."""
+    if isinstance(file, Upload):
+        source, name, upload = _for_local_file(source), file.name, file
+    else:
+        (source, name), upload = _with_file_at_origin(project.root, source, file), None
+    dry_run, notes = DryRun(project, stores, source, progress), []
+    log, planner = dry_run.log, dry_run.planner
     try:
         if planner.adopt_config():
             notes.append("The config has changed: this is against the history as `run` would make it again.")
     except RebuildRefusedError as refusal:
         notes.append(f"`run` would stop before this file. {refusal}")
         planner.adopt_config(confirmed=True)
-    delivery = _arrive(planner, log.timeline, name, notes)
+    delivery = _arrive(planner, log.timeline, name, upload, notes)
     if delivery.manifest.is_purged:
         raise UsageError(f"{delivery.name} has the bytes of a delivery that was purged, so it would not be loaded.")
-    committed = _committed(log, stores.warehouse)
-    planner.review_admitted(committed)
+    dry_run.catch_up()
+    committed = dry_run.committed
     _decide_earlier(planner, log, stores.engine, delivery, committed)
 
-    found = Preview(source, delivery, planner.stager.stage(delivery), planner.judge.unreadable(delivery), notes=notes)
+    found = Preview(
+        dry_run, source, delivery, planner.stager.stage(delivery), planner.judge.unreadable(delivery), notes=notes
+    )
     notes += _unknown_names(planner, source, delivery)
     if found.problem:
         return found
@@ -83,13 +88,18 @@ def preview(project: Project, stores: Stores, source: Source, file: str, progres
     return found
 
 
+def _for_local_file(source: Source) -> Source:
+    """Return the source without the hooks that fetch. A local file is one part."""
+    script = source.script and replace(source.script, hooks=source.script.hooks & {"wrangle"})
+    return source.model_copy(update={"script": script, "parts": None})
+
+
 def _with_file_at_origin(root: Path, source: Source, file: str) -> tuple[Source, str]:
     """Return a source whose origin has the file, and the file's name there, which may date it."""
     pattern, path = Pattern.parse(source.files), Path(file).absolute()
     if not path.is_file():
         return source, file.removeprefix(pattern.folder).rstrip("/")
-    script = source.script and replace(source.script, hooks=source.script.hooks & {"wrangle"})
-    source = source.model_copy(update={"script": script, "parts": None})  # a local file is one part
+    source = _for_local_file(source)
     folder, path = (root / Path(pattern.folder).expanduser()).resolve(), path.parent.resolve() / path.name
     if source.files and path.is_relative_to(folder) and pattern.matches(name := path.relative_to(folder).as_posix()):
         return source, name
@@ -97,8 +107,8 @@ def _with_file_at_origin(root: Path, source: Source, file: str) -> tuple[Source,
     return source.model_copy(update={"files": files}), str(path).removeprefix(Pattern.parse(files).folder)
 
 
-def _arrive(planner: Planner, timeline: Timeline, name: str, notes: list[str]) -> Delivery:
-    fetched = planner.fetch(only=[name])
+def _arrive(planner: Planner, timeline: Timeline, name: str, upload: Upload | None, notes: list[str]) -> Delivery:
+    fetched = planner.fetch([name], upload)
     if fetched.errors:
         raise fetched.errors[0]
     if fetched.deliveries:
@@ -109,13 +119,6 @@ def _arrive(planner: Planner, timeline: Timeline, name: str, notes: list[str]) -
     known = versions[-1]
     notes.append(f"It has arrived before, as delivery {known.sqn}, which is {timeline.status(known)}.")
     return known
-
-
-def _committed(log: DeliveryLog, warehouse: Warehouse) -> list[Delivery] | None:
-    """Return what the warehouse holds, or None to go by the lake alone, as when a run is loading meanwhile."""
-    loaded, is_usable = warehouse.contents(log.source)
-    admitted = log.timeline.admitted()
-    return admitted if is_usable and loaded.keys() == {delivery.sqn for delivery in admitted} else None
 
 
 def _decide_earlier(

@@ -14,6 +14,7 @@ from tallybook.ledger.tables import COUNTS
 from tallybook.project import Project
 from tallybook.results.result import Result, table_of
 from tallybook.service import purging, source_actions
+from tallybook.service.decisions import sign
 from tallybook.service.retries import ATTENDED, Backoff
 from tallybook.service.source_actions import Outcome
 
@@ -84,11 +85,35 @@ class Service:
         summary.exit_code = max(summary.exit_code, is_stuck, *(outcome.exit_code for outcome in summary.marts))
         return summary
 
-    def accept(self, source: str, file: str, sqn: int | None = None) -> Summary:
-        return self._decide(partial(source_actions.accept, file=file, sqn=sqn), source)
+    def accept(
+        self,
+        source: str,
+        file: str,
+        sqn: int | None = None,
+        *,
+        note: str | None = None,
+        by: str | None = None,
+        seen: str | None = None,
+    ) -> Summary:
+        """Load a delivery, and record who decided that and why. With `seen`, do nothing if the source has changed."""
+        return self._decide(
+            partial(source_actions.accept, file=file, sqn=sqn, signature=sign(note, by), seen=seen), source
+        )
 
-    def retract(self, source: str, file: str, sqn: int | None = None) -> Summary:
-        return self._decide(partial(source_actions.retract, file=file, sqn=sqn), source)
+    def retract(
+        self,
+        source: str,
+        file: str,
+        sqn: int | None = None,
+        *,
+        note: str | None = None,
+        by: str | None = None,
+        seen: str | None = None,
+    ) -> Summary:
+        """Take out a delivery. The arguments are those of `accept`."""
+        return self._decide(
+            partial(source_actions.retract, file=file, sqn=sqn, signature=sign(note, by), seen=seen), source
+        )
 
     def purge(self, source: str, file: str, sqn: int | None = None, *, confirmed: bool = False) -> Summary:
         """Take a delivery out, bytes and all. Without `confirmed`, only say what would go."""

@@ -10,10 +10,12 @@ from tallybook.core.progress import Progress, silent
 from tallybook.errors import RebuildRefusedError, TallybookError, UsageError, plural, some, suggest
 from tallybook.ledger.entry import Entry
 from tallybook.ledger.series import Series
+from tallybook.model.manifest import Signature
 from tallybook.model.timeline import Delivery, Timeline
 from tallybook.pipeline.quality import warnings
 from tallybook.pipeline.source_run import SourceRun, open_source
 from tallybook.project import Project
+from tallybook.service.decisions import require_state, sign
 from tallybook.service.retries import ATTENDED, Backoff, is_transient, with_retries
 from tallybook.service.scrubbing import finish_scrub
 
@@ -54,10 +56,19 @@ def _try_run(project: Project, source: Source, progress: Progress) -> Outcome:
     return outcome
 
 
-def accept(project: Project, source: Source, file: str, sqn: int | None = None, progress: Progress = silent) -> Outcome:
-    """Load a delivery although it is held, or was retracted or replaced."""
+def accept(
+    project: Project,
+    source: Source,
+    file: str,
+    sqn: int | None = None,
+    progress: Progress = silent,
+    signature: Signature | None = None,
+    seen: str | None = None,
+) -> Outcome:
+    """Load a delivery although it is held, or was retracted or replaced. `seen` is a `decisions.state_of`."""
     with acting(project, source, progress) as (source_run, outcome):
         sqn = (found := find_delivery(source_run.log.timeline, file, sqn)).sqn
+        require_state(seen, source, source_run.log.timeline, found)
         if found.manifest.is_purged:
             raise UsageError(f"{found.name} (delivery {sqn}) was purged. Its bytes are gone, so it cannot be accepted.")
         source_run.adopt_config()
@@ -65,24 +76,31 @@ def accept(project: Project, source: Source, file: str, sqn: int | None = None, 
         delivery = timeline.by_sqn[sqn]
         if timeline.status(delivery) == "loaded":
             outcome.notes.append(f"{delivery.name} is loaded already.")
-        elif refusal := source_run.decide_and_commit(delivery, committer, accepted=True):
+        elif refusal := source_run.decide_and_commit(delivery, committer, accepted=signature or sign()):
             raise TallybookError(f"{delivery.name} cannot be accepted. {refusal.problem.reason}")
         source_run.load()
     return outcome
 
 
 def retract(
-    project: Project, source: Source, file: str, sqn: int | None = None, progress: Progress = silent
+    project: Project,
+    source: Source,
+    file: str,
+    sqn: int | None = None,
+    progress: Progress = silent,
+    signature: Signature | None = None,
+    seen: str | None = None,
 ) -> Outcome:
-    """Take a delivery out of the history, or out of the queue. Its raw file stays."""
+    """Take a delivery out of the history, or out of the queue. Its raw file stays. `seen` is as for `accept`."""
     with acting(project, source, progress) as (source_run, outcome):
         delivery = find_delivery(source_run.log.timeline, file, sqn)
+        require_state(seen, source, source_run.log.timeline, delivery)
         if delivery.manifest.is_retracted:
             status = source_run.log.timeline.status(delivery)
             outcome.notes.append(f"Delivery {delivery.sqn} is {status} already. --sqn picks another version.")
         else:
             source_run.catch_up()  # this fails if the warehouse is unavailable, before anything is decided
-            source_run.log.retract(delivery)
+            source_run.log.retract(delivery, signature or sign())
         try:
             source_run.load()
         except RebuildRefusedError as error:  # retracting the files that it names is one way to fix that

@@ -34,7 +34,11 @@ BRIEF = (
     "reason",
     "gap",
     "unknown_columns",
+    "decided_by",
+    "decided_at",
+    "note",
 )
+DECISION_TYPES = {"decided_by": "VARCHAR", "decided_at": "TIMESTAMPTZ", "note": "VARCHAR"}
 SERIES_TYPES = {"kind": "VARCHAR", "corrected": "BIGINT", "gap": "VARCHAR"}
 REJECT_TYPES = {"delivery": "VARCHAR", "line": "BIGINT", "column": "VARCHAR", "reason": "VARCHAR", "text": "VARCHAR"}
 
@@ -58,12 +62,20 @@ def status(project: Project, stores: Stores, source: str | None = None) -> Resul
                 sqn = entry.delivery_sqn
                 kind, gap = series.kinds.get(sqn), series.gaps.get(sqn)
                 record |= {"kind": kind and kind.value, "corrected": series.corrected.get(sqn), "gap": gap and str(gap)}
-            records.append(record)
+            records.append(record | _decision(entry))
     types = {name: kind for name, kind in _types(tables.delivery).items() if not name.startswith("manifest")}
-    types |= {"unknown_columns": "VARCHAR[]"} | SERIES_TYPES
+    types |= {"unknown_columns": "VARCHAR[]"} | SERIES_TYPES | DECISION_TYPES
     return Result(
         stores.engine, f"FROM {table_of(stores.engine, types, records)}", BRIEF if source else ("source", *BRIEF)
     )
+
+
+def _decision(entry: Entry) -> dict[str, object]:
+    """Return who last accepted or retracted a delivery, when and why."""
+    event = entry.read_manifest().signed
+    if not (event and event.signature):
+        return dict.fromkeys(DECISION_TYPES)
+    return {"decided_by": event.signature.by, "decided_at": event.at, "note": event.signature.note}
 
 
 def rejects(project: Project, stores: Stores, source: str, sqn: int | None = None) -> Result:
