@@ -66,7 +66,8 @@ class Outlook:
             rows = self._of_keys(keys)
         pairs = self._engine.table(f"""
             SELECT change_indicator, valid_from, {self._row("h")} AS _tb_new,
-                   lag({self._row("h")}) OVER (PARTITION BY {self._key or "NULL"} ORDER BY valid_from, _tb_rank) AS _tb_old
+                   lag({self._row("h")}) OVER (PARTITION BY {self._key or "NULL"} ORDER BY valid_from, _tb_rank)
+                   AS _tb_old
             FROM {self._ranked(rows)} AS h QUALIFY {is_own} AND change_indicator <> 'I'
         """)
         return ChangedRows(pairs, f"(SELECT * FROM {own} AS h WHERE {is_own} AND change_indicator = 'I')", select)
@@ -81,7 +82,8 @@ class Outlook:
         changed = engine.table(f"""
             SELECT CASE WHEN old.{first} IS NULL THEN 'I' WHEN new.{first} IS NULL THEN 'D' ELSE 'U' END
                    AS change_indicator, new.valid_from, {self._row("old")} AS _tb_old, {self._row("new")} AS _tb_new
-            FROM {before._live(keys)} AS old FULL JOIN {self._live(keys)} AS new ON {sql.equal(source.key, "old", "new")}
+            FROM {before._live(keys)} AS old
+            FULL JOIN {self._live(keys)} AS new ON {sql.equal(source.key, "old", "new")}
             WHERE {sql.differ(source.columns, "old", "new")}
         """)
         inserts = f"(SELECT _tb_new.*, valid_from FROM {changed} WHERE change_indicator = 'I')"

@@ -1,0 +1,205 @@
+"""A delivery's page, decisions, and trying a file."""
+
+import csv
+import getpass
+import io
+import json
+import re
+import shutil
+
+import pytest
+
+import tallybook
+from support.browser import browser_page
+from support.console import serving, words
+from support.site import ids
+from tallybook.project import Project
+from tallybook.service.cell_diff import Selection
+from tallybook.service.delivery_review import DeliveryReview
+
+PAGE = "/sources/t/deliveries"
+
+
+def rows_of(diff):
+    return [(row.change[0], *row.key.values(), row.cells["v"].old, row.cells["v"].new) for row in diff.rows]
+
+
+def changes(site, sqn, **selection):
+    project = Project(site.root)
+    with project.open_stores() as stores:
+        return DeliveryReview(project, stores, "t", sqn).file.changes(Selection(**selection))
+
+
+def effect(site, sqn, action):
+    project = Project(site.root)
+    with project.open_stores() as stores:
+        return DeliveryReview(project, stores, "t", sqn).effect(action, Selection())
+
+
+def form_of(console, path):
+    return dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', console.get(path).text))
+
+
+def hold(site):
+    site.day(1, ids(1, 100))
+    name = site.day(2, ids(1, 30).replace("v2\n", "<b>new</b>\n") + "200,x\n")
+    site.run(code=1)
+    return name
+
+
+def test_a_held_file_is_reviewed_without_its_origin_and_accepted_once(site):
+    name = hold(site)
+    shutil.rmtree(site.root / "inbox")
+    foreseen = [rows_of(changes(site, 2, page=page)) for page in (1, 2)]
+    assert foreseen[0][:2] == [("u", "2", "v2", "<b>new</b>"), ("d", "31", "v31", None)]
+    assert foreseen[1][-2:] == [("d", "100", "v100", None), ("i", "200", None, "x")]
+    assert [len(page) for page in foreseen] == [50, 22]
+    with serving(site.root) as console:
+        page = console.get(f"{PAGE}/2?column=v")
+        assert "1 inserted 1 updated 29 unchanged 70 keys deleted" in words(page)
+        assert "/sources/t/key?id=2" in page.text
+        assert "id=31" not in page.text
+        assert "<b>new" not in page.text
+        form = form_of(console, f"{PAGE}/2/accept") | {"note": "The vendor <i>confirmed</i>"}
+        assert site.status(name) == "held"
+        assert "The vendor <i>confirmed</i>" in words(console.post(f"{PAGE}/2/accept", form))
+        assert "changed nothing" in words(console.post(f"{PAGE}/2/accept", form | {"note": "again"}))
+        assert site.status(name, "status", "note") == ("loaded", form["note"])
+        assert [rows_of(changes(site, 2, page=page)) for page in (1, 2)] == foreseen
+        site.cli("retract", "t", name)
+        console.post(f"{PAGE}/2/accept", form)
+        assert site.status(name) == "retracted"
+        console.get(f"{PAGE}/3", 404)
+
+
+def test_a_decision_is_refused_if_its_effect_may_have_changed(embedded):
+    name = embedded.day(1, ids(1, 2))
+    embedded.run()
+    with serving(embedded.root) as console:
+        form = form_of(console, f"{PAGE}/1/retract")
+        embedded.day(2, ids(1, 3))
+        embedded.run()
+        assert "changed nothing" in words(console.post(f"{PAGE}/1/retract", form))
+        assert "changed nothing" in words(console.post(f"{PAGE}/1/retract", {"file": name}))
+    assert embedded.status(name) == "loaded"
+
+
+def test_a_retraction_shows_the_version_that_comes_back(site):
+    site.day(1, "id,v\n1,a\n2,b\n")
+    site.run()
+    site.day(1, "id,v\n1,A\n3,c\n")
+    site.run()
+    found = effect(site, 2, "retract")
+    assert [delivery.sqn for delivery in found.entering] == [1]
+    assert rows_of(found.diff) == [("u", "1", "A", "a"), ("d", "3", "c", None), ("i", "2", None, "b")]
+    assert [delivery.sqn for delivery in effect(site, 1, "accept").leaving] == [2]
+
+
+@pytest.mark.parametrize(
+    "config",
+    [{}, {"load": "delta"}, {"load": "delta", "valid_from": "at"}, {"scope": ["v"]}, {"load": "append", "key": None}],
+    ids=str,
+)
+def test_the_effect_that_is_shown_is_the_one_that_follows(embedded, config):
+    embedded.config(columns={"id": "integer", "v": "text", "at": "date"}, **config)
+    embedded.day(1, "id,v,at\n1,a,2023-01-01\n2,b,2023-01-01\n")
+    embedded.day(2, "id,v,at\n1,c,2023-03-01\n3,b,2023-03-01\n")
+    embedded.day(3, "id,v,at\n1,d,2023-02-01\n2,c,2023-04-01\n3,b,2023-03-01\n")
+    embedded.run()
+    for action, sqn in ("retract", 2), ("retract", 3), ("accept", 2), ("retract", 1), ("retract", 2), ("accept", 3):
+        table = [tuple(map(str, row)) for row in embedded.show()]
+        for row in effect(embedded, sqn, action).diff.rows:
+            if row.change != "inserted":
+                table.remove((*row.key.values(), *(cell.old for cell in row.cells.values())))
+            if row.change != "deleted":
+                table.append((*row.key.values(), *(cell.new for cell in row.cells.values())))
+        embedded.cli(action, "t", f"t_2024-01-0{sqn}.csv")
+        assert sorted(table) == sorted(tuple(map(str, row)) for row in embedded.show())
+
+
+def test_several_changes_to_a_key_each_stand_beside_the_version_before(embedded):
+    embedded.config(columns={"id": "integer", "v": "text", "at": "date"}, load="delta", valid_from="at")
+    embedded.day(1, "id,v,at\n1,a,2023-01-01\n1,z,2023-09-01\n")
+    embedded.day(2, "id,v,at\n1,b,2023-02-01\n1,,2023-03-01\n")
+    embedded.run()
+    diff = changes(embedded, 2)
+    assert rows_of(diff) == [("u", "1", "a", "b"), ("u", "1", "b", None)]
+    assert [(c.changed, c.emptied, c.filled) for c in diff.by_column if c.name == "v"] == [(2, 1, 0)]
+
+
+def test_who_decided_and_why_outlives_the_ledger_and_the_warehouse(embedded):
+    name = hold(embedded)
+    embedded.cli("accept", "t", name, "--note", "Half of them closed")
+    assert embedded.status(name, "decided_by", "note") == (getpass.getuser(), "Half of them closed")
+    tallybook.open(embedded.root).retract("t", name, note="They did not")
+    assert "Shorten it" in embedded.cli("accept", "t", name, "--note", "x" * 2001, code=2).output
+    [manifest] = embedded.root.glob("**/t/manifests/*2.json")
+    signed = [event for event in json.loads(manifest.read_text())["events"] if event.get("signature")]
+    assert [(event["step"], event["signature"]["note"]) for event in signed] == [
+        ("accepted", "Half of them closed"),
+        ("retracted", "They did not"),
+    ]
+    for store in [*embedded.root.glob("**/*.duckdb"), *embedded.root.glob("**/*.sqlite*")]:
+        store.unlink()
+    expected = changes(embedded, 1).counts
+    embedded.run()
+    assert changes(embedded, 1).counts == expected == {"updated": 0, "deleted": 0, "inserted": 100}
+    assert embedded.status(name, "status", "note") == ("retracted", "They did not")
+
+
+def test_rejects_and_headers(embedded):
+    embedded.day(1, "ID,v,extra\n1,a,\n=1+1,é,\n")
+    embedded.day(2, "id,value\n1,a\n")
+    embedded.put("t_2024-01-03.csv", b"")
+    embedded.run(code=1)
+    with serving(embedded.root) as console:
+        assert "=1+1,é," in console.text(f"{PAGE}/1?show=rejects")
+        [reject] = csv.DictReader(io.StringIO(console.get(f"{PAGE}/1/rejects.csv").content.decode("utf-8-sig")))
+        assert (reject["line"], reject["column"], reject["text"]) == ("3", "id", "'=1+1,é,")
+        assert "ID id integer read v v text read extra — unknown" in console.text(f"{PAGE}/1?show=header")
+        assert "— v text missing" in console.text(f"{PAGE}/2")
+        assert "cannot be accepted" in console.text(f"{PAGE}/2/accept")
+        assert "stays as it is" in console.text(f"{PAGE}/2/retract")
+        console.get(f"{PAGE}/3")
+        console.get(f"{PAGE}/1?column=nope", 400)
+        embedded.cli("purge", "t", "t_2024-01-01.csv", "--confirm", code=None)
+        assert "purged" in console.text(f"{PAGE}/1")
+
+
+def test_a_tried_file_is_dated_by_its_name_and_leaves_nothing(embedded):
+    embedded.day(1, "id,v\n1,a\n")
+    embedded.day(3, "id,v\n1,c\n")
+    embedded.run()
+
+    def files():
+        return {path: path.read_bytes() for path in embedded.root.rglob("*") if path.suffix in (".json", ".csv")}
+
+    before = files()
+    with serving(embedded.root) as console:
+        for name in "t_2024-01-02.csv", "../../t_2024-01-02.csv", f"{embedded.root}/inbox/*2024-01-02.csv":
+            page = words(console.post("/sources/t/try", {"name": name}, files={"file": ("x.csv", "id,v\n1,b\n")}))
+            assert "would be loaded Snapshot as of 2024-01-02, after t_2024-01-01.csv" in page
+            assert "updated 1 a b" in page
+        for name, content in ("t_2024-01-04.csv", b"\0\xff"), ("t_2024-13-45.csv", b"id,v\n"), ("t.xlsx", b"PK"):
+            assert "would be loaded" not in words(console.post("/sources/t/try", files={"file": (name, content)}))
+        again = console.post("/sources/t/try", files={"file": ("t_2024-01-03.csv", "id,v\n1,c\n")})
+        assert "arrived before" in words(again)
+        console.post("/sources/t/try", code=400)
+    assert files() == before
+
+
+@pytest.mark.slow
+def test_a_dropped_file_can_be_filtered_in_a_browser(embedded):
+    embedded.day(1, "id,v\n1,a\n2,b\n")
+    embedded.run()
+    with serving(embedded.root) as console, browser_page() as page:
+        page.goto(f"{console.url}/sources/t/try")
+        page.evaluate("""() => {
+            const dataTransfer = new DataTransfer();
+            dataTransfer.items.add(new File(["id,v\\n1,new\\n2,b\\n3,c\\n"], "t_2024-01-02.csv"));
+            dispatchEvent(new DragEvent("drop", { dataTransfer }));
+        }""")
+        assert page.locator("ins").inner_text() == "new"
+        page.get_by_role("button", name="Inserted").click()
+        page.locator("ins").wait_for(state="detached")
+        assert page.locator(".cell-diff tbody th").all_inner_texts() == ["3"]
