@@ -127,6 +127,52 @@ def test_several_changes_to_a_key_each_stand_beside_the_version_before(embedded)
     assert [(c.changed, c.emptied, c.filled) for c in diff.by_column if c.name == "v"] == [(2, 1, 0)]
 
 
+def test_odd_columns_and_types_are_compared(site):
+    odd = site.stores.ODD_NAME
+    site.config(key=["id", "h"], columns={"id": "integer", "h": "date", odd: "text", "old": "float", "i": "geometry"})
+    header = 'id,h,"{}",old,i\n'.format(odd.replace('"', '""'))
+    site.day(1, header + "1,2020-01-01,a,1.5,POINT (1 2)\n2,2020-01-01,b,,\n")
+    site.day(2, header + "1,2020-01-01,c,1.5,POINT (1 3)\n3,2020-01-01,d,2,POINT (0 0)\n")
+    site.run()
+    updated, deleted, inserted = changes(site, 2).rows
+    assert {name: (cell.old, cell.new) for name, cell in updated.cells.items() if cell.is_changed} == {
+        odd: ("a", "c"),
+        "i": ("POINT (1 2)", "POINT (1 3)"),
+    }
+    assert (deleted.key, inserted.cells["i"].new) == ({"id": "2", "h": "2020-01-01"}, "POINT (0 0)")
+    assert effect(site, 2, "retract").diff.counts == {"updated": 1, "deleted": 1, "inserted": 1}
+
+
+def test_a_file_is_reviewed_under_the_mended_config_with_the_deltas_that_wait_for_it(embedded):
+    embedded.config(load="delta")
+    for day, content in enumerate(["id,v\n1,a\n", "id,value\n1,b\n", "id,v\n2,c\n"], 1):
+        embedded.day(day, content)
+    embedded.run(code=1)
+    assert changes(embedded, 2) is None
+    assert [delivery.sqn for delivery in effect(embedded, 2, "retract").released] == [3]
+    embedded.config(columns={"id": "integer", "v": {"type": "text", "from": ["v", "value"]}})
+    found = effect(embedded, 2, "accept")
+    assert rows_of(found.diff) == rows_of(changes(embedded, 2)) == [("u", "1", "a", "b")]
+    assert [delivery.sqn for delivery in found.released] == [3]
+
+
+def test_a_table_of_keys_alone_is_compared(embedded):
+    embedded.config(columns={"id": "integer"})
+    embedded.day(1, "id\n1\n2\n")
+    embedded.day(2, "id\n2\n3\n")
+    embedded.run()
+    assert [(row.change, row.key["id"]) for row in changes(embedded, 2).rows] == [("deleted", "1"), ("inserted", "3")]
+
+
+def test_dagster_records_the_note_and_its_run(embedded):
+    from tallybook.orchestration.jobs import jobs
+
+    name = hold(embedded)
+    [job] = [job for job in jobs(embedded.root) if job.name == "tallybook_accept"]
+    run = job.execute_in_process({"source": "t", "file": name, "note": "Checked", "by": "ops"})
+    assert embedded.status(name, "decided_by", "note") == (f"ops (Dagster run {run.run_id[:8]})", "Checked")
+
+
 def test_who_decided_and_why_outlives_the_ledger_and_the_warehouse(embedded):
     name = hold(embedded)
     embedded.cli("accept", "t", name, "--note", "Half of them closed")

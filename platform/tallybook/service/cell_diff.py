@@ -11,7 +11,7 @@ from tallybook.history.outlook import ChangedRows
 from tallybook.results.result import as_text, is_number
 
 PAGE_ROWS = 50
-MAX_CELL_CHARACTERS = 300
+MAX_CELL_CHARACTERS = 2000
 KINDS = {"updated": "U", "deleted": "D", "inserted": "I"}  # in the order in which they are listed
 
 

@@ -2,6 +2,7 @@
 
 import io
 from functools import partial
+from typing import Any
 from urllib.parse import unquote
 
 from starlette.exceptions import HTTPException
@@ -25,10 +26,10 @@ def delivery(visit: Visit) -> Response:
     return visit.render("delivery.html", review=review, **file_view(visit, review.file))
 
 
-def file_view(visit: Visit, file: DeliveryFile) -> dict[str, object]:
+def file_view(visit: Visit, file: DeliveryFile) -> dict[str, Any]:
     """Return what the template needs for the tab that the URL chooses. The other tabs are not worked out."""
     tab = visit.query.get("show") or ("header" if file.unreadable else "changes")
-    view: dict[str, object] = {"file": file, "tab": tab, "page_rows": PAGE_ROWS}
+    view: dict[str, Any] = {"file": file, "tab": tab, "page_rows": PAGE_ROWS}
     if tab == "changes":
         return view | {"diff": file.changes(_selection(visit))}
     if tab == "rejects":
