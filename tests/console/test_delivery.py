@@ -13,6 +13,7 @@ import tallybook
 from support.browser import browser_page
 from support.console import serving, words
 from support.site import ids
+from support.stores import Production
 from tallybook.project import Project
 from tallybook.service.cell_diff import Selection
 from tallybook.service.delivery_review import DeliveryReview
@@ -129,6 +130,8 @@ def test_several_changes_to_a_key_each_stand_beside_the_version_before(embedded)
 
 def test_odd_columns_and_types_are_compared(site):
     odd = site.stores.ODD_NAME
+    if isinstance(site.stores, Production):
+        site.stores.alter_warehouse("CREATE EXTENSION IF NOT EXISTS postgis")
     site.config(key=["id", "h"], columns={"id": "integer", "h": "date", odd: "text", "old": "float", "i": "geometry"})
     header = 'id,h,"{}",old,i\n'.format(odd.replace('"', '""'))
     site.day(1, header + "1,2020-01-01,a,1.5,POINT (1 2)\n2,2020-01-01,b,,\n")
