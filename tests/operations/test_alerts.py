@@ -36,6 +36,16 @@ def test_a_hold_is_sent_once_with_its_remedy_even_if_the_ledger_is_lost(site, ho
     assert "is failed" in hook.texts[1] and held not in hook.texts[1]
 
 
+def test_a_decision_s_note_is_in_no_alert(embedded, hook):
+    embedded.day(1, ids(1, 100))
+    held = embedded.day(2, ids(1, 10))
+    embedded.day(3, ids(1, 10))
+    embedded.run(code=1)
+    embedded.settings(alerts=WEBHOOK)
+    embedded.cli("retract", "t", held, "--note", "private-note")
+    assert hook.texts and "private-note" not in str(hook.texts)
+
+
 def test_many_holds_are_one_message(embedded, hook):
     embedded.settings(alerts=WEBHOOK)
     for day in range(1, 24):
