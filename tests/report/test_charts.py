@@ -23,6 +23,7 @@ def test_each_kind_and_that_charts_build_nothing_again(site, report):
         site,
         {"title": "All days", "y": "SOLD"},
         {"title": "Split", "y": "sold", "split": "shop", "top": 2, "days": 2},
+        {"title": "Stack", "kind": "bar", "y": "sold", "split": "shop", "top": 2, "days": 2},
         {"title": "Ranked", "kind": "bar", "x": "shop", "y": "sold", "top": 2},
         {"title": "Total", "kind": "number", "y": "sold"},
         {"title": "Rows", "kind": "table", "columns": ["shop", "date"], "y": "sold", "top": 2},
@@ -36,7 +37,8 @@ def test_each_kind_and_that_charts_build_nothing_again(site, report):
     page = report(site)
     assert page.attention == "Nothing needs attention"
     assert page.series("All days") == {"SOLD": [3, 3, 1007]}
-    assert page.series("Split") == {"c": [None, 1000], "a": [1, 5], "1 other": [2, 2]}
+    assert page.series("Split") == {"c": [None, 1000], "a": [1, 5]}
+    assert page.series("Stack") == {"c": [None, 1000], "a": [1, 5], "1 other": [2, 2]}
     assert (page.plots["Ranked"]["labels"], page.series("Ranked")) == (["c", "a"], {"Sold": [1000, 5]})
     assert "Total 3 Jan 2024. Sold 1,007" in page.text
     assert "Top 2 of 4 rows. Shop Date c 3 Jan 2024 a 3 Jan 2024" in page.text

@@ -141,7 +141,8 @@ def _ordered_plot(chart: Chart, rows: ChartRows) -> Card:
         heading=_label(chart.x),
         marked=[index for index, point in enumerate(found) if point[-1]],
     )
-    note = _note(chart, rows, f"Each point is the mean of {run}" if run > 1 else "")
+    leaders = f"The top {len(sums)} by {_label(chart.y[0]).lower()}" if chart.split and _is_top_lines(chart) else ""
+    note = _note(chart, rows, f"Each point is the mean of {run}" if run > 1 else "", leaders)
     return Card(chart.title, note, plot if found else None)
 
 
@@ -176,10 +177,15 @@ def _series(chart: Chart, rows: ChartRows, top: int) -> tuple[list[tuple[str, st
     parts = [part for (part,) in engine.rows(f"SELECT part FROM {sizes} ORDER BY size DESC NULLS LAST, 1 LIMIT {top}")]
     named = _coloured(_text(part) or EMPTY for part in parts)
     sums = [_sum(rows, measure, f"{split} = {sql.literal(part)}") for part in parts]
-    if others := engine.count(sizes) - len(parts):
+    if not _is_top_lines(chart) and (others := engine.count(sizes) - len(parts)):
         named.append((plural(others, "other"), "other"))
         sums.append(_sum(rows, measure, f"NOT ({sql.among(split, parts)})"))
     return named, sums
+
+
+def _is_top_lines(chart: Chart) -> bool:
+    """Return whether a chart asks for its leading lines alone, which a line for all the rest would flatten."""
+    return chart.kind == "line" and chart.top is not None
 
 
 def _coloured(names: Iterable[str]) -> list[tuple[str, str]]:

@@ -18,7 +18,8 @@
     if (isBars(plot)) {
       const backgroundColor = values.map((_, at) => (isMarked(at) ? `${ink}40` : ink));
       const borderWidth = values.map((_, at) => (isMarked(at) ? 1.5 : 0));
-      return { ...common, backgroundColor, borderColor: ink, borderWidth, maxBarThickness: 56, categoryPercentage: 0.85 };
+      const share = values.length > 60 ? 1 : 0.88; // thin bars have no room for gaps
+      return { ...common, backgroundColor, borderColor: ink, borderWidth, maxBarThickness: 56, categoryPercentage: share, barPercentage: share };
     }
     // A point with no neighbour is part of no line, and would not show without a marker.
     const isAlone = (at) => values.length < 8 || (values[at - 1] ?? values[at + 1] ?? null) === null;
