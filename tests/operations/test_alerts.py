@@ -147,9 +147,9 @@ def test_a_first_delivery_is_overdue_in_time_and_a_failed_alert_fails_no_run(emb
     embedded.config(expect="hourly")
     embedded.run()
     assert hook.texts == []
-    assert [notice.state for notice in gather(Project(embedded.root)).notices] == ["empty"]
+    assert [notice.state for notice in gather(Project(embedded.root)).notices] == ["no files"]
     skip_ahead(monkeypatch, 7200)
-    assert [notice.state for notice in gather(Project(embedded.root)).notices] == ["overdue"]
+    assert [notice.state for notice in gather(Project(embedded.root)).notices] == ["overdue", "no files"]
     hook.status = 503
     assert "could not be sent" in embedded.run(code=0)
     hook.status = 200

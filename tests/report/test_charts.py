@@ -1,6 +1,8 @@
 import pytest
 
 from support.marts import mart, rebuilt_by
+from tallybook.project import Project
+from tallybook.report.attention import needs_attention
 
 SALES = "SELECT DATE '{{ ds }}' AS date, v AS shop, id AS sold FROM {{ as_of('t') }}"
 LINE = {"title": "Sold", "y": "sold"}
@@ -146,7 +148,8 @@ def test_a_chart_of_an_unknown_kind_does_not_stop_the_mart(embedded, report):
     embedded.run(code=0)
     page = report(embedded)
     assert page.series("Sold") == {"Sold": [3, 3, 1007]}
-    assert "charts.0.kind: 'pie' is not valid" in page.attention
+    assert page.attention.count("charts.0.kind: 'pie' is not valid") == 1
+    assert [concern.state for concern in needs_attention(Project(embedded.root)).concerns] == ["chart error"]
 
 
 @pytest.mark.parametrize("line", ["FROM WHERE", "FROM history.nothing", "WHERE '{{ dz }}' > ''"])

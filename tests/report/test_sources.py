@@ -25,11 +25,24 @@ def test_every_row_is_shown_and_no_value(site, report):
     assert [seconds is None for seconds in page.series("Time in each stage")["load"]] == [False, False, True]
     assert "The row has 3 fields where the header has 2 1 1" in page.text
     assert "secret-value" not in page.html
-    assert page.attention.startswith("1 problem needs attention")
+    assert page.attention.startswith("2 problems need attention")
     assert f"tallybook accept t {held}" in page.attention
 
     site.cli("accept", "t", held)
-    assert report(site).attention == "Nothing needs attention"
+    attention = report(site).attention
+    assert attention.startswith("1 problem needs attention")
+    assert "1 row rejected from t_2024-01-02.csv" in attention
+
+
+def test_a_delta_behind_a_held_one_is_not_advised_a_run(embedded, report):
+    embedded.config(load="delta")
+    embedded.day(1, "id,v\n1,a\n")
+    embedded.day(2, "id,v\nbad,a\n")
+    embedded.day(3, "id,v\n3,a\n")
+    embedded.run(code=1)
+    attention = report(embedded).attention
+    assert "still to load" in attention
+    assert "tallybook run" not in attention
 
 
 def test_a_deltas_deletes_are_rows_of_its_file(embedded, report):
@@ -42,7 +55,7 @@ def test_a_deltas_deletes_are_rows_of_its_file(embedded, report):
 
 def test_before_any_load(site, report):
     page = report(site)
-    assert "Nothing has been delivered yet To load tallybook run t" in page.attention
+    assert "Nothing has been delivered yet It has not been run. To load tallybook run t" in page.attention
     assert page.path.stat().st_size < 50_000  # with no chart, no library
 
 

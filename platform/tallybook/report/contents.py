@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tallybook.errors import TallybookError, plain_system_errors
 from tallybook.ledger import tables
 from tallybook.ledger.base import Ledger
-from tallybook.ledger.entry import Entry
 from tallybook.project import Project
+from tallybook.report.attention import needs_attention
+from tallybook.report.attention.concern import TONES, Concern, Standing
 from tallybook.report.source_sections import Detail, SourceSummary, detail, summarize
-from tallybook.report.widgets import WORST_FIRST, Card, Notice
+from tallybook.report.widgets import Card
 
 if TYPE_CHECKING:
     from tallybook.report.mart_sections import MartSummary
@@ -24,15 +25,15 @@ MOST_DETAILED = 40  # sources with a section of their own; the others have their
 class Contents:
     project: str
     made_at: datetime
-    faults: list[Notice] = field(default_factory=list)
+    concerns: list[Concern] = field(default_factory=list)  # all but those of `marts`
     sources: list[SourceSummary] = field(default_factory=list)  # the worst first
     details: dict[str, Detail] = field(default_factory=dict)
     marts: list["MartSummary"] = field(default_factory=list)
 
     @property
-    def notices(self) -> list[Notice]:
-        found = self.faults + [notice for subject in (*self.sources, *self.marts) for notice in subject.notices]
-        return sorted(found, key=lambda notice: WORST_FIRST.index(notice.tone))
+    def notices(self) -> list[Concern]:
+        found = self.concerns + [concern for mart in self.marts for concern in mart.standing.concerns]
+        return sorted(found, key=lambda concern: concern.rank)
 
     @property
     def urgent(self) -> int:
@@ -43,50 +44,47 @@ class Contents:
         boards: dict[str, list[Card]] = {}
         for mart in self.marts:
             for card in mart.cards:
-                boards.setdefault(mart.dashboard or mart.name, []).append(card)
+                boards.setdefault(mart.dashboard, []).append(card)
         return {title: sorted(cards, key=lambda card: not card.numbers) for title, cards in boards.items()}
 
 
 def gather(project: Project) -> Contents:
-    contents = Contents(project.root.name, datetime.now(UTC))
-    with _noting_faults(contents, "ledger", "sources"), project.ledger() as ledger:
-        _add_sources(contents, project, ledger)
-    if project.mart_files:
-        from tallybook.report.mart_sections import summarize_all  # a project without marts needs no SQL parser
+    attention = needs_attention(project)
+    contents = Contents(project.root.name, datetime.now(UTC), replace(attention, marts=[]).concerns)
+    if attention.sources:
+        with _noting_faults(contents, "ledger", "sources"), project.ledger() as ledger:
+            configured = set(project.source_names)
+            _add_sources(contents, ledger, [one for one in attention.sources if one.name in configured])
+    if attention.marts:
+        from tallybook.report.mart_sections import MartSummary, summarize_all  # only marts need the SQL parser
 
-        with _noting_faults(contents, "warehouse", "marts"):
-            contents.marts = summarize_all(project)
+        contents.marts = list(map(MartSummary, attention.marts))
+        with _noting_faults(contents, "warehouse", "charts"):
+            contents.marts = summarize_all(project, attention.marts)
     return contents
 
 
-def _add_sources(contents: Contents, project: Project, ledger: Ledger) -> None:
-    """Summarize each source, keeping only one source's deliveries in memory at a time."""
+def _add_sources(contents: Contents, ledger: Ledger, standings: list[Standing]) -> None:
+    """Summarize each source, the worst first. Only the sources with a section keep their deliveries in memory."""
     known = {row["name"]: row for row in ledger.read(tables.source)}
-
-    def read(name: str) -> tuple[list[Entry], dict[str, Any]]:
-        return sorted(ledger.entries(name), key=lambda entry: entry.position), known.get(name, {})
-
-    summaries = {name: summarize(project, name, *read(name)) for name in project.source_names}
-    for source in sorted(summaries.values(), key=_rank)[:MOST_DETAILED]:
-        if source.deliveries:
-            found = read(source.name)  # a run may have gone on meanwhile, and a section's figures have to agree
-            summaries[source.name], contents.details[source.name] = (
-                summarize(project, source.name, *found),
-                detail(*found),
-            )
-    contents.sources = sorted(summaries.values(), key=_rank)
+    for standing in sorted(standings, key=_rank):
+        entries = sorted(ledger.entries(standing.name), key=lambda entry: entry.position)
+        row = known.get(standing.name, {})
+        contents.sources.append(summarize(standing, entries, row))
+        if entries and len(contents.details) < MOST_DETAILED:
+            contents.details[standing.name] = detail(entries, row)
 
 
-def _rank(source: SourceSummary) -> tuple[bool, int]:
-    return not source.deliveries, WORST_FIRST.index(source.health[1])
+def _rank(standing: Standing) -> tuple[bool, int]:
+    return not standing.count, min((concern.rank for concern in standing.concerns), default=len(TONES))
 
 
 @contextmanager
 def _noting_faults(contents: Contents, store: str, missing: str) -> Iterator[None]:
-    """Record an error as a notice. Its message is left out, because it may name hosts, logins and paths."""
+    """Record an error as a concern. Its message is left out, because it may name hosts, logins and paths."""
     try:
         with plain_system_errors():
             yield
     except TallybookError:
         title, remedy = f"It could not be read, so the {missing} are left out", ["tallybook", "doctor"]
-        contents.faults.append(Notice("failed", "unavailable", store, title, "", [("To find the cause", remedy)]))
+        contents.concerns.append(Concern("unavailable", store, title, "", [("To find the cause", remedy)]))

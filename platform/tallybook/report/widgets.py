@@ -1,56 +1,9 @@
 """What the page is made of. All text in these is plain, and is escaped where it is shown."""
 
-import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import date
-from typing import Literal, Self
-
-from tallybook.errors import ConfigError
-
-Tone = Literal["failed", "held", "idle", "ok"]
-WORST_FIRST: tuple[Tone, ...] = ("failed", "held", "idle", "ok")
-
-
-@dataclass(frozen=True)
-class Notice:
-    """Something that needs attention."""
-
-    tone: Tone
-    state: str  # a word or two
-    subject: str
-    title: str
-    reason: str = ""
-    remedies: Sequence[tuple[str, list[str]]] = ()  # pairs of a purpose and a command line
-
-    @classmethod
-    def of_mistake(cls, subject: str, error: ConfigError) -> Self:
-        """Return a notice that names only the mistake's place, because the message may quote a secret."""
-        place = str(error).partition(": ")[0]
-        reason = f"See {place}." if place.startswith("configs/") else ""
-        remedy = "To see the mistake", ["tallybook", "check", subject]
-        return cls("failed", "config error", subject, "A config has a mistake", reason, [remedy])
-
-    @property
-    def commands(self) -> list[tuple[str, str]]:
-        return [(purpose, shlex.join(command)) for purpose, command in self.remedies]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Subject:
-    """A source or a mart."""
-
-    name: str
-    description: str | None = None
-    is_enabled: bool = True
-    notices: list[Notice] = field(default_factory=list)
-
-    @property
-    def health(self) -> tuple[str, Tone]:
-        worst = min(self.notices, key=lambda notice: WORST_FIRST.index(notice.tone), default=None)
-        if worst:
-            return worst.state, worst.tone
-        return ("healthy", "ok") if self.is_enabled else ("disabled", "idle")
+from typing import Literal
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from datetime import date
 
 from tallybook.alerts.faults import Fault
-from tallybook.errors import QueryError, StoreError, plural
+from tallybook.errors import ConfigError, QueryError, StoreError, plural
 from tallybook.marts.build import Review
 from tallybook.marts.catalog import Catalog, Plan
+from tallybook.marts.charts import validate_charts
 from tallybook.project import Project, Stores
 from tallybook.report.attention.concern import MOST_MARKS, Concern, Standing
 
@@ -14,12 +15,14 @@ RUN = "To build", ["tallybook", "run"]  # with all that the mart reads
 
 
 def mart_standings(project: Project, faults: dict[str, Fault]) -> list[Standing]:
-    plans, mistakes = Catalog(project).in_order()
+    catalog = Catalog(project)
+    plans, mistakes = catalog.in_order()
     standings = [Standing(f"marts.{n}", [Concern.of_mistake(f"marts.{n}", error)]) for n, error in mistakes.items()]
     behind: set[str] = set()
     with project.open_stores() as stores:
         for plan in plans:
             standings.append(_standing(plan, stores, faults.get(f"marts.{plan.name}"), behind))
+            standings[-1].concerns.extend(_chart_mistakes(catalog, plan))
             if any(concern.state == "out of date" for concern in standings[-1].concerns):
                 behind.add(plan.name)
     return standings
@@ -55,6 +58,16 @@ def _concerns(name: str, review: Review, behind: set[str]) -> Iterator[Concern]:
         yield Concern("out of date", name, f"It reads marts.{upstream[0]}, which is out of date", "", [RUN])
     if missing := [day for day in wanted if day not in review.days]:
         yield Concern("not built", name, f"{plural(len(missing), 'day')} not built yet", f"{_span(missing)}.", [RUN])
+
+
+def _chart_mistakes(catalog: Catalog, plan: Plan) -> Iterator[Concern]:
+    name = f"marts.{plan.name}"
+    try:
+        validate_charts(catalog, plan)
+    except ConfigError as error:
+        yield Concern(
+            "chart error", name, "A chart has a mistake", str(error), [("To check it", ["tallybook", "check", name])]
+        )
 
 
 def _span(days: list[date]) -> str:
