@@ -17,9 +17,10 @@ charts:
     top: 500
     sql: |
       SELECT
-        'https://news.ycombinator.com/item?id=' || story_id AS story, url AS repository, submitter, score,
+        score, url AS repository,
         stars_last_1_day AS stars_1d, stars_last_7_days AS stars_7d, stars_last_28_days AS stars_28d,
-        forks_last_1_day AS forks_1d, forks_last_7_days AS forks_7d, forks_last_28_days AS forks_28d
+        forks_last_1_day AS forks_1d, forks_last_7_days AS forks_7d, forks_last_28_days AS forks_28d,
+        submitter, 'https://news.ycombinator.com/item?id=' || story_id AS story
       FROM marts.hackernews_github_agg WHERE date = '{{ ds }}'
   - title: The day on Hacker News
     kind: number
