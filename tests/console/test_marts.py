@@ -1,7 +1,9 @@
 import pytest
+import yaml
 
 from support.browser import browser_page
 from support.marts import mart
+from support.trends import EXAMPLE
 
 SHOPS = """
     SELECT DATE '{{ ds }}' AS date, 90000 + n AS zip, '<b>' || n AS shop, extract(day FROM DATE '{{ ds }}')::INT AS sold
@@ -47,6 +49,21 @@ def test_a_mart_that_is_not_built_and_bad_addresses(embedded, embedded_console):
     embedded.run()
     assert "no column 'x'" in embedded_console.text("/marts/sales?sort=x", 400)
     assert "No rows" in embedded_console.text("/marts/sales?to=0001-01-01")
+
+
+def test_the_trends_charts_show_all_of_a_chosen_days_stories(site, console):
+    config = yaml.safe_load((EXAMPLE / "configs/marts/hackernews_github_agg.yaml").read_text())
+    stories = """
+        SELECT DATE '{{ ds }}' AS date, 'ann' AS submitter, '{{ ds_nodash }}'::BIGINT * 100 + n AS story_id,
+            'https://github.com/a/b' AS url, n AS score, 1 AS stars_last_1_day, 2 AS stars_last_7_days,
+            3 AS stars_last_28_days, 4 AS forks_last_1_day, 5 AS forks_last_7_days, 6 AS forks_last_28_days
+        FROM generate_series(1, 30) AS numbers(n)
+    """
+    mart(site, "hackernews_github_agg", stories, end="2024-01-02", charts=config["charts"])
+    site.run()
+    address = "/marts/hackernews_github_agg?to=2024-01-01"
+    assert console.get(address).text.count('href="https://news.ycombinator.com/item?id=20240101') == 30
+    assert "30 github.com/a/b 1 2 3 4 5 6 ann" in console.text(address)
 
 
 @pytest.mark.slow
