@@ -165,3 +165,36 @@ def test_an_erased_column_cannot_change_its_type(embedded):
     embedded.cli(*ERASE)
     embedded.config(columns={"id": "decimal(9,2)", "v": "text"})
     assert "id as integer" in embedded.run(code=2)
+
+
+def hooked(site, body):
+    (site.root / "source_defs").mkdir()
+    (site.root / "source_defs/t.py").write_text(f"import pandas as pd\ndef wrangle(file):\n    return {body}\n")
+
+
+def test_a_key_that_a_hook_computes_leaves_the_history_though_its_raw_files_stay(tmp_path):
+    site = Site(tmp_path, Embedded(tmp_path))
+    hooked(site, "pd.read_csv(file).assign(id=lambda rows: rows.no + 7)")
+    site.day(1, f"no,v\n-6,a\n70700,{MARKER}\n")
+    site.run()
+    assert "may hold the rows" in site.cli(*ERASE, code=1).output
+    later = site.day(2, f"no,v\n-6,b\n70700,{MARKER}\n")
+    assert f"{later} may hold erased rows" in site.run()
+    assert (site.history(), site.status(later, "rows", "erased")) == (HISTORY, (2, 1))
+    assert all("/raw/" in key for key in holders(site))
+    site.cli("verify")
+    site.cli("erasures", "t", "--lift", 1)
+    site.run()
+    assert (site.show(), site.status(later, "rows", "erased")) == ([(1, "b"), (70707, MARKER)], (2, 0))
+    site.cli("verify")
+
+
+def test_a_wrangled_snapshot_keeps_its_scope(tmp_path):
+    site = Site(tmp_path, Embedded(tmp_path))
+    site.config(scope=["v"])
+    hooked(site, "pd.read_csv(file).rename(columns={'area': 'v'})")
+    site.day(1, "id,area\n1,north\n2,south\n")
+    site.day(2, "id,area\n1,north\n70707,south\n")
+    site.run()
+    site.cli(*ERASE)
+    assert site.show() == [(1, "north")]

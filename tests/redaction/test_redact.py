@@ -311,3 +311,14 @@ def test_geoparquet_keeps_its_coordinate_system_and_loses_its_bounding_box(engin
     columns = {"id": "integer", "v": "text", "geometry": {"type": "geometry", "crs": "EPSG:3857"}}
     new = check(engine, "t.parquet", saved(lambda file: pyarrow.parquet.write_table(table, file)), columns=columns)
     assert new.startswith(b"PAR1")
+
+
+def test_geojson_loses_its_bounding_box(engine):
+    features = [
+        {"type": "Feature", "properties": {"id": id, "v": v}, "geometry": {"type": "Point", "coordinates": [x, 1]}}
+        for id, v, x in [(1, "a", 1), (70707, "b", 17.987654)]
+    ]
+    content = json.dumps({"type": "FeatureCollection", "bbox": [1, 1, 17.987654, 1], "features": features})
+    result = redacted(engine, "t.geojson", content, columns={"id": "integer", "v": "text", "geometry": "geometry"})
+    assert result.rows == 1
+    assert b"987654" not in result.file.read_bytes()

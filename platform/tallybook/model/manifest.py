@@ -134,6 +134,7 @@ class Redaction(Record):
 
     checksum: str  # the SHA-256 of the stored bytes
     rows: dict[int, int]  # the rows taken out, by the number of the newest erasure at the time
+    withheld: int = 0  # erased rows that a hook still makes of the stored file, and that staging leaves out
     is_staged: bool  # false while staged tables or an earlier raw file may still hold those rows
     scope: str | None = None  # the key of a Parquet file with the scope that the snapshot had with those rows
     as_of: datetime | None = None  # the date that its rows gave, if none of them is left

@@ -18,7 +18,7 @@ from tallybook.model.timeline import Delivery, for_delivery
 from tallybook.pipeline.delivery_log import DeliveryLog
 
 if TYPE_CHECKING:
-    from tallybook.redaction import Redacted
+    from tallybook.redaction import Redacted, Selector
 
 
 def hashed_types(source: Source, columns: Sequence[str]) -> dict[str, str]:
@@ -38,6 +38,13 @@ def require_erased_columns(source: Source, erasures: Erasures) -> None:
             )
 
 
+def selectors_of(erasures: Erasures) -> list["Selector"]:
+    from tallybook.redaction import Selector
+
+    chosen_by = dict.fromkeys(erasure.columns for erasure in erasures.in_force)
+    return [Selector(columns, partial(erasures.matches, columns)) for columns in chosen_by]
+
+
 class Eraser:
     """Searches raw files for erased rows, under the config in force."""
 
@@ -52,24 +59,24 @@ class Eraser:
         return bool(self._newest) and not manifest.is_purged and manifest.searched_for != self._searched_for
 
     def search(self, delivery: Delivery, raw: Path) -> "Redacted":
-        from tallybook.redaction import Selector, redact  # a source with no erasure needs no Arrow
+        from tallybook.redaction import redact  # a source with no erasure needs no Arrow
 
-        selectors = [Selector(columns, partial(self._erasures.matches, columns)) for columns in self._columns]
         with self._engine.scope():
-            return redact(self._engine, self._config_of(delivery), raw, selectors)
+            return redact(self._engine, self._config_of(delivery), raw, selectors_of(self._erasures))
 
     def apply(self, delivery: Delivery, raw: Path) -> Path | None:
-        """Return the raw file without the erased rows, or None if it has none. The caller saves the manifest."""
+        """Return the raw file without the erased rows, or None if it stays as it is. The caller saves the manifest."""
         manifest, found = delivery.manifest, self.search(delivery, raw)
         manifest.searched_for, manifest.unsearchable = self._searched_for, found.unreadable
-        if found.file is None:
+        earlier = manifest.redaction or Redaction(checksum=manifest.checksum, rows={}, is_staged=False)
+        if not (found.file or found.withheld or earlier.withheld):
             return None
-        with found.file.open("rb") as file:
-            checksum = hashlib.file_digest(file, "sha256").hexdigest()
-        earlier = manifest.redaction or Redaction(checksum=checksum, rows={}, is_staged=False)
-        rows = earlier.rows | {self._newest: earlier.rows.get(self._newest, 0) + found.rows}
-        redaction = earlier.model_copy(update={"checksum": checksum, "rows": rows, "is_staged": False})
-        self._keep_coverage(delivery, raw, found.rows, redaction)
+        redaction = earlier.model_copy(update={"withheld": found.withheld, "is_staged": False})
+        if found.file:
+            with found.file.open("rb") as file:
+                redaction.checksum = hashlib.file_digest(file, "sha256").hexdigest()
+            redaction.rows = earlier.rows | {self._newest: earlier.rows.get(self._newest, 0) + found.rows}
+        self._keep_coverage(delivery, raw, found.rows + found.withheld, redaction)
         manifest.redaction = redaction
         return found.file
 
@@ -87,7 +94,13 @@ class Eraser:
         has_scope = delivery.kind.is_snapshot and scope_is_in_rows(source)
         if not (has_scope or source.as_of.column):
             return
-        staged, files = stage_file(self._engine, source, raw, delivery.sqn)
+        if source.wrangle:
+            from tallybook.hooks.wrangle import open_wrangled
+
+            reader = partial(open_wrangled, name=delivery.name, keep=None)
+            staged, files = stage_file(self._engine, source, raw, delivery.sqn, reader=reader)
+        else:
+            staged, files = stage_file(self._engine, source, raw, delivery.sqn)
         if staged.rows == erased_rows:
             redaction.as_of = staged.as_of
         if has_scope and source.scope and files:

@@ -150,10 +150,10 @@ def store_delivery(log: DeliveryLog, engine: Engine, manifest: Manifest, copy: P
         (folder := engine.file(".arrived")).mkdir()
         copy = copy.rename(folder / safe_file_name(manifest.name))  # a reader may go by the name's ending
         if rewritten := eraser.apply(Delivery(manifest, log.source), copy):
-            assert manifest.redaction
-            manifest.redaction.is_staged = True  # nothing was ever made from the original
             copy.unlink()
             copy = rewritten
+        if manifest.redaction:
+            manifest.redaction.is_staged = True  # nothing was ever made from the original
     log.lake.put_raw(manifest, copy)
     log.lake.store.release()
     manifest.add_event("raw", None if started is None else time.monotonic() - started)

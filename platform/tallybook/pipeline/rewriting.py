@@ -34,8 +34,10 @@ def _rewrite_raw_files(log: DeliveryLog, eraser: Eraser, progress: Progress) -> 
                 manifest.unsearchable = str(error)
                 log.save(manifest)
             continue
-        if rewritten := eraser.apply(delivery, raw):
+        rewritten = eraser.apply(delivery, raw)
+        if manifest.redaction and not manifest.redaction.is_staged:
             note_destruction(log.lake)
+        if rewritten:
             log.lake.put_raw(manifest, rewritten)
         log.save(manifest)
         log.lake.discard_stray_raw(manifest)

@@ -36,6 +36,7 @@ class SourceRun:
 
     def fetch(self, only: Collection[str] | None = None) -> None:
         """A fault at the origin is only noted, since what the lake has can be loaded all the same."""
+        known = set(self.log.timeline.by_sqn)
         try:
             fetched = self.planner.fetch(only)
         except OriginError as error:
@@ -43,6 +44,12 @@ class SourceRun:
         else:
             self.notes += fetched.notes
             self.errors += fetched.errors
+        self.notes += [
+            f"The raw file of {manifest.name} may hold erased rows, since it could not be stored without them. "
+            "`tallybook purge` destroys the whole file."
+            for manifest in self.log.timeline.manifests
+            if manifest.unsearchable and manifest.sqn not in known
+        ]
         self.publisher.publish()
 
     def load(self) -> bool:

@@ -22,7 +22,7 @@ from tallybook.model.part_names import by_stem
 from tallybook.model.scope import scope_is_in_rows
 from tallybook.model.timeline import Delivery, for_delivery
 from tallybook.pipeline.delivery_log import DeliveryLog
-from tallybook.pipeline.erasing import with_original_scope
+from tallybook.pipeline.erasing import selectors_of, with_original_scope
 from tallybook.project import Project
 
 if TYPE_CHECKING:
@@ -82,6 +82,11 @@ class Stager:
             source = source.but(as_of=type(source.as_of)(), delivery=replace(source.delivery, as_of=as_of))
         if not source.wrangle:
             return stage_file(self._engine, source, raw, delivery.sqn, base)
+        if delivery.manifest.unsearchable and (selectors := selectors_of(self._log.erasures)):
+            from tallybook.redaction.wrangled import open_withholding
+
+            withholding = partial(open_withholding, name=delivery.name, selectors=selectors)
+            return stage_file(self._engine, source, raw, delivery.sqn, base, withholding)
         from tallybook.hooks.wrangle import open_wrangled
 
         keep = partial(self._log.lake.chunk, fingerprint, delivery.sqn) if commit_chunks else None
@@ -213,7 +218,7 @@ def _erased_as_of(delivery: Delivery, source: Source) -> datetime | None:
 def _counting_erased(staged: Staged, delivery: Delivery, source: Source) -> Staged:
     """Add to the counts of a stored file the rows that were erased from it."""
     if (redaction := delivery.manifest.redaction) and not staged.problem:
-        staged.erased = sum(redaction.rows.values())
+        staged.erased = sum(redaction.rows.values()) + redaction.withheld
         staged.rows += staged.erased
         staged.as_of = _erased_as_of(delivery, source) or staged.as_of
     return staged

@@ -1,7 +1,7 @@
 """Rewrites one raw file without some of its rows, so that all other rows stage as they did."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tallybook.config.source import Source
@@ -26,6 +26,7 @@ class Redacted:
     file: Path | None  # the new raw file, in the scratch folder; None if nothing matches, or the file cannot be read
     rows: int  # the rows taken out, counted as a delivery's `rows` counts them; a title line is no row
     unreadable: str | None  # why the file could not be searched or rewritten, so that it may still hold the key
+    withheld: int = 0  # the matching rows that a hook makes of such a file, which staging has to leave out
 
 
 def redact(engine: Engine, source: Source, raw: Path, selectors: Sequence[Selector]) -> Redacted:
@@ -39,10 +40,10 @@ def redact(engine: Engine, source: Source, raw: Path, selectors: Sequence[Select
     try:
         with blaming_sql_rules(source):
             if source.wrangle:
-                file, rows = redact_wrangled(engine, source, raw, selectors)
+                result = redact_wrangled(engine, source, raw, selectors)
             else:
-                file, rows = Redactor(engine, selectors).redact(source, raw)
+                result = Redacted(*Redactor(engine, selectors).redact(source, raw), None)
     except UnreadableError as error:
         return Redacted(None, 0, str(error))
     # The extension tells the format of a text file.
-    return Redacted(file and file.rename(engine.file("".join(raw.suffixes[-4:]))), rows, None)
+    return replace(result, file=result.file and result.file.rename(engine.file("".join(raw.suffixes[-4:]))))

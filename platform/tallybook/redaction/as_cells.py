@@ -14,7 +14,18 @@ from tallybook.core.arrays import Numbers
 from tallybook.formats.base import ROWS_PER_RECORD, Batch
 from tallybook.formats.saved_cells import Description, save_cells
 from tallybook.formats.unpivoted import ERASED
-from tallybook.redaction.search import Found, Search
+from tallybook.redaction.search import NONE, Found, Search
+
+
+def whole_rows(source: TableSpec, search: Search, found: Found) -> tuple[Numbers, bool]:
+    """Return the table's rows that go entirely, and whether no record has to keep some of its cells or items."""
+    if not (source.unpivot or source.explode):
+        return found.rows, True
+    touched, shared = np.unique(found.rows // ROWS_PER_RECORD), [NONE]
+    for batch in search.long.batches([]):
+        shared.append(np.intersect1d(batch.rows[~np.isin(batch.rows, found.rows)] // ROWS_PER_RECORD, touched))
+    partly = np.concatenate(shared)
+    return np.setdiff1d(touched, partly) if source.unpivot else found.rows, not len(partly)
 
 
 def write_cells(source: TableSpec, search: Search, found: Found, gone: Numbers, target: Path) -> None:

@@ -22,8 +22,8 @@ from tallybook.formats.layers import layer_names
 from tallybook.formats.parquet import ParquetTable
 from tallybook.formats.text import BLOCK_BYTES
 from tallybook.redaction import Selector, own_format
-from tallybook.redaction.as_cells import write_cells
-from tallybook.redaction.search import NONE, NOTHING, Found, Search
+from tallybook.redaction.as_cells import whole_rows, write_cells
+from tallybook.redaction.search import NOTHING, Found, Search
 
 NOT_IN_OWN_FORMAT = "It holds a row to erase, but cannot be rewritten in the format that the source's wrangle reads."
 
@@ -77,7 +77,7 @@ class SingleFile:
 
     def _write(self, kind: str, reader: Table, search: Search, found: Found, *, keep_format: bool) -> None:
         source = self._source
-        gone, is_whole = self._whole_rows(search, found)
+        gone, is_whole = whole_rows(source, search, found)
         # The count that a file states is of its records, which only a table of cells can remember.
         is_counted = any(rule.count_at or rule.count_pattern for rule in source.rules.values())
         may_keep = is_whole and not (is_counted and (source.unpivot or source.explode))
@@ -86,16 +86,6 @@ class SingleFile:
                 raise UnreadableError(NOT_IN_OWN_FORMAT)
         elif not (may_keep and self._write_own_format(kind, reader, gone, found) and self._reads_alike(search, found)):
             write_cells(source, search, found, gone, self._target)
-
-    def _whole_rows(self, search: Search, found: Found) -> tuple[Numbers, bool]:
-        """Return the table's rows that go entirely, and whether no record has to keep some of its cells or items."""
-        if not (self._source.unpivot or self._source.explode):
-            return found.rows, True
-        touched, shared = np.unique(found.rows // ROWS_PER_RECORD), [NONE]
-        for batch in search.long.batches([]):
-            shared.append(np.intersect1d(batch.rows[~np.isin(batch.rows, found.rows)] // ROWS_PER_RECORD, touched))
-        partly = np.concatenate(shared)
-        return np.setdiff1d(touched, partly) if self._source.unpivot else found.rows, not len(partly)
 
     def _write_own_format(self, kind: str, reader: Table, gone: Numbers, found: Found) -> bool:
         """Write the file without these rows and lines. Return False if its format cannot be written."""
@@ -148,7 +138,10 @@ class SingleFile:
         return False
 
     def _has_key_around_records(self, reader: Table, search: Search) -> bool:
-        """Tell whether a JSON or XML document has the key outside its records, as in a list of related ones."""
+        """Tell whether a JSON or XML document has the key outside its records, as in a list of related ones.
+
+        A GeoJSON bounding box counts too, because an erased shape may be one of its corners.
+        """
         if not (reader.is_nested and reader.text_file and reader.ends_in_line_break is None):
             return False
         sound = (batch for batch in reader.batches([]) if not batch.fault)  # these come in the file's order
@@ -157,6 +150,9 @@ class SingleFile:
         try:
             own_format.cut_records(reader.text_file, texts, rest)
             with rest.open(encoding=reader.text_file.encoding) as file:
+                if any('"bbox"' in line for line in file):
+                    return True
+                file.seek(0)
                 return search.holds_key(self._selectors, iter(lambda: "".join(file.readlines(BLOCK_BYTES)), ""))
         finally:
             rest.unlink(missing_ok=True)

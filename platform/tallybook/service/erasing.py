@@ -182,6 +182,11 @@ def lift(project: Project, source: Source, number: int) -> None:
         erasure = next((found for found in run.log.erasures.in_force if found.number == number), None)
         if erasure is None:
             raise UsageError(f"No erasure {number} is in force. `tallybook erasures {source.name}` lists them.")
+        for manifest in run.log.timeline.manifests:
+            if manifest.redaction and manifest.redaction.withheld:  # without the hashes, its rows cannot be left out
+                note_destruction(run.log.lake)
+                manifest.searched_for, manifest.redaction.withheld, manifest.redaction.is_staged = None, 0, False
+                run.log.save(manifest)
         erasure.hashes, erasure.lifted_by, erasure.lifted_at = [], _user(), datetime.now(UTC)
         run.log.lake.write_erasures(run.log.erasures)
 
