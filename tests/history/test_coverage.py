@@ -246,3 +246,14 @@ def test_a_late_file_rewrites_only_the_rows_that_it_changes(embedded):
     send(embedded, {"a_2024-01-01.csv": regions(north=[1])})
     known = embedded.read("sql", "SELECT id, delivery_sqn, known_to IS NULL FROM history.t_known ORDER BY ALL")
     assert [tuple(row.values()) for row in known] == [(1, 1, False), (1, 2, True), (2, 1, True), (3, 1, True)]
+
+
+@pytest.mark.parametrize("where", [None, "v <> 'x'"])
+def test_a_full_file_lacks_the_rows_that_it_marks_as_deletes(embedded, where):
+    flag = {"from": "gone", "delete": ["true"]}
+    embedded.config(load={"snapshot": "full_*", "delta": "changes_*"}, change_column=flag, where=where)
+    embedded.put("full_2024-01-01.csv", "id,v,gone\n1,a,false\n2,b,false\n3,c,false\n")
+    embedded.put("full_2024-01-02.csv", "id,v,gone\n1,a,false\n2,b,true\n#N/A,d,true\n,e,true\n3,c,true,ragged\n")
+    embedded.run()
+    assert embedded.show() == [(1, "a"), (3, "c")]
+    assert embedded.status("full_2024-01-02.csv", "rows", "filtered", "rejected", "deleted") == (5, 3, 1, 1)

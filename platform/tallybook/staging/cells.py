@@ -105,10 +105,14 @@ class Cells:
     def is_filtered(self) -> str:
         """Return SQL over `typed` that is true in a row which could be typed, and for which `where` is not true.
 
-        Such a row is not wanted, so it need not have a key or meet the config's limits and rules.
+        Such a row is not wanted, so it need not have a key or meet the config's limits and rules. Nor is a snapshot's
+        row that is marked as a delete, whatever its other cells are: the table that the snapshot describes lacks it.
         """
+        is_gone = "_tb_fault IS NULL" if kind_of(self._source).is_snapshot else "FALSE"
+        if not self._source.where:
+            return f"_tb_deletes AND {is_gone}"
         untyped = " OR ".join(f"({rule.broken})" for rule in self.rules if not (rule.check or rule.asks_for_key))
-        return case((f"_tb_deletes OR {untyped}", "FALSE"), otherwise="_tb_where[1] IS NOT TRUE")
+        return case(("_tb_deletes", is_gone), (untyped, "FALSE"), otherwise="_tb_where[1] IS NOT TRUE")
 
     def typed(self, cells: str) -> str:
         """Return a query that adds to `cells` each column's value, and whether the row is a delta's delete."""
@@ -124,7 +128,7 @@ class Cells:
     def _rules(self) -> Iterator[Rule]:
         source = self._source
         yield Rule(None, None, "_tb_fault IS NOT NULL", "_tb_fault")
-        if source.change_column:
+        if source.change_column and kind_of(source).is_delta:
             yield self._change_rule()
         if texts := [name for name in source.key if source.columns[name].kind == "text"]:
             size = " + ".join(f"strlen({sql.name(name)})" for name in texts)
@@ -148,8 +152,6 @@ class Cells:
 
     def _change_rule(self) -> Rule:
         header, cell = self._source.change_headers[0], self.of[CHANGE]
-        if not kind_of(self._source).is_delta:
-            return Rule(header, cell, "_tb_deletes", sql.literal("marks a delete, but the file is a snapshot"))
         known = sql.among(f"upper(coalesce({cell}, ''))", CHANGE_WORDS)
         is_checked = has_codes(self._source) and CHANGE in self._match.positions
         reason = "is not I, U or D: for other codes, list those that delete as `change_column.delete`"

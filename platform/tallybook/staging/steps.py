@@ -86,13 +86,17 @@ def type_rows(
     broken = case(*((rule.broken, str(index)) for index, rule in enumerate(cells.rules)))
     digest = f", {patches.DIGEST} AS _tb_digest" if with_digest else ""
     with cells.stream(engine, batches, under_each_key=competes) as stream:
-        filtered = f", {cells.is_filtered()} AS _tb_filtered" if source.where else ""
+        filtered = f", {cells.is_filtered()} AS _tb_filtered" if _may_filter(source) else ""
         typed = f"""
             SELECT {sql.names(source.columns)}, CAST({sqn} AS BIGINT) AS delivery_sqn,
                    _tb_row, _tb_deletes, {broken} AS _tb_broken {digest} {filtered}
             FROM ({cells.typed(stream)})
         """
         return engine.write(_filtered_as_deletes(source, typed) if filtered and kind_of(source).is_delta else typed)[0]
+
+
+def _may_filter(source: TableSpec) -> bool:
+    return bool(source.where or (source.change_column and kind_of(source).is_snapshot))
 
 
 def _filtered_as_deletes(source: TableSpec, typed: str) -> str:
@@ -111,11 +115,13 @@ def sort_rows(engine: Engine, source: TableSpec, rules: list[Rule], typed_file: 
     `typed_file` must hold all the rows of each of its keys. It is either returned or deleted.
     """
     typed, duplicates, filtered, scope = sql.parquet(typed_file), 0, 0, None
-    if source.where:
+    if _may_filter(source):
         is_left_out = "_tb_filtered AND _tb_broken IS NOT NULL" if kind_of(source).is_delta else "_tb_filtered"
         filtered = engine.count(f"{typed} WHERE {is_left_out}")
         if filtered and source.scope and scope_is_in_rows(source) and kind_of(source).is_snapshot:
-            good = f"{typed} WHERE _tb_filtered AND _tb_broken IS NULL"
+            # A delete needs only its key, so its empty cells say nothing of the scope.
+            is_stated = " AND ".join(f"{sql.name(name)} IS NOT NULL" for name in source.scope.names)
+            good = f"{typed} WHERE _tb_filtered AND _tb_broken IS NULL AND (NOT _tb_deletes OR {is_stated})"
             scope, _ = engine.write(f"SELECT DISTINCT {sql.names(source.scope.names)} FROM {good}")
         typed = f"(FROM {typed} WHERE NOT ({is_left_out}))"
     refusing = f"SELECT DISTINCT _tb_row, _tb_broken FROM {typed} WHERE _tb_broken IS NOT NULL"
