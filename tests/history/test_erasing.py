@@ -177,7 +177,7 @@ def test_a_key_that_a_hook_computes_leaves_the_history_though_its_raw_files_stay
     hooked(site, "pd.read_csv(file).assign(id=lambda rows: rows.no + 7)")
     site.day(1, f"no,v\n-6,a\n70700,{MARKER}\n")
     site.run()
-    assert "may hold the rows" in site.cli(*ERASE, code=1).output
+    assert "its raw file keeps 1 row" in site.cli(*ERASE, code=1).output
     later = site.day(2, f"no,v\n-6,b\n70700,{MARKER}\n")
     assert f"{later} may hold erased rows" in site.run()
     assert (site.history(), site.status(later, "rows", "erased")) == (HISTORY, (2, 1))
@@ -198,3 +198,13 @@ def test_a_wrangled_snapshot_keeps_its_scope(tmp_path):
     site.run()
     site.cli(*ERASE)
     assert site.show() == [(1, "north")]
+
+
+def test_a_held_file_in_which_the_key_cannot_be_computed_is_named(embedded):
+    embedded.config(columns={"id": {"type": "integer", "sql": "branch || account"}, "v": "text"})
+    held = embedded.day(1, f"office,account,v\n70,707,{MARKER}\n")
+    embedded.run(code=1)
+    assert f"{held} could not be searched" in embedded.cli(*ERASE, code=1).output
+    embedded.config(columns={"id": {"type": "integer", "sql": "office || account"}, "v": "text"})
+    embedded.run()
+    assert holders(embedded) == []

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tallybook.config.source import Source
 from tallybook.core.engine import Engine
-from tallybook.errors import UnreadableError
+from tallybook.errors import UnreadableError, some
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,10 @@ def redact(engine: Engine, source: Source, raw: Path, selectors: Sequence[Select
             if source.wrangle:
                 result = redact_wrangled(engine, source, raw, selectors)
             else:
-                result = Redacted(*Redactor(engine, selectors).redact(source, raw), None)
+                redactor = Redactor(engine, selectors)
+                file, rows = redactor.redact(source, raw)
+                lacking = some(sorted(redactor.uncomputed)) if redactor.uncomputed else None
+                result = Redacted(file, rows, lacking and f"It lacks a header that the `sql` of {lacking} reads.")
     except UnreadableError as error:
         return Redacted(None, 0, str(error))
     # The extension tells the format of a text file.

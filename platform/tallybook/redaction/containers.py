@@ -41,6 +41,7 @@ class Redactor:
         """With `keep_format`, a file is only ever rewritten in its own format, and a zip keeps its other members."""
         self._engine, self._selectors, self._keep_format = engine, selectors, keep_format
         self._fits = False  # whether the table that was read last has the configured columns
+        self.uncomputed: set[str] = set()  # the columns to search by whose inputs some table lacks
 
     def redact(self, source: TableSpec, raw: Path) -> Result:
         return self._parts(source, raw) if is_in_parts(raw) else self._file(source, raw, 0)
@@ -79,6 +80,7 @@ class Redactor:
         file = SingleFile(self._engine, source, path, self._selectors)
         result = file.redact(keep_format=self._keep_format)
         self._fits = file.fits
+        self.uncomputed = self.uncomputed.union(file.uncomputed)
         return result
 
     def _compressed(self, source: TableSpec, path: Path, depth: int, compressor: Callable[[Path], Any]) -> Result:
@@ -121,13 +123,15 @@ class Redactor:
         with ExitStack() as scratch:
             changed: dict[str, Path] = {main: new} if main and new else {}
             scratch.callback(_remove, changed.values())
-            unreadable = {}
+            unreadable, of_table = {}, self.uncomputed
             for name in others:
                 try:
                     if new := self._other_member(source, path, name, depth):
                         changed[name] = new
                 except UnreadableError as error:
                     unreadable[name] = error
+            if main:  # the other members are not meant to have the columns
+                self.uncomputed = of_table
             if unreadable and not (changed and main and not self._keep_format):
                 name, cause = next(iter(unreadable.items()))
                 raise UnreadableError(f"The zip's member {name} cannot be searched. {cause}")

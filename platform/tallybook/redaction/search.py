@@ -66,6 +66,11 @@ class Search:
         wanted = set(lines.tolist())
         return Found(rows, {line: cells for line, cells in self._other_lines() if line in wanted} if wanted else {})
 
+    def cannot_compute(self, selectors: Sequence[Selector]) -> list[str]:
+        """Return the selectors' computed columns whose inputs the file lacks. No single cell need hold their values."""
+        names = dict.fromkeys(name for selector in selectors for name in selector.columns)
+        return [name for name in names if self._source.columns[name].sql and not self._is_located(name)]
+
     def holds_key(self, selectors: Sequence[Selector], texts: Iterable[str]) -> bool:
         """Tell whether any of these pieces of the file has a matching key among its values."""
         with self._engine.scope():

@@ -33,6 +33,7 @@ class SingleFile:
         self._engine, self._source, self._path, self._selectors = engine, source, path, selectors
         self._target = engine.file(path.suffix)
         self.fits = False  # whether the file has the configured columns; known after `redact`
+        self.uncomputed: list[str] = []  # the columns to search by that could not be computed; known then too
 
     def redact(self, *, keep_format: bool) -> tuple[Path | None, int]:
         """Return the new file, or None if nothing matches, and the number of rows taken out."""
@@ -48,7 +49,7 @@ class SingleFile:
                     raise
                 return self._kept(self._write_sheets(kind, None, set())), 0  # no one sheet is the table
             found = search.find(self._selectors)
-            self.fits = not search.match.problem()
+            self.fits, self.uncomputed = not search.match.problem(), search.cannot_compute(self._selectors)
             if found:
                 self._write(kind, reader, search, found, keep_format=keep_format)
             elif isinstance(reader, ExcelTable) and self._write_sheets(kind, reader.sheet, set()):

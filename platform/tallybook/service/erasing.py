@@ -87,7 +87,8 @@ def erase(
             if manifest.redaction and (rows := manifest.redaction.rows.get(erasure.number)):
                 result.rows.append((manifest.name, rows))
             if manifest.unsearchable and not manifest.is_purged:
-                result.left.append(_unsearchable(manifest.name, manifest.unsearchable))
+                withheld = manifest.redaction.withheld if manifest.redaction else 0
+                result.left.append(_unsearchable(manifest.name, manifest.unsearchable, withheld))
     if result.number is None:
         raise outcome.errors[0]
     result.left += map(str, outcome.errors)
@@ -111,12 +112,15 @@ def _count(run: SourceRun, erasure: Erasure) -> ErasureResult:
             found.file.unlink()
             result.rows.append((delivery.name, found.rows))
         if found.unreadable:
-            result.left.append(_unsearchable(delivery.name, found.unreadable))
+            result.left.append(_unsearchable(delivery.name, found.unreadable, found.withheld))
     return result
 
 
-def _unsearchable(name: str, why: str) -> str:
-    return f"{name} could not be searched, so it may hold the rows. {why} `tallybook purge` destroys the whole file."
+def _unsearchable(name: str, why: str, withheld: int = 0) -> str:
+    fault = "could not be searched, so it may hold the rows"
+    if withheld:
+        fault = f"cannot be rewritten, so its raw file keeps {plural(withheld, 'row')}, which the history leaves out"
+    return f"{name} {fault}. {why} `tallybook purge` destroys the whole file."
 
 
 def _out_of_reach(stores: Stores) -> list[str]:
