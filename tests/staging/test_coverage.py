@@ -164,11 +164,11 @@ def test_a_patch_takes_over_nothing_that_depends_on_its_base_s_name(embedded, mo
     assert {row[2] for row in embedded.show()} == {"north", name[:5]}
 
 
-def test_a_full_file_may_have_the_change_column_but_no_deletes(embedded):
+def test_a_full_file_may_have_the_change_column(embedded):
     embedded.config(load={"snapshot": "t_*", "delta": "changes_*"}, change_column="op")
     embedded.day(1, "op,id,v\n" + "".join(f"I,{n},a\n" for n in range(300)) + "D,300,b\n")
     assert "unknown" not in embedded.run().lower()
-    assert embedded.rejects("line", "column") == [(302, "op")]
+    assert embedded.status("t_2024-01-01.csv", "inserted", "filtered", "rejected") == (300, 1, 0)
 
 
 def test_paths_are_tried_in_order_in_each_part(embedded):
