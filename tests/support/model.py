@@ -114,6 +114,7 @@ class Table:
     rejected_keys: set = field(default_factory=set)
     garbled_key: bool = False
     erased: int = 0
+    filtered: int = 0  # a full file's rows that are marked as deletes
     zones: set | None = None  # a snapshot's scope; None is the whole table
 
     @property
@@ -148,17 +149,23 @@ def stage(config, delivery):
         rest = stage(before, replace(delivery, file=others))
         return replace(rest, rows=whole.rows, erased=whole.rows - rest.rows, zones=whole.zones)
     table, rivals, misread = Table(len(file.rows)), defaultdict(dict), set()
+    marked = []  # the filtered rows that count for the scope
     for number, row in enumerate(file.rows):
         values, bad = typed(config, row)
         values["zone"] = config.named_zone(delivery) or values["zone"]
         key = (delivery.sqn, number) if kind == "append" else tuple(values[name] for name in config.key)
+        time = values["at"] if config.timed else None
+        if config.load == "both" and kind == "snapshot" and row.op == "D":
+            table.filtered += 1
+            if None not in key and time != FAR_AHEAD and values["zone"] is not None:
+                marked.append(Kept(key, time, values))
+            continue
         if None in key:
             table.rejected.add(number)
             table.garbled_key |= bool(bad.intersection(config.key))
             continue
-        time = values["at"] if config.timed else None
         deletes = kind == "delta" and row.op == "D"
-        has_bad_code = row.op not in "IUD" if kind == "delta" else config.load == "both" and row.op == "D"
+        has_bad_code = kind == "delta" and row.op not in "IUD"
         if bad and not has_bad_code:
             misread.add(number)
         if time == FAR_AHEAD or (bad and not deletes) or has_bad_code:
@@ -178,7 +185,7 @@ def stage(config, delivery):
             winners[max(good)] = rows[max(good)]
     table.kept = [winners[number] for number in sorted(winners)]
     if kind == "snapshot" and config.scope:
-        table.zones = {config.named_zone(delivery)} if config.scope == "name" else zones_of(config, table.kept)
+        table.zones = {config.named_zone(delivery)} if config.scope == "name" else zones_of(config, table.kept + marked)
     return table
 
 
@@ -284,7 +291,7 @@ class History:
             counts[delivery.sqn] = (
                 table.rows,
                 rejected,
-                table.rows - table.erased - rejected - kept,
+                table.rows - table.erased - table.filtered - rejected - kept,
                 new,
                 changed,
                 gone,

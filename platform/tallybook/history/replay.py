@@ -82,4 +82,4 @@ class Replayer:
         staged = delivery.manifest.staged.get(self.source.fingerprint)
         if delivery.error or staged is None or staged.problem:
             return False
-        return bool(staged.kept or staged.erased or not staged.rejected or delivery.manifest.has_been("accepted"))
+        return not staged.rejected or staged.rejected < staged.rows or delivery.manifest.has_been("accepted")
