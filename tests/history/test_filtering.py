@@ -50,3 +50,14 @@ def test_tables_show_the_count_only_where_there_is_any(embedded, where, is_shown
     for command in ["run"], ["status", "--format", "table"]:
         output = embedded.cli(*command).output
         assert ("filtered" in output, "erased" in output) == (is_shown, False)
+
+
+def test_a_file_whose_rows_are_all_filtered_or_rejected_stays_in_the_known_past(embedded):
+    embedded.config(columns={"id": "integer", "v": "integer"}, where="v > 0")
+    for day, rows in (1, "1,1\n2,1\n"), (2, "1,0\n2,x\n"), (3, "1,1\n2,1\n"):
+        embedded.day(day, f"id,v\n{rows}")
+        embedded.run()
+    known = "sql", "SELECT * FROM history.t_known ORDER BY ALL"
+    before = embedded.read(*known)
+    embedded.cli("rebuild", "t")
+    assert embedded.read(*known) == before
