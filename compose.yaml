@@ -13,12 +13,13 @@ x-tallybook: &tallybook
   cap_drop: [ALL]
   logging: {driver: local}  # which rotates
   env_file: [{path: sources.env, required: false}]  # what your configs and alerts read as ${NAME}
-  environment:
+  environment: &environment
     <<: *s3-keys
     AWS_ENDPOINT_URL: http://s3:8333
     AWS_DEFAULT_REGION: us-east-1
     TALLYBOOK_LAKE: s3://tallybook/lake
     TALLYBOOK_WAREHOUSE: postgresql://tallybook@postgres/tallybook
+    TALLYBOOK_CONSOLE_URL: ${CONSOLE_URL:-http://127.0.0.1:3001}
     PGPASSWORD: ${POSTGRES_TALLYBOOK_PASSWORD:?set it in .env}
   depends_on:
     postgres: {condition: service_healthy}
@@ -60,6 +61,17 @@ services:
     ports: ["127.0.0.1:3000:3000"]  # the UI has no login
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:3000/server_info')"]
+      start_period: 1m
+
+  console:
+    <<: *tallybook
+    command: [console, --host, 0.0.0.0]
+    environment:
+      <<: *environment
+      TALLYBOOK_CONSOLE_PASSWORD: ${CONSOLE_PASSWORD:?set it in .env}
+    ports: ["127.0.0.1:3001:3001"]
+    healthcheck:
+      test: [CMD, python, -c, "import http.client as h; c = h.HTTPConnection('127.0.0.1:3001'); c.request('GET', '/'); assert c.getresponse().status == 401"]
       start_period: 1m
 
   daemon:

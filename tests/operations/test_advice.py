@@ -60,4 +60,4 @@ def test_many_holds_of_one_cause_are_one_message(embedded):
 
 def test_a_message_lists_only_so_many_causes():
     alerts = [Alert(key=str(number), title="t", reason="r", advice=[]) for number in range(23)]
-    assert "And 3 more" in Message.of("p", alerts).body
+    assert "And 3 more" in Message.of("p", alerts, lambda page: None).body

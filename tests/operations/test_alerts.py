@@ -46,6 +46,13 @@ def test_a_decision_s_note_is_in_no_alert(embedded, hook):
     assert hook.texts and "private-note" not in str(hook.texts)
 
 
+def test_an_alert_links_to_its_page_in_the_console(embedded, hook):
+    embedded.settings(alerts=WEBHOOK, console_url="https://tally.example/")
+    embedded.day(1, BAD)
+    embedded.run(code=1)
+    assert "To look at it: https://tally.example/sources/t/deliveries/1\n" in hook.texts[0]
+
+
 def test_many_holds_are_one_message(embedded, hook):
     embedded.settings(alerts=WEBHOOK)
     for day in range(1, 24):

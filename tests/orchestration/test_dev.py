@@ -1,11 +1,13 @@
 """`tallybook dev` on the embedded stores. The UI is seen through a browser in tests/test_deployment.py."""
 
+import re
 import signal
 import socket
 
 import dagster as dg
 import pytest
 
+from support.console import Client
 from support.processes import running, wait_until
 from support.servers import free_port
 from support.site import ids
@@ -16,11 +18,15 @@ pytestmark = pytest.mark.slow
 def test_a_dropped_file_is_loaded_and_sigkill_leaves_no_process(embedded):
     with running(embedded, "dev", "--port", free_port(), code=-signal.SIGKILL) as dev:
         wait_until(lambda: "Dagster is at" in dev.log.read_text(), dev)
+        console = re.search(r"The console is at (\S+)\.", dev.log.read_text())[1]
         embedded.day(1, ids(1, 2))
         with dg.DagsterInstance.from_config(str(embedded.root / "data/dagster")) as dagster:
             wait_until(lambda: any(run.is_success for run in dagster.get_runs()), dev)
             assert dagster.get_runs()[0].run_op_concurrency.all_pools == {"tallybook_t"}
             assert dagster.event_log_storage.get_concurrency_info("tallybook_t").slot_count == 1
+            loaded = dagster.get_latest_materialization_event(dg.AssetKey(["history", "t"])).asset_materialization
+        assert loaded.metadata["console"].url == f"{console}/sources/t/deliveries/1"
+        assert "Nothing needs attention" in Client(console, None).text("/")
         assert embedded.show() == [(1, "v1"), (2, "v2")]
         dev.kill()
 

@@ -2,13 +2,12 @@
 
 import html
 import re
-import threading
 from contextlib import contextmanager
 
 import requests
 
 from tallybook.console.access import Access
-from tallybook.console.listening import listen, server_for, url_of
+from tallybook.console.listening import in_background, listen
 from tallybook.project import Project
 
 
@@ -43,14 +42,7 @@ def words(response):
 @contextmanager
 def serving(root, access=None):
     access = access or Access()
-    server = server_for(Project(root), access)
-    with listen("127.0.0.1", 0) as listener:
-        client = Client(url_of(listener), access)
-        thread = threading.Thread(target=server.run, args=([listener],))
-        thread.start()
-        try:
+    with in_background(Project(root), access, listen("127.0.0.1", 0)) as url:
+        client = Client(url, access)
+        with client.session:
             yield client
-        finally:
-            client.session.close()
-            server.should_exit = True
-            thread.join()

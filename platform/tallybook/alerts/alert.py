@@ -1,10 +1,11 @@
 """An alert, and how several become one message."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pydantic import AliasChoices, Field
 
+from tallybook.core.page_paths import INBOX
 from tallybook.errors import plural, some
 from tallybook.ledger.advice import by_cause
 from tallybook.model.manifest import Record
@@ -21,6 +22,7 @@ class Alert(Record):
     reason: str
     advice: list[str]  # each line has a purpose and its command
     delivery: str | None = None  # the name of the held or failed delivery that it is about
+    page: str = INBOX  # the path of the console's page that shows it
     cause: str | None = None  # alerts with the same cause are told as one
     is_fault: bool = False  # a fault can end and come back, unlike a fact about a delivery
     # The alert is sent only after it has been open for this many seconds. Older journals call it `patience`.
@@ -37,18 +39,19 @@ class Message:
     body: str
 
     @classmethod
-    def of(cls, project: str, alerts: Sequence[Alert]) -> "Message":
+    def of(cls, project: str, alerts: Sequence[Alert], link: Callable[[str], str | None]) -> "Message":
+        """Join alerts into one message. `link` gives the URL of a console page, if there is a console."""
         groups = by_cause(sorted(alerts, key=lambda alert: not alert.is_fault), lambda alert: alert.cause or alert.key)
         shown = groups[:MOST_LISTED]
-        paragraphs = [_paragraph(*group) for group in shown]
+        paragraphs = [_paragraph(link(group[0].page), *group) for group in shown]
         if rest := len(alerts) - sum(map(len, shown)):
             paragraphs.append(f"And {rest:,} more. To see them all: tallybook status; tallybook doctor")
         more = f" (and {plural(len(alerts) - 1, 'other alert')})" if len(alerts) > 1 else ""
         return cls(_line(f"[Tallybook {project}] {shown[0][0].title}{more}"), "\n\n".join(paragraphs))
 
 
-def _paragraph(first: Alert, *others: Alert) -> str:
-    lines = [first.title, first.reason, *first.advice]
+def _paragraph(url: str | None, first: Alert, *others: Alert) -> str:
+    lines = [first.title, first.reason, *([f"To look at it: {url}"] if url else []), *first.advice]
     if others:
         names = some(alert.delivery or alert.title for alert in others)
         lines.append(f"{len(others):,} more have the same cause: {names}. To list them: tallybook status")

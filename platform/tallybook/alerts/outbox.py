@@ -163,7 +163,7 @@ class _Outbox:
             if not (due := journal.due(name)) or time.time() < journal.failed_at.get(name, 0) + self._pause:
                 continue
             try:
-                channel.send(Message.of(self._project.root.name, due))
+                channel.send(Message.of(self._project.root.name, due, self._project.settings.link))
             except TallybookError as error:
                 journal.failed_at[name] = time.time()
                 self.problems.append(f"An alert could not be sent, and will be tried again. {error}")

@@ -8,6 +8,7 @@ from tallybook.alerts.alert import Alert, Findings
 from tallybook.alerts.silent_scopes import silent_scopes
 from tallybook.config.operations import OVERDUE_AFTER
 from tallybook.config.source import Source
+from tallybook.core.page_paths import delivery_page
 from tallybook.errors import BusyError, ConfigError, TallybookError, plural
 from tallybook.ledger.advice import cause_of, remedies
 from tallybook.ledger.entry import Entry
@@ -66,6 +67,7 @@ def _stuck(source: str, entry: Entry, entries: Collection[Entry]) -> Alert:
         title=f"{source}: {entry.name} is {entry.status}",
         reason=entry.reason or "",
         delivery=entry.name,
+        page=delivery_page(source, entry.delivery_sqn),
         cause=f"{source}/{cause_of(entry)}",
         advice=[f"{purpose}: {shlex.join(command)}" for purpose, command in remedies(source, entry, entries)],
     )

@@ -6,9 +6,11 @@ import click
 
 from tallybook.cli.terminal import say
 
+PORT = 3001
+
 
 @click.command()
-@click.option("--port", type=click.IntRange(0, 65535), default=3001, show_default=True, help="0 takes any free port.")
+@click.option("--port", type=click.IntRange(0, 65535), default=PORT, show_default=True, help="0 takes any free port.")
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address. Any but loopback needs a login.")
 @click.option("--read-only", is_flag=True, help="Take no decisions and no uploads.")
 @click.option("--user-header", metavar="NAME", help="The header in which a proxy names who is signed in.")

@@ -1,8 +1,12 @@
 """The commands that start Dagster."""
 
+import os
+
 import click
 
+from tallybook.cli.console_command import PORT
 from tallybook.cli.terminal import say
+from tallybook.errors import UsageError
 
 port_option = click.option(
     "--port", type=click.IntRange(1, 65535), default=3000, show_default=True, help="The UI's port."
@@ -11,12 +15,26 @@ port_option = click.option(
 
 @click.command()
 @port_option
-def dev(port: int) -> None:
-    """Start the Dagster UI and daemon, on loopback. New files load as they arrive."""
+@click.option(
+    "--console-port", type=click.IntRange(1, 65535), help=f"By default {PORT}, or any free port if it is taken."
+)
+def dev(port: int, console_port: int | None) -> None:
+    """Start the console, the Dagster UI and its daemon, on loopback. New files load as they arrive."""
+    from tallybook.console.access import access_for
+    from tallybook.console.listening import in_background, listen
     from tallybook.orchestration.serving import server
     from tallybook.project import Project
 
-    server.develop(Project(), port, say)
+    project = Project()
+    access = access_for(server.HOST, os.environ, url=project.settings.console_url)
+    try:
+        listener = listen(server.HOST, console_port or (PORT if port != PORT else 0))
+    except UsageError:
+        if console_port:
+            raise
+        listener = listen(server.HOST, 0)
+    with in_background(project, access, listener) as url:
+        server.develop(project, port, url, say)
 
 
 @click.command()

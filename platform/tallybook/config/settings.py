@@ -34,6 +34,10 @@ class Settings(Model):
     alerts: Alerts = Field(default_factory=Alerts)
     """Who is told of a failure, a hold or an overdue delivery."""
 
+    def link(self, page: str) -> str | None:
+        """Return the URL of one of the console's pages, or None if the console's address is not known."""
+        return f"{self.console_url.rstrip('/')}/{page}" if self.console_url else None
+
     def location(self, store: str) -> str:
         """Return the path or URL of the lake, the warehouse, the ledger or the broker. It may hold a password."""
         if stated := getattr(self, store):

@@ -1,6 +1,9 @@
 """Serves the console on a port."""
 
 import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import uvicorn
 
@@ -14,8 +17,9 @@ def listen(host: str, port: int) -> socket.socket:
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
+        why = (error.strerror or "").partition(" (")[0].lower()
         raise UsageError(
-            f"The console cannot listen on {host}, port {port}: {error.strerror}. Choose another port or address."
+            f"The console cannot listen on {host}, port {port}: {why}. Choose another port or address."
         ) from None
 
 
@@ -37,3 +41,17 @@ def server_for(project: Project, access: Access) -> uvicorn.Server:
         timeout_graceful_shutdown=5,
     )
     return uvicorn.Server(config)
+
+
+@contextmanager
+def in_background(project: Project, access: Access, listener: socket.socket) -> Iterator[str]:
+    """Serve the console from a thread while the block runs, and yield its URL."""
+    server, url = server_for(project, access), url_of(listener)
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    with listener:
+        thread.start()
+        try:
+            yield url
+        finally:
+            server.should_exit = True
+            thread.join()

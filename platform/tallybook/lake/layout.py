@@ -1,6 +1,7 @@
 """Where each of a source's files lies in the lake.
 
 tallybook-lake.json                        the format version
+tallybook-faults/NAME.*.json               why a source or a mart failed at its last try
 SOURCE/source.json                         the config that the history was built with
 SOURCE/erasures.json                       the keyed hashes of erased keys, with their audit records
 SOURCE/destroyed                           a token that changes whenever rows or files are destroyed

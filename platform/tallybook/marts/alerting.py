@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from tallybook.alerts.alert import Alert, Findings
 from tallybook.config.mart import Mart
+from tallybook.core.page_paths import mart_day_page
 from tallybook.marts.state import Day
 
 OVERDUE_AFTER = timedelta(hours=6)  # from a day's time in the schedule
@@ -21,6 +22,7 @@ def stuck_days(mart: Mart, days: Iterable[Day], delay: float = 0) -> Findings:
             title=f"marts.{mart.name}: {day.date} {'is still waiting' if is_waiting else 'has failed'}",
             reason=day.reason or "",
             advice=[f"To see its SQL and rows: tallybook preview {mart.name} {day.date}"],
+            page=mart_day_page(mart.name, day.date),
             is_fault=True,
             delay=delay if is_waiting else 0,
         )

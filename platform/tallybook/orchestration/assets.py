@@ -108,7 +108,7 @@ def _run(
         outcome.holds.append(_no_delivery(source, unknown, entries, waiting))
     # Dagster stores events slowly, so the source's lock is released first.
     context.instance.add_dynamic_partitions(partitions_name(name), list(entries))
-    yield from events(context, name, reports)
+    yield from events(context, project.settings, name, reports)
     of_source = health.evaluation(), nothing_held(name, entries.values())
     yield from (evaluation for evaluation in of_source if evaluation.check_name in selected)
     if is_whole:

@@ -10,6 +10,8 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
     AssetCheckEvaluationTargetMaterializationData as Target,
 )
 
+from tallybook.config.settings import Settings
+from tallybook.core.page_paths import delivery_page
 from tallybook.model.manifest import LEFT_OUT, Changes, Staged
 from tallybook.orchestration.attention import explanation, job_advice
 from tallybook.orchestration.specs import STAGES, asset_key
@@ -18,6 +20,7 @@ from tallybook.service.stepwise import CheckedDelivery
 
 Record = dg.AssetMaterialization | dg.AssetObservation | dg.AssetCheckEvaluation
 Event = Record | dg.MaterializeResult[Any] | dg.Output[None]
+Links = dict[str, dict[str, Any]]  # by partition, the metadata that links to its page in the console
 STEPS = {"raw": "raw", "staged": "staged", "history": "loaded"}
 
 
@@ -45,38 +48,60 @@ def _metadata(delivery: CheckedDelivery, stage: Stage) -> dict[str, Any]:
     return {name: value for name, value in facts.items() if isinstance(value, shown)}
 
 
+def console_link(settings: Settings, page: str) -> dict[str, Any]:
+    """Return the metadata that links to one of the console's pages. It is empty if there is no console."""
+    url = settings.link(page)
+    return {"console": dg.MetadataValue.url(url)} if url else {}
+
+
 def own_partitions(context: dg.AssetExecutionContext) -> list[str]:
     """Return the run's partitions. A run from the UI's button that executes checks has none."""
     return list(context.partition_keys) if context.has_partition_key or context.has_partition_key_range else []
 
 
-def events(context: dg.AssetExecutionContext, source: str, reports: Mapping[str, CheckedDelivery]) -> Iterator[Event]:
+def events(
+    context: dg.AssetExecutionContext, settings: Settings, source: str, reports: Mapping[str, CheckedDelivery]
+) -> Iterator[Event]:
     """Yield the events for these deliveries, which need not be the same as the run's partitions."""
+    links = _links(settings, source, reports)
     for stage in STAGES:
         asset = asset_key(stage, source)
         if asset in context.selected_asset_keys:
-            yield from materializations(context, asset, _reached(reports, stage))
-        yield from _findings(context.instance, source, stage, reports, blocking=True)
+            yield from materializations(context, asset, _reached(reports, stage, links))
+        yield from _findings(context.instance, source, stage, reports, links, blocking=True)
     if not any(report.failures for report in reports.values()):
         # Steps downstream wait for these. An AssetCheckResult would add a result that belongs to no partition.
         for output in context.assets_def.check_specs_by_output_name:
             yield dg.Output(None, output)
 
 
-def records(instance: dg.DagsterInstance, source: str, reports: Mapping[str, CheckedDelivery]) -> Iterator[Record]:
+def records(
+    instance: dg.DagsterInstance, settings: Settings, source: str, reports: Mapping[str, CheckedDelivery]
+) -> Iterator[Record]:
     """Yield the events for these deliveries from a job's step, which has no assets of its own."""
+    links = _links(settings, source, reports)
     for stage in STAGES:
-        for key, metadata in _reached(reports, stage).items():
+        for key, metadata in _reached(reports, stage, links).items():
             yield dg.AssetMaterialization(asset_key(stage, source), partition=key, metadata=metadata)
-        yield from _findings(instance, source, stage, reports, blocking=False)
+        yield from _findings(instance, source, stage, reports, links, blocking=False)
 
 
-def _reached(reports: Mapping[str, CheckedDelivery], stage: Stage) -> dict[str, dict[str, Any]]:
-    return {key: _metadata(report, stage) for key, report in reports.items() if report.reached(stage)}
+def _links(settings: Settings, source: str, reports: Mapping[str, CheckedDelivery]) -> Links:
+    return {key: console_link(settings, delivery_page(source, r.entry.delivery_sqn)) for key, r in reports.items()}
+
+
+def _reached(reports: Mapping[str, CheckedDelivery], stage: Stage, links: Links) -> dict[str, dict[str, Any]]:
+    return {key: _metadata(report, stage) | links[key] for key, report in reports.items() if report.reached(stage)}
 
 
 def _findings(
-    instance: dg.DagsterInstance, source: str, stage: Stage, reports: Mapping[str, CheckedDelivery], *, blocking: bool
+    instance: dg.DagsterInstance,
+    source: str,
+    stage: Stage,
+    reports: Mapping[str, CheckedDelivery],
+    links: Links,
+    *,
+    blocking: bool,
 ) -> Iterator[Record]:
     """Yield each partition's check results for one stage, and why a partition has not reached the history."""
     asset = asset_key(stage, source)
@@ -84,7 +109,7 @@ def _findings(
     for key, report in reports.items():
         if stage == "history" and report.entry.reason and not report.reached(stage):
             facts = {"status": report.entry.status, "reason": dg.MetadataValue.md(explanation(source, report.entry))}
-            yield dg.AssetObservation(asset, report.entry.reason, metadata=facts, partition=key)
+            yield dg.AssetObservation(asset, report.entry.reason, metadata=facts | links[key], partition=key)
         for check, verdict in report.verdicts.items():
             if check.stage == stage and verdict:
                 advice = job_advice(source, report.entry) if verdict.outcome == "fail" else ""
@@ -92,7 +117,7 @@ def _findings(
                     asset,
                     check.name,
                     passed=verdict.outcome == "pass",
-                    metadata=verdict.counts,
+                    metadata={**verdict.counts, **links[key]},
                     target_materialization_data=targets.get(key),
                     severity=dg.AssetCheckSeverity("WARN" if verdict.outcome == "warn" else "ERROR"),
                     description=verdict.says + advice,

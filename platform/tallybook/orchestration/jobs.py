@@ -148,7 +148,7 @@ def _show(instance: dg.DagsterInstance, project: Project, outcome: Outcome, *, h
         entries = by_key(source, run.entries)
         reports = dict(zip(keys, run.check([entries[key] for key in keys], list(checks_of(source))), strict=True))
     instance.add_dynamic_partitions(partitions_name(name), list(entries))
-    yield from records(instance, name, reports)
+    yield from records(instance, project.settings, name, reports)
     yield from (health.evaluation(), nothing_held(name, entries.values()))
     # A job cannot turn a partition red, so the sensor has to launch a run for those that have failed.
     reported.record(source, [key for key, report in reports.items() if not report.failures], entries)

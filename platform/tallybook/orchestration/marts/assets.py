@@ -7,12 +7,21 @@ from datetime import date
 import dagster as dg
 
 from tallybook.config.mart import Mart
+from tallybook.config.settings import Settings
+from tallybook.core.page_paths import mart_day_page
 from tallybook.errors import TallybookError
 from tallybook.marts.alerting import CATCHING_UP, stuck_days
 from tallybook.marts.catalog import Catalog, Plan
 from tallybook.marts.lineage import MartColumn
 from tallybook.marts.state import Day
-from tallybook.orchestration.events import Event, latest_materializations, materializations, own_partitions
+from tallybook.orchestration.events import (
+    Event,
+    Links,
+    console_link,
+    latest_materializations,
+    materializations,
+    own_partitions,
+)
 from tallybook.orchestration.failures import failure, retry_policy, unattended_project
 from tallybook.orchestration.marts.specs import (
     NOT_WAITING,
@@ -85,7 +94,7 @@ def mart_asset(project: Project, defined: Plan, columns: dict[str, MartColumn]) 
         step = StepOutcome(outcome.errors, findings=stuck_days(mart, outcome.days, CATCHING_UP))
         for problem in step.finish(project, f"marts.{name}", may_retry=context.retry_number < backoff.count):
             context.log.warning(problem)
-        yield from _events(context, mart, outcome.days)
+        yield from _events(context, project.settings, mart, outcome.days)
         if context.selected_asset_keys:
             ReportedDays(context.instance, name).record(outcome.days)
         failed = [f"{day.date}: {day.reason}" for day in outcome.days if day.status == "failed"]
@@ -123,21 +132,28 @@ def _waits(day: Day) -> str:
     return f"{day.date} is waiting. {day.reason}"
 
 
-def _events(context: dg.AssetExecutionContext, mart: Mart, days: list[Day]) -> Iterator[Event | dg.AssetObservation]:
+def _events(
+    context: dg.AssetExecutionContext, settings: Settings, mart: Mart, days: list[Day]
+) -> Iterator[Event | dg.AssetObservation]:
+    links = {str(day.date): console_link(settings, mart_day_page(mart.name, day.date)) for day in days}
     if context.selected_asset_keys:
-        yield from _day_events(context, mart_key(mart.name), days)
-    yield from _check_events(context, mart, days)
+        yield from _day_events(context, mart_key(mart.name), days, links)
+    yield from _check_events(context, mart, days, links)
 
 
 def _day_events(
-    context: dg.AssetExecutionContext, asset: dg.AssetKey, days: list[Day]
+    context: dg.AssetExecutionContext, asset: dg.AssetKey, days: list[Day], links: Links
 ) -> Iterator[Event | dg.AssetObservation]:
     """Yield a materialization for each built day, and an observation with the status and rows of any other."""
-    built = {str(day.date): {ROWS: day.rows, "seconds": day.seconds} for day in days if day.status == "built"}
+    built = {
+        str(day.date): {ROWS: day.rows, "seconds": day.seconds} | links[str(day.date)]
+        for day in days
+        if day.status == "built"
+    }
     yield from materializations(context, asset, built, in_sync_tags(context.assets_def.asset_deps[asset]))
     for day in days:
         if day.status != "built":
-            facts = {"status": day.status, "reason": day.reason, ROWS: day.rows or 0}
+            facts = {"status": day.status, "reason": day.reason, ROWS: day.rows or 0} | links[str(day.date)]
             says = _waits(day) if day.status == "waiting" else f"{day.date} has failed. {day.reason}"
             yield dg.AssetObservation(asset, description=says, partition=str(day.date), metadata=facts)
     if waiting := [day for day in days if day.status == "waiting"]:  # the lists of runs show a run's tags
@@ -145,7 +161,7 @@ def _day_events(
         context.instance.add_run_tags(context.run.run_id, {"waiting": _waits(waiting[0]) + others})
 
 
-def _check_events(context: dg.AssetExecutionContext, mart: Mart, days: list[Day]) -> Iterator[Event]:
+def _check_events(context: dg.AssetExecutionContext, mart: Mart, days: list[Day], links: Links) -> Iterator[Event]:
     asset, selected = mart_key(mart.name), {key.name for key in context.selected_asset_check_keys}
     targets = latest_materializations(context.instance, asset, [str(day.date) for day in days])
     for day in days:
@@ -156,6 +172,7 @@ def _check_events(context: dg.AssetExecutionContext, mart: Mart, days: list[Day]
                     asset,
                     check,
                     passed=passed,
+                    metadata=links[str(day.date)],
                     target_materialization_data=targets.get(str(day.date)),
                     severity=dg.AssetCheckSeverity("ERROR" if check in mart.checks else "WARN"),
                     description=None if passed else day.reason,

@@ -26,19 +26,21 @@ HOST = "127.0.0.1"
 RELOAD_TIMEOUT = 20  # seconds
 
 
-def develop(project: Project, port: int, say: Callable[[str], None]) -> None:
+def develop(project: Project, port: int, console_url: str, say: Callable[[str], None]) -> None:
     """Run `dagster dev` until Ctrl-C, SIGTERM or SIGHUP, and reload it when a config changes."""
     _refuse_a_taken_port(HOST, port)
+    os.environ["TALLYBOOK_CONSOLE_URL"] = project.settings.console_url or console_url  # runs link to it
     instance = Instance(project)
     command = ["dagster", "dev", "--host", HOST, "--port", str(port), "--log-level", "warning"]
     with _as_daemon(instance) as confirm, (instance.home / "dev.log").open("wb") as log:
+        say(f"The console is at {console_url}.")
         say(f"Starting Dagster. Its log is {log.name}.")
         with _running(instance, command, log) as keep_running:
             loaded, is_up = _configs(project), False
             while keep_running():
                 confirm()
                 if not is_up and (is_up := _graphql(port, "{ version }", timeout=1)):
-                    say(f"Dagster is at http://{HOST}:{port}. Ctrl-C stops it.")
+                    say(f"Dagster is at http://{HOST}:{port}. Ctrl-C stops both.")
                 if is_up and (configs := _configs(project)) != loaded:
                     say("The configs have changed: reloading.")
                     loaded = configs
