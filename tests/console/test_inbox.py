@@ -44,6 +44,7 @@ def test_the_worst_comes_first_and_names_stay_text(loaded, embedded_console):
     loaded.run(code=1)
     assert [state for _, state in states(loaded)][-3:] == ["held", "rejects", "unknown columns"]
     page = embedded_console.get("/").text
+    assert 'href="/sources/t/deliveries/2?show=rejects"' in page
     assert "&lt;i&gt;new" in page and "<i>new" not in page
     assert "not loaded" not in embedded_console.text("/?state=rejects")
 
