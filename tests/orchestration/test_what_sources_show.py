@@ -104,6 +104,16 @@ def test_a_stopped_source_says_why_until_it_is_mended(embedded, dagster):
         assert problem() is None
 
 
+def test_an_inbox_that_was_emptied_after_the_command_line_loaded_it_is_no_typo(embedded, dagster):
+    name = embedded.day(1, ids(1, 2))
+    embedded.run()
+    (embedded.root / "inbox" / name).unlink()
+    for files, is_typo in ("inbx/*.csv", True), ("inbox/*.cvs", True), ("inbox/*.csv", False), ("inbox", False):
+        embedded.config(files=files)
+        dagster.tick()
+        assert bool(dagster.problem("raw", "source_running")) == is_typo
+
+
 def test_a_held_correction_shows_until_its_pasted_advice_resolves_it(embedded, dagster):
     embedded.day(1, ids(1, 40))
     dagster.settle()

@@ -15,6 +15,7 @@ from tallybook.orchestration.health import Health
 from tallybook.orchestration.partitions import BATCH, Reported, arriving_keys, by_key, partitions_name
 from tallybook.orchestration.pauses import Pause
 from tallybook.orchestration.references import wake_referrers, watching_referenced
+from tallybook.origins.base import LoginError
 from tallybook.pipeline.checks import checks_of
 from tallybook.project import Project
 from tallybook.service.retries import UNATTENDED
@@ -45,12 +46,16 @@ def source_assets(project: Project, source: Source) -> dg.AssetsDefinition:
         # Dagster would read a return annotation as the type of the outputs.
         tag_with_sources(context.instance, context.run)
         project, outcome = unattended_project(root), StepOutcome()
+        current = source  # the config may have been edited since Dagster loaded it
         try:
-            with watching_referenced(context.instance, project, project.source(source.name)):
+            current = project.source(source.name)
+            with watching_referenced(context.instance, project, current):
                 yield from _run(context, project, source, config.files, outcome)
         except TallybookError as error:
             outcome.errors.append(error)
-        Pause(context.instance, source).record(outcome.errors)
+        Pause(context.instance, current).record(outcome.errors)
+        if config.files and not outcome.errors:
+            Pause(context.instance, current).record_login()
         may_retry = context.retry_number < backoff.count
         has_loaded = specs.asset_key("history", source.name) in context.selected_asset_keys
         for problem in outcome.finish(project, source.name, may_retry=may_retry, is_full_run=has_loaded):
@@ -89,6 +94,8 @@ def _run(
             run.advance(stages, files or [])
         finally:
             outcome.errors += run.errors
+        if refused := next((error for error in run.errors if isinstance(error, LoginError)), None):
+            health.record_origin_fault(refused)
         for note in run.notes:
             context.log.info(note)
         entries = by_key(source, run.entries)

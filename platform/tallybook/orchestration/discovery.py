@@ -63,7 +63,8 @@ def _update(instance: dg.DagsterInstance, project: Project, source: Source) -> N
     is_listed = source.enabled and not source.schedule and not source.web_kind  # a web origin's listing may download
     if is_listed:
         listing = polling.list_origin(source, project.root, ListingRequest())
-        health.record_listing(source, len(listing), len(entries))
+        has_matched = bool(listing) or polling.has_delivered(source, project.root, entries.values())
+        health.record_listing(source, has_matched=has_matched)
         new = polling.new_files(source, listing, entries.values())
         keys += sorted(arriving_keys(source, entries.values(), new))
     else:

@@ -44,13 +44,13 @@ class Health:
         with self._changing() as state:
             state.origin_fault = str(error)
 
-    def record_listing(self, source: Source, files: int, deliveries: int) -> None:
+    def record_listing(self, source: Source, *, has_matched: bool) -> None:
         """Record a listing that worked. An empty one is a problem only if this origin has never had a file.
 
         Many inboxes are emptied after each load, and a web origin leaves out what the lake already has.
         """
         with self._changing() as state:
-            if files or (source.web_kind and deliveries):
+            if has_matched:
                 state.matched = source.origin
             state.fault = state.origin_fault = state.no_match = ""
             if state.matched != source.origin:
@@ -58,10 +58,10 @@ class Health:
 
     def record_run(self, source: Source, run: StepwiseRun) -> None:
         """Record how a run's listing of the origin went."""
-        if run.listed is None:
+        if run.has_matched is None:
             self.record_origin_fault(run.errors[-1])
         else:
-            self.record_listing(source, run.listed, len(run.entries))
+            self.record_listing(source, has_matched=run.has_matched)
 
     def evaluation(self) -> dg.AssetCheckEvaluation:
         state = self._read()

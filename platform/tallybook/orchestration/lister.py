@@ -69,8 +69,6 @@ class Lister:
         memory.timeouts, memory.is_slow = 0, memory.is_slow and outcome.seconds > QUICK
         if source.web_kind:
             self.instance.daemon_cursor_storage.set_cursor_values({_notes_key(source): outcome.notes.model_dump_json()})
-        if not polling.is_in_folder(source):
-            pause.record_login()
         return outcome
 
     def _process(self, source: Source) -> ProcessListing:

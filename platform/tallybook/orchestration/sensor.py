@@ -145,7 +145,11 @@ class Tick:
         with self._catching_errors(source.name, of_listing=True):  # what the CLI did is reported all the same
             outcome = self.lister.take(source, memory)
             new = polling.new_files(source, outcome.files, entries.values())
-            Health(self.context.instance, source.name).record_listing(source, len(outcome.files), len(entries))
+            has_matched = bool(outcome.files) or polling.has_delivered(source, self.project.root, entries.values())
+            Health(self.context.instance, source.name).record_listing(source, has_matched=has_matched)
+            # A web origin can list files without logging in, so only the run that fetches them proves the login.
+            if not polling.is_in_folder(source) and not (source.web_kind and new):
+                Pause(self.context.instance, source).record_login()
             stable = memory.stable(new, outcome.started_at, is_early=was_early, is_local=polling.is_in_folder(source))
             if len(stable) < len(new) and not was_early:  # a new file need not wait for a whole further poll
                 memory.list_at = memory.settles_at or time.time()

@@ -7,12 +7,15 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from tallybook.config.base import from_environment
 from tallybook.config.source import Source
 from tallybook.errors import UsageError, plain_system_errors
 from tallybook.ledger import tables
 from tallybook.ledger.entry import Entry
+from tallybook.model.manifest import Manifest
 from tallybook.origins import open_origin
 from tallybook.origins.base import ListedFile, ListingRequest
+from tallybook.origins.pattern import Pattern
 from tallybook.origins.writers import has_writer
 from tallybook.pipeline.fetch import Arrival, arrivals, known_of
 from tallybook.project import Project
@@ -30,8 +33,35 @@ def list_origin(source: Source, root: Path, request: ListingRequest) -> list[Lis
 
 def is_in_folder(source: Source) -> bool:
     """Return whether each delivery is one file in a folder of this machine, which is cheap to list."""
+    return _lists_plain_files(source) and "://" not in os.path.expandvars(source.files)
+
+
+def _lists_plain_files(source: Source) -> bool:
+    """Return whether each delivery is one file that the pattern in `files` matches."""
     has_hooks = source.script and source.script.hooks & {"list_files", "extract"}
-    return bool(source.files) and "://" not in os.path.expandvars(source.files) and not (has_hooks or source.parts)
+    return bool(source.files) and not (has_hooks or source.parts or source.web_kind)
+
+
+def has_delivered(source: Source, root: Path, entries: Iterable[Entry]) -> bool:
+    """Return whether any delivery came from where the config now looks. That tells an emptied inbox from a typo."""
+    if not _lists_plain_files(source):
+        return any(entries)
+
+    def path_of(location: str) -> str:
+        _, is_remote, address = location.partition("://")
+        if is_remote:
+            return "/" + address.partition("/")[2].lstrip("~/")
+        return os.path.abspath(root / os.path.expanduser(location))  # noqa: PTH100, PTH111 (as in a folder's places)
+
+    def is_match(pattern: Pattern, manifest: Manifest) -> bool:
+        folder = path_of(pattern.folder).rstrip("/") + "/"
+        path = path_of(manifest.place) if manifest.place else folder + manifest.name
+        return path.startswith(folder) and pattern.matches(path.removeprefix(folder))
+
+    files = from_environment(source.files)
+    patterns = Pattern.parse(files), Pattern.parse(files.rstrip("/") + "/")  # `files` may name a folder
+    manifests = (entry.read_manifest() for entry in entries)
+    return any(is_match(pattern, manifest) for manifest in manifests for pattern in patterns)
 
 
 def is_open_for_writing(listed: ListedFile) -> bool | None:

@@ -16,6 +16,7 @@ from tallybook.pipeline.checks import Check, Inspector, Stage, Verdict
 from tallybook.pipeline.fetch import Arrival, arrivals, known_of
 from tallybook.pipeline.source_run import SourceRun, open_source
 from tallybook.project import Project
+from tallybook.service.polling import has_delivered
 from tallybook.service.retries import is_transient
 from tallybook.service.scrubbing import finish_scrub
 
@@ -75,7 +76,7 @@ class StepwiseRun:
         self._project, self._source, self._run = project, source, run
         self.notes: list[str] = run.notes
         self.errors: list[TallybookError] = run.errors  # the errors that did not stop the run
-        self.listed: int | None = None  # how many files the origin has, once `arrivals` has listed it
+        self.has_matched: bool | None = None  # whether the origin has or had a file, once `arrivals` has listed it
 
     @property
     def entries(self) -> Collection[Entry]:
@@ -89,7 +90,7 @@ class StepwiseRun:
         except OriginError as error:
             self.errors.append(error)
             return []
-        self.listed = len(listing)
+        self.has_matched = bool(listing) or has_delivered(self._source, self._project.root, self.entries)
         return arrivals(self._source, listing, manifests)
 
     def advance(self, stages: Collection[str], files: Collection[str]) -> None:

@@ -144,11 +144,11 @@ def test_which_periods_are_due(origin, web):
     assert web.asked() == []
 
 
-@pytest.mark.parametrize(("status", "requests"), [(503, 20), (401, 5)])
-def test_a_backfill_leaves_a_failing_site_alone(site, web, status, requests):
+@pytest.mark.parametrize(("status", "requests", "says"), [(503, 20, "failing or busy"), (401, 5, "keeps answering")])
+def test_a_backfill_leaves_a_failing_site_alone(site, web, status, requests, says):
     site.config(api={"url": web.url} | DAY | {"end": "2024-12-31"})
     web.routes["/"] = Reply(status=status)
-    assert site.run(code=1).count("failing or busy") == 1
+    assert site.run(code=1).count(says) == 1
     assert len(web.asked()) == requests
 
 

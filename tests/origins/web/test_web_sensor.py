@@ -109,6 +109,30 @@ def test_a_long_retry_after_is_kept_to(site, dagster, web, monkeypatch, kind):
     assert site.show() == [(1, "a")]
 
 
+@pytest.mark.parametrize("kind", ["api", "page", "dates", "oauth2"])
+def test_a_refused_login_is_tried_less_and_less(site, dagster, web, monkeypatch, kind):
+    api = {"url": f"{web.url}/t.json", "every": "month"}
+    oauth2 = {"token_url": f"{web.url}/token", "client_id": "ann", "client_secret": "${KEY}"}
+    origins = {
+        "api": {"api": api},
+        "page": {"page": {"url": web.url, "links": "*.json"}},
+        "dates": {"files": f"{web.url}/%Y-%m-%d.json", "start": "2024-01-01", "end": "2024-01-09"},
+        "oauth2": {"api": api | {"auth": {"oauth2": oauth2}}},
+    }
+    monkeypatch.setenv("KEY", "wrong-secret")
+    site.config(**{"files": None} | origins[kind])
+    web.routes = {f"/2024-01-0{day}.json": Reply(status=401) for day in range(1, 10)}
+    web.routes |= {"/": '<a href="t.json"></a>', "/t.json": Reply(status=401), "/token": Reply(status=400)}
+    dagster.settle()
+    assert "Check `auth`" in dagster.problem("raw", "source_running")
+    web.asked()
+    for seconds, is_tried in (200, False), (400, True), (900, False):
+        monkeypatch.setattr(pauses, "time", SimpleNamespace(time=lambda seconds=seconds: time.time() + seconds))
+        skip_to(dagster, "listed_at")
+        dagster.settle()
+        assert bool(web.asked()) == is_tried
+
+
 @pytest.mark.parametrize("kind", ["files", "api"])
 def test_a_date_that_did_not_load_is_looked_at_again(site, dagster, web, kind):
     day = {"start": "2024-01-01", "end": "2024-01-01"}

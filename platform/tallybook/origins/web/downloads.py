@@ -8,7 +8,7 @@ from email.utils import parsedate_to_datetime
 
 import requests
 
-from tallybook.origins.base import PERIOD, Known, ListedFile, ListingRequest, OriginError
+from tallybook.origins.base import PERIOD, Known, ListedFile, ListingRequest, LoginError, OriginError
 from tallybook.origins.web.http import GONE, NO_CONTENT, BackoffError, Client, chunks
 
 # A compressed response has a different ETag, and often no Content-Length to show that it was cut off.
@@ -28,6 +28,8 @@ class Downloads:
             yield from self._client.content(self._client.request("GET", listed.address, UNCOMPRESSED))
         except BackoffError:
             raise
+        except LoginError as error:
+            raise LoginError(f"{listed.name}: {error}") from None
         except OriginError as error:
             raise OriginError(f"{listed.name}: {error}", permanent=error.permanent) from None
 

@@ -44,6 +44,10 @@ class BackoffError(OriginError):
     """A site is failing or has asked for a pause, so it gets no more requests in this run."""
 
 
+class LoginBackoffError(BackoffError, LoginError):
+    """A site has refused an OAuth2 client, or several requests in a row, so it gets no more requests in this run."""
+
+
 _is_ours = ContextVar("is_ours", default=False)
 for _module in ("connection", "connectionpool", "poolmanager", "response", "util.retry"):
     logging.getLogger(f"urllib3.{_module}").addFilter(lambda record: not _is_ours.get())
@@ -90,6 +94,7 @@ class Client:
         self._token, self._token_expires = "", 0.0
         self._sessions: dict[str, requests.Session] = defaultdict(_session)  # by site, so that cookies stay there
         self._failures: Counter[str] = Counter()
+        self._refusals: dict[str, str] = {}  # the error for each site that has refused the login for this run
 
     def request(
         self, method: str, url: str, headers: Mapping[str, str] = {}, *, accept: Collection[int] = ()
@@ -130,10 +135,11 @@ class Client:
                     grant = response.json()
                     self._token, lifetime = str(grant["access_token"]), float(grant.get("expires_in") or "inf")
                 except (ValueError, KeyError, TypeError):
-                    raise OriginError(
-                        f"{site_of(url)} gave no OAuth2 token (status {response.status_code}). Check `auth`.",
-                        permanent=not _is_transient(response),
-                    ) from None
+                    message = f"{site_of(url)} gave no OAuth2 token (status {response.status_code}). Check `auth`."
+                    if _is_transient(response):
+                        raise OriginError(message) from None
+                    self._refusals[site_of(url)] = message
+                    raise LoginBackoffError(message) from None
             self._token_expires = time.monotonic() + 0.9 * lifetime
             self.credentials.secrets.add_login(self._token)
         return {"Authorization": f"Bearer {self._token}"}
@@ -157,6 +163,8 @@ class Client:
     ) -> requests.Response:
         """Send a request, and retry transient faults. urllib3's Retry would cut a long Retry-After short."""
         site = site_of(url)
+        if site in self._refusals:
+            raise LoginBackoffError(self._refusals[site])
         if self._failures[site] >= MAX_FAILURES:
             raise BackoffError(f"{site} is failing or busy, so the rest is left to a later run.", permanent=True)
         for wait in (*WAITS, None):
@@ -187,6 +195,8 @@ class Client:
             time.sleep(max(asked, wait or 0))
         has_failed = response.status_code == 401 or _is_transient(response)
         self._failures[site] = self._failures[site] + 1 if has_failed else 0
+        if response.status_code == 401 and self._failures[site] >= MAX_FAILURES:
+            self._refusals[site] = f"{site} keeps answering 401 Unauthorized. Check `auth` and `headers`."
         return response
 
 

@@ -14,6 +14,7 @@ from tallybook.origins.base import (
     Known,
     ListedFile,
     ListingRequest,
+    LoginError,
     OriginError,
     is_check_due,
 )
@@ -83,7 +84,7 @@ class ApiOrigin:
                     if "next" in response.links:
                         raise OriginError("The answer has further pages, and only JSON can be paged.", permanent=True)
                     yield from self._client.content(response)
-        except BackoffError:
+        except (BackoffError, LoginError):
             raise
         except OriginError as error:
             if error.permanent and listed.version != PERIOD:  # the lake has the period, and the API no longer does
