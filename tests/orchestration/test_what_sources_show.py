@@ -143,3 +143,4 @@ def test_descriptions_start_with_the_stage_and_say_that_a_source_is_disabled(emb
     graph = dagster.defs.resolve_asset_graph()
     starts = [graph.get(dg.AssetKey([stage, "t"])).description.split(":")[0] for stage in STAGES]
     assert starts == ["Raw files (disabled)", "Staged rows (disabled)", "History (disabled)"]
+    assert all({stage, "disabled"} <= graph.get(dg.AssetKey([stage, "t"])).kinds for stage in STAGES)

@@ -30,7 +30,8 @@ def definitions_of(project: Project) -> dg.Definitions:
                 working[name] = source_assets(project, source)
             except ConfigError as error:
                 broken += (specs.broken_spec(specs.asset_key(stage, name), error) for stage in specs.STAGES)
-                broken.append(broken_check(name, error))
+                if name.isascii() and name.isidentifier():  # Dagster refuses a check on any other name
+                    broken.append(broken_check(name, error))
         of_marts = _marts(project)
     watched = [*working, *(f"marts.{paths[0].stem}" for paths in project.mart_files.values())]
     deliveries = deliveries_sensor(project.root, working)

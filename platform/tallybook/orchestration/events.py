@@ -39,12 +39,12 @@ def _metadata(delivery: CheckedDelivery, stage: Stage) -> dict[str, Any]:
         facts |= {"bytes": entry.size, "sha256": entry.checksum}
     elif stage == "staged":
         facts |= {"dagster/partition_row_count": staged.kept, **staged.counts()}
-        facts["rejected for"] = reject_causes(staged) or None
+        facts["rejected for"] = dg.MetadataValue.md(causes) if (causes := reject_causes(staged)) else None
     else:
         facts |= {name: getattr(entry, name) or 0 for name in Changes.model_fields}
     seconds = [event.seconds for event in entry.read_manifest().events if event.step == STEPS[stage]]
     facts["seconds"] = seconds[-1] if seconds else None
-    shown = str if is_left_out else (str, int, float)
+    shown = (str, dg.MarkdownMetadataValue, *(() if is_left_out else (int, float)))
     return {name: value for name, value in facts.items() if isinstance(value, shown)}
 
 

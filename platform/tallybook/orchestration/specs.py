@@ -27,7 +27,7 @@ def asset_key(stage: Stage, source: str) -> dg.AssetKey:
 
 def asset_specs(source: Source) -> list[dg.AssetSpec]:
     raw, staged, history = (asset_key(stage, source.name) for stage in STAGES)
-    # The graph shows only the last part of a key, so each description starts with its stage.
+    # The graph shows only the last part of a key, so each asset has its stage as a kind and in its description.
     state, disabled = ("", set()) if source.enabled else (" (disabled)", {"disabled"})
     about = f"\n\n{source.description}" if source.description else ""
     if not source.enabled:
@@ -55,21 +55,21 @@ def asset_specs(source: Source) -> list[dg.AssetSpec]:
         dg.AssetSpec(
             raw,
             description=f"Raw files{state}: each file of `{source.origin}`, byte for byte as it arrived.{about}",
-            kinds={"file", *disabled},
+            kinds={"raw", "file", *disabled},
             metadata={"dagster/column_schema": dg.TableSchema([dg.TableColumn(name, "text") for name in in_files])},
         ),
         dg.AssetSpec(
             staged,
             deps=[raw],
             description=f"Staged rows{state}: each delivery, typed, without rejects and duplicates.{about}",
-            kinds={"duckdb", "parquet", *disabled},
+            kinds={"staged", "parquet", *disabled},
             metadata=_table(staged, [*columns, SQN], raw, headers.items()),
         ),
         dg.AssetSpec(
             history,
             deps=[staged],
             description=f"History{state}: all row versions, from {source.load_name} deliveries.{scope}{about}",
-            kinds={"sql", *disabled},
+            kinds={"history", "sql", *disabled},
             freshness_policy=dg.FreshnessPolicy.time_window(OVERDUE_AFTER[expect]) if expect else None,
             metadata=_table(
                 history,
@@ -97,19 +97,24 @@ def check_specs(source: Source, partitions: dg.DynamicPartitionsDefinition) -> l
         dg.AssetCheckSpec(
             check.name,
             asset=asset_key(check.stage, source.name),
-            description=check.method.__doc__,
+            description=_expected(check.method.__doc__),
             blocking=True,
             partitions_def=partitions,
         )
         for check in checks_of(source)
     ]
-    held = "No delivery of the source is held or failed."
+    held = _expected("No delivery of the source is held or failed.")
     history = asset_key("history", source.name)
     return [*of_deliveries, running_spec(source.name), dg.AssetCheckSpec(NOTHING_HELD, asset=history, description=held)]
 
 
+def _expected(condition: str | None) -> str | None:
+    """Label what a check tests. The UI shows it above a failure too, where it would read as a finding."""
+    return condition and f"Expected: {condition}"
+
+
 def running_spec(source: str) -> dg.AssetCheckSpec:
-    description = "The source's config can be read, and its origin can be listed and has had files that match."
+    description = _expected("The source's config can be read, and its origin answers and has had files that match.")
     return dg.AssetCheckSpec(RUNNING, asset=asset_key("raw", source), description=description)
 
 

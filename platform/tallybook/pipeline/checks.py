@@ -68,7 +68,7 @@ class Inspector:
         if excess := too_many_rejects(self._source, staged.model_copy(update=counts)):
             return self._hold(delivery, "rejects") or self._tolerated(delivery, excess.reason, counts)
         says = f"{counts['rejected']:,} of {plural(staged.rows, 'row')} rejected"
-        return Verdict("pass", f"{says}: {reject_causes(staged)}." if staged.causes else f"{says}.", counts)
+        return Verdict("pass", f"{says}:\n\n{reject_causes(staged)}" if staged.causes else f"{says}.", counts)
 
     def keys_unique(self, delivery: Delivery) -> Verdict | None:
         """No key is in the staged table twice. A delta with row times may have a key once for each time."""
@@ -207,10 +207,10 @@ class Inspector:
 
 
 def reject_causes(staged: Staged) -> str:
-    """Return the column, reason, count and first line of each frequent cause of rejects, and a count of the rest."""
+    """Return a Markdown list: each frequent cause's column, reason, count and first line, and a count of the rest."""
     rest = staged.rejected - sum(cause.rows for cause in staged.causes)
     others = [f"{plural(rest, 'row')} for other reasons, which `tallybook rejects` lists"] if rest > 0 else []
-    return "; ".join([*map(str, staged.causes), *others])
+    return "\n".join(f"- {cause}" for cause in [*staged.causes, *others])
 
 
 def _balance(rows: int, counts: dict[str, int]) -> Verdict:
