@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from dagster import Definitions
 
     from tallybook.api import Tallybook
+    from tallybook.orchestration.translation import Translation
     from tallybook.project import Project
 
 __all__ = ["REJECT", "build_definitions", "open"]
@@ -25,9 +26,15 @@ def open(project: str | PathLike[str] = ".") -> "Tallybook":
     return Tallybook(Project(project))
 
 
-def build_definitions(project: "str | PathLike[str] | Project" = ".") -> "Definitions":
-    """Return a project's assets, checks and sensor, to merge into a Dagster code location."""
+def build_definitions(
+    project: "str | PathLike[str] | Project" = ".", *, prefix: str = "", translation: "Translation | None" = None
+) -> "Definitions":
+    """Return a project's assets, checks and sensors, to merge into a Dagster code location.
+
+    `prefix` begins the project's names and asset keys, so that it can share Dagster with another project.
+    `translation` takes an asset's spec and its `layer` and `name`, and returns the spec to use.
+    """
     from tallybook.orchestration.definitions import definitions_of
     from tallybook.project import Project
 
-    return definitions_of(project if isinstance(project, Project) else Project(project))
+    return definitions_of(project if isinstance(project, Project) else Project(project), prefix, translation)

@@ -11,6 +11,8 @@ PARTITIONS = "tallybook_t"
 
 
 class Orchestrator:
+    sensor = "tallybook_deliveries"
+
     def __init__(self, site, instance):
         self.site, self.instance, self.cursor = site, instance, None
         self.reload()
@@ -30,7 +32,7 @@ class Orchestrator:
     def tick_by_the_clock(self):
         """Evaluate the sensor and register partitions, as the daemon does. Returns the run requests."""
         context = dg.build_sensor_context(self.instance, self.cursor, definitions=self.defs)
-        self.last_tick = tick = self.defs.resolve_sensor_def("tallybook_deliveries").evaluate_tick(context)
+        self.last_tick = tick = self.defs.resolve_sensor_def(self.sensor).evaluate_tick(context)
         self.cursor = tick.cursor
         for request in tick.dynamic_partitions_requests:
             if isinstance(request, dg.AddDynamicPartitionsRequest):

@@ -12,6 +12,7 @@ from tallybook.orchestration.attention import job_advice, nothing_held
 from tallybook.orchestration.events import Event, events, own_partitions
 from tallybook.orchestration.failures import failure, retry_policy, tag_with_sources, unattended_project
 from tallybook.orchestration.health import Health
+from tallybook.orchestration.naming import keeps_naming, named
 from tallybook.orchestration.partitions import BATCH, Reported, arriving_keys, by_key, partitions_name
 from tallybook.orchestration.pauses import Pause
 from tallybook.orchestration.references import wake_referrers, watching_referenced
@@ -32,16 +33,17 @@ def source_assets(project: Project, source: Source) -> dg.AssetsDefinition:
     partitions = dg.DynamicPartitionsDefinition(name=partitions_name(source.name))
 
     @dg.multi_asset(
-        name=f"tallybook_source_{source.name}",  # ops and jobs share one namespace
+        name=named(f"source_{source.name}"),  # ops and jobs share one namespace
         group_name=source.name,
         specs=specs.asset_specs(source),
         check_specs=specs.check_specs(source, partitions),
         partitions_def=partitions,
         backfill_policy=dg.BackfillPolicy.multi_run(BATCH),
         can_subset=True,
-        pool=f"tallybook_{source.name}",
+        pool=named(source.name),
         retry_policy=retry_policy(backoff),
     )
+    @keeps_naming
     def assets(context: dg.AssetExecutionContext, config: FetchConfig):  # type: ignore[no-untyped-def]
         # Dagster would read a return annotation as the type of the outputs.
         tag_with_sources(context.instance, context.run)
@@ -75,7 +77,7 @@ def _run(
     """
     name = defined.name
     source, reported = project.source(name), Reported(context.instance, name)
-    stages = {key.path[0] for key in context.selected_asset_keys}
+    stages = {stage for stage in specs.STAGES if specs.asset_key(stage, name) in context.selected_asset_keys}
     selected = {key.name for key in context.selected_asset_check_keys}
     checks = [check for check in checks_of(source) if check.name in selected]
     is_whole = len(stages) == len(specs.STAGES) and selected >= {check.name for check in checks_of(defined)}

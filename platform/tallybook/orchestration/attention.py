@@ -8,6 +8,7 @@ import dagster as dg
 from tallybook.errors import plural
 from tallybook.ledger.advice import remedies
 from tallybook.ledger.entry import Entry
+from tallybook.orchestration.naming import named
 from tallybook.orchestration.specs import NOTHING_HELD, asset_key
 
 MOST_LISTED = 10
@@ -19,7 +20,7 @@ def job_advice(source: str, entry: Entry) -> str:
         return ""
     config = f"{{source: {_quoted(source)}, file: {_quoted(entry.name)}, sqn: {entry.delivery_sqn}}}"
     return "".join(
-        f"\n\n{purpose}, launch the job `tallybook_{command}` with this config:\n\n    {config}"
+        f"\n\n{purpose}, launch the job `{named(command)}` with this config:\n\n    {config}"
         for purpose, (_, command, *_) in remedies(source, entry, [entry])
         if command in ("accept", "retract")
     )

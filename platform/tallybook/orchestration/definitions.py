@@ -11,12 +11,23 @@ from tallybook.orchestration.discovery import partitions_sensor
 from tallybook.orchestration.failures import failures_sensor
 from tallybook.orchestration.health import broken_check
 from tallybook.orchestration.jobs import jobs, schedule_of
+from tallybook.orchestration.naming import Naming
 from tallybook.orchestration.sensor import deliveries_sensor
+from tallybook.orchestration.translation import Translation, translated
 from tallybook.project import Project
 
 
-def definitions_of(project: Project) -> dg.Definitions:
+def definitions_of(project: Project, prefix: str = "", translation: Translation | None = None) -> dg.Definitions:
     """Return the project's definitions. They have no resources or executor, so they merge with any others."""
+
+    def build(naming: Naming) -> dg.Definitions:
+        with naming.in_force():
+            return _definitions(project)
+
+    return translated(build, prefix, translation) if translation else build(Naming(prefix))
+
+
+def _definitions(project: Project) -> dg.Definitions:
     working: dict[str, dg.AssetsDefinition] = {}
     broken: list[dg.AssetSpec | dg.AssetsDefinition] = []
     schedules: list[dg.ScheduleDefinition] = []

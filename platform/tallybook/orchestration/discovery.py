@@ -9,6 +9,7 @@ import dagster as dg
 from tallybook.config.source import Source
 from tallybook.errors import TallybookError, plain_system_errors
 from tallybook.orchestration.health import Health
+from tallybook.orchestration.naming import keeps_naming, named
 from tallybook.orchestration.partitions import arriving_keys, by_key, partitions_name, put_in_order
 from tallybook.orchestration.sensor import busy_sources
 from tallybook.origins.base import ListingRequest
@@ -22,7 +23,12 @@ TICK_BUDGET = 20  # seconds, after which a tick starts no further listing
 def partitions_sensor(root: Path, sources: Collection[str], loader: str) -> dg.SensorDefinition:
     """Return the sensor. It does nothing while the sensor named `loader` is on."""
 
-    @dg.sensor(minimum_interval_seconds=INTERVAL, default_status=dg.DefaultSensorStatus.RUNNING)
+    @dg.sensor(
+        name=named("partitions"),
+        minimum_interval_seconds=INTERVAL,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    @keeps_naming
     def tallybook_partitions(context: dg.SensorEvaluationContext) -> dg.SkipReason:
         """Adds a partition for each new file while tallybook_deliveries is off. It loads nothing."""
         states = context.instance.all_instigator_state()

@@ -8,7 +8,8 @@ import dagster as dg
 from tallybook.alerts import triggers
 from tallybook.alerts.outbox import report
 from tallybook.errors import TallybookError, some
-from tallybook.orchestration.specs import MARTS, SOURCE_TAG, STAGES
+from tallybook.orchestration.naming import asset_of, keeps_naming, named
+from tallybook.orchestration.specs import MARTS, SOURCE_TAG
 from tallybook.project import Project
 from tallybook.service.retries import Backoff
 
@@ -37,11 +38,10 @@ def failure(messages: Iterable[str], *, allow_retries: bool = False) -> dg.Failu
 
 def sources_of(run: dg.DagsterRun) -> set[str]:
     """Return the names of the sources that a run works on, and of its marts as `marts.NAME`."""
-    if run.job_name.startswith("tallybook_") and "source" in run.run_config:
+    if run.job_name.startswith(named("")) and "source" in run.run_config:
         return {str(run.run_config["source"])}
     assets = [*(run.asset_selection or ()), *(check.asset_key for check in run.asset_check_selection or ())]
-    paths = [asset.path for asset in assets if len(asset.path) == 2 and asset.path[0] in (*STAGES, MARTS)]
-    return {f"{MARTS}.{name}" if stage == MARTS else name for stage, name in paths}
+    return {f"{MARTS}.{name}" if stage == MARTS else name for stage, name in filter(None, map(asset_of, assets))}
 
 
 def tag_with_sources(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
@@ -51,11 +51,12 @@ def tag_with_sources(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
 
 
 def failures_sensor(root: Path, sources: Collection[str]) -> dg.SensorDefinition:
-    @dg.run_failure_sensor(default_status=dg.DefaultSensorStatus.RUNNING)
+    @dg.run_failure_sensor(name=named("failures"), default_status=dg.DefaultSensorStatus.RUNNING)
+    @keeps_naming
     def tallybook_failures(context: dg.RunFailureSensorContext) -> None:
         """Alerts when a run that loads a source or builds a mart crashes, or its process dies."""
         run = context.dagster_run
-        steps = [event for event in context.get_step_failure_events() if str(event.step_key).startswith("tallybook_")]
+        steps = [event for event in context.get_step_failure_events() if str(event.step_key).startswith(named(""))]
         if context.get_step_failure_events() and all(event.step_failure_data.user_failure_data for event in steps):
             return  # the step has alerted, or it is not ours
         error = CrashError(f"Dagster's run {run.run_id} crashed, or its process died. See its log. Nothing is lost.")

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from tallybook.config.source import Source
 from tallybook.errors import ConfigError
+from tallybook.orchestration.naming import named
 from tallybook.orchestration.partitions import digest, partitions_name
 from tallybook.orchestration.specs import RUNNING, asset_key, running_spec
 from tallybook.service.stepwise import StepwiseRun
@@ -98,7 +99,7 @@ class Health:
 def broken_check(source: str, error: ConfigError) -> dg.AssetsDefinition:
     """Return `source_running` for a source whose config has a mistake, and which so has no step to report it."""
 
-    @dg.multi_asset_check(name=f"tallybook_broken_{digest(source)}", specs=[running_spec(source)])
+    @dg.multi_asset_check(name=named(f"broken_{digest(source)}"), specs=[running_spec(source)])
     def check() -> Iterator[dg.AssetCheckResult]:
         yield dg.AssetCheckResult(passed=False, description=_State(fault=str(error)).problem)
 

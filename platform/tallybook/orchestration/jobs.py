@@ -12,6 +12,7 @@ from tallybook.orchestration.attention import explanation, nothing_held
 from tallybook.orchestration.events import Event, Record, records
 from tallybook.orchestration.failures import failure, tag_with_sources, unattended_project
 from tallybook.orchestration.health import Health
+from tallybook.orchestration.naming import keeps_naming, named
 from tallybook.orchestration.partitions import Reported, by_key, partitions_name
 from tallybook.orchestration.references import wake_referrers
 from tallybook.orchestration.specs import SOURCE_TAG
@@ -22,8 +23,6 @@ from tallybook.service.project_actions import Service, Summary
 from tallybook.service.retries import UNATTENDED
 from tallybook.service.source_actions import Outcome
 from tallybook.service.stepwise import open_stepwise
-
-RUN = "tallybook_run"
 
 
 class Target(dg.Config):
@@ -45,16 +44,19 @@ class Decision(Target):
 def jobs(root: Path) -> list[dg.JobDefinition]:
     # Dagster would read a return annotation as the type of the output.
     @dg.op(description="Fetch, stage and load whatever is new for one source.")
+    @keeps_naming
     def run(context: dg.OpExecutionContext, config: Target):  # type: ignore[no-untyped-def]
         yield from _act(
             context, root, lambda service: service.run([service.project.named(config.source)]), fetches=True
         )
 
     @dg.op(description="Load a held or retracted delivery.")
+    @keeps_naming
     def accept(context: dg.OpExecutionContext, config: Decision):  # type: ignore[no-untyped-def]
         yield from _act(context, root, _decision(Service.accept, context, config))
 
     @dg.op(description="Take out a loaded, held or failed delivery. Its raw file stays.")
+    @keeps_naming
     def retract(context: dg.OpExecutionContext, config: Decision):  # type: ignore[no-untyped-def]
         yield from _act(context, root, _decision(Service.retract, context, config))
 
@@ -72,7 +74,7 @@ def _decision(
 
 def _job(op: dg.OpDefinition, config: type[dg.Config]) -> dg.JobDefinition:
     """Return a job of one op, with a flat config such as `{source: customers, file: customers.csv}`."""
-    name = f"tallybook_{op.name}"
+    name = named(op.name)
     step = op.with_replaced_properties(name=f"{name}_op")
 
     @dg.job(
@@ -90,8 +92,8 @@ def schedule_of(source: str, schedule: Schedule) -> dg.ScheduleDefinition:
     """Return a source's schedule. All share one job, since a job per source makes a large project slow to load."""
     try:
         return dg.ScheduleDefinition(
-            name=f"tallybook_{source}_schedule",
-            job_name=RUN,
+            name=named(f"{source}_schedule"),
+            job_name=named("run"),
             cron_schedule=schedule.cron,
             execution_timezone=schedule.timezone,
             run_config={"source": source},

@@ -11,6 +11,7 @@ from tallybook.config.source import Source
 from tallybook.ledger.base import Ledger
 from tallybook.orchestration.listings import Notes, Outcome, ProcessListing, ThreadListing, UnfinishedError, time_limit
 from tallybook.orchestration.memory import Memory
+from tallybook.orchestration.naming import named
 from tallybook.orchestration.partitions import digest
 from tallybook.orchestration.pauses import Pause
 from tallybook.origins.base import ListingRequest, OriginError
@@ -72,7 +73,7 @@ class Lister:
         return outcome
 
     def _process(self, source: Source) -> ProcessListing:
-        return ProcessListing(source, Path(self.instance.storage_directory(), "tallybook-listings"))
+        return ProcessListing(source, Path(self.instance.storage_directory(), named("listings")))
 
     def _notes(self, source: Source) -> Notes:
         key = _notes_key(source)
@@ -84,4 +85,4 @@ def _origin_digest(source: Source) -> str:
 
 
 def _notes_key(source: Source) -> str:
-    return f"tallybook_notes/{source.name}/{source.digest}"
+    return named(f"notes/{source.name}/{source.digest}")

@@ -13,6 +13,7 @@ import dagster as dg
 from tallybook.config.source import Source
 from tallybook.ledger.entry import Entry
 from tallybook.ledger.series import Series
+from tallybook.orchestration.naming import named
 from tallybook.pipeline.fetch import Arrival
 from tallybook.service.polling import has_become_due
 
@@ -22,7 +23,7 @@ MOST_MOVED = 500  # the most partitions that are put in order at one go
 
 
 def partitions_name(source: str) -> str:
-    return f"tallybook_{source}"
+    return named(source)
 
 
 def digest(*parts: object) -> str:

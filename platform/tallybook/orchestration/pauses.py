@@ -12,6 +12,7 @@ import dagster as dg
 from pydantic import BaseModel
 
 from tallybook.config.source import Source
+from tallybook.orchestration.naming import named
 from tallybook.orchestration.partitions import digest
 from tallybook.origins.base import LoginError, OriginError
 
@@ -29,7 +30,7 @@ class Refusal(BaseModel):
 class Pause:
     def __init__(self, instance: dg.DagsterInstance, source: Source) -> None:
         self._storage, self._source = instance.daemon_cursor_storage, source
-        self._pause_key, self._refusal_key = f"tallybook_pauses/{source.name}", f"tallybook_refusals/{source.name}"
+        self._pause_key, self._refusal_key = named(f"pauses/{source.name}"), named(f"refusals/{source.name}")
 
     def record(self, errors: Collection[Exception]) -> None:
         if seconds := max((error.pause for error in errors if isinstance(error, OriginError)), default=0):

@@ -22,6 +22,7 @@ from tallybook.orchestration.health import Health
 from tallybook.orchestration.lister import Lister
 from tallybook.orchestration.listings import ThreadListing, safe_error
 from tallybook.orchestration.memory import CURSOR, Memory, file_digest
+from tallybook.orchestration.naming import keeps_naming, named
 from tallybook.orchestration.partitions import (
     BATCH,
     Reported,
@@ -183,8 +184,8 @@ class Tick:
         if not todo.run and has_listed:
             memory.work = ""
         elif todo.run and memory.may_launch(work, time.time()):
-            assets, op = [asset_key(stage, source.name) for stage in STAGES], self.sources[source.name].op.name
-            self.runs.append(_run_request(assets, op, todo.run, [arrival.name for arrival in arrived]))
+            op = self.sources[source.name].op.name
+            self.runs.append(_run_request(source.name, op, todo.run, [arrival.name for arrival in arrived]))
         if arrived:  # there may be another batch, or the run may fail
             memory.list_at = memory.retry_at
 
@@ -193,14 +194,16 @@ def deliveries_sensor(root: Path, sources: Mapping[str, dg.AssetsDefinition]) ->
     threads: dict[str, ThreadListing] = {}
 
     @dg.sensor(
+        name=named("deliveries"),
         asset_selection=dg.AssetSelection.assets(*sources.values()),
         minimum_interval_seconds=DELIVERIES_INTERVAL,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
+    @keeps_naming
     def tallybook_deliveries(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Loads new files, reports what the command line has changed, and sends the alerts that are due."""
         project = Project(root)
-        with watching_for_stalls(context.instance, project, "tallybook_deliveries"):
+        with watching_for_stalls(context.instance, project, named("deliveries")):
             return evaluate(context, project)
 
     def evaluate(context: dg.SensorEvaluationContext, project: Project) -> dg.SensorResult:
@@ -242,9 +245,9 @@ def busy_sources(instance: dg.DagsterInstance) -> set[str]:
     return {source for run in runs for source in sources_of(run)}
 
 
-def _run_request(assets: list[dg.AssetKey], op: str, keys: list[str], files: list[str]) -> dg.RunRequest:
+def _run_request(source: str, op: str, keys: list[str], files: list[str]) -> dg.RunRequest:
     return dg.RunRequest(
-        asset_selection=assets,
+        asset_selection=[asset_key(stage, source) for stage in STAGES],
         run_config={"ops": {op: {"config": {"files": files}}}},
-        tags=range_tags(keys[0], keys[-1]) | {SOURCE_TAG: assets[0].path[-1]},
+        tags=range_tags(keys[0], keys[-1]) | {SOURCE_TAG: source},
     )

@@ -9,6 +9,7 @@ import dagster as dg
 from tallybook.config.operations import OVERDUE_AFTER
 from tallybook.config.source import Source
 from tallybook.errors import ConfigError
+from tallybook.orchestration.naming import key_of
 from tallybook.pipeline.checks import Stage, checks_of
 
 STAGES: tuple[Stage, ...] = get_args(Stage)
@@ -22,7 +23,7 @@ CHANGE = dg.TableColumn("change_indicator", "text", "I, U or D. A D row has the 
 
 
 def asset_key(stage: Stage, source: str) -> dg.AssetKey:
-    return dg.AssetKey([stage, source])
+    return key_of(stage, source)
 
 
 def asset_specs(source: Source) -> list[dg.AssetSpec]:
@@ -63,7 +64,7 @@ def asset_specs(source: Source) -> list[dg.AssetSpec]:
             deps=[raw],
             description=f"Staged rows{state}: each delivery, typed, without rejects and duplicates.{about}",
             kinds={"staged", "parquet", *disabled},
-            metadata=_table(staged, [*columns, SQN], raw, headers.items()),
+            metadata=_table(f"staged.{source.name}", [*columns, SQN], raw, headers.items()),
         ),
         dg.AssetSpec(
             history,
@@ -72,7 +73,7 @@ def asset_specs(source: Source) -> list[dg.AssetSpec]:
             kinds={"history", "sql", *disabled},
             freshness_policy=dg.FreshnessPolicy.time_window(OVERDUE_AFTER[expect]) if expect else None,
             metadata=_table(
-                history,
+                f"history.{source.name}",
                 [*columns, CHANGE, valid_from, SQN],
                 staged,
                 (copied | {CHANGE.name: [*source.key, *source.tracked]}).items(),
@@ -82,11 +83,11 @@ def asset_specs(source: Source) -> list[dg.AssetSpec]:
 
 
 def _table(
-    key: dg.AssetKey, columns: list[dg.TableColumn], parent: dg.AssetKey, made_from: Iterable[tuple[str, Iterable[str]]]
+    table: str, columns: list[dg.TableColumn], parent: dg.AssetKey, made_from: Iterable[tuple[str, Iterable[str]]]
 ) -> dict[str, object]:
     lineage = {name: [dg.TableColumnDep(parent, origin) for origin in origins] for name, origins in made_from}
     return {
-        "dagster/table_name": ".".join(key.path),
+        "dagster/table_name": table,
         "dagster/column_schema": dg.TableSchema(columns),
         "dagster/column_lineage": dg.TableColumnLineage(lineage),
     }

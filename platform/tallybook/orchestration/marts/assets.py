@@ -31,6 +31,7 @@ from tallybook.orchestration.marts.specs import (
     mart_key,
     mart_spec,
 )
+from tallybook.orchestration.naming import keeps_naming, named
 from tallybook.orchestration.partitions import BATCH, digest
 from tallybook.project import Project
 from tallybook.service import mart_actions
@@ -50,7 +51,7 @@ class ReportedDays:
     """The state of a mart's days when a run last reported them. It is kept in Dagster's own storage."""
 
     def __init__(self, instance: dg.DagsterInstance, mart: str) -> None:
-        self._storage, self._prefix = instance.daemon_cursor_storage, f"tallybook_marts/{mart}"
+        self._storage, self._prefix = instance.daemon_cursor_storage, named(f"marts/{mart}")
 
     def outdated(self, days: Collection[Day]) -> set[date]:
         reported = self._storage.get_cursor_values({f"{self._prefix}/{day.date}" for day in days})
@@ -67,7 +68,7 @@ class ReportedDays:
 
 
 def step_name(mart: str) -> str:
-    return f"tallybook_marts__{mart}"
+    return named(f"marts__{mart}")
 
 
 def mart_asset(project: Project, defined: Plan, columns: dict[str, MartColumn]) -> dg.AssetsDefinition:
@@ -83,6 +84,7 @@ def mart_asset(project: Project, defined: Plan, columns: dict[str, MartColumn]) 
         pool=step_name(name),
         retry_policy=retry_policy(backoff),
     )
+    @keeps_naming
     def asset(context: dg.AssetExecutionContext, config: BuildConfig):  # type: ignore[no-untyped-def]
         # Dagster would read a return annotation as the type of the outputs.
         project, mart = unattended_project(root), defined.mart
@@ -124,7 +126,7 @@ def _failing_waits(context: dg.AssetExecutionContext, mart: str, days: list[Day]
     if not context.run.tags.get("dagster/backfill"):
         materialized = latest_materializations(context.instance, mart_key(mart), [str(day.date) for day in waiting])
         waiting = [day for day in waiting if str(day.date) in materialized]
-    advice = "No action is needed in Dagster: the sensor tallybook_marts builds each day once it is ready."
+    advice = f"No action is needed in Dagster: the sensor {named('marts')} builds each day once it is ready."
     return [*map(_waits, waiting), advice] if waiting else []
 
 

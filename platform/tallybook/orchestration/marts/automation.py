@@ -19,6 +19,7 @@ from tallybook.orchestration.marts.assets import ReportedDays, step_name
 from tallybook.orchestration.marts.days import look_at_days
 from tallybook.orchestration.marts.specs import mart_key
 from tallybook.orchestration.memory import Memory
+from tallybook.orchestration.naming import keeps_naming, named
 from tallybook.orchestration.partitions import digest
 from tallybook.orchestration.sensor import ALERT_DELAY, ALERT_PAUSE, INTERVAL, TICK_BUDGET, busy_sources
 from tallybook.orchestration.stalls import watching_for_stalls
@@ -31,6 +32,7 @@ FOREIGN_POLL = 300  # seconds between looks at a mart that reads or waits for a 
 
 
 def mart_schedule(root: Path, mart: Mart) -> dg.ScheduleDefinition:
+    @keeps_naming
     def new_days(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
         deadline = time.monotonic() + TICK_BUDGET
         try:
@@ -159,15 +161,17 @@ def _waits_for_others(plan: Plan) -> bool:
 
 def marts_sensor(root: Path, marts: Collection[str]) -> dg.SensorDefinition:
     @dg.sensor(
+        name=named("marts"),
         asset_selection=dg.AssetSelection.assets(*map(mart_key, marts)),
         minimum_interval_seconds=INTERVAL,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
+    @keeps_naming
     def tallybook_marts(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Builds the marts' days that are missing, out of date or now ready, and reports those built by the CLI."""
         remembered, tick = CURSOR.validate_json(context.cursor or "{}"), Tick(context.instance, Project(root))
         memories = {name: remembered.get(name, MartMemory()) for name in marts}
-        with watching_for_stalls(context.instance, tick.project, "tallybook_marts"):
+        with watching_for_stalls(context.instance, tick.project, named("marts")):
             try:
                 with plain_system_errors():
                     tick.evaluate_all(memories)

@@ -14,6 +14,7 @@ from tallybook.marts.catalog import Plan
 from tallybook.marts.state import Day
 from tallybook.orchestration.marts.assets import ReportedDays, step_name
 from tallybook.orchestration.marts.specs import mart_key
+from tallybook.orchestration.naming import keeps_naming
 from tallybook.orchestration.partitions import BATCH, range_tags
 from tallybook.project import Project
 from tallybook.service.mart_polling import needed_run, open_review
@@ -58,6 +59,7 @@ def look_at_days(
     """
     result: Future[Look] = Future()
 
+    @keeps_naming
     def look() -> None:
         try:
             with plain_system_errors():

@@ -8,6 +8,7 @@ import dagster as dg
 from tallybook.config.mart import READY, Mart
 from tallybook.marts.catalog import Plan
 from tallybook.marts.lineage import MartColumn
+from tallybook.orchestration.naming import key_of
 from tallybook.orchestration.specs import MARTS, asset_key
 
 NOT_WAITING = "not_waiting"  # the check that every mart has
@@ -15,7 +16,7 @@ LATER_THAN_ANY_EVENT = str(2**62)
 
 
 def mart_key(mart: str) -> dg.AssetKey:
-    return dg.AssetKey([MARTS, mart])
+    return key_of(MARTS, mart)
 
 
 def daily_partitions(mart: Mart) -> dg.DailyPartitionsDefinition:
@@ -25,7 +26,7 @@ def daily_partitions(mart: Mart) -> dg.DailyPartitionsDefinition:
 def mart_spec(plan: Plan, columns: dict[str, MartColumn]) -> dg.AssetSpec:
     about = f"{plan.mart.description}\n\n" if plan.mart.description else ""
     lineage = {
-        name: [dg.TableColumnDep(dg.AssetKey([schema, table]), origin) for schema, table, origin in column.origins]
+        name: [dg.TableColumnDep(key_of(schema, table), origin) for schema, table, origin in column.origins]
         for name, column in columns.items()
     }
     return dg.AssetSpec(
