@@ -44,7 +44,7 @@ def test_a_day_waits_for_its_24_hours(site, serve, monkeypatch):
     feeds = serve(2)
     monkeypatch.setenv("TRENDS_SUMS_START", "2024-01-02")  # no mart may start after its end
     late = feeds.hours.pop(hour := datetime(2024, 1, 2, 0, tzinfo=UTC))
-    site.run()
+    assert "Columns that the config does not know" not in site.run()
     assert (before := tables(site)) == expected(feeds)
     assert {row[0] for row in before["github_daily_metrics"]} == {"2024-01-01"}
     assert max(delivery["rows"] for delivery in site.read("status", "hackernews_stories")) > 1_000

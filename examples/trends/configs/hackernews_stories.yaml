@@ -15,6 +15,7 @@ api:
 format: {records: hits}
 load: delta
 key: story_id
+ignore: [title, created_at, updated_at, num_comments, story_id, story_text, children, _tags, _highlightResult*]
 columns:
   story_id: {type: integer, from: objectID}
   submitter: {type: text, from: author}
