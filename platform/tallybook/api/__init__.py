@@ -15,7 +15,8 @@ from tallybook.core.engine import Engine
 from tallybook.errors import UsageError, plain_system_errors
 from tallybook.project import Project, Stores
 from tallybook.results.result import Result
-from tallybook.service import erasing, moving, status
+from tallybook.service import change_plan, erasing, moving, status
+from tallybook.service.plan_result import PlanResult
 from tallybook.service.preview import preview
 from tallybook.service.preview_tables import PreviewTables
 from tallybook.service.project_actions import Service, Summary
@@ -35,6 +36,10 @@ class Tallybook:
         """Load whatever is new and bring the marts up to date: for these sources and marts, or else for all."""
         with plain_system_errors():
             return _run_result(Service(Project(self._root)).run(names))
+
+    def plan(self, *names: str, fetch: bool = True) -> PlanResult:
+        """Return what `run` would do, and write nothing. Without `fetch`, no origin is contacted."""
+        return change_plan.plan(Project(self._root), names, fetch=fetch)
 
     def accept(self, source: str, file: File, sqn: int | None = None, *, note: str | None = None) -> RunResult:
         """Load a held or retracted delivery. `sqn` picks another version of the file than the newest."""

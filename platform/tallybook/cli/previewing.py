@@ -1,10 +1,13 @@
-"""The command that shows what would happen."""
+"""The commands that show what would happen."""
 
+import json
 import re
+import sys
 
 import click
 
 from tallybook.cli import mart_commands
+from tallybook.cli.loading import sources_argument
 from tallybook.cli.terminal import progress, say
 
 
@@ -39,4 +42,26 @@ def preview(source: str, file: str, format: str, rows: int) -> None:
         say("\n".join(["", *tables.remarks()]))
 
 
-COMMANDS = [preview]
+@click.command()
+@sources_argument
+@click.option("--format", type=click.Choice(["text", "json", "markdown"]), default="text", help="By default text.")
+@click.option("--no-fetch", is_flag=True, help="Contact no origin, and plan with the stored deliveries alone.")
+def plan(sources: tuple[str, ...], format: str, no_fetch: bool) -> None:
+    """Say what `run` would do under these configs. Writes nothing.
+
+    It needs only read access, and prints no cell value.
+    Exits with 0; or 1 where `run` would refuse, hold or fail; or 2 for a mistake in config or usage.
+    """
+    from tallybook.cli import plan_text
+    from tallybook.project import Project
+    from tallybook.service.change_plan import plan as plan_run
+
+    result = plan_run(Project(), sources, fetch=not no_fetch, progress=progress)
+    if format == "json":
+        click.echo(json.dumps(result.as_dict(), indent=2))
+    else:
+        click.echo(plan_text.as_markdown(result) if format == "markdown" else plan_text.as_text(result))
+    sys.exit(result.exit_code)
+
+
+COMMANDS = [preview, plan]

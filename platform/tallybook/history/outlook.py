@@ -89,6 +89,11 @@ class Outlook:
         inserts = f"(SELECT _tb_new.*, valid_from FROM {changed} WHERE change_indicator = 'I')"
         return ChangedRows(engine.table(f"FROM {changed} WHERE change_indicator <> 'I'"), inserts, engine.table)
 
+    def current(self) -> str:
+        """Return a FROM item for the current table of an outlook whose revision makes the history anew."""
+        assert self._revision.based_on is None
+        return self._newest(self._added) if self._key else self._added
+
     def _appended_since(self, before: "Outlook") -> ChangedRows:
         """Compare two tables that have no key, by the rows of the deliveries that only one of them has."""
         ours, theirs = ({delivery.sqn for delivery in side.deliveries} for side in (self, before))
@@ -107,8 +112,12 @@ class Outlook:
         return self._union(self._added, self._stored(revision.removed), revision.withdrawn or self._no_rows)
 
     def _live(self, keys: str) -> str:
+        return self._newest(self._of_keys(keys))
+
+    def _newest(self, rows: str) -> str:
+        """Return each key's last history row, unless that deletes it."""
         return f"""(
-            FROM {self._ranked(self._of_keys(keys))}
+            FROM {self._ranked(rows)}
             QUALIFY row_number() OVER (PARTITION BY {self._key} ORDER BY valid_from DESC, _tb_rank DESC) = 1
                 AND change_indicator <> 'D'
         )"""

@@ -84,6 +84,10 @@ class Ledger(ABC):
             self.prepare()
         return self._ready
 
+    def is_up_to_date(self) -> bool:
+        """Return whether the ledger exists in today's format, so that reading it converts nothing."""
+        return self._revision() == tables.REVISION
+
     def _revision(self) -> str | None:
         if not self._may_exist():
             return None

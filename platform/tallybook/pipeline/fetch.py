@@ -29,6 +29,7 @@ class Fetched:
     notes: list[str] = field(default_factory=list)
     errors: list[TallybookError] = field(default_factory=list)  # an error in one file does not stop the next
     names: dict[str, str] = field(default_factory=dict)  # the delivery's name, for each listed name that was asked for
+    listed: int = 0  # how many files the origin listed
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,7 @@ def fetch(
         log.lake.discard_stray_raw(manifests[-1])
     origin = origin or open_origin(source, root, ListingRequest(known_of(manifests), only))
     listing = origin.listing()
+    fetched.listed = len(listing)
     if not listing and not log.timeline.by_sqn:
         fetched.notes.append(f"No file matches {source.origin} yet.")
     record_places(log, source, origin, listing)

@@ -57,7 +57,7 @@ class RuleCheck:
     """Tests one staged delivery against the config's rules."""
 
     def __init__(self, project: Project, stores: Stores, log: DeliveryLog, table: StagedTable) -> None:
-        self._project, self._engine, self._warehouse, self._log = project, stores.engine, stores.warehouse, log
+        self._project, self._engine, self._stores, self._log = project, stores.engine, stores, log
         self.source, self.delivery = log.source, log.timeline.by_sqn[table.sqn]
         self._table, self._staged = table, table.summary
 
@@ -119,7 +119,8 @@ class RuleCheck:
         return _offenders(rows, f"{plural(rows, 'row')} with the same {', '.join(rule.column)} as another.")
 
     def _references(self, rule: QualityRule) -> Finding:
-        warehouse, other = self._warehouse, self._project.named(rule.references or "")
+        other = self._project.named(rule.references or "")
+        warehouse = self._stores.stand_ins.get(other, self._stores.warehouse)
         # A delete points at nothing: what it pointed at may well have gone with it.
         missing = f"(FROM {self._table.scan()} WHERE NOT _tb_deletes AND {_filled(rule)}) AS ours"
         with warehouse.connected():

@@ -10,7 +10,7 @@ from tallybook.errors import RebuildRefusedError, StoreError, plural, some
 from tallybook.history.holds.candidate import loses_too_many
 from tallybook.history.replay import Replayer
 from tallybook.lake.layout import SourceLake, check_format
-from tallybook.model.timeline import Timeline
+from tallybook.model.timeline import Delivery, Timeline
 from tallybook.pipeline.delivery_log import DeliveryLog
 from tallybook.pipeline.stage import Stager
 from tallybook.project import Project, Stores
@@ -23,7 +23,12 @@ def pending_changes(project: Project, source: Source) -> str | None:
     """Say how the config differs from the one in force, if the history would be made again for it."""
     store = project.store()
     in_force = SourceLake(store, source.name).read_spec() if check_format(store) else None
-    if in_force is None or in_force.fingerprint == source.fingerprint:
+    return None if in_force is None else rebuild_cause(in_force, source)
+
+
+def rebuild_cause(in_force: TableSpec, source: TableSpec) -> str | None:
+    """Say why a history that was made under one config has to be made again under another, if it has to."""
+    if in_force.fingerprint == source.fingerprint:
         return None
     changes = _changes(in_force, source)
     return f"changed: {some(changes)}" if changes else NEW_RULES
@@ -68,14 +73,16 @@ def _lost_deliveries(before: Timeline, after: Timeline, engine: Engine, old: Sta
             yield f"{delivery.name}: It would have the as_of of {rival.name}, and be replaced by it."
         elif (staged := new.stage(delivery)).problem:
             yield f"{delivery.name}: {staged.problem.reason}"
-        elif rows := staged.rejected:
-            if old.stage(loaded).rejected:
-                rows = engine.count(
-                    f'{new.scan(delivery, "rejects")} ANTI JOIN {old.scan(loaded, "rejects")} USING ("row")'
-                )
-            if rows:
-                causes = "; ".join(map(str, staged.causes))
-                yield f"{delivery.name}: {plural(rows, 'loaded row')} would be rejected: {causes}."
+        elif staged.rejected and (rows := newly_rejected(engine, delivery, old, new)):
+            causes = "; ".join(map(str, staged.causes))
+            yield f"{delivery.name}: {plural(rows, 'loaded row')} would be rejected: {causes}."
+
+
+def newly_rejected(engine: Engine, delivery: Delivery, old: Stager, new: Stager) -> int:
+    """Count the rows of a delivery that one config rejects, and that the config before it did not."""
+    if not old.stage(delivery).rejected:
+        return new.stage(delivery).rejected
+    return engine.count(f'{new.scan(delivery, "rejects")} ANTI JOIN {old.scan(delivery, "rejects")} USING ("row")')
 
 
 def _lost_live_rows(before: Timeline, after: Timeline, source: Source, stores: Stores, new: Stager) -> Iterator[str]:

@@ -1,8 +1,8 @@
 """A project: a folder with `configs/`, and the stores that its settings name."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from tallybook.config.configs import Configs
@@ -27,6 +27,8 @@ class Stores:
     lake: Store
     engine: Engine
     warehouse: Warehouse
+    # In a plan, the scratch warehouses that hold other sources as the run would leave them, by the source's name.
+    stand_ins: Mapping[str, Warehouse] = field(default_factory=dict)
 
     def refuse_respelled(self, name: str, also_stored: Iterable[str] = ()) -> None:
         """Raise if the source's deliveries are stored only under its name in another letter case.

@@ -40,7 +40,10 @@ def _check_source(project: Project, name: str) -> Checked:
         changes = pending_changes(project, source)
     except TallybookError as error:  # CI often cannot reach the lake, and does not need it to validate a config
         return Checked(name, f"ok, but not compared with the lake. {error}")
-    return Checked(name, f"ok; the next run will rebuild its history ({changes})" if changes else "ok")
+    if not changes:
+        return Checked(name)
+    advice = f"`tallybook plan {name}` says what that would do, and whether the run would refuse it."
+    return Checked(name, f"ok; the next run will rebuild its history ({changes}). {advice}")
 
 
 def _check_marts(project: Project, names: Sequence[str]) -> Iterator[Checked]:

@@ -100,11 +100,29 @@ class PostgresWarehouse(Warehouse):
             copy_in(self._db, self._engine, table, query, self._srids)
 
     def upload(self, rows: str) -> str:
+        [(may_create,)] = self.execute("""
+            SELECT has_database_privilege(current_database(), 'TEMPORARY')
+               AND current_setting('transaction_read_only') = 'off'
+        """)
+        if not may_create:
+            return self._inlined(rows)
         table = f"uploaded_{next(self._numbers)}"
         self.execute(f"CREATE TEMP TABLE {table} ({self._declared(self._engine.types(rows))}) ON COMMIT DROP")
         self.append(table, rows)
         self.execute(f"ANALYZE {table}")
         return table
+
+    def _inlined(self, rows: str) -> str:
+        """Return a FROM item that spells out an engine query's rows, for a role or a replica that can only read."""
+        types = self._engine.types(rows)
+        texts = self._engine.row(
+            f"SELECT {', '.join(f'list({sql.name(name)}::VARCHAR)' for name in types)} FROM ({rows})"
+        )
+        arrays = (
+            f"CAST(ARRAY[{sql.literals(values or ())}] AS {self.TYPES.get(kind, kind)}[])"
+            for values, kind in zip(texts, types.values(), strict=True)
+        )
+        return f"(SELECT * FROM unnest({', '.join(arrays)}) AS _tb_rows({sql.names(types)}))"
 
     def has_table(self, schema: str, table: str) -> bool:
         return bool(self.columns(sql.name(schema, table)))

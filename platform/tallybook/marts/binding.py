@@ -1,0 +1,56 @@
+"""Tries marts' SQL on empty tables that have the configs' columns. It reads no store, file or row."""
+
+import duckdb
+
+from tallybook.config.source import Source
+from tallybook.core import sql
+from tallybook.marts.catalog import Plan
+from tallybook.warehouse import views
+from tallybook.warehouse.base import history_columns
+
+
+class EmptyWarehouse:
+    """An in-memory database that gets each table once a query needs it. Give it the marts in dependency order."""
+
+    def __init__(self) -> None:
+        self._db = duckdb.connect(config={"enable_external_access": False, "autoinstall_known_extensions": False})
+        self._db.execute("CREATE SCHEMA history; CREATE SCHEMA marts")
+
+    def close(self) -> None:
+        self._db.close()
+
+    def mistake_in(self, plan: Plan) -> str | None:
+        """Return why a mart's SQL does not fit the columns that it reads, if it does not.
+
+        SQL that needs a table or a function which only the real warehouse has is not judged.
+        """
+        queries = [plan.query, *plan.ready.values(), *plan.checks.values()]
+        for read in (read for query in queries for read in query.sources):
+            self._add_source(read.source)
+        table = sql.name("marts", plan.name)
+        if plan.mart.columns:
+            self._add(table, {name: column.sql_type for name, column in plan.mart.columns.items()})
+        for query in queries:
+            rows = f"SELECT * FROM ({query.for_day(plan.mart.start, 'duckdb')}) LIMIT 0"
+            try:
+                self._db.execute(rows)
+            except duckdb.BinderException as error:
+                return str(error).splitlines()[0].removeprefix("Binder Error: ")
+            except duckdb.Error:
+                continue
+            if query is plan.query:  # its checks, and later marts, read the table that it gives
+                self._db.execute(f"CREATE TABLE IF NOT EXISTS {table} AS {rows}")
+        return None
+
+    def _add_source(self, source: Source) -> None:
+        name, history = source.name, history_columns(source)
+        versions = history | {"valid_to": "TIMESTAMPTZ", "is_current": "BOOLEAN"}
+        known = {shown: history.get(stored, "TIMESTAMPTZ") for shown, stored in views.known_columns(source).items()}
+        self._add(views.history(name), history)
+        self._add(views.current(name), {column: history[column] for column in source.columns})
+        self._add(views.versions(name), {column: versions[column] for column in views.versions_columns(source)})
+        self._add(views.known(name), known)
+
+    def _add(self, table: str, columns: dict[str, str]) -> None:
+        declared = ", ".join(f"{sql.name(name)} {kind}" for name, kind in columns.items())
+        self._db.execute(f"CREATE TABLE IF NOT EXISTS {table} ({declared})")
