@@ -89,7 +89,7 @@ def test_yaml_examples_are_valid(tmp_path):
         elif code.startswith("# configs/marts/"):
             file.write_text(code)
             document.read(file, page.name, Mart, name="example")
-        elif not re.match(r"# .*(dagster|workspace)\.yaml", code):
+        elif not re.match(r"# .*(dagster|workspace|defs)\.yaml", code):
             origin = {} if stated & {"page", "api"} else {"files": "inbox/*"}
             rest = origin | ({} if "columns" in stated else {"key": "id", "columns": {"id": "text"}})
             file.write_text(

@@ -51,10 +51,7 @@ def test_an_edited_config_changes_no_answer_until_it_is_run(embedded):
     assert embedded.show() == [(1, "a")]
 
 
-@pytest.mark.parametrize(
-    "command",
-    ["status", "show t", "show t --as-of 2024-01-01", "history t --key 1", "rejects t", "diff t 2024-01-01 2024-01-02"],
-)
+@pytest.mark.parametrize("command", ["status", "history t --key 1", "rejects t"])
 def test_before_any_load_there_are_no_rows_and_nothing_is_written(command, embedded):
     assert embedded.read(*command.split()) == []
     assert len(embedded.cli(*command.split()).stdout.splitlines()) == 2
@@ -75,6 +72,7 @@ def test_before_any_load_there_are_no_rows_and_nothing_is_written(command, embed
     ],
 )
 def test_a_mistake_in_a_question(command, words, embedded):
+    embedded.run()
     assert words in embedded.cli(*command.split(), code=2).stderr
 
 

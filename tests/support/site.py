@@ -68,8 +68,12 @@ class Site:
         return json.loads(self.cli(*arguments, "--format", "json").stdout)
 
     def show(self, as_of=None):
-        """The live rows as tuples, by key."""
-        return [tuple(row.values()) for row in self.read("show", "t", *(["--as-of", as_of] if as_of else []))]
+        """The live rows as tuples, by key. There are none before the first load."""
+        result = self.cli("show", "t", *(["--as-of", as_of] if as_of else []), "--format", "json", code=None)
+        if result.exit_code == 1 and "has not been loaded" in result.stderr:
+            return []
+        assert result.exit_code == 0, result.output
+        return [tuple(row.values()) for row in json.loads(result.stdout)]
 
     def history(self):
         """Tuples of valid_from (just the date, at midnight), change_indicator and the columns, oldest first."""

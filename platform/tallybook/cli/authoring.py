@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from tallybook.cli import completion
 from tallybook.cli.terminal import explain, progress, say
 
 LISTS = {"names", "widths"}
@@ -25,7 +26,7 @@ class _KeyTakesMany(click.Command):
 
 @click.command(cls=_KeyTakesMany)
 @click.argument("name")
-@click.argument("files", nargs=-1)
+@click.argument("files", nargs=-1, shell_complete=completion.paths)
 @click.option("--update", is_flag=True, help="Print the edit that an existing config needs for a changed header.")
 @click.option("--key", multiple=True, metavar="COLUMN...", help="The key, if you know it.")
 @click.option("--as-of", metavar="FORMAT", help='How names are dated, such as "%d-%m-%Y"; or modified.')

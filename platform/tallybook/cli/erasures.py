@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tallybook.cli import completion
 from tallybook.cli.querying import reading
 from tallybook.cli.terminal import progress, say
 from tallybook.errors import UsageError, plural
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("source")
+@click.argument("source", shell_complete=completion.sources)
 @click.option("--key", "keys", multiple=True, help="A key to erase; repeatable. A compound key is written as A,B.")
 @click.option("--keys-from", type=click.Path(path_type=Path), help="A file with a key on each line, and no header.")
 @click.option("--where", multiple=True, metavar="COLUMN=VALUE", help="Erase the rows that have all of these values.")
@@ -59,7 +60,7 @@ def erase(
 
 
 @reading
-@click.argument("source")
+@click.argument("source", shell_complete=completion.sources)
 @click.option("--lift", type=int, metavar="NUMBER", help="Let this erasure's rows through in later files.")
 def erasures(project: "Project", stores: "Stores", source: str, lift: int | None) -> "Result":
     """List the audit records of a source's erasures, or lift one."""

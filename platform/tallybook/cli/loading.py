@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from tallybook.cli import mart_commands
+from tallybook.cli import completion, mart_commands
 from tallybook.cli.terminal import complain, progress, say
 from tallybook.errors import plural
 
 if TYPE_CHECKING:
     from tallybook.service.project_actions import Service, Summary
 
-sources_argument = click.argument("sources", nargs=-1, metavar="[SOURCE]...")
+sources_argument = click.argument(
+    "sources", nargs=-1, metavar="[SOURCE]...", shell_complete=completion.sources_and_marts
+)
 sqn_option = click.option("--sqn", type=int, help="The delivery_sqn of another version than FILE's newest.")
 note_option = click.option(
     "--note", metavar="TEXT", help="Why. It is kept with your login name, and `status` shows it."
@@ -53,8 +55,8 @@ def run(sources: tuple[str, ...]) -> None:
 
 
 @click.command()
-@click.argument("source")
-@click.argument("file")
+@click.argument("source", shell_complete=completion.sources)
+@click.argument("file", shell_complete=completion.deliveries)
 @sqn_option
 @note_option
 def accept(source: str, file: str, sqn: int | None, note: str | None) -> None:
@@ -63,8 +65,8 @@ def accept(source: str, file: str, sqn: int | None, note: str | None) -> None:
 
 
 @click.command()
-@click.argument("source")
-@click.argument("file")
+@click.argument("source", shell_complete=completion.sources)
+@click.argument("file", shell_complete=completion.deliveries)
 @sqn_option
 @note_option
 def retract(source: str, file: str, sqn: int | None, note: str | None) -> None:
@@ -76,8 +78,8 @@ def retract(source: str, file: str, sqn: int | None, note: str | None) -> None:
 
 
 @click.command()
-@click.argument("source")
-@click.argument("file")
+@click.argument("source", shell_complete=completion.sources)
+@click.argument("file", shell_complete=completion.deliveries)
 @sqn_option
 @click.option("--confirm", is_flag=True, help="Go ahead. Without it, nothing is changed.")
 def purge(source: str, file: str, sqn: int | None, confirm: bool) -> None:
@@ -89,7 +91,7 @@ def purge(source: str, file: str, sqn: int | None, confirm: bool) -> None:
 
 
 @click.command()
-@click.argument("source")
+@click.argument("source", shell_complete=completion.sources)
 @click.option("--confirm", is_flag=True, help="Go ahead even if a changed config takes loaded data out of the history.")
 def rebuild(source: str, confirm: bool) -> None:
     """Make a source's history again from the lake.
@@ -149,7 +151,7 @@ def verify(sources: tuple[str, ...]) -> None:
 
 
 @click.command("import")
-@click.argument("source")
+@click.argument("source", shell_complete=completion.sources)
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("--from", "from_column", metavar="COLUMN", help="The column with the time at which a version starts.")
 @click.option("--to", "to_column", metavar="COLUMN", help="The column with the time at which it is no longer true.")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tallybook.cli import completion
 from tallybook.cli.terminal import complain, progress, say
 from tallybook.errors import plural
 
@@ -64,7 +65,7 @@ def print_outcomes(outcomes: Sequence["MartOutcome"]) -> None:
 
 
 @click.command()
-@click.argument("mart")
+@click.argument("mart", shell_complete=completion.marts)
 @click.option("--from", "first", type=DAY, metavar="DATE", help="The first day. By default the mart's first.")
 @click.option("--to", "last", type=DAY, metavar="DATE", help="The last day. By default the mart's last.")
 @click.option("--downstream", is_flag=True, help="Also the days of other marts that read these.")

@@ -2,11 +2,12 @@
 
 import click
 
+from tallybook.cli import completion
 from tallybook.cli.terminal import say
 
 
 @click.command()
-@click.argument("old")
+@click.argument("old", shell_complete=completion.sources)
 @click.argument("new")
 def rename(old: str, new: str) -> None:
     """Rename a source, and keep its deliveries and history.
@@ -21,7 +22,7 @@ def rename(old: str, new: str) -> None:
 
 
 @click.command()
-@click.argument("source")
+@click.argument("source", shell_complete=completion.sources)
 @click.option("--confirm", is_flag=True, help="Go ahead. Without it, nothing is changed.")
 def remove(source: str, confirm: bool) -> None:
     """Delete a source's raw files, deliveries and history.

@@ -6,14 +6,14 @@ import sys
 
 import click
 
-from tallybook.cli import mart_commands
+from tallybook.cli import completion, mart_commands
 from tallybook.cli.loading import sources_argument
 from tallybook.cli.terminal import progress, say
 
 
 @click.command()
-@click.argument("source")
-@click.argument("file")
+@click.argument("source", shell_complete=completion.sources_and_marts)
+@click.argument("file", shell_complete=completion.paths)
 @click.option("--format", type=click.Choice(["table", "json", "csv"]), default="table", help="By default table.")
 @click.option("--rows", type=click.IntRange(0), default=10, help="How many rejects, and changes of each kind: 10.")
 def preview(source: str, file: str, format: str, rows: int) -> None:

@@ -9,11 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tallybook.cli import completion
+
 if TYPE_CHECKING:
     from tallybook.project import Project, Stores
     from tallybook.results.result import Result
 
 FORMATS = ("table", "json", "csv", "parquet", "xlsx")
+key_option = click.option(
+    "--key", multiple=True, metavar="[COLUMN=]VALUE", help="Only this key. Repeat it for a compound key."
+)
 known_at_option = click.option(
     "--known-at", metavar="T", help="As it was known then, before later files and corrections."
 )
@@ -42,7 +47,7 @@ def reading(ask: Callable[..., "Result"]) -> click.Command:
 
 
 @reading
-@click.argument("source", required=False)
+@click.argument("source", required=False, shell_complete=completion.sources)
 def status(project: "Project", stores: "Stores", source: str | None) -> "Result":
     """List deliveries, with their statuses and counts."""
     from tallybook.project.orphans import orphans
@@ -56,19 +61,22 @@ def status(project: "Project", stores: "Stores", source: str | None) -> "Result"
 
 
 @reading
-@click.argument("source")
+@click.argument("source", shell_complete=completion.sources_and_marts)
 @click.option("--as-of", metavar="T", help="A time, or a date for the end of that day, UTC.")
 @known_at_option
 def show(project: "Project", stores: "Stores", source: str, as_of: str | None, known_at: str | None) -> "Result":
-    """Print the live rows, now or at an earlier time."""
-    from tallybook.service.time_travel import Past
+    """Print the live rows, now or at an earlier time.
 
-    return Past(project, stores, source, known_at).show(as_of)
+    `show marts.NAME` prints a mart's rows.
+    """
+    from tallybook.service import showing
+
+    return showing.show(project, stores, source, as_of, known_at)
 
 
 @reading
-@click.argument("source")
-@click.option("--key", multiple=True, metavar="[COLUMN=]VALUE", help="Only this key. Repeat it for a compound key.")
+@click.argument("source", shell_complete=completion.sources)
+@key_option
 @known_at_option
 def history(project: "Project", stores: "Stores", source: str, key: tuple[str, ...], known_at: str | None) -> "Result":
     """Print the history rows, oldest first."""
@@ -78,19 +86,22 @@ def history(project: "Project", stores: "Stores", source: str, key: tuple[str, .
 
 
 @reading
-@click.argument("source")
+@click.argument("source", shell_complete=completion.sources)
 @click.argument("t1")
 @click.argument("t2")
+@key_option
 @known_at_option
-def diff(project: "Project", stores: "Stores", source: str, t1: str, t2: str, known_at: str | None) -> "Result":
+def diff(
+    project: "Project", stores: "Stores", source: str, t1: str, t2: str, key: tuple[str, ...], known_at: str | None
+) -> "Result":
     """Print each value that differs between two times."""
-    from tallybook.service.time_travel import Past
+    from tallybook.service import showing
 
-    return Past(project, stores, source, known_at).diff(t1, t2)
+    return showing.diff(project, stores, source, t1, t2, key, known_at)
 
 
 @reading
-@click.argument("source")
+@click.argument("source", shell_complete=completion.sources)
 @click.option("--sqn", type=int, help="Only this delivery, even if it is replaced or retracted.")
 def rejects(project: "Project", stores: "Stores", source: str, sqn: int | None) -> "Result":
     """Print rejected rows, with their lines and reasons."""

@@ -49,7 +49,7 @@ class Past:
         """With `known_at`, it reads the history that the deliveries which were loaded at that time make."""
         self._engine, self._warehouse = stores.engine, stores.warehouse
         self._known_at = None if known_at is None else moment(known_at)
-        self._source, self._has_table = stored_source(project, stores, name, self._known_at)
+        self._source, self.has_table = stored_source(project, stores, name, self._known_at)
         self._columns, self._key = sql.names(self._source.columns), sql.names(self._source.key)
         self._versions = views.versions(self._source.name)
         if self._known_at:
@@ -61,21 +61,23 @@ class Past:
     def history(self, key: Sequence[str] = ()) -> Result:
         rows, order = views.in_order(self._source, self._known_at)
         sort_keys = ", ".join(f"{part} AS _tb_order{n}" for n, part in enumerate(order))
-        found = self._select(f"SELECT h.*, {sort_keys} FROM {rows} WHERE {self._has_key(key)}")
-        by_time = [f"_tb_order{n}" for n in range(len(order))] if self._has_table else []
+        found = self._select(f"SELECT h.*, {sort_keys} FROM {rows} WHERE {self._has_key(key, 'h')}")
+        by_time = [f"_tb_order{n}" for n in range(len(order))] if self.has_table else []
         columns = sql.names(history_columns(self._source))
         return self._result(
             f"SELECT {columns} FROM {found} ORDER BY {', '.join([*by_time, self._key or self._columns])}"
         )
 
-    def diff(self, earlier: When, later: When) -> Result:
+    def diff(self, earlier: When, later: When, only_key: Sequence[str] = ()) -> Result:
         """Return a row for each value that differs: the key, the kind of change, the column, and both values."""
         source = self._source
         if not source.key:
             raise UsageError(f"{source.name} has no key to compare rows by. `tallybook history` shows what was added.")
         was, is_now = _valid_at(earlier), _valid_at(later)
         # One query reads both sides, so that a load cannot come between them.
-        both = self._select(f"SELECT * FROM {self._versions} WHERE ({was}) OR ({is_now})")
+        both = self._select(
+            f"SELECT * FROM {self._versions} WHERE (({was}) OR ({is_now})) AND {self._has_key(only_key)}"
+        )
         old, new = (f"(SELECT {self._columns} FROM {both} WHERE {valid})" for valid in (was, is_now))
         first_key = sql.name(source.key[0])
         nothing = "{'name': NULL::VARCHAR, 'place': 0, 'old': NULL::VARCHAR, 'new': NULL::VARCHAR}"
@@ -113,13 +115,13 @@ class Past:
         return self._select(f"SELECT {self._columns} FROM {self._versions} WHERE {is_live}")
 
     def _select(self, query: str) -> str:
-        if self._has_table:
+        if self.has_table:
             return self._warehouse.select(query)
         columns = history_columns(self._source) | {"valid_to": "TIMESTAMPTZ"}
         nulls = (f"CAST(NULL AS {kind}) AS {sql.name(name)}" for name, kind in columns.items())
         return self._engine.table(f"SELECT {', '.join(nulls)} WHERE FALSE")
 
-    def _has_key(self, values: Sequence[str]) -> str:
+    def _has_key(self, values: Sequence[str], *table: str) -> str:
         """Return a condition on the key. Each value is COLUMN=VALUE, or else belongs to the next unnamed key column."""
         key = self._source.key
         named = {name: text.removeprefix(f"{name}=") for text in values for name in key if text.startswith(f"{name}=")}
@@ -131,4 +133,4 @@ class Past:
             typed = {name: self._source.columns[name].parse(text) for name, text in wanted.items()}
         except ValueError as error:
             raise UsageError(f"--key: {error} For a compound key, give --key once for each column.") from None
-        return " AND ".join(f"h.{sql.name(name)} = {sql.literal(value)}" for name, value in typed.items()) or "TRUE"
+        return " AND ".join(f"{sql.name(*table, name)} = {sql.literal(v)}" for name, v in typed.items()) or "TRUE"
