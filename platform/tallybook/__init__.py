@@ -18,12 +18,12 @@ __all__ = ["REJECT", "build_definitions", "open"]
 REJECT = "_reject"  # the column of a wrangled frame that holds the reason to reject a row
 
 
-def open(project: str | PathLike[str] = ".") -> "Tallybook":
-    """Open the project in a folder, to load it and to read it as pandas frames."""
+def open(project: str | PathLike[str] = ".", env: str | None = None) -> "Tallybook":
+    """Open the project in a folder, to load it and to read it as pandas frames. `env` picks an environment."""
     from tallybook.api import Tallybook
     from tallybook.project import Project
 
-    return Tallybook(Project(project))
+    return Tallybook(Project(project, env))
 
 
 def build_definitions(

@@ -153,3 +153,14 @@ def test_an_early_delivery_is_loaded_when_its_time_has_come(embedded, dagster, m
         monkeypatch.setattr(f"tallybook.{module}.datetime", Later)
     dagster.settle()
     assert embedded.status(name) == "loaded"
+
+
+def test_an_environment_loads_what_arrives_in_its_base(embedded, dagster, monkeypatch):
+    embedded.settings(environments={"dev": {"based_on": "default"}})
+    name = embedded.day(1, ids(1, 2))
+    embedded.run()
+    (embedded.root / "inbox" / name).unlink()
+    monkeypatch.setenv("TALLYBOOK_ENV", "dev")
+    dagster.settle()
+    assert dagster.shown("inserted") == {key(1): (2,)}
+    assert (embedded.root / "data/environments/dev/warehouse.duckdb").exists()

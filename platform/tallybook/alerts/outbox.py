@@ -112,7 +112,7 @@ def is_due(project: Project, alert: Alert) -> bool:
 class _Outbox:
     def __init__(self, project: Project, pause: float) -> None:
         self._project, self._pause = project, pause
-        self._local_file = project.root / "data" / "alerts.json"
+        self._local_file = project.root / project.settings.data_folder / "alerts.json"
         self.problems: list[str] = []
         self.has_tried = False
 

@@ -30,12 +30,12 @@ class Tallybook:
     """A project. Each call reads the configs again and leaves nothing open, so a notebook never blocks a load."""
 
     def __init__(self, project: Project) -> None:
-        self._root = project.root
+        self._root, self._env = project.root, project.settings.env
 
     def run(self, *names: str) -> RunResult:
         """Load whatever is new and bring the marts up to date: for these sources and marts, or else for all."""
         with plain_system_errors():
-            return _run_result(Service(Project(self._root)).run(names))
+            return _run_result(Service(Project(self._root, self._env)).run(names))
 
     def plan(self, *names: str, fetch: bool = True) -> PlanResult:
         """Return what `run` would do, and write nothing. Without `fetch`, no origin is contacted."""
@@ -59,11 +59,11 @@ class Tallybook:
 
     def rename(self, old: str, new: str) -> list[str]:
         """Rename a source, with its config and hook file. Return notes, which name what still uses the old name."""
-        return moving.rename(Project(self._root), old, new)
+        return moving.rename(Project(self._root, self._env), old, new)
 
     def remove(self, source: str, *, confirm: bool = False) -> list[str]:
         """Delete a source's raw files, deliveries and history. Without `confirm`, the notes only say what would go."""
-        return moving.remove(Project(self._root), source, confirmed=confirm)
+        return moving.remove(Project(self._root, self._env), source, confirmed=confirm)
 
     def import_table(
         self,
@@ -91,7 +91,7 @@ class Tallybook:
             raise UsageError("Give each key as an argument of its own, as in erase(source, *keys).")
         conditions = [(name, str(value)) for name, value in (where or {}).items()]
         with plain_system_errors():
-            project = Project(self._root)
+            project = Project(self._root, self._env)
             return erasing.erase(project, project.source(source), values, conditions, reason, confirmed=confirm)
 
     def erasures(self, source: str) -> pd.DataFrame:
@@ -102,7 +102,7 @@ class Tallybook:
     def lift_erasure(self, source: str, number: int) -> None:
         """Let an erasure's rows through in later files."""
         with plain_system_errors():
-            project = Project(self._root)
+            project = Project(self._root, self._env)
             erasing.lift(project, project.source(source), number)
 
     def preview(self, source: str, file: File) -> PreviewResult:
@@ -153,13 +153,13 @@ class Tallybook:
 
     @contextmanager
     def _open(self) -> Iterator[tuple[Project, Stores]]:
-        with plain_system_errors(), (project := Project(self._root)).open_stores() as stores:
+        with plain_system_errors(), (project := Project(self._root, self._env)).open_stores() as stores:
             yield project, stores
 
     def _decide(self, request: Callable[[Service], Summary]) -> RunResult:
         """Carry out a request about one source. Raise if it was a mistake, such as a delivery that does not exist."""
         with plain_system_errors():
-            summary = request(Service(Project(self._root)))
+            summary = request(Service(Project(self._root, self._env)))
             [outcome] = summary.sources
             for error in outcome.errors:
                 if isinstance(error, UsageError):

@@ -18,6 +18,7 @@ from tallybook.cli import (
     querying,
     reporting,
 )
+from tallybook.cli.environment_option import env_option
 from tallybook.cli.terminal import complain, say
 from tallybook.errors import TallybookError, plain_system_errors
 from tallybook.hooks.messages import showing_hook_messages
@@ -57,4 +58,6 @@ for module in (
     dev,
 ):
     for command in module.COMMANDS:
+        command.params.append(env_option(hidden=True))
         main.add_command(command)
+main.params.append(env_option(hidden=False))

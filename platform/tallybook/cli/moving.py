@@ -1,4 +1,4 @@
-"""The commands that rename or remove a whole source."""
+"""The commands that rename, remove or claim a whole source."""
 
 import click
 
@@ -36,4 +36,18 @@ def remove(source: str, confirm: bool) -> None:
         say(note)
 
 
-COMMANDS = [rename, remove]
+@click.command()
+@click.argument("sources", nargs=-1, metavar="[SOURCE]...")
+def claim(sources: tuple[str, ...]) -> None:
+    """Let this project add files to sources that another project has loaded.
+
+    Use it when production has moved here. To try files on production's data, use an environment.
+    """
+    from tallybook.project import Project
+    from tallybook.service import moving
+
+    for note in moving.claim(Project(), sources):
+        say(note)
+
+
+COMMANDS = [rename, remove, claim]

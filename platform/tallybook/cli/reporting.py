@@ -29,7 +29,7 @@ def report(output: Path | None) -> None:
 
     project = Project()
     contents = gather(project)
-    path = output or project.root / "data" / "report.html"
+    path = output or project.root / project.settings.data_folder / "report.html"
     path.parent.mkdir(parents=True, exist_ok=True)
     with whole_file(path) as unfinished:
         unfinished.write_text(render(contents), encoding="utf-8", errors="replace", newline="\n")

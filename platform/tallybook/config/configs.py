@@ -20,7 +20,7 @@ CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
 
 
 class Configs:
-    def __init__(self, root: str | PathLike[str] = ".") -> None:
+    def __init__(self, root: str | PathLike[str] = ".", env: str | None = None) -> None:
         self.root = Path(root).resolve()
         if not (self.root / "configs").is_dir():
             raise UsageError(
@@ -29,7 +29,7 @@ class Configs:
             )
         if {"?", "\\"} & set(self.root.as_posix()):
             raise UsageError(f"DuckDB cannot keep files below {self.root}. Rename the folder that has ? or \\ in it.")
-        self.settings = read_settings(self.root)
+        self.settings = read_settings(self.root, env)
 
     @cached_property
     def _config_files(self) -> dict[str, list[Path]]:

@@ -5,6 +5,8 @@ tallybook-faults/NAME.*.json               why a source or a mart failed at its 
 SOURCE/source.json                         the config that the history was built with
 SOURCE/erasures.json                       the keyed hashes of erased keys, with their audit records
 SOURCE/destroyed                           a token that changes whenever rows or files are destroyed
+SOURCE/followed                            in an environment, the state of the base that it has caught up with
+SOURCE/loaders/projects.json               the projects that have loaded the source
 SOURCE/manifests/SQN.json
 SOURCE/raw/SQN/CHECKSUM/FILE
 SOURCE/raw/SQN/CRC.scope.parquet           the scope that a snapshot had before rows were erased from it
@@ -18,6 +20,7 @@ checksum, and other bytes never land on it; and a manifest is written only over 
 Format 1 had no checksums in its keys. Its files stay where they are.
 """
 
+import hashlib
 import json
 import re
 import zlib
@@ -47,6 +50,21 @@ Document = TypeVar("Document", bound=BaseModel)
 
 class Marker(Record):
     format_version: int
+
+
+class Loader(Record):
+    """A project that has loaded a source."""
+
+    folder: str
+    host: str
+    ledger: str  # these two are digests, since an address may hold a secret
+    origin: str
+    has_base: bool
+    is_owner: bool = True  # whether it may add deliveries
+
+
+class Loaders(Record):
+    projects: list[Loader]
 
 
 def _read(store: Store, key: str, model: type[Document]) -> Document | None:
@@ -100,6 +118,16 @@ class SourceLake:
     def write_spec(self, source: Source) -> None:
         self.store.write(f"{self._source}/source.json", json.dumps(source.stored_entries(), indent=1).encode())
 
+    def loaders(self) -> list[Loader]:
+        return (_read(self.store, f"{self._source}/loaders/projects.json", Loaders) or Loaders(projects=[])).projects
+
+    def write_loader(self, loader: Loader) -> None:
+        """Record a project, in place of an earlier record of its folder."""
+        key = f"{self._source}/loaders/projects.json"
+        version = self.store.versions(f"{self._source}/loaders").get(key, "")
+        others = [o for o in self.loaders() if (o.folder, o.has_base) != (loader.folder, loader.has_base)]
+        self.store.write(key, Loaders(projects=[*others, loader]).model_dump_json(indent=1).encode(), version)
+
     def read_erasures(self) -> Erasures:
         return _read(self.store, f"{self._source}/erasures.json", Erasures) or Erasures()
 
@@ -127,6 +155,19 @@ class SourceLake:
 
     def write_destruction(self, token: str) -> None:
         self.store.write(f"{self._source}/destroyed", token.encode())
+
+    def state(self) -> str:
+        """Return a token that changes whenever a manifest or an erasure does."""
+        versions, erasures = sorted(self.manifest_versions().items()), self.store.read(f"{self._source}/erasures.json")
+        return hashlib.sha256(repr((versions, erasures)).encode()).hexdigest()
+
+    def read_followed(self) -> tuple[str, str]:
+        """Return the source's name in the base environment, and the `state` there that was last followed."""
+        name, _, state = (self.store.read(f"{self._source}/followed") or b"").decode().partition(" ")
+        return name or self._source, state
+
+    def write_followed(self, name: str, state: str) -> None:
+        self.store.write(f"{self._source}/followed", f"{name} {state}".encode())
 
     def manifest_versions(self) -> dict[int, str]:
         listed = self.store.versions(f"{self._source}/manifests").items()

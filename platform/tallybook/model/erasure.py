@@ -24,6 +24,7 @@ class Erasure(Record):
     deliveries: int | None = None
     lifted_by: str | None = None
     lifted_at: datetime | None = None
+    base_secret: str | None = Field(default=None, repr=False)  # set if the base environment has made the hashes
 
     @property
     def state(self) -> str:
@@ -38,11 +39,15 @@ class Erasures(Record):
     def in_force(self) -> list[Erasure]:
         return [erasure for erasure in self.records if not erasure.lifted_at]
 
-    def keyed_hash(self, texts: list[str]) -> str:
+    def keyed_hash(self, texts: list[str], secret: str | None = None) -> str:
         """Return SQL for the hash of one combination of values, given SQL for the text of each."""
-        return f"sha256({sql.literal(self.secret)} || CAST(to_json([{', '.join(texts)}]) AS VARCHAR))"
+        return f"sha256({sql.literal(secret or self.secret)} || CAST(to_json([{', '.join(texts)}]) AS VARCHAR))"
 
     def matches(self, columns: tuple[str, ...], texts: list[str]) -> str:
         """Return the SQL condition that the texts of these columns are erased values."""
-        hashes = {found for erasure in self.in_force if erasure.columns == columns for found in erasure.hashes}
-        return sql.among(self.keyed_hash(texts), sorted(hashes))
+        hashes: dict[str | None, set[str]] = {}
+        for erasure in self.in_force:
+            if erasure.columns == columns:
+                hashes.setdefault(erasure.base_secret, set()).update(erasure.hashes)
+        tests = [sql.among(self.keyed_hash(texts, secret), sorted(found)) for secret, found in hashes.items()]
+        return f"({' OR '.join(tests) or 'FALSE'})"

@@ -140,6 +140,14 @@ class Redaction(Record):
     as_of: datetime | None = None  # the date that its rows gave, if none of them is left
 
 
+class Inherited(Record):
+    """Which delivery of the base environment this one is, and how much of that has been taken over."""
+
+    sqn: int
+    raw: str  # the key of its bytes in the base's lake, which changes when rows are erased there
+    events: int = 0  # how many of its events have been followed
+
+
 class Manifest(Record):
     """Events are only ever added. What has been decided about the delivery follows from them."""
 
@@ -154,6 +162,7 @@ class Manifest(Record):
     undated_as_of: datetime  # the delivery's moment if its name gives none; fixed on arrival
     completes: int | None = None  # the half-written version whose bytes these continue, and which it replaces
     imported: Imported | None = None  # with it, `undated_as_of` is the time of the table's last change
+    inherited: Inherited | None = None
     redaction: Redaction | None = None  # `size` and `checksum` stay those of the file that arrived
     searched_for: str | None = None  # the config and the erasures under which the raw file was last searched
     unsearchable: str | None = None  # why that search failed, so that the file may hold erased rows

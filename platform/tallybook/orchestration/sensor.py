@@ -39,6 +39,7 @@ from tallybook.orchestration.stalls import watching_for_stalls
 from tallybook.pipeline.fetch import Arrival
 from tallybook.project import Project
 from tallybook.service import polling
+from tallybook.service.base_polling import list_base_changes
 
 INTERVAL = 10  # seconds, as are the next six
 DELIVERIES_INTERVAL = 3  # the daemon looks at its sensors every five seconds, and this one is due each time
@@ -92,6 +93,8 @@ class Tick:
                 source = self.project.source(name)
                 if name not in self.sources:
                     raise TallybookError("Reload the definitions to start loading it.")
+                if source.enabled and name not in busy:
+                    list_base_changes(self.project, source)
                 if self._should_list(source, memory, is_busy=name in busy):
                     self.lister.start(source, memory, ledger)
                     if self.lister.is_running_here(source):

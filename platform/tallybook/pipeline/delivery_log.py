@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from tallybook.config.source import Source
-from tallybook.errors import StoreError, some
+from tallybook.errors import StoreError, UsageError, some
 from tallybook.lake.layout import SourceLake
 from tallybook.lake.staged import StagedTable
 from tallybook.lake.store import Store, write_conflict
@@ -31,6 +31,7 @@ class DeliveryLog:
         """`copies` are the ledger's entries. Those that are up to date save a read of the lake each."""
         self.lake, self._confirm_lock = SourceLake(store, configured.name), confirm_lock
         self.checked_raw_files: set[int] = set()  # the deliveries whose checksum this process has taken or checked
+        self.refusal: UsageError | None = None  # set if this project may not add deliveries
         self._name, self._versions = configured.name, self.lake.manifest_versions()
         if lost := set(range(1, max(self._versions, default=0))) - self._versions.keys():
             raise self._lake_is_behind("ledger", lost)
@@ -55,7 +56,12 @@ class DeliveryLog:
         self.lake.write_spec(source)
         self._place(source, self.timeline.manifests)
 
+    def require_ownership(self) -> None:
+        if self.refusal:
+            raise self.refusal
+
     def add(self, manifest: Manifest) -> Delivery:
+        self.require_ownership()
         self._write(manifest)
         delivery = self.timeline.add(manifest)
         self.unpublished.update(self.timeline.related(delivery))

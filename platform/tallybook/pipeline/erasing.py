@@ -11,7 +11,7 @@ from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.errors import ConfigError, some
 from tallybook.history import scopes
-from tallybook.model.erasure import Erasures
+from tallybook.model.erasure import Erasure, Erasures
 from tallybook.model.manifest import Manifest, Redaction
 from tallybook.model.scope import scope_is_in_rows
 from tallybook.model.timeline import Delivery, for_delivery
@@ -38,10 +38,15 @@ def require_erased_columns(source: Source, erasures: Erasures) -> None:
             )
 
 
-def selectors_of(erasures: Erasures) -> list["Selector"]:
+def _searchable(source: Source, erasures: Erasures) -> list[Erasure]:
+    """Return the erasures in force, without those of a base environment whose columns this config lacks."""
+    return [e for e in erasures.in_force if not e.base_secret or hashed_types(source, e.columns) == e.types]
+
+
+def selectors_of(source: Source, erasures: Erasures) -> list["Selector"]:
     from tallybook.redaction import Selector
 
-    chosen_by = dict.fromkeys(erasure.columns for erasure in erasures.in_force)
+    chosen_by = dict.fromkeys(erasure.columns for erasure in _searchable(source, erasures))
     return [Selector(columns, partial(erasures.matches, columns)) for columns in chosen_by]
 
 
@@ -50,9 +55,10 @@ class Eraser:
 
     def __init__(self, log: DeliveryLog, engine: Engine, erasures: Erasures) -> None:
         self._log, self._engine, self._erasures = log, engine, erasures
-        self._newest = max((erasure.number for erasure in erasures.in_force), default=0)
+        in_force = _searchable(log.source, erasures)
+        self._newest = max((erasure.number for erasure in in_force), default=0)
         self._searched_for = f"{log.source.fingerprint}/{self._newest}"
-        self._columns = list(dict.fromkeys(erasure.columns for erasure in erasures.in_force))
+        self._columns = list(dict.fromkeys(erasure.columns for erasure in in_force))
 
     def is_due(self, manifest: Manifest) -> bool:
         """Return whether a raw file has to be searched. Another config may find rows that the last one could not."""
@@ -62,7 +68,7 @@ class Eraser:
         from tallybook.redaction import redact  # a source with no erasure needs no Arrow
 
         with self._engine.scope():
-            return redact(self._engine, self._config_of(delivery), raw, selectors_of(self._erasures))
+            return redact(self._engine, self._config_of(delivery), raw, selectors_of(self._log.source, self._erasures))
 
     def apply(self, delivery: Delivery, raw: Path) -> Path | None:
         """Return the raw file without the erased rows, or None if it stays as it is. The caller saves the manifest."""

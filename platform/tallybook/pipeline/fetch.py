@@ -137,6 +137,9 @@ def _land(log: DeliveryLog, engine: Engine, origin: Origin, arrival: Arrival) ->
         completes=previous.sqn if previous and _completes(copy, previous) else None,
     )
     twins = [other for other in log.timeline.manifests if other.checksum == manifest.checksum]
+    if previous and previous.inherited and any(twin.name == manifest.name for twin in twins):
+        copy.unlink()  # the base has replaced this version, and a copy that is left here must not undo that
+        return None
     if twins and all(twin.is_purged for twin in twins):  # purged bytes have come back, perhaps under another name
         copy.unlink()
         manifest.completes = None
@@ -147,6 +150,7 @@ def _land(log: DeliveryLog, engine: Engine, origin: Origin, arrival: Arrival) ->
 
 def store_delivery(log: DeliveryLog, engine: Engine, manifest: Manifest, copy: Path, started: float | None) -> Delivery:
     """Put a new delivery's bytes into the lake, without any erased rows, and then its manifest."""
+    log.require_ownership()
     eraser = Eraser(log, engine, log.erasures)
     if eraser.is_due(manifest):
         (folder := engine.file(".arrived")).mkdir()

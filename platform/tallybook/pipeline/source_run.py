@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from tallybook.config.source import Source
 from tallybook.core.progress import Progress, silent
-from tallybook.errors import RebuildRefusedError, TallybookError, UsageError, plain_system_errors
+from tallybook.errors import ConfigError, RebuildRefusedError, TallybookError, UsageError, plain_system_errors
 from tallybook.history.judge import Refusal
 from tallybook.lake import layout, moves
 from tallybook.model.manifest import Signature
@@ -15,6 +15,8 @@ from tallybook.model.timeline import Delivery
 from tallybook.origins.base import OriginError
 from tallybook.pipeline.commit import Committer
 from tallybook.pipeline.delivery_log import DeliveryLog
+from tallybook.pipeline.following import follow_base
+from tallybook.pipeline.ownership import check_ownership
 from tallybook.pipeline.planner import Planner
 from tallybook.pipeline.publish import Publisher
 from tallybook.pipeline.purge import discard_purged_files
@@ -31,6 +33,7 @@ class SourceRun:
     planner: Planner
     publisher: Publisher
     progress: Progress
+    has_base: bool = False
     notes: list[str] = field(default_factory=list)
     errors: list[TallybookError] = field(default_factory=list)  # those that did not stop the run
 
@@ -39,8 +42,13 @@ class SourceRun:
         known = set(self.log.timeline.by_sqn)
         try:
             fetched = self.planner.fetch(only)
-        except OriginError as error:
-            self.errors.append(error)
+        except (OriginError, ConfigError) as error:
+            if self.has_base:  # a developer may have neither the inbox nor the origin's credentials
+                self.notes.append(f"Only the base's deliveries are loaded. {error}")
+            elif isinstance(error, OriginError):
+                self.errors.append(error)
+            else:
+                raise
         else:
             self.notes += fetched.notes
             self.errors += fetched.errors
@@ -119,6 +127,7 @@ def open_source(
     """
     with plain_system_errors(), project.ledger() as ledger:
         format_version = layout.check_format(project.store())
+        base = project.base_store() if project.settings.base else None
         ledger.prepare()
         with ledger.lock(source.name), _unmoved(project, source.name), project.open_stores(source.name) as stores:
             entries = {entry.delivery_sqn: entry for entry in ledger.entries(source.name)}
@@ -128,12 +137,18 @@ def open_source(
             log.require_all_of_ledger(entries)
             if not entries:  # the warehouse has to tell, before new files take the numbers of lost ones
                 log.require_all_of_warehouse(stores.warehouse.loaded(source.name))
+            if writing:
+                check_ownership(project, source, stores, log, bool(entries))
+            if base:
+                log.require_ownership()
             if writing and format_version < layout.FORMAT_VERSION:
                 layout.mark(stores.lake)
             if writing and log.is_new:
                 log.lake.write_spec(source)
             planner = Planner(project, source, stores, log, progress)
-            run = SourceRun(stores, log, planner, Publisher(ledger, log, entries), progress)
+            run = SourceRun(stores, log, planner, Publisher(ledger, log, entries), progress, has_base=base is not None)
+            if writing and base:
+                run.notes += follow_base(log, base, planner.stager)
             if writing:
                 run.finish_erasures()
             yield run

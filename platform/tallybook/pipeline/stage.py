@@ -82,7 +82,7 @@ class Stager:
             source = source.but(as_of=type(source.as_of)(), delivery=replace(source.delivery, as_of=as_of))
         if not source.wrangle:
             return stage_file(self._engine, source, raw, delivery.sqn, base)
-        if delivery.manifest.unsearchable and (selectors := selectors_of(self._log.erasures)):
+        if delivery.manifest.unsearchable and (selectors := selectors_of(source, self._log.erasures)):
             from tallybook.redaction.wrangled import open_withholding
 
             withholding = partial(open_withholding, name=delivery.name, selectors=selectors)
@@ -203,7 +203,8 @@ class Stager:
     def _make(self, delivery: Delivery, earlier: Staged | None) -> tuple[Staged, dict[Part, Path]]:
         """Stage on the cluster or on this machine. Hooks run here, and a table that may be a base is remade here."""
         was_staged_here = earlier and earlier.checksums and not earlier.is_in_pieces
-        if self.comparer and not self._source.wrangle and not was_staged_here and not delivery.is_import:
+        stays_here = self._source.wrangle or was_staged_here or delivery.is_import or delivery.manifest.inherited
+        if self.comparer and not stays_here:
             staged = self.comparer.stage(delivery, self._log.raw_file(delivery))
             return _counting_erased(staged, delivery, self._source), {}
         return self.read_raw(delivery, self._source, self._base_for(delivery), commit_chunks=True)

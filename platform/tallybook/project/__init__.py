@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 from tallybook.config.configs import Configs
 from tallybook.config.source import Source
 from tallybook.core.engine import Engine
-from tallybook.errors import ConfigError
+from tallybook.errors import ConfigError, StoreError, TallybookError, plain_system_errors
 from tallybook.lake import open_store
-from tallybook.lake.layout import SourceLake
+from tallybook.lake.based import BasedStore
+from tallybook.lake.layout import SourceLake, check_format
 from tallybook.lake.moves import refuse_half_moved
 from tallybook.lake.store import Store
 from tallybook.warehouse import open_warehouse, validate_for_warehouse
@@ -56,7 +57,23 @@ class Project(Configs):
         validate_for_warehouse(warehouse, source)
 
     def store(self) -> Store:
-        return open_store(self.settings.location("lake"), self.root)
+        own = open_store(self.settings.location("lake"), self.root)
+        return BasedStore(own, self.base_store) if self.settings.base else own
+
+    def base_store(self) -> Store:
+        """Open the lake of the environment that this one is based on. Callers only read it."""
+        base = self.settings.base
+        assert base
+        try:
+            with plain_system_errors():
+                store = open_store(base.location("lake"), self.root)
+                if not check_format(store):
+                    where = base.address("lake", self.root)
+                    raise StoreError(f"There is no lake at {where}. Check its `lake` setting, or run it first.")
+        except TallybookError as error:
+            error.args = (f"The environment {self.settings.env} cannot read its base, {base.env}. {error}",)
+            raise
+        return store
 
     @contextmanager
     def ledger(self) -> Iterator["Ledger"]:

@@ -191,6 +191,8 @@ def lift(project: Project, source: Source, number: int) -> None:
                 note_destruction(run.log.lake)
                 manifest.searched_for, manifest.redaction.withheld, manifest.redaction.is_staged = None, 0, False
                 run.log.save(manifest)
+        if erasure.base_secret:
+            raise UsageError(f"Erasure {number} was made in the base environment, so it can be lifted only there.")
         erasure.hashes, erasure.lifted_by, erasure.lifted_at = [], _user(), datetime.now(UTC)
         run.log.lake.write_erasures(run.log.erasures)
 

@@ -1,10 +1,10 @@
-"""Renames or removes a whole source.
+"""Renames, removes or claims a whole source.
 
 Whatever can refuse does so first. Then the move is recorded in the lake, which stops every load of its names, and each
 store takes its step. A step that is done already does nothing, so a second try finishes an interrupted move.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +18,7 @@ from tallybook.errors import ConfigError, StoreError, UsageError, plain_system_e
 from tallybook.lake import layout, moves
 from tallybook.lake.moves import Move
 from tallybook.ledger.base import Ledger
+from tallybook.pipeline import ownership
 from tallybook.pipeline.source_run import open_source
 from tallybook.project import Project, Stores
 from tallybook.service.purging import OUT_OF_REACH
@@ -52,7 +53,7 @@ def rename(project: Project, old: str, new: str) -> list[str]:
             move.end(lake)
         lacks_tables = not all(table in warehouse.relations_of(new) for table in table_names(new))
         is_incomplete = lacks_tables and moves.has_deliveries(lake, new)
-    project = Project(project.root)
+    project = Project(project.root, project.settings.env)
     if not project.files_of(new):
         notes.append(f"It has no config. Write configs/{new}.yaml to load it again.")
     elif is_incomplete:  # as in a warehouse of format 1, where the views could not be made under the new name
@@ -94,6 +95,14 @@ def remove(project: Project, name: str, *, confirmed: bool = False) -> list[str]
             notes = [f"Removed {contents}.", *_move_files(project, files), *broken, *left, OUT_OF_REACH]
             move.end(lake)
     return notes
+
+
+def claim(project: Project, names: Sequence[str]) -> list[str]:
+    """Let a project that has moved add files to these sources, or to all. Return what to tell the user."""
+    sources = [project.source(name) for name in project.chosen(names)]
+    for source in sources:
+        ownership.claim(project, source)
+    return [f"This project may now add files to {source.name}." for source in sources]
 
 
 @dataclass(frozen=True)

@@ -141,6 +141,8 @@ class Service:
 
     def _act(self, action: Callable[..., Outcome], sources: Sequence[str], *, alert_errors: bool) -> Summary:
         """Run an action on each source, and send the alerts. An error in one source does not stop the next."""
+        if self.project.settings.base and not self.project.settings.alerts.are_on:
+            self.project.base_store()  # a base that cannot be read stops the request before anything is written
         summary = Summary()
         for name in sources:
             try:

@@ -44,7 +44,7 @@ class Instance:
     """A project's Dagster instance. Creating one sets environment variables that Dagster's processes inherit."""
 
     def __init__(self, project: Project) -> None:
-        self._project, self.home = project, project.root / "data" / "dagster"
+        self._project, self.home = project, project.root / project.settings.data_folder / "dagster"
         stores = map(project.settings.location, ("ledger", "warehouse"))
         self._database = next((url for url in stores if scheme_of(url) in ("postgres", "postgresql")), None)
         self.broker = broker_of(project)

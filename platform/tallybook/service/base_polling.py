@@ -1,0 +1,16 @@
+"""Lets an orchestrator notice what is new in an environment's base."""
+
+from tallybook.config.source import Source
+from tallybook.lake.layout import SourceLake
+from tallybook.pipeline.following import unfollowed
+from tallybook.pipeline.source_run import open_source
+from tallybook.project import Project
+
+
+def list_base_changes(project: Project, source: Source) -> None:
+    """Put the base's new deliveries and decisions into the environment's ledger, where they call for a run."""
+    if project.settings.base and unfollowed(
+        SourceLake(project.store(), source.name), project.base_store(), source.name
+    ):
+        with open_source(project, source) as run:
+            run.publisher.publish()
