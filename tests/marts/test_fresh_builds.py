@@ -26,6 +26,20 @@ SHAPES = {
     "itself": f"SELECT date, n + (SELECT count(n) FROM marts.itself) AS n FROM marts.daily WHERE {ON_DAY}",
 }
 ENTRIES = {"total": {"look_back": 0}, "itself": {"columns": {"date": "date", "n": "integer"}}}
+IN_PERIOD = "{0} >= '{{{{ period_start }}}}' AND {0} < '{{{{ period_end }}}}'"
+WEEKS, MONTHS = {"every": "week", "end": "2024-01-28"}, {"every": "month", "start": "2023-11-01", "end": "2024-02-29"}
+# Each seed takes one chain of marts with other periods.
+CHAINS = [
+    {
+        "monthly": (f"SELECT {DAY}, sum(n) AS n FROM {{{{ as_of('t') }}}}", MONTHS),
+        "of_month": (f"SELECT {DAY}, sum(n) AS n FROM marts.monthly WHERE date <= '{{{{ ds }}}}'", {}),
+    },
+    {
+        "whole": ("SELECT i, (SELECT sum(n) FROM marts.daily) AS n FROM range(4) AS r(i)", {"every": "change"}),
+        "of_whole": (f"SELECT {DAY}, sum(n) AS n FROM marts.whole", WEEKS),
+    },
+    {"weekly": (f"SELECT {DAY}, sum(n) AS n FROM history.t WHERE {IN_PERIOD.format('happened')}", WEEKS)},
+]
 
 
 @pytest.mark.parametrize(("seed", "load"), [(1, "delta"), (2, "append"), (3, "snapshot")])
@@ -36,6 +50,9 @@ def test_any_order_of_late_corrected_and_retracted_files_gives_a_fresh_builds_ro
     shapes = ["daily", "total", *list(SHAPES)[1 + seed :: 3]]  # the three seeds share the other shapes
     for name in shapes:
         mart(site, name, SHAPES[name], end="2024-01-04", **ENTRIES.get(name, {}))
+    for name, (query, entries) in CHAINS[seed - 1].items():
+        mart(site, name, query, **{"end": "2024-01-04"} | entries)
+        shapes.append(name)
 
     def deliver(day):
         lines = [

@@ -16,6 +16,8 @@ def events(*days):
 
 def mart(site, name, sql, **entries):
     config = {"start": "2024-01-01", "end": "2024-01-06", "sql": sql} | entries
+    if config.get("every") == "change":
+        config = {"sql": sql} | entries
     (site.root / "configs/marts").mkdir(exist_ok=True)
     (site.root / f"configs/marts/{name}.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
 

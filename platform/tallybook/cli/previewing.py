@@ -28,7 +28,7 @@ def preview(source: str, file: str, format: str, rows: int) -> None:
 
     project = Project()
     sources, named_marts = project.split([source])
-    if named_marts and (not sources or re.fullmatch(r"\d{4}-\d\d-\d\d", file)):
+    if named_marts and (not sources or re.fullmatch(r"\d{4}-\d\d-\d\d(T\d\d:\d\d)?|all", file)):
         mart_commands.preview(project, source, file, format)
         return
     with project.open_stores() as stores:

@@ -21,7 +21,9 @@ def stuck_days(mart: Mart, days: Iterable[Day], delay: float = 0) -> Findings:
             key=f"{topic}/{day.status}",
             title=f"marts.{mart.name}: {day.date} {'is still waiting' if is_waiting else 'has failed'}",
             reason=day.reason or "",
-            advice=[f"To see its SQL and rows: tallybook preview {mart.name} {day.date}"],
+            advice=[
+                f"To see its SQL and rows: tallybook preview {mart.name} {'all' if mart.grain.is_whole else day.date}"
+            ],
             page=mart_day_page(mart.name, day.date),
             is_fault=True,
             delay=delay if is_waiting else 0,

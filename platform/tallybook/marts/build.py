@@ -4,9 +4,10 @@ import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime
 
 from tallybook.config.mart import READY
+from tallybook.config.periods import day_of, moment
 from tallybook.core import sql
 from tallybook.core.progress import Progress, silent
 from tallybook.errors import QueryError, plain_system_errors, plural
@@ -25,10 +26,18 @@ class Review:
 
     def __init__(self, plan: Plan, stores: Stores) -> None:
         self.plan, self._warehouse = plan, stores.warehouse
-        self._state = State(stores.warehouse, plan.name)
+        self._state, self._grain = State(stores.warehouse, plan.mart), plan.mart.grain
         self.days = self._state.days()
-        self._upstream = {name: State(stores.warehouse, name).days() for name in plan.upstream}
+        self._upstream = {name: State(stores.warehouse, other.mart).days() for name, other in plan.upstream.items()}
         self._inputs = Inputs(plan, stores, self._state, self._upstream)
+        if self._inputs.has_other_grain:
+            self.days = {}
+        # A period may wait for no period of a mart with another grain, but it cannot be built before that mart is.
+        self._unbuilt = [
+            name
+            for name, days in self._upstream.items()
+            if plan.upstream[name].mart.grain != self._grain and all(day.rows is None for day in days.values())
+        ]
         awaited = [("history", read.source.name) for query in plan.ready.values() for read in query.sources]
         awaited += [("marts", name) for name in sorted(plan.awaited_marts)]
         with stores.warehouse.connected():
@@ -56,9 +65,9 @@ class Review:
 
     def signature(self, day: date) -> str:
         """Return a hash of a day's inputs, including the upstream days that it waits for but does not read."""
-        read = [_stamp(days.get(d)) for days in self._upstream.values() for d in self.plan.window(day)]
-        past = _stamp(self.days.get(day - timedelta(1))) if self.plan.depends_on_past else None
-        return digest(self.plan.fingerprint, self._inputs.signature(day), read, past)
+        read = [_stamp(days.get(d)) for name, days in self._upstream.items() for d in self.plan.window(day, name)]
+        past = _stamp(self.days.get(self._grain.shift(day, -1))) if self.plan.depends_on_past else None
+        return digest(self.plan.fingerprint, self._inputs.signature(day), read, past, *self._unbuilt)
 
     def waiting(self, day: date) -> Day | None:
         """Return the day's new record if it cannot be built yet. It loses its rows if their inputs are gone."""
@@ -66,15 +75,26 @@ class Review:
             return Day(day, "waiting", f"The source {self._inputs.missing[0]} has not been run.")
         if self._missing_tables:
             return Day(day, "waiting", f"Not ready: there is no {self._missing_tables[0]} yet.")
-        needed = [(name, d, days.get(d)) for name, days in self._upstream.items() for d in self.plan.window(day)]
-        if self.plan.depends_on_past and day > self.plan.mart.start:
-            needed.append((self.plan.name, day - timedelta(1), self.days.get(day - timedelta(1))))
+        needed = [(name, d, days.get(d)) for name, days in self._upstream.items() for d in self.plan.window(day, name)]
+        if self._grain.is_whole:
+            needed += [
+                (name, d, known)
+                for name, days in self._upstream.items()
+                for d, known in days.items()
+                if known.status == "failed"
+            ]
+        if self.plan.depends_on_past and day > self.plan.mart.first_day:
+            needed.append((self.plan.name, self._grain.shift(day, -1), self.days.get(self._grain.shift(day, -1))))
         if lacking := [(name, d, known) for name, d, known in needed if not known or known.status != "built"]:
             name, first, _ = lacking[0]
             start = self.plan.upstream.get(name, self.plan).mart.start
-            reason = f"It waits for {first} of {name}" + (f", which starts only on {start}." if first < start else ".")
+            reason = f"It waits for {first} of {name}" + (
+                f", which starts only on {start}." if moment(first) < moment(start) else "."
+            )
             is_gone = any(not known or known.rows is None for *_, known in lacking)
             return replace(Day(day, "waiting") if is_gone else self._current(day), status="waiting", reason=reason)
+        if self._unbuilt:
+            return Day(day, "waiting", f"It waits for {self._unbuilt[0]} to be built.")
         if unmet := self.unmet("ready", self.plan.ready, day):
             return Day(
                 day, "waiting", f"Not ready: {', '.join(unmet)}.", failed_checks=" ".join(READY + n for n in unmet)
@@ -139,12 +159,15 @@ class Builder(Review):
             return
         with self._warehouse.connected(write=True):
             self._state.prepare()
+            if self._inputs.has_other_grain:
+                self._state.clear()
+                self._inputs.has_other_grain = False
             self._state.save_spans(added, obsolete)
             for unready in self._unready:  # the lost input is no longer recorded, so this marks them out of date
                 self._state.record(self.days[unready.date])
             self._unready = []
             self._delete([day for day in outside if self.days[day].rows is not None])
-            self._state.forget(sql.among('"date"', outside))
+            self._state.forget(outside)
         self.days = {day: known for day, known in self.days.items() if day not in outside}
 
     def _remove_stray_rows(self) -> None:
@@ -154,11 +177,11 @@ class Builder(Review):
             stray = self._state.row_counts().keys() - built
             self._delete([day for day in stray if day])
             if None in stray:
-                self._warehouse.execute(f'DELETE FROM {self._table} WHERE "date" IS NULL')
+                self._warehouse.execute(f"DELETE FROM {self._table} WHERE {sql.name(self._grain.column)} IS NULL")
 
     def _delete(self, days: list[date]) -> None:
         for first in range(0, len(days), DAYS_AT_ONCE):
-            dated = sql.among('"date"', sorted(days)[first : first + DAYS_AT_ONCE])
+            dated = self._state.rows_of(sorted(days)[first : first + DAYS_AT_ONCE])
             self._warehouse.execute(f"DELETE FROM {self._table} WHERE {dated}")
 
     def _build_day(self, day: date) -> Day:
@@ -178,7 +201,7 @@ class Builder(Review):
         before = self.days.get(day.date)
         if day != before:
             if day.rows is None and before and before.rows is not None:
-                self._warehouse.execute(f'DELETE FROM {self._table} WHERE "date" = {sql.literal(day.date)}')
+                self._delete([day.date])
             self._state.record(day)
             self.days[day.date] = day
         return day
@@ -187,7 +210,7 @@ class Builder(Review):
         started = time.monotonic()
         declared = {name: column.sql_type for name, column in self.plan.mart.columns.items()}
         if declared and not self._has_shape:
-            self._shape(declared)
+            self._shape(declared | self._grain.columns if self._grain.every == "hour" else declared)
         with self._warehouse.materialized(self.rows_query(day)) as new_rows:
             rows = self._put(day, new_rows)
         failed, seconds = self.unmet("checks", self.plan.checks, day), round(time.monotonic() - started, 3)
@@ -197,33 +220,34 @@ class Builder(Review):
 
     def _put(self, day: date, new_rows: str) -> int:
         """Replace the day's rows with those of a table, and return their number."""
-        warehouse, on_day = self._warehouse, sql.literal(day)
-        types = warehouse.columns(new_rows)
-        date_column = next((name for name in types if name.lower() == "date"), None)
-        if date_column is None:
-            raise QueryError("The query gives no `date` column.", is_about_data=False)
-        is_dated = f"CAST({sql.name(date_column)} AS DATE) = {on_day}"
+        warehouse, grain, own = self._warehouse, self._grain, self._grain.values(day)
+        types = {
+            name.lower() if name.lower() in own else name: (name, kind)
+            for name, kind in warehouse.columns(new_rows).items()
+        }
+        if own and grain.column not in types:
+            raise QueryError(f"The query gives no `{grain.column}` column.", is_about_data=False)
+        tests = [
+            f"CAST({sql.name(types[c][0])} AS {grain.columns[c]}) = {sql.literal(own[c])}" for c in own if c in types
+        ]
+        is_dated = " AND ".join(tests) or "TRUE"
         [(rows, dated)] = warehouse.query(f"SELECT count(*), count(CASE WHEN {is_dated} THEN 1 END) FROM {new_rows}")
         if rows != dated:
-            stray = plural(rows - dated, "row")
-            raise QueryError(
-                f"The query gives {stray} whose date is not {day}. Filter on {{{{ ds }}}}.", is_about_data=False
-            )
+            advice = "Filter on {{ ds }}." if grain.every == "day" else "Give each row {{ period_start }}."
+            problem = f"The query gives {plural(rows - dated, 'row')} whose {grain.column} is not {day}. {advice}"
+            raise QueryError(problem, is_about_data=False)
         if not self._has_shape:
-            self._shape(
-                {("date" if name == date_column else name): kind for name, kind in types.items()} | {"date": "DATE"}
-            )
-        others = [name for name in types if name != date_column]
-        warehouse.execute(f'DELETE FROM {self._table} WHERE "date" = {on_day}')
-        values = ", ".join([on_day, *map(sql.name, others)])
-        warehouse.query(f"INSERT INTO {self._table} ({sql.names(['date', *others])}) SELECT {values} FROM {new_rows}")
+            self._shape({name: kind for name, (_, kind) in types.items()} | grain.columns)
+        others = [name for name in types if name not in own]
+        self._delete([day])
+        values = ", ".join([*map(sql.literal, own.values()), *map(sql.name, others)])
+        warehouse.query(f"INSERT INTO {self._table} ({sql.names([*own, *others])}) SELECT {values} FROM {new_rows}")
         return int(rows)
 
     def _shape(self, columns: dict[str, str]) -> None:
-        if self._warehouse.shape_mart(
-            self.plan.name, columns, len(self.plan.mart.days)
-        ):  # a new shape empties the table
-            self._state.forget('"rows" IS NOT NULL')
+        dates = None if self._grain.is_whole else len(set(map(day_of, self.plan.mart.days)))
+        if self._warehouse.shape_mart(self.plan.name, columns, dates):  # a new shape empties the table
+            self._state.forget_built()
             self.days = {day: known for day, known in self.days.items() if known.rows is None}
         self._has_shape = True
 

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
 from pathlib import Path
@@ -14,14 +14,15 @@ from sqlglot import Dialects
 
 from tallybook.config import document
 from tallybook.config.base import one_of
-from tallybook.config.mart import Mart, days_between
+from tallybook.config.mart import Mart
+from tallybook.config.periods import DAILY, WHOLE, moment
 from tallybook.errors import ConfigError, UsageError, suggest
 from tallybook.marts.macros import SqlMistake
 from tallybook.marts.probe import offsets_read
 from tallybook.marts.query import Names, Query, TableRead
 from tallybook.project import Project
 
-BUILD_RECORDS = ("metadata.mart_day", "metadata.mart_reach")
+BUILD_RECORDS = ("metadata.mart_day", "metadata.mart_hour", "metadata.mart_reach")
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Plan:
     upstream: dict[str, "Plan"]
     reads_any_day_of: set[str]  # the upstream marts whose days it does not read at a fixed distance
     chart_mistakes: list[ConfigError]  # the mistakes of the charts that are left out of `mart.charts`
+    awaited: list[Mart]  # the other marts that `ready` reads, except those whose config has a mistake
 
     @property
     def name(self) -> str:
@@ -77,9 +79,15 @@ class Plan:
     def awaited_marts(self) -> set[str]:
         return {read.mart for query in self.ready.values() for read in query.marts} - {self.name}
 
-    def window(self, day: date) -> list[date]:
-        """Return the days of each upstream mart that a day waits for."""
-        return days_between(day - timedelta(self.look_back), day)
+    def window(self, day: date, upstream: str) -> list[date]:
+        """Return the periods of an upstream mart that a period waits for: those that end in it or in its look-back."""
+        grain, other = self.mart.grain, self.upstream[upstream].mart
+        if other.grain.is_whole or grain.is_whole:
+            return [WHOLE] if other.grain.is_whole else []
+        start = grain.shift(day, -self.look_back)
+        ending = other.grain.between(start, other.grain.shift(grain.shift(day, 1), -1))
+        # A period that began before both the window and the upstream mart will never be built.
+        return [period for period in ending if moment(period) >= min(moment(start), moment(other.start))]
 
     @cached_property
     def fingerprint(self) -> str:
@@ -87,7 +95,8 @@ class Plan:
         named = {"": self.query} | {f"ready {n}": q for n, q in self.ready.items()} | self.checks
         texts = {name: query.tree.sql(comments=False) for name, query in named.items()}
         types = {name: column.type for name, column in self.mart.columns.items()}
-        return hashlib.sha256(json.dumps([texts, types], sort_keys=True).encode()).hexdigest()
+        every = [] if self.mart.grain == DAILY else [self.mart.every]
+        return hashlib.sha256(json.dumps([texts, types, *every], sort_keys=True).encode()).hexdigest()
 
 
 class Catalog:
@@ -99,8 +108,10 @@ class Catalog:
             sources={name.lower(): name for name in project.source_names},
             marts={name: paths[0].stem for name, paths in self._files.items()},
             source=cache(project.source),
+            grain=lambda name: mart.grain if (mart := self._config(name)) else DAILY,
         )
         self._plans: dict[str, Plan] = {}
+        self._configs: dict[str, Mart | None] = {}
         self._reading: list[str] = []
 
     @property
@@ -135,6 +146,14 @@ class Catalog:
         late_names = {plan.name for plan in late}
         return [plan for plan in plans if plan.name not in late_names] + late, mistakes
 
+    def _config(self, name: str) -> Mart | None:
+        """Return a mart's config without planning it, or None if it has a mistake, which planning reports."""
+        if name not in self._configs:
+            path, self._configs[name] = self._files[name.lower()][0], None
+            with suppress(ConfigError):
+                self._configs[name] = document.read_with_optional(path, path.name, Mart, "charts", name=path.stem)[0]
+        return self._configs[name]
+
     def _read(self, path: Path, *duplicates: Path) -> Plan:
         shown_as = f"configs/marts/{path.name}"
         if duplicates:
@@ -144,7 +163,8 @@ class Catalog:
         def query(entry: str, text: str) -> Query:
             try:
                 one_of(mart.dialect, filter(None, (dialect.value for dialect in Dialects)), "a dialect")
-                return Query(_text(text, path.parent), mart.dialect, self.tables, mart.name if entry == "sql" else None)
+                builds = mart.name if entry == "sql" else None
+                return Query(_text(text, path.parent), mart.dialect, self.tables, builds, mart.grain)
             except ValueError as error:
                 if isinstance(error, SqlMistake) and _is_file_name(text):
                     place = f"configs/marts/{text.strip()}, line {error.line}"
@@ -155,14 +175,24 @@ class Catalog:
         ready = {name: query(f"ready.{name}", text) for name, text in mart.ready.items()}
         checks = {name: query(f"checks.{name}", text) for name, text in mart.checks.items()}
         try:
-            unbounded = _check_reads(mart, main)
+            unbounded = _check_reads(mart, main, self.tables)
         except ValueError as error:
             raise ConfigError(f"{shown_as}: {error}") from None
         upstream = {read.mart: self.plan(read.mart) for read in main.marts if read.mart != mart.name}
         for read in (read for other in (*ready.values(), *checks.values()) for read in other.marts):
             with suppress(ConfigError):  # planning it now builds it first, unless that would make a cycle
                 self.plan(read.mart)
-        plan = Plan(mart, main, ready, checks, upstream, unbounded, chart_mistakes)
+        awaited = sorted({read.mart for other in ready.values() for read in other.marts} - {mart.name})
+        plan = Plan(
+            mart,
+            main,
+            ready,
+            checks,
+            upstream,
+            unbounded,
+            chart_mistakes,
+            list(filter(None, map(self._config, awaited))),
+        )
         if records := [read.name for read in plan.watched_tables if read.name in BUILD_RECORDS]:
             raise ConfigError(
                 f"{shown_as}: sql: {records[0]} changes with each day that is built, so the mart would never be up "
@@ -196,16 +226,20 @@ def _text(entry: str, folder: Path) -> str:
         raise ValueError(f"{entry.strip()} is not UTF-8 text.") from None
 
 
-def _check_reads(mart: Mart, query: Query) -> set[str]:
+def _check_reads(mart: Mart, query: Query, names: Names) -> set[str]:
     """Refuse a query that reads a fixed span of days without waiting for it. Return `Plan.reads_any_day_of`."""
-    if not any(select.is_star or select.output_name.lower() == "date" for select in query.tree.selects):
+    grain, column = mart.grain, mart.grain.column
+    if grain.columns and not any(s.is_star or s.output_name.lower() == column for s in query.tree.selects):
+        if column == "hour":
+            raise ValueError("sql: the query needs an `hour` column, such as TIMESTAMPTZ '{{ period_start }}' AS hour.")
         raise ValueError("sql: the query needs a `date` column, such as DATE '{{ ds }}' AS date.")
     unbounded = set()
     for read in query.marts:
-        offsets = offsets_read(query.template, read.condition) if read.condition else None
+        is_daily = grain == names.grain(read.mart) == DAILY
+        offsets = offsets_read(query.template, read.condition) if read.condition and is_daily else None
         if read.mart == mart.name:
-            if "date" not in mart.columns:
-                raise ValueError("columns: a mart that reads itself has to list its columns, `date` among them.")
+            if column not in mart.columns:
+                raise ValueError(f"columns: a mart that reads itself has to list its columns, `{column}` among them.")
         elif offsets is None:
             unbounded.add(read.mart)
         elif offsets[1] > 0:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from tallybook.config.chart import Chart
+from tallybook.config.mart import Mart
 from tallybook.errors import ConfigError, suggest
 from tallybook.marts.catalog import Catalog, Plan
 from tallybook.marts.query import Query
@@ -21,11 +22,13 @@ def validate_charts(catalog: Catalog, plan: Plan) -> None:
 
 def validated_query(catalog: Catalog, plan: Plan, chart: Chart) -> Query | None:
     """Return the chart's own query, if it has one. Raise ConfigError if the chart has a mistake."""
-    query = _parsed(catalog, chart.sql, plan.mart.dialect) if chart.sql else None
+    query = _parsed(catalog, chart.sql, plan.mart) if chart.sql else None
     selects = (query or plan.query).tree.selects
     if all(select.output_name and not select.is_star for select in selects):
         for name in chart.named_columns:
-            find_column(name, [select.output_name for select in selects])
+            find_column(
+                name, [*(select.output_name for select in selects), *(() if query else plan.mart.grain.columns)]
+            )
     return query
 
 
@@ -37,9 +40,9 @@ def find_column(name: str, columns: Iterable[str]) -> str:
     return by_lower[name.lower()]
 
 
-def _parsed(catalog: Catalog, text: str, dialect: str) -> Query:
+def _parsed(catalog: Catalog, text: str, mart: Mart) -> Query:
     try:
-        query = Query(text, dialect, catalog.tables)
+        query = Query(text, mart.dialect, catalog.tables, grain=mart.grain)
     except ValueError as error:
         raise ConfigError(f"sql: {error}") from None
     if query.sources or query.other_tables:

@@ -50,11 +50,15 @@ def would_fail(warehouse: Warehouse, plan: Plan, day: date, columns: Sequence[st
 
 def _table_with_day(warehouse: Warehouse, plan: Plan, day: date, columns: Sequence[str]) -> exp.Query:
     """Return a query for what the mart's table would hold once the day is built."""
-    table, others = sql.name("marts", plan.name), [name for name in columns if name.lower() != "date"]
-    values = ", ".join([f'{sql.literal(day)} AS "date"', *map(sql.name, others)])
+    table, own = sql.name("marts", plan.name), plan.mart.grain.values(day)
+    others = [name for name in columns if name.lower() not in own]
+    values = ", ".join(
+        [*(f"{sql.literal(value)} AS {sql.name(name)}" for name, value in own.items()), *map(sql.name, others)]
+    )
     query = f"SELECT {values} FROM new_rows"
-    if warehouse.has_table("marts", plan.name) and set(warehouse.columns(table)) == {"date", *others}:
-        query += f' UNION ALL SELECT {sql.names(["date", *others])} FROM {table} WHERE "date" <> {sql.literal(day)}'
+    if own and warehouse.has_table("marts", plan.name) and set(warehouse.columns(table)) == {*own, *others}:
+        other_days = f"{sql.name(plan.mart.grain.column)} <> {sql.literal(day)}"
+        query += f" UNION ALL SELECT {sql.names([*own, *others])} FROM {table} WHERE {other_days}"
     tree = sqlglot.parse_one(query, "duckdb")
     assert isinstance(tree, exp.Query)
     next(found for found in tree.find_all(exp.Table) if not found.db).replace(plan.query.tree.subquery("new_rows"))

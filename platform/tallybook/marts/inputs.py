@@ -5,6 +5,7 @@ no longer the one that it was built with: so no crash, restore or order of event
 """
 
 import hashlib
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -13,9 +14,12 @@ from itertools import accumulate
 
 from sqlglot import exp
 
+from tallybook.config.mart import Mart
+from tallybook.config.periods import day_of, moment
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import sql
 from tallybook.marts.catalog import Plan
+from tallybook.marts.macros import Point
 from tallybook.marts.probe import Span, matching_days
 from tallybook.marts.query import SourceRead
 from tallybook.marts.state import Day, State
@@ -103,31 +107,35 @@ class Inputs:
     def __init__(self, plan: Plan, stores: Stores, state: State, upstream: Mapping[str, Mapping[date, Day]]) -> None:
         self._plan, self._engine, self._warehouse = plan, stores.engine, stores.warehouse
         # The calendar ends at a year's end, so that it moves, and all spans are worked out again, only once a year.
-        self._calendar = plan.mart.start, date(max(plan.mart.last_day, plan.mart.start).year + 1, 12, 31)
+        self._calendar = plan.mart.start, date(max(day_of(plan.mart.last_day), plan.mart.start).year + 1, 12, 31)
         self._known = state.spans()
-        self._spans_by_token: dict[str, list[Span]] = {}
+        self.has_other_grain = state.has_other_grain(self._known)
+        self._days, self._grain, self._grain_tokens = plan.mart.days, plan.mart.grain, state.grain_tokens
+        self._spans_by_token: dict[str, list[Span]] = {token: [] for token in state.grain_tokens}
         self.missing: list[str] = []  # sources that have no table yet
         # Each input is added at its first day and taken away after its last, and the running sum is the signature.
-        self._steps = [0] * (len(plan.mart.days) + 1)
+        self._steps = [0] * (len(self._days) + 1)
         with self._engine.scope():
             with self._warehouse.connected():  # one connection, so that all are read at the same moment
                 readings = list(filter(None, map(self._read, plan.query.sources)))
                 self._spans_by_token |= {token: [] for name in plan.awaited_sources for token in self._awaited(name)}
-                self._spans_by_token |= {token: [] for name in plan.awaited_marts for token in self._awaited_days(name)}
+                self._spans_by_token |= {token: [] for mart in plan.awaited for token in self._awaited_days(mart)}
             for reading in readings:
-                for token, span in self._spans(reading):
-                    self._count(token, span)
+                for token, periods in self._periods(reading):
+                    self._count(token, periods)
             watcher = Watcher(plan, stores)
             checksums = [
-                watcher.of_mart(read, upstream[read.mart]) for read in plan.query.marts if read.mart in upstream
+                watcher.of_mart(read, plan.upstream[read.mart].mart.grain, upstream[read.mart])
+                for read in plan.query.marts
+                if read.mart in upstream
             ]
             for number, by_day in enumerate([*checksums, *map(watcher.of_table, plan.watched_tables)]):
                 for day, checksum in by_day.items():
-                    self._count(digest(number, checksum), (day, day))
+                    self._count(digest(number, checksum), self._range((day, day)))
         self._sums = list(accumulate(self._steps))
 
     def signature(self, day: date) -> int:
-        return self._sums[(day - self._plan.mart.start).days]
+        return self._sums[self._index(day)]
 
     def span_changes(self) -> tuple[dict[str, list[Span]], set[str]]:
         """Return the spans to store, and the tokens of the stored spans that are obsolete."""
@@ -144,9 +152,9 @@ class Inputs:
         fingerprint = spec and spec.fingerprint
         return [AWAITED + digest(source, fingerprint, sqn, delivery.checksum) for sqn, delivery in loaded.items()]
 
-    def _awaited_days(self, mart: str) -> list[str]:
+    def _awaited_days(self, mart: Mart) -> list[str]:
         days = State(self._warehouse, mart).days().values()
-        return [AWAITED + digest(mart, day.date, day.stamp) for day in days if day.stamp]
+        return [AWAITED + digest(mart.name, day.date, day.stamp) for day in days if day.stamp]
 
     def _read(self, read: SourceRead) -> _Reading | None:
         name = read.source.name
@@ -168,7 +176,7 @@ class Inputs:
                 """
                 reading.first_days = dict(self._warehouse.execute(earliest))
         elif read.condition:
-            question = digest(name, read.condition.sql(), self._calendar)
+            question = digest(name, read.condition.sql(), self._calendar, *self._grain_tokens)
             reading.tokens = {c.delivery.delivery_sqn: digest(question, c.rows) for c in reading.contents}
             if new := [sqn for sqn, token in reading.tokens.items() if token not in self._known]:
                 tested = {c.name if c.this.quoted else c.name.lower() for c in read.condition.find_all(exp.Column)}
@@ -191,41 +199,55 @@ class Inputs:
         loaded = [_identity(spec, delivery) for delivery in in_order(self._warehouse.loaded(name).values())]
         return _Reading(read, [], knowledge=digest(spec.fingerprint, loaded, *map(str, marks)))
 
-    def _spans(self, reading: _Reading) -> Iterator[tuple[str, Span]]:
-        """Yield each input's token with each span of days that depends on it."""
+    def _periods(self, reading: _Reading) -> Iterator[tuple[str, range]]:
+        """Yield each input's token with each range of periods that depends on it, as indexes into `Mart.days`."""
         read, found = reading.read, reading.contents
+        count, cutoff = len(self._days), Point(read.anchor, 1)
+
+        def first_to_see(at: date) -> int:
+            """Return the first period whose `as_of`, at an offset of 0, comes after a moment."""
+            return bisect_right(self._days, moment(at), key=lambda day: cutoff.at(self._grain, day))
+
         if reading.knowledge:
-            yield reading.knowledge, ALWAYS
+            yield reading.knowledge, self._range(ALWAYS)
         elif read.as_of is not None and reading.is_revisable:
             # A history row can bear on the live rows of every day from its `valid_from` on.
             for content, (sqn, token) in zip(found, reading.tokens.items(), strict=True):
                 first = reading.first_days.get(sqn)
                 self._spans_by_token[token] = self._known.get(token, [_onwards(first, read.as_of)] if first else [])
-                yield from ((content.live, span) for span in self._spans_by_token[token])
-                yield from ((mark, _onwards(day, read.as_of)) for day, mark in content.revised.items())
+                yield from ((content.live, range(first_to_see(day), count)) for day, _ in self._spans_by_token[token])
+                yield from (
+                    (mark, range(first_to_see(_onwards(day, read.as_of)[0]), count))
+                    for day, mark in content.revised.items()
+                )
         elif read.as_of is not None:
-            firsts = [content.delivery.as_of.date() - timedelta(read.as_of) for content in found]
+            firsts = [first_to_see(content.delivery.as_of - timedelta(read.as_of)) for content in found]
             if found and found[0].delivery.sort_name == IMPORT_ORDER:  # an import has rows for the days before it too
-                firsts[0] = date.min
-            for content, first, next_first in zip(found, firsts, [*firsts[1:], date.max], strict=False):
-                yield content.live, (first, next_first - timedelta(1))
+                firsts[0] = 0
+            for content, first, next_first in zip(found, firsts, [*firsts[1:], count], strict=False):
+                yield content.live, range(first, next_first)
         elif read.condition is None:
-            yield from ((content.rows, ALWAYS) for content in found)
+            yield from ((content.rows, self._range(ALWAYS)) for content in found)
         else:
+            calendar = self._calendar[0], self._grain.last_of(self._calendar[1])
             template, rows = self._plan.query.template, reading.new_rows
-            matched = matching_days(self._engine.rows, template, read.condition, rows, self._calendar) if rows else {}
+            matched = matching_days(self._engine.rows, template, read.condition, rows, calendar) if rows else {}
             for content, (sqn, token) in zip(found, reading.tokens.items(), strict=True):
                 self._spans_by_token[token] = self._known.get(
                     token, [ALWAYS] if matched is None else matched.get(sqn, [])
                 )
-                yield from ((content.rows, span) for span in self._spans_by_token[token])
+                yield from ((content.rows, self._range(span)) for span in self._spans_by_token[token])
 
-    def _count(self, token: str, span: Span) -> None:
-        first, last = ((day - self._plan.mart.start).days for day in span)
-        first, last = max(first, 0), min(last, len(self._steps) - 2)
-        if first <= last:
-            self._steps[first] += int(token, 16)
-            self._steps[last + 1] -= int(token, 16)
+    def _index(self, day: date) -> int:
+        return self._grain.number(day) - self._grain.number(self._plan.mart.start)
+
+    def _range(self, span: Span) -> range:
+        return range(max(self._index(span[0]), 0), min(self._index(span[1]) + 1, len(self._days)))
+
+    def _count(self, token: str, periods: range) -> None:
+        if periods:
+            self._steps[periods.start] += int(token, 16)
+            self._steps[periods.stop] -= int(token, 16)
 
 
 def _onwards(day: date, offset: int) -> Span:

@@ -32,8 +32,11 @@ def columns_by_mart(plans: list[Plan]) -> dict[str, dict[str, MartColumn]]:
         columns = {select.output_name: MartColumn() for select in plan.query.tree.selects if not select.is_star}
         with suppress(SqlglotError):  # the warehouse judges the SQL, and may understand more of it
             columns = _traced(plan, found)
-        columns = {("date" if name.lower() == "date" else name): column for name, column in columns.items() if name}
-        found[plan.name] = columns | {"date": MartColumn("date", columns.get("date", MartColumn()).origins)}
+        own = plan.mart.grain.columns
+        columns = {(name.lower() if name.lower() in own else name): column for name, column in columns.items() if name}
+        found[plan.name] = columns | {
+            name: MartColumn(kind.lower(), columns.get(name, MartColumn()).origins) for name, kind in own.items()
+        }
     return found
 
 

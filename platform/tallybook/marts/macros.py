@@ -1,23 +1,55 @@
 """The `{{ … }}` macros in a mart's SQL.
 
-Each stands for a day at a fixed distance from the day being built. So the SQL is parsed and translated
-once, for a stand-in day that no data has, and each real day is then put in as text.
+Each stands for a fixed number of days from the start or the end of the period being built. So the SQL is parsed and
+translated once, for stand-in days that no data has, and each real period is then put in as text.
 """
 
 import ast
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
+from typing import Literal, NamedTuple
 
+from tallybook.config.periods import DAILY, Grain, day_of, moment
 from tallybook.errors import suggest
 
+Anchor = Literal["day", "start", "end"]  # the midnight of the period's first day, the period's start, and its end
+
 STAND_IN = date(7777, 7, 7)
+STAND_INS = {"day": STAND_IN, "start": date(7444, 7, 7), "end": date(8111, 7, 7)}
 MAX_OFFSET = 36_500
 AS_OF_SCHEMA = "_tb_as_of"
-DAYS = {"ds": (0, "%Y-%m-%d"), "ds_nodash": (0, "%Y%m%d")}
-DAYS |= {f"yesterday_{name}": (-1, format) for name, (_, format) in DAYS.items()}
+DATE, NO_DASH, TIME = "%Y-%m-%d", "%Y%m%d", "%Y-%m-%d %H:%M:%S+00"
 USAGE = "Write a day, such as ds or ds_add(ds, -7), or as_of('SOURCE')."
+
+
+class Point(NamedTuple):
+    """The day or time that a macro stands for."""
+
+    anchor: Anchor
+    offset: int = 0  # in days
+    format: str = DATE
+    is_boundary: bool = False  # whether `as_of` takes it for a moment, and not for a day whose end is meant
+
+    def plus(self, days: int) -> "Point":
+        return self._replace(offset=self.offset + days)
+
+    def at(self, grain: Grain, start: date) -> datetime:
+        anchor = grain.shift(start, 1) if self.anchor == "end" else day_of(start) if self.anchor == "day" else start
+        return moment(anchor) + timedelta(self.offset)
+
+
+def macros(grain: Grain) -> dict[str, Point]:
+    first = Point("day")
+    if grain.every == "hour":
+        start, end, last = Point("start", format=TIME), Point("end", format=TIME), first
+    else:
+        start, end = first, first.plus(1) if grain == DAILY else Point("end")
+        last = end.plus(-1)
+    days = {"ds": first, "yesterday_ds": first.plus(-1), "last_ds": last}
+    days |= {f"{name}_nodash": point._replace(format=NO_DASH) for name, point in days.items()}
+    return days | {"period_start": start._replace(is_boundary=True), "period_end": end._replace(is_boundary=True)}
 
 
 class SqlMistake(ValueError):
@@ -32,53 +64,57 @@ class SqlMistake(ValueError):
 class Template:
     """SQL with its macros filled in for the stand-in day."""
 
+    grain: Grain
     text: str = ""
-    days: dict[str, tuple[int, str]] = field(default_factory=dict)  # by spelling: the offset and the format
-    as_ofs: list[tuple[str, int]] = field(default_factory=list)  # the table `_tb_as_of.t0` is the first
+    days: dict[str, Point] = field(default_factory=dict)  # by spelling
+    as_ofs: list[tuple[str, Point]] = field(default_factory=list)  # the table `_tb_as_of.t0` is the first
 
     @classmethod
-    def parse(cls, text: str) -> "Template":
-        template = cls()
+    def parse(cls, text: str, grain: Grain) -> "Template":
+        template = cls(grain)
         template.text = re.sub(r"\{\{(.*?)\}\}", template._fill, text, flags=re.DOTALL)
         return template
 
-    def spell(self, offset: int, format: str = "%Y-%m-%d") -> str:
-        if abs(offset) > MAX_OFFSET:
+    def spell(self, point: Point) -> str:
+        if abs(point.offset) > MAX_OFFSET:
             raise ValueError(f"a day may be at most {MAX_OFFSET:,} days from ds.")
-        self.days[spelling := f"{STAND_IN + timedelta(offset):{format}}"] = offset, format
+        self.days[spelling := f"{STAND_INS[point.anchor] + timedelta(point.offset):{point.format}}"] = point
         return spelling
 
     def has_day(self, text: str) -> bool:
         return any(spelling in text for spelling in self.days)
 
-    def replace_days(self, text: str, by: Callable[[int, str], str]) -> str:
-        return re.sub("|".join(self.days), lambda day: by(*self.days[day[0]]), text) if self.days else text
+    def replace_days(self, text: str, by: Callable[[Point], str]) -> str:
+        spellings = "|".join(map(re.escape, self.days))
+        return re.sub(spellings, lambda day: by(self.days[day[0]]), text) if self.days else text
 
     def for_day(self, text: str, day: date) -> str:
-        """Put a real day into this template's text, or into a translation of it."""
-        return self.replace_days(text, lambda offset, format: f"{day + timedelta(offset):{format}}")
+        """Put a real period into this template's text, or into a translation of it."""
+        return self.replace_days(text, lambda point: f"{point.at(self.grain, day):{point.format}}")
 
     def _fill(self, found: re.Match[str]) -> str:
-        macro = found[1].strip()
+        macro, known = found[1].strip(), macros(self.grain)
         try:
+            if self.grain.is_whole:
+                raise ValueError("a mart with `every: change` has no macros. history.SOURCE_current has the live rows.")
             match node := ast.parse(macro.replace("macros.", ""), mode="eval").body:
                 case ast.Call(ast.Name("as_of"), [ast.Constant(str(source)), *day], []) if len(day) <= 1:
-                    self.as_ofs.append((source, _day(day[0])[0] if day else 0))
+                    point = _point(day[0], known) if day else known["period_end"]
+                    self.as_ofs.append((source, point if point.is_boundary else point.plus(1)._replace(format=DATE)))
                     return f"{AS_OF_SCHEMA}.t{len(self.as_ofs) - 1}"
                 case _:
-                    return self.spell(*_day(node))
+                    return self.spell(_point(node, known))
         except (SyntaxError, ValueError) as error:
             problem = f"{{{{ {macro} }}}}: {USAGE if isinstance(error, SyntaxError) else error}"
             raise SqlMistake(found.string.count("\n", 0, found.start()) + 1, problem) from None
 
 
-def _day(node: ast.expr) -> tuple[int, str]:
+def _point(node: ast.expr, known: dict[str, Point]) -> Point:
     match node:
-        case ast.Name(name) if name in DAYS:
-            return DAYS[name]
+        case ast.Name(name) if name in known:
+            return known[name]
         case ast.Name(name):
-            raise ValueError(f"there is no such macro. {suggest(name, DAYS)}")
+            raise ValueError(f"there is no such macro. {suggest(name, known)}")
         case ast.Call(ast.Name("ds_add"), [day, days], []) if re.fullmatch(r"[+-]?\d+", ast.unparse(days)):
-            offset, format = _day(day)
-            return offset + int(ast.unparse(days)), format
+            return _point(day, known).plus(int(ast.unparse(days)))
     raise ValueError(USAGE)

@@ -9,8 +9,9 @@ from typing import Any
 import duckdb
 from sqlglot import exp
 
+from tallybook.config.periods import Grain, moment
 from tallybook.core import sql
-from tallybook.marts.macros import STAND_IN, Template
+from tallybook.marts.macros import STAND_IN, TIME, Point, Template
 
 Span = tuple[date, date]  # the first day and the last
 Run = Callable[[str], list[tuple[Any, ...]]]
@@ -22,16 +23,16 @@ def matching_days(
 ) -> dict[int, list[Span]] | None:
     """Return the spans of days on which each `_tb_group` of rows passes the tests, or None if that is unknown."""
     query = """
-        SELECT _tb_group, min(_tb_day), max(_tb_day) FROM (
-            SELECT *, _tb_day - CAST(row_number() OVER (PARTITION BY _tb_group ORDER BY _tb_day) AS INT) AS run
-            FROM (SELECT DISTINCT _tb_group, _tb_day FROM {pairs})
+        SELECT _tb_group, min(_tb_number), max(_tb_number) FROM (
+            SELECT *, _tb_number - row_number() OVER (PARTITION BY _tb_group ORDER BY _tb_number) AS run
+            FROM (SELECT DISTINCT _tb_group, _tb_number FROM {pairs})
         ) GROUP BY _tb_group, run ORDER BY 2
     """
     if (found := _ask(run, query, template, condition, rows, days)) is None:
         return None
     spans = defaultdict(list)
     for group, first, last in found:
-        spans[group].append((first, last))
+        spans[group].append((template.grain.start(first), template.grain.start(last)))
     return spans
 
 
@@ -39,8 +40,8 @@ def checksums_by_day(
     run: Run, template: Template, condition: exp.Expr, rows: str, days: Span
 ) -> dict[date, int] | None:
     """Add up the `_tb_hash` of the rows that pass on each day. Return None if the tests cannot be run that way."""
-    found = _ask(run, "SELECT _tb_day, sum(_tb_hash) FROM {pairs} GROUP BY _tb_day", template, condition, rows, days)
-    return None if found is None else dict(found)
+    found = _ask(run, "SELECT _tb_number, sum(_tb_hash) FROM {pairs} GROUP BY 1", template, condition, rows, days)
+    return None if found is None else {template.grain.start(number): total for number, total in found}
 
 
 def offsets_read(template: Template, condition: exp.Expr) -> tuple[int, int] | None:
@@ -61,8 +62,8 @@ def offsets_read(template: Template, condition: exp.Expr) -> tuple[int, int] | N
 def _ask(
     run: Run, query: str, template: Template, condition: exp.Expr, rows: str, days: Span
 ) -> list[tuple[Any, ...]] | None:
-    """Run a query on `{pairs}`, which has each row beside each `_tb_day` on which it passes the tests."""
-    calendar = f"SELECT CAST(unnest(generate_series({sql.literals(days)}, INTERVAL 1 DAY)) AS DATE) AS _tb_day"
+    """Run a query on `{pairs}`, which has each row beside the `_tb_number` of each period in which it passes."""
+    calendar = _calendar(template.grain, days)
     for as_text in False, True:  # a day in quotes takes the type of what it is compared with; a column cannot
         test = _on_calendar(template, condition, as_text)
         if not template.has_day(test):
@@ -71,9 +72,20 @@ def _ask(
     return None
 
 
+def _calendar(grain: Grain, days: Span) -> str:
+    """Return a query with a row for each period: its number, and a column for each anchor of a macro."""
+    first, last = map(grain.number, days)
+    origin = f"TIMESTAMP '{moment(grain.start(first)):%Y-%m-%d %H:%M:%S}'"
+    return f"""
+        SELECT {first} + range AS _tb_number, {origin} + INTERVAL (range) {grain.every} AS _tb_start,
+            _tb_start + INTERVAL 1 {grain.every} AS _tb_end, date_trunc('day', _tb_start) AS _tb_day
+        FROM range({max(last - first + 1, 0)})
+    """
+
+
 def _on_calendar(template: Template, condition: exp.Expr, as_text: bool) -> str:
-    def spelled(offset: int, format: str) -> str:
-        return f"' || strftime(_tb_day + {offset}, '{format}') || '"
+    def spelled(point: Point) -> str:
+        return f"' || strftime(_tb_{point.anchor} + to_days({point.offset}), '{point.format}') || '"
 
     def with_day(node: exp.Expr) -> exp.Expr:
         if not isinstance(node, exp.Literal) or not template.has_day(node.name):
@@ -82,7 +94,8 @@ def _on_calendar(template: Template, condition: exp.Expr, as_text: bool) -> str:
         if not node.is_string:
             text = f"CAST({text} AS BIGINT)"
         elif not as_text and not isinstance(node.parent, exp.Cast):
-            text = f"CAST({text} AS {'DATE' if node.name in template.days else 'TIMESTAMPTZ'})"
+            is_day = node.name in template.days and template.days[node.name].format != TIME
+            text = f"CAST({text} AS {'DATE' if is_day else 'TIMESTAMPTZ'})"
         return exp.Var(this=text)
 
     return condition.transform(with_day).sql("duckdb")

@@ -9,11 +9,12 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.errors import ParseError, SqlglotError
 
+from tallybook.config.periods import DAILY, Grain
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.errors import ConfigError, suggest
 from tallybook.marts.bounds import may_use, own_tests
-from tallybook.marts.macros import AS_OF_SCHEMA, SqlMistake, Template
+from tallybook.marts.macros import AS_OF_SCHEMA, TIME, Anchor, Point, SqlMistake, Template, macros
 from tallybook.marts.translate import translate
 from tallybook.warehouse import views
 from tallybook.warehouse.base import history_columns
@@ -29,6 +30,7 @@ class Names:
     sources: Mapping[str, str]  # both mappings are keyed by the name in lower case
     marts: Mapping[str, str]
     source: Callable[[str], Source]
+    grain: Callable[[str], Grain] = lambda mart: DAILY
 
 
 @dataclass(frozen=True)
@@ -36,15 +38,16 @@ class SourceRead:
     """A read of a source's history. With neither `as_of` nor `condition`, any delivery may matter to any day."""
 
     source: Source
-    as_of: int | None = None  # the live rows, so many days after the day
+    as_of: int | None = None  # the live rows at the end of the day that begins so many days after `anchor`
     condition: exp.Expr | None = None  # only history rows that meet this matter
     is_known: bool = False  # whether it reads `NAME_known`, which also has the rows that have left the history
+    anchor: Anchor = "day"
 
 
 @dataclass(frozen=True)
 class MartRead:
     mart: str
-    condition: exp.Expr | None  # the filter on that mart's `date` column
+    condition: exp.Expr | None  # the filter on the columns that name that mart's periods
 
 
 @dataclass(frozen=True)
@@ -72,8 +75,8 @@ class Query:
     `builds` names the mart whose rows the query gives, if it gives a mart's rows.
     """
 
-    def __init__(self, text: str, dialect: str, names: Names, builds: str | None = None) -> None:
-        self.template, self._names, self._dialect = Template.parse(text), names, dialect
+    def __init__(self, text: str, dialect: str, names: Names, builds: str | None = None, grain: Grain = DAILY) -> None:
+        self.template, self._names, self._dialect = Template.parse(text, grain), names, dialect
         self.tree = self._parsed()
         self.sources: list[SourceRead] = []
         self.marts: list[MartRead] = []
@@ -131,7 +134,7 @@ class Query:
             self._read_history(table)
         elif schema == "marts" and not table.catalog:
             mart = _known(table.name, self._names.marts, "mart")
-            self.marts.append(MartRead(mart, self._condition(table, {"date"})))
+            self.marts.append(MartRead(mart, self._condition(table, set(self._names.grain(mart).columns))))
             _rename(table, schema, mart)
             if mart == builds:
                 self._keep_to_earlier_days(table)
@@ -146,7 +149,11 @@ class Query:
 
     def _keep_to_earlier_days(self, table: exp.Table) -> None:
         """Limit a mart's read of itself to earlier days, so that a rebuild sees what a first build would."""
-        earlier = f"""SELECT * FROM {sql.name("marts", table.name)} WHERE "date" < DATE '{self.template.spell(0)}'"""
+        grain = self.template.grain
+        if grain.is_whole:
+            raise ValueError("a mart with `every: change` cannot read itself.")
+        start = f"{grain.columns[grain.column]} '{self.template.spell(macros(grain)['period_start'])}'"
+        earlier = f"SELECT * FROM {sql.name('marts', table.name)} WHERE {sql.name(grain.column)} < {start}"
         _replace(table, earlier, table.name.lower())
         for column in self.tree.find_all(exp.Column):
             if (column.db.lower(), column.table.lower()) == ("marts", table.name.lower()):
@@ -164,15 +171,15 @@ class Query:
         self.sources.append(SourceRead(source, condition=condition, is_known=is_known))
         _rename(table, "history", source.name + view)
 
-    def _read_as_of(self, table: exp.Table, name: str, offset: int) -> None:
+    def _read_as_of(self, table: exp.Table, name: str, until: Point) -> None:
         source = self._names.source(_known(name, self._names.sources, "source"))
-        end = f"TIMESTAMPTZ '{self.template.spell(offset + 1)} 00:00:00+00'"
+        end = f"TIMESTAMPTZ '{self.template.spell(until)}{'' if until.format == TIME else ' 00:00:00+00'}'"
         live = f"""
             SELECT {sql.names(source.columns)} FROM {views.versions(source.name)}
             WHERE {views.live_at(end, just_before=True)}
         """
         _replace(table, live, source.name.lower())
-        self.sources.append(SourceRead(source, as_of=offset))
+        self.sources.append(SourceRead(source, as_of=until.offset - 1, anchor=until.anchor))
 
     def _condition(self, table: exp.Table, columns: set[str]) -> exp.Expr | None:
         """Return the tests of a table's own columns against the day, which every row that matters has to pass."""

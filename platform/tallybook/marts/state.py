@@ -1,16 +1,20 @@
 """What the warehouse keeps about marts. It is committed with their rows, and lost with them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import astuple, dataclass, fields
 from datetime import date, datetime
 from typing import Literal
 
+from tallybook.config.mart import Mart
+from tallybook.config.periods import WHOLE, day_of
 from tallybook.core import sql
 from tallybook.marts.probe import Span
 from tallybook.warehouse.base import Warehouse
 
-DAYS, SPANS = sql.name("metadata", "mart_day"), sql.name("metadata", "mart_reach")
+SPANS = sql.name("metadata", "mart_reach")
+RECORDS = ("mart_day", "mart_hour")  # they have the same columns, but an hour's `date` is a time
+EVERY = "every:"  # before the period, in the token that a mart stores unless it is daily
 DAY_COLUMNS = {
     "mart": "VARCHAR",
     "date": "DATE",
@@ -26,7 +30,7 @@ DAY_COLUMNS = {
 
 @dataclass(frozen=True)
 class Day:
-    """A row of `metadata.mart_day`."""
+    """The record of one period: a row of `metadata.mart_day` or `metadata.mart_hour`."""
 
     date: date
     status: Literal["built", "waiting", "failed"]
@@ -46,12 +50,15 @@ class Day:
 class State:
     """Reads and writes one mart's build records. Writes need a transaction, and a call to `prepare` first."""
 
-    def __init__(self, warehouse: Warehouse, mart: str) -> None:
-        self._warehouse, self._mart = warehouse, mart
-        self._ours = f"mart = {sql.literal(mart)}"
+    def __init__(self, warehouse: Warehouse, mart: Mart) -> None:
+        self._warehouse, self._mart, self._grain = warehouse, mart.name, mart.grain
+        self._ours, self._table = f"mart = {sql.literal(mart.name)}", sql.name("marts", mart.name)
+        self._records = "mart_hour" if mart.every == "hour" else "mart_day"
+        self.grain_tokens = set() if mart.every == "day" else {EVERY + mart.every}
 
     def prepare(self) -> None:
-        self._warehouse.ensure_table("metadata", "mart_day", DAY_COLUMNS)
+        dated = {"date": self._grain.columns.get("hour", "DATE")}
+        self._warehouse.ensure_table("metadata", self._records, DAY_COLUMNS | dated)
         self._warehouse.ensure_table("metadata", "mart_reach", dict.fromkeys(("mart", "token", "days"), "VARCHAR"))
 
     def days(self) -> dict[date, Day]:
@@ -63,26 +70,58 @@ class State:
 
     def recorded_days(self) -> dict[date, Day]:
         with self._warehouse.connected():
-            if not self._warehouse.has_table("metadata", "mart_day"):
+            if not self._warehouse.has_table("metadata", self._records):
                 return {}
-            columns = sql.names(column.name for column in fields(Day))
-            found = self._warehouse.execute(f'SELECT {columns} FROM {DAYS} WHERE {self._ours} ORDER BY "date"')
-        return {day.date: day for day in (Day(*row) for row in found)}
+            columns, table = sql.names(column.name for column in fields(Day)), sql.name("metadata", self._records)
+            found = self._warehouse.execute(f"""
+                SELECT {columns} FROM {table}
+                WHERE {self._ours} AND "date" IS {"" if self._grain.is_whole else "NOT"} NULL ORDER BY "date"
+            """)
+        days = (Day(self._grain.floor(start or WHOLE), *rest) for start, *rest in found)
+        return {day.date: day for day in days}
+
+    def has_other_grain(self, tokens: Collection[str]) -> bool:
+        """Return whether the mart was last built with another `every`. `tokens` are the keys of `spans()`."""
+        return {token for token in tokens if token.startswith(EVERY)} != self.grain_tokens
 
     def row_counts(self) -> dict[date | None, int]:
-        """Count the rows that the mart's table really has, by date."""
+        """Count the rows that the mart's table really has, by period."""
         with self._warehouse.connected():
             if not self._warehouse.has_table("marts", self._mart):
                 return {}
-            table = sql.name("marts", self._mart)
-            return dict(self._warehouse.execute(f'SELECT "date", count(*) AS n FROM {table} GROUP BY "date"'))
+            if self._grain.is_whole:
+                return {WHOLE: self._warehouse.execute(f"SELECT count(*) AS n FROM {self._table}")[0][0]}
+            column = sql.name(self._grain.column)
+            return dict(self._warehouse.execute(f"SELECT {column}, count(*) AS n FROM {self._table} GROUP BY {column}"))
+
+    def rows_of(self, days: Collection[date]) -> str:
+        """Return the condition that a row of the mart's table belongs to one of these periods."""
+        tests = [
+            sql.among(sql.name(c), days if c == "hour" else sorted(set(map(day_of, days)))) for c in self._grain.columns
+        ]
+        return " AND ".join(tests) or sql.literal(bool(days))
 
     def record(self, day: Day) -> None:
-        self.forget(f'"date" = {sql.literal(day.date)}')
-        self._warehouse.insert(DAYS, [(self._mart, *astuple(day))])
+        self.forget([day.date])
+        start = None if self._grain.is_whole else day.date
+        self._warehouse.insert(sql.name("metadata", self._records), [(self._mart, start, *astuple(day)[1:])])
 
-    def forget(self, days: str) -> None:
-        self._warehouse.execute(f"DELETE FROM {DAYS} WHERE {self._ours} AND {days}")
+    def forget(self, days: Collection[date]) -> None:
+        self._forget(self._records, sql.literal(bool(days)) if self._grain.is_whole else sql.among('"date"', days))
+
+    def forget_built(self) -> None:
+        self._forget(self._records, '"rows" IS NOT NULL')
+
+    def clear(self) -> None:
+        """Remove all of the mart's rows and their records, whichever period they were built by."""
+        for records in RECORDS:
+            if self._warehouse.has_table("metadata", records):
+                self._forget(records, "TRUE")
+        if self._warehouse.has_table("marts", self._mart):
+            self._warehouse.execute(f"DELETE FROM {self._table} WHERE TRUE")
+
+    def _forget(self, records: str, condition: str) -> None:
+        self._warehouse.execute(f"DELETE FROM {sql.name('metadata', records)} WHERE {self._ours} AND {condition}")
 
     def spans(self) -> dict[str, list[Span]]:
         """Return the stored spans of days that depend on each delivery's rows, by the delivery's token."""
@@ -90,11 +129,18 @@ class State:
             if not self._warehouse.has_table("metadata", "mart_reach"):
                 return {}
             found = self._warehouse.execute(f"SELECT token, days FROM {SPANS} WHERE {self._ours}")
-        return {
-            token: [(date.fromisoformat(a), date.fromisoformat(b)) for a, b in json.loads(days)]
-            for token, days in found
-        }
+        return {token: [(_start(a), _start(b)) for a, b in json.loads(days)] for token, days in found}
 
     def save_spans(self, added: Mapping[str, list[Span]], obsolete: set[str]) -> None:
         self._warehouse.execute(f"DELETE FROM {SPANS} WHERE {self._ours} AND {sql.among('token', obsolete)}")
         self._warehouse.insert(SPANS, [(self._mart, t, json.dumps(days, default=str)) for t, days in added.items()])
+
+
+def recorded_marts(warehouse: Warehouse) -> set[str]:
+    """Return the name of every mart that has build records, whether or not it still has a config."""
+    tables = [sql.name("metadata", records) for records in RECORDS if warehouse.has_table("metadata", records)]
+    return {name for table in tables for (name,) in warehouse.execute(f"SELECT DISTINCT mart FROM {table}")}
+
+
+def _start(text: str) -> date:
+    return datetime.fromisoformat(text) if "T" in text else date.fromisoformat(text)

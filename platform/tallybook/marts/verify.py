@@ -3,11 +3,12 @@
 A query reads the stored days of other marts. So when every mart agrees, all of them equal a fresh build.
 """
 
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import date
 from functools import partial
 
+from tallybook.config.mart import Mart
+from tallybook.config.periods import DAILY, Grain
 from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.core.progress import Progress, silent
@@ -28,11 +29,15 @@ class Verdict:
     nondeterministic: list[date] = field(default_factory=list)  # they differ, but the query has several results
     unbuilt: list[date] = field(default_factory=list)  # they are new, waiting or failed, which `run` reports
     stray_rows: int = 0  # rows whose date is no day that was built
+    grain: Grain = DAILY
 
 
 def verify(project: Project, plan: Plan, progress: Progress = silent) -> Verdict:
     with lock_mart(project, plan) as stores:
-        state, verdict = State(stores.warehouse, plan.name), Verdict()
+        state, verdict = State(stores.warehouse, plan.mart), Verdict(grain=plan.mart.grain)
+        if state.has_other_grain(state.spans()):
+            verdict.unbuilt = plan.mart.days
+            return verdict
         recorded, stored = state.recorded_days(), state.row_counts()
         verdict.stray_rows = sum(
             rows for day, rows in stored.items() if day not in recorded or recorded[day].rows is None
@@ -56,11 +61,11 @@ def _compare(plan: Plan, stores: Stores, day: Day, verdict: Verdict) -> None:
     try:
         with warehouse.connected():
             stored = warehouse.select(
-                f'SELECT * FROM {sql.name("marts", plan.name)} WHERE "date" = {sql.literal(day.date)}'
+                f"SELECT * FROM {sql.name('marts', plan.name)} WHERE {State(warehouse, plan.mart).rows_of([day.date])}"
             )
             fresh = warehouse.select_native(query)
             varying = nondeterministic_columns(plan.query.tree)
-            same_rows = partial(_same_rows, engine, ignored=varying or set(), declared=plan.mart.columns)
+            same_rows = partial(_same_rows, engine, ignored=varying or set(), mart=plan.mart)
             if same_rows(stored, fresh):
                 verdict.same.append(day.date)
             elif varying is None or plan.reads_unwatched or not same_rows(fresh, warehouse.select_native(query)):
@@ -71,16 +76,19 @@ def _compare(plan: Plan, stores: Stores, day: Day, verdict: Verdict) -> None:
         (verdict.nondeterministic if plan.reads_unwatched else verdict.different).append(day.date)
 
 
-def _same_rows(engine: Engine, stored: str, fresh: str, ignored: set[str], declared: Collection[str]) -> bool:
+def _same_rows(engine: Engine, stored: str, fresh: str, ignored: set[str], mart: Mart) -> bool:
     """Sort both tables and compare them row by row, in the types of the stored one."""
     types = {name.lower(): kind for name, kind in engine.types(f"FROM {stored}").items()}
     given = {name.lower(): kind for name, kind in engine.types(f"FROM {fresh}").items()}
     if given.keys() - types.keys() or engine.count(stored) != engine.count(fresh):
         return False
-    for name in given.keys() - set(map(str.lower, declared)):
+    for name in given.keys() - set(map(str.lower, mart.columns)):
         if given[name].startswith("DECIMAL") and given[name] != types[name]:  # a cast might round the difference away
             types[name] = "DOUBLE"
-    compared = [name for name in types if name == "date" or name not in ignored]
+    own = mart.grain.columns  # Tallybook adds an hourly mart's `date`, if the query does not
+    compared = [name for name in types if (name in given if name in own else name not in ignored)]
+    if not compared:
+        return True
     floats = {sql.name(name): TOLERANCES[types[name]] for name in compared if types[name] in TOLERANCES}
     exact = [name for name in map(sql.name, compared) if name not in floats]
     # Floats sort by their first digits first, so that rows which are nearly equal come in the same order.

@@ -6,6 +6,7 @@ from datetime import date
 
 from sqlglot import exp
 
+from tallybook.config.periods import Grain
 from tallybook.core import sql
 from tallybook.errors import QueryError
 from tallybook.marts.catalog import Plan
@@ -28,10 +29,13 @@ class Watcher:
         self._engine, self._warehouse = stores.engine, stores.warehouse
         self._query, self._days = plan.query, plan.mart.days
 
-    def of_mart(self, read: MartRead, days: Mapping[date, Day]) -> dict[date, int]:
+    def of_mart(self, read: MartRead, grain: Grain, days: Mapping[date, Day]) -> dict[date, int]:
         """Return the checksums of another mart. They cover its days' build times, so a backfill is a change too."""
-        built = sql.literals(f"{day.date} {day.stamp}" for day in days.values() if day.stamp)
-        rows = f"SELECT CAST(left(stamp, 10) AS DATE) AS date, stamp FROM unnest(CAST([{built}] AS TEXT[])) AS t(stamp)"
+        built = sql.literals(f"{day.date.isoformat()} {day.stamp}" for day in days.values() if day.stamp)
+        periods = "".join(
+            f"CAST(split_part(stamp, ' ', 1) AS {kind}) AS {name}, " for name, kind in grain.columns.items()
+        )
+        rows = f"SELECT {periods}stamp FROM unnest(CAST([{built}] AS TEXT[])) AS t(stamp)"
         return self._by_day(self._engine.table(rows), read.condition)
 
     def of_table(self, read: TableRead) -> dict[date, int]:

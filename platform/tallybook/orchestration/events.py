@@ -147,8 +147,11 @@ def materializations(
 
 
 def latest_materializations(instance: dg.DagsterInstance, asset: dg.AssetKey, keys: list[str]) -> dict[str, Target]:
+    """Return the latest materialization of each partition. The empty key stands for an asset that has none."""
     targets = {}
     for key in keys:
-        for record in instance.fetch_materializations(dg.AssetRecordsFilter(asset, [key]), limit=1).records:
+        for record in instance.fetch_materializations(
+            dg.AssetRecordsFilter(asset, [key] if key else None), limit=1
+        ).records:
             targets[key] = Target(storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp)
     return targets

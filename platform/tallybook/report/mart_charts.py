@@ -9,6 +9,7 @@ from math import ceil
 from typing import Any
 
 from tallybook.config.chart import MOST_BARS, MOST_SERIES, Chart
+from tallybook.config.periods import WHOLE
 from tallybook.core import sql
 from tallybook.errors import ConfigError, QueryError, UsageError, plural
 from tallybook.report.widgets import Card, Cell, Plot, Series, Table, day, span
@@ -44,6 +45,8 @@ def _why_no_rows(view: MartView) -> str:
     if any(known.rows is not None for known in view.days):
         return "None of the chosen days is built."
     tried = next((known for known in view.days if known.status != "not built"), None)
+    if view.mart.grain.is_whole:
+        return f"The table has not been built yet. {tried.reason if tried else ''}".strip()
     return f"No day has rows yet. {day(tried.date)}: {tried.reason}" if tried else "No day has been built yet."
 
 
@@ -53,7 +56,8 @@ def _warning(rows: ChartRows) -> str:
     for status, words in DOUBTS.items():
         if days := [known.date for known in rows.days if known.status == status and known.rows is not None]:
             named = ", ".join(map(day, days)) if len(days) <= 3 else f"from {span(days[0], days[-1])}"
-            sentences.append(f"Includes {plural(len(days), 'day')} {words}: {named}.")
+            includes = f"Includes {plural(len(days), rows.grain.noun)} {words}: {named}."
+            sentences.append(f"The table's status is: {status}." if rows.grain.is_whole else includes)
     return " ".join(sentences)
 
 
@@ -122,7 +126,7 @@ def _ordered_plot(chart: Chart, rows: ChartRows) -> Card:
     points = engine.table(
         f"SELECT {x} AS x, {_numbered(sums)} FROM ({rows.result.query}) WHERE isfinite({x}) GROUP BY 1"
     )
-    is_marts_date = chart.x.lower() == "date" and kind == "DATE"
+    is_marts_date = chart.x.lower() == "date" and kind == "DATE" and not rows.grain.is_whole
     if kind == "DATE":
         points = _with_gaps(rows, points, is_every_day=is_marts_date and not chart.sql)
     run = max(ceil(engine.count(points) / MOST_POINTS), 1)
@@ -147,14 +151,15 @@ def _ordered_plot(chart: Chart, rows: ChartRows) -> Card:
 
 
 def _with_gaps(rows: ChartRows, points: str, is_every_day: bool) -> str:
-    """Add an empty point for each day that a daily series lacks, so that no line is drawn through that day."""
+    """Add an empty point for each period that a series lacks, so that no line is drawn through that period."""
     engine = rows.result.engine
     [(first, last, step)] = engine.rows(
         f"SELECT min(x), max(x), min(step) FROM (SELECT x, x - lag(x) OVER (ORDER BY x) AS step FROM {points})"
     )
     if is_every_day:
-        first, last = rows.days[0].date, rows.days[-1].date
-    elif step != 1:
+        starts = sql.literals(known.date for known in rows.days)
+        return engine.table(f"SELECT * FROM (SELECT unnest([{starts}]) AS x) LEFT JOIN {points} USING (x)")
+    if step != 1:
         return points
     days = f"SELECT {sql.literal(first)} + CAST(range AS INTEGER) AS x FROM range({(last - first).days + 1})"
     return engine.table(f"SELECT * FROM ({days}) LEFT JOIN {points} USING (x)")
@@ -252,6 +257,6 @@ def _cut(shown: int, count: int, what: str) -> str:
 
 
 def _note(chart: Chart, rows: ChartRows, *remarks: str) -> str:
-    first, last = rows.days[0].date, rows.days[-1].date
-    period = f"As of {day(last)}" if chart.sql else span(first, last)
+    first, last = rows.days[0].date, rows.grain.last_day(rows.days[-1].date)
+    period = "All rows" if first is WHOLE else f"As of {day(last)}" if chart.sql else span(first, last)
     return " ".join(filter(None, [chart.description, ". ".join(filter(None, [period, *remarks])) + "."]))

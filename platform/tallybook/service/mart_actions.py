@@ -7,7 +7,7 @@ from functools import partial
 
 from tallybook.alerts import outbox, triggers
 from tallybook.alerts.alert import Findings
-from tallybook.config.mart import days_between
+from tallybook.config.periods import DAILY, WHOLE, Grain, moment
 from tallybook.core.progress import Progress, ProgressFactory, silent
 from tallybook.errors import ConfigError, TallybookError, UsageError, plain_system_errors
 from tallybook.marts import checks
@@ -27,6 +27,7 @@ class MartOutcome:
     changed: list[Day] = field(default_factory=list)
     errors: list[TallybookError] = field(default_factory=list)  # errors that stopped the whole mart
     details: list[str] = field(default_factory=list)  # why days failed; it may quote values, so never log it
+    grain: Grain = DAILY
 
     @property
     def exit_code(self) -> int:
@@ -65,7 +66,7 @@ def build(
     progress: Progress = silent,
 ) -> MartOutcome:
     """Build these days (by default all) if they are missing or out of date. `force` also builds up-to-date days."""
-    outcome = MartOutcome(plan.name)
+    outcome = MartOutcome(plan.name, grain=plan.mart.grain)
     try:
         with open_mart(project, plan, progress) as builder:
             outcome.changed = builder.build(days, force=force)
@@ -123,30 +124,47 @@ def _alert(project: Project, plans: Sequence[Plan], outcomes: Sequence[MartOutco
     return outbox.report(project, findings)
 
 
-def preview_day(project: Project, stores: Stores, mart: str, day: date) -> DayPreview:
+def preview_day(project: Project, stores: Stores, mart: str, day: date | None) -> DayPreview:
     """Return the SQL that would build one day of a mart. Nothing is written."""
     plan = Catalog(project).plan(mart)
+    grain = plan.mart.grain
+    if grain.is_whole != (day is None):
+        raise UsageError(
+            f"Give `all`: {mart} has no period." if day else f"Give the {grain.every}, such as {plan.mart.first_day}."
+        )
+    day = _period_starting(grain, day) if day else WHOLE
     return DayPreview(plan, stores, day, plan.query.for_day(day, stores.warehouse.DIALECT, pretty=True))
 
 
 def stored_days(project: Project, plan: Plan, days: Collection[date]) -> MartOutcome:
     """Return the status of these days, without building any."""
     with plain_system_errors(), project.open_stores() as stores:
-        known = State(stores.warehouse, plan.name).days()
+        known = State(stores.warehouse, plan.mart).days()
     return MartOutcome(plan.name, [known[day] for day in sorted(known.keys() & set(days))])
 
 
 def backfill_days(
     catalog: Catalog, name: str, first: date | None, last: date | None, with_downstream: bool
-) -> Iterator[tuple[Plan, list[date]]]:
-    """Yield a mart's range, by default all its days; and for each mart downstream, the days that may read it."""
+) -> Iterator[tuple[Plan, list[date] | None]]:
+    """Yield a mart's range, by default all its periods; and for each mart downstream, the days that may read it.
+
+    Where a mart on the way is not daily, the reader comes with None: its signatures tell which periods to build.
+    """
     plan = catalog.plan(name)
-    first, last = first or plan.mart.start, last or plan.mart.last_day
-    if not plan.mart.start <= first <= last <= plan.mart.last_day:
-        raise UsageError(f"Give --from and --to in order, and from {plan.mart.start} to {plan.mart.last_day}.")
-    spans = {plan.name: (first, last)}
-    yield plan, days_between(first, last)
+    mart, grain = plan.mart, plan.mart.grain
+    if grain.is_whole and (first or last):
+        raise UsageError(f"Leave out --from and --to: {mart.name} has no period.")
+    first = _period_starting(grain, first) if first else mart.first_day
+    last = grain.last_of(last) if last else mart.last_day
+    if not mart.first_day <= first <= last <= mart.last_day:
+        raise UsageError(f"Give --from and --to in order, and from {mart.first_day} to {mart.last_day}.")
+    spans, by_signature = ({plan.name: (first, last)}, set()) if grain == DAILY else ({}, {plan.name})
+    yield plan, grain.between(first, last)
     for reader in downstream(catalog.in_order()[0], set(), {plan.name}) if with_downstream else ():
+        if by_signature & reader.upstream.keys() or (reader.mart.grain != DAILY and spans.keys() & reader.upstream):
+            by_signature.add(reader.name)
+            yield reader, None
+            continue
         read = [spans[name] for name in reader.upstream if name in spans]
         if not read:  # it is the mart itself, or it only waits for one of them
             continue
@@ -156,4 +174,10 @@ def backfill_days(
         elif reader.depends_on_past:
             last = date.max
         spans[reader.name] = max(first, reader.mart.start), min(last, reader.mart.last_day)
-        yield reader, days_between(*spans[reader.name])
+        yield reader, DAILY.between(*spans[reader.name])
+
+
+def _period_starting(grain: Grain, at: date) -> date:
+    if moment(start := grain.floor(at)) != moment(at):
+        raise UsageError(f"No {grain.every} starts at {at}. The one that contains it starts at {start}.")
+    return start

@@ -1,11 +1,13 @@
 """Reads a mart for display: the status of each day, pages of its table, and the rows of its charts."""
 
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from datetime import date, datetime
 from functools import cached_property
+from itertools import groupby
 
 from tallybook.config.chart import Chart
 from tallybook.config.mart import Mart
+from tallybook.config.periods import DAILY, WHOLE, Grain, day_of
 from tallybook.core import sql
 from tallybook.errors import ConfigError, QueryError, UsageError
 from tallybook.marts.build import Review
@@ -16,6 +18,7 @@ from tallybook.project import Project, Stores
 from tallybook.results.result import Result, as_text, is_number
 
 ROWS_PER_PAGE = 100
+WORST_FIRST = ("failed", "waiting", "out of date", "not built", "built")
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ class DayStatus:
 class ChartRows:
     result: Result
     days: list[DayStatus]  # the mart's days that the rows cover, in order
+    grain: Grain = DAILY
 
     def column(self, name: str) -> str:
         return find_column(name, self.result.types)
@@ -66,6 +70,9 @@ class MartView:
 
     def __init__(self, catalog: Catalog, plan: Plan, stores: Stores, period: Period) -> None:
         self._catalog, self._plan, self._stores, self._period = catalog, plan, stores, period
+        self._grain = DAILY if plan.mart.every == "hour" else plan.mart.grain  # hours are shown by the day
+        if self._grain.is_whole:
+            self._period = Period()
         self._table = sql.name("marts", plan.name)
 
     @property
@@ -82,13 +89,14 @@ class MartView:
 
     @cached_property
     def days(self) -> list[DayStatus]:
-        """Every day that is due or stored, in order."""
+        """Every period that is due or stored, in order. The hours of a day are listed as that day."""
         try:
             review = Review(self._plan, self._stores)
             known, fresh = review.days, set(filter(review.is_fresh, review.days))
         except QueryError:  # the inputs cannot be read as the query reads them, so no day is up to date
-            known, fresh = State(self._stores.warehouse, self._plan.name).days(), set()
-        return [_status(day, known.get(day), day in fresh) for day in sorted({*self.mart.days, *known})]
+            known, fresh = State(self._stores.warehouse, self.mart).days(), set()
+        periods = [_status(day, known.get(day), day in fresh) for day in sorted({*self.mart.days, *known})]
+        return [_combined(day, list(parts)) for day, parts in groupby(periods, lambda part: day_of(part.date))]
 
     @cached_property
     def shown_day(self) -> date | None:
@@ -104,14 +112,14 @@ class MartView:
             return None
         first = self._first_day(chart, last)
         if query:
-            found = warehouse.select_native(query.for_day(last, warehouse.DIALECT))
+            found = warehouse.select_native(query.for_day(self._last_stored(last), warehouse.DIALECT))
         else:
             known = self._columns()
             wanted = known if chart.kind == "table" and not chart.columns else chart.named_columns
             columns = sql.names(dict.fromkeys(find_column(name, known) for name in wanted))
             found = warehouse.select(f"SELECT {columns} FROM {self._between(first, last)}")
         days = [day for day in self.days if first <= day.date <= last]
-        return ChartRows(Result(self._stores.engine, f"FROM {found}"), days)
+        return ChartRows(Result(self._stores.engine, f"FROM {found}"), days, self._grain)
 
     def rows(self, page: int = 1, sort: str | None = None, descending: bool = False) -> RowsPage | None:
         """Read one page of the period's rows as text. Without a first day, the period is `shown_day` alone."""
@@ -128,7 +136,10 @@ class MartView:
             c: f"r.{sql.name(c)}" if _is_ordered(types[c]) else f"CAST(r.{sql.name(c)} AS VARCHAR)" for c in columns
         }
         order = [f"{keys[sort]} {'DESC' if descending else 'ASC'} NULLS LAST"] if sort else []
-        order += ['r."date" DESC', *(f"{key} NULLS LAST" for key in keys.values())]
+        order += [
+            *(f"r.{sql.name(c)} DESC" for c in self.mart.grain.columns),
+            *(f"{key} NULLS LAST" for key in keys.values()),
+        ]
         found = warehouse.select(f"""
             SELECT * FROM (SELECT * FROM {rows}) AS r
             ORDER BY {", ".join(order)} LIMIT {ROWS_PER_PAGE} OFFSET {(page - 1) * ROWS_PER_PAGE}
@@ -139,18 +150,28 @@ class MartView:
 
     def _first_day(self, chart: Chart, last: date) -> date:
         """Return a chart's first day. Only an axis of dates follows a range: other charts would add its days up."""
-        is_over_time = chart.has_axis and chart.x.lower() == "date"
+        is_over_time = chart.has_axis and chart.x.lower() in self.mart.grain.columns
         earliest = next(day.date for day in self.days if day.rows is not None)
         if is_over_time and not chart.sql and self._period.first and self._period.first < last:
             return max(earliest, self._period.first)
         days = chart.days or (None if is_over_time else 1)
-        return max(earliest, last - timedelta(days - 1)) if days else earliest
+        number = self._grain.number
+        return self._grain.start(max(number(earliest), number(last) - days + 1)) if days else earliest
+
+    def _last_stored(self, day: date) -> date:
+        """Return the period that a chart's own query is run for. Of an hourly mart, it is the day's last built hour."""
+        if self.mart.every != "hour":
+            return day
+        hours = State(self._stores.warehouse, self.mart).days().values()
+        return max(hour.date for hour in hours if hour.rows is not None and day_of(hour.date) == day)
 
     def _columns(self) -> list[str]:
         with self._stores.warehouse.connected():
             return list(self._stores.warehouse.columns(self._table))
 
     def _between(self, first: date, last: date) -> str:
+        if last is WHOLE:
+            return self._table
         return f'{self._table} WHERE "date" BETWEEN {sql.literal(first)} AND {sql.literal(last)}'
 
 
@@ -173,6 +194,14 @@ def _status(day: date, known: Day | None, is_fresh: bool) -> DayStatus:
         reason = "Its query or its inputs have changed since it was built."
         return DayStatus(day, "out of date", reason, known.rows, known.built_at)
     return DayStatus(day, known.status, known.reason or "", known.rows, known.built_at)
+
+
+def _combined(day: date, parts: list[DayStatus]) -> DayStatus:
+    """Return the status of a day from those of its hours: the worst status, with the rows of all."""
+    worst = min(parts, key=lambda part: WORST_FIRST.index(part.status))
+    rows = [part.rows for part in parts if part.rows is not None]
+    built_at = max((part.built_at for part in parts if part.built_at), default=None)
+    return DayStatus(day, worst.status, worst.reason, sum(rows) if rows else None, built_at)
 
 
 def _is_ordered(kind: str) -> bool:

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tallybook.config.periods import WHOLE, day_of
 from tallybook.core.engine import Engine
 from tallybook.core.progress import ProgressFactory, unwatched
 from tallybook.errors import ConfigError, TallybookError
@@ -59,7 +60,10 @@ class Summary:
         for outcome in self.marts:
             changed = {day.date for day in outcome.changed}
             listed = (day for day in outcome.days if day.status != "built" or day.date in changed)
-            records += [{"mart": outcome.mart, **vars(day)} for day in listed]
+            records += [
+                {"mart": outcome.mart, **vars(day), "date": None if day.date is WHOLE else day_of(day.date)}
+                for day in listed
+            ]
         return Result(engine, f"FROM {table_of(engine, types, records)}")
 
 

@@ -1,6 +1,5 @@
 """Finishes the clean-up after a destruction: in the marts, and then in the stores' free space."""
 
-from tallybook.core import sql
 from tallybook.errors import StoreError
 from tallybook.pipeline.scrub import EVERYTHING, FREE_SPACE, HISTORY, Scrub
 from tallybook.pipeline.source_run import SourceRun
@@ -30,7 +29,7 @@ def _remake_marts(project: Project, run: SourceRun, scrub: Scrub) -> tuple[list[
     from tallybook.marts import change_marker  # a run that has nothing to clean needs no SQL parser
     from tallybook.marts.build import lock_mart
     from tallybook.marts.catalog import Catalog, downstream
-    from tallybook.marts.state import DAYS, State
+    from tallybook.marts.state import State, recorded_marts
     from tallybook.service.mart_actions import build
 
     every_plan, mistakes = Catalog(project).in_order()
@@ -38,20 +37,14 @@ def _remake_marts(project: Project, run: SourceRun, scrub: Scrub) -> tuple[list[
     for plan in plans:
         if scrub.is_due(part := f"marts.{plan.name}"):
             with lock_mart(project, plan) as stores, stores.warehouse.connected(write=True):
-                state = State(stores.warehouse, plan.name)
-                state.prepare()
-                state.forget("TRUE")
-                if stores.warehouse.has_table("marts", plan.name):
-                    stores.warehouse.execute(f"DELETE FROM {sql.name('marts', plan.name)} WHERE TRUE")
+                State(stores.warehouse, plan.mart).clear()
             change_marker.write(project.store(), plan.name)
             scrub.record(part)
     for plan in plans:
         build(project, plan, progress=run.progress)  # the days that fail are reported when the marts are refreshed
     warehouse = run.stores.warehouse
     with warehouse.connected():
-        has_marts = warehouse.has_table("metadata", "mart_day")
-        recorded = {name for (name,) in warehouse.execute(f"SELECT DISTINCT mart FROM {DAYS}")} if has_marts else set()
-        built = {name for name in recorded if warehouse.has_table("marts", name)}
+        built = {name for name in recorded_marts(warehouse) if warehouse.has_table("marts", name)}
     for name in sorted(built - mistakes.keys() - {plan.name for plan in every_plan}):
         run.errors.append(StoreError(f"marts.{name} has no config, so it was not cleaned. Drop its table."))
     return [plan.name for plan in plans], sorted(built & mistakes.keys())

@@ -79,8 +79,11 @@ class Warehouse(ABC):
         """Return a table's columns in order, with this warehouse's names for their types."""
 
     @abstractmethod
-    def shape_mart(self, mart: str, columns: Mapping[str, str], days: int) -> bool:
-        """Give a mart's table these columns and room for `days` days. Return whether that emptied the table."""
+    def shape_mart(self, mart: str, columns: Mapping[str, str], days: int | None) -> bool:
+        """Give a mart's table these columns and room for `days` days. Return whether that emptied the table.
+
+        With None, the mart has no period, and its table is not laid out by `date`.
+        """
 
     @abstractmethod
     def clear_free_space(self, tables: Sequence[tuple[str, str]]) -> list[str]:

@@ -188,7 +188,7 @@ class DuckDBWarehouse(Warehouse):
     def columns(self, table: str) -> dict[str, str]:
         return self._engine.types(f"FROM {table}")
 
-    def shape_mart(self, mart: str, columns: Mapping[str, str], days: int) -> bool:
+    def shape_mart(self, mart: str, columns: Mapping[str, str], days: int | None) -> bool:
         table, declared = sql.name("marts", mart), self._declared(columns)
         self.execute(f"CREATE OR REPLACE TEMP TABLE shape ({declared})")
         if self.has_table("marts", mart) and [*self.columns(table).items()] == [*self.columns("shape").items()]:

@@ -33,7 +33,7 @@ def mart(visit: Visit) -> Response:
         rows=view.rows(number, sort.removeprefix("-") or None, descending=sort.startswith("-")),
         page=number,
         rows_per_page=mart_view.ROWS_PER_PAGE,
-        days=[day for day in reversed(view.days) if day.date in period],
+        days=[day for day in reversed(view.days) if day.date in period or view.mart.grain.is_whole],
         days_page=visit.number("days"),
         days_per_page=DAYS_PER_PAGE,
     )
@@ -44,6 +44,7 @@ def dashboard(visit: Visit) -> Response:
     every, mistakes = mart_view.views_of(visit.project, visit.stores, period)
     if not (views := [view for view in every if view.dashboard == title]):
         raise HTTPException(404, f"No mart with a valid config has the dashboard '{title}'.")
+    dated = [view for view in views if not view.mart.grain.is_whole]
     return visit.render(
         "dashboard.html",
         title=title,
@@ -52,8 +53,8 @@ def dashboard(visit: Visit) -> Response:
         period=period,
         chosen=_parameters(period),
         cards=_cards(visit, views),
-        shown=max(filter(None, (view.shown_day for view in views)), default=None),
-        days=sorted((day for view in views for day in view.days), key=lambda day: day.date),
+        shown=max(filter(None, (view.shown_day for view in dated)), default=None),
+        days=sorted((day for view in dated for day in view.days), key=lambda day: day.date),
     )
 
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import astuple
-from datetime import date
+from datetime import date, datetime
 
 import dagster as dg
 
 from tallybook.config.mart import Mart
+from tallybook.config.periods import WHOLE
 from tallybook.config.settings import Settings
 from tallybook.core.page_paths import mart_day_page
 from tallybook.errors import TallybookError
@@ -25,11 +26,12 @@ from tallybook.orchestration.events import (
 from tallybook.orchestration.failures import failure, retry_policy, unattended_project
 from tallybook.orchestration.marts.specs import (
     NOT_WAITING,
-    daily_partitions,
     in_sync_tags,
     mart_check_specs,
     mart_key,
+    mart_partitions,
     mart_spec,
+    partition_key,
 )
 from tallybook.orchestration.naming import keeps_naming, named
 from tallybook.orchestration.partitions import BATCH, digest
@@ -78,8 +80,8 @@ def mart_asset(project: Project, defined: Plan, columns: dict[str, MartColumn]) 
         name=step_name(name),
         specs=[mart_spec(defined, columns)],
         check_specs=mart_check_specs(defined.mart),
-        partitions_def=daily_partitions(defined.mart),
-        backfill_policy=dg.BackfillPolicy.multi_run(BATCH),
+        partitions_def=mart_partitions(defined.mart),
+        backfill_policy=None if defined.mart.grain.is_whole else dg.BackfillPolicy.multi_run(BATCH),
         can_subset=True,
         pool=step_name(name),
         retry_policy=retry_policy(backoff),
@@ -110,7 +112,8 @@ def mart_asset(project: Project, defined: Plan, columns: dict[str, MartColumn]) 
 
 
 def _build(context: dg.AssetExecutionContext, project: Project, plan: Plan, *, force: bool) -> mart_actions.MartOutcome:
-    days = list(map(date.fromisoformat, own_partitions(context)))
+    days = [plan.mart.grain.floor(datetime.fromisoformat(key)) for key in own_partitions(context)]
+    days = [WHOLE] if plan.mart.grain.is_whole else days
     if context.selected_asset_keys:
         return mart_actions.build(project, plan, days, force=force)
     return mart_actions.stored_days(project, plan, days or plan.mart.days[-BATCH:])  # a run of the checks alone
@@ -124,8 +127,10 @@ def _failing_waits(context: dg.AssetExecutionContext, mart: str, days: list[Day]
     """
     waiting = [day for day in days if day.status == "waiting"]
     if not context.run.tags.get("dagster/backfill"):
-        materialized = latest_materializations(context.instance, mart_key(mart), [str(day.date) for day in waiting])
-        waiting = [day for day in waiting if str(day.date) in materialized]
+        materialized = latest_materializations(
+            context.instance, mart_key(mart), [partition_key(day.date) for day in waiting]
+        )
+        waiting = [day for day in waiting if partition_key(day.date) in materialized]
     advice = f"No action is needed in Dagster: the sensor {named('marts')} builds each day once it is ready."
     return [*map(_waits, waiting), advice] if waiting else []
 
@@ -137,7 +142,7 @@ def _waits(day: Day) -> str:
 def _events(
     context: dg.AssetExecutionContext, settings: Settings, mart: Mart, days: list[Day]
 ) -> Iterator[Event | dg.AssetObservation]:
-    links = {str(day.date): console_link(settings, mart_day_page(mart.name, day.date)) for day in days}
+    links = {partition_key(day.date): console_link(settings, mart_day_page(mart.name, day.date)) for day in days}
     if context.selected_asset_keys:
         yield from _day_events(context, mart_key(mart.name), days, links)
     yield from _check_events(context, mart, days, links)
@@ -148,16 +153,22 @@ def _day_events(
 ) -> Iterator[Event | dg.AssetObservation]:
     """Yield a materialization for each built day, and an observation with the status and rows of any other."""
     built = {
-        str(day.date): {ROWS: day.rows, "seconds": day.seconds} | links[str(day.date)]
+        partition_key(day.date): {ROWS: day.rows, "seconds": day.seconds} | links[partition_key(day.date)]
         for day in days
         if day.status == "built"
     }
-    yield from materializations(context, asset, built, in_sync_tags(context.assets_def.asset_deps[asset]))
+    tags = in_sync_tags(context.assets_def.asset_deps[asset])
+    if "" in built:
+        yield dg.MaterializeResult(asset_key=asset, metadata={"dagster/row_count": days[0].rows}, tags=tags)
+    else:
+        yield from materializations(context, asset, built, tags)
     for day in days:
         if day.status != "built":
-            facts = {"status": day.status, "reason": day.reason, ROWS: day.rows or 0} | links[str(day.date)]
+            facts = {"status": day.status, "reason": day.reason, ROWS: day.rows or 0} | links[partition_key(day.date)]
             says = _waits(day) if day.status == "waiting" else f"{day.date} has failed. {day.reason}"
-            yield dg.AssetObservation(asset, description=says, partition=str(day.date), metadata=facts)
+            yield dg.AssetObservation(
+                asset, description=says, partition=partition_key(day.date) or None, metadata=facts
+            )
     if waiting := [day for day in days if day.status == "waiting"]:  # the lists of runs show a run's tags
         others = f" Later days that wait: {len(waiting) - 1}." if waiting[1:] else ""
         context.instance.add_run_tags(context.run.run_id, {"waiting": _waits(waiting[0]) + others})
@@ -165,7 +176,7 @@ def _day_events(
 
 def _check_events(context: dg.AssetExecutionContext, mart: Mart, days: list[Day], links: Links) -> Iterator[Event]:
     asset, selected = mart_key(mart.name), {key.name for key in context.selected_asset_check_keys}
-    targets = latest_materializations(context.instance, asset, [str(day.date) for day in days])
+    targets = latest_materializations(context.instance, asset, [partition_key(day.date) for day in days])
     for day in days:
         results = {} if NOT_WAITING in mart.checks else {NOT_WAITING: day.status != "waiting"}
         for check, passed in (results | check_results(mart, day)).items():
@@ -174,10 +185,10 @@ def _check_events(context: dg.AssetExecutionContext, mart: Mart, days: list[Day]
                     asset,
                     check,
                     passed=passed,
-                    metadata=links[str(day.date)],
-                    target_materialization_data=targets.get(str(day.date)),
+                    metadata=links[partition_key(day.date)],
+                    target_materialization_data=targets.get(partition_key(day.date)),
                     severity=dg.AssetCheckSeverity("ERROR" if check in mart.checks else "WARN"),
                     description=None if passed else day.reason,
                     blocking=check in mart.checks,
-                    partition=str(day.date),
+                    partition=partition_key(day.date) or None,
                 )

@@ -55,14 +55,14 @@ def mart_schedule(root: Path, mart: Mart) -> dg.ScheduleDefinition:
         return dg.ScheduleDefinition(
             name=_schedule_name(mart.name),
             job=dg.define_asset_job(f"{step_name(mart.name)}_job", [mart_key(mart.name)]),
-            cron_schedule=mart.schedule.cron,
+            cron_schedule=mart.cron,
             execution_timezone=mart.schedule.timezone,
             execution_fn=new_days,
             description="Builds the days that have ended. While it is stopped, the sensor leaves the mart alone too.",
             default_status=dg.DefaultScheduleStatus.RUNNING,
         )
     except dg.DagsterInvalidDefinitionError:
-        raise ConfigError(f"schedule: Dagster cannot read '{mart.schedule.cron}'. Write it more plainly.") from None
+        raise ConfigError(f"schedule: Dagster cannot read '{mart.cron}'. Write it more plainly.") from None
 
 
 def _schedule_name(mart: str) -> str:
@@ -80,7 +80,7 @@ class MartMemory(Memory):
     looked_at: float = Field(default_factory=time.time)
     seen: str = ""  # a digest of all that the last sweep depended on, when it began
     look_at: float | None = None  # when to sweep again even if none of that changes
-    resume_at: date | None = None  # the next day of a sweep that is under way
+    resume_at: date | datetime | None = None  # the next day of a sweep that is under way
     has_launched: bool = False  # whether that sweep has requested a run
     passed_over: int = 0  # how many ticks in a row have had no time left for the mart
 
@@ -128,7 +128,7 @@ class Tick:
             return False
         self.has_looked = True
         try:
-            look = look_at_days(self.instance, self.project, plan, due, deadline, memory.resume_at or date.min)
+            look = look_at_days(self.instance, self.project, plan, due, deadline, memory.resume_at)
         except BusyError:
             return True
         except TallybookError as error:

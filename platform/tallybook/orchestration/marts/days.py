@@ -3,12 +3,13 @@
 import time
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
-from datetime import date, timedelta
+from datetime import date
 from threading import Thread
 from typing import Literal
 
 import dagster as dg
 
+from tallybook.config.periods import WHOLE, Grain
 from tallybook.errors import plain_system_errors
 from tallybook.marts.catalog import Plan
 from tallybook.marts.state import Day
@@ -37,7 +38,7 @@ class DayRange:
         return dg.RunRequest(
             asset_selection=[mart_key(mart)],
             run_config={"ops": {step_name(mart): {"config": {"force": False}}}},
-            tags=range_tags(str(self.first), str(self.last)),
+            tags={} if self.first is WHOLE else range_tags(str(self.first), str(self.last)),
         )
 
 
@@ -51,32 +52,35 @@ class Look:
 
 
 def look_at_days(
-    instance: dg.DagsterInstance, project: Project, plan: Plan, due: date, deadline: float, first: date = date.min
+    instance: dg.DagsterInstance, project: Project, plan: Plan, due: date, deadline: float, first: date | None = None
 ) -> Look:
     """Find the next runs, from the day `first` on. Stop at `deadline`, which is a value of `time.monotonic`.
 
     One query may take longer than Dagster gives a tick. Then the next days go to a run, which has no time limit.
     """
     result: Future[Look] = Future()
+    start = plan.mart.grain.floor(first or plan.mart.start)
 
     @keeps_naming
     def look() -> None:
         try:
             with plain_system_errors():
-                result.set_result(_look(instance, project, plan, due, deadline, first))
+                result.set_result(_look(instance, project, plan, due, deadline, start))
         except Exception as error:  # the caller's thread raises it
             result.set_exception(error)
 
     Thread(target=look, name=f"marts.{plan.name}", daemon=True).start()
     if wait([result], max(deadline - time.monotonic(), 0) + GRACE).done:
         return result.result()
-    left = [day for day in plan.mart.days if first <= day <= due]
+    left = [day for day in plan.mart.days if start <= day <= due]
     ranges = [DayRange(left[0], left[:BATCH][-1], "build")] if left else []
     return Look(ranges, resume_at=next(iter(left[BATCH:]), None))
 
 
 def _look(instance: dg.DagsterInstance, project: Project, plan: Plan, due: date, deadline: float, first: date) -> Look:
     look, materialized = Look(), instance.get_materialized_partitions(mart_key(plan.name))
+    if plan.mart.grain.is_whole and instance.get_latest_materialization_event(mart_key(plan.name)):
+        materialized = {str(WHOLE)}
     with open_review(project, plan) as review:
         unreported = ReportedDays(instance, plan.name).outdated(review.days.values())
         for number, day in enumerate(day for day in plan.mart.days if day >= first):
@@ -86,21 +90,25 @@ def _look(instance: dg.DagsterInstance, project: Project, plan: Plan, due: date,
             purpose: Purpose | None = needed_run(review, day, due, is_reported=day not in unreported)
             if purpose == "wait" and str(day) in materialized:
                 purpose = "wait again"
-            if purpose and not _extend(look.ranges, day, purpose):
+            if purpose and not _extend(look.ranges, plan.mart.grain, day, purpose):
                 look.resume_at = day
                 break
         look.days = list(review.days.values())
     if plan.depends_on_past and look.ranges:  # each day that is built puts the next one out of date
         span = look.ranges[0]
-        span.last = max(span.last, min(due, span.first + timedelta(BATCH - 1)))
+        span.last = max(span.last, min(due, plan.mart.grain.shift(span.first, BATCH - 1)))
         look.ranges, look.resume_at = [span], None
     return look
 
 
-def _extend(ranges: list[DayRange], day: date, purpose: Purpose) -> bool:
+def _extend(ranges: list[DayRange], grain: Grain, day: date, purpose: Purpose) -> bool:
     """Add a day to the last range or to a new one. Return False if there is no room for it."""
     last = ranges[-1] if ranges else None
-    if last and (last.last + timedelta(1), last.purpose) == (day, purpose) and (day - last.first).days < BATCH:
+    if (
+        last
+        and (grain.shift(last.last, 1), last.purpose) == (day, purpose)
+        and grain.number(day) - grain.number(last.first) < BATCH
+    ):
         last.last = day
     elif len(ranges) < MOST_RUNS:
         ranges.append(DayRange(day, day, purpose))

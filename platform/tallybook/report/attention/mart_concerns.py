@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import date
 
 from tallybook.alerts.faults import Fault
+from tallybook.config.periods import WHOLE, day_of
 from tallybook.errors import ConfigError, QueryError, StoreError, plural
 from tallybook.marts.build import Review
 from tallybook.marts.catalog import Catalog, Plan
@@ -37,27 +38,31 @@ def _standing(plan: Plan, stores: Stores, fault: Fault | None, behind: set[str])
         return Standing(name, [Concern("failed", name, "Its days could not be checked", "", [RUN], private=str(error))])
     built = [day.date for day in review.days.values() if day.status == "built"]
     marks = [day.status for day in review.days.values()][-MOST_MARKS:]
-    return Standing(name, concerns, plan.mart.description, True, len(built), max(built, default=None), marks)
+    return Standing(name, concerns, plan.mart.description, True, len(built), _day(max(built)) if built else None, marks)
 
 
 def _concerns(name: str, review: Review, behind: set[str]) -> Iterator[Concern]:
     """Yield a mart's concerns. `behind` has the marts before it that are out of date."""
-    wanted = review.plan.mart.days
+    wanted, noun = review.plan.mart.days, review.plan.mart.grain.noun
     known = [review.days[day] for day in wanted if day in review.days]
     for status in "failed", "waiting":
         if days := [day for day in known if day.status == status]:
-            first, title = days[0], f"{plural(len(days), 'day')} {status}"
-            look = [("To see why", ["tallybook", "preview", name, str(first.date)])] if status == "failed" else []
+            first, title = days[0], f"{plural(len(days), noun)} {status}"
+            look = (
+                [("To see why", ["tallybook", "preview", name, "all" if first.date is WHOLE else str(first.date)])]
+                if status == "failed"
+                else []
+            )
             reason = f"{'The first is ' if len(days) > 1 else ''}{first.date}. {first.reason}"
-            yield Concern(status, name, title, reason, [*look, RUN], day=first.date)
+            yield Concern(status, name, title, reason, [*look, RUN], day=_day(first.date))
     built = [day.date for day in known if day.status == "built"]
     if stale := [day for day in built if not review.is_fresh(day)]:
         reason = f"{_span(stale)}. The query, or what it reads, has changed since the last build."
-        yield Concern("out of date", name, f"{plural(len(stale), 'day')} out of date", reason, [RUN], day=stale[0])
+        yield Concern("out of date", name, f"{plural(len(stale), noun)} out of date", reason, [RUN], day=_day(stale[0]))
     elif built and (upstream := sorted(behind.intersection(review.plan.upstream))):
         yield Concern("out of date", name, f"It reads marts.{upstream[0]}, which is out of date", "", [RUN])
     if missing := [day for day in wanted if day not in review.days]:
-        yield Concern("not built", name, f"{plural(len(missing), 'day')} not built yet", f"{_span(missing)}.", [RUN])
+        yield Concern("not built", name, f"{plural(len(missing), noun)} not built yet", f"{_span(missing)}.", [RUN])
 
 
 def _chart_mistakes(catalog: Catalog, plan: Plan) -> Iterator[Concern]:
@@ -72,3 +77,7 @@ def _chart_mistakes(catalog: Catalog, plan: Plan) -> Iterator[Concern]:
 
 def _span(days: list[date]) -> str:
     return f"{days[0]} to {days[-1]}" if len(days) > 1 else str(days[0])
+
+
+def _day(period: date) -> date | None:
+    return None if period is WHOLE else day_of(period)

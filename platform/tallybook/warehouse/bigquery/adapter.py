@@ -43,7 +43,11 @@ STAGING_SECONDS = 2 * 24 * 3600  # a load's id is repeated for a day at most, so
 MAX_PARTITIONS = 10_000
 MAX_ROWS_AS_TEXT = 100  # a script may be at most a megabyte long
 GUARD = "Tallybook guard"
-MART_LAYOUTS = {"DAY": "PARTITION BY `date`", "MONTH": "PARTITION BY DATE_TRUNC(`date`, MONTH) CLUSTER BY `date`"}
+MART_LAYOUTS = {
+    "DAY": "PARTITION BY `date`",
+    "MONTH": "PARTITION BY DATE_TRUNC(`date`, MONTH) CLUSTER BY `date`",
+    None: "",
+}
 
 
 @dataclass
@@ -256,10 +260,10 @@ class BigQueryWarehouse(Warehouse):
         wanted = [(name, stored_type(kind)) for name, kind in columns.items()]
         return self.is_complete(*table) and [*self.columns(sql.name(*table)).items()] == wanted
 
-    def shape_mart(self, mart: str, columns: Mapping[str, str], days: int) -> bool:
-        table, unit = ("marts", mart), "DAY" if days <= MAX_PARTITIONS else "MONTH"
+    def shape_mart(self, mart: str, columns: Mapping[str, str], days: int | None) -> bool:
+        table, unit = ("marts", mart), None if days is None else "DAY" if days <= MAX_PARTITIONS else "MONTH"
         found = self._find(table)
-        is_laid_out = found and found.time_partitioning and found.time_partitioning.type_ == unit
+        is_laid_out = found and (found.time_partitioning.type_ if found.time_partitioning else None) == unit
         if is_laid_out and self._has_shape(table, columns):
             return False
         self._create_schema("marts")

@@ -177,13 +177,14 @@ class PostgresWarehouse(Warehouse):
         super()._create_table(table, columns)
         identify_rows(self._db, table)
 
-    def shape_mart(self, mart: str, columns: Mapping[str, str], days: int) -> bool:
+    def shape_mart(self, mart: str, columns: Mapping[str, str], days: int | None) -> bool:
         table, wanted = sql.name("marts", mart), self._as_stored(columns)
         if self.columns(table) == wanted:
             return False
         postgres_connection.create_schema(self._db, "marts")
         with self._reshaping(table, wanted, ours=()):
-            self.execute(f'CREATE INDEX IF NOT EXISTS _tb_{_short(mart)} ON {table} ("date")')
+            if days is not None:
+                self.execute(f'CREATE INDEX IF NOT EXISTS _tb_{_short(mart)} ON {table} ("date")')
         return True
 
     @contextmanager
