@@ -22,6 +22,19 @@ def build(site):
     site.run()
 
 
+def test_marts_of_other_periods(site, console):
+    month = "SELECT DATE '{{ ds }}' AS date, 7 AS sold"
+    mart(site, "monthly", month, every="month", end="2024-02-29", charts=CHARTS[:2], dashboard="All")
+    mart(site, "whole", "SELECT 5 AS sold", every="change", charts=CHARTS[1:2], dashboard="All")
+    site.run()
+    assert "Values Date Sold 1 Jan 2024 7 1 Feb 2024 7" in console.text("/marts/monthly")
+    assert "1 row in the table" in console.text("/marts/whole?to=2024-01-02")
+    both = console.text("/dashboards/All")
+    assert "Total All rows. Sold 5" in both
+    assert "Total 1 Feb 2024 to 29 Feb 2024. Sold 7" in both
+    assert "1970" not in console.text("/") + both
+
+
 def test_days_ranges_and_pages(site, console):
     build(site)
     latest = console.text("/marts/sales")

@@ -28,11 +28,12 @@ SHAPES = {
 ENTRIES = {"total": {"look_back": 0}, "itself": {"columns": {"date": "date", "n": "integer"}}}
 IN_PERIOD = "{0} >= '{{{{ period_start }}}}' AND {0} < '{{{{ period_end }}}}'"
 WEEKS, MONTHS = {"every": "week", "end": "2024-01-28"}, {"every": "month", "start": "2023-11-01", "end": "2024-02-29"}
+DAYS = {"end": "2024-01-04"}
 # Each seed takes one chain of marts with other periods.
 CHAINS = [
     {
         "monthly": (f"SELECT {DAY}, sum(n) AS n FROM {{{{ as_of('t') }}}}", MONTHS),
-        "of_month": (f"SELECT {DAY}, sum(n) AS n FROM marts.monthly WHERE date <= '{{{{ ds }}}}'", {}),
+        "of_month": (f"SELECT {DAY}, sum(n) AS n FROM marts.monthly WHERE date <= '{{{{ ds }}}}'", DAYS),
     },
     {
         "whole": ("SELECT i, (SELECT sum(n) FROM marts.daily) AS n FROM range(4) AS r(i)", {"every": "change"}),
@@ -51,7 +52,7 @@ def test_any_order_of_late_corrected_and_retracted_files_gives_a_fresh_builds_ro
     for name in shapes:
         mart(site, name, SHAPES[name], end="2024-01-04", **ENTRIES.get(name, {}))
     for name, (query, entries) in CHAINS[seed - 1].items():
-        mart(site, name, query, **{"end": "2024-01-04"} | entries)
+        mart(site, name, query, **entries)
         shapes.append(name)
 
     def deliver(day):

@@ -56,6 +56,7 @@ def test_hours_feed_days_and_a_whole_table(site):
     total = {"charts": [{"title": "N", "y": "n", "kind": "number"}]}
     mart(site, "whole", "SELECT sum(n)::INT AS n FROM marts.daily", every="change", **total)
     site.day(1, events(1))
+    assert "breaks" not in site.cli("plan").output
     assert "built 24 hours" in site.run()
     name = site.day(2, "happened,n\n2024-01-01 05:00:00,1\n")
     assert "built 1 hour from 2024-01-01T05:00" in site.run()
@@ -77,6 +78,18 @@ def test_hours_feed_days_and_a_whole_table(site):
     assert number.numbers == [("N", "1")]
     assert len(line.plot.labels) == 24
     site.cli("report")
+
+
+@pytest.mark.parametrize("entries", [{}, {"valid_from": "happened"}])
+def test_an_hour_sees_the_rows_that_were_live_at_its_end(embedded, entries):
+    columns = {"id": "integer", "happened": "timestamp", "n": "integer"}
+    embedded.config(load="delta", key=["id"], columns=columns, **entries)
+    live = "SELECT TIMESTAMPTZ '{{ period_start }}' AS hour, sum(n)::INT AS n FROM {{ as_of('t') }}"
+    mart(embedded, "m", live, every="hour", end="2024-01-01")
+    for hour in 0, 22:
+        embedded.put(f"t_2024-01-01T{hour:02}0000.csv", f"id,happened,n\n1,2024-01-01 {hour:02}:00:00,{hour}\n")
+        embedded.run()
+    assert numbers(embedded, "m", "hour") == [0] * 22 + [22] * 2
 
 
 @pytest.mark.slow

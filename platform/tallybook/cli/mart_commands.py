@@ -62,9 +62,8 @@ def print_outcomes(outcomes: Sequence["MartOutcome"]) -> None:
             periods = f"{plural(len(built), outcome.grain.noun)} from {built[0].date} to {built[-1].date}"
             say(f"{about}: built {'the table' if outcome.grain.is_whole else periods}, with {rows}.")
         elif not outcome.errors:
-            say(
-                f"{about}: nothing new; {plural(sum(day.status == 'built' for day in outcome.days), outcome.grain.noun)} built."
-            )
+            count = sum(day.status == "built" for day in outcome.days)
+            say(f"{about}: nothing new; {plural(count, outcome.grain.noun)} built.")
         runs = [list(days) for status, days in groupby(outcome.days, lambda day: day.status) if status != "built"]
         for first, *rest in sorted(runs, key=lambda days: days[0].status)[:MOST_LINES]:
             days = f"{first.date} to {rest[-1].date}" if rest else first.date

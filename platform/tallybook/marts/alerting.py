@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from tallybook.alerts.alert import Alert, Findings
 from tallybook.config.mart import Mart
+from tallybook.config.periods import day_of
 from tallybook.core.page_paths import mart_day_page
 from tallybook.marts.state import Day
 
@@ -17,14 +18,13 @@ def stuck_days(mart: Mart, days: Iterable[Day], delay: float = 0) -> Findings:
     overdue, findings = mart.due_day(datetime.now(UTC) - OVERDUE_AFTER), Findings()
     for day in days:
         topic, is_waiting = f"marts.{mart.name}/{day.date}", day.status == "waiting"
+        period = "all" if mart.grain.is_whole else day.date
         alert = Alert(
             key=f"{topic}/{day.status}",
             title=f"marts.{mart.name}: {day.date} {'is still waiting' if is_waiting else 'has failed'}",
             reason=day.reason or "",
-            advice=[
-                f"To see its SQL and rows: tallybook preview {mart.name} {'all' if mart.grain.is_whole else day.date}"
-            ],
-            page=mart_day_page(mart.name, day.date),
+            advice=[f"To see its SQL and rows: tallybook preview {mart.name} {period}"],
+            page=mart_day_page(mart.name, day_of(day.date)),
             is_fault=True,
             delay=delay if is_waiting else 0,
         )

@@ -40,6 +40,8 @@ class EmptyWarehouse:
                 continue
             if query is plan.query:  # its checks, and later marts, read the table that it gives
                 self._db.execute(f"CREATE TABLE IF NOT EXISTS {table} AS {rows}")
+                for name, kind in plan.mart.grain.columns.items():  # an hourly mart's query need not give `date`
+                    self._db.execute(f"ALTER TABLE {table} ADD COLUMN IF NOT EXISTS {sql.name(name)} {kind}")
         return None
 
     def _add_source(self, source: Source) -> None:

@@ -224,8 +224,8 @@ class Inputs:
             firsts = [first_to_see(content.delivery.as_of - timedelta(read.as_of)) for content in found]
             if found and found[0].delivery.sort_name == IMPORT_ORDER:  # an import has rows for the days before it too
                 firsts[0] = 0
-            for content, first, next_first in zip(found, firsts, [*firsts[1:], count], strict=False):
-                yield content.live, range(first, next_first)
+            for content, begin, end in zip(found, firsts, [*firsts[1:], count], strict=False):
+                yield content.live, range(begin, end)
         elif read.condition is None:
             yield from ((content.rows, self._range(ALWAYS)) for content in found)
         else:
