@@ -45,6 +45,7 @@ def start(embedded, tmp_path_factory):
 CHAIN = {"daily": {"sql": DAILY, "ready": FILE_IS_IN}, "sums": {"sql": SUMS, "start": "2024-01-02", "look_back": 1}}
 
 
+@pytest.mark.slow
 def test_days_wait_are_built_when_ready_and_again_after_a_late_file(embedded, start, monkeypatch):
     dagster = start([1, 2, 3, 4, 5], **CHAIN)
     results = dagster.build()
@@ -67,6 +68,7 @@ def test_days_wait_are_built_when_ready_and_again_after_a_late_file(embedded, st
     assert dagster.requests() == []
 
 
+@pytest.mark.slow
 def test_the_sensor_follows_a_late_and_a_retracted_file_on_every_store(site, tmp_path_factory):
     site.config(**EVENTS)
     site.day(1, events(1, 2, 3))
@@ -98,6 +100,7 @@ def why_failed(result):
     return event.step_failure_data.user_failure_data.description
 
 
+@pytest.mark.slow
 def test_a_backfill_builds_the_days_that_are_ready_and_says_what_the_others_wait_for(start):
     dagster = start([1], daily=CHAIN["daily"])
     result = dagster.by_hand("2024-01-01", "2024-01-02", "daily", tags={"dagster/backfill": "b"})
@@ -108,6 +111,7 @@ def test_a_backfill_builds_the_days_that_are_ready_and_says_what_the_others_wait
 
 
 @pytest.mark.parametrize("last", ["2024-01-01", "2024-01-02"], ids=["a whole run", "a run with a day that waits"])
+@pytest.mark.slow
 def test_a_delivery_leaves_the_days_that_it_does_not_touch_in_sync(embedded, start, last):
     dagster = start([1], daily=CHAIN["daily"])
     dagster.by_hand("2024-01-01", last, "daily")
@@ -158,6 +162,7 @@ def test_what_the_cli_built_is_shown_and_not_built_again(embedded, start):
     assert [request.tags["dagster/partition"] for request in dagster.requests()] == ["2024-01-03"]
 
 
+@pytest.mark.slow
 def test_a_run_by_hand_forces_and_goes_upstream_first(embedded, start):
     copy = "SELECT * FROM marts.daily WHERE date = '{{ ds }}'"
     dagster = start([1, 2], daily={"sql": DAILY, "checks": "SELECT 1", "ready": "SELECT 1"}, copy={"sql": copy})
@@ -166,6 +171,7 @@ def test_a_run_by_hand_forces_and_goes_upstream_first(embedded, start):
     assert rebuilt_by(embedded, both, "daily", "copy") == [[1, 2], [1, 2]]
 
 
+@pytest.mark.slow
 def test_a_mart_that_depends_on_its_past_is_built_from_the_touched_day_on(embedded, start):
     dagster = start([1], daily={"sql": DAILY, "depends_on_past": True})
     assert len(dagster.build()) == 1

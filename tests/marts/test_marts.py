@@ -18,6 +18,7 @@ def chain(site):
     return site
 
 
+@pytest.mark.slow
 def test_a_late_corrected_or_retracted_file_rebuilds_its_rows_days_and_their_look_backs(chain):
     assert rows(chain, "sums") == [(day, 2) for day in range(2, 7)]
     assert rebuilt_by(chain, chain.run, "daily", "sums") == [[], []]
@@ -63,6 +64,7 @@ def test_a_mistake_in_the_sql_keeps_the_rows_and_a_new_column_replaces_them(chai
     assert rows(chain, "daily") == [(day, 1, 3.5) for day in range(1, 7)]
 
 
+@pytest.mark.slow
 def test_a_day_waits_until_ready_and_leaves_again_with_its_inputs(site):
     site.config(**EVENTS)
     mart(site, "daily", DAILY, ready="SELECT count(*) FROM metadata.loaded WHERE CAST(as_of AS DATE) = '{{ ds }}'")
@@ -85,6 +87,7 @@ def test_a_day_waits_until_ready_and_leaves_again_with_its_inputs(site):
         "SELECT count(*) FROM history.go WHERE CAST(valid_from AS DATE) = '{{ ds }}'",
     ],
 )
+@pytest.mark.slow
 def test_a_day_leaves_with_a_file_that_only_ready_reads(site, ready):
     site.config(files="inbox/t_*", **EVENTS)
     (site.root / "configs/go.yaml").write_text("files: inbox/go_*\nload: append\ncolumns: {n: integer}")
@@ -99,6 +102,7 @@ def test_a_day_leaves_with_a_file_that_only_ready_reads(site, ready):
     assert rows(site, "daily") == [(1, 1), (2, 1), (3, 1)]
 
 
+@pytest.mark.slow
 def test_a_day_waits_for_a_mart_that_only_ready_reads_and_follows_it_at_once(site):
     site.config(**EVENTS)
     mart(site, "daily", DAILY, ready="SELECT count(*) FROM history.t")
