@@ -6,7 +6,7 @@ INSTALLED := .venv/.installed
 # The uv on PATH if there is one, else a copy of our own.
 UV := $(or $(shell command -v uv),.venv/uv/bin/uv)
 
-.PHONY: run trends dev test test-slow test-model test-bigquery test-spark test-workers lint docs bench bench-prepare lock install
+.PHONY: run trends dev test test-slow test-model test-bigquery test-dbt test-spark test-workers lint docs bench bench-prepare lock install
 
 run: $(INSTALLED)  ## Load the example sources, and print their ledger
 	$(BIN)/tallybook run
@@ -32,6 +32,15 @@ test-model: $(INSTALLED)  ## LIVES lives of the state machine for each combinati
 
 test-spark: $(INSTALLED)-spark  ## Run the tests on a Spark cluster, which needs Java 17. ONLY picks some by name
 	$(BIN)/pytest tests/spark -k '$(ONLY)'
+
+test-dbt: $(INSTALLED) .venv-dbt/.installed  ## Build examples/dbt with dbt, on DuckDB and Postgres
+	$(BIN)/pytest tests/dbt
+
+# dbt needs older versions of some packages than requirements.lock has.
+.venv-dbt/.installed: examples/dbt/requirements.txt | $(UV)
+	$(UV) venv --quiet --clear --python $(BIN)/python .venv-dbt
+	$(UV) pip install --python .venv-dbt --quiet -r $<
+	touch $@
 
 test-workers: $(INSTALLED)-celery  ## A daemon and workers on Redis. SOURCES is 20 unless given; ONLY picks tests by name
 	$(BIN)/pytest tests/workers -k "$(ONLY)"

@@ -7,6 +7,7 @@ import click
 from tallybook.cli import (
     authoring,
     console_command,
+    dbt_command,
     dev,
     doctor,
     erasures,
@@ -53,6 +54,7 @@ for module in (
     mart_commands,
     querying,
     reporting,
+    dbt_command,
     console_command,
     doctor,
     dev,

@@ -1,5 +1,6 @@
 """Takes one source's deliveries through the steps, under its lock: fetch, stage, judge, commit and publish."""
 
+import logging
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -153,6 +154,18 @@ def open_source(
                 run.finish_erasures()
             yield run
             log.lake.close()
+            if writing:
+                _publish(stores, source)
+
+
+def _publish(stores: Stores, source: Source) -> None:
+    """Update what downstream tools read. A failure does not fail the load, and the next run tries again."""
+    try:
+        stores.warehouse.publish(source)
+    except TallybookError as error:
+        logging.getLogger(__name__).warning(
+            f"The change feed, the as_of function or the comments of {source.name} could not be updated: {error}"
+        )
 
 
 @contextmanager

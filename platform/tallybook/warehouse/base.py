@@ -1,6 +1,7 @@
 """The logic that all warehouses share. An adapter adds its connection and its bulk transfers."""
 
 import json
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -14,7 +15,7 @@ from tallybook.core import sql
 from tallybook.errors import StoreError, TallybookError, UnavailableError
 from tallybook.model.kinds import Kind, kind_of
 from tallybook.model.timeline import IMPORT_ORDER
-from tallybook.warehouse import views
+from tallybook.warehouse import feed, views
 from tallybook.warehouse.revision import Loaded, Revision
 from tallybook.warehouse.views import LOADED, SPANS, SPECS
 
@@ -26,6 +27,11 @@ SPAN_COLUMNS = {
     "known_from": "TIMESTAMPTZ",
     "known_to": "TIMESTAMPTZ",
 }
+# The descriptions that were last written as comments, and whether the source's views have been replaced since.
+PUBLISHED = sql.name("metadata", "published")
+PUBLISHED_COLUMNS = {"source": "VARCHAR", "descriptions": "VARCHAR", "is_current": "BOOLEAN"}
+
+Comments = Mapping[str, str | None]  # by the column's name; "" stands for the table or view itself
 
 
 class Warehouse(ABC):
@@ -180,15 +186,129 @@ class Warehouse(ABC):
         self._upgrade_metadata()
         with self.connected(write=True):
             self._exclude_other_writers(source)
+            self._log_change(source.name, revision)
             if revision.based_on is not None:
                 self._revise(source, revision)
                 return
             self._create_metadata()
+            self._make_way_for(source.name)
+            self._mark_unpublished(source.name)
             for table in LOADED, SPECS, SPANS:
                 self.execute(f"DELETE FROM {table} WHERE source = {sql.literal(source.name)}")
             self.insert(SPECS, [(source.name, json.dumps(source.stored_entries()))])
             with self._replacing_history(source):
                 self._revise(source, revision)
+
+    def _log_change(self, source: str, revision: Revision | None) -> None:
+        """Give a revision the feed's next number. Without one, only begin the feed if it has not begun."""
+        ours = f"source = {sql.literal(source)}"
+        self.ensure_table("metadata", "change_log", feed.LOG_COLUMNS)
+        [(last,)] = self.execute(f"SELECT max(change_sqn) FROM {feed.LOG} WHERE {ours}")
+        if last and not revision:
+            return
+        if last and revision and revision.based_on is not None:
+            times = sorted(filter(None, {revision.decided_at, *revision.known_from.values()}))
+            is_used = f"{sql.among('known_from', times)} OR {sql.among('known_to', times)}"
+            # If two transactions share a time, their rows cannot be told apart, and only a reload is right.
+            if times and not self.execute(f"SELECT 1 FROM {SPANS} WHERE {ours} AND ({is_used}) LIMIT 1"):
+                self.insert(feed.LOG, [(source, last + 1, at) for at in times])
+                return
+        self.execute(f"DELETE FROM {feed.LOG} WHERE {ours}")
+        # The clock keeps the number rising even where the log was lost, as when a source is removed and added again.
+        self.insert(feed.LOG, [(source, max((last or 0) + 1, time.time_ns() // 1_000_000), None)])
+
+    def publish(self, source: Source) -> None:
+        """Bring a loaded source's change feed, `NAME_as_of` and comments up to date. It usually has nothing to do."""
+        ours = f"source = {sql.literal(source.name)}"
+        texts = {"": source.description} | {name: column.description for name, column in source.columns.items()}
+        wanted = {name: text for name, text in texts.items() if text}
+        with self.connected():
+            recorded = f"SELECT descriptions, is_current FROM {PUBLISHED} WHERE {ours}"
+            found = self.execute(recorded) if self.has_table("metadata", "published") else []
+            before, is_current = (json.loads(found[0][0]), found[0][1]) if found else ({}, False)
+            if (is_current and before == wanted) or not self.contents(source)[1]:
+                return
+        with self.connected(write=True):
+            self._exclude_other_writers(source)
+            self._log_change(source.name, None)
+            if not is_current:
+                self._create_feed(source)
+                self._create_as_of(source)
+            self._describe(source, wanted, before)
+            self.ensure_table("metadata", "published", PUBLISHED_COLUMNS)
+            self.execute(f"DELETE FROM {PUBLISHED} WHERE {ours}")
+            self.insert(PUBLISHED, [(source.name, json.dumps(wanted), True)])
+
+    def _describe(self, source: Source, wanted: Comments, before: Comments) -> None:
+        """Write descriptions as comments. Where there is none, a comment is removed only if Tallybook wrote it."""
+        if not (wanted or before):
+            return
+        for relation in source.name, f"{source.name}_versions", f"{source.name}_current":
+            found = self._comments(relation)
+            outdated = {name: None for name, text in before.items() if found.get(name) == text}
+            changed = {name: text for name, text in {**outdated, **wanted}.items() if found.get(name) != text}
+            if changed:
+                self._set_comments(relation, "TABLE" if relation == source.name else "VIEW", changed)
+
+    def _mark_unpublished(self, source: str) -> None:
+        if self.has_table("metadata", "published"):
+            self.execute(f"UPDATE {PUBLISHED} SET is_current = FALSE WHERE source = {sql.literal(source)}")
+
+    def _has_feed(self, source: str) -> bool:
+        """Return whether `NAME_changes` is this source's feed, and not another source's table or a user's view."""
+        name = source + feed.SUFFIX
+        if not self._has_relation(name) or name in self.sources():
+            return False
+        return set(feed.OWN_COLUMNS) <= self._column_names(name)
+
+    def _may_have_feed(self, source: str) -> bool:
+        """Return whether the name `NAME_changes` is free for this source's feed."""
+        name = source + feed.SUFFIX
+        if name.lower() in map(str.lower, self.sources()):
+            return False
+        return self._has_feed(source) or not self._has_relation(name)
+
+    def _make_way_for(self, name: str) -> None:
+        """Drop the feed whose name a new source's table needs."""
+        for other in self.sources() if name.lower().endswith(feed.SUFFIX) else ():
+            if (other + feed.SUFFIX).lower() == name.lower() and self._has_feed(other):
+                self._drop_feed(other)
+
+    def _drop_feed(self, source: str) -> None:
+        self.execute(f"DROP VIEW {feed.view(source)}")
+
+    def _column_names(self, relation: str) -> set[str]:
+        return set(self.columns(sql.name("history", relation)))
+
+    @abstractmethod
+    def _create_feed(self, source: Source) -> None:
+        """Create or replace `NAME_changes`, unless something else has that name."""
+
+    @abstractmethod
+    def _create_as_of(self, source: Source) -> None:
+        """Create or replace `NAME_as_of`."""
+
+    @abstractmethod
+    def _drop_as_of(self, source: str) -> None:
+        """Drop `NAME_as_of` if it exists."""
+
+    @abstractmethod
+    def _comments(self, relation: str) -> Comments:
+        """Return the comments of a table or view in the `history` schema."""
+
+    def _set_comments(self, relation: str, kind: str, comments: Comments) -> None:
+        for column, text in comments.items():
+            parts = "history", relation
+            target = f"COLUMN {sql.name(*parts, column)}" if column else f"{kind} {sql.name(*parts)}"
+            self.execute(f"COMMENT ON {target} IS {sql.literal(text)}")
+
+    def type_name(self, kind: str) -> str:
+        """Return this warehouse's name for one of the engine's types."""
+        return self.TYPES.get(kind, kind)
+
+    def location_of(self, schema: str) -> tuple[str | None, str]:
+        """Return the database and the schema that other tools must name. None is the database they connect to."""
+        return None, schema
 
     def sources(self) -> dict[str, str]:
         """Return each source that has been built here, with its spec as JSON."""
@@ -199,7 +319,8 @@ class Warehouse(ABC):
     def relations_of(self, source: str) -> list[str]:
         """Return those of a source's tables and views that exist, in exactly this letter case."""
         with self.connected():
-            return [name for name in relation_names(source) if self._has_relation(name)]
+            found = [name for name in relation_names(source) if self._has_relation(name)]
+            return [*found, source + feed.SUFFIX] if self._has_feed(source) else found
 
     def users_views_on(self, source: str) -> list[str]:
         """Return the users' own views that read a source's tables or views, as far as this warehouse can tell."""
@@ -209,6 +330,7 @@ class Warehouse(ABC):
         """Rename a source's tables, views and metadata. After an interruption, calling this again finishes it."""
         with self.connected(write=True):
             spec = self.sources().get(old)
+            self._mark_unpublished(old)
             self._rename_relations(old, new)
             if spec and all(self.has_table("history", table) for table in table_names(new)):
                 self._create_views(Source.of(new, TableSpec.model_validate_json(spec)))  # they quote the source's name
@@ -218,12 +340,13 @@ class Warehouse(ABC):
     def drop_source(self, source: str) -> None:
         """Drop a source's tables, views and metadata. After an interruption, calling this again finishes it."""
         with self.connected(write=True):
+            self._drop_as_of(source)
             self._drop_relations(source)
             for table in self._metadata_of_sources():
                 self.execute(f"DELETE FROM {table} WHERE source = {sql.literal(source)}")
 
     def _metadata_of_sources(self) -> list[str]:
-        tables = "loaded", "meaning", "loaded_span", "scrubbed"
+        tables = "loaded", "meaning", "loaded_span", "scrubbed", "change_log", "published"
         return [sql.name("metadata", table) for table in tables if self.has_table("metadata", table)]
 
     def _has_relation(self, name: str) -> bool:
@@ -232,7 +355,7 @@ class Warehouse(ABC):
 
     def _drop_relations(self, source: str) -> None:
         for name in reversed(self.relations_of(source)):
-            self.execute(f"DROP {'VIEW' if name in view_names(source) else 'TABLE'} {sql.name('history', name)}")
+            self.execute(f"DROP {'TABLE' if name in table_names(source) else 'VIEW'} {sql.name('history', name)}")
 
     @abstractmethod
     def _rename_relations(self, old: str, new: str) -> None:
@@ -367,7 +490,7 @@ class Warehouse(ABC):
         """Close the connection, if this warehouse keeps one."""
 
     def _declared(self, columns: Mapping[str, str]) -> str:
-        return ", ".join(f"{sql.name(name)} {self.TYPES.get(kind, kind)}" for name, kind in columns.items())
+        return ", ".join(f"{sql.name(name)} {self.type_name(kind)}" for name, kind in columns.items())
 
 
 def _of_deliveries(sqns: Collection[int]) -> str:

@@ -19,8 +19,8 @@ from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.core.locks import busy, file_lock
 from tallybook.errors import QueryError, StoreError, TallybookError, UsageError
-from tallybook.warehouse import views
-from tallybook.warehouse.base import Warehouse, relation_names, table_names, tables_of, view_names
+from tallybook.warehouse import feed, views
+from tallybook.warehouse.base import Comments, Warehouse, relation_names, table_names, tables_of, view_names
 
 POLL, LONGEST_ATTACHED = 0.01, 1  # seconds
 STORAGE_VERSION = "v1.0.0"  # so that DuckDB 1.x clients can open the file
@@ -206,9 +206,14 @@ class DuckDBWarehouse(Warehouse):
 
     @contextmanager
     def _replacing_history(self, source: Source) -> Iterator[None]:
+        comments = {name: self._comments(name) for name in relation_names(source.name)}  # replacing drops them
         for table, columns in tables_of(source).items():
             self.execute(f"CREATE OR REPLACE TABLE {sql.name('history', table)} ({self._declared(columns)})")
         self._create_views(source)
+        for name, found in comments.items():
+            present = {"", *self._column_names(name)} if found else set()
+            kept = {column: text for column, text in found.items() if column in present}
+            self._set_comments(name, "VIEW" if name in view_names(source.name) else "TABLE", kept)
         yield
 
     def _create_views(self, source: Source) -> None:
@@ -217,8 +222,43 @@ class DuckDBWarehouse(Warehouse):
             CREATE OR REPLACE VIEW {views.versions(source.name)} AS {views.versions_query(source)};
             CREATE OR REPLACE VIEW {views.current(source.name)} AS {views.current_query(source)}
         """)
+        self._create_feed(source)
+        self._create_as_of(source)
+
+    def _create_feed(self, source: Source) -> None:
+        if self._may_have_feed(source.name):
+            self.ensure_table("metadata", "change_log", feed.LOG_COLUMNS)
+            self.execute(f"CREATE OR REPLACE VIEW {feed.view(source.name)} AS {feed.query(source)}")
+
+    def _create_as_of(self, source: Source) -> None:
+        """Read the argument as text, since DuckDB 1.x has no overloads by type."""
+        query = views.as_of_query(source.name, source.columns, views.instant_of("CAST(_tb_at AS VARCHAR)"))
+        self.execute(f"CREATE OR REPLACE MACRO {views.as_of(source.name)}(_tb_at) AS TABLE {query}")
+
+    def _drop_as_of(self, source: str) -> None:
+        if self.has_table("history", source):  # DuckDB would also drop the macro of a name in another letter case
+            self.execute(f"DROP MACRO TABLE IF EXISTS {views.as_of(source)}")
+
+    def _comments(self, relation: str) -> Comments:
+        ours = "database_name = 'warehouse' AND schema_name = 'history' AND comment IS NOT NULL"
+        name = sql.literal(relation)
+        if self.has_table("history", relation):
+            own = f"SELECT '', comment FROM duckdb_tables() WHERE {ours} AND table_name = {name}"
+        elif self._has_relation(relation):
+            own = f"SELECT '', comment FROM duckdb_views() WHERE {ours} AND view_name = {name}"
+        else:
+            return {}
+        of_columns = f"SELECT column_name, comment FROM duckdb_columns() WHERE {ours} AND table_name = {name}"
+        return dict(self.execute(f"{own} UNION ALL {of_columns}"))
+
+    def _column_names(self, relation: str) -> set[str]:
+        """Ask the catalog, which also answers for a view whose table is gone."""
+        wanted = sql.literals(("warehouse", "history", relation))
+        listed = f"duckdb_columns() WHERE (database_name, schema_name, table_name) = ({wanted})"
+        return {name for (name,) in self.execute(f"SELECT column_name FROM {listed}")}
 
     def _rename_relations(self, old: str, new: str) -> None:
+        self._drop_as_of(old)
         renamed = dict(zip(table_names(old), table_names(new), strict=True))
         for name in self.relations_of(old):
             relation = sql.name("history", name)
@@ -232,11 +272,11 @@ class DuckDBWarehouse(Warehouse):
 
     def users_views_on(self, source: str) -> list[str]:
         """Search the views' SQL, since DuckDB does not record what a view reads."""
-        names = "|".join(map(re.escape, relation_names(source)))
-        mention = re.compile(rf'\bhistory"?\."?({names})\b', re.IGNORECASE)
-        ours = {("history", name) for name in view_names(source)}
         with self.connected():
-            found = self._view_definitions().items()
+            found, relations = self._view_definitions().items(), {*relation_names(source), *self.relations_of(source)}
+        names = "|".join(map(re.escape, [*relations, f"{source}_as_of"]))
+        mention = re.compile(rf'\bhistory"?\."?({names})\b', re.IGNORECASE)
+        ours = {("history", name) for name in relations}
         return [".".join(view) for view, text in found if view not in ours and mention.search(text)]
 
     def _view_definitions(self) -> dict[tuple[str, str], str]:

@@ -1,5 +1,6 @@
 """The names of a source's table and views, and the SQL of the views."""
 
+from collections.abc import Iterable
 from datetime import datetime
 
 from tallybook.config.source import Source
@@ -27,6 +28,11 @@ def known(source: str) -> str:
     return sql.name("history", f"{source}_known")
 
 
+def as_of(source: str) -> str:
+    """Name the table function that returns the rows that are live at a time."""
+    return sql.name("history", f"{source}_as_of")
+
+
 def revised(source: str) -> str:
     """Name the table of the rows that have left the history, and of those that entered it after their delivery."""
     return sql.name("history", f"_{source}_revised")
@@ -41,6 +47,24 @@ def live_at(instant: str, *, just_before: bool = False) -> str:
     """Return the condition on `NAME_versions` for the rows that are live at a SQL timestamp, or just before it."""
     has_started, ends_later = ("<", ">=") if just_before else ("<=", ">")
     return f"valid_from {has_started} {instant} AND (valid_to IS NULL OR valid_to {ends_later} {instant})"
+
+
+def as_of_query(source: str, columns: Iterable[str], instant: str) -> str:
+    return f"SELECT {sql.names(columns)} FROM {versions(source)} WHERE {live_at(instant)}"
+
+
+def end_of_day(day: str) -> str:
+    """Return the last instant of a SQL date in UTC, whatever the session's time zone."""
+    return f"timezone('UTC', {day} + TIME '23:59:59.999999')"
+
+
+def instant_of(text: str) -> str:
+    """Return the instant that a SQL text names. A date means the end of that day, and a time without a zone is UTC."""
+    return f"""CASE
+        WHEN strpos({text}, ':') = 0 THEN {end_of_day(f"CAST({text} AS DATE)")}
+        WHEN {text} ~ '.*:.*[-+A-Za-z].*' THEN CAST({text} AS TIMESTAMPTZ)
+        ELSE timezone('UTC', CAST({text} AS TIMESTAMP))
+    END"""
 
 
 # A key's versions are ordered by `valid_from`, and then as their deliveries are. `in_order` states that for sorting,

@@ -23,8 +23,8 @@ from tallybook.config.table_spec import TableSpec
 from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.errors import QueryError, StoreError, TallybookError, UsageError
-from tallybook.warehouse import views
-from tallybook.warehouse.base import Warehouse, history_columns, table_names, tables_of, view_names
+from tallybook.warehouse import feed, views
+from tallybook.warehouse.base import Comments, Warehouse, history_columns, table_names, tables_of, view_names
 from tallybook.warehouse.bigquery.client import Address, Jobs, explained
 from tallybook.warehouse.bigquery.dialect import (
     PRIVATE,
@@ -307,6 +307,9 @@ class BigQueryWarehouse(Warehouse):
 
     def _rename_relations(self, old: str, new: str) -> None:
         """Rename the tables at once, as DDL cannot be in a transaction. A NAME-next goes along with its table."""
+        self._drop_as_of(old)
+        if self._has_feed(old):
+            self._drop_feed(old)
         for before, after in zip(table_names(old), table_names(new), strict=True):
             table, target = ("history", before), ("history", after)
             for found, (_, name) in (_next(table), _next(target)), (table, target):
@@ -316,6 +319,8 @@ class BigQueryWarehouse(Warehouse):
 
     def _drop_relations(self, source: str) -> None:
         tables = [("history", table) for table in table_names(source)]
+        if self._has_feed(source):
+            self._drop_feed(source)
         self._drop("VIEW", [("history", view) for view in view_names(source)])
         self._drop("TABLE", [*tables, *map(_next, tables)])
 
@@ -325,6 +330,49 @@ class BigQueryWarehouse(Warehouse):
 
     def _create_views(self, source: Source) -> None:
         self._define(*self._views(source, {}))
+
+    def _create_feed(self, source: Source) -> None:
+        if self._may_have_feed(source.name):
+            view = self._sql.table(table_of(feed.view(source.name)))
+            self._define(f"CREATE OR REPLACE VIEW {view} AS {self._sql.portable(feed.query(source), {})}")
+
+    def _drop_feed(self, source: str) -> None:
+        self._drop("VIEW", [table_of(feed.view(source))])
+
+    def _create_as_of(self, source: Source) -> None:
+        """Read the argument as text, since BigQuery has no overloads. It reads a time without a zone as UTC."""
+        text = "CAST(_tb_at AS STRING)"
+        instant = f"TIMESTAMP(IF(STRPOS({text}, ':') = 0, CONCAT({text}, ' 23:59:59.999999'), {text}))"
+        function, versions = (self._sql.table(table_of(name(source.name))) for name in (views.as_of, views.versions))
+        self._define(
+            f"CREATE OR REPLACE TABLE FUNCTION {function}(_tb_at ANY TYPE) AS "
+            f"SELECT {', '.join(map(quoted, source.columns))} FROM {versions} AS _tb_table "
+            f"WHERE {views.live_at(instant)}"
+        )
+
+    def _drop_as_of(self, source: str) -> None:
+        with suppress(TallybookError):  # a function that is left holds no rows, and must not stop a rename or removal
+            self._define(f"DROP TABLE FUNCTION IF EXISTS {self._sql.table(table_of(views.as_of(source)))}")
+
+    def _comments(self, relation: str) -> Comments:
+        found = self._find(("history", relation))
+        return {"": found.description} | {column.name: column.description for column in found.schema} if found else {}
+
+    def _set_comments(self, relation: str, kind: str, comments: Comments) -> None:
+        statements = []
+        for column, text in comments.items():
+            # BigQuery refuses a longer description. JSON's escapes are also GoogleSQL's.
+            value = json.dumps(text[: 1024 if column else 16_384], ensure_ascii=False) if text else "NULL"
+            part = f"ALTER COLUMN {quoted(column)} " if column else ""
+            name = self._sql.table(("history", relation))
+            statements.append(f"ALTER {kind} {name} {part}SET OPTIONS (description = {value})")
+        self._define(*statements)
+
+    def type_name(self, kind: str) -> str:
+        return stored_type(kind)
+
+    def location_of(self, schema: str) -> tuple[str | None, str]:
+        return self._sql.project, self._sql.prefix + schema
 
     def _begin_next(self, table: Table, columns: Mapping[str, str], layout: str) -> None:
         self._refuse_to_drop_policies(table)

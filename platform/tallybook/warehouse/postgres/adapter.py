@@ -15,11 +15,12 @@ from tallybook.core import postgres_connection, sql
 from tallybook.core.engine import Engine
 from tallybook.errors import QueryError, StoreError, UsageError
 from tallybook.model.kinds import applies_in_turn
-from tallybook.warehouse import views
-from tallybook.warehouse.base import Warehouse, relation_names, tables_of, view_names
+from tallybook.warehouse import feed, views
+from tallybook.warehouse.base import Comments, Warehouse, history_columns, relation_names, tables_of
+from tallybook.warehouse.postgres import as_of
 from tallybook.warehouse.postgres.copy import Connection, copy_in, copy_out
-from tallybook.warehouse.postgres.dependent_views import View, options_of, views_on
-from tallybook.warehouse.postgres.privileges import copy_grants, keep_to_owner
+from tallybook.warehouse.postgres.dependent_views import View, options_of, views_calling, views_on
+from tallybook.warehouse.postgres.privileges import copy_grants, keep_to_owner, oid_of
 from tallybook.warehouse.postgres.replication import identify_published_rows, identify_rows
 from tallybook.warehouse.revision import Revision
 
@@ -189,14 +190,20 @@ class PostgresWarehouse(Warehouse):
 
     @contextmanager
     def _replacing_history(self, source: Source) -> Iterator[None]:
-        ours = views.versions(source.name), views.current(source.name), views.known(source.name)
+        ours = [views.versions(source.name), views.current(source.name), views.known(source.name)]
+        has_feed = self._has_feed(source.name)
+        ours += [feed.view(source.name)] if has_feed else []
         history, known = views.history(source.name), views.known(source.name)
         new_tables = [t for t in (views.revised(source.name), views.silent(source.name)) if not self.columns(t)]
         has_known = bool(self.columns(known))
         with ExitStack() as reshaping:
+            if self.columns(history) != self._as_stored(history_columns(source)):
+                reshaping.enter_context(self._without_as_of(source.name))
             for table, columns in tables_of(source).items():
                 reshaping.enter_context(self._reshaping(sql.name("history", table), self._as_stored(columns), ours))
             self._create_views(source)
+            if has_feed:
+                self._replace_feed(source)  # it may have been set aside, and then gets its old privileges back
             # The schema's default privileges would show these rows to a role that may not read the history.
             for table in new_tables:
                 keep_to_owner(table, history, self.execute)
@@ -204,6 +211,48 @@ class PostgresWarehouse(Warehouse):
                 shown = {stored: name for name, stored in views.known_columns(source).items()}
                 copy_grants(history, known, shown, self.execute)
             yield
+
+    @contextmanager
+    def _without_as_of(self, source: str) -> Iterator[None]:
+        """Drop `NAME_as_of`, whose columns cannot be altered. The views that call it are restored after the block."""
+        set_aside = as_of.callers(source, self.execute)
+        for view in reversed(set_aside):
+            with _carrying_over(view):
+                view.drop(self.execute)
+        self._drop_as_of(source)
+        yield
+        for view in set_aside:
+            with _carrying_over(view):
+                view.create(self.execute)
+                view.restore(self.execute)
+
+    def _create_as_of(self, source: Source) -> None:
+        stored = self.columns(views.history(source.name))
+        as_of.create(source.name, {name: kind for name, kind in stored.items() if name in source.columns}, self.execute)
+
+    def _drop_as_of(self, source: str) -> None:
+        for function in as_of.overloads(source, self.execute):
+            self.execute(f"DROP FUNCTION {function}")
+
+    def _create_feed(self, source: Source) -> None:
+        """A new feed gets the privileges of `NAME_known`, whose rows it shows."""
+        if self._may_have_feed(source.name):
+            is_new = not self._has_feed(source.name)
+            self._replace_feed(source)
+            if is_new:
+                shown = {known: name for name, known in feed.row_columns(source).items()}
+                copy_grants(views.known(source.name), feed.view(source.name), shown, self.execute)
+
+    def _replace_feed(self, source: Source) -> None:
+        self._replace_view(feed.view(source.name), feed.query(source), [*feed.OWN_COLUMNS, *feed.row_columns(source)])
+
+    def _comments(self, relation: str) -> Comments:
+        found = self.execute(f"""
+            SELECT coalesce(attname, ''), description
+            FROM pg_description LEFT JOIN pg_attribute ON attrelid = objoid AND attnum = objsubid
+            WHERE classoid = 'pg_class'::regclass AND objoid = {oid_of(sql.name("history", relation))}
+        """)
+        return dict(found)
 
     def _revise(self, source: Source, revision: Revision) -> None:
         """Apply a revision. A bulk load into an empty table builds the indexes afterwards, which is much faster."""
@@ -261,26 +310,39 @@ class PostgresWarehouse(Warehouse):
                 view.restore(self.execute)
 
     def _create_views(self, source: Source) -> None:
-        """Create or replace the source's views. Postgres requires a replacement to keep the old columns' order."""
+        """Create or replace the source's views and `NAME_as_of`. A feed that does not exist is left to `publish`."""
         queries = {
             views.versions(source.name): (views.versions_query(source), views.versions_columns(source)),
             views.current(source.name): (_current_query(source), list(source.columns)),
             views.known(source.name): (views.known_query(source), list(views.known_columns(source))),
         }
         for view, (query, columns) in queries.items():
-            in_order = dict.fromkeys([*self.columns(view), *columns])
-            options = options_of(view, self.execute)  # replacing a view would reset them
-            self.execute(f"CREATE OR REPLACE VIEW {view} {options} AS SELECT {sql.names(in_order)} FROM ({query}) AS v")
+            self._replace_view(view, query, columns)
+        if self._has_feed(source.name):
+            self._replace_feed(source)
+        self._create_as_of(source)
+
+    def _replace_view(self, view: str, query: str, columns: list[str]) -> None:
+        """Create or replace a view. Postgres requires a replacement to keep the old columns' order."""
+        in_order = dict.fromkeys([*self.columns(view), *columns])
+        options = options_of(view, self.execute)  # replacing a view would reset them
+        self.execute(f"CREATE OR REPLACE VIEW {view} {options} AS SELECT {sql.names(in_order)} FROM ({query}) AS v")
 
     def users_views_on(self, source: str) -> list[str]:
         with self.connected():
             tables = [sql.name("history", name) for name in self.relations_of(source)]
             found = {view.name for table in tables for view in views_on(table, self.execute)}
-        return sorted(found - {sql.name("history", name) for name in view_names(source)})
+            found |= {view.name for view in views_calling(as_of.overloads(source, self.execute), self.execute)}
+        return sorted(found - set(tables))
 
     def _rename_relations(self, old: str, new: str) -> None:
         """Rename the tables, views and indexes in place, so that grants, policies and users' views stay with them."""
         renamed = dict(zip(relation_names(old), relation_names(new), strict=True))
+        renamed[old + feed.SUFFIX] = new + feed.SUFFIX
+        if self._has_feed(old) and self._has_relation(new + feed.SUFFIX):
+            self._drop_feed(old)
+        for function in as_of.overloads(old, self.execute):
+            self.execute(f"ALTER FUNCTION {function} RENAME TO {sql.name(f'{new}_as_of')}")
         for name in self.relations_of(old):
             self.execute(f"ALTER TABLE {sql.name('history', name)} RENAME TO {sql.name(renamed[name])}")
         for index in self._indexes_of(old):

@@ -43,9 +43,23 @@ class View:
 
 def views_on(table: str, execute: Execute) -> list[View]:
     """Return every view that reads a table, directly or not; each after those that it reads."""
+    return _views_from(f"SELECT CAST({sql.literal(table)} AS regclass)::oid AS oid, 0 AS depth", execute)
+
+
+def views_calling(functions: list[str], execute: Execute) -> list[View]:
+    """Return every view that calls one of these functions, directly or not; each after those that it reads."""
+    signatures = f"CAST(ARRAY[{sql.literals(functions)}] AS regprocedure[])"
+    callers = f"""
+        SELECT ev_class AS oid, 1 AS depth FROM pg_depend JOIN pg_rewrite AS rule ON rule.oid = objid AND ev_type = '1'
+        WHERE classid = 'pg_rewrite'::regclass AND refclassid = 'pg_proc'::regclass AND refobjid = ANY({signatures})
+    """
+    return _views_from(callers, execute)
+
+
+def _views_from(start: str, execute: Execute) -> list[View]:
     found = execute(f"""
         WITH RECURSIVE readers AS (
-            SELECT CAST({sql.literal(table)} AS regclass)::oid AS oid, 0 AS depth
+            {start}
             UNION
             SELECT rule.ev_class, depth + 1
             FROM readers

@@ -1,0 +1,4 @@
+name: example
+profile: example
+flags:
+  send_anonymous_usage_stats: false
