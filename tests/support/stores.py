@@ -66,7 +66,7 @@ class Production:
 
     ODD_NAME = Embedded.ODD_NAME
     LEDGER = ("source", "attribute", "source_attribute", "delivery", "delivery_status", "ledger_version")
-    WAREHOUSE = ("metadata.loaded", "metadata.meaning", "metadata.loaded_span")
+    WAREHOUSE = tuple(f"metadata.{t}" for t in ("loaded", "meaning", "loaded_span", "change_log", "published"))
     TABLES = {"ledger": [f"metadata.{t}" for t in LEDGER], "warehouse": WAREHOUSE}  # noqa: RUF012
 
     def __init__(self, postgres, s3):

@@ -206,16 +206,17 @@ class Warehouse(ABC):
         [(last,)] = self.execute(f"SELECT max(change_sqn) FROM {feed.LOG} WHERE {ours}")
         if last and not revision:
             return
+        # The clock keeps the number rising even where the log was lost, as when a source is removed and added again.
+        number = max((last or 0) + 1, time.time_ns() // 1_000_000)
         if last and revision and revision.based_on is not None:
             times = sorted(filter(None, {revision.decided_at, *revision.known_from.values()}))
             is_used = f"{sql.among('known_from', times)} OR {sql.among('known_to', times)}"
             # If two transactions share a time, their rows cannot be told apart, and only a reload is right.
             if times and not self.execute(f"SELECT 1 FROM {SPANS} WHERE {ours} AND ({is_used}) LIMIT 1"):
-                self.insert(feed.LOG, [(source, last + 1, at) for at in times])
+                self.insert(feed.LOG, [(source, number, at) for at in times])
                 return
         self.execute(f"DELETE FROM {feed.LOG} WHERE {ours}")
-        # The clock keeps the number rising even where the log was lost, as when a source is removed and added again.
-        self.insert(feed.LOG, [(source, max((last or 0) + 1, time.time_ns() // 1_000_000), None)])
+        self.insert(feed.LOG, [(source, number, None)])
 
     def publish(self, source: Source) -> None:
         """Bring a loaded source's change feed, `NAME_as_of` and comments up to date. It usually has nothing to do."""
