@@ -34,7 +34,7 @@ def test_every_config_in_the_docs_and_examples_is_accepted():
     texts = [code for page in pages for code in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)]
     texts += [path.read_text() for path in REPOSITORY.glob("configs/*.yaml")]
     assert texts
-    for config in (load(text) for text in texts if not re.match(r"# .*(dagster|workspace)\.yaml", text)):
+    for config in (load(text) for text in texts if not re.match(r"# .*(dagster|workspace|defs)\.yaml", text)):
         if config.keys() <= Settings.model_fields.keys():
             SETTINGS.validate(config)
         elif "sql" in config or "charts" in config:
