@@ -139,6 +139,18 @@ def test_a_broken_config_and_one_that_has_gone(embedded):
     assert list(plan(embedded)["without_config"]) == ["t"]
 
 
+def test_an_environment_is_planned_with_what_is_new_in_its_base(embedded):
+    embedded.settings(environments={"dev": {"based_on": "default"}})
+    file = embedded.day(1, ids(1, 3))
+    embedded.run()
+    (embedded.root / "inbox" / file).unlink()
+    assert rows(plan(embedded, "--env", "dev")["sources"][0]) == (3, 0, 0, [])
+    embedded.cli("run", "--env", "dev")
+    embedded.cli("erase", "t", "--key", "2", "--confirm")
+    assert rows(plan(embedded, "--env", "dev")["sources"][0]) == (0, 1, 0, [])
+    assert plan(embedded)["sources"][0]["current"] is None
+
+
 @pytest.mark.slow
 def test_a_role_that_can_only_read_is_enough(production):
     site, stores = production, production.stores

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tallybook.config.source import Source
 from tallybook.core.progress import Progress
-from tallybook.errors import RebuildRefusedError
+from tallybook.errors import ConfigError, RebuildRefusedError
 from tallybook.history.judge import Refusal
 from tallybook.history.outlook import Outlook
 from tallybook.history.table_diff import TableDiff, compare_tables, count_changes
@@ -16,8 +16,11 @@ from tallybook.model.manifest import Status
 from tallybook.model.timeline import Delivery, in_order
 from tallybook.origins.base import OriginError
 from tallybook.pipeline.commit import Committer
+from tallybook.pipeline.following import follow_base
 from tallybook.pipeline.planner import Planner
 from tallybook.pipeline.reconfigure import newly_rejected, rebuild_cause
+from tallybook.pipeline.rewriting import finish_erasures
+from tallybook.pipeline.scrub import HISTORY, Scrub
 from tallybook.project import Project, Stores
 from tallybook.service.dry_run import DryRun
 from tallybook.service.plan_result import DeliveryPlan, SourcePlan
@@ -54,6 +57,9 @@ class SourcePlanner:
         was_staged = {sqn for sqn, delivery in log.timeline.by_sqn.items() if delivery.staged}
         plan.is_new = log.is_new
         plan.rebuild = rebuild_cause(log.source, self._source)
+        if self._project.settings.base:
+            plan.warnings += follow_base(log, self._project.base_store(), old_stager)
+        finish_erasures(log, self._stores.engine, old_stager, self._progress)
         if fetch:
             self._fetch(plan)
         try:
@@ -63,6 +69,8 @@ class SourcePlanner:
             plan.is_refused = True
             self._planner.adopt_config(confirmed=True)
         self._dry_run.catch_up()
+        if Scrub(self._stores, self._source.name).is_due(HISTORY):  # the warehouse still has rows that were erased
+            self._dry_run.committed = None
         for delivery in self._planner.waiting():
             self._judge(delivery)
 
@@ -100,8 +108,11 @@ class SourcePlanner:
         source = self._source
         try:
             fetched = self._planner.fetch()
-        except OriginError as error:
-            plan.fail(error)
+        except (OriginError, ConfigError) as error:
+            if self._project.settings.base:
+                plan.warnings.append(f"Only the base's deliveries would be loaded. {error}")
+            else:
+                plan.fail(error)
             return
         for failure in fetched.errors:
             plan.fail(failure)
