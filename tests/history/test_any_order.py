@@ -177,6 +177,7 @@ class Life:
         self.site.cli("verify")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("combination", "seed"), LIVES)
 def test_every_life_agrees_with_the_model(combination, seed, site, monkeypatch):
     monkeypatch.setattr("tallybook.staging.patches.MIN_BYTES", 0)  # so that similar snapshots are stored as patches

@@ -74,6 +74,7 @@ def manifests(site):
     return [json.loads(site.stores.read_lake(key)) for key in site.stores.lake_keys() if "/manifests/" in key]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scenario", [first_load, late_file, correction, retraction, new_config, late_region])
 def test_the_next_run_finishes_what_a_killed_one_began(scenario, site, make_stores, tmp_path_factory, work):
     command = scenario(site)
