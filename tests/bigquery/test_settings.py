@@ -8,7 +8,7 @@ from google.api_core.exceptions import Forbidden
 from support.servers import free_port
 from tallybook.errors import UnavailableError
 from tallybook.warehouse.bigquery.client import explained
-from tallybook.warehouse.bigquery.dialect import stored_type
+from tallybook.warehouse.bigquery.googlesql import stored_type
 
 
 @pytest.fixture

@@ -98,7 +98,7 @@ class BigQuery(Embedded):
 
     def __init__(self, root, url):
         from tallybook.warehouse.bigquery.client import Address, Jobs
-        from tallybook.warehouse.bigquery.dialect import Translator
+        from tallybook.warehouse.bigquery.googlesql import Translator
 
         super().__init__(root)
         address = Address.of(url)
@@ -116,7 +116,7 @@ class BigQuery(Embedded):
             self.client.delete_dataset(self.names.dataset(schema), delete_contents=True, not_found_ok=True)
 
     def table(self, schema, name):
-        from tallybook.warehouse.bigquery.dialect import schema_of
+        from tallybook.warehouse.bigquery.googlesql import schema_of
 
         return self.jobs.table(self.names.dataset(schema_of((schema, name))), name)
 

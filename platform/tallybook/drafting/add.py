@@ -13,7 +13,7 @@ from tallybook.core.engine import Engine
 from tallybook.core.progress import Progress, silent
 from tallybook.drafting import sample_files
 from tallybook.drafting.draft import Drafter
-from tallybook.drafting.plan import Choices
+from tallybook.drafting.load_plan import Choices
 from tallybook.drafting.reading import SampleReader
 from tallybook.drafting.rehearsal import rehearse
 from tallybook.errors import UsageError

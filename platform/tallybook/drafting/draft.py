@@ -14,9 +14,9 @@ from tallybook.drafting import reshaping, writing
 from tallybook.drafting.change_feeds import find_change, unwrap_events
 from tallybook.drafting.inference import TypeInference, Types, column
 from tallybook.drafting.keys import IDENTIFIERS, Evidence, in_all
+from tallybook.drafting.load_plan import Choices, Plan
+from tallybook.drafting.load_planning import Planner
 from tallybook.drafting.names import column_names, has_word, sql_keywords
-from tallybook.drafting.plan import Choices, Plan
-from tallybook.drafting.planner import Planner
 from tallybook.drafting.reading import SampleReader
 from tallybook.drafting.renames import merge_renamed
 from tallybook.drafting.sample_files import Found

@@ -11,7 +11,7 @@ from tallybook.config.periods import day_of, moment
 from tallybook.core import sql
 from tallybook.core.progress import Progress, silent
 from tallybook.errors import QueryError, plain_system_errors, plural
-from tallybook.marts import change_marker, checks
+from tallybook.marts import change_marker, day_checks
 from tallybook.marts.catalog import Plan
 from tallybook.marts.inputs import Inputs, digest
 from tallybook.marts.query import Query
@@ -104,7 +104,7 @@ class Review:
     def unmet(self, entry: str, queries: dict[str, Query], day: date) -> list[str]:
         """Return the names of the queries under `entry` that do not give a row of true values."""
         dialect = self._warehouse.DIALECT
-        return checks.unmet(self._warehouse, entry, {name: q.for_day(day, dialect) for name, q in queries.items()})
+        return day_checks.unmet(self._warehouse, entry, {name: q.for_day(day, dialect) for name, q in queries.items()})
 
     def rows_query(self, day: date) -> str:
         return self.plan.query.for_day(day, self._warehouse.DIALECT)

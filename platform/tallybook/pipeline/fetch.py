@@ -19,7 +19,7 @@ from tallybook.model.timeline import Dating, Delivery, position_of
 from tallybook.origins import open_origin
 from tallybook.origins.base import CHUNK_BYTES, ChangingError, Known, ListedFile, ListingRequest, Origin, OriginError
 from tallybook.pipeline.delivery_log import DeliveryLog
-from tallybook.pipeline.erasing import Eraser
+from tallybook.pipeline.eraser import Eraser
 from tallybook.pipeline.places import Names, newest_by_name, record_places
 
 

@@ -13,7 +13,7 @@ from tallybook.lake.layout import SourceLake
 from tallybook.lake.store import Store
 from tallybook.model.manifest import DECISIONS, Event, Inherited, Manifest
 from tallybook.pipeline.delivery_log import DeliveryLog
-from tallybook.pipeline.erasing import hashed_types, require_erased_columns
+from tallybook.pipeline.eraser import hashed_types, require_erased_columns
 from tallybook.pipeline.purge import purge_delivery
 from tallybook.pipeline.scrub import note_destruction
 from tallybook.pipeline.stage import Stager

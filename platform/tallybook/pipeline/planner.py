@@ -10,7 +10,7 @@ from tallybook.history.judge import Decision, Judge
 from tallybook.model.timeline import Delivery
 from tallybook.origins.base import Origin
 from tallybook.pipeline.delivery_log import DeliveryLog
-from tallybook.pipeline.erasing import require_erased_columns
+from tallybook.pipeline.eraser import require_erased_columns
 from tallybook.pipeline.fetch import Fetched, fetch
 from tallybook.pipeline.quality import RuleCheck, broken_rules
 from tallybook.pipeline.reconfigure import require_no_losses

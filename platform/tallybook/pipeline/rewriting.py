@@ -5,7 +5,7 @@ from tallybook.core.progress import Progress
 from tallybook.errors import StoreError
 from tallybook.model.erasure import Erasures
 from tallybook.pipeline.delivery_log import DeliveryLog
-from tallybook.pipeline.erasing import Eraser
+from tallybook.pipeline.eraser import Eraser
 from tallybook.pipeline.reconfigure import discard_other_stagings
 from tallybook.pipeline.scrub import note_destruction
 from tallybook.pipeline.stage import Stager

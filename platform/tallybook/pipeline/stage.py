@@ -22,7 +22,7 @@ from tallybook.model.part_names import by_stem
 from tallybook.model.scope import scope_is_in_rows
 from tallybook.model.timeline import Delivery, for_delivery
 from tallybook.pipeline.delivery_log import DeliveryLog
-from tallybook.pipeline.erasing import selectors_of, with_original_scope
+from tallybook.pipeline.eraser import selectors_of, with_original_scope
 from tallybook.project import Project
 
 if TYPE_CHECKING:

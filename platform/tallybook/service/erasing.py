@@ -14,7 +14,7 @@ from tallybook.core.progress import Progress, silent
 from tallybook.errors import StoreError, UsageError, plural, suggest
 from tallybook.lake.layout import SourceLake
 from tallybook.model.erasure import Erasure, Erasures
-from tallybook.pipeline.erasing import Eraser, hashed_types
+from tallybook.pipeline.eraser import Eraser, hashed_types
 from tallybook.pipeline.scrub import note_destruction
 from tallybook.pipeline.source_run import SourceRun, open_source
 from tallybook.project import Project, Stores

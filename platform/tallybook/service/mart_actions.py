@@ -10,7 +10,7 @@ from tallybook.alerts.alert import Findings
 from tallybook.config.periods import DAILY, WHOLE, Grain, moment
 from tallybook.core.progress import Progress, ProgressFactory, silent
 from tallybook.errors import ConfigError, TallybookError, UsageError, plain_system_errors
-from tallybook.marts import checks
+from tallybook.marts import day_checks
 from tallybook.marts.alerting import stuck_days
 from tallybook.marts.build import Review, open_mart
 from tallybook.marts.catalog import Catalog, Plan, downstream
@@ -54,7 +54,7 @@ class DayPreview:
 
     def failed_checks(self, rows: Result) -> list[str]:
         """Return the names of the checks that the day would fail. `rows` is the result of `rows()`."""
-        return checks.would_fail(self.stores.warehouse, self.plan, self.day, list(rows.types))
+        return day_checks.would_fail(self.stores.warehouse, self.plan, self.day, list(rows.types))
 
 
 def build(

@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from tallybook.console.visit import Visit, page
 from tallybook.service.browsing.arrivals import arrivals
-from tallybook.service.browsing.reader import PAGE_SIZE
+from tallybook.service.browsing.history_reader import PAGE_SIZE
 
 
 def deliveries(visit: Visit) -> Response:

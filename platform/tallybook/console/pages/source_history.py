@@ -13,8 +13,8 @@ from tallybook.console.visit import Visit, page
 from tallybook.service.browsing.column_trends import column_trends
 from tallybook.service.browsing.difference import difference, latest_step, whole_difference
 from tallybook.service.browsing.filters import NULL_TESTS, OPERATORS
+from tallybook.service.browsing.history_reader import PAGE_SIZE, Cells, Heading
 from tallybook.service.browsing.key_life import VERSIONS_PER_PAGE, life_of
-from tallybook.service.browsing.reader import PAGE_SIZE, Cells, Heading
 from tallybook.service.browsing.table import TableView, table_page, whole_table
 
 KEY_PAGE = "_tb_page"  # on a key's page, any plainer name could be that of a key column

@@ -22,7 +22,7 @@ from tallybook.origins.web.credentials import with_params
 from tallybook.origins.web.http import BackoffError, Client
 from tallybook.origins.web.link_names import is_dated
 from tallybook.origins.web.paging import OverCapError, Pager
-from tallybook.origins.web.periods import RECENT, SECOND, Span, period_at, periods, stamp
+from tallybook.origins.web.time_ranges import RECENT, SECOND, Span, period_at, periods, stamp
 
 LATE_RECORDS = timedelta(days=1)  # how long after its end a period of an append may still gain records
 

@@ -14,7 +14,7 @@ from tallybook.origins.web.credentials import with_params
 from tallybook.origins.web.downloads import Downloads
 from tallybook.origins.web.http import BackoffError, Client
 from tallybook.origins.web.link_names import ENDING, is_dated, name_of
-from tallybook.origins.web.periods import RECENT, Span, periods, stamp
+from tallybook.origins.web.time_ranges import RECENT, Span, periods, stamp
 
 PAUSE_SHARE = 0.1  # of the time waited so far, between the sensor's checks of one date
 

@@ -15,7 +15,7 @@ from tallybook.ledger.series import Series
 from tallybook.model.gaps import DAYS_PER_GAP, usual_weekdays
 from tallybook.model.kinds import Kind, kinds_of
 from tallybook.project import Project
-from tallybook.service.browsing.reader import PAGE_SIZE, offset_of
+from tallybook.service.browsing.history_reader import PAGE_SIZE, offset_of
 
 # For each usual number of days between two files, the first day of the period that a day is in.
 PERIODS: dict[range, Callable[[date], date]] = {

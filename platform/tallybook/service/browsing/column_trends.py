@@ -6,7 +6,7 @@ from math import ceil
 
 from tallybook.core import sql
 from tallybook.project import Project, Stores
-from tallybook.service.browsing.reader import Heading, Reader
+from tallybook.service.browsing.history_reader import Heading, Reader
 
 MOST_TIMES = 24
 MOST_CELLS = 300_000  # a history with more is sampled

@@ -7,7 +7,7 @@ from tallybook.core import sql
 from tallybook.errors import UsageError
 from tallybook.project import Project, Stores
 from tallybook.results.result import Result
-from tallybook.service.browsing.reader import PAGE_SIZE, Cells, Heading, Reader, offset_of
+from tallybook.service.browsing.history_reader import PAGE_SIZE, Cells, Heading, Reader, offset_of
 from tallybook.service.browsing.table import MOST_EXPORTED
 from tallybook.service.time_travel import Past, moment
 from tallybook.warehouse import views

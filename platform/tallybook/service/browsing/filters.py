@@ -5,7 +5,7 @@ import re
 from tallybook.core import sql
 from tallybook.errors import UsageError
 from tallybook.results.result import as_text
-from tallybook.service.browsing.reader import Heading, Reader, storable
+from tallybook.service.browsing.history_reader import Heading, Reader, storable
 
 COMPARISONS = {"=": "=", "!=": "IS DISTINCT FROM", ">": ">", ">=": ">=", "<": "<", "<=": "<="}
 NULL_TESTS = ("is null", "is not null")

@@ -9,7 +9,7 @@ from tallybook.core import sql
 from tallybook.errors import UsageError
 from tallybook.project import Project, Stores
 from tallybook.service.browsing.difference import CHANGES
-from tallybook.service.browsing.reader import Cells, Heading, Reader, offset_of
+from tallybook.service.browsing.history_reader import Cells, Heading, Reader, offset_of
 from tallybook.warehouse import views
 
 VERSIONS_PER_PAGE = 500

@@ -9,7 +9,7 @@ from tallybook.model.timeline import IMPORT_ORDER
 from tallybook.project import Project, Stores
 from tallybook.results.result import Result
 from tallybook.service.browsing import filters
-from tallybook.service.browsing.reader import PAGE_SIZE, Cells, Heading, Reader, offset_of, started_by
+from tallybook.service.browsing.history_reader import PAGE_SIZE, Cells, Heading, Reader, offset_of, started_by
 from tallybook.service.time_travel import moment
 from tallybook.warehouse import views
 

@@ -26,7 +26,9 @@ from tallybook.errors import QueryError, StoreError, TallybookError, UsageError
 from tallybook.warehouse import feed, views
 from tallybook.warehouse.base import Comments, Warehouse, history_columns, table_names, tables_of, view_names
 from tallybook.warehouse.bigquery.client import Address, Jobs, explained
-from tallybook.warehouse.bigquery.dialect import (
+from tallybook.warehouse.bigquery.clustering import clustering, history_layout, narrowed_to
+from tallybook.warehouse.bigquery.download import column_types, download
+from tallybook.warehouse.bigquery.googlesql import (
     PRIVATE,
     STAGING,
     Table,
@@ -36,8 +38,6 @@ from tallybook.warehouse.bigquery.dialect import (
     stored_type,
     table_of,
 )
-from tallybook.warehouse.bigquery.download import column_types, download
-from tallybook.warehouse.bigquery.layout import clustering, history_layout, narrowed_to
 
 STAGING_SECONDS = 2 * 24 * 3600  # a load's id is repeated for a day at most, so its table outlasts that
 MAX_PARTITIONS = 10_000

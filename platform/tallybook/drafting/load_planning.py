@@ -11,9 +11,9 @@ from tallybook.core.engine import Engine
 from tallybook.drafting.change_feeds import Change
 from tallybook.drafting.keys import COUNTERS, IDENTIFIERS, Evidence, Key, KeyFinder, in_all
 from tallybook.drafting.labels import label_pattern, load_patterns
+from tallybook.drafting.load_plan import Choices, Plan, Regions
 from tallybook.drafting.measures import Measures
 from tallybook.drafting.names import has_word
-from tallybook.drafting.plan import Choices, Plan, Regions
 from tallybook.drafting.samples import Field, Sample
 from tallybook.errors import UnreadableError, UsageError, plural, some
 from tallybook.model.kinds import kind_of

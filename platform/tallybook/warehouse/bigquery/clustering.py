@@ -4,7 +4,7 @@ from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.model.kinds import kind_of
-from tallybook.warehouse.bigquery.dialect import quoted
+from tallybook.warehouse.bigquery.googlesql import quoted
 
 MAX_CLUSTERING_COLUMNS = 4
 MAX_LISTED_VALUES, MAX_LISTED_BYTES = 10_000, 200_000  # a query may be at most a megabyte long
