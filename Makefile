@@ -23,7 +23,7 @@ dev: $(INSTALLED)  ## Start the Dagster UI
 test: $(INSTALLED)  ## The quick tests
 	$(BIN)/pytest -n auto --dist worksteal -m 'not slow'
 
-test-slow: $(INSTALLED)  ## The same behaviour on Postgres with S3, and the tests with a Dagster daemon
+test-slow: $(INSTALLED)  ## The tests that take long, or need a server or Dagster
 	$(BIN)/pytest -n auto --dist worksteal -m slow
 
 LIVES ?= 5

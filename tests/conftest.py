@@ -15,12 +15,23 @@ settings.load_profile("seeded")
 
 collect_ignore = [] if bq.TARGET else ["bigquery"]  # they need the extra, which `make test-bigquery` installs
 
+# `make test` leaves the tests with these fixtures, and those in these files, to `make test-slow`.
+SERVERS = {"postgres", "s3", "web", "dagster"}
+LONG_FILES = (
+    "tests/console/",
+    "tests/drafting/test_kinds",
+    "tests/drafting/test_shapes",
+    "tests/marts/test_fresh_builds",
+    "tests/upgrade/",
+)
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     bq.choose_tests(config, items)
     for item in items:
-        if hasattr(item, "callspec") and item.callspec.params.get("make_stores") == "production":
+        is_repeat = hasattr(item, "callspec") and item.callspec.params.get("make_stores") == "production"
+        if is_repeat or SERVERS.intersection(item.fixturenames) or item.nodeid.startswith(LONG_FILES):
             item.add_marker("slow")
 
 
