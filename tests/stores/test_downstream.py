@@ -161,3 +161,13 @@ def test_the_sources_file_lists_the_columns_that_the_warehouse_has(embedded):
     for table in source["tables"]:
         stored = [column[0] for column in ask(embedded, f"DESCRIBE history.{table['name']}")]
         assert [column["name"] for column in table["columns"]] == stored
+
+
+@pytest.mark.parametrize("key", [["id"], ["id", "part"]])
+def test_the_sources_file_tests_the_key_only_of_an_enabled_source(embedded, key):
+    embedded.config(columns={"id": "integer", "part": "integer"}, key=key)
+    assert "data_tests" in embedded.cli("dbt").stdout
+    embedded.config(enabled=False)
+    written = embedded.cli("dbt").stdout
+    assert "t_current" in written
+    assert "data_tests" not in written

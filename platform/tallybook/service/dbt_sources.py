@@ -66,7 +66,8 @@ def _tables(source: Source, warehouse: Warehouse, source_names: set[str]) -> lis
     history = table("", "Every change to every row.", [column(name, name) for name in history_columns(source)])
     history["config"] |= _freshness(source, warehouse)
     current = table("_current", "The live rows.", [column(name, name) for name in source.columns])
-    _test_key(current, source, warehouse)
+    if source.enabled:  # a disabled source may have no table, and a test of it would fail `dbt build`
+        _test_key(current, source, warehouse)
     spans = [column(name, name) for name in views.versions_columns(source)]
     tables = [history, current, table("_versions", "Each version, with the time in which it was valid.", spans)]
     if (source.name + feed.SUFFIX).lower() not in source_names:
