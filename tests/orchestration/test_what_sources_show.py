@@ -63,6 +63,13 @@ def test_the_run_job_shows_its_work_and_leaves_the_sensor_none(embedded, dagster
     assert dagster.settle() == []
 
 
+def test_a_typed_date_is_told_the_key_of_that_day(embedded, dagster):
+    for day in 2, 4:
+        embedded.day(day, ids(1, day))
+    date = key(2).split()[0]
+    assert f"such as '{key(2)}'" in error_of(materialize(dagster, date))
+
+
 def test_a_typed_partition_loads_or_is_told_the_form(embedded, dagster):
     name = embedded.day(1, ids(1, 2))
     assert f"such as '{key(1)}'" in error_of(materialize(dagster, name))

@@ -133,6 +133,8 @@ def _no_delivery(source: Source, keys: list[str], entries: Collection[str], wait
         return f"Materialize raw/{source.name} first, since it has not fetched {some(keys)}."
     form = "the file's name" if source.as_of.column else "the file's as_of in UTC, a space and the file's name"
     known = [*(key for key in waiting if key not in keys), *entries]
-    nearest = get_close_matches(keys[0], known, n=1, cutoff=0)
+    # A bare date is as similar to other days' keys as to its own, so keys that contain the typed text come first.
+    containing = [key for key in known if keys[0] in key]
+    nearest = get_close_matches(keys[0], containing or known, n=1, cutoff=0)
     example = f"such as '{nearest[0]}'" if nearest else f"and no file matches {source.origin}"
     return f"No new or loaded file has the partition key {some(keys)}. A key is {form}, {example}."
