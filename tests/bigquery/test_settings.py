@@ -45,7 +45,7 @@ def test_an_outage_is_said_plainly(at):
 
 
 def test_a_missing_client_names_the_extra(at, monkeypatch):
-    for name in [name for name in sys.modules if name.startswith("tallybook.warehouse.bigquery.adapter")]:
+    for name in [name for name in sys.modules if name.startswith("tallybook.warehouse.bigquery.")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "google.api_core", None)
     assert "pip install 'tallybook[bigquery]'" in at().run(code=2)

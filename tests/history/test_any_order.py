@@ -25,10 +25,8 @@ EVERY_COMBINATION = {
     for load, scope, timed, ranked in product(*map(CHOICES.get, FEATURES))
     if (config := Config(load, scope=scope, timed=timed, ranked=ranked)).is_valid
 }
-SPREAD = [
-    *("snapshot", "delta", "append", "snapshot-window", "delta-name-timed"),
-    *("both-ranked", "both-columns-timed", "both-name-timed-ranked"),
-]
+# Lives are slow on Postgres, so these run on the embedded stores alone.
+MORE = ["delta", "append", "snapshot-window", "both-columns-timed", "both-name-timed-ranked"]
 if lives := int(os.environ.get("MODEL_EXAMPLES", 0)):  # MODEL_SEED repeats a run: see the seeds in the tests' names
     # The workers of one run share its id, and so collect the same tests.
     start = int(
@@ -36,7 +34,7 @@ if lives := int(os.environ.get("MODEL_EXAMPLES", 0)):  # MODEL_SEED repeats a ru
     )
     LIVES = list(product(EVERY_COMBINATION, range(start, start + lives)))
 else:
-    LIVES = [(combination, 1) for combination in SPREAD]
+    LIVES = [("snapshot", 1), ("delta-name-timed", 1), ("both-ranked", 1)]
 
 NAMES = [
     f"2024-01-0{day}_{kind}_z{zone}.csv" for day in range(2, 7) for kind in ("full", "changes") for zone in "1112"
@@ -177,11 +175,21 @@ class Life:
         self.site.cli("verify")
 
 
+def play(site, combination, seed, monkeypatch):
+    monkeypatch.setattr("tallybook.staging.patches.MIN_BYTES", 0)  # so that similar snapshots are stored as patches
+    Life(site, EVERY_COMBINATION[combination], random.Random(f"{combination} {seed}")).live(9)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("combination", "seed"), LIVES)
 def test_every_life_agrees_with_the_model(combination, seed, site, monkeypatch):
-    monkeypatch.setattr("tallybook.staging.patches.MIN_BYTES", 0)  # so that similar snapshots are stored as patches
-    Life(site, EVERY_COMBINATION[combination], random.Random(f"{combination} {seed}")).live(9)
+    play(site, combination, seed, monkeypatch)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("combination", MORE)
+def test_more_lives_agree_on_the_embedded_stores(combination, embedded, monkeypatch):
+    play(embedded, combination, 1, monkeypatch)
 
 
 @pytest.mark.parametrize("load", ["snapshot", "delta"])

@@ -66,7 +66,8 @@ class Production:
 
     ODD_NAME = Embedded.ODD_NAME
     LEDGER = ("source", "attribute", "source_attribute", "delivery", "delivery_status", "ledger_version")
-    WAREHOUSE = tuple(f"metadata.{t}" for t in ("loaded", "meaning", "loaded_span", "change_log", "published"))
+    METADATA = ("loaded", "meaning", "loaded_span", "scrubbed", "change_log", "published")
+    WAREHOUSE = tuple(f"metadata.{t}" for t in METADATA)
     TABLES = {"ledger": [f"metadata.{t}" for t in LEDGER], "warehouse": WAREHOUSE}  # noqa: RUF012
 
     def __init__(self, postgres, s3):

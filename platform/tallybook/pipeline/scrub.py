@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from tallybook.core import sql
 from tallybook.lake.layout import SourceLake
 from tallybook.project import Stores
-from tallybook.warehouse.base import table_names
+from tallybook.warehouse.base import SCRUBBED_COLUMNS, table_names
 
 SCRUBBED = sql.name("metadata", "scrubbed")
 HISTORY, FREE_SPACE, EVERYTHING = "history", "free space", "everything"  # each mart is a part too, as marts.NAME
@@ -44,7 +44,7 @@ class Scrub:
         """Record that a part is clean. Whatever was deleted from it now lies in the warehouse's free space."""
         warehouse = self._stores.warehouse
         with warehouse.connected(write=True):
-            warehouse.ensure_table("metadata", "scrubbed", dict.fromkeys(("source", "part", "token"), "VARCHAR"))
+            warehouse.ensure_table("metadata", "scrubbed", SCRUBBED_COLUMNS)
             warehouse.execute(f"DELETE FROM {SCRUBBED} WHERE {self._ours} AND {sql.among('part', [part, FREE_SPACE])}")
             warehouse.insert(SCRUBBED, [(self._source, part, self._token)])
 

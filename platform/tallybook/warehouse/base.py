@@ -19,6 +19,7 @@ from tallybook.warehouse import feed, views
 from tallybook.warehouse.revision import Loaded, Revision
 from tallybook.warehouse.views import LOADED, SPANS, SPECS
 
+SCRUBBED_COLUMNS = dict.fromkeys(("source", "part", "token"), "VARCHAR")
 SPAN_COLUMNS = {
     "source": "VARCHAR",
     "delivery_sqn": "BIGINT",
@@ -476,6 +477,8 @@ class Warehouse(ABC):
         self.ensure_table("metadata", "meaning", {"source": "VARCHAR", "config": "VARCHAR"})
         self._create_schema("history")
         self.ensure_table("metadata", "loaded_span", SPAN_COLUMNS)
+        # It is made before the first erasure, so that restoring an older backup also puts back its older state.
+        self.ensure_table("metadata", "scrubbed", SCRUBBED_COLUMNS)
 
     def _create_schema(self, schema: str) -> None:
         self.execute(f"CREATE SCHEMA IF NOT EXISTS {schema}")
