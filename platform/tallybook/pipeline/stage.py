@@ -1,6 +1,7 @@
 """The second step: keeps a staged table in the lake for each raw file."""
 
 import time
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from datetime import datetime
@@ -55,6 +56,16 @@ class Stager:
         if staged is None or (staged.problem and delivery.sqn not in self._tried):
             return self.restage(delivery)
         return staged
+
+    def stage_many(self, deliveries: Sequence[Delivery]) -> None:
+        """Stage those of the deliveries that have not been, so that `stage` finds each of them staged."""
+        for delivery in deliveries:
+            self.stage(delivery)
+
+    def restage_many(self, deliveries: Sequence[Delivery]) -> None:
+        """Stage the raw files, whether or not that was done before."""
+        for delivery in deliveries:
+            self.restage(delivery)
 
     def summary(self, delivery: Delivery) -> Staged:
         """Return what staging found in a delivery, which must have been staged."""
