@@ -7,6 +7,7 @@ import pytest
 from support.site import Site, ids
 from support.stores import Embedded
 from tallybook.errors import UnavailableError
+from tallybook.lake.store import Write
 from tallybook.pipeline.source_run import open_source
 from tallybook.project import Project
 
@@ -78,6 +79,17 @@ def test_a_manifest_is_not_written_over_another_process_s(site):
             with pytest.raises(UnavailableError, match="Another process"):
                 store.write("t/manifests/1.json", b"late", expecting=stale)
     assert store.read("t/manifests/1.json") == b"second"
+
+
+def test_none_of_many_manifests_is_written_over_another_process_s(site):
+    store, keys = Project(site.root).store(), [f"t/manifests/{number}.json" for number in range(12)]
+    with store.scratch("t"):
+        versions = store.write_many([Write(key, key.encode(), "") for key in keys])
+        assert store.versions("t/none", "t/manifests") == dict(zip(keys, versions, strict=True))
+        store.write(keys[7], b"theirs")
+        with pytest.raises(UnavailableError, match=f"Another process wrote {keys[7]}"):
+            store.write_many([Write(key, b"ours", version) for key, version in zip(keys, versions, strict=True)])
+    assert store.read(keys[7]) == b"theirs"
 
 
 def test_the_first_writing_command_marks_a_lake_of_format_1(embedded):

@@ -45,7 +45,8 @@ def _run(root, arguments, point, reached, environment):
     os.chdir(root)
     with Project().open_stores() as stores:
         store, warehouse = type(stores.lake), type(stores.warehouse)
-    for owner, names in {store: ["write", "put", "delete"], warehouse: ["commit"], Ledger: ["publish"]}.items():
+    writes = ["write", "write_many", "put", "put_many", "delete"]
+    for owner, names in {store: writes, warehouse: ["commit"], Ledger: ["publish"]}.items():
         for name in names:
             setattr(owner, name, watched(getattr(owner, name), after=False))
     warehouse.append = watched(warehouse.append, after=True)  # both are inside the transaction

@@ -4,16 +4,18 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from tallybook.core.locks import file_lock
+from tallybook.core.overlap import overlapped
 from tallybook.lake.scratch import clear_abandoned, own_folder
-from tallybook.lake.store import write_conflict
+from tallybook.lake.store import Write, write_conflict
 
 WRITE_LOCK = ".tallybook-lock"  # held for the moment between checking a file's version and replacing the file
 WRITE_WAIT = 60  # seconds
+MAX_FLUSHES_IN_TURN = 4  # so few are not worth starting threads for
 
 
 class FolderStore:
@@ -21,9 +23,9 @@ class FolderStore:
         self._root = root / Path(location).expanduser()
         self._scratch = self._root
 
-    def versions(self, prefix: str) -> dict[str, str]:
+    def versions(self, *prefixes: str) -> dict[str, str]:
         found = {}
-        for folder, _, names in os.walk(self._root / prefix):
+        for folder, _, names in (step for prefix in prefixes for step in os.walk(self._root / prefix)):
             keys = Path(folder).relative_to(self._root).as_posix()
             for name in names:
                 if name[0] != ".":
@@ -41,27 +43,33 @@ class FolderStore:
             return None
 
     def write(self, key: str, data: bytes, expecting: str | None = None) -> str:
-        file = self._scratch / f".{uuid.uuid4().hex}"
-        file.write_bytes(data)
-        target = self._root / key
-        if expecting is None:
-            self.put(key, file)
-            return _version(str(target))
-        with file_lock(self._root / WRITE_LOCK, "The lake", WRITE_WAIT):
-            if expecting != (_version(str(target)) if target.exists() else ""):
-                file.unlink()
-                raise write_conflict(key)
-            self.put(key, file)
-            return _version(str(target))
+        return self.write_many([Write(key, data, expecting)])[0]
+
+    def write_many(self, writes: Sequence[Write]) -> list[str]:
+        files = {self._root / write.key: self._scratch / f".{uuid.uuid4().hex}" for write in writes}
+        for file, write in zip(files.values(), writes, strict=True):
+            file.write_bytes(write.data)
+        _flush_all(files.values())
+        is_conditional = any(write.expecting is not None for write in writes)
+        with file_lock(self._root / WRITE_LOCK, "The lake", WRITE_WAIT) if is_conditional else nullcontext():
+            for target, (key, _, expecting) in zip(files, writes, strict=True):
+                if expecting is not None and expecting != (_version(str(target)) if target.exists() else ""):
+                    for file in files.values():
+                        file.unlink()
+                    raise write_conflict(key)
+            _move_into_place(files)
+            return [_version(str(target)) for target in files]
 
     def put(self, key: str, file: Path) -> None:
-        target = self._root / key
-        new_folders = [folder for folder in target.parents if not folder.exists()]
-        target.parent.mkdir(parents=True, exist_ok=True)
+        self.put_many({key: file})
+
+    def put_many(self, files: Mapping[str, Path]) -> None:
+        _flush_all(files.values())
+        _move_into_place({self._root / key: file for key, file in files.items()})
+
+    def prepare_put(self, file: Path) -> None:
+        """Flush what the file has so far, so that `put` has little left to wait for."""
         _flush(file)
-        file.replace(target)
-        for entry in target, *new_folders:
-            _flush(entry.parent)
 
     def local(self, key: str) -> Path:
         return (self._root / key).resolve(strict=True)
@@ -109,6 +117,28 @@ def _remove_if_empty(folder: Path) -> None:
 def _version(path: str) -> str:
     stat = os.stat(path)  # noqa: PTH116 (a Path per file would double the cost of a listing)
     return f"{stat.st_ino}:{stat.st_size}:{stat.st_ctime_ns}"
+
+
+def _move_into_place(files: Mapping[Path, Path]) -> None:
+    """Rename flushed files to the paths by which they are keyed, and flush once each folder that this has changed."""
+    changed = set()
+    for target, file in files.items():
+        changed.add(folder := target.parent)
+        while not folder.exists():
+            changed.add(folder := folder.parent)
+        if folder != target.parent:
+            target.parent.mkdir(parents=True, exist_ok=True)
+        file.replace(target)
+    _flush_all(changed)
+
+
+def _flush_all(paths: Collection[Path]) -> None:
+    """Flush files or folders. Flushes that wait together share the disk's writes."""
+    if len(paths) > MAX_FLUSHES_IN_TURN:
+        overlapped(_flush, paths)
+    else:
+        for path in paths:
+            _flush(path)
 
 
 def _flush(path: Path) -> None:

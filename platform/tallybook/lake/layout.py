@@ -24,7 +24,7 @@ import hashlib
 import json
 import re
 import zlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,7 +35,7 @@ from pydantic import BaseModel, ValidationError
 from tallybook.config.source import Source
 from tallybook.config.table_spec import TableSpec
 from tallybook.errors import StagedLostError, StoreError
-from tallybook.lake.store import Store
+from tallybook.lake.store import Store, Write
 from tallybook.model.erasure import Erasures
 from tallybook.model.manifest import Manifest, Record
 
@@ -182,6 +182,13 @@ class SourceLake:
     def write_manifest(self, manifest: Manifest, expecting: str) -> str:
         data = manifest.model_dump_json(indent=1).encode()
         return self.store.write(self._manifest_key(manifest.sqn), data, expecting)
+
+    def write_manifests(self, manifests: Sequence[Manifest], expecting: Mapping[int, str]) -> dict[int, str]:
+        """Replace stored manifests, in no particular order. Their versions are given and returned by number."""
+        writes = [
+            Write(self._manifest_key(m.sqn), m.model_dump_json(indent=1).encode(), expecting[m.sqn]) for m in manifests
+        ]
+        return dict(zip((manifest.sqn for manifest in manifests), self.store.write_many(writes), strict=True))
 
     def _manifest_key(self, sqn: int) -> str:
         return f"{self._source}/manifests/{sqn:06}.json"

@@ -1,9 +1,10 @@
 """A lake for previews. It reads from the real lake, but writes to a scratch folder."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from tallybook.lake.folder import FolderStore
-from tallybook.lake.store import Store
+from tallybook.lake.store import Store, Write
 
 
 class Overlay(FolderStore):
@@ -14,8 +15,8 @@ class Overlay(FolderStore):
         self._real = real
         folder.mkdir()
 
-    def versions(self, prefix: str) -> dict[str, str]:
-        return self._real.versions(prefix) | super().versions(prefix)
+    def versions(self, *prefixes: str) -> dict[str, str]:
+        return self._real.versions(*prefixes) | super().versions(*prefixes)
 
     def folders(self) -> set[str]:
         return self._real.folders() | super().folders()
@@ -24,9 +25,9 @@ class Overlay(FolderStore):
         written = super().read(key)
         return self._real.read(key) if written is None else written
 
-    def write(self, key: str, data: bytes, expecting: str | None = None) -> str:
-        """Store a small file. No other process writes here, so there is no version to check."""
-        return super().write(key, data)
+    def write_many(self, writes: Sequence[Write]) -> list[str]:
+        """Store small files. No other process writes here, so there are no versions to check."""
+        return super().write_many([Write(key, data) for key, data, _ in writes])
 
     def local(self, key: str) -> Path:
         try:

@@ -2,17 +2,19 @@
 
 import hashlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from botocore.exceptions import ClientError
 
 from tallybook.core import s3_bucket
+from tallybook.core.overlap import overlapped
 from tallybook.lake.scratch import clear_abandoned, own_folder
-from tallybook.lake.store import write_conflict
+from tallybook.lake.store import Write, write_conflict
 
 MAX_KEPT_BYTES = 2 << 30  # the total size of the local copies that are kept for reuse
+MULTIPART_BYTES = 8 << 20  # a smaller file takes one request, and does not need boto3's transfer threads
 
 
 class S3Store:
@@ -25,9 +27,9 @@ class S3Store:
     def _at(self, key: str) -> dict[str, str]:
         return {"Bucket": self._bucket.name, "Key": self._prefix + key}
 
-    def versions(self, prefix: str) -> dict[str, str]:
-        objects = self._bucket.objects(f"{self._prefix}{prefix}/")
-        return {found["Key"].removeprefix(self._prefix): found["ETag"] for found in objects}
+    def versions(self, *prefixes: str) -> dict[str, str]:
+        listings = overlapped(lambda prefix: list(self._bucket.objects(f"{self._prefix}{prefix}/")), prefixes)
+        return {found["Key"].removeprefix(self._prefix): found["ETag"] for objects in listings for found in objects}
 
     def folders(self) -> set[str]:
         return set(self._bucket.folders(self._prefix))
@@ -54,12 +56,24 @@ class S3Store:
                         raise
         raise write_conflict(key)
 
+    def write_many(self, writes: Sequence[Write]) -> list[str]:
+        return overlapped(lambda write: self.write(*write), writes)
+
     def put(self, key: str, file: Path) -> None:
         """Upload a file, and keep it as the local copy. A multipart upload appears only once it is complete."""
         with self._bucket.doing("write", self._prefix + key):
-            self._bucket.client.upload_file(str(file), **self._at(key))
+            if file.stat().st_size < MULTIPART_BYTES:
+                self._bucket.client.put_object(**self._at(key), Body=file.read_bytes())
+            else:
+                self._bucket.client.upload_file(str(file), **self._at(key))
         self._copies.pop(key, None)
         self._copies[key] = file.replace(self._copy_of(key))
+
+    def put_many(self, files: Mapping[str, Path]) -> None:
+        overlapped(lambda key: self.put(key, files[key]), files)
+
+    def prepare_put(self, file: Path) -> None:
+        """Do nothing, since a file's key depends on all of its bytes."""
 
     def local(self, key: str) -> Path:
         self._copies[key] = self._copies.pop(key) if key in self._copies else self._download(key)

@@ -1,8 +1,9 @@
 """The interface between the lake and the storage that holds its files."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from tallybook.errors import UnavailableError
 
@@ -11,11 +12,19 @@ def write_conflict(key: str) -> UnavailableError:
     return UnavailableError(f"Another process wrote {key} in the lake meanwhile. Nothing is lost: run again.")
 
 
+class Write(NamedTuple):
+    """The arguments of one `Store.write`."""
+
+    key: str
+    data: bytes
+    expecting: str | None = None
+
+
 class Store(Protocol):
     """Stores files by key. A write is atomic, and is durable once its call returns."""
 
-    def versions(self, prefix: str) -> dict[str, str]:
-        """Return the keys below a folder-like prefix, each with a token that changes when the file does."""
+    def versions(self, *prefixes: str) -> dict[str, str]:
+        """Return the keys below some folder-like prefixes, each with a token that changes when the file does."""
 
     def folders(self) -> set[str]:
         """Return the names of the lake's top-level folders, as they are spelled there."""
@@ -28,8 +37,17 @@ class Store(Protocol):
         With `expecting`, it refuses unless the file is at that version ("" for no file), whoever else is writing.
         """
 
+    def write_many(self, writes: Sequence[Write]) -> list[str]:
+        """Store several small files, and return their versions. A crash or an error may leave any of them stored."""
+
     def put(self, key: str, file: Path) -> None:
         """Store a file from the scratch folder, which the store then owns."""
+
+    def put_many(self, files: Mapping[str, Path]) -> None:
+        """Store several files, by key. A crash or an error may leave any of them stored."""
+
+    def prepare_put(self, file: Path) -> None:
+        """Do early some of the work of storing a scratch file that is still growing. Any thread may call this."""
 
     def local(self, key: str) -> Path:
         """Return a local path at which the file can be read, or raise FileNotFoundError."""

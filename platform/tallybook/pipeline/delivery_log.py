@@ -1,7 +1,7 @@
 """A source's deliveries as the lake records them. Every change to a manifest is written through here."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -70,6 +70,14 @@ class DeliveryLog:
     def save(self, manifest: Manifest) -> None:
         self._write(manifest)
         self.unpublished.update(self.timeline.update(self.timeline.by_sqn[manifest.sqn]))
+
+    def save_many(self, manifests: Sequence[Manifest]) -> None:
+        """Save changes that do not depend on each other. A crash may leave any of them saved."""
+        if self._confirm_lock:
+            self._confirm_lock()
+        self._versions |= self.lake.write_manifests(manifests, self._versions)
+        for manifest in manifests:
+            self.unpublished.update(self.timeline.update(self.timeline.by_sqn[manifest.sqn]))
 
     def _write(self, manifest: Manifest) -> None:
         if self._confirm_lock:  # a lock can be lost with its connection, and nothing may be decided without it
