@@ -172,11 +172,14 @@ class Life:
         self.run()
 
     def verify(self):
+        self.site.cli("compact")  # so that the later steps read compressed raw files
         self.site.cli("verify")
 
 
 def play(site, combination, seed, monkeypatch):
     monkeypatch.setattr("tallybook.staging.patches.MIN_BYTES", 0)  # so that similar snapshots are stored as patches
+    monkeypatch.setattr("tallybook.lake.raw_files.MIN_BYTES", 0)  # and tiny raw files are compressed
+    monkeypatch.setattr("tallybook.pipeline.compaction.MAX_RATIO", 100)
     Life(site, EVERY_COMBINATION[combination], random.Random(f"{combination} {seed}")).live(9)
 
 

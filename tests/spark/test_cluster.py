@@ -100,6 +100,14 @@ def test_a_damaged_piece_is_made_again(twins, engine):
     twins.load({"t_2024-01-02.csv": ids(2, 251)})
 
 
+def test_a_compressed_raw_file_is_staged_in_slices(twins):
+    twins.load({"t_2024-01-01.csv": ids(1, 600), "t_2024-01-02.csv": ids(2, 601)})
+    assert "Compressed 1 " in twins.spark.cli("compact").stdout
+    twins.spark.cli("rebuild", "t")
+    assert len(twins.pieces(1)) > 1
+    twins.load({})
+
+
 def test_a_preview_writes_nothing_to_the_lake(twins):
     twins.load({"t_2024-01-01.csv": ids(1, 5)})
     keys = twins.spark.stores.lake_keys()

@@ -85,3 +85,14 @@ def test_what_it_knew_when_is_worked_out_from_its_manifests(released):
             rows = released.read("history", "members", "--known-at", moment)
             assert any(row["delivery_sqn"] == sqns[ending] for row in rows) == is_known
     assert released.read("history", "members", "--known-at", "2100-01-01") == released.read("history", "members")
+
+
+def test_its_raw_files_can_be_compressed(released, monkeypatch):
+    monkeypatch.setattr("tallybook.lake.raw_files.MIN_BYTES", 0)
+    original = released.cli("raw", "members", "members_2024-01-01.csv").stdout_bytes
+    released.cli("compact")
+    assert "members/raw/000001/members_2024-01-01.csv.bz2" in released.stores.lake_keys()
+    assert json.loads(released.stores.read_lake("tallybook-lake.json")) == {"format_version": 2}
+    assert released.cli("raw", "members", "members_2024-01-01.csv").stdout_bytes == original
+    released.cli("rebuild", "members")
+    assert_same_answers(released)

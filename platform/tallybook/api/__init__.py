@@ -1,5 +1,6 @@
 """The commands as Python methods. They print nothing, and return pandas frames with exact, Arrow-backed types."""
 
+import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from os import PathLike, fspath
@@ -15,7 +16,7 @@ from tallybook.core.engine import Engine
 from tallybook.errors import UsageError, plain_system_errors
 from tallybook.project import Project, Stores
 from tallybook.results.result import Result
-from tallybook.service import change_plan, erasing, moving, status
+from tallybook.service import change_plan, compacting, erasing, moving, originals, status
 from tallybook.service.plan_result import PlanResult
 from tallybook.service.preview import preview
 from tallybook.service.preview_tables import PreviewTables
@@ -56,6 +57,17 @@ class Tallybook:
     def rebuild(self, source: str, *, confirm: bool = False) -> RunResult:
         """Make a source's history again from the lake. `confirm` lets a changed config take loaded data out."""
         return self._decide(lambda service: service.rebuild(source, confirmed=confirm))
+
+    def compact(self, *sources: str) -> list[compacting.Compacted]:
+        """Compress the old raw text files of these sources, or of all. Return each source's savings and errors."""
+        return list(compacting.compact(Project(self._root, self._env), sources))
+
+    def raw(self, source: str, file: File, sqn: int | None = None) -> bytes:
+        """Return a delivery's file as it arrived. If rows were erased from it, a warning says so."""
+        with originals.original(Project(self._root, self._env), source, fspath(file), sqn) as found:
+            for note in found.notes:
+                warnings.warn(note, stacklevel=2)
+            return found.path.read_bytes()
 
     def rename(self, old: str, new: str) -> list[str]:
         """Rename a source, with its config and hook file. Return notes, which name what still uses the old name."""

@@ -17,6 +17,7 @@ from tallybook.cli import (
     moving_commands,
     previewing,
     querying,
+    raw_commands,
     reporting,
 )
 from tallybook.cli.environment_option import env_option
@@ -49,6 +50,7 @@ for module in (
     authoring,
     previewing,
     loading,
+    raw_commands,
     erasures,
     moving_commands,
     mart_commands,

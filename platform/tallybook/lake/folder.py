@@ -74,6 +74,9 @@ class FolderStore:
     def local(self, key: str) -> Path:
         return (self._root / key).resolve(strict=True)
 
+    def temporary_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(prefix="copy-", dir=self._scratch))
+
     def release(self) -> None:
         """Do nothing, since this store makes no local copies."""
 

@@ -5,10 +5,11 @@ tallybook-faults/NAME.*.json               why a source or a mart failed at its 
 SOURCE/source.json                         the config that the history was built with
 SOURCE/erasures.json                       the keyed hashes of erased keys, with their audit records
 SOURCE/destroyed                           a token that changes whenever rows or files are destroyed
+SOURCE/uncompressed.json                   the old raw files that compaction has looked at and left as they are
 SOURCE/followed                            in an environment, the state of the base that it has caught up with
 SOURCE/loaders/projects.json               the projects that have loaded the source
 SOURCE/manifests/SQN.json
-SOURCE/raw/SQN/CHECKSUM/FILE
+SOURCE/raw/SQN/CHECKSUM/FILE               or FILE.bz2, once it is old and has been compressed
 SOURCE/raw/SQN/CRC.scope.parquet           the scope that a snapshot had before rows were erased from it
 SOURCE/staged/FINGERPRINT/SQN/CRC.PART.parquet
 SOURCE/staged/FINGERPRINT/SQN/TASK/PART.parquet  instead of those: the pieces that a cluster's tasks wrote
@@ -30,11 +31,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from tallybook.config.source import Source
 from tallybook.config.table_spec import TableSpec
 from tallybook.errors import StagedLostError, StoreError
+from tallybook.lake.raw_files import COMPRESSED, RawFiles
 from tallybook.lake.store import Store, Write
 from tallybook.model.erasure import Erasures
 from tallybook.model.manifest import Manifest, Record
@@ -65,6 +67,12 @@ class Loader(Record):
 
 class Loaders(Record):
     projects: list[Loader]
+
+
+class Uncompressed(Record):
+    """The raw files that compaction has left as they are, by their keys below the source's folder."""
+
+    files: dict[str, Literal["incompressible", "damaged"]] = Field(default_factory=dict)
 
 
 def _read(store: Store, key: str, model: type[Document]) -> Document | None:
@@ -108,6 +116,7 @@ class SourceLake:
 
     def __init__(self, store: Store, source: str) -> None:
         self.store, self._source = store, source
+        self.raw_files = RawFiles(store)
         self._checksums: dict[str, int] = {}  # of the staged files that have been read or written
         self._in_use: set[str] = set()  # the staged files whose paths have been handed out
         self._restaged: dict[tuple[str, int], Manifest] = {}  # by fingerprint and number, while old files are in use
@@ -200,17 +209,27 @@ class SourceLake:
     def put_raw(self, manifest: Manifest, file: Path) -> None:
         """Store a new delivery's bytes, and record their key in its manifest, which is written afterwards."""
         manifest.raw = f"raw/{manifest.sqn:06}/{manifest.stored_checksum[:16]}/{safe_file_name(manifest.name)}"
-        self.store.put(self.raw_key(manifest), file)
+        self.raw_files.put(self.raw_key(manifest), file)
 
     def raw(self, manifest: Manifest) -> Path:
-        try:
-            return self.store.local(self.raw_key(manifest))
-        except FileNotFoundError:
-            raise StoreError(f"The lake has lost {self.raw_key(manifest)}. Restore it from a backup.") from None
+        return self.raw_files.local(self.raw_key(manifest))
+
+    def raw_keys(self) -> list[tuple[int, str]]:
+        """Return the delivery's number and the key of each file in the source's raw folder."""
+        keys = sorted(self.store.versions(f"{self._source}/raw"))
+        return [(int(found[1]), key) for key in keys if (found := re.match(r"[^/]+/raw/(\d+)/", key))]
+
+    def read_uncompressed(self) -> Uncompressed:
+        with suppress(StoreError):  # a damaged record only costs another look at its files
+            return _read(self.store, f"{self._source}/uncompressed.json", Uncompressed) or Uncompressed()
+        return Uncompressed()
+
+    def write_uncompressed(self, record: Uncompressed) -> None:
+        self.store.write(f"{self._source}/uncompressed.json", record.model_dump_json(indent=1).encode())
 
     def discard_stray_raw(self, manifest: Manifest) -> None:
         """Remove raw files that other attempts left under this manifest's number. The manifest must be stored first."""
-        named = {self.raw_key(manifest)}
+        named = {self.raw_key(manifest), self.raw_key(manifest) + COMPRESSED}
         if manifest.redaction and manifest.redaction.scope:
             named.add(f"{self._source}/{manifest.redaction.scope}")
         self._discard_unnamed(f"{self._source}/raw/{manifest.sqn:06}", manifest, named)

@@ -95,6 +95,9 @@ class S3Store:
         copy.parent.mkdir(parents=True, exist_ok=True)
         return copy
 
+    def temporary_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(prefix="copy-", dir=self._scratch))
+
     def release(self) -> None:
         kept = 0
         for key, copy in reversed(list(self._copies.items())):

@@ -52,6 +52,9 @@ class Store(Protocol):
     def local(self, key: str) -> Path:
         """Return a local path at which the file can be read, or raise FileNotFoundError."""
 
+    def temporary_folder(self) -> Path:
+        """Make an empty folder within the scratch folder."""
+
     def release(self) -> None:
         """Allow local copies to be removed. The caller no longer uses any path that `local` returned."""
 

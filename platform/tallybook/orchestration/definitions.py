@@ -10,6 +10,7 @@ from tallybook.orchestration.assets import source_assets
 from tallybook.orchestration.discovery import partitions_sensor
 from tallybook.orchestration.failures import failures_sensor
 from tallybook.orchestration.health import broken_check
+from tallybook.orchestration.housekeeping import compaction_job, compaction_sensor
 from tallybook.orchestration.jobs import jobs, schedule_of
 from tallybook.orchestration.naming import Naming
 from tallybook.orchestration.sensor import deliveries_sensor
@@ -46,14 +47,16 @@ def _definitions(project: Project) -> dg.Definitions:
         of_marts = _marts(project)
     watched = [*working, *(f"marts.{paths[0].stem}" for paths in project.mart_files.values())]
     deliveries = deliveries_sensor(project.root, working)
+    compaction = compaction_job(project.root)
     of_sources = dg.Definitions(
         assets=[*working.values(), *broken],
-        jobs=jobs(project.root),
+        jobs=[*jobs(project.root), compaction],
         schedules=schedules,
         sensors=[
             deliveries,
             partitions_sensor(project.root, project.source_names, deliveries.name),
             failures_sensor(project.root, watched),
+            compaction_sensor(project.root, list(working), compaction),
         ],
     )
     return dg.Definitions.merge(of_sources, of_marts)

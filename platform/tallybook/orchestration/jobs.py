@@ -60,7 +60,7 @@ def jobs(root: Path) -> list[dg.JobDefinition]:
     def retract(context: dg.OpExecutionContext, config: Decision):  # type: ignore[no-untyped-def]
         yield from _act(context, root, _decision(Service.retract, context, config))
 
-    return [_job(run, Target), _job(accept, Decision), _job(retract, Decision)]
+    return [job_of(run, Target), job_of(accept, Decision), job_of(retract, Decision)]
 
 
 def _decision(
@@ -72,7 +72,7 @@ def _decision(
     return lambda service: action(service, config.source, config.file, config.sqn, note=config.note, by=by)
 
 
-def _job(op: dg.OpDefinition, config: type[dg.Config]) -> dg.JobDefinition:
+def job_of(op: dg.OpDefinition, config: type[dg.Config]) -> dg.JobDefinition:
     """Return a job of one op, with a flat config such as `{source: customers, file: customers.csv}`."""
     name = named(op.name)
     step = op.with_replaced_properties(name=f"{name}_op")
@@ -110,7 +110,7 @@ def _act(
     """Carry out a request and show its work. A request that fetches fails if a delivery has become held."""
     tag_with_sources(context.instance, context.run)
     project = unattended_project(root)
-    service = Service(project, lambda _: nullcontext(context.log.debug), UNATTENDED, builds_marts=False)
+    service = Service(project, lambda _: nullcontext(context.log.debug), UNATTENDED, builds_marts=False, compacts=False)
     try:
         summary = request(service)
     except TallybookError as error:

@@ -56,6 +56,7 @@ class Committer:
 
     def _commit(self, revision: Revision, started: float) -> None:
         self._stores.warehouse.commit(self._log.source, revision)
+        self._log.has_committed = True
         if not self._table_is_usable:
             self._loaded, self._table_is_usable = {}, True
         for sqn in revision.removed:

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from tallybook.config.source import Source
 from tallybook.errors import StoreError, UsageError, some
 from tallybook.lake.layout import SourceLake
+from tallybook.lake.raw_files import altered
 from tallybook.lake.staged import StagedTable
 from tallybook.lake.store import Store, write_conflict
 from tallybook.ledger.entry import Entry
@@ -31,6 +32,7 @@ class DeliveryLog:
         """`copies` are the ledger's entries. Those that are up to date save a read of the lake each."""
         self.lake, self._confirm_lock = SourceLake(store, configured.name), confirm_lock
         self.checked_raw_files: set[int] = set()  # the deliveries whose checksum this process has taken or checked
+        self.has_committed = False  # whether this process has written deliveries to the warehouse
         self.refusal: UsageError | None = None  # set if this project may not add deliveries
         self._name, self._versions = configured.name, self.lake.manifest_versions()
         if lost := set(range(1, max(self._versions, default=0))) - self._versions.keys():
@@ -121,8 +123,7 @@ class DeliveryLog:
         if delivery.sqn not in self.checked_raw_files:
             with raw.open("rb") as file:
                 if hashlib.file_digest(file, "sha256").hexdigest() != delivery.manifest.stored_checksum:
-                    key = self.lake.raw_key(delivery.manifest)
-                    raise StoreError(f"The raw file {key} no longer has its checksum. Restore it from a backup.")
+                    raise altered(self.lake.raw_files.stored_key(self.lake.raw_key(delivery.manifest)))
             self.checked_raw_files.add(delivery.sqn)
         return raw
 

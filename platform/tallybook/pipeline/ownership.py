@@ -25,6 +25,12 @@ def claim(project: Project, source: Source) -> None:
             _record(lake, _describe(project, source))
 
 
+def shares_owners_lock(project: Project, source: Source, lake: SourceLake) -> bool:
+    """Return whether this project has the ledger, and so the lock, of a project that may add deliveries."""
+    ledger = _describe(project, source).ledger
+    return any(loader.is_owner and loader.ledger == ledger for loader in lake.loaders())
+
+
 def _record(lake: SourceLake, ours: Loader) -> None:
     """Record an owner. It replaces those whose folder has gone, so that no third project can pass for them."""
     lake.write_loader(ours)

@@ -75,7 +75,8 @@ class Stager:
         self, delivery: Delivery, source: Source, base: StagedTable | None = None, *, commit_chunks: bool = False
     ) -> tuple[Staged, dict[Part, Path]]:
         """Read a raw file into Parquet files in the scratch folder, by its format or through the `wrangle` hook."""
-        staged, files = self._read_stored(delivery, source, base, commit_chunks)
+        with self._log.lake.raw_files.using(self._log.lake.raw_key(delivery.manifest)):
+            staged, files = self._read_stored(delivery, source, base, commit_chunks)
         return _counting_erased(staged, delivery, source), files
 
     def _read_stored(

@@ -14,7 +14,7 @@ from tallybook.errors import ConfigError, TallybookError
 from tallybook.ledger.tables import COUNTS
 from tallybook.project import Project
 from tallybook.results.result import Result, table_of
-from tallybook.service import purging, source_actions
+from tallybook.service import compacting, purging, source_actions
 from tallybook.service.decisions import sign
 from tallybook.service.retries import ATTENDED, Backoff
 from tallybook.service.source_actions import Outcome
@@ -75,6 +75,7 @@ class Service:
     progress: ProgressFactory = unwatched
     backoff: Backoff = ATTENDED
     builds_marts: bool = True  # false in Dagster, where a sensor builds them
+    compacts: bool = True  # false in Dagster, where a job of its own compresses old raw files
 
     def run(self, names: Sequence[str] = ()) -> Summary:
         """Load whatever is new for these sources, and bring these marts and those downstream up to date.
@@ -85,6 +86,8 @@ class Service:
         sources = [name for name in sources if names or self.project.is_enabled(name)]
         summary = self._act(partial(source_actions.run, backoff=self.backoff), sources, alert_errors=True)
         self._refresh_marts(summary, sources if names else None, marts)
+        if self.compacts:
+            self._compact_or_hint(summary)
         is_stuck = any(entry.needs_attention for outcome in summary.sources for entry in outcome.entries)
         summary.exit_code = max(summary.exit_code, is_stuck, *(outcome.exit_code for outcome in summary.marts))
         return summary
@@ -160,6 +163,14 @@ class Service:
         elif alert_errors:
             self._record_faults(summary.sources)
         return summary
+
+    def _compact_or_hint(self, summary: Summary) -> None:
+        """Compress a few old raw files if a run had nothing to do. If it had, only say whether many are waiting."""
+        has_worked = any(o.changed or o.has_loaded for o in summary.sources) or any(o.changed for o in summary.marts)
+        if has_worked:
+            compacting.add_hints(self.project, summary.sources)
+        elif not summary.errors:
+            compacting.compact_briefly(self.project, summary.sources, self.progress)
 
     def _record_faults(self, outcomes: list[Outcome]) -> None:
         from tallybook.alerts import faults, triggers

@@ -29,6 +29,7 @@ class Outcome:
     changed: list[Entry] = field(default_factory=list)  # the deliveries that are new or have changed
     notes: list[str] = field(default_factory=list)
     errors: list[TallybookError] = field(default_factory=list)
+    has_loaded: bool = False  # also true if it restored a warehouse, which changes no delivery
 
 
 def run(project: Project, source: Source, progress: Progress = silent, backoff: Backoff = ATTENDED) -> Outcome:
@@ -42,7 +43,8 @@ def run(project: Project, source: Source, progress: Progress = silent, backoff: 
     notes = list(dict.fromkeys(note for outcome in tries for note in outcome.notes))
     if earlier and not last.errors:
         notes.append(f"It worked on another try, after this: {next(filter(is_transient, earlier[-1].errors))}")
-    return Outcome(source.name, entries, [e for e in entries if e.delivery_sqn in changed], notes, last.errors)
+    changed_entries = [entry for entry in entries if entry.delivery_sqn in changed]
+    return Outcome(source.name, entries, changed_entries, notes, last.errors, any(t.has_loaded for t in tries))
 
 
 def _try_run(project: Project, source: Source, progress: Progress) -> Outcome:
@@ -115,6 +117,7 @@ def rebuild(project: Project, source: Source, confirmed: bool = False, progress:
         is_staged_anew = source_run.adopt_config(confirmed=confirmed)
         for delivery in [] if is_staged_anew else source_run.log.timeline.by_sqn.values():
             if source.fingerprint in delivery.manifest.staged:
+                source_run.stores.lake.release()
                 source_run.planner.stager.restage(delivery)
         source_run.catch_up(anew=True)
         source_run.load()
@@ -142,7 +145,7 @@ def acting(
         except TallybookError as error:
             outcome.errors.append(error)
         series = Series(source_run.log.source, entries.values())
-        outcome.entries = series.in_order()
+        outcome.entries, outcome.has_loaded = series.in_order(), source_run.log.has_committed
         outcome.changed = [entry for entry in outcome.entries if entry.shown != before.get(entry.delivery_sqn)]
         outcome.notes += _series_notes(series, outcome.changed)
         try:

@@ -10,6 +10,7 @@ from tallybook.core.engine import Engine
 from tallybook.errors import StagedLostError
 from tallybook.history.comparison import StagedTables
 from tallybook.lake.layout import Part, Piece, SourceLake
+from tallybook.lake.raw_files import link_or_copy
 from tallybook.model.manifest import Staged
 from tallybook.model.timeline import Delivery, Timeline, for_delivery
 from tallybook.project import Project
@@ -41,8 +42,12 @@ class Driver:
     def stage(self, delivery: Delivery, raw: Path) -> Staged:
         folder = self._lake.staged_folder(self._fingerprint, delivery.sqn)
         staging = Staging(for_delivery(self._source, delivery), delivery.sqn, folder)
-        with self._working():
-            return staging.run(self._cluster, raw, self._lake.raw_key(delivery.manifest))
+        key, store = self._lake.raw_key(delivery.manifest), self._lake.store
+        with self._working() as work:
+            if self._lake.raw_files.stored_key(key) != key:  # tasks read byte ranges of the original
+                key = f"{work}/raw/{raw.name}"
+                store.put(key, link_or_copy(raw, self._engine.file(".raw")))
+            return staging.run(self._cluster, raw, key)
 
     def changes(self, delivery: Delivery, last: Delivery | None, live: str | None) -> tuple[str, int]:
         try:
