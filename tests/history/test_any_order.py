@@ -7,6 +7,7 @@ from itertools import product
 
 import pytest
 
+from support.derived import assert_views_show_the_history
 from support.model import COLUMNS, COUNTS, FAR_AHEAD, Config, File, Model, Row
 
 CHOICES = {
@@ -102,6 +103,7 @@ class Life:
             print(step.__name__, self.model.config)  # pytest shows the story of a life that fails
             step()
             assert_agrees(self.site, self.model)
+            assert_views_show_the_history(self.site)
             self.recall()
             self.backups += map(self.site.stores.back_up, ["warehouse", "ledger"])
 

@@ -169,6 +169,7 @@ def test_privileges_owners_and_comments_are_exactly_what_they_were(shared, colum
         COMMENT ON COLUMN marts.m.n IS 'e'; COMMENT ON COLUMN public.of_mart.n IS 'f';
         ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {revoked}, PUBLIC
     """)
+    shared.run()  # it drops the derived tables, since a view now runs with its reader's privileges
     before = shared.stores.query(ACCESS)
     shared.config(columns=columns)
     shared.cli("rebuild", "t")

@@ -17,7 +17,7 @@ from tallybook.history.statements import StatementReplay
 from tallybook.model.kinds import applies_in_turn
 from tallybook.model.milestones import Milestone, milestones
 from tallybook.model.timeline import Delivery, Timeline
-from tallybook.warehouse import open_warehouse, views
+from tallybook.warehouse import open_scratch_warehouse, views
 from tallybook.warehouse.base import Warehouse
 from tallybook.warehouse.revision import Revision
 
@@ -63,7 +63,7 @@ class Replayer:
         if len(states) == 1:
             return self.revision(None, states[0], progress)
         file = self.engine.file(".duckdb")
-        with closing(open_warehouse(file.name, file.parent, self.engine, 0)) as scratch:
+        with closing(open_scratch_warehouse(file, self.engine)) as scratch:
             replayer, committed = Replayer(self.source, self.engine, scratch, self.tables), None
             for state in states:
                 with self.engine.scope():

@@ -50,7 +50,8 @@ class Scrub:
 
     def clear_free_space(self, marts: Iterable[str]) -> list[str]:
         """Remove deleted rows from the warehouse's files, and old versions from the lake. Return what is left."""
-        tables = [("history", table) for table in table_names(self._source)] + [("marts", mart) for mart in marts]
+        own = [*table_names(self._source), *self._stores.warehouse.derived_tables_of(self._source)]
+        tables = [("history", table) for table in own] + [("marts", mart) for mart in marts]
         left = self._stores.warehouse.clear_free_space(tables) + self._stores.lake.remove_old_versions(self._source)
         self.record(FREE_SPACE)
         return left

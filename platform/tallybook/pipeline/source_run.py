@@ -164,7 +164,7 @@ def _publish(stores: Stores, source: Source) -> None:
         stores.warehouse.publish(source)
     except TallybookError as error:
         logging.getLogger(__name__).warning(
-            f"The change feed, the as_of function or the comments of {source.name} could not be updated: {error}"
+            f"The views, the as_of function or the comments of {source.name} could not be updated: {error}"
         )
 
 

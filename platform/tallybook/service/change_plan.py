@@ -15,7 +15,7 @@ from tallybook.project import Project
 from tallybook.project.orphans import orphans
 from tallybook.service.plan_result import PlanResult, SourcePlan
 from tallybook.service.source_plan import SourcePlanner
-from tallybook.warehouse import open_warehouse
+from tallybook.warehouse import open_scratch_warehouse
 
 
 def plan(
@@ -47,7 +47,7 @@ def _plan_sources(project: Project, names: list[str], fetch: bool, progress: Pro
             try:
                 source = project.source(found.name)
                 with plain_system_errors(), progress(found.name) as shown, project.open_stores() as stores:
-                    stand_ins = {n: open_warehouse(f.name, f.parent, stores.engine, 0) for n, f in planned.items()}
+                    stand_ins = {n: open_scratch_warehouse(f, stores.engine) for n, f in planned.items()}
                     copies = _ledger_copies(project, source.name)
                     planner = SourcePlanner(project, replace(stores, stand_ins=stand_ins), source, shown, copies, file)
                     planner.fill(found, fetch=fetch)

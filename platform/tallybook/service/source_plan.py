@@ -24,7 +24,7 @@ from tallybook.pipeline.scrub import HISTORY, Scrub
 from tallybook.project import Project, Stores
 from tallybook.service.dry_run import DryRun
 from tallybook.service.plan_result import DeliveryPlan, SourcePlan
-from tallybook.warehouse import open_warehouse, views
+from tallybook.warehouse import open_scratch_warehouse, views
 
 # Judging a delivery replays all that the warehouse lacks. Beyond this many, filling a scratch warehouse is quicker.
 MAX_UNCOMMITTED = 4
@@ -47,7 +47,7 @@ class SourcePlanner:
         self._dry_run = dry_run = DryRun(project, stores, source, progress, copies)
         self._stores, self._log, self._planner = dry_run.stores, dry_run.log, dry_run.planner
         self._committer: Committer | None = None  # set once the history is in the scratch warehouse
-        self._scratch = open_warehouse(file.name, file.parent, stores.engine, 0)
+        self._scratch = open_scratch_warehouse(file, stores.engine)
         self._log.require_all_of_ledger(copies)
         self._log.require_all_of_warehouse(stores.warehouse.loaded(source.name))
 

@@ -229,9 +229,10 @@ def _history(run: SourceRun, revision: Revision, label: Callable[[int], str]) ->
 
 
 def _views(run: SourceRun, has_past: bool) -> Iterator[str]:
-    """Yield a sentence for each altered view. Rows are compared, because each warehouse rewrites a view's SQL."""
+    """Yield a sentence for each view whose rows are not those of the history. That checks the derived tables too."""
     source, select = run.log.source, run.stores.warehouse.select
-    queries = {"versions": views.versions_query(source), "current": views.current_query(source)}
+    versions = views.versions_query(source)
+    queries = {"versions": versions, "current": views.current_query(source, f"({versions}) AS _tb_versions")}
     for view, query in (queries | ({"known": views.known_query(source)} if has_past else {})).items():
         name = f"{source.name}_{view}"
         try:
@@ -242,7 +243,7 @@ def _views(run: SourceRun, has_past: bool) -> Iterator[str]:
         except UsageError:
             intact = False
         if not intact:
-            yield f"history.{name} has been altered or dropped."
+            yield f"history.{name} has been altered or dropped, or a table that it reads has."
 
 
 def _difference(first: str, second: str) -> str:

@@ -21,6 +21,13 @@ def open_warehouse(location: str, root: Path, engine: Engine, wait: float) -> Wa
     return warehouse
 
 
+def open_scratch_warehouse(file: Path, engine: Engine) -> Warehouse:
+    """Open a warehouse for one command's own use. It is hardly read, so it keeps no derived tables."""
+    warehouse = open_warehouse(file.name, file.parent, engine, 0)
+    warehouse.derived = None
+    return warehouse
+
+
 def validate_for_warehouse(location: str, source: Source) -> None:
     """Raise EntryError if the warehouse at this location cannot store the source."""
     if validate := VALIDATORS.get(scheme_of(location)):

@@ -3,7 +3,7 @@
 import json
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import astuple, fields
 from datetime import UTC, datetime
@@ -16,6 +16,7 @@ from tallybook.errors import StoreError, TallybookError, UnavailableError
 from tallybook.model.kinds import Kind, kind_of
 from tallybook.model.timeline import IMPORT_ORDER
 from tallybook.warehouse import feed, views
+from tallybook.warehouse.derived import DerivedTables
 from tallybook.warehouse.revision import Loaded, Revision
 from tallybook.warehouse.views import LOADED, SPANS, SPECS
 
@@ -46,6 +47,7 @@ class Warehouse(ABC):
     HASH: ClassVar[str] = "hash"  # its function from text to an evenly spread integer
     SEES_THE_ENGINE: ClassVar[bool] = False  # whether its queries can read the engine's tables
     BINDS_VIEWS: ClassVar[bool] = False  # whether a view follows a renamed table, and keeps it from being dropped
+    derived: DerivedTables | None = None  # None where the views always work out the versions from the history
     _has_all_counts = False  # true once `metadata.loaded` has been seen with every column
 
     def interrupt(self) -> None:  # noqa: B027
@@ -189,7 +191,8 @@ class Warehouse(ABC):
             self._exclude_other_writers(source)
             self._log_change(source.name, revision)
             if revision.based_on is not None:
-                self._revise(source, revision)
+                with self.derived.following(source, revision) if self.derived else nullcontext():
+                    self._revise(source, revision)
                 return
             self._create_metadata()
             self._make_way_for(source.name)
@@ -199,6 +202,8 @@ class Warehouse(ABC):
             self.insert(SPECS, [(source.name, json.dumps(source.stored_entries()))])
             with self._replacing_history(source):
                 self._revise(source, revision)
+                if self.derived:
+                    self.derived.rebuild(source)
 
     def _log_change(self, source: str, revision: Revision | None) -> None:
         """Give a revision the feed's next number. Without one, only begin the feed if it has not begun."""
@@ -220,7 +225,7 @@ class Warehouse(ABC):
         self.insert(feed.LOG, [(source, number, None)])
 
     def publish(self, source: Source) -> None:
-        """Bring a loaded source's change feed, `NAME_as_of` and comments up to date. It usually has nothing to do."""
+        """Bring a loaded source's derived tables, feed, `NAME_as_of` and comments up to date. They usually are."""
         ours = f"source = {sql.literal(source.name)}"
         texts = {"": source.description} | {name: column.description for name, column in source.columns.items()}
         wanted = {name: text for name, text in texts.items() if text}
@@ -228,10 +233,13 @@ class Warehouse(ABC):
             recorded = f"SELECT descriptions, is_current FROM {PUBLISHED} WHERE {ours}"
             found = self.execute(recorded) if self.has_table("metadata", "published") else []
             before, is_current = (json.loads(found[0][0]), found[0][1]) if found else ({}, False)
-            if (is_current and before == wanted) or not self.contents(source)[1]:
+            are_derived = not self.derived or self.derived.are_in_order(source)
+            if (is_current and before == wanted and are_derived) or not self.contents(source)[1]:
                 return
         with self.connected(write=True):
             self._exclude_other_writers(source)
+            if self.derived and not are_derived:
+                self.derived.rebuild(source)
             self._log_change(source.name, None)
             if not is_current:
                 self._create_feed(source)
@@ -271,7 +279,9 @@ class Warehouse(ABC):
         return self._has_feed(source) or not self._has_relation(name)
 
     def _make_way_for(self, name: str) -> None:
-        """Drop the feed whose name a new source's table needs."""
+        """Drop the feed or the derived table whose name a new source's table needs."""
+        if self.derived:
+            self.derived.make_way_for(name)
         for other in self.sources() if name.lower().endswith(feed.SUFFIX) else ():
             if (other + feed.SUFFIX).lower() == name.lower() and self._has_feed(other):
                 self._drop_feed(other)
@@ -324,6 +334,11 @@ class Warehouse(ABC):
             found = [name for name in relation_names(source) if self._has_relation(name)]
             return [*found, source + feed.SUFFIX] if self._has_feed(source) else found
 
+    def derived_tables_of(self, source: str) -> list[str]:
+        """Return those of a source's derived tables that exist."""
+        with self.connected():
+            return self.derived.survey(source).ours if self.derived else []
+
     def users_views_on(self, source: str) -> list[str]:
         """Return the users' own views that read a source's tables or views, as far as this warehouse can tell."""
         return []
@@ -332,10 +347,16 @@ class Warehouse(ABC):
         """Rename a source's tables, views and metadata. After an interruption, calling this again finishes it."""
         with self.connected(write=True):
             spec = self.sources().get(old)
+            is_whole = all(
+                any(self.has_table("history", t) for t in pair)
+                for pair in zip(*map(table_names, (old, new)), strict=True)
+            )
+            source = Source.of(new, TableSpec.model_validate_json(spec)) if spec and is_whole else None
             self._mark_unpublished(old)
-            self._rename_relations(old, new)
-            if spec and all(self.has_table("history", table) for table in table_names(new)):
-                self._create_views(Source.of(new, TableSpec.model_validate_json(spec)))  # they quote the source's name
+            with self.derived.renaming(old, new, source) if self.derived else nullcontext():
+                self._rename_relations(old, new)
+                if source:
+                    self._create_views(source)  # they quote the source's name
             for table in self._metadata_of_sources():
                 self.execute(f"UPDATE {table} SET source = {sql.literal(new)} WHERE source = {sql.literal(old)}")
 
@@ -344,6 +365,8 @@ class Warehouse(ABC):
         with self.connected(write=True):
             self._drop_as_of(source)
             self._drop_relations(source)
+            if self.derived:
+                self.derived.drop(source)
             for table in self._metadata_of_sources():
                 self.execute(f"DELETE FROM {table} WHERE source = {sql.literal(source)}")
 
@@ -372,7 +395,7 @@ class Warehouse(ABC):
         expected = revision.based_on or set()
         self._forbid(
             f"""SELECT count(*) AS found FROM {LOADED} WHERE {ours} HAVING count(*) <> {len(expected)}
-                OR count(CASE WHEN {_of_deliveries(expected)} THEN 1 END) <> {len(expected)}""",
+                OR count(CASE WHEN {views.of_deliveries(expected)} THEN 1 END) <> {len(expected)}""",
             lambda _: UnavailableError(f"Another process changed the history of {source.name} meanwhile. Run again."),
         )
         self._take_out(source, revision)
@@ -389,7 +412,7 @@ class Warehouse(ABC):
         """Move the rows that leave the history to the table of revised rows, which `NAME_known` reads."""
         ours, at = f"source = {sql.literal(source.name)}", sql.literal(revision.decided_at)
         revised, columns = views.revised(source.name), sql.names(history_columns(source))
-        removed = [_of_deliveries(revision.removed)] if revision.removed else []
+        removed = [views.of_deliveries(revision.removed)] if revision.removed else []
         for leaving in [*removed, *self._matching(source, revision.withdrawn)]:
             self.execute(f"""
                 INSERT INTO {revised} ({columns}, _tb_known_from, _tb_known_to)
@@ -402,7 +425,7 @@ class Warehouse(ABC):
         for leaving in removed:
             self.execute(f"UPDATE {SPANS} SET known_to = {at} WHERE {ours} AND known_to IS NULL AND {leaving}")
         if outdated := revision.removed | {row.delivery_sqn for row in revision.recounted}:
-            self.execute(f"DELETE FROM {LOADED} WHERE {ours} AND {_of_deliveries(outdated)}")
+            self.execute(f"DELETE FROM {LOADED} WHERE {ours} AND {views.of_deliveries(outdated)}")
 
     def _matching(self, source: Source, rows: str | None) -> list[str]:
         """Return the condition that a row of `h` is in an engine table, if there is such a table."""
@@ -438,10 +461,10 @@ class Warehouse(ABC):
         self._forbid(
             f"""SELECT delivery_sqn AS found FROM (
                 SELECT delivery_sqn, inserted AS i, updated AS u, deleted AS d FROM {LOADED}
-                WHERE source = {sql.literal(source.name)} AND {_of_deliveries(added)}
+                WHERE source = {sql.literal(source.name)} AND {views.of_deliveries(added)}
                 UNION ALL
                 SELECT delivery_sqn, {stored}
-                FROM {views.history(source.name)} WHERE {_of_deliveries(added)} GROUP BY delivery_sqn
+                FROM {views.history(source.name)} WHERE {views.of_deliveries(added)} GROUP BY delivery_sqn
             ) AS counts GROUP BY delivery_sqn HAVING sum(i) <> 0 OR sum(u) <> 0 OR sum(d) <> 0""",
             mismatch,
         )
@@ -495,15 +518,6 @@ class Warehouse(ABC):
 
     def _declared(self, columns: Mapping[str, str]) -> str:
         return ", ".join(f"{sql.name(name)} {self.type_name(kind)}" for name, kind in columns.items())
-
-
-def _of_deliveries(sqns: Collection[int]) -> str:
-    """Return a condition that selects these deliveries. Dense numbers become a range, to keep the SQL short."""
-    span = range(min(sqns, default=0), max(sqns, default=0) + 1)
-    if len(span) >= 2 * len(sqns):
-        return sql.among("delivery_sqn", sorted(sqns))
-    gaps = sql.among("delivery_sqn", (sqn for sqn in span if sqn not in sqns))
-    return f"(delivery_sqn BETWEEN {span[0]} AND {span[-1]} AND NOT {gaps})"
 
 
 def history_columns(source: TableSpec) -> dict[str, str]:

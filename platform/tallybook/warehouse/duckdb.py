@@ -19,8 +19,9 @@ from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.core.locks import busy, file_lock
 from tallybook.errors import QueryError, StoreError, TallybookError, UsageError
-from tallybook.warehouse import feed, views
-from tallybook.warehouse.base import Comments, Warehouse, relation_names, table_names, tables_of, view_names
+from tallybook.warehouse import derived, feed, views
+from tallybook.warehouse.base import Comments, Warehouse, relation_names, table_names, tables_of
+from tallybook.warehouse.derived import DerivedTables, Survey
 
 POLL, LONGEST_ATTACHED = 0.01, 1  # seconds
 STORAGE_VERSION = "v1.0.0"  # so that DuckDB 1.x clients can open the file
@@ -37,6 +38,7 @@ class DuckDBWarehouse(Warehouse):
         self._engine, self._wait = engine, wait
         self._attached_at: float | None = None
         self._in_transaction = self._kept_open = self._has_written = False
+        self.derived = DuckDBDerivedTables(self)
 
     @contextmanager
     def connected(self, *, write: bool = False) -> Iterator[None]:
@@ -206,15 +208,22 @@ class DuckDBWarehouse(Warehouse):
 
     @contextmanager
     def _replacing_history(self, source: Source) -> Iterator[None]:
-        comments = {name: self._comments(name) for name in relation_names(source.name)}  # replacing drops them
-        for table, columns in tables_of(source).items():
-            self.execute(f"CREATE OR REPLACE TABLE {sql.name('history', table)} ({self._declared(columns)})")
-        self._create_views(source)
-        for name, found in comments.items():
-            present = {"", *self._column_names(name)} if found else set()
-            kept = {column: text for column, text in found.items() if column in present}
-            self._set_comments(name, "VIEW" if name in view_names(source.name) else "TABLE", kept)
+        with self.keeping_comments(relation_names(source.name)):
+            for table, columns in tables_of(source).items():
+                self.execute(f"CREATE OR REPLACE TABLE {sql.name('history', table)} ({self._declared(columns)})")
+            self._create_views(source)
         yield
+
+    @contextmanager
+    def keeping_comments(self, relations: Sequence[str]) -> Iterator[None]:
+        """Put back the comments of the tables and views that the block replaces."""
+        comments = {name: self._comments(name) for name in relations}
+        yield
+        for name, found in comments.items():
+            if found:
+                present = {"", *self._column_names(name)}
+                kept = {column: text for column, text in found.items() if column in present}
+                self._set_comments(name, "TABLE" if self.has_table("history", name) else "VIEW", kept)
 
     def _create_views(self, source: Source) -> None:
         self.execute(f"""
@@ -287,6 +296,46 @@ class DuckDBWarehouse(Warehouse):
     def has_table(self, schema: str, table: str) -> bool:
         wanted = sql.literals(("warehouse", schema, table))
         return self._engine.count(f"duckdb_tables() WHERE (database_name, schema_name, table_name) = ({wanted})") > 0
+
+
+class DuckDBDerivedTables(DerivedTables):
+    _warehouse: DuckDBWarehouse
+
+    def survey(self, source: str) -> Survey:
+        live, ended = derived.names(source)
+        ours = "database_name = 'warehouse' AND schema_name = 'history'"
+        alike = sql.among("lower(name)", [name.lower() for name in (source, live, ended)])
+        our_views = sql.among("name", [f"{source}_current", f"{source}_versions"])
+        found = self._warehouse.execute(f"""
+            SELECT name, sql FROM (
+                SELECT table_name AS name, NULL AS sql FROM duckdb_tables() WHERE {ours}
+                UNION ALL SELECT view_name, sql FROM duckdb_views() WHERE {ours}
+            ) WHERE {alike} OR {our_views}
+        """)
+        columns = {
+            name: {} if view else self._warehouse.columns(sql.name("history", name))
+            for name, view in found
+            if name == source or name.lower() in (live.lower(), ended.lower())
+        }
+        reads_live = re.compile(rf'\bhistory"?\."?{live}\b')
+        return Survey(
+            source, columns, sum(bool(reads_live.search(view or "")) for name, view in found if name not in columns)
+        )
+
+    def _point_views(self, source: Source, *, at_derived: bool) -> None:
+        queries = derived if at_derived else views
+        with self._warehouse.keeping_comments([f"{source.name}_versions", f"{source.name}_current"]):
+            self._warehouse.execute(f"""
+                CREATE OR REPLACE VIEW {views.versions(source.name)} AS {queries.versions_query(source)};
+                CREATE OR REPLACE VIEW {views.current(source.name)} AS {queries.current_query(source)}
+            """)
+
+    @contextmanager
+    def _refilling(self, source: Source, survey: Survey) -> Iterator[None]:
+        for name, columns in survey.wanted_columns.items():
+            declared = ", ".join(f"{sql.name(column)} {kind}" for column, kind in columns.items())
+            self._warehouse.execute(f"CREATE OR REPLACE TABLE {sql.name('history', name)} ({declared})")
+        yield
 
 
 def _remove(database: Path) -> None:

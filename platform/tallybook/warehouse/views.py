@@ -1,6 +1,6 @@
 """The names of a source's table and views, and the SQL of the views."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import datetime
 
 from tallybook.config.source import Source
@@ -43,6 +43,15 @@ def silent(source: str) -> str:
     return sql.name("history", f"_{source}_silent")
 
 
+def of_deliveries(sqns: Collection[int]) -> str:
+    """Return a condition that selects these deliveries. Dense numbers become a range, to keep the SQL short."""
+    span = range(min(sqns, default=0), max(sqns, default=0) + 1)
+    if len(span) >= 2 * len(sqns) or len(sqns) == 1:
+        return sql.among("delivery_sqn", sorted(sqns))
+    gaps = sql.among("delivery_sqn", (sqn for sqn in span if sqn not in sqns))
+    return f"(delivery_sqn BETWEEN {span[0]} AND {span[-1]} AND NOT {gaps})"
+
+
 def live_at(instant: str, *, just_before: bool = False) -> str:
     """Return the condition on `NAME_versions` for the rows that are live at a SQL timestamp, or just before it."""
     has_started, ends_later = ("<", ">=") if just_before else ("<=", ">")
@@ -78,8 +87,11 @@ def _tiebreakers(source: Source) -> list[str]:
     return [] if kind_of(source).is_snapshot else ["sort_name"]
 
 
-def in_order(source: Source, known_at: datetime | None = None) -> tuple[str, list[str]]:
-    """Return a FROM clause for the history as `h`, and the expressions that order its rows in time."""
+def in_order(source: Source, known_at: datetime | None = None, chosen: str = "") -> tuple[str, list[str]]:
+    """Return a FROM clause for the history as `h`, and the expressions that order its rows in time.
+
+    With `chosen`, it has only the rows that meet that condition.
+    """
     rows, deliveries = history(source.name), LOADED
     if known_at:
         at = sql.literal(known_at)
@@ -94,6 +106,8 @@ def in_order(source: Source, known_at: datetime | None = None) -> tuple[str, lis
             WHERE k.known_from <= {at} AND (k.known_to IS NULL OR k.known_to > {at})
         )"""
         deliveries = f"(SELECT DISTINCT source, delivery_sqn, as_of, sort_name FROM {SPANS})"
+    if chosen:
+        rows = f"(SELECT * FROM {rows} AS h WHERE {chosen})"
     joined = f" LEFT JOIN {deliveries} AS l ON {_is_delivery_of(source, 'h')}" if _tiebreakers(source) else ""
     return f"{rows} AS h{joined}", ["h.valid_from", *(f"l.{column}" for column in _tiebreakers(source))]
 
@@ -112,8 +126,9 @@ def _is_delivery_of(source: Source, row: str) -> str:
     return f"l.source = {sql.literal(source.name)} AND l.delivery_sqn = {row}.delivery_sqn"
 
 
-def versions_query(source: Source, known_at: datetime | None = None) -> str:
-    rows, order = in_order(source, known_at)
+def versions_query(source: Source, known_at: datetime | None = None, chosen: str = "") -> str:
+    """Return the query that defines `NAME_versions`. It reads only the history."""
+    rows, order = in_order(source, known_at, chosen)
     if source.key:
         valid_to = f"lead(h.valid_from) OVER (PARTITION BY {sql.names(source.key, 'h')} ORDER BY {', '.join(order)})"
     else:

@@ -1,11 +1,10 @@
 """Postgres as the warehouse."""
 
-import hashlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count, dropwhile
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import psycopg
 
@@ -15,11 +14,12 @@ from tallybook.core import postgres_connection, sql
 from tallybook.core.engine import Engine
 from tallybook.errors import QueryError, StoreError, UsageError
 from tallybook.model.kinds import applies_in_turn
-from tallybook.warehouse import feed, views
-from tallybook.warehouse.base import Comments, Warehouse, history_columns, relation_names, tables_of
-from tallybook.warehouse.postgres import as_of
+from tallybook.warehouse import derived, feed, views
+from tallybook.warehouse.base import Comments, Warehouse, history_columns, relation_names, table_names, tables_of
+from tallybook.warehouse.postgres import as_of, indexes
 from tallybook.warehouse.postgres.copy import Connection, copy_in, copy_out
 from tallybook.warehouse.postgres.dependent_views import View, options_of, views_calling, views_on
+from tallybook.warehouse.postgres.derived_tables import PostgresDerivedTables
 from tallybook.warehouse.postgres.privileges import copy_grants, keep_to_owner, oid_of
 from tallybook.warehouse.postgres.replication import identify_published_rows, identify_rows
 from tallybook.warehouse.revision import Revision
@@ -45,6 +45,7 @@ class PostgresWarehouse(Warehouse):
         self._has_written = False
         self._srids: dict[str, int] = {}  # of the geometry columns of the source that is being written
         self._numbers = count(1)
+        self.derived: PostgresDerivedTables = PostgresDerivedTables(self)
 
     def close(self) -> None:
         if self._connection:
@@ -183,9 +184,9 @@ class PostgresWarehouse(Warehouse):
         if self.columns(table) == wanted:
             return False
         postgres_connection.create_schema(self._db, "marts")
-        with self._reshaping(table, wanted, ours=()):
+        with self.reshaping(table, wanted, ours=()):
             if days is not None:
-                self.execute(f'CREATE INDEX IF NOT EXISTS _tb_{_short(mart)} ON {table} ("date")')
+                self.execute(f'CREATE INDEX IF NOT EXISTS _tb_{indexes.short(mart)} ON {table} ("date")')
         return True
 
     @contextmanager
@@ -200,7 +201,7 @@ class PostgresWarehouse(Warehouse):
             if self.columns(history) != self._as_stored(history_columns(source)):
                 reshaping.enter_context(self._without_as_of(source.name))
             for table, columns in tables_of(source).items():
-                reshaping.enter_context(self._reshaping(sql.name("history", table), self._as_stored(columns), ours))
+                reshaping.enter_context(self.reshaping(sql.name("history", table), self._as_stored(columns), ours))
             self._create_views(source)
             if has_feed:
                 self._replace_feed(source)  # it may have been set aside, and then gets its old privileges back
@@ -244,7 +245,7 @@ class PostgresWarehouse(Warehouse):
                 copy_grants(views.known(source.name), feed.view(source.name), shown, self.execute)
 
     def _replace_feed(self, source: Source) -> None:
-        self._replace_view(feed.view(source.name), feed.query(source), [*feed.OWN_COLUMNS, *feed.row_columns(source)])
+        self.replace_view(feed.view(source.name), feed.query(source), [*feed.OWN_COLUMNS, *feed.row_columns(source)])
 
     def _comments(self, relation: str) -> Comments:
         found = self.execute(f"""
@@ -254,17 +255,27 @@ class PostgresWarehouse(Warehouse):
         """)
         return dict(found)
 
+    def commit(self, source: Source, revision: Revision) -> None:
+        """Commit, and vacuum the live table if it has many dead rows. Autovacuum comes too late for a backfill."""
+        self._upgrade_metadata()
+        with self.connected(write=True):
+            super().commit(source, revision)
+            is_bloated = self.derived.is_bloated(source.name)
+        if is_bloated:
+            with suppress(psycopg.Error):  # the revision is committed, and autovacuum does the same later
+                self.execute(f"VACUUM (SKIP_LOCKED, TRUNCATE false) {derived.live(source.name)}")
+
     def _revise(self, source: Source, revision: Revision) -> None:
         """Apply a revision. A bulk load into an empty table builds the indexes afterwards, which is much faster."""
         self._srids = {name: srid(column.crs) for name, column in source.columns.items() if column.kind == "geometry"}
         is_bulk = not revision.based_on and sum(row.inserted + row.updated for row in revision.added) >= BULK_ROWS
         if is_bulk:
-            self._keep_indexes(source, [])
+            indexes.keep(source.name, table_names(source.name), [], self.execute)
         super()._revise(source, revision)
         if is_bulk or revision.based_on is None:
-            self._keep_indexes(source, _indexes(source))
+            indexes.keep(source.name, table_names(source.name), indexes.of_history(source), self.execute)
         if is_bulk and not applies_in_turn(source):  # without statistics, the next delivery might scan the table
-            self.execute(f"ANALYZE {views.history(source.name)} ({sql.names(_searched_columns(source))})")
+            self.execute(f"ANALYZE {views.history(source.name)} ({sql.names(indexes.searched_columns(source))})")
 
     def _as_stored(self, columns: Mapping[str, str]) -> dict[str, str]:
         """Return the columns with their types as Postgres spells them."""
@@ -279,7 +290,7 @@ class PostgresWarehouse(Warehouse):
         return stored
 
     @contextmanager
-    def _reshaping(self, table: str, wanted: dict[str, str], ours: Collection[str]) -> Iterator[None]:
+    def reshaping(self, table: str, wanted: dict[str, str], ours: Collection[str]) -> Iterator[None]:
         """Empty a table and alter it to the wanted columns. It is never dropped, so grants and indexes survive.
 
         The caller must create the views named in `ours` inside the block. Other views are restored afterwards.
@@ -311,18 +322,18 @@ class PostgresWarehouse(Warehouse):
 
     def _create_views(self, source: Source) -> None:
         """Create or replace the source's views and `NAME_as_of`. A feed that does not exist is left to `publish`."""
-        queries = {
-            views.versions(source.name): (views.versions_query(source), views.versions_columns(source)),
-            views.current(source.name): (_current_query(source), list(source.columns)),
-            views.known(source.name): (views.known_query(source), list(views.known_columns(source))),
-        }
-        for view, (query, columns) in queries.items():
-            self._replace_view(view, query, columns)
+        self.create_plain_views(source)
+        self.replace_view(views.known(source.name), views.known_query(source), list(views.known_columns(source)))
         if self._has_feed(source.name):
             self._replace_feed(source)
         self._create_as_of(source)
 
-    def _replace_view(self, view: str, query: str, columns: list[str]) -> None:
+    def create_plain_views(self, source: Source) -> None:
+        """Create or replace `NAME_versions` and `NAME_current`, so that they read the history itself."""
+        self.replace_view(views.versions(source.name), views.versions_query(source), views.versions_columns(source))
+        self.replace_view(views.current(source.name), _current_query(source), list(source.columns))
+
+    def replace_view(self, view: str, query: str, columns: list[str]) -> None:
         """Create or replace a view. Postgres requires a replacement to keep the old columns' order."""
         in_order = dict.fromkeys([*self.columns(view), *columns])
         options = options_of(view, self.execute)  # replacing a view would reset them
@@ -330,7 +341,7 @@ class PostgresWarehouse(Warehouse):
 
     def users_views_on(self, source: str) -> list[str]:
         with self.connected():
-            tables = [sql.name("history", name) for name in self.relations_of(source)]
+            tables = [sql.name("history", name) for name in self.relations_of(source) + self.derived_tables_of(source)]
             found = {view.name for table in tables for view in views_on(table, self.execute)}
             found |= {view.name for view in views_calling(as_of.overloads(source, self.execute), self.execute)}
         return sorted(found - set(tables))
@@ -345,57 +356,7 @@ class PostgresWarehouse(Warehouse):
             self.execute(f"ALTER FUNCTION {function} RENAME TO {sql.name(f'{new}_as_of')}")
         for name in self.relations_of(old):
             self.execute(f"ALTER TABLE {sql.name('history', name)} RENAME TO {sql.name(renamed[name])}")
-        for index in self._indexes_of(old):
-            name = _index_prefix(new) + index.removeprefix(_index_prefix(old))
-            self.execute(f"ALTER INDEX {sql.name('history', index)} RENAME TO {sql.name(name)}")
-
-    def _indexes_of(self, source: str) -> set[str]:
-        ours = f"schemaname = 'history' AND starts_with(indexname, {sql.literal(_index_prefix(source))})"
-        return {name for (name,) in self.execute(f"SELECT indexname FROM pg_indexes WHERE {ours}")}
-
-    def _keep_indexes(self, source: Source, indexes: list["_Index"]) -> None:
-        """Create these indexes and drop our others. An index is named after its columns, so an unchanged one stays."""
-        prefix, found = _index_prefix(source.name), self._indexes_of(source.name)
-        wanted = {prefix + index.label + _short(sql.names(index.columns)): index for index in indexes}
-        for name in found - wanted.keys():
-            self.execute(f"DROP INDEX {sql.name('history', name)}")
-        for name in wanted.keys() - found:
-            _, table, columns, rows = wanted[name]
-            self.execute(f"CREATE INDEX {sql.name(name)} ON {table} ({sql.names(columns)}) {rows}")
-
-
-class _Index(NamedTuple):
-    label: str  # tells apart the names of indexes on the same columns of different tables
-    table: str
-    columns: list[str]
-    rows: str = ""  # the WHERE clause of a partial index
-
-
-def _index_prefix(source: str) -> str:
-    return f"_tb_{_short(source)}_"
-
-
-def _indexes(source: Source) -> list[_Index]:
-    """Return the indexes with which a load finds a delivery's rows, a key's rows and a scope's rows."""
-    of_rows = [["delivery_sqn"], *([[*source.key, "valid_from"]] if source.key else [])]
-    scope = _scope_columns(source)
-    searched = [*of_rows, *([scope] if set(scope) != set(source.key[: len(scope)]) else [])]
-    indexes = [_Index("", views.history(source.name), columns) for columns in searched]
-    if source.valid_from:
-        indexes += (_Index("silent_", views.silent(source.name), columns) for columns in searched)
-    if not applies_in_turn(source):
-        is_open = "WHERE _tb_known_to IS NULL"
-        indexes += (_Index("revised_", views.revised(source.name), columns, is_open) for columns in of_rows)
-    return indexes
-
-
-def _scope_columns(source: Source) -> list[str]:
-    """Return the scope's columns, except those of type json, which Postgres cannot index."""
-    return [name for name in (source.scope.names if source.scope else ()) if source.columns[name].sql_type != "JSON"]
-
-
-def _searched_columns(source: Source) -> list[str]:
-    return list(dict.fromkeys([*views.row_identity(source), *_scope_columns(source)]))
+        indexes.rename(old, new, self.execute)
 
 
 @contextmanager
@@ -433,10 +394,6 @@ def _without_semicolon(query: str) -> str:
     if any(token.token_type != TokenType.SEMICOLON for token in ending):
         raise UsageError("Give one read-only query, such as a SELECT.")
     return query[: ending[0].start] if ending else query
-
-
-def _short(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def _current_query(source: Source) -> str:

@@ -11,7 +11,7 @@ from tallybook.core import sql
 from tallybook.errors import StoreError
 from tallybook.warehouse import views
 from tallybook.warehouse.postgres.dependent_views import View, views_calling
-from tallybook.warehouse.postgres.privileges import Execute, oid_of
+from tallybook.warehouse.postgres.privileges import Execute, owner_of
 
 INSTANTS = {
     "timestamptz": "$1",
@@ -53,8 +53,7 @@ def callers(source: str, execute: Execute) -> list[View]:
 
 def create(source: str, columns: Mapping[str, str], execute: Execute) -> None:
     """Create or replace the overloads. The body is a string, so that it does not keep the view from being dropped."""
-    table = oid_of(views.history(source))
-    [(owner,)] = execute(f"SELECT quote_ident(pg_get_userbyid(relowner)) FROM pg_class WHERE oid = {table}")
+    owner = owner_of(views.history(source), execute)
     returned = ", ".join(f"{sql.name(name)} {kind}" for name, kind in columns.items())
     existing = overloads(source, execute)
     for kind, instant in INSTANTS.items():

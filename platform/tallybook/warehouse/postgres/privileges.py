@@ -62,9 +62,15 @@ def set_grants(relation: str, wanted: list[Grant], execute: Execute) -> None:
         execute("; ".join([*revokes, *(grant.statement(relation) for grant in wanted)]))
 
 
+def owner_of(relation: str, execute: Execute) -> str:
+    """Return the quoted name of the role that owns a table or a view."""
+    [(owner,)] = execute(f"SELECT quote_ident(pg_get_userbyid(relowner)) FROM pg_class WHERE oid = {oid_of(relation)}")
+    return str(owner)
+
+
 def keep_to_owner(relation: str, like: str, execute: Execute) -> None:
     """Give a new relation to the owner of the table `like`, and take away the schema's default privileges."""
-    [(owner,)] = execute(f"SELECT quote_ident(pg_get_userbyid(relowner)) FROM pg_class WHERE oid = {oid_of(like)}")
+    owner = owner_of(like, execute)
     execute(f"ALTER TABLE {relation} OWNER TO {owner}")
     set_grants(relation, [grant for grant in grants_on(relation, execute) if grant.grantee == owner], execute)
 
