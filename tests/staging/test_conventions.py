@@ -77,7 +77,7 @@ def test_a_patch_gets_the_verdict_of_the_whole_file(tmp_path, monkeypatch, befor
             return stage_file(engine, source, tmp_path / "raw.csv", 2 if base else 1, base)
 
         summary, files = staged(before)
-        patch, _ = staged(after, StagedTable(1, summary, lambda _, part: [files[part]]))
+        patch, _ = staged(after, StagedTable(1, lambda _: summary, lambda _, part: [files[part]]))
         whole, _ = staged(after)
     assert patch.base == 1
     assert patch.suspicion == whole.suspicion

@@ -34,7 +34,8 @@ class TextFile:
         rest = b""
         for chunk in self.chunks():
             data = rest + chunk
-            end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1  # a last CR may be half a CRLF
+            end = data.rfind(b"\n") + 1
+            end = data.rfind(b"\r", end, -1) + 1 or end  # a last CR may be half a CRLF
             rest = data[end:]
             if len(rest) > MAX_RECORD_BYTES:
                 raise UnreadableError(f"A line is longer than the limit of {MAX_RECORD_BYTES >> 20} MB.")

@@ -166,10 +166,10 @@ class SequentialReplay:
 
         The live rows are those of the last snapshot, and the old rows of the keys that it protected.
         """
-        new, old = self._staged.table(delivery), self._staged.table(before[-1])
-        live = f"SELECT {self._compared} FROM {old.without_rows_of(new)}"
+        new, old = self._staged.table(delivery).apart_from(self._staged.table(before[-1]))
+        live = f"SELECT {self._compared} FROM {old}"
         carried, count = self._carried(before)
-        return new.without_rows_of(old), f"({live} UNION ALL {carried})" if carried else f"({live})", count
+        return new, f"({live} UNION ALL {carried})" if carried else f"({live})", count
 
     def _carried(self, snapshots: list[Delivery]) -> tuple[str | None, int]:
         """The old rows of the keys that the last snapshot protected_keys, if any; and how many rows are live in all."""

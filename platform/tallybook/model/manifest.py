@@ -60,6 +60,7 @@ class Staged(Record):
     protected_keys: int = Field(default=0, validation_alias=AliasChoices("protected_keys", "spared"))
     dialect: str | None = None  # files with the same one read equal text as equal rows
     base: int | None = None  # the delivery whose staged table this one is stored as a patch on
+    dropped: int | None = None  # how many of the base's rows the patch stores as dropped; None in format 1
     checksums: dict[str, int] = {}  # the CRC-32 of each of its files, by CRC.PART or TASK/PART (format 1: PART)
     unreadable_key_line: int | None = None
     as_of: datetime | None = None  # if the config reads it from a column

@@ -1,5 +1,6 @@
 """Takes a delivery's bytes out of the lake. The clean-up in `scrub.py` then takes its rows out of the warehouse."""
 
+from tallybook.model.manifest import Staged
 from tallybook.model.timeline import Delivery
 from tallybook.pipeline.delivery_log import DeliveryLog
 from tallybook.pipeline.scrub import note_destruction
@@ -8,9 +9,14 @@ from tallybook.pipeline.stage import Stager
 
 def purge_delivery(log: DeliveryLog, stager: Stager, delivery: Delivery) -> None:
     """Purge a delivery. Nothing needs its files once the decision is recorded, so any later run can delete them."""
+
+    def loses_its_base(config: str, staged: Staged) -> bool:
+        base = log.timeline.by_sqn.get(staged.base or 0)
+        return base is not None and (base is delivery or config not in base.manifest.staged)
+
     stager.restage_patches_on(delivery)
     for manifest in log.timeline.manifests:  # a config that is only being tried may have patches on it too
-        kept = {config: staged for config, staged in manifest.staged.items() if staged.base != delivery.sqn}
+        kept = {config: staged for config, staged in manifest.staged.items() if not loses_its_base(config, staged)}
         if kept != manifest.staged:
             manifest.staged = kept
             log.save(manifest)

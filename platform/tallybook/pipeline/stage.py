@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from tallybook.spark.driver import Driver
 
 MAX_SCOPE_DIGESTS = 100
+PATCH_PARTS = ("added", "dropped")
 
 
 class Stager:
@@ -48,7 +49,7 @@ class Stager:
             return None
         from tallybook.spark.driver import Driver
 
-        return Driver(self._project, self._log.lake, self._log.timeline, self._engine, self._source, self)
+        return Driver(self._project, self._log.lake, self._engine, self._source, self)
 
     def stage(self, delivery: Delivery) -> Staged:
         """Stage a delivery unless it has been. A file that could not be staged is tried again, once a run."""
@@ -117,7 +118,7 @@ class Stager:
 
     def table(self, delivery: Delivery) -> StagedTable:
         """Return the staged table of a delivery whose staging found no problem."""
-        return StagedTable(delivery.sqn, self.summary(delivery), self._locate)
+        return StagedTable(delivery.sqn, self._summary_of, self._locate)
 
     def scan(self, delivery: Delivery, part: Part = "rows") -> str:
         return self.table(delivery).scan(part)
@@ -126,6 +127,9 @@ class Stager:
         """Return a FROM item for the delivery's good rows under another config. The lake keeps nothing of it."""
         _, files = self.read_raw(delivery, source)
         return sql.parquet(files["rows"]) if files else None
+
+    def _summary_of(self, sqn: int) -> Staged:
+        return self.summary(self._log.timeline.by_sqn[sqn])
 
     def _locate(self, sqn: int, part: Part) -> list[Path]:
         delivery = self._log.timeline.by_sqn[sqn]
@@ -138,21 +142,37 @@ class Stager:
     def _base_for(self, delivery: Delivery) -> StagedTable | None:
         """Choose the table to store this delivery as a patch on: that of the last like it to arrive before it.
 
-        A restaged delivery keeps its base, because other patches may refer to it.
+        A restaged delivery keeps its base, because a query that is being built may count on its files.
         """
         by_sqn = self._log.timeline.by_sqn
         earlier = delivery.manifest.staged.get(self._fingerprint)
         if earlier and (not earlier.base or earlier.base != self._abandoned_base):
             return self.table(by_sqn[earlier.base]) if earlier.base else None
-        for sqn in range(delivery.sqn - 1, 0, -1):
-            staged = by_sqn[sqn].manifest.staged.get(self._fingerprint)
-            if staged and staged.dialect and by_sqn[sqn].name_values == delivery.name_values:
-                base = staged.base or sqn
-                return None if base == self._abandoned_base else self.table(by_sqn[base])
+        for other in map(by_sqn.__getitem__, range(delivery.sqn - 1, 0, -1)):
+            staged = other.manifest.staged.get(self._fingerprint)
+            is_alike = staged and staged.dialect and other.name_values == delivery.name_values
+            if is_alike and other.sqn != self._abandoned_base:
+                self._fold_if_outgrown(other)
+                return self.table(other)
         return None
 
+    def _fold_if_outgrown(self, delivery: Delivery) -> None:
+        """Store a patch as a whole table, so that the next chain starts from it. Its rows are not typed again."""
+        from tallybook.staging.patches import has_outgrown
+
+        if not has_outgrown(table := self.table(delivery)):
+            return
+        lake, manifest = self._log.lake, delivery.manifest
+        file, _ = self._engine.write(f"FROM {table.scan()}")
+        others = {name: crc for name, crc in table.summary.checksums.items() if not name.endswith(PATCH_PARTS)}
+        checksums = others | lake.put_staged(self._fingerprint, delivery.sqn, "rows", file)
+        folded = {"base": None, "dropped": None, "checksums": checksums}
+        manifest.staged[self._fingerprint] = table.summary.model_copy(update=folded)
+        self._log.save(manifest)
+        lake.discard_stray_pieces(self._fingerprint, manifest)
+
     def restage_patches_on(self, base: Delivery) -> None:
-        """Stage again the deliveries that are stored as patches on this one. The first becomes the others' base."""
+        """Stage again the deliveries that are stored as patches on this one, so that none needs its files."""
         self._abandoned_base = base.sqn
         for delivery in self._log.timeline.by_sqn.values():
             if (staged := delivery.manifest.staged.get(self._fingerprint)) and staged.base == base.sqn:
@@ -201,9 +221,10 @@ class Stager:
         def locate(sqn: int, part: Part) -> list[Path]:
             return lake.staged_files(self._fingerprint, own, part) if sqn == own.sqn else self._locate(sqn, part)
 
-        rows = StagedTable(own.sqn, staged, locate).scan() if scope_is_in_rows(source) else name_row(source)
+        table = StagedTable(own.sqn, lambda sqn: staged if sqn == own.sqn else self._summary_of(sqn), locate)
+        rows = table.scan() if scope_is_in_rows(source) else name_row(source)
         if staged.filtered and source.scope and scope_is_in_rows(source):  # scope is fixed before rows are filtered
-            filtered = StagedTable(own.sqn, staged, locate).scan("filtered_scope")
+            filtered = table.scan("filtered_scope")
             rows = f"(SELECT {sql.names(source.scope.names)} FROM {rows} UNION ALL FROM {filtered})"
         rows = with_original_scope(self._log, engine, source, delivery.manifest, rows)
         file, combinations = engine.write(scopes.of_rows(source, rows))

@@ -7,7 +7,6 @@ from tallybook.config.table_spec import TableSpec
 from tallybook.core import sql
 from tallybook.history import compare
 from tallybook.lake.layout import Piece
-from tallybook.lake.staged import patched
 from tallybook.model.kinds import kind_of
 from tallybook.spark.cluster import Cluster
 from tallybook.spark.distributed_staging import MAX_BUCKETS
@@ -23,7 +22,6 @@ class Input:
 
     side: Side
     rows: Piece
-    patch: tuple[Piece, Piece] | None = None  # what is dropped from these rows, and what is added
 
 
 @dataclass(frozen=True)
@@ -38,9 +36,6 @@ class Comparing:
     def _read(self, task: Task, given: Input) -> tuple[None, Share]:
         """Read one input for the shuffle. All sides share one schema, with NULL in the columns that one lacks."""
         source, rows = self.source, task.scan(given.rows)
-        if given.patch:
-            dropped, added = given.patch
-            rows = patched(rows, task.scan(dropped), task.scan(added), 0)
         by_side = {"new": list(source.columns), "live": [*source.key, *source.tracked], "protected_keys": source.key}
         needed = by_side[given.side]
         columns = [

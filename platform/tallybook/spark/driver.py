@@ -12,7 +12,7 @@ from tallybook.history.comparison import StagedTables
 from tallybook.lake.layout import Part, Piece, SourceLake
 from tallybook.lake.raw_files import link_or_copy
 from tallybook.model.manifest import Staged
-from tallybook.model.timeline import Delivery, Timeline, for_delivery
+from tallybook.model.timeline import Delivery, for_delivery
 from tallybook.project import Project
 from tallybook.spark.cluster import Cluster
 from tallybook.spark.distributed_compare import Comparing, Input, Side
@@ -27,15 +27,9 @@ def cluster_of(project: Project, source: str) -> Cluster:
 
 class Driver:
     def __init__(
-        self,
-        project: Project,
-        lake: SourceLake,
-        timeline: Timeline,
-        engine: Engine,
-        source: Source,
-        tables: StagedTables,
+        self, project: Project, lake: SourceLake, engine: Engine, source: Source, tables: StagedTables
     ) -> None:
-        self._lake, self._timeline, self._engine, self._tables = lake, timeline, engine, tables
+        self._lake, self._engine, self._tables = lake, engine, tables
         self._source = Source.of(source.name, source)  # the executors have no use for its origin or its logins
         self._fingerprint, self._cluster = source.fingerprint, cluster_of(project, source.name)
 
@@ -61,24 +55,25 @@ class Driver:
 
     def _changes(self, delivery: Delivery, last: Delivery | None, live: str | None) -> tuple[str, int]:
         engine, summary = self._engine, self._tables.summary
-        inputs = self._inputs("new", delivery) + (self._inputs("live", last) if last else [])
-        if summary(delivery).protected_keys:
-            inputs += [Input("protected_keys", piece) for piece in self._pieces(delivery, "protected_keys")]
+        protected_keys = self._pieces(delivery, "protected_keys") if summary(delivery).protected_keys else []
+        inputs = [Input("protected_keys", piece) for piece in protected_keys]
         rows = max(summary(delivery).kept, summary(last).kept if last else 0)
         with self._working() as folder:
-            if live:
-                file, _ = engine.write(f"FROM {live}")
-                inputs.append(Input("live", self._lake.put_piece(f"{folder}/{file.name}", file)))
+            inputs += self._inputs("new", delivery, folder) + (self._inputs("live", last, folder) if last else [])
+            inputs += [self._handed_over("live", live, folder)] if live else []
             pieces, seen = Comparing(self._source).run(self._cluster, inputs, rows)
             files = [self._lake.checked(piece).replace(engine.file(".parquet")) for piece in pieces]
         return f"FROM {sql.parquet(*files)}", seen
 
-    def _inputs(self, side: Side, delivery: Delivery) -> list[Input]:
-        if not (base := self._tables.summary(delivery).base):
-            return [Input(side, piece) for piece in self._pieces(delivery, "rows")]
-        [rows] = self._pieces(self._timeline.by_sqn[base], "rows")
-        [dropped], [added] = self._pieces(delivery, "dropped"), self._pieces(delivery, "added")
-        return [Input(side, rows, (dropped, added))]
+    def _inputs(self, side: Side, delivery: Delivery, folder: str) -> list[Input]:
+        if self._tables.summary(delivery).base:  # it was staged as a patch, before the source moved to Spark
+            return [self._handed_over(side, self._tables.scan(delivery), folder)]
+        return [Input(side, piece) for piece in self._pieces(delivery, "rows")]
+
+    def _handed_over(self, side: Side, rows: str, folder: str) -> Input:
+        """Write rows that only the driver can read to a file for the tasks."""
+        file, _ = self._engine.write(f"FROM {rows}")
+        return Input(side, self._lake.put_piece(f"{folder}/{file.name}", file))
 
     def _pieces(self, delivery: Delivery, part: Part) -> list[Piece]:
         return self._lake.pieces(self._fingerprint, delivery.manifest, part)

@@ -12,7 +12,7 @@ from tallybook.formats import open_table
 from tallybook.formats.base import Batch, Table
 from tallybook.formats.header import Match
 from tallybook.lake.layout import Part
-from tallybook.lake.staged import StagedTable, patched
+from tallybook.lake.staged import StagedTable
 from tallybook.model.kinds import kind_of
 from tallybook.model.manifest import Staged
 from tallybook.staging import conventions, patches, steps
@@ -103,16 +103,22 @@ class _Staging:
         return sql.parquet(self._files["rows"]), refused
 
     def _as_patch(self, overlap: patches.Overlap) -> tuple[str, str]:
-        engine, files, carried = self._engine, self._files, overlap.paired
+        engine, files, staged, carried = self._engine, self._files, self._staged, overlap.paired
         typed = self._type(overlap.unpaired_batches(self._table, self._cells.wanted))
-        self._staged.rows = overlap.rows
-        if contested := overlap.contested(self._source, sql.parquet(typed)):
-            typed, _ = engine.write(f"FROM {sql.parquet(typed)} UNION ALL {overlap.rows_of(contested, self._sqn)}")
+        staged.rows = overlap.rows
+        with engine.joining_as_written():
+            files["dropped"], staged.dropped = engine.write(
+                overlap.dropped(self._source, sql.parquet(typed), self._sqn)
+            )
+        dropped = sql.parquet(files["dropped"])
+        if staged.dropped > overlap.gone:
+            contested = engine.table(overlap.contested(dropped))
+            typed, _ = engine.write(f"FROM {sql.parquet(typed)} UNION ALL FROM {contested}")
             carried -= engine.count(contested)
         refused = self._keep_good("added", typed)
-        self._staged.kept += carried
-        files["dropped"], _ = engine.write(overlap.dropped(contested))
-        return patched(overlap.base, sql.parquet(files["dropped"]), sql.parquet(files["added"]), self._sqn), refused
+        staged.kept += carried
+        carried_rows = f"FROM {overlap.base.scan()} AS base ANTI JOIN {dropped} AS dropped USING (_tb_digest)"
+        return f"({carried_rows} UNION ALL FROM {sql.parquet(files['added'])})", refused
 
     def _type(self, batches: Iterable[Batch]) -> Path:
         batches, with_digest = self._survey.watching_dates(batches), bool(self._staged.dialect)

@@ -69,7 +69,7 @@ class CsvTable(LineTable):
     def _rows(self, records: Records) -> Flags:
         delimiter = self._dialect.delimiter
         empty = r'[\s\x1a]*(?:""\s*)?' if self._dialect.quoted else r"[\s\x1a]*"
-        may_be_blank = np.isin(records.first_bytes(), [*b' \t\r\n"\x1a', delimiter.encode()[0]])
+        may_be_blank = records.start_with(b' \t\r\n"\x1a' + delimiter.encode()[:1])
         tests = [(may_be_blank, f"{empty}(?:{_escaped(delimiter)}{empty})*")]
         if len(self.header) > 1 and self._header.text:
             tests.append(self._header_again(records))
@@ -91,10 +91,10 @@ class CsvTable(LineTable):
         names = sorted(name.strip().lower() for name in self.header[: len(self.header) - self._header.is_padded])
         if len(names) < 2 or not all(names) or sum(map(len, names)) < MIN_HEADER_LETTERS:
             return
-        initials = [spelling.encode()[0] for name in names for spelling in (name, name.upper())]
+        initials = bytes(spelling.encode()[0] for name in names for spelling in (name, name.upper()))
         padding = records.ends - records.starts - len(self._dialect.delimiter.join(names).encode())
         is_as_long = (padding > 0) & (padding <= 2 * len(names) + 2)
-        suspects = np.flatnonzero(is_row & is_as_long & np.isin(records.first_bytes(), [*initials, ord('"')]))
+        suspects = np.flatnonzero(is_row & is_as_long & records.start_with(initials + b'"'))
         if not len(suspects):
             return
         start = f'(?i)^"?(?:{"|".join(map(_escaped, names))})"?{_escaped(self._dialect.delimiter)}'
@@ -113,7 +113,7 @@ class CsvTable(LineTable):
         names = names[:-1] if self._header.is_padded else names
         bare = delimiter.join(names).encode()
         padding = records.ends - records.starts - len(bare)
-        begins_alike = np.isin(records.first_bytes(), (bare[0], self._header.text[0], *b'" \xef'))
+        begins_alike = records.start_with(bare[:1] + self._header.text[:1] + b'" \xef')
         cells = _escaped(delimiter).join(f'[ "#]*{_escaped(name)}[ "#]*' for name in names)
         as_long = (padding > 0) & (padding <= len(self._header.text) - len(bare) + 4 * len(names))
         return begins_alike & as_long, rf"\x{{feff}}?{cells}(?:{_escaped(delimiter)})?\r?\n?"

@@ -42,6 +42,7 @@ class Records:
         bounds = first_line + np.concatenate(([0], closing + 1))
         self.lines, self.next_line = bounds[:-1], int(bounds[-1])
         self.size = int(self.ends[-1]) if len(self.ends) else 0
+        self._first_bytes = self._written[self.starts]
         self.texts = arrays.strings(block, self.ends)
         self.misquoted = np.zeros(len(self.ends) + 1, bool)
         self.misquoted[np.searchsorted(self.ends, self._quotes.stray, "right")] = True
@@ -50,8 +51,11 @@ class Records:
         if (swallowing := self.misquoted & (np.diff(bounds) > 1)).any():
             raise unclosed_quote(self.lines[swallowing][0])
 
-    def first_bytes(self) -> Bytes:
-        return self._written[self.starts]
+    def start_with(self, initials: bytes) -> Flags:
+        """Flag the records whose first byte is one of these."""
+        is_initial = np.zeros(256, bool)
+        is_initial[list(initials)] = True
+        return is_initial[self._first_bytes]
 
     def comments(self) -> Flags:
         """Flag the records that are comment lines."""

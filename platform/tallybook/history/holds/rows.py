@@ -52,9 +52,8 @@ def keys_lacking(candidate: Candidate, corrected: Delivery) -> int:
     key, tables = sql.names(candidate.source.key), candidate.tables
     old, new = tables.table(corrected), tables.table(candidate.delivery)
     rejected = f"ANTI JOIN {new.scan('protected_keys')} USING ({key})" if candidate.staged.protected_keys else ""
-    return candidate.engine.count(
-        f"{old.without_rows_of(new)} AS old ANTI JOIN {new.without_rows_of(old)} AS new USING ({key}) {rejected}"
-    )
+    old_rows, new_rows = old.apart_from(new)
+    return candidate.engine.count(f"{old_rows} AS old ANTI JOIN {new_rows} AS new USING ({key}) {rejected}")
 
 
 def suspect_deletes(candidate: Candidate, comparison: Comparison) -> Problem | None:
