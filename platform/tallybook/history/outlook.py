@@ -10,8 +10,8 @@ from tallybook.history.replay import Replayer
 from tallybook.model.manifest import Changes
 from tallybook.model.timeline import Delivery, in_order
 from tallybook.warehouse import views
-from tallybook.warehouse.base import history_columns
 from tallybook.warehouse.revision import Revision
+from tallybook.warehouse.tables import history_columns
 
 
 @dataclass(frozen=True)

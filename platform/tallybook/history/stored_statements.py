@@ -9,7 +9,8 @@ from tallybook.history.comparison import StagedTables
 from tallybook.lake.staged import scan_all
 from tallybook.model.timeline import Delivery
 from tallybook.warehouse import views
-from tallybook.warehouse.base import Warehouse, history_columns
+from tallybook.warehouse.base import Warehouse
+from tallybook.warehouse.tables import history_columns
 
 
 def stored_statements(

@@ -6,7 +6,7 @@ from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.marts.catalog import Plan
 from tallybook.warehouse import views
-from tallybook.warehouse.base import history_columns
+from tallybook.warehouse.tables import history_columns
 
 
 class EmptyWarehouse:

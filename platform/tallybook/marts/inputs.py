@@ -28,8 +28,9 @@ from tallybook.model.kinds import applies_in_turn, kind_of
 from tallybook.model.timeline import IMPORT_ORDER, in_order
 from tallybook.project import Stores
 from tallybook.warehouse import views
-from tallybook.warehouse.base import Warehouse, table_names
+from tallybook.warehouse.base import Warehouse
 from tallybook.warehouse.revision import Loaded
+from tallybook.warehouse.tables import table_names
 
 ALWAYS = (date.min, date.max)
 AWAITED = "ready:"  # before the token of a delivery or a mart's day that `ready` may have read

@@ -12,7 +12,7 @@ from sqlglot.schema import MappingSchema
 
 from tallybook.marts.catalog import Plan
 from tallybook.marts.query import VIEWS
-from tallybook.warehouse.base import history_columns
+from tallybook.warehouse.tables import history_columns
 
 UNKNOWN = "unknown"
 DIALECT = "duckdb"  # in which no name's case matters

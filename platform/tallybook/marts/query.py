@@ -17,7 +17,7 @@ from tallybook.marts.bounds import may_use, own_tests
 from tallybook.marts.macros import AS_OF_SCHEMA, TIME, Anchor, Point, SqlMistake, Template, macros
 from tallybook.marts.translate import translate
 from tallybook.warehouse import views
-from tallybook.warehouse.base import history_columns
+from tallybook.warehouse.tables import history_columns
 
 VIEWS = ("_current", "_versions", "_known")
 LOADED = "metadata.loaded"

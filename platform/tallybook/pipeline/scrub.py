@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from tallybook.core import sql
 from tallybook.lake.layout import SourceLake
 from tallybook.project import Stores
-from tallybook.warehouse.base import SCRUBBED_COLUMNS, table_names
+from tallybook.warehouse.tables import SCRUBBED_COLUMNS, table_names
 
 SCRUBBED = sql.name("metadata", "scrubbed")
 HISTORY, FREE_SPACE, EVERYTHING = "history", "free space", "everything"  # each mart is a part too, as marts.NAME

@@ -9,7 +9,8 @@ from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.project import Project
 from tallybook.warehouse import feed, views
-from tallybook.warehouse.base import Warehouse, history_columns
+from tallybook.warehouse.base import Warehouse
+from tallybook.warehouse.tables import history_columns
 
 HEADER = "# Written by `tallybook dbt`. Change the configs and run it again, since it replaces this file.\n"
 ADDED_COLUMNS = {

@@ -22,7 +22,7 @@ from tallybook.pipeline import ownership
 from tallybook.pipeline.source_run import open_source
 from tallybook.project import Project, Stores
 from tallybook.service.purging import OUT_OF_REACH
-from tallybook.warehouse.base import relation_names, table_names
+from tallybook.warehouse.tables import relation_names, table_names
 
 SET_ASIDE = ".removed"  # added to the names of a removed source's config and hook file
 

@@ -9,7 +9,7 @@ from tallybook.errors import UsageError
 from tallybook.project import Project, Stores
 from tallybook.results.result import Result, as_text
 from tallybook.warehouse import views
-from tallybook.warehouse.base import history_columns
+from tallybook.warehouse.tables import history_columns
 
 When = str | date | datetime
 

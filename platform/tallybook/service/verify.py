@@ -19,8 +19,8 @@ from tallybook.model.timeline import Delivery
 from tallybook.pipeline.source_run import SourceRun, open_source
 from tallybook.project import Project
 from tallybook.warehouse import views
-from tallybook.warehouse.base import SPAN_COLUMNS, history_columns, tables_of
 from tallybook.warehouse.revision import Revision
+from tallybook.warehouse.tables import SPAN_COLUMNS, history_columns, tables_of
 
 if TYPE_CHECKING:
     from tallybook.marts.verify import Verdict

@@ -9,17 +9,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from tallybook.config.source import Source
 from tallybook.config.table_spec import INTERNAL_PREFIX, TableSpec
 from tallybook.core import sql
 from tallybook.model.timeline import IMPORT_ORDER
 from tallybook.warehouse import views
+from tallybook.warehouse.inventory import Inventory
 from tallybook.warehouse.revision import Loaded, Revision
-
-if TYPE_CHECKING:
-    from tallybook.warehouse.base import Warehouse
 
 # The names under which the derived tables store the history's own columns. They mark a table as Tallybook's.
 STORED_AS = {name: INTERNAL_PREFIX + name for name in ("change_indicator", "valid_from", "delivery_sqn")}
@@ -97,7 +94,7 @@ class Survey:
 class DerivedTables(ABC):
     """Keeps the derived tables of one warehouse. Every method needs a connection, and a transaction if it writes."""
 
-    def __init__(self, warehouse: "Warehouse") -> None:
+    def __init__(self, warehouse: Inventory) -> None:
         self._warehouse = warehouse
 
     @abstractmethod

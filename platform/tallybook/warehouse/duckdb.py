@@ -20,8 +20,9 @@ from tallybook.core.engine import Engine
 from tallybook.core.locks import busy, file_lock
 from tallybook.errors import QueryError, StoreError, TallybookError, UsageError
 from tallybook.warehouse import derived, feed, views
-from tallybook.warehouse.base import Comments, Warehouse, relation_names, table_names, tables_of
+from tallybook.warehouse.base import Comments, Warehouse
 from tallybook.warehouse.derived import DerivedTables, Survey
+from tallybook.warehouse.tables import relation_names, table_names, tables_of
 
 POLL, LONGEST_ATTACHED = 0.01, 1  # seconds
 STORAGE_VERSION = "v1.0.0"  # so that DuckDB 1.x clients can open the file
@@ -191,7 +192,7 @@ class DuckDBWarehouse(Warehouse):
         return self._engine.types(f"FROM {table}")
 
     def shape_mart(self, mart: str, columns: Mapping[str, str], days: int | None) -> bool:
-        table, declared = sql.name("marts", mart), self._declared(columns)
+        table, declared = sql.name("marts", mart), self.declared(columns)
         self.execute(f"CREATE OR REPLACE TEMP TABLE shape ({declared})")
         if self.has_table("marts", mart) and [*self.columns(table).items()] == [*self.columns("shape").items()]:
             return False
@@ -210,7 +211,7 @@ class DuckDBWarehouse(Warehouse):
     def _replacing_history(self, source: Source) -> Iterator[None]:
         with self.keeping_comments(relation_names(source.name)):
             for table, columns in tables_of(source).items():
-                self.execute(f"CREATE OR REPLACE TABLE {sql.name('history', table)} ({self._declared(columns)})")
+                self.execute(f"CREATE OR REPLACE TABLE {sql.name('history', table)} ({self.declared(columns)})")
             self._create_views(source)
         yield
 

@@ -24,7 +24,7 @@ from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.errors import QueryError, StoreError, TallybookError, UsageError
 from tallybook.warehouse import feed, views
-from tallybook.warehouse.base import Comments, Warehouse, history_columns, table_names, tables_of, view_names
+from tallybook.warehouse.base import Comments, Warehouse
 from tallybook.warehouse.bigquery.client import Address, Jobs, explained
 from tallybook.warehouse.bigquery.clustering import clustering, history_layout, narrowed_to
 from tallybook.warehouse.bigquery.download import column_types, download
@@ -38,6 +38,7 @@ from tallybook.warehouse.bigquery.googlesql import (
     stored_type,
     table_of,
 )
+from tallybook.warehouse.tables import history_columns, table_names, tables_of, view_names
 
 STAGING_SECONDS = 2 * 24 * 3600  # a load's id is repeated for a day at most, so its table outlasts that
 MAX_PARTITIONS = 10_000
@@ -125,7 +126,7 @@ class BigQueryWarehouse(Warehouse):
         with explained():
             return [tuple(row) for row in self._jobs.run(text)]
 
-    def _forbid(self, query: str, error: Callable[[int], TallybookError]) -> None:
+    def forbid(self, query: str, error: Callable[[int], TallybookError]) -> None:
         label = sql.literal(f"{GUARD} {len(self._transaction.guards)}: ")
         self._transaction.guards.append(error)
         found = self._sql.portable(query, self._redirects)
@@ -236,7 +237,7 @@ class BigQueryWarehouse(Warehouse):
         if not self.has_table(schema, table):
             self._create_schema(schema)
             name, layout = self._sql.table((schema, table)), f"CLUSTER BY {quoted(next(iter(columns)))}"
-            self._define(f"CREATE TABLE IF NOT EXISTS {name} ({self._declared(columns)}) {layout}")
+            self._define(f"CREATE TABLE IF NOT EXISTS {name} ({self.declared(columns)}) {layout}")
 
     def _add_count(self, count: str) -> None:
         """BigQuery gives the existing rows no default, so they are filled afterwards."""
@@ -253,7 +254,7 @@ class BigQueryWarehouse(Warehouse):
         with _our_sql():
             self._jobs.run(";\n".join(statements))
 
-    def _declared(self, columns: Mapping[str, str]) -> str:
+    def declared(self, columns: Mapping[str, str]) -> str:
         return ", ".join(f"{quoted(name)} {stored_type(kind)}" for name, kind in columns.items())
 
     def _has_shape(self, table: Table, columns: Mapping[str, str]) -> bool:
@@ -302,7 +303,7 @@ class BigQueryWarehouse(Warehouse):
             for table, columns in tables_of(source).items():  # format 1 had only the history table
                 if table not in left and not self.has_table("history", table):
                     missing = self._sql.table(("history", table))
-                    self._define(f"CREATE TABLE {missing} ({self._declared(columns)}) {history_layout(source)}")
+                    self._define(f"CREATE TABLE {missing} ({self.declared(columns)}) {history_layout(source)}")
             self._define(*self._history_replacement(source, left))
 
     def _rename_relations(self, old: str, new: str) -> None:
@@ -378,7 +379,7 @@ class BigQueryWarehouse(Warehouse):
         self._refuse_to_drop_policies(table)
         name = self._sql.table(_next(table))
         # Not OR REPLACE, which a table that was left with another layout would refuse.
-        self._jobs.run(f"DROP TABLE IF EXISTS {name};\nCREATE TABLE {name} ({self._declared(columns)}) {layout}")
+        self._jobs.run(f"DROP TABLE IF EXISTS {name};\nCREATE TABLE {name} ({self.declared(columns)}) {layout}")
         self._transaction.redirects[table] = _next(table)
 
     def _refuse_to_drop_policies(self, table: Table) -> None:
@@ -397,7 +398,7 @@ class BigQueryWarehouse(Warehouse):
     def _replacement(self, table: Table, columns: Mapping[str, str], layout: str) -> tuple[str, str]:
         """Return the statement that puts NAME-next in a table's place, and the one that then drops NAME-next."""
         name, following = self._sql.table(table), self._sql.table(_next(table))
-        replace = f"CREATE OR REPLACE TABLE {name} ({self._declared(columns)}) {layout} AS SELECT * FROM {following}"
+        replace = f"CREATE OR REPLACE TABLE {name} ({self.declared(columns)}) {layout} AS SELECT * FROM {following}"
         return replace, f"DROP TABLE {following}"
 
     def _history_replacement(self, source: Source, replaced: Collection[str]) -> list[str]:

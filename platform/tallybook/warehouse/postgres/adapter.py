@@ -1,8 +1,8 @@
 """Postgres as the warehouse."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import count, dropwhile
+from itertools import count
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,17 +12,17 @@ from tallybook.config.crs import srid
 from tallybook.config.source import Source
 from tallybook.core import postgres_connection, sql
 from tallybook.core.engine import Engine
-from tallybook.errors import QueryError, StoreError, UsageError
 from tallybook.model.kinds import applies_in_turn
 from tallybook.warehouse import derived, feed, views
-from tallybook.warehouse.base import Comments, Warehouse, history_columns, relation_names, table_names, tables_of
-from tallybook.warehouse.postgres import as_of, indexes
+from tallybook.warehouse.base import Comments, Warehouse
+from tallybook.warehouse.postgres import as_of, in_place, indexes, plain_views, users_sql
 from tallybook.warehouse.postgres.copy import Connection, copy_in, copy_out
-from tallybook.warehouse.postgres.dependent_views import View, options_of, views_calling, views_on
+from tallybook.warehouse.postgres.dependent_views import views_calling, views_on
 from tallybook.warehouse.postgres.derived_tables import PostgresDerivedTables
 from tallybook.warehouse.postgres.privileges import copy_grants, keep_to_owner, oid_of
 from tallybook.warehouse.postgres.replication import identify_published_rows, identify_rows
 from tallybook.warehouse.revision import Revision
+from tallybook.warehouse.tables import history_columns, relation_names, table_names, tables_of
 
 BULK_ROWS = 100_000
 
@@ -86,16 +86,16 @@ class PostgresWarehouse(Warehouse):
         return cursor.fetchall() if cursor.description else []
 
     def query(self, statement: str) -> list[tuple[Any, ...]]:
-        with self.connected(), _users_sql():
+        with self.connected(), users_sql.explained():
             return self.execute(statement)
 
     def select(self, query: str) -> str:
-        with self.connected(), _users_sql(), self._db.transaction(force_rollback=True):
+        with self.connected(), users_sql.explained(), self._db.transaction(force_rollback=True):
             self.execute("SET TRANSACTION READ ONLY")
             return copy_out(self._db, self._engine, query)
 
     def select_native(self, query: str) -> str:
-        return self.select(_without_semicolon(query))
+        return self.select(users_sql.without_semicolon(query))
 
     def append(self, table: str, *rows: str) -> None:
         for query in rows:
@@ -109,7 +109,7 @@ class PostgresWarehouse(Warehouse):
         if not may_create:
             return self._inlined(rows)
         table = f"uploaded_{next(self._numbers)}"
-        self.execute(f"CREATE TEMP TABLE {table} ({self._declared(self._engine.types(rows))}) ON COMMIT DROP")
+        self.execute(f"CREATE TEMP TABLE {table} ({self.declared(self._engine.types(rows))}) ON COMMIT DROP")
         self.append(table, rows)
         self.execute(f"ANALYZE {table}")
         return table
@@ -175,16 +175,16 @@ class PostgresWarehouse(Warehouse):
         self.execute(postgres_connection.LOCK_SCHEMAS)  # what follows may race to create a table, too
         postgres_connection.create_schema(self._db, schema)
 
-    def _create_table(self, table: str, columns: Mapping[str, str]) -> None:
-        super()._create_table(table, columns)
+    def create_table(self, table: str, columns: Mapping[str, str]) -> None:
+        super().create_table(table, columns)
         identify_rows(self._db, table)
 
     def shape_mart(self, mart: str, columns: Mapping[str, str], days: int | None) -> bool:
-        table, wanted = sql.name("marts", mart), self._as_stored(columns)
+        table, wanted = sql.name("marts", mart), in_place.as_stored(self, columns)
         if self.columns(table) == wanted:
             return False
         postgres_connection.create_schema(self._db, "marts")
-        with self.reshaping(table, wanted, ours=()):
+        with in_place.reshaping(self, table, wanted, ours=()):
             if days is not None:
                 self.execute(f'CREATE INDEX IF NOT EXISTS _tb_{indexes.short(mart)} ON {table} ("date")')
         return True
@@ -198,10 +198,12 @@ class PostgresWarehouse(Warehouse):
         new_tables = [t for t in (views.revised(source.name), views.silent(source.name)) if not self.columns(t)]
         has_known = bool(self.columns(known))
         with ExitStack() as reshaping:
-            if self.columns(history) != self._as_stored(history_columns(source)):
-                reshaping.enter_context(self._without_as_of(source.name))
+            if self.columns(history) != in_place.as_stored(self, history_columns(source)):
+                reshaping.enter_context(in_place.without_as_of(self, source.name))
             for table, columns in tables_of(source).items():
-                reshaping.enter_context(self.reshaping(sql.name("history", table), self._as_stored(columns), ours))
+                reshaping.enter_context(
+                    in_place.reshaping(self, sql.name("history", table), in_place.as_stored(self, columns), ours)
+                )
             self._create_views(source)
             if has_feed:
                 self._replace_feed(source)  # it may have been set aside, and then gets its old privileges back
@@ -213,27 +215,12 @@ class PostgresWarehouse(Warehouse):
                 copy_grants(history, known, shown, self.execute)
             yield
 
-    @contextmanager
-    def _without_as_of(self, source: str) -> Iterator[None]:
-        """Drop `NAME_as_of`, whose columns cannot be altered. The views that call it are restored after the block."""
-        set_aside = as_of.callers(source, self.execute)
-        for view in reversed(set_aside):
-            with _carrying_over(view):
-                view.drop(self.execute)
-        self._drop_as_of(source)
-        yield
-        for view in set_aside:
-            with _carrying_over(view):
-                view.create(self.execute)
-                view.restore(self.execute)
-
     def _create_as_of(self, source: Source) -> None:
         stored = self.columns(views.history(source.name))
         as_of.create(source.name, {name: kind for name, kind in stored.items() if name in source.columns}, self.execute)
 
     def _drop_as_of(self, source: str) -> None:
-        for function in as_of.overloads(source, self.execute):
-            self.execute(f"DROP FUNCTION {function}")
+        as_of.drop(source, self.execute)
 
     def _create_feed(self, source: Source) -> None:
         """A new feed gets the privileges of `NAME_known`, whose rows it shows."""
@@ -245,7 +232,9 @@ class PostgresWarehouse(Warehouse):
                 copy_grants(views.known(source.name), feed.view(source.name), shown, self.execute)
 
     def _replace_feed(self, source: Source) -> None:
-        self.replace_view(feed.view(source.name), feed.query(source), [*feed.OWN_COLUMNS, *feed.row_columns(source)])
+        in_place.replace_view(
+            self, feed.view(source.name), feed.query(source), [*feed.OWN_COLUMNS, *feed.row_columns(source)]
+        )
 
     def _comments(self, relation: str) -> Comments:
         found = self.execute(f"""
@@ -277,67 +266,15 @@ class PostgresWarehouse(Warehouse):
         if is_bulk and not applies_in_turn(source):  # without statistics, the next delivery might scan the table
             self.execute(f"ANALYZE {views.history(source.name)} ({sql.names(indexes.searched_columns(source))})")
 
-    def _as_stored(self, columns: Mapping[str, str]) -> dict[str, str]:
-        """Return the columns with their types as Postgres spells them."""
-        if "GEOMETRY" in columns.values() and self.execute("SELECT to_regtype('geometry')") == [(None,)]:
-            raise StoreError(
-                "A geometry column needs PostGIS, which the warehouse's database does not have on its search path. "
-                "Install PostGIS on the server, run CREATE EXTENSION postgis in that database, and run again."
-            )
-        self.execute(f"CREATE TEMP TABLE shape ({self._declared(columns)})")
-        stored = self.columns("pg_temp.shape")
-        self.execute("DROP TABLE pg_temp.shape")
-        return stored
-
-    @contextmanager
-    def reshaping(self, table: str, wanted: dict[str, str], ours: Collection[str]) -> Iterator[None]:
-        """Empty a table and alter it to the wanted columns. It is never dropped, so grants and indexes survive.
-
-        The caller must create the views named in `ours` inside the block. Other views are restored afterwards.
-        """
-        if not self.columns(table):
-            self._create_table(table, wanted)
-        self.execute(f"DELETE FROM {table}")  # TRUNCATE would show running readers an empty table
-        found = self.columns(table)
-        alterations = [
-            f"ALTER {sql.name(name)} TYPE {wanted[name]} USING NULL" if name in wanted else f"DROP {sql.name(name)}"
-            for name, kind in found.items()
-            if wanted.get(name) != kind
-        ]
-        set_aside = views_on(table, self.execute) if alterations else []
-        for view in reversed(set_aside):
-            with _carrying_over(view):
-                view.drop(self.execute)
-        alterations += [f"ADD {sql.name(name)} {kind}" for name, kind in wanted.items() if name not in found]
-        if alterations:
-            self.execute(f"ALTER TABLE {table} {', '.join(alterations)}")
-        yield
-        for view in set_aside:
-            with _carrying_over(view):
-                if view.name not in ours:
-                    view.create(self.execute)
-                elif view.options:
-                    self.execute(f"ALTER VIEW {view.name} SET {view.options.removeprefix('WITH')}")
-                view.restore(self.execute)
-
     def _create_views(self, source: Source) -> None:
         """Create or replace the source's views and `NAME_as_of`. A feed that does not exist is left to `publish`."""
-        self.create_plain_views(source)
-        self.replace_view(views.known(source.name), views.known_query(source), list(views.known_columns(source)))
+        plain_views.create(self, source)
+        in_place.replace_view(
+            self, views.known(source.name), views.known_query(source), list(views.known_columns(source))
+        )
         if self._has_feed(source.name):
             self._replace_feed(source)
         self._create_as_of(source)
-
-    def create_plain_views(self, source: Source) -> None:
-        """Create or replace `NAME_versions` and `NAME_current`, so that they read the history itself."""
-        self.replace_view(views.versions(source.name), views.versions_query(source), views.versions_columns(source))
-        self.replace_view(views.current(source.name), _current_query(source), list(source.columns))
-
-    def replace_view(self, view: str, query: str, columns: list[str]) -> None:
-        """Create or replace a view. Postgres requires a replacement to keep the old columns' order."""
-        in_order = dict.fromkeys([*self.columns(view), *columns])
-        options = options_of(view, self.execute)  # replacing a view would reset them
-        self.execute(f"CREATE OR REPLACE VIEW {view} {options} AS SELECT {sql.names(in_order)} FROM ({query}) AS v")
 
     def users_views_on(self, source: str) -> list[str]:
         with self.connected():
@@ -357,51 +294,3 @@ class PostgresWarehouse(Warehouse):
         for name in self.relations_of(old):
             self.execute(f"ALTER TABLE {sql.name('history', name)} RENAME TO {sql.name(renamed[name])}")
         indexes.rename(old, new, self.execute)
-
-
-@contextmanager
-def _users_sql() -> Iterator[None]:
-    try:
-        yield
-    except (psycopg.OperationalError, psycopg.errors.InsufficientPrivilege):
-        raise
-    except psycopg.DatabaseError as error:
-        message = f"{error.diag.message_primary}. {error.diag.message_hint or ''}".strip()
-        raise QueryError(message, is_about_data=not isinstance(error, psycopg.ProgrammingError)) from error
-
-
-@contextmanager
-def _carrying_over(view: View) -> Iterator[None]:
-    try:
-        yield
-    except psycopg.ProgrammingError as error:
-        raise StoreError(
-            f"The config drops or retypes a column, and the view {view.name} cannot be carried over: "
-            f"{error.diag.message_primary}. The table is as it was. Change or drop that view, and run again."
-        ) from error
-
-
-def _without_semicolon(query: str) -> str:
-    """Return a user's one statement without the semicolon that may end it, so that it can be a subquery."""
-    from sqlglot import TokenType, tokenize  # slow to import, and only a user's SQL needs it
-    from sqlglot.errors import TokenError
-
-    try:
-        tokens = tokenize(query, "postgres")
-    except TokenError:
-        return query  # Postgres says what is wrong with it, and runs no more than one statement
-    ending = list(dropwhile(lambda token: token.token_type != TokenType.SEMICOLON, tokens))
-    if any(token.token_type != TokenType.SEMICOLON for token in ending):
-        raise UsageError("Give one read-only query, such as a SELECT.")
-    return query[: ending[0].start] if ending else query
-
-
-def _current_query(source: Source) -> str:
-    """Return the query of `NAME_current`. It uses no window function, so filters and LIMIT can use an index."""
-    history = views.history(source.name)
-    live = f"SELECT {sql.names(source.columns, 'h')} FROM {history} AS h WHERE h.change_indicator <> 'D'"
-    if not source.key:
-        return live
-    is_later = views.is_later(source, "later", "h")
-    same_key = sql.equal(source.key, "later", "h")
-    return f"{live} AND NOT EXISTS (SELECT FROM {history} AS later WHERE {same_key} AND {is_later})"

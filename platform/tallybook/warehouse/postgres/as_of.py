@@ -64,3 +64,8 @@ def create(source: str, columns: Mapping[str, str], execute: Execute) -> None:
         """)
         if function not in existing:
             execute(f"ALTER FUNCTION {function} OWNER TO {owner}; GRANT EXECUTE ON FUNCTION {function} TO PUBLIC")
+
+
+def drop(source: str, execute: Execute) -> None:
+    for function in overloads(source, execute):
+        execute(f"DROP FUNCTION {function}")

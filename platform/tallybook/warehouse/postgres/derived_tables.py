@@ -6,18 +6,14 @@ history has row security, or if a view of it runs with other privileges than tho
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING
 
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.warehouse import derived, views
 from tallybook.warehouse.derived import DerivedTables, Survey
-from tallybook.warehouse.postgres import indexes
+from tallybook.warehouse.postgres import in_place, indexes, plain_views
 from tallybook.warehouse.postgres.indexes import Index
 from tallybook.warehouse.postgres.privileges import keep_to_owner, oid_of, owner_of
-
-if TYPE_CHECKING:
-    from tallybook.warehouse.postgres.adapter import PostgresWarehouse
 
 MANY_ROWS = 100_000
 FEW_DEAD_ROWS = 10_000
@@ -25,8 +21,6 @@ RUNS_AS_READER = "array_to_string(v.reloptions, ',') ~* 'security_invoker=(t|y|o
 
 
 class PostgresDerivedTables(DerivedTables):
-    _warehouse: "PostgresWarehouse"
-
     def survey(self, source: str) -> Survey:
         tables = ", ".join(map(oid_of, (views.history(source), derived.live(source), derived.ended(source))))
         our_views = f"{oid_of(views.current(source))}, {oid_of(views.versions(source))}"
@@ -55,7 +49,7 @@ class PostgresDerivedTables(DerivedTables):
 
     def _point_views(self, source: Source, *, at_derived: bool) -> None:
         if not at_derived:
-            self._warehouse.create_plain_views(source)
+            plain_views.create(self._warehouse, source)
             return
         for view, query, columns in [
             ("versions", derived.versions_query(source), views.versions_columns(source)),
@@ -63,14 +57,15 @@ class PostgresDerivedTables(DerivedTables):
         ]:
             name = f"{source.name}_{view}"
             guarded = f"SELECT * FROM ({query}) AS d WHERE {_guard(source.name, name)}"
-            self._warehouse.replace_view(sql.name("history", name), guarded, columns)
+            in_place.replace_view(self._warehouse, sql.name("history", name), guarded, columns)
 
     @contextmanager
     def _refilling(self, source: Source, survey: Survey) -> Iterator[None]:
         execute, history = self._warehouse.execute, views.history(source.name)
         with ExitStack() as reshaping:
             for name, columns in survey.wanted_columns.items():
-                reshaping.enter_context(self._warehouse.reshaping(table := sql.name("history", name), columns, ()))
+                table = sql.name("history", name)
+                reshaping.enter_context(in_place.reshaping(self._warehouse, table, columns, ours=()))
                 if name not in survey.ours:
                     keep_to_owner(table, history, execute)
                 elif survey.is_altered:

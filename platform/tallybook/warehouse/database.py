@@ -1,0 +1,127 @@
+"""The statements and bulk transfers that a warehouse offers, apart from what it knows of sources."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, ClassVar
+
+from tallybook.core import sql
+from tallybook.errors import TallybookError
+
+
+class Database(ABC):
+    """A warehouse takes portable SQL, in the engine's dialect.
+
+    Only `select_native`, `first_row` and `materialized` take SQL in the warehouse's own DIALECT.
+    """
+
+    DIALECT: ClassVar[str]  # sqlglot's name for its SQL
+    TYPES: ClassVar[Mapping[str, str]] = {}  # its names for the engine's types, where they differ
+    HASH: ClassVar[str] = "hash"  # its function from text to an evenly spread integer
+    SEES_THE_ENGINE: ClassVar[bool] = False  # whether its queries can read the engine's tables
+    BINDS_VIEWS: ClassVar[bool] = False  # whether a view follows a renamed table, and keeps it from being dropped
+
+    @abstractmethod
+    def connected(self, *, write: bool = False) -> AbstractContextManager[None]:
+        """Open a scope for statements, which are one transaction if `write` is set. Scopes may be nested."""
+
+    @abstractmethod
+    def execute(self, statement: str) -> list[tuple[Any, ...]]:
+        """Run one of Tallybook's own statements, and return its rows.
+
+        A write may be deferred until the transaction ends. Only `first_row` and `forbid` are sure to see it.
+        """
+
+    @abstractmethod
+    def query(self, statement: str) -> list[tuple[Any, ...]]:
+        """Run a statement on a user's rows. Unlike `execute`, it raises QueryError if the statement fails."""
+
+    @abstractmethod
+    def select(self, query: str) -> str:
+        """Run one read-only query, and return the name of an engine table with its result."""
+
+    @abstractmethod
+    def append(self, table: str, *rows: str) -> None:
+        """Add the results of engine queries to a table."""
+
+    @abstractmethod
+    def upload(self, rows: str) -> str:
+        """Make an engine query's result readable in the warehouse while connected, and return it as a FROM item."""
+
+    @abstractmethod
+    def has_table(self, schema: str, table: str) -> bool: ...
+
+    @abstractmethod
+    def columns(self, table: str) -> dict[str, str]:
+        """Return a table's columns in order, with this warehouse's names for their types."""
+
+    @abstractmethod
+    def shape_mart(self, mart: str, columns: Mapping[str, str], days: int | None) -> bool:
+        """Give a mart's table these columns and room for `days` days. Return whether that emptied the table.
+
+        With None, the mart has no period, and its table is not laid out by `date`.
+        """
+
+    @abstractmethod
+    def clear_free_space(self, tables: Sequence[tuple[str, str]]) -> list[str]:
+        """Remove every trace of the rows that were deleted from these tables. Return what had to be left."""
+
+    def interrupt(self) -> None:  # noqa: B027
+        """Cancel, from another thread, the statement that the warehouse's server is running, if that is possible."""
+
+    def close(self) -> None:  # noqa: B027
+        """Close the connection, if this warehouse keeps one."""
+
+    def kept_open(self) -> AbstractContextManager[None]:
+        """Keep the warehouse open across many short transactions, where that is faster."""
+        return nullcontext()
+
+    def select_native(self, query: str) -> str:
+        """Run a user's read-only query, and return the name of an engine table with its result."""
+        return self.select(query)
+
+    def first_row(self, query: str) -> Sequence[Any]:
+        """Return the first row of a user's query, or an empty sequence if it has no rows."""
+        return next(iter(self.query(f"SELECT * FROM ({query}) AS q LIMIT 1")), ())
+
+    @contextmanager
+    def materialized(self, query: str) -> Iterator[str]:
+        """Yield the name of a temporary table with the result of a user's query. It needs a transaction."""
+        self.query(f"CREATE TEMP TABLE _tb_kept AS {query}")
+        yield "_tb_kept"
+        self.execute("DROP TABLE _tb_kept")  # after a fault, the rollback drops it
+
+    def insert(self, table: str, rows: Sequence[Sequence[sql.Value]]) -> None:
+        if rows:
+            self.execute(f"INSERT INTO {table} VALUES {', '.join(f'({sql.literals(row)})' for row in rows)}")
+
+    def forbid(self, query: str, error: Callable[[int], TallybookError]) -> None:
+        """Abort the transaction if a query gives a row. Its one column, `found`, is a count or a delivery_sqn."""
+        if found := self.execute(query):
+            raise error(found[0][0])
+
+    def is_complete(self, schema: str, table: str) -> bool:
+        """Return whether the table exists, with no change of its columns left unfinished."""
+        return self.has_table(schema, table)
+
+    def ensure_table(self, schema: str, table: str, columns: Mapping[str, str]) -> None:
+        if not self.has_table(schema, table):
+            self._create_schema(schema)
+            self.create_table(sql.name(schema, table), columns)
+
+    def create_table(self, table: str, columns: Mapping[str, str]) -> None:
+        self.execute(f"CREATE TABLE IF NOT EXISTS {table} ({self.declared(columns)})")
+
+    def _create_schema(self, schema: str) -> None:
+        self.execute(f"CREATE SCHEMA IF NOT EXISTS {schema}")
+
+    def declared(self, columns: Mapping[str, str]) -> str:
+        return ", ".join(f"{sql.name(name)} {self.type_name(kind)}" for name, kind in columns.items())
+
+    def type_name(self, kind: str) -> str:
+        """Return this warehouse's name for one of the engine's types."""
+        return self.TYPES.get(kind, kind)
+
+    def location_of(self, schema: str) -> tuple[str | None, str]:
+        """Return the database and the schema that other tools must name. None is the database they connect to."""
+        return None, schema
