@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import resource
 import signal
 import subprocess
@@ -67,7 +68,9 @@ def late_region(site):
 
 def outcome(site):
     listed = [{k: v for k, v in entry.items() if not k.endswith("_at")} for entry in site.read("status", "t")]
-    return site.history(), listed, site.stores.lake_keys()
+    # A table that is staged by itself has the same rows as one that is staged among others, but not the same bytes.
+    keys = sorted(re.sub(r"/\w{8}(\.\w+\.parquet)$", r"/\1", key) for key in site.stores.lake_keys())
+    return site.history(), listed, keys
 
 
 def manifests(site):

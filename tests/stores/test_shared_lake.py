@@ -43,6 +43,17 @@ def test_the_slower_run_leaves_the_raw_file_of_the_faster(site, other, day, rows
     assert len(other.show()) == rows
 
 
+def test_the_slower_run_takes_back_all_of_its_copies(site, other):
+    for day in 1, 2, 3:
+        site.day(day, ids(1, day))
+        other.day(day, ids(2, day + 2))
+    with opened(other) as slower:
+        site.run()
+        with pytest.raises(UnavailableError, match="Another process"):
+            slower.fetch()
+    assert raw_files(site) == [ids(1, 1), ids(1, 2), ids(1, 3)]
+
+
 def test_the_slower_run_leaves_the_staged_files_of_the_faster(site, other):
     site.day(1, ids(1, 2))
     with opened(site) as run:

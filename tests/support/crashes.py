@@ -6,12 +6,13 @@ import signal
 from functools import wraps
 
 from tallybook.cli import main
+from tallybook.lake import folder
 from tallybook.ledger.base import Ledger
 from tallybook.project import Project
 
 # Forked from a process that has done the slow imports, and has no threads.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["pytest", "tallybook.service.source_actions", "tallybook.staging.whole_file"])
+PROCESSES.set_forkserver_preload(["pytest", "tallybook.service.source_actions", "tallybook.staging.small_files"])
 
 
 def run_until(site, arguments, point=None):
@@ -45,8 +46,10 @@ def _run(root, arguments, point, reached, environment):
     os.chdir(root)
     with Project().open_stores() as stores:
         store, warehouse = type(stores.lake), type(stores.warehouse)
-    writes = ["write", "write_many", "put", "put_many", "delete"]
-    for owner, names in {store: writes, warehouse: ["commit"], Ledger: ["publish"]}.items():
+    steps = {store: ["write", "put", "delete"], warehouse: ["commit"], Ledger: ["publish"]}
+    if store is folder.FolderStore:  # it stores several files without a call for each
+        steps |= {store: ["write_many", "delete"], folder: ["_move_into_place"]}
+    for owner, names in steps.items():
         for name in names:
             setattr(owner, name, watched(getattr(owner, name), after=False))
     warehouse.append = watched(warehouse.append, after=True)  # both are inside the transaction

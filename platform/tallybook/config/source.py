@@ -168,4 +168,5 @@ class Source(TableSpec):
 
     def but(self, **entries: Any) -> "Source":
         """Return a copy with other entries. `model_copy` would keep the cached properties."""
-        return Source.model_construct(**{name: getattr(self, name) for name in self.model_fields_set} | entries)
+        values = {name: getattr(self, name) for name in Source.model_fields} | entries  # making defaults anew is slow
+        return Source.model_construct(self.model_fields_set | entries.keys(), **values)

@@ -127,7 +127,7 @@ class TableSpec(Model):
             return handler(value)
         return mapping.model_validate(value) if isinstance(value, dict) else word.validate_python(value)
 
-    @property
+    @cached_property
     def change(self) -> ChangeColumn | None:
         """`change_column`, in its long form."""
         stated = self.change_column

@@ -86,6 +86,14 @@ def first_filled(cells: dict[int, pa.Array], places: Iterable[int]) -> pa.Array 
     return pc.coalesce(*found) if len(found) > 1 else next(iter(found), None)
 
 
+def texts_in(batches: Iterable[Batch], places: list[int]) -> Iterator[str]:
+    """Yield the distinct texts of a column that is read from these positions, batch by batch. NULL is an empty text."""
+    for batch in batches:
+        if not batch.fault:  # a ragged row's cells may belong to other columns
+            cells = first_filled(batch.cells, places)
+            yield from [""] if cells is None else ((text or "").strip() for text in pc.unique(cells).to_pylist())
+
+
 class Table:
     """A table is an opened file. Opening or reading it raises UnreadableError if the whole file is at fault."""
 
@@ -129,10 +137,7 @@ class Table:
             yield stated.strip()
 
     def _texts(self, places: list[int]) -> Iterator[str]:
-        for batch in self.batches(sorted(places)) if places else ():
-            if not batch.fault:  # a ragged row's cells may belong to other columns
-                cells = first_filled(batch.cells, places)
-                yield from [""] if cells is None else ((text or "").strip() for text in pc.unique(cells).to_pylist())
+        return texts_in(self.batches(sorted(places)) if places else (), places)
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
         """Yield every row, with its cells at these positions. This may be called more than once."""

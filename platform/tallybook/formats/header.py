@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 from tallybook.config.column import Column
 from tallybook.config.headers import plain, snake_case
@@ -45,11 +46,15 @@ def cell_columns(source: TableSpec) -> dict[str, Column]:
     columns = {name: column for name, column in source.columns.items() if not (column.from_name or column.sql)}
     for name in dict.fromkeys(name for column in source.columns.values() for name in column.inputs):
         readers = [column for column in source.columns.values() if name in column.inputs]
-        entries = {"optional": all(c.optional for c in readers), "trim": all(c.trim for c in readers)}
-        columns[INPUT + name] = Column.model_validate({"type": "text", "from": name, **entries})
+        columns[INPUT + name] = _text_column((name,), all(c.optional for c in readers), all(c.trim for c in readers))
     if source.change_column:
-        columns[CHANGE] = Column.model_validate({"type": "text", "from": source.change_headers})
+        columns[CHANGE] = _text_column(source.change_headers)
     return columns
+
+
+@cache  # each file's reader asks several times
+def _text_column(headers: tuple[str, ...], optional: bool = False, trim: bool = True) -> Column:
+    return Column.model_validate({"type": "text", "from": headers, "optional": optional, "trim": trim})
 
 
 @dataclass

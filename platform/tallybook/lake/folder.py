@@ -45,7 +45,7 @@ class FolderStore:
     def write(self, key: str, data: bytes, expecting: str | None = None) -> str:
         return self.write_many([Write(key, data, expecting)])[0]
 
-    def write_many(self, writes: Sequence[Write]) -> list[str]:
+    def write_many(self, writes: Sequence[Write], *, in_order: bool = False) -> list[str]:
         files = {self._root / write.key: self._scratch / f".{uuid.uuid4().hex}" for write in writes}
         for file, write in zip(files.values(), writes, strict=True):
             file.write_bytes(write.data)
@@ -57,7 +57,8 @@ class FolderStore:
                     for file in files.values():
                         file.unlink()
                     raise write_conflict(key)
-            _move_into_place(files)
+            for step in [{target: file} for target, file in files.items()] if in_order else [files]:
+                _move_into_place(step)
             return [_version(str(target)) for target in files]
 
     def put(self, key: str, file: Path) -> None:

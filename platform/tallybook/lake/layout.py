@@ -188,16 +188,14 @@ class SourceLake:
             return manifest
         raise StoreError(f"The lake has lost {key}. Restore it from a backup.")
 
-    def write_manifest(self, manifest: Manifest, expecting: str) -> str:
-        data = manifest.model_dump_json(indent=1).encode()
-        return self.store.write(self._manifest_key(manifest.sqn), data, expecting)
-
     def write_manifests(self, manifests: Sequence[Manifest], expecting: Mapping[int, str]) -> dict[int, str]:
-        """Replace stored manifests, in no particular order. Their versions are given and returned by number."""
+        """Write manifests, whose versions are given and returned by number. New ones go in turn, to leave no gap."""
         writes = [
-            Write(self._manifest_key(m.sqn), m.model_dump_json(indent=1).encode(), expecting[m.sqn]) for m in manifests
+            Write(self._manifest_key(m.sqn), m.model_dump_json(indent=1).encode(), expecting.get(m.sqn, ""))
+            for m in manifests
         ]
-        return dict(zip((manifest.sqn for manifest in manifests), self.store.write_many(writes), strict=True))
+        versions = self.store.write_many(writes, in_order=not all(write.expecting for write in writes))
+        return dict(zip((manifest.sqn for manifest in manifests), versions, strict=True))
 
     def _manifest_key(self, sqn: int) -> str:
         return f"{self._source}/manifests/{sqn:06}.json"
@@ -207,9 +205,15 @@ class SourceLake:
         return f"{self._source}/{manifest.raw or in_format_1}"
 
     def put_raw(self, manifest: Manifest, file: Path) -> None:
-        """Store a new delivery's bytes, and record their key in its manifest, which is written afterwards."""
-        manifest.raw = f"raw/{manifest.sqn:06}/{manifest.stored_checksum[:16]}/{safe_file_name(manifest.name)}"
-        self.raw_files.put(self.raw_key(manifest), file)
+        """Store a delivery's bytes, and record their key in its manifest, which is written afterwards."""
+        self.put_raw_files([(manifest, file)])
+
+    def put_raw_files(self, files: Sequence[tuple[Manifest, Path]]) -> None:
+        """Do as `put_raw` does, for several deliveries at once."""
+        for manifest, _ in files:
+            checksum, name = manifest.stored_checksum[:16], safe_file_name(manifest.name)
+            manifest.raw = f"raw/{manifest.sqn:06}/{checksum}/{name}"
+        self.raw_files.put_many({self.raw_key(manifest): file for manifest, file in files})
 
     def raw(self, manifest: Manifest) -> Path:
         return self.raw_files.local(self.raw_key(manifest))
@@ -227,16 +231,26 @@ class SourceLake:
     def write_uncompressed(self, record: Uncompressed) -> None:
         self.store.write(f"{self._source}/uncompressed.json", record.model_dump_json(indent=1).encode())
 
+    def stray_raw(self, manifests: Sequence[Manifest]) -> set[str]:
+        """Return the keys of the raw files that other attempts left under these manifests' numbers."""
+        named = {self.raw_key(manifest) + ending for manifest in manifests for ending in ("", COMPRESSED)}
+        named |= {f"{self._source}/{m.redaction.scope}" for m in manifests if m.redaction and m.redaction.scope}
+        folders = (f"{self._source}/raw/{manifest.sqn:06}" for manifest in manifests)
+        return self.store.versions(*folders).keys() - named
+
     def discard_stray_raw(self, manifest: Manifest) -> None:
         """Remove raw files that other attempts left under this manifest's number. The manifest must be stored first."""
-        named = {self.raw_key(manifest), self.raw_key(manifest) + COMPRESSED}
-        if manifest.redaction and manifest.redaction.scope:
-            named.add(f"{self._source}/{manifest.redaction.scope}")
-        self._discard_unnamed(f"{self._source}/raw/{manifest.sqn:06}", manifest, named)
+        self._discard(self.stray_raw([manifest]), manifest)
 
-    def _discard_unnamed(self, folder: str, manifest: Manifest, named: set[str]) -> None:
-        """Remove a folder's other files, unless another process has changed the manifest, and so may name them."""
-        strays = self.store.versions(folder).keys() - named
+    def discard_unrecorded_raw(self) -> None:
+        """Remove the raw files of numbers that have no manifest, which a fetch that was cut short has left."""
+        keys, recorded = self.raw_keys(), self.manifest_versions()
+        for sqn, key in keys:
+            if sqn not in recorded:
+                self.store.remove(key)
+
+    def _discard(self, strays: set[str], manifest: Manifest) -> None:
+        """Remove a delivery's other files, unless another process has changed the manifest, and so may name them."""
         if strays and self.read_manifest(manifest.sqn).model_dump() == manifest.model_dump():
             for key in strays:
                 self.store.remove(key)
@@ -245,19 +259,31 @@ class SourceLake:
         return f"{self._source}/staged/{fingerprint}/{sqn:06}"
 
     def put_piece(self, key: str, file: Path) -> Piece:
-        return self._put(Piece(key, _crc32(file)), file)
-
-    def _put(self, piece: Piece, file: Path) -> Piece:
-        self.store.put(piece.key, file)
-        self._checksums[piece.key] = piece.checksum
+        piece = Piece(key, _crc32(file))
+        self._put({piece: file})
         return piece
+
+    def _put(self, files: Mapping[Piece, Path]) -> None:
+        self.store.put_many({piece.key: file for piece, file in files.items()})
+        self._checksums |= {piece.key: piece.checksum for piece in files}
 
     def put_staged(self, fingerprint: str, sqn: int, part: Part, file: Path) -> dict[str, int]:
         """Store a staged file, and return its entry for the manifest's `checksums`."""
-        checksum = _crc32(file)
-        name = f"{checksum:08x}.{part}"
-        self._put(Piece(f"{self.staged_folder(fingerprint, sqn)}/{name}.parquet", checksum), file)
-        return {name: checksum}
+        return self.put_staged_tables(fingerprint, {sqn: {part: file}})[sqn]
+
+    def put_staged_tables(
+        self, fingerprint: str, tables: Mapping[int, Mapping[Part, Path]]
+    ) -> dict[int, dict[str, int]]:
+        """Store the staged files of several deliveries, by number, and return each one's `checksums`."""
+        checksums: dict[int, dict[str, int]] = {sqn: {} for sqn in tables}
+        pieces = {}
+        for sqn, files in tables.items():
+            for part, file in files.items():
+                checksum = _crc32(file)
+                checksums[sqn][name := f"{checksum:08x}.{part}"] = checksum
+                pieces[Piece(f"{self.staged_folder(fingerprint, sqn)}/{name}.parquet", checksum)] = file
+        self._put(pieces)
+        return checksums
 
     def pieces(self, fingerprint: str, manifest: Manifest, part: Part) -> list[Piece]:
         """Return the files that make up a part of a staged table. Only `rows` may have several."""
@@ -275,14 +301,18 @@ class SourceLake:
         [file] = self.staged_files(fingerprint, manifest, part)
         return file
 
-    def discard_stray_pieces(self, fingerprint: str, manifest: Manifest) -> None:
+    def discard_stray_pieces(self, fingerprint: str, *manifests: Manifest) -> None:
         """Remove the files of tasks that were tried again, and of stagings that were cut short or have been redone."""
-        folder = self.staged_folder(fingerprint, manifest.sqn)
-        named = {f"{folder}/{name}.parquet" for name in manifest.staged[fingerprint].checksums}
-        in_use = {key for key in self._in_use if key.startswith(f"{folder}/")} - named
-        if in_use:
-            self._restaged[fingerprint, manifest.sqn] = manifest
-        self._discard_unnamed(folder, manifest, named | in_use)
+        folders = {self.staged_folder(fingerprint, manifest.sqn): manifest for manifest in manifests}
+        named = {
+            f"{folder}/{name}.parquet" for folder, m in folders.items() for name in m.staged[fingerprint].checksums
+        }
+        unnamed = self.store.versions(*folders).keys() - named
+        for folder, manifest in folders.items():
+            strays = {key for key in unnamed if key.startswith(f"{folder}/")}
+            if strays & self._in_use:
+                self._restaged[fingerprint, manifest.sqn] = manifest
+            self._discard(strays - self._in_use, manifest)
 
     def close(self) -> None:
         """Remove the files that were replaced by a new staging while a query could still read them."""

@@ -25,7 +25,7 @@ class Overlay(FolderStore):
         written = super().read(key)
         return self._real.read(key) if written is None else written
 
-    def write_many(self, writes: Sequence[Write]) -> list[str]:
+    def write_many(self, writes: Sequence[Write], *, in_order: bool = False) -> list[str]:
         """Store small files. No other process writes here, so there are no versions to check."""
         return super().write_many([Write(key, data) for key, data, _ in writes])
 

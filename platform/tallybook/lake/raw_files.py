@@ -6,7 +6,7 @@ The manifest names KEY throughout, so nothing that watches manifests sees a chan
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -53,9 +53,9 @@ class RawFiles:
         self._kept_bytes = 0
         self._in_use: list[str] = []
 
-    def put(self, key: str, file: Path) -> None:
-        self._store.put(key, file)
-        self._new.add(key)
+    def put_many(self, files: Mapping[str, Path]) -> None:
+        self._store.put_many(files)
+        self._new.update(files)
 
     def stored_key(self, key: str) -> str:
         """Return the key under which `local` has found the file."""

@@ -56,7 +56,9 @@ class S3Store:
                         raise
         raise write_conflict(key)
 
-    def write_many(self, writes: Sequence[Write]) -> list[str]:
+    def write_many(self, writes: Sequence[Write], *, in_order: bool = False) -> list[str]:
+        if in_order:
+            return [self.write(*write) for write in writes]
         return overlapped(lambda write: self.write(*write), writes)
 
     def put(self, key: str, file: Path) -> None:

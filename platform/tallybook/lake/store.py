@@ -37,8 +37,11 @@ class Store(Protocol):
         With `expecting`, it refuses unless the file is at that version ("" for no file), whoever else is writing.
         """
 
-    def write_many(self, writes: Sequence[Write]) -> list[str]:
-        """Store several small files, and return their versions. A crash or an error may leave any of them stored."""
+    def write_many(self, writes: Sequence[Write], *, in_order: bool = False) -> list[str]:
+        """Store several small files, and return their versions.
+
+        A crash or an error may leave any of them stored; with `in_order`, never one without all those before it.
+        """
 
     def put(self, key: str, file: Path) -> None:
         """Store a file from the scratch folder, which the store then owns."""

@@ -7,10 +7,11 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from tallybook.lake.layout import MARKER
-from tallybook.origins.base import CHUNK_BYTES, ChangingError, ListedFile, OriginError
+from tallybook.origins.base import ChangingError, ListedFile, OriginError
 from tallybook.origins.pattern import Pattern
 
 EPOCH = datetime.fromtimestamp(0, UTC)
+READ_BYTES = 1 << 20  # large enough to be worth handing to the thread that hashes it
 
 
 class FolderOrigin:
@@ -48,7 +49,7 @@ class FolderOrigin:
     def fetch(self, listed: ListedFile) -> Iterator[bytes]:
         try:
             with Path(listed.address).open("rb", buffering=0) as file:
-                while chunk := file.read(CHUNK_BYTES):
+                while chunk := file.read(READ_BYTES):
                     yield chunk
                 if _version(os.fstat(file.fileno())) != listed.version:
                     raise ChangingError(f"{listed.name} is still being written.")

@@ -63,28 +63,29 @@ class DeliveryLog:
             raise self.refusal
 
     def add(self, manifest: Manifest) -> Delivery:
+        return self.add_many([manifest])[0]
+
+    def add_many(self, manifests: Sequence[Manifest]) -> list[Delivery]:
+        """Add deliveries, which come in the order of their numbers. A crash may leave the first few added."""
         self.require_ownership()
-        self._write(manifest)
-        delivery = self.timeline.add(manifest)
-        self.unpublished.update(self.timeline.related(delivery))
-        return delivery
+        self._write_many(manifests)
+        deliveries = [self.timeline.add(manifest) for manifest in manifests]
+        self.unpublished.update(*map(self.timeline.related, deliveries))
+        return deliveries
 
     def save(self, manifest: Manifest) -> None:
-        self._write(manifest)
-        self.unpublished.update(self.timeline.update(self.timeline.by_sqn[manifest.sqn]))
+        self.save_many([manifest])
 
     def save_many(self, manifests: Sequence[Manifest]) -> None:
         """Save changes that do not depend on each other. A crash may leave any of them saved."""
-        if self._confirm_lock:
-            self._confirm_lock()
-        self._versions |= self.lake.write_manifests(manifests, self._versions)
+        self._write_many(manifests)
         for manifest in manifests:
             self.unpublished.update(self.timeline.update(self.timeline.by_sqn[manifest.sqn]))
 
-    def _write(self, manifest: Manifest) -> None:
+    def _write_many(self, manifests: Sequence[Manifest]) -> None:
         if self._confirm_lock:  # a lock can be lost with its connection, and nothing may be decided without it
             self._confirm_lock()
-        self._versions[manifest.sqn] = self.lake.write_manifest(manifest, self._versions.get(manifest.sqn, ""))
+        self._versions |= self.lake.write_manifests(manifests, self._versions)
 
     def admit(
         self, delivery: Delivery, overlapped: Iterable[Delivery] = (), *, accepted: Signature | None = None

@@ -3,7 +3,8 @@
 import hashlib
 import os
 import time
-from collections.abc import Collection, Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -18,9 +19,14 @@ from tallybook.model.manifest import Manifest
 from tallybook.model.timeline import Dating, Delivery, position_of
 from tallybook.origins import open_origin
 from tallybook.origins.base import CHUNK_BYTES, ChangingError, Known, ListedFile, ListingRequest, Origin, OriginError
+from tallybook.pipeline.copying import copy_and_hash
 from tallybook.pipeline.delivery_log import DeliveryLog
 from tallybook.pipeline.eraser import Eraser
 from tallybook.pipeline.places import Names, newest_by_name, record_places
+
+MAX_UNSTORED_FILES = 100
+MAX_UNSTORED_BYTES = 16 << 20
+MAX_UNSTORED_SECONDS = 1.0
 
 
 @dataclass
@@ -98,59 +104,96 @@ def fetch(
     names = Names(source, newest_by_name(manifests))
     fetched.names = {listed.name: names.of(listed) for listed in listing if only and listed.name in only}
     new = [a for a in arrivals(source, listing, manifests) if only is None or a.name in only or a.listed.name in only]
+    intake = _Intake(log, engine, origin, fetched.deliveries)
     for number, arrival in enumerate(new, 1):
         progress(f"fetching {arrival.name} ({number} of {len(new)})")
         try:
-            fetched.deliveries.extend(filter(None, [_land(log, engine, origin, arrival)]))
+            intake.take(arrival)
         except ChangingError as error:
             fetched.notes.append(f"{error} The next run looks at it again.")
         except OriginError as error:
             if not fetched.errors or str(error) != str(fetched.errors[-1]):  # one cause may stop a thousand files
                 fetched.errors.append(error)
+        except Exception:
+            intake.store()  # the files before it are not at fault
+            raise
+        if intake.is_due:
+            intake.store()
+    intake.store()
     return fetched
 
 
-def _land(log: DeliveryLog, engine: Engine, origin: Origin, arrival: Arrival) -> Delivery | None:
-    """Copy a file into the lake. Return its delivery, or None if the lake had these bytes already."""
-    listed, previous, started, now = arrival.listed, arrival.previous, time.monotonic(), datetime.now(UTC)
-    if previous and previous.origin_version == listed.version:
-        _confirm(log, previous, listed, now)
-        return None
-    copy, digest = engine.file(".raw"), hashlib.sha256()
-    with copy.open("wb") as file:
-        for chunk in origin.fetch(listed):
-            digest.update(chunk)
-            file.write(chunk)
-    if previous and previous.checksum == digest.hexdigest():
-        copy.unlink()
-        _confirm(log, previous, listed, now)
-        return None
-    manifest = Manifest(
-        sqn=len(log.timeline.by_sqn) + 1,
-        name=arrival.name,
-        size=copy.stat().st_size,
-        checksum=digest.hexdigest(),
-        place=listed.place,
-        checked_at=now,
-        origin_version=listed.version,
-        undated_as_of=arrival.undated_as_of,
-        completes=previous.sqn if previous and _completes(copy, previous) else None,
-    )
-    twins = [other for other in log.timeline.manifests if other.checksum == manifest.checksum]
-    if previous and previous.inherited and any(twin.name == manifest.name for twin in twins):
-        copy.unlink()  # the base has replaced this version, and a copy that is left here must not undo that
-        return None
-    if twins and all(twin.is_purged for twin in twins):  # purged bytes have come back, perhaps under another name
-        copy.unlink()
-        manifest.completes = None
-        manifest.add_event("purged")
-        return log.add(manifest)
-    return store_delivery(log, engine, manifest, copy, started)
+class _Intake:
+    """Copies files from an origin into the scratch folder, and from there into the lake, several at a time."""
+
+    def __init__(self, log: DeliveryLog, engine: Engine, origin: Origin, stored: list[Delivery]) -> None:
+        """Each new delivery is added to `stored`."""
+        self._log, self._engine, self._origin, self._stored = log, engine, origin, stored
+        self._copies: list[tuple[Manifest, Path]] = []  # those that are not in the lake yet
+        self._since = time.monotonic()
+        self._by_checksum: dict[str, list[Manifest]] = defaultdict(list)
+        for manifest in log.timeline.manifests:
+            self._by_checksum[manifest.checksum].append(manifest)
+
+    @property
+    def is_due(self) -> bool:
+        """Whether the copies should be stored now. A run that is killed has to fetch again those that are not."""
+        size, seconds = sum(manifest.size for manifest, _ in self._copies), time.monotonic() - self._since
+        return len(self._copies) >= MAX_UNSTORED_FILES or size >= MAX_UNSTORED_BYTES or seconds >= MAX_UNSTORED_SECONDS
+
+    def store(self) -> None:
+        copies, self._copies = self._copies, []
+        if copies:
+            self._stored += _store(self._log, copies, self._since)
+        self._since = time.monotonic()
+
+    def take(self, arrival: Arrival) -> None:
+        """Copy a file, and keep the copy for `store` unless the lake has these bytes already."""
+        log, listed, previous, now = self._log, arrival.listed, arrival.previous, datetime.now(UTC)
+        if previous and previous.origin_version == listed.version:
+            _confirm(log, previous, listed, now)
+            return
+        copy = self._engine.file(".raw")
+        checksum = copy_and_hash(self._origin.fetch(listed), copy, log.lake.store)
+        if previous and previous.checksum == checksum:
+            copy.unlink()
+            _confirm(log, previous, listed, now)
+            return
+        manifest = Manifest(
+            sqn=len(log.timeline.by_sqn) + len(self._copies) + 1,
+            name=arrival.name,
+            size=copy.stat().st_size,
+            checksum=checksum,
+            place=listed.place,
+            checked_at=now,
+            origin_version=listed.version,
+            undated_as_of=arrival.undated_as_of,
+            completes=previous.sqn if previous and _completes(copy, previous) else None,
+        )
+        twins = self._by_checksum[checksum]
+        if previous and previous.inherited and any(twin.name == manifest.name for twin in twins):
+            copy.unlink()  # the base has replaced this version, and a copy that is left here must not undo that
+            return
+        if twins and all(twin.is_purged for twin in twins):  # purged bytes have come back, perhaps under another name
+            copy.unlink()
+            manifest.completes = None
+            manifest.add_event("purged")
+            self.store()  # manifests are written in the order of their numbers
+            self._stored.append(log.add(manifest))
+        else:
+            self._copies.append((manifest, _without_erased_rows(log, self._engine, manifest, copy)))
+        twins.append(manifest)
 
 
-def store_delivery(log: DeliveryLog, engine: Engine, manifest: Manifest, copy: Path, started: float | None) -> Delivery:
+def store_delivery(log: DeliveryLog, engine: Engine, manifest: Manifest, copy: Path) -> Delivery:
     """Put a new delivery's bytes into the lake, without any erased rows, and then its manifest."""
-    log.require_ownership()
+    [delivery] = _store(log, [(manifest, _without_erased_rows(log, engine, manifest, copy))], None)
+    return delivery
+
+
+def _without_erased_rows(log: DeliveryLog, engine: Engine, manifest: Manifest, copy: Path) -> Path:
+    """Return the file to store for a new delivery."""
+    log.require_ownership()  # the eraser may write to the lake
     eraser = Eraser(log, engine, log.erasures)
     if eraser.is_due(manifest):
         (folder := engine.file(".arrived")).mkdir()
@@ -160,18 +203,31 @@ def store_delivery(log: DeliveryLog, engine: Engine, manifest: Manifest, copy: P
             copy = rewritten
         if manifest.redaction:
             manifest.redaction.is_staged = True  # nothing was ever made from the original
-    log.lake.put_raw(manifest, copy)
-    log.lake.store.release()
-    manifest.add_event("raw", None if started is None else time.monotonic() - started)
-    try:
-        delivery = log.add(manifest)  # the number is ours only once this has succeeded
-    except UnavailableError:
-        with suppress(TallybookError):  # if another process has taken the number, our copy is the stray one
-            log.lake.discard_stray_raw(log.lake.read_manifest(manifest.sqn))
-        raise
-    log.checked_raw_files.add(manifest.sqn)
-    log.lake.discard_stray_raw(manifest)
-    return delivery
+    return copy
+
+
+def _store(log: DeliveryLog, copies: Sequence[tuple[Manifest, Path]], started: float | None) -> list[Delivery]:
+    """Store new deliveries' bytes, all at once, and then their manifests in turn, so that no crash leaves a gap."""
+    lake, manifests, deliveries = log.lake, [manifest for manifest, _ in copies], []
+    lake.put_raw_files(copies)
+    lake.store.release()
+    seconds = None if started is None else (time.monotonic() - started) / len(copies)
+    for manifest in manifests:
+        manifest.add_event("raw", seconds)
+    # After a crash, the next run looks for stray files only under the last number. So those are removed in turn.
+    has_strays = bool(lake.stray_raw(manifests))
+    for step in [[manifest] for manifest in manifests] if has_strays else [manifests]:
+        try:
+            deliveries += log.add_many(step)  # the numbers are ours only once this has succeeded
+        except UnavailableError:
+            with suppress(TallybookError):  # where another process has taken a number, our copy is the stray one
+                for sqn in range(step[0].sqn, manifests[-1].sqn + 1):
+                    lake.discard_stray_raw(lake.read_manifest(sqn))
+            raise
+        if has_strays:
+            lake.discard_stray_raw(step[0])
+    log.checked_raw_files.update(manifest.sqn for manifest in manifests)
+    return deliveries
 
 
 def _completes(copy: Path, previous: Manifest) -> bool:

@@ -21,6 +21,7 @@ def purge_delivery(log: DeliveryLog, stager: Stager, delivery: Delivery) -> None
             manifest.staged = kept
             log.save(manifest)
     note_destruction(log.lake)
+    log.lake.discard_unrecorded_raw()
     if not delivery.manifest.is_purged:
         log.purge(delivery)
 

@@ -16,6 +16,8 @@ def finish_erasures(log: DeliveryLog, engine: Engine, stager: Stager, progress: 
     erasures = log.erasures
     if not erasures.records:
         return
+    if any(erasure.rows is None for erasure in erasures.records):
+        log.lake.discard_unrecorded_raw()
     _rewrite_raw_files(log, Eraser(log, engine, erasures), progress)
     _restage(log, stager)
     _count(log, erasures)

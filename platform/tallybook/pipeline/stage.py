@@ -1,8 +1,8 @@
 """The second step: keeps a staged table in the lake for each raw file."""
 
 import time
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property, partial
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 MAX_SCOPE_DIGESTS = 100
 PATCH_PARTS = ("added", "dropped")
+SMALL_BYTES = 1_000_000
 
 
 class Stager:
@@ -53,20 +54,47 @@ class Stager:
 
     def stage(self, delivery: Delivery) -> Staged:
         """Stage a delivery unless it has been. A file that could not be staged is tried again, once a run."""
+        return self.restage(delivery) if self._is_due(delivery) else self.summary(delivery)
+
+    def _is_due(self, delivery: Delivery) -> bool:
         staged = delivery.manifest.staged.get(self._fingerprint)
-        if staged is None or (staged.problem and delivery.sqn not in self._tried):
-            return self.restage(delivery)
-        return staged
+        return staged is None or (staged.problem is not None and delivery.sqn not in self._tried)
 
     def stage_many(self, deliveries: Sequence[Delivery]) -> None:
         """Stage those of the deliveries that have not been, so that `stage` finds each of them staged."""
-        for delivery in deliveries:
-            self.stage(delivery)
+        self.restage_many([delivery for delivery in deliveries if self._is_due(delivery)])
 
     def restage_many(self, deliveries: Sequence[Delivery]) -> None:
-        """Stage the raw files, whether or not that was done before."""
+        """Stage the raw files, whether or not that was done before. Small ones go first, many at a time.
+
+        The lake's local copies are released on the way, so the caller must not be using any.
+        """
+        is_plain = not self._source.wrangle and self._source.engine != "spark"
+        small = [d for d in deliveries if is_plain and d.manifest.size <= SMALL_BYTES and not d.is_import]
+        done = self._stage_together(small) if len(small) > 1 else set()
         for delivery in deliveries:
-            self.restage(delivery)
+            if delivery.sqn not in done:
+                self._log.lake.store.release()
+                self.restage(delivery)
+
+    def _stage_together(self, deliveries: Sequence[Delivery]) -> set[int]:
+        """Stage those small files that can share their queries, and return their numbers."""
+        from tallybook.staging.small_files import RawFile, stage_together
+
+        def raw_files() -> Iterator[RawFile]:
+            for delivery in deliveries:
+                self._progress(f"staging {delivery.name}")
+                with suppress(StoreError):  # staging it by itself reports a lost or damaged file
+                    yield RawFile(delivery.sqn, self._log.raw_file(delivery), _config_of(delivery, self._source))
+
+        by_sqn, done, started = {delivery.sqn: delivery for delivery in deliveries}, set[int](), time.monotonic()
+        for results in stage_together(self._engine, raw_files()):
+            for sqn, (staged, _) in results.items():
+                _counting_erased(staged, by_sqn[sqn], self._source)
+            self._keep({by_sqn[sqn]: result for sqn, result in results.items()}, started)
+            self._log.lake.store.release()
+            done, started = done | results.keys(), time.monotonic()
+        return done
 
     def summary(self, delivery: Delivery) -> Staged:
         """Return what staging found in a delivery, which must have been staged."""
@@ -90,9 +118,7 @@ class Stager:
             from tallybook.staging.imported import stage_import
 
             return stage_import(self._engine, source, raw, delivery.sqn, imported)
-        source = for_delivery(source, delivery)
-        if source.delivery and (as_of := _erased_as_of(delivery, source)):
-            source = source.but(as_of=type(source.as_of)(), delivery=replace(source.delivery, as_of=as_of))
+        source = _config_of(delivery, source)
         if not source.wrangle:
             return stage_file(self._engine, source, raw, delivery.sqn, base)
         if delivery.manifest.unsearchable and (selectors := selectors_of(source, self._log.erasures)):
@@ -181,35 +207,45 @@ class Stager:
 
     def restage(self, delivery: Delivery) -> Staged:
         """Stage the raw file, whether or not that was done before."""
-        log, manifest, started = self._log, delivery.manifest, time.monotonic()
+        started, earlier = time.monotonic(), delivery.manifest.staged.get(self._fingerprint)
         self._progress(f"staging {delivery.name}")
-        earlier = manifest.staged.get(self._fingerprint)
         staged, files = self._make(delivery, earlier)
         self._tried.add(delivery.sqn)
         if staged.problem and earlier and not earlier.problem:
             raise StoreError(f"{delivery.name} was staged before, but cannot be now: {staged.problem.reason}")
-        for part, file in files.items():
-            staged.checksums |= log.lake.put_staged(self._fingerprint, delivery.sqn, part, file)
-        if (
-            self._source.scope
-            and not staged.problem
-            and not delivery.is_import
-            and kind_of(self._source, delivery.name).is_snapshot
-        ):
+        self._keep({delivery: (staged, files)}, started)
+        return staged
+
+    def _keep(self, results: Mapping[Delivery, tuple[Staged, dict[Part, Path]]], started: float) -> None:
+        """Store staged files in the lake, and then the manifests that name them."""
+        log, fingerprint = self._log, self._fingerprint
+        checksums = log.lake.put_staged_tables(fingerprint, {d.sqn: files for d, (_, files) in results.items()})
+        for delivery, (staged, _) in results.items():
+            staged.checksums |= checksums[delivery.sqn]
+            if not staged.problem:
+                self._note_coverage(delivery, staged)
+        seconds, changed = (time.monotonic() - started) / len(results), []
+        for delivery, (staged, _) in results.items():
+            manifest = delivery.manifest
+            if staged != (earlier := manifest.staged.get(fingerprint)):
+                manifest.staged[fingerprint] = staged
+                if not staged.problem and (earlier is None or earlier.problem):
+                    manifest.add_event("staged", seconds, counts=staged.counts())
+                changed.append(manifest)
+        if changed:
+            log.save_many(changed)
+        for delivery in results if self._source.wrangle else ():
+            log.lake.discard_chunks(fingerprint, delivery.sqn)
+        log.lake.discard_stray_pieces(fingerprint, *(delivery.manifest for delivery in results))
+
+    def _note_coverage(self, delivery: Delivery, staged: Staged) -> None:
+        """Add to a summary the delivery's scope and the names of its parts, if the source has those."""
+        if self._source.scope and not delivery.is_import and kind_of(self._source, delivery.name).is_snapshot:
             self._stage_scope(delivery, staged)
-        if self._source.parts and not staged.problem:
+        if self._source.parts:
             from tallybook.formats.multipart import part_names
 
-            staged.parts = by_stem(part_names(log.raw_file(delivery)))
-        if staged != earlier:
-            manifest.staged[self._fingerprint] = staged
-            if not staged.problem and (earlier is None or earlier.problem):
-                manifest.add_event("staged", time.monotonic() - started, counts=staged.counts())
-            log.save(manifest)
-        if self._source.wrangle:
-            log.lake.discard_chunks(self._fingerprint, delivery.sqn)
-        log.lake.discard_stray_pieces(self._fingerprint, manifest)
-        return staged
+            staged.parts = by_stem(part_names(self._log.raw_file(delivery)))
 
     def _stage_scope(self, delivery: Delivery, staged: Staged) -> None:
         """Store the part of the table that a snapshot covers, beside its rows."""
@@ -241,6 +277,14 @@ class Stager:
             staged = self.comparer.stage(delivery, self._log.raw_file(delivery))
             return _counting_erased(staged, delivery, self._source), {}
         return self.read_raw(delivery, self._source, self._base_for(delivery), commit_chunks=True)
+
+
+def _config_of(delivery: Delivery, source: Source) -> Source:
+    """Return the config by which a delivery's stored file is read."""
+    source = for_delivery(source, delivery)
+    if source.delivery and (as_of := _erased_as_of(delivery, source)):
+        return source.but(as_of=type(source.as_of)(), delivery=replace(source.delivery, as_of=as_of))
+    return source
 
 
 def _erased_as_of(delivery: Delivery, source: Source) -> datetime | None:

@@ -39,7 +39,7 @@ def take_over(log: DeliveryLog, engine: Engine, file: Path, headers: tuple[str, 
         undated_as_of=as_of,
         imported=imported,
     )
-    return store_delivery(log, engine, manifest, copy, None)
+    return store_delivery(log, engine, manifest, copy)
 
 
 def _examine(

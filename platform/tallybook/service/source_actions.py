@@ -115,10 +115,9 @@ def rebuild(project: Project, source: Source, confirmed: bool = False, progress:
     with acting(project, source, progress, trust_ledger=False) as (source_run, outcome):
         source_run.publisher.entries.clear()
         is_staged_anew = source_run.adopt_config(confirmed=confirmed)
-        for delivery in [] if is_staged_anew else source_run.log.timeline.by_sqn.values():
-            if source.fingerprint in delivery.manifest.staged:
-                source_run.stores.lake.release()
-                source_run.planner.stager.restage(delivery)
+        if not is_staged_anew:
+            deliveries = source_run.log.timeline.by_sqn.values()
+            source_run.planner.stager.restage_many([d for d in deliveries if source.fingerprint in d.manifest.staged])
         source_run.catch_up(anew=True)
         source_run.load()
         outcome.notes.append("The history was made again from the raw files.")

@@ -165,7 +165,7 @@ class Staging:
     def _filter(self, task: Task, number: int, rows: str) -> _Bucket:
         rules = Cells(self.source, Table(), Match()).rules  # for their columns, which no file changes
         found = steps.sort_rows(task.engine, self.source, rules, task.engine.write(f"FROM {rows}")[0])
-        refused = task.put_temporary(f"FROM {found.refused}") if task.engine.count(found.refused) else None
+        refused = task.put_temporary(f"FROM {found.refused}") if found.refused else None
         scope = task.put(task.place.work, "filtered_scope", found.filtered_scope) if found.filtered_scope else None
         counts = found.kept, found.duplicates, found.filtered, found.filtered_deletes
         return _Bucket(number, task.put(self.folder, "rows", found.file), *counts, refused, scope)

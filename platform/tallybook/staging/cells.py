@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -68,9 +69,12 @@ class Cells:
         inputs = [name for name in self._columns_read if name.startswith(INPUT)]
         self._inputs = {name: f"_tb_input{n}" for n, name in enumerate(inputs)}
         self._inputs_from_end = {name: f"{cell}_from_end" for name, cell in self._inputs.items()}
-        self.rules = list(self._rules())
         self.wanted = match.wanted
         self.rows_read = 0
+
+    @cached_property
+    def rules(self) -> list[Rule]:
+        return list(self._rules())
 
     @contextmanager
     def stream(self, engine: Engine, batches: Iterable[Batch], *, under_each_key: bool = False) -> Iterator[str]:

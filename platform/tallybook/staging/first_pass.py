@@ -13,7 +13,7 @@ from tallybook.config.table_spec import TableSpec
 from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError
-from tallybook.formats.base import Table
+from tallybook.formats.base import Batch, Table, texts_in
 from tallybook.formats.change_codes import has_codes
 from tallybook.formats.header import CHANGE, Match
 from tallybook.model.dating import date_in
@@ -34,14 +34,18 @@ class FirstPass:
         return bool(source.as_of.column) or has_codes(source)
 
     @classmethod
-    def over(cls, engine: Engine, source: TableSpec, table: Table, match: Match) -> "FirstPass":
+    def over(
+        cls, engine: Engine, source: TableSpec, table: Table, match: Match, batches: Sequence[Batch] = ()
+    ) -> "FirstPass":
+        """`batches` are all of the table's, if the caller has read them already."""
         texts: set[str] = set()
         for text in table.as_of_texts(source) if source.as_of.column else ():
             texts.add(text)
             if len(texts) > MAX_SPELLINGS:
                 break
         moments = frozenset(_moment(engine, source, match, text) for text in texts if text)
-        is_empty = has_codes(source) and not match.problem() and not any(table.texts_of(CHANGE, match))
+        changes = texts_in(batches, match.places(CHANGE)) if batches else table.texts_of(CHANGE, match)
+        is_empty = has_codes(source) and not match.problem() and not any(changes)
         return cls(moments | {None} if len(texts) > MAX_SPELLINGS else moments, is_empty)
 
     @classmethod

@@ -31,8 +31,9 @@ class Sorted:
     duplicates: int
     filtered: int
     filtered_deletes: int
-    refused: str  # a table of the rejected rows' numbers, with the rule that each broke
-    filtered_scope: Path | None  # in a snapshot with a scope, the scope values of the good rows that are filtered
+    refused: str | None  # a table of the rejected rows' numbers, with the rule that each broke, if there are any
+    filtered_scope: Path | None = None  # in a snapshot with a scope, the scope values of the filtered good rows
+    duplicate_rows: str | None = None  # a FROM item with the duplicates' numbers
 
 
 def shaped(source: TableSpec, table: Table) -> Table:
@@ -76,11 +77,18 @@ def note_ending(staged: Staged, table: Table) -> None:
 
 
 def type_rows(
-    engine: Engine, source: TableSpec, cells: Cells, sqn: int, batches: Iterable[Batch], *, with_digest: bool = False
+    engine: Engine,
+    source: TableSpec,
+    cells: Cells,
+    sqn: int | str,
+    batches: Iterable[Batch],
+    *,
+    with_digest: bool = False,
 ) -> Path:
     """Write every row, typed, to a Parquet file. `_tb_broken` is the index of the first rule that a row breaks.
 
     Where rows compete for a key, a ragged row is there once for each key that it may have.
+    For the rows of several deliveries, `sqn` is SQL over `_tb_row`.
     """
     competes = kind_of(source).is_delta or source.winner is not None
     broken = case(*((rule.broken, str(index)) for index, rule in enumerate(cells.rules)))
@@ -99,6 +107,13 @@ def _may_filter(source: TableSpec) -> bool:
     return bool(source.where or (source.change_column and kind_of(source).is_snapshot))
 
 
+def is_left_out(source: TableSpec) -> str:
+    """Return SQL that is true in a typed row which counts as filtered."""
+    if not _may_filter(source):
+        return "FALSE"
+    return "_tb_filtered AND _tb_broken IS NOT NULL" if kind_of(source).is_delta else "_tb_filtered"
+
+
 def _filtered_as_deletes(source: TableSpec, typed: str) -> str:
     """In a delta, a filtered row that has a key says that the key is gone. One without a key stays broken."""
     has_key = " AND ".join(f"CAST({sql.name(name)} AS VARCHAR) <> ''" for name in source.key)
@@ -114,30 +129,32 @@ def sort_rows(engine: Engine, source: TableSpec, rules: list[Rule], typed_file: 
 
     `typed_file` must hold all the rows of each of its keys. It is either returned or deleted.
     """
-    typed, duplicates, filtered, scope = sql.parquet(typed_file), 0, 0, None
+    typed, filtered, scope, duplicate_rows = sql.parquet(typed_file), 0, None, None
     if _may_filter(source):
-        is_left_out = "_tb_filtered AND _tb_broken IS NOT NULL" if kind_of(source).is_delta else "_tb_filtered"
-        filtered = engine.count(f"{typed} WHERE {is_left_out}")
+        filtered = engine.count(f"{typed} WHERE {is_left_out(source)}")
         if filtered and source.scope and scope_is_in_rows(source) and kind_of(source).is_snapshot:
             # A delete needs only its key, so its empty cells say nothing of the scope.
             is_stated = " AND ".join(f"{sql.name(name)} IS NOT NULL" for name in source.scope.names)
             good = f"{typed} WHERE _tb_filtered AND _tb_broken IS NULL AND (NOT _tb_deletes OR {is_stated})"
             scope, _ = engine.write(f"SELECT DISTINCT {sql.names(source.scope.names)} FROM {good}")
-        typed = f"(FROM {typed} WHERE NOT ({is_left_out}))"
+        typed = f"(FROM {typed} WHERE NOT ({is_left_out(source)}))"
     refusing = f"SELECT DISTINCT _tb_row, _tb_broken FROM {typed} WHERE _tb_broken IS NOT NULL"
     keeping = f"SELECT * FROM {typed} WHERE _tb_broken IS NULL"
     if losers := losing_rows(engine, source, typed, rules):
-        duplicates = engine.count(f"{losers} WHERE _tb_broken IS NULL")
+        duplicate_rows = f"{losers} WHERE _tb_broken IS NULL"
         refusing += f" UNION ALL SELECT _tb_row, _tb_broken FROM {losers} WHERE _tb_broken IS NOT NULL"
         keeping += f" AND _tb_row NOT IN (SELECT _tb_row FROM {losers})"
     refused = engine.table(refusing)
-    if losers or filtered or engine.count(refused):
+    duplicates, rejected = engine.count(duplicate_rows) if duplicate_rows else 0, engine.count(refused)
+    if losers or filtered or rejected:
         file, kept = engine.write(keeping)
         typed_file.unlink()
     else:
         file, kept = typed_file, engine.count(typed)
     filtered_deletes = engine.count(f"{sql.parquet(file)} WHERE _tb_filtered") if source.where else 0
-    return Sorted(file, kept, duplicates, filtered, filtered_deletes, refused, scope)
+    return Sorted(
+        file, kept, duplicates, filtered, filtered_deletes, refused if rejected else None, scope, duplicate_rows
+    )
 
 
 def require_all_counted(staged: Staged) -> None:

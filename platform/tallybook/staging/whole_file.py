@@ -1,6 +1,7 @@
 """Stages one raw file."""
 
 import hashlib
+from collections import deque
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -49,7 +50,7 @@ def stage_file(
                 dialect = table.dialect + (repr(from_name) if (from_name := name_cells(source)) else "")
                 staged.dialect = hashlib.sha256(dialect.encode()).hexdigest()
             with engine.scope():
-                files = _Staging(engine, source, table, match, sqn, staged).run(base)
+                files = Staging(engine, source, table, match, sqn, staged).run(base)
     except UnreadableError as error:
         return steps.unreadable(error, first_pass.as_of), {}
     finally:
@@ -58,7 +59,7 @@ def stage_file(
     return staged, files
 
 
-class _Staging:
+class Staging:
     """Sorts the rows into kept, filtered, duplicate and rejected ones, and counts each kind where it ends up."""
 
     def __init__(self, engine: Engine, source: Source, table: Table, match: Match, sqn: int, staged: Staged) -> None:
@@ -77,8 +78,17 @@ class _Staging:
         else:
             kept, refused = self._whole()
             needs_survey = False
+        return self._finish(kept, refused, needs_survey=needs_survey)
+
+    def finish_sorted(self, batches: Iterable[Batch], found: steps.Sorted) -> Files:
+        """Finish staging a file whose batches the caller has counted, typed and sorted among other files' rows."""
+        deque(self._survey.watching_dates(batches), maxlen=0)
+        return self._finish(sql.parquet(found.file), self._record("rows", found), needs_survey=False)
+
+    def _finish(self, kept: str, refused: str | None, *, needs_survey: bool) -> Files:
+        staged = self._staged
         passed_over = passed_over_keys(self._engine, self._source, self._cells, self._table)
-        rejected = self._write_rejects(refused) if self._engine.count(refused) else None
+        rejected = self._write_rejects(refused) if refused else None
         if keys := " UNION ALL ".join(f"FROM {found}" for found in (passed_over, rejected) if found):
             self._files["protected_keys"], staged.protected_keys = self._engine.write(
                 keys_to_protect(self._source, f"({keys})", kept)
@@ -96,13 +106,13 @@ class _Staging:
         is_too_late = too_late(self._source)
         return not (is_too_late and self._engine.count(f"{base.scan()} WHERE {is_too_late}"))
 
-    def _whole(self) -> tuple[str, str]:
+    def _whole(self) -> tuple[str, str | None]:
         typed = self._type(self._table.batches(self._cells.wanted))
         self._staged.rows = self._cells.rows_read
         refused = self._keep_good("rows", typed)
         return sql.parquet(self._files["rows"]), refused
 
-    def _as_patch(self, overlap: patches.Overlap) -> tuple[str, str]:
+    def _as_patch(self, overlap: patches.Overlap) -> tuple[str, str | None]:
         engine, files, staged, carried = self._engine, self._files, self._staged, overlap.paired
         typed = self._type(overlap.unpaired_batches(self._table, self._cells.wanted))
         staged.rows = overlap.rows
@@ -124,8 +134,11 @@ class _Staging:
         batches, with_digest = self._survey.watching_dates(batches), bool(self._staged.dialect)
         return steps.type_rows(self._engine, self._source, self._cells, self._sqn, batches, with_digest=with_digest)
 
-    def _keep_good(self, part: Part, typed_file: Path) -> str:
-        staged, found = self._staged, steps.sort_rows(self._engine, self._source, self._cells.rules, typed_file)
+    def _keep_good(self, part: Part, typed_file: Path) -> str | None:
+        return self._record(part, steps.sort_rows(self._engine, self._source, self._cells.rules, typed_file))
+
+    def _record(self, part: Part, found: steps.Sorted) -> str | None:
+        staged = self._staged
         self._files[part], staged.kept, staged.duplicates = found.file, found.kept, found.duplicates
         staged.filtered, staged.filtered_deletes = found.filtered, found.filtered_deletes
         if found.filtered_scope:

@@ -1,0 +1,112 @@
+"""New files reach the lake several at a time, and a large one is hashed and flushed while it is copied."""
+
+import hashlib
+import random
+from pathlib import Path
+
+import pytest
+
+from support.site import ids
+from tallybook.errors import ConfigError, UnavailableError
+from tallybook.lake import folder
+from tallybook.lake.layout import SourceLake
+from tallybook.origins.folder import FolderOrigin
+from tallybook.pipeline import copying, fetch
+
+
+def raw_numbers(site):
+    return sorted(int(key.split("/")[2]) for key in site.stores.lake_keys() if "/raw/" in key)
+
+
+def test_a_file_is_durable_before_a_manifest_names_it_and_new_manifests_leave_no_gap(embedded, monkeypatch):
+    flushed, unflushed_entries, manifests = set(), set(), []
+    real_flush, real_replace = folder._flush, Path.replace
+
+    def flush(path):
+        real_flush(path)
+        flushed.add(path)
+        unflushed_entries.discard(path)
+
+    def replace(file, target):
+        assert file in flushed
+        if target.parent.name == "manifests":
+            assert unflushed_entries <= ({target.parent} if target.exists() else set())
+            manifests.append(int(target.stem))
+        if target.parent.name == "manifests" or "raw" in target.parts or "staged" in target.parts:
+            unflushed_entries.update({target.parent, *(set(target.parents[:2]) - flushed)})
+        return real_replace(file, target)
+
+    monkeypatch.setattr(fetch, "MAX_UNSTORED_FILES", 5)
+    embedded.day(1, ids(1, 1))
+    monkeypatch.setattr(folder, "_flush", flush)
+    monkeypatch.setattr(Path, "replace", replace)
+    embedded.run()
+    manifests.clear()
+    for day in range(2, 9):
+        embedded.day(day, ids(1, day))
+    embedded.run()
+    assert manifests[:7] == list(range(2, 9)) and not unflushed_entries
+
+
+def test_the_files_before_a_fault_are_stored(embedded, monkeypatch):
+    real = FolderOrigin.fetch
+
+    def failing(origin, listed):
+        if "03" in listed.name:
+            raise ConfigError("The login has expired.")
+        return real(origin, listed)
+
+    for day in 1, 2, 3:
+        embedded.day(day, ids(1, day))
+    monkeypatch.setattr(FolderOrigin, "fetch", failing)
+    assert "The login has expired" in embedded.cli("run", code=None).output
+    assert raw_numbers(embedded) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("command", "left"),
+    [(["erase", "t", "--key", "1", "--confirm"], [1]), (["purge", "t", "t_2024-01-01.csv", "--confirm"], [])],
+)
+def test_copies_that_never_got_their_manifests_do_not_keep_destroyed_rows(site, monkeypatch, command, left):
+    site.settings(retries={"count": 0})
+    site.day(1, ids(1, 2))
+    site.run()
+    names = [site.day(day, ids(1, day + 1)) for day in (2, 3, 4)]
+
+    def outage(*_):
+        raise UnavailableError("The lake is away.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(SourceLake, "write_manifests", outage)
+        site.run(code=1)
+    assert raw_numbers(site) == [1, 2, 3, 4]
+    for name in names:
+        (site.root / "inbox" / name).unlink()
+    site.cli(*command)
+    assert raw_numbers(site) == left
+
+
+@pytest.fixture
+def chunks(monkeypatch):
+    """The bytes of a file that counts as large."""
+    monkeypatch.setattr(copying, "MAX_BYTES_IN_TURN", 10_000)
+    monkeypatch.setattr(copying, "FLUSH_BYTES", 50_000)
+    chance = random.Random(1)
+    return [chance.randbytes(chance.randrange(1, 9_000)) for _ in range(100)]
+
+
+def test_a_large_file_is_copied_and_hashed_in_order(tmp_path, chunks):
+    checksum = copying.copy_and_hash(chunks, copy := tmp_path / "copy", folder.FolderStore("lake", tmp_path))
+    assert (copy.read_bytes(), checksum) == (b"".join(chunks), hashlib.sha256(b"".join(chunks)).hexdigest())
+
+
+def test_a_flush_that_fails_in_the_background_fails_the_copy(tmp_path, chunks, monkeypatch):
+    errors = [OSError("The disk has failed.")]
+
+    def flush(path):
+        if errors:
+            raise errors.pop()
+
+    monkeypatch.setattr(folder, "_flush", flush)
+    with pytest.raises(OSError, match="The disk has failed"):
+        copying.copy_and_hash(chunks, tmp_path / "copy", folder.FolderStore("lake", tmp_path))
