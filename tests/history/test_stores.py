@@ -208,10 +208,15 @@ def test_verify_finds_tampering_and_rebuild_mends_it(small, store, statement, fi
 
 def test_the_migrations_give_the_ledger_that_a_first_run_makes(site):
     def shape(ledger):
-        with ledger.transaction() as db:
-            schema = db.get_execution_options()["schema_translate_map"]["metadata"]
-            found = sa.inspect(db).get_multi_columns(schema, [*(t.name for t in tables.metadata.tables.values())])
-            return {table: [(c["name"], str(c["type"]), c["nullable"]) for c in found[table]] for table in found}
+        db = ledger.database
+        found = sa.inspect(sa.create_engine(f"{db.DIALECT}://", creator=db.connect, poolclass=sa.NullPool))
+        return {
+            table.name: (
+                [(c["name"], repr(c["type"]), c["nullable"]) for c in found.get_columns(table.name, db.SCHEMA)],
+                found.get_pk_constraint(table.name, db.SCHEMA)["constrained_columns"],
+            )
+            for table in tables.ALL
+        }
 
     with Project(site.root).ledger() as ledger:
         ledger.prepare()

@@ -2,25 +2,22 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from pathlib import Path
-from typing import Any
-
-import sqlalchemy as sa
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 from tallybook.config.source import Source
-from tallybook.errors import StoreError, TallybookError
+from tallybook.errors import StoreError
 from tallybook.ledger import tables
+from tallybook.ledger.database import Database, Row
 from tallybook.ledger.entry import Entry
 from tallybook.model.manifest import Manifest
 
 WHOLE_LEDGER = "the ledger"  # a lock's name that no source can have
 SOURCE_COLUMNS = (
-    tables.source.c.name,
-    tables.source_attribute.c.source,
-    tables.delivery.c.source,
-    tables.delivery_status.c.source,
+    (tables.source, "name"),
+    (tables.source_attribute, "source"),
+    (tables.delivery, "source"),
+    (tables.delivery_status, "source"),
 )
 
 
@@ -29,7 +26,7 @@ def lock_label(name: str) -> str:
     return "The ledger" if name == WHOLE_LEDGER else f"The source {name}"
 
 
-def status_rows(source: str, manifest: Manifest) -> list[dict[str, Any]]:
+def status_rows(source: str, manifest: Manifest) -> list[Row]:
     """Return a delivery's rows for `metadata.delivery_status`."""
     reached = (event for event in manifest.events if event.step not in ("admitted", "pending"))
     return [
@@ -43,17 +40,13 @@ def status_rows(source: str, manifest: Manifest) -> list[dict[str, Any]]:
 class Ledger(ABC):
     """The ledger's tables. A ledger that does not exist yet reads as empty, and `prepare` creates it."""
 
-    def __init__(self, database: sa.Engine, schema: str | None) -> None:
-        self._database = database.execution_options(schema_translate_map={tables.SCHEMA: schema})
-        self._schema = schema
+    def __init__(self, database: Database) -> None:
+        self.database = database
         self._ready = False
 
     @abstractmethod
     def lock(self, name: str) -> AbstractContextManager[None]:
         """Lock a source against every other process that uses this ledger. Raise BusyError if the wait runs out."""
-
-    @abstractmethod
-    def _explain(self, error: sa.exc.DBAPIError) -> TallybookError: ...
 
     def confirm_locks(self) -> None:  # noqa: B027
         """Raise if a lock that this process took may have been lost."""
@@ -62,15 +55,7 @@ class Ledger(ABC):
         return True
 
     def close(self) -> None:
-        self._database.dispose()
-
-    @contextmanager
-    def transaction(self) -> Iterator[sa.Connection]:
-        try:
-            with self._database.begin() as connection:
-                yield connection
-        except sa.exc.DBAPIError as error:
-            raise self._explain(error) from error
+        self.database.close()
 
     def prepare(self) -> None:
         """Make the ledger, or bring an older one up to date."""
@@ -91,10 +76,10 @@ class Ledger(ABC):
     def _revision(self) -> str | None:
         if not self._may_exist():
             return None
-        with self.transaction() as db:
-            if not sa.inspect(db).has_table(tables.VERSION_TABLE, self._schema):
-                return None
-            revision: str | None = db.scalar(sa.select(tables.version))
+        db = self.database
+        with db.transaction():
+            found = db.select(tables.version, {}) if db.has_table(tables.version) else []
+        revision: str | None = found[0]["version_num"] if found else None
         if revision and (revision > tables.REVISION or len(revision) != len(tables.REVISION)):
             raise StoreError(
                 f"The ledger has format version {revision}, which is newer than this Tallybook's "
@@ -109,26 +94,22 @@ class Ledger(ABC):
             self.upgrade()
 
     def _create(self) -> None:
-        """Create the current tables directly. Importing Alembic would add a tenth to a large first load."""
-        with self.transaction() as db:
-            tables.metadata.create_all(db)
-            tables.version.create(db, checkfirst=True)
-            db.execute(sa.insert(tables.version).values(version_num=tables.REVISION))
+        """Create the current tables directly, which is much quicker than importing Alembic."""
+        with self.database.transaction():
+            for table in *tables.ALL, tables.version:
+                self.database.create(table)
+            self.database.insert(tables.version, [{"version_num": tables.REVISION}])
 
     def upgrade(self) -> None:
-        from alembic import command, config
+        from tallybook.ledger.migrating import migrate
 
-        with self.transaction() as db:
-            settings = config.Config(attributes={"connection": db, "schema": self._schema})
-            settings.set_main_option("script_location", str(Path(__file__).parent / "migrations").replace("%", "%%"))
-            command.upgrade(settings, "head")
+        migrate(self.database)
 
-    def read(self, table: sa.Table, **equal: str) -> list[dict[str, Any]]:
+    def read(self, table: tables.Table, **equal: str) -> list[Row]:
         if not self.exists():
             return []
-        with self.transaction() as db:
-            found = db.execute(sa.select(table).filter_by(**equal).order_by(*table.primary_key))
-            return [dict(row) for row in found.mappings()]
+        with self.database.transaction():
+            return self.database.select(table, equal)
 
     def entries(self, source: str) -> list[Entry]:
         """Return a source's deliveries in order of arrival."""
@@ -139,10 +120,10 @@ class Ledger(ABC):
         """Return, for each source that has deliveries, a value that changes whenever one of them does."""
         if not self.exists():
             return {}
-        row = tables.delivery.c
-        states = sa.func.aggregate_strings(row.status + row.manifest_version, " ")
-        with self.transaction() as db:
-            return {name: hash(text) for name, text in db.execute(sa.select(row.source, states).group_by(row.source))}
+        db = self.database
+        states = f"SELECT source, {db.CONCATENATE}(status || manifest_version, ' ') FROM {db.name_of(tables.delivery)}"
+        with db.transaction():
+            return {name: hash(text) for name, text in db.execute(f"{states} GROUP BY source")}
 
     def digests(self) -> dict[str, str]:
         """Return, for each source, the digest of the config that its deliveries were last judged under."""
@@ -150,12 +131,12 @@ class Ledger(ABC):
 
     def publish(self, source: str, entries: Sequence[Entry]) -> None:
         steps = [step for entry in entries for step in status_rows(source, entry.read_manifest())]
-        with self.transaction() as db:
-            for table in tables.delivery, tables.delivery_status:
-                old = sa.delete(table).filter_by(source=source, delivery_sqn=sa.bindparam("sqn"))
-                db.execute(old, [{"sqn": entry.delivery_sqn} for entry in entries])
-            db.execute(sa.insert(tables.delivery), [{"source": source, **vars(entry)} for entry in entries])
-            db.execute(sa.insert(tables.delivery_status), steps)
+        keys, db = [{"source": source, "delivery_sqn": entry.delivery_sqn} for entry in entries], self.database
+        with db.transaction():
+            db.delete(tables.delivery, *keys)
+            db.delete(tables.delivery_status, *keys)
+            db.insert(tables.delivery, [{"source": source, **vars(entry)} for entry in entries])
+            db.insert(tables.delivery_status, steps)
 
     def describe(self, source: Source) -> None:
         """Fill the static tables from a config."""
@@ -175,34 +156,37 @@ class Ledger(ABC):
             | {"source_names": json.dumps(column.from_ or [name], ensure_ascii=False)}
             for position, (name, column) in enumerate(source.columns.items(), 1)
         ]
-        with self.lock(WHOLE_LEDGER), self.transaction() as db:
-            db.execute(sa.delete(tables.source).filter_by(name=source.name))
-            db.execute(sa.delete(tables.source_attribute).filter_by(source=source.name))
-            db.execute(sa.insert(tables.source), [row])
-            db.execute(sa.insert(tables.source_attribute), attributes)
+        db = self.database
+        with self.lock(WHOLE_LEDGER), db.transaction():
+            db.delete(tables.source, {"name": source.name})
+            db.delete(tables.source_attribute, {"source": source.name})
+            db.insert(tables.source, [row])
+            db.insert(tables.source_attribute, attributes)
             _list_attributes(db)
 
     def sources(self) -> set[str]:
         """Return the name of every source that has a row in the ledger."""
         if not self.exists():
             return set()
-        with self.transaction() as db:
-            return set(db.scalars(sa.union(*map(sa.select, SOURCE_COLUMNS))))
+        db = self.database
+        names = " UNION ".join(f"SELECT {column} FROM {db.name_of(table)}" for table, column in SOURCE_COLUMNS)
+        with db.transaction():
+            return {name for (name,) in db.execute(names)}
 
     def rename(self, old: str, new: str) -> None:
-        with self.transaction() as db:
-            for column in SOURCE_COLUMNS:
-                db.execute(sa.update(column.table).where(column == old).values({column.name: new}))
+        with self.database.transaction():
+            for table, column in SOURCE_COLUMNS:
+                self.database.update(table, column, old, new)
 
     def remove(self, source: str) -> None:
-        with self.lock(WHOLE_LEDGER), self.transaction() as db:
-            for column in SOURCE_COLUMNS:
-                db.execute(sa.delete(column.table).where(column == source))
-            _list_attributes(db)
+        with self.lock(WHOLE_LEDGER), self.database.transaction():
+            for table, column in SOURCE_COLUMNS:
+                self.database.delete(table, {column: source})
+            _list_attributes(self.database)
 
 
-def _list_attributes(db: sa.Connection) -> None:
+def _list_attributes(db: Database) -> None:
     """Fill `metadata.attribute` with the attributes that any source has."""
-    in_use = sa.select(*tables.source_attribute.c["attribute", "type"]).distinct()
-    db.execute(sa.delete(tables.attribute))
-    db.execute(sa.insert(tables.attribute).from_select(["name", "type"], in_use))
+    in_use = f"SELECT DISTINCT attribute, type FROM {db.name_of(tables.source_attribute)}"
+    db.delete(tables.attribute, {})
+    db.execute(f"INSERT INTO {db.name_of(tables.attribute)} (name, type) {in_use}")

@@ -6,34 +6,28 @@ from pathlib import Path
 from typing import Any
 
 import psycopg
-import sqlalchemy as sa
 
 from tallybook.core import postgres_connection
 from tallybook.core.locks import busy
 from tallybook.errors import TallybookError, UnavailableError
 from tallybook.ledger import tables
 from tallybook.ledger.base import Ledger, lock_label
+from tallybook.ledger.database import Database
 
 
 class PostgresLedger(Ledger):
     def __init__(self, location: str, root: Path, wait: float) -> None:
-        self._url, self._wait = location, wait
+        self._wait = wait
         self._locks: list[psycopg.Connection[Any]] = []
-        database = sa.create_engine("postgresql+psycopg://", creator=self._connect, hide_parameters=True)
-        super().__init__(database, schema=tables.SCHEMA)
-
-    def _connect(self) -> psycopg.Connection[Any]:
-        connection = postgres_connection.connect(self._url, "ledger", self._wait)
-        connection.autocommit = False
-        return connection
+        super().__init__(_Postgres(location, wait))
 
     @contextmanager
     def _own_connection(self) -> Iterator[psycopg.Connection[Any]]:
         try:
-            with closing(postgres_connection.connect(self._url, "ledger", self._wait)) as connection:
+            with closing(self.database.connect()) as connection:
                 yield connection
         except psycopg.Error as error:
-            raise postgres_connection.explain(error, "ledger") from error
+            raise self.database.explain(error) from error
 
     def _migrate(self) -> None:
         with self._own_connection() as connection:
@@ -63,6 +57,21 @@ class PostgresLedger(Ledger):
         except psycopg.Error as error:
             raise UnavailableError("The connection to the ledger was lost, and the source's lock with it.") from error
 
-    def _explain(self, error: sa.exc.DBAPIError) -> TallybookError:
-        assert isinstance(error.orig, psycopg.Error)
-        return postgres_connection.explain(error.orig, "ledger")
+
+class _Postgres(Database):
+    DIALECT, SCHEMA, ERROR = "postgresql+psycopg", tables.SCHEMA, psycopg.Error
+    PLACEHOLDER, INSTANT, CONCATENATE = "%s", "TIMESTAMPTZ", "string_agg"
+
+    def __init__(self, url: str, wait: float) -> None:
+        super().__init__()
+        self._url, self._wait = url, wait
+
+    def connect(self) -> psycopg.Connection[Any]:
+        return postgres_connection.connect(self._url, "ledger", self._wait)
+
+    def has_table(self, table: tables.Table) -> bool:
+        listed = "SELECT 1 FROM pg_tables WHERE schemaname = %s AND tablename = %s"
+        return bool(self.execute(listed, [self.SCHEMA, table.name]))
+
+    def explain(self, error: psycopg.Error) -> TallybookError:
+        return postgres_connection.explain(error, "ledger")

@@ -1,111 +1,104 @@
 """The ledger's tables. A change here needs a migration, and REVISION set to it."""
 
-from datetime import UTC, datetime
-
-from sqlalchemy import (
-    BigInteger,
-    Boolean,
-    Column,
-    DateTime,
-    Dialect,
-    Float,
-    Integer,
-    MetaData,
-    String,
-    Table,
-    Text,
-    TypeDecorator,
-)
+from dataclasses import dataclass
+from datetime import datetime
 
 REVISION = "0002"  # the ledger's format version
 SCHEMA = "metadata"
-VERSION_TABLE = "ledger_version"
 COUNTS = ("rows", "rejected", "duplicates", "filtered", "erased", "inserted", "updated", "deleted", "unchanged")
 RARE_COUNTS = ("filtered", "erased")  # tables for people show these only where some delivery has any
 
 
-class Instant(TypeDecorator[datetime]):
-    """A timestamp that is written and read in UTC, because SQLite stores no time zone."""
-
-    impl = DateTime(timezone=True)
-    cache_ok = True
-
-    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
-        return value and value.astimezone(UTC)
-
-    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
-        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
+class Ordinal(int):
+    """The type of a column of small numbers, which are stored in 32 bits."""
 
 
-metadata = MetaData(schema=SCHEMA)
+@dataclass(frozen=True)
+class Table:
+    name: str
+    columns: dict[str, type]
+    key: tuple[str, ...]
+    nullable: tuple[str, ...] = ()
+
+
+_FIRST_COUNTS = dict.fromkeys((count for count in COUNTS if count not in RARE_COUNTS), int)
+_ADDED_COUNTS = dict.fromkeys(RARE_COUNTS, int)  # these come last, where their migration adds them
 
 # Alembic keeps the current revision in this table.
-version = Table(VERSION_TABLE, MetaData(schema=SCHEMA), Column("version_num", String(32), primary_key=True))
+version = Table("ledger_version", {"version_num": str}, key=("version_num",))
 
 source = Table(
     "source",
-    metadata,
-    Column("name", Text, primary_key=True),
-    Column("description", Text),
-    Column("origin", Text, nullable=False),
-    Column("load", Text, nullable=False),
-    Column("fingerprint", Text, nullable=False),  # of the config's TableSpec
-    Column("digest", Text, nullable=False),  # of the whole config
+    {
+        "name": str,
+        "description": str,
+        "origin": str,
+        "load": str,
+        "fingerprint": str,  # of the config's TableSpec
+        "digest": str,  # of the whole config
+    },
+    key=("name",),
+    nullable=("description",),
 )
 
-attribute = Table(
-    "attribute",
-    metadata,
-    Column("name", Text, primary_key=True),
-    Column("type", Text, primary_key=True),
-)
+attribute = Table("attribute", {"name": str, "type": str}, key=("name", "type"))
 
 source_attribute = Table(
     "source_attribute",
-    metadata,
-    Column("source", Text, primary_key=True),
-    Column("attribute", Text, primary_key=True),
-    Column("type", Text, nullable=False),
-    Column("position", Integer, nullable=False),
-    Column("is_key", Boolean, nullable=False),
-    Column("tracked", Boolean, nullable=False),
-    Column("optional", Boolean, nullable=False),
-    Column("required", Boolean, nullable=False),
-    Column("source_names", Text, nullable=False),  # a JSON list
-    Column("description", Text),
+    {
+        "source": str,
+        "attribute": str,
+        "type": str,
+        "position": Ordinal,
+        "is_key": bool,
+        "tracked": bool,
+        "optional": bool,
+        "required": bool,
+        "source_names": str,  # a JSON list
+        "description": str,
+    },
+    key=("source", "attribute"),
+    nullable=("description",),
 )
 
 delivery = Table(
     "delivery",
-    metadata,
-    Column("source", Text, primary_key=True),
-    Column("delivery_sqn", BigInteger, primary_key=True),
-    Column("name", Text, nullable=False),
-    Column("as_of", Instant),
-    Column("status", Text, nullable=False),
-    Column("reason", Text),
-    *(Column(count, BigInteger) for count in COUNTS if count not in RARE_COUNTS),
-    Column("replaced_by", BigInteger),
-    Column("replaced_at", Instant),
-    Column("found_at", Instant, nullable=False),
-    Column("size", BigInteger, nullable=False),
-    Column("checksum", Text, nullable=False),
-    # A copy, so that a run reads from the lake only the manifests that have changed.
-    Column("manifest", Text, nullable=False),
-    Column("manifest_version", Text, nullable=False),
-    *(Column(count, BigInteger) for count in RARE_COUNTS),  # last, where the migration adds them
+    {
+        "source": str,
+        "delivery_sqn": int,
+        "name": str,
+        "as_of": datetime,
+        "status": str,
+        "reason": str,
+        **_FIRST_COUNTS,
+        "replaced_by": int,
+        "replaced_at": datetime,
+        "found_at": datetime,
+        "size": int,
+        "checksum": str,
+        "manifest": str,  # a copy, so that a run reads from the lake only the manifests that have changed
+        "manifest_version": str,
+        **_ADDED_COUNTS,
+    },
+    key=("source", "delivery_sqn"),
+    nullable=("as_of", "reason", "replaced_by", "replaced_at", *COUNTS),
 )
 
 delivery_status = Table(
     "delivery_status",
-    metadata,
-    Column("source", Text, primary_key=True),
-    Column("delivery_sqn", BigInteger, primary_key=True),
-    Column("step", Integer, primary_key=True),
-    Column("status", Text, nullable=False),
-    Column("reached_at", Instant, nullable=False),
-    Column("seconds", Float),
-    Column("reason", Text),
-    *(Column(count, BigInteger) for count in COUNTS if count not in RARE_COUNTS),
-    *(Column(count, BigInteger) for count in RARE_COUNTS),
+    {
+        "source": str,
+        "delivery_sqn": int,
+        "step": Ordinal,
+        "status": str,
+        "reached_at": datetime,
+        "seconds": float,
+        "reason": str,
+        **_FIRST_COUNTS,
+        **_ADDED_COUNTS,
+    },
+    key=("source", "delivery_sqn", "step"),
+    nullable=("seconds", "reason", *COUNTS),
 )
+
+ALL = source, attribute, source_attribute, delivery, delivery_status

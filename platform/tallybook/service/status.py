@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterable
 from datetime import datetime
 
-import sqlalchemy as sa
-
 from tallybook.config.headers import not_ignored
 from tallybook.config.source import Source
 from tallybook.core import sql
@@ -103,7 +101,7 @@ def query(project: Project, stores: Stores, text: str, parameters: Parameters | 
     """Run a user's read-only query. On the embedded warehouse it can also read the ledger and the staged tables."""
     if stores.warehouse.SEES_THE_ENGINE:
         words = set(re.findall(r"\w+", text.lower()))
-        _expose_ledger(project, stores, [t for t in tables.metadata.tables.values() if {"metadata", t.name} <= words])
+        _expose_ledger(project, stores, [t for t in tables.ALL if {"metadata", t.name} <= words])
         _expose_staged(project, stores, [name for name in project.source_names if {"staged", name.lower()} <= words])
     if parameters is not None:
         text = bind(text, parameters, stores.warehouse.DIALECT)
@@ -129,14 +127,11 @@ def _config(project: Project, name: str) -> Source | None:
         return None
 
 
-def _types(table: sa.Table) -> dict[str, str]:
-    return {
-        c.name: ENGINE_TYPES[datetime if isinstance(c.type, tables.Instant) else c.type.python_type]
-        for c in table.columns
-    }
+def _types(table: tables.Table) -> dict[str, str]:
+    return {name: ENGINE_TYPES[int if kind is tables.Ordinal else kind] for name, kind in table.columns.items()}
 
 
-def _expose_ledger(project: Project, stores: Stores, wanted: list[sa.Table]) -> None:
+def _expose_ledger(project: Project, stores: Stores, wanted: list[tables.Table]) -> None:
     with project.ledger() as ledger:
         for table in wanted:
             stores.engine.view(

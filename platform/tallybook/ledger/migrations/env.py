@@ -2,11 +2,11 @@
 
 from alembic import context
 
-from tallybook.ledger.tables import VERSION_TABLE
+from tallybook.ledger import tables
 
 context.configure(
     connection=context.config.attributes["connection"],
-    version_table=VERSION_TABLE,
+    version_table=tables.version.name,
     version_table_schema=context.config.attributes["schema"],
 )
 context.run_migrations()
