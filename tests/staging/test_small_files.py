@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from support.files import xlsx
 from support.site import Site, ids
 from support.stores import Embedded
 from tallybook.errors import StoreError
@@ -33,6 +34,11 @@ CONFIGS = {
         "as_of": {"column": "made"},
         "rules": {"small": {"sql": "amount < 90"}},
         "columns": COLUMNS | {"twice": {"type": "integer", "sql": "2 * id::INT"}},
+    },
+    "unpivoted": {
+        "key": ["id", "name"],
+        "unpivot": {"match": "v", "name": "name", "value": "value"},
+        "columns": {"id": "integer", "name": "text", "value": "text", "day": "date"},
     },
     "shapes and JSON": {"columns": COLUMNS | {"place": "geometry", "extra": "json"}},
 }
@@ -67,7 +73,7 @@ def random_file(chance, day):
         chance.shuffle(header)
     header = [name for name in header if name != {"optional": "amount", "needed": "v"}.get(oddity)]
     rows = [{name: "" if (name, oddity) == ("op", "unmarked") else row[name] for name in header} for row in rows]
-    ending = chance.choice(["csv", "csv", "csv", "csv.gz", "jsonl", "parquet"])
+    ending = chance.choice(["csv", "csv", "csv", "csv.gz", "jsonl", "parquet", "xlsx"])
     if oddity == "junk":
         return ending, chance.randbytes(200)
     if ending == "jsonl":
@@ -78,6 +84,8 @@ def random_file(chance, day):
         return ending, data.getvalue()
     lines = [header, *(row.values() for row in rows)]
     lines += {"ragged": [["U", "7"]], "footer": [[f"{len(rows)} rows"]]}.get(oddity, [])
+    if ending == "xlsx":
+        return ending, xlsx([list(line) for line in lines])
     csv.writer(text := io.StringIO(), delimiter=chance.choice(",,,;")).writerows(lines)
     return ending, gzip.compress(text.getvalue().encode(), mtime=0) if "gz" in ending else text.getvalue().encode()
 
@@ -157,7 +165,7 @@ def test_only_a_file_that_needs_it_takes_the_plain_path(tmp_path, staged_alone, 
     }
     files = {f"t_2024-01-{day:02}.csv": f"id,v,day\n{text}" for day, text in enumerate(rows.values(), 1)}
     summaries = assert_same_as_alone(tmp_path, {"valid_from": "day"}, files, staged_alone)
-    assert staged_alone == [2, 4]
+    assert staged_alone == [2]
     assert [(s["kept"], s["duplicates"], s["rejected"], bool(s["suspicion"])) for s in summaries] == [
         (2, 0, 0, False),
         (0, 0, 1, False),
@@ -168,6 +176,14 @@ def test_only_a_file_that_needs_it_takes_the_plain_path(tmp_path, staged_alone, 
         (1, 0, 1, False),
         (2, 0, 0, True),
     ]
+
+
+def test_a_ragged_row_competes_for_each_key_that_it_may_have(tmp_path, staged_alone):
+    rows = ["a,1\n", "a,1\nb,c,1\n", "a,2\n"]
+    files = {f"t_2024-01-0{day}.csv": f"v,id\n{text}" for day, text in enumerate(rows, 1)}
+    config = {"load": "delta", "columns": {"id": "integer", "v": "text"}}
+    summaries = assert_same_as_alone(tmp_path, config, files, staged_alone)
+    assert ([summary["rejected"] for summary in summaries], staged_alone) == ([0, 2, 0], [2])
 
 
 def test_a_file_that_is_large_once_unpacked_is_not_held_in_memory(tmp_path, staged_alone, monkeypatch):

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 
+@lru_cache(maxsize=4096)
 def plain(name: str) -> str:
     """Return a name without its letter case, spacing and punctuation."""
     folded = unicodedata.normalize("NFKC", name).casefold()

@@ -48,7 +48,7 @@ class RawFile(NamedTuple):
 def stage_together(engine: Engine, raw_files: Iterable[RawFile]) -> Iterator[dict[int, tuple[Staged, Files]]]:
     """Stage files of one source, and yield the results by delivery number, a memory's worth at a time.
 
-    A file that is left out needs `stage_file`: it may be unreadable, have ragged rows, or be large once unpacked.
+    A file that is left out needs `stage_file`: it may be unreadable, for example, or large once it is unpacked.
     """
     remaining = iter(raw_files)
     while True:
@@ -92,12 +92,14 @@ class _File:
         steps.note_ending(self.staged, self.table)
         return self.staged, files
 
-    def cells(self, name: str) -> Iterator[pa.Array]:
-        """Yield a column's cells, batch by batch."""
-        stated, places = name_cells(self.source).get(name), self.match.places(name)
-        for batch in self.batches:
-            found = arrays.repeated(stated, len(batch.rows)) if stated else first_filled(batch.cells, places)
-            yield pa.nulls(len(batch.rows), pa.string()) if found is None else found
+    def among_others(self, batch: Batch, names: Sequence[str]) -> Batch:
+        """Return a batch whose row numbers no other file has, with these columns' cells at positions 0, 1 and so on."""
+        stated, size, cells = name_cells(self.source), len(batch.rows), {}
+        for position, name in enumerate(names):
+            text, places = stated.get(name), self.match.places(name)
+            found = arrays.repeated(text, size) if text else first_filled(batch.cells, places)
+            cells[position] = pa.nulls(size, pa.string()) if found is None else found
+        return Batch(self.sqn * ROWS_PER_FILE + batch.rows, batch.lines, batch.texts, cells, batch.fault)
 
 
 def _read_next(engine: Engine, raw_files: Iterator[RawFile], open_tables: ExitStack) -> list[_File]:
@@ -129,9 +131,14 @@ def _read(engine: Engine, raw: RawFile, table: Table) -> _File | None:
         staged.rows += len(batch.rows)
         size += sum(cells.get_total_buffer_size() for cells in (batch.texts, *batch.cells.values()))
         size += BYTES_PER_VALUE * len(batch.rows) * len(raw.source.columns)
-        if batch.fault or size > MAX_BYTES or batch.rows.max(initial=0) >= ROWS_PER_FILE:
+        has_uncertain_keys = batch.cells_from_end and steps.rows_compete(raw.source)  # that depends on its header
+        if has_uncertain_keys or size > MAX_BYTES or batch.rows.max(initial=0) >= ROWS_PER_FILE:
             return None
-    first_pass = FirstPass.over(engine, raw.source, table, match, batches)
+    # In nested data, which rows have a fault depends on the columns that are read, and a first pass changes those.
+    has_faults = any(batch.fault for batch in batches)
+    first_pass = FirstPass.over(engine, raw.source, table, match, () if has_faults else batches)
+    if has_faults and first_pass.is_all_upserts:
+        return None
     staged.as_of, source, match = first_pass.as_of, first_pass.dated(raw.source), first_pass.applied(match)
     return _File(raw.sqn, source, table, match, staged, batches, size)
 
@@ -171,13 +178,15 @@ class _Group:
             yield file, steps.Sorted(paths[sqn], kept[sqn], duplicates[sqn], filtered[sqn], deletes[sqn], refused)
 
     def _joined(self) -> Iterator[Batch]:
-        """Yield the rows of all files as one batch, if there are any."""
-        if not (batches := [batch for file in self._files for batch in file.batches]):
-            return
-        rows = np.concatenate([file.sqn * ROWS_PER_FILE + batch.rows for file in self._files for batch in file.batches])
-        lines = np.concatenate([batch.lines for batch in batches])
-        cells = (pa.concat_arrays([part for file in self._files for part in file.cells(name)]) for name in self._names)
-        yield Batch(rows, lines, pa.concat_arrays([batch.texts for batch in batches]), dict(enumerate(cells)))
+        """Yield the rows of all files: one batch for the rows without a fault, and one for each fault."""
+        by_fault = defaultdict(list)
+        for file in self._files:
+            for batch in file.batches:
+                by_fault[batch.fault].append(file.among_others(batch, self._names))
+        for fault, batches in by_fault.items():
+            rows, lines = np.concatenate([b.rows for b in batches]), np.concatenate([b.lines for b in batches])
+            cells = {position: pa.concat_arrays([b.cells[position] for b in batches]) for position in batches[0].cells}
+            yield Batch(rows, lines, pa.concat_arrays([b.texts for b in batches]), cells, fault)
 
     def _count(self, rows: str | None) -> Counter[int]:
         """Count the rows of a FROM item, if there is one, by the number of their delivery."""

@@ -90,10 +90,9 @@ def type_rows(
     Where rows compete for a key, a ragged row is there once for each key that it may have.
     For the rows of several deliveries, `sqn` is SQL over `_tb_row`.
     """
-    competes = kind_of(source).is_delta or source.winner is not None
     broken = case(*((rule.broken, str(index)) for index, rule in enumerate(cells.rules)))
     digest = f", {patches.DIGEST} AS _tb_digest" if with_digest else ""
-    with cells.stream(engine, batches, under_each_key=competes) as stream:
+    with cells.stream(engine, batches, under_each_key=rows_compete(source)) as stream:
         filtered = f", {cells.is_filtered()} AS _tb_filtered" if _may_filter(source) else ""
         typed = f"""
             SELECT {sql.names(source.columns)}, CAST({sqn} AS BIGINT) AS delivery_sqn,
@@ -101,6 +100,11 @@ def type_rows(
             FROM ({cells.typed(stream)})
         """
         return engine.write(_filtered_as_deletes(source, typed) if filtered and kind_of(source).is_delta else typed)[0]
+
+
+def rows_compete(source: TableSpec) -> bool:
+    """Return whether one of the rows that share a key wins, so that a rejected row can keep a good one out."""
+    return kind_of(source).is_delta or source.winner is not None
 
 
 def _may_filter(source: TableSpec) -> bool:
