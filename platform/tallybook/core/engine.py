@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 MAX_THREADS = 8
 MEGABYTES_PER_THREAD = 350
+MAX_TOP_N_COLUMNS = 250
 # Small row groups bound the memory of wide tables. Large dictionaries cost a third of the time to write.
 # In GeoParquet 1, a column of shapes with measures would be read back as plain bytes.
 PARQUET_OPTIONS = (
@@ -33,6 +34,7 @@ class Engine:
         self.schemas: set[str] = set()
         self._numbers = count(1)
         self._functions: set[str] = set()
+        self._disabled: list[str] = []  # the optimizers that stay off
         try:
             self.db = duckdb.connect(
                 config={
@@ -119,11 +121,24 @@ class Engine:
     @contextmanager
     def joining_as_written(self) -> Iterator[None]:
         """Keep each join's right side as the one in memory. The planner does not know a stream's size, and may swap."""
-        self.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
+        self._disable([*self._disabled, "join_order", "build_side_probe_side"])
         try:
             yield
         finally:
-            self.execute("RESET disabled_optimizers")
+            self._disable(self._disabled)
+
+    def expect_columns(self, columns: int) -> None:
+        """Prepare for queries on a table this wide.
+
+        The operator for ORDER BY with LIMIT reserves about 1 MB for each column and cannot spill, so it would run out
+        of memory on three wide rows. A plain sort takes its place.
+        """
+        if columns > MAX_TOP_N_COLUMNS and not self._disabled:
+            self._disabled = ["top_n"]
+            self._disable(self._disabled)
+
+    def _disable(self, optimizers: list[str]) -> None:
+        self.execute(f"SET disabled_optimizers = {sql.literal(','.join(optimizers))}")
 
     @contextmanager
     def stream(self, schema: "pa.Schema", batches: Iterable["pa.RecordBatch"]) -> Iterator[str]:

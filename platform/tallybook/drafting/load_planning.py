@@ -28,6 +28,7 @@ ASK_FOR_SCOPE = (
     "If some are full files and some are changes, give --full and --changes. "
     "If each is the whole table, give --scope none. To delete no key that a file lacks, give --load delta."
 )
+MAX_WINDOWS_TRIED = 20  # date columns, each of which takes a pass over the samples
 
 
 class Planner:
@@ -335,7 +336,7 @@ class Planner:
         if self._choices.window:
             plan.window = self._named("--window", self._choices.window)
         elif not (plan.change or plan.valid_from or self._choices.scope):
-            for field in sorted(self._measures.times, key=lambda field: field not in key):
+            for field in sorted(self._measures.times, key=lambda field: field not in key)[:MAX_WINDOWS_TRIED]:
                 aged, lost = self._measures.aged_out(key, field, self._series(plan.regions))
                 if aged and (field in key or aged >= max(3, lost / 2)):
                     plan.window = field

@@ -12,8 +12,10 @@ from tallybook.drafting.keys import MAX_COMPARED, Key, ids, in_all
 from tallybook.drafting.samples import Field, Sample, rows_of
 from tallybook.staging.numbers import Notation
 from tallybook.staging.values import Reading
+from tallybook.staging.wide_tables import typed_values
 
 MOST_KEYS_COMPARED = 5_000
+READING = Reading(Notation(None, False), None, empty_is_null=True)
 
 
 class Measures:
@@ -22,8 +24,7 @@ class Measures:
         self.times = [field for field, column in columns.items() if column.kind in ("date", "timestamp")]
 
     def _time(self, field: Field) -> str:
-        reading = Reading(Notation(None, False), None, empty_is_null=True)
-        return f"epoch_us({reading.value(field.id, self._columns[field])})"
+        return f"epoch_us({READING.value(field.id, self._columns[field])})"
 
     def constants(self) -> dict[Field, dict[int, Any]]:
         """Return the fields that have one value in each file, with those values. A date is given as a number."""
@@ -34,9 +35,11 @@ class Measures:
         only = (
             f"if(min({f.id}) = max({f.id}) AND count({f.id}) = count(*), min({f.id}), NULL) AS {f.id}" for f in fields
         )
-        values = (self._time(field) if field in self.times else field.id for field in fields)
-        query = f"SELECT _tb_file, {', '.join(values)} FROM (SELECT _tb_file, {', '.join(only)} FROM {rows} GROUP BY 1)"
-        files, *columns = zip(*self._engine.rows(query), strict=True)
+        cells = f"(SELECT _tb_file, {', '.join(only)} FROM {rows} GROUP BY 1)"
+        dated = {field.id: self._columns[field] for field in in_all(self._samples, self.times)}
+        cells, times = typed_values(cells, dated, READING)
+        values = (f"epoch_us({times[field.id]})" if field.id in times else field.id for field in fields)
+        files, *columns = zip(*self._engine.rows(f"SELECT _tb_file, {', '.join(values)} FROM {cells}"), strict=True)
         return {
             field: dict(zip(files, column, strict=True))
             for field, column in zip(fields, columns, strict=True)
@@ -84,16 +87,18 @@ class Measures:
         part = (
             f"[{sql.literals(map(labels.index, parts.values()))}][list_position([{files}], _tb_file)]" if parts else 0
         )
-        differ = ", ".join(f"count(DISTINCT {f.id}) >= count(DISTINCT _tb_file) AS {f.id}" for f in fields)
         # A few keys are enough to rule most fields out, and counting distinct values of all would be slow.
         rows = f"(SELECT *, hash({part}, {ids(key)}) AS _tb_key FROM {rows_of(self._samples, [*key, *fields])})"
         share = max(1, max(sample.rows for sample in self._samples) // MOST_KEYS_COMPARED)
-        keys, *changes = self._engine.row(f"""
-            SELECT count(*), {", ".join(f"bool_and({field.id})" for field in fields)}
-            FROM (SELECT {differ} FROM {rows} WHERE _tb_key % {share} = 0
-                  GROUP BY _tb_key HAVING count(DISTINCT _tb_file) > 1)
+        cells = f"(FROM {rows} WHERE _tb_key % {share} = 0) UNPIVOT INCLUDE NULLS (cell FOR field IN ({ids(fields)}))"
+        found = self._engine.rows(f"""
+            SELECT field FROM (
+                SELECT field, count(DISTINCT cell) >= count(DISTINCT _tb_file) AS differs
+                FROM {cells} GROUP BY field, _tb_key HAVING count(DISTINCT _tb_file) > 1
+            ) GROUP BY field HAVING bool_and(differs) AND count(*) > 1
         """)
-        return [field for field, always in zip(fields, changes, strict=True) if always and keys > 1]
+        changing = {name for (name,) in found}
+        return [field for field in fields if field.id in changing]
 
     def repeats(self, key: Key) -> int:
         """Return how many rows have the key of a different row of their file."""

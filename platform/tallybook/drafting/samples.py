@@ -71,6 +71,7 @@ def read_sample(engine: Engine, number: int, name: str, path: Path, reading: Sou
 
 
 def _sample(engine: Engine, number: int, name: str, table: Table, nulls: tuple[str, ...]) -> Sample:
+    engine.expect_columns(len(table.header))
     ragged = Counter[str]()
     places = range(len(table.header))
     schema = pa.schema([("_tb_row", pa.int64()), *((f"p{place}", pa.string()) for place in places)])

@@ -24,6 +24,7 @@ class Planner:
     ) -> None:
         self._project, self._configured, self._stores, self._log = project, configured, stores, log
         self._progress = progress
+        stores.engine.expect_columns(max(len(configured.columns), len(log.source.columns)))
         self.stager = self._stager(log.source)
 
     def _stager(self, source: Source) -> Stager:

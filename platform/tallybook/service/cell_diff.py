@@ -104,9 +104,11 @@ def cell_diff(engine: Engine, source: Source, changed: ChangedRows, selection: S
 
 
 def _by_column(engine: Engine, source: Source, pairs: str) -> list[ColumnChanges]:
+    # FILTER would copy every column once for each count, which a wide table cannot afford.
     counts = [
-        f"[count(*) FILTER (_tb_old.{name} IS DISTINCT FROM _tb_new.{name}), "
-        f"count(_tb_old.{name}) FILTER (_tb_new.{name} IS NULL), count(_tb_new.{name}) FILTER (_tb_old.{name} IS NULL)]"
+        f"[count(CASE WHEN _tb_old.{name} IS DISTINCT FROM _tb_new.{name} THEN 1 END), "
+        f"count(CASE WHEN _tb_new.{name} IS NULL THEN _tb_old.{name} END), "
+        f"count(CASE WHEN _tb_old.{name} IS NULL THEN _tb_new.{name} END)]"
         for name in map(sql.name, source.values)
     ]
     row = engine.row(f"SELECT {', '.join(counts)} FROM {pairs} WHERE change_indicator = 'U'") if counts else ()

@@ -37,6 +37,7 @@ def stored_source(project: Project, stores: Stores, name: str, known_at: datetim
         stores.refuse_respelled(name)
         return project.source(name), False
     source = Source.of(name, spec)
+    stores.engine.expect_columns(len(source.columns))
     if known_at and not stores.warehouse.contents(source)[1]:
         raise UsageError(f"The warehouse does not have the past of {name} yet. `tallybook run {name}` adds it.")
     return source, True

@@ -248,7 +248,11 @@ def _views(run: SourceRun, has_past: bool) -> Iterator[str]:
 
 def _difference(first: str, second: str) -> str:
     """Return SQL for the rows that only one of two queries gives, with `_tb_first` saying which."""
+    signed = f"SELECT *, 1 AS _tb_sign FROM ({first}) UNION ALL SELECT *, -1 FROM ({second})"
     return f"""(
-        SELECT *, TRUE AS _tb_first FROM (({first}) EXCEPT ALL ({second}))
-        UNION ALL SELECT *, FALSE FROM (({second}) EXCEPT ALL ({first}))
+        SELECT * EXCLUDE (_tb_surplus), _tb_surplus > 0 AS _tb_first, unnest(range(abs(_tb_surplus))) AS _tb_copy
+        FROM (
+            SELECT * EXCLUDE (_tb_sign), CAST(sum(_tb_sign) AS BIGINT) AS _tb_surplus FROM ({signed})
+            GROUP BY ALL HAVING _tb_surplus <> 0
+        )
     )"""

@@ -22,6 +22,7 @@ from tallybook.staging.geometry import define_functions
 from tallybook.staging.numbers import Notation
 from tallybook.staging.row_checks import Rule, column_rules, named_rules
 from tallybook.staging.values import Reading
+from tallybook.staging.wide_tables import typed_values
 
 MAX_KEY_BYTES = 2_000  # what a Postgres index can hold, and so the limit on every warehouse
 MISSHAPEN = 0  # the index of the rule that the reader itself reports
@@ -120,12 +121,10 @@ class Cells:
 
     def typed(self, cells: str) -> str:
         """Return a query that adds to `cells` each column's value, and whether the row is a delta's delete."""
-        values = [
-            f"{self.reading.value(self.of[name], column)} AS {sql.name(name)}"
-            for name, column in self._source.columns.items()
-        ]
+        rows, values = typed_values(cells, {self.of[n]: c for n, c in self._source.columns.items()}, self.reading)
+        named = ", ".join(f"{values[self.of[name]]} AS {sql.name(name)}" for name in self._source.columns)
         deletes = f"coalesce({sql.among(f'upper({self.of[CHANGE]})', delete_words(self._source))}, FALSE)"
-        typed = f"SELECT *, {', '.join(values)}, {deletes} AS _tb_deletes FROM {cells}"
+        typed = f"SELECT *, {named}, {deletes} AS _tb_deletes FROM {rows}"
         where = self._source.where
         return f"SELECT *, {rule_sql.attempted(where)} AS _tb_where FROM ({typed})" if where else typed
 

@@ -25,3 +25,12 @@ def case(*branches: tuple[str, str], otherwise: str = "NULL") -> str:
 def unguarded(cell: str) -> str:
     """Return SQL for a number or a date without what keeps a spreadsheet from changing it: ="007" or '-12.50."""
     return replace(cell, """^="([^"]*)"$|^'""", r"\1")
+
+
+def if_spelled_as(cell: str, sql_type: str) -> str:
+    """Return SQL for a cell's value if the engine would write that value just so, and for NULL otherwise.
+
+    The engine's casts round and guess, but one that gives the cell back has done neither. This is the quickest reading.
+    """
+    same = case((f"CAST(_tb_cast AS VARCHAR) = {cell}", "_tb_cast"))
+    return f"invoke(lambda _tb_cast: {same}, TRY_CAST({cell} AS {sql_type}))"

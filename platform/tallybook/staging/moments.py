@@ -4,7 +4,7 @@ import re
 
 from tallybook.config.column import EPOCH_FORMATS, SERIAL_FORMATS, TWO_DIGIT_YEAR, Column
 from tallybook.core.sql import literal, literals
-from tallybook.staging.expressions import case, let, matches, replace, unguarded
+from tallybook.staging.expressions import case, if_spelled_as, let, matches, replace, unguarded
 from tallybook.staging.numbers import LIST_IN_NULLS
 
 YEAR_LAST = r"(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4})"
@@ -28,22 +28,21 @@ def date_or_timestamp(cell: str, column: Column, zone: str | None) -> str:
 
 
 def _date(cell: str, column: Column) -> str:
-    cast = f"TRY_CAST({cell} AS DATE)"
     midnight = case(("_tb_at = date_trunc('day', _tb_at)", "CAST(_tb_at AS DATE)"))
     general = let("_tb_at", _general(cell, column, None), midnight)
-    is_iso = f"strlen({cell}) = 10 AND CAST({cast} AS VARCHAR) = {cell}"
-    return case((is_iso, cast), otherwise=general) if _iso_is_safe(column) else general
+    iso = case((f"strlen({cell}) = 10", if_spelled_as(cell, "DATE")))
+    return f"coalesce({iso}, {general})" if _iso_is_safe(column) else general
 
 
 def _timestamp(cell: str, column: Column, zone: str | None) -> str:
-    cast = f"TRY_CAST({cell} AS TIMESTAMP)"
-    quick = []
-    if _iso_is_safe(column) and zone is None:
-        quick.append((f"strlen({cell}) = 19 AND CAST({cast} AS VARCHAR) = {cell}", cast))
+    value = _general(cell, column, zone)
     if _iso_is_safe(column):
-        quick.append((matches(cell, ISO_TIMESTAMP + ("Z" if zone else "Z?")), cast))
+        is_iso = matches(cell, ISO_TIMESTAMP + ("Z" if zone else "Z?"))
+        value = case((is_iso, f"TRY_CAST({cell} AS TIMESTAMP)"), otherwise=value)
+    if _iso_is_safe(column) and zone is None:
+        value = f"coalesce({case((f'strlen({cell}) = 19', if_spelled_as(cell, 'TIMESTAMP')))}, {value})"
     # A cast to TIMESTAMPTZ would consult the calendar for each value.
-    return f"make_timestamptz(epoch_us({case(*quick, otherwise=_general(cell, column, zone))}))"
+    return f"make_timestamptz(epoch_us({value}))"
 
 
 def why_not(cell: str, column: Column, zone: str | None) -> str:

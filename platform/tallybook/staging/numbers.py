@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tallybook.config.column import Column
 from tallybook.core.sql import literal
-from tallybook.staging.expressions import case, let, matches, replace, unguarded
+from tallybook.staging.expressions import case, if_spelled_as, let, matches, replace, unguarded
 
 PLAIN = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?"
 # A spreadsheet shows six digits of a long number, and holds no more than a double does.
@@ -36,10 +36,6 @@ class Notation:
 def number(cell: str, column: Column, notation: Notation) -> str:
     cast = f"TRY_CAST({cell} AS {column.sql_type})"
     branches = []
-    if notation.ambiguous and notation.point_may_group:
-        branches.append((matches(cell, notation.ambiguous), "NULL"))
-    if column.kind == "integer" or (column.kind == "decimal" and notation.mark == "."):
-        branches.append((f"CAST({cast} AS VARCHAR) = {cell}", cast))
     if notation.mark == ".":
         fraction = r"\d{0,30}" if column.kind == "float" else rf"\d{{0,{column.scale}}}0*"
         branches.append((matches(cell, rf"-?\d{{1,15}}(\.{fraction})?"), cast))
@@ -49,6 +45,10 @@ def number(cell: str, column: Column, notation: Notation) -> str:
     exact = _float("_tb_plain") if column.kind == "float" else _fixed_point("_tb_plain", column)
     general = case(*doubts, otherwise=let("_tb_plain", _plain("_tb_bare", notation.mark), exact))
     value = case(*branches, otherwise=let("_tb_bare", _bare(cell, column), general))
+    if column.kind == "integer" or (column.kind == "decimal" and notation.mark == "."):
+        value = f"coalesce({if_spelled_as(cell, column.sql_type)}, {value})"
+    if notation.ambiguous and notation.point_may_group:
+        value = case((matches(cell, notation.ambiguous), "NULL"), otherwise=value)
     return f"({value} + 0.0)" if column.kind == "float" else value  # adding 0 makes -0 into 0
 
 

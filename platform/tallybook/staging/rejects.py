@@ -1,6 +1,7 @@
 """Gives rejected rows their line, text and reason, in a second pass that a clean file never needs."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from tallybook.model.manifest import Breach, Cause, Staged
 from tallybook.staging.cells import Cells
 from tallybook.staging.conventions import Survey
 from tallybook.staging.expressions import case
-from tallybook.staging.row_checks import Rule, is_shortened
+from tallybook.staging.row_checks import QUOTED_CELL, Rule, is_shortened
 
 CONFLICT, UNDECIDED = -1, -2  # in place of a rule's index, for a row that is rejected because of another row
 KEY_CONFLICTS = {
@@ -85,16 +86,24 @@ def _has_full_key(source: TableSpec) -> str:
     return " AND ".join(f"{sql.name(name)} IS NOT NULL" for name in source.key)
 
 
+def _of_broken_rule(expressions: Mapping[int, str]) -> str:
+    """Return SQL for the expression of the rule that a row broke. One that many rules share is planned only once."""
+    sharing = defaultdict(list)
+    for index, expression in expressions.items():
+        sharing[expression].append(index)
+    return case(*((sql.among("_tb_broken", indexes), expression) for expression, indexes in sharing.items()))
+
+
 class _Rejects:
     """A table of the rejected rows, each with its line, its text and the rule that it broke."""
 
     def __init__(self, engine: Engine, source: TableSpec, cells: Cells, refused: str, batches: Iterable[Batch]) -> None:
         self._engine, self._source, self._cells = engine, source, cells
         indexes = [index for (index,) in engine.rows(f"SELECT DISTINCT _tb_broken FROM {refused}")]
-        rules = {f"_tb_broken = {i}": self._key_conflict(i) if i in KEY_CONFLICTS else cells.rules[i] for i in indexes}
-        column = case(*((test, sql.literal(rule.column)) for test, rule in rules.items()))
-        wording = case(*((test, rule.wording) for test, rule in rules.items()))
-        cell = case(*((test, rule.cell or "NULL") for test, rule in rules.items()))
+        rules = {i: self._key_conflict(i) if i in KEY_CONFLICTS else cells.rules[i] for i in indexes}
+        column = _of_broken_rule({index: sql.literal(rule.column) for index, rule in rules.items()})
+        wording = _of_broken_rule({index: rule.wording for index, rule in rules.items()})
+        cell = _of_broken_rule({index: rule.cell or "NULL" for index, rule in rules.items()})
         key_cells = "".join(f", {cells.of[name]}, {cells.from_end[name]}" for name in source.key)
         # Whether the key's own cells were read, and whether it could be computed from them, from either end.
         for side, cell_of in ("start", cells.of), ("end", cells.from_end):
@@ -105,11 +114,12 @@ class _Rejects:
         breaches = ", ".join(f"CASE WHEN {broken} THEN {sql.literal(check)} END" for check, broken in checks)
         with cells.stream(engine, batches) as stream:
             rows = f"{stream} JOIN {refused} USING (_tb_row)"
+            rows = f"({cells.typed(rows)})" if checks else rows
             self._table = engine.table(f"""
                 SELECT _tb_row, _tb_line, _tb_text, _tb_fault, _tb_remark, CAST({column} AS VARCHAR) AS _tb_column,
-                       {wording} AS _tb_rule, CAST({cell} AS VARCHAR) AS _tb_cell {key_cells},
+                       {wording} AS _tb_rule, {QUOTED_CELL} {key_cells},
                        CAST(list_distinct([{breaches}]) AS VARCHAR[]) AS _tb_breaches
-                FROM {f"({cells.typed(rows)})" if checks else rows}
+                FROM (SELECT *, CAST({cell} AS VARCHAR) AS {QUOTED_CELL} FROM {rows})
             """)
 
     def _key_conflict(self, index: int) -> Rule:
@@ -118,8 +128,10 @@ class _Rejects:
         return Rule(key[0], cell, "TRUE", sql.literal(KEY_CONFLICTS[index]))
 
     def write(self) -> tuple[Path, int]:
-        value = f"if(length(_tb_cell) > {MAX_QUOTED}, left(_tb_cell, {MAX_QUOTED}) || '…', _tb_cell)"
-        subject = case(("_tb_cell <> ''", f"'''' || {value} || ''''"), otherwise="coalesce(_tb_column, 'the row')")
+        value = f"if(length({QUOTED_CELL}) > {MAX_QUOTED}, left({QUOTED_CELL}, {MAX_QUOTED}) || '…', {QUOTED_CELL})"
+        subject = case(
+            (f"{QUOTED_CELL} <> ''", f"'''' || {value} || ''''"), otherwise="coalesce(_tb_column, 'the row')"
+        )
         return self._engine.write(f"""
             SELECT _tb_row AS "row", _tb_line AS line, _tb_column AS "column",
                    {subject} || ' ' || _tb_rule || coalesce(_tb_remark, '') AS reason,

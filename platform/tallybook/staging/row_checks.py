@@ -16,6 +16,7 @@ from tallybook.staging.values import Reading
 
 # The few errors of a user's SQL that the engine's try() lets through. Their messages may quote a value.
 RULE_ERRORS = (duckdb.NotSupportedError, duckdb.DataError, duckdb.ProgrammingError)
+QUOTED_CELL = "_tb_cell"  # in a rejected row, the column that has the `cell` of the rule that it broke
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Rule:
     column: str | None
     cell: str | None  # SQL for the text that a reject's reason quotes
     broken: str  # SQL, true in a row that breaks the rule
-    wording: str  # SQL for what is wrong. It holds no cell value, and so may be logged.
+    wording: str  # SQL for what is wrong, which may read QUOTED_CELL. Its result holds no cell value, so may be logged.
     check: str | None = None  # the name of its check, if the config states it
     asks_for_key: bool = False  # whether it is broken by a key that is merely empty
 
@@ -36,7 +37,7 @@ def column_rules(name: str, column: Column, cell: str, reading: Reading, is_key:
         # Postgres cannot store one, and a history must not depend on its warehouse.
         broken, wording = f"contains({sql.name(name)}, chr(0))", sql.literal("holds a NUL character")
     else:
-        broken, wording = _unreadable(name, column, cell, reading), reading.why_not(cell, column)
+        broken, wording = _unreadable(name, column, cell, reading), reading.why_not(QUOTED_CELL, column)
     if column.sql:
         broken = f"{cell}_failed OR ({broken})"
         wording = case(
@@ -103,4 +104,4 @@ def _empty(name: str, column: Column) -> str:
 
 
 def _unreadable(name: str, column: Column, cell: str, reading: Reading) -> str:
-    return f"CASE WHEN {sql.name(name)} IS NULL THEN {reading.is_filled(cell, column)} END"
+    return f"CASE WHEN {sql.name(name)} IS NULL AND {cell} <> '' THEN {reading.is_filled(cell, column)} END"

@@ -1,5 +1,6 @@
 """SQL that turns a cell into a value of its column's type, exactly, or into NULL."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,6 +14,9 @@ from tallybook.staging.numbers import Notation
 
 NULL_WORDS = ("", "null", "na", "n/a", "#n/a", "nan", "none", r"\n")
 GUARDED_TEXT, GUARDED_NOTHING = '="[^"]*"', '=""'
+# The cells that stand for NULL outside text columns. One pattern is planned much faster than a long IN list.
+NO_VALUE = rf"(?i:{'|'.join(map(re.escape, NULL_WORDS))})|{GUARDED_NOTHING}|\x00"
+NO_TIME = f"{NO_VALUE}|{moments.ZERO_DATE}"
 TRUE_WORDS = ("true", "t", "yes", "y", "on", "1")
 FALSE_WORDS = ("false", "f", "no", "n", "off", "0")
 MAX_JSON_DEPTH = 100
@@ -42,9 +46,7 @@ class Reading:
         """Return SQL that is true if the cell is meant as a value, valid or not, and false if it stands for NULL."""
         tests = [f"{cell} <> ''"]
         if column.kind != "text":
-            tests = [f"lower({cell}) NOT IN ({literals((*NULL_WORDS, GUARDED_NOTHING))})", f"{cell} <> chr(0)"]
-        if column.traits.family == "time":
-            tests.append(f"NOT {matches(cell, moments.ZERO_DATE)}")
+            tests = [f"NOT {matches(cell, NO_TIME if column.traits.family == 'time' else NO_VALUE)}"]
         if nulls := (*self.nulls, *column.nulls):
             tests.append(f"{cell} NOT IN ({literals(nulls)})")
         return f"({' AND '.join(tests)})"

@@ -9,6 +9,7 @@ from tallybook.project import Project, Stores
 from tallybook.service.browsing.history_reader import Heading, Reader
 
 MOST_TIMES = 24
+COUNTS_AT_ONCE = 100  # the memory of a query grows with the square of its distinct counts
 MOST_CELLS = 300_000  # a history with more is sampled
 
 
@@ -46,18 +47,20 @@ def column_trends(project: Project, stores: Stores, name: str) -> Trends:
         return Trends([], [], [], one_in)
     places = range(len(reader.headings))
     steps = f"(SELECT t, lag(t) OVER (ORDER BY t) AS since FROM unnest([{sql.literals(times)}]) AS times(t))"
-    states = stores.engine.rows(f"""
-        SELECT count(valid_from), {", ".join(f"count(valid_from) - count(c{n}), count(DISTINCT c{n})" for n in places)}
-        FROM {steps} LEFT JOIN {versions} ON change_indicator <> 'D' AND valid_from <= t AND t < valid_to
-        GROUP BY t ORDER BY t
-    """)
+    counts = ["count(valid_from)"]
+    counts += (count for n in places for count in (f"count(valid_from) - count(c{n})", f"count(DISTINCT c{n})"))
+    live = f"{steps} LEFT JOIN {versions} ON change_indicator <> 'D' AND valid_from <= t AND t < valid_to"
+    series: list[list[int]] = []
+    for first in range(0, len(counts), COUNTS_AT_ONCE):
+        query = f"SELECT {', '.join(counts[first : first + COUNTS_AT_ONCE])} FROM {live} GROUP BY t ORDER BY t"
+        series += map(list, zip(*stores.engine.rows(query), strict=True))
     changes = stores.engine.rows(f"""
         SELECT {", ".join(f"count(CASE WHEN changed{n} THEN 1 END)" for n in places)}
         FROM {steps} LEFT JOIN {versions}
           ON change_indicator = 'U' AND valid_from <= t AND valid_from > coalesce(since, '-infinity')
         GROUP BY t ORDER BY t
     """)
-    rows, *figures = map(list, zip(*states, strict=True))
+    rows, *figures = series
     columns = [
         Trend(heading, figures[2 * n], figures[2 * n + 1], [step[n] for step in changes])
         for n, heading in enumerate(reader.headings)

@@ -1,0 +1,30 @@
+"""Keeps the query that types a wide table small.
+
+The engine needs about 3 ms and 1 MB to plan the SQL that reads one number or date. So the cells of a wide table that
+are read by the same SQL go into one list, and that SQL is planned once for the list.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from tallybook.config.column import Column
+from tallybook.staging.values import Reading
+
+# Lists cost a little for each row, which only many columns repay. Text is the quickest to plan.
+MAX_TYPED_SINGLY, MAX_TEXTS_SINGLY = 50, 400
+
+
+def typed_values(rows: str, columns: Mapping[str, Column], reading: Reading) -> tuple[str, dict[str, str]]:
+    """Return a FROM item that extends `rows`, and SQL over it for each cell's value. `columns` are keyed by cell."""
+    texts = [cell for cell, column in columns.items() if column.kind == "text"]
+    others = [cell for cell, column in columns.items() if column.kind != "text"]
+    alike: dict[str, list[str]] = defaultdict(list)  # the cells, by the SQL that reads them
+    for cells, most in (others, MAX_TYPED_SINGLY), (texts, MAX_TEXTS_SINGLY):
+        for cell in cells if len(cells) > most else ():
+            alike[reading.value("_tb_each", columns[cell])].append(cell)
+    lists, listed = "", {}
+    for number, (value, cells) in enumerate(alike.items()):
+        lists += f", list_transform([{', '.join(cells)}], lambda _tb_each: {value}) AS _tb_values{number}"
+        listed |= {cell: f"_tb_values{number}[{place}]" for place, cell in enumerate(cells, 1)}
+    values = {cell: listed.get(cell) or reading.value(cell, column) for cell, column in columns.items()}
+    return f"(SELECT * {lists} FROM {rows})" if lists else rows, values
