@@ -49,16 +49,16 @@ def paths(monkeypatch):
     [
         (
             {},
-            [(1, "1,a\n2,b", "extend"), (3, "1,A\n3,c", "extend"), (4, "2,b\n3,c", "extend"), (2, "2,x", "recompute")],
+            [(1, "1,a\n2,b", "rebuild"), (3, "1,A\n3,c", "extend"), (4, "2,b\n3,c", "extend"), (2, "2,x", "recompute")],
         ),
         (
             {"load": "delta"},
-            [(1, "1,a", "extend"), (5, "1,b", "extend"), (4, "2,c", "extend"), (3, "1,x", "recompute")],
+            [(1, "1,a", "rebuild"), (5, "1,b", "extend"), (4, "2,c", "extend"), (3, "1,x", "recompute")],
         ),
         (
             {"load": "delta"} | TIMED,
             [
-                (1, "1,a,2024-01-01\n1,b,2024-01-02", "extend"),
+                (1, "1,a,2024-01-01\n1,b,2024-01-02", "rebuild"),
                 (2, "1,c,2024-01-04\n1,d,2024-01-06\n2,e,2023-01-01", "extend"),
                 (3, "1,x,2024-01-05", "recompute"),
                 (4, "1,y,2024-01-06", "recompute"),
@@ -218,3 +218,14 @@ def test_the_live_table_does_not_grow_with_the_versions(production, monkeypatch)
         production.run()
         sizes += production.stores.query("SELECT pg_relation_size('history._t_live')")[0]
     assert sizes[-1] < 2.5 * sizes[0]
+
+
+def test_large_revisions_give_the_same_rows(site, monkeypatch):
+    monkeypatch.setattr("tallybook.warehouse.duckdb.MANY_ROWS", 1)
+    for module in "derived", "postgres.derived_tables":
+        monkeypatch.setattr(f"tallybook.warehouse.{module}.BULK_ROWS", 20)
+    monkeypatch.setattr("tallybook.warehouse.postgres.adapter.WORTH_SORTING", range(20))
+    for day, changed in (1, 0), (2, 5), (4, 40), (3, 30):
+        site.day(day, "id,v\n" + "".join(f"{n},{day if n < changed else 0}\n" for n in range(day, 40)))
+        site.run()
+        assert_views_show_the_history(site)

@@ -1,5 +1,6 @@
 """What is particular to Postgres as warehouse and ledger."""
 
+import json
 import time
 from itertools import count
 
@@ -228,3 +229,13 @@ def test_a_small_late_delta_does_not_scan_a_large_history(production):
     production.run()
     assert rows_scanned() == before
     assert production.stores.query("SELECT id, v FROM history.t_known WHERE known_to IS NOT NULL") == [(1, "b")]
+
+
+@pytest.mark.parametrize("columns", [["v"], ["n", "v"]])
+def test_text_that_copy_would_interpret_is_stored_as_it_is(production, columns):
+    texts = ["\\.", "\\N", "a\\", "\\t", "a\tb", "a\nb", "a\r\n\\.\r\nb", '"', "#", "é,", "", None]
+    production.config(load="append", key=None, columns=dict.fromkeys(columns, "text"))
+    production.put("t_2024-01-01.jsonl", "".join(json.dumps(dict.fromkeys(columns, text)) + "\n" for text in texts))
+    production.run()
+    assert {v for (v,) in production.stores.query("SELECT v FROM history.t")} >= set(texts) - {""}
+    production.cli("verify")

@@ -72,7 +72,7 @@ class Warehouse(Inventory):
             if self.derived and not are_derived:
                 self.derived.rebuild(source)
             revising.log_change(self, source.name, None)
-            if not is_current:
+            if not (is_current and are_derived):
                 self._create_feed(source)
                 self._create_as_of(source)
             self._describe(source, wanted, before)

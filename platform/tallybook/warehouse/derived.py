@@ -7,7 +7,7 @@ that cannot have them keeps that query in its views.
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 from tallybook.config.source import Source
@@ -21,6 +21,7 @@ from tallybook.warehouse.revision import Loaded, Revision
 # The names under which the derived tables store the history's own columns. They mark a table as Tallybook's.
 STORED_AS = {name: INTERNAL_PREFIX + name for name in ("change_indicator", "valid_from", "delivery_sqn")}
 VALID_TO = INTERNAL_PREFIX + "valid_to"
+BULK_ROWS = 100_000  # from this many rows on, scanning and sorting beat working row by row
 
 
 def names(source: str) -> tuple[str, str]:
@@ -106,11 +107,17 @@ class DerivedTables(ABC):
 
     @abstractmethod
     @contextmanager
-    def _refilling(self, source: Source, survey: Survey) -> Iterator[None]:
+    def _emptying(self, source: Source, survey: Survey) -> Iterator[None]:
         """Provide empty derived tables with the wanted columns, for the caller to fill."""
 
-    def _plan_for(self, source: Source, changed_rows: int) -> None:  # noqa: B027
-        """Tell the planner how many rows the rest of the transaction changes, if it cannot find that out itself."""
+    @abstractmethod
+    def _prepare(self, source: Source, changed_rows: int, ended_rows: int) -> None:
+        """Tune the warehouse for an update that adds about so many history rows, and ends so many live versions."""
+
+    @contextmanager
+    def _filling(self, source: Source) -> Iterator[None]:
+        """Provide the derived tables, which are empty, for the caller to add all their rows at once."""
+        yield
 
     def are_in_order(self, source: Source) -> bool:
         """Return whether the source has intact derived tables, or rightly has none. Their rows are not checked."""
@@ -126,7 +133,7 @@ class DerivedTables(ABC):
             return
         if survey.readers:
             self._point_views(source, at_derived=False)  # a view would keep the tables from being altered
-        with self._refilling(source, survey):
+        with self._emptying(source, survey), self._filling(source):
             self._add_versions(source, "TRUE", self._warehouse.loaded(source.name).values())
         self._point_views(source, at_derived=True)
 
@@ -178,11 +185,19 @@ class DerivedTables(ABC):
         added = [row for row in revision.added if row.inserted or row.updated or row.deleted]
         if not (added or revised):
             return
-        if revised or not self._come_last(source, added):
-            gained = [self._keys_of(source, {row.sqn for row in added})] if added else []
-            self._recompute(source, [*revised, *gained])
-        else:
-            self._extend(source, added)
+        ended_rows = sum(row.updated + row.deleted for row in added)
+        changed_rows = ended_rows + sum(row.inserted for row in added)
+        if not revision.based_on:
+            with self._filling(source) if changed_rows >= BULK_ROWS else nullcontext():
+                self._add_versions(source, "TRUE", added)
+            return
+        if not revised:
+            self._prepare(source, changed_rows, ended_rows)
+            if self._come_last(source, added):
+                self._extend(source, added)
+                return
+        gained = [self._keys_of(source, {row.sqn for row in added})] if added else []
+        self._recompute(source, [*revised, *gained])
 
     def _keys_of(self, source: Source, sqns: Collection[int]) -> str:
         """Return an engine table with the keys of these deliveries' history rows."""
@@ -194,6 +209,8 @@ class DerivedTables(ABC):
         key = sql.names(source.key)
         listed = " UNION ALL ".join(f"SELECT {key} FROM {table}" for table in key_tables)
         keys = self._warehouse.upload(f"SELECT DISTINCT {key} FROM ({listed})")
+        [(count,)] = self._warehouse.execute(f"SELECT count(*) FROM {keys} AS k")
+        self._prepare(source, count, count)
         is_chosen = f"EXISTS (SELECT 1 FROM {keys} AS k WHERE {sql.equal(source.key, 'k', 'h')})"
         for table in live(source.name), ended(source.name):
             self._warehouse.execute(f"DELETE FROM {table} AS h WHERE {is_chosen}")
@@ -202,7 +219,6 @@ class DerivedTables(ABC):
     def _come_last(self, source: Source, added: list[Loaded]) -> bool:
         """Return whether these deliveries' rows come after all other history rows of their keys."""
         is_new, execute = views.of_deliveries({row.sqn for row in added}), self._warehouse.execute
-        self._plan_for(source, sum(row.inserted + row.updated + row.deleted for row in added))
         if not source.valid_from:  # then rows are in the order of their deliveries
             first = sql.literals(min(row.position for row in added))
             others = f"{views.LOADED} WHERE source = {sql.literal(source.name)} AND NOT {is_new}"

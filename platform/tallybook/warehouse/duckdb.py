@@ -25,6 +25,7 @@ from tallybook.warehouse.derived import DerivedTables, Survey
 from tallybook.warehouse.tables import relation_names, table_names, tables_of
 
 POLL, LONGEST_ATTACHED = 0.01, 1  # seconds
+MANY_ROWS = 10_000
 STORAGE_VERSION = "v1.0.0"  # so that DuckDB 1.x clients can open the file
 
 log = logging.getLogger(__name__)
@@ -83,7 +84,12 @@ class DuckDBWarehouse(Warehouse):
     def _detach(self) -> None:
         if self._attached_at is not None:
             self._attached_at = None
-            self._engine.execute("USE memory; DETACH warehouse")
+            self._engine.execute("USE memory; DETACH warehouse; RESET checkpoint_threshold; RESET max_vacuum_tasks")
+
+    def checkpoint_at_commit(self, *, compact: bool) -> None:
+        """Write this transaction straight to the file, and not first to the write-ahead log. That is as durable."""
+        vacuum = "RESET max_vacuum_tasks" if compact else "SET max_vacuum_tasks = 0"
+        self._engine.execute(f"SET checkpoint_threshold = '256kB'; {vacuum}")
 
     def _search_path(self) -> str:
         """Return a search path that includes the engine's schemas, so that `tallybook sql` sees the ledger."""
@@ -332,11 +338,25 @@ class DuckDBDerivedTables(DerivedTables):
             """)
 
     @contextmanager
-    def _refilling(self, source: Source, survey: Survey) -> Iterator[None]:
+    def _emptying(self, source: Source, survey: Survey) -> Iterator[None]:
         for name, columns in survey.wanted_columns.items():
             declared = ", ".join(f"{sql.name(column)} {kind}" for column, kind in columns.items())
             self._warehouse.execute(f"CREATE OR REPLACE TABLE {sql.name('history', name)} ({declared})")
         yield
+
+    def _prepare(self, source: Source, changed_rows: int, ended_rows: int) -> None:
+        """Put off compacting the live table until a third of it is deleted rows.
+
+        DuckDB would rewrite its row groups as soon as two could be merged, which takes longer than the update itself.
+        Small updates leave it at that, since each adds a small row group.
+        """
+        if ended_rows >= MANY_ROWS:
+            wanted = sql.literals(("warehouse", "history", derived.names(source.name)[0]))
+            [(stored, live)] = self._warehouse.execute(f"""
+                SELECT estimated_size, (SELECT count(*) FROM {derived.live(source.name)})
+                FROM duckdb_tables() WHERE (database_name, schema_name, table_name) = ({wanted})
+            """)
+            self._warehouse.checkpoint_at_commit(compact=stored + changed_rows > 1.5 * live)
 
 
 def _remove(database: Path) -> None:

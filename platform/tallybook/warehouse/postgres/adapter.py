@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any, ClassVar
@@ -15,6 +16,7 @@ from tallybook.core.engine import Engine
 from tallybook.model.kinds import applies_in_turn
 from tallybook.warehouse import derived, feed, views
 from tallybook.warehouse.base import Comments, Warehouse
+from tallybook.warehouse.derived import BULK_ROWS
 from tallybook.warehouse.postgres import as_of, in_place, indexes, plain_views, users_sql
 from tallybook.warehouse.postgres.copy import Connection, copy_in, copy_out
 from tallybook.warehouse.postgres.dependent_views import views_calling, views_on
@@ -24,7 +26,7 @@ from tallybook.warehouse.postgres.replication import identify_published_rows, id
 from tallybook.warehouse.revision import Revision
 from tallybook.warehouse.tables import history_columns, relation_names, table_names, tables_of
 
-BULK_ROWS = 100_000
+WORTH_SORTING = range(5_000, BULK_ROWS)  # numbers of rows
 
 
 class PostgresWarehouse(Warehouse):
@@ -252,14 +254,21 @@ class PostgresWarehouse(Warehouse):
             is_bloated = self.derived.is_bloated(source.name)
         if is_bloated:
             with suppress(psycopg.Error):  # the revision is committed, and autovacuum does the same later
-                self.execute(f"VACUUM (SKIP_LOCKED, TRUNCATE false) {derived.live(source.name)}")
+                self.execute(f"VACUUM (TRUNCATE false) {derived.live(source.name)}")
 
     def _revise(self, source: Source, revision: Revision) -> None:
-        """Apply a revision. A bulk load into an empty table builds the indexes afterwards, which is much faster."""
+        """Apply a revision. A bulk load into an empty table builds the indexes afterwards, which is much faster.
+
+        A smaller one sends its rows in the order of their keys, so that the indexes' pages are visited in turn.
+        """
         self._srids = {name: srid(column.crs) for name, column in source.columns.items() if column.kind == "geometry"}
         is_bulk = not revision.based_on and sum(row.inserted + row.updated for row in revision.added) >= BULK_ROWS
         if is_bulk:
             indexes.keep(source.name, table_names(source.name), [], self.execute)
+        elif source.key and sum(row.inserted + row.updated + row.deleted for row in revision.added) in WORTH_SORTING:
+            revision = replace(
+                revision, rows=[f"FROM ({rows}) ORDER BY {sql.names(source.key)}" for rows in revision.rows]
+            )
         super()._revise(source, revision)
         if is_bulk or revision.based_on is None:
             indexes.keep(source.name, table_names(source.name), indexes.of_history(source), self.execute)

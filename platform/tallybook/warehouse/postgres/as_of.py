@@ -17,7 +17,8 @@ INSTANTS = {
     "timestamptz": "$1",
     "timestamp": "timezone('UTC', $1)",
     "date": views.end_of_day("$1"),
-    "text": views.instant_of("$1"),  # Postgres picks this overload for a literal without a type
+    # Postgres picks this overload for a literal without a type. The subquery reads the text once, not for each row.
+    "text": f"(SELECT {views.instant_of('$1')})",
 }
 
 
@@ -60,7 +61,7 @@ def create(source: str, columns: Mapping[str, str], execute: Execute) -> None:
         function, body = f"{views.as_of(source)}({kind})", views.as_of_query(source, columns, instant)
         execute(f"""
             CREATE OR REPLACE FUNCTION {function} RETURNS TABLE ({returned})
-            LANGUAGE sql STABLE SECURITY INVOKER AS {sql.literal(body)}
+            LANGUAGE sql STABLE PARALLEL SAFE SECURITY INVOKER AS {sql.literal(body)}
         """)
         if function not in existing:
             execute(f"ALTER FUNCTION {function} OWNER TO {owner}; GRANT EXECUTE ON FUNCTION {function} TO PUBLIC")

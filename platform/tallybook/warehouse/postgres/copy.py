@@ -1,7 +1,10 @@
 """Moves rows between the engine and Postgres, with COPY."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +16,11 @@ from tallybook.core.engine import Engine
 Connection = psycopg.Connection[tuple[Any, ...]]
 
 CHUNK_BYTES = 1 << 17
+POLL = 0.01  # seconds
+# Postgres reads its text format a quarter faster than CSV. The file is written in place, since it is read meanwhile.
+TEXT_FORMAT = r"FORMAT csv, HEADER false, DELIMITER '\t', QUOTE '', ESCAPE '', NULLSTR '\N', USE_TMP_FILE false"
+ESCAPES = {"\\": r"\\", "\t": r"\t", "\n": r"\n", "\r": r"\r"}  # the backslash comes first
+NEEDS_NO_ESCAPES = re.compile(r"\w*INT|INTEGER|DECIMAL\(\d+,\d+\)|DOUBLE|BOOLEAN|DATE|TIME|TIMESTAMP")
 MAX_ROW_BYTES = 40 << 20  # a row of the largest size, with all its quotes doubled
 ENGINE_TYPES = {
     **dict.fromkeys(("int2", "int4", "int8"), "BIGINT"),
@@ -26,23 +34,46 @@ def copy_in(connection: Connection, engine: Engine, table: str, rows: str, srids
     """Copy an engine query's rows into a table. Columns match by name, since an added one is last in the table."""
     types = engine.types(rows)
     columns = (f"{_sent(sql.name(name), kind, srids.get(name, 0))} AS {sql.name(name)}" for name, kind in types.items())
-    file = engine.file(".csv")
-    # A line that is just \. would end the COPY.
-    options = "FORMAT csv, HEADER false" + (", FORCE_QUOTE *" if len(types) == 1 else "")
-    engine.execute(f"COPY (SELECT {', '.join(columns)} FROM ({rows})) TO {sql.literal(str(file))} ({options})")
-    statement = f"COPY {table} ({sql.names(types)}) FROM STDIN (FORMAT csv)"
-    with file.open("rb") as data, connection.cursor().copy(statement.encode()) as copy:
-        while chunk := data.read(CHUNK_BYTES):
+    statement = f"COPY {table} ({sql.names(types)}) FROM STDIN"
+    with (
+        closing(_as_text(engine, f"SELECT {', '.join(columns)} FROM ({rows})")) as chunks,
+        connection.cursor().copy(statement.encode()) as copy,
+    ):
+        for chunk in chunks:
             copy.write(chunk)
+
+
+def _as_text(engine: Engine, rows: str) -> Generator[bytes, None, None]:
+    """Yield a query's rows in COPY's text format while the engine is still writing them, so that Postgres can begin."""
+    file = engine.file(".txt")
+    file.touch()
+    with ThreadPoolExecutor(1) as thread, file.open("rb", buffering=0) as data:
+        writing = thread.submit(engine.execute, f"COPY ({rows}) TO {sql.literal(str(file))} ({TEXT_FORMAT})")
+        try:
+            while wait([writing], POLL).not_done:
+                yield from iter(partial(data.read, CHUNK_BYTES), b"")
+        finally:
+            while not writing.done():
+                engine.db.interrupt()
+                wait([writing], POLL)
+        writing.result()
+        yield from iter(partial(data.read, CHUNK_BYTES), b"")
     file.unlink()
 
 
 def _sent(value: str, kind: str, srid: int) -> str:
-    """Return SQL for a value as COPY is to get it."""
+    """Return SQL for a value as COPY's text format spells it."""
     if kind == "TIMESTAMP WITH TIME ZONE":
         # The connection is in UTC, and the engine spells a plain timestamp several times as fast.
         return f"make_timestamp(epoch_us({value}))"
-    return f"'SRID={srid};' || hex(ST_AsWKB({value}))" if kind.startswith("GEOMETRY") else value
+    if kind.startswith("GEOMETRY"):
+        return f"'SRID={srid};' || hex(ST_AsWKB({value}))"
+    if NEEDS_NO_ESCAPES.fullmatch(kind):
+        return value
+    escaped = f"CAST({value} AS VARCHAR)"
+    for character, escape in ESCAPES.items():
+        escaped = f"replace({escaped}, chr({ord(character)}), {sql.literal(escape)})"
+    return escaped
 
 
 def copy_out(connection: Connection, engine: Engine, query: str) -> str:

@@ -10,12 +10,11 @@ from contextlib import ExitStack, contextmanager
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.warehouse import derived, views
-from tallybook.warehouse.derived import DerivedTables, Survey
+from tallybook.warehouse.derived import BULK_ROWS, VALID_TO, DerivedTables, Survey
 from tallybook.warehouse.postgres import in_place, indexes, plain_views
 from tallybook.warehouse.postgres.indexes import Index
 from tallybook.warehouse.postgres.privileges import keep_to_owner, oid_of, owner_of
 
-MANY_ROWS = 100_000
 FEW_DEAD_ROWS = 10_000
 RUNS_AS_READER = "array_to_string(v.reloptions, ',') ~* 'security_invoker=(t|y|on|1)'"
 
@@ -60,7 +59,7 @@ class PostgresDerivedTables(DerivedTables):
             in_place.replace_view(self._warehouse, sql.name("history", name), guarded, columns)
 
     @contextmanager
-    def _refilling(self, source: Source, survey: Survey) -> Iterator[None]:
+    def _emptying(self, source: Source, survey: Survey) -> Iterator[None]:
         execute, history = self._warehouse.execute, views.history(source.name)
         with ExitStack() as reshaping:
             for name, columns in survey.wanted_columns.items():
@@ -70,20 +69,36 @@ class PostgresDerivedTables(DerivedTables):
                     keep_to_owner(table, history, execute)
                 elif survey.is_altered:
                     execute(f"ALTER TABLE {table} OWNER TO {owner_of(history, execute)}, DISABLE ROW LEVEL SECURITY")
-            indexes.keep(source.name, survey.ours, [], execute)  # building an index afterwards is much faster
             yield
-            key = list(source.key)
-            by_key = [Index("live_", derived.live(source.name), key), Index("ended_", derived.ended(source.name), key)]
-            indexes.keep(source.name, derived.names(source.name), by_key, execute)
 
-    def _plan_for(self, source: Source, changed_rows: int) -> None:
+    @contextmanager
+    def _filling(self, source: Source) -> Iterator[None]:
+        """Build the indexes afterwards, which is much faster."""
+        tables, key = derived.names(source.name), list(source.key)
+        indexes.keep(source.name, tables, [], self._warehouse.execute)
+        yield
+        by_key = [Index("live_", derived.live(source.name), key), Index("ended_", derived.ended(source.name), key)]
+        indexes.keep(source.name, tables, by_key, self._warehouse.execute)
+
+    def _prepare(self, source: Source, changed_rows: int, ended_rows: int) -> None:
         """Choose between looking keys up and scanning, since no statistics cover the rows that were just written."""
-        unwanted: tuple[str, ...] = "enable_hashjoin", "enable_mergejoin", "enable_seqscan"
-        if changed_rows >= MANY_ROWS:
+        unwanted: tuple[str, ...] = "enable_hashjoin", "enable_mergejoin"
+        if changed_rows >= BULK_ROWS:
             size = f"SELECT reltuples FROM pg_class WHERE oid = {oid_of(derived.live(source.name))}"
             if 10 * changed_rows > self._warehouse.execute(size)[0][0]:
                 unwanted = ("enable_nestloop",)
         self._warehouse.execute("; ".join(f"SET LOCAL {setting} = off" for setting in ("jit", *unwanted)))
+
+    def _end_versions(self, source: Source, ends: str) -> None:
+        """Move the rows in one statement, which looks each key up only once."""
+        columns = derived.stored_columns(source)
+        self._warehouse.execute(f"""
+            WITH moved AS (
+                DELETE FROM {derived.live(source.name)} AS l USING ({ends}) AS n WHERE {sql.equal(source.key, "l", "n")}
+                RETURNING {sql.names(columns, "l")}, n.valid_from
+            )
+            INSERT INTO {derived.ended(source.name)} ({sql.names(columns)}, {VALID_TO}) SELECT * FROM moved
+        """)
 
     def is_bloated(self, source: str) -> bool:
         """Return whether this transaction leaves the live table with over half as many dead rows as live ones."""
