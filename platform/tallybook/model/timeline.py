@@ -1,6 +1,7 @@
 """Puts a source's deliveries in order of time, and derives each one's status from the manifests."""
 
-from bisect import insort
+import re
+from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ from tallybook.model.scope import name_values, named_scope, scope_is_in_rows
 NEVER = datetime.max.replace(tzinfo=UTC)
 
 Position = tuple[datetime, str]
+
+DIGITS = re.compile(r"\d+")
 
 IMPORT_ORDER = ""  # an import's place among the deliveries of its as_of, which no name gives
 IMPORT_SLOT = NEVER, IMPORT_ORDER  # a source has one imported past
@@ -58,6 +61,7 @@ class Delivery:
     def __init__(self, manifest: Manifest, source: TableSpec) -> None:
         self.manifest, self.sqn, self.name = manifest, manifest.sqn, manifest.name
         self.is_import = manifest.imported is not None
+        self.pattern = tuple(DIGITS.split(self.name))  # names that differ only in their digits have the same one
         self.dating = Dating(manifest.undated_as_of) if self.is_import else Dating.of(self.name, source)
         self.error = self.dating.error  # why its name cannot be read
         self.kind, self.name_values = Kind.DELTA, {}  # so that later deltas wait behind a name of no kind
@@ -118,19 +122,31 @@ class Positioned(Protocol):
 
 
 P = TypeVar("P", bound=Positioned)
+ORDER = attrgetter("position", "sqn")
 
 
 def in_order(deliveries: Iterable[P]) -> list[P]:
     """Sort deliveries into the order in which they apply. `warehouse/views.py` has this order as SQL."""
-    return sorted(deliveries, key=attrgetter("position", "sqn"))
+    return sorted(deliveries, key=ORDER)
 
 
 class Timeline:
+    """Every change to a manifest must be followed by `update`, which keeps the indexes here right.
+
+    The indexes let a delivery be judged without a look at every other, so that a long backfill takes linear time.
+    """
+
     def __init__(self, source: TableSpec, manifests: Iterable[Manifest]) -> None:
         self._source = source
         self.by_sqn: dict[int, Delivery] = {}
         self._slots: dict[Position, list[Delivery]] = defaultdict(list)
         self._overlapped_by: dict[int, set[Delivery]] = defaultdict(set)  # from the admissions' `replaces`
+        self._by_pattern: dict[tuple[tuple[str, ...], bool], list[Delivery]] = defaultdict(list)
+        self._by_digits: dict[tuple[date, bool] | None, list[Delivery]] = defaultdict(list)
+        self._stuck: set[Delivery] = set()
+        self._occupants: list[Delivery] | None = None  # in order; None if they have to be found again
+        self._last_admission = 0
+        self.outline = 0  # rises with every change, except one that only decides about a delta
         for manifest in sorted(manifests, key=attrgetter("sqn")):
             self.add(manifest)
 
@@ -142,7 +158,11 @@ class Timeline:
     def add(self, manifest: Manifest) -> Delivery:
         delivery = self.by_sqn[manifest.sqn] = Delivery(manifest, self._source)
         self._slots[delivery.slot].append(delivery)
+        self._by_pattern[delivery.pattern, bool(delivery.dating.stated)].append(delivery)
+        self._by_digits[delivery.dating.digits_after_date].append(delivery)
+        self.outline += 1
         self._link(delivery)
+        self._index(delivery)
         return delivery
 
     def update(self, delivery: Delivery) -> list[Delivery]:
@@ -152,8 +172,24 @@ class Timeline:
             self._slots[delivery.slot].remove(delivery)
             delivery.place(self._source)
             insort(self._slots[delivery.slot], delivery, key=attrgetter("sqn"))
+            self._occupants, self.outline = None, self.outline + 1
+        elif not delivery.kind.is_delta:
+            self.outline += 1
         self._link(delivery)
+        self._index(delivery)
         return related + self.related(delivery)
+
+    def _index(self, delivery: Delivery) -> None:
+        """Bring the indexes up to date with a delivery's decisions."""
+        manifest = delivery.manifest
+        self._last_admission = max(self._last_admission, *(event.admission or 0 for event in manifest.events), 0)
+        (self._stuck.add if manifest.is_stuck else self._stuck.discard)(delivery)
+        if manifest.completes or len(self.related(delivery)) > 1:
+            self._occupants = None
+        elif self._occupants is not None:  # no other delivery's status depends on this one
+            place = bisect_left(self._occupants, ORDER(delivery), key=ORDER)
+            was_listed = delivery in self._occupants[place : place + 1]
+            self._occupants[place : place + was_listed] = [delivery] if self.occupant(delivery.slot) else []
 
     def _link(self, delivery: Delivery) -> None:
         """Relate a delivery to those that it replaces from outside its own slot."""
@@ -187,7 +223,29 @@ class Timeline:
 
     def admitted(self) -> list[Delivery]:
         """Return the deliveries that the history should be made of, in the order in which they apply."""
-        return in_order(filter(None, map(self.occupant, self._slots)))
+        return list(self._in_history())
+
+    def _in_history(self) -> list[Delivery]:
+        if self._occupants is None:
+            self._occupants = in_order(filter(None, map(self.occupant, self._slots)))
+        return self._occupants
+
+    def admitted_at(self, as_of: datetime) -> list[Delivery]:
+        """Return the admitted deliveries that have this as_of, in order."""
+        return self._admitted_between(as_of, as_of)
+
+    def _admitted_between(self, first: datetime, last: datetime) -> list[Delivery]:
+        admitted = self._in_history()
+        start = bisect_left(admitted, first, key=lambda delivery: delivery.position[0])
+        return admitted[start : bisect_right(admitted, last, key=lambda delivery: delivery.position[0])]
+
+    def named_like(self, delivery: Delivery, *, dated: bool) -> list[Delivery]:
+        """Return the deliveries whose names differ from this one's only in digits, and do or do not give a date."""
+        return self._by_pattern.get((delivery.pattern, dated), [])
+
+    def numbered_on(self, day: date, *, as_time: bool) -> list[Delivery]:
+        """Return the deliveries whose names have this date and then more digits, which do or do not read as a time."""
+        return self._by_digits.get((day, as_time), [])
 
     def imported(self) -> Delivery | None:
         """Return the admitted import, if the source has one."""
@@ -206,16 +264,16 @@ class Timeline:
         """
         if not delivery.kind.is_delta or not delivery.as_of:
             return None
-        stuck = (d for d in self.by_sqn.values() if d.position < delivery.position and d.manifest.is_stuck)
+        stuck = (d for d in self._stuck if d.position < delivery.position)
         for gap in in_order(d for d in stuck if not self.replacement(d) and not self.occupant(d.slot)):
-            between = (d for d in self.by_sqn.values() if gap.position < d.position < delivery.position)
-            if not any(d.covers(gap) and self.occupant(d.slot) is d for d in between):
+            near = self._admitted_between(gap.position[0], delivery.position[0])
+            if not any(gap.position < d.position < delivery.position and d.covers(gap) for d in near):
                 return gap
         return None
 
     def next_admission(self) -> int:
         """Admissions are numbered over the whole source, since another config may put any two in one slot."""
-        return 1 + max(event.admission or 0 for manifest in self.manifests for event in manifest.events)
+        return self._last_admission + 1
 
     def replacement(self, delivery: Delivery) -> Delivery | None:
         """An admitted delivery gives way when its successor is admitted; any other, when its successor arrives."""

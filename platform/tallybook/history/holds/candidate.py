@@ -40,7 +40,7 @@ class Candidate:
         delivery = self.delivery
         if delivery.is_import or not (delivery.kind.is_snapshot and scope_is_in_rows(self.source)):
             return []
-        rivals = (other for other in self._admitted if other.as_of == delivery.as_of and other.slot != delivery.slot)
+        rivals = (other for other in self.timeline.admitted_at(delivery.position[0]) if other.slot != delivery.slot)
         return [other for other in rivals if other.kind.is_snapshot and self._overlaps(other)]
 
     def _overlaps(self, other: Delivery) -> bool:
@@ -56,13 +56,16 @@ class Candidate:
         return self.timeline.occupant(self.delivery.slot)
 
     @cached_property
-    def _admitted(self) -> list[Delivery]:
-        return self.timeline.admitted()
-
-    @cached_property
     def loaded(self) -> list[Delivery]:
         """The loaded deliveries that would stay beside it, in order."""
-        return [other for other in self._admitted if other is not self.replaces and other not in self.overlapped]
+        admitted = self.timeline.admitted()
+        for displaced in filter(None, [self.replaces, *self.overlapped]):
+            admitted.remove(displaced)
+        return admitted
+
+    def is_loaded(self, other: Delivery) -> bool:
+        """Whether another delivery is among `loaded`."""
+        return self.timeline.occupant(other.slot) is other and other not in (self.replaces, *self.overlapped)
 
     @cached_property
     def previous(self) -> Delivery | None:

@@ -1,15 +1,14 @@
 """Holds for a delivery whose place in time is in doubt."""
 
-import re
 from datetime import UTC, datetime, timedelta
 
 from tallybook.errors import plural, some
 from tallybook.history.holds.candidate import Candidate, held
 from tallybook.history.holds.rows import SUGGEST_SCOPE, keys_lacking
 from tallybook.model.manifest import Problem
+from tallybook.model.timeline import in_order
 
 DAY, YEAR = timedelta(days=1), timedelta(days=366)
-DIGITS = re.compile(r"\d+")
 
 
 def in_the_future(candidate: Candidate) -> Problem | None:
@@ -27,10 +26,9 @@ def partly_dated(candidate: Candidate) -> Problem | None:
     delivery = candidate.delivery
     if candidate.source.as_of.modified or candidate.source.as_of.format or candidate.source.as_of.column:
         return None
-    others = candidate.loaded if delivery.dating.stated else candidate.timeline.by_sqn.values()
-    for other in others:
-        differs = bool(other.dating.stated) != bool(delivery.dating.stated) and not other.dating.error
-        if differs and DIGITS.split(other.name) == DIGITS.split(delivery.name) and not other.manifest.is_retracted:
+    others = candidate.timeline.named_like(delivery, dated=not delivery.dating.stated)
+    for other in in_order(filter(candidate.is_loaded, others)) if delivery.dating.stated else others:
+        if not other.dating.error and not other.manifest.is_retracted:
             dated, undated = (delivery, other) if delivery.dating.stated else (other, delivery)
             return held(
                 "partly_dated",
@@ -45,16 +43,11 @@ def unread_date(candidate: Candidate) -> Problem | None:
     delivery = candidate.delivery
     if delivery.dating.stated or candidate.source.as_of.modified:
         return None
-    pattern = DIGITS.split(delivery.name)
-    for other in candidate.loaded:
-        by_name, by_time = other.position[1] < delivery.position[1], other.position < delivery.position
+    as_of, order = delivery.position
+    for other in [o for o in candidate.loaded if (o.position[1] < order) != (o.position < (as_of, order))]:
         is_undated = other.name != delivery.name and not other.dating.stated
-        if (
-            by_name != by_time
-            and is_undated
-            and other.named_scope == delivery.named_scope
-            and DIGITS.split(other.name) == pattern
-        ):
+        if is_undated and (other.named_scope, other.pattern) == (delivery.named_scope, delivery.pattern):
+            by_time = other.position < delivery.position
             return held(
                 "unread_date",
                 f"By modification time it comes {'after' if by_time else 'before'} {other.name}, and by the digits in "
@@ -69,8 +62,8 @@ def running_number(candidate: Candidate) -> Problem | None:
     if not (own := candidate.delivery.dating.digits_after_date):
         return None
     day, is_time = own
-    for other in candidate.timeline.by_sqn.values():
-        if other.dating.digits_after_date == (day, not is_time) and not other.manifest.is_retracted:
+    for other in candidate.timeline.numbered_on(day, as_time=not is_time):
+        if not other.manifest.is_retracted:
             timed, untimed = (candidate.delivery, other) if is_time else (other, candidate.delivery)
             return held(
                 "running_number",

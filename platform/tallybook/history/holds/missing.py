@@ -1,9 +1,15 @@
 """Holds for what has not arrived: a part of a delivery, or a delta before it."""
 
+from weakref import WeakKeyDictionary
+
 from tallybook.errors import some
 from tallybook.history.holds.candidate import Candidate, held
-from tallybook.model.gaps import find_gaps
+from tallybook.model.gaps import Gap, find_gaps
 from tallybook.model.manifest import Problem
+from tallybook.model.timeline import Timeline
+
+# Finding gaps reads every name, so they are kept for as long as a timeline's `outline` stays the same.
+_GAPS: WeakKeyDictionary[Timeline, tuple[int, dict[int, Gap]]] = WeakKeyDictionary()
 
 
 def part(candidate: Candidate) -> Problem | None:
@@ -26,5 +32,8 @@ def delta(candidate: Candidate) -> Problem | None:
     """With `gaps: hold`, hold the delta that follows a gap."""
     if candidate.source.gaps != "hold" or candidate.replaces:
         return None
-    gap = find_gaps(candidate.source, candidate.timeline).get(candidate.delivery.sqn)
+    timeline = candidate.timeline
+    if timeline not in _GAPS or _GAPS[timeline][0] != timeline.outline:
+        _GAPS[timeline] = timeline.outline, find_gaps(candidate.source, timeline)
+    gap = _GAPS[timeline][1].get(candidate.delivery.sqn)
     return held("gap", f"{gap} It loads once the gap is filled, or a snapshot covers it.") if gap else None

@@ -1,6 +1,7 @@
 """Holds for a delivery that has too few good rows, or rows that are loaded already."""
 
 import re
+from functools import lru_cache
 
 from tallybook.config.source import Source
 from tallybook.core import sql
@@ -25,6 +26,11 @@ def too_many_rejects(source: Source, staged: Staged) -> Problem | None:
     else:
         return None
     return held("rejects", f"{count}: {'; '.join(map(str, staged.causes))}.")
+
+
+def no_usable_rows(source: Source, delivery: Delivery, staged: Staged) -> Problem | None:
+    """Hold a delivery that was admitted under an earlier config, if rejects leave it no row under this one."""
+    return None if staged.kept or delivery.manifest.has_been("accepted") else too_many_rejects(source, staged)
 
 
 def stunted_correction(candidate: Candidate) -> Problem | None:
@@ -153,10 +159,15 @@ def repeated_append(candidate: Candidate) -> Problem | None:
 def _possible_originals(candidate: Candidate) -> list[Delivery]:
     """Return the loaded deliveries of the same as_of and, for an undated name, those that it may be a copy of."""
     delivery, loaded = candidate.delivery, candidate.loaded
-    originals = [other for other in loaded if other.as_of == delivery.as_of]
+    originals = list(filter(candidate.is_loaded, candidate.timeline.admitted_at(delivery.position[0])))
     if not delivery.dating.stated:
-        name = COPY_MARK.sub("", delivery.name)
-        originals += [other for other in loaded if COPY_MARK.sub("", other.name) == name][-1:]
+        name = _without_copy_mark(delivery.name)
+        originals += [other for other in loaded if _without_copy_mark(other.name) == name][-1:]
         if candidate.staged.kept > FEW:
             originals += [other for other in loaded if other.manifest.checksum == delivery.manifest.checksum][-1:]
     return originals
+
+
+@lru_cache(maxsize=100_000)
+def _without_copy_mark(name: str) -> str:
+    return COPY_MARK.sub("", name)
