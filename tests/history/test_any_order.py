@@ -3,12 +3,13 @@
 import os
 import random
 from datetime import UTC, datetime
-from itertools import product
+from itertools import count, product
 
 import pytest
 
 from support.derived import assert_views_show_the_history
 from support.model import COLUMNS, COUNTS, FAR_AHEAD, Config, File, Model, Row
+from tallybook.history.forecast import Forecast
 
 CHOICES = {
     "load": ["snapshot", "delta", "both", "append"],
@@ -63,7 +64,9 @@ def made_up_file(dice, bulk):
     rows += [row._replace(seen="wed") for row in rows if dice.random() < 0.1]
     stock = "many" if dice.random() < 0.1 else "5"  # enough of these rows reach the limits on rejects and deletes
     rows += [steady_row(shop, stock) for shop in range(10, 10 + dice.choice(bulk))]
-    return File(tuple(rows), "title" if dice.random() < 0.07 else "label")
+    # A delta of nothing but deletes, perhaps after an erasure, needs no label. The model does not know that.
+    needs_label = any(row.op != "D" and row.shop != "3" for row in rows)
+    return File(tuple(rows), "title" if dice.random() < 0.07 and needs_label else "label")
 
 
 def assert_same_history(site, model, *options):
@@ -90,6 +93,7 @@ class Life:
 
     def __init__(self, site, config, dice):
         self.site, self.dice, self.backups, self.moments = site, dice, [], []
+        self.later_days = count(7)
         details = {name: dice.choice(choices) for name, choices in CHOICES.items() if name not in FEATURES}
         self.model = Model(config._replace(**details))
         self.bulk = dice.choice([[0], [0], [0, 10, 11, 12], [40, 50, 60, 60, 60]])
@@ -98,8 +102,8 @@ class Life:
     def live(self, length):
         steps = [self.deliver] * 4 + [self.correct, self.accept, self.change_config] * 2
         steps += [self.retract, self.retract, self.drop, self.put_back_an_older_store, self.verify]
-        ending = [self.erase, self.deliver, self.put_back_an_older_store, self.verify]
-        for step in [self.deliver, self.deliver, *self.dice.sample(steps, length), *ending]:
+        ending = [self.erase, self.backfill, self.deliver, self.put_back_an_older_store, self.verify]
+        for step in [self.deliver, self.deliver, self.backfill, *self.dice.sample(steps, length), *ending]:
             print(step.__name__, self.model.config)  # pytest shows the story of a life that fails
             step()
             assert_agrees(self.site, self.model)
@@ -128,6 +132,14 @@ class Life:
 
     def deliver(self):
         self.send(self.dice.sample(NAMES, self.dice.randint(1, 3)))
+
+    def backfill(self):
+        """Send files that come after all others, so that they are compared and committed in batches."""
+        days = [next(self.later_days) for _ in range(4)]
+        names = [
+            f"2024-01-{day:02}_{kind}_z{zone}.csv" for day in days for kind in ("full", "changes") for zone in "12"
+        ]
+        self.send(self.dice.sample(names, 7))
 
     def correct(self):
         self.send([self.dice.choice(self.model.deliveries).name])
@@ -179,10 +191,14 @@ class Life:
 
 
 def play(site, combination, seed, monkeypatch):
+    """Return the number of deliveries that each batch loaded."""
+    loaded, revision = [], Forecast.revision
+    monkeypatch.setattr(Forecast, "revision", lambda self, times: loaded.append(len(times)) or revision(self, times))
     monkeypatch.setattr("tallybook.staging.patches.MIN_BYTES", 0)  # so that similar snapshots are stored as patches
     monkeypatch.setattr("tallybook.lake.raw_files.MIN_BYTES", 0)  # and tiny raw files are compressed
     monkeypatch.setattr("tallybook.pipeline.compaction.MAX_RATIO", 100)
     Life(site, EVERY_COMBINATION[combination], random.Random(f"{combination} {seed}")).live(9)
+    return loaded
 
 
 @pytest.mark.slow
@@ -194,7 +210,7 @@ def test_every_life_agrees_with_the_model(combination, seed, site, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("combination", MORE)
 def test_more_lives_agree_on_the_embedded_stores(combination, embedded, monkeypatch):
-    play(embedded, combination, 1, monkeypatch)
+    assert max(play(embedded, combination, 1, monkeypatch)) > 1
 
 
 @pytest.mark.parametrize("load", ["snapshot", "delta"])

@@ -1,14 +1,15 @@
 """Decides whether a delivery is loaded, and what that would do to the history. Nothing here writes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from tallybook.config.source import Source
 from tallybook.core.engine import Engine
 from tallybook.history import holds
 from tallybook.history.comparison import StagedTables
+from tallybook.history.forecast import Forecast
 from tallybook.history.holds.candidate import Candidate
-from tallybook.history.holds.rows import too_many_rejects
+from tallybook.history.holds.rows import no_usable_rows
 from tallybook.history.imported_past import clash_with_import
 from tallybook.history.replay import Replayer
 from tallybook.model.manifest import Problem
@@ -48,13 +49,8 @@ class Judge:
 
     def decide(self, delivery: Delivery, committed: list[Delivery] | None, *, accepted: bool = False) -> Decision:
         """`committed` is what the warehouse holds, or None if its table cannot be used."""
-        if not accepted and (blocker := self.timeline.blocker(delivery)):
-            reason = f"It waits for {blocker.name}, which comes before it."
-            return Refusal(delivery, Problem(status="pending", rule="waiting", reason=reason))
-        if problem := self.unreadable(delivery):
-            return Refusal(delivery, problem)
-        candidate = Candidate(self.source, self.engine, self.timeline, self.tables, delivery)
-        if not accepted and (problem := holds.before_comparing(candidate) or self.broken_rules(delivery)):
+        candidate = self._candidate(delivery)
+        if problem := self.unreadable(delivery) if accepted else self._before_comparing(candidate):
             return Refusal(delivery, problem)
         replay = self.replayer.start(committed)
         for comparison in replay.walk([*candidate.loaded, delivery]):
@@ -63,11 +59,35 @@ class Judge:
                 return Refusal(delivery, problem)
         return Admission(delivery, replay.revision, candidate.overlapped)
 
+    def foreseeable(self, waiting: Iterable[Delivery]) -> Iterator[Delivery]:
+        """Yield the first of these deliveries, as far as each is staged and would only add to the history's end."""
+        timeline, admitted = self.timeline, self.timeline.admitted()
+        for delivery in waiting:
+            comes_last = not admitted or admitted[-1].position < delivery.position
+            is_ready = delivery.staged and not timeline.blocker(delivery) and not self.unreadable(delivery)
+            if not (is_ready and comes_last) or timeline.occupant(delivery.slot):
+                return
+            yield delivery
+
+    def refusal(self, delivery: Delivery, forecast: Forecast) -> Refusal | None:
+        """Judge a delivery of a forecast's batch, once those before it have been admitted."""
+        candidate = self._candidate(delivery)
+        problem = self._before_comparing(candidate) or holds.after_comparing(candidate, forecast.comparisons[delivery])
+        return Refusal(delivery, problem) if problem else None
+
+    def _candidate(self, delivery: Delivery) -> Candidate:
+        return Candidate(self.source, self.engine, self.timeline, self.tables, delivery)
+
+    def _before_comparing(self, candidate: Candidate) -> Problem | None:
+        delivery = candidate.delivery
+        if blocker := self.timeline.blocker(delivery):
+            reason = f"It waits for {blocker.name}, which comes before it."
+            return Problem(status="pending", rule="waiting", reason=reason)
+        return self.unreadable(delivery) or holds.before_comparing(candidate) or self.broken_rules(delivery)
+
     def review(self, delivery: Delivery) -> Refusal | None:
         """Refuse a delivery that was admitted under an earlier config, and yields no row under this one."""
-        problem = self.unreadable(delivery)
-        if not problem and not (staged := self.tables.summary(delivery)).kept:
-            problem = None if delivery.manifest.has_been("accepted") else too_many_rejects(self.source, staged)
+        problem = self.unreadable(delivery) or no_usable_rows(self.source, delivery, self.tables.summary(delivery))
         return Refusal(delivery, problem) if problem else None
 
     def unreadable(self, delivery: Delivery) -> Problem | None:

@@ -4,7 +4,8 @@ A new file, a late one, a correction, a retraction, a restore and a rebuild are 
 warehouse: its result is a Revision, to be committed in one transaction.
 """
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from tallybook.config.source import Source
 from tallybook.core.engine import Engine
 from tallybook.core.progress import Progress
 from tallybook.history.comparison import StagedTables
+from tallybook.history.holds.rows import no_usable_rows
 from tallybook.history.sequential import SequentialReplay
 from tallybook.history.statements import StatementReplay
 from tallybook.model.kinds import applies_in_turn
@@ -20,6 +22,8 @@ from tallybook.model.timeline import Delivery, Timeline
 from tallybook.warehouse import open_scratch_warehouse, views
 from tallybook.warehouse.base import Warehouse
 from tallybook.warehouse.revision import Revision
+
+MAX_TIMED = 50  # deliveries with row times in one step, since the work on them is lost if an early one reaches back
 
 
 @dataclass(frozen=True)
@@ -34,12 +38,41 @@ class Replayer:
         replay = SequentialReplay if applies_in_turn(self.source) else StatementReplay
         return replay(self.source, self.engine, self.warehouse, self.tables, committed)
 
-    def revision(self, committed: list[Delivery] | None, milestone: Milestone, progress: Progress) -> Revision:
-        replay = self.start(committed)
-        for comparison in replay.walk(milestone.loaded):
+    def _step(
+        self, committed: list[Delivery] | None, milestone: Milestone, progress: Progress
+    ) -> tuple[Revision, list[Delivery]]:
+        """Return the next revision on the way to a milestone, and the deliveries that are loaded after it.
+
+        One revision goes all the way, unless the source has row times, by which a delivery may change earlier rows.
+        """
+        replay, wanted = self.start(committed), milestone.loaded
+        first_later = len(wanted) - len(milestone.known_from)
+        if self.source.valid_from:
+            wanted = wanted[: first_later + MAX_TIMED]
+        later, revision = set(wanted[first_later:]), replay.revision
+        for comparison in replay.walk(wanted, later):
             progress(f"comparing {comparison.delivery.name}")
-        replay.revision.decided_at, replay.revision.known_from = milestone.at, milestone.known_from
-        return replay.revision
+            if comparison.delivery in later:
+                revision.known_from[comparison.delivery.sqn] = milestone.known_from[comparison.delivery.sqn]
+        revision.decided_at = milestone.at
+        return revision, wanted[: first_later + len(revision.known_from)]
+
+    def play(
+        self,
+        committed: list[Delivery] | None,
+        states: Iterable[Milestone],
+        commit: Callable[[Revision, float], None],
+        progress: Progress,
+    ) -> None:
+        """Pass to `commit` each revision that leads through these states, with the time at which work on it began."""
+        for state in states:
+            rest: Milestone | None = state
+            while rest:
+                with self.engine.scope():
+                    started = time.monotonic()
+                    revision, committed = self._step(committed, rest, progress)
+                    commit(revision, started)
+                rest = rest.after(committed)
 
     def outstanding(self, timeline: Timeline, committed: list[Delivery]) -> Iterator[Milestone]:
         """Yield the states that the warehouse has yet to go through, as after a crash or from an older backup."""
@@ -57,18 +90,15 @@ class Replayer:
     def whole_history(self, timeline: Timeline, progress: Progress) -> Revision:
         """Return the revision that makes the source's tables anew, with all that was known in the past.
 
-        If late files or corrections have revised the history, its states are played through in a scratch warehouse.
+        If late files, corrections or row times may have revised the history, it is played in a scratch warehouse.
         """
         states, name = milestones(self.source, timeline, self._is_loadable), self.source.name
-        if len(states) == 1:
-            return self.revision(None, states[0], progress)
+        if len(states) == 1 and (not self.source.valid_from or not states[0].known_from):
+            return self._step(None, states[0], progress)[0]
         file = self.engine.file(".duckdb")
         with closing(open_scratch_warehouse(file, self.engine)) as scratch:
-            replayer, committed = Replayer(self.source, self.engine, scratch, self.tables), None
-            for state in states:
-                with self.engine.scope():
-                    scratch.commit(self.source, replayer.revision(committed, state, progress))
-                committed = state.loaded
+            replayer = Replayer(self.source, self.engine, scratch, self.tables)
+            replayer.play(None, states, lambda revision, _: scratch.commit(self.source, revision), progress)
             tables = views.history(name), views.silent(name), views.revised(name), views.SPANS
             history, silent, revised, spans = (scratch.select(f"SELECT * FROM {table}") for table in tables)
             added = list(scratch.loaded(name).values())
@@ -80,6 +110,6 @@ class Replayer:
     def _is_loadable(self, delivery: Delivery) -> bool:
         """Whether a delivery that was once admitted can be part of a history under today's config."""
         staged = delivery.manifest.staged.get(self.source.fingerprint)
-        if delivery.error or staged is None or staged.problem:
+        if delivery.error or staged is None:
             return False
-        return not staged.rejected or staged.rejected < staged.rows or delivery.manifest.has_been("accepted")
+        return not (staged.problem or no_usable_rows(self.source, delivery, staged))

@@ -1,13 +1,15 @@
 """Works out a revision for a source of whole snapshots, of deltas or of appends, by one walk along the timeline."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.engine import Engine
-from tallybook.history import compare
+from tallybook.history import batch_sql, compare
 from tallybook.history.comparison import Comparer, Comparison, StagedTables
 from tallybook.history.counting import completed, deletes_by_filter
+from tallybook.lake.staged import scan_all
+from tallybook.model.batches import batches
 from tallybook.model.manifest import Changes
 from tallybook.model.timeline import Delivery, in_order
 from tallybook.warehouse.base import Warehouse
@@ -36,28 +38,39 @@ class SequentialReplay:
         self._all_stale = False
         self.revision = Revision(based_on=None if committed is None else {d.sqn for d in committed})
 
-    def walk(self, wanted: list[Delivery]) -> Iterator[Comparison]:
-        """Yield each delivery that has to be loaded or redone, in order, so that it can be judged."""
+    def walk(self, wanted: list[Delivery], later: Collection[Delivery] = ()) -> Iterator[Comparison]:
+        """Yield each delivery that has to be loaded or redone, in order, so that it can be judged.
+
+        Unlike in a StatementReplay, no delivery changes the rows of earlier ones, so all of `later` are included.
+        """
         old, new = set(self._committed), set(wanted)
-        last_to_stay = max((d.position for d in old & new), default=None)
-        before: list[Delivery] = []
-        for delivery in in_order(old | new):
-            matters_later = last_to_stay is not None and delivery.position < last_to_stay
+        ordered = in_order(dict.fromkeys([*self._committed, *wanted]))
+        last_to_stay = next((d for d in reversed(ordered) if d in old and d in new), None)
+        end = ordered.index(last_to_stay) + 1 if last_to_stay else 0
+        before: list[Delivery] = []  # it only grows, so that a comparison can refer to its start
+        for delivery in ordered[:end]:
             if delivery not in new:
                 self.revision.removed.add(delivery.sqn)
-                if matters_later:
-                    self._mark_stale(delivery, self._staged.scan(delivery) if delivery.kind.is_delta else "")
+                self._mark_stale(delivery, self._staged.scan(delivery) if delivery.kind.is_delta else "")
                 continue
             if delivery not in old:
                 yield self._compare(delivery, before)
-                if matters_later:
-                    self._mark_stale(delivery, f"({self._planned()} WHERE delivery_sqn = {delivery.sqn})")
+                self._mark_stale(delivery, f"({self._planned()} WHERE delivery_sqn = {delivery.sqn})")
             elif self._is_affected(delivery):
                 self.revision.removed.add(delivery.sqn)
                 yield self._compare(delivery, before)
-                if matters_later:
+                if delivery is not last_to_stay:
                     self._clear_stale(delivery, before)
             before.append(delivery)
+        # Nothing that is loaded depends on the rest.
+        self.revision.removed.update(d.sqn for d in ordered[end:] if d not in new)
+        for batch in batches(d for d in ordered[end:] if d in new):
+            if len(batch) > 1 and not self._comparer:
+                yield from self._compare_batch(batch, before)
+                continue
+            for delivery in batch:
+                yield self._compare(delivery, before)
+                before.append(delivery)
 
     def _mark_stale(self, delivery: Delivery, rows: str) -> None:
         """Note that a delivery was added or removed, so that later ones may do something else to these rows' keys."""
@@ -107,20 +120,66 @@ class SequentialReplay:
             rows, kept, live_before = self._delegate(self._comparer, delivery, before)
         elif delivery.kind.is_delta:
             staged = scan(delivery)
-            rows = self._keep(compare.delta(source, staged, self._live_rows(staged, before)), delivery)
+            rows = self._keep_own(compare.delta(source, staged, self._live_rows(staged, before)), delivery)
         else:
             new, live, live_before = self._snapshot_sides(delivery, before)
-            rows = self._keep(compare.snapshot(source, new, live, self._protected_keys(delivery)), delivery)
+            rows = self._keep_own(compare.snapshot(source, new, live, self._protected_keys(delivery)), delivery)
         counted = dict(self._engine.rows(f"SELECT change_indicator, count(*) FROM ({rows}) GROUP BY ALL"))
-        changes = Changes(inserted=counted.get("I", 0), updated=counted.get("U", 0), deleted=counted.get("D", 0))
         kept = self._staged.table(delivery).count(self._engine) if kept is None else kept
-        summary, by_filter = self._staged.summary(delivery), 0
+        return self._note(delivery, before, rows, counted, kept, live_before)
+
+    def _compare_batch(self, batch: list[Delivery], before: list[Delivery]) -> Iterator[Comparison]:
+        """Yield what `_compare` would for each of several deliveries, from one set of queries. Add them to `before`."""
+        source, engine, is_snapshot = self._source, self._engine, batch[0].kind.is_snapshot
+        turns = engine.table(batch_sql.turns(batch))
+        query = batch_sql.in_turns(source, scan_all([self._staged.table(delivery) for delivery in batch]), turns)
+        staged, live, live_before = engine.table(query) if source.key else f"({query})", None, None
+        if not source.key:
+            self.revision.rows.append(rows := batch_sql.stamped(source, batch_sql.appends(staged), turns))
+        elif is_snapshot:
+            if before:
+                carried, live_before = self._carried(before)
+                live = self._with_carried(self._staged.scan(before[-1]), carried)
+            protected = {turn: keys for turn, keys in enumerate(map(self._protected_keys, batch)) if keys}
+            rows = self._keep(batch_sql.stamped(source, batch_sql.snapshots(source, staged, live, protected), turns))
+        else:
+            live = self._live_rows(f"(SELECT DISTINCT {self._key} FROM {staged})", before) if before else None
+            rows = self._keep(batch_sql.stamped(source, batch_sql.deltas(source, staged, live), turns))
+        counted: dict[int, dict[str, int]] = {delivery.sqn: {} for delivery in batch}
+        own = f"({rows}) WHERE {sql.among('delivery_sqn', counted)}"
+        for sqn, change, count in engine.rows(
+            f"SELECT delivery_sqn, change_indicator, count(*) FROM {own} GROUP BY ALL"
+        ):
+            counted[sqn][change] = count
+        kept = dict(engine.rows(f"SELECT {batch_sql.TURN}, count(*) FROM {staged} GROUP BY ALL"))
+        if source.key:  # a restore compares many batches before it ends
+            engine.execute(f"DROP TABLE {staged}")
+        for turn, delivery in enumerate(batch):
+            own = f"SELECT * FROM ({rows}) WHERE delivery_sqn = {delivery.sqn}"
+            yield (
+                comparison := self._note(delivery, before, own, counted[delivery.sqn], kept.get(turn, 0), live_before)
+            )
+            before.append(delivery)
+            if is_snapshot:
+                live_before = (live_before or 0) + comparison.changes.inserted - comparison.changes.deleted
+
+    def _note(
+        self,
+        delivery: Delivery,
+        before: list[Delivery],
+        rows: str,
+        counted: Mapping[str, int],
+        kept: int,
+        live_before: int | None,
+    ) -> Comparison:
+        """Add a compared delivery to the revision. `counted` has the number of its history `rows` by I, U and D."""
+        changes = Changes(inserted=counted.get("I", 0), updated=counted.get("U", 0), deleted=counted.get("D", 0))
+        summary, by_filter, earlier = self._staged.summary(delivery), 0, len(before)
         if summary.filtered_deletes and changes.deleted:
-            by_filter = self._engine.count(deletes_by_filter(source, f"({rows})", scan(delivery)))
+            by_filter = self._engine.count(deletes_by_filter(self._source, f"({rows})", self._staged.scan(delivery)))
         changes = completed(changes, delivery.kind, summary, kept, by_filter)
         self.revision.added.append(Loaded.of(delivery, summary, changes))
-        earlier = list(before)
-        return Comparison(delivery, changes, live_before, rows, lambda keys: self._old_rows(keys, earlier))
+        return Comparison(delivery, changes, live_before, rows, lambda keys: self._old_rows(keys, before[:earlier]))
 
     def _old_rows(self, keys: str, before: list[Delivery]) -> str:
         """Return the live rows of some keys. A snapshot's staged table has them, and is quicker than the warehouse."""
@@ -146,14 +205,18 @@ class SequentialReplay:
             FROM ({changes})
         """
 
-    def _keep(self, changes: str, delivery: Delivery) -> str:
-        rows = self._stamped(changes, delivery)
+    def _keep_own(self, changes: str, delivery: Delivery) -> str:
+        """Keep one delivery's changes, and return a query for its history rows."""
+        return f"{self._keep(self._stamped(changes, delivery))} WHERE delivery_sqn = {delivery.sqn}"
+
+    def _keep(self, rows: str) -> str:
+        """Add history rows to the revision, and return a query for all that have been kept."""
         if self._changed_rows:
             self._engine.execute(f"INSERT INTO {self._changed_rows} {rows}")
         else:
             self._changed_rows = self._engine.table(rows)
             self.revision.rows.append(f"SELECT * FROM {self._changed_rows}")
-        return f"SELECT * FROM {self._changed_rows} WHERE delivery_sqn = {delivery.sqn}"
+        return f"SELECT * FROM {self._changed_rows}"
 
     def _planned(self) -> str:
         return f"SELECT * FROM ({' UNION ALL '.join(self.revision.rows)})"
@@ -167,12 +230,14 @@ class SequentialReplay:
         The live rows are those of the last snapshot, and the old rows of the keys that it protected.
         """
         new, old = self._staged.table(delivery).apart_from(self._staged.table(before[-1]))
-        live = f"SELECT {self._compared} FROM {old}"
         carried, count = self._carried(before)
-        return new, f"({live} UNION ALL {carried})" if carried else f"({live})", count
+        return new, self._with_carried(old, carried), count
+
+    def _with_carried(self, rows: str, carried: str | None) -> str:
+        return f"(SELECT {self._compared} FROM {rows}{f' UNION ALL {carried}' if carried else ''})"
 
     def _carried(self, snapshots: list[Delivery]) -> tuple[str | None, int]:
-        """The old rows of the keys that the last snapshot protected_keys, if any; and how many rows are live in all."""
+        """Return the old rows of the keys that the last snapshot protected, if any, and how many rows are live."""
         *earlier, last = snapshots
         kept = self._staged.summary(last).kept
         if earlier and (protected_keys := self._protected_keys(last)):

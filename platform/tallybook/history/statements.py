@@ -6,7 +6,7 @@ differ are withdrawn or added. The cost follows the delivery, and not the table.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -43,8 +43,12 @@ class StatementReplay:
         self._ranks: dict[Delivery, int] = {}
         self._statements = self._stored = self._dirty_keys = ""  # engine tables, which `walk` makes
 
-    def walk(self, wanted: list[Delivery]) -> Iterator[Comparison]:
-        """Work out the revision, and then yield each delivery that it adds, so that it can be judged."""
+    def walk(self, wanted: list[Delivery], later: Collection[Delivery] = ()) -> Iterator[Comparison]:
+        """Work out the revision, and then yield each delivery that it adds, so that it can be judged.
+
+        `later` are the last of `wanted`, if they are admitted one by one after the others. The revision ends before the
+        first of them that reaches back, since the rows that it may change have to be known for a while first.
+        """
         added, removed = set(wanted) - self._committed, self._committed - set(wanted)
         order = in_order(self._committed | added)
         self._ranks = {delivery: rank for rank, delivery in enumerate(order)}
@@ -56,7 +60,15 @@ class StatementReplay:
                 self._mark_dirty(f"FROM {self._stored} WHERE _tb_rank = {rank}", rank)
                 affected = None
             elif delivery in added:
-                live_before[delivery], affected = self._add(delivery), None
+                with self._engine.scope():
+                    stated, live = self._state(delivery)
+                    if delivery in later and self._reaches_back(stated):
+                        added.difference_update(order[rank:])
+                        break
+                    if self._committed:
+                        self._mark_dirty(stated, rank)
+                    self._keep(delivery, stated)
+                live_before[delivery], affected = live, None
             else:
                 if affected is None:
                     affected = self._affected([later for later in order[rank:] if later in self._committed])
@@ -104,31 +116,30 @@ class StatementReplay:
     def _scan(self, deliveries: list[Delivery]) -> str:
         return scan_all([self._staged.table(delivery) for delivery in deliveries])
 
-    def _add(self, delivery: Delivery) -> int | None:
-        """Make a new delivery's statements. For a snapshot, return how many keys of its scope were live before it."""
+    def _state(self, delivery: Delivery) -> tuple[str, int | None]:
+        """Return a query for a new delivery's statements and, for a snapshot, how many keys of its scope were live."""
         if delivery.is_import:
-            imported = self._imported(delivery)
-            if self._committed:
-                self._mark_dirty(imported, self._ranks[delivery])
-            self._keep(delivery, imported)
-            return None
+            return self._imported(delivery), None
         source, engine, rows = self._source, self._engine, self._staged.scan(delivery)
-        with engine.scope():
-            keys = f"SELECT {self._key} FROM {rows}"
-            if delivery.kind.is_snapshot:
-                in_scope = scopes.within(source, "old", self._scope(delivery))
-                keys += f" UNION ALL SELECT {self._key} FROM {self._statements} AS old WHERE {in_scope}"
-            is_whole = delivery.kind.is_snapshot and not source.scope
-            earlier = self._earlier(delivery, None if is_whole else f"({keys})")
-            stated = engine.table(self._stated(delivery, rows, earlier))
-            live = None
-            if delivery.kind.is_snapshot:
-                last = f"({statement_sql.latest(source, earlier)}) AS old"
-                live = engine.count(f"{last} WHERE NOT _tb_deletes AND {in_scope}")
-            if self._committed:
-                self._mark_dirty(f"FROM {stated}", self._ranks[delivery])
-            self._keep(delivery, f"FROM {stated}")
-        return live
+        keys = f"SELECT {self._key} FROM {rows}"
+        if delivery.kind.is_snapshot:
+            in_scope = scopes.within(source, "old", self._scope(delivery))
+            keys += f" UNION ALL SELECT {self._key} FROM {self._statements} AS old WHERE {in_scope}"
+        is_whole = delivery.kind.is_snapshot and not source.scope
+        earlier = self._earlier(delivery, None if is_whole else f"({keys})")
+        stated = engine.table(self._stated(delivery, rows, earlier))
+        live = None
+        if delivery.kind.is_snapshot:
+            last = f"({statement_sql.latest(source, earlier)}) AS old"
+            live = engine.count(f"{last} WHERE NOT _tb_deletes AND {in_scope}")
+        return f"FROM {stated}", live
+
+    def _reaches_back(self, stated: str) -> bool:
+        """Whether a row's own time puts a new statement before one that has been made about the same key."""
+        if not self._source.valid_from:
+            return False
+        is_before = f"{sql.equal(self._source.key, 'new', 'old')} AND new.valid_from < old.valid_from"
+        return self._engine.count(f"({stated}) AS new SEMI JOIN {self._statements} AS old ON {is_before}") > 0
 
     def _imported(self, delivery: Delivery) -> str:
         """Return a query for an import's statements. Nothing comes before it, so they depend on no other delivery."""

@@ -17,6 +17,13 @@ class Milestone:
     loaded: list[Delivery]
     known_from: dict[int, datetime] = field(default_factory=dict)  # when each of those later ones was admitted
 
+    def after(self, committed: list[Delivery]) -> "Milestone | None":
+        """Return what is left of it once all but some of the later ones are committed, or None if all are."""
+        if len(committed) == len(self.loaded):
+            return None
+        first, *later = (delivery.sqn for delivery in self.loaded[len(committed) :])
+        return Milestone(self.known_from[first], self.loaded, {sqn: self.known_from[sqn] for sqn in later})
+
 
 def milestones(
     source: TableSpec, timeline: Timeline, is_loadable: Callable[[Delivery], bool], after: datetime | None = None
@@ -30,9 +37,8 @@ def milestones(
         loaded |= entered
         if after and latest <= after:
             continue
-        # A row's own time can put it among the rows of earlier deliveries, and so change those.
-        if found and not left and not source.valid_from and _come_last(entered, found[-1].loaded):
-            found[-1].loaded += in_order(entered)
+        if found and not left and len(entered) == 1 and _come_last(entered, found[-1].loaded):
+            found[-1].loaded += entered
             found[-1].known_from |= {delivery.sqn: latest for delivery in entered}
         else:
             found.append(Milestone(latest, in_order(loaded)))

@@ -5,16 +5,19 @@ the two, the next one finds the difference and finishes the job.
 """
 
 import time
+from collections.abc import Iterable
+from datetime import datetime
 
 from tallybook.core.progress import Progress
 from tallybook.history.comparison import StagedTables
-from tallybook.history.judge import Decision, Refusal
+from tallybook.history.forecast import Forecast
+from tallybook.history.judge import Decision, Judge, Refusal
 from tallybook.history.replay import Replayer
 from tallybook.model.manifest import Signature
 from tallybook.model.timeline import Delivery, in_order
 from tallybook.pipeline.delivery_log import DeliveryLog
 from tallybook.project import Stores
-from tallybook.warehouse.revision import Loaded, Revision
+from tallybook.warehouse.revision import Revision
 
 
 class Committer:
@@ -24,11 +27,12 @@ class Committer:
         self._loaded, is_usable = stores.warehouse.contents(log.source)
         log.require_all_of_warehouse(self._loaded)
         self._table_is_usable = is_usable and not anew
+        self._in_order = in_order(log.timeline.by_sqn[sqn] for sqn in self._loaded)
 
     @property
     def committed(self) -> list[Delivery] | None:
         """The deliveries that the warehouse holds, or None if its table has to be made anew."""
-        return in_order(self._log.timeline.by_sqn[sqn] for sqn in self._loaded) if self._table_is_usable else None
+        return list(self._in_order) if self._table_is_usable else None
 
     def carry_out(self, decision: Decision, started: float, accepted: Signature | None = None) -> None:
         """An admitted delivery is loaded in one transaction, with all that it changes in later ones."""
@@ -39,6 +43,29 @@ class Committer:
             decision.revision.decided_at = admission.at
             self._commit(decision.revision, started)
 
+    def load_batch(self, batch: list[Delivery], judge: Judge, progress: Progress) -> int:
+        """Judge `foreseeable` deliveries in turn, and load them in one transaction. Return how many were judged.
+
+        Those after a refused one are not judged, since they were compared as if it had been admitted.
+        """
+        started, refusal = time.monotonic(), None
+        admitted_at: dict[int, datetime] = {}
+        with self._stores.engine.scope():
+            forecast = Forecast(judge.replayer, list(self._in_order), batch)
+            for delivery in batch:
+                if admitted_at and delivery not in forecast.comparisons:
+                    break
+                progress(f"loading {delivery.name}")
+                if refusal := judge.refusal(delivery, forecast):
+                    break
+                # Admissions are written one by one, so that a crash leaves none without those that it was judged after.
+                admitted_at[delivery.sqn] = self._log.admit(delivery).at
+            if admitted_at:
+                self._commit(forecast.revision(admitted_at), started)
+        if refusal:
+            self.carry_out(refusal, started)
+        return len(admitted_at) + bool(refusal)
+
     def catch_up(self, progress: Progress) -> None:
         """Commit whatever the lake has decided and the warehouse does not show yet."""
         engine, timeline = self._stores.engine, self._log.timeline
@@ -47,12 +74,9 @@ class Committer:
             with engine.scope():
                 started = time.monotonic()
                 self._commit(replayer.whole_history(timeline, progress), started)
-        for milestone in [] if committed is None else replayer.outstanding(timeline, committed):
-            with engine.scope():
-                started = time.monotonic()
-                self._commit(replayer.revision(self.committed, milestone, progress), started)
-        for delivery in self._log.timeline.by_sqn.values():
-            self._record(delivery)
+        else:
+            replayer.play(committed, replayer.outstanding(timeline, committed), self._commit, progress)
+        self._record(timeline.by_sqn)
 
     def _commit(self, revision: Revision, started: float) -> None:
         self._stores.warehouse.commit(self._log.source, revision)
@@ -63,16 +87,21 @@ class Committer:
             del self._loaded[sqn]
         written = {row.delivery_sqn: row for row in [*revision.added, *revision.recounted]}
         self._loaded |= written
+        self._in_order = in_order(self._log.timeline.by_sqn[sqn] for sqn in self._loaded)
         seconds = (time.monotonic() - started) / max(len(revision.added), 1)
-        for sqn in revision.removed | written.keys():
-            self._record(self._log.timeline.by_sqn[sqn], seconds)
+        self._record(revision.removed | written.keys(), seconds)
 
-    def _record(self, delivery: Delivery, seconds: float | None = None) -> None:
-        """Copy to a delivery's manifest the counts that the warehouse has committed for it."""
-        row: Loaded | None = self._loaded.get(delivery.sqn)
-        manifest, changes = delivery.manifest, row.changes if row else None
-        if manifest.changes != changes:
-            manifest.changes = changes
-            if changes:
-                manifest.add_event("loaded", seconds, counts=self._tables.summary(delivery).counts() | dict(changes))
-            self._log.save(manifest)
+    def _record(self, sqns: Iterable[int], seconds: float | None = None) -> None:
+        """Copy to these deliveries' manifests the counts that the warehouse has committed for them."""
+        outdated = []
+        for sqn in sqns:
+            delivery, row = self._log.timeline.by_sqn[sqn], self._loaded.get(sqn)
+            manifest, changes = delivery.manifest, row.changes if row else None
+            if manifest.changes != changes:
+                manifest.changes = changes
+                if changes:
+                    counts = self._tables.summary(delivery).counts() | dict(changes)
+                    manifest.add_event("loaded", seconds, counts=counts)
+                outdated.append(manifest)
+        if outdated:
+            self._log.save_many(outdated)

@@ -1,12 +1,14 @@
 """The steps that come before any write to the warehouse: fetch, stage and judge. A run and a preview share them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from itertools import takewhile
 
 from tallybook.config.source import Source
 from tallybook.core.progress import Progress
-from tallybook.errors import StoreError
+from tallybook.errors import StoreError, TallybookError
 from tallybook.history.judge import Decision, Judge
+from tallybook.model.batches import batches, first_batch
 from tallybook.model.timeline import Delivery
 from tallybook.origins.base import Origin
 from tallybook.pipeline.delivery_log import DeliveryLog
@@ -26,6 +28,7 @@ class Planner:
         self._progress = progress
         stores.engine.expect_columns(max(len(configured.columns), len(log.source.columns)))
         self.stager = self._stager(log.source)
+        self._tried_together: set[Delivery] = set()
 
     def _stager(self, source: Source) -> Stager:
         return Stager(self._project, self._log, source, self._stores.engine, self._progress)
@@ -49,24 +52,48 @@ class Planner:
 
     def review_admitted(self, committed: list[Delivery] | None) -> None:
         """Stage the admitted deliveries that the warehouse lacks, and hold those that the config cannot load."""
-        for delivery in self._log.timeline.by_sqn.values():  # what was known in the past is made of these too
-            if delivery.staged is None and delivery.manifest.has_been("admitted") and not delivery.manifest.is_purged:
-                with suppress(StoreError):
-                    self.stage(delivery)
+        timeline = self._log.timeline
+        # What was known in the past is made of all that have ever been admitted.
+        past = (d for d in timeline.by_sqn.values() if d.manifest.has_been("admitted") and not d.manifest.is_purged)
+        for delivery in self._stage_in_batches(past):
+            with suppress(StoreError):
+                self.stage(delivery)
         reviewed = set(committed or ())
-        while entering := [delivery for delivery in self._log.timeline.admitted() if delivery not in reviewed]:
+        while entering := [delivery for delivery in timeline.admitted() if delivery not in reviewed]:
             reviewed.update(entering)
             for delivery in entering:
-                self.stage(delivery)
+                if not delivery.staged or delivery.staged.problem:  # now its fault stops the run, or it is tried again
+                    self.stage(delivery)
                 if refusal := self.judge.review(delivery):  # the version that it replaced is then admitted again
                     self._log.refuse(delivery, refusal.problem)
 
     def waiting(self) -> list[Delivery]:
         """Return the deliveries to judge, in order. Those that are dated by a column have to be staged for that."""
-        for delivery in self._log.timeline.by_sqn.values() if self._log.source.as_of.column else ():
-            if delivery.staged is None and not delivery.manifest.is_retracted:
+        timeline = self._log.timeline
+        if self._log.source.as_of.column:
+            for delivery in self._stage_in_batches(d for d in timeline.by_sqn.values() if not d.manifest.is_retracted):
                 self.stage(delivery)
-        return self._log.timeline.waiting()
+        return timeline.waiting()
+
+    def stage_ahead(self, waiting: Iterable[Delivery]) -> None:
+        """Stage the first batch of these deliveries together, up to the first that has to wait."""
+        self._stage_together(first_batch(takewhile(lambda d: not self._log.timeline.blocker(d), waiting)))
+
+    def _stage_in_batches(self, deliveries: Iterable[Delivery]) -> Iterator[Delivery]:
+        """Stage the small deliveries among these together, and yield each that is still not staged."""
+        for batch in batches([delivery for delivery in deliveries if not delivery.staged]):
+            self._stage_together(batch)
+            yield from (delivery for delivery in batch if not delivery.staged)
+
+    def _stage_together(self, batch: list[Delivery]) -> None:
+        """A fault is left for `stage` to meet in its delivery's turn, so that those before it are still loaded."""
+        source = self._log.source
+        batch = [d for d in batch if not (d.staged or d.error or d in self._tried_together)]
+        if len(batch) > 1 and not (source.wrangle or self.stager.comparer):  # those can be slow on a small file
+            self._tried_together.update(batch)
+            self._log.lake.store.release()
+            with suppress(TallybookError):
+                self.stager.stage_many(batch)
 
     def decide(self, delivery: Delivery, committed: list[Delivery] | None, *, accepted: bool = False) -> Decision:
         """Judge a delivery, which has been staged unless it waits behind another."""

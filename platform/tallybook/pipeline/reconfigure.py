@@ -49,10 +49,12 @@ def _changes(old: TableSpec, new: TableSpec) -> list[str]:
 
 def require_no_losses(log: DeliveryLog, source: Source, stores: Stores, old: Stager, new: Stager) -> None:
     """Stage the loaded deliveries under a changed config, and raise if the history would lose data by it."""
-    for delivery in Timeline(source, log.timeline.manifests).by_sqn.values() if source.as_of.column else ():
-        if delivery.manifest.admission and not delivery.error:  # its place in time is in its rows
-            new.stage(delivery)
     timeline = Timeline(source, log.timeline.manifests)
+    if source.as_of.column:  # a delivery's place in time is in its rows
+        new.stage_many([d for d in timeline.by_sqn.values() if d.manifest.admission and not d.error])
+        timeline = Timeline(source, log.timeline.manifests)
+    else:
+        new.stage_many([d for d in timeline.admitted() if not d.error])
     losses = list(_lost_deliveries(log.timeline, timeline, stores.engine, old, new))
     if losses := losses or list(_lost_live_rows(log.timeline, timeline, source, stores, new)):
         more = [f"and {len(losses) - MAX_NAMED} more"] if len(losses) > MAX_NAMED else []

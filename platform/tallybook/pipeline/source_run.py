@@ -2,15 +2,18 @@
 
 import logging
 import time
+from collections import deque
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import islice
 
 from tallybook.config.source import Source
 from tallybook.core.progress import Progress, silent
 from tallybook.errors import ConfigError, RebuildRefusedError, TallybookError, UsageError, plain_system_errors
 from tallybook.history.judge import Refusal
 from tallybook.lake import layout, moves
+from tallybook.model.batches import MAX_DELIVERIES, first_batch
 from tallybook.model.manifest import Signature
 from tallybook.model.timeline import Delivery
 from tallybook.origins.base import OriginError
@@ -68,14 +71,32 @@ class SourceRun:
         except RebuildRefusedError:
             self.catch_up()  # a lost warehouse is still restored, as it was
             raise
-        committer = self.catch_up()
-        for delivery in self.planner.waiting():
-            self.decide_and_commit(delivery, committer)
-        self.publisher.publish()
+        self._load_waiting(self.catch_up())
         self.publisher.ledger.describe(self.log.source)
         discard_other_stagings(self.log, self.planner.stager)
         self.publisher.publish()
         return is_remade
+
+    def _load_waiting(self, committer: Committer) -> None:
+        """Judge each waiting delivery in its turn. Small ones that come after all that is loaded go in batches."""
+        planner, queue = self.planner, deque(self.planner.waiting())
+        reach = MAX_DELIVERIES
+        while queue:
+            if not queue[0].staged:
+                planner.stage_ahead(queue)
+            batch = first_batch(planner.judge.foreseeable(islice(queue, reach)))
+            if len(batch) > 1:
+                judged = [queue.popleft() for _ in range(committer.load_batch(batch, planner.judge, self.progress))]
+            else:
+                self._decide_and_commit(queue[0], committer)
+                judged = [queue.popleft()]
+            if len(judged) < len(batch):  # the rest were compared in vain, so the next batch risks less
+                reach = len(batch) // 2
+            elif judged[-1].manifest.admission:
+                reach = min(reach * 2, MAX_DELIVERIES)
+            if not self.log.timeline.blocker(judged[-1]):  # the many deltas behind a held one are published together
+                self.publisher.publish()
+        self.publisher.publish()
 
     def adopt_config(self, *, confirmed: bool = False) -> bool:
         try:
@@ -106,6 +127,13 @@ class SourceRun:
         self, delivery: Delivery, committer: Committer, *, accepted: Signature | None = None
     ) -> Refusal | None:
         """Return the refusal, if the delivery is not loaded. An `accept` that is refused changes no status."""
+        refusal = self._decide_and_commit(delivery, committer, accepted)
+        self.publisher.publish()
+        return refusal
+
+    def _decide_and_commit(
+        self, delivery: Delivery, committer: Committer, accepted: Signature | None = None
+    ) -> Refusal | None:
         if accepted or not self.log.timeline.blocker(delivery):  # a delta that has to wait is not staged yet
             self.planner.stage(delivery)
         with self.stores.engine.scope():
@@ -113,7 +141,6 @@ class SourceRun:
             decision = self.planner.decide(delivery, committer.committed, accepted=accepted is not None)
             if not (accepted and isinstance(decision, Refusal)):
                 committer.carry_out(decision, started, accepted)
-        self.publisher.publish()
         return decision if isinstance(decision, Refusal) else None
 
 

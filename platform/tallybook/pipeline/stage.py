@@ -17,6 +17,7 @@ from tallybook.errors import StagedLostError, StoreError
 from tallybook.history import scopes
 from tallybook.lake.layout import Part
 from tallybook.lake.staged import StagedTable
+from tallybook.model.batches import SMALL_BYTES
 from tallybook.model.kinds import kind_of
 from tallybook.model.manifest import Staged
 from tallybook.model.part_names import by_stem
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
 
 MAX_SCOPE_DIGESTS = 100
 PATCH_PARTS = ("added", "dropped")
-SMALL_BYTES = 1_000_000
 
 
 class Stager:

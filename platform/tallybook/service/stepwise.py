@@ -107,10 +107,8 @@ class StepwiseRun:
     def stage(self, entries: Sequence[Entry]) -> None:
         """Stage those of these deliveries that loading has not reached, such as a delta behind a held one."""
         log = self._run.log
-        for entry in entries:
-            delivery = log.timeline.by_sqn[entry.delivery_sqn]
-            if entry.status not in LEFT_OUT and log.source.fingerprint not in delivery.manifest.staged:
-                self._run.planner.stager.stage(delivery)
+        wanted = (log.timeline.by_sqn[entry.delivery_sqn] for entry in entries if entry.status not in LEFT_OUT)
+        self._run.planner.stager.stage_many([d for d in wanted if log.source.fingerprint not in d.manifest.staged])
         self._run.publisher.publish()
 
     def check(self, entries: Sequence[Entry], checks: Sequence[Check]) -> Iterator[CheckedDelivery]:

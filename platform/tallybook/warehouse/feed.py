@@ -1,7 +1,7 @@
 """The change feed, `history.NAME_changes`, and the log that numbers its changes.
 
-`NAME_known` says when each row entered the history and when it left. The log gives those times the number of the
-transaction that wrote them. Times are only matched, never ordered, since machines' clocks may disagree.
+`NAME_known` says when each row entered the history and when it left. The log numbers those times as they are
+committed. Times are only matched, never ordered, since machines' clocks may disagree.
 """
 
 from tallybook.config.source import Source

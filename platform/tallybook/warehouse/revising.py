@@ -18,7 +18,7 @@ from tallybook.warehouse.views import LOADED, SPANS
 
 
 def log_change(db: Database, source: str, revision: Revision | None) -> None:
-    """Give a revision the feed's next number. Without one, only begin the feed if it has not begun."""
+    """Give each decision in a revision the feed's next number. Without a revision, begin the feed if need be."""
     ours = f"source = {sql.literal(source)}"
     db.ensure_table("metadata", "change_log", feed.LOG_COLUMNS)
     [(last,)] = db.execute(f"SELECT max(change_sqn) FROM {feed.LOG} WHERE {ours}")
@@ -31,7 +31,7 @@ def log_change(db: Database, source: str, revision: Revision | None) -> None:
         is_used = f"{sql.among('known_from', times)} OR {sql.among('known_to', times)}"
         # If two transactions share a time, their rows cannot be told apart, and only a reload is right.
         if times and not db.execute(f"SELECT 1 FROM {SPANS} WHERE {ours} AND ({is_used}) LIMIT 1"):
-            db.insert(feed.LOG, [(source, number, at) for at in times])
+            db.insert(feed.LOG, [(source, number + n, at) for n, at in enumerate(times)])
             return
     db.execute(f"DELETE FROM {feed.LOG} WHERE {ours}")
     db.insert(feed.LOG, [(source, number, None)])

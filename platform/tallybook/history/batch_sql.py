@@ -1,0 +1,80 @@
+"""The queries that compare a batch of consecutive deliveries in one go.
+
+A delivery's turn is its place in the batch, from 0, and the rows that are live before the batch have the turn -1. Each
+row is given the turn in which it is next compared. The queries of `compare` then match rows by key and turn.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from tallybook.config.table_spec import TableSpec
+from tallybook.core import sql
+from tallybook.history import compare
+from tallybook.model.timeline import Delivery
+
+TURN = "_tb_turn"
+
+
+def turns(batch: Sequence[Delivery]) -> str:
+    """Return a query for each delivery's `delivery_sqn`, `valid_from` and turn."""
+    rows = ", ".join(f"({sql.literals([d.sqn, d.as_of, turn])})" for turn, d in enumerate(batch))
+    return f"""
+        SELECT CAST(sqn AS BIGINT) AS delivery_sqn, valid_from, {TURN}
+        FROM (VALUES {rows}) AS batch(sqn, valid_from, {TURN})
+    """
+
+
+def in_turns(source: TableSpec, staged: str, turns: str) -> str:
+    """Return a query for the batch's staged rows, each with its turn."""
+    return f"SELECT {sql.names(source.columns)}, _tb_deletes, {TURN} FROM {staged} JOIN {turns} USING (delivery_sqn)"
+
+
+def stamped(source: TableSpec, changes: str, turns: str) -> str:
+    """Return a query that makes history rows of changes that have turns."""
+    return f"""
+        SELECT {sql.names(source.columns)}, change_indicator, valid_from, delivery_sqn
+        FROM ({changes}) JOIN {turns} USING ({TURN})
+    """
+
+
+def appends(rows: str) -> str:
+    return f"SELECT *, 'I' AS change_indicator FROM {rows} WHERE NOT _tb_deletes"
+
+
+def deltas(source: TableSpec, rows: str, live: str | None) -> str:
+    """A row stays live until the next delta that has its key."""
+    following = f"lead({TURN}) OVER (PARTITION BY {sql.names(source.key)} ORDER BY {TURN})"
+    earlier = f"""(
+        SELECT * EXCLUDE (_tb_deletes)
+        FROM (SELECT * REPLACE ({following} AS {TURN}) FROM {_with_live(source, rows, live)})
+        WHERE NOT _tb_deletes
+    )"""
+    return compare.delta(source, rows, earlier, within=[TURN])
+
+
+def snapshots(source: TableSpec, rows: str, live: str | None, protected_keys: Mapping[int, str]) -> str:
+    """A row stays live until the next snapshot that does not protect its key. `protected_keys` are by turn.
+
+    The result also deletes the last snapshot's rows, in a turn that no delivery has, and so `stamped` leaves that out.
+    """
+    key, earlier, last = sql.names(source.key), f"{_with_live(source, rows, live)} AS old", f"old.{TURN}"
+    if protected_keys:
+        protected = " UNION ALL ".join(
+            f"SELECT {key}, {turn} AS {TURN} FROM {keys}" for turn, keys in protected_keys.items()
+        )
+        # A key's consecutive turns are all equally far from their rank, which thus tells its unbroken spells apart.
+        spell = f"{TURN} - dense_rank() OVER (PARTITION BY {key} ORDER BY {TURN})"
+        earlier += f"""
+            LEFT JOIN (
+                SELECT {key}, min({TURN}) - 1 AS {TURN}, max({TURN}) AS _tb_protected_until
+                FROM (SELECT *, {spell} AS _tb_spell FROM ({protected})) GROUP BY {key}, _tb_spell
+            ) AS spells ON {sql.equal([*source.key, TURN], "old", "spells")}
+        """
+        last = f"coalesce(_tb_protected_until, {last})"
+    live_in_turn = f"(SELECT {sql.names([*source.key, *source.tracked], 'old')}, {last} + 1 AS {TURN} FROM {earlier})"
+    return compare.snapshot(source, rows, live_in_turn, None, within=[TURN])
+
+
+def _with_live(source: TableSpec, rows: str, live: str | None) -> str:
+    columns = sql.names([*source.key, *source.tracked])
+    before = f"UNION ALL SELECT {columns}, FALSE, -1 FROM {live}" if live else ""
+    return f"(SELECT {columns}, _tb_deletes, {TURN} FROM {rows} {before})"

@@ -1,0 +1,140 @@
+"""Small deliveries that are compared and committed together give what they would give one by one."""
+
+import json
+import random
+from datetime import date, timedelta
+
+import pytest
+
+from support.site import Site, ids
+from support.stores import Embedded
+from tallybook.history.sequential import SequentialReplay
+from tallybook.pipeline.source_run import open_source
+from tallybook.project import Project
+from tallybook.warehouse.base import Warehouse
+
+COLUMNS = {"id": "integer", "v": "text", "n": "integer", "zone": "text", "at": {"type": "date", "track": False}}
+DELTA = {"load": "delta", "change_column": "op"}
+CONFIGS = {
+    "snapshot": {},
+    "delta": DELTA,
+    "filtered delta": DELTA | {"where": "n < 2"},
+    "append": {"load": "append", "key": None},
+    "scoped": {"scope": ["zone"]},
+    "timed delta": DELTA | {"valid_from": "at"},
+}
+HELD = {5: "no values", 6: "no values", 9: "rejects"}  # by the file's place in the series
+
+
+@pytest.fixture
+def transactions(monkeypatch):
+    """The number of deliveries in each transaction that loads any."""
+    sizes, commit = [], Warehouse.commit
+
+    def counted(warehouse, source, revision):
+        sizes.extend([len(revision.added)] if revision.added else [])
+        commit(warehouse, source, revision)
+
+    monkeypatch.setattr(Warehouse, "commit", counted)
+    return sizes
+
+
+def series(dice, length, faults):
+    """Keys come and go. The first three often have rejected rows, also on several days in a row."""
+    for number in range(length):
+        day, fault = date(2024, 1, 1) + timedelta(number), faults.get(number)
+        lines = ["op,id,v,n,zone,at"]
+        for key in range(24):
+            is_rejected = fault == "rejects" or (key < 3 and dice.random() < 0.5)
+            v, n = "" if fault else dice.choice("aaab"), "x" if is_rejected else dice.choice("1112")
+            at = day - timedelta(3 if dice.random() < 0.01 else 0)
+            if dice.random() < 0.85:
+                lines.append(f"{dice.choice('UUUUUUUUD')},{key},{v},{n},{key % 2},{at}")
+        yield f"t_{day}.csv", "\n".join(lines) + "\n"
+
+
+def told(site):
+    """Return all that a user can learn, with times and the feed's numbers reduced to their order."""
+    times = "(SELECT known_from AS t FROM history.t_known UNION SELECT known_to FROM history.t_known)"
+    ranked = ", ".join(
+        f"(SELECT count(*) FROM {times} WHERE t <= {end}) AS {end}" for end in ("known_from", "known_to")
+    )
+    queries = [
+        f"SELECT * REPLACE ({ranked}) FROM history.t_known",
+        "SELECT * FROM history.t_versions",
+        "SELECT * FROM history.t_current",
+        "SELECT * FROM metadata.loaded",
+        "SELECT delivery_sqn, status, reason, inserted, updated, deleted, unchanged FROM metadata.delivery",
+    ]
+    return [site.read("sql", f"{query} ORDER BY ALL") for query in queries]
+
+
+def feed(site):
+    numbered = "SELECT * REPLACE (dense_rank() OVER (ORDER BY change_sqn) AS change_sqn) FROM history.t_changes"
+    return site.read("sql", f"{numbered} ORDER BY ALL")
+
+
+def decisions(site):
+    """Return each delivery's events. Staging is left out, since a batch may do it before a delta's turn."""
+    manifests = (json.loads(site.stores.read_lake(key)) for key in site.stores.lake_keys() if "/manifests/" in key)
+    return {
+        manifest["sqn"]: [(e["step"], e["rule"], e["admission"]) for e in manifest["events"] if e["step"] != "staged"]
+        for manifest in manifests
+    }
+
+
+def backfill(site, name):
+    """Load a series in two runs. Held deltas are accepted, so that those behind them load too."""
+    site.config(columns=COLUMNS, **CONFIGS[name])
+    files, seen = list(series(random.Random(name), 13, HELD)), []
+    for part in files[:3], files[3:]:
+        for file in part:
+            site.put(*file)
+        site.cli("run", code=None)
+    seen.append(site.read("sql", "SELECT name, status, reason FROM metadata.delivery ORDER BY ALL"))
+    for place in HELD if "delta" in name else ():
+        site.cli("accept", "t", files[place][0], code=None)
+    return [*seen, told(site), feed(site), decisions(site)]
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (" " in n or n == "scoped")) for n in CONFIGS]
+)
+def test_batches_give_the_result_of_single_loads(name, embedded, tmp_path_factory, monkeypatch, transactions):
+    together = backfill(embedded, name)
+    assert max(transactions) > 1
+    assert "held" in [entry["status"] for entry in together[0]]
+    embedded.stores.drop("warehouse")
+    embedded.cli("run", code=None)
+    assert told(embedded) == together[1]
+
+    transactions.clear()
+    monkeypatch.setattr("tallybook.model.batches.SMALL_BYTES", 0)
+    root = tmp_path_factory.mktemp("single")
+    assert backfill(Site(root, Embedded(root)), name) == together
+    assert set(transactions) == {1}
+
+
+def test_a_long_backfill_commits_as_it_goes_and_is_restored_in_batches(site, monkeypatch, transactions):
+    monkeypatch.setattr("tallybook.model.batches.MAX_DELIVERIES", 3)
+    monkeypatch.setattr(SequentialReplay, "_compare", None)  # no delivery is compared by itself
+    for day in range(1, 9):
+        site.day(day, ids(day, day + 1))
+    site.run()
+    assert transactions == [3, 3, 2]
+    history = site.history()
+    assert [row[1:3] for row in history if row[0] == "2024-01-04"] == [("D", 3), ("I", 5)]
+
+    site.stores.drop("warehouse")
+    site.run()
+    assert site.history() == history
+
+
+def test_a_lost_raw_file_does_not_keep_the_files_before_it_from_loading(embedded):
+    names = [embedded.day(day, ids(1, day)) for day in range(1, 5)]
+    project = Project(embedded.root)
+    with open_source(project, project.source("t")) as run:
+        run.fetch()
+        run.log.raw_file(run.log.timeline.by_sqn[3]).unlink()
+    assert "The lake has lost" in embedded.run(code=1)
+    assert [embedded.status(name) for name in names] == ["loaded", "loaded", "pending", "pending"]
