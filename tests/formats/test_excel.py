@@ -161,11 +161,3 @@ def test_the_sheet_with_the_columns_is_taken_if_there_is_only_one():
     assert "Notes, Blank" in stage(xlsx(**SHEETS), format={"sheet": 5}).summary.problem.reason
     hiding = xlsx(edit=lambda book: setattr(book["Feb"], "sheet_state", "hidden"), **SHEETS)
     assert stage(hiding).rows == [("1", "jan")]
-
-
-def test_a_far_cell_counts_only_if_it_is_filled():
-    def far(attribute, value):
-        return stage(xlsx([HEADER, [1, "a"]], lambda book: setattr(book.active["XFD1000000"], attribute, value)))
-
-    assert far("number_format", "0.00").rows == [("1", "a")]
-    assert "past the limit" in far("value", "x").summary.problem.reason

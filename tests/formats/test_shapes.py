@@ -1,12 +1,11 @@
 """Tables in other shapes than one header above its rows."""
 
 import json
-import struct
 
 import pytest
 import xlwt
 
-from support.files import saved, xlsx, zipped
+from support.files import ods_book, saved, xlsb, xlsx
 from support.staging import stage
 from tallybook.config.coverage import DeliveryFacts
 
@@ -89,12 +88,8 @@ def test_an_xml_workbook_named_xls():
 
 
 def ods(rows, prolog=""):
-    spaces = " ".join(f'xmlns:{n}="urn:oasis:names:tc:opendocument:xmlns:{n}:1.0"' for n in ("office", "table", "text"))
     table = "".join(f"<table:table-row>{row}</table:table-row>" for row in [ods_text("id") + ods_text("v"), *rows])
-    body = f'<office:spreadsheet><table:table table:name="S">{table}</table:table></office:spreadsheet>'
-    content = f"{prolog}<office:document-content {spaces}><office:body>{body}</office:body></office:document-content>"
-    kind = "application/vnd.oasis.opendocument.spreadsheet"
-    return zipped({"mimetype": kind, "META-INF/manifest.xml": "<manifest/>", "content.xml": content})
+    return ods_book(table, prolog=prolog)
 
 
 def ods_text(text, attributes=""):
@@ -115,32 +110,9 @@ def test_ods():
 
 
 def test_xlsb():
-    def record(kind, body=b""):
-        return bytes([kind] if kind < 128 else [kind & 127 | 128, kind >> 7]) + bytes([len(body)]) + body
-
-    def text(value):
-        return struct.pack("<I", len(value)) + value.encode("utf-16-le")
-
-    def cell(column, value):
-        kind, body = {str: (6, text), float: (5, struct.Struct("<d").pack), bytes: (3, bytes)}[type(value)]
-        return record(kind, struct.pack("<II", column, 0) + body(value))
-
     rows = [["id", "v"], [1.0, "a"], [2.0], [3.0, b"\x07"]]
-    cells = b"".join(
-        record(0, struct.pack("<I", n) + bytes(13)) + b"".join(map(cell, range(2), row)) for n, row in enumerate(rows)
-    )
-    sheet = record(129) + record(148, struct.pack("<4I", 0, 3, 0, 1)) + record(145) + cells + record(146)
-    sheets = record(143) + record(156, bytes(8) + text("rId1") + text("S")) + record(144)
-    link = '<Relationships><Relationship Id="rId1" Type="{}" Target="{}"/></Relationships>'
-    kinds = "http://schemas.openxmlformats.org/officeDocument/2006/relationships/"
-    book = {
-        "[Content_Types].xml": "<Types/>",
-        "_rels/.rels": link.format(f"{kinds}officeDocument", "xl/workbook.bin"),
-        "xl/workbook.bin": record(131) + sheets + record(157, bytes(26)) + record(132),
-        "xl/_rels/workbook.bin.rels": link.format(f"{kinds}worksheet", "worksheets/sheet1.bin"),
-        "xl/worksheets/sheet1.bin": sheet + record(176, struct.pack("<4I", 1, 2, 1, 1)) + record(130),
-    }
-    outcome = stage(zipped(book), "t.xlsb", columns=COLUMNS)
+    book = xlsb({(n, column): value for n, row in enumerate(rows) for column, value in enumerate(row)}, (1, 2, 1, 1))
+    outcome = stage(book, "t.xlsb", columns=COLUMNS)
     assert outcome.rows == [("1", "a"), ("2", "a")]
     assert "#DIV/0!" in outcome.rejects[0][2]
 

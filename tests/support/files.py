@@ -1,6 +1,7 @@
 """Makes files of each tabular format."""
 
 import io
+import struct
 import zipfile
 
 import openpyxl
@@ -18,6 +19,45 @@ def xlsx(rows=None, edit=None, **sheets):
     if edit:
         edit(book)
     return saved(book.save)
+
+
+def xlsb(cells, merged):
+    """`cells` has text, floats or error codes by row and column. `merged` is a range's top, bottom, left and right."""
+
+    def record(kind, body=b""):
+        return bytes([kind] if kind < 128 else [kind & 127 | 128, kind >> 7]) + bytes([len(body)]) + body
+
+    def text(value):
+        return struct.pack("<I", len(value)) + value.encode("utf-16-le")
+
+    kinds = {str: (6, text), float: (5, struct.Struct("<d").pack), bytes: (3, bytes), type(None): (1, lambda _: b"")}
+    sheet, last_row = record(129) + record(148, struct.pack("<4I", 0, 2**20 - 1, 0, 2**14 - 1)) + record(145), None
+    for (row, column), value in sorted(cells.items()):
+        kind, body = kinds[type(value)]
+        sheet += record(0, struct.pack("<I", row) + bytes(13)) if row != last_row else b""
+        sheet, last_row = sheet + record(kind, struct.pack("<II", column, 0) + body(value)), row
+    sheets = record(143) + record(156, bytes(8) + text("rId1") + text("S")) + record(144)
+    link = '<Relationships><Relationship Id="rId1" Type="{}" Target="{}"/></Relationships>'
+    links = "http://schemas.openxmlformats.org/officeDocument/2006/relationships/"
+    return zipped(
+        {
+            "[Content_Types].xml": "<Types/>",
+            "_rels/.rels": link.format(f"{links}officeDocument", "xl/workbook.bin"),
+            "xl/workbook.bin": record(131) + sheets + record(157, bytes(26)) + record(132),
+            "xl/_rels/workbook.bin.rels": link.format(f"{links}worksheet", "worksheets/sheet1.bin"),
+            "xl/worksheets/sheet1.bin": sheet + record(146) + record(176, struct.pack("<4I", *merged)) + record(130),
+        }
+    )
+
+
+def ods_book(*tables, prolog=""):
+    """Each table is the XML of a sheet's rows."""
+    spaces = " ".join(f'xmlns:{n}="urn:oasis:names:tc:opendocument:xmlns:{n}:1.0"' for n in ("office", "table", "text"))
+    sheets = "".join(f'<table:table table:name="S{n}">{table}</table:table>' for n, table in enumerate(tables))
+    body = f"<office:body><office:spreadsheet>{sheets}</office:spreadsheet></office:body>"
+    content = f"{prolog}<office:document-content {spaces}>{body}</office:document-content>"
+    kind = "application/vnd.oasis.opendocument.spreadsheet"
+    return zipped({"mimetype": kind, "META-INF/manifest.xml": "<manifest/>", "content.xml": content})
 
 
 def parquet(**columns):

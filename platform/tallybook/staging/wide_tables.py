@@ -22,7 +22,8 @@ def typed_values(rows: str, columns: Mapping[str, Column], reading: Reading) -> 
     for cells, most in (others, MAX_TYPED_SINGLY), (texts, MAX_TEXTS_SINGLY):
         for cell in cells if len(cells) > most else ():
             alike[reading.value("_tb_each", columns[cell])].append(cell)
-    lists, listed = "", {}
+    lists = ""
+    listed: dict[str, str] = {}
     for number, (value, cells) in enumerate(alike.items()):
         lists += f", list_transform([{', '.join(cells)}], lambda _tb_each: {value}) AS _tb_values{number}"
         listed |= {cell: f"_tb_values{number}[{place}]" for place, cell in enumerate(cells, 1)}

@@ -12,6 +12,7 @@ from pathlib import Path
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import MAX_FILE_COLUMNS, MAX_RECORD_BYTES
 from tallybook.formats.detection import head_of
+from tallybook.formats.excel.grid import Grid
 from tallybook.formats.excel.workbook import UNSAVED, Merge, error_cell, padded, require_few_cells
 from tallybook.formats.excel.xml_events import Attributes, XmlWalker, count, refuse_entities
 from tallybook.formats.json.lexer import MAX_DEPTH, too_deep
@@ -28,32 +29,36 @@ class _Sheet:
     name: str
     cells: dict[int, dict[int, object]] = field(default_factory=dict)  # by row, then column
     merges: list[Merge] = field(default_factory=list)
-    height: int = 0
-    width: int = 0
+    widest: int = 0  # the most cells in one row
 
     def put(self, place: Merge, value: object) -> None:
         if (place.top, place.left) != (place.bottom, place.right):
             self.merges.append(place)
         if value != "":
             self.cells.setdefault(place.top, {})[place.left] = value
-            self.height, self.width = max(self.height, place.top + 1), max(self.width, place.left + 1)
-            require_few_cells(self.name, self.height, self.width, MAX_CELLS)
+            self.widest = max(self.widest, len(self.cells[place.top]))
+            require_few_cells(self.name, len(self.cells), self.widest, MAX_CELLS)
+
+    def grid(self, named_columns: int) -> Grid:
+        return Grid(self.name, self.cells, set().union(*self.cells.values()), named_columns, MAX_CELLS)
 
 
 class _Markup:
-    def __init__(self) -> None:
+    def __init__(self, named_columns: int) -> None:
         self.sheets: list[str] = []
         self.hidden: set[str] = set()
         self._by_name: dict[str, _Sheet] = {}
+        self._named_columns = named_columns
 
     def rows(self, sheet: str) -> Iterator[list[object]]:
         found = self._by_name[sheet]
-        for row in range(found.height):
-            cells = found.cells.get(row, {})
-            yield [cells.get(column, "") for column in range(found.width)]
+        grid = found.grid(self._named_columns)
+        rows = (found.cells.get(row, {}) for row in grid.rows)
+        return grid.with_empty_rows([cells.get(column, "") for column in grid.columns] for cells in rows)
 
     def merges(self, sheet: str) -> list[Merge]:
-        return self._by_name[sheet].merges
+        found = self._by_name[sheet]
+        return found.grid(self._named_columns).moved(found.merges)
 
     def _add_sheet(self, name: str) -> _Sheet:
         if len(self.sheets) == MAX_SHEETS:
@@ -65,8 +70,8 @@ class _Markup:
 
 
 class XmlWorkbook(_Markup, XmlWalker):
-    def __init__(self, path: Path, encoding: str | None) -> None:
-        super().__init__()
+    def __init__(self, path: Path, encoding: str | None, named_columns: int) -> None:
+        super().__init__(named_columns)
         self._sheet, self._place, self._row = _Sheet(""), Merge(0, 0, 0, 0), -1
         self._value: object = ""
         self._type = self._style = ""
@@ -172,8 +177,8 @@ class _OpenTable:
 class HtmlTables(_Markup, HTMLParser):
     """Each table of the page is a sheet, whose cells are the text that a browser would show."""
 
-    def __init__(self, path: Path, encoding: str | None) -> None:
-        _Markup.__init__(self)
+    def __init__(self, path: Path, encoding: str | None, named_columns: int) -> None:
+        _Markup.__init__(self, named_columns)
         HTMLParser.__init__(self)
         self._open: list[_OpenTable] = []
         self._in_code = False

@@ -5,6 +5,7 @@ from functools import partial
 from zipfile import ZipFile
 
 from tallybook.errors import UnreadableError
+from tallybook.formats.excel.grid import LONG_GAP, Axis, Grid
 from tallybook.formats.excel.workbook import ENCRYPTED, Merge, error_cell, padded, require_few_cells
 from tallybook.formats.excel.xml_events import Attributes, XmlWalker, count
 from tallybook.formats.excel.zipped import Survey, ZippedWorkbook
@@ -12,6 +13,12 @@ from tallybook.formats.excel.zipped import Survey, ZippedWorkbook
 MANIFEST = "META-INF/manifest.xml"
 CELLS = ("table-cell", "covered-table-cell")
 ERROR = re.compile(r"#[A-Z/0_]+[!?]?|Err:\d+")
+VALUES = {"value-type", "formula", "value", "string-value", "date-value", "time-value", "boolean-value"}
+ATTRIBUTES = rb"""(?=[\s>/])((?:[^>"'/]|"[^"]*"|'[^']*')*)"""
+TABLE_OR_ROW = re.compile(
+    rb"(?s)<table:table(?=[\s>/])|<(table:table-row)%b(/>|>.*?</table:table-row\s*>)" % ATTRIBUTES
+)
+CELL = re.compile(rb"<(table:(?:covered-)?table-cell)%b" % ATTRIBUTES)
 
 
 class Ods(ZippedWorkbook):
@@ -24,19 +31,63 @@ class Ods(ZippedWorkbook):
         with archive.open("content.xml") as content:
             _Content(self._surveys).walk(iter(partial(content.read, 1 << 20), b""))
 
+    def _closed_at_opening(self) -> dict[str, bytes]:
+        grids, cells = list(map(self._grid, self._surveys)), 0
+        for sheet, grid in zip(self._surveys, grids, strict=True):
+            cells += len(grid.rows) * len(grid.columns)
+            require_few_cells(sheet, cells, 1)
+        if not any(grid.has_gaps for grid in grids):
+            return {}
+        with ZipFile(self._path) as archive:
+            return {"content.xml": _without_gaps(archive.read("content.xml"), grids)}
+
+
+def _without_gaps(content: bytes, grids: list[Grid]) -> bytes:
+    """Return the XML of all sheets, with each empty row or cell repeated only as often as its sheet's grid has it."""
+    sheet, rows = -1, _Repeats(Axis(()), b"rows")
+
+    def closed(element: re.Match[bytes]) -> bytes:
+        nonlocal sheet, rows
+        if not element[1]:
+            sheet += 1
+            rows = _Repeats(grids[sheet].rows, b"rows")
+            return element[0]
+        start, times = rows.shortened(element)
+        cells = _Repeats(grids[sheet].columns, b"columns")
+        return start + CELL.sub(lambda cell: cells.shortened(cell)[0], element[3]) if times else b""
+
+    return TABLE_OR_ROW.sub(closed, content)
+
+
+class _Repeats:
+    """Follows the rows of a sheet, or the cells of a row."""
+
+    def __init__(self, axis: Axis, way: bytes) -> None:
+        self._axis, self._attribute = axis, b"table:number-%b-repeated" % way
+        self._stated = re.compile(rb"""\s%b\s*=\s*["']([^"']*)["']""" % self._attribute)
+        self._passed = self._kept = 0
+
+    def shortened(self, element: re.Match[bytes]) -> tuple[bytes, int]:
+        """Return the next element's name and attributes with its new number of repeats, and that number."""
+        stated, before = self._stated.search(element[2]), self._kept
+        self._passed += int(stated[1]) if stated else 1
+        self._kept = self._axis.place(self._passed - 1) + 1
+        others, times = self._stated.sub(b"", element[2]), self._kept - before
+        return b'<%b %b="%d"%b' % (element[1], self._attribute, times, others), times
+
 
 class _Content(XmlWalker):
     def __init__(self, surveys: dict[str, Survey]) -> None:
         self._surveys, self._survey, self._sheet = surveys, Survey(), ""
         self._rows = self._columns = range(0)  # one element may stand for many equal rows or cells
         self._cell: Attributes = {}
-        self._cells_before = 0  # in the earlier sheets
+        self._filled = 0  # the number of cells, in all sheets
 
     def start(self, name: str, attributes: Attributes) -> None:
         if name == "table":
-            self._cells_before += self._survey.height * self._survey.width
-            require_few_cells(self._sheet, self._cells_before, 1)
             self._sheet, self._rows = attributes.get("name", ""), range(0)
+            if self._sheet in self._surveys:
+                raise UnreadableError("The workbook has two sheets of one name. Ask for it again.")
             self._survey = self._surveys[self._sheet] = Survey()
         elif name == "table-row":
             self._rows, self._columns = _after(self._rows, count(attributes, "number-rows-repeated", 1)), range(0)
@@ -48,11 +99,13 @@ class _Content(XmlWalker):
         self.texts.clear()
 
     def end(self, name: str) -> None:
-        if name not in CELLS or not {"value-type", "formula"} & self._cell.keys():
+        if name not in CELLS or VALUES.isdisjoint(self._cell):
             return
         survey, top, left = self._survey, self._rows.start, self._columns.start
-        survey.height, survey.width = self._rows.stop, max(survey.width, self._columns.stop)
-        require_few_cells(self._sheet, survey.height, survey.width)
+        self._filled += (self._rows.stop - top) * (self._columns.stop - left)
+        require_few_cells(self._sheet, self._filled, 1)
+        for filled, span in (survey.rows, self._rows), (survey.columns, self._columns):
+            filled.update(span[::LONG_GAP], span[-1:])  # these are enough to show that the span is no gap
         height, width = (count(self._cell, f"number-{way}-spanned", 1) for way in ("rows", "columns"))
         if height * width > 1:
             survey.merges.append(Merge(top, left, top + height - 1, left + width - 1))

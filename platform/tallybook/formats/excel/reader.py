@@ -95,6 +95,10 @@ class SheetTable(CsvTable):
         with path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
             writer = csv.writer(file)
             for number, row in enumerate(rows, 1):
+                if not row:  # there may be a million of these
+                    file.write("\r\n")
+                    yield 1
+                    continue
                 cells = [cell if isinstance(cell, str) else cell_text(cell, mark) for cell in row]
                 writer.writerow(cells)
                 text = ",".join(cells)
@@ -132,7 +136,7 @@ class HtmlTable(ExcelTable):
             raise UnreadableError(HTML_PAGE)
 
     def _open(self, path: Path, source: TableSpec) -> Workbook:
-        self._page = page = HtmlTables(path, source.format.encoding)
+        self._page = page = HtmlTables(path, source.format.encoding, len(source.format.names))
         if not any(next(page.rows(sheet), None) for sheet in page.sheets):
             raise UnreadableError(HTML_PAGE)
         return page
@@ -140,17 +144,18 @@ class HtmlTable(ExcelTable):
 
 def open_workbook(path: Path, format: str, source: TableSpec) -> Workbook:
     """Open a workbook whose format `format_of` has told."""
+    named_columns = len(source.format.names)
     if format == "sheets":
         return SavedSheets(path)
     if format == "html":
-        return HtmlTables(path, source.format.encoding)
+        return HtmlTables(path, source.format.encoding, named_columns)
     if head_of(path).startswith(OLE):
-        return Xls(path)
+        return Xls(path, named_columns)
     if not head_of(path).startswith(ZIP):
-        return XmlWorkbook(path, source.format.encoding)
+        return XmlWorkbook(path, source.format.encoding, named_columns)
     with reading(), ZipFile(path) as archive:
         kind = Xlsb if part_named(archive, MAIN) else Ods if MANIFEST in archive.namelist() else Xlsx
-    return kind(path)
+    return kind(path, named_columns)
 
 
 def _allowed(workbook: Workbook, wanted: int | str | None) -> list[str]:

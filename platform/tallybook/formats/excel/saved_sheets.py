@@ -21,13 +21,14 @@ def save_sheets(workbook: Workbook, erased: Mapping[str, Collection[int]], targe
     # A cell that is merged downwards is saved in each of its rows, since the first of them may be erased.
     sideways = {sheet: [merge._replace(bottom=merge.top) for merge in found] for sheet, found in merges.items()}
     about = {"sheets": workbook.sheets, "hidden": sorted(workbook.hidden), "merges": sideways}
+    encoder = json.JSONEncoder(ensure_ascii=False, default=_as_json)
     with target.open("w", encoding="utf-8", errors="replace", newline="") as file:
         file.write(f"{SAVED_SHEETS.decode()}{json.dumps(about)}\n")
         for sheet, numbers in erased.items():
             place = workbook.sheets.index(sheet)
             for number, row in enumerate(filled_down(workbook.rows(sheet), merges[sheet]), 1):
                 cells = [""] * len(row) if number in numbers else row
-                file.write(json.dumps([place, *cells], ensure_ascii=False, default=_as_json) + "\n")
+                file.write(f"{encoder.encode([place, *cells])}\n" if cells else f"[{place}]\n")
 
 
 def _as_json(cell: object) -> object:
@@ -46,11 +47,13 @@ class SavedSheets:
             raise UnreadableError(DAMAGED) from None
 
     def rows(self, sheet: str) -> Iterator[list[object]]:
-        starts = tuple(b"[%d%b" % (self.sheets.index(sheet), end) for end in (b",", b"]"))
+        filled, empty = (b"[%d%b" % (self.sheets.index(sheet), end) for end in (b",", b"]"))
         try:
             with self._path.open("rb") as file:
                 for line in file:
-                    if line.startswith(starts):
+                    if line.startswith(empty):
+                        yield []
+                    elif line.startswith(filled):
                         yield json.loads(line, object_hook=lambda cell: BadCell(**cell))[1:]
         except (TypeError, ValueError):
             raise UnreadableError(DAMAGED) from None

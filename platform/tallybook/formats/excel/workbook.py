@@ -43,7 +43,10 @@ class Workbook(Protocol):
     hidden: set[str]
 
     def rows(self, sheet: str) -> Iterator[list[object]]:
-        """Yield a sheet's rows from cell A1 on, all of the same length."""
+        """Yield a sheet's rows from cell A1 on, all of the same length but for the empty lists of a long gap.
+
+        A long gap of empty columns is closed, as `grid.py` describes.
+        """
 
     def merges(self, sheet: str) -> list[Merge]:
         """Return a sheet's merged ranges."""
@@ -53,7 +56,7 @@ def require_few_cells(sheet: str, height: int, width: int, limit: int = MAX_CELL
     if height * width > limit:
         raise UnreadableError(
             f"Sheet '{sheet}' spans {height:,} rows by {width:,} columns, past the limit of "
-            f"{limit:,} cells. Clear any stray cell far from the table, or save it as CSV."
+            f"{limit:,} cells. Save it as CSV."
         )
 
 
@@ -65,6 +68,9 @@ def filled_down(rows: Iterable[list[object]], merges: Iterable[Merge]) -> Iterat
             starting[merge.top].append(merge)
     covering: dict[int, tuple[int, object]] = {}  # by column, a range's last row and its value
     for index, row in enumerate(rows):
+        if not row:
+            yield row
+            continue
         covering = {column: cover for column, cover in covering.items() if cover[0] >= index}
         if covering and any(cell != "" for cell in row):
             row = [covering[n][1] if cell == "" and n in covering else cell for n, cell in enumerate(row)]

@@ -9,11 +9,16 @@ from pathlib import Path
 import xlrd
 
 from tallybook.errors import UnreadableError
+from tallybook.formats.excel.grid import LONG_GAP, Grid
 from tallybook.formats.excel.workbook import ENCRYPTED, NO_SUCH_DATE, Merge, error_cell, padded
+
+NO_VALUE = (xlrd.XL_CELL_EMPTY, xlrd.XL_CELL_BLANK)
 
 
 class Xls:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, named_columns: int) -> None:
+        self._named_columns = named_columns
+        self._grids: dict[str, Grid] = {}
         data = path.read_bytes()
         try:
             self._workbook = xlrd.open_workbook(
@@ -30,13 +35,30 @@ class Xls:
         self._codes = {index: codes.get(style.format_key, "") for index, style in enumerate(self._workbook.xf_list)}
 
     def rows(self, sheet: str) -> Iterator[list[object]]:
-        cells = self._workbook.sheet_by_name(sheet)
-        for row in cells.get_rows():
-            yield [*map(self._value, row), *[""] * (cells.ncols - len(row))]
+        cells, grid = self._workbook.sheet_by_name(sheet), self._grid(sheet)
+
+        def values(row: int) -> list[object]:
+            length = cells.row_len(row)
+            return [self._value(cells.cell(row, column)) if column < length else "" for column in grid.columns]
+
+        return grid.with_empty_rows(map(values, grid.rows))
 
     def merges(self, sheet: str) -> list[Merge]:
         ranges = self._workbook.sheet_by_name(sheet).merged_cells
-        return [Merge(top, left, below - 1, beyond - 1) for top, below, left, beyond in ranges]
+        return self._grid(sheet).moved(Merge(top, left, below - 1, beyond - 1) for top, below, left, beyond in ranges)
+
+    def _grid(self, sheet: str) -> Grid:
+        if sheet not in self._grids:
+            cells, rows, columns = self._workbook.sheet_by_name(sheet), set(), set()
+            for row in range(cells.nrows):
+                if filled := [column for column, kind in enumerate(cells.row_types(row)) if kind not in NO_VALUE]:
+                    rows.add(row)
+                    columns.update(filled)
+            # Columns that are only formatted count too, as `format.names` may name them, unless they reach far out.
+            if 0 < cells.ncols <= max(max(columns, default=0) + 1, self._named_columns) + LONG_GAP:
+                columns.add(cells.ncols - 1)
+            self._grids[sheet] = Grid(sheet, rows, columns, self._named_columns)
+        return self._grids[sheet]
 
     def _value(self, cell: xlrd.sheet.Cell) -> object:
         code = self._codes.get(cell.xf_index, "")

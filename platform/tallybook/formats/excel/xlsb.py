@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator
 from functools import partial
 from itertools import dropwhile
-from struct import unpack_from
+from struct import pack_into, unpack_from
 from zipfile import ZipFile
 
 from xlrd import error_text_from_code
 
-from tallybook.formats.excel.workbook import Merge, error_cell, padded, require_few_cells
+from tallybook.formats.excel.grid import Grid
+from tallybook.formats.excel.workbook import Merge, error_cell, padded
 from tallybook.formats.excel.zipped import Survey, ZippedWorkbook, links_of, part_named
 
 MAIN, STYLES = "xl/workbook.bin", "xl/styles.bin"
@@ -38,7 +39,8 @@ class Xlsb(ZippedWorkbook):
                     [row] = unpack_from("<I", body)
                 elif kind in FILLED_CELLS:
                     column, style = unpack_from("<IH", body)
-                    survey.height, survey.width = max(survey.height, row + 1), max(survey.width, column + 1)
+                    survey.rows.add(row)
+                    survey.columns.add(column)
                     if kind in ERROR_CELLS:
                         survey.changes[row][column] = error_cell(error_text_from_code.get(body[8], "#ERROR"))
                     elif style in self._padding:
@@ -46,18 +48,34 @@ class Xlsb(ZippedWorkbook):
                 elif kind == MERGE:
                     top, bottom, left, right = unpack_from("<4I", body)
                     survey.merges.append(Merge(top, left, bottom, right))
-        require_few_cells(sheet, survey.height, survey.width)
         return survey
+
+    def _closed(self, sheet: str, grid: Grid) -> dict[str, bytes]:
+        with ZipFile(self._path) as archive:
+            part = part_named(archive, self._parts[sheet]) or ""
+            data = archive.read(part)
+        closed = bytearray(data)
+        for kind, start, _ in _bodies(data):
+            if kind == ROW or kind in FILLED_CELLS:  # either begins with its index
+                axis = grid.rows if kind == ROW else grid.columns
+                pack_into("<I", closed, start, axis.place(*unpack_from("<I", data, start)))
+        return {part: bytes(closed)}
 
 
 def _records(archive: ZipFile, name: str) -> Iterator[tuple[int, bytes]]:
     """Yield the type and the body of each record in a part of the workbook."""
     part = part_named(archive, name)
-    data, place = archive.read(part) if part else b"", 0
+    data = archive.read(part) if part else b""
+    return ((kind, data[start:stop]) for kind, start, stop in _bodies(data))
+
+
+def _bodies(data: bytes) -> Iterator[tuple[int, int, int]]:
+    """Yield the type of each record, and where its body starts and stops."""
+    place = 0
     while place < len(data):
         kind, place = _varint(data, place)
         size, place = _varint(data, place)
-        yield kind, data[place : place + size]
+        yield kind, place, place + size
         place += size
 
 

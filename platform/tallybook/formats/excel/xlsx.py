@@ -2,28 +2,25 @@
 
 import posixpath
 import re
+from collections.abc import Iterator
 from datetime import date
-from functools import partial
+from functools import cache, partial
 from xml.etree import ElementTree
 from zipfile import ZipFile
 
 from tallybook.errors import UnreadableError
-from tallybook.formats.excel.workbook import (
-    NO_SUCH_DATE,
-    UNSAVED,
-    BadCell,
-    Merge,
-    error_cell,
-    padded,
-    require_few_cells,
-)
+from tallybook.formats.excel.grid import Grid
+from tallybook.formats.excel.workbook import NO_SUCH_DATE, UNSAVED, BadCell, Merge, error_cell, padded
 from tallybook.formats.excel.zipped import Survey, ZippedWorkbook, links_of, part_named, xml_of
 
 CHUNK_BYTES = 4 << 20
 MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]{1,3})(\d{1,10}):([A-Z]{1,3})(\d{1,10})""")
 CELL = r"<(?:\w+:)?c\s"
 FILLED = re.compile(rf'{CELL}[^<>]*?\br="([A-Z]{{1,3}})(\d{{1,10}})"[^<>]*(?<!/)>'.encode())
-ANY_CELL = re.compile(rb"<(?:\w+:)?c[\s>/]")
+PLAINLY_PLACED = r'[^<>]*?\br="[A-Z]{1,3}\d{1,10}"'
+ODDLY_PLACED = re.compile(rf"<(?:\w+:)?c(?=[\s>])(?!{PLAINLY_PLACED})".encode())  # a cell need not state its place
+ROW_OR_CELL = re.compile(rb"<((?:\w+:)?(row|c))(?=[\s>/])([^<>]*?)(/?)>")
+PLACE = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]{0,3})(\d{1,10})["']""")
 VALUE = re.compile(rb"<(?:\w+:)?v(?:\s[^<>]*)?(?<!/)>([^<]+)<")
 ANY_RESULT = re.compile(rb"<(?:\w+:)?(?:v|is)[\s>/]")  # an empty one too
 FORMULA = re.compile(rb"<(?:\w+:)?f[\s>/]")
@@ -47,13 +44,16 @@ class Xlsx(ZippedWorkbook):
         self._padding = _padding_styles(xml_of(archive, posixpath.join(posixpath.dirname(main), "styles.xml")))
 
     def _survey(self, sheet: str) -> Survey:
-        survey, rest = _Survey(self._padding), b""
-        with ZipFile(self._path) as archive, archive.open(part_named(archive, self._parts[sheet]) or "") as part:
-            while chunk := part.read(CHUNK_BYTES):
-                rows, end, rest = (rest + chunk).rpartition(b"row>")
-                survey.add(rows + end)
-                require_few_cells(sheet, survey.height, survey.width)
-        for left, top, right, bottom in MERGED.findall(rest):  # they are listed after the last row
+        survey, xml = _Survey(self._padding), b""
+        for xml in self._chunks(sheet):
+            survey.add(xml)
+        if survey.has_odd_places:
+            cursor = _Cursor()
+            for chunk in self._chunks(sheet):
+                for row, column, _ in filter(None, map(cursor.filled_cell, ROW_OR_CELL.finditer(chunk))):
+                    survey.rows.add(row)
+                    survey.columns.add(column)
+        for left, top, right, bottom in MERGED.findall(xml):  # they are listed after the last row
             survey.merges.append(Merge(int(top) - 1, _column(left), int(bottom) - 1, _column(right)))
         # Some libraries save 0 or empty text for every formula, and ask Excel to work them out on opening.
         # A 0 is believed only in a column where some other formula has a result.
@@ -62,10 +62,58 @@ class Xlsx(ZippedWorkbook):
                 survey.changes[row][column] = UNSAVED
         return survey
 
+    def _closed(self, sheet: str, grid: Grid) -> dict[str, bytes]:
+        cursor = _Cursor()
+        letters = {column: _letters(place) for place, column in enumerate(grid.columns)}
+        numbers = {row: number for number, row in enumerate(grid.rows, 1)}
+
+        def moved(tag: re.Match[bytes]) -> bytes:
+            if not (cell := cursor.filled_cell(tag)):
+                return tag[0]
+            row, column, attributes = cell
+            return b'<%b r="%b%d"%b>' % (tag[1], letters[column], numbers[row], attributes)
+
+        with ZipFile(self._path) as archive:
+            part = part_named(archive, self._parts[sheet]) or ""
+        return {part: b"".join(ROW_OR_CELL.sub(moved, xml) for xml in self._chunks(sheet))}
+
+    def _chunks(self, sheet: str) -> Iterator[bytes]:
+        """Yield a sheet's XML in pieces that cut no cell. The last piece is all that follows the last row."""
+        rest = b""
+        with ZipFile(self._path) as archive, archive.open(part_named(archive, self._parts[sheet]) or "") as part:
+            while chunk := part.read(CHUNK_BYTES):
+                rows, end, rest = (rest + chunk).rpartition(b"row>")
+                yield rows + end
+        yield rest
+
+
+class _Cursor:
+    """Follows a sheet's rows and cells. One that states no place comes after the one before it."""
+
+    def __init__(self) -> None:
+        self._row = self._column = -1
+
+    def filled_cell(self, tag: re.Match[bytes]) -> tuple[int, int, bytes] | None:
+        """Move on to a tag. If it starts a filled cell, return its row, its column and the rest of the tag.
+
+        An empty cell that states no place counts as filled, since such a cell is written only to take up a column.
+        """
+        _, kind, attributes, is_empty = tag.groups()
+        place = PLACE.search(attributes)
+        if kind == b"row":
+            self._row, self._column = int(place[2]) - 1 if place else self._row + 1, -1
+            return None
+        if not place:
+            self._column += 1
+            return self._row, self._column, attributes + is_empty
+        self._column = _column(place[1].upper())
+        return None if is_empty else (int(place[2]) - 1, self._column, attributes.replace(place[0], b""))
+
 
 class _Survey(Survey):
     def __init__(self, padding: dict[bytes, int]) -> None:
         super().__init__()
+        self.has_odd_places = False  # if so, `rows` and `columns` lack some cells
         self.placeholders: list[tuple[int, int]] = []  # formulas whose saved value is 0 or empty text
         self.with_results: set[int] = set()  # the columns in which a formula has another value
         self._padding = padding
@@ -74,12 +122,10 @@ class _Survey(Survey):
         self._special = re.compile(rf"{CELL}{special}([^<>]*)(?<!/)>((?:[^<]*<(?!/?(?:\w+:)?c[\s>]))*[^<]*)".encode())
 
     def add(self, xml: bytes) -> None:
-        if places := FILLED.findall(xml):
-            self.width = max(self.width, *(_column(letters) + 1 for letters in {letters for letters, _ in places}))
-            self.height = max(self.height, *map(int, {row for _, row in places}))
-        elif b"v>" in xml or b"is>" in xml:  # cells need not state their places
-            rows = [len(ANY_CELL.findall(row)) for row in xml.split(b"row>")]
-            self.width, self.height = max(self.width, *rows), self.height + sum(map(bool, rows))
+        places = FILLED.findall(xml)
+        self.columns.update(map(_column, {letters for letters, _ in places}))
+        self.rows.update(int(row) - 1 for row in {row for _, row in places})
+        self.has_odd_places = self.has_odd_places or bool(ODDLY_PLACED.search(xml))
         for attributes, content in self._special.findall(xml):
             self._note(dict(re.findall(rb'(\w+)="([^"]*)"', attributes)), content + b"<")
 
@@ -122,5 +168,11 @@ def _padding_styles(styles: ElementTree.Element) -> dict[bytes, int]:
     return {b"%d" % index: len(code) for index, code in enumerate(used) if re.fullmatch("00+", code)}
 
 
+@cache
 def _column(letters: bytes) -> int:
     return sum((letter - ord("@")) * 26**power for power, letter in enumerate(reversed(letters))) - 1
+
+
+def _letters(column: int) -> bytes:
+    earlier, last = divmod(column, 26)
+    return (_letters(earlier - 1) if earlier else b"") + bytes([ord("A") + last])

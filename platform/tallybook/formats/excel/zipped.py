@@ -2,13 +2,14 @@
 
 Calamine reads their values. It gives errors and unsaved formulas as empty cells, drops number formats, and takes
 memory for a sheet's whole rectangle. So each format first surveys a sheet for those, and for its merged ranges.
+If the sheet has long gaps, calamine gets a copy of the workbook in which they are closed.
 """
 
 import posixpath
 import struct
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
 from xml.etree import ElementTree
@@ -18,6 +19,7 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 
 from tallybook.errors import UnreadableError
 from tallybook.formats.archives import reading_archive, require_sane_size
+from tallybook.formats.excel.grid import Grid
 from tallybook.formats.excel.workbook import DAMAGED, Merge
 
 
@@ -25,50 +27,66 @@ class Survey:
     """What calamine does not tell about a sheet."""
 
     def __init__(self) -> None:
-        self.width = self.height = 0
+        self.rows: set[int] = set()  # the rows and the columns that have a filled cell
+        self.columns: set[int] = set()
         self.changes: dict[int, dict[int, object]] = defaultdict(dict)  # a cell's stand-in, or a function of its value
         self.merges: list[Merge] = []
 
 
 class ZippedWorkbook:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, named_columns: int) -> None:
+        self._path, self._named_columns = path, named_columns
+        self._grids: dict[str, Grid] = {}
         self._surveys: dict[str, Survey] = {}
         with reading(), ZipFile(path) as archive:
             require_sane_size(sum(part.file_size for part in archive.infolist()), path.stat().st_size)
             if archive.testzip():  # so that the stated sizes are true
                 raise UnreadableError(DAMAGED)
             self._prepare(archive)
-            try:
-                self._workbook = CalamineWorkbook.from_filelike(BytesIO(path.read_bytes()))
-            except CalamineError:  # its zip reader is stricter than Excel's
-                self._workbook = CalamineWorkbook.from_filelike(_repacked(archive))
+            self._workbook = self._opened(self._closed_at_opening())
         sheets = [sheet for sheet in self._workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
         self.sheets = [sheet.name for sheet in sheets]
         self.hidden = {sheet.name for sheet in sheets if sheet.visible != SheetVisibleEnum.Visible}
 
     def rows(self, sheet: str) -> Iterator[list[object]]:
         with reading():
-            survey = self._surveyed(sheet)
-            values = self._workbook.get_sheet_by_name(sheet)
-            width = max(survey.width, values.end[1] + 1 if values.end else 0)
-            rows = values.iter_rows() if values.end else iter(())
-            margin = [""] * (values.start[1] if values.start else 0)
-            for index in range(max(survey.height, values.end[0] + 1 if values.end else 0)):
-                row: list[object] = [*margin, *next(rows, ())]
-                row += [""] * (width - len(row))
-                for column, change in survey.changes.get(index, {}).items():
-                    row[column] = change(row[column]) if callable(change) else change
-                yield row
+            grid = self._grid(sheet)
+            yield from grid.with_empty_rows(self._closed_rows(sheet, grid))
 
     def merges(self, sheet: str) -> list[Merge]:
         with reading():
-            return self._surveyed(sheet).merges
+            return self._grid(sheet).moved(self._surveys[sheet].merges)
 
-    def _surveyed(self, sheet: str) -> Survey:
+    def _closed_rows(self, sheet: str, grid: Grid) -> Iterator[list[object]]:
+        parts = self._closed(sheet, grid) if grid.has_gaps else {}
+        values = (self._opened(parts) if parts else self._workbook).get_sheet_by_name(sheet)
+        changes = {grid.rows.place(row): cells for row, cells in self._surveys[sheet].changes.items()}
+        width = max(len(grid.columns), values.end[1] + 1 if values.end else 0)
+        rows = values.iter_rows() if values.end else iter(())
+        margin = [""] * (values.start[1] if values.start else 0)
+        for index in range(max(len(grid.rows), values.end[0] + 1 if values.end else 0)):
+            row: list[object] = [*margin, *next(rows, ())]
+            row += [""] * (width - len(row))
+            for column, change in changes.get(index, {}).items():
+                place = grid.columns.place(column)
+                row[place] = change(row[place]) if callable(change) else change
+            yield row
+
+    def _grid(self, sheet: str) -> Grid:
         if sheet not in self._surveys:
             self._surveys[sheet] = self._survey(sheet)
-        return self._surveys[sheet]
+        if sheet not in self._grids:
+            survey = self._surveys[sheet]
+            self._grids[sheet] = Grid(sheet, survey.rows, survey.columns, self._named_columns)
+        return self._grids[sheet]
+
+    def _opened(self, parts: Mapping[str, bytes]) -> CalamineWorkbook:
+        """Open the workbook in calamine, with these parts in place of its own."""
+        if not parts:
+            with suppress(CalamineError):  # its zip reader is stricter than Excel's
+                return CalamineWorkbook.from_filelike(BytesIO(self._path.read_bytes()))
+        with ZipFile(self._path) as archive:
+            return CalamineWorkbook.from_filelike(_repacked(archive, parts))
 
     def _prepare(self, archive: ZipFile) -> None:
         """Read what the surveys need, before calamine opens the file."""
@@ -76,6 +94,14 @@ class ZippedWorkbook:
 
     def _survey(self, sheet: str) -> Survey:
         raise NotImplementedError
+
+    def _closed(self, sheet: str, grid: Grid) -> dict[str, bytes]:
+        """Return a sheet's part by its name, with the cells at their places in the grid."""
+        return {}
+
+    def _closed_at_opening(self) -> dict[str, bytes]:
+        """Return what `_closed` would for all sheets, in a format whose sheets calamine reads as it opens the file."""
+        return {}
 
 
 @contextmanager
@@ -107,10 +133,10 @@ def links_of(archive: ZipFile, part: str) -> dict[str | None, str]:
     return {link.get("Id"): posixpath.join(folder, link.get("Target", "")).lstrip("/") for link in links}
 
 
-def _repacked(archive: ZipFile) -> BytesIO:
+def _repacked(archive: ZipFile, parts: Mapping[str, bytes]) -> BytesIO:
     packed = BytesIO()
     with ZipFile(packed, "w", ZIP_DEFLATED, compresslevel=1) as copy:
         for name in dict.fromkeys(archive.namelist()):
-            copy.writestr(name, archive.read(name))
+            copy.writestr(name, parts.get(name) or archive.read(name))
     packed.seek(0)
     return packed
