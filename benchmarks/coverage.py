@@ -1,17 +1,15 @@
 """Scenarios for sources with scopes or row times, whose cost is to follow the file and not the table."""
 
 from pathlib import Path
-from statistics import median
 
 import duckdb
 
-from benchmarks.bench import Bench, Comparison, Result
+from benchmarks.bench import REPEATS, Bench, Comparison, Result, seconds
 from benchmarks.data import Counts, date_of
 from benchmarks.processes import Sample
 from benchmarks.tools import check, site
 
 COLUMNS = {"id": "integer", "region": "text", "amount": "integer", "changed_at": "timestamp"}
-REPEATS = 3
 
 
 def _play(bench: Bench, config: dict[str, object], queries: list[str], expected: Counts) -> list[Sample]:
@@ -32,10 +30,6 @@ def _rows(ids: str, region: str, amount: str, minute: int = 0) -> str:
     return f"SELECT range AS id, {region} AS region, {amount} AS amount, {changed_at} AS changed_at FROM range({ids})"
 
 
-def _seconds(samples: list[Sample]) -> float:
-    return median(sample["seconds"] for sample in samples)
-
-
 def regions(bench: Bench, _: object) -> Result:
     """The first file has every region. Each later one has the first region, with one row in fifty changed."""
     rows, many = bench.scaled(10_000, 100), bench.scaled(1000, 10)
@@ -46,7 +40,7 @@ def regions(bench: Bench, _: object) -> Result:
         for config, keys in (({"scope": ["region"]}, rows * many), ({}, rows))
     )
     work = f"one region of {rows:,} rows among {many:,}"
-    comparison = Comparison(work, _seconds(among), "a source of its own", _seconds(alone), 2)
+    comparison = Comparison(work, seconds(among), "a source of its own", seconds(alone), 2)
     return Result([comparison], {"among others": among, "alone": alone})
 
 
@@ -60,4 +54,4 @@ def timed(bench: Bench, _: object) -> Result:
         samples[f"{keys:,} keys"] = _play(bench, config, queries, expected)
     (large, into_large), (small, into_small) = samples.items()
     work = f"a timed {rows:,}-row delta into {large}"
-    return Result([Comparison(work, _seconds(into_large), small, _seconds(into_small), 2)], samples)
+    return Result([Comparison(work, seconds(into_large), small, seconds(into_small), 2)], samples)

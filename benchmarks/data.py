@@ -143,9 +143,22 @@ class Rewritten(Snapshots):
         return cells | {"balance": f"{cells['balance']} || '0'"} if day == 1 else cells
 
 
+class Churning(Snapshots):
+    """The same keys throughout, and every row changes every day."""
+
+    def ordinals(self, day: int) -> range:
+        return range(self.rows)
+
+    def revision(self, day: int) -> str:
+        return str(day)
+
+    def updates(self, before: int, day: int) -> int:
+        return self.rows
+
+
 @dataclass(frozen=True)
 class Deltas(Snapshots):
-    """Day 0 brings every key, and each of the next few days updates `changed` others."""
+    """Day 0 brings every key, and each later day updates `changed` others, until all have had their turn."""
 
     changed: int = 1000
 

@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from statistics import mean, median
+from statistics import mean
 from typing import Any
 
-from benchmarks.bench import Comparison
+from benchmarks.bench import FIRST, LATER, WAREHOUSES, Comparison, later_mean, seconds
 from benchmarks.processes import SETTINGS, Sample
-from benchmarks.scenarios import FIRST, LATER, SCENARIOS, seconds
+from benchmarks.reads import QUERIES, TABLES
+from benchmarks.scenarios import SCENARIOS
 
 Record = dict[str, Any]
 Records = Mapping[str, Record]
-HEADLINE = {"duckdb": "DuckDB", "postgres": "Postgres"}
 LABELS = {"pandas": "pandas by hand, no checks", "floor": "parse or COPY, no history"}
 MARKED = re.compile(r"(<!-- bench: (\w+) -->\n).*?(<!-- /bench -->)", re.DOTALL)
 
@@ -52,29 +52,70 @@ def _samples(records: Records, name: str) -> dict[str, list[Sample]]:
     return dict(records.get(name, {}).get("samples", {}))
 
 
-def peers(records: Records) -> str:
-    rows = (
-        [warehouse, LABELS.get(tool, tool), *(f"{seconds(runs[days]):.2f} s" for days in (FIRST, LATER)), _peak(runs)]
-        for name, warehouse in HEADLINE.items()
-        for tool, runs in _samples(records, name).items()
-    )
-    return _table("warehouse | tool | first delivery | median of deliveries 2 to 4 | peak memory", rows)
+def figures(records: Records, name: str) -> dict[str, dict[str, float]]:
+    return dict(records.get(name, {}).get("figures", {}))
 
 
-def twelve(records: Records) -> str:
+def loads(records: Records, warehouse: str) -> dict[str, list[Sample]]:
+    """Return each tool's deliveries in the scenario `twelve`."""
+    samples, ending = _samples(records, "twelve"), f", {warehouse}"
+    return {label.removesuffix(ending): runs for label, runs in samples.items() if label.endswith(ending)}
+
+
+def headline(records: Records) -> str:
     rows = []
-    for warehouse, runs in _samples(records, "twelve").items():
-        times = [run["seconds"] for run in runs[LATER]]
-        slowest = f"{max(times):.2f} s (delivery {times.index(max(times)) + 2})"
-        rows.append([warehouse, f"{mean(times):.2f} s", f"{median(times):.2f} s", slowest, _peak(runs)])
-    return _table("warehouse | mean of deliveries 2 to 12 | median | slowest | peak memory", rows)
+    for warehouse in WAREHOUSES:
+        if {"Tallybook", "dlt"} <= (runs := loads(records, warehouse)).keys():
+            ours, theirs = later_mean(runs["Tallybook"]), later_mean(runs["dlt"])
+            ratios = [_read_ratio(figures(records, "twelve").get(f"{query}, {warehouse}", {})) for query in QUERIES]
+            rows.append([warehouse, f"{ours:.2f} s", f"{theirs / ours:.1f} times as fast as dlt", *ratios])
+    header = "warehouse | a load, mean of deliveries 2 to 12 | that is | reading current rows takes | as of a date"
+    return _table(header, rows)
+
+
+def _read_ratio(times: dict[str, float]) -> str:
+    if not (peers := [tool for tool in times if tool != "Tallybook"]):
+        return "not measured"
+    faster = min(peers, key=times.__getitem__)
+    return f"{times['Tallybook'] / times[faster]:.2f} times {faster}'s time"
+
+
+def peers(records: Records) -> str:
+    rows = []
+    for warehouse in WAREHOUSES:
+        for tool, runs in loads(records, warehouse).items():
+            later = [run["seconds"] for run in runs[LATER]]
+            times = [f"{time:.2f} s" for time in (mean(later), min(later), max(later), seconds(runs[FIRST]))]
+            rows.append([warehouse, LABELS.get(tool, tool), f"2 to {len(runs)}", *times, _peak(runs)])
+    return _table("warehouse | tool | deliveries | mean | fastest | slowest | first delivery | peak memory", rows)
+
+
+def reads(records: Records) -> str:
+    rows = (
+        [warehouse, work, *(f"{figure(times[tool])} ms" if tool in times else "" for tool in TABLES)]
+        for warehouse in WAREHOUSES
+        for query, work in QUERIES.items()
+        if (times := figures(records, "twelve").get(f"{query}, {warehouse}"))
+    )
+    return _table(f"warehouse | query | {' | '.join(TABLES)}", rows)
+
+
+def small(records: Records) -> str:
+    rows = (
+        [work, f"{run['count']:,}", f"{run['seconds']:.2f} s", f"{run['seconds'] / run['count'] * 1000:.1f} ms"]
+        for name in ("sp500", "small")
+        for work, run in figures(records, name).items()
+    )
+    return _table("work | files or days | the whole process | each, with start-up", rows)
 
 
 def lake(records: Records) -> str:
-    runs = _samples(records, "twelve").get("DuckDB", [])
-    parts = ("raw_mb", "staged_mb")
+    runs, parts = loads(records, "DuckDB").get("Tallybook", []), ("raw_mb", "staged_mb")
     rows = [[str(number), *(f"{run[part]:.1f} MB" for part in parts)] for number, run in enumerate(runs, 1)]
-    rows += [["mean", *(f"{mean(run[part] for run in runs):.1f} MB" for part in parts)]] if runs else []
+    rows += [["all", *(f"{sum(run[part] for run in runs):,.1f} MB" for part in parts)]] if runs else []
+    if done := figures(records, "twelve").get("compact"):
+        label = f"after `tallybook compact`, which took {done['seconds']:.0f} s and {done['peak_mb']:.0f} MB of memory"
+        rows.append([label, f"{done['after_mb']:,.1f} MB ({done['after_mb'] / done['before_mb']:.0%})", "the same"])
     return _table("delivery | raw | staged", rows)
 
 
@@ -82,7 +123,7 @@ def memory(records: Records) -> str:
     rows = (
         [f"`{name}`", ", ".join(f"{label}: {_peak(runs)}" for label, runs in samples.items())]
         for name in SCENARIOS
-        if name not in (*HEADLINE, "first", "twelve", "dropped") and (samples := _samples(records, name))
+        if name not in ("first", "twelve", "dropped") and (samples := _samples(records, name))
     )
     return _table("scenario | peak memory", rows)
 
@@ -98,7 +139,7 @@ def machine(records: Records) -> str:
     return _table("what | ran with", rows)
 
 
-SECTIONS = {section.__name__: section for section in (targets, peers, twelve, lake, memory, machine)}
+SECTIONS = {section.__name__: section for section in (headline, peers, reads, small, targets, lake, memory, machine)}
 EMPTY_PAGE = "\n".join(f"<!-- bench: {name} -->\n<!-- /bench -->\n" for name in SECTIONS)
 
 

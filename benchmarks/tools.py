@@ -74,11 +74,15 @@ class Site:
                 while content.read(1 << 20):
                     pass
         if self.tool == "Tallybook":
-            return measure([TALLYBOOK, "run"], self.folder, TALLYBOOK_WAREHOUSE=self.target.removeprefix("duckdb:"))
+            return self.command("run")
         shared = {"target": self.target, "work": str(self.folder), "first": is_first}
         jobs = [json.dumps({"csv": str(file), "day": day, **shared}) for day, file in files.items()]
         script = RUNNERS / f"run_{runner or self.tool.lower()}.py"
         return measure([python_of(self.tool, self.cache), script, *jobs], self.folder)
+
+    def command(self, *arguments: str) -> tuple[Sample, str]:
+        """Run one of Tallybook's commands."""
+        return measure([TALLYBOOK, *arguments], self.folder, TALLYBOOK_WAREHOUSE=self.target.removeprefix("duckdb:"))
 
     def counts(self, history: str = "") -> Counts:
         query = history or HISTORIES[self.tool]

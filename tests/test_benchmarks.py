@@ -4,15 +4,15 @@ from dataclasses import asdict
 from xml.etree import ElementTree
 
 import pytest
-from benchmarks import chart, data, report, tools
-from benchmarks.bench import Bench, Comparison, Result
+from benchmarks import chart, data, reads, report, tools
+from benchmarks.bench import LATER, Bench, Comparison, Result
 from benchmarks.data import Deltas, Rewritten, Snapshots
 from benchmarks.processes import Failed
-from benchmarks.scenarios import LATER, against_fastest
+from benchmarks.races import against_fastest
 
 
 def runs(*seconds):
-    return [{"seconds": each, "peak_mb": 100} for each in seconds]
+    return [{"seconds": each, "peak_mb": 100, "raw_mb": 1, "staged_mb": 1} for each in seconds]
 
 
 def test_a_snapshot_changes_as_stated():
@@ -61,12 +61,25 @@ def test_the_verdict_is_against_the_fastest_rival(rivals, judged):
     assert [report.judged(each) for each in against_fastest("work", race, LATER, 3)] == [judged]
 
 
+def test_reads_are_judged_against_the_faster_peer_and_only_if_the_sums_agree():
+    def reading(ms, as_of_sum):
+        return {"current": {"ms": ms, "sums": [1]}, "as of": {"ms": ms, "sums": [as_of_sum]}}
+
+    readings = {"Tallybook": reading(9, 2), "dlt": reading(5, 2), "dbt": reading(4, 3)}
+    reads.compare(result := Result(), "DuckDB", readings)
+    assert list(map(report.judged, result.comparisons)) == [["2.25 times as much", "at most 2", "**missed**"]]
+    assert result.problems == ["`as of` on DuckDB failed: other sums than those of dbt"]
+
+
 def test_the_page_keeps_its_prose_and_the_chart_is_to_scale():
-    result = Result([Comparison("work", 13, "less", 1, 12)], {"Tallybook": runs(9, 1, 1, 7), "dlt": runs(9, 4, 4, 4)})
-    records = {"duckdb": asdict(result) | {"rows": 1000, "date": "2024-01-01", "machine": "made up", "pins": {}}}
+    samples = {"Tallybook, DuckDB": runs(9, 1, 1, 4), "dlt, DuckDB": runs(9, 8, 8, 8)}
+    figures = {"current, DuckDB": {"Tallybook": 5, "dlt": 10}}
+    result = Result([Comparison("work", 13, "less", 1, 12)], samples, figures=figures)
+    records = {"twelve": asdict(result) | {"rows": 1000, "date": "2024-01-01", "machine": "made up", "pins": {}}}
     page = report.filled(f"Before.\n{report.EMPTY_PAGE}After.\n", records)
     assert page.startswith("Before.\n") and page.endswith("After.\n") and report.filled(page, records) == page
     assert "| 13 s | less: 1 s | 13.00 times as much | at most 12 | **missed** |" in page
-    assert "| DuckDB | Tallybook | 9.00 s | 1.00 s | 100 MB |" in page
-    ours, theirs = (float(bar.get("width")) for bar in ElementTree.fromstring(chart.svg(records)).findall("{*}rect"))
-    assert theirs == 4 * ours
+    assert "| DuckDB | 2.00 s | 4.0 times as fast as dlt | 0.50 times dlt's time | not measured |" in page
+    assert "| DuckDB | Tallybook | 2 to 4 | 2.00 s | 1.00 s | 4.00 s | 9.00 s | 100 MB |" in page
+    widths = [float(bar.get("width")) for bar in ElementTree.fromstring(chart.svg(records)).findall("{*}rect")]
+    assert [chart.BAR / width for width in widths] == [4, 1, 2, 1]
