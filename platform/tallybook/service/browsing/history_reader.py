@@ -66,6 +66,9 @@ class Reader:
         """Return a query for the rows that are live at a time. `among` names a table of the only keys to look at."""
         if not self.source.key:
             return f"SELECT h.* FROM {self.rows} WHERE {started_by(at)}"
+        if not (among or self.known_at):
+            is_live = views.live_at(sql.literal(at)) if at else "is_current"
+            return f"SELECT * FROM {views.versions(self.source.name)} WHERE {is_live}"
         keys = f"EXISTS (SELECT 1 FROM {among} AS k WHERE {sql.equal(self.source.key, 'k', 'h')})" if among else "TRUE"
         return f"""
             SELECT * FROM (
