@@ -5,12 +5,13 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, date, datetime
+from itertools import chain, islice
 
 from tallybook.config.mart import READY
 from tallybook.config.periods import day_of, moment
 from tallybook.core import sql
 from tallybook.core.progress import Progress, silent
-from tallybook.errors import QueryError, plain_system_errors, plural
+from tallybook.errors import QueryError, TallybookError, plain_system_errors, plural
 from tallybook.marts import change_marker, day_checks
 from tallybook.marts.catalog import Plan
 from tallybook.marts.inputs import Inputs, digest
@@ -19,6 +20,8 @@ from tallybook.marts.state import Day, State
 from tallybook.project import Project, Stores
 
 DAYS_AT_ONCE = 1000  # a warehouse may limit the partitions that one statement touches
+DAYS_IN_A_TRANSACTION = 50  # each takes a few of Postgres's locks until the commit
+LONGEST_TRANSACTION = 0.5  # seconds after which it takes no further day, so that readers and loads get their turn
 
 
 class Review:
@@ -142,13 +145,11 @@ class Builder(Review):
             self._update_state(every_day)
             if force:
                 self._remove_stray_rows()
-            for day in every_day if days is None else sorted(set(days).intersection(every_day)):
-                if not force and self.is_fresh(day):
-                    continue
-                self._progress(f"building {day}")
-                before = self.days.get(day)
-                if (after := self._build_day(day)) != before:
-                    changed.append(after)
+            wanted = every_day if days is None else sorted(set(days).intersection(every_day))
+            # This is lazy, since building a day may put the next one out of date.
+            due = (day for day in wanted if force or not self.is_fresh(day))
+            for first in due:
+                changed += self._build_some(chain([first], due))
         return changed
 
     def _update_state(self, every_day: list[date]) -> None:
@@ -184,16 +185,37 @@ class Builder(Review):
             dated = self._state.rows_of(sorted(days)[first : first + DAYS_AT_ONCE])
             self._warehouse.execute(f"DELETE FROM {self._table} WHERE {dated}")
 
-    def _build_day(self, day: date) -> Day:
-        known = dict(self.days) if not self._has_shape else None
+    def _build_some(self, days: Iterable[date]) -> list[Day]:
+        """Build as many of the first days as fit in one short transaction, and return those that changed.
+
+        Each day is built and checked in its turn. If one fails, they are built again with a transaction each.
+        """
+        known, had_shape, tried, changed = dict(self.days), self._has_shape, [], []
+        most = 1 if self._warehouse.DEFERS_WRITES else DAYS_IN_A_TRANSACTION
         try:
             with self._warehouse.connected(write=True):
-                return self._record(self.waiting(day) or self._replace(day))
-        except QueryError as error:
-            self.errors.append(error)
-            if known is not None:  # a change of shape was rolled back with the day
-                self.days, self._has_shape = known, False
-        failed = replace(self._current(day), status="failed", reason=self.errors[-1].without_values)
+                deadline = time.monotonic() + LONGEST_TRANSACTION
+                for day in islice(days, most):
+                    self._progress(f"building {day}")
+                    tried.append(day)
+                    before = self.days.get(day)
+                    if (after := self._record(self.waiting(day) or self._replace(day))) != before:
+                        changed.append(after)
+                    if time.monotonic() > deadline:
+                        break
+        except TallybookError as error:
+            self.days, self._has_shape = known, had_shape  # a change of shape was rolled back too
+            if len(tried) > 1:
+                return [after for day in tried for after in self._build_some([day])]
+            if not (tried and isinstance(error, QueryError)):
+                raise
+            before, failed = self.days.get(tried[0]), self._fail(tried[0], error)
+            return [failed] if failed != before else []
+        return changed
+
+    def _fail(self, day: date, error: QueryError) -> Day:
+        self.errors.append(error)
+        failed = replace(self._current(day), status="failed", reason=error.without_values)
         with self._warehouse.connected(write=True):  # its old rows stay: a typo must not empty a table
             return self._record(replace(failed, signature=self.signature(day)))
 

@@ -20,6 +20,7 @@ class Database(ABC):
     HASH: ClassVar[str] = "hash"  # its function from text to an evenly spread integer
     SEES_THE_ENGINE: ClassVar[bool] = False  # whether its queries can read the engine's tables
     BINDS_VIEWS: ClassVar[bool] = False  # whether a view follows a renamed table, and keeps it from being dropped
+    DEFERS_WRITES: ClassVar[bool] = False  # whether a transaction's writes are sent only when it ends
 
     @abstractmethod
     def connected(self, *, write: bool = False) -> AbstractContextManager[None]:

@@ -63,6 +63,7 @@ class Transaction:
 class BigQueryWarehouse(Warehouse):
     DIALECT = "bigquery"
     HASH = "farm_fingerprint"
+    DEFERS_WRITES = True
 
     def __init__(self, location: str, root: Path, engine: Engine, wait: float) -> None:
         address = Address.of(location)
