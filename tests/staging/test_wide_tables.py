@@ -8,7 +8,7 @@ from support.staging import stage
 from tallybook.core.engine import MAX_TOP_N_COLUMNS
 from tallybook.staging import wide_tables
 
-NUMBERS = ["1", "-0", "2.50", "1,234.5", "(3)", "1e2", '="007"', "$5", "-", "1.005", "1,234"]
+NUMBERS = ["1", "-0", "2.50", "1,234.5", "(3)", "1e2", '="007"', "$5", "-", "1.005", "9.99", "-10.00", "1,234"]
 TIMES = [
     "2024-01-31",
     "31 Jan 2024",
@@ -21,7 +21,10 @@ TIMES = [
 COLUMNS = [
     ("integer", NUMBERS),
     ("float", NUMBERS),
-    ("decimal(8,2)", NUMBERS),
+    ("decimal(3,2)", NUMBERS),
+    ("decimal(9,2)", NUMBERS),
+    ("decimal(30,2)", [*NUMBERS, "9" * 19]),
+    ("decimal(20,2)", [*NUMBERS, "9" * 18, "9" * 19]),
     ({"type": "decimal(8,2)", "strip": "$", "nulls": "-", "min": "0"}, NUMBERS),
     ("date", TIMES),
     ({"type": "timestamp", "timezone": "Europe/Berlin", "format": "%d/%m/%Y"}, TIMES),

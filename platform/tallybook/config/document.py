@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -78,6 +79,12 @@ def validate(content: dict[str, Any], shown_as: str, model: type[M]) -> M:
     return _Document(shown_as).validate(content, model)
 
 
+@lru_cache(maxsize=4)  # a run reads a config several times, and that of a wide table is long
+def _composed(data: bytes) -> yaml.Node | None:
+    node: yaml.Node | None = yaml.compose(data, yaml.SafeLoader)
+    return node
+
+
 @dataclass
 class _Document:
     shown_as: str
@@ -97,7 +104,7 @@ class _Document:
                 raise ConfigError(f"{self.shown_as}: is larger than {MAX_BYTES >> 20} MB.")
             data = path.read_bytes()
             # JSON is valid YAML once its tabs, which can only be white space, are replaced.
-            node = yaml.compose(data.replace(b"\t", b" ") if is_json else data, yaml.SafeLoader)
+            node = _composed(data.replace(b"\t", b" ") if is_json else data)
         except yaml.MarkedYAMLError as error:
             line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
             advice = JSON_ADVICE if is_json else YAML_ADVICE

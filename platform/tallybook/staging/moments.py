@@ -1,6 +1,7 @@
 """SQL that reads a date or a timestamp exactly, or gives NULL. Day and month are never guessed."""
 
 import re
+from functools import cache
 
 from tallybook.config.column import EPOCH_FORMATS, SERIAL_FORMATS, TWO_DIGIT_YEAR, Column
 from tallybook.core.sql import literal, literals
@@ -173,6 +174,7 @@ def _by_shape(cell: str, column: Column, zone: str | None) -> str:
     return let("_tb_t", parts, in_utc if zone else stated)
 
 
+@cache
 def _day(text: str, year_last: bool) -> str:
     def read(spelled: str, *formats: str) -> str:
         return f"try_strptime({spelled}, [{literals(formats)}])"

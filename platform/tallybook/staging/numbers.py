@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache
 
 from tallybook.config.column import Column
 from tallybook.core.sql import literal
@@ -85,6 +86,7 @@ def _why_not(cell: str, column: Column, notation: Notation) -> str:
     return case(*((test, literal(rule)) for test, rule in causes), otherwise=literal("is not a number"))
 
 
+@cache
 def _plain(cell: str, mark: str) -> str:
     """Return SQL for the number as text with a leading sign, a point and no grouping, or NULL if it is no number."""
     point, separators = re.escape(mark), ("," if mark == "." else ".") + SPACES_AND_APOSTROPHES
