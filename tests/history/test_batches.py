@@ -8,9 +8,12 @@ import pytest
 
 from support.site import Site, ids
 from support.stores import Embedded
+from tallybook.errors import StoreError
 from tallybook.history.sequential import SequentialReplay
+from tallybook.pipeline.delivery_log import DeliveryLog
 from tallybook.pipeline.source_run import open_source
 from tallybook.project import Project
+from tallybook.service.stepwise import open_stepwise
 from tallybook.warehouse.base import Warehouse
 
 COLUMNS = {"id": "integer", "v": "text", "n": "integer", "zone": "text", "at": {"type": "date", "track": False}}
@@ -138,3 +141,31 @@ def test_a_lost_raw_file_does_not_keep_the_files_before_it_from_loading(embedded
         run.log.raw_file(run.log.timeline.by_sqn[3]).unlink()
     assert "The lake has lost" in embedded.run(code=1)
     assert [embedded.status(name) for name in names] == ["loaded", "loaded", "pending", "pending"]
+
+
+def test_an_orchestrated_run_of_several_files_loads_them_together(embedded, transactions):
+    names, project = [embedded.day(day, ids(1, day)) for day in range(1, 4)], Project(embedded.root)
+    with open_stepwise(project, project.source("t")) as run:
+        run.advance({"raw", "staged", "history"}, names)
+        assert [entry.status for entry in run.entries] == ["loaded"] * 3
+    assert transactions == [3]
+
+
+def test_a_run_that_stops_between_two_admissions_is_finished_by_the_next(embedded, monkeypatch):
+    for day in range(1, 5):
+        embedded.day(day, ids(day, day + 1))
+    admit = DeliveryLog.admit
+
+    def failing(log, delivery):
+        if delivery.sqn == 3:
+            raise StoreError("The lake is out of reach.")
+        return admit(log, delivery)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(DeliveryLog, "admit", failing)
+        embedded.run(code=1)
+    embedded.run()
+    known = "SELECT DISTINCT known_from, delivery_sqn FROM history.t_known ORDER BY ALL"
+    assert [row["delivery_sqn"] for row in embedded.read("sql", known)] == [1, 2, 3, 4]
+    assert embedded.show() == [(4, "v4"), (5, "v5")]
+    embedded.cli("verify")

@@ -32,6 +32,14 @@ def first_load(site):
     return ["run"]
 
 
+def backfill(site):
+    """The two new files are admitted one by one, and loaded in one transaction."""
+    loaded(site, 1)
+    site.day(2, SECOND)
+    site.day(3, THIRD)
+    return ["run"]
+
+
 def late_file(site):
     loaded(site, 1, 3)
     site.day(2, SECOND)
@@ -78,14 +86,14 @@ def manifests(site):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("scenario", [first_load, late_file, correction, retraction, new_config, late_region])
+@pytest.mark.parametrize("scenario", [first_load, backfill, late_file, correction, retraction, new_config, late_region])
 def test_the_next_run_finishes_what_a_killed_one_began(scenario, site, make_stores, tmp_path_factory, work):
     command = scenario(site)
     before = site.history()
     points = range(1, run_until(site, command) + 1)
     expected = outcome(site)
     after = expected[0]
-    whole = [before, after, *([after[:2]] if scenario is first_load else [])]
+    whole = [before, after]
     assert before != after
 
     for point in sorted(random.Random(scenario.__name__).sample(points, min(POINTS, len(points)))):
