@@ -10,7 +10,7 @@ from support.site import Site, ids
 from support.stores import Embedded
 from tallybook.errors import StoreError
 from tallybook.history.sequential import SequentialReplay
-from tallybook.pipeline.delivery_log import DeliveryLog
+from tallybook.lake.folder import FolderStore
 from tallybook.pipeline.source_run import open_source
 from tallybook.project import Project
 from tallybook.service.stepwise import open_stepwise
@@ -154,16 +154,18 @@ def test_an_orchestrated_run_of_several_files_loads_them_together(embedded, tran
 def test_a_run_that_stops_between_two_admissions_is_finished_by_the_next(embedded, monkeypatch):
     for day in range(1, 5):
         embedded.day(day, ids(day, day + 1))
-    admit = DeliveryLog.admit
+    write_many = FolderStore.write_many
 
-    def failing(log, delivery):
-        if delivery.sqn == 3:
-            raise StoreError("The lake is out of reach.")
-        return admit(log, delivery)
+    def cut_short(store, writes, **options):
+        if b'"admitted"' not in writes[0].data:
+            return write_many(store, writes, **options)
+        write_many(store, writes[:2], **options)
+        raise StoreError("The lake is out of reach.")
 
     with monkeypatch.context() as patch:
-        patch.setattr(DeliveryLog, "admit", failing)
+        patch.setattr(FolderStore, "write_many", cut_short)
         embedded.run(code=1)
+    assert embedded.show() == []
     embedded.run()
     known = "SELECT DISTINCT known_from, delivery_sqn FROM history.t_known ORDER BY ALL"
     assert [row["delivery_sqn"] for row in embedded.read("sql", known)] == [1, 2, 3, 4]

@@ -73,7 +73,7 @@ def test_copies_that_never_got_their_manifests_do_not_keep_destroyed_rows(site, 
     site.run()
     names = [site.day(day, ids(1, day + 1)) for day in (2, 3, 4)]
 
-    def outage(*_):
+    def outage(*_, **__):
         raise UnavailableError("The lake is away.")
 
     with monkeypatch.context() as patch:

@@ -188,13 +188,15 @@ class SourceLake:
             return manifest
         raise StoreError(f"The lake has lost {key}. Restore it from a backup.")
 
-    def write_manifests(self, manifests: Sequence[Manifest], expecting: Mapping[int, str]) -> dict[int, str]:
-        """Write manifests, whose versions are given and returned by number. New ones go in turn, to leave no gap."""
+    def write_manifests(
+        self, manifests: Sequence[Manifest], expecting: Mapping[int, str], *, in_order: bool = False
+    ) -> dict[int, str]:
+        """Write manifests, whose versions are given and returned by number. `in_order` is as for a store."""
         writes = [
             Write(self._manifest_key(m.sqn), m.model_dump_json(indent=1).encode(), expecting.get(m.sqn, ""))
             for m in manifests
         ]
-        versions = self.store.write_many(writes, in_order=not all(write.expecting for write in writes))
+        versions = self.store.write_many(writes, in_order=in_order)
         return dict(zip((manifest.sqn for manifest in manifests), versions, strict=True))
 
     def _manifest_key(self, sqn: int) -> str:

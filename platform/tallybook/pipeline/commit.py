@@ -52,14 +52,14 @@ class Committer:
         admitted_at: dict[int, datetime] = {}
         with self._stores.engine.scope():
             forecast = Forecast(judge.replayer, list(self._in_order), batch)
-            for delivery in batch:
-                if admitted_at and delivery not in forecast.comparisons:
-                    break
-                progress(f"loading {delivery.name}")
-                if refusal := judge.refusal(delivery, forecast):
-                    break
-                # Admissions are written one by one, so that a crash leaves none without those that it was judged after.
-                admitted_at[delivery.sqn] = self._log.admit(delivery).at
+            with self._log.admitting() as admit:
+                for delivery in batch:
+                    if admitted_at and delivery not in forecast.comparisons:
+                        break
+                    progress(f"loading {delivery.name}")
+                    if refusal := judge.refusal(delivery, forecast):
+                        break
+                    admitted_at[delivery.sqn] = admit(delivery).at
             if admitted_at:
                 self._commit(forecast.revision(admitted_at), started)
         if refusal:

@@ -1,8 +1,8 @@
 """A source's deliveries as the lake records them. Every change to a manifest is written through here."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -68,7 +68,7 @@ class DeliveryLog:
     def add_many(self, manifests: Sequence[Manifest]) -> list[Delivery]:
         """Add deliveries, which come in the order of their numbers. A crash may leave the first few added."""
         self.require_ownership()
-        self._write_many(manifests)
+        self._write_many(manifests, in_order=True)
         deliveries = [self.timeline.add(manifest) for manifest in manifests]
         self.unpublished.update(*map(self.timeline.related, deliveries))
         return deliveries
@@ -82,10 +82,10 @@ class DeliveryLog:
         for manifest in manifests:
             self.unpublished.update(self.timeline.update(self.timeline.by_sqn[manifest.sqn]))
 
-    def _write_many(self, manifests: Sequence[Manifest]) -> None:
+    def _write_many(self, manifests: Sequence[Manifest], *, in_order: bool = False) -> None:
         if self._confirm_lock:  # a lock can be lost with its connection, and nothing may be decided without it
             self._confirm_lock()
-        self._versions |= self.lake.write_manifests(manifests, self._versions)
+        self._versions |= self.lake.write_manifests(manifests, self._versions, in_order=in_order)
 
     def admit(
         self, delivery: Delivery, overlapped: Iterable[Delivery] = (), *, accepted: Signature | None = None
@@ -97,6 +97,30 @@ class DeliveryLog:
         manifest.add_event("admitted", admission=self.timeline.next_admission(), replaces=replaces)
         self.save(manifest)
         return manifest.events[-1]
+
+    @contextmanager
+    def admitting(self) -> Iterator[Callable[[Delivery], Event]]:
+        """Yield a function that admits deliveries. The timeline shows each at once, and the lake when the block ends.
+
+        They are written in order, so that a crash leaves none without those that it was judged after.
+        """
+        admitted: dict[Delivery, Event] = {}
+
+        def admit(delivery: Delivery) -> Event:
+            delivery.manifest.add_event("admitted", admission=self.timeline.next_admission())
+            admitted[delivery] = delivery.manifest.events[-1]
+            self.unpublished.update(self.timeline.update(delivery))
+            return admitted[delivery]
+
+        try:
+            yield admit
+            if admitted:
+                self._write_many([delivery.manifest for delivery in admitted], in_order=True)
+        except BaseException:  # nothing may act on a decision that the lake may lack
+            for delivery, event in admitted.items():
+                delivery.manifest.events.remove(event)
+                self.timeline.update(delivery)
+            raise
 
     def refuse(self, delivery: Delivery, problem: Problem) -> None:
         """Record why a delivery is not loaded, unless that is on record already."""
