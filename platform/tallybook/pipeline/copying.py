@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from tallybook.core.overlap import importing
 from tallybook.lake.store import Store
 
 MAX_BYTES_IN_TURN = 4 << 20  # a smaller file is not worth starting threads for
 MAX_UNHASHED_CHUNKS = 8
 FLUSH_BYTES = 8 << 20
+STAGING_MODULES = "tallybook.staging.whole_file", "tallybook.formats.csv.reader"  # with NumPy and Arrow
 
 
 def copy_and_hash(chunks: Iterable[bytes], copy: Path, store: Store) -> str:
@@ -21,7 +23,8 @@ def copy_and_hash(chunks: Iterable[bytes], copy: Path, store: Store) -> str:
             digest.update(chunk)
             file.write(chunk)
             if file.tell() > MAX_BYTES_IN_TURN:
-                _copy_overlapped(remaining, file, digest.update, lambda: store.prepare_put(copy))
+                with importing(*STAGING_MODULES):
+                    _copy_overlapped(remaining, file, digest.update, lambda: store.prepare_put(copy))
     return digest.hexdigest()
 
 

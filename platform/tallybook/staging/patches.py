@@ -66,7 +66,7 @@ class Overlap:
 
     def unpaired_batches(self, table: Table, positions: Sequence[int]) -> Iterator[Batch]:
         with ParquetFile(pa.OSFile(str(self.unpaired))) as file:
-            for batch in file.iter_batches(batch_size=16_384):
+            for batch in file.iter_batches(batch_size=4_096):
                 yield from table.read_again(arrays.numbers(batch["_tb_row"]), batch["_tb_text"], positions)
 
     def dropped(self, source: TableSpec, typed: str, sqn: int) -> str:
