@@ -151,6 +151,31 @@ def test_closing_gaps_changes_no_row_and_no_line(write, monkeypatch):
     assert len(closed_text) < len(plain_text)
 
 
+def with_appended(book, part, before, xml):
+    with ZipFile(BytesIO(book)) as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    assert before in parts[part]
+    return zipped(parts | {part: parts[part].replace(before, xml + before)})
+
+
+@pytest.mark.parametrize("strays", [{}, {(0, LAST_COLUMN): "note"}])
+def test_merged_cells_are_found_in_a_sheet_with_a_button(strays):
+    anchor = b"<anchor><from><xdr:col>3</xdr:col><xdr:row>1</xdr:row></from></anchor>"
+    button = b'<controls xmlns:xdr="drawing"><control><controlPr>%b</controlPr></control></controls>' % anchor
+    book = with_appended(as_xlsx(TABLE | strays, (1, 1)), "xl/worksheets/sheet1.xml", b"</worksheet>", button)
+    assert stage(book, "t.xlsx").rows == [("1", "a"), ("2", "a")]
+
+
+def test_links_to_other_documents_are_not_taken_for_sheets():
+    cached = b'<table:table-row><table:table-cell office:value-type="float" office:value="1"/></table:table-row>'
+    link = b"<table:dde-link><table:table>%b</table:table></table:dde-link>" % cached
+    book = as_ods(TABLE | {(0, LAST_COLUMN): "note"}, (1, 1))
+    book = with_appended(
+        book, "content.xml", b"</office:spreadsheet>", b"<table:dde-links>%b</table:dde-links>" % (link * 2)
+    )
+    assert stage(book, "t.ods").rows == [("1", "a"), ("2", "a")]
+
+
 def test_columns_that_are_named_by_position_keep_their_places():
     names = ["id", *(f"unused{n}" for n in range(150)), "v"]
     outcome = stage(as_xlsx({(0, 0): "1", (0, 151): "a", (1, 0): "2"}, (0, 151)), format={"names": names})

@@ -11,7 +11,10 @@ EXCEL_ROWS = 1 << 20
 
 
 class Axis:
-    """The rows, or the columns, that remain once each long gap is closed to a single empty one. It iterates them."""
+    """The rows, or the columns, that remain once each long gap is closed to a single empty one.
+
+    Iterating over it gives their indexes in the sheet.
+    """
 
     def __init__(self, filled: Iterable[int], fixed: int = 0) -> None:
         """`filled` has the indexes at which there is a cell. The first `fixed` indexes are never part of a gap."""
@@ -48,7 +51,8 @@ class Grid:
         """`named_columns` is how many columns the config names by their position. Those keep their places."""
         self.rows, self.columns = Axis(rows), Axis(columns, named_columns)
         self.has_gaps = len(self.rows.stretches) > 1 or len(self.columns.stretches) > 1
-        height = self.rows.stretches[-1].stop  # empty rows are cheap, but other formats than Excel's have no last row
+        # Empty rows cost little, but ods and XML can state any number of them. So past Excel's last row, they count.
+        height = self.rows.stretches[-1].stop
         require_few_cells(sheet, height if height > EXCEL_ROWS else len(self.rows), len(self.columns), limit)
 
     def with_empty_rows(self, rows: Iterable[list[object]]) -> Iterator[list[object]]:

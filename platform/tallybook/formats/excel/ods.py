@@ -85,7 +85,8 @@ class _Content(XmlWalker):
 
     def start(self, name: str, attributes: Attributes) -> None:
         if name == "table":
-            self._sheet, self._rows = attributes.get("name", ""), range(0)
+            # A table with no name is no sheet, but holds the cached values of a link to another document.
+            self._sheet, self._rows = attributes.get("name", f"[{len(self._surveys) + 1}]"), range(0)
             if self._sheet in self._surveys:
                 raise UnreadableError("The workbook has two sheets of one name. Ask for it again.")
             self._survey = self._surveys[self._sheet] = Survey()

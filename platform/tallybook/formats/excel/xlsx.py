@@ -14,7 +14,7 @@ from tallybook.formats.excel.workbook import NO_SUCH_DATE, UNSAVED, BadCell, Mer
 from tallybook.formats.excel.zipped import Survey, ZippedWorkbook, links_of, part_named, xml_of
 
 CHUNK_BYTES = 4 << 20
-MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]{1,3})(\d{1,10}):([A-Z]{1,3})(\d{1,10})""")
+MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]{1,3})(\d{1,10}):([A-Z]{1,3})(\d{1,10})""")
 CELL = r"<(?:\w+:)?c\s"
 FILLED = re.compile(rf'{CELL}[^<>]*?\br="([A-Z]{{1,3}})(\d{{1,10}})"[^<>]*(?<!/)>'.encode())
 PLAINLY_PLACED = r'[^<>]*?\br="[A-Z]{1,3}\d{1,10}"'
@@ -44,7 +44,7 @@ class Xlsx(ZippedWorkbook):
         self._padding = _padding_styles(xml_of(archive, posixpath.join(posixpath.dirname(main), "styles.xml")))
 
     def _survey(self, sheet: str) -> Survey:
-        survey, xml = _Survey(self._padding), b""
+        survey = _Survey(self._padding)
         for xml in self._chunks(sheet):
             survey.add(xml)
         if survey.has_odd_places:
@@ -53,8 +53,6 @@ class Xlsx(ZippedWorkbook):
                 for row, column, _ in filter(None, map(cursor.filled_cell, ROW_OR_CELL.finditer(chunk))):
                     survey.rows.add(row)
                     survey.columns.add(column)
-        for left, top, right, bottom in MERGED.findall(xml):  # they are listed after the last row
-            survey.merges.append(Merge(int(top) - 1, _column(left), int(bottom) - 1, _column(right)))
         # Some libraries save 0 or empty text for every formula, and ask Excel to work them out on opening.
         # A 0 is believed only in a column where some other formula has a result.
         for row, column in survey.placeholders if self._recalculates else ():
@@ -78,7 +76,7 @@ class Xlsx(ZippedWorkbook):
         return {part: b"".join(ROW_OR_CELL.sub(moved, xml) for xml in self._chunks(sheet))}
 
     def _chunks(self, sheet: str) -> Iterator[bytes]:
-        """Yield a sheet's XML in pieces that cut no cell. The last piece is all that follows the last row."""
+        """Yield a sheet's XML in pieces that cut no cell and no tag."""
         rest = b""
         with ZipFile(self._path) as archive, archive.open(part_named(archive, self._parts[sheet]) or "") as part:
             while chunk := part.read(CHUNK_BYTES):
@@ -126,6 +124,8 @@ class _Survey(Survey):
         self.columns.update(map(_column, {letters for letters, _ in places}))
         self.rows.update(int(row) - 1 for row in {row for _, row in places})
         self.has_odd_places = self.has_odd_places or bool(ODDLY_PLACED.search(xml))
+        for left, top, right, bottom in MERGED.findall(xml) if b"mergeCell" in xml else ():
+            self.merges.append(Merge(int(top) - 1, _column(left), int(bottom) - 1, _column(right)))
         for attributes, content in self._special.findall(xml):
             self._note(dict(re.findall(rb'(\w+)="([^"]*)"', attributes)), content + b"<")
 
