@@ -239,3 +239,10 @@ def test_text_that_copy_would_interpret_is_stored_as_it_is(production, columns):
     production.run()
     assert {v for (v,) in production.stores.query("SELECT v FROM history.t")} >= set(texts) - {""}
     production.cli("verify")
+
+
+def test_a_row_that_is_too_wide_is_not_reported_as_an_outage(production):
+    names = [f"c{n}" for n in range(1030)]  # of 8 bytes each, where a page has 8 kB
+    production.config(columns=dict.fromkeys(["id", *names], "integer"))
+    production.day(1, f"id,{','.join(names)}\n1{',1' * len(names)}\n")
+    assert "past one of its limits: row is too big" in production.run(code=1)

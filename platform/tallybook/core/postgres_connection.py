@@ -112,6 +112,11 @@ def explain(error: psycopg.Error, what: str) -> TallybookError:
         return StoreError(f"The {what}'s role lacks a right: {message}.")
     if isinstance(error, psycopg.DataError | psycopg.IntegrityError):
         return StoreError(f"The {what} refused a row ({type(error).__name__}). Has one of its tables been altered?")
+    if isinstance(error, psycopg.errors.ProgramLimitExceeded):  # psycopg counts it as an outage, but no retry helps
+        return StoreError(
+            f"The {what} is Postgres, and the table is past one of its limits: {message}. "
+            "Leave out columns, or divide them among several tables."
+        )
     if isinstance(error, psycopg.OperationalError | psycopg.InterfaceError):
         # A refused connection has no SQLSTATE, only words.
         is_refused = re.search("authentication failed|no password|pg_hba|does not exist|permission denied", message)
