@@ -70,3 +70,25 @@ def test_the_days_before_an_outage_are_kept(embedded, monkeypatch):
     monkeypatch.setattr(build.Review, "rows_query", unless_fourth)
     assert "out of memory" in embedded.cli("run", code=None).output
     assert rows(embedded, "m") == [(1, 1), (2, 0), (3, 0)]
+
+
+def test_an_interrupt_takes_back_the_rows_and_the_records_of_its_transaction(embedded, monkeypatch):
+    embedded.config(**EVENTS)
+    embedded.day(1, events(1))
+    mart(embedded, "m", f"{COUNT} {ON_DAY}", **END)
+    rows_query = build.Review.rows_query
+
+    def unless_fourth(review, day):
+        if day == date(2024, 1, 4):
+            raise KeyboardInterrupt
+        return rows_query(review, day)
+
+    monkeypatch.setattr(build, "LONGEST_TRANSACTION", 600)
+    monkeypatch.setattr(build, "DAYS_IN_A_TRANSACTION", 2)
+    with monkeypatch.context() as patch:
+        patch.setattr(build.Review, "rows_query", unless_fourth)
+        assert embedded.cli("run", code=None).exit_code
+    assert rows(embedded, "m") == [(1, 1), (2, 0)]
+    assert [day for day, status in days(embedded, "m").items() if status == "built"] == [1, 2]
+    embedded.run()
+    assert len(rows(embedded, "m")) == 9

@@ -51,6 +51,34 @@ def test_columns_that_are_typed_together_get_the_same_values_and_rejects(monkeyp
     assert len({column for _, column, *_ in singly.rejects}) == len(kinds) - 2  # any cell is a text
 
 
+def test_options_that_span_columns_give_the_same_result(monkeypatch):
+    chance = random.Random(2)
+    columns = {
+        "id": "integer",
+        "rank": "decimal(3,2)",
+        "n": {"type": "decimal(9,2)", "required": True},
+        "twice": {"type": "decimal(4,2)", "sql": "CAST(n AS DECIMAL(9,2)) * 2"},
+        "code": {"type": "text", "case": "upper", "accepted": ["A", "B"]},
+        "absent": {"type": "decimal(5,2)", "optional": True},
+    }
+    cells = [range(60), ["1", "2.5", "9.99", "10", ""], ["1", "2", "7", "60", "", "x"], "aAbbc", "IUUD"]
+    file = "id,rank,n,code,op\n" + "".join(",".join(str(chance.choice(c)) for c in cells) + "\n" for _ in range(150))
+    config = {
+        "columns": columns,
+        "load": "delta",
+        "change_column": "op",
+        "winner": {"highest": "rank"},
+        "where": "n <> 2",
+    }
+    config["rules"] = {"small": {"sql": "twice < 10 OR code = 'A'"}}
+    singly = stage(file, **config)
+    monkeypatch.setattr(wide_tables, "MAX_TYPED_SINGLY", 0)
+    monkeypatch.setattr(wide_tables, "MAX_TEXTS_SINGLY", 0)
+    assert stage(file, **config) == singly
+    assert singly.rows and singly.summary.filtered_deletes and singly.summary.duplicates
+    assert {column for _, column, *_ in singly.rejects} >= {"rank", "n", "twice", "code"}
+
+
 def test_a_wide_table_is_previewed_and_loaded_in_little_memory(embedded, monkeypatch):
     names = [f"c{n}" for n in range(MAX_TOP_N_COLUMNS + 1)]
 
