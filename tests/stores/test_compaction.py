@@ -7,6 +7,7 @@ import os
 import pty
 import random
 import subprocess
+import zipfile
 
 import pytest
 
@@ -17,6 +18,7 @@ from support.stores import Embedded
 from tallybook.errors import UsageError
 from tallybook.lake import bzip2, raw_files
 from tallybook.lake.folder import FolderStore
+from tallybook.lake.layout import SourceLake
 from tallybook.pipeline import compaction
 from tallybook.pipeline.delivery_log import DeliveryLog
 from tallybook.project import Project
@@ -256,6 +258,59 @@ def test_a_copy_in_use_outlasts_the_reading_of_others(embedded, monkeypatch):
         with files.using(first):
             paths = [files.local(key) for key in (first, second, third)]
         assert [path.exists() for path in paths] == [True, False, True]
+
+
+def test_a_delivery_in_parts_is_compressed_and_written_out_as_a_zip(embedded):
+    embedded.config(files="inbox/*/part-*", parts="_SUCCESS")
+    parts = {"part-0.csv": ids(1, 600), "part-1.csv": ids(601, 1200)}
+    for day in "2024-01-01", "2024-01-02":
+        for name, content in (parts | {"_SUCCESS": ""}).items():
+            embedded.put(f"{day}/{name}", content + f"{day[-1]}0{name[5]}000,x\n" * bool(content))
+    embedded.run()
+    before = embedded.history()
+    embedded.cli("compact")
+    assert stored(embedded) == ["2024-01-01.bz2", "2024-01-02"]
+    written = embedded.cli("raw", "t", "2024-01-01")
+    assert zipfile.ZipFile(io.BytesIO(written.stdout_bytes)).read("part-0.csv").decode().startswith(ids(1, 600))
+    assert "a zip" in written.stderr
+    embedded.cli("rebuild", "t")
+    assert embedded.history() == before
+
+
+def test_a_file_that_an_erasure_has_made_small_stays(embedded):
+    for day in 1, 2:
+        embedded.day(day, ids(1, 100 + day) + f"70707,{'z' * raw_files.MIN_BYTES}\n")
+    embedded.run()
+    embedded.cli("erase", "t", "--key", 70707, "--confirm")
+    embedded.cli("compact")
+    assert stored(embedded) == [FIRST, SECOND]
+
+
+def test_another_project_does_not_take_an_erasures_new_file_for_a_stray(embedded, tmp_path_factory, monkeypatch):
+    other = Site(root := tmp_path_factory.mktemp("other"), Embedded(root))
+    other.settings(lake=str(load(embedded).root / "data/lake"))
+    put_raw = SourceLake.put_raw
+
+    def put_and_compact(*arguments):
+        put_raw(*arguments)
+        other.cli("compact")
+
+    monkeypatch.setattr(SourceLake, "put_raw", put_and_compact)
+    embedded.cli("erase", "t", "--key", 70707, "--confirm")
+    assert holders(embedded) == []
+    assert embedded.cli("raw", "t", FIRST).stdout.strip() == ids(1, 601).strip()
+
+
+def test_raw_leaves_no_copy_if_it_is_killed_while_a_pipe_is_full(embedded, tmp_path_factory):
+    for day in 1, 2:
+        embedded.day(day, ids(1, 20_000 + day))
+    embedded.run()
+    embedded.cli("compact")
+    scratch = tmp_path_factory.mktemp("scratch")
+    with embedded.spawn("raw", "t", FIRST, env=os.environ | {"TMPDIR": str(scratch)}) as process:
+        assert process.stdout.readline() == "id,v\n"
+        process.kill()
+    assert list(scratch.rglob("*.csv")) == []
 
 
 def test_raw_writes_the_chosen_version_to_a_file(embedded):

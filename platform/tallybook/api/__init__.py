@@ -67,7 +67,7 @@ class Tallybook:
         with originals.original(Project(self._root, self._env), source, fspath(file), sqn) as found:
             for note in found.notes:
                 warnings.warn(note, stacklevel=2)
-            return found.path.read_bytes()
+            return found.content.read()
 
     def rename(self, old: str, new: str) -> list[str]:
         """Rename a source, with its config and hook file. Return notes, which name what still uses the old name."""

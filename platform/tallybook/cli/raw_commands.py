@@ -1,10 +1,12 @@
 """The commands for the lake's raw files."""
 
+import codecs
 import re
 import shutil
 import sys
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 import click
 
@@ -13,8 +15,8 @@ from tallybook.cli.loading import sqn_option
 from tallybook.cli.terminal import complain, progress, say
 from tallybook.errors import UsageError
 
-# Control characters but tab and line feed, and what stands for bytes that are not UTF-8.
-UNSAFE = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\udc80-\udcff]"
+# This matches control characters other than tab and line breaks, and the stand-ins for bytes that are not UTF-8.
+UNSAFE = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\udc80-\udcff]"
 
 
 @click.command()
@@ -38,18 +40,19 @@ def raw(source: str, file: str, sqn: int | None, output: Path | None) -> None:
     from tallybook.service.originals import original
 
     with original(Project(), source, file, sqn) as found:
-        if _is_terminal(output) and not _is_plain_text(found.path):
+        if _is_terminal(output) and not _is_plain_text(found.content):
             raise UsageError(
                 f"{file} has binary data or control characters, which could upset the terminal. "
                 "Give a file with --output, or redirect the output."
             )
         if output:
-            with whole_file(output) as unfinished:
-                shutil.copyfile(found.path, unfinished)
+            with whole_file(output) as unfinished, unfinished.open("wb") as copy:
+                shutil.copyfileobj(found.content, copy)
         else:
-            with found.path.open("rb") as content:
-                shutil.copyfileobj(content, sys.stdout.buffer)
+            shutil.copyfileobj(found.content, sys.stdout.buffer)
             sys.stdout.buffer.flush()
+    if found.is_in_parts:
+        say(f"{file} was delivered in parts, so this is a zip of them.", "yellow")
     for note in found.notes:
         say(note, "yellow")
 
@@ -61,9 +64,11 @@ def _is_terminal(output: Path | None) -> bool:
     return not output and sys.stdout.isatty()
 
 
-def _is_plain_text(file: Path) -> bool:
-    with file.open(encoding="utf-8", errors="surrogateescape") as text:  # this reads every line break as a line feed
-        return not any(re.search(UNSAFE, piece) for piece in iter(partial(text.read, 1 << 20), ""))
+def _is_plain_text(content: BinaryIO) -> bool:
+    pieces = codecs.iterdecode(iter(partial(content.read, 1 << 20), b""), "utf-8", "surrogateescape")
+    is_plain = not any(re.search(UNSAFE, piece) for piece in pieces)
+    content.seek(0)
+    return is_plain
 
 
 @click.command()

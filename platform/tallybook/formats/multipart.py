@@ -20,7 +20,11 @@ FIRST_NAME_AT = 30
 
 
 def is_in_parts(raw: Path) -> bool:
-    head = head_of(raw)
+    return starts_as_parts(head_of(raw))
+
+
+def starts_as_parts(head: bytes) -> bool:
+    """Return whether a raw file with these first bytes is the zip of a delivery's parts."""
     return head.startswith(ZIP) and head.startswith(PARTS_LABEL.encode(), FIRST_NAME_AT)
 
 

@@ -20,12 +20,14 @@ from typing import IO, Literal
 
 from tallybook.core.progress import Progress
 from tallybook.errors import UsageError
+from tallybook.formats.multipart import starts_as_parts
 from tallybook.lake import bzip2, layout, moves
 from tallybook.lake.layout import SourceLake
-from tallybook.lake.raw_files import COMPRESSED, altered
+from tallybook.lake.raw_files import COMPRESSED, MIN_BYTES, altered
 from tallybook.ledger.base import Ledger
 from tallybook.model.manifest import Manifest
 from tallybook.pipeline.old_files import Compacted, OldFile
+from tallybook.pipeline.ownership import shares_owners_lock
 from tallybook.project import Project
 
 MAX_RATIO = 0.9  # a file that shrinks less stays as it is
@@ -36,7 +38,7 @@ BATCH_FILES, BATCH_BYTES = 32, 16 << 20
 
 @dataclass
 class _Work:
-    """One file on its way. `original` stays readable even if the lake's file is removed."""
+    """A file that is being compressed. `original` stays readable even if the lake's file is removed."""
 
     file: OldFile
     checksum: str
@@ -46,8 +48,7 @@ class _Work:
 
     def compress(self, threads: int) -> None:
         """Write the compressed file, and prove that it gives back the bytes that the manifest describes."""
-        head = self.original.read(HEAD_BYTES)
-        if b"\0" in head and not head.startswith(WIDE_TEXT):
+        if not _is_worth_trying(self.original.read(HEAD_BYTES)):
             self.left_as = "incompressible"
             return
         self.original.seek(0)
@@ -70,11 +71,18 @@ class _Work:
         return digest.hexdigest() == self.checksum
 
 
+def _is_worth_trying(head: bytes) -> bool:
+    """Return whether a file with these first bytes is text, or an uncompressed zip of parts that may be text."""
+    if len(head) <= MIN_BYTES:  # an erasure has shrunk it, and readers count on so small a file staying in place
+        return False
+    return b"\0" not in head or head.startswith(WIDE_TEXT) or starts_as_parts(head)
+
+
 class Compactor:
     """Compresses files of one source, and counts them in `result`. The caller does not hold the source's lock."""
 
     def __init__(self, project: Project, ledger: Ledger, result: Compacted, threads: int) -> None:
-        self._ledger, self._result, self._threads = ledger, result, threads
+        self._project, self._ledger, self._result, self._threads = project, ledger, result, threads
         self._name, self._store = result.source, project.store()
         self._lake = SourceLake(self._store, self._name)
 
@@ -102,12 +110,15 @@ class Compactor:
             with self._store.scratch(self._name):
                 yield
 
-    def _names(self, manifest: Manifest, file: OldFile) -> bool:
+    def _is_raw_file_of(self, manifest: Manifest, file: OldFile) -> bool:
         return not manifest.is_purged and self._lake.raw_key(manifest) == file.key
 
     def _open(self, file: OldFile, opened: ExitStack) -> _Work | None:
-        if not self._names(manifest := self._lake.read_manifest(file.sqn), file):
-            self._lake.discard_stray_raw(manifest)
+        """Open a file for compressing. Return None if it has gone, or if its delivery's manifest does not name it."""
+        if not self._is_raw_file_of(manifest := self._lake.read_manifest(file.sqn), file):
+            # Under another lock, an erasure may have just stored this file, and be about to name it in the manifest.
+            if shares_owners_lock(self._project, self._project.source(self._name), self._lake):
+                self._lake.discard_stray_raw(manifest)
             return None
         try:
             original = opened.enter_context(self._store.local(file.key).open("rb"))
@@ -124,9 +135,9 @@ class Compactor:
                 list(pool.map(partial(_Work.compress, threads=max(self._threads // len(works), 1)), works))
 
     def _is_current(self, work: _Work) -> bool:
-        """Return whether the delivery still has these bytes, which an erasure or a purge would have ended."""
+        """Return whether the delivery still has the bytes that were compressed. An erasure or a purge changes that."""
         manifest = self._lake.read_manifest(work.file.sqn)
-        return self._names(manifest, work.file) and manifest.stored_checksum == work.checksum
+        return self._is_raw_file_of(manifest, work.file) and manifest.stored_checksum == work.checksum
 
     def _swap_in(self, works: list[_Work]) -> None:
         if layout.check_format(self._store) < layout.FORMAT_VERSION:

@@ -1,4 +1,4 @@
-"""Chooses the raw files that compaction compresses. Each run asks, so this is apart from the slower imports."""
+"""Chooses the raw files that compaction compresses. Every run imports this, so it is kept apart from the compressor."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""When old raw files are compressed: on request, or in a run that has found nothing new."""
+"""Compresses old raw files, on request or in a run that has found nothing new."""
 
 import time
 from collections.abc import Collection, Iterator, Sequence

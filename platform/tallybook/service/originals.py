@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from typing import BinaryIO
 
 from tallybook.errors import TallybookError, UsageError, plain_system_errors, plural
+from tallybook.formats.multipart import is_in_parts
 from tallybook.lake import moves
 from tallybook.model.manifest import Manifest
 from tallybook.pipeline.delivery_log import DeliveryLog
@@ -15,13 +16,24 @@ from tallybook.service.source_actions import find_delivery
 
 @dataclass(frozen=True)
 class Original:
-    path: Path  # its bytes have been checked against their checksum
+    content: BinaryIO  # its bytes have been checked against their checksum
+    is_in_parts: bool  # if so, it is a zip of the parts
     notes: list[str]  # what an erasure has done to it
 
 
 @contextmanager
 def original(project: Project, source_name: str, file: str, sqn: int | None = None) -> Iterator[Original]:
-    """Provide a file's newest version, or that with `sqn`. It takes no lock, and does not open the warehouse."""
+    """Provide a file's newest version, or that with `sqn`. It takes no lock, and does not open the warehouse.
+
+    The scratch copy is deleted before it is handed out, so a process that is killed while its output waits in a pipe
+    leaves no rows where an erasure cannot find them.
+    """
+    found = _open(project, source_name, file, sqn)
+    with plain_system_errors(), found.content:
+        yield found
+
+
+def _open(project: Project, source_name: str, file: str, sqn: int | None) -> Original:
     source = project.source(source_name)
     with plain_system_errors(), (store := project.store()).scratch(None):
         moves.refuse_half_moved(store, source.name)
@@ -35,7 +47,8 @@ def original(project: Project, source_name: str, file: str, sqn: int | None = No
                 f"An erasure has not finished, so the file may still hold its rows. `tallybook run {source.name}` "
                 "finishes it."
             )
-        yield Original(log.raw_file(delivery), list(_notes(delivery.manifest)))
+        path = log.raw_file(delivery)
+        return Original(path.open("rb"), is_in_parts(path), list(_notes(delivery.manifest)))
 
 
 def _notes(manifest: Manifest) -> Iterator[str]:
