@@ -48,6 +48,7 @@ def test_it_reads_the_same_before_and_after_a_run_and_takes_a_late_file(released
     statuses = [row["status"] for row in released.read("status", "members")]
     assert statuses == ["loaded", "replaced", "loaded", "retracted", "loaded", "loaded", "held"]
     assert_same_answers(released)
+    released.cli("verify")
 
     assert "members_2024-01-07.csv is held" in released.run(code=1)
     released.cli("verify")

@@ -114,6 +114,8 @@ def _lake(run: SourceRun, delivery: Delivery) -> Iterator[str]:
     for part, file in files.items():
         # A row that a patch carries over keeps the number that it has in the base. Spark stages no digests.
         apart = ["_tb_row", "_tb_digest"] if recorded.is_in_pieces else ["_tb_row"]
+        if part == "rejects":  # the release that staged them may have worded its reasons differently
+            apart.append("reason")
         compared = f"SELECT COLUMNS(lambda name: NOT list_contains([{sql.literals(apart)}], name)) FROM"
         try:
             if not _same_rows(
@@ -169,6 +171,9 @@ def _warehouse(run: SourceRun) -> Iterator[str]:
         return _label(known) if known else f"Delivery {sqn}, which the lake does not know"
 
     implied, loaded = {row.delivery_sqn: row for row in revision.added}, warehouse.loaded(source.name)
+    has_past = warehouse.contents(source)[1]  # a warehouse of format 1 gets the tables of the past on its first run
+    if not has_past:  # format 1 also spelled `sort_name` in another way, which that run replaces
+        implied, loaded = ({sqn: replace(row, sort_name="") for sqn, row in rows.items()} for rows in (implied, loaded))
     for sqn in sorted(implied.keys() | loaded.keys()):
         if implied.get(sqn) != loaded.get(sqn):
             yield f"{label(sqn)}: metadata.loaded differs from the lake."
@@ -178,7 +183,6 @@ def _warehouse(run: SourceRun) -> Iterator[str]:
     except UsageError as error:
         yield f"history.{source.name} has been altered: {error}"
     else:
-        has_past = warehouse.contents(source)[1]  # a warehouse of format 1 gets those tables on its first run
         yield from _past(run, revision) if has_past else ()
         yield from _views(run, has_past)
 
