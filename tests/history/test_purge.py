@@ -87,6 +87,26 @@ def test_patches_on_it_are_staged_again(embedded, monkeypatch):
     embedded.cli("verify")
 
 
+@pytest.mark.parametrize("command", [["purge", "t", "t_2024-01-01.csv"], ["erase", "t", "--key", "99"]], ids=str)
+def test_the_patch_that_an_interrupted_fold_left_behind_goes_too(embedded, monkeypatch, command):
+    """The patch of the second day holds the row that it dropped, though no manifest names it any more."""
+    monkeypatch.setattr("tallybook.staging.patches.MIN_BYTES", 0)
+    monkeypatch.setattr("tallybook.staging.patches.MAX_CHAIN", 1)
+    monkeypatch.setattr("tallybook.pipeline.stage.SMALL_BYTES", 0)
+    embedded.day(1, ids(1, 40) + f"99,{SECRET}\n")
+    embedded.day(2, ids(1, 40))
+    embedded.run()
+    [key] = [key for key in embedded.stores.lake_keys() if key.endswith("dropped.parquet")]
+    patch = embedded.stores.read_lake(key)
+    embedded.day(3, ids(1, 41))
+    embedded.run()
+    assert key not in embedded.stores.lake_keys()
+    embedded.stores.write_lake(key, patch)
+    embedded.cli(*command, "--confirm")
+    assert not traces(embedded)
+    embedded.cli("verify")
+
+
 @pytest.mark.parametrize(
     "config",
     [{"as_of": {"column": "day"}}, {"load": "delta", "valid_from": "day"}, {"scope": ["day"]}],

@@ -306,15 +306,27 @@ class SourceLake:
     def discard_stray_pieces(self, fingerprint: str, *manifests: Manifest) -> None:
         """Remove the files of tasks that were tried again, and of stagings that were cut short or have been redone."""
         folders = {self.staged_folder(fingerprint, manifest.sqn): manifest for manifest in manifests}
-        named = {
-            f"{folder}/{name}.parquet" for folder, m in folders.items() for name in m.staged[fingerprint].checksums
-        }
+        named = {key for manifest in manifests for key in self._staged_keys(fingerprint, manifest)}
         unnamed = self.store.versions(*folders).keys() - named
         for folder, manifest in folders.items():
             strays = {key for key in unnamed if key.startswith(f"{folder}/")}
             if strays & self._in_use:
                 self._restaged[fingerprint, manifest.sqn] = manifest
             self._discard(strays - self._in_use, manifest)
+
+    def discard_unnamed_staged(self, manifests: Sequence[Manifest]) -> None:
+        """Remove each staged file, under any config, that its delivery's manifest does not name."""
+        keys_by_number: dict[str, set[str]] = {}
+        for key in self.store.versions(f"{self._source}/staged"):
+            if found := re.match(r"[^/]+/staged/[^/]+/(\d+)/", key):
+                keys_by_number.setdefault(found[1], set()).add(key)
+        for manifest in manifests:
+            named = {key for fingerprint in manifest.staged for key in self._staged_keys(fingerprint, manifest)}
+            self._discard(keys_by_number.get(f"{manifest.sqn:06}", set()) - named, manifest)
+
+    def _staged_keys(self, fingerprint: str, manifest: Manifest) -> set[str]:
+        folder = self.staged_folder(fingerprint, manifest.sqn)
+        return {f"{folder}/{name}.parquet" for name in manifest.staged[fingerprint].checksums}
 
     def close(self) -> None:
         """Remove the files that were replaced by a new staging while a query could still read them."""

@@ -26,7 +26,13 @@ def purge_delivery(log: DeliveryLog, stager: Stager, delivery: Delivery) -> None
         log.purge(delivery)
 
 
-def discard_purged_files(log: DeliveryLog) -> None:
+def discard_destroyed_files(log: DeliveryLog) -> None:
+    """Remove the files of purged deliveries, and the staged files that no manifest names.
+
+    A patch holds rows of the delivery before it. So one that a crash left behind may hold purged or erased rows, even
+    though its own delivery never had them.
+    """
+    log.lake.discard_unnamed_staged(log.timeline.manifests)
     if purged := [manifest.sqn for manifest in log.timeline.manifests if manifest.is_purged]:
         for folder in log.lake.folders_of(purged):
             log.lake.store.delete(folder)

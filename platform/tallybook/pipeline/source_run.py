@@ -23,7 +23,7 @@ from tallybook.pipeline.following import follow_base
 from tallybook.pipeline.ownership import check_ownership
 from tallybook.pipeline.planner import Planner
 from tallybook.pipeline.publish import Publisher
-from tallybook.pipeline.purge import discard_purged_files
+from tallybook.pipeline.purge import discard_destroyed_files
 from tallybook.pipeline.reconfigure import discard_other_stagings
 from tallybook.pipeline.rewriting import finish_erasures
 from tallybook.pipeline.scrub import HISTORY, Scrub
@@ -114,7 +114,7 @@ class SourceRun:
         scrub = Scrub(self.stores, self.log.source.name)
         holds_destroyed_rows = scrub.is_due(HISTORY)
         if anew or holds_destroyed_rows:
-            discard_purged_files(self.log)
+            discard_destroyed_files(self.log)
         committer = Committer(self.log, self.stores, self.planner.stager, anew=anew or holds_destroyed_rows)
         self.planner.review_admitted(committer.committed)
         committer.catch_up(self.progress)

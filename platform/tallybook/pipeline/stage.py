@@ -166,8 +166,9 @@ class Stager:
             return self._log.lake.staged_files(self._fingerprint, delivery.manifest, part)
 
     def _base_for(self, delivery: Delivery) -> StagedTable | None:
-        """Choose the table to store this delivery as a patch on: that of the last like it to arrive before it.
+        """Choose the table to store this delivery as a patch on, and fold that table's chain if it is too long.
 
+        The base is the latest earlier arrival that has digests and the same values in its file name.
         A restaged delivery keeps its base, because a query that is being built may count on its files.
         """
         by_sqn = self._log.timeline.by_sqn
