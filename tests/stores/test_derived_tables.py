@@ -178,10 +178,17 @@ def test_only_the_owner_may_read_them_and_grants_on_the_views_stay(production, r
         "ALTER VIEW history.t_current SET (security_invoker = on)",
         "ALTER VIEW history.t_current SET (security_invoker); GRANT SELECT ON ALL TABLES IN SCHEMA history TO {role}",
         "ALTER VIEW history.t_current OWNER TO {role}",
+        "ALTER VIEW history.t_current OWNER TO {role}; GRANT SELECT ON ALL TABLES IN SCHEMA history TO {role}",
         """ALTER TABLE history.t FORCE ROW LEVEL SECURITY, OWNER TO {role};
            ALTER VIEW history.t_current OWNER TO {role}; ALTER TABLE history._t_live OWNER TO {role}""",
     ],
-    ids=["invoker", "invoker who may read all", "view of another owner", "forced on the owner"],
+    ids=[
+        "invoker",
+        "invoker who may read all",
+        "view of another owner",
+        "whose owner may read all",
+        "forced on the owner",
+    ],
 )
 def test_row_security_is_never_bypassed(production, reader, setting):
     production.stores.query(f"""

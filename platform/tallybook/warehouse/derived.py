@@ -103,7 +103,7 @@ class DerivedTables(ABC):
 
     @abstractmethod
     def _point_views(self, source: Source, *, at_derived: bool) -> None:
-        """Make `NAME_current` and `NAME_versions` read the derived tables or the history. They keep all else."""
+        """Make `NAME_current` and `NAME_versions` read the derived tables or the history. Grants and comments stay."""
 
     @abstractmethod
     @contextmanager
@@ -181,7 +181,7 @@ class DerivedTables(ABC):
             self._update(source, revision, [*lost, *filter(None, [revision.withdrawn, revision.restated])])
 
     def _update(self, source: Source, revision: Revision, revised: list[str]) -> None:
-        """`revised` are engine tables with the keys whose existing history the revision has changed."""
+        """Apply a revision that the history already has. `revised` are engine tables of keys whose rows it changed."""
         added = [row for row in revision.added if row.inserted or row.updated or row.deleted]
         if not (added or revised):
             return

@@ -348,7 +348,7 @@ class DuckDBDerivedTables(DerivedTables):
         """Put off compacting the live table until a third of it is deleted rows.
 
         DuckDB would rewrite its row groups as soon as two could be merged, which takes longer than the update itself.
-        Small updates leave it at that, since each adds a small row group.
+        A small update keeps that default, because each adds a small row group that is worth merging.
         """
         if ended_rows >= MANY_ROWS:
             wanted = sql.literals(("warehouse", "history", derived.names(source.name)[0]))

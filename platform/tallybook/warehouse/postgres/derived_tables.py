@@ -82,12 +82,11 @@ class PostgresDerivedTables(DerivedTables):
 
     def _prepare(self, source: Source, changed_rows: int, ended_rows: int) -> None:
         """Choose between looking keys up and scanning, since no statistics cover the rows that were just written."""
-        unwanted: tuple[str, ...] = "enable_hashjoin", "enable_mergejoin"
-        if changed_rows >= BULK_ROWS:
-            size = f"SELECT reltuples FROM pg_class WHERE oid = {oid_of(derived.live(source.name))}"
-            if 10 * changed_rows > self._warehouse.execute(size)[0][0]:
-                unwanted = ("enable_nestloop",)
-        self._warehouse.execute("; ".join(f"SET LOCAL {setting} = off" for setting in ("jit", *unwanted)))
+        size = f"SELECT reltuples FROM pg_class WHERE oid = {oid_of(derived.live(source.name))}"
+        scans = changed_rows >= BULK_ROWS and 10 * changed_rows > self._warehouse.execute(size)[0][0]
+        # Every method is set, because an earlier call in this transaction may have chosen the other way.
+        settings = {"jit": False, "enable_hashjoin": scans, "enable_mergejoin": scans, "enable_nestloop": not scans}
+        self._warehouse.execute("; ".join(f"SET LOCAL {name} = {is_on}" for name, is_on in settings.items()))
 
     def _end_versions(self, source: Source, ends: str) -> None:
         """Move the rows in one statement, which looks each key up only once."""
@@ -125,7 +124,8 @@ def _guard(source: str, view: str) -> str:
             WHEN EXISTS (
                 SELECT FROM pg_class AS t JOIN pg_class AS v USING (relnamespace)
                 WHERE t.oid = {history} AND v.relname = {sql.literal(view)}
-                  AND t.relrowsecurity AND (t.relforcerowsecurity OR {RUNS_AS_READER})
+                  AND t.relrowsecurity
+                  AND (t.relforcerowsecurity OR {RUNS_AS_READER} OR NOT pg_has_role(v.relowner, t.relowner, 'USAGE'))
             ) THEN {sql.literal(unheeded)}
             ELSE 'true'
         END AS boolean)

@@ -8,7 +8,7 @@ from tallybook.warehouse.postgres.in_place import replace_view
 
 
 def create(db: Database, source: Source) -> None:
-    """Create or replace `NAME_versions` and `NAME_current`, so that they read the history itdb."""
+    """Create or replace `NAME_versions` and `NAME_current`, so that they read the history itself."""
     replace_view(db, views.versions(source.name), views.versions_query(source), views.versions_columns(source))
     replace_view(db, views.current(source.name), _current_query(source), list(source.columns))
 
