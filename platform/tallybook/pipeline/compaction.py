@@ -7,6 +7,7 @@ that an erasure has taken out meanwhile.
 
 import codecs
 import hashlib
+import os
 import shutil
 import time
 from collections.abc import Iterator, Sequence
@@ -23,7 +24,7 @@ from tallybook.errors import UsageError
 from tallybook.formats.multipart import starts_as_parts
 from tallybook.lake import bzip2, layout, moves
 from tallybook.lake.layout import SourceLake
-from tallybook.lake.raw_files import COMPRESSED, MIN_BYTES, altered
+from tallybook.lake.raw_files import COMPRESSED, altered, may_shrink
 from tallybook.ledger.base import Ledger
 from tallybook.model.manifest import Manifest
 from tallybook.pipeline.old_files import Compacted, OldFile
@@ -48,7 +49,9 @@ class _Work:
 
     def compress(self, threads: int) -> None:
         """Write the compressed file, and prove that it gives back the bytes that the manifest describes."""
-        if not _is_worth_trying(self.original.read(HEAD_BYTES)):
+        # An erasure may have made the file so small that readers count on it staying in place.
+        size = os.fstat(self.original.fileno()).st_size
+        if not (may_shrink(self.file.key, size) and _may_be_text(self.original.read(HEAD_BYTES))):
             self.left_as = "incompressible"
             return
         self.original.seek(0)
@@ -71,10 +74,8 @@ class _Work:
         return digest.hexdigest() == self.checksum
 
 
-def _is_worth_trying(head: bytes) -> bool:
+def _may_be_text(head: bytes) -> bool:
     """Return whether a file with these first bytes is text, or an uncompressed zip of parts that may be text."""
-    if len(head) <= MIN_BYTES:  # an erasure has shrunk it, and readers count on so small a file staying in place
-        return False
     return b"\0" not in head or head.startswith(WIDE_TEXT) or starts_as_parts(head)
 
 
