@@ -11,7 +11,7 @@ from tallybook.origins.base import ChangingError, ListedFile, OriginError
 from tallybook.origins.pattern import Pattern
 
 EPOCH = datetime.fromtimestamp(0, UTC)
-READ_BYTES = 1 << 20  # large enough to be worth handing to the thread that hashes it
+READ_BYTES = 8 << 20  # large, so that the threads that copy and hash seldom wait for the interpreter
 
 
 class FolderOrigin:

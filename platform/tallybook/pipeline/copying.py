@@ -10,7 +10,7 @@ from tallybook.core.overlap import importing
 from tallybook.lake.store import Store
 
 MAX_BYTES_IN_TURN = 4 << 20  # a smaller file is not worth starting threads for
-MAX_UNHASHED_CHUNKS = 8
+MAX_UNHASHED_CHUNKS = 4
 FLUSH_BYTES = 8 << 20
 STAGING_MODULES = "tallybook.staging.whole_file", "tallybook.formats.csv.reader"  # with NumPy and Arrow
 
