@@ -8,12 +8,13 @@ import pytest
 
 from support.site import Site, ids
 from support.stores import Embedded
-from tallybook.errors import StoreError
+from tallybook.errors import StoreError, UnavailableError
 from tallybook.history.sequential import SequentialReplay
 from tallybook.lake.folder import FolderStore
 from tallybook.pipeline.source_run import open_source
 from tallybook.project import Project
 from tallybook.service.stepwise import open_stepwise
+from tallybook.warehouse import revising
 from tallybook.warehouse.base import Warehouse
 
 COLUMNS = {"id": "integer", "v": "text", "n": "integer", "zone": "text", "at": {"type": "date", "track": False}}
@@ -78,11 +79,10 @@ def feed(site):
 
 
 def decisions(site):
-    """Return each delivery's events. Staging is left out, since a batch may do it before a delta's turn."""
+    """Return each delivery's events."""
     manifests = (json.loads(site.stores.read_lake(key)) for key in site.stores.lake_keys() if "/manifests/" in key)
     return {
-        manifest["sqn"]: [(e["step"], e["rule"], e["admission"]) for e in manifest["events"] if e["step"] != "staged"]
-        for manifest in manifests
+        manifest["sqn"]: [(e["step"], e["rule"], e["admission"]) for e in manifest["events"]] for manifest in manifests
     }
 
 
@@ -94,7 +94,7 @@ def backfill(site, name):
         for file in part:
             site.put(*file)
         site.cli("run", code=None)
-    seen.append(site.read("sql", "SELECT name, status, reason FROM metadata.delivery ORDER BY ALL"))
+    seen.append(site.read("sql", "SELECT name, status, reason, rows, rejected FROM metadata.delivery ORDER BY ALL"))
     for place in HELD if "delta" in name else ():
         site.cli("accept", "t", files[place][0], code=None)
     return [*seen, told(site), feed(site), decisions(site)]
@@ -133,12 +133,17 @@ def test_a_long_backfill_commits_as_it_goes_and_is_restored_in_batches(site, mon
     assert site.history() == history
 
 
-def test_a_lost_raw_file_does_not_keep_the_files_before_it_from_loading(embedded):
+@pytest.mark.parametrize("is_staged", [False, True])
+def test_a_lost_raw_file_does_not_keep_the_files_before_it_from_loading(embedded, is_staged):
     names = [embedded.day(day, ids(1, day)) for day in range(1, 5)]
     project = Project(embedded.root)
     with open_source(project, project.source("t")) as run:
         run.fetch()
+        if is_staged:
+            run.planner.stage_ahead(run.planner.waiting())
+            run.log.lake.staged(run.log.source.fingerprint, run.log.timeline.by_sqn[3].manifest, "rows").unlink()
         run.log.raw_file(run.log.timeline.by_sqn[3]).unlink()
+    (embedded.root / "inbox" / names[2]).unlink()
     assert "The lake has lost" in embedded.run(code=1)
     assert [embedded.status(name) for name in names] == ["loaded", "loaded", "pending", "pending"]
 
@@ -171,3 +176,51 @@ def test_a_run_that_stops_between_two_admissions_is_finished_by_the_next(embedde
     assert [row["delivery_sqn"] for row in embedded.read("sql", known)] == [1, 2, 3, 4]
     assert embedded.show() == [(4, "v4"), (5, "v5")]
     embedded.cli("verify")
+
+
+def test_a_file_that_the_warehouse_refuses_stops_only_later_files_and_can_be_retracted(site, monkeypatch):
+    names, reconcile = [site.day(day, ids(day, day + 1)) for day in range(1, 7)], revising._reconcile
+
+    def refusing(db, source, added):
+        if 4 in added:
+            raise StoreError("The warehouse refused a row.")
+        reconcile(db, source, added)
+
+    monkeypatch.setattr(revising, "_reconcile", refusing)
+    for _ in range(2):
+        assert f"tallybook retract t {names[3]} --sqn 4" in site.run(code=1)
+        assert [site.status(name) for name in names] == ["loaded"] * 3 + ["pending"] * 3
+    site.cli("retract", "t", names[3], "--sqn", 4)
+    assert site.show() == [(6, "v6"), (7, "v7")]
+    site.cli("verify")
+    loaded = told(site)
+    site.stores.drop("warehouse")
+    site.run()
+    assert told(site) == loaded
+
+
+def test_files_whose_staging_could_not_be_recorded_are_staged_again(embedded, monkeypatch):
+    embedded.config(as_of={"column": "day"})
+    for day in 1, 2:
+        embedded.put(f"{day}.csv", f"id,v,day\n1,v{day},2024-01-0{day}\n")
+    write_many, outages = FolderStore.write_many, [UnavailableError("The lake is out of reach.")]
+
+    def failing_once(store, writes, **options):
+        if outages and b'"step": "staged"' in writes[0].data:
+            raise outages.pop()
+        return write_many(store, writes, **options)
+
+    monkeypatch.setattr(FolderStore, "write_many", failing_once)
+    embedded.run()
+    assert not outages
+    assert embedded.history() == [("2024-01-01", "I", 1, "v1"), ("2024-01-02", "U", 1, "v2")]
+
+
+def test_a_batch_of_a_wide_table_has_fewer_rows(embedded, monkeypatch, transactions):
+    monkeypatch.setattr("tallybook.model.batches.MAX_BYTES", 1_000)
+    absent = {f"c{number}": {"type": "text", "optional": True} for number in range(48)}
+    embedded.config(columns={"id": "integer", "v": "text"} | absent)
+    for day in range(1, 5):
+        embedded.day(day, ids(1, 10))
+    embedded.run()
+    assert transactions == [2, 2]

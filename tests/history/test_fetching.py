@@ -86,6 +86,31 @@ def test_copies_that_never_got_their_manifests_do_not_keep_destroyed_rows(site, 
     assert raw_numbers(site) == left
 
 
+@pytest.mark.parametrize("has_erasure", [False, True])
+def test_copies_that_another_process_removes_before_their_manifests_are_fetched_again(site, monkeypatch, has_erasure):
+    site.settings(retries={"count": 0})
+    site.day(1, ids(1, 2))
+    site.run()
+    if has_erasure:
+        site.cli("erase", "t", "--key", "1", "--confirm")
+    for day in 2, 3:
+        site.day(day, ids(1, day + 1))
+    put = SourceLake.put_raw_files
+
+    def put_during_a_purge(lake, files):
+        put(lake, files)
+        lake.discard_unrecorded_raw()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(SourceLake, "put_raw_files", put_during_a_purge)
+        assert "Another process removed t_2024-01-02.csv" in site.run(code=1)
+    site.run()
+    assert raw_numbers(site) == [1, 2, 3]
+    assert [key for key, _ in site.show()] == [1, 2, 3, 4][has_erasure:]
+    assert site.status("t_2024-01-03.csv", "rows", "erased") == (4, has_erasure)
+    site.cli("verify")
+
+
 @pytest.fixture
 def chunks(monkeypatch):
     """The bytes of a file that counts as large."""

@@ -61,6 +61,10 @@ class StagedLostError(StoreError):
     """A staged file is missing or damaged. It can be made again from the raw file."""
 
 
+class RevisionRefusedError(StoreError):
+    """The warehouse has rolled a transaction back, and might accept one with fewer deliveries."""
+
+
 class RebuildRefusedError(TallybookError):
     """A changed config would take loaded data out of the history, and nobody has confirmed that."""
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from tallybook.config.source import Source
 from tallybook.core.engine import Engine
 from tallybook.core.progress import Progress
+from tallybook.errors import RevisionRefusedError
 from tallybook.history.comparison import StagedTables
 from tallybook.history.holds.rows import no_usable_rows
 from tallybook.history.sequential import SequentialReplay
@@ -39,16 +40,15 @@ class Replayer:
         return replay(self.source, self.engine, self.warehouse, self.tables, committed)
 
     def _step(
-        self, committed: list[Delivery] | None, milestone: Milestone, progress: Progress
+        self, committed: list[Delivery] | None, milestone: Milestone, max_later: int, progress: Progress
     ) -> tuple[Revision, list[Delivery]]:
         """Return the next revision on the way to a milestone, and the deliveries that are loaded after it.
 
-        One revision goes all the way, unless the source has row times, by which a delivery may change earlier rows.
+        It has at most `max_later` of the milestone's later deliveries. It also ends before one whose row times would
+        change earlier rows.
         """
-        replay, wanted = self.start(committed), milestone.loaded
-        first_later = len(wanted) - len(milestone.known_from)
-        if self.source.valid_from:
-            wanted = wanted[: first_later + MAX_TIMED]
+        replay, first_later = self.start(committed), len(milestone.loaded) - len(milestone.known_from)
+        wanted = milestone.loaded[: first_later + max_later]
         later, revision = set(wanted[first_later:]), replay.revision
         for comparison in replay.walk(wanted, later):
             progress(f"comparing {comparison.delivery.name}")
@@ -64,15 +64,25 @@ class Replayer:
         commit: Callable[[Revision, float], None],
         progress: Progress,
     ) -> None:
-        """Pass to `commit` each revision that leads through these states, with the time at which work on it began."""
+        """Pass to `commit` each revision that leads through these states, with the time at which work on it began.
+
+        A revision that the warehouse refuses is tried again in halves, so all before the delivery at fault are loaded.
+        """
         for state in states:
             rest: Milestone | None = state
+            max_later = MAX_TIMED if self.source.valid_from else len(state.known_from)
             while rest:
                 with self.engine.scope():
                     started = time.monotonic()
-                    revision, committed = self._step(committed, rest, progress)
-                    commit(revision, started)
-                rest = rest.after(committed)
+                    revision, loaded = self._step(committed, rest, max_later, progress)
+                    try:
+                        commit(revision, started)
+                    except RevisionRefusedError:
+                        if not revision.known_from:
+                            raise
+                        max_later = len(revision.known_from) // 2
+                    else:
+                        committed, rest = loaded, rest.after(loaded)
 
     def outstanding(self, timeline: Timeline, committed: list[Delivery]) -> Iterator[Milestone]:
         """Yield the states that the warehouse has yet to go through, as after a crash or from an older backup."""
@@ -94,7 +104,7 @@ class Replayer:
         """
         states, name = milestones(self.source, timeline, self._is_loadable), self.source.name
         if len(states) == 1 and (not self.source.valid_from or not states[0].known_from):
-            return self._step(None, states[0], progress)[0]
+            return self._step(None, states[0], len(states[0].known_from), progress)[0]
         file = self.engine.file(".duckdb")
         with closing(open_scratch_warehouse(file, self.engine)) as scratch:
             replayer = Replayer(self.source, self.engine, scratch, self.tables)
@@ -109,7 +119,9 @@ class Replayer:
 
     def _is_loadable(self, delivery: Delivery) -> bool:
         """Whether a delivery that was once admitted can be part of a history under today's config."""
-        staged = delivery.manifest.staged.get(self.source.fingerprint)
-        if delivery.error or staged is None:
+        manifest = delivery.manifest
+        staged = manifest.staged.get(self.source.fingerprint)
+        was_never_known = manifest.is_retracted and not manifest.has_been("loaded")  # the warehouse refused it
+        if delivery.error or staged is None or was_never_known:
             return False
         return not (staged.problem or no_usable_rows(self.source, delivery, staged))

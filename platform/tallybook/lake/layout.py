@@ -248,8 +248,15 @@ class SourceLake:
         """Remove the raw files of numbers that have no manifest, which a fetch that was cut short has left."""
         keys, recorded = self.raw_keys(), self.manifest_versions()
         for sqn, key in keys:
-            if sqn not in recorded:
+            # A process with another ledger may be fetching. It notices the loss, unless it has written the manifest.
+            if sqn not in recorded and self.store.read(self._manifest_key(sqn)) is None:
                 self.store.remove(key)
+
+    def without_raw(self, manifests: Sequence[Manifest]) -> list[Manifest]:
+        """Return those of the manifests whose raw file is not in the lake."""
+        folders = (f"{self._source}/raw/{manifest.sqn:06}" for manifest in manifests)
+        stored = self.store.versions(*folders).keys() if manifests else set[str]()
+        return [m for m in manifests if stored.isdisjoint({self.raw_key(m), self.raw_key(m) + COMPRESSED})]
 
     def _discard(self, strays: set[str], manifest: Manifest) -> None:
         """Remove a delivery's other files, unless another process has changed the manifest, and so may name them."""

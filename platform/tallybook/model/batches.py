@@ -7,7 +7,7 @@ from tallybook.model.timeline import Delivery
 MAX_DELIVERIES = 250
 MAX_BYTES = 16_000_000
 SMALL_BYTES = 1_000_000  # a larger delivery's rows take longer than its queries and its transaction do
-BYTES_PER_ROW = 20  # counted at least, so that a well compressed file does not pass for a small one
+MIN_ROW_BYTES = 20  # a row counts for at least this much, so that a well compressed file does not pass for a small one
 
 
 def batches(deliveries: Iterable[Delivery]) -> Iterator[list[Delivery]]:
@@ -16,7 +16,8 @@ def batches(deliveries: Iterable[Delivery]) -> Iterator[list[Delivery]]:
     room = 0
     for delivery in deliveries:
         manifest = delivery.manifest
-        size = max([manifest.size, *(BYTES_PER_ROW * staged.rows for staged in manifest.staged.values())])
+        row_bytes = max(MIN_ROW_BYTES, delivery.columns)  # an absent column takes no room in a file, but does in memory
+        size = max([manifest.size, *(row_bytes * staged.rows for staged in manifest.staged.values())])
         is_alone = size > SMALL_BYTES or delivery.is_import
         if batch and (is_alone or size > room or len(batch) == MAX_DELIVERIES):
             yield batch

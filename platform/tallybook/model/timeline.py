@@ -60,7 +60,7 @@ class Delivery:
 
     def __init__(self, manifest: Manifest, source: TableSpec) -> None:
         self.manifest, self.sqn, self.name = manifest, manifest.sqn, manifest.name
-        self.is_import = manifest.imported is not None
+        self.is_import, self.columns = manifest.imported is not None, len(source.columns)
         self.pattern = tuple(DIGITS.split(self.name))  # names that differ only in their digits have the same one
         self.dating = Dating(manifest.undated_as_of) if self.is_import else Dating.of(self.name, source)
         self.error = self.dating.error  # why its name cannot be read

@@ -4,11 +4,15 @@ A decision is written to the lake before the warehouse acts on it. Whatever stop
 the two, the next one finds the difference and finishes the job.
 """
 
+import shlex
 import time
 from collections.abc import Iterable
 from datetime import datetime
 
+import duckdb
+
 from tallybook.core.progress import Progress
+from tallybook.errors import RevisionRefusedError, StoreError, TallybookError, UnavailableError
 from tallybook.history.comparison import StagedTables
 from tallybook.history.forecast import Forecast
 from tallybook.history.judge import Decision, Judge, Refusal
@@ -46,7 +50,8 @@ class Committer:
     def load_batch(self, batch: list[Delivery], judge: Judge, progress: Progress) -> int:
         """Judge `foreseeable` deliveries in turn, and load them in one transaction. Return how many were judged.
 
-        Those after a refused one are not judged, since they were compared as if it had been admitted.
+        Those after a refused one are not judged, since they were compared as if it had been admitted. An error in
+        judging also ends the batch, perhaps before its first delivery, and is raised when a delivery meets it alone.
         """
         started, refusal = time.monotonic(), None
         admitted_at: dict[int, datetime] = {}
@@ -57,11 +62,17 @@ class Committer:
                     if admitted_at and delivery not in forecast.comparisons:
                         break
                     progress(f"loading {delivery.name}")
-                    if refusal := judge.refusal(delivery, forecast):
+                    try:
+                        if refusal := judge.refusal(delivery, forecast):
+                            break
+                    except (TallybookError, duckdb.Error, OSError):
                         break
                     admitted_at[delivery.sqn] = admit(delivery).at
-            if admitted_at:
-                self._commit(forecast.revision(admitted_at), started)
+            try:
+                if admitted_at:
+                    self._commit(forecast.revision(admitted_at), started)
+            except RevisionRefusedError:
+                self.catch_up(progress)  # it loads them in smaller transactions, up to the one at fault
         if refusal:
             self.carry_out(refusal, started)
         return len(admitted_at) + bool(refusal)
@@ -79,7 +90,14 @@ class Committer:
         self._record(timeline.by_sqn)
 
     def _commit(self, revision: Revision, started: float) -> None:
-        self._stores.warehouse.commit(self._log.source, revision)
+        try:
+            self._stores.warehouse.commit(self._log.source, revision)
+        except StoreError as error:
+            raise RevisionRefusedError(f"{error}{self._way_out(revision)}") from error
+        except UnavailableError as error:
+            if revision.known_from and isinstance(error.__cause__, duckdb.OutOfMemoryException):
+                raise RevisionRefusedError(str(error)) from error
+            raise
         self._log.has_committed = True
         if not self._table_is_usable:
             self._loaded, self._table_is_usable = {}, True
@@ -90,6 +108,16 @@ class Committer:
         self._in_order = in_order(self._log.timeline.by_sqn[sqn] for sqn in self._loaded)
         seconds = (time.monotonic() - started) / max(len(revision.added), 1)
         self._record(revision.removed | written.keys(), seconds)
+
+    def _way_out(self, revision: Revision) -> str:
+        """Return advice for a refused revision that has one new delivery."""
+        match [row for row in revision.added if row.sqn not in self._loaded]:
+            case [row] if revision.based_on is not None:
+                return (
+                    f" This stops {row.name} from loading. If that file is at fault, leave it out with "
+                    f"`tallybook retract {self._log.source.name} {shlex.quote(row.name)} --sqn {row.sqn}`."
+                )
+        return ""
 
     def _record(self, sqns: Iterable[int], seconds: float | None = None) -> None:
         """Copy to these deliveries' manifests the counts that the warehouse has committed for them."""

@@ -14,7 +14,7 @@ from tallybook.lake.raw_files import altered
 from tallybook.lake.staged import StagedTable
 from tallybook.lake.store import Store, write_conflict
 from tallybook.ledger.entry import Entry
-from tallybook.model.manifest import Event, Manifest, Problem, Signature
+from tallybook.model.manifest import Event, Manifest, Problem, Signature, Staged
 from tallybook.model.timeline import Delivery, Timeline
 from tallybook.warehouse.revision import Loaded
 
@@ -86,6 +86,22 @@ class DeliveryLog:
         if self._confirm_lock:  # a lock can be lost with its connection, and nothing may be decided without it
             self._confirm_lock()
         self._versions |= self.lake.write_manifests(manifests, self._versions, in_order=in_order)
+
+    def record_staged(self, fingerprint: str, summaries: Mapping[Delivery, Staged], seconds: float) -> None:
+        """Record what staging found under a config. If the write fails, the deliveries stay as they were."""
+        changed = [(d.manifest, new) for d, new in summaries.items() if new != d.manifest.staged.get(fingerprint)]
+        before = [(manifest, dict(manifest.staged), list(manifest.events)) for manifest, _ in changed]
+        for manifest, staged in changed:
+            earlier, manifest.staged[fingerprint] = manifest.staged.get(fingerprint), staged
+            if not staged.problem and (earlier is None or earlier.problem):
+                manifest.add_event("staged", seconds, counts=staged.counts())
+        try:
+            if changed:
+                self.save_many([manifest for manifest, _ in changed])
+        except BaseException:  # a run may go on, to stage them one by one
+            for manifest, stagings, events in before:
+                manifest.staged, manifest.events = stagings, events
+            raise
 
     def admit(
         self, delivery: Delivery, overlapped: Iterable[Delivery] = (), *, accepted: Signature | None = None

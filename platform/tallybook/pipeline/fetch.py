@@ -95,6 +95,8 @@ def fetch(
     manifests, fetched = log.timeline.manifests, Fetched()
     if manifests:  # a run may have been killed between writing the last manifest and clearing up after it
         log.lake.discard_stray_raw(manifests[-1])
+    lost = _lost_before_staging(log)  # their files are made to look changed, so that they are fetched again
+    manifests = [m.model_copy(update={"origin_version": ""}) if m.sqn in lost else m for m in manifests]
     origin = origin or open_origin(source, root, ListingRequest(known_of(manifests), only))
     listing = origin.listing()
     fetched.listed = len(listing)
@@ -104,7 +106,7 @@ def fetch(
     names = Names(source, newest_by_name(manifests))
     fetched.names = {listed.name: names.of(listed) for listed in listing if only and listed.name in only}
     new = [a for a in arrivals(source, listing, manifests) if only is None or a.name in only or a.listed.name in only]
-    intake = _Intake(log, engine, origin, fetched.deliveries)
+    intake = _Intake(log, engine, origin, fetched.deliveries, lost)
     for number, arrival in enumerate(new, 1):
         progress(f"fetching {arrival.name} ({number} of {len(new)})")
         try:
@@ -123,12 +125,20 @@ def fetch(
     return fetched
 
 
+def _lost_before_staging(log: DeliveryLog) -> set[int]:
+    """Return the numbers of the fetched deliveries that wait to be staged, and whose raw file is not in the lake."""
+    waiting = (delivery.manifest for delivery in log.timeline.waiting())
+    return {m.sqn for m in log.lake.without_raw([m for m in waiting if not (m.staged or m.imported or m.inherited)])}
+
+
 class _Intake:
     """Copies files from an origin into the scratch folder, and from there into the lake, several at a time."""
 
-    def __init__(self, log: DeliveryLog, engine: Engine, origin: Origin, stored: list[Delivery]) -> None:
-        """Each new delivery is added to `stored`."""
-        self._log, self._engine, self._origin, self._stored = log, engine, origin, stored
+    def __init__(
+        self, log: DeliveryLog, engine: Engine, origin: Origin, stored: list[Delivery], lost: set[int]
+    ) -> None:
+        """Each new delivery is added to `stored`. `lost` has the numbers of those whose raw file is to be put back."""
+        self._log, self._engine, self._origin, self._stored, self._lost = log, engine, origin, stored, lost
         self._copies: list[tuple[Manifest, Path]] = []  # those that are not in the lake yet
         self._since = time.monotonic()
         self._by_checksum: dict[str, list[Manifest]] = defaultdict(list)
@@ -149,14 +159,19 @@ class _Intake:
 
     def take(self, arrival: Arrival) -> None:
         """Copy a file, and keep the copy for `store` unless the lake has these bytes already."""
-        log, listed, previous, now = self._log, arrival.listed, arrival.previous, datetime.now(UTC)
-        if previous and previous.origin_version == listed.version:
+        log, listed, now = self._log, arrival.listed, datetime.now(UTC)
+        previous = log.timeline.by_sqn[arrival.previous.sqn].manifest if arrival.previous else None
+        if previous and previous.origin_version == listed.version and previous.sqn not in self._lost:
             _confirm(log, previous, listed, now)
             return
         copy = self._engine.file(".raw")
         checksum = copy_and_hash(self._origin.fetch(listed), copy, log.lake.store)
         if previous and previous.checksum == checksum:
-            copy.unlink()
+            if previous.sqn in self._lost:
+                previous.redaction = previous.searched_for = previous.unsearchable = None
+                log.lake.put_raw(previous, _without_erased_rows(log, self._engine, previous, copy))
+            else:
+                copy.unlink()
             _confirm(log, previous, listed, now)
             return
         manifest = Manifest(
@@ -226,6 +241,8 @@ def _store(log: DeliveryLog, copies: Sequence[tuple[Manifest, Path]], started: f
             raise
         if has_strays:
             lake.discard_stray_raw(step[0])
+    if lost := lake.without_raw(manifests):  # an erasure or a purge removes the copies that have no manifest yet
+        raise UnavailableError(f"Another process removed {lost[0].name} from the lake as it was stored. Run again.")
     log.checked_raw_files.update(manifest.sqn for manifest in manifests)
     return deliveries
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from itertools import takewhile
+
+import duckdb
 
 from tallybook.config.source import Source
 from tallybook.core.progress import Progress
@@ -76,8 +77,13 @@ class Planner:
         return timeline.waiting()
 
     def stage_ahead(self, waiting: Iterable[Delivery]) -> None:
-        """Stage the first batch of these deliveries together, up to the first that has to wait."""
-        self._stage_together(first_batch(takewhile(lambda d: not self._log.timeline.blocker(d), waiting)))
+        """Stage the first batch of these deliveries together."""
+        self._stage_together(first_batch(waiting))
+
+    def stage_for_judging(self, delivery: Delivery, *, accepted: bool = False) -> None:
+        """Stage a delivery, even a delta that has to wait. Such a delta is not tried again until its turn comes."""
+        if accepted or not delivery.staged or not self._log.timeline.blocker(delivery):
+            self.stage(delivery)
 
     def _stage_in_batches(self, deliveries: Iterable[Delivery]) -> Iterator[Delivery]:
         """Stage the small deliveries among these together, and yield each that is still not staged."""
@@ -92,16 +98,16 @@ class Planner:
         if len(batch) > 1 and not (source.wrangle or self.stager.comparer):  # those can be slow on a small file
             self._tried_together.update(batch)
             self._log.lake.store.release()
-            with suppress(TallybookError):
+            with suppress(TallybookError, duckdb.Error, OSError):
                 self.stager.stage_many(batch)
 
     def decide(self, delivery: Delivery, committed: list[Delivery] | None, *, accepted: bool = False) -> Decision:
-        """Judge a delivery, which has been staged unless it waits behind another."""
+        """Judge a delivery, after `stage_for_judging`."""
         self._progress(f"loading {delivery.name}")
         return self.judge.decide(delivery, committed, accepted=accepted)
 
     def stage(self, delivery: Delivery) -> None:
-        """A delivery whose name cannot be read is not read."""
+        """Stage a delivery, unless its name cannot be read."""
         self._log.lake.store.release()
         if not delivery.error:
             self.stager.stage(delivery)

@@ -10,7 +10,14 @@ from itertools import islice
 
 from tallybook.config.source import Source
 from tallybook.core.progress import Progress, silent
-from tallybook.errors import ConfigError, RebuildRefusedError, TallybookError, UsageError, plain_system_errors
+from tallybook.errors import (
+    ConfigError,
+    RebuildRefusedError,
+    RevisionRefusedError,
+    TallybookError,
+    UsageError,
+    plain_system_errors,
+)
 from tallybook.history.judge import Refusal
 from tallybook.lake import layout, moves
 from tallybook.model.batches import MAX_DELIVERIES, first_batch
@@ -71,7 +78,11 @@ class SourceRun:
         except RebuildRefusedError:
             self.catch_up()  # a lost warehouse is still restored, as it was
             raise
-        self._load_waiting(self.catch_up())
+        try:
+            self._load_waiting(self.catch_up())
+        except RevisionRefusedError:
+            self.publisher.publish()  # the deliveries before the refused one have been loaded
+            raise
         self.publisher.ledger.describe(self.log.source)
         discard_other_stagings(self.log, self.planner.stager)
         self.publisher.publish()
@@ -80,20 +91,19 @@ class SourceRun:
     def _load_waiting(self, committer: Committer) -> None:
         """Judge each waiting delivery in its turn. Small ones that come after all that is loaded go in batches."""
         planner, queue = self.planner, deque(self.planner.waiting())
-        reach = MAX_DELIVERIES
+        max_batch = MAX_DELIVERIES
         while queue:
             if not queue[0].staged:
                 planner.stage_ahead(queue)
-            batch = first_batch(planner.judge.foreseeable(islice(queue, reach)))
-            if len(batch) > 1:
-                judged = [queue.popleft() for _ in range(committer.load_batch(batch, planner.judge, self.progress))]
-            else:
+            batch = first_batch(planner.judge.foreseeable(islice(queue, max_batch)))
+            count = committer.load_batch(batch, planner.judge, self.progress) if len(batch) > 1 else 0
+            if not count:
                 self._decide_and_commit(queue[0], committer)
-                judged = [queue.popleft()]
-            if len(judged) < len(batch):  # the rest were compared in vain, so the next batch risks less
-                reach = len(batch) // 2
+            judged = [queue.popleft() for _ in range(count or 1)]
+            if len(judged) < len(batch):  # the rest were compared in vain, so the next batch is smaller
+                max_batch = len(batch) // 2
             elif judged[-1].manifest.admission:
-                reach = min(reach * 2, MAX_DELIVERIES)
+                max_batch = min(max_batch * 2, MAX_DELIVERIES)
             if not self.log.timeline.blocker(judged[-1]):  # the many deltas behind a held one are published together
                 self.publisher.publish()
         self.publisher.publish()
@@ -134,8 +144,7 @@ class SourceRun:
     def _decide_and_commit(
         self, delivery: Delivery, committer: Committer, accepted: Signature | None = None
     ) -> Refusal | None:
-        if accepted or not self.log.timeline.blocker(delivery):  # a delta that has to wait is not staged yet
-            self.planner.stage(delivery)
+        self.planner.stage_for_judging(delivery, accepted=accepted is not None)
         with self.stores.engine.scope():
             started = time.monotonic()
             decision = self.planner.decide(delivery, committer.committed, accepted=accepted is not None)

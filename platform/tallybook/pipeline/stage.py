@@ -225,16 +225,8 @@ class Stager:
             staged.checksums |= checksums[delivery.sqn]
             if not staged.problem:
                 self._note_coverage(delivery, staged)
-        seconds, changed = (time.monotonic() - started) / len(results), []
-        for delivery, (staged, _) in results.items():
-            manifest = delivery.manifest
-            if staged != (earlier := manifest.staged.get(fingerprint)):
-                manifest.staged[fingerprint] = staged
-                if not staged.problem and (earlier is None or earlier.problem):
-                    manifest.add_event("staged", seconds, counts=staged.counts())
-                changed.append(manifest)
-        if changed:
-            log.save_many(changed)
+        summaries = {delivery: staged for delivery, (staged, _) in results.items()}
+        log.record_staged(fingerprint, summaries, (time.monotonic() - started) / len(results))
         for delivery in results if self._source.wrangle else ():
             log.lake.discard_chunks(fingerprint, delivery.sqn)
         log.lake.discard_stray_pieces(fingerprint, *(delivery.manifest for delivery in results))

@@ -7,7 +7,15 @@ from dataclasses import dataclass, field
 from tallybook.config.headers import not_ignored
 from tallybook.config.source import Source
 from tallybook.core.progress import Progress, silent
-from tallybook.errors import RebuildRefusedError, TallybookError, UsageError, plural, some, suggest
+from tallybook.errors import (
+    RebuildRefusedError,
+    RevisionRefusedError,
+    TallybookError,
+    UsageError,
+    plural,
+    some,
+    suggest,
+)
 from tallybook.ledger.entry import Entry
 from tallybook.ledger.series import Series
 from tallybook.model.manifest import Signature
@@ -101,7 +109,11 @@ def retract(
             status = source_run.log.timeline.status(delivery)
             outcome.notes.append(f"Delivery {delivery.sqn} is {status} already. --sqn picks another version.")
         else:
-            source_run.catch_up()  # this fails if the warehouse is unavailable, before anything is decided
+            try:
+                source_run.catch_up()  # this fails if the warehouse is unavailable, before anything is decided
+            except RevisionRefusedError:
+                if delivery.manifest.changes:  # one that is not loaded may be the very file that the warehouse refuses
+                    raise
             source_run.log.retract(delivery, signature or sign())
         try:
             source_run.load()

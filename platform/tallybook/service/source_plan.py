@@ -127,8 +127,7 @@ class SourcePlanner:
             committed is None or len(log.timeline.admitted()) > len(committed) + MAX_UNCOMMITTED
         ):
             self.fill_scratch_warehouse()
-        if not log.timeline.blocker(delivery):
-            self._planner.stage(delivery)
+        self._planner.stage_for_judging(delivery)
         with self._stores.engine.scope():
             decision = self._planner.decide(delivery, self._committer.committed if self._committer else committed)
             if self._committer:

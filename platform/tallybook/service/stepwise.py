@@ -105,7 +105,7 @@ class StepwiseRun:
         self._run.publisher.publish()
 
     def stage(self, entries: Sequence[Entry]) -> None:
-        """Stage those of these deliveries that loading has not reached, such as a delta behind a held one."""
+        """Stage those of these deliveries that no load has staged."""
         log = self._run.log
         wanted = (log.timeline.by_sqn[entry.delivery_sqn] for entry in entries if entry.status not in LEFT_OUT)
         self._run.planner.stager.stage_many([d for d in wanted if log.source.fingerprint not in d.manifest.staged])
