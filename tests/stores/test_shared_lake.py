@@ -8,6 +8,7 @@ from support.site import Site, ids
 from support.stores import Embedded
 from tallybook.errors import UnavailableError
 from tallybook.lake.store import Write
+from tallybook.model.manifest import Staged
 from tallybook.pipeline.source_run import open_source
 from tallybook.project import Project
 
@@ -64,7 +65,7 @@ def test_the_slower_run_leaves_the_staged_files_of_the_faster(site, other):
         slower.log.lake.put_staged(slower.log.source.fingerprint, 1, "rows", other_bytes)
         with pytest.raises(UnavailableError, match="Another process"):
             slower.planner.stager.restage(slower.log.timeline.by_sqn[1])
-        slower.log.timeline.by_sqn[1].manifest.staged[slower.log.source.fingerprint].checksums.clear()
+        slower.log.timeline.by_sqn[1].manifest.staged[slower.log.source.fingerprint] = Staged()
         slower.log.lake.discard_stray_pieces(slower.log.source.fingerprint, slower.log.timeline.by_sqn[1].manifest)
     site.cli("verify")
 

@@ -119,9 +119,7 @@ class Replayer:
 
     def _is_loadable(self, delivery: Delivery) -> bool:
         """Whether a delivery that was once admitted can be part of a history under today's config."""
-        manifest = delivery.manifest
-        staged = manifest.staged.get(self.source.fingerprint)
-        was_never_known = manifest.is_retracted and not manifest.has_been("loaded")  # the warehouse refused it
-        if delivery.error or staged is None or was_never_known:
+        staged = delivery.manifest.staged.get(self.source.fingerprint)
+        if delivery.error or staged is None or delivery.manifest.is_abandoned:
             return False
         return not (staged.problem or no_usable_rows(self.source, delivery, staged))

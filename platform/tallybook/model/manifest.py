@@ -200,6 +200,11 @@ class Manifest(Record):
         return (decision := self.decision) is not None and decision.step in ("retracted", "purged")
 
     @property
+    def is_abandoned(self) -> bool:
+        """Whether the delivery was retracted because the warehouse refused it. Its rows were then never known."""
+        return (decision := self.decision) is not None and (decision.step, decision.rule) == ("retracted", "refused")
+
+    @property
     def is_purged(self) -> bool:
         """Whether the delivery's bytes are gone for good. No decision can follow that one."""
         return (decision := self.decision) is not None and decision.step == "purged"

@@ -144,8 +144,9 @@ class DeliveryLog:
             delivery.manifest.add_event(problem.status, rule=problem.rule, reason=problem.reason)
             self.save(delivery.manifest)
 
-    def retract(self, delivery: Delivery, signature: Signature | None = None) -> None:
-        delivery.manifest.add_event("retracted", signature=signature)
+    def retract(self, delivery: Delivery, signature: Signature | None = None, *, is_refused: bool = False) -> None:
+        """Record a retraction. `is_refused` says that the delivery is admitted, but no warehouse has taken it."""
+        delivery.manifest.add_event("retracted", signature=signature, rule="refused" if is_refused else None)
         self.save(delivery.manifest)
 
     def purge(self, delivery: Delivery) -> None:

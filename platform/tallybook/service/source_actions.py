@@ -109,12 +109,14 @@ def retract(
             status = source_run.log.timeline.status(delivery)
             outcome.notes.append(f"Delivery {delivery.sqn} is {status} already. --sqn picks another version.")
         else:
+            is_refused = False
             try:
                 source_run.catch_up()  # this fails if the warehouse is unavailable, before anything is decided
             except RevisionRefusedError:
-                if delivery.manifest.changes:  # one that is not loaded may be the very file that the warehouse refuses
-                    raise
-            source_run.log.retract(delivery, signature or sign())
+                if not delivery.manifest.admission or delivery.manifest.has_been("loaded"):
+                    raise  # this is not the file that the warehouse refuses
+                is_refused = True
+            source_run.log.retract(delivery, signature or sign(), is_refused=is_refused)
         try:
             source_run.load()
         except RebuildRefusedError as error:  # retracting the files that it names is one way to fix that
