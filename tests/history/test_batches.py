@@ -4,6 +4,7 @@ import json
 import random
 from datetime import date, timedelta
 
+import duckdb
 import pytest
 
 from support.site import Site, ids
@@ -14,7 +15,6 @@ from tallybook.lake.folder import FolderStore
 from tallybook.pipeline.source_run import open_source
 from tallybook.project import Project
 from tallybook.service.stepwise import open_stepwise
-from tallybook.warehouse import revising
 from tallybook.warehouse.base import Warehouse
 
 COLUMNS = {"id": "integer", "v": "text", "n": "integer", "zone": "text", "at": {"type": "date", "track": False}}
@@ -178,20 +178,19 @@ def test_a_run_that_stops_between_two_admissions_is_finished_by_the_next(embedde
     embedded.cli("verify")
 
 
-def test_a_file_that_the_warehouse_refuses_stops_only_later_files_and_can_be_retracted(site, monkeypatch):
-    names, reconcile = [site.day(day, ids(day, day + 1)) for day in range(1, 7)], revising._reconcile
-
-    def refusing(db, source, added):
-        if 4 in added:
-            raise StoreError("The warehouse refused a row.")
-        reconcile(db, source, added)
-
-    monkeypatch.setattr(revising, "_reconcile", refusing)
+def test_a_file_that_the_warehouse_refuses_stops_only_later_files_and_can_be_retracted(embedded):
+    site = embedded
+    names = [site.day(1, ids(1, 2))]
+    site.run()
+    with duckdb.connect(next(site.root.rglob("warehouse.duckdb"))) as warehouse:
+        warehouse.execute("CREATE UNIQUE INDEX ours ON history.t (v)")
+    names += [site.day(day, ids(1, day + 1) + "8,secret\n9,secret\n" * (day == 4)) for day in range(2, 7)]
     for _ in range(2):
-        assert f"tallybook retract t {names[3]} --sqn 4" in site.run(code=1)
+        output = site.run(code=1)
+        assert f"tallybook retract t {names[3]} --sqn 4" in output and "secret" not in output
         assert [site.status(name) for name in names] == ["loaded"] * 3 + ["pending"] * 3
     site.cli("retract", "t", names[3], "--sqn", 4)
-    assert site.show() == [(6, "v6"), (7, "v7")]
+    assert site.show() == [(key, f"v{key}") for key in range(1, 8)]
     site.cli("verify")
     loaded = told(site)
     site.stores.drop("warehouse")

@@ -183,6 +183,8 @@ class DuckDBWarehouse(Warehouse):
                 f"The warehouse is not as Tallybook left it: {str(error).splitlines()[0]} "
                 "`tallybook rebuild SOURCE` makes a source's tables again."
             ) from error
+        except duckdb.ConstraintException:  # its message quotes the row
+            raise StoreError("The warehouse refused a row. Has a constraint been added to one of its tables?") from None
 
     def query(self, statement: str) -> list[tuple[Any, ...]]:
         with self.connected(), _users_sql():
