@@ -26,6 +26,7 @@ from tallybook.warehouse.tables import relation_names, table_names, tables_of
 
 POLL, LONGEST_ATTACHED = 0.01, 1  # seconds
 MANY_ROWS = 10_000
+MAY_CHANGE_TABLES = re.compile("CREATE|DROP|ALTER")
 STORAGE_VERSION = "v1.0.0"  # so that DuckDB 1.x clients can open the file
 
 log = logging.getLogger(__name__)
@@ -40,6 +41,7 @@ class DuckDBWarehouse(Warehouse):
         self._engine, self._wait = engine, wait
         self._attached_at: float | None = None
         self._in_transaction = self._kept_open = self._has_written = False
+        self._tables: set[tuple[str, ...]] | None = None  # as last listed in this transaction, which is slow to do
         self.derived = DuckDBDerivedTables(self)
 
     @contextmanager
@@ -54,7 +56,7 @@ class DuckDBWarehouse(Warehouse):
         if write and not self._has_written:
             self._has_written = True
             self._convert()
-        self._in_transaction = True
+        self._in_transaction, self._tables = True, None
         try:
             self._engine.execute(f"SET search_path = {sql.literal(self._search_path())}; BEGIN")
             yield
@@ -176,6 +178,8 @@ class DuckDBWarehouse(Warehouse):
                 time.sleep(POLL)
 
     def execute(self, statement: str) -> list[tuple[Any, ...]]:
+        if MAY_CHANGE_TABLES.search(statement):
+            self._tables = None
         try:
             return self._engine.rows(statement)
         except (duckdb.CatalogException, duckdb.BinderException) as error:
@@ -303,8 +307,10 @@ class DuckDBWarehouse(Warehouse):
         return {(schema, name): text for schema, name, text in rows}
 
     def has_table(self, schema: str, table: str) -> bool:
-        wanted = sql.literals(("warehouse", schema, table))
-        return self._engine.count(f"duckdb_tables() WHERE (database_name, schema_name, table_name) = ({wanted})") > 0
+        if self._tables is None or not self._in_transaction:
+            listed = "SELECT schema_name, table_name FROM duckdb_tables() WHERE database_name = 'warehouse'"
+            self._tables = set(self._engine.rows(listed))
+        return (schema, table) in self._tables
 
 
 class DuckDBDerivedTables(DerivedTables):
