@@ -6,7 +6,7 @@ INSTALLED := .venv/.installed
 # The uv on PATH if there is one, else a copy of our own.
 UV := $(or $(shell command -v uv),.venv/uv/bin/uv)
 
-.PHONY: run trends dev test test-slow test-model test-bigquery test-dbt test-spark test-workers lint docs bench bench-prepare lock install
+.PHONY: run trends dev test test-slow test-extended test-model test-bigquery test-dbt test-spark test-workers lint docs bench bench-prepare lock install
 
 run: $(INSTALLED)  ## Load the example sources, and print their ledger
 	$(BIN)/tallybook run
@@ -24,7 +24,10 @@ test: $(INSTALLED)  ## The quick tests
 	$(BIN)/pytest -n auto --dist worksteal -m 'not slow'
 
 test-slow: $(INSTALLED)  ## The tests that take long, or need a server or Dagster
-	$(BIN)/pytest -n auto --dist worksteal -m slow
+	$(BIN)/pytest -n auto --dist worksteal -m 'slow and not extended'
+
+test-extended: $(INSTALLED)  ## Further variants of the slow tests, for which CI has no time
+	$(BIN)/pytest -n auto --dist worksteal -m extended
 
 LIVES ?= 5
 test-model: $(INSTALLED)  ## LIVES lives of the state machine for each combination of entries, with fresh seeds

@@ -1,4 +1,5 @@
 import os
+import re
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -24,6 +25,17 @@ LONG_FILES = (
     "tests/marts/test_fresh_builds",
     "tests/upgrade/",
 )
+# Further variants of tests that `make test-slow` also has in another form. `make test-extended` runs these.
+EXTENDED = re.compile(
+    r"""test_more_lives_agree
+    | test_every_life_agrees\w+\[(embedded-snapshot|production-delta|production-both)
+    | test_a_shuffled_series\w+\[production
+    | test_the_next_run_finishes\w+\[production-(first_load|correction|retraction|late_region)
+    | test_(holds|config_changes|patches|trends)\.py::\w+\[production
+    | test_verify_finds_a_damaged\w+\[production
+    | test_fresh_builds\.py::\w+\[(2|2-append)\]""",
+    re.VERBOSE,
+)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -33,6 +45,8 @@ def pytest_collection_modifyitems(config, items):
         is_repeat = hasattr(item, "callspec") and item.callspec.params.get("make_stores") == "production"
         if is_repeat or SERVERS.intersection(item.fixturenames) or item.nodeid.startswith(LONG_FILES):
             item.add_marker("slow")
+        if EXTENDED.search(item.nodeid):
+            item.add_marker("extended")
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -10,6 +10,8 @@ import pytest
 from support.derived import assert_views_show_the_history
 from support.model import COLUMNS, COUNTS, FAR_AHEAD, Config, File, Model, Row
 from tallybook.history.forecast import Forecast
+from tallybook.lake.staged import StagedTable
+from tallybook.staging import patches, small_files
 
 CHOICES = {
     "load": ["snapshot", "delta", "both", "append"],
@@ -28,7 +30,7 @@ EVERY_COMBINATION = {
     if (config := Config(load, scope=scope, timed=timed, ranked=ranked)).is_valid
 }
 # Lives are slow on Postgres, so these run on the embedded stores alone.
-MORE = ["delta", "append", "snapshot-window", "both-columns-timed", "both-name-timed-ranked"]
+MORE = ["append", "snapshot-window", "both-columns-timed", "both-name-timed-ranked"]
 if lives := int(os.environ.get("MODEL_EXAMPLES", 0)):  # MODEL_SEED repeats a run: see the seeds in the tests' names
     # The workers of one run share its id, and so collect the same tests.
     start = int(
@@ -190,15 +192,32 @@ class Life:
         self.site.cli("verify")
 
 
-def play(site, combination, seed, monkeypatch):
-    """Return the number of deliveries that each batch loaded."""
-    loaded, revision = [], Forecast.revision
-    monkeypatch.setattr(Forecast, "revision", lambda self, times: loaded.append(len(times)) or revision(self, times))
-    monkeypatch.setattr("tallybook.staging.patches.MIN_BYTES", 0)  # so that similar snapshots are stored as patches
-    monkeypatch.setattr("tallybook.lake.raw_files.MIN_BYTES", 0)  # and tiny raw files are compressed
+def play(site, combination, seed, monkeypatch, bulk=None):
+    """Play one life, and return the shortcuts that Tallybook took in it."""
+    taken = set()
+
+    def watch(owner, name, shortcut, counts):
+        def watched(*arguments):
+            result = original(*arguments)
+            taken.update([shortcut] if counts(result, *arguments) else [])
+            return result
+
+        original = getattr(owner, name)
+        monkeypatch.setattr(owner, name, watched)
+
+    watch(small_files._Group, "_split", "staged together", lambda files, *_: len(files) > 1)
+    watch(Forecast, "revision", "committed together", lambda _, forecast, times: len(times) > 1)
+    watch(StagedTable, "chain", "chain of patches", lambda chain, _: len(chain) > 2)
+    watch(patches, "has_outgrown", "fold", lambda has_outgrown, _: has_outgrown)
+    life = Life(site, EVERY_COMBINATION[combination], random.Random(f"{combination} {seed}"))
+    life.bulk = bulk or life.bulk
+    if min(life.bulk):  # snapshots with many steady rows are stored as patches; others are staged together
+        monkeypatch.setattr(patches, "MIN_BYTES", 0)
+        monkeypatch.setattr(patches, "MAX_CHAIN", 3)
+    monkeypatch.setattr("tallybook.lake.raw_files.MIN_BYTES", 0)  # so that tiny raw files are compressed
     monkeypatch.setattr("tallybook.pipeline.compaction.MAX_RATIO", 100)
-    Life(site, EVERY_COMBINATION[combination], random.Random(f"{combination} {seed}")).live(9)
-    return loaded
+    life.live(9)
+    return taken
 
 
 @pytest.mark.slow
@@ -208,9 +227,22 @@ def test_every_life_agrees_with_the_model(combination, seed, site, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("combination", "bulk", "shortcuts"),
+    [
+        ("snapshot", [50, 52], {"chain of patches", "fold", "committed together"}),
+        ("delta", [0], {"staged together", "committed together"}),
+    ],
+    ids=["patches", "batches"],
+)
+def test_each_shortcut_agrees_with_the_model(combination, bulk, shortcuts, embedded, monkeypatch):
+    assert play(embedded, combination, 1, monkeypatch, bulk) >= shortcuts
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("combination", MORE)
 def test_more_lives_agree_on_the_embedded_stores(combination, embedded, monkeypatch):
-    assert max(play(embedded, combination, 1, monkeypatch)) > 1
+    assert "committed together" in play(embedded, combination, 1, monkeypatch)
 
 
 @pytest.mark.parametrize("load", ["snapshot", "delta"])
