@@ -167,13 +167,13 @@ def test_postgres_without_postgis_says_what_to_install(production):
     assert "CREATE EXTENSION postgis" in production.run(code=1)
 
 
-def test_a_new_duckdb_file_has_the_first_storage_version(embedded):
+def test_a_new_duckdb_file_has_a_storage_version_that_older_clients_open(embedded):
     embedded.config(columns=COLUMNS)
     embedded.day(1, as_csv(("id", "geometry"), (1, SQUARE)))
     embedded.run()
     with duckdb.connect(next(embedded.root.rglob("*.duckdb")), read_only=True) as db:
         assert db.execute("SELECT tags.storage_version FROM duckdb_databases() WHERE path NOTNULL").fetchone() == (
-            "v1.0.0+",
+            "v1.3.0+",
         )
         assert db.execute("SELECT typeof(geometry) FROM history.t_current").fetchone() == ("GEOMETRY",)
 

@@ -38,3 +38,16 @@ def test_a_file_that_cannot_be_converted_is_used_as_it_is(embedded):
     with load_into_a_new_format_file(embedded, "CREATE TABLE mine AS SELECT 7::VARIANT AS v") as db:
         assert version(db) == "v2"
         assert db.sql("SELECT v::INT FROM mine").fetchall() == [(7,)]
+
+
+def test_a_file_in_an_older_format_keeps_it(embedded):
+    file = embedded.root / "data/warehouse.duckdb"
+    file.parent.mkdir(exist_ok=True)
+    with duckdb.connect() as db:
+        db.execute(f"ATTACH '{file}' (STORAGE_VERSION 'v1.0.0')")
+    embedded.day(1, ids(1, 2))
+    embedded.run()
+    with duckdb.connect(file) as db:
+        assert db.sql("SELECT tags.storage_version FROM duckdb_databases() WHERE path NOTNULL").fetchall() == [
+            ("v1.0.0+",)
+        ]

@@ -27,7 +27,8 @@ from tallybook.warehouse.tables import relation_names, table_names, tables_of
 POLL, LONGEST_ATTACHED = 0.01, 1  # seconds
 MANY_ROWS = 10_000
 MAY_CHANGE_TABLES = re.compile("CREATE|DROP|ALTER")
-STORAGE_VERSION = "v1.0.0"  # so that DuckDB 1.x clients can open the file
+# Clients from DuckDB 1.3 on can open this format. In older ones, grouping by a text with NULLs takes twice as long.
+STORAGE_VERSION = "v1.3.0"
 
 log = logging.getLogger(__name__)
 
@@ -126,7 +127,7 @@ class DuckDBWarehouse(Warehouse):
         except (duckdb.Error, TallybookError, OSError) as error:  # its message may quote a row
             log.warning(
                 f"{self._path.name} could not be converted for DuckDB 1.x clients ({type(error).__name__}), and is "
-                "used as it is. Converting needs room for a copy, and tables that use only what DuckDB 1.0 can store."
+                "used as it is. Converting needs room for a copy, and tables that use only what DuckDB 1.3 can store."
             )
         self._attach(write=True)
 
