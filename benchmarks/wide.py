@@ -13,13 +13,13 @@ STRAY_CELL = "XFD3000"  # the sheet then spans 49 million cells; one of over 50 
 
 
 def _many_columns(bench: Bench, width: int) -> Sample:
-    names = [f"c{number}" for number in range(width)]
+    names = [f"c{number}" for number in range(width - 1)]
     with site("Tallybook", "DuckDB", bench.cache) as place:
-        place.configure(key=["id"], columns={"id": "integer"} | dict.fromkeys(names, "decimal(12,2)"))
-        lines = [["id", *names], *([str(row), *(f"{row + n}.25" for n in range(width))] for row in range(ROWS))]
+        place.configure(key=["id"], columns=dict.fromkeys(["id", *names], "decimal(12,2)"))
+        lines = [["id", *names], *([str(row), *(f"{row + n}.25" for n in range(len(names)))] for row in range(ROWS))]
         (file := Path(place.folder, "wide.csv")).write_text("".join(",".join(line) + "\n" for line in lines))
         sample, _ = place.run({date_of(0): file})
-        is_right = f"{names[-1]} = id + {width - 1}.25"
+        is_right = f"{names[-1]} = id + {len(names) - 1}.25"
         found = place.counts(f"SELECT id, {is_right} AS is_current FROM history.customers_current")
         check("history", found, Counts(ROWS, ROWS, ROWS))
     return sample

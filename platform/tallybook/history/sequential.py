@@ -1,6 +1,7 @@
 """Works out a revision for a source of whole snapshots, of deltas or of appends, by one walk along the timeline."""
 
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 
 from tallybook.config.source import Source
 from tallybook.core import sql
@@ -109,7 +110,7 @@ class SequentialReplay:
 
     def _compare(self, delivery: Delivery, before: list[Delivery]) -> Comparison:
         source, scan = self._source, self._staged.scan
-        live_before = kept = None
+        live_before = kept = of_own_keys = None
         if delivery.is_import:
             self.revision.rows.append(rows := f"SELECT * FROM {scan(delivery, 'history')}")
         elif not source.key or not before:
@@ -119,14 +120,19 @@ class SequentialReplay:
         elif self._comparer:
             rows, kept, live_before = self._delegate(self._comparer, delivery, before)
         elif delivery.kind.is_delta:
-            staged = scan(delivery)
-            rows = self._keep_own(compare.delta(source, staged, self._live_rows(staged, before)), delivery)
+            of_own_keys = self._live_rows(scan(delivery), before)
+            rows = self._keep_own(compare.delta(source, scan(delivery), of_own_keys), delivery)
         else:
             new, live, live_before = self._snapshot_sides(delivery, before)
             rows = self._keep_own(compare.snapshot(source, new, live, self._protected_keys(delivery)), delivery)
         counted = dict(self._engine.rows(f"SELECT change_indicator, count(*) FROM ({rows}) GROUP BY ALL"))
         kept = self._staged.table(delivery).count(self._engine) if kept is None else kept
-        return self._note(delivery, before, rows, counted, kept, live_before)
+        comparison = self._note(delivery, before, rows, counted, kept, live_before)
+        if of_own_keys:  # the holds ask only about the delta's own keys, so the warehouse need not be searched again
+            return replace(
+                comparison, old_rows=lambda keys: f"(FROM {of_own_keys} SEMI JOIN {keys} USING ({self._key}))"
+            )
+        return comparison
 
     def _compare_batch(self, batch: list[Delivery], before: list[Delivery]) -> Iterator[Comparison]:
         """Yield what `_compare` would for each of several deliveries, from one set of queries. Add them to `before`."""

@@ -19,7 +19,7 @@ from tallybook.pipeline.ownership import shares_owners_lock
 from tallybook.project import Project
 from tallybook.service.source_actions import Outcome
 
-IDLE_SECONDS = 0.25  # after which a run that has found nothing new starts no further file
+IDLE_SECONDS = 0.1  # after which a run that has found nothing new starts no further file
 IDLE_MAX_BYTES = 256 << 20  # a larger file would keep such a run for too long
 IDLE_WAIT = 0.1  # seconds for which it waits for a lock
 HINT_BYTES = 10**9
