@@ -1,8 +1,9 @@
 """Moves rows between the engine and Postgres, with COPY."""
 
+import os
 import re
 from collections.abc import Generator, Mapping
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -16,8 +17,7 @@ from tallybook.core.engine import Engine
 Connection = psycopg.Connection[tuple[Any, ...]]
 
 CHUNK_BYTES = 1 << 17
-POLL = 0.01  # seconds
-# Postgres reads its text format a quarter faster than CSV. The file is written in place, since it is read meanwhile.
+# Postgres reads its text format a quarter faster than CSV.
 TEXT_FORMAT = r"FORMAT csv, HEADER false, DELIMITER '\t', QUOTE '', ESCAPE '', NULLSTR '\N', USE_TMP_FILE false"
 ESCAPES = {"\\": r"\\", "\t": r"\t", "\n": r"\n", "\r": r"\r"}  # the backslash comes first
 NEEDS_NO_ESCAPES = re.compile(r"\w*INT|INTEGER|DECIMAL\(\d+,\d+\)|DOUBLE|BOOLEAN|DATE|TIME|TIMESTAMP")
@@ -44,21 +44,23 @@ def copy_in(connection: Connection, engine: Engine, table: str, rows: str, srids
 
 
 def _as_text(engine: Engine, rows: str) -> Generator[bytes, None, None]:
-    """Yield a query's rows in COPY's text format while the engine is still writing them, so that Postgres can begin."""
-    file = engine.file(".txt")
-    file.touch()
-    with ThreadPoolExecutor(1) as thread, file.open("rb", buffering=0) as data:
-        writing = thread.submit(engine.execute, f"COPY ({rows}) TO {sql.literal(str(file))} ({TEXT_FORMAT})")
+    """Yield a query's rows in COPY's text format while the engine is still writing them, so that Postgres can begin.
+
+    They pass through a pipe, because the engine writes the parts of an ordinary file out of order.
+    """
+    reading_end, writing_end = os.pipe()
+
+    def write() -> None:
         try:
-            while wait([writing], POLL).not_done:
-                yield from iter(partial(data.read, CHUNK_BYTES), b"")
+            engine.execute(f"COPY ({rows}) TO '/dev/fd/{writing_end}' ({TEXT_FORMAT})")
         finally:
-            while not writing.done():
-                engine.db.interrupt()
-                wait([writing], POLL)
+            os.close(writing_end)
+
+    # If the caller gives up, closing the pipe stops the engine.
+    with ThreadPoolExecutor(1) as thread, os.fdopen(reading_end, "rb") as pipe:
+        writing = thread.submit(write)
+        yield from iter(partial(pipe.read, CHUNK_BYTES), b"")
         writing.result()
-        yield from iter(partial(data.read, CHUNK_BYTES), b"")
-    file.unlink()
 
 
 def _sent(value: str, kind: str, srid: int) -> str:
