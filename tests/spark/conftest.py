@@ -88,7 +88,7 @@ def _staged(site):
 
 
 def _findings(site):
-    return [staged.model_dump(exclude={"checksums", "dialect", "base"}) for _, _, staged in _staged(site)]
+    return [staged.model_dump(exclude={"checksums", "dialect", "base", "dropped"}) for _, _, staged in _staged(site)]
 
 
 def _unlisted(site):
