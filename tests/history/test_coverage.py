@@ -257,3 +257,14 @@ def test_a_full_file_lacks_the_rows_that_it_marks_as_deletes(embedded, where):
     embedded.run()
     assert embedded.show() == [(1, "a"), (3, "c")]
     assert embedded.status("full_2024-01-02.csv", "rows", "filtered", "rejected", "deleted") == (5, 3, 1, 1)
+
+
+def test_a_snapshot_can_replace_an_overlapping_one_that_arrived_after_it(embedded):
+    embedded.config(**BY_COLUMN)
+    send(embedded, {"a_2024-01-01.csv": regions(north=[1])})
+    send(embedded, {"b_2024-01-01.csv": regions(north=[1, 2])}, code=1)
+    for name in "b_2024-01-01.csv", "a_2024-01-01.csv":
+        embedded.cli("accept", "t", name)
+    embedded.run()
+    assert [delivery["status"] for delivery in embedded.read("status", "t")] == ["loaded", "replaced"]
+    embedded.cli("verify")

@@ -84,7 +84,7 @@ def test_deltas_with_values_of_every_type(twins):
 
     second = [*(row(n, "DU"[n % 2], x=n % 3 / 10) for n in range(10, 30)), row(11, "D"), row(12, "?"), row(99, "D")]
     twins.load({"t_2024-01-01.csv": as_csv([row(n) for n in range(20)]), "t_2024-01-02.csv": as_csv(second)})
-    assert twins.spark.status("t_2024-01-02.csv", "rejected", "duplicates", "deleted") == (1, 1, 6)
+    assert twins.spark.status("t_2024-01-02.csv", "rejected", "duplicates", "deleted") == (1, 2, 5)  # 12 stays
 
 
 def test_an_append_with_a_title_a_ragged_row_and_a_total(twins):

@@ -184,7 +184,9 @@ class Timeline:
         manifest = delivery.manifest
         self._last_admission = max(self._last_admission, *(event.admission or 0 for event in manifest.events), 0)
         (self._stuck.add if manifest.is_stuck else self._stuck.discard)(delivery)
-        if manifest.completes or len(self.related(delivery)) > 1:
+        # While the timeline is being built, a delivery that this one replaces may not have been added yet.
+        has_rivals = len(self._slots[delivery.slot]) > 1 or any(event.replaces for event in manifest.events)
+        if manifest.completes or has_rivals:
             self._occupants = None
         elif self._occupants is not None:  # no other delivery's status depends on this one
             place = bisect_left(self._occupants, ORDER(delivery), key=ORDER)

@@ -116,7 +116,8 @@ def _lake(run: SourceRun, delivery: Delivery) -> Iterator[str]:
         apart = ["_tb_row", "_tb_digest"] if recorded.is_in_pieces else ["_tb_row"]
         if part == "rejects":  # the release that staged them may have worded its reasons differently
             apart.append("reason")
-        compared = f"SELECT COLUMNS(lambda name: NOT list_contains([{sql.literals(apart)}], name)) FROM"
+        select = "SELECT DISTINCT" if part == "filtered_scope" else "SELECT"  # each of Spark's tasks lists its own
+        compared = f"{select} COLUMNS(lambda name: NOT list_contains([{sql.literals(apart)}], name)) FROM"
         try:
             if not _same_rows(
                 run.stores.engine,
