@@ -175,4 +175,5 @@ def test_shaping(twins):
     first = "".join(f"#{n},1,{int(n < 5)}\n" for n in range(300))
     second = "".join(f"#{n},1,0\n" for n in range(300)).replace("#2,1,0", "#2,1,0,0").replace("#290,1", "#290,x")
     twins.load({"t_2024-01-01.csv": "code,m1,m2\n" + first, "t_2024-01-02.csv": "code,m1,m2\n" + second})
-    assert twins.spark.status("t_2024-01-02.csv", "rows", "rejected", "filtered", "deleted") == (600, 3, 299, 4)
+    # The ragged row's key is 2 or, counted from its end, 1. Neither is deleted.
+    assert twins.spark.status("t_2024-01-02.csv", "rows", "rejected", "filtered", "deleted") == (600, 3, 299, 3)
