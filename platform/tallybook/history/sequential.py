@@ -1,7 +1,6 @@
 """Works out a revision for a source of whole snapshots, of deltas or of appends, by one walk along the timeline."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import replace
 
 from tallybook.config.source import Source
 from tallybook.core import sql
@@ -127,12 +126,7 @@ class SequentialReplay:
             rows = self._keep_own(compare.snapshot(source, new, live, self._protected_keys(delivery)), delivery)
         counted = dict(self._engine.rows(f"SELECT change_indicator, count(*) FROM ({rows}) GROUP BY ALL"))
         kept = self._staged.table(delivery).count(self._engine) if kept is None else kept
-        comparison = self._note(delivery, before, rows, counted, kept, live_before)
-        if of_own_keys:  # the holds ask only about the delta's own keys, so the warehouse need not be searched again
-            return replace(
-                comparison, old_rows=lambda keys: f"(FROM {of_own_keys} SEMI JOIN {keys} USING ({self._key}))"
-            )
-        return comparison
+        return self._note(delivery, before, rows, counted, kept, live_before, of_own_keys)
 
     def _compare_batch(self, batch: list[Delivery], before: list[Delivery]) -> Iterator[Comparison]:
         """Yield what `_compare` would for each of several deliveries, from one set of queries. Add them to `before`."""
@@ -177,21 +171,27 @@ class SequentialReplay:
         counted: Mapping[str, int],
         kept: int,
         live_before: int | None,
+        of_own_keys: str | None = None,
     ) -> Comparison:
-        """Add a compared delivery to the revision. `counted` has the number of its history `rows` by I, U and D."""
+        """Add a compared delivery to the revision. `counted` has the number of its history `rows` by I, U and D.
+
+        `of_own_keys` has the live rows of a delta's keys, if they have been fetched.
+        """
         changes = Changes(inserted=counted.get("I", 0), updated=counted.get("U", 0), deleted=counted.get("D", 0))
         summary, by_filter, earlier = self._staged.summary(delivery), 0, len(before)
         if summary.filtered_deletes and changes.deleted:
             by_filter = self._engine.count(deletes_by_filter(self._source, f"({rows})", self._staged.scan(delivery)))
         changes = completed(changes, delivery.kind, summary, kept, by_filter)
         self.revision.added.append(Loaded.of(delivery, summary, changes))
-        return Comparison(delivery, changes, live_before, rows, lambda keys: self._old_rows(keys, before[:earlier]))
+        return Comparison(
+            delivery, changes, live_before, rows, lambda keys: self._old_rows(keys, before[:earlier], of_own_keys)
+        )
 
-    def _old_rows(self, keys: str, before: list[Delivery]) -> str:
-        """Return the live rows of some keys. A snapshot's staged table has them, and is quicker than the warehouse."""
-        if before[-1].kind.is_snapshot:
-            last = self._staged.scan(before[-1])
-            return f"(SELECT {self._compared} FROM {last} SEMI JOIN {keys} USING ({self._key}))"
+    def _old_rows(self, keys: str, before: list[Delivery], of_own_keys: str | None) -> str:
+        """Return the live rows of some of a delivery's keys. The warehouse is searched only if no table has them."""
+        if of_own_keys or before[-1].kind.is_snapshot:
+            rows = of_own_keys or self._staged.scan(before[-1])
+            return f"(SELECT {self._compared} FROM {rows} SEMI JOIN {keys} USING ({self._key}))"
         return self._live_rows(keys, before)
 
     def _delegate(self, comparer: Comparer, delivery: Delivery, before: list[Delivery]) -> tuple[str, int, int | None]:
