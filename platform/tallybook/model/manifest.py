@@ -141,6 +141,15 @@ class Redaction(Record):
     as_of: datetime | None = None  # the date that its rows gave, if none of them is left
 
 
+class Doubtful(Record):
+    """Lines of a raw file that have an erased key's text, and are not surely that key's rows."""
+
+    part: str | None = None  # the sheet, layer or zip member that has them, if the file has such parts
+    lines: list[int]  # the first few
+    count: int  # how many there are
+    is_removable: bool = True  # whether the file can be written without only those lines
+
+
 class Inherited(Record):
     """Which delivery of the base environment this one is, and how much of that has been taken over."""
 

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from tallybook.config.source import Source
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError, some
+from tallybook.model.manifest import Doubtful
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Selector:
 
     columns: tuple[str, ...]  # configured columns
     matches: Callable[[list[str]], str]
+    doubtful: Literal["list", "erase", "keep"] = "list"  # what to do with lines that only may be such rows
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class Redacted:
     rows: int  # the rows taken out, counted as a delivery's `rows` counts them; a title line is no row
     unreadable: str | None  # why the file could not be searched or rewritten, so that it may still hold the key
     withheld: int = 0  # the matching rows that a hook makes of such a file, which staging has to leave out
+    doubtful: Sequence[Doubtful] = ()  # the doubtful lines that are still in the file, except those to keep
+    lacks_key: bool = False  # whether the table has no header for some column that a selector reads
 
 
 def redact(engine: Engine, source: Source, raw: Path, selectors: Sequence[Selector]) -> Redacted:
