@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from botocore.exceptions import ClientError
+from botocore.exceptions import BotoCoreError, ClientError
 
 from tallybook.core import s3_bucket
 from tallybook.core.overlap import overlapped
@@ -139,6 +139,18 @@ class S3Store:
                     "Tallybook needs s3:ListBucketVersions and s3:DeleteObjectVersion to do it."
                 ]
         return []
+
+    def out_of_reach(self) -> list[str]:
+        """Name the replica buckets. S3 never replicates the deletion of a version, so they keep what is erased here."""
+        try:
+            rules = self._bucket.client.get_bucket_replication(Bucket=self._bucket.name)["ReplicationConfiguration"]
+        except (BotoCoreError, ClientError) as error:
+            if isinstance(error, ClientError) and s3_bucket.code(error) == "ReplicationConfigurationNotFoundError":
+                return []
+            return [f"any replica of the bucket {self._bucket.name}"]
+        # A rule that is disabled, or is for another prefix, may have copied the lake's files earlier.
+        replicas = {rule["Destination"]["Bucket"].rpartition(":")[2] for rule in rules.get("Rules", [])}
+        return [f"the replica bucket {replica}" for replica in sorted(replicas)]
 
     @contextmanager
     def scratch(self, source: str | None) -> Iterator[Path]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from tallybook.errors import UnavailableError
 
@@ -78,3 +78,11 @@ class Store(Protocol):
 
         A writer passes its source, which also removes the folders that killed writers of that source left behind.
         """
+
+
+@runtime_checkable
+class Replicating(Protocol):
+    """A store whose service can be set up to copy its files to other places."""
+
+    def out_of_reach(self) -> list[str]:
+        """Name the copies of the lake's files that Tallybook cannot delete, each as a phrase for a list."""

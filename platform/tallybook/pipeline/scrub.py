@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 from tallybook.core import sql
 from tallybook.lake.layout import SourceLake
+from tallybook.lake.store import Replicating
 from tallybook.project import Stores
 from tallybook.warehouse.tables import SCRUBBED_COLUMNS, table_names
 
@@ -19,6 +20,17 @@ HISTORY, FREE_SPACE, EVERYTHING = "history", "free space", "everything"  # each 
 def note_destruction(lake: SourceLake) -> None:
     """Record that the source's stores must be cleaned. Call it before anything is destroyed."""
     lake.write_destruction(uuid.uuid4().hex)
+
+
+def out_of_reach(stores: Stores) -> list[str]:
+    """Name the places that may keep destroyed rows and that Tallybook cannot clean, each as a phrase for a list."""
+    return [
+        "the files at the origin",
+        "backups, copies and disk snapshots of the lake and the warehouse",
+        "exports, reports, and tables that others have made from the history",
+        *(stores.lake.out_of_reach() if isinstance(stores.lake, Replicating) else []),
+        *stores.warehouse.out_of_reach(),
+    ]
 
 
 class Scrub:

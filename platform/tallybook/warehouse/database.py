@@ -67,6 +67,10 @@ class Database(ABC):
     def clear_free_space(self, tables: Sequence[tuple[str, str]]) -> list[str]:
         """Remove every trace of the rows that were deleted from these tables. Return what had to be left."""
 
+    def out_of_reach(self) -> list[str]:
+        """Name the copies of deleted rows that the warehouse's server keeps or sends, each as a phrase for a list."""
+        return []
+
     def interrupt(self) -> None:  # noqa: B027
         """Cancel, from another thread, the statement that the warehouse's server is running, if that is possible."""
 

@@ -218,6 +218,9 @@ class BigQueryWarehouse(Warehouse):
             "To be rid of them sooner, drop them while nothing is loading."
         ]
 
+    def out_of_reach(self) -> list[str]:
+        return ["BigQuery's time travel and fail-safe storage"]
+
     def has_table(self, schema: str, table: str) -> bool:
         return self._find((schema, table)) is not None
 

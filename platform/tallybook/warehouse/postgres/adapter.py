@@ -22,7 +22,7 @@ from tallybook.warehouse.postgres.copy import Connection, copy_in, copy_out
 from tallybook.warehouse.postgres.dependent_views import views_calling, views_on
 from tallybook.warehouse.postgres.derived_tables import PostgresDerivedTables
 from tallybook.warehouse.postgres.privileges import copy_grants, keep_to_owner, oid_of
-from tallybook.warehouse.postgres.replication import identify_published_rows, identify_rows
+from tallybook.warehouse.postgres.replication import identify_published_rows, identify_rows, publications
 from tallybook.warehouse.revision import Revision
 from tallybook.warehouse.tables import history_columns, relation_names, table_names, tables_of
 
@@ -157,6 +157,11 @@ class PostgresWarehouse(Warehouse):
                     f"A superuser removes them with: DELETE FROM pg_statistic WHERE starelid = '{name}'::regclass"
                 )
         return left
+
+    def out_of_reach(self) -> list[str]:
+        with self.connected():
+            subscribers = [f"the subscribers of the publication {name}" for name in publications(self._db)]
+        return ["Postgres's WAL, its archives and replicas", *subscribers]
 
     def _exclude_other_writers(self, source: Source) -> None:
         self.execute(f"SELECT pg_advisory_xact_lock({postgres_connection.lock_number('warehouse', source.name)})")

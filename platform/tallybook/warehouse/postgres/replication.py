@@ -1,4 +1,7 @@
-"""Postgres refuses to update or delete from a published table that has no replica identity."""
+"""The warehouse's tables in publications, for logical replication.
+
+Postgres refuses to update or delete from a published table that has no replica identity.
+"""
 
 from tallybook.warehouse.postgres.copy import Connection
 
@@ -21,3 +24,9 @@ def identify_published_rows(connection: Connection) -> None:
     """Give a replica identity to the published tables that were made without one. Each is locked for a moment."""
     for (table,) in connection.execute(PUBLISHED_WITHOUT_IDENTITY).fetchall():
         identify_rows(connection, table)
+
+
+def publications(connection: Connection) -> list[str]:
+    """Return the names of the publications that send the rows of a source or of a mart."""
+    query = "SELECT DISTINCT pubname FROM pg_publication_tables WHERE schemaname IN ('history', 'marts') ORDER BY 1"
+    return [name for (name,) in connection.execute(query)]
