@@ -70,6 +70,63 @@ def test_the_past_outlasts_late_corrected_and_retracted_files_and_every_loss(sit
     site.cli("verify")
 
 
+def assert_every_loss_is_mended(site, restore_backup):
+    """An older backup, a rebuild and a lost warehouse all give the past that the warehouse has now."""
+    queries = ["history.t_known ORDER BY known_from, valid_from, id", "metadata.loaded_span ORDER BY known_from, as_of"]
+    past = [site.read("sql", f"SELECT * FROM {query}") for query in queries]
+    site.cli("verify")
+    for lose in restore_backup, lambda: site.cli("rebuild", "t"), lambda: site.stores.drop("warehouse"):
+        lose()
+        site.run()
+        assert [site.read("sql", f"SELECT * FROM {query}") for query in queries] == past
+
+
+@pytest.mark.parametrize("config", [{}, {"scope": ["region"], "valid_from": "at"}], ids=["plain", "row times"])
+def test_files_that_are_retracted_and_come_back_leave_the_same_past_after_every_loss(embedded, config):
+    def deliver(day, at):
+        name = embedded.day(day, f"id,region,at,v\n1,north,2024-01-0{at},v{day}\n")
+        embedded.run()
+        return name
+
+    embedded.config(columns=COVERING["columns"], **config)
+    first, newest = deliver(2, at=2), deliver(5, at=5)
+    restore = embedded.stores.back_up("warehouse")
+    for verb in "retract", "accept", "retract":
+        embedded.cli(verb, "t", newest)
+    between = deliver(4, at=1)
+    for verb, name in ("retract", first), ("retract", between), ("accept", first), ("accept", newest):
+        embedded.cli(verb, "t", name)
+    assert [row[-1] for row in embedded.history()] == ["v2", "v5"]
+    assert_every_loss_is_mended(embedded, restore)
+
+
+def test_a_file_that_the_warehouse_refused_is_known_only_since_it_was_accepted(embedded):
+    embedded.day(1, "id,v\n1,a\n")
+    embedded.run()
+    restore = embedded.stores.back_up("warehouse")
+    embedded.stores.alter_warehouse("CREATE UNIQUE INDEX one_version ON history.t (id)")
+    name = embedded.day(2, "id,v\n1,b\n")
+    assert "tallybook retract" in embedded.run(code=1)
+    embedded.cli("retract", "t", name)
+    embedded.stores.alter_warehouse("DROP INDEX history.one_version")
+    before = now()
+    embedded.cli("accept", "t", name)
+    assert_every_loss_is_mended(embedded, restore)
+    assert (known_at(embedded, before), embedded.show()) == ([(1, "a")], [(1, "b")])
+
+
+def test_a_file_that_a_new_config_leaves_no_row_is_known_only_since_it_was_accepted(embedded):
+    embedded.day(1, "id,v\n1,1\n")
+    name = embedded.day(2, "id,v\n2,b\n")
+    embedded.run()
+    embedded.config(columns={"id": "integer", "v": "integer"})
+    embedded.cli("rebuild", "t", "--confirm", code=None)
+    assert embedded.status(name) == "held"
+    restore = embedded.stores.back_up("warehouse")
+    embedded.cli("accept", "t", name)
+    assert_every_loss_is_mended(embedded, restore)
+
+
 def test_a_late_file_withdraws_and_restates_single_rows_and_the_past_keeps_them(site):
     site.config(**COVERING)
     witness, head = Witness(site, [("history", "t")]), "id,region,at,v"

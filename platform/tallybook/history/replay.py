@@ -5,7 +5,7 @@ warehouse: its result is a Revision, to be committed in one transaction.
 """
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ from tallybook.history.holds.rows import no_usable_rows
 from tallybook.history.sequential import SequentialReplay
 from tallybook.history.statements import StatementReplay
 from tallybook.model.kinds import applies_in_turn
-from tallybook.model.milestones import Milestone, milestones
+from tallybook.model.milestones import Change, Milestone, milestones, past_changes
 from tallybook.model.timeline import Delivery, Timeline
 from tallybook.warehouse import open_scratch_warehouse, views
 from tallybook.warehouse.base import Warehouse
@@ -84,25 +84,21 @@ class Replayer:
                     else:
                         committed, rest = loaded, rest.after(loaded)
 
-    def outstanding(self, timeline: Timeline, committed: list[Delivery]) -> Iterator[Milestone]:
-        """Yield the states that the warehouse has yet to go through, as after a crash or from an older backup."""
-        through = self.warehouse.known_through(self.source.name)
+    def outstanding(self, timeline: Timeline, committed: list[Delivery]) -> list[Milestone]:
+        """Return the states that the warehouse has yet to go through, as after a crash or from an older backup."""
+        through, admitted = self.warehouse.known_through(self.source.name), timeline.admitted()
         decisions = (m.decision for m in timeline.manifests if m.has_been("admitted"))
-        if (
-            any(not through or event.at > through for event in filter(None, decisions))
-            or committed != timeline.admitted()
-        ):
-            for milestone in milestones(self.source, timeline, self._is_loadable, through):
-                if milestone.loaded != committed:
-                    yield milestone
-                committed = milestone.loaded
+        if committed == admitted and all(through and event.at <= through for event in filter(None, decisions)):
+            return []
+        return milestones(self._past_changes(timeline), admitted, committed, through)
 
     def whole_history(self, timeline: Timeline, progress: Progress) -> Revision:
         """Return the revision that makes the source's tables anew, with all that was known in the past.
 
         If late files, corrections or row times may have revised the history, it is played in a scratch warehouse.
         """
-        states, name = milestones(self.source, timeline, self._is_loadable), self.source.name
+        name = self.source.name
+        states = milestones(self._past_changes(timeline), timeline.admitted()) or [Milestone(None, [])]
         if len(states) == 1 and (not self.source.valid_from or not states[0].known_from):
             return self._step(None, states[0], len(states[0].known_from), progress)[0]
         file = self.engine.file(".duckdb")
@@ -117,9 +113,12 @@ class Replayer:
             None, added=added, rows=[f"FROM {history}"], silent_rows=[f"FROM {silent}"], past=(revised, spans)
         )
 
+    def _past_changes(self, timeline: Timeline) -> list[Change]:
+        return past_changes(self.source, timeline, self._is_loadable)
+
     def _is_loadable(self, delivery: Delivery) -> bool:
         """Whether a delivery that was once admitted can be part of a history under today's config."""
         staged = delivery.manifest.staged.get(self.source.fingerprint)
-        if delivery.error or staged is None or delivery.manifest.is_abandoned:
+        if delivery.error or staged is None:
             return False
         return not (staged.problem or no_usable_rows(self.source, delivery, staged))

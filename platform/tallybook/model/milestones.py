@@ -1,24 +1,44 @@
-"""Replays a source's decisions, to tell which deliveries were loaded at each time in the past."""
+"""Works out from the manifests which deliveries were loaded at each time in the past.
 
-from collections.abc import Callable, Iterator
+A warehouse learns of each decision as it is made, and so can say what was known when. A rebuild, a restore and `verify`
+have only the lake. They reach the same past by taking a warehouse through the milestones that this module returns.
+"""
+
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import accumulate
+from typing import NamedTuple
 
 from tallybook.config.table_spec import TableSpec
-from tallybook.model.manifest import DECISIONS
+from tallybook.model.manifest import DECISIONS, Event, Manifest
 from tallybook.model.timeline import Delivery, Timeline, in_order
+
+
+@dataclass(frozen=True)
+class Change:
+    """What one decision did to the set of loaded deliveries."""
+
+    at: datetime
+    entered: set[Delivery]
+    left: set[Delivery]
 
 
 @dataclass
 class Milestone:
-    """A decision that changed which deliveries are loaded, with the later ones that only added to the end."""
+    """A set of loaded deliveries that a warehouse can reach from the set before it in one transaction.
 
-    at: datetime | None  # None before the first decision
-    loaded: list[Delivery]
-    known_from: dict[int, datetime] = field(default_factory=dict)  # when each of those later ones was admitted
+    Most milestones stand for one decision. A run of decisions that each add one delivery to the end of the history, as
+    in a backfill, shares a milestone. `at` is then the time of the first decision, and `known_from` has the others.
+    """
+
+    at: datetime | None  # None if nothing has been decided yet
+    loaded: list[Delivery]  # in the order in which they apply, so the deliveries of `known_from` are the last
+    known_from: dict[int, datetime] = field(default_factory=dict)  # the time of each later admission, by delivery_sqn
 
     def after(self, committed: list[Delivery]) -> "Milestone | None":
-        """Return what is left of it once all but some of the later ones are committed, or None if all are."""
+        """Return the part of a shared milestone that is left once its first deliveries are committed, if any is."""
         if len(committed) == len(self.loaded):
             return None
         first, *later = (delivery.sqn for delivery in self.loaded[len(committed) :])
@@ -26,45 +46,124 @@ class Milestone:
 
 
 def milestones(
-    source: TableSpec, timeline: Timeline, is_loadable: Callable[[Delivery], bool], after: datetime | None = None
+    changes: list[Change],
+    admitted: list[Delivery],
+    committed: Collection[Delivery] = (),
+    through: datetime | None = None,
 ) -> list[Milestone]:
-    """Return the states that the history goes through after a time. The last has the deliveries admitted now."""
-    found: list[Milestone] = []
+    """Return the milestones that lead a warehouse to the deliveries that are `admitted` now.
+
+    The warehouse holds the deliveries `committed`, and the latest decision that it shows was made at `through`.
+    """
+    shown = _count_shown(changes, committed, through) if through else 0
     loaded: set[Delivery] = set()
-    latest: datetime | None = None
-    for latest, entered, left in _changes(source, timeline, is_loadable):
-        loaded -= left
-        loaded |= entered
-        if after and latest <= after:
-            continue
-        if found and not left and len(entered) == 1 and _come_last(entered, found[-1].loaded):
-            found[-1].loaded += entered
-            found[-1].known_from |= {delivery.sqn: latest for delivery in entered}
+    for change in changes[:shown]:
+        loaded ^= change.entered | change.left
+    found: list[Milestone] = []
+    current, may_share = in_order(committed), False
+    is_on_course = loaded == set(committed)
+    for change in changes[shown:]:
+        loaded ^= change.entered | change.left
+        is_append = is_on_course and _only_appends(change, current)
+        if is_append and may_share:
+            [delivery] = change.entered
+            found[-1].loaded.append(delivery)
+            found[-1].known_from[delivery.sqn] = change.at
         else:
-            found.append(Milestone(latest, in_order(loaded)))
-    if not found or found[-1].loaded != timeline.admitted():  # machines' clocks may disagree with the admissions' order
-        found.append(Milestone(latest, timeline.admitted()))
+            found.append(Milestone(change.at, current := in_order(loaded)))
+        may_share, is_on_course = is_append, True
+    if current != admitted:  # as when an admitted delivery cannot be loaded, and the next run has yet to hold it
+        found.append(Milestone(changes[-1].at if changes else None, admitted))
     return found
 
 
-def _come_last(entered: set[Delivery], loaded: list[Delivery]) -> bool:
-    return not loaded or all(delivery.position > loaded[-1].position for delivery in entered)
+def _only_appends(change: Change, loaded: list[Delivery]) -> bool:
+    """Whether a change does nothing but add one delivery after all that are loaded."""
+    comes_last = not loaded or all(delivery.position > loaded[-1].position for delivery in change.entered)
+    return comes_last and len(change.entered) == 1 and not change.left
 
 
-def _changes(
-    source: TableSpec, timeline: Timeline, is_loadable: Callable[[Delivery], bool]
-) -> Iterator[tuple[datetime, set[Delivery], set[Delivery]]]:
-    """Yield the time of each decision that changed the history, with the deliveries that entered and left it."""
+def _count_shown(changes: list[Change], committed: Collection[Delivery], through: datetime) -> int:
+    """Return how many of the changes a warehouse has been through.
+
+    Several counts can make `through` the latest time, since decisions may share a time and machines' clocks may
+    disagree. The warehouse's set of deliveries then tells which count is right.
+    """
+    differing, by_time, by_deliveries = set(committed), 0, 0
+    for change, latest in zip(changes, accumulate((change.at for change in changes), max), strict=True):
+        if latest > through:
+            break
+        differing ^= change.entered | change.left
+        by_time += 1
+        if latest == through and not differing:
+            by_deliveries = by_time
+    return by_deliveries or by_time
+
+
+def past_changes(source: TableSpec, timeline: Timeline, is_loadable: Callable[[Delivery], bool]) -> list[Change]:
+    """Make a source's decisions again, in their order, and return what each did to the set of loaded deliveries.
+
+    The past is read under today's config. So an admission counts only if `is_loadable` is true of its delivery, which
+    is passed with the events that it had at that time.
+    """
     replayed = Timeline(source, (manifest.model_copy(update={"events": []}) for manifest in timeline.manifests))
-    admitted = (d for d in timeline.by_sqn.values() if d.manifest.has_been("admitted") and is_loadable(d))
-    decisions = [(event, d.sqn) for d in admitted for event in d.manifest.events if event.step in DECISIONS]
-    loaded: set[int] = set()
-    for number, (event, sqn) in enumerate(sorted(decisions, key=lambda decision: decision[0].at), 1):
+    changes: list[Change] = []
+    loaded: set[Delivery] = set()
+    for number, (sqn, event) in enumerate(_decisions_in_order(timeline.manifests), 1):
         delivery = replayed.by_sqn[sqn]
+        if event.step == "admitted" and not is_loadable(delivery):
+            continue
         delivery.manifest.events.append(event.model_copy(update={"admission": number}))
-        related = {other.sqn: replayed.occupant(other.slot) is other for other in replayed.update(delivery)}
-        changed = {sqn for sqn, is_loaded in related.items() if is_loaded != (sqn in loaded)}
-        loaded ^= changed
-        if changed:
-            entered, left = ({timeline.by_sqn[sqn] for sqn in sqns} for sqns in (changed & loaded, changed - loaded))
-            yield event.at, entered, left
+        related = {timeline.by_sqn[d.sqn]: replayed.occupant(d.slot) is d for d in replayed.update(delivery)}
+        if changed := {other for other, is_loaded in related.items() if is_loaded != (other in loaded)}:
+            changes.append(Change(event.at, entered=changed - loaded, left=changed & loaded))
+            loaded ^= changed
+    return changes
+
+
+class _Turn(NamedTuple):
+    """A decision's place among the others, as far as the clocks and its own manifest tell it."""
+
+    not_before: datetime  # its time, or that of an earlier decision in its manifest if that is later
+    sqn: int
+    place: int  # among its manifest's decisions
+
+
+def _decisions_in_order(manifests: list[Manifest]) -> Iterator[tuple[int, Event]]:
+    """Yield the decisions about deliveries that were ever admitted, each with its delivery_sqn.
+
+    Two facts are surer than the clocks, and overrule them: the order of a manifest's events, and admissions' numbers.
+    """
+    decisions = {m.sqn: _effective_decisions(m) for m in manifests if m.has_been("admitted")}
+    numbers = {
+        _Turn(not_before, sqn, place): events[place].admission or 0
+        for sqn, events in decisions.items()
+        for place, not_before in enumerate(accumulate((event.at for event in events), max))
+    }
+    admissions = deque(sorted((number, turn) for turn, number in numbers.items() if number))
+    yielded: Counter[int] = Counter()
+    for turn in sorted(numbers):
+        due = []
+        while admissions and admissions[0][0] <= numbers[turn]:
+            due.append(admissions.popleft()[1])
+        for _, sqn, place in [*due, turn]:
+            yield from ((sqn, event) for event in decisions[sqn][yielded[sqn] : place + 1])
+            yielded[sqn] = max(yielded[sqn], place + 1)
+
+
+def _effective_decisions(manifest: Manifest) -> list[Event]:
+    """Return a delivery's decisions and acceptances, without the admissions that never reached the warehouse.
+
+    Such an admission is followed by a decision with the rule `refused`, and by no load before that.
+    """
+    events: list[Event] = []
+    is_unloaded = False
+    for event in manifest.events:
+        if event.step in DECISIONS or event.step == "accepted":
+            if is_unloaded and event.rule == "refused":
+                events.pop()
+            events.append(event)
+            is_unloaded = event.step == "admitted"
+        elif event.step == "loaded":
+            is_unloaded = False
+    return events
