@@ -18,7 +18,6 @@ from support.stores import Embedded
 from tallybook.errors import UsageError
 from tallybook.lake import bzip2, raw_files
 from tallybook.lake.folder import FolderStore
-from tallybook.lake.layout import SourceLake
 from tallybook.pipeline import compaction
 from tallybook.pipeline.delivery_log import DeliveryLog
 from tallybook.project import Project
@@ -284,21 +283,6 @@ def test_a_file_that_an_erasure_has_made_small_stays(embedded):
     embedded.cli("erase", "t", "--key", 70707, "--confirm")
     embedded.cli("compact")
     assert stored(embedded) == [FIRST, SECOND]
-
-
-def test_another_project_does_not_take_an_erasures_new_file_for_a_stray(embedded, tmp_path_factory, monkeypatch):
-    other = Site(root := tmp_path_factory.mktemp("other"), Embedded(root))
-    other.settings(lake=str(load(embedded).root / "data/lake"))
-    put_raw = SourceLake.put_raw
-
-    def put_and_compact(*arguments):
-        put_raw(*arguments)
-        other.cli("compact")
-
-    monkeypatch.setattr(SourceLake, "put_raw", put_and_compact)
-    embedded.cli("erase", "t", "--key", 70707, "--confirm")
-    assert holders(embedded) == []
-    assert embedded.cli("raw", "t", FIRST).stdout.strip() == ids(1, 601).strip()
 
 
 def test_raw_leaves_no_copy_if_it_is_killed_while_a_pipe_is_full(embedded, tmp_path_factory):

@@ -1,12 +1,11 @@
-"""Environments, and a second project that is pointed at production's lake."""
+"""Environments: other stores for the same configs, which may follow a base."""
 
 import shutil
 
 import pytest
 
 import tallybook
-from support.site import Site, ids
-from support.stores import Embedded
+from support.site import ids
 from tallybook.project import Project
 
 DEV = {"dev": {"based_on": "default"}}
@@ -124,40 +123,6 @@ def test_a_mistake_changes_nothing(embedded, environments, message):
     assert not (embedded.root / "data").exists()
 
 
-@pytest.mark.parametrize("is_recorded", [True, False])
-def test_a_second_project_adds_no_files_until_it_claims_the_lake(prod, tmp_path_factory, is_recorded):
-    if not is_recorded:
-        shutil.rmtree(prod.root / "data/lake/t/loaders")
-    other = Site(root := tmp_path_factory.mktemp("other"), Embedded(root))
-    other.settings(lake=str(prod.root / "data/lake"))
-    other.run()
-    other.day(2, ids(1, 4))
-    assert "tallybook claim" in other.run(code=2)
-    prod.run()
-    assert len(prod.show()) == 3
-    other.cli("claim")
-    other.run()
-    assert len(other.show()) == 4
-
-
-def test_a_moved_project_needs_no_claim(prod, tmp_path_factory):
-    prod.root = prod.root.rename(tmp_path_factory.mktemp("moved") / "project")
-    prod.day(2, ids(1, 4))
-    prod.run()
-    assert len(prod.show()) == 4
-
-
-def test_a_lake_with_no_record_knows_its_project_by_the_files_in_its_inbox(embedded, tmp_path_factory):
-    embedded.settings(lake=str(lake := tmp_path_factory.mktemp("lake")))
-    embedded.day(1, ids(1, 2))
-    embedded.run()
-    for lost in lake / "t/loaders", embedded.root / "data":
-        shutil.rmtree(lost)
-    embedded.day(2, ids(1, 3))
-    embedded.run()
-    assert len(embedded.show()) == 3
-
-
 def test_a_source_that_is_removed_in_the_base_loses_its_rows(prod, dev):
     dev("run")
     prod.cli("remove", "t", "--confirm")
@@ -178,10 +143,3 @@ def test_an_environment_needs_no_access_to_the_origin(prod, dev, pattern):
     prod.config(files=pattern)
     dev("run")
     assert live(prod) == [1, 2, 3]
-
-
-def test_a_copy_of_a_project_with_its_lake_needs_no_claim(prod, tmp_path_factory):
-    prod.root = shutil.copytree(prod.root, tmp_path_factory.mktemp("copy") / "project")
-    prod.day(2, ids(1, 4))
-    prod.run()
-    assert len(prod.show()) == 4

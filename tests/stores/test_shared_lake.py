@@ -1,12 +1,14 @@
-"""Two projects with their own ledgers share a lake, so no lock keeps them apart."""
+"""One project writes a source's part of a lake. Others, with ledgers and so locks of their own, only read it."""
 
 import json
+import shutil
 
 import pytest
 
 from support.site import Site, ids
 from support.stores import Embedded
-from tallybook.errors import UnavailableError
+from tallybook.errors import NotWriterError, UnavailableError
+from tallybook.lake.layout import SourceLake
 from tallybook.lake.store import Write
 from tallybook.model.manifest import Staged
 from tallybook.pipeline.source_run import open_source
@@ -30,44 +32,170 @@ def raw_files(site):
     return [site.stores.read_lake(key).decode() for key in site.stores.lake_keys() if "/raw/" in key]
 
 
-@pytest.mark.parametrize(("day", "rows"), [(2, 3), (1, 3), (2, 2), (1, 2)])
-def test_the_slower_run_leaves_the_raw_file_of_the_faster(site, other, day, rows):
+def lake(site):
+    return {key: site.stores.read_lake(key) for key in site.stores.lake_keys()}
+
+
+def load(site):
+    """Load two days, and hold a third."""
+    site.day(1, ids(1, 400) + "70707,secret\n")
+    site.day(2, ids(1, 500))
+    site.day(3, ids(1, 5))
+    site.run(code=1)
+
+
+def test_no_command_of_a_second_project_changes_the_lake(site, other):
+    load(site)
+    site.cli("erase", "t", "--key", 70707, "--confirm")
+    site.stores.delete_from_lake("t/staged")
+    (other.root / "past.csv").write_text("id,v,dbt_valid_from,dbt_valid_to\n1,a,2023-01-01,\n")
+    other.config(limits={"deletes": 100})
+    before = lake(site)
+    assert "t_2024-01-03.csv is held" in other.run(code=1)
+    assert other.history() == site.history()
+    other.cli("rebuild", "t")
+    for command in [
+        "accept t t_2024-01-03.csv",
+        "retract t t_2024-01-02.csv",
+        "purge t t_2024-01-01.csv --confirm",
+        "erase t --key 1 --confirm",
+        "erasures t --lift 1",
+        "import t past.csv",
+        "compact",
+        "rename t u",
+        "remove t --confirm",
+    ]:
+        assert "tallybook claim t" in other.cli(*command.split(), code=2).output, command
+    other.day(4, ids(1, 501))
+    assert "tallybook claim t" in other.run(code=2)
+    (other.root / "inbox/t_2024-01-04.csv").unlink()
+    other.config(columns={"id": "integer"})
+    for command in ["run"], ["rebuild", "t", "--confirm"]:
+        assert "tallybook claim t" in other.cli(*command, code=2).output
+    assert lake(site) == before
+
+
+def test_a_second_project_follows_the_writer_though_its_own_files_are_refused(site, other):
+    other.config(files=str(site.root / "inbox/*"))  # sharing an origin does not make the two one project
+    load(site)
+    site.day(4, ids(1, 501))
+    other.run(code=2)
+    assert len(other.show()) == 500
+    site.cli("retract", "t", "t_2024-01-03.csv")
+    site.run()
+    other.run()
+    assert other.history() == site.history()
+    other.cli("verify")
+
+
+def test_a_claim_makes_the_former_writer_a_reader(site, other):
+    site.day(1, ids(1, 2))
+    site.run()
+    other.cli("claim")
+    other.day(2, ids(1, 3))
+    other.run()
+    site.day(3, ids(1, 4))
+    assert str(other.root) in site.run(code=2)
+    assert len(site.show()) == 3
+    site.cli("claim", "t")
+    site.run()
+    assert len(site.show()) == 4
+    other.cli("retract", "t", "t_2024-01-02.csv", code=2)
+
+
+def test_a_run_that_is_under_way_stores_nothing_after_a_claim(site, other):
+    site.day(1, ids(1, 2))
+    site.run()
+    site.day(2, ids(1, 3))
+    with opened(site) as former:
+        other.cli("claim")
+        other.cli("erase", "t", "--key", 2, "--confirm")
+        former.fetch()
+        assert list(map(type, former.errors)) == [NotWriterError]
+    assert [text.strip() for text in raw_files(site)] == [ids(1, 1).strip()]
+
+
+@pytest.mark.parametrize(("day", "rows"), [(2, 3), (1, 3), (1, 2)])
+def test_copies_that_are_stored_during_a_claim_are_taken_back(site, other, monkeypatch, day, rows):
     site.day(1, ids(1, 2))
     other.day(day, ids(1, rows))
-    with opened(other) as slower:
+    put = SourceLake.put_raw_files
+
+    def put_after_a_claim(*arguments):
+        monkeypatch.undo()
+        site.cli("claim")
         site.run()
-        with pytest.raises(UnavailableError, match="Another process"):
-            slower.fetch()
+        put(*arguments)
+
+    other.day(9, ids(1, 9))
+    monkeypatch.setattr(SourceLake, "put_raw_files", put_after_a_claim)
+    other.run(code=2)
     assert raw_files(site) == [ids(1, 2)]
     site.cli("verify")
-    other.run()
-    assert len(other.show()) == rows
-
-
-def test_the_slower_run_takes_back_all_of_its_copies(site, other):
-    for day in 1, 2, 3:
-        site.day(day, ids(1, day))
-        other.day(day, ids(2, day + 2))
-    with opened(other) as slower:
-        site.run()
-        with pytest.raises(UnavailableError, match="Another process"):
-            slower.fetch()
-    assert raw_files(site) == [ids(1, 1), ids(1, 2), ids(1, 3)]
 
 
 def test_the_slower_run_leaves_the_staged_files_of_the_faster(site, other):
     site.day(1, ids(1, 2))
-    with opened(site) as run:
-        run.fetch()
-    with opened(other) as slower:
-        site.run()
+    with opened(site) as slower:
+        slower.fetch()
+        other.cli("claim")
+        other.run()
         other_bytes, _ = slower.stores.engine.write("SELECT 1")
         slower.log.lake.put_staged(slower.log.source.fingerprint, 1, "rows", other_bytes)
-        with pytest.raises(UnavailableError, match="Another process"):
+        with pytest.raises(NotWriterError):
             slower.planner.stager.restage(slower.log.timeline.by_sqn[1])
         slower.log.timeline.by_sqn[1].manifest.staged[slower.log.source.fingerprint] = Staged()
         slower.log.lake.discard_stray_pieces(slower.log.source.fingerprint, slower.log.timeline.by_sqn[1].manifest)
-    site.cli("verify")
+    other.cli("verify")
+
+
+def test_restoring_from_a_lake_that_names_no_writer_does_not_make_a_project_the_writer(site, other):
+    site.day(1, ids(1, 2))
+    site.run()
+    site.stores.delete_from_lake("t/loaders")
+    (site.root / "inbox/t_2024-01-01.csv").unlink()
+    other.run()
+    other.day(2, ids(1, 4))
+    assert "tallybook claim" in other.run(code=2)
+    site.day(2, ids(1, 3))
+    site.run()
+    assert len(site.show()) == 3
+
+
+def test_a_lake_that_names_no_writer_knows_its_project_by_the_files_in_its_inbox(embedded, tmp_path_factory):
+    embedded.settings(lake=str(folder := tmp_path_factory.mktemp("lake")))
+    embedded.day(1, ids(1, 2))
+    embedded.run()
+    for lost in folder / "t/loaders", embedded.root / "data":
+        shutil.rmtree(lost)
+    embedded.day(2, ids(1, 3))
+    embedded.run()
+    assert len(embedded.show()) == 3
+
+
+@pytest.mark.parametrize(
+    ("change", "has_own_lake"), [(shutil.move, True), (shutil.move, False), (shutil.copytree, True)]
+)
+def test_a_project_that_is_moved_or_is_copied_with_its_lake_needs_no_claim(
+    embedded, tmp_path_factory, change, has_own_lake
+):
+    if not has_own_lake:
+        embedded.settings(lake=str(tmp_path_factory.mktemp("lake")))
+    embedded.day(1, ids(1, 2))
+    embedded.run()
+    change(embedded.root, root := tmp_path_factory.mktemp("elsewhere") / "project")
+    embedded.root = root
+    embedded.day(2, ids(1, 4))
+    embedded.run()
+    assert len(embedded.show()) == 4
+
+
+def test_an_environment_that_names_the_same_lake_is_a_second_project(embedded):
+    embedded.settings(environments={"copy": {"lake": "data/lake"}})
+    name = embedded.day(1, ids(1, 2))
+    embedded.run()
+    embedded.cli("run", "--env", "copy")
+    assert "tallybook claim" in embedded.cli("retract", "t", name, "--env", "copy", code=2).output
 
 
 def test_a_copy_that_never_got_its_manifest_is_cleared_away(site):
@@ -117,5 +245,5 @@ def test_the_first_writing_command_marks_a_lake_of_format_1(embedded):
         embedded.cli(*command)
     assert json.loads(marker.read_text()) == {"format_version": 1}
     embedded.cli("rebuild", "t")
-    assert json.loads(marker.read_text()) == {"format_version": 2}
+    assert json.loads(marker.read_text()) == {"format_version": 3}
     assert old.exists() and len(embedded.show()) == 2

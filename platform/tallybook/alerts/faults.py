@@ -10,6 +10,7 @@ from tallybook.errors import BusyError, ConfigError, TallybookError
 from tallybook.lake.layout import check_format
 from tallybook.lake.store import Store
 from tallybook.model.manifest import Record
+from tallybook.pipeline.ownership import Ownership
 from tallybook.project import Project
 
 FOLDER = "tallybook-faults"  # in the lake; no source can have this name
@@ -32,10 +33,17 @@ def record(project: Project, findings: Findings) -> None:
             if seen_by not in ("run", "sensor"):
                 continue
             if failures := [alert for alert in alerts if _error_of(alert) != BusyError.__name__]:
-                _write(store, _key(subject, seen_by), subject, failures[0])
+                if _is_ours(project, store, subject):
+                    _write(store, _key(subject, seen_by), subject, failures[0])
             elif not alerts:  # a run that works also ends what a sensor, which may have stopped since, had found
                 for key in {_key(subject, seen_by), _key(subject, "sensor")} & stored.keys():
-                    store.remove(key)
+                    if _is_ours(project, store, subject):
+                        store.remove(key)
+
+
+def _is_ours(project: Project, store: Store, subject: str) -> bool:
+    """Return false for a source that another project writes, whose inbox must show that project's faults alone."""
+    return not Ownership(project, store, subject).refusal
 
 
 def forget(store: Store, subject: str) -> None:

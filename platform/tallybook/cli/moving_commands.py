@@ -39,9 +39,10 @@ def remove(source: str, confirm: bool) -> None:
 @click.command()
 @click.argument("sources", nargs=-1, metavar="[SOURCE]...")
 def claim(sources: tuple[str, ...]) -> None:
-    """Let this project add files to sources that another project has loaded.
+    """Make this project the only one that may change these sources.
 
-    Use it when production has moved here. To try files on production's data, use an environment.
+    Use it when production has moved here: the project that has loaded them so far can then only read them.
+    To try files on production's data, use an environment.
     """
     from tallybook.project import Project
     from tallybook.service import moving

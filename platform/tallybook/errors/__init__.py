@@ -21,6 +21,10 @@ class ConfigError(UsageError):
     """A mistake in a source's config or in the project's settings."""
 
 
+class NotWriterError(UsageError):
+    """A project was about to change a source that another project writes."""
+
+
 class QueryError(UsageError):
     """A user's SQL failed. If it failed on the data, its message is the one kind that may quote a value."""
 

@@ -7,7 +7,7 @@ SOURCE/erasures.json                       the keyed hashes of erased keys, with
 SOURCE/destroyed                           a token that changes whenever rows or files are destroyed
 SOURCE/uncompressed.json                   the old raw files that compaction has looked at and left as they are
 SOURCE/followed                            in an environment, the state of the base that it has caught up with
-SOURCE/loaders/projects.json               the projects that have loaded the source
+SOURCE/loaders/projects.json               the project that writes the source
 SOURCE/manifests/SQN.json
 SOURCE/raw/SQN/CHECKSUM/FILE               or FILE.bz2, once it is old and has been compressed
 SOURCE/raw/SQN/CRC.scope.parquet           the scope that a snapshot had before rows were erased from it
@@ -16,9 +16,9 @@ SOURCE/staged/FINGERPRINT/SQN/TASK/PART.parquet  instead of those: the pieces th
 SOURCE/staged/FINGERPRINT/chunks/SQN/NAME  what a wrangle has yielded so far, until its delivery is staged
 SOURCE/trials/FINGERPRINT                  a config that is being tried, while its change is unfinished
 
-Two processes may write at once, as when two projects with their own ledgers share a lake. So a file's key holds its
-checksum, and other bytes never land on it; and a manifest is written only over the version that its writer has read.
-Format 1 had no checksums in its keys. Its files stay where they are.
+Two processes may write at once, as when one project claims a source while another is loading it. So a file's key holds
+its checksum, and other bytes never land on it; and a manifest is written only over the version that its writer has
+read. Format 1 had no checksums in its keys. Its files stay where they are.
 """
 
 import hashlib
@@ -37,11 +37,11 @@ from tallybook.config.source import Source
 from tallybook.config.table_spec import TableSpec
 from tallybook.errors import StagedLostError, StoreError
 from tallybook.lake.raw_files import COMPRESSED, RawFiles
-from tallybook.lake.store import Store, Write
+from tallybook.lake.store import Store, Write, write_conflict
 from tallybook.model.erasure import Erasures
 from tallybook.model.manifest import Manifest, Record
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MARKER = "tallybook-lake.json"
 PARTS_LABEL = ".tallybook-parts"  # the first entry of a raw file that is a zip of a delivery's parts
 
@@ -59,10 +59,11 @@ class Loader(Record):
 
     folder: str
     host: str
+    env: str | None = None  # format 2 recorded neither this nor `lake`
     ledger: str  # these two are digests, since an address may hold a secret
-    origin: str
+    lake: str | None = None
     has_base: bool
-    is_owner: bool = True  # whether it may add deliveries
+    is_owner: bool = True  # format 2 also listed projects that had only restored a warehouse
 
 
 class Loaders(Record):
@@ -130,12 +131,13 @@ class SourceLake:
     def loaders(self) -> list[Loader]:
         return (_read(self.store, f"{self._source}/loaders/projects.json", Loaders) or Loaders(projects=[])).projects
 
-    def write_loader(self, loader: Loader) -> None:
-        """Record a project, in place of an earlier record of its folder."""
+    def write_loaders(self, loaders: list[Loader], replacing: list[Loader]) -> None:
+        """Replace the recorded projects, unless another process has done so since they were read."""
         key = f"{self._source}/loaders/projects.json"
         version = self.store.versions(f"{self._source}/loaders").get(key, "")
-        others = [o for o in self.loaders() if (o.folder, o.has_base) != (loader.folder, loader.has_base)]
-        self.store.write(key, Loaders(projects=[*others, loader]).model_dump_json(indent=1).encode(), version)
+        if self.loaders() != replacing:
+            raise write_conflict(key)
+        self.store.write(key, Loaders(projects=loaders).model_dump_json(indent=1).encode(), version)
 
     def read_erasures(self) -> Erasures:
         return _read(self.store, f"{self._source}/erasures.json", Erasures) or Erasures()

@@ -1,4 +1,4 @@
-"""A lake for previews. It reads from the real lake, but writes to a scratch folder."""
+"""A lake for previews, and for projects that only read. It reads from the real lake, but writes to a scratch folder."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -28,6 +28,9 @@ class Overlay(FolderStore):
     def write_many(self, writes: Sequence[Write], *, in_order: bool = False) -> list[str]:
         """Store small files. No other process writes here, so there are no versions to check."""
         return super().write_many([Write(key, data) for key, data, _ in writes])
+
+    def release(self) -> None:
+        self._real.release()
 
     def local(self, key: str) -> Path:
         try:

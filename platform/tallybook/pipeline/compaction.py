@@ -28,7 +28,7 @@ from tallybook.lake.raw_files import COMPRESSED, altered, may_shrink
 from tallybook.ledger.base import Ledger
 from tallybook.model.manifest import Manifest
 from tallybook.pipeline.old_files import Compacted, OldFile
-from tallybook.pipeline.ownership import shares_owners_lock
+from tallybook.pipeline.ownership import Ownership
 from tallybook.project import Project
 
 MAX_RATIO = 0.9  # a file that shrinks less stays as it is
@@ -108,6 +108,7 @@ class Compactor:
             moves.refuse_half_moved(self._store, self._name)
             if self._name not in self._store.folders():
                 raise UsageError(f"The source {self._name} has been renamed or removed meanwhile.")
+            Ownership(self._project, self._store, self._name).require()
             with self._store.scratch(self._name):
                 yield
 
@@ -117,9 +118,7 @@ class Compactor:
     def _open(self, file: OldFile, opened: ExitStack) -> _Work | None:
         """Open a file for compressing. Return None if it has gone, or if its delivery's manifest does not name it."""
         if not self._is_raw_file_of(manifest := self._lake.read_manifest(file.sqn), file):
-            # Under another lock, an erasure may have just stored this file, and be about to name it in the manifest.
-            if shares_owners_lock(self._project, self._project.source(self._name), self._lake):
-                self._lake.discard_stray_raw(manifest)
+            self._lake.discard_stray_raw(manifest)
             return None
         try:
             original = opened.enter_context(self._store.local(file.key).open("rb"))
@@ -163,7 +162,7 @@ class Compactor:
             shutil.copyfileobj(work.compressed, file)
         self._ledger.confirm_locks()
         self._store.put(key + COMPRESSED, named)
-        if not self._is_current(work):  # a project with another ledger, and so another lock, has erased rows
+        if not self._is_current(work):  # another project has claimed the source meanwhile, and erased rows
             self._store.remove(key + COMPRESSED)
             return
         self._store.remove(key)

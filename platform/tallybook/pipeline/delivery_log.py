@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from tallybook.config.source import Source
-from tallybook.errors import StoreError, UsageError, some
+from tallybook.errors import NotWriterError, StoreError, some
 from tallybook.lake.layout import SourceLake
 from tallybook.lake.raw_files import altered
 from tallybook.lake.staged import StagedTable
@@ -27,13 +27,16 @@ class DeliveryLog:
         store: Store,
         configured: Source,
         copies: Mapping[int, Entry] | None = None,
-        confirm_lock: Callable[[], None] | None = None,
+        confirm_writer: Callable[[], None] = lambda: None,
     ) -> None:
-        """`copies` are the ledger's entries. Those that are up to date save a read of the lake each."""
-        self.lake, self._confirm_lock = SourceLake(store, configured.name), confirm_lock
+        """`copies` are the ledger's entries. Those that are up to date save a read of the lake each.
+
+        `confirm_writer` raises if this process may no longer write, having lost its lock or its project's claim.
+        """
+        self.lake, self.confirm_writer = SourceLake(store, configured.name), confirm_writer
         self.checked_raw_files: set[int] = set()  # the deliveries whose checksum this process has taken or checked
         self.has_committed = False  # whether this process has written deliveries to the warehouse
-        self.refusal: UsageError | None = None  # set if this project may not add deliveries
+        self.refusal: NotWriterError | None = None  # set if another project writes the source
         self._name, self._versions = configured.name, self.lake.manifest_versions()
         if lost := set(range(1, max(self._versions, default=0))) - self._versions.keys():
             raise self._lake_is_behind("ledger", lost)
@@ -55,6 +58,7 @@ class DeliveryLog:
 
     def adopt(self, source: Source) -> None:
         """Put a config into force, and place the deliveries in time as it has them."""
+        self.confirm_writer()
         self.lake.write_spec(source)
         self._place(source, self.timeline.manifests)
 
@@ -83,8 +87,7 @@ class DeliveryLog:
             self.unpublished.update(self.timeline.update(self.timeline.by_sqn[manifest.sqn]))
 
     def _write_many(self, manifests: Sequence[Manifest], *, in_order: bool = False) -> None:
-        if self._confirm_lock:  # a lock can be lost with its connection, and nothing may be decided without it
-            self._confirm_lock()
+        self.confirm_writer()
         self._versions |= self.lake.write_manifests(manifests, self._versions, in_order=in_order)
 
     def record_staged(self, fingerprint: str, summaries: Mapping[Delivery, Staged], seconds: float) -> None:

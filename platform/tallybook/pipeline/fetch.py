@@ -13,7 +13,7 @@ from pathlib import Path
 from tallybook.config.source import Source
 from tallybook.core.engine import Engine
 from tallybook.core.progress import Progress
-from tallybook.errors import TallybookError, UnavailableError
+from tallybook.errors import NotWriterError, TallybookError, UnavailableError
 from tallybook.lake.layout import safe_file_name
 from tallybook.model.manifest import Manifest
 from tallybook.model.timeline import Dating, Delivery, position_of
@@ -224,6 +224,7 @@ def _without_erased_rows(log: DeliveryLog, engine: Engine, manifest: Manifest, c
 def _store(log: DeliveryLog, copies: Sequence[tuple[Manifest, Path]], started: float | None) -> list[Delivery]:
     """Store new deliveries' bytes, all at once, and then their manifests in turn, so that no crash leaves a gap."""
     lake, manifests, deliveries = log.lake, [manifest for manifest, _ in copies], []
+    log.confirm_writer()  # a new writer may have erased rows that these copies still have
     lake.put_raw_files(copies)
     lake.store.release()
     seconds = None if started is None else (time.monotonic() - started) / len(copies)
@@ -234,10 +235,11 @@ def _store(log: DeliveryLog, copies: Sequence[tuple[Manifest, Path]], started: f
     for step in [[manifest] for manifest in manifests] if has_strays else [manifests]:
         try:
             deliveries += log.add_many(step)  # the numbers are ours only once this has succeeded
-        except UnavailableError:
-            with suppress(TallybookError):  # where another process has taken a number, our copy is the stray one
-                for sqn in range(step[0].sqn, manifests[-1].sqn + 1):
-                    lake.discard_stray_raw(lake.read_manifest(sqn))
+        except (UnavailableError, NotWriterError) as error:
+            with suppress(TallybookError):
+                _take_back(
+                    log, manifests[manifests.index(step[0]) :], is_former_writer=isinstance(error, NotWriterError)
+                )
             raise
         if has_strays:
             lake.discard_stray_raw(step[0])
@@ -245,6 +247,16 @@ def _store(log: DeliveryLog, copies: Sequence[tuple[Manifest, Path]], started: f
         raise UnavailableError(f"Another process removed {lost[0].name} from the lake as it was stored. Run again.")
     log.checked_raw_files.update(manifest.sqn for manifest in manifests)
     return deliveries
+
+
+def _take_back(log: DeliveryLog, manifests: Sequence[Manifest], *, is_former_writer: bool) -> None:
+    """Remove copies whose manifests could not be written, where another process has taken the number or the source."""
+    lake, recorded = log.lake, log.lake.manifest_versions()
+    for manifest in manifests:
+        if manifest.sqn in recorded:
+            lake.discard_stray_raw(lake.read_manifest(manifest.sqn))
+        elif is_former_writer:
+            lake.store.remove(lake.raw_key(manifest))
 
 
 def _completes(copy: Path, previous: Manifest) -> bool:

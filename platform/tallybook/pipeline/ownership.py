@@ -1,90 +1,114 @@
-"""Keeps a second project that is pointed at a lake from adding its own files to a source's history.
-
-The lake records each project that may add deliveries to a source. Any project may restore a warehouse from it.
-"""
+"""Lets one project at a time write a source's part of the lake. Any other may read it, and restore a warehouse."""
 
 import hashlib
 import os
 import socket
+from contextlib import suppress
 from pathlib import Path
 
-from tallybook.config.source import Source
-from tallybook.errors import UsageError
+from tallybook.errors import NotWriterError, TallybookError
+from tallybook.lake import layout
 from tallybook.lake.layout import Loader, SourceLake
+from tallybook.lake.store import Store
+from tallybook.ledger import tables
 from tallybook.origins import open_origin
-from tallybook.origins.base import OriginError
-from tallybook.pipeline.delivery_log import DeliveryLog
-from tallybook.project import Project, Stores
+from tallybook.project import Project
 
 
-def claim(project: Project, source: Source) -> None:
-    """Record that this project may add deliveries to a source."""
-    store = project.store()
-    if (lake := SourceLake(store, source.name)).manifest_versions():  # any project may begin a source
-        with store.scratch(source.name):
-            _record(lake, _describe(project, source))
+class Ownership:
+    """Whether a project is the writer of a source. `refusal` is None if it is, or if it may become so unasked."""
 
+    def __init__(self, project: Project, store: Store, name: str) -> None:
+        self._project, self._name, self._lake = project, name, SourceLake(store, name)
+        self._ours, self._recorded = _describe(project), self._lake.loaders()
+        self._writers = [loader for loader in self._recorded if loader.is_owner]
+        is_writer = any(map(self._is_us, self._writers)) if self._writers else self._is_unrecorded_writer()
+        self.refusal = None if is_writer else self._refusal()
 
-def shares_owners_lock(project: Project, source: Source, lake: SourceLake) -> bool:
-    """Return whether this project has the ledger, and so the lock, of a project that may add deliveries."""
-    ledger = _describe(project, source).ledger
-    return any(loader.is_owner and loader.ledger == ledger for loader in lake.loaders())
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether this project is refused although the lake names no writer, as one from format 1 does not."""
+        return bool(self.refusal) and not self._writers
 
+    def require(self) -> None:
+        if self.refusal:
+            raise self.refusal
 
-def _record(lake: SourceLake, ours: Loader) -> None:
-    """Record an owner. It replaces those whose folder has gone, so that no third project can pass for them."""
-    lake.write_loader(ours)
-    for other in lake.loaders():
-        if other.is_owner and other.folder != ours.folder and _is_continued_by(other, ours):
-            lake.write_loader(other.model_copy(update={"is_owner": False}))
+    def confirm(self) -> None:
+        """Raise unless this project is still the writer. Another may have claimed the source, and has its own lock."""
+        if self._lake.loaders() != self._recorded:
+            Ownership(self._project, self._lake.store, self._name).require()
 
+    def record(self, store: Store) -> None:
+        """Name this project as the only writer, through a store that is open for writing.
 
-def check_ownership(project: Project, source: Source, stores: Stores, log: DeliveryLog, has_entries: bool) -> None:
-    """Set the log's `refusal` unless this project may add deliveries. `has_entries` says if its ledger lists any."""
-    ours, recorded = _describe(project, source), log.lake.loaders()
-    if ours in recorded:
-        return
-    owners = [loader for loader in recorded if loader.is_owner]
-    alike = [owner for owner in owners if owner.has_base == ours.has_base]
-    is_inside = Path(project.settings.address("lake", project.root)).is_relative_to(project.root)
-    has_own_lake = is_inside and (bool(alike) or not ours.has_base)  # as when a folder is copied with its lake
-    if has_own_lake or not log.timeline.by_sqn or any(_is_continued_by(owner, ours) for owner in alike):
-        _record(log.lake, ours)
-        return
-    if any(ours.ledger == owner.ledger or ours.origin == owner.origin for owner in alike):
-        return  # a worker of the same deployment, or a project that fetches the very same files
-    if not owners and not ours.has_base:  # an earlier release recorded no projects
-        stranger = ours.model_copy(update={"is_owner": False})
-        has_only_restored = any(loader.ledger == ours.ledger for loader in recorded)
-        has_loaded = not has_only_restored and (has_entries or bool(stores.warehouse.loaded(source.name)))
-        is_local = _origin(project, source).startswith(f"{project.root}/")
-        if has_loaded or (is_local and _has_a_fetched_file(project, source, log)):
-            log.lake.write_loader(ours)
-            return
-        if stranger not in recorded:  # so that the ledger which this run restores is no evidence later
-            log.lake.write_loader(stranger)
-        if not is_local:
-            return  # its files do not come from its own folder
-    other = f" ({owners[0].folder} on {owners[0].host})" if owners else ""
-    log.refusal = UsageError(
-        f"Another project{other} has loaded {source.name} into this lake, so no file of this one was added. To try "
-        "files or configs on that data, use an environment with `based_on` and a lake of its own. If this project "
-        "has taken the other's place, run `tallybook claim` once."
-    )
+        A worker that shares the writer's ledger needs no record of its own.
+        """
+        stores = [(loader.ledger, loader.lake, loader.has_base) for loader in self._writers]
+        if stores != [(self._ours.ledger, self._ours.lake, self._ours.has_base)]:
+            SourceLake(store, self._name).write_loaders([self._ours], replacing=self._recorded)
+            self._recorded = self._writers = [self._ours]
 
+    def _is_us(self, writer: Loader) -> bool:
+        ours = self._ours
+        if writer.has_base != ours.has_base:
+            return False
+        if writer.ledger == ours.ledger:  # the two share the source's lock, like the workers of one deployment
+            return True
+        if self._has_lake_in_folder() and writer.lake != ours.lake:  # the folder was copied or moved with its lake
+            return True
+        is_same_folder = writer.folder == ours.folder and writer.env in (None, ours.env)
+        return writer.host == ours.host and (is_same_folder or _is_gone(Path(writer.folder, "configs")))
 
-def _has_a_fetched_file(project: Project, source: Source, log: DeliveryLog) -> bool:
-    """Return whether the project's folder still has one of the very files that the lake's deliveries came from."""
-    fetched = {(manifest.name, manifest.origin_version) for manifest in log.timeline.manifests}
-    try:
-        return any((file.name, file.version) in fetched for file in open_origin(source, project.root).listing())
-    except OriginError:  # fetching reports it
+    def _has_lake_in_folder(self) -> bool:
+        root = self._project.root
+        return Path(self._project.settings.address("lake", root)).is_relative_to(root)
+
+    def _is_unrecorded_writer(self) -> bool:
+        """Decide about a source with no recorded writer: a new one, or one that an earlier release has loaded."""
+        if not self._lake.manifest_versions():
+            return True
+        if self._ours.has_base:
+            return False
+        return self._has_lake_in_folder() or self._has_loaded() or self._has_a_fetched_file()
+
+    def _has_loaded(self) -> bool:
+        """Return whether the project's own stores show that it has loaded the source, and not only restored it."""
+        if any(reader.ledger == self._ours.ledger for reader in self._recorded):
+            return False
+        with self._project.ledger() as ledger:
+            if ledger.entries(self._name):
+                return bool(ledger.read(tables.source, name=self._name))
+        with self._project.open_stores() as stores:
+            return bool(stores.warehouse.loaded(self._name))
+
+    def _has_a_fetched_file(self) -> bool:
+        """Return whether the project's folder still has one of the very files that the lake's deliveries came from."""
+        with suppress(TallybookError):  # a run reports a missing config or origin
+            source = self._project.source(self._name)
+            if source.files and "://" not in os.path.expandvars(source.files):
+                listing = open_origin(source, self._project.root).listing()
+                own = {(file.name, file.version) for file in listing if (file.place or "").startswith("./")}
+                manifests = map(self._lake.read_manifest, self._lake.manifest_versions() if own else ())
+                return any((manifest.name, manifest.origin_version) in own for manifest in manifests)
         return False
 
+    def _refusal(self) -> NotWriterError:
+        other = f" ({self._writers[-1].folder} on {self._writers[-1].host})" if self._writers else ""
+        return NotWriterError(
+            f"Another project{other} writes {self._name} in this lake, so this one has changed nothing there. To try "
+            "files, configs or decisions on that data, use an environment with `based_on` and a lake of its own. If "
+            f"this project has taken the other's place, run `tallybook claim {self._name}` once."
+        )
 
-def _is_continued_by(owner: Loader, ours: Loader) -> bool:
-    """Return whether this is the owner's folder, or one that has replaced it on the same machine."""
-    return owner.folder == ours.folder or (owner.host == ours.host and _is_gone(Path(owner.folder, "configs")))
+
+def claim(project: Project, name: str) -> None:
+    """Make this project the writer of a source, in place of any other."""
+    store = project.store()
+    if name in store.folders():  # the first project to run a new source becomes its writer
+        with store.scratch(name):
+            layout.mark(store)
+            Ownership(project, store, name).record(store)
 
 
 def _is_gone(folder: Path) -> bool:
@@ -95,19 +119,15 @@ def _is_gone(folder: Path) -> bool:
     return False
 
 
-def _origin(project: Project, source: Source) -> str:
-    origin = os.path.expandvars(source.files or source.origin)
-    is_folder = source.files and "://" not in origin
-    return os.path.normpath(project.root / Path(origin).expanduser()) if is_folder else origin
-
-
-def _describe(project: Project, source: Source) -> Loader:
+def _describe(project: Project) -> Loader:
+    settings = project.settings
     return Loader(
         folder=str(project.root),
         host=socket.gethostname(),
-        ledger=_digest(project.settings.address("ledger", project.root)),
-        origin=_digest(_origin(project, source)),
-        has_base=project.settings.base is not None,
+        env=settings.env,
+        ledger=_digest(settings.address("ledger", project.root)),
+        lake=_digest(settings.address("lake", project.root)),
+        has_base=settings.base is not None,
     )
 
 

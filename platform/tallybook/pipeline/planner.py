@@ -9,6 +9,7 @@ from tallybook.config.source import Source
 from tallybook.core.progress import Progress
 from tallybook.errors import StoreError, TallybookError
 from tallybook.history.judge import Decision, Judge
+from tallybook.lake.overlay import Overlay
 from tallybook.model.batches import batches, first_batch
 from tallybook.model.timeline import Delivery
 from tallybook.origins.base import Origin
@@ -35,13 +36,24 @@ class Planner:
         return Stager(self._project, self._log, source, self._stores.engine, self._progress)
 
     def fetch(self, only: Collection[str] | None = None, origin: Origin | None = None) -> Fetched:
-        return fetch(self._log, self._configured, self._project.root, self._stores.engine, self._progress, only, origin)
+        """A project that only reads is refused at the first new file, and keeps no note of what it has looked at."""
+        log, engine = self._log, self._stores.engine
+        if log.refusal:
+            copies = {sqn: log.entry(delivery) for sqn, delivery in log.timeline.by_sqn.items()}
+            log = DeliveryLog(Overlay(log.lake.store, engine.file(".lake")), self._configured, copies)
+            log.refusal = self._log.refusal
+        return fetch(log, self._configured, self._project.root, engine, self._progress, only, origin)
+
+    @property
+    def is_config_changed(self) -> bool:
+        return self._configured.fingerprint != self._log.source.fingerprint
 
     def adopt_config(self, *, confirmed: bool = False) -> bool:
         """Put a changed config into force, unless it loses data unconfirmed. Return whether it had changed."""
         log, source = self._log, self._configured
-        if source.fingerprint == log.source.fingerprint:
+        if not self.is_config_changed:
             return False
+        log.require_ownership()
         require_erased_columns(source, log.erasures)
         log.lake.note_trial(source.fingerprint)
         stager = self._stager(source)

@@ -4,7 +4,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -12,6 +12,7 @@ from tallybook.config.source import Source
 from tallybook.core.progress import Progress, silent
 from tallybook.errors import (
     ConfigError,
+    NotWriterError,
     RebuildRefusedError,
     RevisionRefusedError,
     TallybookError,
@@ -27,7 +28,7 @@ from tallybook.origins.base import OriginError
 from tallybook.pipeline.commit import Committer
 from tallybook.pipeline.delivery_log import DeliveryLog
 from tallybook.pipeline.following import follow_base
-from tallybook.pipeline.ownership import check_ownership
+from tallybook.pipeline.ownership import Ownership
 from tallybook.pipeline.planner import Planner
 from tallybook.pipeline.publish import Publisher
 from tallybook.pipeline.purge import discard_destroyed_files
@@ -44,6 +45,7 @@ class SourceRun:
     planner: Planner
     publisher: Publisher
     progress: Progress
+    ownership: Ownership
     has_base: bool = False
     notes: list[str] = field(default_factory=list)
     errors: list[TallybookError] = field(default_factory=list)  # those that did not stop the run
@@ -53,6 +55,8 @@ class SourceRun:
         known = set(self.log.timeline.by_sqn)
         try:
             fetched = self.planner.fetch(only)
+        except NotWriterError as error:
+            self.errors.append(error)
         except (OriginError, ConfigError) as error:
             if self.has_base:  # a developer may have neither the inbox nor the origin's credentials
                 self.notes.append(f"Only the base's deliveries are loaded. {error}")
@@ -73,6 +77,9 @@ class SourceRun:
 
     def load(self) -> bool:
         """Load what the lake has, under the config as it is now. Return whether a loaded history was made again."""
+        if self.log.refusal:
+            self._restore()
+            return False
         try:
             is_remade = self.adopt_config() and bool(self.log.timeline.admitted())
         except RebuildRefusedError:
@@ -87,6 +94,14 @@ class SourceRun:
         discard_other_stagings(self.log, self.planner.stager)
         self.publisher.publish()
         return is_remade
+
+    def _restore(self) -> None:
+        """Follow the decisions and the config of the project that writes the source, and make none."""
+        self.catch_up()
+        if not self.ownership.is_in_doubt:  # the description would pass for proof that this project is the writer
+            self.publisher.ledger.describe(self.log.source)
+        if self.planner.is_config_changed and self.log.refusal not in self.errors:
+            self.log.require_ownership()
 
     def _load_waiting(self, committer: Committer) -> None:
         """Judge each waiting delivery in its turn. Small ones that come after all that is loaded go in batches."""
@@ -160,38 +175,52 @@ def open_source(
     """Take a source's lock, and read its deliveries.
 
     Without `trust_ledger`, every manifest is read from the lake, even if the ledger has an up-to-date copy.
-    Without `writing`, the lake keeps its format version.
+    Without `writing`, the lake keeps its format version. A project that is not the source's writer gets an overlay
+    of the lake, so that nothing which it does can reach the real one.
     """
-    with plain_system_errors(), project.ledger() as ledger:
-        format_version = layout.check_format(project.store())
+    with plain_system_errors(), project.ledger() as ledger, ExitStack() as stack:
+        name, store = source.name, project.store()
+        format_version = layout.check_format(store)
         base = project.base_store() if project.settings.base else None
         ledger.prepare()
-        with ledger.lock(source.name), _unmoved(project, source.name), project.open_stores(source.name) as stores:
-            entries = {entry.delivery_sqn: entry for entry in ledger.entries(source.name)}
-            if not entries:
-                stores.refuse_respelled(source.name, stores.warehouse.spellings(source.name))
-            log = DeliveryLog(stores.lake, source, entries if trust_ledger else None, ledger.confirm_locks)
-            log.require_all_of_ledger(entries)
-            if not entries:  # the warehouse has to tell, before new files take the numbers of lost ones
-                log.require_all_of_warehouse(stores.warehouse.loaded(source.name))
-            if writing:
-                check_ownership(project, source, stores, log, bool(entries))
-            if base:
-                log.require_ownership()
-            if writing and format_version < layout.FORMAT_VERSION:
+        stack.enter_context(ledger.lock(name))
+        _require_unmoved(project, name)
+        ownership = Ownership(project, store, name)
+        if base:
+            ownership.require()
+        if ownership.refusal:
+            source = source.but(engine="duckdb")  # Spark's executors could not see the overlay
+        stores = stack.enter_context(project.open_stores(name, read_only_lake=bool(ownership.refusal)))
+
+        def confirm_writer() -> None:
+            ledger.confirm_locks()  # a lock can be lost with its connection
+            if not ownership.refusal:
+                ownership.confirm()
+
+        entries = {entry.delivery_sqn: entry for entry in ledger.entries(name)}
+        if not entries:
+            stores.refuse_respelled(name, stores.warehouse.spellings(name))
+        log = DeliveryLog(stores.lake, source, entries if trust_ledger else None, confirm_writer)
+        log.refusal = ownership.refusal
+        log.require_all_of_ledger(entries)
+        if not entries:  # the warehouse has to tell, before new files take the numbers of lost ones
+            log.require_all_of_warehouse(stores.warehouse.loaded(name))
+        if writing and not ownership.refusal:
+            if format_version < layout.FORMAT_VERSION:
                 layout.mark(stores.lake)
-            if writing and log.is_new:
-                log.lake.write_spec(source)
-            planner = Planner(project, source, stores, log, progress)
-            run = SourceRun(stores, log, planner, Publisher(ledger, log, entries), progress, has_base=base is not None)
-            if writing and base:
-                run.notes += follow_base(log, base, planner.stager)
-            if writing:
-                run.finish_erasures()
-            yield run
-            log.lake.close()
-            if writing:
-                _publish(stores, source)
+            ownership.record(stores.lake)
+        if writing and log.is_new:
+            log.lake.write_spec(source)
+        planner, publisher = Planner(project, source, stores, log, progress), Publisher(ledger, log, entries)
+        run = SourceRun(stores, log, planner, publisher, progress, ownership, has_base=base is not None)
+        if writing and base:
+            run.notes += follow_base(log, base, planner.stager)
+        if writing:
+            run.finish_erasures()
+        yield run
+        log.lake.close()
+        if writing:
+            _publish(stores, log.source if ownership.refusal else source)
 
 
 def _publish(stores: Stores, source: Source) -> None:
@@ -204,10 +233,8 @@ def _publish(stores: Stores, source: Source) -> None:
         )
 
 
-@contextmanager
-def _unmoved(project: Project, name: str) -> Iterator[None]:
+def _require_unmoved(project: Project, name: str) -> None:
     """Refuse a source that is being renamed or removed, or has been while this process waited for its lock."""
     moves.refuse_half_moved(project.store(), name)
     if project.has_lost_config(name):
         raise UsageError(f"The source {name} has been renamed or removed meanwhile.")
-    yield

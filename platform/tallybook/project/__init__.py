@@ -13,6 +13,7 @@ from tallybook.lake import open_store
 from tallybook.lake.based import BasedStore
 from tallybook.lake.layout import SourceLake, check_format
 from tallybook.lake.moves import refuse_half_moved
+from tallybook.lake.overlay import Overlay
 from tallybook.lake.store import Store
 from tallybook.warehouse import open_warehouse, validate_for_warehouse
 from tallybook.warehouse.base import Warehouse
@@ -83,12 +84,15 @@ class Project(Configs):
             yield ledger
 
     @contextmanager
-    def open_stores(self, locked_source: str | None = None) -> Iterator[Stores]:
-        """Open the stores for loading `locked_source`, whose lock the caller holds, or for reading if it is None."""
+    def open_stores(self, locked_source: str | None = None, *, read_only_lake: bool = False) -> Iterator[Stores]:
+        """Open the stores for loading `locked_source`, whose lock the caller holds, or for reading if it is None.
+
+        With `read_only_lake`, whatever is written to the lake goes to a scratch folder, and is gone afterwards.
+        """
         store, settings = self.store(), self.settings
         with (
-            store.scratch(locked_source) as scratch,
+            store.scratch(None if read_only_lake else locked_source) as scratch,
             closing(Engine(scratch, keep_order=locked_source is None)) as engine,
             closing(open_warehouse(settings.location("warehouse"), self.root, engine, settings.wait)) as warehouse,
         ):
-            yield Stores(store, engine, warehouse)
+            yield Stores(Overlay(store, engine.file(".lake")) if read_only_lake else store, engine, warehouse)

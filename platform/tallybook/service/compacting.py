@@ -15,7 +15,7 @@ from tallybook.ledger.entry import Entry
 from tallybook.pipeline.delivery_log import DeliveryLog
 from tallybook.pipeline.old_files import Compacted as Compacted
 from tallybook.pipeline.old_files import OldFile, old_entries, waiting
-from tallybook.pipeline.ownership import shares_owners_lock
+from tallybook.pipeline.ownership import Ownership
 from tallybook.project import Project
 from tallybook.service.source_actions import Outcome
 
@@ -37,6 +37,7 @@ def compact(
     for name in project.chosen(names):
         with _recording_errors(Compacted(name)) as result, project.ledger() as ledger, progress(name) as shown:
             moves.refuse_half_moved(store := project.store(), name)
+            Ownership(project, store, name).require()
             log = DeliveryLog(store, project.source(name), {e.delivery_sqn: e for e in ledger.entries(name)})
             if files := waiting(log.lake, list(map(log.entry, log.timeline.by_sqn.values())), retry_damaged=True):
                 ledger.prepare()
@@ -50,7 +51,7 @@ def due(project: Project, source: Source, entries: Collection[Entry]) -> list[Ol
         return []
     lake = SourceLake(project.store(), source.name)
     files = waiting(lake, entries)
-    return files if files and shares_owners_lock(project, source, lake) else []
+    return files if files and not Ownership(project, lake.store, source.name).refusal else []
 
 
 def add_hints(project: Project, outcomes: Sequence[Outcome]) -> None:

@@ -183,6 +183,7 @@ def _user() -> str:
 def lift(project: Project, source: Source, number: int) -> None:
     """Let the rows of an erasure through in later files. What was erased does not come back."""
     with open_source(project, source) as run:
+        run.log.require_ownership()
         erasure = next((found for found in run.log.erasures.in_force if found.number == number), None)
         if erasure is None:
             raise UsageError(f"No erasure {number} is in force. `tallybook erasures {source.name}` lists them.")

@@ -21,6 +21,7 @@ from tallybook.ledger.base import Ledger
 from tallybook.pipeline import ownership
 from tallybook.pipeline.source_run import open_source
 from tallybook.project import Project, Stores
+from tallybook.project.orphans import orphans
 from tallybook.service.purging import OUT_OF_REACH
 from tallybook.warehouse.tables import relation_names, table_names
 
@@ -98,11 +99,14 @@ def remove(project: Project, name: str, *, confirmed: bool = False) -> list[str]
 
 
 def claim(project: Project, names: Sequence[str]) -> list[str]:
-    """Let a project that has moved add files to these sources, or to all. Return what to tell the user."""
-    sources = [project.source(name) for name in project.chosen(names)]
-    for source in sources:
-        ownership.claim(project, source)
-    return [f"This project may now add files to {source.name}." for source in sources]
+    """Make this project the writer of these sources, or of all that it configures. Return what to tell the user."""
+    with plain_system_errors():
+        unconfigured = [name for name in names if not project.files_of(name) and name in orphans(project)]
+        configured = [name for name in names if name not in unconfigured]
+        chosen = [*(project.chosen(configured) if configured or not names else ()), *unconfigured]
+        for name in chosen:
+            ownership.claim(project, name)
+    return [f"This project is now the only one that may change {name}." for name in chosen]
 
 
 @dataclass(frozen=True)
@@ -147,6 +151,8 @@ class _Everything:
             # Two spellings get one lock, since some file systems would take their lock files for one.
             for name in sorted({name.lower(): name for name in reversed(move.names)}.values()):
                 locks.enter_context(self.ledger.lock(name))
+            for folder in filter(move.involves, moves.source_folders(self.stores.lake)):
+                ownership.Ownership(self.project, self.stores.lake, folder).require()
             unfinished = moves.unfinished(self.stores.lake)
             for other in unfinished:
                 if other != move and any(map(other.involves, move.names)):

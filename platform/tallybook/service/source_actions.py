@@ -57,7 +57,7 @@ def run(project: Project, source: Source, progress: Progress = silent, backoff: 
 
 def _try_run(project: Project, source: Source, progress: Progress) -> Outcome:
     try:
-        with acting(project, source, progress) as (source_run, outcome):
+        with acting(project, source, progress, may_only_read=True) as (source_run, outcome):
             source_run.fetch()
             if source_run.load():
                 outcome.notes.append("The history was made again from the raw files, for a new config or new rules.")
@@ -126,10 +126,10 @@ def retract(
 
 def rebuild(project: Project, source: Source, confirmed: bool = False, progress: Progress = silent) -> Outcome:
     """Make the staged tables, the history and the ledger again from the raw files and the decisions."""
-    with acting(project, source, progress, trust_ledger=False) as (source_run, outcome):
+    with acting(project, source, progress, trust_ledger=False, may_only_read=True) as (source_run, outcome):
         source_run.publisher.entries.clear()
         is_staged_anew = source_run.adopt_config(confirmed=confirmed)
-        if not is_staged_anew:
+        if not (is_staged_anew or source_run.log.refusal):
             deliveries = source_run.log.timeline.by_sqn.values()
             source_run.planner.stager.restage_many([d for d in deliveries if source.fingerprint in d.manifest.staged])
         source_run.catch_up(anew=True)
@@ -140,10 +140,15 @@ def rebuild(project: Project, source: Source, confirmed: bool = False, progress:
 
 @contextmanager
 def acting(
-    project: Project, source: Source, progress: Progress, trust_ledger: bool = True
+    project: Project, source: Source, progress: Progress, *, trust_ledger: bool = True, may_only_read: bool = False
 ) -> Iterator[tuple[SourceRun, Outcome]]:
-    """Open a source for an action. An error goes into the outcome, so that the work before it is still reported."""
+    """Open a source for an action. An error goes into the outcome, so that the work before it is still reported.
+
+    A project that is not the source's writer is refused, unless the action is one that `may_only_read` the lake.
+    """
     with open_source(project, source, progress, trust_ledger=trust_ledger) as source_run:
+        if not may_only_read:
+            source_run.log.require_ownership()
         outcome, entries = (
             Outcome(source.name, notes=source_run.notes, errors=source_run.errors),
             source_run.publisher.entries,
