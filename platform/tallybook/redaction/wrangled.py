@@ -7,12 +7,12 @@ from pathlib import Path
 from tallybook.config.source import Source
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError
-from tallybook.formats.base import Table
-from tallybook.formats.saved_cells import SavedCellsTable
 from tallybook.redaction import Redacted, Selector
-from tallybook.redaction.as_cells import whole_rows, write_cells
 from tallybook.redaction.containers import Redactor
 from tallybook.redaction.search import Search
+from tallybook.redaction.withholding import count_matching, open_withholding
+
+__all__ = ["count_matching", "open_withholding", "redact_wrangled"]
 
 KEY_IN_NO_CELL = "The source's wrangle makes a row to erase from it, but no cell of it holds the key."
 OTHER_ROWS_CHANGE = "Without the lines that hold the key, the source's wrangle gives different rows."
@@ -43,18 +43,3 @@ def redact_wrangled(engine: Engine, source: Source, raw: Path, selectors: Sequen
     except UnreadableError as error:
         return Redacted(None, 0, str(error), withheld=len(found.rows))
     return Redacted(new, len(found.rows), None)
-
-
-def open_withholding(raw: Path, source: Source, engine: Engine, name: str, selectors: Sequence[Selector]) -> Table:
-    """Return the hook's rows without those that match, for a raw file that could not be rewritten."""
-    from tallybook.hooks.wrangle import open_wrangled
-
-    with ExitStack() as stack:
-        search = Search(engine, source, stack.enter_context(closing(open_wrangled(raw, source, engine, name, None))))
-        if not (found := search.find(selectors)):
-            stack.pop_all()
-            return search.table
-        write_cells(source, search, found, whole_rows(source, search, found)[0], file := engine.file(".cells"))
-    table = SavedCellsTable(file, source, engine)
-    table.temporary = (file,)
-    return table
