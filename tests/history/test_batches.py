@@ -198,6 +198,23 @@ def test_a_file_that_the_warehouse_refuses_stops_only_later_files_and_can_be_ret
     assert told(site) == loaded
 
 
+@pytest.mark.parametrize("is_together", [True, False])
+def test_the_files_after_one_that_the_warehouse_refuses_are_judged_without_it(embedded, is_together):
+    site = embedded
+    site.day(1, ids(1, 100))
+    site.run()
+    site.stores.alter_warehouse("CREATE UNIQUE INDEX ours ON history.t (v)")
+    refused = site.day(2, ids(1, 82) + "500,v1\n")
+    if not is_together:
+        site.run(code=1)
+    stump = site.day(3, ids(1, 67))
+    site.run(code=1)
+    site.cli("retract", "t", refused)
+    assert (site.status(stump), len(site.show())) == ("held", 100)
+    site.cli("accept", "t", stump)
+    site.cli("verify")
+
+
 def test_files_whose_staging_could_not_be_recorded_are_staged_again(embedded, monkeypatch):
     embedded.config(as_of={"column": "day"})
     for day in 1, 2:

@@ -76,7 +76,7 @@ def test_a_loaded_delivery_stays_loaded_whatever_comes_before_it(site):
     name = site.day(2, ids(1, 2))
     site.run()
     site.day(1, ids(1, 40))
-    site.run()
+    site.run(code=1)  # the later one is doubted
     assert site.status(name, "status", "deleted") == ("loaded", 38)
 
 

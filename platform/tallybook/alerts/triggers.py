@@ -18,7 +18,7 @@ BUSY_DELAY = 3600  # seconds; until then, whoever has the lock is presumably doi
 
 
 def deliveries(source: Source, entries: Collection[Entry]) -> Findings:
-    """Return alerts for held, failed, overdue and missing deliveries. `entries` must be all of the source's."""
+    """Return alerts for stuck, doubted, overdue and missing deliveries. `entries` must be all of the source's."""
     stuck = [_stuck(source.name, entry, entries) for entry in entries if entry.needs_attention]
     return {
         f"{source.name}/deliveries": stuck
@@ -62,9 +62,11 @@ def _stuck(source: str, entry: Entry, entries: Collection[Entry]) -> Alert:
     manifest = entry.read_manifest()
     # The key changes when another rule holds the delivery, or when it is held after a load, so those alert again.
     rule, loads = manifest.problem and manifest.problem.rule, sum(event.step == "loaded" for event in manifest.events)
+    if entry.is_doubted:  # each further late file loads it again, and is no news
+        rule, loads = entry.condition, 0
     return Alert(
         key=f"{source}/{entry.delivery_sqn}/{rule}/{loads}",
-        title=f"{source}: {entry.name} is {entry.status}",
+        title=f"{source}: {entry.name} is {entry.condition}",
         reason=entry.reason or "",
         delivery=entry.name,
         page=delivery_page(source, entry.delivery_sqn),

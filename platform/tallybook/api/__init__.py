@@ -40,10 +40,10 @@ class Tallybook:
 
     def plan(self, *names: str, fetch: bool = True) -> PlanResult:
         """Return what `run` would do, and write nothing. Without `fetch`, no origin is contacted."""
-        return change_plan.plan(Project(self._root), names, fetch=fetch)
+        return change_plan.plan(Project(self._root, self._env), names, fetch=fetch)
 
     def accept(self, source: str, file: File, sqn: int | None = None, *, note: str | None = None) -> RunResult:
-        """Load a held or retracted delivery. `sqn` picks another version of the file than the newest."""
+        """Load a held or retracted delivery, or keep a doubted one. `sqn` picks an older version of the file."""
         return self._decide(lambda service: service.accept(source, fspath(file), sqn, note=note))
 
     def retract(self, source: str, file: File, sqn: int | None = None, *, note: str | None = None) -> RunResult:

@@ -12,7 +12,7 @@ class RunResult:
     """What `run`, `accept`, `retract` or `rebuild` did."""
 
     exit_code: int  # the code that the command would exit with
-    deliveries: pd.DataFrame  # the deliveries that are new or changed, and all that are held or failed
+    deliveries: pd.DataFrame  # the deliveries that are new or changed, and all that are held, failed or doubted
     marts: pd.DataFrame  # the mart days that are new or changed, and all that wait or failed
     errors: list[TallybookError]
     notes: list[str]

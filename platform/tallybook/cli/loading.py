@@ -45,7 +45,8 @@ def run(sources: tuple[str, ...]) -> None:
     """Fetch, stage and load whatever is new, and bring the marts up to date.
 
     Given names, it runs those sources or marts, and the marts that read them.
-    Exits with 0; or 1 while a delivery or a mart's day is held or failed; or 2 for a mistake in config or usage.
+    Exits with 0; or 1 while a delivery is held, failed or doubted, a mart's day has failed, or an erasure is
+    unfinished; or 2 for a mistake in config or usage.
     """
     service = _service()
     summary, project = service.run(sources), service.project
@@ -60,7 +61,7 @@ def run(sources: tuple[str, ...]) -> None:
 @sqn_option
 @note_option
 def accept(source: str, file: str, sqn: int | None, note: str | None) -> None:
-    """Load a held or retracted delivery, at once."""
+    """Load a held or retracted delivery, or keep a doubted one."""
     _present(_service().accept(source, file, sqn, note=note))
 
 

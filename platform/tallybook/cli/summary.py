@@ -1,4 +1,4 @@
-"""Prints a run's summary: a table of what happened, then what to do about each held or failed delivery."""
+"""Prints a run's summary: a table of what happened, then what to do about each delivery that needs attention."""
 
 import shlex
 import sys
@@ -31,13 +31,13 @@ def print_summary(outcomes: Sequence[Outcome]) -> None:
             complain(error, outcome.source)
     for outcome in outcomes:
         for first, *others in by_cause((entry for entry in outcome.entries if entry.needs_attention), cause_of):
-            say(f"\n{outcome.source}: {first.name} is {first.status}.", STATUS_COLOURS[first.status])
+            say(f"\n{outcome.source}: {first.name} is {first.condition}.", STATUS_COLOURS[first.condition])
             explain(first.reason or "")
             for purpose, command in remedies(outcome.source, first, outcome.entries):
                 say(f"  {purpose + ':':<20}{shlex.join(command)}")
             if others:
                 names = some((entry.name for entry in others), 3)
-                explain(f"{len(others):,} more are {first.status} for the same cause: {names}.")
+                explain(f"{len(others):,} more are {first.condition} for the same cause: {names}.")
                 say(f"  {'To list them:':<20}{shlex.join(['tallybook', 'status', outcome.source])}")
 
 

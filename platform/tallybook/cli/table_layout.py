@@ -8,7 +8,7 @@ from itertools import zip_longest
 import click
 from rich.cells import cell_len, chop_cells
 
-STATUS_COLOURS = {"loaded": "green", "held": "yellow", "failed": "red", "pending": "cyan"}
+STATUS_COLOURS = {"loaded": "green", "held": "yellow", "doubted": "yellow", "failed": "red", "pending": "cyan"}
 NOTES = ("reason", "gap", "text", "replaced_at", "unknown_columns")  # long or rare, so they may move below their row
 SHORT_TITLES = {
     "delivery_sqn": "sqn",

@@ -1,4 +1,4 @@
-"""The commands that resolve a held or failed delivery, and which deliveries share a cause."""
+"""The commands that resolve a held, failed or doubted delivery, and which deliveries share a cause."""
 
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -21,14 +21,16 @@ def remedies(source: str, entry: Entry, entries: Iterable[Entry]) -> Iterator[tu
     problem = entry.read_manifest().problem
     if entry.rejected:
         yield "To see the rejects", ["tallybook", "rejects", source, *sqn]
-    if problem and problem.rule not in CANNOT_BE_ACCEPTED:
+    if entry.is_doubted:
+        yield "To keep it loaded", ["tallybook", "accept", *target]
+    elif problem and problem.rule not in CANNOT_BE_ACCEPTED:
         yield "To load it as is", ["tallybook", "accept", *target]
     yield "To leave it out", ["tallybook", "retract", *target]
 
 
 def cause_of(entry: Entry) -> str:
     """Return a text that is equal for deliveries whose status and reason differ only in numbers."""
-    return f"{entry.status}: {NUMBER.sub('#', entry.reason or '')}"
+    return f"{entry.condition}: {NUMBER.sub('#', entry.reason or '')}"
 
 
 def by_cause(items: Iterable[T], cause: Callable[[T], Hashable]) -> list[list[T]]:

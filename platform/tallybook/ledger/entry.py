@@ -42,6 +42,8 @@ class Entry:
         if status == "loaded" and manifest.changes:
             counts |= manifest.changes.model_dump()
         reason = manifest.problem.reason if manifest.problem and status == manifest.problem.status else None
+        if status == "loaded":
+            reason = manifest.doubt
         replaced_at = None
         if successor := timeline.replacement(delivery):
             reason = f"Replaced by {successor.name} (delivery {successor.sqn})."
@@ -68,8 +70,18 @@ class Entry:
         return position_of(self.name, self.as_of)
 
     @property
+    def is_doubted(self) -> bool:
+        """Whether it is loaded, but would be held now that late files have come before it."""
+        return self.status == "loaded" and self.reason is not None
+
+    @property
+    def condition(self) -> str:
+        """The word for it in a message: its status, or "doubted"."""
+        return "doubted" if self.is_doubted else self.status
+
+    @property
     def needs_attention(self) -> bool:
-        return self.status in ("held", "failed")
+        return self.condition in ("held", "failed", "doubted")
 
     @property
     def shown(self) -> dict[str, object]:

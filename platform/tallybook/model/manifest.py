@@ -11,6 +11,7 @@ Status = Literal["pending", "loaded", "held", "failed", "replaced", "retracted",
 LEFT_OUT: tuple[Status, ...] = ("replaced", "retracted", "purged")  # neither in the history nor waiting to be
 Step = Literal["raw", "staged", "loaded", "accepted", "admitted", "pending", "held", "failed", "retracted", "purged"]
 DECISIONS = {"admitted", "pending", "held", "failed", "retracted", "purged"}  # the newest of these is in force
+REFUSED = "refused"  # the rule of a decision that takes back an admission which the warehouse never loaded
 
 
 class Record(BaseModel):
@@ -110,7 +111,7 @@ class Event(Record):
     seconds: float | None = None
     reason: str | None = None
     counts: dict[str, int] = {}
-    rule: str | None = None  # the Problem's, if the delivery is pending, held or failed
+    rule: str | None = None  # the Problem's, if the delivery is pending, held or failed; or else REFUSED
     # Admissions are numbered throughout a source. Of deliveries that compete for one place in time, the one that was
     # admitted last has it. So this one event both admits a correction and replaces its forerunner.
     admission: int | None = None
@@ -178,6 +179,7 @@ class Manifest(Record):
     unsearchable: str | None = None  # why that search failed, so that the file may hold erased rows
     staged: dict[str, Staged] = {}  # by the config's fingerprint
     changes: Changes | None = None  # a copy of what the warehouse has committed
+    doubt: str | None = None  # why a loaded snapshot would be held, now that late files are loaded before it
     events: list[Event] = []
 
     _upgraded = model_validator(mode="before")(with_decisions_as_events)
@@ -209,9 +211,10 @@ class Manifest(Record):
         return (decision := self.decision) is not None and decision.step in ("retracted", "purged")
 
     @property
-    def is_abandoned(self) -> bool:
-        """Whether the delivery was retracted because the warehouse refused it. Its rows were then never known."""
-        return (decision := self.decision) is not None and (decision.step, decision.rule) == ("retracted", "refused")
+    def awaits_load(self) -> bool:
+        """Whether the delivery is admitted, and no warehouse is known to have loaded it since."""
+        steps = (event.step for event in reversed(self.events) if event.step in DECISIONS or event.step == "loaded")
+        return next(steps, None) == "admitted"
 
     @property
     def is_purged(self) -> bool:

@@ -1,4 +1,4 @@
-"""Shows the deliveries that are held or failed, with the jobs that resolve them."""
+"""Shows the deliveries that are held, failed or doubted, with the jobs that resolve them."""
 
 import json
 from collections.abc import Collection
@@ -31,7 +31,7 @@ def _quoted(text: str) -> str:
 
 
 def explanation(source: str, entry: Entry) -> str:
-    return f"`{entry.name}` is {entry.status}. {entry.reason or ''}{job_advice(source, entry)}"
+    return f"`{entry.name}` is {entry.condition}. {entry.reason or ''}{job_advice(source, entry)}"
 
 
 def nothing_held(source: str, entries: Collection[Entry]) -> dg.AssetCheckEvaluation:
@@ -45,5 +45,5 @@ def nothing_held(source: str, entries: Collection[Entry]) -> dg.AssetCheckEvalua
         NOTHING_HELD,
         passed=not held,
         metadata={"held": len(held)},
-        description="\n\n".join(paragraphs) or "No delivery is held or failed.",
+        description="\n\n".join(paragraphs) or "No delivery is held, failed or doubted.",
     )

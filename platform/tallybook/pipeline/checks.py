@@ -12,6 +12,7 @@ from tallybook.config.rules import QualityRule, by_check
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.errors import StoreError, plural, some
+from tallybook.history.doubts import live_before_snapshots
 from tallybook.history.holds.candidate import loses_too_many
 from tallybook.history.holds.rows import too_many_rejects
 from tallybook.lake.layout import Part
@@ -110,10 +111,9 @@ class Inspector:
         """The snapshot deletes no more of its scope than `limits.deletes` allows, and nothing if it looks damaged."""
         if held := self._hold(delivery, "deletes"):
             return held
-        changes, staged = self._changes(delivery), self._staged(delivery)
-        deleted, live = changes.deleted, self._live_before.get(delivery.sqn, 0)
-        if self._source.scope and staged:  # each live key of its scope was deleted, updated, repeated or protected
-            live = deleted + changes.updated + changes.unchanged + staged.protected_keys
+        if (entry := self._log.entry(delivery)).is_doubted:
+            return Verdict("warn", f"{entry.name} is doubted. {entry.reason}")
+        deleted, live = self._changes(delivery).deleted, self._live_before.get(delivery, 0)
         if loses_too_many(self._source, deleted, live):
             excess = f"It deletes {deleted:,} of {live:,} keys, over the limit of {self._source.limits.deletes:g}%."
             return self._tolerated(delivery, excess, {"deleted": deleted})
@@ -198,12 +198,8 @@ class Inspector:
         return find_gaps(self._source, self._log.timeline)
 
     @cached_property
-    def _live_before(self) -> dict[int, int]:
-        before, live = {}, 0
-        for delivery in self._log.timeline.admitted():
-            before[delivery.sqn] = live
-            live += self._history[delivery.sqn, "I"] - self._history[delivery.sqn, "D"]
-        return before
+    def _live_before(self) -> dict[Delivery, int]:
+        return dict(live_before_snapshots(self._source, self._log.timeline))
 
 
 def reject_causes(staged: Staged) -> str:

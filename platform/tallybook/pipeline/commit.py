@@ -17,7 +17,7 @@ from tallybook.history.comparison import StagedTables
 from tallybook.history.forecast import Forecast
 from tallybook.history.judge import Decision, Judge, Refusal
 from tallybook.history.replay import Replayer
-from tallybook.model.manifest import Signature
+from tallybook.model.manifest import REFUSED, Problem, Signature
 from tallybook.model.timeline import Delivery, in_order
 from tallybook.pipeline.delivery_log import DeliveryLog
 from tallybook.project import Stores
@@ -86,8 +86,23 @@ class Committer:
                 started = time.monotonic()
                 self._commit(replayer.whole_history(timeline, progress), started)
         else:
-            replayer.play(committed, replayer.outstanding(timeline, committed), self._commit, progress)
+            try:
+                replayer.play(committed, replayer.outstanding(timeline, committed), self._commit, progress)
+            except RevisionRefusedError:
+                self._unadmit_after_refused()
+                raise
         self._record(timeline.by_sqn)
+
+    def _unadmit_after_refused(self) -> None:
+        """Send back to be judged the deliveries that were admitted in a batch after the one that the warehouse refuses.
+
+        They were compared with a history that has that one, and it may now be retracted.
+        """
+        unloaded = [d for d in self._log.timeline.admitted() if d.manifest.awaits_load and d.sqn not in self._loaded]
+        if unloaded and not self._log.refusal:
+            reason = f"It waits for {unloaded[0].name}, which the warehouse has refused."
+            for delivery in reversed(unloaded[1:]):  # a crash then leaves none admitted without those before it
+                self._log.refuse(delivery, Problem(status="pending", rule=REFUSED, reason=reason))
 
     def _commit(self, revision: Revision, started: float) -> None:
         try:

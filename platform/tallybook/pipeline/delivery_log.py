@@ -14,7 +14,7 @@ from tallybook.lake.raw_files import altered
 from tallybook.lake.staged import StagedTable
 from tallybook.lake.store import Store, write_conflict
 from tallybook.ledger.entry import Entry
-from tallybook.model.manifest import Event, Manifest, Problem, Signature, Staged
+from tallybook.model.manifest import REFUSED, Event, Manifest, Problem, Signature, Staged
 from tallybook.model.timeline import Delivery, Timeline
 from tallybook.warehouse.revision import Loaded
 
@@ -147,9 +147,23 @@ class DeliveryLog:
             delivery.manifest.add_event(problem.status, rule=problem.rule, reason=problem.reason)
             self.save(delivery.manifest)
 
+    def record_doubts(self, doubts: Mapping[Delivery, str]) -> None:
+        """Record why these loaded snapshots are doubted, and that no other is."""
+        changed = [d for d in self.timeline.by_sqn.values() if d.manifest.doubt != doubts.get(d)]
+        for delivery in changed:
+            delivery.manifest.doubt = doubts.get(delivery)
+        if changed:
+            self.save_many([delivery.manifest for delivery in changed])
+
+    def accept_loaded(self, delivery: Delivery, signature: Signature) -> None:
+        """Record that a person has overruled the doubt about a loaded delivery. The history stays as it is."""
+        delivery.manifest.add_event("accepted", signature=signature)
+        delivery.manifest.doubt = None
+        self.save(delivery.manifest)
+
     def retract(self, delivery: Delivery, signature: Signature | None = None, *, is_refused: bool = False) -> None:
         """Record a retraction. `is_refused` says that the delivery is admitted, but no warehouse has taken it."""
-        delivery.manifest.add_event("retracted", signature=signature, rule="refused" if is_refused else None)
+        delivery.manifest.add_event("retracted", signature=signature, rule=REFUSED if is_refused else None)
         self.save(delivery.manifest)
 
     def purge(self, delivery: Delivery) -> None:

@@ -11,7 +11,7 @@ from tallybook.lake import moves
 from tallybook.lake.based import BASE
 from tallybook.lake.layout import SourceLake
 from tallybook.lake.store import Store
-from tallybook.model.manifest import DECISIONS, Event, Inherited, Manifest
+from tallybook.model.manifest import DECISIONS, REFUSED, Event, Inherited, Manifest
 from tallybook.pipeline.delivery_log import DeliveryLog
 from tallybook.pipeline.eraser import hashed_types, require_erased_columns
 from tallybook.pipeline.purge import purge_delivery
@@ -121,7 +121,9 @@ class _Follower:
         completed = self._ours.get(theirs.completes or 0)
         events = [theirs.events[0], theirs.decision] if theirs.is_purged else theirs.events[:1]
         own = {"sqn": len(self._log.timeline.by_sqn) + 1, "completes": completed and completed.sqn}
-        ours = theirs.model_copy(update=own | {"staged": {}, "changes": None, "inherited": None, "events": events})
+        ours = theirs.model_copy(
+            update=own | {"staged": {}, "changes": None, "doubt": None, "inherited": None, "events": events}
+        )
         self._point_at(ours, theirs, is_staged=True)
         return ours
 
@@ -148,7 +150,10 @@ class _Follower:
             latest = at if at >= latest else datetime.now(UTC)
             replaces = [self._ours[other].sqn for other in event.replaces if other in self._ours]
             admission = timeline.next_admission() if event.step == "admitted" else None
-            ours.events.append(event.model_copy(update={"at": latest, "admission": admission, "replaces": replaces}))
+            copy = event.model_copy(update={"at": latest, "admission": admission, "replaces": replaces})
+            if copy.rule == REFUSED and not ours.awaits_load:  # this warehouse has loaded what the base's refused
+                copy.rule = None
+            ours.events.append(copy)
             ours.inherited.events = index + 1
             self._log.save(ours)
 
@@ -161,7 +166,7 @@ class _Follower:
             is_overruled = _signed(ours.events) > _signed(events[:followed])  # a person has decided here
             at = events[0].at
             for index, event in enumerate([] if is_overruled or ours.is_purged else events[followed:], followed):
-                if event.step in FOLLOWED:
+                if event.step in FOLLOWED or event.rule == REFUSED:
                     at = max(at, event.at)  # the clocks of two workers may differ
                     found.append((at, sqn, index, event))
         return found

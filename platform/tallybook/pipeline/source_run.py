@@ -19,6 +19,7 @@ from tallybook.errors import (
     UsageError,
     plain_system_errors,
 )
+from tallybook.history.doubts import doubts
 from tallybook.history.judge import Refusal
 from tallybook.lake import layout, moves
 from tallybook.model.batches import MAX_DELIVERIES, first_batch
@@ -92,8 +93,13 @@ class SourceRun:
             raise
         self.publisher.ledger.describe(self.log.source)
         discard_other_stagings(self.log, self.planner.stager)
-        self.publisher.publish()
+        self.review_doubts()
         return is_remade
+
+    def review_doubts(self) -> None:
+        """Judge again the snapshots that late files have come before. Call it once all that can be loaded is."""
+        self.log.record_doubts(doubts(self.log.source, self.log.timeline))
+        self.publisher.publish()
 
     def _restore(self) -> None:
         """Follow the decisions and the config of the project that writes the source, and make none."""

@@ -173,7 +173,7 @@ class DeliveryReview:
     def actions(self) -> list[Action]:
         status = self.entry.status
         possible: dict[Action, bool] = {
-            "accept": status != "loaded" and not self.file.unreadable,
+            "accept": self.entry.condition != "loaded" and not self.file.unreadable,
             "retract": status not in ("retracted", "purged"),
         }
         return [action for action, is_possible in possible.items() if is_possible]

@@ -16,6 +16,7 @@ from tallybook.errors import (
     some,
     suggest,
 )
+from tallybook.history.doubts import doubts
 from tallybook.ledger.entry import Entry
 from tallybook.ledger.series import Series
 from tallybook.model.manifest import Signature
@@ -75,7 +76,7 @@ def accept(
     signature: Signature | None = None,
     seen: str | None = None,
 ) -> Outcome:
-    """Load a delivery although it is held, or was retracted or replaced. `seen` is a `decisions.state_of`."""
+    """Load a held, retracted or replaced delivery, or settle a doubted one. `seen` is a `decisions.state_of`."""
     with acting(project, source, progress) as (source_run, outcome):
         sqn = (found := find_delivery(source_run.log.timeline, file, sqn)).sqn
         require_state(seen, source, source_run.log.timeline, found)
@@ -84,7 +85,9 @@ def accept(
         source_run.adopt_config()
         committer, timeline = source_run.catch_up(), source_run.log.timeline
         delivery = timeline.by_sqn[sqn]
-        if timeline.status(delivery) == "loaded":
+        if delivery in doubts(source_run.log.source, timeline):
+            source_run.log.accept_loaded(delivery, signature or sign())
+        elif timeline.status(delivery) == "loaded":
             outcome.notes.append(f"{delivery.name} is loaded already.")
         elif refusal := source_run.decide_and_commit(delivery, committer, accepted=signature or sign()):
             raise TallybookError(f"{delivery.name} cannot be accepted. {refusal.problem.reason}")
@@ -113,7 +116,7 @@ def retract(
             try:
                 source_run.catch_up()  # this fails if the warehouse is unavailable, before anything is decided
             except RevisionRefusedError:
-                if not delivery.manifest.admission or delivery.manifest.has_been("loaded"):
+                if not delivery.manifest.awaits_load:
                     raise  # this is not the file that the warehouse refuses
                 is_refused = True
             source_run.log.retract(delivery, signature or sign(), is_refused=is_refused)

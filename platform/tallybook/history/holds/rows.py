@@ -63,9 +63,13 @@ def keys_lacking(candidate: Candidate, corrected: Delivery) -> int:
 
 
 def suspect_deletes(candidate: Candidate, comparison: Comparison) -> Problem | None:
-    source, staged = candidate.source, candidate.staged
-    deleted, live = comparison.changes.deleted, comparison.live_before
-    if not deleted or live is None:
+    live = comparison.live_before
+    return None if live is None else judge_deletes(candidate.source, candidate.staged, comparison.changes.deleted, live)
+
+
+def judge_deletes(source: Source, staged: Staged, deleted: int, live: int) -> Problem | None:
+    """Hold a snapshot that deletes too many of the `live` keys in its scope, or any while it looks damaged."""
+    if not deleted:
         return None
     if not staged.rows:
         sign = "It is empty"

@@ -88,15 +88,15 @@ def _read(name: str, source: Source | None, entries: list[Entry], row: dict[str,
 
 
 def _stuck(name: str, entries: list[Entry]) -> Iterator[Concern]:
-    for status in "failed", "held":
-        groups = by_cause((entry for entry in entries if entry.status == status), cause_of)
+    for condition, state in ("failed", "not loaded"), ("held", "not loaded"), ("doubted", "loaded, but doubted"):
+        groups = by_cause((entry for entry in entries if entry.condition == condition), cause_of)
         for first, *others in groups[:MOST_STUCK]:
             title = f"{first.name} and {len(others):,} more like it are" if others else f"{first.name} is"
             commands = list(remedies(name, first, entries))
-            yield Concern(status, name, f"{title} not loaded", first.reason or "", commands, first.delivery_sqn)
+            yield Concern(condition, name, f"{title} {state}", first.reason or "", commands, first.delivery_sqn)
         if rest := sum(map(len, groups[MOST_STUCK:])):
             remedy = "To see them", ["tallybook", "status", name]
-            yield Concern(status, name, f"{plural(rest, 'more file')} not loaded", "", [remedy])
+            yield Concern(condition, name, f"{plural(rest, 'more file')} {state}", "", [remedy])
 
 
 def _unknown_columns(source: Source, loaded: list[Entry], fingerprint: str) -> Iterator[Concern]:
