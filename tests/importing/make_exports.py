@@ -1,4 +1,7 @@
-"""Makes the files in exports/ by feeding one small series to dbt and to dlt.
+"""Makes the files in exports/ by feeding small series to dbt and to dlt.
+
+series.json has each day's city by id. returning.json has rows that are deleted and come back, each with its city and
+the day of January on which it was last updated.
 
 Run it with a Python that has the packages of benchmarks/peers/requirements-dbt.txt and requirements-dlt.txt.
 """
@@ -13,38 +16,58 @@ import duckdb
 
 EXPORTS = Path(__file__).resolve().parent / "exports"
 SERIES = json.loads((EXPORTS / "series.json").read_text())
-SNAPSHOTS = {
+RETURNING = json.loads((EXPORTS / "returning.json").read_text())
+BY_TIMESTAMP = {f"returning_{mode}": f"hard_deletes='{mode}'" for mode in ("invalidate", "new_record")}
+BY_CHECK = {
     "dbt_invalidate": "hard_deletes='invalidate'",
     "dbt_new_record": "hard_deletes='new_record'",
     "dbt_high_date": "hard_deletes='invalidate', dbt_valid_to_current=\"timestamp '9999-12-31'\"",
 }
 
 
-def run_dbt() -> None:
+def run_dbt(strategy: str, snapshots: dict[str, str], files: dict[str, str]) -> None:
+    """Take the snapshots on each day, from that day's CSV text, and export them."""
     from dbt.cli.main import dbtRunner
 
     output = {"type": "duckdb", "path": "peers.duckdb", "config_options": {"autoinstall_known_extensions": False}}
     Path("profiles.yml").write_text(json.dumps({"peer": {"target": "t", "outputs": {"t": output}}}))
     project = {"name": "peer", "profile": "peer", "flags": {"send_anonymous_usage_stats": False}}
     Path("dbt_project.yml").write_text(json.dumps(project))
-    Path("macros").mkdir()
+    Path("macros").mkdir(exist_ok=True)
     Path("macros/clock.sql").write_text(
         "{% macro duckdb__snapshot_get_time() %} timestamp '{{ env_var(\"DAY\") }}' {% endmacro %}"
     )
-    Path("snapshots").mkdir()
-    for name, options in SNAPSHOTS.items():
+    Path("snapshots").mkdir(exist_ok=True)
+    for name, options in snapshots.items():
         Path(f"snapshots/{name}.sql").write_text(
-            f"{{% snapshot {name} %}} {{{{ config(unique_key='id', strategy='check', check_cols='all', {options}) }}}}"
+            f"{{% snapshot {name} %}} {{{{ config(unique_key='id', {strategy}, {options}) }}}}"
             " SELECT * FROM 'day.csv' {% endsnapshot %}"
         )
-    for day, rows in SERIES.items():
+    for day, text in files.items():
         os.environ["DAY"] = day
-        Path("day.csv").write_text("id,city\n" + "".join(f"{key},{city or ''}\n" for key, city in rows.items()))
-        if not dbtRunner().invoke(["snapshot", "--profiles-dir", ".", "--quiet"]).success:
+        Path("day.csv").write_text(text)
+        if not dbtRunner().invoke(["snapshot", "--profiles-dir", ".", "--quiet", "--select", *snapshots]).success:
             raise RuntimeError("dbt snapshot failed")
     with duckdb.connect("peers.duckdb", config=output["config_options"]) as db:
-        for name in SNAPSHOTS:
+        for name in snapshots:
             db.execute(f"COPY (FROM {name} ORDER BY id, dbt_valid_from) TO '{EXPORTS / name}.csv'")
+
+
+def run_dbt_by_check() -> None:
+    files = {
+        day: "id,city\n" + "".join(f"{key},{city or ''}\n" for key, city in rows.items())
+        for day, rows in SERIES.items()
+    }
+    run_dbt("strategy='check', check_cols='all'", BY_CHECK, files)
+
+
+def run_dbt_by_timestamp() -> None:
+    files = {
+        day: "id,city,updated\n"
+        + "".join(f"{key},{city},2024-01-{at:02} 00:00:00\n" for key, (city, at) in rows.items())
+        for day, rows in RETURNING.items()
+    }
+    run_dbt("strategy='timestamp', updated_at='updated'", BY_TIMESTAMP, files)
 
 
 def run_dlt() -> None:
@@ -64,5 +87,6 @@ def run_dlt() -> None:
 if __name__ == "__main__":
     with TemporaryDirectory() as folder:
         os.chdir(folder)
-        run_dbt()
+        run_dbt_by_check()
+        run_dbt_by_timestamp()
         run_dlt()

@@ -44,6 +44,37 @@ def test_every_date_has_the_rows_that_the_tool_was_given(embedded, export):
     assert {day: shown(project, day) for day in SERIES} == SERIES
 
 
+@pytest.mark.parametrize("mode", ["invalidate", "new_record"])
+def test_a_row_that_dbt_saw_come_back_follows_its_deleted_version(embedded, mode):
+    project = open_project(embedded)
+    assert project.import_table("t", EXPORTS / f"returning_{mode}.csv").errors == []
+    changes = {}
+    for day, change, key, city in embedded.history():
+        changes.setdefault(key, []).append((int(day[-2:]), change, city))
+    assert changes == {
+        1: [(1, "I", "Oslo")],  # it came back twice, as it was
+        2: [(1, "I", "Rome"), (4, "U", "Riga")],  # with another value, and the same updated_at
+        3: [(1, "I", "Bern"), (3, "U", "Pisa"), (6, "U", "Bern")],  # as its older version
+        4: [(1, "I", "Kyiv"), (7, "U", "Lviv"), (10, "D", None)],  # and was then updated and deleted
+        5: [(1, "I", "Lima"), (4, "D", None), (5, "I", "Lima")],  # with an updated_at after the delete
+        9: [(1, "I", "Graz")],
+    }
+    assert_verified(embedded)
+
+
+@pytest.mark.parametrize("start", ["2024-01-01", "2024-01-03"])
+def test_a_row_that_came_back_as_a_new_version_needs_dbts_marker(embedded, start):
+    project, export = open_project(embedded), embedded.root / "dbt.csv"
+    rows = "id,city,dbt_scd_id,dbt_valid_from,dbt_valid_to,dbt_is_deleted\n"
+    rows += f"1,Oslo,a,2024-01-02,2024-01-04,False\n1,Riga,b,{start},,False\n"
+    export.write_text(rows)
+    with pytest.raises(UsageError, match="Rows 2 and 3 are versions of one key that overlap"):
+        project.import_table("t", export)
+    export.write_text(f"{rows}1,Oslo,c,2024-01-04,{start},True\n")
+    assert project.import_table("t", export).errors == []
+    assert embedded.history() == [("2024-01-02", "I", 1, "Oslo"), ("2024-01-04", "U", 1, "Riga")]
+
+
 @pytest.mark.parametrize("is_late", [False, True])
 @pytest.mark.parametrize(
     ("entries", "after"),
@@ -108,6 +139,8 @@ def test_a_second_import_replaces_the_first_once_accepted(embedded, monkeypatch)
     [
         ("1,a,2024-01-01,2024-01-03\n1,b,2024-01-02,\n", "Rows 2 and 3 are versions of one key that overlap"),
         ("1,a,2024-01-01,\n1,b,2024-01-02,\n", "overlap"),
+        ("1,a,2024-01-01,2024-01-03\n1,b,2024-01-01,\n", "overlap"),
+        ("1,a,2024-01-01,2024-01-03\n1,b,2024-01-01,2024-01-03\n", "overlap"),
         ("1,a,2024-01-02,2024-01-01\n", "Row 2 ends before it starts"),
         ("1,a,2024-01-01,soon\n", "valid_to .* line 2"),
         (",a,2024-01-01,\n", "id is empty"),

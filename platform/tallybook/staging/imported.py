@@ -72,6 +72,7 @@ def as_exported(source: Source, imported: Imported) -> Source:
         "_tb_start": {**time, "from": imported.from_header, "required": True},
         "_tb_end": {**time, "from": imported.to_header},
         "_tb_is_marker": {"type": "boolean", "from": "dbt_is_deleted", "optional": True},
+        "_tb_version_id": {"type": "text", "from": "dbt_scd_id", "optional": True},
     }
     columns |= {name: Column.model_validate(entries) for name, entries in added.items()}
     unset = dict.fromkeys(["scope", "valid_from", "change_column", "winner", "wrangle", "delivery"])
@@ -85,20 +86,18 @@ def _split(engine: Engine, source: Source, typed: str, imported: Imported, stage
     """Write the two parts, and put their counts and the time of the last change into the summary."""
     columns, now = sql.names(source.columns), sql.literal(imported.at)
     distinct = engine.table(f"""
-        SELECT {columns}, delivery_sqn, min(_tb_row) AS _tb_row, _tb_start,
+        SELECT {columns}, delivery_sqn, min(_tb_row) AS _tb_row, min(_tb_version_id) AS _tb_version_id, _tb_start,
                CASE WHEN _tb_end <= {now} THEN _tb_end END AS _tb_end, coalesce(_tb_is_marker, FALSE) AS _tb_is_marker
         FROM {typed} GROUP BY ALL
     """)
-    # dbt's marker of a delete only fills the gap after a version. A version that ends as it starts was never live.
-    lasting = f"(FROM {distinct} WHERE NOT _tb_is_marker AND _tb_end IS DISTINCT FROM _tb_start)"
-    values = f"row({sql.names(source.tracked)})" if source.tracked else "0"
+    sequence = _in_sequence(engine, source, distinct, now)
+    values = _tracked_values(source)
     versions = engine.table(f"""
-        SELECT *, lead(_tb_start) OVER own AS _tb_next_start, lead(_tb_row) OVER own AS _tb_next_row,
+        SELECT *, lead(_tb_start) OVER own AS _tb_next_start,
                CASE WHEN _tb_start IS DISTINCT FROM lag(_tb_end) OVER own THEN 'I'
                     WHEN {values} IS DISTINCT FROM lag({values}) OVER own THEN 'U' END AS change_indicator
-        FROM {lasting} WINDOW own AS (PARTITION BY {sql.names(source.key)} ORDER BY _tb_start, _tb_row)
+        FROM {sequence} WINDOW own AS (PARTITION BY {sql.names(source.key)} ORDER BY _tb_start)
     """)
-    _require_in_sequence(engine, versions, now)
     [(last_change,)] = engine.rows(f"SELECT epoch_us(max(greatest(_tb_start, _tb_end))) FROM {versions}")
     if last_change is None:
         raise UnreadableError("It has no versions.")
@@ -119,16 +118,44 @@ def _split(engine: Engine, source: Source, typed: str, imported: Imported, stage
     return {"rows": rows, "history": history}
 
 
-def _require_in_sequence(engine: Engine, versions: str, now: str) -> None:
-    """Raise unless each key's versions follow one another, and all have begun."""
+def _tracked_values(source: Source) -> str:
+    return f"row({sql.names(source.tracked)})" if source.tracked else "0"
+
+
+def _in_sequence(engine: Engine, source: Source, rows: str, now: str) -> str:
+    """Return a FROM item of the versions that were ever live, of which no two of one key overlap. Raise if two must.
+
+    dbt starts a version at the row's `updated_at`, but ends a deleted one at the time of its own run. A row that comes
+    back with an old `updated_at` therefore overlaps the key's earlier versions. dbt does not record when the row came
+    back, only that it was after the delete, so such a version is taken to start where the one before it ends.
+    """
+    key, values = sql.names(source.key), _tracked_values(source)
+    # dbt's marker of a delete only fills the gap after a version. A version that ends as it starts was never live.
+    versions = engine.table(f"""
+        SELECT *, lag(_tb_row) OVER own AS _tb_prior_row,
+               lag(coalesce(_tb_end, 'infinity')) OVER own AS _tb_prior_end,
+               _tb_start >= lag(_tb_start) OVER own AND {values} IS NOT DISTINCT FROM lag({values}) OVER own
+                   AS _tb_agrees,
+               _tb_version_id IS NOT NULL AND row_number() OVER same_version > 1 AS _tb_was_seen
+        FROM {rows} WHERE NOT _tb_is_marker AND _tb_end IS DISTINCT FROM _tb_start
+        WINDOW own AS (PARTITION BY {key} ORDER BY _tb_end NULLS LAST, _tb_start, _tb_row),
+               same_version AS (PARTITION BY {key}, _tb_version_id, _tb_start ORDER BY _tb_end NULLS LAST)
+    """)
+    ends_a_marker = f"""EXISTS (
+        FROM {rows} AS m WHERE m._tb_is_marker AND {sql.equal(source.key, "m", "v")}
+        AND m._tb_start = v._tb_prior_end AND m._tb_end = v._tb_start
+    )"""
+    # Without one of these three proofs, the two versions could as well be different things that share a key.
+    came_back = f"_tb_prior_end < coalesce(_tb_end, 'infinity') AND (_tb_agrees OR _tb_was_seen OR {ends_a_marker})"
+    overlaps = f"_tb_start < _tb_prior_end AND NOT ({came_back})"
     faults = {
-        "Row {} ends before it starts": "_tb_end < _tb_start",
-        "Row {} starts in the future": f"_tb_start > {now}",
-        "Rows {} and {} are versions of one key that overlap": "_tb_next_start < coalesce(_tb_end, 'infinity')",
+        "Row {row} ends before it starts": "_tb_end < _tb_start",
+        "Row {row} starts in the future": f"_tb_start > {now}",
+        "Rows {prior} and {row} are versions of one key that overlap": overlaps,
     }
     for wording, condition in faults.items():
-        found = f"SELECT _tb_row, _tb_next_row, count(*) OVER () FROM {versions} WHERE {condition} ORDER BY 1 LIMIT 1"
-        for row, next_row, count in engine.rows(found):
-            raise UnreadableError(
-                f"{wording.format(row, next_row)} ({count:,} in all). Mend the table, or check the config's `key`."
-            )
+        found = f"SELECT _tb_row, _tb_prior_row, count(*) OVER () FROM {versions} AS v WHERE {condition} ORDER BY 1"
+        for row, prior, count in engine.rows(f"{found} LIMIT 1"):
+            fault = wording.format(row=row, prior=prior)
+            raise UnreadableError(f"{fault} ({count:,} in all). Mend the table, or check the config's `key`.")
+    return f"(SELECT * REPLACE (greatest(_tb_start, _tb_prior_end) AS _tb_start) FROM {versions})"
