@@ -1,8 +1,10 @@
 """Holds for deliveries whose place in time is in doubt."""
 
+import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
+import yaml
 
 from support.site import ids
 from tallybook.history.holds import dates
@@ -13,21 +15,40 @@ def days_ahead(days):
 
 
 @pytest.mark.parametrize(
-    ("older", "newer", "format"),
-    [
-        ("roll_2022.csv", "roll_2023.csv", "%Y"),
-        ("stock_240101.csv", "stock_240301.csv", "%y%m%d"),
-        ("t_1704067200.csv", "t_1709251200.csv", "%s"),
-    ],
+    ("older", "newer"),
+    [("roll_2022.csv", "roll_2023.csv"), ("s_Jan24.csv", "s_FEBRUARY24.csv"), ("s_310124.csv", "s_010224.csv")],
 )
-def test_digits_that_contradict_modification_times_are_a_date_to_be_read(embedded, older, newer, format):
+def test_a_name_that_contradicts_modification_times_is_held_until_the_advice_is_followed(embedded, older, newer):
     embedded.put(newer, "id,v\n1,new\n", modified="2024-03-01T00:00:00Z")
     embedded.put(older, "id,v\n1,old\n", modified="2024-03-02T00:00:00Z")
-    assert "as_of" in embedded.run(code=1)
-    assert (embedded.status(older), embedded.show()) == ("held", [(1, "new")])
-    embedded.config(as_of={"format": format})
+    embedded.run(code=1)
+    status, reason = embedded.status(older, "status", "reason")
+    assert (status, embedded.show()) == ("held", [(1, "new")])
+    [entry] = re.findall("as_of: {.*?}", reason)
+    embedded.config(**yaml.safe_load(entry))
     embedded.run()
     assert [row[-1] for row in embedded.history()] == ["old", "new"]
+
+
+@pytest.mark.parametrize("is_one_by_one", [False, True])
+def test_months_that_are_copied_in_alphabetical_order_get_the_same_holds_in_a_batch(embedded, is_one_by_one):
+    months = {"Apr": "loaded", "Aug": "loaded", "Feb": "held", "Nov": "loaded", "Oct": "held"}
+    for second, month in enumerate(months):
+        embedded.put(f"s_{month}24.csv", ids(1, 2), modified=f"2025-01-01T00:00:0{second}Z")
+        if is_one_by_one or month == "Oct":
+            embedded.run(code=int(second >= 2))
+    assert {row["name"][2:5]: row["status"] for row in embedded.read("status", "t")} == months
+
+
+def test_only_loaded_names_of_the_same_scope_contradict_a_name(embedded):
+    region = {"type": "text", "from_name": "^([a-z]+)_"}
+    embedded.config(key=["id", "region"], scope=["region"], columns={"id": "integer", "v": "text", "region": region})
+    for second, name in enumerate(["north_Feb24.csv", "south_Jan24.csv", "north_Jan24.csv"]):
+        embedded.put(name, ids(1, 1), modified=f"2024-03-01T00:00:0{second}Z")
+    embedded.run(code=1)
+    assert (embedded.status("south_Jan24.csv"), embedded.status("north_Jan24.csv")) == ("loaded", "held")
+    embedded.cli("retract", "t", "north_Feb24.csv")
+    assert embedded.status("north_Jan24.csv") == "loaded"
 
 
 @pytest.mark.parametrize(

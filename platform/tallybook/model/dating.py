@@ -9,6 +9,7 @@ from tallybook.errors import UnreadableError
 
 YEAR = r"(?:19|20)\d\d"
 MONTH, DAY = r"(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 ZONE = r"Z(?![a-z])|[+-](?:0\d|1[0-4]):?(?:00|30|45)(?!\d)|\+(?:0\d|1[0-4])(?!\d)"
 ANOTHER_DATE = rf"(?:{YEAR}[-_.]\d\d?[-_.]\d|\d\d[-_.]\d\d[-_.]{YEAR}(?!\d))"  # _2024-01-31 is not 20:24:01
 YEAR_FIRST = re.compile(
@@ -103,18 +104,24 @@ def _read(match: re.Match[str]) -> _Found:
 
 
 def _by_format(name: str, format: str) -> list[_Found]:
-    moments = [_parse(match.groupdict()) for match in format_pattern(format).finditer(name)]
+    moments = [moment_of(match.groupdict()) for match in format_pattern(format).finditer(name)]
     if not moments:
         raise UnreadableError(f"The name holds no date like {format}, which as_of asks for.")
     return [_Found(moment, moment.timetuple()[:6]) for moment in moments]
 
 
-def _parse(parts: dict[str, str]) -> datetime:
-    """Return the UTC moment for the text that each directive matched. strptime knows neither %s nor %q."""
+def moment_of(fields: dict[str, str]) -> datetime:
+    """Return the UTC moment for the text that each directive matched.
+
+    strptime knows neither %s nor %q, and takes a month's name only in one length and in the locale's language.
+    """
+    parts = dict(fields)
     if epoch := parts.get("s"):
         return datetime.fromtimestamp(int(epoch) / (1000 if len(epoch) > 10 else 1), UTC)
     if quarter := parts.pop("q", None):
         parts.setdefault("m", str(int(quarter) * 3 - 2))
+    for month in filter(None, [parts.pop("b", None), parts.pop("B", None)]):
+        parts["m"] = str(MONTHS.index(month[:3].lower()) + 1)
     moment = datetime.strptime(" ".join(parts.values()), " ".join(f"%{directive}" for directive in parts))  # noqa: DTZ007
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 

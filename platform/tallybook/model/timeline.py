@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
+from functools import cached_property
 from itertools import pairwise
 from operator import attrgetter
 from typing import Protocol, TypeVar
@@ -17,6 +18,7 @@ from tallybook.errors import UnreadableError
 from tallybook.model.dating import date_in, digits_after_date, sort_name
 from tallybook.model.kinds import Kind, kind_of, kinds_of
 from tallybook.model.manifest import Manifest, Status
+from tallybook.model.name_order import Named, NameOrder
 from tallybook.model.scope import name_values, named_scope, scope_is_in_rows
 
 NEVER = datetime.max.replace(tzinfo=UTC)
@@ -94,6 +96,10 @@ class Delivery:
         if self.kind.is_snapshot and self.as_of and not self.error and not scope_is_in_rows(source):
             self.slot = as_of, f"\0{self.named_scope}"
 
+    @cached_property
+    def named(self) -> Named:
+        return Named(self.name, self.position, is_dated=bool(self.dating.stated))
+
     def covers(self, other: "Delivery") -> bool:
         """Whether this snapshot is known to cover every row that another delivery may speak of."""
         if self.is_import:
@@ -145,6 +151,7 @@ class Timeline:
         self._by_digits: dict[tuple[date, bool] | None, list[Delivery]] = defaultdict(list)
         self._stuck: set[Delivery] = set()
         self._occupants: list[Delivery] | None = None  # in order; None if they have to be found again
+        self._name_orders: dict[str, NameOrder] = {}  # of the occupants, by named scope; each is made when asked for
         self._last_admission = 0
         self.outline = 0  # rises with every change, except one that only decides about a delta
         for manifest in sorted(manifests, key=attrgetter("sqn")):
@@ -191,7 +198,12 @@ class Timeline:
         elif self._occupants is not None:  # no other delivery's status depends on this one
             place = bisect_left(self._occupants, ORDER(delivery), key=ORDER)
             was_listed = delivery in self._occupants[place : place + 1]
-            self._occupants[place : place + was_listed] = [delivery] if self.occupant(delivery.slot) else []
+            is_listed = self.occupant(delivery.slot) is not None
+            self._occupants[place : place + was_listed] = [delivery] if is_listed else []
+            if was_listed and not is_listed:
+                self._name_orders.pop(delivery.named_scope, None)
+            elif is_listed and not was_listed and delivery.named_scope in self._name_orders:
+                self._name_orders[delivery.named_scope].add(delivery.named)
 
     def _link(self, delivery: Delivery) -> None:
         """Relate a delivery to those that it replaces from outside its own slot."""
@@ -229,7 +241,7 @@ class Timeline:
 
     def _in_history(self) -> list[Delivery]:
         if self._occupants is None:
-            self._occupants = in_order(filter(None, map(self.occupant, self._slots)))
+            self._occupants, self._name_orders = in_order(filter(None, map(self.occupant, self._slots))), {}
         return self._occupants
 
     def admitted_at(self, as_of: datetime) -> list[Delivery]:
@@ -248,6 +260,16 @@ class Timeline:
     def numbered_on(self, day: date, *, as_time: bool) -> list[Delivery]:
         """Return the deliveries whose names have this date and then more digits, which do or do not read as a time."""
         return self._by_digits.get((day, as_time), [])
+
+    def name_order(self, named_scope: str) -> NameOrder:
+        """Return the admitted deliveries of a scope, ranked by what their names may say of their dates."""
+        admitted = self._in_history()
+        if named_scope not in self._name_orders:
+            order = self._name_orders[named_scope] = NameOrder()
+            for delivery in admitted:
+                if delivery.named_scope == named_scope:
+                    order.add(delivery.named)
+        return self._name_orders[named_scope]
 
     def imported(self) -> Delivery | None:
         """Return the admitted import, if the source has one."""

@@ -1,5 +1,6 @@
 """Holds for a delivery whose place in time is in doubt."""
 
+import json
 from datetime import UTC, datetime, timedelta
 
 from tallybook.errors import plural, some
@@ -39,22 +40,23 @@ def partly_dated(candidate: Candidate) -> Problem | None:
 
 
 def unread_date(candidate: Candidate) -> Problem | None:
-    """Digits such as 2022, 240101 or an epoch are dates that were not read, if modification times contradict them."""
-    delivery = candidate.delivery
-    if delivery.dating.stated or candidate.source.as_of.modified:
+    """A name such as s_Jan24 or s_310124 has a date that was not read, if modification times contradict it."""
+    delivery, as_of = candidate.delivery, candidate.source.as_of
+    if delivery.dating.stated or as_of.modified or as_of.column:
         return None
-    as_of, order = delivery.position
-    for other in [o for o in candidate.loaded if (o.position[1] < order) != (o.position < (as_of, order))]:
-        is_undated = other.name != delivery.name and not other.dating.stated
-        if is_undated and (other.named_scope, other.pattern) == (delivery.named_scope, delivery.pattern):
-            by_time = other.position < delivery.position
-            return held(
-                "unread_date",
-                f"By modification time it comes {'after' if by_time else 'before'} {other.name}, and by the digits in "
-                'its name it does not. If they are a date, say how to read it, such as as_of: {format: "%y%m%d"} '
-                "(%Y is a year, %s an epoch). If they are not, set as_of: modified.",
-            )
-    return None
+    if not (found := candidate.timeline.name_order(delivery.named_scope).contradiction(delivery.named)):
+        return None
+    by_time, by_name = ("after", "before") if found.other.position < delivery.position else ("before", "after")
+    if entries := " or ".join(f"as_of: {{format: {json.dumps(format)}}}" for format in found.formats):
+        advice = f"If the names are right, say how to read them: {entries}."
+    else:
+        advice = "If the names are right, have the files delivered with a date such as 2024-01-31 in their names."
+    return held(
+        "unread_date",
+        f"By modification time it comes {by_time} {found.other.name}, but by the "
+        f"{'date' if found.is_by_date else 'number'} in its name it may come {by_name}. {advice} "
+        "If the modification times are right, set as_of: modified.",
+    )
 
 
 def running_number(candidate: Candidate) -> Problem | None:
