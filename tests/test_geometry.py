@@ -15,8 +15,10 @@ import pytest
 import shapely
 import yaml
 
+from support.expanding import unzipped
 from support.staging import Rejected, read_cells, stage
 from tallybook.errors import ConfigError
+from tallybook.formats import expansion
 
 SQUARE = "POLYGON ((0 0, 2 0, 2 2, 0 2, 0 0))"
 HOLED = "POLYGON ((0 0, 9 0, 9 9, 0 9, 0 0), (1 1, 1 2, 2.0000000000000004 2, 1 1))"
@@ -106,6 +108,16 @@ def test_a_shapefile_with_a_part_cut_off_fails(tmp_path, part):
     with zipfile.ZipFile(io.BytesIO(map_file(tmp_path, "zip", [SQUARE, HOLED]))) as whole:
         files = {name: whole.read(name)[: -9 if name.endswith(part) else None] for name in whole.namelist()}
     assert "cut off" in stage(zipped(files), "raw.zip", columns=COLUMNS).summary.problem.reason
+
+
+def test_a_shapefile_whose_index_repeats_one_large_shape_fails(tmp_path, monkeypatch):
+    monkeypatch.setattr(expansion, "ALWAYS_ALLOWED_BYTES", 1 << 20)
+    shapes = [f"LINESTRING ({', '.join(['1 1, 2 2'] * 5000)})", *["LINESTRING (1 1, 2 2)"] * 500]
+    files = unzipped(map_file(tmp_path, "zip", shapes))
+    assert stage(zipped(files), "raw.zip", columns=COLUMNS).summary.kept == 501
+    index = files["a/map.shx"]
+    content = zipped(files | {"a/map.shx": index[:100] + index[100:108] * 501})
+    assert "past the limit" in stage(content, "raw.zip", columns=COLUMNS).summary.problem.reason
 
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):

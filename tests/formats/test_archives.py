@@ -10,7 +10,7 @@ from support.site import DEFAULT_SOURCE
 from support.staging import stage
 from tallybook.config.source import Source
 from tallybook.core.engine import Engine
-from tallybook.formats import archives
+from tallybook.formats import expansion
 from tallybook.staging.whole_file import stage_file
 
 CSV = b"id,v\n1,a\n2,b\n"
@@ -82,7 +82,7 @@ def test_a_member_is_chosen_by_pattern():
 
 @pytest.mark.parametrize("pack", [gzip.compress, zstd, lambda data: zipped({"xl/workbook.xml": data})])
 def test_a_bomb_is_refused(pack, monkeypatch):
-    monkeypatch.setattr(archives, "ALWAYS_ALLOWED_BYTES", 1000)
+    monkeypatch.setattr(expansion, "ALWAYS_ALLOWED_BYTES", 1000)
     assert "past the limit" in stage(pack(b"a" * 2_000_000)).summary.problem.reason
     assert stage(gzip.compress(LONG)).summary.kept == 5000
 

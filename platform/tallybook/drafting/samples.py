@@ -17,6 +17,7 @@ from tallybook.core.engine import Engine
 from tallybook.formats import open_table
 from tallybook.formats.base import Table
 from tallybook.formats.excel.reader import ExcelTable
+from tallybook.formats.expansion import metered
 from tallybook.formats.header import numbered
 from tallybook.formats.lines import LineTable
 from tallybook.formats.multipart import is_in_parts
@@ -89,7 +90,7 @@ def _sample(engine: Engine, number: int, name: str, table: Table, nulls: tuple[s
 
 def _sound_batches(table: Table, schema: pa.Schema, faults: Counter[str]) -> Iterator[pa.RecordBatch]:
     places = range(len(table.header))
-    for batch in table.batches(places):
+    for batch in metered(table.batches(places), table.allowance):
         if batch.fault:
             faults[batch.fault] += len(batch.rows)
             continue

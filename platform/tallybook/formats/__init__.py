@@ -10,6 +10,7 @@ from tallybook.core.engine import Engine
 from tallybook.formats.archives import is_zipped_shapefile, unpacked
 from tallybook.formats.base import Table
 from tallybook.formats.detection import format_of
+from tallybook.formats.expansion import Allowance, opening
 from tallybook.formats.folders import folder_values, open_in_folders
 from tallybook.formats.multipart import is_in_parts, open_parts
 
@@ -35,12 +36,20 @@ READERS = {
 def open_table(path: Path, source: TableSpec, engine: Engine) -> Table:
     """Open a raw file as a table. A reader may use the engine while it opens, but not while it yields batches."""
     if is_in_parts(path):
-        return open_parts(path, source, engine, open_file)
+        with opening(path):
+            return open_parts(path, source, engine, open_file)
     return open_in_folders(folder_values(source), source, partial(open_file, path, engine=engine))
 
 
 def open_file(path: Path, source: TableSpec, engine: Engine) -> Table:
     """Open one file, which may be packed, without the columns that its folders give."""
+    with opening(path):
+        table = _open_unpacked(path, source, engine)
+        table.allowance = table.allowance or Allowance.current()
+    return table
+
+
+def _open_unpacked(path: Path, source: TableSpec, engine: Engine) -> Table:
     if is_zipped_shapefile(path, source.format.member):
         shapefile: Table = resolve_name(READERS["shapefile"])(path, source, engine)
         return shapefile

@@ -1,6 +1,7 @@
 """Unpacks gz, bz2, xz, zst and zip. It goes by the first bytes, since a download may be unpacked and keep its name."""
 
 import bz2
+import copy
 import gzip
 import lzma
 import re
@@ -11,18 +12,18 @@ from fnmatch import fnmatchcase
 from io import BufferedIOBase
 from pathlib import Path, PurePosixPath
 from typing import IO
-from zipfile import BadZipFile, ZipFile, ZipInfo
+from zipfile import ZIP_BZIP2, ZIP_LZMA, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 import pyarrow as pa
 
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError, some
 from tallybook.formats.detection import EXTENSIONS, head_of
+from tallybook.formats.expansion import Allowance, out_of_memory
 
-ALWAYS_ALLOWED_BYTES = 256 << 20
-MAX_RATIO = 200  # tables shrink 3 to 50 times, and a bomb a thousand times or more
 MAX_LAYERS = 3
 CHUNK_BYTES = 1 << 20
+LZMA_READ_BYTES = 1 << 13
 GZIP, ZIP = b"\x1f\x8b", (b"PK\x03\x04", b"PK\x05\x06")
 ZSTD = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")  # pzstd starts with a frame to be skipped
 XZ = b"\xfd7zXZ\x00"
@@ -75,10 +76,15 @@ def unpacked_once(path: Path, name: str | None, engine: Engine) -> Path:
             elif (archive := stack.enter_context(ZipFile(path))).getinfo(name).flag_bits & 1:
                 raise UnreadableError(ENCRYPTED)
             else:
-                stream = stack.enter_context(archive.open(name))
+                stream = _open_member(archive, archive.getinfo(name), stack)
         assert stream
         _copy(stream, file := engine.file(_extension(_inner_name(name or path.name))), path.stat().st_size)
     return file
+
+
+def is_compressed(path: Path) -> bool:
+    """Tell whether the file is gz, bz2, xz or zst."""
+    return head_of(path).startswith((GZIP, XZ, *BZIP2, *ZSTD))
 
 
 def is_plain_zip(path: Path) -> bool:
@@ -115,7 +121,8 @@ def unpack_shapefile(path: Path, member: str | None, engine: Engine) -> Iterator
             names = {name.lower(): name for name in archive.namelist()}
             for ending in ".shp", ".shx", ".dbf", ".prj", ".cpg":
                 if stem + ending in names:
-                    with archive.open(names[stem + ending]) as stream:
+                    with ExitStack() as stack:
+                        stream = _open_member(archive, archive.getinfo(names[stem + ending]), stack)
                         _copy(stream, shp.with_suffix(ending), path.stat().st_size)
                     copies.callback(shp.with_suffix(ending).unlink)
                 elif ending in (".shx", ".dbf"):
@@ -123,18 +130,12 @@ def unpack_shapefile(path: Path, member: str | None, engine: Engine) -> Iterator
         yield shp
 
 
-def require_sane_size(size: int, packed_size: int) -> None:
-    if size > max(ALWAYS_ALLOWED_BYTES, MAX_RATIO * packed_size):
-        raise UnreadableError(
-            f"The file unpacks past the limit: over {ALWAYS_ALLOWED_BYTES >> 20} MB, and over {MAX_RATIO} times its "
-            "own size. If it is sound, deliver it unpacked."
-        )
-
-
 @contextmanager
 def reading_archive() -> Iterator[None]:
     try:
         yield
+    except MemoryError:  # xz and zstd state how much memory unpacking them needs
+        raise out_of_memory() from None
     except NotImplementedError:
         raise UnreadableError("The zip uses a rare compression method. Pack it with plain Deflate, or gzip.") from None
     except (BadZipFile, EOFError, OSError, ValueError, zlib.error, lzma.LZMAError) as error:
@@ -157,8 +158,29 @@ def _open(file: Path, name: str, member: str | None, stack: ExitStack) -> tuple[
         archive = stack.enter_context(ZipFile(file))
         if not WORKBOOK_PARTS & set(archive.namelist()):
             chosen = _member(archive, member)
-            return stack.enter_context(archive.open(chosen)), _inner_name(chosen.filename)
+            return _open_member(archive, chosen, stack), _inner_name(chosen.filename)
     return None, name
+
+
+def _open_member(archive: ZipFile, member: ZipInfo, stack: ExitStack) -> IO[bytes] | BufferedIOBase:
+    """Open a zip's member so that one read unpacks a bounded amount, which `zipfile` ensures only for Deflate."""
+    if member.compress_type == ZIP_BZIP2:
+        as_stored = copy.copy(member)
+        as_stored.compress_type, as_stored.file_size = ZIP_STORED, member.compress_size
+        del as_stored.CRC  # it is that of the unpacked bytes, and bzip2 checks those itself
+        return stack.enter_context(bz2.BZ2File(stack.enter_context(archive.open(as_stored))))
+    stream = stack.enter_context(archive.open(member))
+    return _InSmallReads(stream) if member.compress_type == ZIP_LZMA else stream
+
+
+class _InSmallReads(BufferedIOBase):
+    """`zipfile` unpacks as many bytes of LZMA as a read asks for, and each may stand for 7,000."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+
+    def read(self, size: int | None = -1) -> bytes:
+        return self._stream.read(LZMA_READ_BYTES)
 
 
 def _member(archive: ZipFile, pattern: str | None) -> ZipInfo:
@@ -180,10 +202,11 @@ def _member(archive: ZipFile, pattern: str | None) -> ZipInfo:
 
 
 def _copy(stream: IO[bytes] | BufferedIOBase, target: Path, packed_size: int) -> None:
+    allowance = Allowance(packed_size)
     try:
         with target.open("wb") as file, reading_archive():
             while chunk := stream.read(CHUNK_BYTES):
-                require_sane_size(file.tell() + len(chunk), packed_size)
+                allowance.require_bytes(file.tell() + len(chunk))
                 file.write(chunk)
     except BaseException:
         target.unlink(missing_ok=True)

@@ -14,6 +14,7 @@ from tallybook.core import arrays
 from tallybook.core.arrays import Numbers
 from tallybook.errors import UnreadableError, some
 from tallybook.formats.change_codes import all_among, delete_words
+from tallybook.formats.expansion import Allowance
 from tallybook.formats.header import CHANGE, Match, Matcher
 from tallybook.model.kinds import Kind, kinds_of
 
@@ -105,6 +106,7 @@ class Table:
     point_may_group = False  # whether the point in 1.234 may be a thousands separator
     dialect: str | None = None  # the settings that parse a row's text; None if `read_again` is unsupported
     text_file: "TextFile | None" = None  # the file, in formats that are text
+    allowance: Allowance | None = None  # what its rows may come to; None in a slice of a file
     temporary: tuple[Path, ...] = ()  # scratch files that `close` removes
     # These are known once all batches have been read.
     passed_over: Sequence[Sequence[str]] = ()  # the cells of each line that was taken for a title or a footer

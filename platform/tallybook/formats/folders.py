@@ -45,7 +45,7 @@ class _InFolders(Table):
         own = set(map(plain, table.header))
         added = {name: value for name, value in folders.items() if plain(name) not in own}
         self._table, self._values = table, dict(enumerate(added.values(), len(table.header)))
-        self.header = [*table.header, *added]
+        self.header, self.allowance = [*table.header, *added], table.allowance
         self._take("header_place", "empty_is_null", "is_nested", "is_exploded", "point_may_group", *ABOUT_THE_FILE)
 
     def match(self, source: TableSpec) -> Match:

@@ -3,6 +3,9 @@
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 
+from tallybook.formats.base import MAX_RECORD_BYTES
+from tallybook.formats.expansion import past_the_limit
+
 Spans = Mapping[int, Sequence[tuple[int, int]]]  # by line from 0, the first and last column of each merged cell
 
 
@@ -19,6 +22,8 @@ def joined_names(rows: Mapping[int, list[str]], merged: Spans | None) -> list[st
         for first, last in merged.get(line, ()) if merged and is_merged else _spans(grid, level):
             for column in range(first + 1, min(last + 1, width)):
                 row[column] = row[column] or row[first]
+    if sum(len(cell) for row in grid for cell in row) > MAX_RECORD_BYTES:
+        raise past_the_limit(f"{MAX_RECORD_BYTES >> 20} MB for its header")
     return [" ".join(text for text, _ in groupby(filter(None, cells))) for cells in zip(*grid, strict=True)]
 
 

@@ -29,6 +29,8 @@ class JoinedTable(Table):
         self._own_places: dict[str, int] = {}
         self.is_nested = any(table.is_nested for _, table in pieces)
         self.is_exploded = all(table.is_exploded for _, table in pieces)
+        allowances = (table.allowance for _, table in pieces if table.allowance)
+        self.allowance = max(allowances, key=lambda allowance: allowance.text_ratio, default=None)
         self._rows_per_part = SHAPED_ROWS_PER_PART if source.explode else ROWS_PER_PART
         if source.unpivot:
             self._rows_per_part = SHAPED_ROWS_PER_PART // ROWS_PER_RECORD

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pyarrow.parquet import ParquetWriter
 
@@ -14,8 +15,10 @@ from tallybook.config.headers import plain
 from tallybook.config.table_spec import TableSpec
 from tallybook.core.engine import Engine
 from tallybook.errors import ConfigError, UnreadableError, some
-from tallybook.formats.archives import require_sane_size, unpack_shapefile
+from tallybook.formats.archives import unpack_shapefile
+from tallybook.formats.computed_layers import require_small_computed_layers
 from tallybook.formats.detection import head_of
+from tallybook.formats.expansion import Allowance
 from tallybook.formats.parquet import BATCH_ROWS, ParquetTable
 
 GEOMETRY = "geometry"  # the header of the shapes, as in GeoJSON, whatever the file calls them
@@ -29,7 +32,7 @@ class GeoPackageTable(ParquetTable):
         with ExitStack() as on_failure:
             on_failure.callback(copy.unlink, missing_ok=True)
             with self._dataset(path, source, engine) as (dataset, options):
-                shapes = _to_parquet(dataset, options, copy, path.stat().st_size)
+                shapes = _to_parquet(dataset, options, copy, Allowance.current(path.stat().st_size))
             super().__init__(copy, source, engine)
             on_failure.pop_all()
         self._shapes, self.temporary = shapes, (copy,)
@@ -37,6 +40,7 @@ class GeoPackageTable(ParquetTable):
     @contextmanager
     def _dataset(self, path: Path, source: TableSpec, engine: Engine) -> Iterator[tuple[Path, dict[str, Any]]]:
         """Yield the file for GDAL to open, and the options with which to read it."""
+        require_small_computed_layers(path, Allowance.current(path.stat().st_size))
         with _gdal("GeoPackage") as pyogrio, ExitStack() as stack:
             link = engine.file(".gpkg")
             link.symlink_to(path.resolve())
@@ -65,11 +69,15 @@ class ShapefileTable(GeoPackageTable):
             shapes = (shp.with_suffix(".shx").stat().st_size - 100) // 8
             if rows != shapes or start + rows * width > dbf.stat().st_size:
                 raise UnreadableError(DAMAGED.format("Shapefile"))
+            # The index has each shape's place and length, in words of two bytes. Many entries may name one shape.
+            lengths = np.fromfile(shp.with_suffix(".shx"), ">u4", offset=100)[1::2]
+            Allowance.current(path.stat().st_size).require_bytes(2 * int(lengths.sum(dtype=np.int64)))
             yield shp, {"encoding": source.format.encoding}
 
 
 def layer_names(path: Path, engine: Engine) -> list[str]:
     """Return the names of a GeoPackage's layers."""
+    require_small_computed_layers(path, Allowance.current(path.stat().st_size))
     link = engine.file(".gpkg")
     link.symlink_to(path.resolve())
     try:
@@ -96,7 +104,7 @@ def _gdal(what: str) -> Iterator[Any]:
         raise UnreadableError(DAMAGED.format(what)) from None
 
 
-def _to_parquet(dataset: Path, options: dict[str, Any], target: Path, packed_size: int) -> dict[str, str | None]:
+def _to_parquet(dataset: Path, options: dict[str, Any], target: Path, allowance: Allowance) -> dict[str, str | None]:
     """Copy a layer to a Parquet file. Return the coordinate system of its column of shapes, if it has one."""
     from pyogrio import open_arrow
 
@@ -105,7 +113,7 @@ def _to_parquet(dataset: Path, options: dict[str, Any], target: Path, packed_siz
         schema = pa.schema((GEOMETRY if field.name == own_name else field.name, field.type) for field in batches.schema)
         with ParquetWriter(target, schema) as writer:
             for batch in batches:
-                require_sane_size(size := size + batch.nbytes, packed_size)
+                allowance.require_bytes(size := size + batch.nbytes)
                 try:
                     batch.validate(full=True)
                 except pa.ArrowInvalid:

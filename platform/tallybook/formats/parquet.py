@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -19,20 +21,25 @@ from tallybook.core.arrays import Numbers
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import EXACT_INTEGERS, MAX_FILE_COLUMNS, Batch, Table, item_rows, no_list_to_explode
+from tallybook.formats.expansion import MAX_PARQUET_RATIO, Allowance, Meter, out_of_memory
 from tallybook.formats.geoparquet import shape_columns
 from tallybook.formats.header import file_columns
+from tallybook.formats.parquet_batches import BoundedReader, gathered, row_bytes, spans, value_bytes
 
 BATCH_ROWS = 16_384
 ERASED_LINES = b"tallybook.erased_lines"  # in a redacted file's metadata, so that the other rows keep their numbers
 
 
 class ParquetTable(Table):
+    allowance: Allowance
     _groups: Sequence[int] | None = None  # the row groups to read, if not all
     _first_row = 1
 
     def __init__(self, path: Path, source: TableSpec, engine: Engine) -> None:
         self._path, self._scratch, self._mark = path, engine.scratch, source.format.decimal or "."
         named = {plain(spelled) for name, column in file_columns(source).items() for spelled in column.from_ or (name,)}
+        with self._bytes() as raw:
+            self.allowance = replace(Allowance.current(raw.size()), text_ratio=MAX_PARQUET_RATIO)
         with self._opened() as file:
             self._paths = list(_paths(file.schema_arrow, (), named, plain(source.explode or "")))
             has_int96 = any(column.physical_type == "INT96" for column in file.schema)
@@ -52,45 +59,45 @@ class ParquetTable(Table):
         self.is_nested = self.is_exploded or any(types.is_struct(field.type) for field in fields)
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
-        first, columns = (
-            self._first_row,
-            list({path[0] for path in (*(self._paths[p] for p in positions), self._list) if path}),
-        )
+        first, paths = self._first_row, {position: self._paths[position] for position in positions}
+        columns, meter = list({path[0] for path in (*paths.values(), self._list) if path}), Meter(self.allowance)
         with self._opened() as file, closing(Engine(self._scratch, keep_order=True)) as engine:
-            in_nanoseconds = self._int96_in_nanoseconds(columns)
-            for batch in file.iter_batches(BATCH_ROWS, self._groups, columns):
-                finer = next(in_nanoseconds, None)
-                lines = rows = line_numbers(np.arange(first, first + batch.num_rows), self._erased)
-                first += batch.num_rows
-                items = _Items(batch, self._list, keeps_empty=self._keeps_empty) if self._list else None
+            for readings in self._read(file, columns):
+                sizes = row_bytes(readings[0])
+                lines = rows = line_numbers(np.arange(first, first + len(sizes)), self._erased)
+                first += len(sizes)
+                items = _Items(readings[0], self._list, keeps_empty=self._keeps_empty) if self._list else None
                 if items:
                     lines, rows = lines[items.parents], item_rows(rows, items.parents)
-                if len(rows):
-                    cells = {p: self._cells(batch, finer, self._paths[p], engine, items) for p in positions}
-                    yield Batch(rows, lines, _joined(list(cells.values()), len(rows)), cells)
+                    sizes = items.sizes(readings[0], paths.values())
+                meter.add(int(sizes.sum()), len(rows))
+                for span in spans(sizes):
+                    at = partial(items.at if items else _slice_at, span=span)
+                    cells = {
+                        p: self._cells(path, engine, *(at(b, path) for b in readings if path[0] in b.schema.names))
+                        for p, path in paths.items()
+                    }
+                    yield Batch(rows[span], lines[span], _joined(list(cells.values()), len(rows[span])), cells)
 
     def crs_of(self, position: int) -> str | None:
         return self._shapes.get(self.header[position])
 
-    def _int96_in_nanoseconds(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
-        """Read INT96 columns a second time: 64 bits hold either all of their years or all of their digits."""
-        if wanted := [name for name in columns if name in self._int96]:
-            with self._opened("ns") as file:
-                yield from file.iter_batches(BATCH_ROWS, self._groups, wanted)
+    def _read(self, file: ParquetFile, columns: list[str]) -> Iterator[list[pa.RecordBatch]]:
+        """Yield each batch, and a second reading of its INT96 columns: 64 bits hold all their years or all digits."""
+        with ExitStack() as stack:
+            raw = stack.enter_context(self._bytes())
+            reader = BoundedReader(raw, file, self._groups, columns, self.allowance, BATCH_ROWS)
+            readings = [reader.pieces(file, columns)]
+            if wanted := [name for name in columns if name in self._int96]:
+                readings.append(reader.pieces(stack.enter_context(self._opened("ns")), wanted))
+            yield from gathered(zip(*readings, strict=True), BATCH_ROWS)
 
     def _cells(
-        self,
-        batch: pa.RecordBatch,
-        finer: pa.RecordBatch | None,
-        path: tuple[str, ...],
-        engine: Engine,
-        items: "_Items | None",
+        self, path: tuple[str, ...], engine: Engine, values: pa.Array, nanos: pa.Array | None = None
     ) -> pa.Array:
-        at = items.at if items else _at
-        values = at(batch, path)
         if ".".join(path) in self._shapes:
             return _by_engine(getattr(values, "storage", values), "hex(v)", engine)
-        if finer is None or path[0] not in self._int96 or (nanos := at(finer, path)).type == values.type:
+        if nanos is None or nanos.type == values.type:
             return self._text(values, engine)
         # Outside the years 1677 to 2262 nanoseconds overflow, but they do so alike on both sides.
         whole_micros = values.cast(nanos.type, safe=False)
@@ -119,6 +126,8 @@ class ParquetTable(Table):
                     page_checksum_verification=True,
                     coerce_int96_timestamp_unit=int96_unit,
                 )
+        except (MemoryError, duckdb.OutOfMemoryException):
+            raise out_of_memory() from None
         except duckdb.NotImplementedException:
             raise UnreadableError("A list or struct in the file has a type that cannot be made into JSON.") from None
         except (pa.ArrowException, OSError, UnicodeError) as error:
@@ -193,11 +202,26 @@ class _Items:
         is_item = counts[self.parents] > 0
         self._places = np.where(is_item, np.cumsum(is_item) - 1, counts.sum())  # the place after the last is NULL
 
-    def at(self, batch: pa.RecordBatch, path: tuple[str, ...]) -> pa.Array:
+    def at(self, batch: pa.RecordBatch, path: tuple[str, ...], span: slice) -> pa.Array:
+        """Return the values at a path, for a span of the exploded rows."""
+        values, places = self._source(batch, path)
+        return values.take(arrays.integers(places[span]))
+
+    def sizes(self, batch: pa.RecordBatch, paths: Iterable[tuple[str, ...]]) -> Numbers:
+        """Return what each exploded row takes. A value outside the list is repeated for each item."""
+        sources = (self._source(batch, path) for path in paths)
+        return sum((value_bytes(values)[places] for values, places in sources), np.zeros(len(self.parents), np.int64))
+
+    def _source(self, batch: pa.RecordBatch, path: tuple[str, ...]) -> tuple[pa.Array, Numbers]:
+        """Return the values at a path, and each exploded row's place among them."""
         if path[: len(self._path)] != self._path:
-            return _at(batch, path).take(arrays.integers(self.parents))
+            return _at(batch, path), self.parents
         values = _within(_at(batch, self._path).flatten(), path[len(self._path) :])
-        return pa.concat_arrays([values, pa.nulls(1, values.type)]).take(arrays.integers(self._places))
+        return pa.concat_arrays([values, pa.nulls(1, values.type)]), self._places
+
+
+def _slice_at(batch: pa.RecordBatch, path: tuple[str, ...], span: slice) -> pa.Array:
+    return _at(batch, path)[span]
 
 
 def _at(batch: pa.RecordBatch, path: tuple[str, ...]) -> pa.Array:

@@ -14,6 +14,7 @@ from tallybook.core import arrays, sql
 from tallybook.core.engine import Engine
 from tallybook.formats.base import Batch, Table, first_filled
 from tallybook.formats.change_codes import CHANGE_WORDS, delete_words, has_codes
+from tallybook.formats.expansion import metered
 from tallybook.formats.header import CHANGE, INPUT, Match, cell_columns, file_columns
 from tallybook.model.kinds import kind_of
 from tallybook.staging.computed import with_computed
@@ -70,7 +71,7 @@ class Cells:
         inputs = [name for name in self._columns_read if name.startswith(INPUT)]
         self._inputs = {name: f"_tb_input{n}" for n, name in enumerate(inputs)}
         self._inputs_from_end = {name: f"{cell}_from_end" for name, cell in self._inputs.items()}
-        self.wanted = match.wanted
+        self.wanted, self._allowance = match.wanted, table.allowance
         self.rows_read = 0
 
     @cached_property
@@ -162,7 +163,7 @@ class Cells:
 
     def _batches(self, schema: pa.Schema, batches: Iterable[Batch], *, twice: bool) -> Iterator[pa.RecordBatch]:
         self.rows_read = 0
-        for batch in batches:
+        for batch in metered(batches, self._allowance):
             self.rows_read += len(batch.rows)
             yield pa.RecordBatch.from_arrays(self._columns(batch), schema=schema)
             if twice and batch.cells_from_end:

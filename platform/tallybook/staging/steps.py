@@ -41,7 +41,9 @@ def shaped(source: TableSpec, table: Table) -> Table:
     try:
         if source.explode and not table.is_exploded:
             raise no_list_to_explode(source)
-        return UnpivotedTable(table, source) if source.unpivot else table
+        long = UnpivotedTable(table, source) if source.unpivot else table
+        long.allowance = table.allowance
+        return long
     except UnreadableError:
         table.close()
         raise

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, chain, islice, repeat
 
-from tallybook.formats.excel.workbook import MAX_CELLS, Merge, require_few_cells
+from tallybook.formats.excel.workbook import Merge, require_few_cells
 
 LONG_GAP = 100  # a gap of more empty rows or columns than this is closed
 EXCEL_ROWS = 1 << 20
@@ -45,9 +45,7 @@ class Axis:
 class Grid:
     """Where a sheet's cells lie once its gaps are closed. Making one fails the file if it is still too large."""
 
-    def __init__(
-        self, sheet: str, rows: Iterable[int], columns: Iterable[int], named_columns: int, limit: int = MAX_CELLS
-    ) -> None:
+    def __init__(self, sheet: str, rows: Iterable[int], columns: Iterable[int], named_columns: int, limit: int) -> None:
         """`named_columns` is how many columns the config names by their position. Those keep their places."""
         self.rows, self.columns = Axis(rows), Axis(columns, named_columns)
         self.has_gaps = len(self.rows.stretches) > 1 or len(self.columns.stretches) > 1

@@ -2,7 +2,7 @@
 
 import re
 from codecs import getincrementaldecoder, lookup
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -15,11 +15,13 @@ from tallybook.formats.detection import head_of
 from tallybook.formats.excel.grid import Grid
 from tallybook.formats.excel.workbook import UNSAVED, Merge, error_cell, padded, require_few_cells
 from tallybook.formats.excel.xml_events import Attributes, XmlWalker, count, refuse_entities
+from tallybook.formats.expansion import Allowance
 from tallybook.formats.json.lexer import MAX_DEPTH, too_deep
 from tallybook.formats.text import ENCODING_ADVICE, TextFile
 
 MAX_CELLS = 10_000_000  # each is held in memory as an object
 MAX_SHEETS = 1_000
+OBJECT_BYTES = 128  # what a cell takes in memory, with its share of its row
 DECLARED_ENCODING = re.compile(rb"""<(?:meta|\?xml)\s[^>]*?(?:charset|encoding)\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
 WHITE_SPACE = re.compile(r"[ \t\r\n\f\xa0]+")
 
@@ -27,11 +29,13 @@ WHITE_SPACE = re.compile(r"[ \t\r\n\f\xa0]+")
 @dataclass
 class _Sheet:
     name: str
+    count_cell: Callable[[], None]  # counts a cell against the allowance of the whole file
     cells: dict[int, dict[int, object]] = field(default_factory=dict)  # by row, then column
     merges: list[Merge] = field(default_factory=list)
     widest: int = 0  # the most cells in one row
 
     def put(self, place: Merge, value: object) -> None:
+        self.count_cell()
         if (place.top, place.left) != (place.bottom, place.right):
             self.merges.append(place)
         if value != "":
@@ -44,11 +48,12 @@ class _Sheet:
 
 
 class _Markup:
-    def __init__(self, named_columns: int) -> None:
+    def __init__(self, path: Path, named_columns: int) -> None:
         self.sheets: list[str] = []
         self.hidden: set[str] = set()
         self._by_name: dict[str, _Sheet] = {}
         self._named_columns = named_columns
+        self._allowance, self._cell_count = Allowance.current(path.stat().st_size), 0
 
     def rows(self, sheet: str) -> Iterator[list[object]]:
         found = self._by_name[sheet]
@@ -66,13 +71,17 @@ class _Markup:
         if name in self._by_name:
             raise UnreadableError("The workbook has two sheets of one name. Ask for it again.")
         self.sheets.append(name)
-        return self._by_name.setdefault(name, _Sheet(name))
+        return self._by_name.setdefault(name, _Sheet(name, self._count_cell))
+
+    def _count_cell(self) -> None:
+        self._cell_count += 1
+        self._allowance.require_bytes(OBJECT_BYTES * self._cell_count)
 
 
 class XmlWorkbook(_Markup, XmlWalker):
     def __init__(self, path: Path, encoding: str | None, named_columns: int) -> None:
-        super().__init__(named_columns)
-        self._sheet, self._place, self._row = _Sheet(""), Merge(0, 0, 0, 0), -1
+        super().__init__(path, named_columns)
+        self._sheet, self._place, self._row = _Sheet("", self._count_cell), Merge(0, 0, 0, 0), -1
         self._value: object = ""
         self._type = self._style = ""
         self._padding: dict[str, int] = {}  # by style, the digits of a format such as 00000
@@ -178,7 +187,7 @@ class HtmlTables(_Markup, HTMLParser):
     """Each table of the page is a sheet, whose cells are the text that a browser would show."""
 
     def __init__(self, path: Path, encoding: str | None, named_columns: int) -> None:
-        _Markup.__init__(self, named_columns)
+        _Markup.__init__(self, path, named_columns)
         HTMLParser.__init__(self)
         self._open: list[_OpenTable] = []
         self._in_code = False

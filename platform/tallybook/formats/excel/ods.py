@@ -1,14 +1,16 @@
 """Surveys the sheets of an OpenDocument spreadsheet."""
 
 import re
+from collections.abc import Callable
 from functools import partial
 from zipfile import ZipFile
 
 from tallybook.errors import UnreadableError
 from tallybook.formats.excel.grid import LONG_GAP, Axis, Grid
-from tallybook.formats.excel.workbook import ENCRYPTED, Merge, error_cell, padded, require_few_cells
+from tallybook.formats.excel.shared_strings import STRING_BYTES
+from tallybook.formats.excel.workbook import ENCRYPTED, Merge, error_cell, most_cells, padded, require_few_cells
 from tallybook.formats.excel.xml_events import Attributes, XmlWalker, count
-from tallybook.formats.excel.zipped import Survey, ZippedWorkbook
+from tallybook.formats.excel.zipped import NOTE_BYTES, Survey, ZippedWorkbook
 
 MANIFEST = "META-INF/manifest.xml"
 CELLS = ("table-cell", "covered-table-cell")
@@ -29,13 +31,14 @@ class Ods(ZippedWorkbook):
         if b"opendocument.spreadsheet" not in archive.read("mimetype"):
             raise UnreadableError("The file is a document, but no workbook. Save it as xlsx or CSV.")
         with archive.open("content.xml") as content:
-            _Content(self._surveys).walk(iter(partial(content.read, 1 << 20), b""))
+            walker = _Content(self._surveys, most_cells(self._allowance), self._require_room_for)
+            walker.walk(iter(partial(content.read, 1 << 20), b""))
 
     def _closed_at_opening(self) -> dict[str, bytes]:
         grids, cells = list(map(self._grid, self._surveys)), 0
         for sheet, grid in zip(self._surveys, grids, strict=True):
             cells += len(grid.rows) * len(grid.columns)
-            require_few_cells(sheet, cells, 1)
+            require_few_cells(sheet, cells, 1, most_cells(self._allowance))
         if not any(grid.has_gaps for grid in grids):
             return {}
         with ZipFile(self._path) as archive:
@@ -77,13 +80,17 @@ class _Repeats:
 
 
 class _Content(XmlWalker):
-    def __init__(self, surveys: dict[str, Survey]) -> None:
+    def __init__(self, surveys: dict[str, Survey], limit: int, require_room_for: Callable[[int, int], None]) -> None:
+        self._limit, self._require_room_for = limit, require_room_for
         self._surveys, self._survey, self._sheet = surveys, Survey(), ""
         self._rows = self._columns = range(0)  # one element may stand for many equal rows or cells
         self._cell: Attributes = {}
         self._filled = 0  # the number of cells, in all sheets
+        self._filled_rows = self._repeated = 0  # in all sheets, the rows and the bytes of their cells
+        self._length = 0  # the characters of the open cell
 
     def start(self, name: str, attributes: Attributes) -> None:
+        self._length += sum(map(len, self.texts))
         if name == "table":
             # A table with no name is no sheet, but holds the cached values of a link to another document.
             self._sheet, self._rows = attributes.get("name", f"[{len(self._surveys) + 1}]"), range(0)
@@ -97,6 +104,12 @@ class _Content(XmlWalker):
                 attributes,
                 _after(self._columns, count(attributes, "number-columns-repeated", 1)),
             )
+            self._length = len(attributes.get("string-value", "")) + len(attributes.get("formula", ""))
+        elif name == "s":  # it stands for a number of spaces
+            self._length += count({"c": "1"} | attributes, "c", 0)
+            self._require_room_for(self._length, 1)
+        else:
+            self._length += 1  # a paragraph, a tab or a line break
         self.texts.clear()
 
     def end(self, name: str) -> None:
@@ -104,13 +117,19 @@ class _Content(XmlWalker):
             return
         survey, top, left = self._survey, self._rows.start, self._columns.start
         self._filled += (self._rows.stop - top) * (self._columns.stop - left)
-        require_few_cells(self._sheet, self._filled, 1)
+        require_few_cells(self._sheet, self._filled, 1, self._limit)
+        change = self._change("".join(self.texts).strip())
+        self._filled_rows += 0 if top in survey.rows else len(self._rows)
+        size = self._length + sum(map(len, self.texts)) + (NOTE_BYTES if change else 0)
+        size += STRING_BYTES if self._cell.get("value-type") == "string" else 0
+        self._repeated += size * len(self._rows) * len(self._columns)
+        self._require_room_for(self._repeated, self._filled_rows)
         for filled, span in (survey.rows, self._rows), (survey.columns, self._columns):
             filled.update(span[::LONG_GAP], span[-1:])  # these are enough to show that the span is no gap
         height, width = (count(self._cell, f"number-{way}-spanned", 1) for way in ("rows", "columns"))
         if height * width > 1:
             survey.merges.append(Merge(top, left, top + height - 1, left + width - 1))
-        if change := self._change("".join(self.texts).strip()):
+        if change:
             for row in self._rows:
                 survey.changes[row] |= dict.fromkeys(self._columns, change)
 

@@ -16,7 +16,7 @@ from tallybook.core import arrays
 from tallybook.core.arrays import Numbers
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError, some
-from tallybook.formats.base import Batch
+from tallybook.formats.base import MAX_RECORD_BYTES, Batch
 from tallybook.formats.csv.reader import CsvTable
 from tallybook.formats.csv.sniffing import MAX_HEAD_LINES
 from tallybook.formats.detection import HTML_PAGE, OLE, ZIP, format_of, head_of
@@ -28,6 +28,7 @@ from tallybook.formats.excel.xls import Xls
 from tallybook.formats.excel.xlsb import MAIN, Xlsb
 from tallybook.formats.excel.xlsx import Xlsx
 from tallybook.formats.excel.zipped import part_named, reading
+from tallybook.formats.expansion import Allowance, Meter, past_the_limit
 from tallybook.formats.header import Matcher
 from tallybook.formats.header_rows import Spans
 
@@ -93,13 +94,16 @@ class SheetTable(CsvTable):
     def _write(self, rows: Iterable[list[object]], path: Path, mark: str) -> Iterator[int]:
         """Write the rows as CSV, and yield the number of lines that each takes."""
         with path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
-            writer = csv.writer(file)
+            writer, meter = csv.writer(file), Meter(Allowance.current())
             for number, row in enumerate(rows, 1):
                 if not row:  # there may be a million of these
                     file.write("\r\n")
                     yield 1
                     continue
                 cells = [cell if isinstance(cell, str) else cell_text(cell, mark) for cell in row]
+                if (size := sum(map(len, cells))) > MAX_RECORD_BYTES:
+                    raise past_the_limit(f"{MAX_RECORD_BYTES >> 20} MB for one row")
+                meter.add(size, 1)
                 writer.writerow(cells)
                 text = ",".join(cells)
                 if BadCell in map(type, row):

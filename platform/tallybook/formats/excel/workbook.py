@@ -10,9 +10,12 @@ from typing import NamedTuple, Protocol
 
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import EXACT_INTEGERS
+from tallybook.formats.expansion import Allowance
 
 EXCEL_DIGITS = 15  # how many significant digits Excel shows and takes
 MAX_CELLS = 50_000_000
+CELL_BYTES = 16  # what each cell of a sheet's rectangle, filled or not, takes of the file's allowance
+MAX_PADDING = 255  # the longest number format that Excel takes
 DAMAGED = "The workbook is damaged. Open it in Excel and save it again, or ask for it again."
 ENCRYPTED = "The workbook is encrypted with a password. Ask for it without one."
 
@@ -52,7 +55,11 @@ class Workbook(Protocol):
         """Return a sheet's merged ranges."""
 
 
-def require_few_cells(sheet: str, height: int, width: int, limit: int = MAX_CELLS) -> None:
+def most_cells(allowance: Allowance) -> int:
+    return min(MAX_CELLS, allowance.bytes // CELL_BYTES)
+
+
+def require_few_cells(sheet: str, height: int, width: int, limit: int) -> None:
     if height * width > limit:
         raise UnreadableError(
             f"Sheet '{sheet}' spans {height:,} rows by {width:,} columns, past the limit of "
@@ -86,7 +93,7 @@ def error_cell(code: str) -> BadCell:
 def padded(value: object, digits: int) -> object:
     """Pad a whole number with zeros, as a format such as 00000 shows it."""
     is_whole = isinstance(value, int | float) and not isinstance(value, bool) and value >= 0 and value % 1 == 0
-    return cell_text(value, ".").zfill(digits) if is_whole else value
+    return cell_text(value, ".").zfill(digits) if is_whole and digits <= MAX_PADDING else value
 
 
 def cell_text(value: object, mark: str) -> str:

@@ -10,20 +10,28 @@ import xlrd
 
 from tallybook.errors import UnreadableError
 from tallybook.formats.excel.grid import LONG_GAP, Grid
-from tallybook.formats.excel.workbook import ENCRYPTED, NO_SUCH_DATE, Merge, error_cell, padded
+from tallybook.formats.excel.workbook import ENCRYPTED, NO_SUCH_DATE, Merge, error_cell, most_cells, padded
+from tallybook.formats.expansion import Allowance
 
 NO_VALUE = (xlrd.XL_CELL_EMPTY, xlrd.XL_CELL_BLANK)
+ROW_BYTES, CELL_BYTES = 100, 11  # what xlrd takes for each row up to a sheet's last, and each cell up to a row's last
 
 
 class Xls:
     def __init__(self, path: Path, named_columns: int) -> None:
-        self._named_columns = named_columns
+        self._named_columns, self._allowance = named_columns, Allowance.current(path.stat().st_size)
         self._grids: dict[str, Grid] = {}
         data = path.read_bytes()
         try:
             self._workbook = xlrd.open_workbook(
-                file_contents=data, formatting_info=True, ragged_rows=True, logfile=io.StringIO()
+                file_contents=data, formatting_info=True, ragged_rows=True, on_demand=True, logfile=io.StringIO()
             )
+            size = 0
+            for sheet in self._workbook:  # each is read here, in its turn
+                size += sum(ROW_BYTES + CELL_BYTES * sheet.row_len(row) for row in range(sheet.nrows))
+                self._allowance.require_bytes(size)
+        except (UnreadableError, MemoryError):
+            raise
         except Exception as error:  # xlrd raises errors of any type on a damaged file
             # An encrypted xlsx is wrapped in the old format's container.
             if "encrypted" in str(error) or "EncryptedPackage".encode("utf-16-le") in data:
@@ -54,10 +62,12 @@ class Xls:
                 if filled := [column for column, kind in enumerate(cells.row_types(row)) if kind not in NO_VALUE]:
                     rows.add(row)
                     columns.update(filled)
+            texts = (value for row in rows for value in cells.row_values(row) if isinstance(value, str))
+            self._allowance.require_text(sum(map(len, texts)), len(rows))
             # Columns that are only formatted count too, as `format.names` may name them, unless they reach far out.
             if 0 < cells.ncols <= max(max(columns, default=0) + 1, self._named_columns) + LONG_GAP:
                 columns.add(cells.ncols - 1)
-            self._grids[sheet] = Grid(sheet, rows, columns, self._named_columns)
+            self._grids[sheet] = Grid(sheet, rows, columns, self._named_columns, most_cells(self._allowance))
         return self._grids[sheet]
 
     def _value(self, cell: xlrd.sheet.Cell) -> object:

@@ -1,9 +1,10 @@
 """Surveys the sheets of Excel's binary workbooks. The records are those of Microsoft's [MS-XLSB]."""
 
 import re
+from array import array
 from collections.abc import Iterator
 from functools import partial
-from itertools import dropwhile
+from itertools import dropwhile, islice
 from struct import pack_into, unpack_from
 from zipfile import ZipFile
 
@@ -11,10 +12,11 @@ from xlrd import error_text_from_code
 
 from tallybook.formats.excel.grid import Grid
 from tallybook.formats.excel.workbook import Merge, error_cell, padded
-from tallybook.formats.excel.zipped import Survey, ZippedWorkbook, links_of, part_named
+from tallybook.formats.excel.zipped import MAX_ELEMENTS, NOTE_BYTES, Survey, ZippedWorkbook, links_of, part_named
 
-MAIN, STYLES = "xl/workbook.bin", "xl/styles.bin"
+MAIN, STYLES, STRINGS = "xl/workbook.bin", "xl/styles.bin", "xl/sharedStrings.bin"
 ROW, NUMBER_FORMAT, STYLE, SHEET, MERGE, CELL_STYLES = 0, 44, 47, 156, 176, 617
+STRING_CELL, STRING = 7, 19
 FILLED_CELLS, ERROR_CELLS = range(2, 12), (3, 11)
 
 
@@ -25,14 +27,16 @@ class Xlsb(ZippedWorkbook):
             if kind == SHEET:
                 link, end = _text(body, 8)
                 self._parts[_text(body, end)[0]] = links.get(link, "")
-        styles = list(_records(archive, STYLES))
+        self._string_sizes = array("q", (len(body) for kind, body in _records(archive, STRINGS) if kind == STRING))
+        kinds = (NUMBER_FORMAT, STYLE, CELL_STYLES)
+        styles = list(islice((record for record in _records(archive, STYLES) if record[0] in kinds), MAX_ELEMENTS))
         codes = {body[:2]: _text(body, 2)[0] for kind, body in styles if kind == NUMBER_FORMAT}
         of_cells = dropwhile(lambda record: record[0] != CELL_STYLES, styles)
         used = [codes.get(body[2:4], "") for kind, body in of_cells if kind == STYLE]
         self._padding = {index: len(code) for index, code in enumerate(used) if re.fullmatch("00+", code)}
 
     def _survey(self, sheet: str) -> Survey:
-        survey, row = Survey(), 0
+        survey, row, repeated = Survey(), 0, 0
         with ZipFile(self._path) as archive:
             for kind, body in _records(archive, self._parts[sheet]):
                 if kind == ROW:
@@ -41,6 +45,8 @@ class Xlsb(ZippedWorkbook):
                     column, style = unpack_from("<IH", body)
                     survey.rows.add(row)
                     survey.columns.add(column)
+                    if kind == STRING_CELL:
+                        repeated += self._string_sizes[unpack_from("<I", body, 8)[0]] // 2  # UTF-16
                     if kind in ERROR_CELLS:
                         survey.changes[row][column] = error_cell(error_text_from_code.get(body[8], "#ERROR"))
                     elif style in self._padding:
@@ -48,6 +54,8 @@ class Xlsb(ZippedWorkbook):
                 elif kind == MERGE:
                     top, bottom, left, right = unpack_from("<4I", body)
                     survey.merges.append(Merge(top, left, bottom, right))
+                    self._allowance.require_bytes(NOTE_BYTES * len(survey.merges))
+        self._require_room_for(repeated, len(survey.rows))
         return survey
 
     def _closed(self, sheet: str, grid: Grid) -> dict[str, bytes]:

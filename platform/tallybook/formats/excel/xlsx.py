@@ -10,8 +10,9 @@ from zipfile import ZipFile
 
 from tallybook.errors import UnreadableError
 from tallybook.formats.excel.grid import Grid
+from tallybook.formats.excel.shared_strings import SharedStrings
 from tallybook.formats.excel.workbook import NO_SUCH_DATE, UNSAVED, BadCell, Merge, error_cell, padded
-from tallybook.formats.excel.zipped import Survey, ZippedWorkbook, links_of, part_named, xml_of
+from tallybook.formats.excel.zipped import NOTE_BYTES, Survey, ZippedWorkbook, links_of, part_named, xml_of
 
 CHUNK_BYTES = 4 << 20
 MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]{1,3})(\d{1,10}):([A-Z]{1,3})(\d{1,10})""")
@@ -42,17 +43,21 @@ class Xlsx(ZippedWorkbook):
             settings.get("fullCalcOnLoad") in ("1", "true") for settings in workbook.iterfind("{*}calcPr")
         )
         self._padding = _padding_styles(xml_of(archive, posixpath.join(posixpath.dirname(main), "styles.xml")))
+        self._strings = SharedStrings(archive, self._allowance)
 
     def _survey(self, sheet: str) -> Survey:
         survey = _Survey(self._padding)
         for xml in self._chunks(sheet):
             survey.add(xml)
+            self._allowance.require_bytes(NOTE_BYTES * len(survey.merges))
         if survey.has_odd_places:
             cursor = _Cursor()
             for chunk in self._chunks(sheet):
                 for row, column, _ in filter(None, map(cursor.filled_cell, ROW_OR_CELL.finditer(chunk))):
                     survey.rows.add(row)
                     survey.columns.add(column)
+        if not self._is_room_for(self._strings.longest * survey.most_values):
+            self._require_room_for(sum(map(self._strings.bytes_in, self._chunks(sheet))), len(survey.rows))
         # Some libraries save 0 or empty text for every formula, and ask Excel to work them out on opening.
         # A 0 is believed only in a column where some other formula has a result.
         for row, column in survey.placeholders if self._recalculates else ():
@@ -111,6 +116,7 @@ class _Cursor:
 class _Survey(Survey):
     def __init__(self, padding: dict[bytes, int]) -> None:
         super().__init__()
+        self.most_values = 0  # the sheet has no more values than this
         self.has_odd_places = False  # if so, `rows` and `columns` lack some cells
         self.placeholders: list[tuple[int, int]] = []  # formulas whose saved value is 0 or empty text
         self.with_results: set[int] = set()  # the columns in which a formula has another value
@@ -121,6 +127,7 @@ class _Survey(Survey):
 
     def add(self, xml: bytes) -> None:
         places = FILLED.findall(xml)
+        self.most_values += xml.count(b"<v") + xml.count(b":v")
         self.columns.update(map(_column, {letters for letters, _ in places}))
         self.rows.update(int(row) - 1 for row in {row for _, row in places})
         self.has_odd_places = self.has_odd_places or bool(ODDLY_PLACED.search(xml))

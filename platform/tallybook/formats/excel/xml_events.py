@@ -19,6 +19,7 @@ class XmlWalker:
         self._depth = 0
         parser = expat.ParserCreate(encoding)
         parser.buffer_text = True
+        parser.specified_attributes = True  # a DTD's default value would be repeated in every element
         parser.StartElementHandler, parser.EndElementHandler = self._enter, self._leave
         parser.CharacterDataHandler = self.texts.append
         parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse_entities

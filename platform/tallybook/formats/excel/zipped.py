@@ -2,6 +2,7 @@
 
 Calamine reads their values. It gives errors and unsaved formulas as empty cells, drops number formats, and takes
 memory for a sheet's whole rectangle. So each format first surveys a sheet for those, and for its merged ranges.
+The survey also adds up the text that cells repeat, since calamine takes memory for each repeat and cannot be stopped.
 If the sheet has long gaps, calamine gets a copy of the workbook in which they are closed.
 """
 
@@ -13,14 +14,20 @@ from contextlib import contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
 from xml.etree import ElementTree
-from zipfile import ZIP_DEFLATED, ZipFile
+from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from tallybook.errors import UnreadableError
-from tallybook.formats.archives import reading_archive, require_sane_size
+from tallybook.formats.archives import reading_archive
 from tallybook.formats.excel.grid import Grid
-from tallybook.formats.excel.workbook import DAMAGED, Merge
+from tallybook.formats.excel.workbook import DAMAGED, Merge, most_cells
+from tallybook.formats.excel.xml_events import refuse_entities
+from tallybook.formats.expansion import Allowance, past_the_limit
+
+MAX_REPEATED_BYTES = 512 << 20  # calamine holds a copy of a value for each cell that repeats it
+MAX_ELEMENTS = 2_000_000  # in a part that is read as a tree, such as the styles
+NOTE_BYTES = 128  # what a survey's note of a merged range or of a changed cell takes in memory
 
 
 class Survey:
@@ -38,8 +45,12 @@ class ZippedWorkbook:
         self._path, self._named_columns = path, named_columns
         self._grids: dict[str, Grid] = {}
         self._surveys: dict[str, Survey] = {}
+        self._allowance = Allowance.current(path.stat().st_size)
         with reading(), ZipFile(path) as archive:
-            require_sane_size(sum(part.file_size for part in archive.infolist()), path.stat().st_size)
+            self._unpacked_bytes = sum(part.file_size for part in archive.infolist())
+            self._allowance.require_bytes(self._unpacked_bytes)
+            if any(part.compress_type not in (ZIP_STORED, ZIP_DEFLATED) for part in archive.infolist()):
+                raise NotImplementedError  # Excel does not read other methods, and they unpack without a bound
             if archive.testzip():  # so that the stated sizes are true
                 raise UnreadableError(DAMAGED)
             self._prepare(archive)
@@ -76,9 +87,18 @@ class ZippedWorkbook:
         if sheet not in self._surveys:
             self._surveys[sheet] = self._survey(sheet)
         if sheet not in self._grids:
-            survey = self._surveys[sheet]
-            self._grids[sheet] = Grid(sheet, survey.rows, survey.columns, self._named_columns)
+            survey, limit = self._surveys[sheet], most_cells(self._allowance)
+            self._grids[sheet] = Grid(sheet, survey.rows, survey.columns, self._named_columns, limit)
         return self._grids[sheet]
+
+    def _is_room_for(self, repeated_bytes: int) -> bool:
+        """Return whether cells may repeat this much text in any sheet, however few its rows are."""
+        return repeated_bytes <= min(self._allowance.bytes, MAX_REPEATED_BYTES + self._unpacked_bytes)
+
+    def _require_room_for(self, repeated_bytes: int, rows: int) -> None:
+        self._allowance.require_text(repeated_bytes, rows)
+        if repeated_bytes > MAX_REPEATED_BYTES + self._unpacked_bytes:
+            raise past_the_limit(f"{MAX_REPEATED_BYTES >> 20} MB for the text that a workbook's cells repeat")
 
     def _opened(self, parts: Mapping[str, bytes]) -> CalamineWorkbook:
         """Open the workbook in calamine, with these parts in place of its own."""
@@ -123,7 +143,12 @@ def part_named(archive: ZipFile, name: str) -> str | None:
 
 def xml_of(archive: ZipFile, name: str) -> ElementTree.Element:
     part = part_named(archive, name)
-    return ElementTree.fromstring(archive.read(part) if part else "<absent/>")
+    xml = archive.read(part) if part else b"<absent/>"
+    if xml.count(b"<") > MAX_ELEMENTS:
+        raise past_the_limit(f"{MAX_ELEMENTS:,} tags in a workbook's styles or list of sheets")
+    if b"<!DOCTYPE" in xml.replace(b"\0", b""):  # the zeros are those of UTF-16
+        refuse_entities()
+    return ElementTree.fromstring(xml)
 
 
 def links_of(archive: ZipFile, part: str) -> dict[str | None, str]:

@@ -1,0 +1,169 @@
+"""A file that expands past its allowance fails, whatever its format, and one within it loads.
+
+The allowance is made small here, so that the files are quick to build.
+"""
+
+import gzip
+import io
+import zipfile
+from contextlib import closing
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from support import expanding
+from support.expanding import ods_cell, ods_rows, parquet_of, unzipped
+from support.files import parquet, xlsx, zipped
+from support.site import DEFAULT_SOURCE
+from support.staging import stage
+from tallybook.config.source import Source
+from tallybook.core.engine import Engine
+from tallybook.formats import computed_layers, expansion, open_table, parquet_batches
+from tallybook.formats.excel import zipped as zipped_workbooks
+
+LONG = "a" * 30_000
+MAKERS = {
+    expanding.ods_repeated_rows: "ods",
+    expanding.ods_spaces: "ods",
+    expanding.xlsx_shared: "xlsx",
+    expanding.xlsx_shared_oddly: "xlsx",
+    expanding.xlsx_merged: "xlsx",
+    expanding.xlsb_shared: "xlsb",
+    expanding.xls_shared: "xls",
+    expanding.html_rowspan: "xls",
+    expanding.parquet_dictionary: "parquet",
+    expanding.parquet_categories: "parquet",
+    expanding.parquet_lists: "parquet",
+    expanding.parquet_prefixes: "parquet",
+    expanding.gpkg_view: "gpkg",
+    expanding.gpkg_generated: "gpkg",
+    expanding.gpkg_default: "gpkg",
+}
+LAYER = {"format": {"records": "t"}}
+
+
+@pytest.fixture(autouse=True)
+def small_allowance(monkeypatch):
+    monkeypatch.setattr(expansion, "ALWAYS_ALLOWED_BYTES", 1 << 20)
+
+
+def failure(content, name, **config):
+    problem = stage(content, name, **config).summary.problem
+    assert problem.status == "failed"
+    return problem.reason
+
+
+@pytest.mark.parametrize("make", MAKERS, ids=lambda make: make.__name__)
+def test_a_long_value_may_be_repeated_only_within_the_allowance(make):
+    name, config = f"t.{MAKERS[make]}", LAYER if MAKERS[make] == "gpkg" else {}
+    assert "past the limit of" in failure(make(LONG, 1200), name, **config)
+    outcome = stage(make(LONG, 3), name, **config)
+    assert outcome.summary.rows == 3
+    assert {len(value.strip('["]')) for _, value in outcome.rows} == {len(LONG)}
+
+
+@pytest.mark.parametrize("make", [expanding.parquet_dictionary, expanding.xlsx_shared, expanding.xlsx_merged])
+def test_a_short_value_may_be_repeated_in_every_row(make):
+    assert stage(make("a" * 900, 5000), f"t.{MAKERS[make]}").summary.kept == 5000
+
+
+@pytest.mark.parametrize("make", [expanding.ods_repeated_rows, expanding.xlsx_shared_oddly, expanding.xlsb_shared])
+def test_repeats_are_measured_before_calamine_takes_memory_for_them(make, monkeypatch):
+    monkeypatch.setattr(zipped_workbooks, "MAX_REPEATED_BYTES", 100_000)
+    assert "a workbook's cells repeat" in failure(make(LONG, 20), "t.xlsx")
+
+
+def test_one_long_shared_string_does_not_count_for_the_other_cells():
+    parts = unzipped(expanding.xlsx_shared("b", 500))
+    parts["xl/sharedStrings.xml"] = parts["xl/sharedStrings.xml"].replace(
+        b"</sst>", f"<si><t>{LONG}</t></si></sst>".encode()
+    )
+    assert stage(zipped(parts), "t.xlsx").summary.kept == 500
+
+
+def test_layers_of_packing_share_one_allowance():
+    page = expanding.html_rowspan(LONG, 100)
+    assert stage(page, "t.xls").summary.kept == 100
+    assert "past the limit of" in failure(gzip.compress(page), "t.xls.gz")
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_each_method_of_a_zip_is_read_and_limited(method):
+    def packed(text):
+        with zipfile.ZipFile(file := io.BytesIO(), "w", method) as archive:
+            archive.writestr("t.csv", text)
+        return file.getvalue()
+
+    assert stage(packed("id,v\n" + "".join(f"{n},a\n" for n in range(9000))), "t.zip").summary.kept == 9000
+    assert "past the limit of 1 MB" in failure(packed("a" * 2_000_000), "t.zip")
+
+
+def test_rows_are_limited(monkeypatch):
+    monkeypatch.setattr(expansion, "ALWAYS_ALLOWED_ROWS", 50_000)
+    assert "50,000 rows" in failure(gzip.compress(b"id,v\n" + b"1,a\n" * 60_000), "t.csv.gz")
+    assert "50,000 rows" in failure(parquet(id=np.ones(60_000), v=np.ones(60_000)), "t.parquet")
+    assert "50,000 items in lists" in failure(parquet(id=[1], v=[[0] * 60_000]), "t.parquet")
+
+
+def test_a_value_that_explode_repeats_is_limited():
+    config = {"explode": "items", "columns": {"id": {"type": "integer", "from": "items.id"}, "v": "text"}}
+    assert "MB of text" in failure(parquet(v=[LONG], items=[[{"id": 1}] * 2000]), "t.parquet", **config)
+    items = ",".join(['{"id": 1}'] * 400)
+    assert "MB of text" in failure(f'[{{"v": "{LONG}", "items": [{items}]}}]', "t.json", **config)
+
+
+@pytest.mark.parametrize("make", [expanding.parquet_dictionary, expanding.parquet_categories, expanding.parquet_lists])
+def test_parquet_is_read_in_pieces_of_a_bounded_size(make, monkeypatch, tmp_path):
+    monkeypatch.setattr(parquet_batches, "BATCH_BYTES", 100_000)
+    (file := tmp_path / "t.parquet").write_bytes(make(LONG, 30))
+    source = Source.model_validate(DEFAULT_SOURCE | {"name": "t"})
+    with closing(Engine(tmp_path)) as engine, closing(open_table(file, source, engine)) as table:
+        before, ids = pa.total_allocated_bytes(), []
+        for batch in table.batches([0, 1]):
+            assert batch.cells[1].nbytes < 200_000
+            assert pa.total_allocated_bytes() - before < 25 * len(LONG)
+            ids += batch.cells[0].to_pylist()
+    assert ids == list(map(str, range(30)))
+
+
+def test_one_row_of_parquet_is_limited(monkeypatch):
+    monkeypatch.setattr(parquet_batches, "MAX_ROW_BYTES", 1 << 20)
+    assert "1 MB for one row" in failure(parquet_of(pa.array([[], [LONG] * 40])), "t.parquet")
+
+
+def test_a_heading_that_spans_many_columns_is_limited():
+    text = f"id,{LONG}{',' * 600}\n,{','.join(['x'] * 601)}\n1{',2' * 601}\n"
+    assert "for its header" in failure(text, "t.csv", format={"header_rows": 2})
+
+
+def test_cells_are_limited():
+    row = ods_cell("", 'table:number-columns-repeated="300"')
+    assert "65,536 cells" in failure(ods_rows(row, attributes='table:number-rows-repeated="300"'), "t.ods")
+    assert "past the limit" in failure(gzip.compress(b"<table>" + b"<tr><td>1<td>a" * 5000), "t.xls.gz")
+
+
+def test_a_workbook_part_with_entities_fails():
+    styles = '<!DOCTYPE x [<!ENTITY e "text">]><styleSheet>&e;</styleSheet>'
+    assert "never expanded" in failure(zipped(unzipped(xlsx([["id", "v"]])) | {"xl/styles.xml": styles}), "t.xlsx")
+
+
+ENDLESS = "CREATE VIEW t AS WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n)"
+
+
+@pytest.mark.parametrize(
+    ("statement", "limit"),
+    [
+        (f"{ENDLESS} SELECT id, 'a' AS v FROM n WHERE id < 0", "steps of SQL"),
+        (f"{ENDLESS} SELECT id, ST_MinX(id) AS v FROM n", "MB for a file"),
+        ("CREATE VIEW t AS SELECT 1 AS id, zeroblob(2000000) AS v", "for one row"),
+    ],
+)
+def test_a_view_that_is_endless_or_huge_fails(statement, limit, monkeypatch):
+    monkeypatch.setattr(computed_layers, "MAX_ROW_BYTES", 1 << 20)
+    assert limit in failure(expanding.geopackage(statement), "t.gpkg", **LAYER)
+
+
+def test_a_broken_view_that_is_not_read_does_no_harm():
+    statements = "CREATE VIEW broken AS SELECT * FROM gone; CREATE VIEW t AS SELECT x AS id, 'a' AS v FROM other"
+    assert stage(expanding.geopackage(statements), "t.gpkg", **LAYER).rows == [("1", "a")]
