@@ -9,7 +9,7 @@ from tallybook.config.base import from_environment
 from tallybook.config.web import CREDENTIAL, Http
 from tallybook.errors import ConfigError
 from tallybook.origins.base import OriginError
-from tallybook.origins.web.secrets import Secrets
+from tallybook.origins.web.secrets import Place, Secrets
 
 VARIABLE = re.compile(r"\$\{\w+\}")
 
@@ -44,6 +44,13 @@ def basic(user: str, password: str) -> str:
     return "Basic " + b64encode(f"{user}:{password}".encode()).decode()
 
 
+def _place_in_path(url: str, variable: str) -> Place:
+    """Return the text around a variable in a URL's path, to the next slash but one on each side."""
+    path = re.sub(r"^\w+://[^/]*", "", url.partition("?")[0])
+    found = re.search(rf"((?:/[\w.~-]+)?/[\w.~-]*){re.escape(variable)}([\w.~-]*(?:/[\w.~-]+)?)", path)
+    return Place("", found[1], found[2]) if found and found[1] + found[2] != "/" else Place()
+
+
 class Credentials:
     def __init__(self, url: str, http: Http) -> None:
         """`url` is the config's, with each `${NAME}` still in it."""
@@ -70,28 +77,38 @@ class Credentials:
 
     def _collect_secrets(self, url: str, http: Http, stated: Mapping[str, str]) -> None:
         own, secrets, auth = from_environment(url), self.secrets, http.auth
-        named = [*stated.items(), *http.headers.items()]
         unnamed = set(VARIABLE.findall(url + http.model_dump_json()))
-        for name, text in named:
-            for variable in VARIABLE.findall(text):
-                secrets.add(from_environment(variable), name, variable[2:-1])
-                unnamed.discard(variable)
-        for variable in unnamed:
-            secrets.add(from_environment(variable), variable[2:-1])
+        for name, text in (*stated.items(), *http.headers.items()):
+            for variable in VARIABLE.finditer(text):
+                place = Place(name, from_environment(text[: variable.start()]))
+                secrets.add(from_environment(variable[0]), place, variable[0][2:-1])
+                unnamed.discard(variable[0])
+        for name in sorted({*unnamed, *VARIABLE.findall(url.partition("?")[0])}):
+            secrets.add(from_environment(name), _place_in_path(url, name), name[2:-1])
         for name, value in self._params.items():
-            if not VARIABLE.fullmatch(stated[name]):
-                secrets.add(value, name)
+            if not VARIABLE.search(stated[name]):
+                secrets.add_stated(value, Place(name))
+            elif not VARIABLE.fullmatch(stated[name]):
+                secrets.add(value, Place(name))
         # Where the query itself comes from the environment, any part of it may be the secret.
         for name, value, _ in query_of(own):
             if name not in stated:
-                secrets.add(value, name)
-        if auth:
-            password = auth.basic.password if auth.basic else None
-            secrets.add_login(from_environment(auth.oauth2.client_secret if auth.oauth2 else password or ""))
-        secrets.add_login(unquote(urlsplit(own).password or ""))
+                secrets.add(value, Place(name))
+        if auth and auth.oauth2:
+            secrets.add_login(from_environment(auth.oauth2.client_secret), Place("client_secret"))
+        logins = [(unquote(urlsplit(own).username or ""), unquote(urlsplit(own).password or ""))]
+        if auth and auth.basic:
+            logins.append((from_environment(auth.basic.user), from_environment(auth.basic.password or "")))
+        for user, password in logins:
+            secrets.add_login(password, Place("password"), Place(before=f"{user}:"))
         for name, value in self.headers.items():
             if name.lower() == "authorization":
-                secrets.add_login(value.rpartition(" ")[2])
+                self.add_authorization(value)
+
+    def add_authorization(self, header: str) -> None:
+        """Note the token in a value of the Authorization header."""
+        scheme, space, token = header.rpartition(" ")
+        self.secrets.add_login(token, Place(before=scheme + space), Place("authorization"), Place("token"))
 
     def for_following(self, url: str) -> str:
         """Return a link or redirect with the query's credentials added for our site, or removed for any other."""

@@ -8,8 +8,10 @@ from email.utils import parsedate_to_datetime
 
 import requests
 
+from tallybook.config.source import Source
 from tallybook.origins.base import PERIOD, Known, ListedFile, ListingRequest, LoginError, OriginError
 from tallybook.origins.web.http import GONE, NO_CONTENT, BackoffError, Client, chunks
+from tallybook.origins.web.masking import without_secrets
 
 # A compressed response has a different ETag, and often no Content-Length to show that it was cut off.
 UNCOMPRESSED = {"Accept-Encoding": "identity"}
@@ -19,19 +21,22 @@ CONDITIONS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
 class Downloads:
     """The base class of the origins whose files are URLs."""
 
-    def __init__(self, client: Client, request: ListingRequest) -> None:
-        self._client, self._request, self._takes_head = client, request, True
+    def __init__(self, source: Source, client: Client, request: ListingRequest) -> None:
+        self._source, self._client, self._request, self._takes_head = source, client, request, True
 
     def fetch(self, listed: ListedFile) -> Iterator[bytes]:
         """Download a file. If it is newer than listed, the next run fetches it again and finds the same bytes."""
         try:
-            yield from self._client.content(self._client.request("GET", listed.address, UNCOMPRESSED))
+            yield from self._content(listed.name, self._client.request("GET", listed.address, UNCOMPRESSED))
         except BackoffError:
             raise
         except LoginError as error:
             raise LoginError(f"{listed.name}: {error}") from None
         except OriginError as error:
             raise OriginError(f"{listed.name}: {error}", permanent=error.permanent) from None
+
+    def _content(self, name: str, response: requests.Response) -> Iterator[bytes]:
+        return without_secrets(chunks(response), name, self._client.credentials.secrets, self._source)
 
     def _describe(self, name: str, url: str) -> ListedFile | None:
         """Return the file at a URL, or None if there is none. It is hashed only if the server states no version."""
@@ -43,12 +48,12 @@ class Downloads:
         with response:
             if response.status_code in GONE:
                 return None
-            version = _version_against(known, response) or self._version_of_bytes(known, response)
+            version = _version_against(known, response) or self._version_of_bytes(name, known, response)
             return ListedFile(name, url, _modified(response), version, is_stable=True)
 
-    def _version_of_bytes(self, known: Known | None, response: requests.Response) -> str:
+    def _version_of_bytes(self, name: str, known: Known | None, response: requests.Response) -> str:
         digest = hashlib.sha256()
-        for chunk in self._client.content(response):
+        for chunk in self._content(name, response):
             digest.update(chunk)
         return known.version if known and known.checksum == digest.hexdigest() else f"SHA-256: {digest.hexdigest()}"
 

@@ -102,6 +102,8 @@ class Client:
         """Follow redirects and return the response, with its body unread. Raise unless it is 200 or in `accept`."""
         for _ in range(MAX_REDIRECTS + 1):
             response = self._logged_in(method, url, headers)
+            if self.credentials.secrets.are_echoed_in(response.headers.get("ETag", "")):
+                del response.headers["ETag"]  # a manifest would keep it as the file's version
             if not response.is_redirect:
                 return _checked(response, accept)
             response.close()
@@ -109,10 +111,6 @@ class Client:
                 target = urljoin(url, self._sessions[site_of(url)].get_redirect_target(response))
             url = self.credentials.for_following(target)
         raise OriginError(f"{site_of(url)} redirects more than {MAX_REDIRECTS} times.", permanent=True)
-
-    def content(self, response: requests.Response) -> Iterator[bytes]:
-        """Return an answer's body as it may be stored: without the secrets that it repeats."""
-        return self.credentials.secrets.masked_stream(chunks(response))
 
     def _logged_in(self, method: str, url: str, headers: Mapping[str, str]) -> requests.Response:
         if site_of(url) != self.credentials.site:
@@ -141,7 +139,7 @@ class Client:
                     self._refusals[site_of(url)] = message
                     raise LoginBackoffError(message) from None
             self._token_expires = time.monotonic() + 0.9 * lifetime
-            self.credentials.secrets.add_login(self._token)
+            self.credentials.add_authorization(f"Bearer {self._token}")
         return {"Authorization": f"Bearer {self._token}"}
 
     def _ask_for_token(self, url: str, oauth2: OAuth2) -> requests.Response:

@@ -24,7 +24,7 @@ IDENTIFYING = re.compile(r"(^|_|file|doc)id$", re.IGNORECASE)
 
 def name_of(url: str, credentials: Credentials, below: str | None = None) -> str:
     """Return a URL's delivery name. With `below`, the name includes the URL's folders under that path."""
-    path = credentials.secrets.without_slashed_secrets(_path(url))
+    path = credentials.secrets.path_without_secrets(_path(url))
     *folders, file = (path.removeprefix(below) if below else path).rstrip("/").split("/")
     folders = [
         f for f in folders if below and f.strip(".") and not OPAQUE.search(f) and not credentials.secrets.are_in(f)

@@ -24,7 +24,7 @@ class PageOrigin(Downloads):
     def __init__(self, source: Source, request: ListingRequest) -> None:
         page = source.page
         assert page
-        super().__init__(Client(page.url, page), request)
+        super().__init__(source, Client(page.url, page), request)
         params = {name: from_environment(value) for name, value in page.params.items()}
         self._url, self._patterns = with_params(from_environment(page.url), params), page.links
 

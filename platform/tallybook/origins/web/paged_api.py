@@ -19,8 +19,9 @@ from tallybook.origins.base import (
     is_check_due,
 )
 from tallybook.origins.web.credentials import with_params
-from tallybook.origins.web.http import BackoffError, Client
+from tallybook.origins.web.http import BackoffError, Client, chunks
 from tallybook.origins.web.link_names import is_dated
+from tallybook.origins.web.masking import without_secrets
 from tallybook.origins.web.paging import OverCapError, Pager
 from tallybook.origins.web.time_ranges import RECENT, SECOND, Span, period_at, periods, stamp
 
@@ -31,7 +32,7 @@ class ApiOrigin:
     def __init__(self, source: Source, request: ListingRequest) -> None:
         assert source.api
         self._api, self._format, self._request = source.api, source.format, request
-        self._is_append = not source.key
+        self._source, self._is_append = source, not source.key
         self._client = Client(source.api.url, source.api)
 
     def listing(self) -> list[ListedFile]:
@@ -76,20 +77,25 @@ class ApiOrigin:
         if not self._api.bounds and datetime.now(UTC) >= period.end:
             raise ChangingError(f"The period of {listed.name} ended before it could be fetched.")
         try:
-            if self._format.type in JSON_TYPES:
-                for page in self._pages(period):
-                    yield page if page.endswith(b"\n") else page + b"\n"
-            else:
-                with self._client.request("GET", self._url(period)) as response:
-                    if "next" in response.links:
-                        raise OriginError("The answer has further pages, and only JSON can be paged.", permanent=True)
-                    yield from self._client.content(response)
+            yield from without_secrets(
+                self._answer(period), listed.name, self._client.credentials.secrets, self._source
+            )
         except (BackoffError, LoginError):
             raise
         except OriginError as error:
             if error.permanent and listed.version != PERIOD:  # the lake has the period, and the API no longer does
                 raise ChangingError(f"{listed.name} was not fetched again. {error}") from None
             raise OriginError(f"{listed.name} was not fetched. {error}", permanent=error.permanent) from None
+
+    def _answer(self, period: Span) -> Iterator[bytes]:
+        if self._format.type in JSON_TYPES:
+            for page in self._pages(period):
+                yield page if page.endswith(b"\n") else page + b"\n"
+        else:
+            with self._client.request("GET", self._url(period)) as response:
+                if "next" in response.links:
+                    raise OriginError("The answer has further pages, and only JSON can be paged.", permanent=True)
+                yield from chunks(response)
 
     def _pages(self, span: Span) -> Iterator[bytes]:
         """Yield a time range's pages. A range with more records than the API's cap is split in halves."""

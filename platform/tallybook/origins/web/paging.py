@@ -119,7 +119,7 @@ class Pager:
             self._refuse_repeat(url, f"The paging goes in a circle after page {number - 1}.")
             answer = self._get(url)
             self._count(answer, number)
-            yield self._client.credentials.secrets.masked_page(answer.body, answer.records, bool(self._records_path))
+            yield answer.body
             if not (url := self._next_url(answer, number) or ""):
                 break
             if paging and number >= paging.max_pages:

@@ -1,121 +1,207 @@
-"""Finds the secrets that a server repeats, by their values, and masks them.
+"""Knows which of a request's values are secrets, and what shows that a server has repeated one.
 
-A `${NAME}` may also hold a region, a date or an account's id, which real data repeats too. So a value is masked
-everywhere only if it is a login, is named like one, or looks random. Any other is masked only around the records.
+A `${NAME}` may also hold a region, a date or an account's id, which real data repeats too. So a value is surely a
+secret only if it is a login, is named like one, or looks random.
+
+An *echo* is an occurrence that is no chance. Any occurrence of `Zq7x9` is one. An occurrence of `1` or `test` is one
+only with the text that it was sent with, as in `api_key=test`.
 """
 
-import html
-import json
+import math
 import re
-from collections.abc import Iterable, Iterator
-from functools import cache
-from itertools import chain
-from typing import Any
+from base64 import b64encode
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from mmap import mmap
+from typing import NamedTuple
 
 from tallybook.config.web import CREDENTIAL, WEB
+from tallybook.origins.web import spellings
+from tallybook.origins.web.spellings import NAME_START, VALUE_END, WORD_END, WORD_START, plain_part, spelled
 
-SHORTEST_SECRET = 6  # a shorter value, such as a port's number, turns up in harmless text
-LONG_SECRET = 12  # no other text has a secret of this length inside a word by chance
-LONGEST_ESCAPE = 32  # the most bytes in which one character can be spelled
-HEAD_BYTES = 1024  # enough of a file to tell text from a binary format
-BINARY = re.compile(rb"\A(PAR1|PK\x03\x04|\x1f\x8b|\x28\xb5\x2f\xfd)|\x00")
+SHORT = 6  # a shorter value, such as a port's number, turns up inside harmless words
+LONG = 12  # no other text has a value of this length by chance, even inside a word
+UNLIKELY_BITS = 28  # nor does it have, as a whole word, a mixed value that is one of 2^28
+ALPHABETS = {"[a-z]": 26, "[A-Z]": 26, r"\d": 10, "[^a-zA-Z0-9]": 10}
 DATE = re.compile(r"(19|20)\d\d([-/.]?\d\d){1,2}([T ][\d:.]+(Z|[+-][\d:]+)?)?")
 IDENTIFIER = re.compile(r"(?<!app)(?<!app[_-])(?<!client)(?<!client[_-])ids?$", re.IGNORECASE)
+# These names mean a login even if the value is a plain word, unlike the name in token=bitcoin.
+PLAINLY_A_LOGIN = re.compile(r"secret|passw|credential|(api|access|auth|subscription).?(key|token)", re.IGNORECASE)
 RUN = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
-# A word starts after anything but a letter or digit, or after an escape such as %3D, \n or \u003d.
-WORD_START = rb"(?:(?<![A-Za-z0-9])|(?<=%[0-9A-Fa-f]{2})|(?<=%25[0-9A-Fa-f]{2})|(?<=\\[nrt])|(?<=\\u[0-9A-Fa-f]{4}))"
-WORD_END = rb"(?![A-Za-z0-9])"
-AFTER_EQUALS = rb"(?:(?<==)|(?<=%3[Dd])|(?<=\\u003[Dd]))"
+
+Text = bytes | mmap
+
+
+class Place(NamedTuple):
+    """Where a request has a value: under a parameter's or a header's name, and between these texts."""
+
+    name: str = ""
+    before: str = ""
+    after: str = ""
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """One way of writing a value."""
+
+    needle: bytes  # every match has this, and searching for it first is much faster
+    value: bytes
+    before: bytes = b""
+    after: bytes = b""
+    mask: bytes = b"***"
+
+    def spans(self, text: Text) -> Iterator[tuple[int, int]]:
+        if text.find(self.needle, 0) >= 0:
+            for match in re.finditer(b"%b(%b)%b" % (self.before, self.value, self.after), text):
+                yield match.span(1)
+
+    def is_in(self, text: Text) -> bool:
+        return any(self.spans(text))
+
+
+@dataclass
+class Value:
+    """A value of the request that may be a secret."""
+
+    text: str
+    is_secret: bool = False
+    places: list[Place] = field(default_factory=list)
+
+    @property
+    def is_distinctive(self) -> bool:
+        """Whether data is unlikely to have this value by chance. It may well have a word or a number."""
+        text = self.text
+        alphabet = sum(size for pattern, size in ALPHABETS.items() if re.search(pattern, text))
+        is_plain = re.fullmatch(r"[\d.,-]+|[A-Z]+|[A-Za-z][a-z]*", text)
+        return len(text) >= LONG or (not is_plain and len(text) * math.log2(alphabet) >= UNLIKELY_BITS)
+
+    @property
+    def names(self) -> list[str]:
+        return [place.name for place in self.places if place.name]
+
+    def echoes(self) -> list[Pattern]:
+        """Return the patterns whose matches are no chance."""
+        sent = [f"{p.name}{'=' * bool(p.name)}{p.before}{self.text}{p.after}" for p in self.places if any(p)]
+        sent += [f'"{name}":{space}"{self.text}"' for name in self.names for space in ("", " ")]
+        if not self.is_distinctive:
+            return [*self.as_sent(), *_in_base64(sent)]
+        alone = b64encode(self.text.encode(errors="surrogateescape")).decode().rstrip("=")
+        is_inside_words = len(self.text) >= LONG and not self.text.isdecimal()
+        return [
+            self._pattern() if is_inside_words else self._pattern(WORD_START, WORD_END),
+            Pattern(plain_part(alone), spelled(alone), WORD_START, WORD_END),
+            *_in_base64([self.text, *sent]),
+        ]
+
+    def may_be_a_field_in(self, text: Text) -> bool:
+        """Return whether a text has both the value and a name that it was sent with."""
+        return self._pattern().is_in(text) and any(re.search(spellings.any_case(name), text) for name in self.names)
+
+    def as_sent(self) -> list[Pattern]:
+        """Return patterns for the value with the text that it was sent with, as in a link."""
+        patterns = []
+        for name, before, after in filter(any, self.places):
+            lead = f"{name}={before}" if name else before
+            start = NAME_START if lead[:1].isalnum() else b""
+            pattern = self._pattern(start + spelled(lead), spelled(after) + VALUE_END)
+            patterns.append(replace(pattern, needle=plain_part(lead + self.text + after)))
+        return patterns
+
+    def as_field(self) -> list[Pattern]:
+        """Return patterns for the value under the name that it was sent with, as in `"api_key": "test"`."""
+        return [
+            self._pattern(NAME_START + spellings.any_case(name) + spellings.NAME_TO_VALUE + spelled(before), VALUE_END)
+            for name, before, _ in self.places
+            if name
+        ]
+
+    def likely_echoes(self) -> list[list[Pattern]]:
+        """Return sets of patterns whose matches may be chance or data, from the widest set to the narrowest."""
+        if WEB.match(self.text) or DATE.fullmatch(self.text) or (self.is_secret and self.is_distinctive):
+            return []
+        is_no_name = rb'(?!"\s*:)'
+        as_word = [self._pattern(WORD_START, WORD_END + is_no_name)]
+        as_value = [self._pattern(spellings.AFTER_EQUALS, WORD_END), self._pattern(b'"', is_no_name + b'"')]
+        if not self.is_secret:
+            return [as_value, self.as_sent()] if len(self.text) >= SHORT else [self.as_sent()]
+        is_too_common = len(self.text) < (4 if self.text.isdecimal() else 3)
+        return [self.as_field()] if is_too_common else [as_word, as_value, self.as_field()]
+
+    def in_utf16(self) -> list[Pattern]:
+        """Return patterns for an echo in UTF-16, in which Windows and Excel write text."""
+        texts = [self.text] if self.is_distinctive else [f"{name}={self.text}" for name in self.names]
+        # Without its last byte, the text is found in either byte order.
+        needles = (text.encode("utf-16-le", "surrogatepass")[:-1] for text in texts)
+        return [Pattern(needle, re.escape(needle)) for needle in needles]
+
+    def _pattern(self, before: bytes = b"", after: bytes = b"") -> Pattern:
+        mask = b"0" if self.text.isdecimal() else b"***"  # a JSON number stays one
+        return Pattern(plain_part(self.text), spelled(self.text), before, after, mask)
 
 
 class Secrets:
     def __init__(self) -> None:
-        self._values: set[str] = set()  # all that might be secret; none gets into a name or goes to another site
-        self._certain: set[str] = set()
+        self._values: dict[str, Value] = {}
 
-    def add(self, value: str, *names: str) -> None:
-        """Note a value that may be a secret, with the names of its parameter or header and of its variable."""
-        if len(value := value.strip()) < SHORTEST_SECRET:
-            return
-        self._values.add(value)
-        if WEB.match(value) or DATE.fullmatch(value):
-            return
-        is_word = value.isalpha() and len(value) < LONG_SECRET  # as in token=bitcoin
+    def __iter__(self) -> Iterator[Value]:
+        """Yield every value that may be a secret, the longest first."""
+        return iter(sorted(self._values.values(), key=lambda value: (-len(value.text), value.text)))
+
+    def add(self, text: str, place: Place, variable: str = "") -> None:
+        """Note a value from the environment. `variable` is the name that it has there."""
+        text, names = text.strip(), (place.name, variable)
+        is_word = text.isalpha() and len(text) < LONG and not any(map(PLAINLY_A_LOGIN.search, names))
         is_named_so = any(CREDENTIAL.search(name) or name.lower() == "key" for name in names) and not is_word
-        if is_named_so or (_looks_random(value) and not any(map(IDENTIFIER.search, names))):
-            self._certain.add(value)
+        is_secret = is_named_so or (_looks_random(text) and not any(map(IDENTIFIER.search, names)))
+        self._note(text, place, is_secret=is_secret and not (WEB.match(text) or DATE.fullmatch(text)))
 
-    def add_login(self, value: str) -> None:
+    def add_stated(self, text: str, place: Place) -> None:
+        """Note a value that the config states openly. A short one, as in auth=true, is a setting."""
+        if len(text := text.strip()) >= SHORT:
+            self._note(text, place, is_secret=_looks_random(text) or bool(PLAINLY_A_LOGIN.search(place.name)))
+
+    def add_login(self, text: str, *places: Place) -> None:
         """Note a password or a token."""
-        if len(value := value.strip()) >= SHORTEST_SECRET:
-            self._values.add(value)
-            self._certain.add(value)
+        for place in places:
+            self._note(text.strip(), place, is_secret=True)
 
     def are_in(self, text: str) -> bool:
+        """Return whether a part of a URL has a value that may be secret."""
         return self.removed_from(text) != text
 
+    def are_echoed_in(self, text: str) -> bool:
+        data = text.encode(errors="replace")
+        return bool(text) and any(echo.is_in(data) for value in self if value.is_secret for echo in value.echoes())
+
     def removed_from(self, name: str) -> str:
-        """Return a name without any value that might be secret."""
-        for value in _longest_first(self._values):
-            name = re.sub(_spellings(value).decode(), "", name)
+        """Return a name without the values that may be secret. A short one goes only where it is an echo."""
+        for value in self:
+            if len(value.text) >= SHORT:
+                name = re.sub(spelled(value.text).decode(), "", name)
+            elif value.is_secret:
+                for echo in value.echoes():
+                    pattern = b"(%b)%b(?=%b)" % (echo.before, echo.value, echo.after)
+                    name = re.sub(pattern.decode(), r"\1", name)
         return name
 
-    def without_slashed_secrets(self, path: str) -> str:
-        """Return a URL's path without the secrets that contain a slash, which no single segment would reveal."""
-        for secret in _longest_first(self._certain):
-            path = path.replace(secret, "") if "/" in secret else path
+    def path_without_secrets(self, path: str) -> str:
+        """Return a URL's path without the secrets that no single segment would reveal: slashed ones and short ones."""
+        for value in (value for value in self if value.is_secret):
+            path = path.replace(value.text, "") if "/" in value.text and len(value.text) >= SHORT else path
+            for place in (place for place in value.places if place.before.startswith("/") and not place.name):
+                if len(value.text) < SHORT:
+                    path = path.replace(place.before + value.text + place.after, place.before + place.after, 1)
         return path
 
-    def masked_page(self, page: bytes, records: list[Any], only_records_load: bool) -> bytes:
-        """Mask a page of JSON. `only_records_load` says that nothing outside of `records` will be loaded."""
-        page = self._masked(page)
-        for value in _longest_first(self._values - self._certain):
-            if WEB.match(value) or DATE.fullmatch(value) or _plain_part(value) not in page:
-                continue
-            if not re.search(_spellings(value), json.dumps(records).encode()):
-                page = re.sub(AFTER_EQUALS + _spellings(value) + WORD_END, b"***", page)
-                if only_records_load:  # a whole string that is no member's name
-                    page = re.sub(b'"' + _spellings(value) + rb'"(?!\s*:)', b'"***"', page)
-        return page
+    def _note(self, text: str, place: Place, *, is_secret: bool) -> None:
+        if text:
+            value = self._values.setdefault(text, Value(text))
+            value.is_secret |= is_secret
+            value.places += [] if place in value.places else [place]
 
-    def masked_stream(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        """Mask a file as it is downloaded. A binary one, which a changed byte would ruin, is passed on as it is."""
-        head = b""
-        while self._certain and len(head) < HEAD_BYTES and (chunk := next(chunks, None)) is not None:
-            head += chunk
-        if not self._certain or BINARY.search(head[:HEAD_BYTES]):
-            yield from filter(None, chain([head], chunks))
-            return
-        # The end of each chunk is kept back, since a secret may go on in the next.
-        rest, overlap = head, LONGEST_ESCAPE * max(map(len, self._certain))
-        for chunk in chunks:
-            rest += chunk
-            if (cut := self._safe_cut(rest, len(rest) - overlap)) > 0:
-                yield self._masked(rest[:cut])
-                rest = rest[cut:]
-        yield self._masked(rest)
 
-    def _safe_cut(self, data: bytes, latest: int) -> int:
-        """Return a position up to `latest` that is neither within a secret's spelling nor right beside one."""
-        spans = [
-            match.span()
-            for secret in self._certain
-            if _plain_part(secret) in data
-            for match in re.finditer(_spellings(secret), data)
-        ]
-        for start, end in sorted(spans, reverse=True):
-            if start - LONGEST_ESCAPE < latest <= end:
-                latest = start - LONGEST_ESCAPE
-        return latest
-
-    def _masked(self, data: bytes) -> bytes:
-        for secret in _longest_first(self._certain):
-            if _plain_part(secret) in data:
-                pattern = _spellings(secret)
-                if len(secret) < LONG_SECRET or secret.isdecimal():
-                    pattern = WORD_START + pattern + WORD_END
-                data = re.sub(pattern, b"0" if secret.isdecimal() else b"***", data)  # a JSON number stays one
-        return data
+def _in_base64(texts: list[str]) -> list[Pattern]:
+    return [Pattern(plain_part(part), spelled(part)) for text in texts for part in spellings.base64_parts(text)]
 
 
 def _looks_random(value: str) -> bool:
@@ -123,34 +209,3 @@ def _looks_random(value: str) -> bool:
     pieces = re.findall("[A-Za-z0-9]+", value)
     is_mixed = any(len(RUN.findall(piece)) > 2 and re.search(r"\d", piece) for piece in pieces)
     return (is_mixed and len(value) >= 8) or any(len(piece) >= 20 for piece in pieces)
-
-
-def _longest_first(values: Iterable[str]) -> list[str]:
-    return sorted(values, key=lambda value: (-len(value), value))
-
-
-@cache
-def _plain_part(value: str) -> bytes:
-    """Return the longest part of a value that every spelling has. Searching for it first is much faster."""
-    part: str = max(re.findall("[A-Za-z0-9]+", value), key=len, default="")
-    return part.encode()
-
-
-@cache
-def _spellings(value: str) -> bytes:
-    """Return a pattern for a value as it is, URL-encoded once or twice, or escaped for JSON or HTML."""
-    return "".join(c if c.isascii() and c.isalnum() else _escapes(c) for c in value).encode()
-
-
-def _escapes(character: str) -> str:
-    encoded, units = character.encode(errors="surrogateescape"), character.encode("utf-16-be", "surrogatepass")
-    spellings = [
-        "".join(f"%(?:25)?{byte:02x}" for byte in encoded),
-        "".join(rf"\\u{units[n : n + 2].hex()}" for n in range(0, len(units), 2)),
-        f"&#(?:0*{ord(character)}|x0*{ord(character):x});",
-        re.escape(html.escape(character, quote=True).encode(errors="replace").decode()),
-        *([r"\+"] if character == " " else []),
-    ]
-    if character in '/"\\':
-        spellings.insert(0, r"\\" + re.escape(character))
-    return f"(?i:{'|'.join([*spellings, re.escape(character.encode(errors='replace').decode())])})"

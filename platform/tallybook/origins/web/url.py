@@ -21,8 +21,8 @@ PAUSE_SHARE = 0.1  # of the time waited so far, between the sensor's checks of o
 
 class UrlOrigin(Downloads):
     def __init__(self, source: Source, request: ListingRequest) -> None:
-        self._source, self._http = source, source.http or Http()
-        super().__init__(Client(source.files, self._http), request)
+        self._http = source.http or Http()
+        super().__init__(source, Client(source.files, self._http), request)
 
     def listing(self) -> list[ListedFile]:
         if self._source.start and (every := step_of(self._source.files)):
