@@ -13,6 +13,7 @@ from tallybook.errors import BusyError, ConfigError, TallybookError, plural
 from tallybook.ledger.advice import cause_of, remedies
 from tallybook.ledger.entry import Entry
 from tallybook.ledger.series import Series
+from tallybook.model.unerased import unerased
 
 BUSY_DELAY = 3600  # seconds; until then, whoever has the lock is presumably doing the work
 
@@ -25,6 +26,7 @@ def deliveries(source: Source, entries: Collection[Entry]) -> Findings:
         + overdue(source, entries)
         + overdue_scopes(source, entries)
         + gaps(source, entries)
+        + unerased_files(source, entries)
     }
 
 
@@ -116,6 +118,23 @@ def overdue_scopes(source: Source, entries: Collection[Entry]) -> list[Alert]:
             )
         )
     return alerts
+
+
+def unerased_files(source: Source, entries: Collection[Entry]) -> list[Alert]:
+    """Return an alert for each raw file that may hold erased rows until a person decides."""
+    return [
+        Alert(
+            key=f"{source.name}/unerased/{entry.delivery_sqn}",
+            title=f"{source.name}: {entry.name} may hold erased rows",
+            reason=reason,
+            advice=[],
+            delivery=entry.name,
+            cause=f"{source.name}/unerased",
+        )
+        for entry in entries
+        if entry.has_met_an_erasure
+        if (reason := " ".join(u.says for u in unerased(source.name, entry.read_manifest()) if u.needs_decision))
+    ]
 
 
 def gaps(source: Source, entries: Collection[Entry]) -> list[Alert]:

@@ -14,9 +14,11 @@ import pandas as pd
 from tallybook.api.results import PreviewResult, RunResult
 from tallybook.core.engine import Engine
 from tallybook.errors import UsageError, plain_system_errors
+from tallybook.model.erasure import Settlement
 from tallybook.project import Project, Stores
 from tallybook.results.result import Result
 from tallybook.service import change_plan, compacting, erasing, moving, originals, status
+from tallybook.service.erasure_request import Request
 from tallybook.service.plan_result import PlanResult
 from tallybook.service.preview import preview
 from tallybook.service.preview_tables import PreviewTables
@@ -95,16 +97,25 @@ class Tallybook:
         *keys: object,
         where: Mapping[str, object] | None = None,
         reason: str | None = None,
+        doubtful: Settlement | None = None,
         confirm: bool = False,
     ) -> erasing.ErasureResult:
-        """Erase the rows of these keys (tuples, if compound) or with these values. Without `confirm`, count them."""
+        """Erase the rows of these keys (tuples, if compound) or with these values. Without `confirm`, count them.
+
+        It raises ErasureUnfinishedError if Tallybook's stores may still hold the rows. `doubtful` settles the lines
+        that such an error lists.
+        """
         values = [list(map(str, key if isinstance(key, tuple) else [key])) for key in keys]
         if any(isinstance(key, Collection) and not isinstance(key, str | tuple) for key in keys):
             raise UsageError("Give each key as an argument of its own, as in erase(source, *keys).")
         conditions = [(name, str(value)) for name, value in (where or {}).items()]
         with plain_system_errors():
             project = Project(self._root, self._env)
-            return erasing.erase(project, project.source(source), values, conditions, reason, confirmed=confirm)
+            request = Request(values, conditions, reason, doubtful)
+            result = erasing.erase(project, project.source(source), request, confirmed=confirm)
+        if confirm and not result.ok:
+            raise erasing.ErasureUnfinishedError(result)
+        return result
 
     def erasures(self, source: str) -> pd.DataFrame:
         """Return the audit records of a source's erasures."""
@@ -180,7 +191,9 @@ class Tallybook:
 
 
 def _run_result(summary: Summary) -> RunResult:
-    notes = [f"{outcome.source}: {note}" for outcome in summary.sources for note in outcome.notes]
+    notes = [
+        f"{outcome.source}: {note}" for outcome in summary.sources for note in [*outcome.notes, *outcome.unsettled]
+    ]
     with TemporaryDirectory() as scratch, closing(Engine(Path(scratch), keep_order=True)) as engine:
         deliveries, marts = _frame(summary.deliveries(engine)), _frame(summary.mart_days(engine))
     return RunResult(int(summary.exit_code), deliveries, marts, summary.errors, notes + summary.unsent_alerts)

@@ -12,6 +12,7 @@ from tallybook.cli.terminal import progress, say
 from tallybook.errors import UsageError, plural
 
 if TYPE_CHECKING:
+    from tallybook.model.erasure import Settlement
     from tallybook.project import Project, Stores
     from tallybook.results.result import Result
 
@@ -22,6 +23,11 @@ if TYPE_CHECKING:
 @click.option("--keys-from", type=click.Path(path_type=Path), help="A file with a key on each line, and no header.")
 @click.option("--where", multiple=True, metavar="COLUMN=VALUE", help="Erase the rows that have all of these values.")
 @click.option("--reason", help="A note for the audit record. It is stored, so do not name the person.")
+@click.option(
+    "--doubtful",
+    type=click.Choice(["erase", "keep"]),
+    help="What to do with the lines that only may be such rows. Alone, it settles those of all earlier erasures.",
+)
 @click.option("--confirm", is_flag=True, help="Go ahead. Without it, nothing is changed.")
 def erase(
     source: str,
@@ -29,6 +35,7 @@ def erase(
     keys_from: Path | None,
     where: tuple[str, ...],
     reason: str | None,
+    doubtful: "Settlement | None",
     confirm: bool,
 ) -> None:
     """Erase rows from all that is stored, and from later files.
@@ -37,15 +44,18 @@ def erase(
     """
     from tallybook.project import Project
     from tallybook.service import erasing
+    from tallybook.service.erasure_request import Request, read_keys, split_key
 
     if not all("=" in condition for condition in where):
         raise UsageError("Write --where as COLUMN=VALUE.")
     project = Project()
     config = project.source(project.named(source))
-    values = [erasing.split_key(config, key) for key in [*keys, *(erasing.read_keys(keys_from) if keys_from else [])]]
+    values = [split_key(config, key) for key in [*keys, *(read_keys(keys_from) if keys_from else [])]]
     conditions = [(name, value) for name, _, value in (condition.partition("=") for condition in where)]
     with progress(source) as shown:
-        result = erasing.erase(project, config, values, conditions, reason, confirmed=confirm, progress=shown)
+        result = erasing.erase(
+            project, config, Request(values, conditions, reason, doubtful), confirmed=confirm, progress=shown
+        )
     for name, rows in result.rows:
         say(f"{name}: {plural(rows, 'row')}")
     total = f"{plural(sum(rows for _, rows in result.rows), 'row')} in {plural(len(result.rows), 'file')}"
@@ -53,6 +63,8 @@ def erase(
         say(f"Erasure {result.number} took out {total}. Later files are stored without such rows.")
     else:
         say(f"This would erase {total}, with their history. Nothing was changed: add --confirm to go ahead.")
+    for note in result.notes:
+        say(note)
     for left in result.left:
         say(left, "red")
     say(f"Out of Tallybook's reach: {'; '.join(result.out_of_reach)}.", "yellow")

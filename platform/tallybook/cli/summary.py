@@ -27,6 +27,10 @@ def print_summary(outcomes: Sequence[Outcome]) -> None:
             say(f"{outcome.source}: {_totals(outcome)}")
         for note in outcome.notes:
             say(f"{outcome.source}: {note}")
+        for unsettled in outcome.unsettled[:MOST_ROWS]:
+            say(f"{outcome.source}: {unsettled}", "yellow")
+        if more := outcome.unsettled[MOST_ROWS:]:
+            say(f"{outcome.source}: `tallybook erase {outcome.source} --doubtful keep` lists {len(more):,} more files.")
         for error in outcome.errors:
             complain(error, outcome.source)
     for outcome in outcomes:

@@ -131,8 +131,7 @@ class Settings(Model):
 
 def read_settings(root: Path, env: str | None = None) -> Settings:
     """Return the settings of an environment: `env`, or else that of TALLYBOOK_ENV, or else the default one."""
-    path = root / FILE_NAME
-    stated = document.read(path, FILE_NAME, Settings) if path.exists() else Settings()
+    stated = _read(root)
     env, names = env or os.environ.get(ENV_VARIABLE) or DEFAULT, [DEFAULT, *stated.environments]
     if env not in names:
         raise UsageError(f"There is no environment '{env}' in {FILE_NAME}. {suggest(env, names)}")
@@ -151,8 +150,23 @@ def read_settings(root: Path, env: str | None = None) -> Settings:
     settings = _settings_of(stated, env, overrides)
     settings._base = others[based_on] if based_on else None
     for other in others.values() if based_on else ():
-        _require_apart(settings, other, root)
+        require_apart(settings, other, root)
     return settings
+
+
+def other_environments(root: Path, ours: Settings) -> list[Settings]:
+    """Return the settings of every other environment. The variables that name stores are for `ours` alone."""
+    stated = _read(root)
+    found = {name: _settings_of(stated, name, {}) for name in [DEFAULT, *stated.environments]} | {ours.env: ours}
+    for name, environment in stated.environments.items():
+        if environment.based_on and name != ours.env:
+            found[name]._base = found[environment.based_on]
+    return [settings for settings in found.values() if settings is not ours]
+
+
+def _read(root: Path) -> Settings:
+    path = root / FILE_NAME
+    return document.read(path, FILE_NAME, Settings) if path.exists() else Settings()
 
 
 def _data_folder(env: str) -> str:
@@ -169,7 +183,7 @@ def _settings_of(stated: Settings, env: str, overrides: dict[str, str]) -> Setti
     return settings
 
 
-def _require_apart(ours: Settings, theirs: Settings, root: Path) -> None:
+def require_apart(ours: Settings, theirs: Settings, root: Path) -> None:
     """Refuse settings under which one environment would write to another's store."""
     for store in STORES if ours.broker and theirs.broker else STORES[:-1]:
         try:

@@ -170,7 +170,12 @@ class StatementReplay:
         return statement_sql.of_delta(source, delivery, rows, last)
 
     def _scope(self, delivery: Delivery) -> str:
-        return self._staged.scan(delivery, "scope") if self._source.scope else ""
+        """Return a FROM item for a snapshot's scope. Of its erased rows' values, it has those that statements have."""
+        scope = self._staged.scan(delivery, "scope") if self._source.scope else ""
+        if not self._staged.summary(delivery).erased_scopes:
+            return scope
+        erased = scopes.recognised(self._source, self._statements, self._staged.scan(delivery, "erased_scope"))
+        return self._engine.table(f"FROM {scope} UNION ALL {erased}")
 
     def _keep(self, delivery: Delivery, stated: str) -> None:
         self._engine.execute(f"INSERT INTO {self._statements} SELECT *, {self._facts(delivery)} FROM ({stated})")
@@ -201,8 +206,9 @@ class StatementReplay:
             return {delivery for delivery in later if delivery.kind.is_snapshot or delivery.sqn in listing}
 
         def may_cover(delivery: Delivery, digests: set[str]) -> bool:
-            scope = self._staged.summary(delivery).scope
-            return delivery.kind.is_snapshot and (scope is None or not digests.isdisjoint(scope))
+            staged = self._staged.summary(delivery)
+            is_unknown = staged.scope is None or staged.erased_scopes > 0
+            return delivery.kind.is_snapshot and (is_unknown or not digests.isdisjoint(staged.scope or ()))
 
         digest = scopes.digest(source)
         digests = {found for (found,) in engine.rows(f"SELECT DISTINCT {digest} FROM {self._statements} {dirty}")}

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.engine import Engine
+from tallybook.history import scopes
 from tallybook.history.comparison import StagedTables
 from tallybook.lake.staged import scan_all
 from tallybook.model.timeline import Delivery
@@ -31,7 +32,7 @@ def stored_statements(
             keys = [f"SELECT {key} FROM {scan_all([staged.table(delivery) for delivery in added])}"] if added else []
             conditions = [sql.among("delivery_sqn", [delivery.sqn for delivery in removed])] if removed else []
             if snapshots:
-                scope = engine.table(" UNION ".join(f"FROM {staged.scan(delivery, 'scope')}" for delivery in snapshots))
+                scope = _scope_of(source, engine, warehouse, staged, snapshots, tables)
                 conditions.append(_may_be_within(source, engine, warehouse, scope))
             for table in tables:
                 keys += (f"FROM {warehouse.select(f'SELECT {key} FROM {table} WHERE {test}')}" for test in conditions)
@@ -44,6 +45,23 @@ def stored_statements(
                 for table, is_silent in tables.items()
             )
         )
+
+
+def _scope_of(
+    source: Source,
+    engine: Engine,
+    warehouse: Warehouse,
+    staged: StagedTables,
+    snapshots: list[Delivery],
+    tables: Collection[str],
+) -> str:
+    """Return an engine table of the snapshots' scopes. Of their erased rows' values, it has those in these tables."""
+    parts = [f"FROM {staged.scan(delivery, 'scope')}" for delivery in snapshots]
+    erased = [f"FROM {staged.scan(d, 'erased_scope')}" for d in snapshots if staged.summary(d).erased_scopes]
+    for table in tables if erased else ():
+        stored = warehouse.select(scopes.of_rows(source, table))
+        parts.append(scopes.recognised(source, stored, f"({' UNION ALL '.join(erased)})"))
+    return engine.table(" UNION ".join(parts))
 
 
 def _may_be_within(source: Source, engine: Engine, warehouse: Warehouse, scope: str) -> str:

@@ -5,6 +5,7 @@ tallybook-faults/NAME.*.json               why a source or a mart failed at its 
 SOURCE/source.json                         the config that the history was built with
 SOURCE/erasures.json                       the keyed hashes of erased keys, with their audit records
 SOURCE/destroyed                           a token that changes whenever rows or files are destroyed
+SOURCE/environments.json                   the destruction that each environment based on this lake was last cleaned of
 SOURCE/uncompressed.json                   the old raw files that compaction has looked at and left as they are
 SOURCE/followed                            in an environment, the state of the base that it has caught up with
 SOURCE/loaders/projects.json               the project that writes the source
@@ -45,7 +46,9 @@ FORMAT_VERSION = 3
 MARKER = "tallybook-lake.json"
 PARTS_LABEL = ".tallybook-parts"  # the first entry of a raw file that is a zip of a delivery's parts
 
-Part = Literal["rows", "added", "dropped", "rejects", "protected_keys", "scope", "filtered_scope", "history"]
+Part = Literal[
+    "rows", "added", "dropped", "rejects", "protected_keys", "scope", "filtered_scope", "erased_scope", "history"
+]
 FORMAT_1_PARTS = {"protected_keys": "spared"}
 Document = TypeVar("Document", bound=BaseModel)
 
@@ -68,6 +71,10 @@ class Loader(Record):
 
 class Loaders(Record):
     projects: list[Loader]
+
+
+class Cleaned(Record):
+    environments: dict[str, str]  # by name, a token for the erasures and purges that the environment has followed
 
 
 class Uncompressed(Record):
@@ -145,16 +152,14 @@ class SourceLake:
     def write_erasures(self, erasures: Erasures) -> None:
         self.store.write(f"{self._source}/erasures.json", erasures.model_dump_json(indent=1).encode())
 
-    def put_original_scope(self, sqn: int, file: Path) -> str:
+    def put_kept_scope(self, sqn: int, file: Path) -> str:
         """Store the scope of a snapshot that is about to lose rows. Return its key below the source's folder."""
         key = f"raw/{sqn:06}/{_crc32(file):08x}.scope.parquet"
         self.store.put(f"{self._source}/{key}", file)
         return key
 
-    def original_scope(self, manifest: Manifest) -> Path | None:
-        if not (manifest.redaction and manifest.redaction.scope):
-            return None
-        key = f"{self._source}/{manifest.redaction.scope}"
+    def kept_scope(self, key_in_source: str) -> Path:
+        key = f"{self._source}/{key_in_source}"
         try:
             return self.store.local(key)
         except FileNotFoundError:
@@ -166,6 +171,14 @@ class SourceLake:
 
     def write_destruction(self, token: str) -> None:
         self.store.write(f"{self._source}/destroyed", token.encode())
+
+    def read_cleaned_environments(self) -> dict[str, str]:
+        return (
+            _read(self.store, f"{self._source}/environments.json", Cleaned) or Cleaned(environments={})
+        ).environments
+
+    def write_cleaned_environments(self, tokens: dict[str, str]) -> None:
+        self.store.write(f"{self._source}/environments.json", Cleaned(environments=tokens).model_dump_json().encode())
 
     def state(self) -> str:
         """Return a token that changes whenever a manifest or an erasure does."""
@@ -238,7 +251,8 @@ class SourceLake:
     def stray_raw(self, manifests: Sequence[Manifest]) -> set[str]:
         """Return the keys of the raw files that other attempts left under these manifests' numbers."""
         named = {self.raw_key(manifest) + ending for manifest in manifests for ending in ("", COMPRESSED)}
-        named |= {f"{self._source}/{m.redaction.scope}" for m in manifests if m.redaction and m.redaction.scope}
+        for redaction in filter(None, (manifest.redaction for manifest in manifests)):
+            named |= {f"{self._source}/{key}" for key in [*redaction.scope_keys, redaction.scope] if key}
         folders = (f"{self._source}/raw/{manifest.sqn:06}" for manifest in manifests)
         return self.store.versions(*folders).keys() - named
 

@@ -88,6 +88,11 @@ class Entry:
         """The fields that a user sees. They do not change when only the file's modification time does."""
         return {name: value for name, value in vars(self).items() if not name.startswith("manifest")}
 
+    @property
+    def has_met_an_erasure(self) -> bool:
+        """Whether an erasure in force has looked at its raw file. A sensor asks too often to parse the manifest."""
+        return '"searched_for":"' in self.manifest or '"unsearchable":"' in self.manifest
+
     def unread_columns(self, fingerprint: str) -> list[str]:
         """Return the columns that a loaded delivery left unread under the config with this fingerprint."""
         staged = self.read_manifest().staged.get(fingerprint) if self.status == "loaded" else None

@@ -1,19 +1,26 @@
 """What the lake records about a source's erasures. It has keyed hashes of the erased values, and never the values."""
 
+import hashlib
 import secrets
+from collections.abc import Collection
 from datetime import datetime
+from typing import Literal
 
 from pydantic import Field
 
 from tallybook.core import sql
-from tallybook.model.manifest import Record
+from tallybook.model.key_place import KeyPlace
+from tallybook.model.manifest import Manifest, Record
+
+Settlement = Literal["erase", "keep"]  # what a person has said to do with lines that only may be the erased rows
+Treatment = Literal["list", Settlement]
 
 
 class Erasure(Record):
     """One request to erase rows, which is also its audit record."""
 
     number: int
-    columns: tuple[str, ...]  # the key, or the column of --where
+    columns: tuple[str, ...]  # the key, or those of --where; none if it only settles the earlier erasures' doubts
     types: dict[str, str]  # the columns' types and letter case, on which the hashed texts depend
     hashes: list[str]  # one for each erased combination of values; lifting the erasure removes them
     by: str
@@ -22,6 +29,10 @@ class Erasure(Record):
     values: int
     rows: int | None = None  # these two count what the lake had then; None until all of it has been rewritten
     deliveries: int | None = None
+    place: KeyPlace | None = None  # format 2 recorded none, and the next run takes it from the config in force
+    confirmed_at: datetime | None = None  # when `rebuild --confirm` last moved that place
+    doubtful: Settlement | None = None
+    settles_through: int = 0  # `doubtful` is about the files that were stored then: those up to this delivery_sqn
     lifted_by: str | None = None
     lifted_at: datetime | None = None
     base_secret: str | None = Field(default=None, repr=False)  # set if the base environment has made the hashes
@@ -43,11 +54,28 @@ class Erasures(Record):
         """Return SQL for the hash of one combination of values, given SQL for the text of each."""
         return f"sha256({sql.literal(secret or self.secret)} || CAST(to_json([{', '.join(texts)}]) AS VARCHAR))"
 
-    def matches(self, columns: tuple[str, ...], texts: list[str]) -> str:
-        """Return the SQL condition that the texts of these columns are erased values."""
-        hashes: dict[str | None, set[str]] = {}
-        for erasure in self.in_force:
-            if erasure.columns == columns:
-                hashes.setdefault(erasure.base_secret, set()).update(erasure.hashes)
-        tests = [sql.among(self.keyed_hash(texts, secret), sorted(found)) for secret, found in hashes.items()]
-        return f"({' OR '.join(tests) or 'FALSE'})"
+    def matches(self, erasure: Erasure, hashes: Collection[str], texts: list[str]) -> str:
+        """Return the SQL condition that the texts of an erasure's columns have one of these hashes."""
+        return f"({sql.among(self.keyed_hash(texts, erasure.base_secret), sorted(hashes))})"
+
+    @property
+    def scope_secret(self) -> str:
+        """The key of the hashes that stand for erased rows' scope values."""
+        return hashlib.sha256(f"scope {self.secret}".encode()).hexdigest()
+
+    def treatments(self, erasure: Erasure, manifest: Manifest) -> dict[Treatment, set[str]]:
+        """Sort an erasure's hashes by what is to be done with a file's doubtful lines. The latest word counts.
+
+        Doubtful lines are erased only once, as the person saw them listed, and not again under a later config.
+        """
+        unsettled, found = set(erasure.hashes), dict[Treatment, set[str]]()
+        for other in reversed(self.in_force):
+            sqn = (manifest.inherited and manifest.inherited.sqn) if other.base_secret else manifest.sqn
+            if other.doubtful and other.number >= erasure.number and sqn and sqn <= other.settles_through:
+                is_done = other.doubtful == "erase" and (other.rows is not None or other.base_secret)
+                if settled := unsettled & set(other.hashes if other.columns else erasure.hashes):
+                    found.setdefault("list" if is_done else other.doubtful, set()).update(settled)
+                    unsettled -= settled
+        if unsettled:
+            found.setdefault("list", set()).update(unsettled)
+        return found

@@ -67,6 +67,7 @@ class Staged(Record):
     as_of: datetime | None = None  # if the config reads it from a column
     # A digest of each combination of values in a snapshot's scope, if there are few. The values stay out of manifests.
     scope: list[str] | None = None
+    erased_scopes: int = 0  # the further combinations that only erased rows had, which the part `erased_scope` has
     parts: dict[str, str] = {}  # for a delivery in parts, one name for each stem: see `model/part_names.py`
     cut_short: bool = False
     ends_in_line_break: bool | None = None  # None in formats that have no lines
@@ -136,10 +137,17 @@ class Redaction(Record):
 
     checksum: str  # the SHA-256 of the stored bytes
     rows: dict[int, int]  # the rows taken out, by the number of the newest erasure at the time
-    withheld: int = 0  # erased rows that a hook still makes of the stored file, and that staging leaves out
+    withheld: int = 0  # the erased rows that the config still reads from the stored file, and that staging leaves out
     is_staged: bool  # false while staged tables or an earlier raw file may still hold those rows
-    scope: str | None = None  # the key of a Parquet file with the scope that the snapshot had with those rows
+    # The keys of Parquet files with the scope that the snapshot had before it lost rows: see `kept_coverage.py`.
+    scopes: list[str] = []
+    withheld_scope: str | None = None
+    scope: str | None = None  # format 2 kept the values themselves, and the next run replaces them
     as_of: datetime | None = None  # the date that its rows gave, if none of them is left
+
+    @property
+    def scope_keys(self) -> list[str]:
+        return [*self.scopes, *filter(None, [self.withheld_scope])]
 
 
 class Doubtful(Record):
@@ -177,6 +185,7 @@ class Manifest(Record):
     redaction: Redaction | None = None  # `size` and `checksum` stay those of the file that arrived
     searched_for: str | None = None  # the config and the erasures under which the raw file was last searched
     unsearchable: str | None = None  # why that search failed, so that the file may hold erased rows
+    doubtful: list[Doubtful] = []  # what that search has left for a person to decide
     staged: dict[str, Staged] = {}  # by the config's fingerprint
     changes: Changes | None = None  # a copy of what the warehouse has committed
     doubt: str | None = None  # why a loaded snapshot would be held, now that late files are loaded before it
@@ -237,6 +246,10 @@ class Manifest(Record):
     def signed(self) -> Event | None:
         """The newest event that a person has decided."""
         return next((event for event in reversed(self.events) if event.signature), None)
+
+    def forget_search(self) -> None:
+        """Forget what the last search for erased rows has found, as when the raw file is another one."""
+        self.searched_for, self.unsearchable, self.doubtful = None, None, []
 
     def has_been(self, step: Step) -> bool:
         return any(event.step == step for event in self.events)

@@ -90,6 +90,10 @@ class DeliveryLog:
         self.confirm_writer()
         self._versions |= self.lake.write_manifests(manifests, self._versions, in_order=in_order)
 
+    def save_erasures(self) -> None:
+        self.confirm_writer()
+        self.lake.write_erasures(self.erasures)
+
     def record_staged(self, fingerprint: str, summaries: Mapping[Delivery, Staged], seconds: float) -> None:
         """Record what staging found under a config. If the write fails, the deliveries stay as they were."""
         changed = [(d.manifest, new) for d, new in summaries.items() if new != d.manifest.staged.get(fingerprint)]
@@ -170,6 +174,7 @@ class DeliveryLog:
         """Record that a delivery is purged. With no staged table, it is no part of any past history either."""
         delivery.manifest.add_event("purged")
         delivery.manifest.staged, delivery.manifest.redaction = {}, None
+        delivery.manifest.forget_search()
         self.save(delivery.manifest)
         self._place(self.source, self.timeline.manifests)  # a date that came from its rows has gone with them
 

@@ -2,20 +2,20 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tallybook.config.source import Source
-from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.errors import ConfigError, some
-from tallybook.history import scopes
-from tallybook.model.erasure import Erasure, Erasures
-from tallybook.model.manifest import Manifest, Redaction
-from tallybook.model.scope import scope_is_in_rows
+from tallybook.model.erasure import Erasure, Erasures, Treatment
+from tallybook.model.key_place import KeyPlace
+from tallybook.model.manifest import Doubtful, Manifest, Redaction
 from tallybook.model.timeline import Delivery, for_delivery
 from tallybook.pipeline.delivery_log import DeliveryLog
+from tallybook.pipeline.kept_coverage import Coverage
 
 if TYPE_CHECKING:
     from tallybook.redaction import Redacted, Selector
@@ -38,100 +38,134 @@ def require_erased_columns(source: Source, erasures: Erasures) -> None:
             )
 
 
-def _searchable(source: Source, erasures: Erasures) -> list[Erasure]:
-    """Return the erasures in force, without those of a base environment whose columns this config lacks."""
-    return [e for e in erasures.in_force if not e.base_secret or hashed_types(source, e.columns) == e.types]
+def searchable(source: Source, erasures: Erasures) -> list[Erasure]:
+    """Return the erasures that have keys in force, without those of a base whose columns this config lacks."""
+    return [e for e in erasures.in_force if e.hashes and hashed_types(source, e.columns) == e.types]
+
+
+def read_elsewhere(source: Source, erasures: Erasures) -> str | None:
+    """Say which erasures read their key from another place than a config does, if any do."""
+    moved = [e for e in searchable(source, erasures) if e.place and not e.place.is_read_by(source)]
+    if not moved:
+        return None
+    columns = some(dict.fromkeys(name for erasure in moved for name in erasure.columns))
+    return f"The config reads {columns} from another place than erasure {some(str(e.number) for e in moved)} did."
 
 
 def selectors_of(source: Source, erasures: Erasures) -> list["Selector"]:
+    """Return the selectors of all erased rows, for a search that destroys nothing."""
     from tallybook.redaction import Selector
 
-    chosen_by = dict.fromkeys(erasure.columns for erasure in _searchable(source, erasures))
-    return [Selector(columns, partial(erasures.matches, columns)) for columns in chosen_by]
+    found = searchable(source, erasures)
+    return [Selector(e.columns, partial(erasures.matches, e, e.hashes)) for e in found]
+
+
+@dataclass
+class Findings:
+    """What a search for all erasures has made of one raw file."""
+
+    file: Path | None = None  # the file without the rows that were found, if it had any
+    rows: int = 0
+    withheld: int = 0  # the rows that stay in the file, though the config in force reads an erased key from them
+    doubtful: list[Doubtful] = field(default_factory=list)
+    unsearchable: str | None = None
+    read_by: Source | None = None  # the config under which rows were taken out
 
 
 class Eraser:
-    """Searches raw files for erased rows, under the config in force."""
+    """Searches raw files for erased rows, where each erasure reads its key."""
 
     def __init__(self, log: DeliveryLog, engine: Engine, erasures: Erasures) -> None:
         self._log, self._engine, self._erasures = log, engine, erasures
-        in_force = _searchable(log.source, erasures)
-        self._newest = max((erasure.number for erasure in in_force), default=0)
-        self._searched_for = f"{log.source.fingerprint}/{self._newest}"
-        self._columns = list(dict.fromkeys(erasure.columns for erasure in in_force))
+        in_force = searchable(log.source, erasures)
+        self._newest = max((erasure.number for erasure in erasures.in_force), default=0)
+        self._searches: dict[str, tuple[KeyPlace, list[Erasure]]] = {}  # erasures that share a place share a search
+        for erasure in in_force:
+            place = erasure.place or KeyPlace.of(log.source, erasure.columns)
+            self._searches.setdefault(place.model_dump_json(), (place, []))[1].append(erasure)
+        facts = log.source.fingerprint, [erasure.number for erasure in erasures.in_force], list(self._searches)
+        self._searched_for = hashlib.sha256(repr(facts).encode()).hexdigest()[:16] if in_force else None
 
     def is_due(self, manifest: Manifest) -> bool:
         """Return whether a raw file has to be searched. Another config may find rows that the last one could not."""
-        return bool(self._newest) and not manifest.is_purged and manifest.searched_for != self._searched_for
+        return not manifest.is_purged and manifest.searched_for != self._searched_for
 
-    def search(self, delivery: Delivery, raw: Path) -> "Redacted":
+    def search(self, delivery: Delivery, raw: Path) -> Findings:
+        findings, source = Findings(), self._log.source
+        needs_count = False
+        for place, erasures in self._searches.values():
+            selectors = self._selectors(erasures, delivery.manifest)
+            # An earlier hook cannot be run, so the search goes by today's, and its result is not kept.
+            configs = place.configs(source) if (is_certain := place.has_hook_of(source)) else [source]
+            for config in configs:
+                found = self._redact(config_of(config, delivery), findings.file or raw, selectors)
+                if not found.lacks_key:
+                    break
+            if found.file and is_certain:
+                if findings.file:
+                    findings.file.unlink()
+                findings.file, findings.rows, findings.read_by = found.file, findings.rows + found.rows, config
+            findings.doubtful += [doubtful for doubtful in found.doubtful if doubtful not in findings.doubtful]
+            if found.withheld or any(selector.doubtful != "keep" for selector in selectors):
+                findings.unsearchable = findings.unsearchable or found.unreadable
+            needs_count |= bool(found.withheld) or not place.is_all_of(source)
+        if needs_count:
+            from tallybook.redaction.withholding import count_matching
+
+            with self._engine.scope():
+                config, selectors = config_of(source, delivery), selectors_of(source, self._erasures)
+                findings.withheld = count_matching(self._engine, config, findings.file or raw, selectors)
+        return findings
+
+    def _redact(self, config: Source, raw: Path, selectors: list["Selector"]) -> "Redacted":
         from tallybook.redaction import redact  # a source with no erasure needs no Arrow
 
         with self._engine.scope():
-            return redact(self._engine, self._config_of(delivery), raw, selectors_of(self._log.source, self._erasures))
+            return redact(self._engine, config, raw, selectors)
+
+    def _selectors(self, erasures: list[Erasure], manifest: Manifest) -> list["Selector"]:
+        """Return selectors for these erasures' keys, by what a person has said to do with the file's doubtful lines."""
+        from tallybook.redaction import Selector
+
+        hashes: dict[tuple[str | None, Treatment], tuple[Erasure, set[str]]] = {}
+        for erasure in erasures:
+            for treatment, treated in self._erasures.treatments(erasure, manifest).items():
+                hashes.setdefault((erasure.base_secret, treatment), (erasure, set()))[1].update(treated)
+        return [
+            Selector(erasure.columns, partial(self._erasures.matches, erasure, found), treatment)
+            for (_, treatment), (erasure, found) in hashes.items()
+        ]
+
+    def note(self, manifest: Manifest, found: Findings) -> None:
+        """Record in a manifest that its raw file has been searched, and what is left in it."""
+        manifest.searched_for, manifest.unsearchable = self._searched_for, found.unsearchable
+        manifest.doubtful = found.doubtful
 
     def apply(self, delivery: Delivery, raw: Path) -> Path | None:
         """Return the raw file without the erased rows, or None if it stays as it is. The caller saves the manifest."""
         manifest, found = delivery.manifest, self.search(delivery, raw)
-        manifest.searched_for, manifest.unsearchable = self._searched_for, found.unreadable
+        self.note(manifest, found)
         earlier = manifest.redaction or Redaction(checksum=manifest.checksum, rows={}, is_staged=False)
         if not (found.file or found.withheld or earlier.withheld):
             return None
-        redaction = earlier.model_copy(update={"withheld": found.withheld, "is_staged": False})
-        if found.file:
+        changes = {"withheld": found.withheld, "withheld_scope": None, "is_staged": False}
+        manifest.redaction = redaction = earlier.model_copy(update=changes)
+        coverage = partial(Coverage, self._log, self._engine, delivery)
+        if found.file and found.read_by:
             with found.file.open("rb") as file:
                 redaction.checksum = hashlib.file_digest(file, "sha256").hexdigest()
             redaction.rows = earlier.rows | {self._newest: earlier.rows.get(self._newest, 0) + found.rows}
-        self._keep_coverage(delivery, raw, found.rows + found.withheld, redaction)
-        manifest.redaction = redaction
+            if scope := coverage(config_of(found.read_by, delivery)).keep(raw, found.rows, redaction):
+                redaction.scopes = list(dict.fromkeys([*earlier.scopes, scope]))
+        if found.withheld:  # the next config may not withhold these rows, so their scope is kept apart
+            config = config_of(self._log.source, delivery)
+            redaction.withheld_scope = coverage(config).keep(found.file or raw, found.withheld, redaction)
         return found.file
 
-    def _config_of(self, delivery: Delivery) -> Source:
-        from tallybook.staging.imported import as_exported
 
-        source, imported = self._log.source, delivery.manifest.imported
-        return as_exported(source, imported) if imported else for_delivery(source, delivery)
+def config_of(source: Source, delivery: Delivery) -> Source:
+    """Return the config by which a delivery's raw file is searched."""
+    from tallybook.staging.imported import as_exported
 
-    def _keep_coverage(self, delivery: Delivery, raw: Path, erased_rows: int, redaction: Redaction) -> None:
-        """Record what the erased rows helped to say about the other rows: the file's date and its scope."""
-        from tallybook.staging.whole_file import stage_file
-
-        source = self._config_of(delivery)
-        has_scope = delivery.kind.is_snapshot and scope_is_in_rows(source)
-        if not (has_scope or source.as_of.column):
-            return
-        if source.wrangle:
-            from tallybook.hooks.wrangle import open_wrangled
-
-            reader = partial(open_wrangled, name=delivery.name, keep=None)
-            staged, files = stage_file(self._engine, source, raw, delivery.sqn, reader=reader)
-        else:
-            staged, files = stage_file(self._engine, source, raw, delivery.sqn)
-        if staged.rows == erased_rows:
-            redaction.as_of = staged.as_of
-        if has_scope and source.scope and files:
-            names = source.scope.names
-            parts = [file for part, file in files.items() if part in ("rows", "filtered_scope")]
-            rows = " UNION ALL ".join(f"SELECT {sql.names(names)} FROM {sql.parquet(file)}" for file in parts)
-            rows = with_original_scope(self._log, self._engine, source, delivery.manifest, f"({rows})")
-            is_erased = [
-                self._erasures.matches(columns, [f"CAST({sql.name(name)} AS VARCHAR)" for name in columns])
-                for columns in self._columns
-                if set(columns) <= set(names)
-            ]
-            kept = f"(FROM {rows} WHERE NOT ({' OR '.join(is_erased) or 'FALSE'}))"
-            scope, _ = self._engine.write(scopes.of_rows(source, kept))
-            redaction.scope = self._log.lake.put_original_scope(delivery.sqn, scope)
-        for file in files.values():
-            file.unlink()
-
-
-def with_original_scope(log: DeliveryLog, engine: Engine, source: Source, manifest: Manifest, rows: str) -> str:
-    """Add to a FROM item of a snapshot's rows the scope that it had before any were erased, if the config has it."""
-    if not (source.scope and (file := log.lake.original_scope(manifest))):
-        return rows
-    names, stored = source.scope.names, sql.parquet(file)
-    if not set(names) <= engine.types(f"FROM {stored}").keys():
-        return rows
-    typed = ", ".join(f"TRY_CAST({sql.name(name)} AS {source.columns[name].sql_type})" for name in names)
-    return f"(SELECT {sql.names(names)} FROM {rows} UNION ALL SELECT {typed} FROM {stored})"
+    imported = delivery.manifest.imported
+    return as_exported(source, imported) if imported else for_delivery(source, delivery)

@@ -168,7 +168,8 @@ class _Intake:
         checksum = copy_and_hash(self._origin.fetch(listed), copy, log.lake.store)
         if previous and previous.checksum == checksum:
             if previous.sqn in self._lost:
-                previous.redaction = previous.searched_for = previous.unsearchable = None
+                previous.redaction = None
+                previous.forget_search()
                 log.lake.put_raw(previous, _without_erased_rows(log, self._engine, previous, copy))
             else:
                 copy.unlink()

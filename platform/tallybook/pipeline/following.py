@@ -83,7 +83,8 @@ class _Follower:
             if copy is None:
                 changes = {"number": len(ours.records) + 1, "base_secret": theirs.secret, "rows": None}
                 ours.records.append(copy := erasure.model_copy(update=changes))
-                note_destruction(self._log.lake)
+            elif erasure.confirmed_at and (not copy.confirmed_at or copy.confirmed_at < erasure.confirmed_at):
+                copy.place, copy.confirmed_at = erasure.place, erasure.confirmed_at
             copy.hashes, copy.lifted_by, copy.lifted_at = erasure.hashes, erasure.lifted_by, erasure.lifted_at
             self._erasure_numbers[erasure.number] = copy.number
             if not copy.lifted_at and hashed_types(self._log.source, copy.columns) != copy.types:
@@ -92,7 +93,7 @@ class _Follower:
                     "gone from the base's files, but the environment's own files cannot be searched for them."
                 )
         if ours != before:
-            self._log.lake.write_erasures(ours)
+            self._log.save_erasures()
         return notes
 
     def _follow_file(self, theirs: Manifest) -> None:
@@ -101,13 +102,18 @@ class _Follower:
         if ours is None:
             ours = self._new_manifest(theirs)
             self._log.add(ours)
-        elif not (ours.inherited and ours.inherited.raw == self._base.raw_key(theirs)):
+        elif not self._points_at(ours, theirs):
             if theirs.redaction and not ours.is_purged:
                 note_destruction(self._log.lake)
             self._point_at(ours, theirs, is_staged=False)
             self._log.save(ours)
             self._log.lake.discard_stray_raw(ours)
         self._ours[theirs.sqn] = ours
+
+    def _points_at(self, ours: Manifest, theirs: Manifest) -> bool:
+        """Return whether the base still has the files that a manifest here names."""
+        has_lost_scope = ours.redaction and ours.redaction.scope and theirs.redaction and not theirs.redaction.scope
+        return bool(ours.inherited and ours.inherited.raw == self._base.raw_key(theirs) and not has_lost_scope)
 
     def _fetched_here(self, theirs: Manifest) -> Manifest | None:
         """Return the same delivery, if the environment fetched it from the origin before the base did."""
@@ -130,12 +136,15 @@ class _Follower:
     def _point_at(self, ours: Manifest, theirs: Manifest, *, is_staged: bool) -> None:
         key, followed = self._base.raw_key(theirs), ours.inherited.events if ours.inherited else 0
         ours.inherited = Inherited(sqn=theirs.sqn, raw=key, events=followed)
-        ours.raw, ours.searched_for, ours.unsearchable = f"{BASE}/{key}", None, None
-        ours.redaction = None
+        ours.raw, ours.redaction = f"{BASE}/{key}", None
+        ours.forget_search()
         if (redaction := theirs.redaction) and not ours.is_purged:
             rows = {self._erasure_numbers.get(number, number): count for number, count in redaction.rows.items()}
-            scope = redaction.scope and f"{BASE}/{self._name}/{redaction.scope}"
-            ours.redaction = redaction.model_copy(update={"rows": rows, "scope": scope, "is_staged": is_staged})
+            folder = f"{BASE}/{self._name}"
+            ours.redaction = redaction.model_copy(update={"rows": rows, "is_staged": is_staged})
+            ours.redaction.scopes = [f"{folder}/{scope}" for scope in redaction.scopes]
+            ours.redaction.scope = redaction.scope and f"{folder}/{redaction.scope}"
+            ours.redaction.withheld, ours.redaction.withheld_scope = 0, None  # the search here goes by this config
         self._log.checked_raw_files.discard(ours.sqn)
 
     def _follow_decisions(self) -> None:

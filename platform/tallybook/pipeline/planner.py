@@ -7,14 +7,14 @@ import duckdb
 
 from tallybook.config.source import Source
 from tallybook.core.progress import Progress
-from tallybook.errors import StoreError, TallybookError
+from tallybook.errors import RebuildRefusedError, StoreError, TallybookError
 from tallybook.history.judge import Decision, Judge
 from tallybook.lake.overlay import Overlay
 from tallybook.model.batches import batches, first_batch
 from tallybook.model.timeline import Delivery
 from tallybook.origins.base import Origin
 from tallybook.pipeline.delivery_log import DeliveryLog
-from tallybook.pipeline.eraser import require_erased_columns
+from tallybook.pipeline.eraser import read_elsewhere, require_erased_columns
 from tallybook.pipeline.fetch import Fetched, fetch
 from tallybook.pipeline.quality import RuleCheck, broken_rules
 from tallybook.pipeline.reconfigure import require_no_losses
@@ -58,7 +58,12 @@ class Planner:
         log.lake.note_trial(source.fingerprint)
         stager = self._stager(source)
         if not confirmed:
-            require_no_losses(log, source, self._stores, self.stager, stager)
+            try:
+                require_no_losses(log, source, self._stores, self.stager, stager)
+            except RebuildRefusedError as error:
+                if moved := read_elsewhere(source, log.erasures):
+                    error.args = (f"{error} {moved} Confirming also erases for good the rows that match there.",)
+                raise
         log.adopt(source)
         self.stager = stager
         return True

@@ -1,11 +1,15 @@
 """Carries out the erasures that the lake records. Each step can be repeated, so any run finishes the job."""
 
+from datetime import UTC, datetime
+
 from tallybook.core.engine import Engine
 from tallybook.core.progress import Progress
 from tallybook.errors import StoreError
 from tallybook.model.erasure import Erasures
+from tallybook.model.key_place import KeyPlace
 from tallybook.pipeline.delivery_log import DeliveryLog
-from tallybook.pipeline.eraser import Eraser
+from tallybook.pipeline.eraser import Eraser, searchable
+from tallybook.pipeline.kept_coverage import hash_format_2_scope
 from tallybook.pipeline.reconfigure import discard_other_stagings
 from tallybook.pipeline.scrub import note_destruction
 from tallybook.pipeline.stage import Stager
@@ -18,9 +22,34 @@ def finish_erasures(log: DeliveryLog, engine: Engine, stager: Stager, progress: 
         return
     if any(erasure.rows is None for erasure in erasures.records):
         log.lake.discard_unrecorded_raw()
+    _follow_config(log)
+    for manifest in log.timeline.manifests:
+        if hash_format_2_scope(log, engine, manifest):
+            log.save(manifest)
     _rewrite_raw_files(log, Eraser(log, engine, erasures), progress)
     _restage(log, stager)
     _count(log, erasures)
+
+
+def _follow_config(log: DeliveryLog) -> None:
+    """Bring each erasure's place up to date with the config in force, unless that reads the key from elsewhere."""
+    is_changed = False
+    for erasure in searchable(log.source, log.erasures):
+        place = erasure.place.following(log.source) if erasure.place else KeyPlace.of(log.source, erasure.columns)
+        is_changed |= place != erasure.place
+        erasure.place = place
+    if is_changed:
+        log.save_erasures()
+
+
+def confirm_key_places(log: DeliveryLog) -> None:
+    """Let each erasure read its key where the config in force does. The caller then finishes the erasures."""
+    erasures = searchable(log.source, log.erasures)
+    moved = [erasure for erasure in erasures if erasure.place and not erasure.place.is_all_of(log.source)]
+    for erasure in moved:
+        erasure.place, erasure.confirmed_at = KeyPlace.of(log.source, erasure.columns), datetime.now(UTC)
+    if moved:
+        log.save_erasures()
 
 
 def _rewrite_raw_files(log: DeliveryLog, eraser: Eraser, progress: Progress) -> None:
@@ -32,8 +61,10 @@ def _rewrite_raw_files(log: DeliveryLog, eraser: Eraser, progress: Progress) -> 
         try:
             raw = log.raw_file(delivery)
         except StoreError as error:  # one damaged file must not keep the rows in all the others
-            if manifest.unsearchable != str(error):
-                manifest.unsearchable = str(error)
+            unsearchable = str(error) if log.erasures.in_force else None
+            if (manifest.searched_for, manifest.unsearchable) != (None, unsearchable):
+                manifest.forget_search()
+                manifest.unsearchable = unsearchable
                 log.save(manifest)
             continue
         rewritten = eraser.apply(delivery, raw)
@@ -74,4 +105,4 @@ def _count(log: DeliveryLog, erasures: Erasures) -> None:
         counts = [m.redaction.rows.get(erasure.number, 0) for m in log.timeline.manifests if m.redaction]
         erasure.rows, erasure.deliveries = sum(counts), sum(map(bool, counts))
     if unfinished:
-        log.lake.write_erasures(erasures)
+        log.save_erasures()

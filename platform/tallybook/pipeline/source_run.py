@@ -25,9 +25,11 @@ from tallybook.lake import layout, moves
 from tallybook.model.batches import MAX_DELIVERIES, first_batch
 from tallybook.model.manifest import Signature
 from tallybook.model.timeline import Delivery
+from tallybook.model.unerased import confirm_or_mend, unerased
 from tallybook.origins.base import OriginError
 from tallybook.pipeline.commit import Committer
 from tallybook.pipeline.delivery_log import DeliveryLog
+from tallybook.pipeline.eraser import read_elsewhere
 from tallybook.pipeline.following import follow_base
 from tallybook.pipeline.ownership import Ownership
 from tallybook.pipeline.planner import Planner
@@ -68,12 +70,8 @@ class SourceRun:
         else:
             self.notes += fetched.notes
             self.errors += fetched.errors
-        self.notes += [
-            f"The raw file of {manifest.name} may hold erased rows, since it could not be stored without them. "
-            "`tallybook purge` destroys the whole file."
-            for manifest in self.log.timeline.manifests
-            if manifest.unsearchable and manifest.sqn not in known
-        ]
+        new = (manifest for manifest in self.log.timeline.manifests if manifest.sqn not in known)
+        self.notes += [u.says for m in new for u in unerased(self.log.source.name, m) if not u.needs_decision]
         self.publisher.publish()
 
     def load(self) -> bool:
@@ -138,6 +136,18 @@ class SourceRun:
 
     def finish_erasures(self) -> None:
         finish_erasures(self.log, self.stores.engine, self.planner.stager, self.progress)
+
+    def unsettled_erasures(self) -> list[str]:
+        """Say what a person has to decide before the erased rows are surely out of every raw file."""
+        name, erasures = self.log.source.name, self.log.erasures
+        if not erasures.in_force:
+            return []
+        moved = read_elsewhere(self.log.source, erasures)
+        left = (found for manifest in self.log.timeline.manifests for found in unerased(name, manifest))
+        return [
+            *([f"{moved} Rows that match there stay in the raw files. {confirm_or_mend(name)}"] if moved else []),
+            *(found.says for found in left if found.needs_decision),
+        ]
 
     def catch_up(self, *, anew: bool = False) -> Committer:
         """Make the warehouse and the ledger show what the lake has decided."""

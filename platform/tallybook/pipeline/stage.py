@@ -24,7 +24,8 @@ from tallybook.model.part_names import by_stem
 from tallybook.model.scope import scope_is_in_rows
 from tallybook.model.timeline import Delivery, for_delivery
 from tallybook.pipeline.delivery_log import DeliveryLog
-from tallybook.pipeline.eraser import selectors_of, with_original_scope
+from tallybook.pipeline.eraser import selectors_of
+from tallybook.pipeline.kept_coverage import kept_scope
 from tallybook.project import Project
 
 if TYPE_CHECKING:
@@ -70,7 +71,8 @@ class Stager:
         The lake's local copies are released on the way, so the caller must not be using any.
         """
         is_plain = not self._source.wrangle and self._source.engine != "spark"
-        small = [d for d in deliveries if is_plain and d.manifest.size <= SMALL_BYTES and not d.is_import]
+        plain = (d for d in deliveries if is_plain and not (d.is_import or _has_withheld_rows(d)))
+        small = [delivery for delivery in plain if delivery.manifest.size <= SMALL_BYTES]
         done = self._stage_together(small) if len(small) > 1 else set()
         for delivery in deliveries:
             if delivery.sqn not in done:
@@ -119,13 +121,13 @@ class Stager:
 
             return stage_import(self._engine, source, raw, delivery.sqn, imported)
         source = _config_of(delivery, source)
-        if not source.wrangle:
-            return stage_file(self._engine, source, raw, delivery.sqn, base)
-        if delivery.manifest.unsearchable and (selectors := selectors_of(source, self._log.erasures)):
-            from tallybook.redaction.wrangled import open_withholding
+        if _has_withheld_rows(delivery) and (selectors := selectors_of(source, self._log.erasures)):
+            from tallybook.redaction.withholding import open_withholding
 
             withholding = partial(open_withholding, name=delivery.name, selectors=selectors)
             return stage_file(self._engine, source, raw, delivery.sqn, base, withholding)
+        if not source.wrangle:
+            return stage_file(self._engine, source, raw, delivery.sqn, base)
         from tallybook.hooks.wrangle import open_wrangled
 
         keep = partial(self._log.lake.chunk, fingerprint, delivery.sqn) if commit_chunks else None
@@ -255,7 +257,13 @@ class Stager:
         if staged.filtered and source.scope and scope_is_in_rows(source):  # scope is fixed before rows are filtered
             filtered = table.scan("filtered_scope")
             rows = f"(SELECT {sql.names(source.scope.names)} FROM {rows} UNION ALL FROM {filtered})"
-        rows = with_original_scope(self._log, engine, source, delivery.manifest, rows)
+        kept = kept_scope(self._log, engine, source, delivery.manifest)
+        if kept and source.scope and source.scope.between:
+            rows = f"(SELECT {sql.name(source.scope.between)} FROM {rows} UNION ALL FROM {kept})"
+        elif kept:
+            erased, staged.erased_scopes = engine.write(scopes.unrecognised(source, rows, kept))
+            if staged.erased_scopes:
+                staged.checksums |= lake.put_staged(self._fingerprint, delivery.sqn, "erased_scope", erased)
         file, combinations = engine.write(scopes.of_rows(source, rows))
         if source.scope and source.scope.columns and combinations <= MAX_SCOPE_DIGESTS:
             digests = engine.rows(f"SELECT {scopes.digest(source)} FROM {sql.parquet(file)} ORDER BY 1")
@@ -266,7 +274,7 @@ class Stager:
         """Stage on the cluster or on this machine. Hooks run here, and a table that may be a base is remade here."""
         was_staged_here = earlier and earlier.checksums and not earlier.is_in_pieces
         stays_here = self._source.wrangle or was_staged_here or delivery.is_import or delivery.manifest.inherited
-        if self.comparer and not stays_here:
+        if self.comparer and not (stays_here or _has_withheld_rows(delivery)):
             staged = self.comparer.stage(delivery, self._log.raw_file(delivery))
             return _counting_erased(staged, delivery, self._source), {}
         return self.read_raw(delivery, self._source, self._base_for(delivery), commit_chunks=True)
@@ -278,6 +286,10 @@ def _config_of(delivery: Delivery, source: Source) -> Source:
     if source.delivery and (as_of := _erased_as_of(delivery, source)):
         return source.but(as_of=type(source.as_of)(), delivery=replace(source.delivery, as_of=as_of))
     return source
+
+
+def _has_withheld_rows(delivery: Delivery) -> bool:
+    return bool(delivery.manifest.redaction and delivery.manifest.redaction.withheld)
 
 
 def _erased_as_of(delivery: Delivery, source: Source) -> datetime | None:

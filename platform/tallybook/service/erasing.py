@@ -1,34 +1,28 @@
 """Erases rows from everything that Tallybook stores of a source, and lists and lifts erasures."""
 
-import csv
-import getpass
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from pathlib import Path
 
+from tallybook.config.settings import DEFAULT
 from tallybook.config.source import Source
 from tallybook.core import sql
-from tallybook.core.engine import Engine
 from tallybook.core.progress import Progress, silent
-from tallybook.errors import StoreError, UsageError, plural, suggest
+from tallybook.errors import StoreError, TallybookError, UsageError, plain_system_errors, plural
 from tallybook.lake.layout import SourceLake
 from tallybook.model.erasure import Erasure, Erasures
-from tallybook.pipeline.eraser import Eraser, hashed_types
-from tallybook.pipeline.scrub import note_destruction
+from tallybook.model.manifest import Redaction
+from tallybook.model.unerased import unerased
+from tallybook.pipeline.eraser import Eraser
+from tallybook.pipeline.rewriting import finish_erasures
+from tallybook.pipeline.scrub import out_of_reach
 from tallybook.pipeline.source_run import SourceRun, open_source
 from tallybook.project import Project, Stores
 from tallybook.results.result import Result, table_of
+from tallybook.service.decisions import login_name
+from tallybook.service.dry_run import DryRun
+from tallybook.service.environments import environments_of
+from tallybook.service.erasure_request import Request
 from tallybook.service.source_actions import acting
-from tallybook.staging.numbers import Notation
-from tallybook.staging.values import Reading
-
-OUT_OF_REACH = (
-    "the files at the origin",
-    "backups and disk snapshots of the lake and the warehouse",
-    "exports, reports, and tables that others have made from the history",
-)
-OUT_OF_REACH_IN = {"postgres": "Postgres's WAL, its archives and replicas", "bigquery": "BigQuery's time travel"}
 
 
 @dataclass
@@ -39,168 +33,149 @@ class ErasureResult:
     rows: list[tuple[str, int]] = field(default_factory=list)  # each delivery that has such rows, and how many
     left: list[str] = field(default_factory=list)  # what in Tallybook's own stores may still hold them
     out_of_reach: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
         return not self.left
 
 
-def split_key(source: Source, text: str) -> list[str]:
-    """Return the values of a key as a user wrote it. Those of a compound key are a line of CSV."""
-    return next(csv.reader([text]), []) if len(source.key) > 1 else [text]
+class ErasureUnfinishedError(TallybookError):
+    """An erasure has done what it could, and Tallybook's own stores may still hold its rows."""
 
-
-def read_keys(file: Path) -> list[str]:
-    try:
-        return [line for line in file.read_text(encoding="utf-8-sig").split("\n") if line.strip()]
-    except (OSError, UnicodeDecodeError) as error:
-        raise UsageError(
-            f"Cannot read {file} as UTF-8 text with a key on each line ({type(error).__name__})."
-        ) from None
+    def __init__(self, result: ErasureResult) -> None:
+        super().__init__("\n".join([f"Erasure {result.number} is not finished.", *result.left]))
+        self.result = result
 
 
 def erase(
-    project: Project,
-    source: Source,
-    keys: Sequence[Sequence[str]],
-    where: Sequence[tuple[str, str]],
-    reason: str | None,
-    *,
-    confirmed: bool,
-    progress: Progress = silent,
+    project: Project, source: Source, request: Request, *, confirmed: bool, progress: Progress = silent
 ) -> ErasureResult:
-    """Erase the rows of these keys, or those that have all of these values. Unconfirmed, only count them."""
-    if bool(keys) == bool(where):
-        raise UsageError("Say which rows to erase, with either --key or --keys-from, or else --where.")
-    if not confirmed:
-        with open_source(project, source, progress, writing=False) as run:
-            return _count(run, _new_erasure(run, keys, where, reason))
+    """Erase rows, and clean the project's environments of them. Unconfirmed, only count them."""
+    result = (_erase if confirmed else _count)(project, source, request, progress)
+    if project.settings.env == DEFAULT and (request.keys or request.where):
+        for environment in environments_of(project, None):
+            _erase_in(environment, source, request, result, progress)
+    return result
+
+
+def _erase(project: Project, source: Source, request: Request, progress: Progress) -> ErasureResult:
     result = ErasureResult()
-    with acting(project, source, progress) as (run, outcome):
-        erasure = _new_erasure(run, keys, where, reason)
+    with acting(project, source, progress, destroys=True) as (run, outcome):
+        erasure = request.as_erasure(run.log, run.stores.engine)
+        _refuse_reviving(project, run, erasure)
         run.log.erasures.records.append(erasure)
-        run.log.lake.write_erasures(run.log.erasures)
-        note_destruction(run.log.lake)  # even if no row matches, so that erasing again retries what had to be left
-        result = ErasureResult(erasure.number, out_of_reach=_out_of_reach(run.stores))
+        run.log.save_erasures()
+        result.number, result.out_of_reach = erasure.number, out_of_reach(run.stores)
         run.catch_up()
-        for manifest in run.log.timeline.manifests:
-            if manifest.redaction and (rows := manifest.redaction.rows.get(erasure.number)):
-                result.rows.append((manifest.name, rows))
-            if manifest.unsearchable and not manifest.is_purged:
-                withheld = manifest.redaction.withheld if manifest.redaction else 0
-                result.left.append(_unsearchable(manifest.name, manifest.unsearchable, withheld))
+        run.review_doubts()
     if result.number is None:
         raise outcome.errors[0]
+    for manifest in run.log.timeline.manifests:
+        if manifest.redaction and (rows := manifest.redaction.rows.get(result.number)):
+            result.rows.append((manifest.name, rows))
+        result.left += (found.says for found in unerased(source.name, manifest))
     result.left += map(str, outcome.errors)
     return result
 
 
-def _count(run: SourceRun, erasure: Erasure) -> ErasureResult:
-    eraser = Eraser(run.log, run.stores.engine, Erasures(secret=run.log.erasures.secret, records=[erasure]))
-    result = ErasureResult(out_of_reach=_out_of_reach(run.stores))
-    for delivery in run.log.timeline.by_sqn.values():
-        if delivery.manifest.is_purged:
-            continue
-        run.progress(f"searching {delivery.name}")
-        run.stores.lake.release()
-        try:
-            found = eraser.search(delivery, run.log.raw_file(delivery))
-        except StoreError as error:
-            result.left.append(_unsearchable(delivery.name, str(error)))
-            continue
-        if found.file:
-            found.file.unlink()
-            result.rows.append((delivery.name, found.rows))
-        if found.unreadable:
-            result.left.append(_unsearchable(delivery.name, found.unreadable, found.withheld))
+def _count(project: Project, source: Source, request: Request, progress: Progress) -> ErasureResult:
+    with open_source(project, source, progress, writing=False) as run:
+        erasure, stored = request.as_erasure(run.log, run.stores.engine), run.log.erasures
+        _refuse_reviving(project, run, erasure)
+        # Keeping doubtful lines changes no file, so the person is shown the lines that would be kept.
+        erasure.doubtful = None if erasure.doubtful == "keep" else erasure.doubtful
+        erasures = Erasures(secret=stored.secret, records=[*stored.records, erasure])
+        eraser, result = Eraser(run.log, run.stores.engine, erasures), ErasureResult()
+        for delivery in (d for d in run.log.timeline.by_sqn.values() if not d.manifest.is_purged):
+            progress(f"searching {delivery.name}")
+            run.stores.lake.release()
+            try:
+                found = eraser.search(delivery, run.log.raw_file(delivery))
+            except StoreError as error:
+                result.left.append(f"{delivery.name} could not be searched, so it may hold the rows. {error}")
+                continue
+            if found.file:
+                found.file.unlink()
+                result.rows.append((delivery.name, found.rows))
+            redaction = Redaction(checksum="", rows={}, withheld=found.withheld, is_staged=False)
+            after = delivery.manifest.model_copy(update={"redaction": redaction})
+            eraser.note(after, found)
+            result.left += (left.says for left in unerased(source.name, after))
+        result.out_of_reach = out_of_reach(run.stores)
     return result
 
 
-def _unsearchable(name: str, why: str, withheld: int = 0) -> str:
-    fault = "could not be searched, so it may hold the rows"
-    if withheld:
-        fault = f"cannot be rewritten, so its raw file keeps {plural(withheld, 'row')}, which the history leaves out"
-    return f"{name} {fault}. {why} `tallybook purge` destroys the whole file."
+def _refuse_reviving(project: Project, run: SourceRun, erasure: Erasure) -> None:
+    """Refuse to erase some of a key's rows if another of its rows would then be the current one."""
+    source = run.log.source
+    if not source.key or set(erasure.columns) <= set(source.key):
+        return
+    with run.stores.engine.scope():
+        trial = DryRun(project, run.stores, source, run.progress, run.publisher.entries)
+        engine, log, columns = trial.stores.engine, trial.log, sql.names([*source.key, *source.tracked])
+        trial.planner.review_admitted(None)
+        before = engine.table(f"SELECT {columns} FROM {trial.outlook().current()}")
+        log.erasures.records.append(erasure.model_copy())
+        log.erasures.secret = run.log.erasures.secret
+        finish_erasures(log, engine, trial.planner.stager, run.progress)
+        trial.planner.review_admitted(None)
+        revived = engine.count(f"(SELECT {columns} FROM {trial.outlook().current()} EXCEPT FROM {before})")
+    if revived:
+        raise UsageError(
+            f"Without the rows that --where matches, an older version of {plural(revived, 'key')} would be the "
+            "current one, so nothing was changed. To erase all versions of a key, use --key."
+        )
 
 
-def _out_of_reach(stores: Stores) -> list[str]:
-    return [*OUT_OF_REACH, *filter(None, [OUT_OF_REACH_IN.get(stores.warehouse.DIALECT)])]
+def _erase_in(
+    environment: Project, source: Source, request: Request, result: ErasureResult, progress: Progress
+) -> None:
+    """Repeat an erasure in an environment with no base, and add to `result` what that did or left.
 
-
-def _new_erasure(
-    run: SourceRun, keys: Sequence[Sequence[str]], where: Sequence[tuple[str, str]], reason: str | None
-) -> Erasure:
-    source, erasures = run.log.source, run.log.erasures
-    if keys and not source.key:
-        raise UsageError(f"{source.name} has no key. Choose its rows with --where COLUMN=VALUE.")
-    columns = tuple(name for name, _ in where) or tuple(source.key)
-    if len(set(columns)) < len(columns):
-        raise UsageError("A row must match every --where, so give each column once. Erase other values separately.")
-    for name in columns:
-        if name not in source.columns:
-            raise UsageError(f"{source.name} has no column '{name}'. {suggest(name, source.columns)}")
-    combinations = keys or [[value for _, value in where]]
-    for number, values in enumerate(combinations, 1):
-        if len(values) != len(columns) or not all(value.strip() for value in values):
-            raise UsageError(f"Entry {number} needs {plural(len(columns), 'value')}, for {','.join(columns)}.")
-    hashes = _hashes(run.stores.engine, source, erasures, columns, combinations)
-    return Erasure(
-        number=len(erasures.records) + 1,
-        columns=columns,
-        types=hashed_types(source, columns),
-        hashes=hashes,
-        by=_user(),
-        at=datetime.now(UTC),
-        reason=reason,
-        values=len(hashes),
-    )
-
-
-def _hashes(
-    engine: Engine, source: Source, erasures: Erasures, columns: Sequence[str], combinations: Sequence[Sequence[str]]
-) -> list[str]:
-    """Hash the values as staging would type them. A date may also be written as the history shows it."""
-    reading, texts = Reading(Notation(source.format.decimal, False), source.format.timezone, True, ()), []
-    for place, name in enumerate(columns):
-        column = source.columns[name]
-        cell = f"trim(cells[{place + 1}])" if column.trim else f"cells[{place + 1}]"
-        typed = [reading.value(cell, column)]
-        if column.kind in ("date", "timestamp"):
-            typed.append(f"TRY_CAST({cell} AS {column.sql_type})")
-        texts.append(f"coalesce({', '.join(f'CAST({value} AS VARCHAR)' for value in typed)}, {cell})")
-    listed = ", ".join(f"([{sql.literals(values)}])" for values in combinations)
-    query = f"SELECT DISTINCT {erasures.keyed_hash(texts)} FROM (VALUES {listed}) AS given(cells) ORDER BY 1"
-    return [found for (found,) in engine.rows(query)]
-
-
-def _user() -> str:
+    An environment that names its own lake may be production, so it is only searched.
+    """
+    env, settings = environment.settings.env, environment.settings
+    is_local = settings.lake == f"{settings.data_folder}/lake"
+    confirmed = is_local and result.number is not None
     try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return "unknown"
+        with plain_system_errors():
+            if source.name not in environment.store().folders():
+                return
+        found = (_erase if confirmed else _count)(environment, source, request, progress)
+    except TallybookError as error:
+        if is_local:
+            result.left.append(f"The environment {env} may still hold the rows. {error}")
+        else:
+            result.out_of_reach.append(f"the environment {env}, where you have to erase with `--env {env}`")
+        return
+    rows = plural(sum(count for _, count in found.rows), "such row")
+    if found.rows and is_local:
+        result.notes.append(f"The environment {env} {'has lost' if confirmed else 'would also lose'} {rows}.")
+    elif found.rows:
+        result.left.append(f"The environment {env} has {rows} in a lake of its own. Erase again with `--env {env}`.")
+    result.left += (f"In the environment {env}: {left}" for left in found.left)
 
 
 def lift(project: Project, source: Source, number: int) -> None:
     """Let the rows of an erasure through in later files. What was erased does not come back."""
-    with open_source(project, source) as run:
-        run.log.require_ownership()
+    with acting(project, source, silent) as (run, outcome):
         erasure = next((found for found in run.log.erasures.in_force if found.number == number), None)
         if erasure is None:
             raise UsageError(f"No erasure {number} is in force. `tallybook erasures {source.name}` lists them.")
-        for manifest in run.log.timeline.manifests:
-            if manifest.redaction and manifest.redaction.withheld:  # without the hashes, its rows cannot be left out
-                note_destruction(run.log.lake)
-                manifest.searched_for, manifest.redaction.withheld, manifest.redaction.is_staged = None, 0, False
-                run.log.save(manifest)
         if erasure.base_secret:
             raise UsageError(f"Erasure {number} was made in the base environment, so it can be lifted only there.")
-        erasure.hashes, erasure.lifted_by, erasure.lifted_at = [], _user(), datetime.now(UTC)
-        run.log.lake.write_erasures(run.log.erasures)
+        erasure.hashes, erasure.lifted_by, erasure.lifted_at = [], login_name(), datetime.now(UTC)
+        run.log.save_erasures()
+        run.catch_up()  # the rows that raw files had to keep come back into the history
+        run.review_doubts()
+    if outcome.errors:
+        raise outcome.errors[0]
 
 
 def audit_records(stores: Stores, source: Source) -> Result:
     types = {"number": "BIGINT", "state": "VARCHAR", "at": "TIMESTAMPTZ", "by": "VARCHAR", "reason": "VARCHAR"}
-    types |= {"columns": "VARCHAR", **dict.fromkeys(("values", "rows", "deliveries"), "BIGINT")}
+    types |= {"columns": "VARCHAR", **dict.fromkeys(("values", "rows", "deliveries"), "BIGINT"), "doubtful": "VARCHAR"}
     types |= {"lifted_at": "TIMESTAMPTZ", "lifted_by": "VARCHAR"}
     records = [
         vars(erasure) | {"state": erasure.state, "columns": ",".join(erasure.columns)}

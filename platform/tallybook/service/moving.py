@@ -22,7 +22,7 @@ from tallybook.pipeline import ownership
 from tallybook.pipeline.source_run import open_source
 from tallybook.project import Project, Stores
 from tallybook.project.orphans import orphans
-from tallybook.service.purging import OUT_OF_REACH
+from tallybook.service.purging import unreached
 from tallybook.warehouse.tables import relation_names, table_names
 
 SET_ASIDE = ".removed"  # added to the names of a removed source's config and hook file
@@ -93,7 +93,7 @@ def remove(project: Project, name: str, *, confirmed: bool = False) -> list[str]
             everything.delete(name)
             left = warehouse.clear_free_space([]) + lake.remove_old_versions(name)
             outbox.move_source(project, name, None)
-            notes = [f"Removed {contents}.", *_move_files(project, files), *broken, *left, OUT_OF_REACH]
+            notes = [f"Removed {contents}.", *_move_files(project, files), *broken, *left, unreached(everything.stores)]
             move.end(lake)
     return notes
 

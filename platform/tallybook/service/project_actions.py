@@ -89,6 +89,7 @@ class Service:
         if self.compacts:
             self._compact_or_hint(summary)
         is_stuck = any(entry.needs_attention for outcome in summary.sources for entry in outcome.entries)
+        is_stuck |= any(outcome.unsettled for outcome in summary.sources)
         summary.exit_code = max(summary.exit_code, is_stuck, *(outcome.exit_code for outcome in summary.marts))
         return summary
 

@@ -10,6 +10,7 @@ from tallybook.core.progress import Progress, silent
 from tallybook.errors import (
     RebuildRefusedError,
     RevisionRefusedError,
+    StoreError,
     TallybookError,
     UsageError,
     plural,
@@ -22,9 +23,11 @@ from tallybook.ledger.series import Series
 from tallybook.model.manifest import Signature
 from tallybook.model.timeline import Delivery, Timeline
 from tallybook.pipeline.quality import warnings
+from tallybook.pipeline.rewriting import confirm_key_places
 from tallybook.pipeline.source_run import SourceRun, open_source
 from tallybook.project import Project
 from tallybook.service.decisions import require_state, sign
+from tallybook.service.environments import clean_environments
 from tallybook.service.retries import ATTENDED, Backoff, is_transient, with_retries
 from tallybook.service.scrubbing import finish_scrub
 
@@ -38,6 +41,7 @@ class Outcome:
     changed: list[Entry] = field(default_factory=list)  # the deliveries that are new or have changed
     notes: list[str] = field(default_factory=list)
     errors: list[TallybookError] = field(default_factory=list)
+    unsettled: list[str] = field(default_factory=list)  # what its erasures leave for a person to decide
     has_loaded: bool = False  # also true if it restored a warehouse, which changes no delivery
 
 
@@ -53,7 +57,8 @@ def run(project: Project, source: Source, progress: Progress = silent, backoff: 
     if earlier and not last.errors:
         notes.append(f"It worked on another try, after this: {next(filter(is_transient, earlier[-1].errors))}")
     changed_entries = [entry for entry in entries if entry.delivery_sqn in changed]
-    return Outcome(source.name, entries, changed_entries, notes, last.errors, any(t.has_loaded for t in tries))
+    has_loaded = any(outcome.has_loaded for outcome in tries)
+    return Outcome(source.name, entries, changed_entries, notes, last.errors, last.unsettled, has_loaded)
 
 
 def _try_run(project: Project, source: Source, progress: Progress) -> Outcome:
@@ -132,6 +137,8 @@ def rebuild(project: Project, source: Source, confirmed: bool = False, progress:
     with acting(project, source, progress, trust_ledger=False, may_only_read=True) as (source_run, outcome):
         source_run.publisher.entries.clear()
         is_staged_anew = source_run.adopt_config(confirmed=confirmed)
+        if confirmed and not source_run.log.refusal:
+            confirm_key_places(source_run.log)
         if not (is_staged_anew or source_run.log.refusal):
             deliveries = source_run.log.timeline.by_sqn.values()
             source_run.planner.stager.restage_many([d for d in deliveries if source.fingerprint in d.manifest.staged])
@@ -143,11 +150,18 @@ def rebuild(project: Project, source: Source, confirmed: bool = False, progress:
 
 @contextmanager
 def acting(
-    project: Project, source: Source, progress: Progress, *, trust_ledger: bool = True, may_only_read: bool = False
+    project: Project,
+    source: Source,
+    progress: Progress,
+    *,
+    trust_ledger: bool = True,
+    may_only_read: bool = False,
+    destroys: bool = False,
 ) -> Iterator[tuple[SourceRun, Outcome]]:
     """Open a source for an action. An error goes into the outcome, so that the work before it is still reported.
 
     A project that is not the source's writer is refused, unless the action is one that `may_only_read` the lake.
+    An action that `destroys` rows fails if an environment keeps them.
     """
     with open_source(project, source, progress, trust_ledger=trust_ledger) as source_run:
         if not may_only_read:
@@ -165,6 +179,12 @@ def acting(
             finish_scrub(project, source_run)
         except TallybookError as error:
             outcome.errors.append(error)
+        left = clean_environments(project, source_run)
+        if destroys:
+            outcome.errors += map(StoreError, left)
+        else:  # a fault in an environment is no fault of this load
+            outcome.notes += left
+        outcome.unsettled = source_run.unsettled_erasures()
         series = Series(source_run.log.source, entries.values())
         outcome.entries, outcome.has_loaded = series.in_order(), source_run.log.has_committed
         outcome.changed = [entry for entry in outcome.entries if entry.shown != before.get(entry.delivery_sqn)]

@@ -16,6 +16,7 @@ from tallybook.pipeline.checks import Check, Inspector, Stage, Verdict
 from tallybook.pipeline.fetch import Arrival, arrivals, known_of
 from tallybook.pipeline.source_run import SourceRun, open_source
 from tallybook.project import Project
+from tallybook.service.environments import clean_environments
 from tallybook.service.polling import has_delivered
 from tallybook.service.retries import is_transient
 from tallybook.service.scrubbing import finish_scrub
@@ -100,6 +101,7 @@ class StepwiseRun:
         if "history" in stages:
             self._run.load()
             finish_scrub(self._project, self._run)
+            self.notes += [*clean_environments(self._project, self._run), *self._run.unsettled_erasures()]
         elif "staged" in stages:
             self._run.adopt_config()
         self._run.publisher.publish()

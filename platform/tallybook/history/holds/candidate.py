@@ -45,10 +45,15 @@ class Candidate:
 
     def _overlaps(self, other: Delivery) -> bool:
         ours, theirs = self.staged.scope, self.tables.summary(other).scope
-        if ours is not None and theirs is not None:
+        erased = [d for d in (self.delivery, other) if self.tables.summary(d).erased_scopes]
+        if ours is not None and theirs is not None and not erased:
             return not set(ours).isdisjoint(theirs)
-        pair = (self.tables.scan(delivery, "scope") for delivery in (self.delivery, other))
-        return self.engine.count(f"({scopes.overlap(self.source, *pair)})") > 0
+        plain = [self.tables.scan(delivery, "scope") for delivery in (self.delivery, other)]
+        hashed = [self.tables.scan(delivery, "erased_scope") for delivery in erased]
+        # A snapshot's own two parts share nothing, so any hash that is recognised is of the other snapshot's value.
+        tests = [scopes.recognised(self.source, rows, hashes) for rows in plain for hashes in hashed]
+        tests += [f"FROM {hashed[0]} INTERSECT FROM {hashed[1]}"] if len(hashed) > 1 else []
+        return any(self.engine.count(f"({test})") for test in [scopes.overlap(self.source, *plain), *tests])
 
     @cached_property
     def replaces(self) -> Delivery | None:

@@ -13,7 +13,9 @@ Tone = Literal["failed", "held", "idle", "ok"]
 # Every state that a concern can have, the worst first.
 TONES: dict[str, Tone] = {
     **dict.fromkeys(("unavailable", "config error", "stopped", "failed", "chart error"), "failed"),
-    **dict.fromkeys(("held", "doubted", "no config", "gap", "overdue", "no files", "out of date", "rejects"), "held"),
+    **dict.fromkeys(
+        ("held", "doubted", "unerased", "no config", "gap", "overdue", "no files", "out of date", "rejects"), "held"
+    ),
     **dict.fromkeys(("busy", "unknown columns", "changed", "pending", "waiting", "not built", "empty"), "idle"),
 }
 

@@ -73,6 +73,7 @@ def _read(name: str, source: Source | None, entries: list[Entry], row: dict[str,
     loaded, concerns = [entry for entry in entries if entry.status == "loaded"], list(_stuck(name, entries))
     if source:
         concerns += _unknown_columns(source, loaded, row.get("fingerprint", ""))
+        concerns += _unerased(source, entries)
         concerns += _unloaded(source, entries) if source.enabled else ()
     standing = Standing(
         name,
@@ -107,6 +108,11 @@ def _unknown_columns(source: Source, loaded: list[Entry], fingerprint: str) -> I
         remedy = "To see which deliveries", ["tallybook", "status", source.name]
         sqn = max(sqn for sqn, headers in unread.items() if headers)
         yield Concern("unknown columns", source.name, title, reason, [remedy], sqn)
+
+
+def _unerased(source: Source, entries: list[Entry]) -> Iterator[Concern]:
+    if alerts := triggers.unerased_files(source, entries):
+        yield Concern("unerased", source.name, f"{plural(len(alerts), 'file')} may hold erased rows", alerts[0].reason)
 
 
 def _unloaded(source: Source, entries: list[Entry]) -> Iterator[Concern]:

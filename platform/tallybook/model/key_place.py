@@ -1,0 +1,89 @@
+"""Where an erasure reads its key in a file. Only rows that match there are destroyed, under any later config."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+from tallybook.config.headers import plain
+from tallybook.config.shaping import lies_in
+from tallybook.config.source import Source
+from tallybook.config.table_spec import TableSpec
+from tallybook.model.manifest import Record
+
+Headers = dict[str, tuple[str, ...]]  # by column, the headers or paths that it is read from
+
+TABLE_ENTRIES = ("sheet", "member", "records", "names", "widths", "widths_in")  # those of `format` that choose cells
+CELL_ENTRIES = ("sql", "from_name", "format", "first_year")  # those of a column that can make a cell another key
+
+
+class KeyPlace(Record):
+    config: dict[str, Any]  # the table spec of the latest config that read the key from this place
+    # The headers that the key had when it was erased. Each further entry adds names, for files that lack those before.
+    headers: list[Headers]
+
+    @classmethod
+    def of(cls, source: TableSpec, columns: Sequence[str]) -> Self:
+        return cls(config=source.stored_entries(), headers=[_headers(source, columns)])
+
+    @property
+    def spec(self) -> TableSpec:
+        return TableSpec.model_validate(self.config)
+
+    def is_read_by(self, source: TableSpec) -> bool:
+        """Return whether a config reads the key from this place, perhaps under further names. Hooks do not count."""
+        known, spec = self.headers[-1], self.spec
+        shares_a_name = all(_spelled(source.names_read_by(n)) & _spelled(names) for n, names in known.items() if names)
+        return shares_a_name and list(_whereabouts(source, list(known))) == list(_whereabouts(spec, list(known)))
+
+    def has_hook_of(self, source: TableSpec) -> bool:
+        """Return whether a config has the same `wrangle` hook. Nothing can tell where another hook takes its key."""
+        return self.config.get("wrangle") == source.wrangle
+
+    def is_all_of(self, source: TableSpec) -> bool:
+        """Return whether a config can find no row with the key that is not found here."""
+        first = self.headers[0]
+        has_no_other_name = all(_spelled(source.names_read_by(n)) <= _spelled(names) for n, names in first.items())
+        return has_no_other_name and self.is_read_by(source) and self.has_hook_of(source)
+
+    def following(self, source: TableSpec) -> "KeyPlace":
+        """Return the place as it is under a new config: with its separator, say, and any further name in `from`."""
+        if not (self.is_read_by(source) and self.has_hook_of(source)):
+            return self
+        read, first = _headers(source, list(self.headers[0])), self.headers[0]
+        headers = [first]
+        for known in [*self.headers[1:], read]:  # a further name leaves the record when it leaves the config
+            joined = {
+                name: (*names, *(n for n in known[name] if n in read[name] and plain(n) not in _spelled(names)))
+                for name, names in headers[-1].items()
+            }
+            headers += [joined] if joined != headers[-1] else []
+        return KeyPlace(config=source.stored_entries(), headers=headers)
+
+    def configs(self, source: Source) -> Iterator[Source]:
+        """Yield the configs by which to search a file. The first under which the file has the key's headers counts."""
+        recorded = source.with_spec(self.spec)
+        for headers in self.headers:
+            read = {
+                name: recorded.columns[name].model_copy(update={"from_": names})
+                for name, names in headers.items()
+                if names != recorded.names_read_by(name)
+            }
+            yield recorded.but(columns=recorded.columns | read)
+
+
+def _headers(source: TableSpec, columns: Sequence[str]) -> Headers:
+    return {name: source.names_read_by(name) for name in columns}
+
+
+def _spelled(names: Sequence[str]) -> set[str]:
+    return set(map(plain, names))
+
+
+def _whereabouts(source: TableSpec, columns: Sequence[str]) -> Iterator[object]:
+    """Yield all that decides, besides the headers, which cells of a file are these columns."""
+    yield from (getattr(source.format, entry) for entry in TABLE_ENTRIES)
+    for name in columns:
+        column, read = source.columns[name], source.names_read_by(name)
+        yield from (getattr(column, entry) for entry in CELL_ENTRIES)
+        yield column.kind == "timestamp" and (column.timezone or source.format.timezone or "UTC")
+        yield source.unpivot if source.unpivot and source.unpivot.place_of(*read) is not None else None
+        yield source.explode if source.explode and any(lies_in(n, source.explode) for n in read) else None

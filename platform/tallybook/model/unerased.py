@@ -1,0 +1,59 @@
+"""Says what a source's raw files may still hold of erased rows, and what a person can do about it."""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tallybook.errors import plural, some
+from tallybook.model.manifest import Doubtful, Manifest
+
+
+@dataclass(frozen=True)
+class Unerased:
+    says: str
+    # False for the rows of a file that cannot be rewritten. They are kept out of all else, and only a purge could help.
+    needs_decision: bool = True
+
+
+def unerased(source: str, manifest: Manifest) -> Iterator[Unerased]:
+    """Yield what the last search of a delivery's raw file has left in it."""
+    if manifest.is_purged:
+        return
+    name, withheld = manifest.name, manifest.redaction.withheld if manifest.redaction else 0
+    purge = f"`{shlex.join(['tallybook', 'purge', source, name, '--sqn', str(manifest.sqn)])}` destroys the whole file."
+    keeps = f"keeps {plural(withheld, 'row')}, which the history leaves out"
+    if manifest.unsearchable and withheld:
+        says = f"{name} cannot be rewritten, so its raw file {keeps}. {manifest.unsearchable} {purge}"
+        yield Unerased(says, needs_decision=False)
+    elif manifest.unsearchable:
+        # A raw file that is lost has never been searched, and its staged table may well have the rows.
+        keep = f" `tallybook erase {source} --doubtful keep --confirm` leaves it." if manifest.searched_for else ""
+        yield Unerased(
+            f"{name} could not be searched, so it may hold erased rows. {manifest.unsearchable} {purge}{keep}"
+        )
+    elif withheld:
+        yield Unerased(
+            f"The raw file of {name} {keeps}: the config finds an erased key there, and the erasure does not. "
+            + confirm_or_mend(source)
+        )
+    if manifest.doubtful:
+        places = "; ".join(map(_where, manifest.doubtful))
+        settle = f"`tallybook erase {source} --doubtful %s --confirm`"
+        is_removable = all(doubtful.is_removable for doubtful in manifest.doubtful)
+        way_out = f"{settle % 'erase'} takes them out." if is_removable else f"They cannot all be taken out: {purge}"
+        yield Unerased(
+            f"{name} has an erased key's text where it may not be the key: {places}. {way_out} "
+            f"{settle % 'keep'} leaves them."
+        )
+
+
+def confirm_or_mend(source: str) -> str:
+    return (
+        f"Mend the config or, if it is right, take such rows out for good with `tallybook rebuild {source} --confirm`."
+    )
+
+
+def _where(doubtful: Doubtful) -> str:
+    more = f" and {doubtful.count - len(doubtful.lines):,} more" if doubtful.count > len(doubtful.lines) else ""
+    lines = f"line{'s' * (doubtful.count > 1)} {some(map(str, doubtful.lines), len(doubtful.lines))}{more}"
+    return f"{lines} of {doubtful.part}" if doubtful.part else lines
