@@ -202,7 +202,7 @@ def _member(archive: ZipFile, pattern: str | None) -> ZipInfo:
 
 
 def _copy(stream: IO[bytes] | BufferedIOBase, target: Path, packed_size: int) -> None:
-    allowance = Allowance(packed_size)
+    allowance = Allowance(min(packed_size, Allowance.current(packed_size).delivered_bytes))
     try:
         with target.open("wb") as file, reading_archive():
             while chunk := stream.read(CHUNK_BYTES):

@@ -27,7 +27,9 @@ MAX_ROWS_PER_BYTE = 25
 # Good tables repeat short values in millions of rows, so each row adds to the text that a file may have.
 BYTES_PER_ROW, MAX_BYTES_FOR_ROWS = 1 << 10, 2 << 30
 
-_delivered_bytes: ContextVar[int | None] = ContextVar("delivered_bytes", default=None)
+MAX_OPEN_FILES = 4  # within each other, as a part's redacted copy lies in the zip of a delivery's parts
+
+_open_sizes: ContextVar[tuple[int, ...]] = ContextVar("open_sizes", default=())  # the delivered file's comes first
 
 
 def past_the_limit(limit: str) -> UnreadableError:
@@ -48,7 +50,7 @@ class Allowance:
     @classmethod
     def current(cls, own_bytes: int = 0) -> "Allowance":
         """Return the allowance of the delivery that is being opened, or else that of a file of `own_bytes`."""
-        return cls(_delivered_bytes.get() or own_bytes)
+        return cls(next(iter(_open_sizes.get()), own_bytes))
 
     @property
     def bytes(self) -> int:
@@ -71,7 +73,8 @@ class Allowance:
             raise self._past(f"{most >> 20:,} MB of text")
 
     def _past(self, limit: str) -> UnreadableError:
-        return past_the_limit(f"{limit} for a file of {self.delivered_bytes:,} bytes")
+        size = self.delivered_bytes
+        return past_the_limit(f"{limit} for a file of {size:,} bytes" if size else limit)
 
 
 class Meter:
@@ -101,12 +104,14 @@ def text_bytes(cells: pa.Array) -> int:
 
 
 @contextmanager
-def opening(delivered: Path) -> Iterator[None]:
-    """Measure all that is opened in this block against the delivered file, so that its layers share one allowance."""
-    token = _delivered_bytes.set(_delivered_bytes.get() or delivered.stat().st_size)
+def opening(file: Path) -> Iterator[None]:
+    """Measure all that is opened in this block against the outermost file, so that all layers share one allowance."""
+    if len(outer := _open_sizes.get()) == MAX_OPEN_FILES:
+        raise past_the_limit(f"{MAX_OPEN_FILES} files within each other")
+    token = _open_sizes.set((*outer, file.stat().st_size))
     try:
         yield
     except MemoryError:
         raise out_of_memory() from None
     finally:
-        _delivered_bytes.reset(token)
+        _open_sizes.reset(token)

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import EXACT_INTEGERS
-from tallybook.formats.expansion import Allowance
+from tallybook.formats.expansion import Allowance, Meter
 
 EXCEL_DIGITS = 15  # how many significant digits Excel shows and takes
 MAX_CELLS = 50_000_000
@@ -74,12 +74,14 @@ def filled_down(rows: Iterable[list[object]], merges: Iterable[Merge]) -> Iterat
         if merge.bottom > merge.top:
             starting[merge.top].append(merge)
     covering: dict[int, tuple[int, object]] = {}  # by column, a range's last row and its value
+    meter = Meter(Allowance.current())
     for index, row in enumerate(rows):
         if not row:
             yield row
             continue
         covering = {column: cover for column, cover in covering.items() if cover[0] >= index}
         if covering and any(cell != "" for cell in row):
+            meter.add(sum(len(value) for _, value in covering.values() if isinstance(value, str)), 1)
             row = [covering[n][1] if cell == "" and n in covering else cell for n, cell in enumerate(row)]
         covering |= {m.left: (m.bottom, row[m.left]) for m in starting.get(index, ()) if m.left < len(row)}
         yield row
