@@ -6,9 +6,9 @@ CREATE ROLE tallybook LOGIN PASSWORD :'password';
 CREATE ROLE tallybook_reader;
 GRANT tallybook TO CURRENT_USER;  -- on a managed service, the administrator is no superuser
 
-CREATE DATABASE tallybook ENCODING 'UTF8' TEMPLATE template0;
+-- Only a database's owner may rewrite its planner statistics, which an erasure needs.
+CREATE DATABASE tallybook OWNER tallybook ENCODING 'UTF8' TEMPLATE template0;
 REVOKE ALL ON DATABASE tallybook FROM PUBLIC;
-GRANT CONNECT, CREATE, TEMPORARY ON DATABASE tallybook TO tallybook;
 GRANT CONNECT ON DATABASE tallybook TO tallybook_reader;
 
 \connect tallybook

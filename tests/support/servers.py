@@ -63,6 +63,7 @@ class Postgres:
 
     def start(self):
         options = f"-p {self.port} -h 127.0.0.1 -k '' -c fsync=off -c TimeZone=Asia/Tokyo -c DateStyle=ISO,DMY"
+        options += " -c wal_level=logical -c max_prepared_transactions=1 -c wal_retrieve_retry_interval=50ms"
         self._call("pg_ctl", "start", "--log=log", f"--options={options}")
 
     def stop(self):
@@ -75,6 +76,9 @@ class Postgres:
     def execute(self, statement):
         with psycopg.connect(self.url("postgres"), autocommit=True) as db:
             db.execute(statement)
+
+    def files_of(self, database_oid):
+        return list((self._folder / "data/base" / str(database_oid)).iterdir())
 
     def new_database(self):
         self.execute(f"CREATE DATABASE {(name := f'test{next(self._numbers)}')}")
@@ -131,8 +135,8 @@ class S3:
     def stop(self):
         self._server.stop()
 
-    def new_bucket(self):
-        self.client.create_bucket(Bucket=(name := f"bucket{next(self._numbers)}"))
+    def new_bucket(self, **options):
+        self.client.create_bucket(Bucket=(name := f"bucket{next(self._numbers)}"), **options)
         return name
 
     def put(self, bucket, key, content):

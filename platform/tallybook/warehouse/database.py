@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from datetime import datetime
 from typing import Any, ClassVar
 
 from tallybook.core import sql
@@ -65,7 +66,14 @@ class Database(ABC):
 
     @abstractmethod
     def clear_free_space(self, tables: Sequence[tuple[str, str]]) -> list[str]:
-        """Remove every trace of the rows that were deleted from these tables. Return what had to be left."""
+        """Remove every trace of the rows that these tables had before they were emptied, and of dropped tables.
+
+        Return what had to be left. A later call tries that again.
+        """
+
+    def expiring_copies(self, made_before: datetime) -> list[str]:
+        """Describe the copies of rows, made before a time, that Tallybook must leave to expire and that still exist."""
+        return []
 
     def out_of_reach(self) -> list[str]:
         """Name the copies of deleted rows that the warehouse's server keeps or sends, each as a phrase for a list."""
@@ -99,6 +107,14 @@ class Database(ABC):
     def insert(self, table: str, rows: Sequence[Sequence[sql.Value]]) -> None:
         if rows:
             self.execute(f"INSERT INTO {table} VALUES {', '.join(f'({sql.literals(row)})' for row in rows)}")
+
+    def insert_selected(self, table: str, columns: Sequence[str], query: str) -> None:
+        """Add the result of a query on the warehouse's own tables, which has the types of these columns, to a table."""
+        self.execute(f"INSERT INTO {table} ({sql.names(columns)}) {query}")
+
+    def empty(self, table: str) -> None:
+        """Remove all of a table's rows, in a way that lets `clear_free_space` leave no trace of them."""
+        self.execute(f"DELETE FROM {table} WHERE TRUE")
 
     def forbid(self, query: str, error: Callable[[int], TallybookError]) -> None:
         """Abort the transaction if a query gives a row. Its one column, `found`, is a count or a delivery_sqn."""

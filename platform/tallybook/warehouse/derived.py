@@ -256,18 +256,17 @@ class DerivedTables(ABC):
 
     def _add_versions(self, source: Source, chosen: str, deliveries: Collection[Loaded] | None = None) -> None:
         """Add the versions of the history rows `h` that meet a condition. `deliveries` are theirs, if known."""
-        stored, values = sql.names(stored_columns(source)), sql.names([*source.columns, *STORED_AS])
-        into_live = f"INSERT INTO {live(source.name)} ({stored}) SELECT {values}"
+        stored, values = stored_columns(source), sql.names([*source.columns, *STORED_AS])
+        insert = self._warehouse.insert_selected
         if deliveries is not None and _have_one_row_per_key(source, deliveries):
             rows = f"{views.history(source.name)} AS h WHERE {chosen} AND change_indicator <> 'D'"
-            self._warehouse.execute(f"{into_live} FROM {rows}")
+            insert(live(source.name), stored, f"SELECT {values} FROM {rows}")
             return
         versions = f"({views.versions_query(source, chosen=chosen)}) AS v"
-        self._warehouse.execute(f"""
-            {into_live} FROM {versions} WHERE is_current;
-            INSERT INTO {ended(source.name)} ({stored}, {VALID_TO})
-            SELECT {values}, valid_to FROM {versions} WHERE NOT is_current
-        """)
+        insert(live(source.name), stored, f"SELECT {values} FROM {versions} WHERE is_current")
+        insert(
+            ended(source.name), [*stored, VALID_TO], f"SELECT {values}, valid_to FROM {versions} WHERE NOT is_current"
+        )
 
 
 def _have_one_row_per_key(source: Source, deliveries: Collection[Loaded]) -> bool:

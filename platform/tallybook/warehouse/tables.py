@@ -4,6 +4,7 @@ from tallybook.config.source import Source
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import sql
 
+SCRUBBED = sql.name("metadata", "scrubbed")
 SCRUBBED_COLUMNS = dict.fromkeys(("source", "part", "token"), "VARCHAR")
 SPAN_COLUMNS = {
     "source": "VARCHAR",

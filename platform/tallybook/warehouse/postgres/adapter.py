@@ -18,11 +18,12 @@ from tallybook.warehouse import derived, feed, views
 from tallybook.warehouse.base import Comments, Warehouse
 from tallybook.warehouse.derived import BULK_ROWS
 from tallybook.warehouse.postgres import as_of, in_place, indexes, plain_views, users_sql
-from tallybook.warehouse.postgres.copy import Connection, copy_in, copy_out
+from tallybook.warehouse.postgres.copy import Connection, copy_frozen, copy_in, copy_out
 from tallybook.warehouse.postgres.dependent_views import views_calling, views_on
 from tallybook.warehouse.postgres.derived_tables import PostgresDerivedTables
 from tallybook.warehouse.postgres.privileges import copy_grants, keep_to_owner, oid_of
-from tallybook.warehouse.postgres.replication import identify_published_rows, identify_rows, publications
+from tallybook.warehouse.postgres.replication import identify_published_rows, identify_rows, is_published, publications
+from tallybook.warehouse.postgres.statistics import Statistics
 from tallybook.warehouse.revision import Revision
 from tallybook.warehouse.tables import history_columns, relation_names, table_names, tables_of
 
@@ -47,6 +48,8 @@ class PostgresWarehouse(Warehouse):
         self._has_written = False
         self._srids: dict[str, int] = {}  # of the geometry columns of the source that is being written
         self._numbers = count(1)
+        self._emptied: set[str] = set()  # the tables that the open transaction has truncated
+        self._statistics = Statistics(self, wait)
         self.derived: PostgresDerivedTables = PostgresDerivedTables(self)
 
     def close(self) -> None:
@@ -82,6 +85,7 @@ class PostgresWarehouse(Warehouse):
             raise postgres_connection.explain(error, "warehouse") from error
         finally:
             self._depth = 0
+            self._emptied.clear()
 
     def execute(self, statement: str) -> list[tuple[Any, ...]]:
         cursor = self._db.execute(statement.encode())
@@ -101,7 +105,13 @@ class PostgresWarehouse(Warehouse):
 
     def append(self, table: str, *rows: str) -> None:
         for query in rows:
-            copy_in(self._db, self._engine, table, query, self._srids)
+            copy_in(self._db, self._engine, table, query, self._srids, frozen=table in self._emptied)
+
+    def insert_selected(self, table: str, columns: Sequence[str], query: str) -> None:
+        if table in self._emptied:
+            copy_frozen(self._db, self._engine, f"{table} ({sql.names(columns)})", query)
+        else:
+            super().insert_selected(table, columns, query)
 
     def upload(self, rows: str) -> str:
         [(may_create,)] = self.execute("""
@@ -138,25 +148,24 @@ class PostgresWarehouse(Warehouse):
         """)
         return dict(found)
 
+    def empty(self, table: str) -> None:
+        """Give a table, its indexes and its long values new files. Postgres drops the old ones at the commit.
+
+        Deleted rows would outlast even VACUUM FULL beside an older transaction, and each would be sent to subscribers.
+        An older transaction would see a truncated table as empty, so the rows that refill it are written frozen, which
+        makes them visible to every transaction.
+        """
+        if is_published(self, table, "pubdelete AND NOT pubtruncate"):  # its subscribers learn only of deletes
+            super().empty(table)
+        self.execute(f"TRUNCATE {table}")
+        self._emptied.add(table)
+
     def clear_free_space(self, tables: Sequence[tuple[str, str]]) -> list[str]:
-        """Rewrite the tables, and replace their planner statistics, which quote values."""
-        left = []
-        for schema, table in tables:
-            name = sql.name(schema, table)
-            with self.connected():
-                if not self.has_table(schema, table):
-                    continue
-            try:
-                self.execute(f"VACUUM (FULL, ANALYZE) {name}")  # it cannot run in a transaction
-            except psycopg.Error as error:
-                raise postgres_connection.explain(error, "warehouse") from error
-            statistics = f"SELECT FROM pg_stats WHERE (schemaname, tablename) = ({sql.literals((schema, table))})"
-            if self.query(f"SELECT 1 WHERE EXISTS ({statistics}) AND NOT EXISTS (SELECT FROM {name})"):
-                left.append(
-                    f"{schema}.{table} is empty, so Postgres keeps its old planner statistics, which may quote values. "
-                    f"A superuser removes them with: DELETE FROM pg_statistic WHERE starelid = '{name}'::regclass"
-                )
-        return left
+        """Clear the planner statistics, since emptying or dropping a table leaves nothing else of its rows."""
+        try:
+            return self._statistics.clear([sql.name(*table) for table in tables])
+        except psycopg.Error as error:
+            raise postgres_connection.explain(error, "warehouse") from error
 
     def out_of_reach(self) -> list[str]:
         with self.connected():
@@ -191,7 +200,7 @@ class PostgresWarehouse(Warehouse):
         if self.columns(table) == wanted:
             return False
         postgres_connection.create_schema(self._db, "marts")
-        with in_place.reshaping(self, table, wanted, ours=()):
+        with in_place.reshaping(self, table, wanted, ours=(), truncate=False):  # days are not written frozen
             if days is not None:
                 self.execute(f'CREATE INDEX IF NOT EXISTS _tb_{indexes.short(mart)} ON {table} ("date")')
         return True
@@ -296,6 +305,12 @@ class PostgresWarehouse(Warehouse):
             found = {view.name for table in tables for view in views_on(table, self.execute)}
             found |= {view.name for view in views_calling(as_of.overloads(source, self.execute), self.execute)}
         return sorted(found - set(tables))
+
+    def drop_source(self, source: str) -> None:
+        with self.connected(write=True):
+            tables = [*table_names(source), *self.derived_tables_of(source)]
+            self._statistics.mark_dropped([sql.name("history", table) for table in tables])
+            super().drop_source(source)
 
     def _rename_relations(self, old: str, new: str) -> None:
         """Rename the tables, views and indexes in place, so that grants, policies and users' views stay with them."""

@@ -30,17 +30,35 @@ ENGINE_TYPES = {
 }
 
 
-def copy_in(connection: Connection, engine: Engine, table: str, rows: str, srids: Mapping[str, int]) -> None:
-    """Copy an engine query's rows into a table. Columns match by name, since an added one is last in the table."""
+def copy_in(
+    connection: Connection, engine: Engine, table: str, rows: str, srids: Mapping[str, int], *, frozen: bool = False
+) -> None:
+    """Copy an engine query's rows into a table. Columns match by name, since an added one is last in the table.
+
+    `frozen` rows are visible to older snapshots too. Postgres allows that in the transaction that truncated the table.
+    """
     types = engine.types(rows)
     columns = (f"{_sent(sql.name(name), kind, srids.get(name, 0))} AS {sql.name(name)}" for name, kind in types.items())
-    statement = f"COPY {table} ({sql.names(types)}) FROM STDIN"
+    statement = f"COPY {table} ({sql.names(types)}) FROM STDIN (FREEZE {frozen})"
     with (
         closing(_as_text(engine, f"SELECT {', '.join(columns)} FROM ({rows})")) as chunks,
         connection.cursor().copy(statement.encode()) as copy,
     ):
         for chunk in chunks:
             copy.write(chunk)
+
+
+def copy_frozen(connection: Connection, engine: Engine, target: str, query: str) -> None:
+    """Add a Postgres query's rows to a table, frozen. They go through a scratch file, since only COPY can freeze."""
+    file = engine.file(".copy")
+    with file.open("w+b") as data:
+        with connection.cursor().copy(f"COPY ({query}) TO STDOUT (FORMAT binary)".encode()) as copy:
+            data.writelines(copy)
+        data.seek(0)
+        with connection.cursor().copy(f"COPY {target} FROM STDIN (FORMAT binary, FREEZE)".encode()) as copy:
+            for chunk in iter(partial(data.read, CHUNK_BYTES), b""):
+                copy.write(chunk)
+    file.unlink()
 
 
 def _as_text(engine: Engine, rows: str) -> Generator[bytes, None, None]:

@@ -1,6 +1,6 @@
 """Changes tables and views in place, so that their grants, their indexes and the views on them survive."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import psycopg
@@ -10,6 +10,7 @@ from tallybook.errors import StoreError
 from tallybook.warehouse.database import Database
 from tallybook.warehouse.postgres import as_of
 from tallybook.warehouse.postgres.dependent_views import View, options_of, views_on
+from tallybook.warehouse.postgres.privileges import owner_of
 
 
 def as_stored(db: Database, columns: Mapping[str, str]) -> dict[str, str]:
@@ -26,14 +27,17 @@ def as_stored(db: Database, columns: Mapping[str, str]) -> dict[str, str]:
 
 
 @contextmanager
-def reshaping(db: Database, table: str, wanted: dict[str, str], ours: Collection[str]) -> Iterator[None]:
+def reshaping(
+    db: Database, table: str, wanted: dict[str, str], ours: Sequence[str], *, truncate: bool = True
+) -> Iterator[None]:
     """Empty a table and alter it to the wanted columns. It is never dropped, so grants and indexes survive.
 
-    The caller must create the views named in `ours` inside the block. Other views are restored afterwards.
+    The caller must create the views named in `ours` inside the block, where each comes after those that it reads.
+    Other views are restored afterwards. Without `truncate`, the rows are deleted one by one.
     """
     if not db.columns(table):
         db.create_table(table, wanted)
-    db.execute(f"DELETE FROM {table}")  # TRUNCATE would show running readers an empty table
+        truncate = False  # it has no old rows, and older snapshots need not see its new ones
     found = db.columns(table)
     alterations = [
         f"ALTER {sql.name(name)} TYPE {wanted[name]} USING NULL" if name in wanted else f"DROP {sql.name(name)}"
@@ -44,6 +48,13 @@ def reshaping(db: Database, table: str, wanted: dict[str, str], ours: Collection
     for view in reversed(set_aside):
         with _carrying_over(view):
             view.drop(db.execute)
+    # A query locks a view before what the view reads, so the other order could deadlock with it.
+    for name in filter(db.columns, reversed(ours)):
+        db.execute(f"ALTER VIEW {name} OWNER TO {owner_of(name, db.execute)}")  # LOCK would lock shared tables too
+    if truncate:
+        db.empty(table)
+    else:
+        db.execute(f"DELETE FROM {table}")
     alterations += [f"ADD {sql.name(name)} {kind}" for name, kind in wanted.items() if name not in found]
     if alterations:
         db.execute(f"ALTER TABLE {table} {', '.join(alterations)}")
