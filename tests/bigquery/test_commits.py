@@ -50,6 +50,15 @@ def test_a_late_file_goes_in_by_capped_jobs_and_tables_that_expire(site, monkeyp
     assert (history.time_partitioning.field, history.clustering_fields) == ("valid_from", ["delivery_sqn"])
 
 
+def test_staging_tables_fail_an_erasure_once_and_are_noted_until_they_are_gone(loaded):
+    assert "may hold the rows" in loaded.cli("erase", "t", "--key", "1", "--confirm", code=1).output
+    assert "may hold the rows" in loaded.run()
+    client = loaded.stores.client
+    for table in client.list_tables(loaded.stores.names.dataset("tallybook_staging")):
+        client.delete_table(table)
+    assert "may hold the rows" not in loaded.run()
+
+
 def test_the_analyzer_refuses_what_the_emulator_would_take(site):
     emulator_only()
     with pytest.raises(QueryError, match="ZetaSQL"):

@@ -55,6 +55,18 @@ def test_a_purged_correction_is_nowhere_and_the_earlier_version_is_back(site):
     assert site.read("sql", "SELECT v FROM marts.m ORDER BY date") == [{"v": "a"}, {"v": "b"}]
 
 
+def test_every_run_names_a_mart_without_a_config_until_its_table_is_dropped(embedded):
+    (embedded.root / "configs/marts").mkdir()
+    (config := embedded.root / "configs/marts/m.yaml").write_text(MART)
+    name = load_a_bad_correction(embedded)
+    config.unlink()
+    assert "marts.m has no config" in embedded.cli("purge", "t", name, "--confirm", code=1).output
+    assert "marts.m has no config" in embedded.run(code=1)
+    embedded.stores.alter_warehouse("DROP TABLE marts.m")
+    embedded.run()
+    assert_purged(embedded, name)
+
+
 def test_it_stays_out(embedded):
     name = load_a_bad_correction(embedded)
     restore = embedded.stores.back_up("warehouse")

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support.ceph import ceph
+from support.example import REPOSITORY
 from support.site import ids
 from tallybook.core.s3_bucket import Bucket
 from tallybook.errors import TallybookError
@@ -91,6 +92,40 @@ def test_a_denied_prefix_is_an_error_until_it_is_allowed(site, bucket, log_in):
     allow("")
     site.run()
     assert site.show() == [(1, "v1"), (2, "v2")]
+
+
+def test_the_documented_policy_removes_old_versions_and_a_missing_right_is_named(bucket, log_in, tmp_path):
+    def allow(*, but):
+        documented = (REPOSITORY / "deploy/iam-policy.json").read_text().replace(":tallybook", f":{bucket.name}")
+        rules = [
+            {"Effect": "Allow", "Principal": {"AWS": ["arn:aws:iam:::user/guest"]}, "Resource": rule["Resource"]}
+            | {"Action": action}
+            for rule in json.loads(documented)["Statement"]
+            for action in ([rule["Action"]] if isinstance(rule["Action"], str) else rule["Action"])
+            if action.startswith("s3:") and action not in but
+        ]
+        bucket.client.put_bucket_policy(
+            Bucket=bucket.name, Policy=json.dumps({"Version": "2012-10-17", "Statement": rules})
+        )
+
+    needed = ["s3:DeleteObjectVersion", "s3:ListBucketMultipartUploads"]
+    bucket.client.put_bucket_versioning(Bucket=bucket.name, VersioningConfiguration={"Status": "Enabled"})
+    allow(but=[*needed, "s3:GetReplicationConfiguration"])
+    log_in("guest")
+    store = S3Store(f"s3://{bucket.name}/lake", tmp_path)
+    store.write("t/file", b"1")
+    store.remove("t/file")
+    Bucket(f"s3://{bucket.name}").client.create_multipart_upload(Bucket=bucket.name, Key="lake/t/large")
+    left = store.remove_old_versions("t")
+    assert [f"needs {action}" in message for action, message in zip(needed, left, strict=True)] == [True, True]
+    assert store.out_of_reach() == [f"any replica of the bucket {bucket.name}"]
+    allow(but=[])
+    assert store.remove_old_versions("t") == []
+    assert not bucket.client.list_object_versions(Bucket=bucket.name, Prefix="lake/").keys() & {
+        "Versions",
+        "DeleteMarkers",
+    }
+    assert "Uploads" not in bucket.client.list_multipart_uploads(Bucket=bucket.name)
 
 
 def test_a_write_over_a_version_that_is_gone_is_refused(bucket, tmp_path):

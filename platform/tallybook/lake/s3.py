@@ -4,12 +4,14 @@ import hashlib
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 
 from botocore.exceptions import BotoCoreError, ClientError
 
 from tallybook.core import s3_bucket
 from tallybook.core.overlap import overlapped
+from tallybook.lake.s3_remnants import Remnants
 from tallybook.lake.scratch import clear_abandoned, own_folder
 from tallybook.lake.store import Write, write_conflict
 
@@ -125,20 +127,10 @@ class S3Store:
             self._bucket.client.delete_object(**self._at(key))
 
     def remove_old_versions(self, prefix: str) -> list[str]:
-        client, name, folder = self._bucket.client, self._bucket.name, f"{self._prefix}{prefix}/"
-        with self._bucket.doing("delete old versions in", folder):
-            try:
-                pages = client.get_paginator("list_object_versions").paginate(Bucket=name, Prefix=folder)
-                for old in [found for page in pages for found in page.get("Versions", []) if not found["IsLatest"]]:
-                    client.delete_object(Bucket=name, Key=old["Key"], VersionId=old["VersionId"])
-            except ClientError as error:
-                if s3_bucket.code(error) not in ("AccessDenied", "NotImplemented"):
-                    raise
-                return [
-                    f"If the bucket has versioning, old versions are left in s3://{name}/{folder}. Delete them: "
-                    "Tallybook needs s3:ListBucketVersions and s3:DeleteObjectVersion to do it."
-                ]
-        return []
+        return self.remove_versions_before(prefix, datetime.now(UTC))
+
+    def remove_versions_before(self, prefix: str, time: datetime) -> list[str]:
+        return Remnants(self._bucket, f"{self._prefix}{prefix}/", time).remove()
 
     def out_of_reach(self) -> list[str]:
         """Name the replica buckets. S3 never replicates the deletion of a version, so they keep what is erased here."""

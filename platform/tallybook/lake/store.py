@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -81,8 +82,11 @@ class Store(Protocol):
 
 
 @runtime_checkable
-class Replicating(Protocol):
-    """A store whose service can be set up to copy its files to other places."""
+class Versioning(Protocol):
+    """A store whose service can be set up to keep old versions of its files, and to copy them to other places."""
+
+    def remove_versions_before(self, prefix: str, time: datetime) -> list[str]:
+        """Do what `Store.remove_old_versions` does, but leave out what was surely written after a time."""
 
     def out_of_reach(self) -> list[str]:
         """Name the copies of the lake's files that Tallybook cannot delete, each as a phrase for a list."""

@@ -1,50 +1,87 @@
 """Finishes the clean-up after a destruction: in the marts, and then in the stores' free space."""
 
-from tallybook.errors import StoreError
-from tallybook.pipeline.scrub import EVERYTHING, FREE_SPACE, HISTORY, Scrub
+from collections.abc import Callable, Collection
+
+from tallybook.core import sql
+from tallybook.errors import StoreError, TallybookError
+from tallybook.pipeline.scrub import EVERYTHING, EXPIRY_REPORTED, HISTORY, MART, Scrub
 from tallybook.pipeline.source_run import SourceRun
 from tallybook.project import Project
 
 
 def finish_scrub(project: Project, run: SourceRun) -> None:
-    """Do what is due, once the history has been made again. What cannot be cleaned goes into the run's errors."""
+    """Do what is due, once the history has been made again. What cannot be cleaned goes into the run's errors.
+
+    Copies that expire by themselves are an error only once. Later runs note them for as long as they exist.
+    """
     scrub = Scrub(run.stores, run.log.source.name)
     if not scrub.is_due(EVERYTHING) or scrub.is_due(HISTORY):
         return
-    marts, broken = _remake_marts(project, run, scrub)
-    left = [f"The config of marts.{name} has a mistake, so its table was not cleaned. Mend it." for name in broken]
-    if scrub.is_due(FREE_SPACE):
-        run.progress("clearing free space")
-        left += scrub.clear_free_space(marts)
-    run.errors += map(StoreError, left)
-    if not broken:
+    run.progress("cleaning up")
+    errors = [*_errors_of(lambda: _clean_warehouse(project, run, scrub)), *_errors_of(scrub.remove_old_versions)]
+    run.errors += errors
+    expiring = scrub.expiring_copies()
+    if not (errors or expiring):
         scrub.record(EVERYTHING)
+    elif expiring and scrub.is_due(EXPIRY_REPORTED):
+        run.errors += map(StoreError, expiring)
+        scrub.record(EXPIRY_REPORTED)
+    else:
+        run.notes += expiring
+        scrub.save()
+
+
+def _errors_of(clean: Callable[[], list[str]]) -> list[TallybookError]:
+    """Clean one store, and return what is left as errors, so that a fault in it does not hold up the other store."""
+    try:
+        return [StoreError(left) for left in clean()]
+    except TallybookError as error:
+        return [error]
+
+
+def _clean_warehouse(project: Project, run: SourceRun, scrub: Scrub) -> list[str]:
+    marts, left = _remake_marts(project, run, scrub)
+    return left + scrub.clear_free_space(marts)
 
 
 def _remake_marts(project: Project, run: SourceRun, scrub: Scrub) -> tuple[list[str], list[str]]:
-    """Empty and build the marts that depend on the source. Return their names, and those of the broken configs.
+    """Empty and build the marts that depend on the source. Return their names, and what is left in other marts.
 
     Building alone would not do, because a day that fails or waits keeps its old rows.
     """
     from tallybook.marts import change_marker  # a run that has nothing to clean needs no SQL parser
     from tallybook.marts.build import lock_mart
     from tallybook.marts.catalog import Catalog, downstream
-    from tallybook.marts.state import State, recorded_marts
+    from tallybook.marts.state import State
     from tallybook.service.mart_actions import build
 
     every_plan, mistakes = Catalog(project).in_order()
     plans = downstream(every_plan, {run.log.source.name}, set())
-    for plan in plans:
-        if scrub.is_due(part := f"marts.{plan.name}"):
-            with lock_mart(project, plan) as stores, stores.warehouse.connected(write=True):
-                State(stores.warehouse, plan.mart).clear()
-            change_marker.write(project.store(), plan.name)
-            scrub.record(part)
-    for plan in plans:
+    due = [plan for plan in plans if scrub.is_due(MART + plan.name)]
+    for plan in due:
+        with lock_mart(project, plan) as stores, stores.warehouse.connected(write=True):
+            if stores.warehouse.has_table("marts", plan.name):
+                stores.warehouse.empty(sql.name("marts", plan.name))
+            State(stores.warehouse, plan.mart).clear()
+        change_marker.write(project.store(), plan.name)
+        scrub.record(MART + plan.name)
+    for plan in plans if due else ():
         build(project, plan, progress=run.progress)  # the days that fail are reported when the marts are refreshed
-    warehouse = run.stores.warehouse
+    return [plan.name for plan in plans], _unusable_marts(run, scrub, {plan.name for plan in every_plan}, mistakes)
+
+
+def _unusable_marts(run: SourceRun, scrub: Scrub, usable: Collection[str], broken: Collection[str]) -> list[str]:
+    """Describe the tables of the marts whose config is broken or gone, which may or may not depend on the source."""
+    from tallybook.marts.state import recorded_marts
+
+    warehouse, left = run.stores.warehouse, []
     with warehouse.connected():
-        built = {name for name in recorded_marts(warehouse) if warehouse.has_table("marts", name)}
-    for name in sorted(built - mistakes.keys() - {plan.name for plan in every_plan}):
-        run.errors.append(StoreError(f"marts.{name} has no config, so it was not cleaned. Drop its table."))
-    return [plan.name for plan in plans], sorted(built & mistakes.keys())
+        has_table = {name: warehouse.has_table("marts", name) for name in recorded_marts(warehouse) - set(usable)}
+    for name in sorted(name for name in has_table if scrub.is_due(MART + name)):
+        if not has_table[name]:  # it may have been dropped after the free space was cleared
+            scrub.record(MART + name)
+        elif name in broken:
+            left.append(f"The config of marts.{name} has a mistake, so its table was not cleaned. Mend it.")
+        else:
+            left.append(f"marts.{name} has no config, so it was not cleaned. Drop its table.")
+    return left

@@ -13,6 +13,7 @@ import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from tallybook.config.source import Source
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import sql
 from tallybook.core.engine import Engine
-from tallybook.errors import QueryError, StoreError, TallybookError, UsageError
+from tallybook.errors import QueryError, StoreError, TallybookError, UsageError, plural
 from tallybook.warehouse import feed, views
 from tallybook.warehouse.base import Comments, Warehouse
 from tallybook.warehouse.bigquery.client import Address, Jobs, explained
@@ -41,6 +42,7 @@ from tallybook.warehouse.bigquery.googlesql import (
 from tallybook.warehouse.tables import history_columns, table_names, tables_of, view_names
 
 STAGING_SECONDS = 2 * 24 * 3600  # a load's id is repeated for a day at most, so its table outlasts that
+CLOCK_SKEW = timedelta(minutes=5)  # by how much this machine's clock may lag behind Google's
 MAX_PARTITIONS = 10_000
 MAX_ROWS_AS_TEXT = 100  # a script may be at most a megabyte long
 GUARD = "Tallybook guard"
@@ -212,10 +214,17 @@ class BigQueryWarehouse(Warehouse):
             return sql.name(STAGING, self._jobs.load(file, self._sql.dataset(STAGING)))
 
     def clear_free_space(self, tables: Sequence[tuple[str, str]]) -> list[str]:
-        """Leave the staging tables, since all sources share them and a load may be reading one."""
+        """Do nothing, since BigQuery manages its own storage."""
+        return []
+
+    def expiring_copies(self, made_before: datetime) -> list[str]:
+        """Describe the staging tables. They are not dropped, since all sources share them and a load may need one."""
+        dataset = self._sql.dataset(STAGING)
+        if not (found := self._jobs.count_tables(dataset, made_before + CLOCK_SKEW)):
+            return []
         return [
-            f"The tables of the dataset {self._sql.dataset(STAGING)} may hold the rows until they expire, in two days. "
-            "To be rid of them sooner, drop them while nothing is loading."
+            f"The dataset {dataset} has {plural(found, 'table')} that may hold the rows, and that expire within two "
+            "days. To be rid of them sooner, drop its tables while nothing is loading."
         ]
 
     def out_of_reach(self) -> list[str]:

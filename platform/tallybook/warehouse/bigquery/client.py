@@ -88,6 +88,14 @@ class Jobs:
             except exceptions.NotFound:
                 return None
 
+    def count_tables(self, dataset: str, made_before: datetime) -> int:
+        with explained():
+            try:
+                tables = self._client.list_tables(dataset, **self._request_options)
+                return sum(not table.created or table.created < made_before for table in tables)
+            except exceptions.NotFound:
+                return 0
+
     def has_row_access_policy(self, table: bigquery.Table) -> bool:
         """Return whether the table has a row access policy. Google's client has no method for this REST call."""
         with explained():
