@@ -51,3 +51,12 @@ def test_a_file_in_an_older_format_keeps_it(embedded):
         assert db.sql("SELECT tags.storage_version FROM duckdb_databases() WHERE path NOTNULL").fetchall() == [
             ("v1.0.0+",)
         ]
+
+
+def test_a_damaged_file_is_not_taken_for_one_in_use_whatever_its_path(embedded):
+    file = embedded.root / "conflicts/Could not set lock on file/warehouse.duckdb"
+    file.parent.mkdir(parents=True)
+    file.write_bytes(b"x" * 20_000)
+    embedded.settings(warehouse=str(file), wait=0)
+    embedded.day(1, ids(1, 2))
+    assert "If the file is damaged" in embedded.run(code=1)

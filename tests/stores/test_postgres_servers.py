@@ -5,6 +5,7 @@ import subprocess
 import sys
 from contextlib import closing, contextmanager
 
+import psycopg
 import pytest
 
 from support.servers import pgbouncer
@@ -61,6 +62,17 @@ def test_a_late_file_loads_into_published_tables_old_and_new(production):
     site.day(1, ids(1, 1))
     site.run()
     assert [row[:3] for row in site.history()] == [("2024-01-01", "I", 1), ("2024-01-03", "I", 2)]
+
+
+@pytest.mark.parametrize(
+    ("message", "is_permanent"),
+    [
+        ('connection to server on socket "/run/pg_hba/.s.PGSQL.5432" failed: No such file or directory', False),
+        ('connection to server at "db", port 5432 failed: FATAL: database "x" does not exist', True),
+    ],
+)
+def test_a_name_in_a_connection_error_does_not_decide_whether_to_try_again(message, is_permanent):
+    assert postgres_connection.explain(psycopg.OperationalError(message), "warehouse").permanent == is_permanent
 
 
 @pytest.mark.parametrize("limit", ["statement_timeout", "idle_in_transaction_session_timeout", "idle_session_timeout"])

@@ -118,8 +118,9 @@ def explain(error: psycopg.Error, what: str) -> TallybookError:
             "Leave out columns, or divide them among several tables."
         )
     if isinstance(error, psycopg.OperationalError | psycopg.InterfaceError):
-        # A refused connection has no SQLSTATE, only words.
-        is_refused = re.search("authentication failed|no password|pg_hba|does not exist|permission denied", message)
+        # A refused connection has no SQLSTATE, only words. Those in quotes are names and paths, which may say anything.
+        words = re.sub(r'"[^"]*"', "", message)
+        is_refused = re.search("authentication failed|no password|pg_hba|does not exist|permission denied", words)
         permanent = bool(is_refused) or isinstance(error, psycopg.errors.DiskFull | psycopg.errors.LockNotAvailable)
         return UnavailableError(f"The {what} cannot be used now: {message}", permanent=permanent)
     return StoreError(f"The {what} is not as Tallybook left it: {message}.")

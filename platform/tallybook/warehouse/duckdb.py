@@ -27,6 +27,8 @@ from tallybook.warehouse.tables import relation_names, table_names, tables_of
 POLL, LONGEST_ATTACHED = 0.01, 1  # seconds
 MANY_ROWS = 10_000
 MAY_CHANGE_TABLES = re.compile("CREATE|DROP|ALTER")
+# How DuckDB's error starts if another process, or this one, has a file open. The file's path comes only after that.
+IN_USE = re.compile(r"[\w ]+ Error: (Could not set lock on file|Unique file handle conflict)")
 # Clients from DuckDB 1.3 on can open this format. In older ones, grouping by a text with NULLs takes twice as long.
 STORAGE_VERSION = "v1.3.0"
 
@@ -169,7 +171,7 @@ class DuckDBWarehouse(Warehouse):
                 self._engine.db.execute(f"ATTACH {target}" if self._path.exists() else "ATTACH ':memory:' AS warehouse")
                 self._attached_at = time.monotonic()
             except duckdb.Error as error:
-                if "lock" not in str(error).lower().split() and "conflict" not in str(error).lower():
+                if not IN_USE.match(str(error)):
                     raise StoreError(
                         f"Cannot open the warehouse: {error}\nIf the file is damaged, move it away: "
                         "`tallybook run` makes it again from the lake."

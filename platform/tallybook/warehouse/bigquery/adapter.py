@@ -45,7 +45,7 @@ STAGING_SECONDS = 2 * 24 * 3600  # a load's id is repeated for a day at most, so
 CLOCK_SKEW = timedelta(minutes=5)  # by how much this machine's clock may lag behind Google's
 MAX_PARTITIONS = 10_000
 MAX_ROWS_AS_TEXT = 100  # a script may be at most a megabyte long
-GUARD = "Tallybook guard"
+GUARD = f"Tallybook guard {uuid.uuid4().hex}"  # it is looked for in errors, where no quoted value can look like it
 MART_LAYOUTS = {
     "DAY": "PARTITION BY `date`",
     "MONTH": "PARTITION BY DATE_TRUNC(`date`, MONTH) CLUSTER BY `date`",

@@ -35,6 +35,10 @@ TRANSIENT_REASONS = (
     "rateLimitExceeded",
     "jobRateLimitExceeded",
 )
+# A conflict has no reason of its own. Only the start of a message tells it, since the rest may quote a value.
+CONFLICT = re.compile(
+    r"([A-Za-z ]+: )*(Transaction is aborted|Could not serialize access to .*) due to concurrent update"
+)
 # BigQuery reports bad SQL and a bad value under one reason. Only the message for bad SQL gives a position.
 ABOUT_SQL = re.compile(r"^(?!Query error).* at \[\d+:\d+\]|^Not found: ", re.DOTALL)
 
@@ -197,7 +201,7 @@ def _reason(error: exceptions.GoogleAPICallError) -> tuple[str, str]:
 
 def _is_transient(error: exceptions.GoogleAPICallError) -> bool:
     reason, message = _reason(error)
-    return reason in TRANSIENT_REASONS or "due to concurrent update" in message
+    return reason in TRANSIENT_REASONS or bool(CONFLICT.match(message))
 
 
 @contextmanager
