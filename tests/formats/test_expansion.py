@@ -82,6 +82,11 @@ def test_one_long_shared_string_does_not_count_for_the_other_cells():
     assert stage(zipped(parts), "t.xlsx").summary.kept == 500
 
 
+def test_very_long_rows_get_less_room():
+    assert stage(expanding.ods_repeated_rows("a" * 50_000, 18), "t.ods").summary.rows == 18
+    assert "MB of text" in failure(expanding.ods_repeated_rows("a" * 100_000, 9), "t.ods")
+
+
 def test_layers_of_packing_share_one_allowance():
     page = expanding.html_rowspan(LONG, 100)
     assert stage(page, "t.xls").summary.kept == 100

@@ -26,6 +26,7 @@ ALWAYS_ALLOWED_ROWS = 30_000_000
 MAX_ROWS_PER_BYTE = 25
 # Good tables repeat short values in millions of rows, so each row adds to the text that a file may have.
 BYTES_PER_ROW, MAX_BYTES_FOR_ROWS = 1 << 10, 2 << 30
+LONG_ROW_BYTES = 64 << 10  # DuckDB holds 2,048 rows at a time, in several copies, so longer rows get less room
 
 MAX_OPEN_FILES = 4  # within each other, as a part's redacted copy lies in the zip of a delivery's parts
 
@@ -67,7 +68,8 @@ class Allowance:
 
     def require_text(self, size: int, rows: int) -> None:
         """`size` is the bytes in the cells of `rows` rows, with every repeat written out."""
-        most = max(ALWAYS_ALLOWED_BYTES, self.text_ratio * self.delivered_bytes)
+        always = ALWAYS_ALLOWED_BYTES // 2 if size > LONG_ROW_BYTES * rows else ALWAYS_ALLOWED_BYTES
+        most = max(always, self.text_ratio * self.delivered_bytes)
         most += min(BYTES_PER_ROW * rows, MAX_BYTES_FOR_ROWS)
         if size > most:
             raise self._past(f"{most >> 20:,} MB of text")

@@ -18,7 +18,7 @@ from tallybook.core import arrays
 from tallybook.core.arrays import Numbers
 from tallybook.formats.expansion import Allowance, past_the_limit
 
-BATCH_BYTES = 32 << 20
+BATCH_BYTES = 8 << 20
 MAX_ROW_BYTES = 128 << 20  # more than a row of text may take, since one shape can be a whole coastline
 VALUE_BYTES = 8  # what a value is taken to need in memory, besides its text
 PREFIXED_ROWS = 256  # DELTA_BYTE_ARRAY repeats the start of the value before, and nothing states how long that is
