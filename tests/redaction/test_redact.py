@@ -2,28 +2,31 @@
 
 import bz2
 import gzip
-import io
 import json
 import lzma
+import struct
 import zipfile
 from contextlib import closing
+from datetime import UTC, datetime
+from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
 import xlwt
 
 from support.files import parquet, saved, xlsx, zipped
-from support.site import DEFAULT_SOURCE
+from support.redacting import check, config, element, geopackage, in_parts, redacted, selector, shapefile, unpacked
 from support.staging import stage
 from tallybook.config.coverage import DeliveryFacts
 from tallybook.config.script import read_script
-from tallybook.config.source import Source
-from tallybook.core import sql
-from tallybook.core.engine import Engine
 from tallybook.formats import open_table
-from tallybook.lake.layout import PARTS_LABEL
-from tallybook.redaction import Selector, redact
+from tallybook.formats.base import Batch
+from tallybook.formats.saved_cells import Description, save_cells
+from tallybook.redaction import Redacted
+from tallybook.redaction.withholding import count_matching, open_withholding
+from tallybook.staging.whole_file import stage_file
 
 ROWS = [["id", "v", "note"], [1, "a", "n1"], [70707, "Quill", "Marrow"], [3, "c", "n3"], [70707, "Quill", "Marrow"]]
 RECORDS = [dict(zip(ROWS[0], row, strict=True)) for row in ROWS[1:]]
@@ -48,70 +51,6 @@ def xls(rows):
     return saved(book.save)
 
 
-def in_parts(parts):
-    with zipfile.ZipFile(file := io.BytesIO(), "w") as bundle:
-        for name, content in {PARTS_LABEL: "", **parts}.items():
-            bundle.writestr(name, content)
-    return file.getvalue()
-
-
-def unpacked(data):
-    """Return a file's bytes, followed by all that is packed within it."""
-    if data.startswith(b"PK"):
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            return data + b"".join(unpacked(archive.read(name)) for name in archive.namelist())
-    if data.startswith(b"PAR1"):
-        table = pyarrow.parquet.read_table(io.BytesIO(data))
-        return data + table.to_string(preview_cols=99).encode() + str(table.to_pylist()).encode()
-    for signature, module in (b"\x1f\x8b", gzip), (b"BZh", bz2), (b"\xfd7z", lzma):
-        if data.startswith(signature):
-            return data + unpacked(module.decompress(data))
-    if data.startswith(b"\x28\xb5"):
-        return pa.input_stream(io.BytesIO(data), compression="zstd").read()
-    return data.replace(b"\0", b"")
-
-
-@pytest.fixture
-def engine(tmp_path):
-    (tmp_path / "scratch").mkdir()
-    with closing(Engine(tmp_path / "scratch")) as engine:
-        yield engine
-
-
-def config(**changes):
-    return Source.model_validate(DEFAULT_SOURCE | {"name": "t"} | changes)
-
-
-def redacted(engine, name, content, by=None, hook=None, **changes):
-    by = by or {"id": "70707"}
-    raw = engine.scratch.parent / name
-    raw.write_bytes(content.encode() if isinstance(content, str) else content)
-    values = sql.literals(by.values())
-    selector = Selector(tuple(by), lambda texts: f"[{', '.join(texts)}] = [{values}]")
-    result = redact(engine, config(**changes).but(**hook or {}), raw, [selector])
-    assert set(engine.scratch.iterdir()) == {result.file} - {None}
-    return result
-
-
-def check(engine, name, content, rows=2, by=None, **changes):
-    """Return the new file's bytes, once it is known to have no marker and to stage to all other rows."""
-    result = redacted(engine, name, content, by, **changes)
-    assert (result.rows, result.unreadable) == (rows, None)
-    new = result.file.read_bytes()
-    result.file.unlink()
-    assert not [word for word in (b"70707", b"Quill", b"Marrow") if word in unpacked(new)]
-    before, after = stage(content, name, **changes), stage(new, name, **changes)
-    assert after.summary.problem == before.summary.problem
-    if not before.summary.problem:
-        assert after.rows == [row for row in before.rows if "Quill" not in str(row)]
-        assert after.rejects == [reject for reject in before.rejects if "Quill" not in str(reject)]
-        assert (after.summary.rows, after.summary.as_of) == (before.summary.rows - rows, before.summary.as_of)
-        for finding in "cut_short", "ends_in_line_break":
-            assert getattr(after.summary, finding) == getattr(before.summary, finding)
-    assert redacted(engine, name, new, by, **changes).file is None
-    return new
-
-
 FILES = {
     "t.csv": (CSV, {}),
     "crlf.csv": (CSV.replace("\n", "\r\n").replace("Marrow", '"x\r\nMarrow"'), {}),
@@ -129,7 +68,7 @@ FILES = {
     "lists.json": (json.dumps(ROWS), {}),
     "t.jsonl": ("".join(json.dumps(record) + "\n" for record in RECORDS), {}),
     "t.xml": (f"<rows>{XML}</rows>", {}),
-    "t.xlsx": (xlsx(other=[["Marrow"]], data=ROWS), {"sheet": 2}),
+    "t.xlsx": (xlsx(other=[["x"]], data=ROWS), {"sheet": 2}),
     "t.xls": (xls([["Report"], *ROWS]), {"header_row": 2}),
     "xml.xls": (SPREADSHEET_XML, {}),
     "html.xls": (f"<html><table>{HTML}</table></html>", {}),
@@ -138,7 +77,7 @@ FILES = {
     "t.json.bz2": (bz2.compress(json.dumps(RECORDS).encode()), {}),
     "t.csv.zst": (pa.compress(CSV.encode(), "zstd", asbytes=True), {}),
     "t.csv.xz": (lzma.compress(CSV.encode()), {}),
-    "t.zip": (zipped({"a/t.csv.gz": gzip.compress(CSV.encode()), "b.csv": "Marrow"}), {"member": "t.*.gz"}),
+    "t.zip": (zipped({"a/t.csv.gz": gzip.compress(CSV.encode()), "b.csv": "x"}), {"member": "t.*.gz"}),
     "parts.zip": (in_parts({"a.csv": CSV.rpartition("3,c")[0], "b.json": json.dumps(RECORDS[2:])}), {}),
 }
 
@@ -149,7 +88,7 @@ def test_no_marker_is_left_and_a_column_can_be_added(engine, name):
     new = check(engine, name, content, format=format)
     before, after = (stage(data, name, format=format, columns=WITH_NOTE) for data in (content, new))
     assert after.rows == [row for row in before.rows if row[0] != "70707"] != []
-    assert new.startswith(b"Tallybook cells") == (name == "trailer.csv")
+    assert new.startswith(b"Tallybook annotated") == (name == "trailer.csv")
 
 
 def test_rows_keep_their_lines(engine):
@@ -162,15 +101,20 @@ def test_rows_keep_their_lines(engine):
 @pytest.mark.parametrize(
     ("name", "content", "rows", "changes"),
     [
-        ("ragged.csv", "id,v\n1,a\nx,Quill,70707,Marrow\n2,b,c\n3,70\n", 1, {}),
-        ("title.csv", "Quill,70707,Marrow\n\nid,v\n1,a\n#70707,Quill\n2,b\n", 0, {"format": {"comment": "#"}}),
-        ("footer.csv", "id,v\n1,a\n2,b\n70707,Quill\n", 0, {"format": {"footer": 1}}),
-        ("held.csv", "number,v\n1,a\n70707,Quill\n", 1, {}),
-        ("headless.csv", "70707,Quill\n1,a\n2,b\n", 0, {}),
+        ("ragged.csv", "id,v\n1,a\n70707,Quill,Marrow\n2,b,c\n3,70\n", 1, {}),
+        ("long.txt", "id    v    \n1     a\n70707 Quill Marrow\n", 1, {"format": {"widths": [6, 5]}}),
+        ("short.txt", "id    v     \n1     abcdef\n70707 Quill\n2     b", 1, {"format": {"widths": [6, 6]}}),
+        ("ragged.json", '[["id", "v"], [1, "a"], [70707, "Quill", "Marrow"], [2], [3, "c", "d"]]', 1, {}),
+        ("alone.csv", "70707,Quill\n", 1, {"format": {"names": ["id", "v"]}}),
+        ("alone.json", '{"id": 70707, "v": "Quill"}', 1, {}),
+        ("alone.xml", "<a><list><row><id>70707</id><v>Quill</v></row></list></a>", 1, {}),
+        ("emptied.json", '{"data": [{"id": 70707, "v": "Quill"}], "errors": []}', 1, {}),
+        ("two.json", '{"id": 70707, "v": "Quill"}\n{"id": 1, "v": "a", "items": [{"n": 1}]}\n', 1, {}),
+        ("summed.csv", "id,v,n\n1,a,1200\n70707,Quill,34\n2,b,1\nYhteensä,,1235\n", 1, {}),
         ("spelled.csv", 'id,v\n1,a\n" 070707 ",Quill\n', 1, {"where": "v = 'a'"}),
         ("padded.csv", "id,v\n1,a,\n70707,Quill,\n", 1, {}),
         ("dated.csv", "id,v,day\n70707,Quill,2024-01-01\n", 1, {"as_of": {"column": "day"}}),
-        ("broken.jsonl", '{"id": 1, "v": "a"}\n{"id": 70707, "v": "Quill\n{"id": 2, "v": [1]}\n', 1, {}),
+        ("listed.jsonl", '{"id": 1, "v": "a"}\n{"id": 70707, "v": ["Quill"]}\n', 1, {}),
         ("sparse.json", '[{"id": 1}, {"id": 70707, "v": "Quill", "Marrow": 1}]', 1, {}),
         (
             "keyed.json",
@@ -186,22 +130,16 @@ def test_rows_keep_their_lines(engine):
         ),
         ("unended.csv", "id,v\n1,a\n70707,Quill", 1, {}),
         ("cut.csv", "id,v,note\n1,a,n\n70707,Quill", 1, {}),
-        ("related.json", json.dumps({"data": RECORDS, "also": RECORDS}), 2, {"format": {"records": "data"}}),
-        ("related.xml", f'<a><rows>{XML}</rows><of id="70707">Marrow</of></a>', 2, {"format": {"records": "row"}}),
-        ("sheet.xlsx", xlsx(data=ROWS[:2], old=[["who", "what"], ["Quill", 70707]]), 0, {}),
-        ("sheets.xlsx", xlsx(a=ROWS, b=ROWS), 0, {}),
-        ("member.zip", zipped({"t.csv": "id,v\n1,a\n", "old.csv": CSV}), 0, {"format": {"member": "t.csv"}}),
-        ("members.zip", zipped({"a.csv": CSV, "b.csv": CSV}), 0, {}),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value and len(value) < 20 else "",
 )
-def test_the_key_is_found_wherever_it_may_be(engine, name, content, rows, changes):
+def test_a_row_whose_key_is_read_goes_and_the_others_read_as_before(engine, name, content, rows, changes):
     check(engine, name, content, rows, **changes)
 
 
 UNPIVOT = {
     "key": ["id", "month"],
-    "unpivot": {"match": "m.*", "name": "month", "value": "v"},
+    "unpivot": {"match": "m[0-9]", "name": "month", "value": "v"},
     "columns": {"id": "integer", "month": "text", "v": "text"},
 }
 EXPLODE = {
@@ -215,12 +153,34 @@ EXPLODE = {
 }
 
 
-def test_an_unpivoted_line_or_one_cell_of_it(engine):
+def test_an_unpivoted_line(engine):
     assert check(engine, "t.csv", "id,m1,m2\n1,a,b\n70707,Quill,Quill\n", **UNPIVOT) == b"id,m1,m2\n1,a,b\n\n"
-    check(engine, "t.csv", "id,m1,m2\n1,a,b\n2,Quill,c\n", 1, {"id": "2", "month": "m1"}, **UNPIVOT)
 
 
-@pytest.mark.parametrize("name", ["t.json", "t.jsonl", "t.parquet"])
+WIDE = [["id", "m1", "m2"], [1, "a", "b"], [2, "Quill", "c"], [3, "d", "e"]]
+WIDE_RECORDS = [dict(zip(WIDE[0], row, strict=True)) for row in WIDE[1:]]
+WIDE_FILES = {
+    "t.csv": 'id,m1,m2\n1,a,b\n2,"Quill,\nMarrow",c\n3,d,e\n',
+    "t.txt": "".join("{:<3}{:<6}{:<3}\n".format(*row) for row in WIDE),
+    "t.xlsx": xlsx(WIDE),
+    "t.json": json.dumps(WIDE_RECORDS, indent=1),
+    "lists.json": json.dumps(WIDE),
+    "t.xml": "<rows>{}</rows>".format(
+        "".join('<row id="{}"><m1>{}</m1><m2>{}</m2></row>'.format(*r) for r in WIDE[1:])
+    ),
+    "t.parquet": parquet(**{key: [record[key] for record in WIDE_RECORDS] for key in WIDE[0]}),
+}
+
+
+@pytest.mark.parametrize("name", WIDE_FILES)
+def test_one_unpivoted_cell_goes_and_stays_gone_after_another_erasure(engine, name):
+    changes = UNPIVOT | {"format": {"widths": [3, 6, 3]} if name == "t.txt" else {}}
+    once = check(engine, name, WIDE_FILES[name], 1, {"id": "2", "month": "m1"}, **changes)
+    twice = redacted(engine, name, once, {"id": "1"}, **changes).file.read_bytes()
+    assert stage(twice, name, **changes).rows == [("2", "m2", "c"), ("3", "m1", "d"), ("3", "m2", "e")]
+
+
+@pytest.mark.parametrize("name", ["t.json", "t.jsonl", "t.parquet", "t.xml"])
 @pytest.mark.parametrize("by", ["id", "item"])
 def test_an_exploded_record_or_one_item_of_it(engine, name, by):
     items = [{"n": 1, "v": "Quill"}] if by == "id" else [{"n": 70707, "v": "Quill"}, {"n": 2, "v": "b"}]
@@ -228,6 +188,7 @@ def test_an_exploded_record_or_one_item_of_it(engine, name, by):
     content = {
         "t.json": json.dumps(records),
         "t.jsonl": "\n".join(map(json.dumps, records)),
+        "t.xml": f"<rows>{''.join(element('row', record) for record in records)}</rows>",
         "t.parquet": parquet(**{key: [record[key] for record in records] for key in records[0]}),
     }
     check(engine, name, content[name], 1, {by: "70707"}, **EXPLODE)
@@ -249,21 +210,17 @@ def test_a_key_that_is_partly_in_the_name(engine):
     columns = {"shop": {"type": "text", "from_name": "(.*)_"}, "id": "integer", "v": "text"}
     changes = {"key": ["shop", "id"], "columns": columns, "delivery": DeliveryFacts({"shop": "north"}, None)}
     assert redacted(engine, "t.csv", CSV, {"shop": "south", "id": "70707"}, **changes).file is None
-    check(engine, "t.csv", CSV + "x,Quill,y,70707\n4,d,n4\n", 3, {"shop": "north", "id": "70707"}, **changes)
+    check(engine, "t.csv", CSV + "70707,Quill,y,x\n4,d,n4\n", 3, {"shop": "north", "id": "70707"}, **changes)
 
 
-@pytest.mark.parametrize(("name", "driver"), [("t.gpkg", "GPKG"), ("t.shp", "ESRI Shapefile")])
-def test_maps(engine, tmp_path, name, driver):
-    import pyogrio
-    import shapely
-
-    (folder := tmp_path / "map").mkdir()
-    table = pa.table(COLUMNS | {"geometry": [shapely.Point(number, 1).wkb for number in COLUMNS["id"]]})
-    options = {"geometry_name": "geometry", "geometry_type": "Point", "crs": "EPSG:3857"}
-    pyogrio.write_arrow(table, folder / name, driver=driver, **options)
-    files = {file.name: file.read_bytes() for file in folder.iterdir()}
+@pytest.mark.parametrize("name", ["t.gpkg", "t.zip"])
+def test_a_map_loses_the_shape_from_its_index_and_extent_too(engine, tmp_path, name):
+    content = geopackage(tmp_path, t=COLUMNS) if name == "t.gpkg" else zipped(shapefile(tmp_path, "t", COLUMNS))
     columns = {"id": "integer", "v": "text", "geometry": {"type": "geometry", "crs": "EPSG:3857"}}
-    check(engine, *((name, files[name]) if len(files) == 1 else ("t.zip", zipped(files))), columns=columns)
+    new = unpacked(check(engine, name, content, columns=columns), keep_zeros=True)
+    traces = [struct.pack("<d", 70707), struct.pack(">f", 70707)]
+    assert any(trace in unpacked(content, keep_zeros=True) for trace in traces)
+    assert not any(trace in new for trace in traces)
 
 
 @pytest.mark.parametrize(
@@ -276,30 +233,86 @@ def test_what_cannot_be_searched_is_reported(engine, name, content):
     assert result.unreadable and result.file is None
 
 
+@pytest.mark.parametrize("pack", [zipped, in_parts])
+def test_the_readable_members_are_done_and_an_unreadable_one_is_kept(engine, pack):
+    result = redacted(engine, "t.zip", pack({"t.csv": CSV, "x.pdf": "%PDF-1"}))
+    assert (result.rows, result.unreadable[:9]) == (2, "In x.pdf:")
+    with zipfile.ZipFile(result.file) as archive:
+        assert (archive.read("x.pdf"), b"Quill" in archive.read("t.csv")) == (b"%PDF-1", False)
+
+
+def test_rows_that_a_file_cannot_lose_are_withheld_from_staging(engine, tmp_path):
+    content = geopackage(tmp_path, t={"id": [1, 2], "m1": ["a", "Quill"], "m2": ["b", "c"]})
+    by, source, raw = {"id": "2", "month": "m1"}, config(**UNPIVOT), tmp_path / "t.gpkg"
+    result = redacted(engine, raw.name, content, by, **UNPIVOT)
+    assert (result.file, result.withheld, count_matching(engine, source, raw, [selector(by)])) == (None, 1, 1)
+    assert "cannot be rewritten" in result.unreadable
+    reader = partial(open_withholding, name=raw.name, selectors=[selector(by)])
+    _, files = stage_file(engine, source, raw, 1, reader=reader)
+    assert engine.rows(f"SELECT v FROM '{files['rows']}' ORDER BY v") == [("a",), ("b",), ("c",)]
+
+
+def test_a_table_of_cells_from_format_2_loses_further_rows(engine, tmp_path):
+    numbers, cells = np.array([2, 3]), {0: pa.array(["1", "70707"]), 1: pa.array(["a", "Quill"])}
+    about = Description(["id", "v"], True, False, False, False, [], [], 0, True, False, 3, {}, [], {})
+    save_cells(tmp_path / "old", 2, [Batch(numbers, numbers, pa.array(["1,a", "70707,Quill"]), cells)], lambda: about)
+    check(engine, "t.csv", (tmp_path / "old").read_bytes(), 1)
+
+
+@pytest.mark.parametrize("moment", [1_700_000_000_123_456_789, datetime(9999, 1, 1, tzinfo=UTC)])
+def test_an_unconfigured_int96_column_stays_exact(engine, moment):
+    at = pa.array([moment] * 4, pa.timestamp("ns" if isinstance(moment, int) else "us"))
+    table = pa.table(COLUMNS | {"at": at})
+    content = saved(lambda file: pyarrow.parquet.write_table(table, file, use_deprecated_int96_timestamps=True))
+    new, later = check(engine, "t.parquet", content), {"id": "integer", "at": "text"}
+    assert stage(new, "t.parquet", columns=later).rows[0] == stage(content, "t.parquet", columns=later).rows[0]
+
+
 @pytest.mark.parametrize(
     ("body", "name", "content", "rows"),
     [
         ("pd.read_csv(file)", "t.csv.gz", gzip.compress(CSV.encode()), 2),
         ("pd.read_csv(file).rename(columns={'no': 'id'})", "t.csv", CSV.replace("id", "no"), 2),
+        ("pd.read_csv(file).rename(columns={'no': 'id'})", "t.csv", "no,v\n1,70707\n70707,Quill\n", None),
         ("pd.read_csv(file).query('id < 9')", "t.csv", CSV, 0),
         ("pd.read_parquet(file)", "t.parquet", parquet(**COLUMNS), 2),
         ("pd.read_csv(file).assign(v=lambda rows: len(rows))", "t.csv", CSV, None),
         ("pd.read_csv(file).assign(id=lambda rows: rows.id + 7)", "t.csv", "id,v\n70700,Quill\n", None),
         ("pd.read_excel(file, engine='openpyxl')", "t.xlsx", xlsx(ROWS), None),
     ],
-    ids=["packed", "renamed", "left out", "parquet", "other rows change", "computed key", "workbook"],
+    ids=[
+        "packed",
+        "renamed",
+        "renamed, and another row has the text",
+        "left out",
+        "parquet",
+        "other rows change",
+        "computed key",
+        "workbook",
+    ],
 )
 def test_a_hook_checks_the_new_file(engine, tmp_path, body, name, content, rows):
-    (tmp_path / "source_defs").mkdir()
-    (tmp_path / "source_defs/t.py").write_text(f"import pandas as pd\ndef wrangle(file):\n    return {body}\n")
-    script = read_script(tmp_path, "t")
-    result = redacted(engine, name, content, hook={"script": script, "wrangle": script.wrangle})
+    result = redacted(engine, name, content, hook=hooked(tmp_path, body))
     if rows is None:
         assert result.unreadable and not result.file
     else:
         assert (result.rows, result.unreadable) == (rows, None)
         left = unpacked(result.file.read_bytes())
         assert b"n3" in left and b"Marrow" not in left
+
+
+@pytest.mark.parametrize("doubtful", ["list", "erase"])
+def test_a_line_that_a_hook_reads_as_another_keys_is_not_doubtful(engine, tmp_path, doubtful):
+    hook = hooked(tmp_path, "pd.read_csv(file).rename(columns={'no': 'id'})")
+    result = redacted(engine, "t.csv", "no,v\n1,70707\n2,b\n", hook=hook, doubtful=doubtful)
+    assert result == Redacted(None, 0, None)
+
+
+def hooked(folder, body):
+    (folder / "source_defs").mkdir()
+    (folder / "source_defs/t.py").write_text(f"import pandas as pd\ndef wrangle(file):\n    return {body}\n")
+    script = read_script(folder, "t")
+    return {"script": script, "wrangle": script.wrangle}
 
 
 def test_geoparquet_keeps_its_coordinate_system_and_loses_its_bounding_box(engine):

@@ -10,6 +10,7 @@ from tallybook.formats.text import TextFile
 HEAD_BYTES = 4096
 ZIP, OLE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
 SAVED_CELLS, SAVED_SHEETS = b"Tallybook cells 1      \n", b"Tallybook sheets 1\n"  # these replace redacted files
+ANNOTATED = b"Tallybook annotated 1\n"  # starts a redacted file that has notes on how to read it
 EXTENSIONS = {
     **{name: name for name in ("csv", "tsv", "xlsx", "xls", "parquet", "json", "jsonl", "geojson", "xml")},
     "psv": "csv",
@@ -25,6 +26,7 @@ SIGNATURES = {
     re.escape(ZIP): "xlsx",
     re.escape(OLE): "xls",
     re.escape(SAVED_CELLS): "cells",
+    re.escape(ANNOTATED): "cells",
     re.escape(SAVED_SHEETS): "sheets",
     rb"PAR1[\x00-\x1f]": "parquet",
     rb"(?s)SQLite format 3\x00.{52}GP": "gpkg",

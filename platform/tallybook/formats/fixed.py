@@ -1,7 +1,7 @@
 """Reads fixed-width text, in which each column has the characters or bytes that `format.widths` gives it."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import accumulate, pairwise
 from pathlib import Path
 
@@ -108,6 +108,11 @@ class FixedWidthTable(LineTable):
 
     def cells_in(self, text: str) -> list[str]:
         return [*super().cells_in(text), *text.split()]  # a shifted value lies across two columns
+
+    def without_cells(self, text: str, positions: Collection[int]) -> str:
+        in_bytes = self._unit == "bytes"
+        cells = self._cut_in_bytes(text) if in_bytes else [text[start:end] for start, end in self._spans]
+        return "".join(" " * self._width(cell) if p in positions else cell for p, cell in enumerate(cells))
 
     def _width(self, text: str) -> int:
         return self._size(text) if self._unit == "bytes" else len(text)

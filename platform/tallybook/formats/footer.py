@@ -50,6 +50,7 @@ NOTE = re.compile(
     ) | [-=_*\ ]{{3,}}""",
     re.IGNORECASE | re.VERBOSE,
 )
+REMARK = re.compile(r"\W*(sources?|notes?):", re.IGNORECASE)  # a note that may say anything
 LETTER = re.compile(r"[^\W\d]")
 WRITTEN_DATE = re.compile(r"(\w+\W+){2,3}\d{4}\b.*")
 AMOUNT = re.compile(r"[^\w]*\d[\W\d]*|#.*")  # an Excel total may be an error, or not worked out
@@ -91,11 +92,15 @@ class FooterFinder:
             self._typed.update(match.unpivoted)
         self._key = match.key_positions(source)
         self.tail_length = max(TAIL_LINES, source.format.footer or 0)
+        self.known: Sequence[bool] | None = None  # in a redacted file, whether each last line is surely a footer's
 
     def find(self, tail: list[Line]) -> Footer:
         """Find the footer in `tail`, which is the file's last `tail_length` lines that are not blank."""
         if (stated := self._settings.footer) is not None:
             return Footer(tail[-stated:] if stated else [])
+        if self.known is not None:
+            last = list(zip(reversed(tail), reversed(self.known), strict=False))[::-1]
+            return Footer([line for line, sure in last if sure], [line for line, sure in last if not sure])
         start = len(tail)
         while start and (self._is_suspect(tail[start - 1]) or self._is_summary(tail[start - 1], tail[: start - 1])):
             start -= 1
@@ -247,6 +252,17 @@ class FooterFinder:
         mark = self._settings.decimal or "."
         bare = pc.replace_substring(pc.replace_substring_regex(cells, rf"[^-\d{mark}]", ""), mark, ".")
         return bare.filter(pc.match_substring_regex(bare, r"^-?\d{1,30}(\.\d+)?$")).cast(pa.float64())
+
+
+def is_summary(cells: Sequence[str]) -> bool:
+    """Tell whether a line only describes its file: it is blank, or has a count, a sum, a page number or a time."""
+    label, *others = [cell.strip() for cell in cells if cell.strip()] or [""]
+    if any(words.fullmatch(label) for words in (PLAIN_TRAILER, TOTAL)) or NOTE.fullmatch(f"{label} 1"):
+        return all(map(AMOUNT.fullmatch, others))
+    note = " ".join([label, *others])
+    is_trailer = (word := TRAILER.match(note)) and not LETTER.search(note, word.end())
+    is_note = LABELLED_TIME.fullmatch(note) or (NOTE.fullmatch(note) and not REMARK.match(note))
+    return bool(not label or is_trailer or is_note)
 
 
 def doubtful_batch(line: Line, width: int, positions: Sequence[int]) -> Batch:

@@ -1,7 +1,7 @@
 """Reads tables in lines of text, leaving out blank lines, repeated headers and the footer."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -20,6 +20,7 @@ class LineTable(Table):
         self.text_file = file
         self._footer: Footer | None = None
         self._comments: dict[int, str] | None = None  # by line, once all have been seen
+        self._may_be_cut = True
         self._end = 0  # the line after the last, once it is known
         self._finder = FooterFinder(source, header.names, self._all_lines)
         self.header, self.notes, self.skipped_lines = header.names, header.title, len(header.title)
@@ -39,7 +40,7 @@ class LineTable(Table):
             if is_last:
                 footer, self._end = self._find_footer(records, rows), records.next_line
                 rows = rows[~np.isin(records.lines[rows], [line.number for line in footer.lines])]
-                ends_in_row = len(rows) and rows[-1] == len(records.lines) - 1
+                ends_in_row = self._may_be_cut and len(rows) and rows[-1] == len(records.lines) - 1
                 self.cut_short = bool(ends_in_row and not self._file.ends_in_line_break and self._ends_short(records))
                 rows = rows[~np.isin(records.lines[rows], [line.number for line in footer.doubtful])]
                 yield from (doubtful_batch(line, len(self.header), positions) for line in footer.doubtful)
@@ -55,8 +56,10 @@ class LineTable(Table):
             deque(self.batches([]), maxlen=0)
         header, head = self._header, next(self._file.blocks(), b"")
         above = head[: header.size - len(header.text)].splitlines()
-        for number, line in enumerate(above, 1):
-            yield number, self._cells(line.decode(errors="replace"))
+        # Where the file has no header, a comment above the first row may have been a row.
+        for number, line in enumerate((line.decode(errors="replace") for line in above), 1):
+            if with_header or (not header.text and header.dialect.is_comment(line)):
+                yield number, self._cells(line)
         if with_header and header.text:
             yield len(above) + 1, header.names
         yield from ((number, self._cells(text.rstrip("\r\n"))) for number, text in (self._comments or {}).items())
@@ -64,6 +67,23 @@ class LineTable(Table):
 
     def cells_in(self, text: str) -> list[str]:
         return self._cells(text.rstrip("\r\n"))
+
+    def detected(self) -> dict[str, object]:
+        """Return the `format` entries that the file's rows have decided."""
+        return {}
+
+    def footer_verdicts(self) -> dict[int, bool]:
+        """Tell, by line and in order, whether each of the footer's lines is surely one. All batches must be read."""
+        footer = self._footer or Footer()
+        return dict(sorted((line.number, line in footer.lines) for line in (*footer.lines, *footer.doubtful)))
+
+    def expect_ending(self, footer: Sequence[bool], *, is_cut_short: bool) -> None:
+        """Judge the last lines as they were judged before rows were erased. A stated `format.footer` still wins."""
+        self._finder.known, self._may_be_cut = footer, is_cut_short
+
+    def without_cells(self, text: str, positions: Collection[int]) -> str:
+        """Return a row's text, which has no line break at its end, with the cells at these positions empty."""
+        raise NotImplementedError
 
     def _find_footer(self, records: Records, rows: Numbers) -> Footer:
         if self._footer is None:

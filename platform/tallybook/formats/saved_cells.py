@@ -1,4 +1,4 @@
-"""A table of cells, which replaces a raw file that cannot be written in its own format once rows are erased from it.
+"""A table of cells, with which format 2 replaced some raw files when rows were erased from them.
 
 The file has a signature, an Arrow stream of the rows, a description in JSON, and the description's size in 8 bytes.
 """
@@ -7,6 +7,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -14,6 +15,7 @@ from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError
+from tallybook.formats.annotated import is_annotated, open_annotated_file
 from tallybook.formats.base import Batch, Table
 from tallybook.formats.detection import SAVED_CELLS
 
@@ -58,13 +60,17 @@ def save_cells(target: Path, width: int, batches: Iterable[Batch], describe: Cal
 
 
 class SavedCellsTable(Table):
+    def __new__(cls, path: Path, source: TableSpec, engine: Engine) -> Any:
+        """`format_of` has one name for both kinds of table that Tallybook saves, so this tells them apart."""
+        return open_annotated_file(path, source, engine) if is_annotated(path) else super().__new__(cls)
+
     def __init__(self, path: Path, source: TableSpec, engine: Engine) -> None:
         self._path = path
         try:
             with path.open("rb") as file:
                 end = file.seek(-8, 2)
                 file.seek(end - (size := int.from_bytes(file.read())))
-                self._about = about = Description(**json.loads(file.read(size)))
+                self.about = about = Description(**json.loads(file.read(size)))
         except (OSError, OverflowError, TypeError, ValueError):
             raise UnreadableError(DAMAGED) from None
         self.header, self.empty_is_null, self.point_may_group = about.header, about.empty_is_null, about.point_may_group
@@ -88,17 +94,17 @@ class SavedCellsTable(Table):
     def as_of_texts(self, source: TableSpec) -> Iterator[str]:
         texts = super().as_of_texts(source)
         first = next(texts, None)
-        yield from self._about.as_of if first is None else [first]
+        yield from self.about.as_of if first is None else [first]
         yield from texts
 
     def other_lines(self, *, with_header: bool) -> Iterator[tuple[int, Sequence[str]]]:
-        return enumerate(self.passed_over)
+        return enumerate(self.passed_over, 1)
 
     def count_records(self) -> int:
-        return self._about.records
+        return self.about.records
 
     def stated(self, path: str) -> str | None:
-        return self._about.stated.get(path)
+        return self.about.stated.get(path)
 
     def crs_of(self, position: int) -> str | None:
-        return {int(at): crs for at, crs in self._about.crs.items()}.get(position)
+        return {int(at): crs for at, crs in self.about.crs.items()}.get(position)

@@ -7,7 +7,7 @@ from typing import Literal
 
 from tallybook.config.source import Source
 from tallybook.core.engine import Engine
-from tallybook.errors import UnreadableError, some
+from tallybook.errors import UnreadableError
 from tallybook.model.manifest import Doubtful
 
 
@@ -26,10 +26,10 @@ class Selector:
 
 @dataclass(frozen=True)
 class Redacted:
-    file: Path | None  # the new raw file, in the scratch folder; None if nothing matches, or the file cannot be read
+    file: Path | None  # the new raw file, in the scratch folder; None if nothing was taken out
     rows: int  # the rows taken out, counted as a delivery's `rows` counts them; a title line is no row
     unreadable: str | None  # why the file could not be searched or rewritten, so that it may still hold the key
-    withheld: int = 0  # the matching rows that a hook makes of such a file, which staging has to leave out
+    withheld: int = 0  # the matching rows that remain in such a file, which staging has to leave out
     doubtful: Sequence[Doubtful] = ()  # the doubtful lines that are still in the file, except those to keep
     lacks_key: bool = False  # whether the table has no header for some column that a selector reads
 
@@ -48,9 +48,7 @@ def redact(engine: Engine, source: Source, raw: Path, selectors: Sequence[Select
                 result = redact_wrangled(engine, source, raw, selectors)
             else:
                 redactor = Redactor(engine, selectors)
-                file, rows = redactor.redact(source, raw)
-                lacking = some(sorted(redactor.uncomputed)) if redactor.uncomputed else None
-                result = Redacted(file, rows, lacking and f"It lacks a header that the `sql` of {lacking} reads.")
+                result = redactor.tally.result(redactor.redact(source, raw))
     except UnreadableError as error:
         return Redacted(None, 0, str(error))
     # The extension tells the format of a text file.

@@ -1,202 +1,292 @@
-"""Finds the rows of a table that selectors match, and the other lines that hold a matching key."""
+"""Finds the rows of a table whose key is read and matches, and the lines that only have the key's text."""
 
-import html
-import json
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from itertools import islice
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress, count, islice
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tallybook.config.table_spec import TableSpec
-from tallybook.core import arrays, sql
+from tallybook.core import arrays
 from tallybook.core.arrays import Numbers
 from tallybook.core.engine import Engine
+from tallybook.errors import UnreadableError, some
+from tallybook.formats.amended import NO_ROWS
 from tallybook.formats.base import ROWS_PER_RECORD, Batch, Table
-from tallybook.formats.footer import AMOUNT, NOTE, PLAIN_TRAILER, TOTAL, TRAILER
-from tallybook.formats.header import INPUT
+from tallybook.formats.folders import folder_values
+from tallybook.formats.footer import DOUBT, is_summary
+from tallybook.formats.header import INPUT, LOOKS_LIKE_A_VALUE
+from tallybook.formats.json.list_of_lists import RAGGED_LIST
 from tallybook.formats.unpivoted import UnpivotedTable
 from tallybook.redaction import Selector
-from tallybook.staging.cells import Cells, name_cells
-from tallybook.staging.values import JSON_STRING
+from tallybook.redaction.words import words_in, words_in_markup
+from tallybook.staging.cells import Cells
 
-PUNCTUATION = re.compile(r'[,;|\t"<>{}\[\]]|  +')
-CELLS = pa.schema([("_tb_row", pa.int64()), ("_tb_cell", pa.string())])
-BATCH_CELLS = 65_536
-NONE = np.empty(0, np.int64)
+WORDS = pa.schema([("_tb_record", pa.int64()), ("_tb_word", pa.string())])
+BATCH_WORDS = 65_536
+MAX_COMBINATIONS = 250_000  # of one line's words, tried as a key of several columns
+TOO_MANY_WORDS = "Line {} has no readable key, and too many words to try each combination of them as one."
+# What a row's fault means for its key. One of these takes the fault's place while the table is searched.
+RAGGED = "ragged"  # the cells at the start of its line are in place, and the others may be shifted
+SHORT = "short"  # the same, but no cell follows the key's, so they may hold a whole line with another separator
+UNPLACED = "unplaced"  # no cell is known to be in place
 
 
 @dataclass(frozen=True)
-class Found:
-    rows: Numbers  # the matching rows, numbered as they are after unpivoting
-    lines: dict[int, Sequence[str]]  # the cells of each matching title, footer or comment, by its line
+class Places:
+    rows: Numbers = field(default_factory=NO_ROWS.copy)  # ascending, and numbered as they are after unpivoting
+    lines: frozenset[int] = frozenset()  # the lines that are no rows, such as comments
 
     def __bool__(self) -> bool:
         return bool(len(self.rows) or self.lines)
 
+    def __or__(self, other: "Places") -> "Places":
+        return Places(np.union1d(self.rows, other.rows), self.lines | other.lines)
 
-NOTHING = Found(NONE, {})
+    def __sub__(self, other: "Places") -> "Places":
+        return Places(np.setdiff1d(self.rows, other.rows), self.lines - other.lines)
+
+
+@dataclass(frozen=True)
+class Found:
+    certain: Places  # the rows whose key is read and matches
+    to_erase: Places  # the doubtful places that a selector says to erase
+    to_list: Places  # the doubtful places that nobody has decided on
 
 
 class Search:
-    """Searches one opened table. A row matches by its key's columns or, where those are not certain, by any cell."""
+    """Searches one opened table."""
 
-    def __init__(self, engine: Engine, source: TableSpec, table: Table) -> None:
-        self._engine, self._source, self.table = engine, source, table
+    def __init__(self, engine: Engine, source: TableSpec, table: Table, *, is_main: bool = True) -> None:
+        """A table other than the source's main one may be about something else, so no row of it is certain."""
+        self._engine, self._source, self.table, self._is_main = engine, source, table, is_main
         self.long = UnpivotedTable(table, source) if source.unpivot else table
         self.match = self.long.match(source)
         self._cells = Cells(source, self.long, self.match)
-        self._has_faults = False
+        self._rows_per_line = ROWS_PER_RECORD if source.unpivot else 1
+        self._folders = folder_values(source)
+        self._in_folders = {position for position, name in enumerate(table.header) if name in self._folders}
+
+    def find_certain(self, selectors: Sequence[Selector]) -> Found:
+        """Find only the rows whose key is read and matches."""
+        return self.find([replace(selector, doubtful="keep") for selector in selectors])
 
     def find(self, selectors: Sequence[Selector]) -> Found:
-        located = [selector for selector in selectors if all(map(self._is_located, selector.columns))]
-        lost = [selector for selector in selectors if selector not in located]
-        with self._engine.scope():
-            rows = self._by_columns(located) if located else NONE
-            records = [self._by_any_cell(lost, self._cells_of_rows(every=True))]
-            if self._has_faults:
-                records.append(self._by_any_cell(located, self._cells_of_rows(every=False)))
-            lines = self._by_any_cell(selectors, _as_batches(self._cells_of_other_lines()))
-        if len(whole := np.concatenate(records)) or (len(rows) and self._has_faults and self._source.unpivot):
-            rows = np.union1d(rows, self._rows_of(whole, rows))
-        wanted = set(lines.tolist())
-        return Found(rows, {line: cells for line, cells in self._other_lines() if line in wanted} if wanted else {})
+        certain, doubtful = Places(), {"erase": Places(), "list": Places()}
+        for selector in selectors:
+            with self._engine.scope():
+                keys = self._keys(selector)
+                if self._is_main:
+                    certain |= self._places(f"SELECT _tb_row FROM {keys} WHERE _tb_is_certain")
+                if selector.doubtful != "keep":
+                    doubtful[selector.doubtful] |= self._doubtful(selector, keys)
+        return Found(certain, doubtful["erase"] - certain, doubtful["list"] - doubtful["erase"] - certain)
 
-    def cannot_compute(self, selectors: Sequence[Selector]) -> list[str]:
-        """Return the selectors' computed columns whose inputs the file lacks. No single cell need hold their values."""
+    def lacking(self, selectors: Sequence[Selector]) -> list[str]:
+        """Return the selectors' columns for which the table has no header."""
         names = dict.fromkeys(name for selector in selectors for name in selector.columns)
-        return [name for name in names if self._source.columns[name].sql and not self._is_located(name)]
+        return [name for name in names if not self._has_header_for(name)]
 
-    def holds_key(self, selectors: Sequence[Selector], texts: Iterable[str]) -> bool:
-        """Tell whether any of these pieces of the file has a matching key among its values."""
-        with self._engine.scope():
-            return bool(len(self._by_any_cell(selectors, _as_batches(enumerate(map(self._pieces, texts))))))
+    def uncomputable(self, selectors: Sequence[Selector]) -> str | None:
+        """Say why the table cannot be searched, if it lacks a computed key's inputs: no one cell need hold that key."""
+        names = [name for name in self.lacking(selectors) if self._source.columns[name].sql]
+        names = [name for name in names if not self._is_located(name)]
+        return f"It lacks a header that the `sql` of {some(names)} reads." if names else None
 
-    def digest(self, without: Found = NOTHING, *, with_lines: bool = True) -> tuple[int, int]:
+    def _is_located(self, name: str) -> bool:
+        """Tell whether a column's cells are known. An optional one is NULL only if no unknown column may be it."""
+        return self._has_header_for(name) or not (self.match.problem() or self.match.unread)
+
+    def lines_of(self, places: Places) -> list[int]:
+        """Return the line on which each of these rows or lines starts. An unpivoted line is listed once."""
+        rows = np.unique(places.rows // self._rows_per_line)
+        batches = self.table.batches_with(rows, []) if len(rows) else ()
+        return sorted([*places.lines, *(n for b in batches for n in b.lines[np.isin(b.rows, rows)].tolist())])
+
+    def digest(self, without: Numbers = NO_ROWS, *, with_lines: bool = True) -> tuple[int, int]:
         """Return the count and a checksum of the other rows, as staging reads them."""
-        kept = (batch.take(np.flatnonzero(~np.isin(batch.rows, without.rows))) for batch in self._batches())
-        texts = ", ".join(["_tb_text", "_tb_fault", *self._cells.of.values(), *["_tb_line"] * with_lines])
+        batches = self.long.batches(self.match.wanted)
+        kept = (batch.take(np.flatnonzero(~np.isin(batch.rows, without))) for batch in batches)
+        texts = ", ".join(["_tb_fault", *self._cells.of.values(), *["_tb_line"] * with_lines])
         with self._cells.stream(self._engine, kept) as stream:
-            count, checksum = self._engine.row(f"SELECT count(*), sum(hash({texts})) FROM {stream}")
-        return count, checksum or 0
-
-    def _batches(self) -> Iterator[Batch]:
-        return self.long.batches(self.match.wanted)
+            rows, checksum = self._engine.row(f"SELECT count(*), sum(hash({texts})) FROM {stream}")
+        return rows, checksum or 0
 
     def _read_for(self, name: str) -> list[str]:
         """Return the names, as the match has them, of the cells from which a column is read or computed."""
         column = self._source.columns[name]
         return [] if column.from_name else [INPUT + read for read in column.inputs] if column.sql else [name]
 
-    def _is_located(self, name: str) -> bool:
-        """Tell whether a column's cells are known. An optional column that a sound file lacks is known to be NULL."""
-        return not self.match.problem() or all(read in self.match.positions for read in self._read_for(name))
+    def _has_header_for(self, name: str) -> bool:
+        return all(read in self.match.positions for read in self._read_for(name))
 
-    def _canonical(self, name: str, cell: str, *, only_typed: bool = False) -> str:
-        value = f"CAST({self._cells.reading.value(cell, self._source.columns[name])} AS VARCHAR)"
-        return value if only_typed else f"coalesce({value}, nullif(trim({cell}), ''))"
+    def _positions(self, *names: str) -> set[int]:
+        return {position for name in names for read in self._read_for(name) for position in self.match.places(read)}
 
-    def _by_columns(self, selectors: Sequence[Selector]) -> Numbers:
-        names = list(dict.fromkeys(name for selector in selectors for name in selector.columns))
-        positions = {p for name in names for read in self._read_for(name) for p in self.match.places(read)}
-        alias = {name: f"_tb_key{number}" for number, name in enumerate(names)}
-        texts = ", ".join(f"{self._canonical(name, self._cells.of[name])} AS {alias[name]}" for name in names)
-        matches = " OR ".join(f"({s.matches([alias[name] for name in s.columns])})" for s in selectors)
-        with self._cells.stream(self._engine, self._from_both_ends(self.long.batches(sorted(positions)))) as stream:
-            return self._numbers(f"SELECT _tb_row FROM (SELECT _tb_row, {texts} FROM {stream}) WHERE {matches}")
+    def _typed(self, name: str, cell: str) -> str:
+        return f"CAST({self._cells.reading.value(cell, self._source.columns[name])} AS VARCHAR)"
 
-    def _from_both_ends(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        for batch in batches:
-            self._has_faults |= bool(batch.fault)
-            yield batch
-            if batch.cells_from_end:
-                yield replace(batch, cells=batch.cells_from_end)
+    def _keys(self, selector: Selector) -> str:
+        """Return a table of the rows that match, or whose key is not wholly read.
 
-    def _by_any_cell(self, selectors: Sequence[Selector], cells: Iterable[pa.RecordBatch]) -> Numbers:
-        """Return the numbers whose cells, in any places, make up a matching key."""
-        from_name = name_cells(self._source)
-        selectors = [selector for selector in selectors if set(selector.columns) - set(from_name)]
-        if not selectors:
-            return NONE
-        with self._engine.stream(CELLS, cells) as stream:
-            table = self._engine.table(f"FROM {stream} WHERE trim(_tb_cell) <> ''")
-        queries = []
-        for selector in selectors:
-            joined = ""
-            for number, name in enumerate(selector.columns):
-                # Every combination of cells is tried, so a key of several columns takes only those of the right type.
-                text = self._canonical(name, "_tb_cell", only_typed=len(selector.columns) > 1)
-                cell = sql.literal(from_name[name]) if name in from_name else "_tb_cell"
-                own = f"(SELECT _tb_row, {cell} AS _tb_cell FROM {table})"
-                own = (
-                    f"(SELECT {'DISTINCT' * (len(selector.columns) > 1)} _tb_row, {text} AS _tb_key{number} FROM {own})"
-                )
-                own = f"(FROM {own} WHERE _tb_key{number} IS NOT NULL)"
-                joined += f" JOIN {own} USING (_tb_row)" if joined else own
-            matches = selector.matches([f"_tb_key{number}" for number in range(len(selector.columns))])
-            queries.append(f"SELECT _tb_row FROM {joined} WHERE {matches}")
-        return self._numbers(" UNION ALL ".join(queries))
+        `_tb_key0` is the text of the selector's first column, and `_tb_is_read0` tells whether that can be trusted.
+        """
+        positions = self._positions(*selector.columns)
+        leading = next(position for position in count() if position not in positions)
+        columns, tests = [], []
+        for number, name in enumerate(selector.columns):
+            column, cell, own = (
+                self._source.columns[name],
+                self._cells.of[name],
+                self._positions(name) - self._in_folders,
+            )
+            if not self._is_located(name):
+                is_placed = "FALSE"
+            elif not own:
+                is_placed = "TRUE" if column.from_name else "_tb_row >= 0"
+            elif max(own) < leading:
+                is_placed = f"_tb_fault IS DISTINCT FROM '{UNPLACED}'"
+            else:
+                is_placed = "_tb_fault IS NULL"
+            # Outside the source's key, an empty cell is a value like any other.
+            is_filled = "TRUE" if name in self._source.key else self._cells.reading.is_filled(cell, column)
+            has_value = f"(_tb_typed{number} IS NOT NULL OR {is_filled} IS NOT TRUE)"
+            is_whole = f"_tb_fault IS DISTINCT FROM '{SHORT}'" if own else "TRUE"
+            columns += [
+                f"{self._typed(name, cell)} AS _tb_typed{number}",
+                f"coalesce(_tb_typed{number}, nullif(trim({cell}), '')) AS _tb_key{number}",
+                f"{is_placed} AND {is_whole} AND {has_value} AS _tb_is_read{number}",
+            ]
+            tests.append(is_placed)
+        numbers = range(len(selector.columns))
+        matches = selector.matches([f"_tb_key{number}" for number in numbers])
+        is_read = " AND ".join(f"_tb_is_read{number}" for number in numbers)
+        unfinished: list[int] = []
+        with self._cells.stream(self._engine, self._key_batches(selector, positions, leading, unfinished)) as stream:
+            keys = self._engine.table(f"""
+                SELECT *, ({matches}) IS TRUE AS _tb_matches, {is_read} AS _tb_is_read
+                FROM (SELECT _tb_row, _tb_row // {self._rows_per_line} AS _tb_record, _tb_line,
+                             {" AND ".join(tests)} AS _tb_is_placed, {", ".join(columns)} FROM {stream})
+                WHERE _tb_matches OR NOT _tb_is_read
+            """)
+        # In a last line that is cut off, 7 may be the start of 70.
+        is_cut = f"_tb_record = {max(unfinished)}" if self.table.cut_short and unfinished else "FALSE"
+        return f"(SELECT *, _tb_matches AND _tb_is_placed AND NOT ({is_cut}) AS _tb_is_certain FROM {keys})"
 
-    def _numbers(self, query: str) -> Numbers:
-        return np.unique(np.asarray(self._engine.execute(query).fetchnumpy()["_tb_row"], np.int64))
+    def _key_batches(
+        self, selector: Selector, positions: set[int], leading: int, unfinished: list[int]
+    ) -> Iterator[Batch]:
+        """Yield the key's cells, with what each fault means for them, and then the lines that are no rows.
 
-    def _cells_of_rows(self, *, every: bool) -> Iterator[pa.RecordBatch]:
-        """Yield the cells of every row, or only of those whose fault leaves the key's place in doubt."""
-        table, key = self.table, self.match.key_positions(self._source)
-        for batch in table.batches(range(len(table.header)) if every else [p for p in key if p < len(table.header)]):
-            if every:
-                for cells in batch.cells.values():
-                    yield pa.RecordBatch.from_arrays(
-                        [arrays.integers(batch.rows), pc.utf8_trim_whitespace(cells)], schema=CELLS
-                    )
-            elif batch.fault and table.is_nested:  # a record that could be parsed has its key in the right place
-                has_key = [arrays.flags(cells.is_valid()) for cells in batch.cells.values()]
-                batch = batch.take(np.flatnonzero(~np.any([np.zeros(len(batch.rows), bool), *has_key], axis=0)))
-            if batch.fault or (every and table.is_nested):
-                texts = zip(batch.rows.tolist(), batch.texts.to_pylist(), strict=True)
-                yield from _as_batches((row, self._pieces(text or "")) for row, text in texts)
+        `leading` is the number of the key's cells that start a line. `unfinished` gains the number of the last row,
+        if nothing follows those cells in it.
+        """
+        width, last, is_unfinished = len(self.table.header), 0, False
+        # A sheet's row has a fault if any cell that is read is bad, so a cell of the key is preferred as the next one.
+        following = min((p for p in positions - self._in_folders if leading < p < width), default=leading)
+        has_more = leading and following < width and not self.table.is_nested
+        for batch in self.long.batches(sorted(positions | {following} if has_more else positions)):
+            next_cells = batch.cells.get(width + 1 if following in self.match.unpivoted else following)
+            if len(batch.rows) and batch.rows.max() >= last:
+                last, place = int(batch.rows.max()), int(batch.rows.argmax())
+                is_unfinished = next_cells is None or not (next_cells[place].as_py() or "").strip()
+            if not batch.fault:
+                yield batch
+                continue
+            if batch.fault == RAGGED_LIST:
+                yield from self._ragged_lists(batch, leading)
+                continue
+            is_unplaced = self.table.is_nested or not batch.cells
+            fault = UNPLACED if is_unplaced else SHORT if has_more and next_cells is None else RAGGED
+            yield replace(batch, fault=fault)
+            if shifted := {p: cells for p, cells in batch.cells_from_end.items() if p in positions and p >= leading}:
+                yield replace(batch, cells=batch.cells | shifted, fault=fault)
+        if is_unfinished and leading:
+            unfinished.append(last // self._rows_per_line)
+        is_in_lines = any(map(self._read_for, selector.columns))
+        if is_in_lines and selector.doubtful != "keep" and (lines := [line for line, _ in self._other_lines()]):
+            numbers = np.array(lines, np.int64)
+            yield Batch(-numbers * self._rows_per_line, numbers, arrays.repeated("", len(lines)), {}, UNPLACED)
 
-    def _pieces(self, text: str) -> set[str]:
-        """Return whatever may be a cell of a row that cannot be trusted to split well."""
-        pieces = {*self.table.cells_in(text), *(piece.strip(": ") for piece in PUNCTUATION.split(text))}
-        if self.table.is_nested:
-            pieces |= set(map(html.unescape, pieces))
-            for string in re.findall(JSON_STRING, text):
-                with suppress(ValueError):
-                    pieces.add(json.loads(string))
-        return pieces
+    def _ragged_lists(self, batch: Batch, leading: int) -> Iterator[Batch]:
+        """Yield JSON lists of the wrong length, with the cells of a key that comes first in them."""
+        starts = [self.table.cells_in(text or "")[:leading] for text in batch.texts.to_pylist()]
+        has_key = np.array([len(cells) == leading for cells in starts])
+        cells = {p: pa.array([cells[p] for cells in compress(starts, has_key)], pa.string()) for p in range(leading)}
+        yield replace(batch.take(np.flatnonzero(has_key)), cells=cells, fault=RAGGED)
+        yield replace(batch.take(np.flatnonzero(~has_key)), fault=UNPLACED)
+
+    def _doubtful(self, selector: Selector, keys: str) -> Places:
+        """Return the places that match once any of their words stands in for each column that is not read."""
+        engine = self._engine
+        found = self._places(f"SELECT _tb_row FROM {keys} WHERE _tb_matches")
+        unread = f"(FROM {keys} WHERE NOT (_tb_is_read OR _tb_is_certain))"
+        if not len(records := self._numbers(f"SELECT _tb_record FROM {unread}")):
+            return found
+        with engine.stream(WORDS, _as_batches(self._words(records))) as stream:
+            words = engine.table(f"FROM {stream}")
+        joins, texts, counts, sizes = "", [], "", []
+        for number, name in enumerate(selector.columns):
+            # A NULL stands for the row's own cell, which may be computed or come from a header.
+            typed = engine.table(f"""
+                SELECT DISTINCT _tb_record AS _tb_of, {self._typed(name, "_tb_word")} AS _tb_text FROM {words}
+                UNION SELECT _tb_record, NULL FROM {unread}
+            """)
+            on = f"CASE WHEN NOT _tb_is_read{number} THEN _tb_record END"
+            joins += f" LEFT JOIN {typed} AS words{number} ON words{number}._tb_of = {on}"
+            texts.append(f"coalesce(words{number}._tb_text, _tb_key{number})")
+            counts += f" LEFT JOIN (SELECT _tb_of, count(*) FROM {typed} GROUP BY ALL) AS counts{number}(of, size)"
+            counts += f" ON counts{number}.of = {on}"
+            sizes.append(f"coalesce(counts{number}.size::DOUBLE, 1)")
+        if len(sizes) > 1:
+            crowded = f"SELECT min(_tb_line) FROM {unread}{counts} WHERE {' * '.join(sizes)} > {MAX_COMBINATIONS}"
+            if line := engine.row(crowded)[0]:
+                raise UnreadableError(TOO_MANY_WORDS.format(line))
+        with engine.joining_as_written():
+            return found | self._places(f"SELECT _tb_row FROM {unread}{joins} WHERE {selector.matches(texts)}")
+
+    def _words(self, records: Numbers) -> Iterator[tuple[int, Collection[str]]]:
+        """Yield the words of these rows, numbered as before unpivoting. A negative number is a line that is no row."""
+        table, header = self.table, self.table.header
+        # A header of one cell shows a separator that was not recognised.
+        separators = "".join(c for c in header[0] if not c.isalnum()) if len(header) == 1 else ""
+        for batch in table.batches_with(records, range(len(header))) if records[-1] >= 0 else ():
+            batch = batch.take(np.flatnonzero(np.isin(batch.rows, records)))
+            columns = [cells.to_pylist() for cells in batch.cells.values()]
+            for row, text, *cells in zip(batch.rows.tolist(), batch.texts.to_pylist(), *columns, strict=True):
+                text = text or ""
+                cells += table.cells_in(text) if batch.fault else ()
+                words = words_in_markup(text) if table.is_nested else words_in(text, separators)
+                is_footer = batch.fault == DOUBT and is_summary(table.cells_in(text))
+                yield row, () if is_footer else words.union(cell.strip() for cell in cells if cell)
+        for line, texts in self._other_lines() if records[0] < 0 else ():
+            yield -line, set(filter(None, self._folders.values())).union(*(words_in(t, separators) for t in texts))
 
     def _other_lines(self) -> Iterator[tuple[int, Sequence[str]]]:
-        return self.table.other_lines(with_header=not self.match.found)  # such a header may be the first row
+        """Yield the comments and footer lines that do not merely describe the file.
 
-    def _cells_of_other_lines(self) -> Iterator[tuple[int, Iterable[str]]]:
-        for line, cells in self._other_lines():
-            label, *others = [cell.strip() for cell in cells if cell.strip()] or [""]
-            is_label = any(words.fullmatch(label) for words in (TRAILER, PLAIN_TRAILER, TOTAL))
-            is_summary = (is_label or NOTE.fullmatch(f"{label} 1")) and all(map(AMOUNT.fullmatch, others))
-            # The count in `TRL,2` is not the key 2. A row that was made a comment starts with the comment's mark.
-            yield (
-                line,
-                [label] if is_summary else [label, label.removeprefix(self._source.format.comment or ""), *others],
-            )
+        A header may be a row, and so may the titles above it, if it names no column. In another table than the main
+        one, it has to name the key and hold no values.
+        """
+        is_header = bool(self.match.found)
+        if not self._is_main:
+            has_values = any(map(LOOKS_LIKE_A_VALUE.search, (self.table.header[p] for p in self.match.unread)))
+            is_header &= not (self.match.missing_keys or has_values)
+        return (line for line in self.table.other_lines(with_header=not is_header) if not is_summary(line[1]))
 
-    def _rows_of(self, records: Numbers, rows: Numbers) -> Numbers:
-        """Return all rows that these records give, and all of each ragged line that gives one of `rows`."""
-        if not self._source.unpivot:
-            return records
-        found, touched = [NONE], np.union1d(records, rows // ROWS_PER_RECORD)
-        for batch in self.long.batches([]):
-            found.append(batch.rows[np.isin(batch.rows // ROWS_PER_RECORD, touched if batch.fault else records)])
-        return np.concatenate(found)
+    def _places(self, query: str) -> Places:
+        numbers = self._numbers(query)
+        return Places(numbers[numbers >= 0], frozenset((-numbers[numbers < 0] // self._rows_per_line).tolist()))
+
+    def _numbers(self, query: str) -> Numbers:
+        [numbers] = self._engine.execute(f"SELECT DISTINCT * FROM ({query}) ORDER BY ALL").fetchnumpy().values()
+        return np.asarray(numbers, np.int64)
 
 
-def _as_batches(rows: Iterable[tuple[int, Iterable[str]]]) -> Iterator[pa.RecordBatch]:
-    pairs = ((number, cell.strip().encode(errors="replace")) for number, cells in rows for cell in cells)
-    while some := list(islice(pairs, BATCH_CELLS)):
-        numbers, texts = zip(*some, strict=True)
-        cells = arrays.strings(b"".join(texts), np.cumsum([len(text) for text in texts]))
-        yield pa.RecordBatch.from_arrays([arrays.integers(np.array(numbers, np.int64)), cells], schema=CELLS)
+def _as_batches(records: Iterable[tuple[int, Iterable[str]]]) -> Iterator[pa.RecordBatch]:
+    pairs = ((number, word.encode(errors="replace")) for number, words in records for word in words if word)
+    while batch := list(islice(pairs, BATCH_WORDS)):
+        numbers, texts = zip(*batch, strict=True)
+        words = arrays.strings(b"".join(texts), np.cumsum([len(text) for text in texts]))
+        yield pa.RecordBatch.from_arrays([arrays.integers(np.array(numbers, np.int64)), words], schema=WORDS)

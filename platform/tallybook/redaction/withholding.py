@@ -4,16 +4,14 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-import numpy as np
-
 from tallybook.config.source import Source
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError
 from tallybook.formats import open_table
 from tallybook.formats.amended import AmendedTable
-from tallybook.formats.base import ROWS_PER_RECORD, Table
+from tallybook.formats.base import Table
 from tallybook.redaction import Selector
-from tallybook.redaction.as_cells import whole_rows
+from tallybook.redaction.cuts import Cuts
 from tallybook.redaction.search import Search
 from tallybook.staging.steps import blaming_sql_rules
 
@@ -23,13 +21,11 @@ def open_withholding(path: Path, source: Source, engine: Engine, *, name: str, s
     with ExitStack() as on_failure:
         table = on_failure.enter_context(closing(open_as_staged(path, source, engine, name)))
         search = Search(engine, source, table)
-        found = search.find(selectors)
-        gone = whole_rows(source, search, found)[0]
+        if matching := search.find_certain(selectors).certain:
+            cuts = Cuts.of(matching, source, search)
+            table = AmendedTable(table, *(cuts.records, cuts.by_place()) if source.unpivot else (cuts.rows, {}))
         on_failure.pop_all()
-    if not len(found.rows):
-        return table
-    records, numbers = np.divmod(found.rows, ROWS_PER_RECORD)
-    return AmendedTable(table, gone, {p: records[numbers == n] for n, p in enumerate(search.match.unpivoted)})
+    return table
 
 
 def count_matching(engine: Engine, source: Source, raw: Path, selectors: Sequence[Selector]) -> int:
@@ -39,7 +35,7 @@ def count_matching(engine: Engine, source: Source, raw: Path, selectors: Sequenc
         blaming_sql_rules(source),
         closing(open_as_staged(raw, source, engine, None)) as table,
     ):
-        return len(Search(engine, source, table).find(selectors).rows)
+        return len(Search(engine, source, table).find_certain(selectors).certain.rows)
     return 0
 
 

@@ -54,6 +54,13 @@ class Dialect:
         except csv.Error:
             return [], 0
 
+    def as_written(self, record: str) -> list[str]:
+        """Return the text of each of a record's fields, with its quotes and escapes."""
+        text, separator = record.encode(), re.escape(self.separator.encode())
+        quoted = rb'(?: *"(?:[^"]|"")*+")?' if self.quoted else b""
+        fields = re.finditer(rb"(?:^|%b\xfe*+)(%b[^%b]*)" % (separator, quoted, separator), self.masked(text))
+        return [text[slice(*field.span(1))].decode() for field in fields]
+
     def masked(self, text: bytes) -> bytes:
         """Return text of the same length, in which only the real separators, quotes and line breaks look like such."""
         if self.escape:

@@ -1,7 +1,7 @@
 """Reads delimited text into batches, and rejects ragged or misquoted rows."""
 
 from codecs import BOM_UTF8
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +56,14 @@ class CsvTable(LineTable):
             records = Records(arrays.joined(texts).to_pybytes(), 1, self._dialect)
             records.lines = rows
             yield from self._parse(records, np.arange(len(rows)), positions)
+
+    def detected(self) -> dict[str, object]:
+        is_fitted = self._header.is_padded or self._header.is_trimmed
+        return super().detected() | {"delimiter": self._dialect.delimiter, "trailing_delimiter": is_fitted}
+
+    def without_cells(self, text: str, positions: Collection[int]) -> str:
+        fields = self._dialect.as_written(text)
+        return self._dialect.delimiter.join("" if p in positions else field for p, field in enumerate(fields))
 
     def _records(self) -> Iterator[Records]:
         return split(self._file.blocks_after(self._header.size), self._header.lines + 1, self._dialect)

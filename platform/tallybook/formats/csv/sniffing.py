@@ -38,6 +38,7 @@ class Header:
     title: list[str]
     above: list[list[str]] = field(default_factory=list)  # the cells of each filled line above it
     is_padded: bool = False  # whether the last name was added, for the empty field after each row's last separator
+    is_trimmed: bool = False  # whether an empty last name was dropped, since the rows have no field for it
 
     @property
     def filled(self) -> int:
@@ -83,7 +84,7 @@ def _fitted_to_rows(header: Header, head: bytes, settings: Format) -> Header:
     if is_usual((widths == width + 1) & is_open, 1 if settings.trailing_delimiter else 2):
         return replace(header, names=[*header.names, ""], is_padded=True)
     if width > 1 and not header.names[-1].strip() and is_usual(widths == width - 1, 2 if is_open.all() else 1):
-        return replace(header, names=header.names[:-1])
+        return replace(header, names=header.names[:-1], is_trimmed=True)
     return header
 
 

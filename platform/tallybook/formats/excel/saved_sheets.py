@@ -5,7 +5,7 @@ After the signature comes a line that lists the sheets, and then a line for each
 """
 
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
@@ -15,20 +15,18 @@ from tallybook.formats.detection import SAVED_SHEETS
 from tallybook.formats.excel.workbook import DAMAGED, BadCell, Merge, Workbook, cell_text, filled_down
 
 
-def save_sheets(workbook: Workbook, erased: Mapping[str, Collection[int]], target: Path) -> None:
-    """Save the sheets in `erased`, with those rows empty. The other sheets keep only their names and their order."""
-    merges = {sheet: workbook.merges(sheet) for sheet in erased}
+def save_sheets(workbook: Workbook, edit: Callable[[str, int, list[object]], list[object]], target: Path) -> None:
+    """Save every sheet. `edit` takes a sheet's name and a row's number and cells, and returns the cells to save."""
+    merges = {sheet: workbook.merges(sheet) for sheet in workbook.sheets}
     # A cell that is merged downwards is saved in each of its rows, since the first of them may be erased.
     sideways = {sheet: [merge._replace(bottom=merge.top) for merge in found] for sheet, found in merges.items()}
     about = {"sheets": workbook.sheets, "hidden": sorted(workbook.hidden), "merges": sideways}
     encoder = json.JSONEncoder(ensure_ascii=False, default=_as_json)
     with target.open("w", encoding="utf-8", errors="replace", newline="") as file:
         file.write(f"{SAVED_SHEETS.decode()}{json.dumps(about)}\n")
-        for sheet, numbers in erased.items():
-            place = workbook.sheets.index(sheet)
+        for place, sheet in enumerate(workbook.sheets):
             for number, row in enumerate(filled_down(workbook.rows(sheet), merges[sheet]), 1):
-                cells = [""] * len(row) if number in numbers else row
-                file.write(f"{encoder.encode([place, *cells])}\n" if cells else f"[{place}]\n")
+                file.write(f"{encoder.encode([place, *edit(sheet, number, row)])}\n" if row else f"[{place}]\n")
 
 
 def _as_json(cell: object) -> object:

@@ -4,7 +4,6 @@ import pyarrow.compute as pc
 
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays
-from tallybook.formats.json.lexer import chosen
 from tallybook.formats.json.records import Records
 
 PAYLOAD, SCHEMA = "payload", "schema"
@@ -22,4 +21,4 @@ def without_tombstones(records: Records) -> Records:
     is_event = ~arrays.flags(pc.match_substring_regex(records.texts, TOMBSTONE))
     if is_event.all() or records.originals is not None:
         return records
-    return Records(records.lines[is_event], chosen(records.texts, is_event))
+    return records.only(is_event)

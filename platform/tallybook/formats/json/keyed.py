@@ -24,4 +24,4 @@ def members_as_objects(records: Records, source: TableSpec) -> Records:
     texts = records.texts
     for value, replacement in rewrites.items():
         texts = pc.replace_substring_regex(texts, MEMBER + value, replacement)
-    return Records(records.lines, texts, records.texts)
+    return Records(records.lines, texts, records.texts, records.starts)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import takewhile
 
 import numpy as np
 import pyarrow.compute as pc
@@ -10,11 +11,12 @@ from tallybook.config.headers import plain
 from tallybook.core import arrays
 from tallybook.errors import UnreadableError
 from tallybook.formats.header import numbered
-from tallybook.formats.json.lexer import COMMA, LIST, Marks, chosen, first_bytes, offsets, slices, spread
+from tallybook.formats.json.lexer import COMMA, LIST, Marks, first_bytes, offsets, slices, spread
 from tallybook.formats.json.records import Documents, Records
 from tallybook.formats.text import TextFile
 
 FIELD_LISTS = ("fields", "columns", "columnnames", "headers", "header")
+RAGGED_LIST = "is not a list as long as the header"
 FIELD_NAMES = ("fieldName", "name", "id")  # where a field is an object, the members that may name it
 
 
@@ -58,6 +60,15 @@ def as_objects(blocks: Iterable[Records], stated_names: Callable[[], Sequence[st
         yield _named(records, header, numbered(names)) if names and len(records.lines) else records
 
 
+def leading_cells(text: str) -> list[str]:
+    """Return the texts and numbers that a list starts with, up to its first other value."""
+    try:
+        values = json.loads(text, parse_int=str, parse_float=str)
+    except (ValueError, RecursionError):
+        return []
+    return list(takewhile(lambda value: isinstance(value, str), values)) if isinstance(values, list) else []
+
+
 def _parsed(text: str) -> object:
     try:
         return json.loads(text)
@@ -68,7 +79,8 @@ def _parsed(text: str) -> object:
 def _named(records: Records, header: str, names: list[str]) -> Records:
     """Put each item's name before it. A list of the wrong length stays a list, and is rejected later."""
     is_row = ~arrays.flags(pc.equal(records.texts, arrays.repeated(header, 1)[0]))  # every page has the header
-    texts = chosen(records.texts, is_row)
+    rows = records.only(is_row)
+    texts = rows.texts
     text, bounds = arrays.joined(texts).to_pybytes(), offsets(texts)
     marks = Marks(text)
     cuts = marks.places[(marks.levels == 1) & ((marks.kinds == COMMA) | (marks.steps != 0))]
@@ -80,6 +92,5 @@ def _named(records: Records, header: str, names: list[str]) -> Records:
         before = firsts[fitting] + place
         parts += [arrays.repeated(key, 1)[0], slices(text, cuts[before] + 1, cuts[before + 1])]
     objects = pc.binary_join_element_wise(*parts, arrays.repeated("}", 1)[0], arrays.repeated("", 1)[0])
-    return Records(
-        records.lines[is_row], spread([(np.arange(len(texts)), texts), (fitting, objects)], len(texts)), texts
-    )
+    named = spread([(np.arange(len(texts)), texts), (fitting, objects)], len(texts))
+    return Records(rows.lines, named, texts, rows.starts)

@@ -22,7 +22,7 @@ from tallybook.formats.header import Matcher
 from tallybook.formats.json import debezium
 from tallybook.formats.json.keyed import KEY, members_as_objects
 from tallybook.formats.json.lexer import LIST, OBJECT, first_bytes
-from tallybook.formats.json.list_of_lists import as_objects, field_list, field_names
+from tallybook.formats.json.list_of_lists import RAGGED_LIST, as_objects, field_list, field_names, leading_cells
 from tallybook.formats.json.records import Documents, Records, json_lines, leaves, not_json, whole_documents
 from tallybook.formats.nested.envelopes import holds_records
 from tallybook.formats.nested.paths import Node
@@ -77,12 +77,42 @@ class JsonTable(NestedTable):
             what = "is not JSON: it does not start with { or [" if head.strip() else "is empty"
             raise UnreadableError(f"The file {what}. Ask for it again, or set format.type.")
         stated = None if source.format.records == TOP else source.format.records
-        place = None if self._is_lines else stated or self._find_records()
+        self._place = place = None if self._is_lines else stated or self._find_records()
         self._may_be_envelope = place is None and not self._is_lines
         self.records = place or None
         self._has_features = self.records in (None, "features") and self._is_geojson(head)
         self._parse(self._read(place))
+        self.is_one_document = self._may_be_envelope and self._record_count == 1
         self._prefix_feature_members()
+
+    def written(self) -> Iterator[Records]:
+        return self._without_tombstones(self._read(self._place))
+
+    def detected(self) -> dict[str, object]:
+        if self._place is None:
+            return {"records": TOP, "type": "jsonl"} if self._is_lines else {"records": TOP}
+        return super().detected()
+
+    def other_lists(self) -> list[str]:
+        if not self.records:
+            return []
+        lists = self._lists()
+        within = self.records.removesuffix("*") if self._is_by_id else None
+        return [
+            path
+            for path, first in lists.items()
+            if first in (b"{", b"[") and path != field_list(lists, self.records) and plain(path) != plain(self.records)
+            if within is None or not path.startswith(within)
+        ]
+
+    def cells_in(self, text: str) -> list[str]:
+        # With no good record, the header is the config's and does not have the file's order.
+        return leading_cells(text) if self._keys_are_a_row and any(self._columns) else []
+
+    def _lists(self) -> dict[str, bytes]:
+        survey = Documents(self._file, None)
+        deque(survey.read(), maxlen=0)
+        return survey.lists
 
     @classmethod
     def is_in_lines(cls, file: TextFile, source: TableSpec) -> bool:
@@ -152,9 +182,7 @@ class JsonTable(NestedTable):
         """Return the names for records that are lists: `format.names`, or else the document's list of fields."""
         if self._source.format.names or not place:
             return self._source.format.names
-        survey = Documents(self._file, None)
-        deque(survey.read(), maxlen=0)
-        fields = field_list(survey.lists, place)
+        fields = field_list(self._lists(), place)
         return field_names(self._file, fields) if fields else ()
 
     def _is_keyed(self, value: object) -> bool:
@@ -183,7 +211,10 @@ class JsonTable(NestedTable):
         }
 
     def _parse(self, blocks: Iterable[Records], rows: int = 0) -> None:
-        super()._parse(map(debezium.without_tombstones, blocks) if self._source.change_column else blocks, rows)
+        super()._parse(self._without_tombstones(blocks), rows)
+
+    def _without_tombstones(self, blocks: Iterable[Records]) -> Iterator[Records]:
+        return map(debezium.without_tombstones, blocks) if self._source.change_column else iter(blocks)
 
     def _note_last_line(self) -> None:
         self.ends_in_line_break = self._file.ends_in_line_break
@@ -196,7 +227,7 @@ class JsonTable(NestedTable):
         else:
             _require_whole(records, is_broken)
         self._keys_are_a_row = records.originals is not None and not self._is_by_id
-        misshapen = "is not a list as long as the header" if self._keys_are_a_row else "is not an object"
+        misshapen = RAGGED_LIST if self._keys_are_a_row else "is not an object"
         return {"is not valid JSON": is_broken, misshapen: ~is_broken & (first_bytes(records.texts) != OBJECT)}
 
     def _broken(self, texts: pa.Array) -> Flags:

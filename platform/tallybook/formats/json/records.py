@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from tallybook.config.headers import plain
 from tallybook.core import arrays
-from tallybook.core.arrays import Numbers
+from tallybook.core.arrays import Flags, Numbers
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import MAX_FILE_COLUMNS, MAX_RECORD_BYTES, RecordsNotFoundError
 from tallybook.formats.json.lexer import COLON, COMMA, LIST, OBJECT, Marks, chosen, offsets, slices
@@ -25,6 +25,12 @@ class Records:
     lines: Numbers
     texts: pa.Array  # JSON, not yet checked, with no white space around it
     originals: pa.Array | None = None  # the file's own text, if that is not JSON
+    starts: Numbers | None = None  # where each starts in a document's text as UTF-8; None in JSON Lines
+
+    def only(self, flags: Flags) -> "Records":
+        originals = None if self.originals is None else chosen(self.originals, flags)
+        starts = None if self.starts is None else self.starts[flags]
+        return Records(self.lines[flags], chosen(self.texts, flags), originals, starts)
 
 
 def too_large(line: int) -> UnreadableError:
@@ -47,10 +53,10 @@ def json_lines(file: TextFile, line: int = 1) -> Iterator[Records]:
 
 
 class _Block:
-    """A block is JSON text that starts outside any string, at a known depth and line."""
+    """A block is JSON text that starts outside any string, at a known depth, line and offset."""
 
-    def __init__(self, text: bytes, depth: int, line: int) -> None:
-        self.text, self.marks = text, Marks(text, depth)
+    def __init__(self, text: bytes, depth: int, line: int, offset: int) -> None:
+        self.text, self.marks, self._offset = text, Marks(text, depth), offset
         self._data, self._line = np.frombuffer(text, np.uint8), line
         self._breaks = line_ends(self._data)
         self._found: dict[int, tuple[Numbers, Numbers]] = {}
@@ -74,19 +80,20 @@ class _Block:
         filled = np.diff(offsets(texts)) > 0
         visible = np.flatnonzero(self._data > ord(" "))
         firsts = visible[np.searchsorted(visible, starts[filled])]
-        return Records(self._line + np.searchsorted(self._breaks, firsts), chosen(texts, filled))
+        lines = self._line + np.searchsorted(self._breaks, firsts)
+        return Records(lines, chosen(texts, filled), starts=self._offset + firsts)
 
 
 def whole_documents(file: TextFile) -> Iterator[Records]:
     """Yield each document as one record, however many lines it takes."""
-    rest, line = b"", 1
+    rest, line, offset = b"", 1, 0
     for chunk in file.chunks():
-        block = _Block(rest + chunk, 0, line)
+        block = _Block(rest + chunk, 0, line, offset)
         ends = block.marks.places[(block.marks.levels == 1) & (block.marks.steps < 0)] + 1
         done = int(ends.max(initial=0))
         require_utf8(block.text[:done], line)
         yield block.records(np.concatenate(([0], ends))[:-1], ends)
-        rest, line = block.text[done:], block.line(done)
+        rest, line, offset = block.text[done:], block.line(done), offset + done
         if len(rest) > MAX_RECORD_BYTES:
             raise too_large(line)
     if rest.strip():
@@ -112,15 +119,15 @@ class Documents:
         self._around, self._first_line, self._times_found = bytearray(), 1, 0
 
     def read(self) -> Iterator[Records]:
-        rest, line = b"", 1
+        rest, line, offset = b"", 1, 0
         for chunk in self._file.chunks():
-            block = _Block(rest + chunk, len(self._open), line)
+            block = _Block(rest + chunk, len(self._open), line, offset)
             spans: list[tuple[Numbers, Numbers]] = []
             done = self._walk(block, spans)
             require_utf8(block.text[:done], line)
             starts, ends = map(np.concatenate, zip(*spans, strict=True)) if spans else [np.empty(0, np.int64)] * 2
             yield block.records(starts, ends)
-            rest, line = block.text[done:], block.line(done)
+            rest, line, offset = block.text[done:], block.line(done), offset + done
             if len(rest) > MAX_RECORD_BYTES:
                 raise too_large(line)
         if self._open:

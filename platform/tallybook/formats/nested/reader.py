@@ -7,7 +7,7 @@ scratch folder with the places of its values, from which `batches` cuts the cell
 import pickle
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -62,6 +62,7 @@ class NestedTable(Table):
     is_nested = True
     records: str | None = None  # where the records were found, as `format.records` would say it
     json_paths: frozenset[str] = frozenset()  # the names in the header that hold lists or objects
+    is_one_document = False  # whether the whole file is its only record
     several = "a list"  # what the format calls it
     nested = "an object"
     is_exploded = True
@@ -113,6 +114,18 @@ class NestedTable(Table):
             cells = {position: self._cells(block, nodes, faults) for position, nodes in columns.items()}
             yield from _by_fault(block, cells, faults)
 
+    def written(self) -> Iterator[Records]:
+        """Read the file's records again, as they are before exploding. The first is number 1."""
+        raise NotImplementedError
+
+    def detected(self) -> dict[str, object]:
+        """Return the `format` entries that the file's records have decided."""
+        return {"records": self.records} if self.records else {}
+
+    def other_lists(self) -> list[str]:
+        """Return, as `format.records` would name them, the file's lists of records other than the one that is read."""
+        raise NotImplementedError
+
     def _open(self, path: Path) -> None:
         """Find the file's records, and pass them to `_parse`."""
         raise NotImplementedError
@@ -160,8 +173,7 @@ class NestedTable(Table):
         is_valid = ~np.any([np.zeros(len(rows), bool), *faults.values()], axis=0)
         for fault, flags in (*faults.items(), (None, is_valid)):
             if flags.any():
-                originals = chosen(records.originals, flags) if records.originals else None
-                part = Records(records.lines[flags], chosen(records.texts, flags), originals)
+                part = replace(records, starts=None).only(flags)
                 if fault:
                     yield _Block(rows[flags] * (ROWS_PER_RECORD if self._source.explode else 1), part, {}, fault)
                     continue

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 from xml.parsers import expat
 
 from tallybook.config.headers import plain
@@ -25,6 +26,15 @@ class Element:
     attributes: dict[str, str]
     children: list["Element"] = field(default_factory=list)
     text: str = ""
+
+
+class Found(NamedTuple):
+    """A record, with its line, its offset in the file's text as UTF-8, and its own text."""
+
+    line: int
+    start: int
+    text: bytes
+    element: Element
 
 
 def local(name: str) -> str:
@@ -50,7 +60,7 @@ class Elements:
         self._siblings: list[set[str]] = [set()]
         self._open: list[Element] = []
         self._texts: list[list[str]] = [[]]
-        self._found: list[tuple[int, bytes, Element]] = []
+        self._found: list[Found] = []
         self._window, self._window_start, self._needed_from, self._line = b"", 0, 0, 1
         self._has_outside_dtd = False
         self._parser = parser = expat.ParserCreate("utf-8")
@@ -60,8 +70,8 @@ class Elements:
         parser.EntityDeclHandler = parser.SkippedEntityHandler = self._refuse_entity
         parser.NotStandaloneHandler = self._note_outside_dtd
 
-    def read(self) -> Iterator[list[tuple[int, bytes, Element]]]:
-        """Yield lists of records, each record with its line number and its text."""
+    def read(self) -> Iterator[list[Found]]:
+        """Yield lists of records."""
         for chunk in self._file.chunks():
             if not self._window:  # a declaration must come first, but often follows a blank line
                 chunk = re.sub(rb"^(\s+)(<\?xml\s[^>]*>)", rb"\2\1", chunk, count=1)
@@ -74,6 +84,10 @@ class Elements:
             self._found = []
         self._feed(b"")
         yield self._found
+
+    @property
+    def record_paths(self) -> list[Steps]:
+        return [steps for steps, is_record in self._is_record.items() if is_record]
 
     def stated(self) -> dict[str, str | None]:
         """Return the values outside the records, by their paths both with and without the root element."""
@@ -138,7 +152,7 @@ class Elements:
             element = self._open.pop()
             element.text = text
             if not self._open:
-                self._found.append((self._line, self._record_text(), element))
+                self._found.append(Found(self._line, self._needed_from, self._record_text(), element))
                 self.count += 1
             return
         if not self._siblings.pop() and not text.strip():

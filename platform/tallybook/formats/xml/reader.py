@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from tallybook.formats.json.records import Records
 from tallybook.formats.nested.envelopes import LIST_OF_RECORDS, holds_records
 from tallybook.formats.nested.reader import NestedTable
 from tallybook.formats.text import ENCODING_ADVICE, TextFile
-from tallybook.formats.xml.elements import Element, Elements, Steps, local, plain_steps
+from tallybook.formats.xml.elements import Element, Elements, Found, Steps, local, plain_steps
 
 DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
 AN_ERROR = re.compile("error|fault|exception|html", re.IGNORECASE)
@@ -44,7 +45,18 @@ class XmlTable(NestedTable):
                 f"The file has no element '{self.records}'. "
                 "If it is an error in place of the data, ask for it again; if not, mend format.records.",
             )
-        self._stated = elements.stated()
+        self._stated, self.is_one_document = elements.stated(), bool(elements.count and not elements.outside)
+
+    def written(self) -> Iterator[Records]:
+        return map(_as_written, Elements(self._file, self.records).read())
+
+    def other_lists(self) -> list[str]:
+        elements = Elements(self._file, self.records)
+        deque(elements.read(), maxlen=0)
+        inner = [*elements.outside, *elements.attributes]
+        around = {steps[:depth] for steps in elements.record_paths for depth in range(len(steps))}
+        listed = {steps[:-1] for steps in inner if len(steps) > 2 and _is_listed(steps[:-1], elements)} - around
+        return sorted(".".join(s) for s in listed if not any(s[:depth] in listed for depth in range(len(s))))
 
     def _find_records(self) -> str:
         """Return the element that has most of the configured columns, or else the outermost one that repeats."""
@@ -95,10 +107,10 @@ class XmlTable(NestedTable):
             alternatives += [steps] if is_alternative else []
         return alternatives
 
-    def _as_json(self, found: list[tuple[int, bytes, Element]]) -> Records:
-        texts = [json.dumps(self._object(element, ""), ensure_ascii=False).encode() for _, _, element in found]
-        lines = np.array([line for line, _, _ in found], np.int64)
-        return Records(lines, _strings(texts), _strings([original for _, original, _ in found]))
+    def _as_json(self, found: list[Found]) -> Records:
+        texts = [json.dumps(self._object(record.element, ""), ensure_ascii=False).encode() for record in found]
+        written = _as_written(found)
+        return Records(written.lines, _strings(texts), written.texts)
 
     def _object(self, element: Element, path: str | None) -> dict[str, Any]:
         """Convert an element to a JSON object. `path` is None within a value that is kept as JSON."""
@@ -174,6 +186,11 @@ def _declared_encoding(path: Path) -> str | None:
         raise UnreadableError(f"The encoding that the file declares is not known. {ENCODING_ADVICE}") from None
     # A declaration that reads as ASCII is not in UTF-16, whatever it says.
     return None if encoding and encoding.startswith(("utf-16", "ascii")) else encoding
+
+
+def _as_written(found: list[Found]) -> Records:
+    lines, starts = np.array([(record.line, record.start) for record in found], np.int64).reshape(-1, 2).T
+    return Records(lines, _strings([record.text for record in found]), starts=starts)
 
 
 def _strings(texts: list[bytes]) -> pa.Array:
