@@ -75,8 +75,8 @@ def test_each_spelling_is_masked_wherever_the_chunks_end(download):
     ],
 )
 def test_a_secret_is_masked_whatever_it_was_sent_as(page, login, value):
-    answer = {"self": f"/?a={value}", "data": [{"id": 1, "by": value}]}
-    assert page(value, answer, login) == {"self": "/?a=***", "data": [{"id": 1, "by": "***"}]}
+    answer = {"self": f"/?a={value}", "data": [{"id": 1, "v": "a", "by": value}]}
+    assert page(value, answer, login) == {"self": "/?a=***", "data": [{"id": 1, "v": "a", "by": "***"}]}
 
 
 @pytest.mark.parametrize(("value", "mask"), [("1", "0"), ("id", "***"), ("test", "***"), ("data", "***")])
@@ -131,10 +131,23 @@ def test_a_page_is_refused_if_masking_would_change_a_value_or_its_date(page):
         page("202401310900", {"at": "202401310900", "data": [{"id": 1}]}, as_of={"column": "at"})
 
 
+def test_a_column_under_a_new_header_counts_as_loaded(download):
+    with pytest.raises(OriginError, match="lacks by name"):
+        download("SEKRITkey123", "id,value\n1,SEKRITkey123\n")
+
+
+def test_for_a_wrangle_hook_only_the_request_is_masked(site, page):
+    (site.root / "source_defs").mkdir(exist_ok=True)
+    (site.root / "source_defs/t.py").write_text("def wrangle(path):\n    return path\n")
+    assert page("Zq7x9", {"self": "/?api_key=Zq7x9", "data": []}) == {"self": "/?api_key=***", "data": []}
+    with pytest.raises(OriginError, match="hook may read"):
+        page("Zq7x9", {"by": "Zq7x9", "data": []})
+
+
 def test_a_column_named_like_the_parameter_is_an_echo_only_if_it_has_nothing_else(page, download):
-    records = [{"id": 1, "api_key": "ab"}, {"id": 2, "api_key": "cd"}]
+    records = [{"id": 1, "v": "a", "api_key": "ab"}, {"id": 2, "api_key": "cd"}]
     assert page("ab", {"data": records}) == {"data": records}
-    assert page("ab", {"data": records[:1]}) == {"data": [{"id": 1, "api_key": "***"}]}
+    assert page("ab", {"data": records[:1]}) == {"data": [{"id": 1, "v": "a", "api_key": "***"}]}
 
 
 def test_a_csv_column_that_only_repeats_a_common_secret_is_refused(download):

@@ -103,11 +103,14 @@ class _Masking:
         """Mask what may be chance or data, wherever that changes no cell at all."""
         for value in self._values:
             attempts = value.likely_echoes()
-            for patterns in [value.as_sent()] if attempts and self._is_wrangled else attempts:
+            # A hook may read anything, and a download may hold further tables, in which a region is data.
+            is_careful = self._is_wrangled or not (value.is_secret or self._source.api)
+            for patterns in [value.as_sent()] if attempts and is_careful else attempts:
                 if (masked := self._masked(file, patterns)) == file:
                     continue
                 before = self._read(file)
-                if before == self._read(masked) if before else patterns == value.as_sent():
+                is_harmless = before == self._read(masked) if before else patterns == value.as_sent()
+                if is_harmless:
                     file = masked
                     break
                 masked.unlink()
@@ -120,9 +123,8 @@ class _Masking:
 
         patterns = [*self._echoes, *(pattern for secret in self._secrets for pattern in secret.in_utf16())]
         with suppress(UnreadableError):  # its delivery will fail for that
-            if _has(file, patterns) or any(
-                p.is_in(text) for text in parquet_texts(file, self._engine) for p in patterns
-            ):
+            texts = parquet_texts(file, self._engine)
+            if _has(file, patterns) or any(pattern.is_in(text) for text in texts for pattern in patterns):
                 raise _refusal("in a binary file, which cannot be masked")
             for member in _members(file) if depth < archives.MAX_LAYERS else ():
                 content = archives.unpacked_once(file, member, self._engine)

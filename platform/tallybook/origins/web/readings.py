@@ -66,6 +66,8 @@ def read(file: Path, source: Source, engine: Engine) -> Reading | None:
             for name in match.positions:
                 label = f"the column {name}" if name in source.columns else "an input of a column"
                 loaded[label] = (loaded.get(label), [cells.get(place) for place in match.places(name)])
+            if match.found and match.missing:  # a header may have been renamed, and `from` can then name any other
+                loaded["a column that it lacks by name"] = [cells.get(place) for place in match.unread]
             loaded["`unpivot`"] = [(table.header[place], cells.get(place)) for place in match.unpivoted]
             loaded["`as_of`"] = set(table.as_of_texts(source)) if source.as_of.column else None
             for name, rule in source.rules.items():
