@@ -21,6 +21,8 @@ REWRITE = f"VACUUM FULL {', '.join(CATALOGS)}"
 OWNS_DATABASE = "(SELECT pg_has_role(datdba, 'USAGE') FROM pg_database WHERE datname = current_database())"
 LEFT = "Postgres's files still have old planner statistics, which may quote the rows."
 POLL = 0.1  # seconds
+# A slot in use moves on only with Postgres's record of running transactions, every 15 seconds. So it gets more time.
+WAITS_FOR_A_SLOT = 4
 
 
 class Statistics:
@@ -132,22 +134,25 @@ class Statistics:
 
     def _wait_for_obstacles(self, marked: str) -> list[str]:
         """Name what may still see the rows that were deleted up to an age. Every role may read these columns."""
-        deadline = time.monotonic() + (self._wait if self._has_marked else 0)
+        started, wait = time.monotonic(), self._wait if self._has_marked else 0
         while True:
             with self._db.connected():
                 found = self._db.execute(f"""
                     SELECT CASE WHEN datname IS NULL THEN 'the standby that is served by process ' || pid
-                                ELSE format('the open transaction of process %s in the database %s', pid, datname) END
+                                ELSE format('the open transaction of process %s in the database %s', pid, datname) END,
+                           1
                     FROM pg_stat_activity
                     WHERE pid <> pg_backend_pid() AND pid NOT IN (SELECT pid FROM pg_stat_progress_vacuum)
                       AND (age(backend_xid) >= {marked}
                            OR age(backend_xmin) >= {marked} AND coalesce(datname = current_database(), TRUE))
                     UNION ALL
-                    SELECT 'the prepared transaction ' || gid FROM pg_prepared_xacts WHERE age(transaction) >= {marked}
+                    SELECT 'the prepared transaction ' || gid, 1 FROM pg_prepared_xacts
+                    WHERE age(transaction) >= {marked}
                     UNION ALL
-                    SELECT 'the backlog of the replication slot ' || slot_name FROM pg_replication_slots
-                    WHERE greatest(age(xmin), age(catalog_xmin)) >= {marked}
+                    SELECT 'the backlog of the replication slot ' || slot_name,
+                           CASE WHEN active THEN {WAITS_FOR_A_SLOT} ELSE 1 END
+                    FROM pg_replication_slots WHERE greatest(age(xmin), age(catalog_xmin)) >= {marked}
                 """)
-            if not found or time.monotonic() > deadline:
-                return [name for (name,) in found]
+            if not found or time.monotonic() > started + wait * min(waits for _, waits in found):
+                return [name for name, _ in found]
             time.sleep(POLL)
