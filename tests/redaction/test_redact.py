@@ -241,6 +241,15 @@ def test_the_readable_members_are_done_and_an_unreadable_one_is_kept(engine, pac
         assert (archive.read("x.pdf"), b"Quill" in archive.read("t.csv")) == (b"%PDF-1", False)
 
 
+def test_a_zips_other_members_share_one_allowance(engine, monkeypatch):
+    monkeypatch.setattr("tallybook.formats.expansion.ALWAYS_ALLOWED_BYTES", 1_000)
+    monkeypatch.setattr("tallybook.formats.expansion.MAX_RATIO", 1)
+    members = {f"{name}.txt": "a\n" * 300 for name in "abc"} | {"t.csv": CSV}
+    result = redacted(engine, "t.zip", zipped(members), format={"member": "t.csv"})
+    assert result.rows == 2
+    assert result.unreadable.startswith("In c.txt: The file expands past the limit")
+
+
 def test_rows_that_a_file_cannot_lose_are_withheld_from_staging(engine, tmp_path):
     content = geopackage(tmp_path, t={"id": [1, 2], "m1": ["a", "Quill"], "m2": ["b", "c"]})
     by, source, raw = {"id": "2", "month": "m1"}, config(**UNPIVOT), tmp_path / "t.gpkg"

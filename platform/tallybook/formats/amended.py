@@ -26,7 +26,7 @@ class AmendedTable(Table):
         self._table, self._rows, self._cells = table, rows, cells or {}
         self.header, self.header_place, self.empty_is_null = table.header, table.header_place, table.empty_is_null
         self.is_nested, self.is_exploded = table.is_nested, table.is_exploded
-        self.point_may_group = table.point_may_group
+        self.point_may_group, self.allowance = table.point_may_group, table.allowance
         self._take_findings()
 
     def match(self, source: TableSpec) -> Match:

@@ -19,6 +19,7 @@ from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError
 from tallybook.formats import archives
 from tallybook.formats.detection import head_of
+from tallybook.formats.expansion import Allowance, opening
 from tallybook.formats.multipart import copies_of_parts, is_in_parts
 from tallybook.redaction import Selector
 from tallybook.redaction.single_file import SingleFile
@@ -40,10 +41,11 @@ class Redactor:
     def __init__(self, engine: Engine, selectors: Sequence[Selector], *, for_hook: bool = False) -> None:
         """With `for_hook`, a file is only ever rewritten in its own format."""
         self._engine, self.tally = engine, Tally()
+        self._unpacked = 0  # the bytes of all members other than the table, which share one allowance
         self._single = SingleFile(engine, selectors, self.tally, for_hook=for_hook)
 
     def redact(self, source: TableSpec, raw: Path) -> Path | None:
-        with self.tally.within(None):
+        with self.tally.within(None), opening(raw):
             return self._parts(source, raw) if is_in_parts(raw) else self._file(source, raw, 0, is_main=True)
         return None
 
@@ -99,7 +101,9 @@ class Redactor:
         for name in dict.fromkeys(name for name in names if name.lower() not in theirs):
             # What an operating system has left in the zip is searched only if it can be read.
             with self.tally.within(name), suppress(UnreadableError) if _is_system_file(name) else nullcontext():
+                Allowance.current().require_bytes(self._unpacked if name != main else 0)
                 copy = archives.unpacked_once(path, name, self._engine)
+                self._unpacked += copy.stat().st_size if name != main else 0
                 if new := self._within(source, copy, depth + 1, is_main=name == main):
                     changed[name] = new
         result = self._zip(path, changed)

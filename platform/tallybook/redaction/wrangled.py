@@ -12,9 +12,7 @@ from tallybook.redaction import Redacted, Selector
 from tallybook.redaction.containers import Redactor
 from tallybook.redaction.search import Search
 from tallybook.redaction.tally import Tally
-from tallybook.redaction.withholding import count_matching, open_as_staged, open_withholding
-
-__all__ = ["count_matching", "open_withholding", "redact_wrangled"]
+from tallybook.redaction.withholding import open_as_staged
 
 KEY_IN_NO_CELL = "The source's wrangle makes a row to erase from it, but no cell of it holds the key."
 OTHER_ROWS_CHANGE = "Without the lines that hold the key, the source's wrangle gives different rows."

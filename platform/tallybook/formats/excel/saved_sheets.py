@@ -13,6 +13,7 @@ from pathlib import Path
 from tallybook.errors import UnreadableError
 from tallybook.formats.detection import SAVED_SHEETS
 from tallybook.formats.excel.workbook import DAMAGED, BadCell, Merge, Workbook, cell_text, filled_down
+from tallybook.formats.expansion import Allowance, Meter
 
 
 def save_sheets(workbook: Workbook, edit: Callable[[str, int, list[object]], list[object]], target: Path) -> None:
@@ -22,10 +23,12 @@ def save_sheets(workbook: Workbook, edit: Callable[[str, int, list[object]], lis
     sideways = {sheet: [merge._replace(bottom=merge.top) for merge in found] for sheet, found in merges.items()}
     about = {"sheets": workbook.sheets, "hidden": sorted(workbook.hidden), "merges": sideways}
     encoder = json.JSONEncoder(ensure_ascii=False, default=_as_json)
+    meter = Meter(Allowance.current())
     with target.open("w", encoding="utf-8", errors="replace", newline="") as file:
         file.write(f"{SAVED_SHEETS.decode()}{json.dumps(about)}\n")
         for place, sheet in enumerate(workbook.sheets):
             for number, row in enumerate(filled_down(workbook.rows(sheet), merges[sheet]), 1):
+                meter.add(sum(len(cell) for cell in row if isinstance(cell, str)), bool(row))
                 file.write(f"{encoder.encode([place, *edit(sheet, number, row)])}\n" if row else f"[{place}]\n")
 
 

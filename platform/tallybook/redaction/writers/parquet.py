@@ -15,11 +15,13 @@ from tallybook.config.table_spec import TableSpec
 from tallybook.core.arrays import Numbers
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import item_rows
+from tallybook.formats.expansion import Meter
 from tallybook.formats.parquet import BATCH_ROWS, ERASED_LINES, ParquetTable, erased_lines, line_numbers
+from tallybook.formats.parquet_batches import BoundedReader, gathered, row_bytes
 from tallybook.redaction.cuts import Cuts
 from tallybook.redaction.writers.documents import BOUNDING_BOX
 
-UNWRITABLE = "The Parquet file has a type that cannot be written again exactly."
+UNWRITABLE = "The Parquet file has a damaged column, or a type that cannot be written again exactly."
 Change = Callable[[pa.Array, Numbers], pa.Array]  # takes a column's values and their rows' numbers
 
 
@@ -30,38 +32,43 @@ def write(path: Path, source: TableSpec, reader: ParquetTable, cuts: Cuts, targe
     else:
         changes = {plain(reader.header[p]): partial(_with_nulls, rows) for p, rows in cuts.by_place().items()}
     try:
-        with _opened(path, _exact_unit(path)) as file:
+        with pa.OSFile(str(path)) as raw:
+            file = _opened(raw, "us")
+            bounded = BoundedReader(raw, file, None, file.schema_arrow.names, reader.allowance, BATCH_ROWS)
+            file, meter = _opened(raw, _exact_unit(raw, bounded)), Meter(reader.allowance)
             earlier, first = erased_lines(file), 1
             geo = (file.schema_arrow.metadata or {}).get(b"geo")
             metadata = {b"geo": BOUNDING_BOX.sub(b"", geo)} if geo else {}  # an erased shape may be a corner of it
             metadata[ERASED_LINES] = json.dumps(np.union1d(earlier, cuts.records).tolist()).encode()
             schema = pa.schema([_plain_field(field, "", changes) for field in file.schema_arrow], metadata)
             with ParquetWriter(target, schema) as writer:
-                for batch in file.iter_batches(BATCH_ROWS):
+                for [batch] in gathered(zip(bounded.pieces(file, schema.names), strict=True), BATCH_ROWS):
+                    meter.add(int(row_bytes(batch).sum()), batch.num_rows)
                     numbers = line_numbers(np.arange(first, first := first + batch.num_rows), earlier)
                     columns = zip(batch.cast(schema).columns, schema.names, strict=True)
                     batch = pa.record_batch([_changed(*column, numbers, changes) for column in columns], schema=schema)
                     writer.write_batch(batch.filter(pa.array(~np.isin(numbers, cuts.records))))
-    except pa.ArrowException:  # Arrow reads some types that it cannot write
+    except (pa.ArrowException, OSError) as error:  # Arrow reads some types that it cannot write
+        if isinstance(error, OSError) and error.errno:
+            raise  # the disk is at fault, not the file
         raise UnreadableError(UNWRITABLE) from None
 
 
-def _opened(path: Path, int96_unit: str) -> ParquetFile:
-    return ParquetFile(path, buffer_size=1 << 20, pre_buffer=False, coerce_int96_timestamp_unit=int96_unit)
+def _opened(raw: pa.NativeFile, int96_unit: str) -> ParquetFile:
+    return ParquetFile(raw, buffer_size=1 << 20, pre_buffer=False, coerce_int96_timestamp_unit=int96_unit)
 
 
-def _exact_unit(path: Path) -> str:
+def _exact_unit(raw: pa.NativeFile, bounded: BoundedReader) -> str:
     """Return the unit that holds the file's INT96 timestamps: 64 bits have room for far years or for nanoseconds."""
-    with _opened(path, "us") as micros, _opened(path, "ns") as nanos:
-        pairs = zip(micros.schema_arrow, nanos.schema_arrow, strict=True)
-        names, units = [coarse.name for coarse, fine in pairs if coarse.type != fine.type], {"us", "ns"}
-        batches = (file.iter_batches(BATCH_ROWS, columns=names) for file in (micros, nanos))
-        for coarse, fine in zip(*batches, strict=True) if names else ():
-            # Outside the years 1677 to 2262 nanoseconds overflow, but they do so alike on both sides.
-            if not coarse.cast(fine.schema, safe=False).equals(fine):
-                units.discard("us")
-            if not fine.cast(coarse.schema, safe=False).equals(coarse):
-                units.discard("ns")
+    micros, nanos = _opened(raw, "us"), _opened(raw, "ns")
+    pairs = zip(micros.schema_arrow, nanos.schema_arrow, strict=True)
+    names, units = [coarse.name for coarse, fine in pairs if coarse.type != fine.type], {"us", "ns"}
+    for coarse, fine in zip(bounded.pieces(micros, names), bounded.pieces(nanos, names), strict=True) if names else ():
+        # Outside the years 1677 to 2262 nanoseconds overflow, but they do so alike on both sides.
+        if not coarse.cast(fine.schema, safe=False).equals(fine):
+            units.discard("us")
+        if not fine.cast(coarse.schema, safe=False).equals(coarse):
+            units.discard("ns")
     if not units:
         raise UnreadableError(UNWRITABLE)
     return max(units)
