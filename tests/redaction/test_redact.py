@@ -255,7 +255,7 @@ def test_rows_that_a_file_cannot_lose_are_withheld_from_staging(engine, tmp_path
     by, source, raw = {"id": "2", "month": "m1"}, config(**UNPIVOT), tmp_path / "t.gpkg"
     result = redacted(engine, raw.name, content, by, **UNPIVOT)
     assert (result.file, result.withheld, count_matching(engine, source, raw, [selector(by)])) == (None, 1, 1)
-    assert "cannot be rewritten" in result.unreadable
+    assert "not single cells" in result.unreadable
     reader = partial(open_withholding, name=raw.name, selectors=[selector(by)])
     _, files = stage_file(engine, source, raw, 1, reader=reader)
     assert engine.rows(f"SELECT v FROM '{files['rows']}' ORDER BY v") == [("a",), ("b",), ("c",)]

@@ -135,7 +135,7 @@ class SingleFile:
                 self._remove(draft, kind, opened, found.certain)
             except UnreadableError as error:
                 tally.withheld += len(found.certain.rows)
-                tally.add_problem(f"It has rows to erase, but cannot be rewritten. {error}")
+                tally.add_problem(str(error))
         if not is_erased:
             tally.add_doubtful(search.lines_of(found.to_erase), is_removable=False)
         tally.add_doubtful(search.lines_of(found.to_list), is_removable=is_removable)
