@@ -12,7 +12,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from tallybook.config.table_spec import TableSpec
-from tallybook.model.manifest import DECISIONS, Event, Manifest
+from tallybook.model.manifest import DECISIONS, REFUSED, Event, Manifest
 from tallybook.model.timeline import Delivery, Timeline, in_order
 
 
@@ -154,13 +154,13 @@ def _decisions_in_order(manifests: list[Manifest]) -> Iterator[tuple[int, Event]
 def _effective_decisions(manifest: Manifest) -> list[Event]:
     """Return a delivery's decisions and acceptances, without the admissions that never reached the warehouse.
 
-    Such an admission is followed by a decision with the rule `refused`, and by no load before that.
+    Such an admission is followed by a decision with the rule REFUSED, and by no load before that.
     """
     events: list[Event] = []
     is_unloaded = False
     for event in manifest.events:
         if event.step in DECISIONS or event.step == "accepted":
-            if is_unloaded and event.rule == "refused":
+            if is_unloaded and event.rule == REFUSED:
                 events.pop()
             events.append(event)
             is_unloaded = event.step == "admitted"
