@@ -155,6 +155,17 @@ def test_a_faulty_export_is_not_stored(embedded, rows, message):
     assert project.status().empty
 
 
+def test_an_imports_only_key_can_be_erased(embedded):
+    project = open_project(embedded)
+    (export := embedded.root / "old.csv").write_text("id,city,valid_from,valid_to\n1,Oslo,2023-01-01,\n")
+    project.import_table("t", export)
+    embedded.day(5, "id,city\n1,Oslo\n2,Pisa\n")
+    embedded.run()
+    embedded.cli("erase", "t", "--key", "1", "--confirm")
+    assert (embedded.status("old.csv", "status", "erased"), embedded.show()) == (("loaded", 1), [(2, "Pisa")])
+    assert_verified(embedded)
+
+
 def test_marts_and_what_was_known_follow_an_import(embedded):
     project = open_project(embedded)
     embedded.day(5, "id,city\n1,Oslo\n2,Pisa\n")

@@ -54,5 +54,6 @@ def _examine(
         part.unlink()
     if doubt := staged.problem or staged.suspicion:
         raise UnreadableError(doubt.reason)
-    assert staged.as_of  # an export with no versions has a problem
+    if not staged.as_of:
+        raise UnreadableError("It has no versions.")
     return imported, staged.as_of

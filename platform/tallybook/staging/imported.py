@@ -99,8 +99,6 @@ def _split(engine: Engine, source: Source, typed: str, imported: Imported, stage
         FROM {sequence} WINDOW own AS (PARTITION BY {sql.names(source.key)} ORDER BY _tb_start)
     """)
     [(last_change,)] = engine.rows(f"SELECT epoch_us(max(greatest(_tb_start, _tb_end))) FROM {versions}")
-    if last_change is None:
-        raise UnreadableError("It has no versions.")
     gone = ", ".join(sql.name(name) if name in source.key else "NULL" for name in source.columns)
     history, _ = engine.write(f"""
         SELECT {columns}, change_indicator, _tb_start AS valid_from, delivery_sqn
@@ -112,7 +110,8 @@ def _split(engine: Engine, source: Source, typed: str, imported: Imported, stage
         SELECT {columns}, delivery_sqn, _tb_row, FALSE AS _tb_deletes, CAST(NULL AS INTEGER) AS _tb_broken
         FROM {versions} WHERE _tb_end IS NULL
     """)
-    staged.as_of = datetime.fromtimestamp(last_change // 10**6, UTC).replace(microsecond=last_change % 10**6)
+    if last_change is not None:  # an erasure may have left no version
+        staged.as_of = datetime.fromtimestamp(last_change // 10**6, UTC).replace(microsecond=last_change % 10**6)
     staged.duplicates = staged.rows - engine.count(distinct)
     staged.closed = engine.count(distinct) - staged.kept
     return {"rows": rows, "history": history}
