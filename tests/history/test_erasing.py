@@ -1,30 +1,14 @@
 import gzip
-import io
 import shutil
 
-import pyarrow.parquet as pq
 import pytest
 
 from support.crashes import run_until
+from support.erasing import ERASE, MARKER, holders
 from support.site import Site, ids
 from support.stores import Embedded
 from tallybook.api import Tallybook
 from tallybook.project import Project
-
-MARKER = "Quillfeather"
-ERASE = ("erase", "t", "--key", "70707", "--confirm")
-
-
-def holders(site):
-    """Return the stored files that have the marker, packed or not."""
-    files = {key: site.stores.read_lake(key) for key in site.stores.lake_keys()}
-    files |= {path.name: path.read_bytes() for path in site.root.glob("data/*.*")}
-    for key, data in files.items():
-        if data.startswith(b"PAR1"):
-            files[key] += str(pq.read_table(io.BytesIO(data)).to_pylist()).encode()
-        elif data.startswith(b"\x1f\x8b"):
-            files[key] = gzip.decompress(data)
-    return [key for key, data in files.items() if MARKER.encode() in data]
 
 
 def load(site):
@@ -179,7 +163,7 @@ def test_a_key_that_a_hook_computes_leaves_the_history_though_its_raw_files_stay
     site.run()
     assert "its raw file keeps 1 row" in site.cli(*ERASE, code=1).output
     later = site.day(2, f"no,v\n-6,b\n70700,{MARKER}\n")
-    assert f"{later} may hold erased rows" in site.run()
+    assert f"{later} cannot be rewritten" in site.run()
     assert (site.history(), site.status(later, "rows", "erased")) == (HISTORY, (2, 1))
     assert all("/raw/" in key for key in holders(site))
     site.cli("verify")
@@ -206,5 +190,6 @@ def test_a_held_file_in_which_the_key_cannot_be_computed_is_named(embedded):
     embedded.run(code=1)
     assert f"{held} could not be searched" in embedded.cli(*ERASE, code=1).output
     embedded.config(columns={"id": {"type": "integer", "sql": "office || account"}, "v": "text"})
-    embedded.run()
+    assert "tallybook rebuild t --confirm" in embedded.run(code=1)
+    embedded.cli("rebuild", "t", "--confirm")
     assert holders(embedded) == []

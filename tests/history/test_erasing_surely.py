@@ -97,6 +97,14 @@ def test_doubtful_lines_are_erased_once_and_not_again_under_a_mistaken_separator
     assert "1,70707" in raw(embedded, name)
 
 
+def test_a_line_that_another_erasure_takes_out_is_no_longer_doubtful(embedded):
+    embedded.day(1, "id,v\n1,a\n#70707,b\n")
+    embedded.run()
+    embedded.cli(*ERASE, code=1)
+    embedded.cli("erase", "t", "--where", "v=b", "--confirm")
+    embedded.run()
+
+
 def test_lifting_an_erasure_ends_its_doubts(embedded):
     embedded.day(1, "id,v\n1,a\n#70707,b\n")
     embedded.run()

@@ -91,6 +91,13 @@ class Eraser:
         return not manifest.is_purged and manifest.searched_for != self._searched_for
 
     def search(self, delivery: Delivery, raw: Path) -> Findings:
+        findings = self._search_in_turn(delivery, raw)
+        if findings.file and findings.doubtful and len(self._searches) > 1:
+            # One erasure may have taken out the lines that were doubtful for another.
+            findings.doubtful = self._search_in_turn(delivery, findings.file).doubtful
+        return findings
+
+    def _search_in_turn(self, delivery: Delivery, raw: Path) -> Findings:
         findings, source = Findings(), self._log.source
         needs_count = False
         for place, erasures in self._searches.values():
