@@ -171,3 +171,6 @@ def test_its_environment_goes_on_following_the_base(released):
     released.cli("run", "prices", "zones", "--env", "dev")
     for source in "prices", "zones":
         assert released.read("history", source, "--env", "dev") == released.read("history", source)
+    known = "SELECT * FROM history.prices_known ORDER BY known_from, id"
+    assert released.read("sql", known, "--env", "dev") == released.read("sql", known)
+    released.cli("verify", "prices", "zones", "--env", "dev")
