@@ -49,13 +49,32 @@ def test_a_legal_hold_keeps_only_its_version_and_a_run_finishes_once_it_is_lifte
     site.cli("verify")
 
 
+@pytest.mark.parametrize("command", [("remove", "t", "--confirm"), ("rename", "t", "u")], ids=lambda c: c[0])
+def test_a_locked_version_is_not_forgotten_when_its_source_is_removed_or_renamed(site, s3, command):
+    held = holders(s3, site.bucket)[0]
+    s3.client.put_object_legal_hold(**held, LegalHold={"Status": "ON"})
+    is_removed = command[0] == "remove"
+    assert "legal hold" in site.cli(*command, code=int(is_removed)).output
+    again = command if is_removed else ("erase", "u", *ERASE[2:])
+    assert "legal hold" in site.cli(*again, code=1).output
+    s3.client.put_object_legal_hold(**held, LegalHold={"Status": "OFF"})
+    site.cli(*again)
+    assert not holders(s3, site.bucket)
+
+
+def test_a_key_that_is_only_in_a_copy_which_a_killed_fetch_left_is_erased(site, s3):
+    s3.put(site.bucket, "lake/t/raw/000003/0123/t.csv", b"id,v\n8,Thistledown\n")
+    site.cli("erase", "t", "--key", 8, "--confirm")
+    assert not [found for found in versions(s3, site.bucket) if "000003" in found["Key"]]
+
+
 def test_retention_is_named_with_its_end_unless_the_version_is_newer_than_the_destruction(site, s3):
     for content in b"1", b"2":
         s3.put(site.bucket, "lake/t/note", content)
     [_, old] = [found for found in versions(s3, site.bucket) if found["Key"] == "lake/t/note"]
     s3.client.put_object_retention(**old, Retention={"Mode": "COMPLIANCE", "RetainUntilDate": "2999-01-02T00:00:00Z"})
     store = S3Store(f"s3://{site.bucket}/lake", site.root)
-    assert store.remove_versions_before("t", datetime.now(UTC) - timedelta(hours=1)) == []
+    assert store.remove_old_versions("t", datetime.now(UTC) - timedelta(hours=1)) == []
     [left] = store.remove_old_versions("t")
     assert "1 old version, of note. The cause is retention under Object Lock, until 2999-01-02" in left
 

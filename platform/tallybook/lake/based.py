@@ -20,7 +20,7 @@ class BasedStore:
         self.write, self.put, self.move = own.write, own.put, own.move
         self.write_many, self.put_many, self.prepare_put = own.write_many, own.put_many, own.prepare_put
         self.delete, self.remove, self.remove_old_versions = own.delete, own.remove, own.remove_old_versions
-        self.temporary_folder = own.temporary_folder
+        self.temporary_folder, self.out_of_reach = own.temporary_folder, own.out_of_reach
 
     def local(self, key: str) -> Path:
         folder, _, key_in_base = key.partition("/")[2].partition("/")

@@ -6,6 +6,7 @@ import tempfile
 import uuid
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from datetime import datetime
 from pathlib import Path
 
 from tallybook.core.locks import file_lock
@@ -94,8 +95,11 @@ class FolderStore:
         (self._root / key).unlink(missing_ok=True)
         _remove_if_empty((self._root / key).parent)
 
-    def remove_old_versions(self, prefix: str) -> list[str]:
+    def remove_old_versions(self, prefix: str, before: datetime | None = None) -> list[str]:
         """Do nothing, since a folder keeps no versions."""
+        return []
+
+    def out_of_reach(self) -> list[str]:
         return []
 
     @contextmanager

@@ -6,6 +6,7 @@ SOURCE/source.json                         the config that the history was built
 SOURCE/erasures.json                       the keyed hashes of erased keys, with their audit records
 SOURCE/destroyed                           a token that changes whenever rows or files are destroyed
 SOURCE/environments.json                   the destruction that each environment based on this lake was last cleaned of
+SOURCE/former-names                        the names before a rename, under which a bucket has kept old versions
 SOURCE/uncompressed.json                   the old raw files that compaction has looked at and left as they are
 SOURCE/followed                            in an environment, the state of the base that it has caught up with
 SOURCE/loaders/projects.json               the project that writes the source
@@ -29,6 +30,7 @@ import zlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -171,6 +173,17 @@ class SourceLake:
 
     def write_destruction(self, token: str) -> None:
         self.store.write(f"{self._source}/destroyed", token.encode())
+
+    def former_names(self) -> list[str]:
+        return (self.store.read(f"{self._source}/former-names") or b"").decode().split()
+
+    def add_former_name(self, name: str) -> None:
+        self.store.write(f"{self._source}/former-names", "\n".join(sorted({*self.former_names(), name})).encode())
+
+    def remove_old_versions(self, before: datetime | None = None) -> list[str]:
+        """Remove what the storage keeps of the source's replaced and removed files. Return what had to be left."""
+        names = self._source, *self.former_names()
+        return [left for name in names for left in self.store.remove_old_versions(name, before)]
 
     def read_cleaned_environments(self) -> dict[str, str]:
         return (

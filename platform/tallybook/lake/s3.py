@@ -126,11 +126,8 @@ class S3Store:
         with self._bucket.doing("delete", self._prefix + key):
             self._bucket.client.delete_object(**self._at(key))
 
-    def remove_old_versions(self, prefix: str) -> list[str]:
-        return self.remove_versions_before(prefix, datetime.now(UTC))
-
-    def remove_versions_before(self, prefix: str, time: datetime) -> list[str]:
-        return Remnants(self._bucket, f"{self._prefix}{prefix}/", time).remove()
+    def remove_old_versions(self, prefix: str, before: datetime | None = None) -> list[str]:
+        return Remnants(self._bucket, f"{self._prefix}{prefix}/", before or datetime.now(UTC)).remove()
 
     def out_of_reach(self) -> list[str]:
         """Name the replica buckets. S3 never replicates the deletion of a version, so they keep what is erased here."""

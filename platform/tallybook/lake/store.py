@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol
 
 from tallybook.errors import UnavailableError
 
@@ -71,22 +71,17 @@ class Store(Protocol):
     def remove(self, key: str) -> None:
         """Remove one file, if it is there."""
 
-    def remove_old_versions(self, prefix: str) -> list[str]:
-        """Remove what the storage keeps of replaced and removed files below a prefix. Return what had to be left."""
+    def remove_old_versions(self, prefix: str, before: datetime | None = None) -> list[str]:
+        """Remove what the storage keeps of replaced and removed files below a prefix. Return what had to be left.
+
+        With `before`, it leaves out what was surely written after that time.
+        """
+
+    def out_of_reach(self) -> list[str]:
+        """Name the copies of the lake's files that Tallybook cannot delete, each as a phrase for a list."""
 
     def scratch(self, source: str | None) -> AbstractContextManager[Path]:
         """Provide a temporary folder for work in progress. Every `put` and `local` happens within one.
 
         A writer passes its source, which also removes the folders that killed writers of that source left behind.
         """
-
-
-@runtime_checkable
-class Versioning(Protocol):
-    """A store whose service can be set up to keep old versions of its files, and to copy them to other places."""
-
-    def remove_versions_before(self, prefix: str, time: datetime) -> list[str]:
-        """Do what `Store.remove_old_versions` does, but leave out what was surely written after a time."""
-
-    def out_of_reach(self) -> list[str]:
-        """Name the copies of the lake's files that Tallybook cannot delete, each as a phrase for a list."""

@@ -11,13 +11,13 @@ from datetime import UTC, datetime
 
 from tallybook.core import sql
 from tallybook.lake.layout import SourceLake
-from tallybook.lake.store import Versioning
 from tallybook.project import Stores
 from tallybook.warehouse.tables import SCRUBBED, SCRUBBED_COLUMNS, table_names
 
 # The parts of a clean-up, as `metadata.scrubbed` names them. A mart's part is MART followed by the mart's name.
+# Format 2 recorded parts as clean though rows were left in them. It used other names, so its clean-ups are repeated.
 HISTORY, MART, FREE_SPACE, OLD_VERSIONS = "history tables", "mart ", "free space", "old versions"
-EXPIRY_REPORTED, EVERYTHING = "expiry reported", "everything"
+EXPIRY_REPORTED, EVERYTHING = "expiry reported", "all parts"
 TABLES_CLEAN_SINCE = "tables clean since "  # followed by a time
 
 
@@ -32,7 +32,7 @@ def out_of_reach(stores: Stores) -> list[str]:
         "the files at the origin",
         "backups, copies and disk snapshots of the lake and the warehouse",
         "exports, reports, and tables that others have made from the history",
-        *(stores.lake.out_of_reach() if isinstance(stores.lake, Versioning) else []),
+        *stores.lake.out_of_reach(),
         *stores.warehouse.out_of_reach(),
     ]
 
@@ -97,11 +97,8 @@ class Scrub:
         """Remove what the lake's storage keeps of replaced files, if that is due. Return what is left."""
         if not self.is_due(OLD_VERSIONS):
             return []
-        lake = self._stores.lake
-        if isinstance(lake, Versioning):  # where every new version is locked, later runs would keep adding to the work
-            left = lake.remove_versions_before(self._source, self._tables_clean_since())
-        else:
-            left = lake.remove_old_versions(self._source)
+        # Where every new version is locked, later runs would keep adding to the work if there were no such time.
+        left = SourceLake(self._stores.lake, self._source).remove_old_versions(self._tables_clean_since())
         return self._done_unless(left, OLD_VERSIONS)
 
     def expiring_copies(self) -> list[str]:

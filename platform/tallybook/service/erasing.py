@@ -14,7 +14,7 @@ from tallybook.model.manifest import Redaction
 from tallybook.model.unerased import unerased
 from tallybook.pipeline.eraser import Eraser
 from tallybook.pipeline.rewriting import finish_erasures
-from tallybook.pipeline.scrub import out_of_reach
+from tallybook.pipeline.scrub import EVERYTHING, EXPIRY_REPORTED, OLD_VERSIONS, Scrub, out_of_reach
 from tallybook.pipeline.source_run import SourceRun, open_source
 from tallybook.project import Project, Stores
 from tallybook.results.result import Result, table_of
@@ -69,6 +69,7 @@ def _erase(project: Project, source: Source, request: Request, progress: Progres
         result.number, result.out_of_reach = erasure.number, out_of_reach(run.stores)
         run.catch_up()
         run.review_doubts()
+        result.left += _left_without_destruction(run)
     if result.number is None:
         raise outcome.errors[0]
     for manifest in run.log.timeline.manifests:
@@ -77,6 +78,14 @@ def _erase(project: Project, source: Source, request: Request, progress: Progres
         result.left += (found.says for found in unerased(source.name, manifest))
     result.left += map(str, outcome.errors)
     return result
+
+
+def _left_without_destruction(run: SourceRun) -> list[str]:
+    """Clear old versions even if no raw file had the rows, since a fetch that was killed may have stored a copy."""
+    scrub = Scrub(run.stores, run.log.source.name)
+    left = [] if scrub.is_due(OLD_VERSIONS) else run.log.lake.remove_old_versions()
+    is_reported = scrub.is_due(EVERYTHING) and not scrub.is_due(EXPIRY_REPORTED)  # and so only a note for a run
+    return left + (scrub.expiring_copies() if is_reported else [])
 
 
 def _count(project: Project, source: Source, request: Request, progress: Progress) -> ErasureResult:

@@ -7,6 +7,7 @@ store takes its step. A step that is done already does nothing, so a second try 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
@@ -47,7 +48,8 @@ def rename(project: Project, old: str, new: str) -> list[str]:
             views = [] if warehouse.BINDS_VIEWS else warehouse.users_views_on(old)
             warehouse.rename_source(old, new)
             lake.move(old, new)
-            left = lake.remove_old_versions(old)  # a later erasure would look only under the new name
+            if left := lake.remove_old_versions(old):
+                _remember_former_names(project, new, [old])
             everything.ledger.rename(old, new)
             outbox.move_source(project, old, new)
             notes = [f"Renamed {old} to {new}.", *_move_files(project, files), *left]
@@ -90,10 +92,16 @@ def remove(project: Project, name: str, *, confirmed: bool = False) -> list[str]
             ]
         with everything.locked(move):
             everything.begin(move)
+            former_names = layout.SourceLake(lake, name).former_names()
             everything.delete(name)
-            left = warehouse.clear_free_space([]) + lake.remove_old_versions(name)
+            left = warehouse.clear_free_space([])
+            left += (found for folder in [name, *former_names] for found in lake.remove_old_versions(folder))
             outbox.move_source(project, name, None)
-            notes = [f"Removed {contents}.", *_move_files(project, files), *broken, *left, unreached(everything.stores)]
+            notes = [f"Removed {contents}.", *_move_files(project, files), *broken, unreached(everything.stores)]
+            notes += warehouse.expiring_copies(datetime.now(UTC))
+            if left:
+                _remember_former_names(project, name, former_names)
+                raise StoreError("\n".join([*notes, *left, f"Then finish with `tallybook remove {name} --confirm`."]))
             move.end(lake)
     return notes
 
@@ -200,6 +208,13 @@ class _Everything:
 def _opened(project: Project) -> Iterator[_Everything]:
     with plain_system_errors(), project.ledger() as ledger, project.open_stores() as stores:
         yield _Everything(project, stores, ledger)
+
+
+def _remember_former_names(project: Project, name: str, former_names: list[str]) -> None:
+    """Record where the bucket has kept old versions of a source's files, so that a later clean-up looks there too."""
+    for former_name in former_names:
+        with (store := project.store()).scratch(name):
+            layout.SourceLake(store, name).add_former_name(former_name)
 
 
 def _readers(project: Project, name: str) -> list[str]:
