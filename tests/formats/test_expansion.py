@@ -5,6 +5,7 @@ The allowance is made small here, so that the files are quick to build.
 
 import gzip
 import io
+import json
 import zipfile
 from contextlib import closing
 
@@ -20,6 +21,8 @@ from support.staging import stage
 from tallybook.config.source import Source
 from tallybook.core.engine import Engine
 from tallybook.formats import computed_layers, expansion, open_table, parquet_batches
+from tallybook.formats.detection import SAVED_CELLS, SAVED_SHEETS
+from tallybook.formats.excel import saved_sheets
 from tallybook.formats.excel import zipped as zipped_workbooks
 
 LONG = "a" * 30_000
@@ -151,6 +154,43 @@ def test_cells_are_limited():
 def test_a_workbook_part_with_entities_fails():
     styles = '<!DOCTYPE x [<!ENTITY e "text">]><styleSheet>&e;</styleSheet>'
     assert "never expanded" in failure(zipped(unzipped(xlsx([["id", "v"]])) | {"xl/styles.xml": styles}), "t.xlsx")
+
+
+def test_what_unpivot_repeats_is_limited():
+    columns = {"id": "integer", "v": "text", "n": "text", "x": "integer"}
+    config = {"unpivot": {"match": "c*", "name": "n", "value": "x"}, "key": ["id", "n"], "columns": columns}
+    wide = "id,v," + ",".join(f"c{n}" for n in range(900)) + f"\n1,{LONG}" + ",1" * 900 + "\n"
+    assert "MB of text" in failure(wide, "t.csv", **config)
+    assert "`unpivot` repeats" in failure(f"id,v,c{LONG}\n1,a,2\n", "t.csv", **config)
+
+
+def test_the_defaults_of_a_dtd_are_limited():
+    xml = '<!DOCTYPE r [<!ATTLIST row v CDATA "{}">]><r><row id="1"/><row id="2"/></r>'
+    assert stage(xml.format("a"), "t.xml").rows == [("1", "a"), ("2", "a")]
+    assert "its DTD repeats" in failure(xml.format(LONG), "t.xml")
+
+
+def test_a_line_of_saved_sheets_is_limited(monkeypatch):
+    monkeypatch.setattr(saved_sheets, "MAX_LINE_BYTES", 1 << 20)
+    about = b'{"sheets": ["a"], "hidden": [], "merges": {}}\n'
+    assert "for one line" in failure(SAVED_SHEETS + about + b"[0," + b"[]," * 400_000 + b"1]\n", "t.xlsx")
+
+
+def test_saved_cells_that_are_compressed_fail():
+    def saved_cells(compression):
+        texts = {"text": "1,a", "fault": None, "cell0": "1", "cell1": "a", "end0": None, "end1": None}
+        table = pa.table({"row": [1], "line": [1]} | {name: pa.array([t], pa.string()) for name, t in texts.items()})
+        with pa.ipc.new_stream(
+            file := io.BytesIO(), table.schema, options=pa.ipc.IpcWriteOptions(compression=compression)
+        ) as writer:
+            writer.write_table(table)
+        about = dict.fromkeys(["is_nested", "is_exploded", "point_may_group", "cut_short", "empty_is_null"], False)
+        about |= {"header": ["id", "v"], "passed_over": [], "notes": [], "skipped_lines": 0, "records": 1}
+        text = json.dumps(about | {"ends_in_line_break": None, "stated": {}, "as_of": [], "crs": {}}).encode()
+        return SAVED_CELLS + file.getvalue() + text + len(text).to_bytes(8)
+
+    assert stage(saved_cells(None)).rows == [("1", "a")]
+    assert "damaged" in failure(saved_cells("zstd"), "t.csv")
 
 
 ENDLESS = "CREATE VIEW t AS WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n)"

@@ -20,6 +20,7 @@ from tallybook.formats.base import Batch, Table
 from tallybook.formats.detection import SAVED_CELLS
 
 DAMAGED = "The file is labelled as a table of cells that Tallybook saved, but is damaged."
+MAX_FAULT_LENGTH = 2_000  # staging repeats a batch's fault in each of its rows
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,32 @@ def save_cells(target: Path, width: int, batches: Iterable[Batch], describe: Cal
         file.write(description + len(description).to_bytes(8))
 
 
+def _require_plain(file: pa.NativeFile) -> None:
+    """Refuse what `save_cells` never writes, and Arrow would expand without a limit: compression, and other types."""
+    file.seek(len(SAVED_CELLS))
+    messages = iter(pa.ipc.MessageReader.open_stream(file))
+    schema = next(messages, None)
+    if schema is None or not set(pa.ipc.read_schema(schema).types) <= {pa.int64(), pa.string()}:
+        raise UnreadableError(DAMAGED)
+    for message in messages:
+        # The metadata is a FlatBuffer. A message's third field is its batch, and a batch's fourth is its compression.
+        data = message.metadata.to_pybytes()
+        batch = _inner_table(data, int.from_bytes(data[:4], "little"), 2)
+        if message.type != "record batch" or batch is None or _inner_table(data, batch, 3):
+            raise UnreadableError(DAMAGED)
+
+
+def _inner_table(data: bytes, table: int, field: int) -> int | None:
+    """Return where the table in a FlatBuffer table's field starts, or None if the field is not set."""
+
+    def number(start: int, size: int) -> int:
+        return int.from_bytes(data[start : start + size], "little", signed=size == 4)
+
+    places = table - number(table, 4)
+    offset = number(places + 4 + 2 * field, 2) if 4 + 2 * field < number(places, 2) else 0
+    return table + offset + number(table + offset, 4) if offset else None
+
+
 class SavedCellsTable(Table):
     def __new__(cls, path: Path, source: TableSpec, engine: Engine) -> Any:
         """`format_of` has one name for both kinds of table that Tallybook saves, so this tells them apart."""
@@ -81,13 +108,15 @@ class SavedCellsTable(Table):
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
         try:
             with pa.OSFile(str(self._path)) as file:
+                _require_plain(file)
                 file.seek(len(SAVED_CELLS))
                 for saved in pa.ipc.open_stream(file):
                     saved.validate(full=True)
                     cells = {position: saved[f"cell{position}"] for position in positions}
                     from_end = {p: saved[f"end{p}"] for p in positions if saved[f"end{p}"].null_count < len(saved)}
                     rows, lines = arrays.numbers(saved["row"]), arrays.numbers(saved["line"])
-                    yield Batch(rows, lines, saved["text"], cells, saved["fault"][0].as_py(), from_end)
+                    fault = saved["fault"][0].as_py()
+                    yield Batch(rows, lines, saved["text"], cells, fault and fault[:MAX_FAULT_LENGTH], from_end)
         except (pa.ArrowException, KeyError, IndexError):
             raise UnreadableError(DAMAGED) from None
 

@@ -11,9 +11,11 @@ from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays
 from tallybook.core.arrays import Numbers
 from tallybook.formats.base import ROWS_PER_RECORD, Batch, Table
+from tallybook.formats.expansion import past_the_limit, text_bytes
 from tallybook.formats.header import Match, cell_columns
 
-BATCH_ROWS = 32_768
+BATCH_ROWS, BATCH_BYTES = 32_768, 8 << 20
+MAX_NAME_LENGTH = 2_000
 ERASED = "\0erased\0"  # in a redacted file, a cell that gives no row
 SHOWN_AGAIN = 100  # characters of a line's text, in each of its rejects but the first
 
@@ -92,7 +94,11 @@ class UnpivotedTable(Table):
             {p: c for p, c in cells.items() if p not in unpivoted} for cells in (wide.cells, wide.cells_from_end)
         )
         narrow = replace(wide, texts=pa.nulls(size, pa.string()), cells=own, cells_from_end=own_from_end)
-        step = max(BATCH_ROWS // max(size, 1), 1)
+        longest_name = max((len(self.header[p]) for _, p in under), default=0)
+        if longest_name > MAX_NAME_LENGTH:
+            raise past_the_limit(f"{MAX_NAME_LENGTH:,} characters for a header that `unpivot` repeats")
+        repeated_bytes = size * longest_name + sum(map(text_bytes, own.values()))
+        step = max(min(BATCH_ROWS // max(size, 1), BATCH_BYTES // max(repeated_bytes, 1)), 1)
         for start in range(0, len(under), step):
             numbers, positions = zip(*under[start : start + step], strict=True)
             batch = narrow.take(np.tile(np.arange(size), len(positions)))

@@ -9,11 +9,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
+from typing import BinaryIO
 
 from tallybook.errors import UnreadableError
 from tallybook.formats.detection import SAVED_SHEETS
 from tallybook.formats.excel.workbook import DAMAGED, BadCell, Merge, Workbook, cell_text, filled_down
-from tallybook.formats.expansion import Allowance, Meter
+from tallybook.formats.expansion import Allowance, Meter, past_the_limit
+
+MAX_LINE_BYTES = 64 << 20  # room for the longest row with its escapes, and for a list of a million merged ranges
 
 
 def save_sheets(workbook: Workbook, edit: Callable[[str, int, list[object]], list[object]], target: Path) -> None:
@@ -36,12 +39,19 @@ def _as_json(cell: object) -> object:
     return asdict(cell) if isinstance(cell, BadCell) else cell_text(cell, ".")
 
 
+def _lines(file: BinaryIO) -> Iterator[bytes]:
+    while line := file.readline(MAX_LINE_BYTES + 1):
+        if len(line) > MAX_LINE_BYTES:
+            raise past_the_limit(f"{MAX_LINE_BYTES >> 20} MB for one line")
+        yield line
+
+
 class SavedSheets:
     def __init__(self, path: Path) -> None:
         self._path = path
         try:
             with path.open("rb") as file:
-                about = json.loads(next(islice(file, 1, None), b""))
+                about = json.loads(next(islice(_lines(file), 1, None), b""))
             self.sheets, self.hidden = list(about["sheets"]), set(about["hidden"])
             self._merges = {sheet: [Merge(*merge) for merge in found] for sheet, found in about["merges"].items()}
         except (KeyError, TypeError, ValueError):
@@ -51,7 +61,7 @@ class SavedSheets:
         filled, empty = (b"[%d%b" % (self.sheets.index(sheet), end) for end in (b",", b"]"))
         try:
             with self._path.open("rb") as file:
-                for line in file:
+                for line in _lines(file):
                     if line.startswith(empty):
                         yield []
                     elif line.startswith(filled):

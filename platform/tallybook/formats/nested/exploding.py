@@ -11,6 +11,7 @@ from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays
 from tallybook.core.arrays import Numbers
 from tallybook.formats.base import item_rows
+from tallybook.formats.expansion import Meter
 from tallybook.formats.json.lexer import LIST, LIST_END, NULL, Marks, first_bytes, offsets, slices
 from tallybook.formats.json.records import Records
 from tallybook.formats.nested.members import Places
@@ -19,7 +20,7 @@ BLOCK_BYTES = 4 << 20
 
 
 def exploded(
-    source: TableSpec, rows: Numbers, records: Records, lists: list[Places]
+    source: TableSpec, rows: Numbers, records: Records, lists: list[Places], meter: Meter
 ) -> Iterator[tuple[Numbers, Records]]:
     """Yield blocks of row numbers and records. `lists` has the places of the list, under each of its spellings.
 
@@ -41,6 +42,7 @@ def exploded(
     order = np.argsort(parents, kind="stable")
     parents, numbers = parents[order], item_rows(rows, parents[order])
     sizes = np.cumsum((np.diff(offsets(before)) + np.diff(offsets(after)))[parents] + np.diff(offsets(items))[order])
+    meter.add(int(sizes.max(initial=0)), len(parents))
     for start, end in pairwise([*np.flatnonzero(np.diff(sizes // BLOCK_BYTES, prepend=-1)), len(parents)]):
         own, chosen = arrays.integers(parents[start:end]), arrays.integers(order[start:end])
         pieces = before.take(own), items.take(chosen), after.take(own), arrays.repeated("", end - start)

@@ -23,6 +23,7 @@ from tallybook.core.arrays import Flags, Numbers
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import ROWS_PER_RECORD, Batch, Table, no_list_to_explode
+from tallybook.formats.expansion import MAX_RATIO, Allowance, Meter
 from tallybook.formats.header import Match
 from tallybook.formats.json.lexer import LIST, NULL, OBJECT, QUOTE, chosen, first_bytes, slices, spread, unquoted
 from tallybook.formats.json.records import Records
@@ -73,6 +74,8 @@ class NestedTable(Table):
     def __init__(self, path: Path, source: TableSpec, engine: Engine) -> None:
         self._source, self._engine = source, engine
         self._paths = Paths(source, self._name)
+        # Each item's copy of its record also has the fields that no column reads, so the copies get more room.
+        self._exploded_meter = Meter(Allowance(Allowance.current().delivered_bytes, 10 * MAX_RATIO))
         self._blocks_file = engine.file(".blocks")
         self._stated: dict[str, str | None] = {}
         self.temporary = (self._blocks_file,)
@@ -193,7 +196,7 @@ class NestedTable(Table):
         finally:
             self._paths = final
         self._has_list, self._lacks_list = self._has_list or bool(lists), self._lacks_list or not lists
-        return exploded(self._source, rows, records, lists)
+        return exploded(self._source, rows, records, lists, self._exploded_meter)
 
     def _blocks(self) -> Iterator[_Block]:
         with self._blocks_file.open("rb") as file:

@@ -9,6 +9,7 @@ from xml.parsers import expat
 from tallybook.config.headers import plain
 from tallybook.errors import UnreadableError
 from tallybook.formats.base import MAX_FILE_COLUMNS, MAX_RECORD_BYTES
+from tallybook.formats.expansion import past_the_limit
 from tallybook.formats.json.lexer import MAX_DEPTH, too_deep
 from tallybook.formats.json.records import too_large
 from tallybook.formats.text import ENCODING_ADVICE, TextFile
@@ -18,6 +19,7 @@ TAG = re.compile(rb"""<(?:[^>"']|"[^"]*"|'[^']*')*+>""")
 OWN_ENTITY = re.compile(rb"&(?!#|(?:amp|lt|gt|quot|apos);)")
 NOT_DATA = re.compile(r"xmlns(:|$)|xsi:|\w+:(nil|schemaLocation)$")
 MAX_STATED = 1_000  # characters
+MAX_DEFAULTS = 2_000
 
 
 @dataclass(slots=True)
@@ -63,11 +65,13 @@ class Elements:
         self._found: list[Found] = []
         self._window, self._window_start, self._needed_from, self._line = b"", 0, 0, 1
         self._has_outside_dtd = False
+        self._defaults_length = 0
         self._parser = parser = expat.ParserCreate("utf-8")
         parser.buffer_text = True
         parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
         parser.CharacterDataHandler = self._text
         parser.EntityDeclHandler = parser.SkippedEntityHandler = self._refuse_entity
+        parser.AttlistDeclHandler = self._count_default
         parser.NotStandaloneHandler = self._note_outside_dtd
 
     def read(self) -> Iterator[list[Found]]:
@@ -169,6 +173,11 @@ class Elements:
     def _tag_at(self, place: int) -> bytes:
         tag = TAG.match(self._window, place - self._window_start)
         return tag[0] if tag else b""
+
+    def _count_default(self, element: str, name: str, kind: str, default: str | None, is_required: int) -> None:
+        self._defaults_length += 0 if default is None else len(name) + len(default)
+        if self._defaults_length > MAX_DEFAULTS:
+            raise past_the_limit(f"{MAX_DEFAULTS:,} characters for the default attributes that its DTD repeats")
 
     def _note_outside_dtd(self) -> int:
         self._has_outside_dtd = True
