@@ -30,6 +30,7 @@ READERS = {
     "xml": "tallybook.formats.xml.reader:XmlTable",
     "sheets": "tallybook.formats.excel.reader:ExcelTable",
     "cells": "tallybook.formats.saved_cells:SavedCellsTable",
+    "annotated": "tallybook.formats.annotated:open_annotated_file",
 }
 
 

@@ -159,7 +159,7 @@ class Table:
             yield Batch(numbers, numbers, arrays.repeated("", len(lines)), cells)
 
     def other_lines(self, *, with_header: bool) -> Iterator[tuple[int, Sequence[str]]]:
-        """Yield the number and the cells of each title, comment and footer line, and perhaps of the header."""
+        """Yield the number and the cells of each comment and footer line; `with_header`, also of header and titles."""
         return iter(())
 
     def cells_in(self, text: str) -> list[str]:

@@ -26,7 +26,7 @@ SIGNATURES = {
     re.escape(ZIP): "xlsx",
     re.escape(OLE): "xls",
     re.escape(SAVED_CELLS): "cells",
-    re.escape(ANNOTATED): "cells",
+    re.escape(ANNOTATED): "annotated",
     re.escape(SAVED_SHEETS): "sheets",
     rb"PAR1[\x00-\x1f]": "parquet",
     rb"(?s)SQLite format 3\x00.{52}GP": "gpkg",

@@ -7,7 +7,6 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
@@ -15,7 +14,6 @@ from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError
-from tallybook.formats.annotated import is_annotated, open_annotated_file
 from tallybook.formats.base import Batch, Table
 from tallybook.formats.detection import SAVED_CELLS
 
@@ -87,10 +85,6 @@ def _inner_table(data: bytes, table: int, field: int) -> int | None:
 
 
 class SavedCellsTable(Table):
-    def __new__(cls, path: Path, source: TableSpec, engine: Engine) -> Any:
-        """`format_of` has one name for both kinds of table that Tallybook saves, so this tells them apart."""
-        return open_annotated_file(path, source, engine) if is_annotated(path) else super().__new__(cls)
-
     def __init__(self, path: Path, source: TableSpec, engine: Engine) -> None:
         self._path = path
         try:

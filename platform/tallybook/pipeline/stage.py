@@ -30,6 +30,7 @@ from tallybook.project import Project
 
 if TYPE_CHECKING:
     from tallybook.spark.driver import Driver
+    from tallybook.staging.whole_file import Reader
 
 MAX_SCOPE_DIGESTS = 100
 PATCH_PARTS = ("added", "dropped")
@@ -115,24 +116,27 @@ class Stager:
     ) -> tuple[Staged, dict[Part, Path]]:
         from tallybook.staging.whole_file import stage_file  # a run with nothing new needs no Arrow
 
-        raw, fingerprint = self._log.raw_file(delivery), source.fingerprint
+        raw, reader = self._log.raw_file(delivery), self._reader(delivery, source, commit_chunks)
         if imported := delivery.manifest.imported:
             from tallybook.staging.imported import stage_import
 
-            return stage_import(self._engine, source, raw, delivery.sqn, imported)
-        source = _config_of(delivery, source)
+            return stage_import(self._engine, source, raw, delivery.sqn, imported, reader)
+        return stage_file(self._engine, _config_of(delivery, source), raw, delivery.sqn, base, reader)
+
+    def _reader(self, delivery: Delivery, source: Source, commit_chunks: bool) -> "Reader":
+        """Choose what opens a raw file: its format's reader or the hook, less any erased rows that it has to keep."""
         if _has_withheld_rows(delivery) and (selectors := selectors_of(source, self._log.erasures)):
             from tallybook.redaction.withholding import open_withholding
 
-            withholding = partial(open_withholding, name=delivery.name, selectors=selectors)
-            return stage_file(self._engine, source, raw, delivery.sqn, base, withholding)
-        if not source.wrangle:
-            return stage_file(self._engine, source, raw, delivery.sqn, base)
-        from tallybook.hooks.wrangle import open_wrangled
+            return partial(open_withholding, name=delivery.name, selectors=selectors)
+        if source.wrangle and not delivery.is_import:
+            from tallybook.hooks.wrangle import open_wrangled
 
-        keep = partial(self._log.lake.chunk, fingerprint, delivery.sqn) if commit_chunks else None
-        reader = partial(open_wrangled, name=delivery.name, keep=keep)
-        return stage_file(self._engine, source, raw, delivery.sqn, base, reader)
+            keep = partial(self._log.lake.chunk, source.fingerprint, delivery.sqn) if commit_chunks else None
+            return partial(open_wrangled, name=delivery.name, keep=keep)
+        from tallybook.formats import open_table
+
+        return open_table
 
     def unread_names(self, delivery: Delivery) -> list[str]:
         """Return every header or path that no column reads. Some may be data, so they must not reach a log."""

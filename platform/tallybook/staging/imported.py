@@ -17,7 +17,7 @@ from tallybook.errors import UnreadableError, plural
 from tallybook.formats import open_table
 from tallybook.model.manifest import Imported, Staged
 from tallybook.staging import steps
-from tallybook.staging.whole_file import Files, stage_file
+from tallybook.staging.whole_file import Files, Reader, stage_file
 
 # The headers under which dbt, dlt and SQLMesh put a version's start and end.
 KNOWN_HEADERS = [("dbt_valid_from", "dbt_valid_to"), ("_dlt_valid_from", "_dlt_valid_to"), ("valid_from", "valid_to")]
@@ -31,9 +31,11 @@ def time_headers(engine: Engine, source: Source, raw: Path) -> tuple[str, str] |
     return next((pair for pair in KNOWN_HEADERS if found.issuperset(pair)), None)
 
 
-def stage_import(engine: Engine, source: Source, raw: Path, sqn: int, imported: Imported) -> tuple[Staged, Files]:
+def stage_import(
+    engine: Engine, source: Source, raw: Path, sqn: int, imported: Imported, reader: Reader = open_table
+) -> tuple[Staged, Files]:
     """Stage an export, all or nothing: a version that was left out would read as a delete."""
-    staged, files = stage_file(engine, as_exported(source, imported), raw, sqn)
+    staged, files = stage_file(engine, as_exported(source, imported), raw, sqn, reader=reader)
     if staged.problem:
         return staged, {}
     try:

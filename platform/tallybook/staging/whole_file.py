@@ -22,6 +22,7 @@ from tallybook.staging.first_pass import FirstPass
 from tallybook.staging.rejects import keys_to_protect, passed_over_keys, record_rejects, write_rejects
 
 Files = dict[Part, Path]
+Reader = Callable[[Path, Source, Engine], Table]
 
 
 def stage_file(
@@ -30,7 +31,7 @@ def stage_file(
     raw: Path,
     sqn: int,
     base: StagedTable | None = None,
-    reader: Callable[[Path, Source, Engine], Table] = open_table,
+    reader: Reader = open_table,
 ) -> tuple[Staged, Files]:
     """Stage a file. Return its summary, and the Parquet files written to the engine's scratch folder.
 
