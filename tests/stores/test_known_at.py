@@ -79,6 +79,9 @@ def assert_every_loss_is_mended(site, restore_backup):
         lose()
         site.run()
         assert [site.read("sql", f"SELECT * FROM {query}") for query in queries] == past
+    feed = site.read("sql", "SELECT * FROM metadata.change_log")
+    site.run()
+    assert site.read("sql", "SELECT * FROM metadata.change_log") == feed  # a past that is whole is not made again
 
 
 @pytest.mark.parametrize("config", [{}, {"scope": ["region"], "valid_from": "at"}], ids=["plain", "row times"])
@@ -98,6 +101,25 @@ def test_files_that_are_retracted_and_come_back_leave_the_same_past_after_every_
         embedded.cli(verb, "t", name)
     assert [row[-1] for row in embedded.history()] == ["v2", "v5"]
     assert_every_loss_is_mended(embedded, restore)
+
+
+def test_a_warehouse_that_skipped_a_retraction_and_its_acceptance_gets_them_back(embedded):
+    for day in 1, 2:
+        name = embedded.day(day, f"id,v\n1,v{day}\n")
+    embedded.run()
+    for verb in "retract", "accept":
+        embedded.cli(verb, "t", name)
+    embedded.day(3, "id,v\n1,v3\n")
+    embedded.run()
+    view = "SELECT * FROM history.t_known ORDER BY known_from"
+    past = embedded.read("sql", view)
+    embedded.stores.alter_warehouse("""
+        DELETE FROM history._t_revised;
+        DELETE FROM metadata.loaded_span WHERE delivery_sqn = 2 AND known_to IS NULL;
+        UPDATE metadata.loaded_span SET known_to = NULL
+    """)
+    embedded.run()
+    assert embedded.read("sql", view) == past
 
 
 def test_a_file_that_the_warehouse_refused_is_known_only_since_it_was_accepted(embedded):

@@ -92,6 +92,17 @@ class Replayer:
             return []
         return milestones(self._past_changes(timeline), admitted, committed, through)
 
+    def has_skipped_a_decision(self, timeline: Timeline) -> bool:
+        """Whether a warehouse that has caught up lacks a part of the past.
+
+        The release of format 2 left out a retraction and the acceptance that undid it, if it met both in one run,
+        as from an older backup or in an environment.
+        """
+        if not any(sum(event.step == "admitted" for event in m.events) > 1 for m in timeline.manifests):
+            return False
+        shown = self.warehouse.decision_times(self.source.name)
+        return any(change.at not in shown for change in self._past_changes(timeline))
+
     def whole_history(self, timeline: Timeline, progress: Progress) -> Revision:
         """Return the revision that makes the source's tables anew, with all that was known in the past.
 

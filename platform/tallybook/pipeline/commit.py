@@ -81,16 +81,17 @@ class Committer:
         """Commit whatever the lake has decided and the warehouse does not show yet."""
         engine, timeline = self._stores.engine, self._log.timeline
         replayer = Replayer(self._log.source, engine, self._stores.warehouse, self._tables)
-        if (committed := self.committed) is None:
-            with engine.scope():
-                started = time.monotonic()
-                self._commit(replayer.whole_history(timeline, progress), started)
-        else:
+        if (committed := self.committed) is not None:
             try:
                 replayer.play(committed, replayer.outstanding(timeline, committed), self._commit, progress)
             except RevisionRefusedError:
                 self._unadmit_after_refused()
                 raise
+            self._table_is_usable = not replayer.has_skipped_a_decision(timeline)
+        if not self._table_is_usable:
+            with engine.scope():
+                started = time.monotonic()
+                self._commit(replayer.whole_history(timeline, progress), started)
         self._record(timeline.by_sqn)
 
     def _unadmit_after_refused(self) -> None:

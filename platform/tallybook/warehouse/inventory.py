@@ -65,6 +65,12 @@ class Inventory(Database):
             )
         return max(filter(None, times), default=None)
 
+    def decision_times(self, source: str) -> set[datetime]:
+        """Return the times of all the decisions that the source's tables show."""
+        with self.connected():
+            spans = self.execute(f"SELECT known_from, known_to FROM {SPANS} WHERE source = {sql.literal(source)}")
+        return {time for span in spans for time in span if time}
+
     def rows_of_keys(self, source: Source, keys: str) -> str:
         """Return an engine table with every history row of the keys that an engine query selects."""
         with self.connected():
