@@ -6,7 +6,7 @@ INSTALLED := .venv/.installed
 # The uv on PATH if there is one, else a copy of our own.
 UV := $(or $(shell command -v uv),.venv/uv/bin/uv)
 
-.PHONY: run trends dev test test-slow test-extended test-model test-bigquery test-dbt test-spark test-workers lint docs bench bench-prepare lock install
+.PHONY: run trends dev test test-slow test-extended soak test-bigquery test-dbt test-spark test-workers lint docs bench bench-prepare lock install
 
 run: $(INSTALLED)  ## Load the example sources, and print their ledger
 	$(BIN)/tallybook run
@@ -29,9 +29,9 @@ test-slow: $(INSTALLED)  ## The tests that take long, or need a server or Dagste
 test-extended: $(INSTALLED)  ## Further variants of the slow tests, for which CI has no time
 	$(BIN)/pytest -n auto --dist worksteal -m extended
 
-LIVES ?= 5
-test-model: $(INSTALLED)  ## LIVES lives of the state machine for each combination of entries, with fresh seeds
-	MODEL_EXAMPLES=$(LIVES) $(BIN)/pytest -n auto tests/history/test_any_order.py -k every_life
+MINUTES ?= 3
+soak: $(INSTALLED)  ## Play fresh lives of the state machine for MINUTES. SEED repeats a run; SOAK has further options
+	PYTHONPATH=tests$(PYTHONPATH:%=:%) $(BIN)/python -m machine.soak --minutes $(MINUTES) $(SEED:%=--seed %) $(SOAK)
 
 test-spark: $(INSTALLED)-spark  ## Run the tests on a Spark cluster, which needs Java 17. ONLY picks some by name
 	$(BIN)/pytest tests/spark -k '$(ONLY)'

@@ -1,13 +1,12 @@
-import os
 import re
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from support import bigquery as bq
-from support.servers import NO_CLOUD, S3, Postgres
+from support.servers import S3, Postgres
 from support.site import Site
-from support.stores import Embedded, Production
+from support.stores import Embedded, Production, ignore_own_settings
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -27,9 +26,7 @@ LONG_FILES = (
 )
 # Further variants of tests that `make test-slow` also has in another form. `make test-extended` runs these.
 EXTENDED = re.compile(
-    r"""test_more_lives_agree
-    | test_every_life_agrees\w+\[(embedded-snapshot|production-delta|production-both)
-    | test_a_shuffled_series\w+\[production
+    r"""test_a_shuffled_series\w+\[production
     | test_the_next_run_finishes\w+\[production-(first_load|correction|retraction|late_region)
     | test_(holds|config_changes|patches|trends)\.py::\w+\[production
     | test_verify_finds_a_damaged\w+\[production
@@ -51,10 +48,7 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(autouse=True, scope="session")
 def _own_environment():
-    """A developer's settings must not point the tests at a real lake."""
-    for name in [name for name in os.environ if name.startswith(("TALLYBOOK_", "DAGSTER_", "AWS_", "PG"))]:
-        del os.environ[name]
-    os.environ.update(NO_CLOUD)
+    ignore_own_settings()
 
 
 @pytest.fixture(scope="session")

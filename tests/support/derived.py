@@ -9,17 +9,21 @@ from tallybook.warehouse import views
 def assert_views_show_the_history(site, name="t", *, derived=True):
     """With `derived`, a source with a key must have its derived tables, so that the comparison is of them."""
     with Project(site.root).open_stores() as stores, (warehouse := stores.warehouse).connected():
-        if not (spec := warehouse.stored_spec(name)):
-            return
-        source = Source.of(name, spec)
-        if warehouse.derived:
-            survey = warehouse.derived.survey(name)
-            assert survey.is_intact if derived and source.key else not survey.ours
-        versions = views.versions_query(source)
-        current = views.current_query(source, f"({versions}) AS v")
-        for view, query, columns in [
-            (views.versions(name), versions, views.versions_columns(source)),
-            (views.current(name), current, source.columns),
-        ]:
-            shown, implied = (f"SELECT {sql.names(columns)} FROM {rows}" for rows in (view, f"({query}) AS q"))
-            assert sorted(warehouse.execute(shown), key=str) == sorted(warehouse.execute(implied), key=str)
+        assert_views_show_the_history_in(warehouse, name, derived=derived)
+
+
+def assert_views_show_the_history_in(warehouse, name, *, derived=True):
+    if not (spec := warehouse.stored_spec(name)):
+        return
+    source = Source.of(name, spec)
+    if warehouse.derived:
+        survey = warehouse.derived.survey(name)
+        assert survey.is_intact if derived and source.key else not survey.ours
+    versions = views.versions_query(source)
+    current = views.current_query(source, f"({versions}) AS v")
+    for view, query, columns in [
+        (views.versions(name), versions, views.versions_columns(source)),
+        (views.current(name), current, source.columns),
+    ]:
+        shown, implied = (f"SELECT {sql.names(columns)} FROM {rows}" for rows in (view, f"({query}) AS q"))
+        assert sorted(warehouse.execute(shown), key=str) == sorted(warehouse.execute(implied), key=str)

@@ -1,12 +1,13 @@
 """The rules of the history in plain Python, to compare Tallybook with. It shares no code with it.
 
 Nothing here is incremental: every question is answered by applying all loaded files from the start.
+Which files are loaded is for machine/decisions.py to say.
 """
 
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field, replace
-from itertools import count
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 COLUMNS = ("shop", "item", "label", "stock", "seen", "zone", "rank", "at")
@@ -21,7 +22,26 @@ def is_too_many(count, of, percent):
 class Row(NamedTuple):
     """Cells, as they are in the file."""
 
+    shop: str
+    item: str
     op: str
+    label: str
+    stock: str
+    seen: str
+    zone: str
+    rank: str
+    at: str
+    account: str  # no config reads it, except one that takes it for the shop by mistake
+    is_ragged: bool = False  # whether the line has one cell too many
+
+    @property
+    def cells(self):
+        return (*self[:4], *["Jr"] * self.is_ragged, *self[4:-1])
+
+
+class Version(NamedTuple):
+    """The cells of a row in another tool's SCD2 table."""
+
     shop: str
     item: str
     label: str
@@ -30,15 +50,46 @@ class Row(NamedTuple):
     zone: str
     rank: str
     at: str
+    valid_from: str
+    valid_to: str
+
+    is_ragged = False
+
+    @property
+    def cells(self):
+        return tuple(self)
 
 
 class File(NamedTuple):
-    rows: tuple[Row, ...]
-    label_header: str = "label"
+    header: tuple[str, ...]
+    rows: tuple[Row | Version, ...]
+    erased: int = 0  # how many more rows it had
+    erased_scopes: frozenset = frozenset()  # the scopes that it had with them, under the configs of the time
+
+    def lines(self):
+        return [",".join(cells) for cells in (self.header, *(row.cells for row in self.rows))]
 
     def text(self):
-        header = ("op", "shop", "item", self.label_header, *COLUMNS[3:])
-        return "".join(",".join(cells) + "\n" for cells in (header, *self.rows))
+        return "".join(line + "\n" for line in self.lines())
+
+    def place(self, headers):
+        """Return the position of the first of these headers that it has, or None."""
+        return next((self.header.index(header) for header in headers if header in self.header), None)
+
+
+def vendor_file(rows, shop="shop", label="label"):
+    return File((shop, "item", "op", label, *Row._fields[4:-1]), tuple(rows))
+
+
+class Delivery(NamedTuple):
+    sqn: int
+    name: str
+    file: File
+    day: str
+
+    @property
+    def is_import(self):
+        return self.file.header == Version._fields
 
 
 class Config(NamedTuple):
@@ -46,11 +97,12 @@ class Config(NamedTuple):
     key: tuple[str, ...] = ("shop", "item")
     stock_type: str = "integer"
     track_all: bool = False  # whether `seen` and `at` are tracked
+    shop_headers: tuple[str, ...] = ("shop",)
     label_headers: tuple[str, ...] = ("label",)
-    scope: str | None = None  # how `zone` makes the scope: columns, name or window
+    scope: str | None = None  # columns, name or window
+    scope_column: str = "zone"  # a scope in the name is always the zone
     timed: bool = False  # whether `at` is the valid_from
     ranked: bool = False  # whether the highest `rank` wins
-    erased_shop: str | None = None  # no entry of a config, but like one it changes what every file says
 
     @property
     def is_valid(self):
@@ -63,15 +115,16 @@ class Config(NamedTuple):
         return self.scope in ("columns", "window")
 
     def entries(self):
+        scope = "zone" if self.scope == "name" else self.scope_column
         return {
             "load": {"snapshot": "*_full_*", "delta": "*_changes_*"} if self.load == "both" else self.load,
             "key": None if self.load == "append" else list(self.key),
             "change_column": "op" if self.load in ("delta", "both") else None,
-            "scope": {"between": "zone"} if self.scope == "window" else self.scope and ["zone"],
+            "scope": {"between": scope} if self.scope == "window" else self.scope and [scope],
             "valid_from": "at" if self.timed else None,
             "winner": {"highest": "rank"} if self.ranked else None,
             "columns": {
-                "shop": "integer",
+                "shop": {"type": "integer", "from": list(self.shop_headers)},
                 "item": "text",
                 "label": {"type": "text", "from": list(self.label_headers)},
                 "stock": self.stock_type,
@@ -82,18 +135,45 @@ class Config(NamedTuple):
             },
         }
 
+    def headers(self, column):
+        return {"shop": self.shop_headers, "label": self.label_headers}.get(column, (column,))
+
     def tracked(self, values):
         """Return the values that make a version, or None for a key that is gone."""
         return values and [values[name] for name in COLUMNS if name not in ("seen", "at") or self.track_all]
 
     def kind(self, delivery):
+        if delivery.is_import:
+            return "import"
         return self.load if self.load != "both" else "snapshot" if "_full_" in delivery.name else "delta"
 
     def named_zone(self, delivery):
-        return int(re.search(r"_z(\d)", delivery.name)[1]) if self.scope == "name" else None
+        is_named = self.scope == "name" and not delivery.is_import
+        return int(re.search(r"_z(\d)", delivery.name)[1]) if is_named else None
 
     def turn(self, delivery):
-        return delivery.day, self.kind(delivery) == "delta", name_order(delivery.name)
+        return delivery.day, not delivery.is_import, self.kind(delivery) == "delta", name_order(delivery.name)
+
+
+class Scope(NamedTuple):
+    """The part of the table that a snapshot covers."""
+
+    column: str
+    values: frozenset
+    is_window: bool = False
+
+    @classmethod
+    def window(cls, column, values):
+        values = set(values) - {None}
+        return cls(column, frozenset([min(values), max(values)] if values else []), is_window=True)
+
+    def has(self, value):
+        if self.is_window and self.values and value is not None:
+            return min(self.values) <= value <= max(self.values)
+        return value in self.values
+
+    def overlaps(self, other):
+        return any(map(self.has, other.values)) or any(map(other.has, self.values))
 
 
 class Kept(NamedTuple):
@@ -115,19 +195,21 @@ class Table:
     garbled_key: bool = False
     erased: int = 0
     filtered: int = 0  # a full file's rows that are marked as deletes
-    zones: set | None = None  # a snapshot's scope; None is the whole table
+    scope: Scope | None = None  # None is the whole table
 
     @property
     def all_rejected(self):
         return 0 < self.rows == len(self.rejected)
 
     def covers(self, values):
-        return self.zones is None or values["zone"] in self.zones
+        return self.scope is None or self.scope.has(values[self.scope.column])
 
 
 def typed(config, row):
-    """The row's values, and the columns in which it has a bad one."""
+    """Return the row's values, and the columns in which it has a bad one."""
     values, bad = {name: getattr(row, name) or None for name in COLUMNS}, set()
+    if "account" in config.shop_headers and isinstance(row, Row):
+        values["shop"] = row.account or None
     for name in ["shop", "zone", "rank", *(["stock"] if config.stock_type == "integer" else [])]:
         if values[name] and values[name].isdigit():
             values[name] = int(values[name])
@@ -137,27 +219,48 @@ def typed(config, row):
     return values, bad
 
 
+@lru_cache(maxsize=1000)
 def stage(config, delivery):
-    """Return a delivery's table, or None if a column is absent."""
-    file, kind = delivery.file, config.kind(delivery)
-    if file.label_header not in config.label_headers:
+    """Return a delivery's table, or None if the config cannot read it."""
+    file = delivery.file
+    if delivery.is_import:
+        return None if config.load == "append" else _stage_import(config, file)
+    # A file of deletes needs only the key.
+    only_deletes = config.kind(delivery) == "delta" and all(row.op == "D" for row in file.rows)
+    if file.place(config.shop_headers) is None or (file.place(config.label_headers) is None and not only_deletes):
         return None
-    if config.erased_shop:  # the file keeps its count of rows and its scope
-        before = config._replace(erased_shop=None)
-        others = file._replace(rows=tuple(row for row in file.rows if row.shop != config.erased_shop))
-        whole = stage(before, delivery)
-        rest = stage(before, replace(delivery, file=others))
-        return replace(rest, rows=whole.rows, erased=whole.rows - rest.rows, zones=whole.zones)
-    table, rivals, misread = Table(len(file.rows)), defaultdict(dict), set()
+    return _stage_file(config, delivery)
+
+
+def _stage_import(config, file):
+    """Each version is kept, and so is the end of one that no other follows at once."""
+    table, starts = Table(len(file.rows) + file.erased, erased=file.erased), {(v.shop, v.valid_from) for v in file.rows}
+    for version in file.rows:
+        values, _ = typed(config, version)
+        key = tuple(values[name] for name in config.key)
+        table.kept.append(Kept(key, version.valid_from, values))
+        if version.valid_to and (version.shop, version.valid_to) not in starts:
+            table.kept.append(Kept(key, version.valid_to, None))
+    return table
+
+
+def _stage_file(config, delivery):
+    file, kind = delivery.file, config.kind(delivery)
+    table, rivals, misread = Table(len(file.rows) + file.erased, erased=file.erased), defaultdict(dict), set()
     marked = []  # the filtered rows that count for the scope
     for number, row in enumerate(file.rows):
         values, bad = typed(config, row)
         values["zone"] = config.named_zone(delivery) or values["zone"]
         key = (delivery.sqn, number) if kind == "append" else tuple(values[name] for name in config.key)
         time = values["at"] if config.timed else None
+        if row.is_ragged:  # in the tests' files, such a row shares its shop with no other
+            table.rejected.add(number)
+            if "account" not in config.shop_headers or config.key == ("shop",):  # else no end has the whole key
+                table.rejected_keys.add(key)
+            continue
         if config.load == "both" and kind == "snapshot" and row.op == "D":
             table.filtered += 1
-            if None not in key and time != FAR_AHEAD and values["zone"] is not None:
+            if None not in key and time != FAR_AHEAD and values[config.scope_column] is not None:
                 marked.append(Kept(key, time, values))
             continue
         if None in key:
@@ -185,15 +288,17 @@ def stage(config, delivery):
             winners[max(good)] = rows[max(good)]
     table.kept = [winners[number] for number in sorted(winners)]
     if kind == "snapshot" and config.scope:
-        table.zones = {config.named_zone(delivery)} if config.scope == "name" else zones_of(config, table.kept + marked)
+        table.scope = _scope(config, delivery, table.kept + marked)
     return table
 
 
-def zones_of(config, rows):
-    zones = {row.values["zone"] for row in rows}
-    if config.scope == "window" and (zones := zones - {None}):
-        return set(range(min(zones), max(zones) + 1))
-    return zones
+def _scope(config, delivery, rows):
+    if config.scope == "name":
+        return Scope("zone", frozenset([config.named_zone(delivery)]))
+    column, is_window = config.scope_column, config.scope == "window"
+    kept = (s.values for s in delivery.file.erased_scopes if (s.column, s.is_window) == (column, is_window))
+    values = frozenset(row.values[column] for row in rows).union(*kept)
+    return Scope.window(column, values) if is_window else Scope(column, values)
 
 
 class Statement(NamedTuple):
@@ -201,7 +306,7 @@ class Statement(NamedTuple):
 
     time: str
     values: dict | None
-    delivery: "Delivery"
+    delivery: Delivery
 
 
 class History:
@@ -210,8 +315,9 @@ class History:
     def __init__(self, config, deliveries):
         self.config, self.tables = config, {delivery: stage(config, delivery) for delivery in deliveries}
         self._said = defaultdict(list)  # for each key, in order of delivery and line
+        add = {"snapshot": self._add_snapshot, "import": self._add_import}
         for delivery, table in self.tables.items():
-            (self._add_snapshot if config.kind(delivery) == "snapshot" else self._add_changes)(delivery, table)
+            add.get(config.kind(delivery), self._add_changes)(delivery, table)
 
     def _statements(self, key):
         """Return a key's statements in order of time, without the deletes of another zone's row."""
@@ -219,7 +325,7 @@ class History:
         for statement in sorted(self._said[key], key=lambda statement: statement.time):
             zone = self.config.named_zone(statement.delivery)
             if statement.values:
-                owner = zone
+                owner = statement.values["zone"] if self.config.scope == "name" else None
             elif self.config.kind(statement.delivery) == "delta" and owner not in (None, zone):
                 continue
             statements.append(statement)
@@ -227,6 +333,10 @@ class History:
 
     def _latest(self, key):
         return [Statement("", None, None), *self._statements(key)][-1]
+
+    def _add_import(self, delivery, table):
+        for key, time, values in table.kept:
+            self._said[key].append(Statement(time, values, delivery))
 
     def _add_changes(self, delivery, table):
         config, stated = self.config, {}
@@ -279,14 +389,16 @@ class History:
         return dict.fromkeys(COLUMNS) | dict(zip(self.config.key, key, strict=True))
 
     def deleted_by(self, delivery):
-        return [key for key in self._said for did, s in self._changes(key) if did == "D" and s.delivery is delivery]
+        return [
+            key for key in self._said for did, s in self._changes(key) if did == "D" and s.delivery.sqn == delivery.sqn
+        ]
 
     def counts(self):
         """Return the COUNTS of each delivery, by its delivery_sqn."""
         did, counts = Counter((sqn, indicator) for _, indicator, sqn, *_ in self.rows()), {}
         for delivery, table in self.tables.items():
             new, changed, gone = (did[delivery.sqn, indicator] for indicator in "IUD")
-            kept, rejected = len(table.kept), len(table.rejected)
+            kept, rejected = len(delivery.file.rows if delivery.is_import else table.kept), len(table.rejected)
             unchanged = kept - new - changed - (gone if self.config.kind(delivery) == "delta" else 0)
             counts[delivery.sqn] = (
                 table.rows,
@@ -300,184 +412,12 @@ class History:
         return counts
 
 
-@dataclass(eq=False)
-class Delivery:
-    sqn: int
-    name: str
-    file: File
-    let_in: int = 0  # when it was last loaded, by the model's clock
-    accepted: bool = False
-    retracted: bool = False
-    waits_as: str = "pending"
-    displaced: frozenset = frozenset()  # the delivery_sqns of the overlapping snapshots that it was accepted over
-
-    @property
-    def day(self):
-        return re.search(r"\d{4}-\d\d-\d\d", self.name)[0]
+@lru_cache(maxsize=200)
+def history_of(config, deliveries):
+    """Return the history that a tuple of deliveries makes."""
+    return History(config, deliveries)
 
 
 def name_order(name):
     """The names that the tests use start with their dates."""
     return [int(part) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
-
-
-class Model:
-    def __init__(self, config):
-        self.config, self.deliveries, self._clock = config, [], count(1)
-
-    def under(self, config):
-        """Return a copy that has the decisions made so far, and another config."""
-        other = Model(config)
-        other.deliveries = [replace(delivery) for delivery in self.deliveries]
-        return other
-
-    def loaded(self):
-        """Return the loaded deliveries in order. Of rivals for one place, the last to be let in has it."""
-        standing = sorted((d for d in self.deliveries if d.let_in and not d.retracted), key=lambda d: d.let_in)
-        placed = {self._place(delivery): delivery for delivery in standing}.values()
-        if self.config.scope_is_in_rows:
-            placed = [d for d in placed if not any(d.sqn in o.displaced and o.let_in > d.let_in for o in standing)]
-        return sorted(placed, key=self.config.turn)
-
-    def _place(self, delivery):
-        if self.config.kind(delivery) == "snapshot" and not self.config.scope_is_in_rows:
-            return delivery.day, self.config.named_zone(delivery)
-        return delivery.name
-
-    def _occupant(self, delivery):
-        return next((d for d in self.loaded() if self._place(d) == self._place(delivery)), None)
-
-    def _overlapped(self, delivery):
-        """Return the loaded snapshots of its day, under other names, whose rows cover some of its scope."""
-        if not self.config.scope_is_in_rows:
-            return []
-        zones = stage(self.config, delivery).zones or set()
-        others = [d for d in self.loaded() if d.day == delivery.day and d.name != delivery.name]
-        return [d for d in others if zones & (stage(self.config, d).zones or set())]
-
-    def history(self):
-        return History(self.config, self.loaded())
-
-    def status(self, delivery):
-        if delivery.retracted:
-            return "retracted"
-        if delivery.let_in:
-            return "loaded" if delivery in self.loaded() else "replaced"
-        newer = [d for d in self.deliveries[delivery.sqn :] if d.name == delivery.name and not d.retracted]
-        return "replaced" if newer else delivery.waits_as
-
-    def arrive(self, files):
-        for name in sorted(files, key=name_order):
-            if [d.file for d in self.deliveries if d.name == name][-1:] != [files[name]]:
-                self.deliveries.append(Delivery(len(self.deliveries) + 1, name, files[name]))
-
-    def run(self):
-        self.drop_unfit()
-        waiting = [d for d in self.deliveries if self.status(d) in ("pending", "held")]
-        for delivery in sorted(waiting, key=self.config.turn):
-            if self._waits(delivery):
-                delivery.waits_as = "pending"
-            elif self._is_held(delivery):
-                delivery.waits_as = "held"
-            else:
-                self._let_in(delivery)
-
-    def _let_in(self, delivery):
-        delivery.displaced = frozenset(other.sqn for other in self._overlapped(delivery))
-        delivery.let_in, delivery.retracted = next(self._clock), False
-
-    def drop_unfit(self):
-        """Take out the loaded deliveries that give no row under the config."""
-        while unfit := [d for d in self.loaded() if self._is_unfit(d)]:
-            for delivery in unfit:
-                delivery.let_in = 0
-
-    def _is_unfit(self, delivery):
-        table = stage(self.config, delivery)
-        return table is None or (table.all_rejected and not delivery.accepted)
-
-    def _waits(self, delivery):
-        turn = self.config.turn
-        gaps = [d for d in self.deliveries if self.status(d) == "held" and not self._occupant(d)]
-        return self.config.kind(delivery) == "delta" and any(
-            not any(turn(gap) < turn(d) < turn(delivery) and self._covers(d, gap) for d in self.loaded())
-            for gap in gaps
-            if turn(gap) < turn(delivery)
-        )
-
-    def _covers(self, snapshot, gap):
-        config = self.config
-        if config.kind(snapshot) != "snapshot" or not config.scope_is_in_rows:
-            return config.kind(snapshot) == "snapshot" and config.named_zone(snapshot) == config.named_zone(gap)
-        table = config.scope == "columns" and stage(config, gap)  # a window ends no wait
-        return bool(table and table.zones and table.zones <= stage(config, snapshot).zones)
-
-    def _is_held(self, delivery):
-        config, table = self.config, stage(self.config, delivery)
-        if table is None or table.all_rejected or is_too_many(len(table.rejected), table.rows, 5):
-            return True
-        rival = self._occupant(delivery)
-        if rival and (rival.name != delivery.name or self._is_stunted(table, stage(config, rival), delivery)):
-            return True
-        others = [d for d in self.loaded() if d is not rival]
-        if config.load == "append":
-            return any(self._repeats(table, stage(config, other)) for other in others if other.day == delivery.day)
-        if config.kind(delivery) == "delta":
-            return False
-        earlier = [other for other in others if config.turn(other) < config.turn(delivery)]
-        return bool(self._overlapped(delivery)) or self._deletes_too_much(delivery, table, earlier)
-
-    def _deletes_too_much(self, delivery, table, earlier):
-        live = History(self.config, earlier).live()
-        deleted = History(self.config, [*earlier, delivery]).deleted_by(delivery)
-        if is_too_many(len(deleted), sum(map(table.covers, live.values())), 20):
-            return True
-        windows = [stage(self.config, d).zones for d in earlier if self.config.kind(d) == "snapshot"]
-        start = min(windows[-1], default=0) if self.config.scope == "window" and windows else None
-        reaches_back = start and any(live[key]["zone"] < start for key in deleted)
-        return bool(deleted) and (not table.rows or table.garbled_key or reaches_back)
-
-    def _is_stunted(self, table, corrected, delivery):
-        had = len(corrected.kept)
-        if self.config.load == "append":
-            return had and (not table.rows or is_too_many(had - len(table.kept), had, 20))
-        has = {row.key for row in table.kept}
-        has |= table.rejected_keys if self.config.kind(delivery) == "snapshot" else set()
-        lacking = sum(row.key not in has for row in corrected.kept)
-        return had and (lacking == had or is_too_many(lacking, had, 20))
-
-    def _repeats(self, table, other):
-        new, old = (Counter(tuple(self.config.tracked(row.values)) for row in t.kept) for t in (table, other))
-        again = (new & old).total()
-        return (again * 2 > old.total() and (again > 1 or new.total() == 1)) or is_too_many(again, new.total(), 50)
-
-    def accept(self, delivery):
-        """Returns whether it can be."""
-        if stage(self.config, delivery) is None:
-            return False
-        if self.status(delivery) != "loaded":
-            self._let_in(delivery)
-            delivery.accepted = True
-        self.run()
-        return True
-
-    def retract(self, delivery):
-        delivery.retracted = True
-        self.run()
-
-    def would_lose(self, config):
-        """Return the loaded deliveries that another config would take out, or reject loaded rows of."""
-        staying = {delivery.sqn for delivery in self.under(config).loaded()}
-
-        def suffers(delivery):
-            old, new = stage(self.config, delivery), stage(config, delivery)
-            return delivery.sqn not in staying or new is None or new.rejected - old.rejected
-
-        return list(filter(suffers, self.loaded()))
-
-    def would_empty(self, config):
-        """Return whether too many live rows would go under another config."""
-        other = self.under(config)
-        other.drop_unfit()
-        had, left = len(self.history().live()), len(other.history().live())
-        return left * 2 < had or is_too_many(had - left, had, 20)

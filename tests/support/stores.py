@@ -1,5 +1,6 @@
 """Where a test's lake, warehouse and ledger are, and how a test reaches behind Tallybook's back."""
 
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -7,6 +8,15 @@ from contextlib import closing
 
 import duckdb
 import psycopg
+
+from support.servers import NO_CLOUD
+
+
+def ignore_own_settings():
+    """A developer's settings must not point the tests at a real lake."""
+    for name in [name for name in os.environ if name.startswith(("TALLYBOOK_", "DAGSTER_", "AWS_", "PG"))]:
+        del os.environ[name]
+    os.environ.update(NO_CLOUD)
 
 
 class Embedded:
@@ -50,6 +60,9 @@ class Embedded:
         lake = self.data / "lake"
         return sorted(path.relative_to(lake).as_posix() for path in lake.rglob("*") if path.is_file())
 
+    def lake_files(self):
+        return {key: self.read_lake(key) for key in self.lake_keys()}
+
     def read_lake(self, key):
         return (self.data / "lake" / key).read_bytes()
 
@@ -74,6 +87,7 @@ class Production:
         self.postgres, self.s3 = postgres, s3
         self.url, self.bucket = postgres.new_database(), s3.new_bucket()
         self.settings = {"warehouse": self.url, "lake": f"s3://{self.bucket}/lake"}
+        self._downloaded = {}  # by ETag
 
     def close(self):
         self.postgres.drop_database(self.url)
@@ -111,6 +125,13 @@ class Production:
 
     def lake_keys(self):
         return [key.removeprefix("lake/") for key in self.s3.keys(self.bucket, "lake/")]
+
+    def lake_files(self):
+        """Only the objects that have changed since the last call are downloaded."""
+        pages = self.s3.client.get_paginator("list_objects_v2").paginate(Bucket=self.bucket, Prefix="lake/")
+        tags = {o["Key"].removeprefix("lake/"): o["ETag"] for page in pages for o in page.get("Contents", [])}
+        self._downloaded |= {tag: self.read_lake(key) for key, tag in tags.items() if tag not in self._downloaded}
+        return {key: self._downloaded[tag] for key, tag in tags.items()}
 
     def read_lake(self, key):
         return self.s3.client.get_object(Bucket=self.bucket, Key=f"lake/{key}")["Body"].read()
