@@ -16,7 +16,13 @@ def days_ahead(days):
 
 @pytest.mark.parametrize(
     ("older", "newer"),
-    [("roll_2022.csv", "roll_2023.csv"), ("s_Jan24.csv", "s_FEBRUARY24.csv"), ("s_310124.csv", "s_010224.csv")],
+    [
+        ("roll_2022.csv", "roll_2023.csv"),
+        ("s_Jan24.csv", "s_FEBRUARY24.csv"),
+        ("s_310124.csv", "s_010224.csv"),
+        ("2024/s_Jan.csv", "2024/s_Feb.csv"),
+        ("s_Dec'23.csv", "s_Jan'24.csv"),
+    ],
 )
 def test_a_name_that_contradicts_modification_times_is_held_until_the_advice_is_followed(embedded, older, newer):
     embedded.put(newer, "id,v\n1,new\n", modified="2024-03-01T00:00:00Z")

@@ -173,6 +173,21 @@ def test_a_key_that_a_hook_computes_leaves_the_history_though_its_raw_files_stay
     site.cli("verify")
 
 
+def test_a_search_that_a_hook_has_failed_is_repeated_and_cannot_be_kept(embedded, monkeypatch):
+    hooked(embedded, "pd.read_csv(file, sep=__import__('os').environ['SEPARATOR'])")
+    monkeypatch.setenv("SEPARATOR", ",")
+    load(embedded)
+    monkeypatch.delenv("SEPARATOR")
+    assert "--doubtful keep" not in embedded.cli(*ERASE, code=1).output
+    embedded.cli(*ERASE, "--doubtful", "keep", code=1)
+    embedded.day(3, f"id,v\n1,b\n70707,{MARKER}\n")
+    embedded.run(code=1)
+    monkeypatch.setenv("SEPARATOR", ",")
+    embedded.run()
+    assert (holders(embedded), embedded.history()) == ([], HISTORY)
+    embedded.cli("verify")
+
+
 def test_a_wrangled_snapshot_keeps_its_scope(tmp_path):
     site = Site(tmp_path, Embedded(tmp_path))
     site.config(scope=["v"])

@@ -4,6 +4,8 @@ import pytest
 
 import tallybook
 from support.erasing import ERASE, MARKER, holders
+from support.site import Site
+from support.stores import Embedded
 from tallybook.errors import TallybookError
 from tallybook.project import Project
 from tallybook.report.attention import needs_attention
@@ -221,6 +223,85 @@ def test_an_environment_with_no_base_is_erased_from_only_if_its_lake_is_the_defa
     embedded.cli(*ERASE, "--env", "live")
     assert holders(embedded) == []
     embedded.cli(*ERASE)
+
+
+def test_a_trial_under_another_key_loses_the_same_person(embedded):
+    embedded.settings(environments={"scratch": {}})
+    name, columns = embedded.day(1, ACCOUNTS), {"id": "integer", "v": "text"}
+    embedded.run()
+    embedded.config(key=["account"], columns={"account": "integer", "v": "text"})
+    embedded.cli("run", "--env", "scratch")
+    assert "Run it first" in embedded.cli(*ERASE, code=2).output
+    embedded.config(key=["id"], columns=columns)
+    embedded.cli(*ERASE)
+    assert holders(embedded) == [] and "Ann" in embedded.cli("raw", "t", name, "--env", "scratch").stdout
+    embedded.read("erasures", "t", "--lift", 1)
+    assert [record["state"] for record in embedded.read("erasures", "t", "--env", "scratch")] == ["lifted"]
+
+
+@pytest.mark.parametrize("environment", [{}, {"based_on": "default"}])
+def test_an_environment_is_renamed_with_its_source_and_its_doubts_are_settled_there(embedded, environment):
+    embedded.settings(environments={"dev": environment})
+    embedded.day(1, ACCOUNTS)
+    embedded.run()
+    own = embedded.day(2, f"{ACCOUNTS}#70707,{MARKER},4\n")
+    embedded.cli("run", "--env", "dev")
+    (embedded.root / "inbox" / own).unlink()
+    embedded.cli("rename", "t", "u")
+    settle = "erase u --doubtful erase --confirm --env dev"
+    assert f"`tallybook {settle}`" in embedded.cli("erase", "u", *ERASE[2:], code=1).output
+    embedded.cli(*settle.split())
+    assert "environment" not in embedded.run()
+    assert holders(embedded) == []
+
+
+def test_an_environment_that_has_the_files_under_a_former_name_is_named(embedded):
+    embedded.settings(environments={"dev": {}})
+    embedded.day(1, ACCOUNTS)
+    for env in "default", "dev":
+        embedded.cli("run", "--env", env)
+    embedded.settings()
+    embedded.cli("rename", "t", "u")
+    embedded.settings(environments={"dev": {}})
+    assert "`tallybook rename t u --env dev`" in embedded.cli("erase", "u", *ERASE[2:], code=1).output
+    embedded.cli("rename", "t", "u", "--env", "dev")
+    embedded.run()
+    assert holders(embedded) == []
+
+
+def test_an_environment_that_another_project_writes_is_clean_after_its_own_run(embedded, tmp_path_factory):
+    settings = {"lake": str(embedded.root / "data/lake")}
+    settings["environments"] = {"dev": {"based_on": "default", "lake": str(tmp_path_factory.mktemp("dev"))}}
+    colleague = Site(root := tmp_path_factory.mktemp("colleague"), Embedded(root))
+    for site in embedded, colleague:
+        site.settings(**settings)
+    embedded.day(1, ACCOUNTS)
+    embedded.run()
+    colleague.cli("run", "--env", "dev")
+    assert "`tallybook run --env dev` there" in embedded.cli(*ERASE, code=1).output
+    colleague.cli("run", "--env", "dev")
+    assert "environment" not in embedded.run()
+
+
+def test_another_preferred_header_is_another_place(embedded):
+    key = {"type": "integer", "from": ["id", "account"]}
+    embedded.config(columns={"id": key | {"prefer": "id"}, "v": "text"})
+    name = embedded.day(1, ACCOUNTS)
+    embedded.run()
+    embedded.cli(*ERASE)
+    embedded.config(columns={"id": key | {"prefer": "account"}, "v": "text"})
+    assert "from another place" in embedded.cli("plan", code=1).output
+    embedded.run(code=1)
+    assert "Ann" in raw(embedded, name)
+
+
+def test_a_part_that_is_named_after_the_key_is_listed_without_it(embedded):
+    embedded.config(format={"records": "people"})
+    people = '"people": [{"id": 1, "v": "a"}]'
+    embedded.put("t_2024-01-01.json", f'{{{people}, "notes": {{"70707": [{{"id": 70707, "v": "b"}}]}}}}')
+    embedded.run()
+    assert "line 1 of notes.***" in embedded.cli(*ERASE, code=1).output
+    assert b"notes.70707" not in embedded.stores.read_lake("t/manifests/000001.json")
 
 
 def test_lifting_a_bases_erasure_in_an_environment_changes_nothing(erased):

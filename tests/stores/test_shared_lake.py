@@ -50,6 +50,11 @@ def test_no_command_of_a_second_project_changes_the_lake(site, other):
     site.stores.delete_from_lake("t/staged")
     (other.root / "past.csv").write_text("id,v,dbt_valid_from,dbt_valid_to\n1,a,2023-01-01,\n")
     other.config(limits={"deletes": 100})
+    other.settings(lake=Project(other.root).settings.lake, alerts={"webhook": "${NOT_SET}"})
+    (other.root / "configs/marts").mkdir()
+    (other.root / "configs/marts/m.yaml").write_text(
+        "every: change\nsql: SELECT count(*) AS n FROM history.t_current\n"
+    )
     before = lake(site)
     assert "t_2024-01-03.csv is held" in other.run(code=1)
     assert other.history() == site.history()
@@ -188,6 +193,25 @@ def test_a_project_that_is_moved_or_is_copied_with_its_lake_needs_no_claim(
     embedded.day(2, ids(1, 4))
     embedded.run()
     assert len(embedded.show()) == 4
+
+
+def test_no_stranger_takes_the_place_of_a_moved_project_whose_ledger_has_stayed(embedded, tmp_path_factory):
+    stores = tmp_path_factory.mktemp("stores")
+    embedded.settings(lake=str(stores / "lake"), ledger=str(stores / "ledger.sqlite"))
+    name = embedded.day(1, ids(1, 2))
+    embedded.run()
+    embedded.root = embedded.root.rename(stores / "moved")
+    stranger = Site(stores / "stranger", Embedded(stores / "stranger"))
+    stranger.settings(lake=str(stores / "lake"))
+    stranger.cli("retract", "t", name, code=2)
+    embedded.cli("retract", "t", name)
+
+
+def test_a_project_that_has_stored_nothing_does_not_keep_another_from_beginning_a_source(site, other):
+    other.run()
+    name = site.day(1, ids(1, 2))
+    site.run()
+    other.cli("retract", "t", name, code=2)
 
 
 def test_an_environment_that_names_the_same_lake_is_a_second_project(embedded):

@@ -10,7 +10,7 @@ from tallybook.errors import BusyError, ConfigError, TallybookError
 from tallybook.lake.layout import check_format
 from tallybook.lake.store import Store
 from tallybook.model.manifest import Record
-from tallybook.pipeline.ownership import Ownership
+from tallybook.pipeline.ownership import only_reads
 from tallybook.project import Project
 
 FOLDER = "tallybook-faults"  # in the lake; no source can have this name
@@ -24,7 +24,10 @@ class Fault(Record):
 
 
 def record(project: Project, findings: Findings) -> None:
-    """Store or clear the faults among these findings. It never raises, since the lake may be what has failed."""
+    """Store or clear the faults among these findings. It never raises, since the lake may be what has failed.
+
+    A source's faults are those of the project that writes it, whose inbox shows them.
+    """
     with suppress(TallybookError, OSError):
         store = project.store()
         stored = store.versions(FOLDER)
@@ -33,17 +36,12 @@ def record(project: Project, findings: Findings) -> None:
             if seen_by not in ("run", "sensor"):
                 continue
             if failures := [alert for alert in alerts if _error_of(alert) != BusyError.__name__]:
-                if _is_ours(project, store, subject):
+                if not only_reads(project, subject):
                     _write(store, _key(subject, seen_by), subject, failures[0])
             elif not alerts:  # a run that works also ends what a sensor, which may have stopped since, had found
                 for key in {_key(subject, seen_by), _key(subject, "sensor")} & stored.keys():
-                    if _is_ours(project, store, subject):
+                    if not only_reads(project, subject):
                         store.remove(key)
-
-
-def _is_ours(project: Project, store: Store, subject: str) -> bool:
-    """Return false for a source that another project writes, whose inbox must show that project's faults alone."""
-    return not Ownership(project, store, subject).refusal
 
 
 def forget(store: Store, subject: str) -> None:

@@ -67,7 +67,7 @@ class Journal(BaseModel):
         return now - self.since.get(alert.key, now) >= alert.delay
 
 
-_unsaved: dict[Path, Journal] = {}  # by project; it keeps a daemon from repeating alerts when the disk is full
+_unsaved: dict[Path, Journal] = {}  # by local file; it keeps a daemon from repeating alerts when the disk is full
 
 
 def report(project: Project, findings: Findings, *, pause: float = 0) -> list[str]:
@@ -87,6 +87,14 @@ def report(project: Project, findings: Findings, *, pause: float = 0) -> list[st
             outbox.problems.append(f"Alerts that wait cannot be looked up. {error}")
         if not outbox.has_tried:
             outbox.send_without_lake({topic: [a for a in alerts if a.is_fault] for topic, alerts in findings.items()})
+    return outbox.problems
+
+
+def report_as_reader(project: Project, findings: Findings) -> list[str]:
+    """Do as `report` does, for sources that another project writes. The lake's journal is that project's."""
+    outbox = _Outbox(project, 0, "alerts-as-reader.json")
+    if findings:
+        outbox.send_without_lake(findings)
     return outbox.problems
 
 
@@ -110,9 +118,9 @@ def is_due(project: Project, alert: Alert) -> bool:
 
 
 class _Outbox:
-    def __init__(self, project: Project, pause: float) -> None:
+    def __init__(self, project: Project, pause: float, local_file: str = "alerts.json") -> None:
         self._project, self._pause = project, pause
-        self._local_file = project.root / project.settings.data_folder / "alerts.json"
+        self._local_file = project.root / project.settings.data_folder / local_file
         self.problems: list[str] = []
         self.has_tried = False
 
@@ -132,29 +140,29 @@ class _Outbox:
             journal.merge(self._read_local())
             journal.update(findings)
             save()  # before sending: an alert that the lake cannot record would be sent on every run
-            _unsaved.pop(self._project.root, None)
+            _unsaved.pop(self._local_file, None)
             if self._local_file.exists():
                 self._local_file.unlink()
             self._send(journal, save)
 
     def send_without_lake(self, faults: Findings) -> None:
         def send() -> None:
-            journal = _unsaved[self._project.root] = self._read_local()
+            journal = _unsaved[self._local_file] = self._read_local()
             journal.update(faults)
             self._send(journal, lambda: None)
 
         try:
             with file_lock(self._local_file.with_suffix(".lock"), "The alerts' journal", self._project.settings.wait):
                 send()
-                self._local_file.write_text(_unsaved[self._project.root].model_dump_json(), "utf-8")
-                del _unsaved[self._project.root]
+                self._local_file.write_text(_unsaved[self._local_file].model_dump_json(), "utf-8")
+                del _unsaved[self._local_file]
         except (OSError, TallybookError):
             if not self.has_tried:
                 send()
 
     def _read_local(self) -> Journal:
         with suppress(OSError):
-            return _unsaved.get(self._project.root) or Journal.parse(self._local_file.read_bytes())
+            return _unsaved.get(self._local_file) or Journal.parse(self._local_file.read_bytes())
         return Journal()
 
     def _send(self, journal: Journal, save: Callable[[], None]) -> None:

@@ -59,12 +59,12 @@ def erase(
     for name, rows in result.rows:
         say(f"{name}: {plural(rows, 'row')}")
     total = f"{plural(sum(rows for _, rows in result.rows), 'row')} in {plural(len(result.rows), 'file')}"
-    if confirm:
+    if confirm and not (values or conditions):
+        say(f"Audit record {result.number} says to {doubtful} the doubtful lines. It took out {total}.")
+    elif confirm:
         say(f"Erasure {result.number} took out {total}. Later files are stored without such rows.")
     else:
         say(f"This would erase {total}, with their history. Nothing was changed: add --confirm to go ahead.")
-    for note in result.notes:
-        say(note)
     for left in result.left:
         say(left, "red")
     say(f"Out of Tallybook's reach: {'; '.join(result.out_of_reach)}.", "yellow")

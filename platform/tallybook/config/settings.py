@@ -102,6 +102,11 @@ class Settings(Model):
         """The folder, below the project's, for this environment's local files."""
         return _data_folder(self._env)
 
+    @property
+    def is_trial(self) -> bool:
+        """Whether this is a named environment whose lake lies where Tallybook puts one that names none."""
+        return self._env != DEFAULT and self.lake == f"{self.data_folder}/lake"
+
     def link(self, page: str) -> str | None:
         """Return the URL of one of the console's pages, or None if the console's address is not known."""
         return f"{self.console_url.rstrip('/')}/{page}" if self.console_url else None

@@ -295,4 +295,4 @@ def open_mart(project: Project, plan: Plan, progress: Progress = silent) -> Iter
             yield builder
         finally:
             if builder.days != before:
-                change_marker.write(project.store(), plan.name)
+                change_marker.write(project, plan)

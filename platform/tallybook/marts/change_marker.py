@@ -3,14 +3,19 @@
 from uuid import uuid4
 
 from tallybook.lake.store import Store
+from tallybook.marts.catalog import Plan
+from tallybook.pipeline.ownership import only_reads
+from tallybook.project import Project
 
 FOLDER = "tallybook-marts"  # in the lake; no source can have this name
 
 
-def write(store: Store, mart: str) -> None:
-    """Give the mart's marker a new value. The caller must hold the mart's lock."""
-    with store.scratch(f"{FOLDER}/{mart}"):
-        store.write(f"{FOLDER}/{mart}/changed", uuid4().hex.encode())
+def write(project: Project, plan: Plan) -> None:
+    """Give the mart's marker a new value, unless the lake is another project's. The caller holds the mart's lock."""
+    if plan.source_names and all(only_reads(project, name) for name in plan.source_names):
+        return
+    with (store := project.store()).scratch(f"{FOLDER}/{plan.name}"):
+        store.write(f"{FOLDER}/{plan.name}/changed", uuid4().hex.encode())
 
 
 def read(store: Store, mart: str) -> bytes | None:

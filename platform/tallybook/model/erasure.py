@@ -39,7 +39,9 @@ class Erasure(Record):
 
     @property
     def state(self) -> str:
-        return "lifted" if self.lifted_at else "unfinished" if self.rows is None else "in force"
+        if self.lifted_at or self.rows is None:
+            return "lifted" if self.lifted_at else "unfinished"
+        return "in force" if self.columns else "settled"
 
 
 class Erasures(Record):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
+from tallybook.config.column import LIMITS
 from tallybook.config.headers import plain
 from tallybook.config.shaping import lies_in
 from tallybook.config.source import Source
@@ -11,8 +12,11 @@ from tallybook.model.manifest import Record
 
 Headers = dict[str, tuple[str, ...]]  # by column, the headers or paths that it is read from
 
-TABLE_ENTRIES = ("sheet", "member", "records", "names", "widths", "widths_in")  # those of `format` that choose cells
-CELL_ENTRIES = ("sql", "from_name", "format", "first_year")  # those of a column that can make a cell another key
+# The entries of `format` and of a column whose change cannot make another cell the key. Any other entry's can.
+HARMLESS_IN_FORMAT = {"type", "encoding", "delimiter", "trailing_delimiter", "escape", "comment", "quoted", "nulls"}
+HARMLESS_IN_FORMAT |= {"header_row", "header_rows", "footer", "decimal", "timezone"}
+HARMLESS_IN_COLUMN = {"type", "description", "from_", "optional", "track", "nulls", "strip", "trim", "truncate"}
+HARMLESS_IN_COLUMN |= {"timezone", *LIMITS}  # a timestamp's zone is compared wherever the config states it
 
 
 class KeyPlace(Record):
@@ -80,10 +84,10 @@ def _spelled(names: Sequence[str]) -> set[str]:
 
 def _whereabouts(source: TableSpec, columns: Sequence[str]) -> Iterator[object]:
     """Yield all that decides, besides the headers, which cells of a file are these columns."""
-    yield from (getattr(source.format, entry) for entry in TABLE_ENTRIES)
+    yield source.format.model_dump(exclude=HARMLESS_IN_FORMAT)
     for name in columns:
         column, read = source.columns[name], source.names_read_by(name)
-        yield from (getattr(column, entry) for entry in CELL_ENTRIES)
+        yield column.model_dump(exclude=HARMLESS_IN_COLUMN)
         yield column.kind == "timestamp" and (column.timezone or source.format.timezone or "UTC")
         yield source.unpivot if source.unpivot and source.unpivot.place_of(*read) is not None else None
         yield source.explode if source.explode and any(lies_in(n, source.explode) for n in read) else None

@@ -185,6 +185,7 @@ class Manifest(Record):
     redaction: Redaction | None = None  # `size` and `checksum` stay those of the file that arrived
     searched_for: str | None = None  # the config and the erasures under which the raw file was last searched
     unsearchable: str | None = None  # why that search failed, so that the file may hold erased rows
+    must_search_again: bool = False  # true if a hook made it fail. Staging then looks for erased rows by itself
     doubtful: list[Doubtful] = []  # what that search has left for a person to decide
     staged: dict[str, Staged] = {}  # by the config's fingerprint
     changes: Changes | None = None  # a copy of what the warehouse has committed
@@ -247,9 +248,13 @@ class Manifest(Record):
         """The newest event that a person has decided."""
         return next((event for event in reversed(self.events) if event.signature), None)
 
+    @property
+    def has_staged_table(self) -> bool:
+        return any(not staged.problem for staged in self.staged.values())
+
     def forget_search(self) -> None:
         """Forget what the last search for erased rows has found, as when the raw file is another one."""
-        self.searched_for, self.unsearchable, self.doubtful = None, None, []
+        self.searched_for, self.unsearchable, self.must_search_again, self.doubtful = None, None, False, []
 
     def has_been(self, step: Step) -> bool:
         return any(event.step == step for event in self.events)

@@ -20,7 +20,8 @@ RECENT_YEARS = 5  # the 24 of Jan24 is rather a year than a day, if that year is
 
 # An order lists a date's fields by their letters in `as_of.format`. A `y` stands for a year of two or four digits.
 DAYS = ("dmy", "mdy", "ymd", "dby", "bdy", "ybd")
-WITH_YEAR = ("by", "yb", "my", "ym", "qy", "yq", "Yj", "Y", "s", *DAYS, *(f"{day}HM" for day in DAYS))
+APART = ("Yb", "bY")  # a year and a month's name with other words between them, as in 2024/s_Jan.csv
+WITH_YEAR = (*APART, "by", "yb", "my", "ym", "qy", "yq", "Yj", "Y", "s", *DAYS, *(f"{day}HM" for day in DAYS))
 WITHOUT_YEAR = ("bd", "db", "md", "dm", "b")
 ONE_DIGIT = r"(?<!\d)[1-9](?!\d)"
 WORD_START, WORD_END = r"(?:(?<![a-z])|(?-i:(?<=[a-z])(?=[A-Z])))", r"(?:(?![a-z])|(?-i:(?<=[a-z])(?=[A-Z])))"
@@ -36,7 +37,7 @@ FIELDS = {
     "M": r"(?P<M>[0-5]\d)(?:[-:._]?(?P<S>[0-5]\d))?",
     "s": r"(?P<s>1\d{9}(?:\d{3})?)(?:\d{3}){0,2}",
 }
-SEPARATOR, NOT_IN_A_NUMBER = r"[-_.,/ ]{0,2}", r"(?!(?<=\d)\d)"
+SEPARATOR, NOT_IN_A_NUMBER = r"[-_.,/' ]{0,2}", r"(?!(?<=\d)\d)"
 # A UUID, or a word of hexadecimal digits that is neither a number with letters on one side nor like 01feb24.
 HASH = re.compile(
     r"""(?<![a-z\d]) (?: [a-f\d]{8} (?:-[a-f\d]{4}){3} -[a-f\d]{12}
@@ -104,7 +105,7 @@ def format_for(readings: dict[str, Reading]) -> str | None:
 @cache
 def _pattern(order: str) -> re.Pattern[str]:
     """Return a pattern that finds every date in this order, as group 1, even where two such dates overlap."""
-    separators = [SEPARATOR] * len(order)
+    separators = [r"\D{3,}?" if order in APART else SEPARATOR] * len(order)
     if order.startswith(("dmy", "mdy", "ymd")):  # three numbers are a date only if the same separator joins them
         separators[:2] = f"({SEPARATOR})", r"\3"
     date = "".join(separator + FIELDS[letter] for separator, letter in zip(["", *separators], order, strict=False))

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from tallybook.config.settings import DEFAULT
 from tallybook.errors import plural, some
 from tallybook.model.manifest import Doubtful, Manifest
 
@@ -15,42 +16,43 @@ class Unerased:
     needs_decision: bool = True
 
 
-def unerased(source: str, manifest: Manifest) -> Iterator[Unerased]:
-    """Yield what the last search of a delivery's raw file has left in it."""
+def unerased(source: str, manifest: Manifest, env: str = DEFAULT) -> Iterator[Unerased]:
+    """Yield what the last search of a delivery's raw file has left in it. The advice is for the environment `env`."""
     if manifest.is_purged:
         return
     name, withheld = manifest.name, manifest.redaction.withheld if manifest.redaction else 0
-    purge = f"`{shlex.join(['tallybook', 'purge', source, name, '--sqn', str(manifest.sqn)])}` destroys the whole file."
+    purge = f"{_command(env, 'purge', source, name, '--sqn', str(manifest.sqn))} destroys the whole file."
+    erase, keep = (_command(env, "erase", source, "--doubtful", answer, "--confirm") for answer in ("erase", "keep"))
     keeps = f"keeps {plural(withheld, 'row')}, which the history leaves out"
     if manifest.unsearchable and withheld:
         says = f"{name} cannot be rewritten, so its raw file {keeps}. {manifest.unsearchable} {purge}"
         yield Unerased(says, needs_decision=False)
     elif manifest.unsearchable:
-        # A raw file that is lost has never been searched, and its staged table may well have the rows.
-        keep = f" `tallybook erase {source} --doubtful keep --confirm` leaves it." if manifest.searched_for else ""
-        yield Unerased(
-            f"{name} could not be searched, so it may hold erased rows. {manifest.unsearchable} {purge}{keep}"
-        )
+        # If a raw file is lost, or its hook has failed, the history may well have the rows.
+        may_be_kept = manifest.searched_for and not (manifest.must_search_again and manifest.has_staged_table)
+        ways_out = f"{purge} {keep} leaves it." if may_be_kept else f"Each run tries again, and {purge}"
+        yield Unerased(f"{name} could not be searched, so it may hold erased rows. {manifest.unsearchable} {ways_out}")
     elif withheld:
         yield Unerased(
             f"The raw file of {name} {keeps}: the config finds an erased key there, and the erasure does not. "
-            + confirm_or_mend(source)
+            + confirm_or_mend(source, env)
         )
     if manifest.doubtful:
         places = "; ".join(map(_where, manifest.doubtful))
-        settle = f"`tallybook erase {source} --doubtful %s --confirm`"
         is_removable = all(doubtful.is_removable for doubtful in manifest.doubtful)
-        way_out = f"{settle % 'erase'} takes them out." if is_removable else f"They cannot all be taken out: {purge}"
+        way_out = f"{erase} takes them out." if is_removable else f"They cannot all be taken out: {purge}"
         yield Unerased(
-            f"{name} has an erased key's text where it may not be the key: {places}. {way_out} "
-            f"{settle % 'keep'} leaves them."
+            f"{name} has an erased key's text where it may not be the key: {places}. {way_out} {keep} leaves them."
         )
 
 
-def confirm_or_mend(source: str) -> str:
-    return (
-        f"Mend the config or, if it is right, take such rows out for good with `tallybook rebuild {source} --confirm`."
-    )
+def confirm_or_mend(source: str, env: str) -> str:
+    confirm = _command(env, "rebuild", source, "--confirm")
+    return f"Mend the config or, if it is right, take such rows out for good with {confirm}."
+
+
+def _command(env: str, *arguments: str) -> str:
+    return f"`{shlex.join(['tallybook', *arguments, *([] if env == DEFAULT else ['--env', env])])}`"
 
 
 def _where(doubtful: Doubtful) -> str:

@@ -38,14 +38,14 @@ def require_erased_columns(source: Source, erasures: Erasures) -> None:
             )
 
 
-def searchable(source: Source, erasures: Erasures) -> list[Erasure]:
-    """Return the erasures that have keys in force, without those of a base whose columns this config lacks."""
+def readable(source: Source, erasures: Erasures) -> list[Erasure]:
+    """Return the erasures in force whose keys a config can read. An environment's config may lack their columns."""
     return [e for e in erasures.in_force if e.hashes and hashed_types(source, e.columns) == e.types]
 
 
 def read_elsewhere(source: Source, erasures: Erasures) -> str | None:
     """Say which erasures read their key from another place than a config does, if any do."""
-    moved = [e for e in searchable(source, erasures) if e.place and not e.place.is_read_by(source)]
+    moved = [e for e in readable(source, erasures) if e.place and not e.place.is_read_by(source)]
     if not moved:
         return None
     columns = some(dict.fromkeys(name for erasure in moved for name in erasure.columns))
@@ -56,7 +56,7 @@ def selectors_of(source: Source, erasures: Erasures) -> list["Selector"]:
     """Return the selectors of all erased rows, for a search that destroys nothing."""
     from tallybook.redaction import Selector
 
-    found = searchable(source, erasures)
+    found = readable(source, erasures)
     return [Selector(e.columns, partial(erasures.matches, e, e.hashes)) for e in found]
 
 
@@ -69,6 +69,7 @@ class Findings:
     withheld: int = 0  # the rows that stay in the file, though the config in force reads an erased key from them
     doubtful: list[Doubtful] = field(default_factory=list)
     unsearchable: str | None = None
+    has_hook_failed: bool = False
     read_by: Source | None = None  # the config under which rows were taken out
 
 
@@ -77,7 +78,8 @@ class Eraser:
 
     def __init__(self, log: DeliveryLog, engine: Engine, erasures: Erasures) -> None:
         self._log, self._engine, self._erasures = log, engine, erasures
-        in_force = searchable(log.source, erasures)
+        self._readable = readable(log.source, erasures)
+        in_force = [e for e in erasures.in_force if e.place or e in self._readable]
         self._newest = max((erasure.number for erasure in erasures.in_force), default=0)
         self._searches: dict[str, tuple[KeyPlace, list[Erasure]]] = {}  # erasures that share a place share a search
         for erasure in in_force:
@@ -88,7 +90,7 @@ class Eraser:
 
     def is_due(self, manifest: Manifest) -> bool:
         """Return whether a raw file has to be searched. Another config may find rows that the last one could not."""
-        return not manifest.is_purged and manifest.searched_for != self._searched_for
+        return not manifest.is_purged and (manifest.searched_for != self._searched_for or manifest.must_search_again)
 
     def search(self, delivery: Delivery, raw: Path) -> Findings:
         findings = self._search_in_turn(delivery, raw)
@@ -102,8 +104,14 @@ class Eraser:
         needs_count = False
         for place, erasures in self._searches.values():
             selectors = self._selectors(erasures, delivery.manifest)
+            is_certain, is_readable = place.has_hook_of(source), all(e in self._readable for e in erasures)
+            if not (is_certain or is_readable):
+                findings.unsearchable = (
+                    "The config has neither the hook nor the columns that the erasure was made with."
+                )
+                continue
             # An earlier hook cannot be run, so the search goes by today's, and its result is not kept.
-            configs = place.configs(source) if (is_certain := place.has_hook_of(source)) else [source]
+            configs = place.configs(source) if is_certain else [source]
             for config in configs:
                 found = self._redact(config_of(config, delivery), findings.file or raw, selectors)
                 if not found.lacks_key:
@@ -113,9 +121,11 @@ class Eraser:
                     findings.file.unlink()
                 findings.file, findings.rows, findings.read_by = found.file, findings.rows + found.rows, config
             findings.doubtful += [doubtful for doubtful in found.doubtful if doubtful not in findings.doubtful]
-            if found.withheld or any(selector.doubtful != "keep" for selector in selectors):
+            findings.has_hook_failed |= found.has_hook_failed
+            cannot_be_kept = found.withheld or (found.has_hook_failed and delivery.manifest.has_staged_table)
+            if cannot_be_kept or any(selector.doubtful != "keep" for selector in selectors):
                 findings.unsearchable = findings.unsearchable or found.unreadable
-            needs_count |= bool(found.withheld) or not place.is_all_of(source)
+            needs_count |= is_readable and (bool(found.withheld) or not place.is_all_of(source))
         if needs_count:
             from tallybook.redaction.withholding import count_matching
 
@@ -126,9 +136,10 @@ class Eraser:
 
     def _redact(self, config: Source, raw: Path, selectors: list["Selector"]) -> "Redacted":
         from tallybook.redaction import redact  # a source with no erasure needs no Arrow
+        from tallybook.redaction.part_names import with_keys_hidden
 
         with self._engine.scope():
-            return redact(self._engine, config, raw, selectors)
+            return with_keys_hidden(self._engine, redact(self._engine, config, raw, selectors), selectors)
 
     def _selectors(self, erasures: list[Erasure], manifest: Manifest) -> list["Selector"]:
         """Return selectors for these erasures' keys, by what a person has said to do with the file's doubtful lines."""
@@ -146,14 +157,14 @@ class Eraser:
     def note(self, manifest: Manifest, found: Findings) -> None:
         """Record in a manifest that its raw file has been searched, and what is left in it."""
         manifest.searched_for, manifest.unsearchable = self._searched_for, found.unsearchable
-        manifest.doubtful = found.doubtful
+        manifest.doubtful, manifest.must_search_again = found.doubtful, found.has_hook_failed
 
     def apply(self, delivery: Delivery, raw: Path) -> Path | None:
         """Return the raw file without the erased rows, or None if it stays as it is. The caller saves the manifest."""
         manifest, found = delivery.manifest, self.search(delivery, raw)
         self.note(manifest, found)
         earlier = manifest.redaction or Redaction(checksum=manifest.checksum, rows={}, is_staged=False)
-        if not (found.file or found.withheld or earlier.withheld):
+        if not (found.file or found.withheld or earlier.withheld) or (found.has_hook_failed and not found.file):
             return None
         changes = {"withheld": found.withheld, "withheld_scope": None, "is_staged": False}
         manifest.redaction = redaction = earlier.model_copy(update=changes)

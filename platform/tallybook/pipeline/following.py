@@ -11,9 +11,10 @@ from tallybook.lake import moves
 from tallybook.lake.based import BASE
 from tallybook.lake.layout import SourceLake
 from tallybook.lake.store import Store
+from tallybook.model.erasure import Erasures
 from tallybook.model.manifest import DECISIONS, REFUSED, Event, Inherited, Manifest
 from tallybook.pipeline.delivery_log import DeliveryLog
-from tallybook.pipeline.eraser import hashed_types, require_erased_columns
+from tallybook.pipeline.eraser import require_erased_columns
 from tallybook.pipeline.purge import purge_delivery
 from tallybook.pipeline.scrub import note_destruction
 from tallybook.pipeline.stage import Stager
@@ -41,6 +42,25 @@ def follow_base(log: DeliveryLog, base: Store, stager: Stager) -> list[str]:
     return notes
 
 
+def follow_erasures(log: DeliveryLog, theirs: Erasures) -> dict[int, int]:
+    """Copy another environment's erasures as they are now. Return this environment's number for each of them."""
+    ours, numbers = log.erasures, {}
+    before = ours.model_copy(deep=True)
+    for erasure in theirs.records:
+        copy = next((e for e in ours.records if (e.base_secret, e.at) == (theirs.secret, erasure.at)), None)
+        if copy is None:
+            changes = {"number": len(ours.records) + 1, "base_secret": theirs.secret, "rows": None}
+            ours.records.append(copy := erasure.model_copy(update=changes))
+        is_confirmed = erasure.confirmed_at and (not copy.confirmed_at or copy.confirmed_at < erasure.confirmed_at)
+        if is_confirmed or not copy.place:
+            copy.place, copy.confirmed_at = erasure.place, erasure.confirmed_at
+        copy.hashes, copy.lifted_by, copy.lifted_at = erasure.hashes, erasure.lifted_by, erasure.lifted_at
+        numbers[erasure.number] = copy.number
+    if ours != before:
+        log.save_erasures()
+    return numbers
+
+
 class _Follower:
     def __init__(self, log: DeliveryLog, base: Store, name: str) -> None:
         self._log, self._name, self._base = log, name, SourceLake(base, name)
@@ -51,8 +71,8 @@ class _Follower:
     def follow(self, stager: Stager) -> list[str]:
         if any(manifest.redaction and manifest.redaction.withheld for manifest in self._theirs.values()):
             require_erased_columns(self._log.source, self._base.read_erasures())  # their raw files still have the rows
-        notes = self._follow_erasures()
-        gone = []
+        self._erasure_numbers = follow_erasures(self._log, self._base.read_erasures())
+        gone, notes = [], []
         for ours in (m for m in self._log.timeline.manifests if m.inherited):
             assert ours.inherited
             theirs = self._theirs.get(ours.inherited.sqn)
@@ -73,27 +93,6 @@ class _Follower:
                 f"The base no longer has {plural(len(gone), 'file')} of {self._name}. The rows have gone here too."
             )
         self._follow_decisions()
-        return notes
-
-    def _follow_erasures(self) -> list[str]:
-        theirs, ours, notes = self._base.read_erasures(), self._log.erasures, []
-        before = ours.model_copy(deep=True)
-        for erasure in theirs.records:
-            copy = next((e for e in ours.records if (e.base_secret, e.at) == (theirs.secret, erasure.at)), None)
-            if copy is None:
-                changes = {"number": len(ours.records) + 1, "base_secret": theirs.secret, "rows": None}
-                ours.records.append(copy := erasure.model_copy(update=changes))
-            elif erasure.confirmed_at and (not copy.confirmed_at or copy.confirmed_at < erasure.confirmed_at):
-                copy.place, copy.confirmed_at = erasure.place, erasure.confirmed_at
-            copy.hashes, copy.lifted_by, copy.lifted_at = erasure.hashes, erasure.lifted_by, erasure.lifted_at
-            self._erasure_numbers[erasure.number] = copy.number
-            if not copy.lifted_at and hashed_types(self._log.source, copy.columns) != copy.types:
-                notes.append(
-                    f"This config lacks the columns or types of the base's erasure {erasure.number}. Its rows are "
-                    "gone from the base's files, but the environment's own files cannot be searched for them."
-                )
-        if ours != before:
-            self._log.save_erasures()
         return notes
 
     def _follow_file(self, theirs: Manifest) -> None:

@@ -6,10 +6,11 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
+from tallybook.config.settings import DEFAULT
 from tallybook.errors import NotWriterError, TallybookError
 from tallybook.lake import layout
 from tallybook.lake.layout import Loader, SourceLake
-from tallybook.lake.store import Store
+from tallybook.lake.store import Store, write_conflict
 from tallybook.ledger import tables
 from tallybook.origins import open_origin
 from tallybook.project import Project
@@ -22,7 +23,7 @@ class Ownership:
         self._project, self._name, self._lake = project, name, SourceLake(store, name)
         self._ours, self._recorded = _describe(project), self._lake.loaders()
         self._writers = [loader for loader in self._recorded if loader.is_owner]
-        is_writer = any(map(self._is_us, self._writers)) if self._writers else self._is_unrecorded_writer()
+        is_writer = self._is_recorded() or self._is_unused() or (not self._writers and self._is_unrecorded_writer())
         self.refusal = None if is_writer else self._refusal()
 
     @property
@@ -37,7 +38,10 @@ class Ownership:
     def confirm(self) -> None:
         """Raise unless this project is still the writer. Another may have claimed the source, and has its own lock."""
         if self._lake.loaders() != self._recorded:
-            Ownership(self._project, self._lake.store, self._name).require()
+            now = Ownership(self._project, self._lake.store, self._name)
+            now.require()
+            if now._writers and not now._is_recorded():  # two projects have begun a new source at once
+                raise write_conflict(f"{self._name}/loaders")
 
     def record(self, store: Store) -> None:
         """Name this project as the only writer, through a store that is open for writing.
@@ -49,25 +53,37 @@ class Ownership:
             SourceLake(store, self._name).write_loaders([self._ours], replacing=self._recorded)
             self._recorded = self._writers = [self._ours]
 
+    def _is_recorded(self) -> bool:
+        return any(map(self._is_us, self._writers))
+
+    def _is_unused(self) -> bool:
+        """Return whether the source has nothing to protect yet, so that any project may begin it."""
+        return not (self._lake.manifest_versions() or self._lake.read_erasures().records)
+
     def _is_us(self, writer: Loader) -> bool:
         ours = self._ours
         if writer.has_base != ours.has_base:
             return False
         if writer.ledger == ours.ledger:  # the two share the source's lock, like the workers of one deployment
             return True
-        if self._has_lake_in_folder() and writer.lake != ours.lake:  # the folder was copied or moved with its lake
+        # Format 2 recorded neither the lake nor the environment.
+        has_other_lake = writer.lake != ours.lake if writer.lake else writer.folder != ours.folder
+        if has_other_lake and self._has_lake_in_folder():  # the folder was copied or moved with its lake
             return True
-        is_same_folder = writer.folder == ours.folder and writer.env in (None, ours.env)
-        return writer.host == ours.host and (is_same_folder or _is_gone(Path(writer.folder, "configs")))
+        if writer.host != ours.host:
+            return False
+        if writer.folder == ours.folder:
+            return (writer.env or DEFAULT) == ours.env
+        # A ledger in the project's folder has moved with it. One outside would have been recognised above.
+        had_our_ledger = writer.ledger == _digest(self._project.settings.address("ledger", Path(writer.folder)))
+        return had_our_ledger and _is_gone(Path(writer.folder, "configs"))
 
     def _has_lake_in_folder(self) -> bool:
         root = self._project.root
         return Path(self._project.settings.address("lake", root)).is_relative_to(root)
 
     def _is_unrecorded_writer(self) -> bool:
-        """Decide about a source with no recorded writer: a new one, or one that an earlier release has loaded."""
-        if not self._lake.manifest_versions():
-            return True
+        """Decide about a source that an earlier release has loaded without recording its writer."""
         if self._ours.has_base:
             return False
         return self._has_lake_in_folder() or self._has_loaded() or self._has_a_fetched_file()
@@ -94,12 +110,19 @@ class Ownership:
         return False
 
     def _refusal(self) -> NotWriterError:
-        other = f" ({self._writers[-1].folder} on {self._writers[-1].host})" if self._writers else ""
+        other = "".join(f" ({w.folder} on {w.host}, environment {w.env or DEFAULT})" for w in self._writers[-1:])
         return NotWriterError(
             f"Another project{other} writes {self._name} in this lake, so this one has changed nothing there. To try "
             "files, configs or decisions on that data, use an environment with `based_on` and a lake of its own. If "
             f"this project has taken the other's place, run `tallybook claim {self._name}` once."
         )
+
+
+def only_reads(project: Project, name: str) -> bool:
+    """Return whether another project is known to write a source. Nothing is known while the lake is out of reach."""
+    with suppress(TallybookError, OSError):
+        return bool(Ownership(project, project.store(), name).refusal)
+    return False
 
 
 def claim(project: Project, name: str) -> None:

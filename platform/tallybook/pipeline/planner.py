@@ -18,6 +18,7 @@ from tallybook.pipeline.eraser import read_elsewhere, require_erased_columns
 from tallybook.pipeline.fetch import Fetched, fetch
 from tallybook.pipeline.quality import RuleCheck, broken_rules
 from tallybook.pipeline.reconfigure import require_no_losses
+from tallybook.pipeline.rewriting import finish_erasures
 from tallybook.pipeline.stage import Stager
 from tallybook.project import Project, Stores
 
@@ -66,6 +67,7 @@ class Planner:
                 raise
         log.adopt(source)
         self.stager = stager
+        finish_erasures(log, self._stores.engine, stager, self._progress)  # the new config may find further rows
         return True
 
     def review_admitted(self, committed: list[Delivery] | None) -> None:

@@ -7,8 +7,9 @@ from tallybook.core.progress import Progress
 from tallybook.errors import StoreError
 from tallybook.model.erasure import Erasures
 from tallybook.model.key_place import KeyPlace
+from tallybook.model.unerased import confirm_or_mend, unerased
 from tallybook.pipeline.delivery_log import DeliveryLog
-from tallybook.pipeline.eraser import Eraser, searchable
+from tallybook.pipeline.eraser import Eraser, read_elsewhere, readable
 from tallybook.pipeline.kept_coverage import hash_format_2_scope
 from tallybook.pipeline.reconfigure import discard_other_stagings
 from tallybook.pipeline.scrub import note_destruction
@@ -31,10 +32,22 @@ def finish_erasures(log: DeliveryLog, engine: Engine, stager: Stager, progress: 
     _count(log, erasures)
 
 
+def unsettled_erasures(log: DeliveryLog, env: str) -> list[str]:
+    """Say what a person has to decide before the erased rows are surely out of every raw file."""
+    if not log.erasures.in_force:
+        return []
+    name, moved = log.source.name, read_elsewhere(log.source, log.erasures)
+    left = (found for manifest in log.timeline.manifests for found in unerased(name, manifest, env))
+    return [
+        *([f"{moved} Rows that match there stay in the raw files. {confirm_or_mend(name, env)}"] if moved else []),
+        *(found.says for found in left if found.needs_decision),
+    ]
+
+
 def _follow_config(log: DeliveryLog) -> None:
     """Bring each erasure's place up to date with the config in force, unless that reads the key from elsewhere."""
     is_changed = False
-    for erasure in searchable(log.source, log.erasures):
+    for erasure in readable(log.source, log.erasures):
         place = erasure.place.following(log.source) if erasure.place else KeyPlace.of(log.source, erasure.columns)
         is_changed |= place != erasure.place
         erasure.place = place
@@ -44,7 +57,7 @@ def _follow_config(log: DeliveryLog) -> None:
 
 def confirm_key_places(log: DeliveryLog) -> None:
     """Let each erasure read its key where the config in force does. The caller then finishes the erasures."""
-    erasures = searchable(log.source, log.erasures)
+    erasures = readable(log.source, log.erasures)
     moved = [erasure for erasure in erasures if erasure.place and not erasure.place.is_all_of(log.source)]
     for erasure in moved:
         erasure.place, erasure.confirmed_at = KeyPlace.of(log.source, erasure.columns), datetime.now(UTC)
@@ -67,7 +80,9 @@ def _rewrite_raw_files(log: DeliveryLog, eraser: Eraser, progress: Progress) -> 
                 manifest.unsearchable = unsearchable
                 log.save(manifest)
             continue
-        rewritten = eraser.apply(delivery, raw)
+        before, rewritten = manifest.model_copy(), eraser.apply(delivery, raw)
+        if manifest == before:  # a hook has failed again
+            continue
         if manifest.redaction and not manifest.redaction.is_staged:
             note_destruction(log.lake)
         if rewritten:

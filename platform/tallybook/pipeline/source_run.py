@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 
+from tallybook.config.settings import Settings
 from tallybook.config.source import Source
 from tallybook.core.progress import Progress, silent
 from tallybook.errors import (
@@ -25,11 +26,10 @@ from tallybook.lake import layout, moves
 from tallybook.model.batches import MAX_DELIVERIES, first_batch
 from tallybook.model.manifest import Signature
 from tallybook.model.timeline import Delivery
-from tallybook.model.unerased import confirm_or_mend, unerased
+from tallybook.model.unerased import unerased
 from tallybook.origins.base import OriginError
 from tallybook.pipeline.commit import Committer
 from tallybook.pipeline.delivery_log import DeliveryLog
-from tallybook.pipeline.eraser import read_elsewhere
 from tallybook.pipeline.following import follow_base
 from tallybook.pipeline.ownership import Ownership
 from tallybook.pipeline.planner import Planner
@@ -49,7 +49,7 @@ class SourceRun:
     publisher: Publisher
     progress: Progress
     ownership: Ownership
-    has_base: bool = False
+    settings: Settings
     notes: list[str] = field(default_factory=list)
     errors: list[TallybookError] = field(default_factory=list)  # those that did not stop the run
 
@@ -61,7 +61,7 @@ class SourceRun:
         except NotWriterError as error:
             self.errors.append(error)
         except (OriginError, ConfigError) as error:
-            if self.has_base:  # a developer may have neither the inbox nor the origin's credentials
+            if self.settings.base:  # a developer may have neither the inbox nor the origin's credentials
                 self.notes.append(f"Only the base's deliveries are loaded. {error}")
             elif isinstance(error, OriginError):
                 self.errors.append(error)
@@ -71,7 +71,9 @@ class SourceRun:
             self.notes += fetched.notes
             self.errors += fetched.errors
         new = (manifest for manifest in self.log.timeline.manifests if manifest.sqn not in known)
-        self.notes += [u.says for m in new for u in unerased(self.log.source.name, m) if not u.needs_decision]
+        self.notes += [
+            u.says for m in new for u in unerased(self.log.source.name, m, self.settings.env) if not u.needs_decision
+        ]
         self.publisher.publish()
 
     def load(self) -> bool:
@@ -136,18 +138,6 @@ class SourceRun:
 
     def finish_erasures(self) -> None:
         finish_erasures(self.log, self.stores.engine, self.planner.stager, self.progress)
-
-    def unsettled_erasures(self) -> list[str]:
-        """Say what a person has to decide before the erased rows are surely out of every raw file."""
-        name, erasures = self.log.source.name, self.log.erasures
-        if not erasures.in_force:
-            return []
-        moved = read_elsewhere(self.log.source, erasures)
-        left = (found for manifest in self.log.timeline.manifests for found in unerased(name, manifest))
-        return [
-            *([f"{moved} Rows that match there stay in the raw files. {confirm_or_mend(name)}"] if moved else []),
-            *(found.says for found in left if found.needs_decision),
-        ]
 
     def catch_up(self, *, anew: bool = False) -> Committer:
         """Make the warehouse and the ledger show what the lake has decided."""
@@ -228,7 +218,7 @@ def open_source(
         if writing and log.is_new:
             log.lake.write_spec(source)
         planner, publisher = Planner(project, source, stores, log, progress), Publisher(ledger, log, entries)
-        run = SourceRun(stores, log, planner, publisher, progress, ownership, has_base=base is not None)
+        run = SourceRun(stores, log, planner, publisher, progress, ownership, project.settings)
         if writing and base:
             run.notes += follow_base(log, base, planner.stager)
         if writing:

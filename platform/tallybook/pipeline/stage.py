@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tallybook.config.headers import plain
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.engine import Engine
@@ -72,8 +73,8 @@ class Stager:
         The lake's local copies are released on the way, so the caller must not be using any.
         """
         is_plain = not self._source.wrangle and self._source.engine != "spark"
-        plain = (d for d in deliveries if is_plain and not (d.is_import or _has_withheld_rows(d)))
-        small = [delivery for delivery in plain if delivery.manifest.size <= SMALL_BYTES]
+        ordinary = (d for d in deliveries if is_plain and not (d.is_import or _may_have_erased_rows(d)))
+        small = [delivery for delivery in ordinary if delivery.manifest.size <= SMALL_BYTES]
         done = self._stage_together(small) if len(small) > 1 else set()
         for delivery in deliveries:
             if delivery.sqn not in done:
@@ -125,7 +126,7 @@ class Stager:
 
     def _reader(self, delivery: Delivery, source: Source, commit_chunks: bool) -> "Reader":
         """Choose what opens a raw file: its format's reader or the hook, less any erased rows that it has to keep."""
-        if _has_withheld_rows(delivery) and (selectors := selectors_of(source, self._log.erasures)):
+        if _may_have_erased_rows(delivery) and (selectors := selectors_of(source, self._log.erasures)):
             from tallybook.redaction.withholding import open_withholding
 
             return partial(open_withholding, name=delivery.name, selectors=selectors)
@@ -278,7 +279,7 @@ class Stager:
         """Stage on the cluster or on this machine. Hooks run here, and a table that may be a base is remade here."""
         was_staged_here = earlier and earlier.checksums and not earlier.is_in_pieces
         stays_here = self._source.wrangle or was_staged_here or delivery.is_import or delivery.manifest.inherited
-        if self.comparer and not (stays_here or _has_withheld_rows(delivery)):
+        if self.comparer and not (stays_here or _may_have_erased_rows(delivery)):
             staged = self.comparer.stage(delivery, self._log.raw_file(delivery))
             return _counting_erased(staged, delivery, self._source), {}
         return self.read_raw(delivery, self._source, self._base_for(delivery), commit_chunks=True)
@@ -292,8 +293,9 @@ def _config_of(delivery: Delivery, source: Source) -> Source:
     return source
 
 
-def _has_withheld_rows(delivery: Delivery) -> bool:
-    return bool(delivery.manifest.redaction and delivery.manifest.redaction.withheld)
+def _may_have_erased_rows(delivery: Delivery) -> bool:
+    manifest = delivery.manifest
+    return manifest.must_search_again or bool(manifest.redaction and manifest.redaction.withheld)
 
 
 def _erased_as_of(delivery: Delivery, source: Source) -> datetime | None:
@@ -307,5 +309,7 @@ def _counting_erased(staged: Staged, delivery: Delivery, source: Source) -> Stag
     if (redaction := delivery.manifest.redaction) and not staged.problem:
         staged.erased = sum(redaction.rows.values()) + redaction.withheld
         staged.rows += staged.erased
-        staged.as_of = _erased_as_of(delivery, source) or staged.as_of
+        if as_of := _erased_as_of(delivery, source):  # the file was read without `as_of.column`
+            staged.as_of, dating = as_of, plain(source.as_of.column or "")
+            staged.unknown_columns = [name for name in staged.unknown_columns if plain(name) != dating]
     return staged

@@ -57,6 +57,12 @@ class Project(Configs):
             return  # an unset variable, which whatever opens the warehouse reports
         validate_for_warehouse(warehouse, source)
 
+    def reread(self) -> "Project":
+        """Return the project with the same settings, and the configs as they are now."""
+        fresh = Project(self.root)
+        fresh.settings = self.settings
+        return fresh
+
     def store(self) -> Store:
         own = open_store(self.settings.location("lake"), self.root)
         return BasedStore(own, self.base_store) if self.settings.base else own

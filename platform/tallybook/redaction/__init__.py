@@ -32,6 +32,7 @@ class Redacted:
     withheld: int = 0  # the matching rows that remain in such a file, which staging has to leave out
     doubtful: Sequence[Doubtful] = ()  # the doubtful lines that are still in the file, except those to keep
     lacks_key: bool = False  # whether the table has no header for some column that a selector reads
+    has_hook_failed: bool = False  # unlike a fault in the file, this may be gone at the next try
 
 
 def redact(engine: Engine, source: Source, raw: Path, selectors: Sequence[Selector]) -> Redacted:
@@ -50,6 +51,6 @@ def redact(engine: Engine, source: Source, raw: Path, selectors: Sequence[Select
                 redactor = Redactor(engine, selectors)
                 result = redactor.tally.result(redactor.redact(source, raw))
     except UnreadableError as error:
-        return Redacted(None, 0, str(error))
+        return Redacted(None, 0, str(error), has_hook_failed=bool(source.wrangle))
     # The extension tells the format of a text file.
     return replace(result, file=result.file and result.file.rename(engine.file("".join(raw.suffixes[-4:]))))

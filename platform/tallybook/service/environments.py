@@ -1,61 +1,114 @@
-"""Carries a source's erasures and purges into the project's environments that are based on its lake."""
+"""Carries a source's erasures and purges into the project's other environments."""
 
 import hashlib
 from collections.abc import Iterator
 from copy import copy
 
-from tallybook.config.settings import other_environments, require_apart
-from tallybook.errors import TallybookError, plain_system_errors
+from tallybook.config.settings import DEFAULT, other_environments, require_apart
+from tallybook.errors import NotWriterError, TallybookError, plain_system_errors
+from tallybook.lake.layout import SourceLake
 from tallybook.model.unerased import unerased
+from tallybook.pipeline.delivery_log import DeliveryLog
+from tallybook.pipeline.following import follow_erasures
 from tallybook.pipeline.source_run import SourceRun, open_source
 from tallybook.project import Project
+from tallybook.project.orphans import orphans
 from tallybook.service.scrubbing import finish_scrub
 
 
-def environments_of(project: Project, base: str | None) -> Iterator[Project]:
-    """Yield the project in each of its other environments that has this base or, for None, no base."""
+def followers(project: Project) -> list[Project]:
+    """Return the project in each environment that follows this one's erasures.
+
+    Those are the ones based on it and, for `default`, the ones whose lake is where Tallybook puts a trial's. An
+    environment with no base that names its own lake may be production, and follows no other.
+    """
+    return [other for other in _others(project) if _follows(other, project)]
+
+
+def independents(project: Project) -> list[Project]:
+    """Return the project in each environment with no base that keeps what this one erases. A trial asks about none."""
+    if project.settings.base or project.settings.is_trial:
+        return []
+    return [other for other in _others(project) if not (other.settings.base or _follows(other, project))]
+
+
+def _others(project: Project) -> Iterator[Project]:
     for settings in other_environments(project.root, project.settings):
-        if (settings.base and settings.base.env) == base:
-            (other := copy(project)).settings = settings
-            yield other
+        (other := copy(project)).settings = settings
+        yield other
+
+
+def _follows(other: Project, project: Project) -> bool:
+    base = other.settings.base
+    return project.settings.env == (base.env if base else DEFAULT if other.settings.is_trial else None)
 
 
 def clean_environments(project: Project, run: SourceRun) -> list[str]:
-    """Clean each environment that has not followed the source's latest destruction. Return what is left in them."""
-    lake, erasures = run.log.lake, run.log.erasures
-    if run.log.refusal or not project.settings.environments:
-        return []
+    """Clean each follower that has not followed the source's latest destruction. Return what is left in them."""
+    lake, records, left = run.log.lake, run.log.erasures.records, list[str]()
     try:
-        destruction = lake.read_destruction()
-        if not (destruction or erasures.records):
+        if run.log.refusal or not (environments := followers(project)):
             return []
-        token = hashlib.sha256(f"{destruction} {len(erasures.records)}".encode()).hexdigest()[:16]
-        cleaned, left = lake.read_cleaned_environments(), []
-        for environment in environments_of(project, project.settings.env):
-            if cleaned.get(env := environment.settings.env) == token:
+        if not ((destruction := lake.read_destruction()) or records):
+            return []
+        facts = destruction, [(erasure.lifted_at, erasure.confirmed_at) for erasure in records]
+        token, cleaned = hashlib.sha256(repr(facts).encode()).hexdigest()[:16], lake.read_cleaned_environments()
+        for environment in environments:
+            env = environment.settings.env
+            if cleaned.get(env) == token or not (records or environment.settings.base):
                 continue
-            if found := _clean(environment, project, run):
-                left += [f"The environment {env} may still hold destroyed rows. {why}" for why in found]
-            else:
+            found = _clean(environment, project, run)
+            left += (f"The environment {env} may still hold destroyed rows. {why}" for why in found or ())
+            if found == []:
                 lake.write_cleaned_environments(cleaned := cleaned | {env: token})
     except TallybookError as error:
-        return [f"The environments may still hold destroyed rows. {error}"]
+        left.append(f"The environments may still hold destroyed rows. {error}")
     return left
 
 
-def _clean(environment: Project, base: Project, base_run: SourceRun) -> list[str]:
-    """Follow the base, under the config that is in force in the environment. Nothing is fetched or judged."""
-    name = base_run.log.source.name
+def _clean(environment: Project, project: Project, ours: SourceRun) -> list[str] | None:
+    """Follow the destruction, and return what is left; or None if the environment has never run the source.
+
+    The environment keeps its config in force, and nothing is fetched or judged there.
+    """
+    name, env = ours.log.source.name, environment.settings.env
     try:
         with plain_system_errors():
-            require_apart(environment.settings, base.settings, base.root)
+            require_apart(environment.settings, project.settings, project.root)
+            left = list(_under_former_names(environment, ours))
             if name not in environment.store().folders():
-                return []
-        with open_source(environment, environment.source(name), base_run.progress) as run:
+                return left or None
+        with open_source(environment, environment.source(name), ours.progress) as run:
+            if not environment.settings.base:  # opening the source has followed a base
+                follow_erasures(run.log, ours.log.erasures)
             run.catch_up()
             run.review_doubts()
             finish_scrub(environment, run)
             own = (manifest for manifest in run.log.timeline.manifests if not manifest.inherited)
-            return [*map(str, run.errors), *(found.says for manifest in own for found in unerased(name, manifest))]
+            return [*left, *map(str, run.errors), *(u.says for manifest in own for u in unerased(name, manifest, env))]
+    except NotWriterError:
+        is_clean = _has_followed(SourceLake(environment.store(), name), ours.log)
+        return [] if is_clean else [f"Another project writes it. Run `tallybook run --env {env}` there."]
     except TallybookError as error:
-        return [f"{error} Each later run tries again, and so does `tallybook run --env {environment.settings.env}`."]
+        return [f"{error} Each later run tries again."]
+
+
+def _has_followed(theirs: SourceLake, ours: DeliveryLog) -> bool:
+    """Return whether an environment's lake shows that its own run has carried out each of our erasures and purges."""
+    finished = {erasure.at for erasure in theirs.read_erasures().records if erasure.rows is not None}
+    purged = {manifest.sqn for manifest in ours.timeline.manifests if manifest.is_purged}
+    manifests = map(theirs.read_manifest, theirs.manifest_versions() if purged else ())
+    has_purged_file = any(m.inherited and m.inherited.sqn in purged and not m.is_purged for m in manifests)
+    return finished >= {erasure.at for erasure in ours.erasures.records} and not has_purged_file
+
+
+def _under_former_names(environment: Project, ours: SourceRun) -> Iterator[str]:
+    """Name the environment's sources that have no config and share a file with this one, as after a rename."""
+    checksums, env = {manifest.checksum for manifest in ours.log.timeline.manifests}, environment.settings.env
+    for orphan in orphans(environment):
+        lake = SourceLake(environment.store(), orphan)
+        if any(lake.read_manifest(sqn).checksum in checksums for sqn in lake.manifest_versions()):
+            yield (
+                f"It has the same files under the name {orphan}. Run `tallybook rename {orphan} "
+                f"{ours.log.source.name} --env {env}`, or `tallybook remove {orphan} --env {env} --confirm`."
+            )

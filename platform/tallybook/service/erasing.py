@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from tallybook.config.settings import DEFAULT
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.progress import Progress, silent
@@ -12,7 +11,7 @@ from tallybook.lake.layout import SourceLake
 from tallybook.model.erasure import Erasure, Erasures
 from tallybook.model.manifest import Redaction
 from tallybook.model.unerased import unerased
-from tallybook.pipeline.eraser import Eraser
+from tallybook.pipeline.eraser import Eraser, hashed_types
 from tallybook.pipeline.rewriting import finish_erasures
 from tallybook.pipeline.scrub import EVERYTHING, EXPIRY_REPORTED, OLD_VERSIONS, Scrub, out_of_reach
 from tallybook.pipeline.source_run import SourceRun, open_source
@@ -20,7 +19,7 @@ from tallybook.project import Project, Stores
 from tallybook.results.result import Result, table_of
 from tallybook.service.decisions import login_name
 from tallybook.service.dry_run import DryRun
-from tallybook.service.environments import environments_of
+from tallybook.service.environments import independents
 from tallybook.service.erasure_request import Request
 from tallybook.service.source_actions import acting
 
@@ -33,7 +32,6 @@ class ErasureResult:
     rows: list[tuple[str, int]] = field(default_factory=list)  # each delivery that has such rows, and how many
     left: list[str] = field(default_factory=list)  # what in Tallybook's own stores may still hold them
     out_of_reach: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
@@ -52,18 +50,13 @@ def erase(
     project: Project, source: Source, request: Request, *, confirmed: bool, progress: Progress = silent
 ) -> ErasureResult:
     """Erase rows, and clean the project's environments of them. Unconfirmed, only count them."""
-    result = (_erase if confirmed else _count)(project, source, request, progress)
-    if project.settings.env == DEFAULT and (request.keys or request.where):
-        for environment in environments_of(project, None):
-            _erase_in(environment, source, request, result, progress)
-    return result
+    return (_erase if confirmed else _count)(project, source, request, progress)
 
 
 def _erase(project: Project, source: Source, request: Request, progress: Progress) -> ErasureResult:
     result = ErasureResult()
     with acting(project, source, progress, destroys=True) as (run, outcome):
-        erasure = request.as_erasure(run.log, run.stores.engine)
-        _refuse_reviving(project, run, erasure)
+        erasure = _checked_erasure(project, source, request, run)
         run.log.erasures.records.append(erasure)
         run.log.save_erasures()
         result.number, result.out_of_reach = erasure.number, out_of_reach(run.stores)
@@ -75,8 +68,9 @@ def _erase(project: Project, source: Source, request: Request, progress: Progres
     for manifest in run.log.timeline.manifests:
         if manifest.redaction and (rows := manifest.redaction.rows.get(result.number)):
             result.rows.append((manifest.name, rows))
-        result.left += (found.says for found in unerased(source.name, manifest))
+        result.left += (found.says for found in unerased(source.name, manifest, project.settings.env))
     result.left += map(str, outcome.errors)
+    _search_independents(project, source, run.log.erasures, erasure, result, progress)
     return result
 
 
@@ -90,29 +84,73 @@ def _left_without_destruction(run: SourceRun) -> list[str]:
 
 def _count(project: Project, source: Source, request: Request, progress: Progress) -> ErasureResult:
     with open_source(project, source, progress, writing=False) as run:
-        erasure, stored = request.as_erasure(run.log, run.stores.engine), run.log.erasures
-        _refuse_reviving(project, run, erasure)
+        erasure, stored = _checked_erasure(project, source, request, run), run.log.erasures
         # Keeping doubtful lines changes no file, so the person is shown the lines that would be kept.
         erasure.doubtful = None if erasure.doubtful == "keep" else erasure.doubtful
-        erasures = Erasures(secret=stored.secret, records=[*stored.records, erasure])
-        eraser, result = Eraser(run.log, run.stores.engine, erasures), ErasureResult()
-        for delivery in (d for d in run.log.timeline.by_sqn.values() if not d.manifest.is_purged):
-            progress(f"searching {delivery.name}")
-            run.stores.lake.release()
-            try:
-                found = eraser.search(delivery, run.log.raw_file(delivery))
-            except StoreError as error:
-                result.left.append(f"{delivery.name} could not be searched, so it may hold the rows. {error}")
-                continue
-            if found.file:
-                found.file.unlink()
-                result.rows.append((delivery.name, found.rows))
-            redaction = Redaction(checksum="", rows={}, withheld=found.withheld, is_staged=False)
-            after = delivery.manifest.model_copy(update={"redaction": redaction})
-            eraser.note(after, found)
-            result.left += (left.says for left in unerased(source.name, after))
+        result = _search(run, Erasures(secret=stored.secret, records=[*stored.records, erasure]))
         result.out_of_reach = out_of_reach(run.stores)
+    _search_independents(project, source, stored, erasure, result, progress)
     return result
+
+
+def _search(run: SourceRun, erasures: Erasures) -> ErasureResult:
+    """Return what these erasures would take out of the raw files, and what they would leave."""
+    eraser, result = Eraser(run.log, run.stores.engine, erasures), ErasureResult()
+    for delivery in (d for d in run.log.timeline.by_sqn.values() if not d.manifest.is_purged):
+        run.progress(f"searching {delivery.name}")
+        run.stores.lake.release()
+        try:
+            found = eraser.search(delivery, run.log.raw_file(delivery))
+        except StoreError as error:
+            result.left.append(f"{delivery.name} could not be searched, so it may hold the rows. {error}")
+            continue
+        if found.file:
+            found.file.unlink()
+            result.rows.append((delivery.name, found.rows))
+        redaction = Redaction(checksum="", rows={}, withheld=found.withheld, is_staged=False)
+        after = delivery.manifest.model_copy(update={"redaction": redaction})
+        eraser.note(after, found)
+        result.left += (left.says for left in unerased(run.log.source.name, after, run.settings.env))
+    return result
+
+
+def _search_independents(
+    project: Project, source: Source, ours: Erasures, erasure: Erasure, result: ErasureResult, progress: Progress
+) -> None:
+    """Add to a result the environments that have such rows, and from which only a command of their own may erase."""
+    for environment in independents(project) if erasure.hashes else ():
+        env, only_this = environment.settings.env, erasure.model_copy(update={"doubtful": "keep"})
+        try:
+            with plain_system_errors():
+                if source.name not in environment.store().folders():
+                    continue
+            with open_source(environment, source, progress, writing=False) as run:
+                only_this.settles_through = len(run.log.timeline.by_sqn)  # its doubtful lines are for that command
+                rows = sum(rows for _, rows in _search(run, Erasures(secret=ours.secret, records=[only_this])).rows)
+        except TallybookError:
+            result.out_of_reach.append(f"the environment {env}, where you have to erase with `--env {env}`")
+            continue
+        if rows:
+            result.left.append(f"The environment {env} has {plural(rows, 'such row')}. Erase again with `--env {env}`.")
+
+
+def _checked_erasure(project: Project, configured: Source, request: Request, run: SourceRun) -> Erasure:
+    """Return the erasure for a request, unless it has two readings or would bring back an older version."""
+    in_force = run.log.source
+    unapplied = UsageError(
+        f"The config of {in_force.name} may find these rows in another way than the one its history was made with, "
+        "so nothing was changed. Run it first, or put the earlier config back."
+    )
+    is_edited = configured.fingerprint != in_force.fingerprint  # an edit may make doubtful lines readable
+    if (request.keys and configured.key != in_force.key) or (request.doubtful == "erase" and is_edited):
+        raise unapplied
+    erasure = request.as_erasure(run.log, run.stores.engine)
+    if place := erasure.place:
+        has_columns = hashed_types(configured, erasure.columns) == erasure.types
+        if not (has_columns and place.is_read_by(configured) and place.has_hook_of(configured)):
+            raise unapplied
+    _refuse_reviving(project, run, erasure)
+    return erasure
 
 
 def _refuse_reviving(project: Project, run: SourceRun, erasure: Erasure) -> None:
@@ -137,35 +175,6 @@ def _refuse_reviving(project: Project, run: SourceRun, erasure: Erasure) -> None
         )
 
 
-def _erase_in(
-    environment: Project, source: Source, request: Request, result: ErasureResult, progress: Progress
-) -> None:
-    """Repeat an erasure in an environment with no base, and add to `result` what that did or left.
-
-    An environment that names its own lake may be production, so it is only searched.
-    """
-    env, settings = environment.settings.env, environment.settings
-    is_local = settings.lake == f"{settings.data_folder}/lake"
-    confirmed = is_local and result.number is not None
-    try:
-        with plain_system_errors():
-            if source.name not in environment.store().folders():
-                return
-        found = (_erase if confirmed else _count)(environment, source, request, progress)
-    except TallybookError as error:
-        if is_local:
-            result.left.append(f"The environment {env} may still hold the rows. {error}")
-        else:
-            result.out_of_reach.append(f"the environment {env}, where you have to erase with `--env {env}`")
-        return
-    rows = plural(sum(count for _, count in found.rows), "such row")
-    if found.rows and is_local:
-        result.notes.append(f"The environment {env} {'has lost' if confirmed else 'would also lose'} {rows}.")
-    elif found.rows:
-        result.left.append(f"The environment {env} has {rows} in a lake of its own. Erase again with `--env {env}`.")
-    result.left += (f"In the environment {env}: {left}" for left in found.left)
-
-
 def lift(project: Project, source: Source, number: int) -> None:
     """Let the rows of an erasure through in later files. What was erased does not come back."""
     with acting(project, source, silent) as (run, outcome):
@@ -173,7 +182,7 @@ def lift(project: Project, source: Source, number: int) -> None:
         if erasure is None:
             raise UsageError(f"No erasure {number} is in force. `tallybook erasures {source.name}` lists them.")
         if erasure.base_secret:
-            raise UsageError(f"Erasure {number} was made in the base environment, so it can be lifted only there.")
+            raise UsageError(f"Erasure {number} was made in another environment, so it can be lifted only there.")
         erasure.hashes, erasure.lifted_by, erasure.lifted_at = [], login_name(), datetime.now(UTC)
         run.log.save_erasures()
         run.catch_up()  # the rows that raw files had to keep come back into the history

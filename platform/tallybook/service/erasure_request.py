@@ -38,7 +38,7 @@ class Request:
         """Return the source's next erasure, which reads its key where the config in force does."""
         source, erasures = log.source, log.erasures
         columns = self._columns(source)
-        if not (columns or erasures.in_force):
+        if not (columns or any(erasure.hashes for erasure in erasures.in_force)):
             raise UsageError(f"{source.name} has no erasure in force, so no line is doubtful.")
         combinations = self.keys or [[value for _, value in self.where]]
         for number, values in enumerate(combinations, 1):

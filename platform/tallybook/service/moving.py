@@ -14,8 +14,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from tallybook.alerts import outbox
 from tallybook.config.script import script_path
+from tallybook.config.settings import require_apart
 from tallybook.config.source import TableName
-from tallybook.errors import ConfigError, StoreError, UsageError, plain_system_errors, some, suggest
+from tallybook.errors import ConfigError, StoreError, TallybookError, UsageError, plain_system_errors, some, suggest
 from tallybook.lake import layout, moves
 from tallybook.lake.moves import Move
 from tallybook.ledger.base import Ledger
@@ -23,6 +24,7 @@ from tallybook.pipeline import ownership
 from tallybook.pipeline.source_run import open_source
 from tallybook.project import Project, Stores
 from tallybook.project.orphans import orphans
+from tallybook.service.environments import followers
 from tallybook.service.purging import unreached
 from tallybook.warehouse.tables import relation_names, table_names
 
@@ -56,7 +58,8 @@ def rename(project: Project, old: str, new: str) -> list[str]:
             move.end(lake)
         lacks_tables = not all(table in warehouse.relations_of(new) for table in table_names(new))
         is_incomplete = lacks_tables and moves.has_deliveries(lake, new)
-    project = Project(project.root, project.settings.env)
+    project = project.reread()
+    notes += _rename_in_followers(project, old, new)
     if not project.files_of(new):
         notes.append(f"It has no config. Write configs/{new}.yaml to load it again.")
     elif is_incomplete:  # as in a warehouse of format 1, where the views could not be made under the new name
@@ -68,10 +71,27 @@ def rename(project: Project, old: str, new: str) -> list[str]:
     return notes
 
 
+def _rename_in_followers(project: Project, old: str, new: str) -> Iterator[str]:
+    """Rename the source in the environments that follow this one, since its config has the new name for them too."""
+    for environment in followers(project):
+        env = environment.settings.env
+        try:
+            with plain_system_errors():
+                require_apart(environment.settings, project.settings, project.root)
+                if old not in environment.store().folders():
+                    continue
+            rename(environment, old, new)
+        except TallybookError as error:
+            yield f"{error} To rename it in the environment {env}: tallybook rename {old} {new} --env {env}"
+        else:
+            yield f"Renamed it in the environment {env} too."
+
+
 def remove(project: Project, name: str, *, confirmed: bool = False) -> list[str]:
     """Take a source out of every store, or without `confirmed` only say what would go. Return what to tell the user."""
     with _opened(project) as everything:
         move = Move(old=(name := everything.spelling_of(name)))
+        everything.require_writer(move)
         lake, warehouse = everything.stores.lake, everything.stores.warehouse
         views = [f"the view {view}" for view in warehouse.users_views_on(name)]
         # A config in another letter case is that of another source, if that one is stored too.
@@ -151,6 +171,10 @@ class _Everything:
         names = {*self.stored(), *self.project.source_names}
         return new in names and not any(name != new and name.lower() == old.lower() for name in names)
 
+    def require_writer(self, move: Move) -> None:
+        for folder in filter(move.involves, moves.source_folders(self.stores.lake)):
+            ownership.Ownership(self.project, self.stores.lake, folder).require()
+
     @contextmanager
     def locked(self, move: Move) -> Iterator[bool]:
         """Lock the move's names, and yield whether it has begun already. Refuse if another move has one of them."""
@@ -159,8 +183,7 @@ class _Everything:
             # Two spellings get one lock, since some file systems would take their lock files for one.
             for name in sorted({name.lower(): name for name in reversed(move.names)}.values()):
                 locks.enter_context(self.ledger.lock(name))
-            for folder in filter(move.involves, moves.source_folders(self.stores.lake)):
-                ownership.Ownership(self.project, self.stores.lake, folder).require()
+            self.require_writer(move)
             unfinished = moves.unfinished(self.stores.lake)
             for other in unfinished:
                 if other != move and any(map(other.involves, move.names)):

@@ -12,6 +12,7 @@ from tallybook.core.engine import Engine
 from tallybook.core.progress import ProgressFactory, unwatched
 from tallybook.errors import ConfigError, TallybookError
 from tallybook.ledger.tables import COUNTS
+from tallybook.pipeline.ownership import only_reads
 from tallybook.project import Project
 from tallybook.results.result import Result, table_of
 from tallybook.service import compacting, purging, source_actions
@@ -183,14 +184,17 @@ class Service:
         from tallybook.alerts import outbox, triggers
         from tallybook.alerts.alert import Findings
 
-        findings: Findings = {}
+        ours: Findings = {}
+        as_reader: Findings = {}
         for outcome in outcomes:
+            findings = as_reader if only_reads(self.project, outcome.source) else ours
             if outcome.entries or not outcome.errors:  # an action that was stopped early has seen no deliveries
                 with suppress(ConfigError):  # it is among the outcome's errors
                     findings |= triggers.deliveries(self.project.source(outcome.source), outcome.entries)
             if alert_errors:
                 findings |= triggers.faults(outcome.source, outcome.errors)
-        return outbox.report(self.project, findings)
+        unsent = outbox.report(self.project, ours) if ours or not as_reader else []
+        return unsent + outbox.report_as_reader(self.project, as_reader)
 
     def _refresh_marts(self, summary: Summary, sources: Sequence[str] | None, marts: Sequence[str]) -> None:
         if self.builds_marts and self.project.mart_files:

@@ -63,7 +63,7 @@ def _remake_marts(project: Project, run: SourceRun, scrub: Scrub) -> tuple[list[
             if stores.warehouse.has_table("marts", plan.name):
                 stores.warehouse.empty(sql.name("marts", plan.name))
             State(stores.warehouse, plan.mart).clear()
-        change_marker.write(project.store(), plan.name)
+        change_marker.write(project, plan)
         scrub.record(MART + plan.name)
     for plan in plans if due else ():
         build(project, plan, progress=run.progress)  # the days that fail are reported when the marts are refreshed

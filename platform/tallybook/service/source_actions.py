@@ -23,7 +23,7 @@ from tallybook.ledger.series import Series
 from tallybook.model.manifest import Signature
 from tallybook.model.timeline import Delivery, Timeline
 from tallybook.pipeline.quality import warnings
-from tallybook.pipeline.rewriting import confirm_key_places
+from tallybook.pipeline.rewriting import confirm_key_places, unsettled_erasures
 from tallybook.pipeline.source_run import SourceRun, open_source
 from tallybook.project import Project
 from tallybook.service.decisions import require_state, sign
@@ -184,7 +184,7 @@ def acting(
             outcome.errors += map(StoreError, left)
         else:  # a fault in an environment is no fault of this load
             outcome.notes += left
-        outcome.unsettled = source_run.unsettled_erasures()
+        outcome.unsettled = unsettled_erasures(source_run.log, project.settings.env)
         series = Series(source_run.log.source, entries.values())
         outcome.entries, outcome.has_loaded = series.in_order(), source_run.log.has_committed
         outcome.changed = [entry for entry in outcome.entries if entry.shown != before.get(entry.delivery_sqn)]

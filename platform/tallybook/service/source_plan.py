@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tallybook.config.source import Source
 from tallybook.core.progress import Progress
-from tallybook.errors import ConfigError, RebuildRefusedError
+from tallybook.errors import ConfigError, RebuildRefusedError, TallybookError
 from tallybook.history.judge import Refusal
 from tallybook.history.outlook import Outlook
 from tallybook.history.table_diff import TableDiff, compare_tables, count_changes
@@ -19,7 +19,7 @@ from tallybook.pipeline.commit import Committer
 from tallybook.pipeline.following import follow_base
 from tallybook.pipeline.planner import Planner
 from tallybook.pipeline.reconfigure import newly_rejected, rebuild_cause
-from tallybook.pipeline.rewriting import finish_erasures
+from tallybook.pipeline.rewriting import finish_erasures, unsettled_erasures
 from tallybook.pipeline.scrub import HISTORY, Scrub
 from tallybook.project import Project, Stores
 from tallybook.service.dry_run import DryRun
@@ -68,6 +68,8 @@ class SourcePlanner:
             plan.fail(refusal)
             plan.is_refused = True
             self._planner.adopt_config(confirmed=True)
+        for unsettled in unsettled_erasures(log, self._project.settings.env):
+            plan.fail(TallybookError(unsettled))
         self._dry_run.catch_up()
         if Scrub(self._stores, self._source.name).is_due(HISTORY):  # the warehouse still has rows that were erased
             self._dry_run.committed = None

@@ -14,6 +14,7 @@ from tallybook.origins import open_origin
 from tallybook.origins.base import ListingRequest, OriginError
 from tallybook.pipeline.checks import Check, Inspector, Stage, Verdict
 from tallybook.pipeline.fetch import Arrival, arrivals, known_of
+from tallybook.pipeline.rewriting import unsettled_erasures
 from tallybook.pipeline.source_run import SourceRun, open_source
 from tallybook.project import Project
 from tallybook.service.environments import clean_environments
@@ -101,7 +102,8 @@ class StepwiseRun:
         if "history" in stages:
             self._run.load()
             finish_scrub(self._project, self._run)
-            self.notes += [*clean_environments(self._project, self._run), *self._run.unsettled_erasures()]
+            self.notes += clean_environments(self._project, self._run)
+            self.notes += unsettled_erasures(self._run.log, self._project.settings.env)
         elif "staged" in stages:
             self._run.adopt_config()
         self._run.publisher.publish()

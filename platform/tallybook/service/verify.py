@@ -146,6 +146,8 @@ def _ledger(run: SourceRun) -> Iterator[str]:
         if listed:  # an earlier release wrote the same manifest without the newer fields
             with suppress(ValidationError):
                 listed = replace(listed, manifest=listed.read_manifest().model_dump_json())
+        if listed and run.log.refusal:  # what a project that only reads has staged is in its own copy alone
+            listed = replace(listed, manifest=expected.manifest)
         if listed is None:
             yield f"{_label(delivery)}: the ledger does not list it."
         elif replace(listed, manifest_version=expected.manifest_version) != expected:
