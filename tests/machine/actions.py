@@ -79,6 +79,10 @@ class Command:
     undoes: bool = False  # whether it brings back the history from before the previous command
 
     @property
+    def verb(self):
+        return self.arguments[0]
+
+    @property
     def line(self):
         return [*self.arguments, *(["--env", self.env] if self.env else [])]
 

@@ -1,6 +1,7 @@
 """What must hold after each command. docs/guarantees.md has these invariants in words.
 
-To add one, write a function of `Evidence` that raises `Broken`, and list it in INVARIANTS.
+To add one, write a function of `Evidence` that raises `Broken`, and list it in INVARIANTS. An invariant about
+what a command foretells, or about another store, also needs its step in steps.py, or its field in `Reading`.
 """
 
 import bz2
@@ -49,6 +50,13 @@ class Evidence:
     lake: dict[str, bytes]
     other_stores: dict[str, bytes] | None  # after an erasure or a purge, the files of its environments and other stores
 
+    @property
+    def changes_no_fact(self):
+        """Whether the files, the decisions and the config are those of the last moment."""
+        return (
+            self.command.model is self.model and self.moments and self.moments[-1].model.facts() == self.model.facts()
+        )
+
 
 def _require_same_rows(kind, found, expected):
     missing, extra = Counter(expected) - Counter(found), Counter(found) - Counter(expected)
@@ -58,7 +66,7 @@ def _require_same_rows(kind, found, expected):
 
 
 def the_command_ends_as_expected(seen):
-    verb, codes = seen.command.arguments[0], seen.command.codes
+    verb, codes = seen.command.verb, seen.command.codes
     if seen.exit_code not in codes:
         raise Broken(f"`{verb}` exits with {seen.exit_code}, not with {' or '.join(map(str, codes))}", seen.output)
     if unnamed := [name for name in seen.command.names if name not in seen.output]:
@@ -99,9 +107,14 @@ def what_was_known_is_kept(seen):
 
 
 def a_rebuild_or_restore_changes_no_row(seen):
-    """Where no file, decision or config has changed, NAME_known has the very same rows and times."""
-    if seen.command.model is seen.model and seen.moments and seen.moments[-1].model.facts() == seen.model.facts():
+    """NAME_known has the very same rows and times."""
+    if seen.changes_no_fact:
         _require_same_rows("NAME_known changes by itself", seen.reading.known, seen.moments[-1].reading.known)
+
+
+def erasing_no_row_rebuilds_nothing(seen):
+    if seen.command.verb == "erase" and seen.changes_no_fact and seen.reading.reload != seen.moments[-1].reading.reload:
+        raise Broken("erasing no row makes the history again", seen.output)
 
 
 def accept_undoes_retract(seen):
@@ -147,5 +160,6 @@ INVARIANTS = [
     accept_undoes_retract,
     what_was_known_is_kept,
     a_rebuild_or_restore_changes_no_row,
+    erasing_no_row_rebuilds_nothing,
     destroyed_values_are_nowhere,
 ]

@@ -86,7 +86,7 @@ def _run_and_check(command, sandbox, story, moments, lake_before):
     result, model = sandbox.run(command), story.model
     is_right = result.exit_code in command.codes
     reading = sandbox.read(command, story.source) if command.model and is_right else None
-    destroys = command.arguments[0] in ("erase", "purge") and command.project == FIRST
+    destroys = command.verb in ("erase", "purge") and command.project == FIRST
     lake, others = sandbox.lake(), sandbox.other_stores() if destroys else None
     seen = Evidence(
         command, result.exit_code, result.output, story.source, model, reading, moments, lake_before, lake, others

@@ -15,7 +15,7 @@ from tallybook.cli import main
 from tallybook.core import sql
 from tallybook.project import Project
 from tallybook.service.time_travel import Past
-from tallybook.warehouse import views
+from tallybook.warehouse import feed, views
 
 HISTORY_COLUMNS = ("valid_from", "change_indicator", "delivery_sqn", *COLUMNS)
 
@@ -28,6 +28,7 @@ class Reading:
     history: list = field(default_factory=list)
     live: list = field(default_factory=list)
     known: list = field(default_factory=list)  # triples of a history row, known_from and known_to
+    reload: int | None = None  # the number of the change feed's reload, which rises when the history is made again
 
     def known_at(self, time):
         return [row for row, start, end in self.known if start <= time and (end is None or time < end)]
@@ -71,7 +72,8 @@ class Sandbox:
             history = list(map(_plain, past.history().rows([columns])))
             live = list(map(_plain, warehouse.execute(f"SELECT {sql.names(COLUMNS)} FROM {views.current(source)}")))
             known = warehouse.execute(f"SELECT {columns}, known_from, known_to FROM {views.known(source)}")
-        return Reading(entries, history, live, [(_plain(row), start, end) for *row, start, end in known])
+            [(reload,)] = warehouse.execute(f"SELECT change_sqn FROM {feed.view(source)} WHERE change_type = 'reload'")
+        return Reading(entries, history, live, [(_plain(row), start, end) for *row, start, end in known], reload)
 
 
 def _plain(row):
