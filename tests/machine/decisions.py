@@ -1,10 +1,10 @@
 """The model of one source's lake: its deliveries, and what is decided about each. It shares no code with Tallybook."""
 
-from collections import Counter
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from machine import holds
 from machine.erasures import Erasure, without
 from support.model import Delivery, File, history_of, is_too_many, name_order, stage
 
@@ -95,10 +95,10 @@ class Model:
             for place, entry in enumerate(loaded)
             if self.config.kind(entry) == "snapshot" and not entry.accepted
             if any(other.let_in > entry.let_in for other in loaded[:place])
-            if self._deletes_too_much(entry, loaded[:place])
+            if holds.deletes_too_much(self, entry, loaded[:place])
         ]
 
-    def _table(self, entry):
+    def table(self, entry):
         return stage(self.config, self._readable(entry))
 
     def _readable(self, entry):
@@ -111,15 +111,15 @@ class Model:
             return entry.day, self.config.named_zone(entry)
         return entry.name
 
-    def _occupant(self, entry):
+    def occupant(self, entry):
         return next((e for e in self.loaded() if self._place(e) == self._place(entry)), None)
 
-    def _overlapped(self, entry):
+    def overlapped(self, entry):
         """Return the loaded snapshots of its day, under other names, whose rows cover some of its scope."""
-        if not (self.config.scope_is_in_rows and (scope := self._table(entry).scope)):
+        if not (self.config.scope_is_in_rows and (scope := self.table(entry).scope)):
             return []
         others = [e for e in self.loaded() if e.day == entry.day and e.name != entry.name]
-        return [e for e in others if (theirs := self._table(e).scope) and scope.overlaps(theirs)]
+        return [e for e in others if (theirs := self.table(e).scope) and scope.overlaps(theirs)]
 
     # Loading
 
@@ -145,101 +145,30 @@ class Model:
             self._judge(entry)
 
     def _judge(self, entry):
-        if self._waits(entry):
+        if holds.waits(self, entry):
             entry.waits_as = "pending"
-        elif self._clashes_with_import(entry) or (entry.is_import and not self._table(entry)):
+        elif holds.clashes_with_import(self, entry) or (entry.is_import and not self.table(entry)):
             entry.waits_as = "failed"
-        elif self._is_held(entry):
+        elif holds.is_held(self, entry):
             entry.waits_as = "held"
         else:
             self._let_in(entry)
 
     def _let_in(self, entry, displaced=None):
         if displaced is None:
-            displaced = frozenset(other.sqn for other in self._overlapped(entry))
+            displaced = frozenset(other.sqn for other in self.overlapped(entry))
         self.decisions.append(Decision(entry.sqn, True, displaced))
         entry.let_in, entry.retracted, entry.displaced = len(self.decisions), False, displaced
 
     def drop_unfit(self):
-        """Take out the loaded deliveries that give no row under the config, or that lie in an imported past."""
+        """Take out the loaded deliveries that give no row under the config."""
         while unfit := [entry for entry in self.loaded() if self._is_unfit(entry)]:
             for entry in unfit:
                 entry.let_in, entry.waits_as = 0, "failed" if entry.is_import else "held"
 
     def _is_unfit(self, entry):
-        table = self._table(entry)
+        table = self.table(entry)
         return table is None or (table.all_rejected and not entry.accepted)
-
-    # Holds
-
-    def _clashes_with_import(self, entry):
-        if entry.is_import:
-            return any(other.day <= entry.day for other in self.loaded() if not other.is_import)
-        return any(entry.day <= other.day for other in self.loaded() if other.is_import)
-
-    def _waits(self, entry):
-        turn = self.config.turn
-        return self.config.kind(entry) == "delta" and any(
-            not any(turn(gap) < turn(e) < turn(entry) and self._covers(e, gap) for e in self.loaded())
-            for gap in self.stuck()
-            if turn(gap) < turn(entry) and not self._occupant(gap)
-        )
-
-    def _covers(self, snapshot, gap):
-        config = self.config
-        if config.kind(snapshot) != "snapshot":
-            return snapshot.is_import
-        if not config.scope_is_in_rows:
-            return config.named_zone(snapshot) == config.named_zone(gap)
-        table = config.scope == "columns" and self._table(gap)  # a window ends no wait
-        values = table and table.scope and table.scope.values
-        return bool(values) and values <= self._table(snapshot).scope.values
-
-    def _is_held(self, entry):
-        config, table, rival = self.config, self._table(entry), self._occupant(entry)
-        if entry.is_import:
-            return bool(rival)
-        if table is None or table.all_rejected or is_too_many(len(table.rejected), table.rows, 5):
-            return True
-        if rival and (rival.name != entry.name or self._is_stunted(table, self._table(rival), entry)):
-            return True
-        others = [e for e in self.loaded() if e is not rival]
-        if config.load == "append":
-            return any(self._repeats(table, self._table(other)) for other in others if other.day == entry.day)
-        if config.kind(entry) == "delta":
-            return False
-        earlier = [other for other in others if config.turn(other) < config.turn(entry)]
-        if self._overlapped(entry):
-            return True
-        return self._deletes_too_much(entry, earlier) or self._reaches_back(entry, earlier)
-
-    def _deletes_too_much(self, entry, earlier):
-        table, live = self._table(entry), self.history(earlier).live()
-        deleted = self.history([*earlier, entry]).deleted_by(entry)
-        looks_damaged = not table.rows or table.garbled_key
-        return (deleted and looks_damaged) or is_too_many(len(deleted), sum(map(table.covers, live.values())), 20)
-
-    def _reaches_back(self, entry, earlier):
-        """Return whether a window deletes keys from before the start of the window before it."""
-        scopes = [self._table(e).scope for e in earlier if self.config.kind(e) == "snapshot"]
-        if self.config.scope != "window" or not (scopes and scopes[-1].values):
-            return False
-        live, deleted = self.history(earlier).live(), self.history([*earlier, entry]).deleted_by(entry)
-        return any(live[key][self.config.scope_column] < min(scopes[-1].values) for key in deleted)
-
-    def _is_stunted(self, table, corrected, entry):
-        had = len(corrected.kept)
-        if self.config.load == "append":
-            return had and (not table.rows or is_too_many(had - len(table.kept), had, 20))
-        has = {row.key for row in table.kept}
-        has |= table.rejected_keys if self.config.kind(entry) == "snapshot" else set()
-        lacking = sum(row.key not in has for row in corrected.kept)
-        return had and (lacking == had or is_too_many(lacking, had, 20))
-
-    def _repeats(self, table, other):
-        new, old = (Counter(tuple(self.config.tracked(row.values)) for row in t.kept) for t in (table, other))
-        again = (new & old).total()
-        return (again * 2 > old.total() and (again > 1 or new.total() == 1)) or is_too_many(again, new.total(), 50)
 
     # A person's decisions
 
@@ -247,7 +176,7 @@ class Model:
         """Return whether it can be accepted."""
         self.drop_unfit()
         if self.status(entry) != "loaded":
-            if self._table(entry) is None or self._clashes_with_import(entry):
+            if self.table(entry) is None or holds.clashes_with_import(self, entry):
                 return False
             self._let_in(entry)
             entry.accepted = entry.overrules_base = True
@@ -290,11 +219,11 @@ class Model:
 
         def rejected(model, entry):
             rows = model._readable(entry).file.rows
-            return {(rows[number], rows[:number].count(rows[number])) for number in model._table(entry).rejected}
+            return {(rows[number], rows[:number].count(rows[number])) for number in model.table(entry).rejected}
 
         def suffers(entry):
             return (
-                entry not in other.loaded() or not other._table(entry) or rejected(other, entry) - rejected(self, entry)
+                entry not in other.loaded() or not other.table(entry) or rejected(other, entry) - rejected(self, entry)
             )
 
         return list(filter(suffers, self.loaded()))

@@ -1,7 +1,7 @@
 """What must hold after each command. docs/guarantees.md has these invariants in words.
 
 To add one, write a function of `Evidence` that raises `Broken`, and list it in INVARIANTS. An invariant about
-what a command foretells, or about another store, also needs its step in steps.py, or its field in `Reading`.
+what a command foretells, or about another store, also needs its step in steps/, or its field in `Reading`.
 """
 
 import bz2

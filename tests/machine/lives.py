@@ -7,13 +7,14 @@ from itertools import product
 from machine import steps
 from machine.actions import FIRST, SECOND, Write
 from machine.files import Vendor
+from machine.steps.configuring import CHOICES
 from machine.story import ENVIRONMENT, Story
 from support.model import Config
 
 FEATURES = ("load", "scope", "timed", "ranked")
 COMBINATIONS = {
     "-".join([load, *([scope] if scope else []), *["timed"] * timed, *["ranked"] * ranked]): config
-    for load, scope, timed, ranked in product(*map(steps.CHOICES.get, FEATURES))
+    for load, scope, timed, ranked in product(*map(CHOICES.get, FEATURES))
     if (config := Config(load, scope=scope, timed=timed, ranked=ranked)).is_valid
 }
 ENDING = (steps.Verify(), steps.LoseStores())  # the second restores the warehouse and the ledger from the lake alone
@@ -53,7 +54,7 @@ class Life:
 def draw(combination, seed, length):
     """Draw a life with so many steps before its ending."""
     dice = random.Random(f"{combination} {seed}")
-    details = {name: dice.choice(choices) for name, choices in steps.CHOICES.items() if name not in FEATURES}
+    details = {name: dice.choice(choices) for name, choices in CHOICES.items() if name not in FEATURES}
     config = COMBINATIONS[combination]._replace(**details)
     bulk = dice.choice([(0,), (0,), (0, 11, 12, 12), (20, 40, 50, 50, 50)])
     story, vendor, taken = Story(config), Vendor(bulk, mess=dice.choice([0, 0.15, 0.3])), []

@@ -1,0 +1,40 @@
+"""The steps of a life: every operation that a user has.
+
+A step is data. `draw` makes one up that suits the story so far, or returns None. `take` changes the story, and yields
+the actions that do the same in Tallybook. A step does nothing if it no longer applies, as when a shorter life
+lacks its file.
+"""
+
+from machine.steps.configuring import ChangeConfig, Slip
+from machine.steps.deciding import Accept, Purge, Retract, RetractAndAccept
+from machine.steps.delivering import Backfill, Correct, Deliver, DeliverArchive, Import
+from machine.steps.elsewhere import Claim, FromSecondProject, InEnvironment
+from machine.steps.erasing import Erase, Lift
+from machine.steps.upkeep import BackUp, Compact, LoseStores, PutBackOlderStores, Rebuild, Rename, Verify
+
+# How often each kind of step is drawn, where it applies.
+WEIGHTS = {
+    Deliver: 6,
+    Backfill: 2,
+    DeliverArchive: 2,
+    Correct: 4,
+    Accept: 5,
+    Retract: 3,
+    RetractAndAccept: 3,
+    Purge: 2,
+    Erase: 4,
+    Lift: 2,
+    Import: 1,
+    ChangeConfig: 4,
+    Slip: 5,
+    Rebuild: 1,
+    Compact: 2,
+    Verify: 1,
+    Rename: 1,
+    BackUp: 1,
+    LoseStores: 1,
+    PutBackOlderStores: 2,
+    InEnvironment: 3,
+    FromSecondProject: 2,
+    Claim: 2,
+}

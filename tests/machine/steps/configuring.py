@@ -1,0 +1,78 @@
+"""The steps that change the config."""
+
+from dataclasses import dataclass
+
+from machine.steps.upkeep import Rebuild
+
+CHOICES = {
+    "load": ["snapshot", "delta", "both", "append"],
+    "scope": [None, "columns", "name", "window"],
+    "timed": [False, True],
+    "ranked": [False, True],
+    "key": [("shop", "item"), ("shop",)],
+    "scope_column": ["zone", "shop"],
+    "stock_type": ["integer", "text"],
+    "track_all": [False, True],
+    "shop_headers": [("shop",), ("shop", "store")],
+    "label_headers": [("label",), ("label", "title")],
+}
+
+
+@dataclass(frozen=True)
+class ChangeConfig:
+    entry: str
+    value: object
+    confirms: bool  # whether the person confirms a change that would lose data, or else puts the config back
+
+    @classmethod
+    def draw(cls, dice, story, vendor):
+        old = story.model.config
+        edits = [(entry, value) for entry, values in CHOICES.items() for value in values]
+        if any("store" in entry.stored.file.header for entry in story.model.stored()):
+            edits += [("shop_headers", ("shop", "store"))] * 8
+        edits = [
+            (e, v) for e, v in edits if (new := old._replace(**{e: v})).is_valid and new.entries() != old.entries()
+        ]
+        return cls(*dice.choice(edits), confirms=dice.random() < 0.7)
+
+    def take(self, story):
+        if (new := story.model.config._replace(**{self.entry: self.value})).is_valid:
+            yield from _change_config(story, new, self.confirms)
+
+
+@dataclass(frozen=True)
+class Slip:
+    """The config reads the key from another header while an erasure is in force, and is then put back."""
+
+    confirms: bool
+
+    @classmethod
+    def draw(cls, dice, story, vendor):
+        return cls(dice.random() < 0.3) if story.model.in_force() else None
+
+    def take(self, story):
+        right = story.model.config
+        yield from _change_config(story, right._replace(shop_headers=("account",)), self.confirms)
+        if self.confirms and story.model.read_elsewhere():
+            yield from Rebuild(confirms=True).take(story)
+        yield from _change_config(story, right, confirms=True)
+        if story.model.read_elsewhere():
+            yield from Rebuild(confirms=True).take(story)
+
+
+def _change_config(story, new, confirms):
+    model = story.model
+    if new.entries() == model.config.entries():
+        return
+    yield story.write_config(new)
+    if (losses := model.would_lose(new)) or model.would_empty(new):
+        story.happened.add(f"config: {'confirmed' if confirms else 'put back'}")
+        yield story.command("run", codes=(1,), names=tuple(f"  {entry.name}: " for entry in losses))
+        if confirms:
+            model.adopt(new)
+            yield from Rebuild(confirms=True).take(story)
+        else:
+            yield story.write_config(model.config)
+    else:
+        model.adopt(new)
+    yield story.run()
