@@ -283,16 +283,48 @@ def test_an_environment_that_another_project_writes_is_clean_after_its_own_run(e
     assert "environment" not in embedded.run()
 
 
-def test_another_preferred_header_is_another_place(embedded):
-    key = {"type": "integer", "from": ["id", "account"]}
-    embedded.config(columns={"id": key | {"prefer": "id"}, "v": "text"})
-    name = embedded.day(1, ACCOUNTS)
+BOTH = {"type": "integer", "from": ["id", "account"]}
+
+
+@pytest.mark.parametrize(
+    ("text", "right", "mistaken"),
+    [
+        (ACCOUNTS, (BOTH | {"prefer": "id"}, {}), (BOTH | {"prefer": "account"}, {})),
+        ("id,v\n70707,Ann\nid,v\n1,a\n70707,b\n", ("text", {"header_row": 3}), ("text", {"header_row": 1})),
+        ("id,v\n70.707,Ann\n70707,b\n", ("decimal(9,3)", {"decimal": "."}), ("decimal(9,3)", {"decimal": ","})),
+    ],
+    ids=["prefer", "header_row", "decimal"],
+)
+def test_any_entry_that_can_make_another_cell_the_key_moves_the_place(embedded, text, right, mistaken):
+    embedded.config(columns={"id": right[0], "v": "text"}, format=right[1])
+    name = embedded.day(1, text)
     embedded.run()
     embedded.cli(*ERASE)
-    embedded.config(columns={"id": key | {"prefer": "account"}, "v": "text"})
+    embedded.config(columns={"id": mistaken[0], "v": "text"}, format=mistaken[1])
     assert "from another place" in embedded.cli("plan", code=1).output
     embedded.run(code=1)
     assert "Ann" in raw(embedded, name)
+
+
+def test_a_mart_that_no_longer_reads_the_source_is_cleaned_too(embedded):
+    (mart := embedded.root / "configs/marts/m.yaml").parent.mkdir()
+    mart.write_text("every: change\nsql: SELECT v FROM history.t_current\n")
+    embedded.day(1, ACCOUNTS)
+    embedded.run()
+    mart.write_text("every: change\nsql: SELECT 'nobody' AS v\n")
+    embedded.cli(*ERASE)
+    assert holders(embedded) == []
+
+
+def test_a_warehouse_from_before_a_rename_is_cleaned_under_the_former_name(embedded):
+    embedded.day(1, ACCOUNTS)
+    embedded.run()
+    restore = embedded.stores.back_up("warehouse")
+    embedded.cli("rename", "t", "u")
+    embedded.cli("erase", "u", *ERASE[2:])
+    restore()
+    embedded.run()
+    assert holders(embedded) == []
 
 
 def test_a_part_that_is_named_after_the_key_is_listed_without_it(embedded):

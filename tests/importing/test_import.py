@@ -166,6 +166,12 @@ def test_an_imports_only_key_can_be_erased(embedded):
     assert_verified(embedded)
 
 
+def test_a_config_with_no_key_is_refused_while_it_would_take_an_import_out(embedded):
+    open_project(embedded).import_table("t", DBT)
+    embedded.config(load="append", key=None)
+    assert f"{DBT.name}: It is an imported past" in embedded.run(code=1)
+
+
 def test_marts_and_what_was_known_follow_an_import(embedded):
     project = open_project(embedded)
     embedded.day(5, "id,city\n1,Oslo\n2,Pisa\n")

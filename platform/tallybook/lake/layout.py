@@ -6,7 +6,7 @@ SOURCE/source.json                         the config that the history was built
 SOURCE/erasures.json                       the keyed hashes of erased keys, with their audit records
 SOURCE/destroyed                           a token that changes whenever rows or files are destroyed
 SOURCE/environments.json                   the destruction that each environment based on this lake was last cleaned of
-SOURCE/former-names                        the names before a rename, under which a bucket has kept old versions
+SOURCE/former-names                        the names before each rename, under which a bucket or a backup may have rows
 SOURCE/uncompressed.json                   the old raw files that compaction has looked at and left as they are
 SOURCE/followed                            in an environment, the state of the base that it has caught up with
 SOURCE/loaders/projects.json               the project that writes the source
@@ -140,13 +140,13 @@ class SourceLake:
     def loaders(self) -> list[Loader]:
         return (_read(self.store, f"{self._source}/loaders/projects.json", Loaders) or Loaders(projects=[])).projects
 
-    def write_loaders(self, loaders: list[Loader], replacing: list[Loader]) -> None:
-        """Replace the recorded projects, unless another process has done so since they were read."""
+    def write_loader(self, loader: Loader, replacing: list[Loader]) -> None:
+        """Record a project in place of all others, unless another process has done so since they were read."""
         key = f"{self._source}/loaders/projects.json"
         version = self.store.versions(f"{self._source}/loaders").get(key, "")
         if self.loaders() != replacing:
             raise write_conflict(key)
-        self.store.write(key, Loaders(projects=loaders).model_dump_json(indent=1).encode(), version)
+        self.store.write(key, Loaders(projects=[loader]).model_dump_json(indent=1).encode(), version)
 
     def read_erasures(self) -> Erasures:
         return _read(self.store, f"{self._source}/erasures.json", Erasures) or Erasures()
@@ -175,14 +175,16 @@ class SourceLake:
         self.store.write(f"{self._source}/destroyed", token.encode())
 
     def former_names(self) -> list[str]:
-        return (self.store.read(f"{self._source}/former-names") or b"").decode().split()
+        """Return the names that the source has had, except those that are in use again."""
+        names = (self.store.read(f"{self._source}/former-names") or b"").decode().split()
+        return [name for name in names if self.store.read(f"{name}/source.json") is None]
 
-    def add_former_name(self, name: str) -> None:
-        self.store.write(f"{self._source}/former-names", "\n".join(sorted({*self.former_names(), name})).encode())
+    def add_former_names(self, names: Collection[str]) -> None:
+        self.store.write(f"{self._source}/former-names", "\n".join(sorted({*self.former_names(), *names})).encode())
 
     def remove_old_versions(self, before: datetime | None = None) -> list[str]:
         """Remove what the storage keeps of the source's replaced and removed files. Return what had to be left."""
-        names = self._source, *self.former_names()
+        names = dict.fromkeys([self._source, *self.former_names()])
         return [left for name in names for left in self.store.remove_old_versions(name, before)]
 
     def read_cleaned_environments(self) -> dict[str, str]:

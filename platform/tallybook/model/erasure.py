@@ -31,17 +31,27 @@ class Erasure(Record):
     deliveries: int | None = None
     place: KeyPlace | None = None  # format 2 recorded none, and the next run takes it from the config in force
     confirmed_at: datetime | None = None  # when `rebuild --confirm` last moved that place
-    doubtful: Settlement | None = None
-    settles_through: int = 0  # `doubtful` is about the files that were stored then: those up to this delivery_sqn
+    settlement: Settlement | None = None
+    settles_through: int = 0  # a settlement is about the files that were stored then: those up to this delivery_sqn
     lifted_by: str | None = None
     lifted_at: datetime | None = None
-    base_secret: str | None = Field(default=None, repr=False)  # set if the base environment has made the hashes
+    base_secret: str | None = Field(default=None, repr=False)  # set in a copy of another environment's erasure
 
     @property
     def state(self) -> str:
         if self.lifted_at or self.rows is None:
             return "lifted" if self.lifted_at else "unfinished"
         return "in force" if self.columns else "settled"
+
+    def treatment_of(self, manifest: Manifest) -> Treatment | None:
+        """Return what this record says to do with a file's doubtful lines, if its settlement is about that file."""
+        # A copy from another environment is about that one's files, and goes by their numbers there.
+        sqn = (manifest.inherited and manifest.inherited.sqn) if self.base_secret else manifest.sqn
+        if not (sqn and sqn <= self.settles_through):
+            return None
+        # Lines are erased once, as the person saw them listed, and not again under a later config.
+        is_carried_out = self.rows is not None or self.base_secret
+        return "list" if self.settlement == "erase" and is_carried_out else self.settlement
 
 
 class Erasures(Record):
@@ -66,18 +76,14 @@ class Erasures(Record):
         return hashlib.sha256(f"scope {self.secret}".encode()).hexdigest()
 
     def treatments(self, erasure: Erasure, manifest: Manifest) -> dict[Treatment, set[str]]:
-        """Sort an erasure's hashes by what is to be done with a file's doubtful lines. The latest word counts.
-
-        Doubtful lines are erased only once, as the person saw them listed, and not again under a later config.
-        """
+        """Sort an erasure's hashes by what is to be done with a file's doubtful lines. The latest word counts."""
         unsettled, found = set(erasure.hashes), dict[Treatment, set[str]]()
-        for other in reversed(self.in_force):
-            sqn = (manifest.inherited and manifest.inherited.sqn) if other.base_secret else manifest.sqn
-            if other.doubtful and other.number >= erasure.number and sqn and sqn <= other.settles_through:
-                is_done = other.doubtful == "erase" and (other.rows is not None or other.base_secret)
-                if settled := unsettled & set(other.hashes if other.columns else erasure.hashes):
-                    found.setdefault("list" if is_done else other.doubtful, set()).update(settled)
-                    unsettled -= settled
+        for later in reversed(self.in_force):
+            if later.number >= erasure.number and (treatment := later.treatment_of(manifest)):
+                settled = unsettled & set(later.hashes) if later.columns else unsettled
+                if settled:
+                    found.setdefault(treatment, set()).update(settled)
+                    unsettled = unsettled - settled
         if unsettled:
             found.setdefault("list", set()).update(unsettled)
         return found

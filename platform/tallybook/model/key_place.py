@@ -14,9 +14,9 @@ Headers = dict[str, tuple[str, ...]]  # by column, the headers or paths that it 
 
 # The entries of `format` and of a column whose change cannot make another cell the key. Any other entry's can.
 HARMLESS_IN_FORMAT = {"type", "encoding", "delimiter", "trailing_delimiter", "escape", "comment", "quoted", "nulls"}
-HARMLESS_IN_FORMAT |= {"header_row", "header_rows", "footer", "decimal", "timezone"}
-HARMLESS_IN_COLUMN = {"type", "description", "from_", "optional", "track", "nulls", "strip", "trim", "truncate"}
-HARMLESS_IN_COLUMN |= {"timezone", *LIMITS}  # a timestamp's zone is compared wherever the config states it
+HARMLESS_IN_FORMAT |= {"footer", "decimal", "timezone"}
+HARMLESS_IN_COLUMN = {"type", "description", "from_", "optional", "track", "nulls", "strip", "truncate"}
+HARMLESS_IN_COLUMN |= {"timezone", *LIMITS}
 
 
 class KeyPlace(Record):
@@ -42,8 +42,8 @@ class KeyPlace(Record):
         """Return whether a config has the same `wrangle` hook. Nothing can tell where another hook takes its key."""
         return self.config.get("wrangle") == source.wrangle
 
-    def is_all_of(self, source: TableSpec) -> bool:
-        """Return whether a config can find no row with the key that is not found here."""
+    def finds_all_that(self, source: TableSpec) -> bool:
+        """Return whether a search at this place finds every row from which a config would read the key."""
         first = self.headers[0]
         has_no_other_name = all(_spelled(source.names_read_by(n)) <= _spelled(names) for n, names in first.items())
         return has_no_other_name and self.is_read_by(source) and self.has_hook_of(source)
@@ -88,6 +88,7 @@ def _whereabouts(source: TableSpec, columns: Sequence[str]) -> Iterator[object]:
     for name in columns:
         column, read = source.columns[name], source.names_read_by(name)
         yield column.model_dump(exclude=HARMLESS_IN_COLUMN)
+        yield column.kind in ("decimal", "float") and source.format.decimal  # these two count only for some types
         yield column.kind == "timestamp" and (column.timezone or source.format.timezone or "UTC")
         yield source.unpivot if source.unpivot and source.unpivot.place_of(*read) is not None else None
         yield source.explode if source.explode and any(lies_in(n, source.explode) for n in read) else None

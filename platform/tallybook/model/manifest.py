@@ -186,7 +186,7 @@ class Manifest(Record):
     searched_for: str | None = None  # the config and the erasures under which the raw file was last searched
     unsearchable: str | None = None  # why that search failed, so that the file may hold erased rows
     must_search_again: bool = False  # true if a hook made it fail. Staging then looks for erased rows by itself
-    doubtful: list[Doubtful] = []  # what that search has left for a person to decide
+    doubtful_lines: list[Doubtful] = []  # what that search has left for a person to decide
     staged: dict[str, Staged] = {}  # by the config's fingerprint
     changes: Changes | None = None  # a copy of what the warehouse has committed
     doubt: str | None = None  # why a loaded snapshot would be held, now that late files are loaded before it
@@ -254,7 +254,8 @@ class Manifest(Record):
 
     def forget_search(self) -> None:
         """Forget what the last search for erased rows has found, as when the raw file is another one."""
-        self.searched_for, self.unsearchable, self.must_search_again, self.doubtful = None, None, False, []
+        self.searched_for = self.unsearchable = None
+        self.must_search_again, self.doubtful_lines = False, []
 
     def has_been(self, step: Step) -> bool:
         return any(event.step == step for event in self.events)

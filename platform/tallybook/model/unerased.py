@@ -37,9 +37,9 @@ def unerased(source: str, manifest: Manifest, env: str = DEFAULT) -> Iterator[Un
             f"The raw file of {name} {keeps}: the config finds an erased key there, and the erasure does not. "
             + confirm_or_mend(source, env)
         )
-    if manifest.doubtful:
-        places = "; ".join(map(_where, manifest.doubtful))
-        is_removable = all(doubtful.is_removable for doubtful in manifest.doubtful)
+    if manifest.doubtful_lines:
+        places = "; ".join(map(_where, manifest.doubtful_lines))
+        is_removable = all(doubtful.is_removable for doubtful in manifest.doubtful_lines)
         way_out = f"{erase} takes them out." if is_removable else f"They cannot all be taken out: {purge}"
         yield Unerased(
             f"{name} has an erased key's text where it may not be the key: {places}. {way_out} {keep} leaves them."

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,6 +19,8 @@ from tallybook.pipeline.kept_coverage import Coverage
 
 if TYPE_CHECKING:
     from tallybook.redaction import Redacted, Selector
+
+CANNOT_READ_KEY = "The config has neither the hook nor the columns that the erasure was made with."
 
 
 def hashed_types(source: Source, columns: Sequence[str]) -> dict[str, str]:
@@ -72,6 +74,15 @@ class Findings:
     has_hook_failed: bool = False
     read_by: Source | None = None  # the config under which rows were taken out
 
+    def add(self, found: "Redacted", config: Source) -> None:
+        """Take in the result of searching `file` further."""
+        if found.file:
+            if self.file:
+                self.file.unlink()
+            self.file, self.rows, self.read_by = found.file, self.rows + found.rows, config
+        self.doubtful += [doubtful for doubtful in found.doubtful if doubtful not in self.doubtful]
+        self.has_hook_failed |= found.has_hook_failed
+
 
 class Eraser:
     """Searches raw files for erased rows, where each erasure reads its key."""
@@ -100,39 +111,38 @@ class Eraser:
         return findings
 
     def _search_in_turn(self, delivery: Delivery, raw: Path) -> Findings:
-        findings, source = Findings(), self._log.source
-        needs_count = False
+        findings, source, may_have_withheld = Findings(), self._log.source, False
         for place, erasures in self._searches.values():
-            selectors = self._selectors(erasures, delivery.manifest)
-            is_certain, is_readable = place.has_hook_of(source), all(e in self._readable for e in erasures)
-            if not (is_certain or is_readable):
-                findings.unsearchable = (
-                    "The config has neither the hook nor the columns that the erasure was made with."
-                )
+            is_readable = all(erasure in self._readable for erasure in erasures)
+            if not (is_readable or place.has_hook_of(source)):
+                findings.unsearchable = CANNOT_READ_KEY
                 continue
-            # An earlier hook cannot be run, so the search goes by today's, and its result is not kept.
-            configs = place.configs(source) if is_certain else [source]
-            for config in configs:
-                found = self._redact(config_of(config, delivery), findings.file or raw, selectors)
-                if not found.lacks_key:
-                    break
-            if found.file and is_certain:
-                if findings.file:
-                    findings.file.unlink()
-                findings.file, findings.rows, findings.read_by = found.file, findings.rows + found.rows, config
-            findings.doubtful += [doubtful for doubtful in found.doubtful if doubtful not in findings.doubtful]
-            findings.has_hook_failed |= found.has_hook_failed
-            cannot_be_kept = found.withheld or (found.has_hook_failed and delivery.manifest.has_staged_table)
-            if cannot_be_kept or any(selector.doubtful != "keep" for selector in selectors):
+            selectors = self._selectors(erasures, delivery.manifest)
+            config, found = self._search_at(place, delivery, findings.file or raw, selectors)
+            findings.add(found, config)
+            is_surely_left = found.withheld or (found.has_hook_failed and delivery.manifest.has_staged_table)
+            if is_surely_left or any(selector.doubtful != "keep" for selector in selectors):
                 findings.unsearchable = findings.unsearchable or found.unreadable
-            needs_count |= is_readable and (bool(found.withheld) or not place.is_all_of(source))
-        if needs_count:
+            may_have_withheld |= is_readable and (bool(found.withheld) or not place.finds_all_that(source))
+        if may_have_withheld:
             from tallybook.redaction.withholding import count_matching
 
             with self._engine.scope():
                 config, selectors = config_of(source, delivery), selectors_of(source, self._erasures)
                 findings.withheld = count_matching(self._engine, config, findings.file or raw, selectors)
         return findings
+
+    def _search_at(
+        self, place: KeyPlace, delivery: Delivery, raw: Path, selectors: list["Selector"]
+    ) -> tuple[Source, "Redacted"]:
+        """Search a file under the first of a place's configs whose headers it has. Return that config too."""
+        source = self._log.source
+        if not place.has_hook_of(source):  # an earlier hook cannot be run, and today's may destroy nothing
+            return source, replace(self._redact(config_of(source, delivery), raw, selectors), file=None, rows=0)
+        for config in place.configs(source):
+            if not (found := self._redact(config_of(config, delivery), raw, selectors)).lacks_key:
+                break
+        return config, found
 
     def _redact(self, config: Source, raw: Path, selectors: list["Selector"]) -> "Redacted":
         from tallybook.redaction import redact  # a source with no erasure needs no Arrow
@@ -157,7 +167,7 @@ class Eraser:
     def note(self, manifest: Manifest, found: Findings) -> None:
         """Record in a manifest that its raw file has been searched, and what is left in it."""
         manifest.searched_for, manifest.unsearchable = self._searched_for, found.unsearchable
-        manifest.doubtful, manifest.must_search_again = found.doubtful, found.has_hook_failed
+        manifest.doubtful_lines, manifest.must_search_again = found.doubtful, found.has_hook_failed
 
     def apply(self, delivery: Delivery, raw: Path) -> Path | None:
         """Return the raw file without the erased rows, or None if it stays as it is. The caller saves the manifest."""

@@ -111,6 +111,7 @@ class _Follower:
 
     def _points_at(self, ours: Manifest, theirs: Manifest) -> bool:
         """Return whether the base still has the files that a manifest here names."""
+        # When the base leaves format 2, it replaces the file with a snapshot's kept scope.
         has_lost_scope = ours.redaction and ours.redaction.scope and theirs.redaction and not theirs.redaction.scope
         return bool(ours.inherited and ours.inherited.raw == self._base.raw_key(theirs) and not has_lost_scope)
 

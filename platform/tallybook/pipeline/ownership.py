@@ -27,7 +27,7 @@ class Ownership:
         self.refusal = None if is_writer else self._refusal()
 
     @property
-    def is_in_doubt(self) -> bool:
+    def is_unrecorded(self) -> bool:
         """Whether this project is refused although the lake names no writer, as one from format 1 does not."""
         return bool(self.refusal) and not self._writers
 
@@ -50,7 +50,7 @@ class Ownership:
         """
         stores = [(loader.ledger, loader.lake, loader.has_base) for loader in self._writers]
         if stores != [(self._ours.ledger, self._ours.lake, self._ours.has_base)]:
-            SourceLake(store, self._name).write_loaders([self._ours], replacing=self._recorded)
+            SourceLake(store, self._name).write_loader(self._ours, replacing=self._recorded)
             self._recorded = self._writers = [self._ours]
 
     def _is_recorded(self) -> bool:

@@ -58,7 +58,7 @@ def _follow_config(log: DeliveryLog) -> None:
 def confirm_key_places(log: DeliveryLog) -> None:
     """Let each erasure read its key where the config in force does. The caller then finishes the erasures."""
     erasures = readable(log.source, log.erasures)
-    moved = [erasure for erasure in erasures if erasure.place and not erasure.place.is_all_of(log.source)]
+    moved = [erasure for erasure in erasures if erasure.place and not erasure.place.finds_all_that(log.source)]
     for erasure in moved:
         erasure.place, erasure.confirmed_at = KeyPlace.of(log.source, erasure.columns), datetime.now(UTC)
     if moved:

@@ -104,7 +104,7 @@ class SourceRun:
     def _restore(self) -> None:
         """Follow the decisions and the config of the project that writes the source, and make none."""
         self.catch_up()
-        if not self.ownership.is_in_doubt:  # the description would pass for proof that this project is the writer
+        if not self.ownership.is_unrecorded:  # the description would pass for proof that this project is the writer
             self.publisher.ledger.describe(self.log.source)
         if self.planner.is_config_changed and self.log.refusal not in self.errors:
             self.log.require_ownership()

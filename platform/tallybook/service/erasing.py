@@ -75,18 +75,20 @@ def _erase(project: Project, source: Source, request: Request, progress: Progres
 
 
 def _left_without_destruction(run: SourceRun) -> list[str]:
-    """Clear old versions even if no raw file had the rows, since a fetch that was killed may have stored a copy."""
+    """Return what the clean-up would not report, where this erasure has destroyed nothing and so has begun none."""
     scrub = Scrub(run.stores, run.log.source.name)
+    # A fetch that was killed may have left a copy of the rows, which is now an old version or an unfinished upload.
     left = [] if scrub.is_due(OLD_VERSIONS) else run.log.lake.remove_old_versions()
-    is_reported = scrub.is_due(EVERYTHING) and not scrub.is_due(EXPIRY_REPORTED)  # and so only a note for a run
-    return left + (scrub.expiring_copies() if is_reported else [])
+    if scrub.is_due(EVERYTHING) and not scrub.is_due(EXPIRY_REPORTED):  # from then on, the clean-up only notes them
+        left += scrub.expiring_copies()
+    return left
 
 
 def _count(project: Project, source: Source, request: Request, progress: Progress) -> ErasureResult:
     with open_source(project, source, progress, writing=False) as run:
         erasure, stored = _checked_erasure(project, source, request, run), run.log.erasures
         # Keeping doubtful lines changes no file, so the person is shown the lines that would be kept.
-        erasure.doubtful = None if erasure.doubtful == "keep" else erasure.doubtful
+        erasure.settlement = None if erasure.settlement == "keep" else erasure.settlement
         result = _search(run, Erasures(secret=stored.secret, records=[*stored.records, erasure]))
         result.out_of_reach = out_of_reach(run.stores)
     _search_independents(project, source, stored, erasure, result, progress)
@@ -119,7 +121,7 @@ def _search_independents(
 ) -> None:
     """Add to a result the environments that have such rows, and from which only a command of their own may erase."""
     for environment in independents(project) if erasure.hashes else ():
-        env, only_this = environment.settings.env, erasure.model_copy(update={"doubtful": "keep"})
+        env, only_this = environment.settings.env, erasure.model_copy(update={"settlement": "keep"})
         try:
             with plain_system_errors():
                 if source.name not in environment.store().folders():
@@ -196,7 +198,7 @@ def audit_records(stores: Stores, source: Source) -> Result:
     types |= {"columns": "VARCHAR", **dict.fromkeys(("values", "rows", "deliveries"), "BIGINT"), "doubtful": "VARCHAR"}
     types |= {"lifted_at": "TIMESTAMPTZ", "lifted_by": "VARCHAR"}
     records = [
-        vars(erasure) | {"state": erasure.state, "columns": ",".join(erasure.columns)}
+        vars(erasure) | {"state": erasure.state, "columns": ",".join(erasure.columns), "doubtful": erasure.settlement}
         for erasure in SourceLake(stores.lake, source.name).read_erasures().records
     ]
     return Result(stores.engine, f"FROM {table_of(stores.engine, types, records)}")

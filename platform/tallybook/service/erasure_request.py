@@ -55,7 +55,7 @@ class Request:
             reason=self.reason,
             values=len(hashes),
             place=KeyPlace.of(source, columns) if columns else None,
-            doubtful=self.doubtful,
+            settlement=self.doubtful,
             settles_through=len(log.timeline.by_sqn),
         )
 

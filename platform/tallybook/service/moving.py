@@ -50,7 +50,8 @@ def rename(project: Project, old: str, new: str) -> list[str]:
             views = [] if warehouse.BINDS_VIEWS else warehouse.users_views_on(old)
             warehouse.rename_source(old, new)
             lake.move(old, new)
-            if left := lake.remove_old_versions(old):
+            left = lake.remove_old_versions(old)
+            if new in lake.folders():
                 _remember_former_names(project, new, [old])
             everything.ledger.rename(old, new)
             outbox.move_source(project, old, new)
@@ -234,10 +235,10 @@ def _opened(project: Project) -> Iterator[_Everything]:
 
 
 def _remember_former_names(project: Project, name: str, former_names: list[str]) -> None:
-    """Record where the bucket has kept old versions of a source's files, so that a later clean-up looks there too."""
-    for former_name in former_names:
+    """Record where a bucket or an older warehouse may still have a source's rows, so that a clean-up looks there."""
+    if former_names:
         with (store := project.store()).scratch(name):
-            layout.SourceLake(store, name).add_former_name(former_name)
+            layout.SourceLake(store, name).add_former_names(former_names)
 
 
 def _readers(project: Project, name: str) -> list[str]:

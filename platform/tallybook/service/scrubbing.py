@@ -1,12 +1,16 @@
 """Finishes the clean-up after a destruction: in the marts, and then in the stores' free space."""
 
 from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING
 
 from tallybook.core import sql
-from tallybook.errors import StoreError, TallybookError
-from tallybook.pipeline.scrub import EVERYTHING, EXPIRY_REPORTED, HISTORY, MART, Scrub
+from tallybook.errors import QueryError, StoreError, TallybookError
+from tallybook.pipeline.scrub import EVERYTHING, EXPIRY_REPORTED, FREE_SPACE, HISTORY, MART, Scrub
 from tallybook.pipeline.source_run import SourceRun
 from tallybook.project import Project
+
+if TYPE_CHECKING:
+    from tallybook.marts.catalog import Plan
 
 
 def finish_scrub(project: Project, run: SourceRun) -> None:
@@ -40,8 +44,18 @@ def _errors_of(clean: Callable[[], list[str]]) -> list[TallybookError]:
 
 
 def _clean_warehouse(project: Project, run: SourceRun, scrub: Scrub) -> list[str]:
+    if scrub.is_due(FREE_SPACE):
+        _drop_under_former_names(project, run)
     marts, left = _remake_marts(project, run, scrub)
     return left + scrub.clear_free_space(marts)
+
+
+def _drop_under_former_names(project: Project, run: SourceRun) -> None:
+    """Drop what a warehouse and a ledger that were put back from before a rename have of the source."""
+    for name in run.log.lake.former_names():
+        if not project.files_of(name) and name in run.stores.warehouse.sources():
+            run.stores.warehouse.drop_source(name)
+            run.publisher.ledger.remove(name)
 
 
 def _remake_marts(project: Project, run: SourceRun, scrub: Scrub) -> tuple[list[str], list[str]]:
@@ -57,6 +71,9 @@ def _remake_marts(project: Project, run: SourceRun, scrub: Scrub) -> tuple[list[
 
     every_plan, mistakes = Catalog(project).in_order()
     plans = downstream(every_plan, {run.log.source.name}, set())
+    # A mart whose config has been edited since it was built may have read the source then.
+    edited = {plan.name for plan in every_plan if plan not in plans and _is_out_of_date(plan, run)}
+    plans = downstream(every_plan, {run.log.source.name}, edited)
     due = [plan for plan in plans if scrub.is_due(MART + plan.name)]
     for plan in due:
         with lock_mart(project, plan) as stores, stores.warehouse.connected(write=True):
@@ -68,6 +85,16 @@ def _remake_marts(project: Project, run: SourceRun, scrub: Scrub) -> tuple[list[
     for plan in plans if due else ():
         build(project, plan, progress=run.progress)  # the days that fail are reported when the marts are refreshed
     return [plan.name for plan in plans], _unusable_marts(run, scrub, {plan.name for plan in every_plan}, mistakes)
+
+
+def _is_out_of_date(plan: "Plan", run: SourceRun) -> bool:
+    from tallybook.marts.build import Review
+
+    try:
+        review = Review(plan, run.stores)
+    except QueryError:  # it has been built, if at all, by another query
+        return True
+    return any(day.status == "built" and not review.is_fresh(day.date) for day in review.days.values())
 
 
 def _unusable_marts(run: SourceRun, scrub: Scrub, usable: Collection[str], broken: Collection[str]) -> list[str]:

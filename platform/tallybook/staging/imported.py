@@ -35,6 +35,10 @@ def stage_import(
     engine: Engine, source: Source, raw: Path, sqn: int, imported: Imported, reader: Reader = open_table
 ) -> tuple[Staged, Files]:
     """Stage an export, all or nothing: a version that was left out would read as a delete."""
+    if not source.key:
+        return steps.unreadable(
+            UnreadableError("It is an imported past, which needs the config to have a key."), None
+        ), {}
     staged, files = stage_file(engine, as_exported(source, imported), raw, sqn, reader=reader)
     if staged.problem:
         return staged, {}
