@@ -11,6 +11,7 @@ from support.staging import stage
 ANN, QUILL = {"id": 1, "v": "a"}, {"id": 70707, "v": "Quill"}
 MAIN, OLD = [["id", "v"], [1, "a"]], [["id", "v"], [2, "b"], [70707, "Quill"]]
 MEMBER = {"format": {"member": "t.csv"}}
+DATA = {"format": {"records": "data"}}
 DOUBTFUL = {
     "ragged.csv": ("v,id\na,1\nQuill,Jr,70707\nb,2\n", None, [3], 1, {}),
     "ragged.json": ('[["v", "id"], ["a", 1], ["Quill", "Jr", 70707]]', None, [1], 1, {}),
@@ -21,16 +22,18 @@ DOUBTFUL = {
     "colon.csv": ("id:n:v\n1:10:a\n70707:10:Quill\n", None, [3], 1, {}),
     "one_cell.csv": ("id,v\n1,a\n70707^Quill\n2,b\n", None, [3], 1, {"columns": {"id": "text", "v": "text"}}),
     "headless.csv": ("70707,Quill\n1,a\n2,b\n", None, [1], 0, {}),
+    "chance.csv": ("70707,v,Quill\n1,v,x\n", None, [1], 0, {}),
+    "skipped.csv": ("70707,Quill\n1,a\n", None, [1], 0, {"format": {"names": ["id", "v"], "header_row": 2}}),
+    "above.xlsx": (xlsx([[70707, "Quill"], [], *MAIN]), None, [1], 0, {}),
+    "joined.csv": ("1,a\n70707,Quill\n2,b\n3,c\n", None, [2], 0, {"format": {"header_rows": 2}}),
+    "grouped.csv": ('id,v\n1,a\n"70,707",Quill\n', None, [3], 1, {}),
+    "by_id.json": (json.dumps({"data": [ANN], "users": {"70707": {"v": "Quill"}}}), "users.*", [1], 0, DATA),
+    "lists.json": (json.dumps({"data": [ANN], "old": [[70707, "Quill"], [2, "b"]]}), "old", [1], 0, DATA),
+    "pages.json": (f"{json.dumps({'data': [ANN], 'also': [QUILL]})} {json.dumps({'data': []})}", "also", [1], 0, DATA),
     "comment.csv": ("id,v\n1,a\n#70707,Quill\n2,b\n", None, [3], 0, {"format": {"comment": "#"}}),
     "footer.csv": ("id,v\n1,a\n2,b\n70707,Quill\n", None, [4], 0, {"format": {"footer": 1}}),
     "broken.jsonl": ('{"id": 1, "v": "a"}\n{"id": 70707, "v": "Quill\n{"id": 2, "v": "b"}\n', None, [2], 1, {}),
-    "related.json": (
-        json.dumps({"also": [ANN, QUILL], "data": [ANN]}),
-        "also",
-        [1],
-        0,
-        {"format": {"records": "data"}},
-    ),
+    "related.json": (json.dumps({"also": [ANN, QUILL], "data": [ANN]}), "also", [1], 0, DATA),
     "related.xml": (
         element("a", {"rows": {"row": [ANN, {"id": 2, "v": "b"}]}, "olds": {"old": QUILL}}),
         "a.olds.old",
@@ -57,7 +60,7 @@ def test_a_doubtful_line_is_listed_and_goes_only_when_that_is_decided(engine, na
     content, part, lines, rows, changes = DOUBTFUL[name]
     result = redacted(engine, name, content, **changes)
     assert (result.file, result.unreadable, listed(result)) == (None, None, [(part, lines, True)])
-    assert result.lacks_key == (name in ("renamed.csv", "caret.csv", "colon.csv", "headless.csv"))
+    assert result.lacks_key == (name[:-4] in ("renamed", "caret", "colon", "headless", "chance", "joined"))
     if name == "renamed.csv":
         kept = redacted(engine, name, content, doubtful="keep")
         assert (kept.file, kept.doubtful) == (None, ())
@@ -70,6 +73,9 @@ NOT_DOUBTFUL = {
     "other_key.csv": ("id,v\n1,7\n2,b,7\n3,,7,x\n", {}),
     "other_key.json": ('[["id", "v"], [1, 7], [2, "b", 7]]', {}),
     "title.csv": ("Report for week 7\n\nid,v\n1,a\n", {}),
+    "label.csv": ("Week,7\nid,v\n1,a\n", {"columns": {"id": "text", "v": "text"}, "format": {"header_row": 2}}),
+    "paging.json": (json.dumps({"meta": {"this": {"page": 7}, "next": {"page": 8}}, "data": [ANN]}), {}),
+    "remark.xml": ('<a><!-- week 7 --><row id="1" v="a"/></a>', {}),
     "trailer.csv": ("id,v\n" + "1,a\n" * 7 + "TRL,7\n", {}),
     "page.csv": ("id,v\n1,a\n\nPage 7 of 9\n", {}),
     "within.csv": ("number,v\n17,2024-01-07T07:00\n70,7.5\n", {}),
@@ -134,6 +140,21 @@ def test_what_cannot_go_by_itself_stays_listed_and_the_rest_is_done(engine):
     members = {"t.csv": "id,v\n1,a\n70707,Quill\n", "a.html": "<html><p>1</p><p>70707</p></html>"}
     result = redacted(engine, "t.zip", zipped(members), doubtful="erase", **MEMBER)
     assert (result.rows, result.unreadable, listed(result)) == (1, None, [("a.html", [1], False)])
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("pages.jsonl", "\n".join(json.dumps({"data": page}) for page in ([ANN, QUILL], [ANN]))),
+        ("headless.json", '[["70707", "Quill"], ["1", "a"]]'),
+        ("comment.xml", '<a><row id="1" v="a"/><!-- <row id="70707" v="Quill"/> --></a>'),
+    ],
+    ids=["pages", "headless", "comment"],
+)
+def test_what_may_hold_other_rows_or_their_names_is_listed_but_never_removed(engine, name, content):
+    for doubtful in "list", "erase":
+        result = redacted(engine, name, content, doubtful=doubtful)
+        assert (result.file, result.unreadable, listed(result)) == (None, None, [(None, [1], False)])
 
 
 def test_another_layer_loses_only_its_doubtful_feature(engine, tmp_path):

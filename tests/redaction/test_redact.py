@@ -54,6 +54,8 @@ def xls(rows):
 FILES = {
     "t.csv": (CSV, {}),
     "crlf.csv": (CSV.replace("\n", "\r\n").replace("Marrow", '"x\r\nMarrow"'), {}),
+    "mixed.csv": (CSV.replace("Marrow", '"x\rMarrow"').replace("n1\n", "n1\r"), {}),
+    "views.parquet": (parquet(**COLUMNS | {"v": pa.array(COLUMNS["v"], pa.string_view())}), {}),
     "utf16.csv": (CSV.encode("utf-16"), {}),
     "cp1252.csv": (CSV.replace("n1", "é").encode("cp1252"), {"encoding": "cp1252"}),
     "escaped.csv": (CSV.replace(",", "~|~").replace("Marrow", "x\\\nMarrow"), {"escape": "\\", "delimiter": "~|~"}),
@@ -200,6 +202,12 @@ def test_a_stated_count_of_records_stays_true(engine):
     file = redacted(engine, "t.json", json.dumps({"total": 2, "data": records}), **changes).file
     with closing(open_table(file, config(**changes), engine)) as table:
         assert (table.stated("total"), table.count_records()) == ("2", 2)
+
+
+def test_records_keyed_by_id_do_not_count_as_an_envelope(engine, monkeypatch):
+    monkeypatch.setattr("tallybook.formats.json.records.MAX_RECORD_BYTES", 100)
+    records = {str(number): {"id": number, "v": "a"} for number in range(9)} | {"70707": {"id": 70707, "v": "Quill"}}
+    check(engine, "t.json", json.dumps(records), 1, format={"records": "*"})
 
 
 def test_a_count_or_another_column_is_not_the_key(engine):

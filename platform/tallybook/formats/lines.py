@@ -8,7 +8,7 @@ import numpy as np
 from tallybook.config.table_spec import TableSpec
 from tallybook.core.arrays import Flags, Numbers
 from tallybook.formats.base import Batch, Table
-from tallybook.formats.csv.records import Records
+from tallybook.formats.csv.records import Records, split
 from tallybook.formats.csv.sniffing import Header
 from tallybook.formats.footer import Footer, FooterFinder, Line, doubtful_batch
 from tallybook.formats.text import TextFile
@@ -60,8 +60,8 @@ class LineTable(Table):
         for number, line in enumerate((line.decode(errors="replace") for line in above), 1):
             if with_header or (not header.text and header.dialect.is_comment(line)):
                 yield number, self._cells(line)
-        if with_header and header.text:
-            yield len(above) + 1, header.names
+        for records in split([header.text], len(above) + 1, header.dialect) if with_header else ():
+            yield from zip(records.lines.tolist(), map(self.cells_in, records.texts.to_pylist()), strict=True)
         yield from ((number, self._cells(text.rstrip("\r\n"))) for number, text in (self._comments or {}).items())
         yield from ((line.number, line.cells) for line in (self._footer.lines if self._footer else ()))
 

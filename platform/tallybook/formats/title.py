@@ -1,12 +1,13 @@
 """Tells a title above the header from rows that a sort has put there."""
 
 import re
+from collections.abc import Callable, Sequence
 from itertools import takewhile
 
 from tallybook.config.table_spec import TableSpec
 from tallybook.errors import UnreadableError, plural
 from tallybook.formats.footer import NOTE
-from tallybook.formats.header import LOOKS_LIKE_A_VALUE, Matcher
+from tallybook.formats.header import LOOKS_LIKE_A_VALUE, Match, Matcher
 
 HEADER_RECORD = re.compile(r"hdr|header", re.IGNORECASE)
 LABEL = re.compile(
@@ -26,12 +27,21 @@ def refuse_rows_above(header: list[str], above: list[list[str]], source: TableSp
     match = Matcher(source).match(header)
     if match.missing or not match.found:
         return
+    if rows := sum(map(row_test(header, match, source), takewhile(is_filled, reversed(above)))):
+        raise UnreadableError(
+            f"Above the header, {plural(rows, 'line')} could be rows, as if the header was sorted with them. Ask for "
+            f"the file again; or, if all above it is a title, set format: {{header_row: {len(above) + 1}}}."
+        )
+
+
+def row_test(header: Sequence[str], match: Match, source: TableSpec) -> Callable[[Sequence[str]], bool]:
+    """Return a function that tells whether the cells of a line above this header could be loaded as a row."""
     positions = match.positions
     key = set(match.key_positions(source))
     typed = {positions.get(name) for name, column in source.columns.items() if column.traits.is_written_in_digits}
     width = sum(1 for name in header if name.strip())
 
-    def is_row(cells: list[str]) -> bool:
+    def is_row(cells: Sequence[str]) -> bool:
         filled = {position: cell.strip() for position, cell in enumerate(cells) if cell.strip()}
         if len(cells) != len(header) or len(filled) < 2 or not key <= filled.keys() or _is_labelled(filled):
             return False
@@ -41,11 +51,7 @@ def refuse_rows_above(header: list[str], above: list[list[str]], source: TableSp
         has_numbered_key = bool(key & typed) and all(LOOKS_LIKE_A_VALUE.search(filled[p]) for p in key & typed)
         return has_numbered_key or len(filled) >= width or len(filled) > max(2, width // 2)
 
-    if rows := sum(map(is_row, takewhile(is_filled, reversed(above)))):
-        raise UnreadableError(
-            f"Above the header, {plural(rows, 'line')} could be rows, as if the header was sorted with them. Ask for "
-            f"the file again; or, if all above it is a title, set format: {{header_row: {len(above) + 1}}}."
-        )
+    return is_row
 
 
 def _is_labelled(filled: dict[int, str]) -> bool:

@@ -89,7 +89,7 @@ class Draft:
         cuts = Cuts.of(places, source, old.search)
         writers.write(kind, self.content, source, old.reader, cuts, target, self._engine)
         # A line that was taken for the header cannot go without a change to how the rest is split.
-        if not (self._for_hook or (cuts.lines and not old.search.match.found)):
+        if not (self._for_hook or (cuts.lines and old.search.header_may_be_a_row)):
             self._annotation = self._annotation_for(target, old, cuts, with_lines=kind not in ("gpkg", "shapefile"))
         self.content, self._is_changed = target, True
         return cuts

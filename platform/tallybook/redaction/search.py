@@ -18,9 +18,10 @@ from tallybook.formats.folders import folder_values
 from tallybook.formats.footer import DOUBT, is_summary
 from tallybook.formats.header import INPUT, LOOKS_LIKE_A_VALUE
 from tallybook.formats.json.list_of_lists import RAGGED_LIST
+from tallybook.formats.title import row_test
 from tallybook.formats.unpivoted import UnpivotedTable
 from tallybook.redaction import Selector
-from tallybook.redaction.words import words_in, words_in_markup
+from tallybook.redaction.words import words_in, words_in_cells, words_in_markup
 from tallybook.staging.cells import Cells
 
 WORDS = pa.schema([("_tb_record", pa.int64()), ("_tb_word", pa.string())])
@@ -205,7 +206,7 @@ class Search:
         if is_unfinished and leading:
             unfinished.append(last // self._rows_per_line)
         is_in_lines = any(map(self._read_for, selector.columns))
-        if is_in_lines and selector.doubtful != "keep" and (lines := [line for line, _ in self._other_lines()]):
+        if is_in_lines and selector.doubtful != "keep" and (lines := [line for line, _ in self._other_lines(selector)]):
             numbers = np.array(lines, np.int64)
             yield Batch(-numbers * self._rows_per_line, numbers, arrays.repeated("", len(lines)), {}, UNPLACED)
 
@@ -224,7 +225,7 @@ class Search:
         unread = f"(FROM {keys} WHERE NOT (_tb_is_read OR _tb_is_certain))"
         if not len(records := self._numbers(f"SELECT _tb_record FROM {unread}")):
             return found
-        with engine.stream(WORDS, _as_batches(self._words(records))) as stream:
+        with engine.stream(WORDS, _as_batches(self._words(selector, records))) as stream:
             words = engine.table(f"FROM {stream}")
         joins, texts, counts, sizes = "", [], "", []
         for number, name in enumerate(selector.columns):
@@ -246,7 +247,7 @@ class Search:
         with engine.joining_as_written():
             return found | self._places(f"SELECT _tb_row FROM {unread}{joins} WHERE {selector.matches(texts)}")
 
-    def _words(self, records: Numbers) -> Iterator[tuple[int, Collection[str]]]:
+    def _words(self, selector: Selector, records: Numbers) -> Iterator[tuple[int, Collection[str]]]:
         """Yield the words of these rows, numbered as before unpivoting. A negative number is a line that is no row."""
         table, header = self.table, self.table.header
         # A header of one cell shows a separator that was not recognised.
@@ -259,21 +260,33 @@ class Search:
                 cells += table.cells_in(text) if batch.fault else ()
                 words = words_in_markup(text) if table.is_nested else words_in(text, separators)
                 is_footer = batch.fault == DOUBT and is_summary(table.cells_in(text))
-                yield row, () if is_footer else words.union(cell.strip() for cell in cells if cell)
-        for line, texts in self._other_lines() if records[0] < 0 else ():
+                yield row, () if is_footer else words | words_in_cells(cells)
+        for line, texts in self._other_lines(selector) if records[0] < 0 else ():
             yield -line, set(filter(None, self._folders.values())).union(*(words_in(t, separators) for t in texts))
 
-    def _other_lines(self) -> Iterator[tuple[int, Sequence[str]]]:
-        """Yield the comments and footer lines that do not merely describe the file.
+    @property
+    def header_may_be_a_row(self) -> bool:
+        """Whether the header names no column, or lacks the key and holds values, so that a name may match by chance."""
+        return not self.match.found or (bool(self.match.missing_keys) and self._header_has_values())
 
-        A header may be a row, and so may the titles above it, if it names no column. In another table than the main
-        one, it has to name the key and hold no values.
+    def _header_has_values(self) -> bool:
+        return any(LOOKS_LIKE_A_VALUE.search(self.table.header[position]) for position in self.match.unread)
+
+    def _other_lines(self, selector: Selector) -> Iterator[tuple[int, Sequence[str]]]:
+        """Yield the cells to search in the lines that are no rows, unless a line merely describes the file.
+
+        Comments and footer lines are searched whole. So are the header and the titles above it, if the header may be
+        a row. Otherwise, a title is searched only if it could be a row, and only in the cells where rows have the key.
         """
-        is_header = bool(self.match.found)
-        if not self._is_main:
-            has_values = any(map(LOOKS_LIKE_A_VALUE.search, (self.table.header[p] for p in self.match.unread)))
-            is_header &= not (self.match.missing_keys or has_values)
-        return (line for line in self.table.other_lines(with_header=not is_header) if not is_summary(line[1]))
+        with_header = self.header_may_be_a_row
+        if not self._is_main:  # another table's header has to name the key and hold no values
+            with_header |= bool(self.match.missing_keys) or self._header_has_values()
+        whole = dict(self.table.other_lines(with_header=with_header))
+        yield from ((line, cells) for line, cells in whole.items() if not is_summary(cells))
+        is_row, positions = row_test(self.table.header, self.match, self._source), self._positions(*selector.columns)
+        for line, cells in self.table.other_lines(with_header=True):
+            if line not in whole and is_row(cells):
+                yield line, [cell for position, cell in enumerate(cells) if position in positions]
 
     def _places(self, query: str) -> Places:
         numbers = self._numbers(query)

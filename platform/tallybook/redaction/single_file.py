@@ -14,6 +14,7 @@ from tallybook.formats.annotated import Reader
 from tallybook.formats.archives import is_zipped_shapefile
 from tallybook.formats.detection import HTML_PAGE, format_of
 from tallybook.formats.excel.reader import ExcelTable, open_workbook
+from tallybook.formats.json.reader import JsonTable, LenientJsonTable
 from tallybook.formats.layers import layer_names
 from tallybook.formats.multipart import is_blank
 from tallybook.formats.nested.reader import NestedTable
@@ -85,10 +86,13 @@ class SingleFile:
                 readings.append(replace(readings[-1], read=TextLines))
         with self._best(draft, readings) as opened:
             lists = opened.reader.other_lists() if isinstance(opened.reader, NestedTable) else []
+            is_json = isinstance(opened.reader, JsonTable)
             self._table(draft, kind, opened)
         for path in lists:
             readings = _other_readings(source, records=path, type=source.format.type)
-            # A list that no config could read as records is part of the envelope.
+            if is_json:
+                readings[-1] = replace(readings[-1], read=LenientJsonTable, is_last_resort=False)
+            # A list that cannot be read as records is part of the envelope.
             with self._tally.within(path), suppress(UnreadableError), self._best(draft, readings) as other:
                 self._table(draft, kind, other)
 
@@ -124,9 +128,8 @@ class SingleFile:
         except UnreadableError as error:  # the rows that are certain may still be known
             found = search.find_certain(self._selectors)
             tally.add_problem(str(error))
-        is_removable = self._can_remove_lines(kind, opened)
         is_erased = False
-        if found.to_erase and is_removable:
+        if found.to_erase and self._can_remove(kind, opened, found.to_erase):
             with suppress(UnreadableError):
                 self._remove(draft, kind, opened, found.certain | found.to_erase)
                 is_erased = True
@@ -138,7 +141,7 @@ class SingleFile:
                 tally.add_problem(str(error))
         if not is_erased:
             tally.add_doubtful(search.lines_of(found.to_erase), is_removable=False)
-        tally.add_doubtful(search.lines_of(found.to_list), is_removable=is_removable)
+        tally.add_doubtful(search.lines_of(found.to_list), is_removable=self._can_remove(kind, opened, found.to_list))
 
     def _remove(self, draft: Draft, kind: str, opened: Opened, places: Places) -> None:
         if self._for_hook and kind in WORKBOOKS:
@@ -147,11 +150,12 @@ class SingleFile:
         self._tally.lines += len(cuts.rows) + len(cuts.lines)
         self._tally.rows += len(cuts.rows) if opened.reading.is_main else 0
 
-    def _can_remove_lines(self, kind: str, opened: Opened) -> bool:
-        """Tell whether a doubtful line can go by itself. One of markup, or a lone document, may hold many records."""
+    def _can_remove(self, kind: str, opened: Opened, doubtful: Places) -> bool:
+        """Tell whether doubtful places can go by themselves. A line of markup, or an envelope, may hold many rows."""
         reader = opened.reader
         if isinstance(reader, NestedTable):
-            return not reader.is_one_document
+            may_be_pages = not (reader.records or opened.search.match.found) and reader.json_paths
+            return not (reader.is_one_document or may_be_pages or doubtful.lines)
         return kind not in MARKUP and not (self._for_hook and kind in WORKBOOKS)
 
 

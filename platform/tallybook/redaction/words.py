@@ -3,7 +3,7 @@
 import html
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from tallybook.staging.values import JSON_STRING
@@ -13,6 +13,7 @@ SEPARATORS = ',;|\t^~"<>{}[]='
 SEPARATOR = re.compile(r'[;|^~"<>{}\[\]=\x00-\x1f]|,(?! )|  +')
 # A date, a time or a decimal number is one word, so 7 is no word of 2024-01-07.
 WORD = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}(?!\d)|T?\d\d?(:\d\d)+(\.\d+)?(?!\d)|\d+\.\d+(?![^\W_])|[^\W_]+")
+GROUPED_NUMBER = re.compile(r"[1-9]\d{0,2}(?:[,.'’\s]\d{3})+")
 
 
 def words_in(text: str, separators: str = "") -> set[str]:
@@ -28,6 +29,12 @@ def words_in(text: str, separators: str = "") -> set[str]:
         if piece and not piece.isalnum():
             found.update(piece.split(), _runs_of_words(piece))
     return {word.strip().strip('"') for word in found}
+
+
+def words_in_cells(cells: Iterable[str | None]) -> set[str]:
+    """Return the cells, and the plain digits of those that a spreadsheet has written in groups, such as 70,707."""
+    found = {cell.strip() for cell in cells if cell}
+    return found | {re.sub(r"\D", "", cell) for cell in found if GROUPED_NUMBER.fullmatch(cell)}
 
 
 def words_in_markup(text: str) -> set[str]:

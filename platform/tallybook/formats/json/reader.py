@@ -20,7 +20,7 @@ from tallybook.errors import UnreadableError
 from tallybook.formats.base import MAX_RECORD_BYTES, RecordsNotFoundError
 from tallybook.formats.header import Matcher
 from tallybook.formats.json import debezium
-from tallybook.formats.json.keyed import KEY, members_as_objects
+from tallybook.formats.json.keyed import KEY, keyed_objects, members_as_objects
 from tallybook.formats.json.lexer import LIST, OBJECT, first_bytes
 from tallybook.formats.json.list_of_lists import RAGGED_LIST, as_objects, field_list, field_names, leading_cells
 from tallybook.formats.json.records import Documents, Records, json_lines, leaves, not_json, whole_documents
@@ -39,6 +39,7 @@ GEOJSON = re.compile(rb'"type"\s*:\s*"Feature(Collection)?"')
 class JsonTable(NestedTable):
     _may_be_envelope = False  # whether whole documents are taken for records
     _is_by_id = False  # whether the records are the members of an object
+    _needs_list_in_each_document = True
 
     def __init__(self, path: Path, source: TableSpec, engine: Engine) -> None:
         super().__init__(path, source, engine)
@@ -96,14 +97,24 @@ class JsonTable(NestedTable):
     def other_lists(self) -> list[str]:
         if not self.records:
             return []
-        lists = self._lists()
-        within = self.records.removesuffix("*") if self._is_by_id else None
-        return [
-            path
-            for path, first in lists.items()
-            if first in (b"{", b"[") and path != field_list(lists, self.records) and plain(path) != plain(self.records)
-            if within is None or not path.startswith(within)
-        ]
+        survey = Documents(self._file, self.records)
+        deque(survey.read(), maxlen=0)
+        lists, own = survey.lists, plain(self.records)
+        fields = field_list(lists, self.records)
+        found = [path for path, first in lists.items() if first in (b"{", b"[") and path != fields]
+        return [path for path in (*found, *keyed_objects(survey.envelope, self._source)) if plain(path) != own]
+
+    def other_lines(self, *, with_header: bool) -> Iterator[tuple[int, Sequence[str]]]:
+        """Yield the first list of a list of lists, if it was taken for the header but names no column."""
+        if self._place is None:
+            return
+        first = next((records for records in self._documents(self._place).read() if len(records.lines)), None)
+        cells = leading_cells(first.texts[0].as_py()) if first and not self._is_by_id else []
+        if first and cells and not Matcher(self._source).match(cells).found and not self._stated_names(self._place):
+            yield int(first.lines[0]), cells
+
+    def _documents(self, place: str) -> Documents:
+        return Documents(self._file, place, is_required=self._needs_list_in_each_document)
 
     def cells_in(self, text: str) -> list[str]:
         # With no good record, the header is the config's and does not have the file's order.
@@ -198,7 +209,7 @@ class JsonTable(NestedTable):
             if self._is_lines:
                 self._note_last_line()
             return
-        documents = Documents(self._file, place)
+        documents = self._documents(place)
         self._is_by_id = documents.is_keyed
         if self._is_by_id:
             yield from (members_as_objects(records, self._source) for records in documents.read())
@@ -265,6 +276,15 @@ class JsonTable(NestedTable):
             node.is_frame = key in ("type", "properties")
             if plain(key) in taken or key == "type" or self._paths.is_wanted(f"feature.{key}"):
                 node.name = f"feature.{key}"
+
+
+class LenientJsonTable(JsonTable):
+    """Reads a list that no config could, so that it can be searched: some pages lack it, or it has no header."""
+
+    _needs_list_in_each_document = False
+
+    def _stated_names(self, place: str) -> Sequence[str]:
+        return ["#unnamed"]  # so the first list is a record too; one with more items is a reject, which has its text
 
 
 class JsonLinesTable(JsonTable):

@@ -103,12 +103,13 @@ def whole_documents(file: TextFile) -> Iterator[Records]:
 class Documents:
     """Walks one or more documents. It cuts their lists in bulk, and parses only the text around the lists."""
 
-    def __init__(self, file: TextFile, records: str | None) -> None:
+    def __init__(self, file: TextFile, records: str | None, *, is_required: bool = True) -> None:
         """`records` is the dotted path of the list to read: '' if the document is that list, None to read no list.
 
-        A path that ends in * is that of an object, whose members are cut as a list's items are.
+        A path that ends in * is that of an object, whose members are cut as a list's items are. Every document must
+        have the list, unless `is_required` is false.
         """
-        self._file, self._records = file, records
+        self._file, self._records, self._is_required = file, records, is_required
         self.is_keyed = records is not None and records.rpartition(".")[2] == "*"
         self._wanted = None if records is None else plain(records[:-2] if self.is_keyed else records)
         self.count = 0
@@ -205,7 +206,7 @@ class Documents:
         self.count += 1
         if self.count == 1:
             self.envelope = envelope
-        if self._records is None or self._times_found == 1:
+        if self._records is None or self._times_found == 1 or not self._is_required:
             return
         document = f"The document on line {self._first_line}"
         if self._times_found:

@@ -57,6 +57,7 @@ class Elements:
         self.attributes: dict[Steps, str] = {}
         self.repeated: set[Steps] = set()
         self.empty: set[Steps] = set()
+        self.commented_out: dict[int, list[str]] = {}  # by line, the comments that hold markup
         self._is_record: dict[Steps, bool] = {}
         self._steps: Steps = ()
         self._siblings: list[set[str]] = [set()]
@@ -69,7 +70,7 @@ class Elements:
         self._parser = parser = expat.ParserCreate("utf-8")
         parser.buffer_text = True
         parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
-        parser.CharacterDataHandler = self._text
+        parser.CharacterDataHandler, parser.CommentHandler = self._text, self._comment
         parser.EntityDeclHandler = parser.SkippedEntityHandler = self._refuse_entity
         parser.AttlistDeclHandler = self._count_default
         parser.NotStandaloneHandler = self._note_outside_dtd
@@ -149,6 +150,10 @@ class Elements:
     def _text(self, text: str) -> None:
         if self._open or not self._texts[-1]:
             self._texts[-1].append(text)
+
+    def _comment(self, text: str) -> None:
+        if not self._open and "<" in text:
+            self.commented_out.setdefault(self._parser.CurrentLineNumber, []).append(text)
 
     def _end(self, name: str) -> None:
         text = "".join(self._texts.pop())

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +46,10 @@ class XmlTable(NestedTable):
                 "If it is an error in place of the data, ask for it again; if not, mend format.records.",
             )
         self._stated, self.is_one_document = elements.stated(), bool(elements.count and not elements.outside)
+        self._commented_out = elements.commented_out
+
+    def other_lines(self, *, with_header: bool) -> Iterator[tuple[int, Sequence[str]]]:
+        return iter(self._commented_out.items())
 
     def written(self) -> Iterator[Records]:
         return map(_as_written, Elements(self._file, self.records).read())

@@ -127,9 +127,10 @@ class _Masking:
             if _has(file, patterns) or any(pattern.is_in(text) for text in texts for pattern in patterns):
                 raise _refusal("in a binary file, which cannot be masked")
             for member in _members(file) if depth < archives.MAX_LAYERS else ():
-                content = archives.unpacked_once(file, member, self._engine)
-                self._require_no_echo_in(content, depth + 1)
-                content.unlink()
+                with suppress(UnreadableError):  # a damaged member does not hide an echo in the next
+                    content = archives.unpacked_once(file, member, self._engine)
+                    self._require_no_echo_in(content, depth + 1)
+                    content.unlink()
 
     def _masked(self, file: Path, patterns: Sequence[Pattern]) -> Path:
         """Return a copy of the file with each match masked, or the file itself if it has none."""

@@ -38,8 +38,11 @@ def replace_lines(path: Path, encoding: str, edits: Mapping[int, str], target: P
         path.open(encoding=encoding, errors="surrogateescape", newline="") as old,
         target.open("w", encoding=encoding, errors="surrogateescape", newline="") as new,
     ):
+        previous = ""
         for number, line in enumerate(old, 1):
             if number in edits:
                 # A last line that has no line break leaves a space, so that the file still ends without one.
                 line = edits[number] + line[len(line.rstrip("\r\n")) :] or " "
-            new.write(line)
+            if previous.endswith("\r") and line.startswith("\n"):  # together they would be one line break
+                line = "\r" + line
+            new.write(previous := line)

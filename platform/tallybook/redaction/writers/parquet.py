@@ -22,6 +22,7 @@ from tallybook.redaction.cuts import Cuts
 from tallybook.redaction.writers.documents import BOUNDING_BOX
 
 UNWRITABLE = "The Parquet file has a damaged column, or a type that cannot be written again exactly."
+WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}  # Arrow cannot filter views
 Change = Callable[[pa.Array, Numbers], pa.Array]  # takes a column's values and their rows' numbers
 
 
@@ -100,6 +101,8 @@ def _plain_field(field: pa.Field, above: str, changes: dict[str, Change]) -> pa.
     path, kind = f"{above}.{field.name}", field.type
     if pa.types.is_dictionary(kind):
         kind = kind.value_type
+    elif kind in WITHOUT_VIEWS:
+        kind = WITHOUT_VIEWS[kind]
     elif pa.types.is_struct(kind):
         kind = pa.struct([_plain_field(member, path, changes) for member in kind])
     elif pa.types.is_map(kind):
