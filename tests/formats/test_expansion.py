@@ -114,6 +114,28 @@ def test_rows_are_limited(monkeypatch):
     assert "50,000 items in lists" in failure(parquet(id=[1], v=[[0] * 60_000]), "t.parquet")
 
 
+@pytest.mark.parametrize(
+    ("name", "start", "piece"),
+    [("t.csv", "id,v\n", "1,a\r"), ("t.json", "[", "{},"), ("t.xml", "<a>", "<r/>"), ("t.xls", "<table>", "<td>")],
+)
+def test_lines_tags_and_brackets_are_limited_before_they_are_parsed(name, start, piece, monkeypatch):
+    monkeypatch.setattr(expansion, "ALWAYS_ALLOWED_PIECES", 50_000)
+    assert "50,000 lines, tags" in failure(gzip.compress((start + piece * 60_000).encode()), f"{name}.gz")
+
+
+def test_a_workbooks_tags_are_limited(monkeypatch):
+    monkeypatch.setattr(expansion, "ALWAYS_ALLOWED_PIECES", 50_000)
+    assert "lines, tags" in failure(ods_rows("<a/>" * 200_000), "t.ods")
+
+
+def test_the_blank_lines_that_an_erasure_leaves_are_limited_only_as_rows(monkeypatch):
+    monkeypatch.setattr(expansion, "ALWAYS_ALLOWED_PIECES", 50_000)
+    content = gzip.compress(b"id,v\r\n" + b"\r\n" * 60_000 + b"1,a\r\n")
+    assert stage(content, "t.csv.gz").summary.kept == 1
+    monkeypatch.setattr(expansion, "ALWAYS_ALLOWED_ROWS", 55_000)
+    assert "55,000 lines" in failure(content, "t.csv.gz")
+
+
 def test_a_value_that_explode_repeats_is_limited():
     config = {"explode": "items", "columns": {"id": {"type": "integer", "from": "items.id"}, "v": "text"}}
     assert "MB of text" in failure(parquet(v=[LONG], items=[[{"id": 1}] * 2000]), "t.parquet", **config)

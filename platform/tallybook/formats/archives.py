@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from fnmatch import fnmatchcase
+from functools import partial
 from io import BufferedIOBase
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -208,6 +209,8 @@ def _copy(stream: IO[bytes] | BufferedIOBase, target: Path, packed_size: int) ->
             while chunk := stream.read(CHUNK_BYTES):
                 allowance.require_bytes(file.tell() + len(chunk))
                 file.write(chunk)
+        with target.open("rb") as file:
+            allowance.require_few_pieces(target.stat().st_size, iter(partial(file.read, CHUNK_BYTES), b""))
     except BaseException:
         target.unlink(missing_ok=True)
         raise

@@ -19,7 +19,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from tallybook.errors import UnreadableError
-from tallybook.formats.archives import reading_archive
+from tallybook.formats.archives import CHUNK_BYTES, reading_archive
 from tallybook.formats.excel.grid import Grid
 from tallybook.formats.excel.workbook import DAMAGED, Merge, most_cells
 from tallybook.formats.excel.xml_events import refuse_entities
@@ -53,6 +53,7 @@ class ZippedWorkbook:
                 raise NotImplementedError  # Excel does not read other methods, and they unpack without a bound
             if archive.testzip():  # so that the stated sizes are true
                 raise UnreadableError(DAMAGED)
+            self._allowance.require_few_pieces(self._unpacked_bytes, _chunks_of(archive))
             self._prepare(archive)
             self._workbook = self._opened(self._closed_at_opening())
         sheets = [sheet for sheet in self._workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
@@ -156,6 +157,13 @@ def links_of(archive: ZipFile, part: str) -> dict[str | None, str]:
     folder, name = posixpath.split(part)
     links = xml_of(archive, posixpath.join(folder, "_rels", f"{name}.rels"))
     return {link.get("Id"): posixpath.join(folder, link.get("Target", "")).lstrip("/") for link in links}
+
+
+def _chunks_of(archive: ZipFile) -> Iterator[bytes]:
+    for member in archive.infolist():
+        with archive.open(member) as part:
+            while chunk := part.read(CHUNK_BYTES):
+                yield chunk
 
 
 def _repacked(archive: ZipFile, parts: Mapping[str, bytes]) -> BytesIO:
