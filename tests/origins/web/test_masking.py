@@ -221,3 +221,20 @@ def test_a_short_secret_is_in_no_name_or_version(origin, web, monkeypatch, value
     [listed] = origin(files=web.url + path).listing()
     assert listed.name == name
     assert ("Zq7x9" in listed.version) == (value != "Zq7x9")
+
+
+@pytest.mark.parametrize("name", ["isin", "account_number", "tenant"])
+def test_a_random_value_that_says_what_the_data_is_about_is_data(page, name):
+    answer = {"data": [{"id": 1, "v": "GB00B03MLX29"}]}
+    assert page("GB00B03MLX29", answer, {"params": {name: "${V}"}}) == answer
+
+
+@pytest.mark.parametrize(("value", "echo"), [("9f86d081aabb", b"9F86D081AABB"), ("pässw0rd", b"p\xe4ssw0rd")])
+def test_an_echo_in_another_case_or_in_latin_1_is_masked(download, value, echo):
+    assert download(value, b"<html>Invalid key " + echo) == b"<html>Invalid key ***"
+
+
+@pytest.mark.parametrize("answer", ["<html>Invalid key abc</html>", '{"error": "Invalid key abc"}'])
+def test_an_error_page_with_a_short_secret_is_refused(download, answer):
+    with pytest.raises(OriginError, match="error page"):
+        download("abc", answer, "t.json")

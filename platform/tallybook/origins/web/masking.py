@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from tallybook.origins.web.readings import Reading
 
 HEAD_BYTES = 1024  # enough of a file to tell text from a binary format
+ERROR_PAGE_BYTES = 64 << 10  # a longer answer that cannot be read is more likely data than an error
 BINARY = re.compile(rb"\A(PAR1|PK\x03\x04|\x1f\x8b|\x28\xb5\x2f\xfd|BZh\d1AY&SY)|\x00")
 
 
@@ -61,7 +62,9 @@ class _Masking:
     def cleaned(self, file: Path, depth: int = 0) -> Path:
         """Return the file itself, or a masked copy."""
         if not _is_binary(file):
-            return self._without_likely_echoes(self._without_echoes(file))
+            masked = self._without_likely_echoes(self._without_echoes(file))
+            self._require_no_word_in_error_page(masked)
+            return masked
         if not self._secrets:
             return file
         from tallybook.formats import archives
@@ -115,6 +118,14 @@ class _Masking:
                     break
                 masked.unlink()
         return file
+
+    def _require_no_word_in_error_page(self, file: Path) -> None:
+        """Refuse `Invalid key abc`. Nothing can prove that masking the word changes no data, since no row is read."""
+        words = [pattern for secret in self._secrets for pattern in secret.as_word()]
+        if not self._is_wrangled and file.stat().st_size <= ERROR_PAGE_BYTES and _has(file, words):
+            reading = self._read(file)
+            if not (reading and reading.is_of_source):
+                raise _refusal("in what seems to be an error page", "Check that the secret is still valid. ")
 
     def _require_no_echo_in(self, file: Path, depth: int) -> None:
         """Search a binary file, which a changed byte would ruin: its bytes, what it unpacks to, and Parquet's cells."""

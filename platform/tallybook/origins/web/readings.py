@@ -37,6 +37,7 @@ class Cells:
 class Reading:
     columns: dict[str, Cells]  # all that the file has, by header
     loaded: dict[str, object]  # all that the source takes from the file, by the config's name for it
+    is_of_source: bool  # whether it has any configured column, as an error in JSON has not
 
     def loaded_changes(self, other: "Reading | None") -> list[str]:
         """Name what the source would load differently from the other reading."""
@@ -74,7 +75,8 @@ def read(file: Path, source: Source, engine: Engine) -> Reading | None:
                 notes = list(table.notes) if rule.count_pattern else None
                 loaded[f"the rule {name}"] = table.stated(rule.count_at) if rule.count_at else notes
             headers = enumerate(numbered(table.header))
-            return Reading({header: cells[place] for place, header in headers if place in cells}, loaded)
+            columns = {header: cells[place] for place, header in headers if place in cells}
+            return Reading(columns, loaded, bool(match.found or not source.columns))
     except UnreadableError:
         return None
 

@@ -24,9 +24,18 @@ LONG = 12  # no other text has a value of this length by chance, even inside a w
 UNLIKELY_BITS = 28  # nor does it have, as a whole word, a mixed value that is one of 2^28
 ALPHABETS = {"[a-z]": 26, "[A-Z]": 26, r"\d": 10, "[^a-zA-Z0-9]": 10}
 DATE = re.compile(r"(19|20)\d\d([-/.]?\d\d){1,2}([T ][\d:.]+(Z|[+-][\d:]+)?)?")
-IDENTIFIER = re.compile(r"(?<!app)(?<!app[_-])(?<!client)(?<!client[_-])ids?$", re.IGNORECASE)
+# Under these names, a value says what the data is about, however random it looks.
+IDENTIFIER = re.compile(
+    r"""( (?<!app)(?<!app[_-])(?<!client)(?<!client[_-])id
+        | (?<![a-z])(isin|cusip|sedol|figi|lei|iban|vin|sku|symbol|ticker|series|station|dataset
+                    |account|tenant|org|organi[sz]ation|project|workspace)([_-]?(number|no|code|name))?
+        )s?$""",
+    re.IGNORECASE | re.VERBOSE,
+)
+HEXADECIMAL = re.compile(r"[0-9A-Fa-f-]{12,}")
 # These names mean a login even if the value is a plain word, unlike the name in token=bitcoin.
 PLAINLY_A_LOGIN = re.compile(r"secret|passw|credential|(api|access|auth|subscription).?(key|token)", re.IGNORECASE)
+IS_NO_NAME = rb'(?!"\s*:)'  # after a value, this rules out the name of a JSON member
 RUN = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 
 Text = bytes | mmap
@@ -87,8 +96,10 @@ class Value:
             return [*self.as_sent(), *_in_base64(sent)]
         alone = b64encode(self.text.encode(errors="surrogateescape")).decode().rstrip("=")
         is_inside_words = len(self.text) >= LONG and not self.text.isdecimal()
+        recased = {self.text.lower(), self.text.upper()} - {self.text} if HEXADECIMAL.fullmatch(self.text) else ()
         return [
             self._pattern() if is_inside_words else self._pattern(WORD_START, WORD_END),
+            *(Pattern(plain_part(text), spelled(text)) for text in recased),
             Pattern(plain_part(alone), spelled(alone), WORD_START, WORD_END),
             *_in_base64([self.text, *sent]),
         ]
@@ -119,13 +130,15 @@ class Value:
         """Return sets of patterns whose matches may be chance or data, from the widest set to the narrowest."""
         if WEB.match(self.text) or DATE.fullmatch(self.text) or (self.is_secret and self.is_distinctive):
             return []
-        is_no_name = rb'(?!"\s*:)'
-        as_word = [self._pattern(WORD_START, WORD_END + is_no_name)]
-        as_value = [self._pattern(spellings.AFTER_EQUALS, WORD_END), self._pattern(b'"', is_no_name + b'"')]
+        as_value = [self._pattern(spellings.AFTER_EQUALS, WORD_END), self._pattern(b'"', IS_NO_NAME + b'"')]
         if not self.is_secret:
             return [as_value, self.as_sent()] if len(self.text) >= SHORT else [self.as_sent()]
+        return [as_word, as_value, self.as_field()] if (as_word := self.as_word()) else [self.as_field()]
+
+    def as_word(self) -> list[Pattern]:
+        """Return a pattern for the value by itself, unless it is so short that any text has it."""
         is_too_common = len(self.text) < (4 if self.text.isdecimal() else 3)
-        return [self.as_field()] if is_too_common else [as_word, as_value, self.as_field()]
+        return [] if is_too_common else [self._pattern(WORD_START, WORD_END + IS_NO_NAME)]
 
     def in_utf16(self) -> list[Pattern]:
         """Return patterns for an echo in UTF-16, in which Windows and Excel write text."""

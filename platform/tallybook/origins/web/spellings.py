@@ -40,7 +40,7 @@ def plain_part(value: str) -> bytes:
 
 @cache
 def spelled(value: str) -> bytes:
-    """Return a pattern for a value as it is, URL-encoded once or twice, or escaped for JSON or HTML."""
+    """Return a pattern for a value in UTF-8 or Latin-1, URL-encoded once or twice, or escaped for JSON or HTML."""
     return "".join(c if c.isascii() and c.isalnum() else _escapes(c) for c in value).encode()
 
 
@@ -53,6 +53,8 @@ def _escapes(character: str) -> str:
         re.escape(html.escape(character, quote=True).encode(errors="replace").decode()),
         *([r"\+"] if character == " " else []),
     ]
+    if 0x7F < ord(character) <= 0xFF:  # in Latin-1 and cp1252, it is one byte
+        spellings += [rf"\x{ord(character):02x}", f"%{ord(character):02x}"]
     if character in '/"\\':
         spellings.insert(0, r"\\" + re.escape(character))
     return f"(?i:{'|'.join([*spellings, re.escape(character.encode(errors='replace').decode())])})"
