@@ -4,6 +4,7 @@ Every format has a way to say much in a few bytes: compression, a count of repea
 A reader checks an `Allowance` before it builds something in memory, and passes what it streams through a `Meter`.
 """
 
+import builtins
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -25,7 +26,7 @@ MAX_RATIO = 200  # tables shrink 3 to 50 times, and a bomb a thousand times or m
 MAX_PARQUET_RATIO = 2_000  # Parquet stores a constant column in next to nothing
 ALWAYS_ALLOWED_ROWS = 30_000_000
 MAX_ROWS_PER_BYTE = 25
-ALWAYS_ALLOWED_PIECES = 3_000_000  # lines, tags and brackets, which cost a reader far more time than other bytes do
+ALWAYS_ALLOWED_PIECES = 6_000_000  # lines, or tags and brackets, which cost a reader far more time than other bytes do
 # Good tables repeat short values in millions of rows, so each row adds to the text that a file may have.
 BYTES_PER_ROW, MAX_BYTES_FOR_ROWS = 1 << 10, 2 << 30
 LONG_ROW_BYTES = 64 << 10  # DuckDB holds 2,048 rows at a time, in several copies, so longer rows get less room
@@ -68,19 +69,22 @@ class Allowance:
         if rows > (most := max(ALWAYS_ALLOWED_ROWS, MAX_ROWS_PER_BYTE * self.delivered_bytes)):
             raise self._past(f"{most:,} {what}")
 
-    def require_few_pieces(self, size: int, chunks: Iterable[bytes]) -> None:
+    def require_few_pieces(self, size: int, chunks: Iterable[builtins.bytes]) -> None:
         """Limit the lines, tags and brackets in `size` unpacked bytes. `chunks` is read only if they may be too many.
 
         Blank lines count only as rows do, since each row that is erased leaves one.
         """
-        most, pieces, lines = max(ALWAYS_ALLOWED_PIECES, MAX_ROWS_PER_BYTE * self.delivered_bytes), 0, 0
+        most = max(ALWAYS_ALLOWED_PIECES, MAX_ROWS_PER_BYTE * self.delivered_bytes)
+        lines = filled_lines = marks = 0
         for chunk in chunks if size > most else ():
             data = np.frombuffer(chunk, np.uint8)
             is_break = (data == ord("\n")) | (data == ord("\r"))
-            pieces += np.count_nonzero(is_break[1:] > is_break[:-1]) + sum(map(chunk.count, b"<{["))
-            if pieces > most:
-                raise self._past(f"{most:,} lines, tags and brackets")
-            self.require_rows(lines := lines + max(map(chunk.count, b"\r\n")), "lines")
+            lines += max(chunk.count(b"\n"), chunk.count(b"\r"))
+            filled_lines += int(np.count_nonzero(is_break[1:] & ~is_break[:-1]))
+            marks += sum(chunk.count(mark) for mark in (b"<", b"{", b"["))
+            if max(filled_lines, marks) > most:
+                raise self._past(f"{most:,} lines, tags or brackets")
+            self.require_rows(lines, "lines")
 
     def require_text(self, size: int, rows: int) -> None:
         """`size` is the bytes in the cells of `rows` rows, with every repeat written out."""
