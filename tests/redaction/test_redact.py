@@ -258,6 +258,13 @@ def test_a_zips_other_members_share_one_allowance(engine, monkeypatch):
     assert result.unreadable.startswith("In c.txt: The file expands past the limit")
 
 
+@pytest.mark.parametrize("name", ["t.csv.gz", "t.zip"])
+def test_a_file_that_packs_too_well_without_its_erased_rows_still_opens(engine, monkeypatch, name):
+    monkeypatch.setattr("tallybook.formats.expansion.ALWAYS_ALLOWED_BYTES", 1_000)
+    text = f"id,v\n1,{'a' * 100_000}\n70707,Quill{np.random.default_rng(0).bytes(1_000).hex()}\n"
+    check(engine, name, zipped({"t.csv": text}) if name == "t.zip" else gzip.compress(text.encode()), 1)
+
+
 def test_rows_that_a_file_cannot_lose_are_withheld_from_staging(engine, tmp_path):
     content = geopackage(tmp_path, t={"id": [1, 2], "m1": ["a", "Quill"], "m2": ["b", "c"]})
     by, source, raw = {"id": "2", "month": "m1"}, config(**UNPIVOT), tmp_path / "t.gpkg"

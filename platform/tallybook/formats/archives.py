@@ -209,11 +209,17 @@ def _copy(stream: IO[bytes] | BufferedIOBase, target: Path, packed_size: int) ->
             while chunk := stream.read(CHUNK_BYTES):
                 allowance.require_bytes(file.tell() + len(chunk))
                 file.write(chunk)
-        with target.open("rb") as file:
-            allowance.require_few_pieces(target.stat().st_size, iter(partial(file.read, CHUNK_BYTES), b""))
+        require_within(allowance, target)
     except BaseException:
         target.unlink(missing_ok=True)
         raise
+
+
+def require_within(allowance: Allowance, content: Path) -> None:
+    """Fail unless an archive with this allowance may unpack to this file."""
+    allowance.require_bytes(size := content.stat().st_size)
+    with content.open("rb") as file:
+        allowance.require_few_pieces(size, iter(partial(file.read, CHUNK_BYTES), b""))
 
 
 def _inner_name(name: str) -> str:

@@ -4,7 +4,7 @@ import bz2
 import gzip
 import lzma
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -84,6 +84,9 @@ class Redactor:
             return None
         with new.open("rb") as content, compressor(target := self._engine.file(".packed")) as packed:
             shutil.copyfileobj(content, packed)
+        if _is_too_tight(target, [new]):
+            with new.open("rb") as content, gzip.GzipFile(target, "wb", compresslevel=0, mtime=0) as packed:
+                shutil.copyfileobj(content, packed)
         new.unlink()
         return target
 
@@ -118,9 +121,21 @@ class Redactor:
         if not changed:
             return None
         write_zip(path, changed, target := self._engine.file(".zip"))
+        if _is_too_tight(target, changed.values()):
+            write_zip(path, changed, target, compress=False)
         for file in changed.values():
             file.unlink()
         return target
+
+
+def _is_too_tight(packed: Path, contents: Iterable[Path]) -> bool:
+    """Tell whether rewritten files now pack so well that reading them would fail as a bomb does."""
+    try:
+        for content in contents:
+            archives.require_within(Allowance(packed.stat().st_size), content)
+    except UnreadableError:
+        return True
+    return False
 
 
 def _is_system_file(name: str) -> bool:

@@ -10,7 +10,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile, ZipInfo
 from tallybook.formats.archives import CHUNK_BYTES, reading_archive
 
 
-def write_zip(path: Path, changes: Mapping[str, Path | None], target: Path) -> None:
+def write_zip(path: Path, changes: Mapping[str, Path | None], target: Path, *, compress: bool = True) -> None:
     """`changes` has each changed member's new content, or None to leave it out. The members keep their order.
 
     The other members are copied as they are packed, so one that cannot be unpacked, or is encrypted, survives too.
@@ -30,7 +30,9 @@ def write_zip(path: Path, changes: Mapping[str, Path | None], target: Path) -> N
                 if content:
                     member = old.getinfo(name)
                     members[member] = entry = ZipInfo(name)
-                    entry.compress_type = ZIP_STORED if member.compress_type == ZIP_STORED else ZIP_DEFLATED
+                    entry.compress_type = (
+                        ZIP_DEFLATED if compress and member.compress_type != ZIP_STORED else ZIP_STORED
+                    )
                     with content.open("rb") as plain, new.open(entry, "w", force_zip64=True) as written:
                         shutil.copyfileobj(plain, written)
             new.filelist[:] = [members[member] for member in old.infolist() if member in members]
