@@ -17,7 +17,7 @@ from tallybook.pipeline.delivery_log import DeliveryLog
 from tallybook.pipeline.eraser import read_elsewhere, require_erased_columns
 from tallybook.pipeline.fetch import Fetched, fetch
 from tallybook.pipeline.quality import RuleCheck, broken_rules
-from tallybook.pipeline.reconfigure import require_no_losses
+from tallybook.pipeline.reconfigure import rebuild_cause, require_no_losses
 from tallybook.pipeline.rewriting import finish_erasures
 from tallybook.pipeline.stage import Stager
 from tallybook.project import Project, Stores
@@ -46,13 +46,14 @@ class Planner:
         return fetch(log, self._configured, self._project.root, engine, self._progress, only, origin)
 
     @property
-    def is_config_changed(self) -> bool:
-        return self._configured.fingerprint != self._log.source.fingerprint
+    def rebuild_cause(self) -> str | None:
+        """Why the history has to be made again for the config as it is now, if it has to."""
+        return rebuild_cause(self._log.source, self._configured)
 
     def adopt_config(self, *, confirmed: bool = False) -> bool:
         """Put a changed config into force, unless it loses data unconfirmed. Return whether it had changed."""
         log, source = self._log, self._configured
-        if not self.is_config_changed:
+        if not self.rebuild_cause:
             return False
         log.require_ownership()
         require_erased_columns(source, log.erasures)

@@ -35,7 +35,7 @@ from tallybook.pipeline.ownership import Ownership
 from tallybook.pipeline.planner import Planner
 from tallybook.pipeline.publish import Publisher
 from tallybook.pipeline.purge import discard_destroyed_files
-from tallybook.pipeline.reconfigure import discard_other_stagings
+from tallybook.pipeline.reconfigure import NEW_RULES, discard_other_stagings
 from tallybook.pipeline.rewriting import finish_erasures
 from tallybook.pipeline.scrub import HISTORY, Scrub
 from tallybook.project import Project, Stores
@@ -106,7 +106,9 @@ class SourceRun:
         self.catch_up()
         if not self.ownership.is_unrecorded:  # the description would pass for proof that this project is the writer
             self.publisher.ledger.describe(self.log.source)
-        if self.planner.is_config_changed and self.log.refusal not in self.errors:
+        if self.planner.rebuild_cause == NEW_RULES:  # the config is the writer's, which has yet to be upgraded
+            self.notes.append(f"The history is restored as an earlier version made it. {self.log.refusal}")
+        elif self.planner.rebuild_cause and not any(isinstance(error, NotWriterError) for error in self.errors):
             self.log.require_ownership()
 
     def _load_waiting(self, committer: Committer) -> None:
