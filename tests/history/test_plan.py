@@ -146,7 +146,9 @@ def test_an_environment_is_planned_with_what_is_new_in_its_base(embedded):
     (embedded.root / "inbox" / file).unlink()
     assert rows(plan(embedded, "--env", "dev")["sources"][0]) == (3, 0, 0, [])
     embedded.cli("run", "--env", "dev")
+    embedded.settings()  # as on another machine, from which the environment is out of reach
     embedded.cli("erase", "t", "--key", "2", "--confirm")
+    embedded.settings(environments={"dev": {"based_on": "default"}})
     assert rows(plan(embedded, "--env", "dev")["sources"][0]) == (0, 1, 0, [])
     assert plan(embedded)["sources"][0]["current"] is None
 

@@ -1,5 +1,6 @@
 """Finds the sample files, a pattern that the next deliveries match too, and how their names are dated."""
 
+import calendar
 import glob
 import os
 import re
@@ -20,6 +21,7 @@ from tallybook.origins.pattern import Pattern
 # Where a name starts to vary: at a number of its own or a date, but not at the 500 of sp500.
 VARYING = re.compile(rf"(?<![^\W_])(?:\d|{MONTH_NAME}(?![a-z]))|(?:19|20)\d\d|\d{{6}}|\d\d?[-.]\d", re.IGNORECASE)
 DATED_FOLDER = re.compile(r"(\w+=)?((19|20)\d\d[-_.\dT]*|\d\d([-_.]\d\d[-_.]\d{4})?)")
+LONG_MONTH = re.compile("|".join(name for name in calendar.month_name if len(name) > 3), re.IGNORECASE)
 ENDING = re.compile(r"(\.[a-z]\w*)?(\.(gz|zst|zip|bz2|xz))?$", re.IGNORECASE)
 NOT_DATA = re.compile(
     r"(^|/)(readme|licen[sc]e|_success)[^/]*$|\.(md|pdf|docx?|ya?ml|md5|sha\d*|sig|log|done)$", re.IGNORECASE
@@ -142,8 +144,9 @@ def as_of_format(names: list[str]) -> str | None:
         return None
     for orders in ORDERS:
         formats = [sep.join(f"%{part}" for part in order.split()) for order in orders for sep in SEPARATORS]
-        # Formats that agree on these names may not on the next ones, but for the spelling of May.
-        fitting = list({format.replace("%B", "%b"): format for format in formats if _fits(names, format)}.values())
+        # Formats that agree on these names may not on the next ones. Only %b and %B read the same.
+        other_spelling = "%b" if any(LONG_MONTH.search(name) for name in names) else "%B"
+        fitting = list(dict.fromkeys(f for f in formats if other_spelling not in f and _fits(names, f)))
         if len(fitting) == 1:
             return fitting[0]
         if fitting:
