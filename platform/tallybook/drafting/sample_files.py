@@ -28,7 +28,7 @@ NOT_DATA = re.compile(
 )
 SEPARATORS = ("-", "_", ".", "/", " ", "")
 ORDERS = (  # from the finest, since a month's format also fits within a day's
-    ("d m Y", "m d Y", "d b Y", "d B Y", "b d Y", "B d Y", "Y b d"),
+    ("d m Y", "m d Y", "d b Y", "d B Y", "b d Y", "B d Y", "Y b d", "Y B d"),
     ("d m y", "m d y", "y m d"),
     ("m Y", "b Y", "B Y", "Y b", "Y B"),
 )
