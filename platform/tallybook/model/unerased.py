@@ -40,9 +40,11 @@ def unerased(source: str, manifest: Manifest, env: str = DEFAULT) -> Iterator[Un
     if manifest.doubtful_lines:
         places = "; ".join(map(_where, manifest.doubtful_lines))
         is_removable = all(doubtful.is_removable for doubtful in manifest.doubtful_lines)
-        way_out = f"{erase} takes them out." if is_removable else f"They cannot all be taken out: {purge}"
+        way_out = (
+            f"{erase} takes out what is listed." if is_removable else f"What is listed cannot all be taken out: {purge}"
+        )
         yield Unerased(
-            f"{name} has an erased key's text where it may not be the key: {places}. {way_out} {keep} leaves them."
+            f"{name} has an erased key's text where it may not be the key: {places}. {way_out} {keep} leaves it."
         )
 
 
