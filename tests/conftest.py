@@ -21,7 +21,12 @@ LONG_FILES = (
     "tests/console/",
     "tests/drafting/test_kinds",
     "tests/drafting/test_shapes",
+    "tests/history/test_any_order",
+    "tests/history/test_erasing_surely",
     "tests/marts/test_fresh_builds",
+    "tests/redaction/test_other_keys",
+    "tests/stores/test_known_at",
+    "tests/stores/test_shared_lake",
     "tests/upgrade/",
 )
 # Further variants of tests that `make test-slow` also has in another form. `make test-extended` runs these.

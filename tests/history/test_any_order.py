@@ -40,7 +40,6 @@ def shortcuts_in(life, make_stores):
     return outcome.shortcuts
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("combination", COMBINATIONS)
 def test_a_life_keeps_the_invariants(combination):
     assert shortcuts_in(draw(combination, SEED, STEPS), Embedded) >= TAKEN.get(combination, set())
@@ -51,7 +50,6 @@ def test_a_life_keeps_the_invariants_on_postgres_and_s3(combination, postgres, s
     shortcuts_in(draw(combination, SEED + 1, STEPS), lambda root: Production(postgres, s3))
 
 
-@pytest.mark.slow
 def test_the_lives_take_every_kind_of_step_and_every_shortcut():
     turns = set().union(*(draw(combination, SEED, STEPS).turns() for combination in COMBINATIONS))
     assert turns >= TURNS | {kind.__name__ for kind in steps.WEIGHTS}
