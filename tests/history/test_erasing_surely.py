@@ -44,6 +44,28 @@ def test_a_config_that_reads_the_key_elsewhere_destroys_nothing(erased):
     erased.cli("verify")
 
 
+def test_a_config_is_judged_without_the_rows_in_which_it_reads_an_erased_key(embedded):
+    embedded.day(1, "id,v,account\n1,Ann,70707\n2,Bob,70707\n3,Cy,2\n4,Di,3\n")  # Ann and Bob would be rivals
+    embedded.run()
+    embedded.cli(*ERASE)
+    reading_id_from(embedded, "account")
+    assert "keeps 2 rows" in embedded.run(code=1)
+    assert embedded.show() == [(2, "Cy"), (3, "Di")]
+
+
+def test_a_config_that_would_withhold_most_rows_is_refused_until_the_erasure_is_lifted(embedded):
+    embedded.day(1, "id,v,account\n1,Ann,70707\n")
+    embedded.run()
+    embedded.cli(*ERASE)
+    reading_id_from(embedded, "account")
+    assert "t_current would have 0 rows" in embedded.run(code=1)
+    assert embedded.show() == [(1, "Ann")]
+    embedded.cli("erasures", "t", "--lift", "1")
+    embedded.run()
+    assert embedded.show() == [(70707, "Ann")]
+    embedded.cli("verify")
+
+
 def test_confirming_moves_the_place_where_an_erasure_reads_its_key(erased):
     reading_id_from(erased, "account")
     erased.cli("rebuild", "t", "--confirm")
@@ -299,7 +321,7 @@ def test_any_entry_that_can_make_another_cell_the_key_moves_the_place(embedded, 
     embedded.config(columns={"id": right[0], "v": "text"}, format=right[1])
     name = embedded.day(1, text)
     embedded.run()
-    embedded.cli(*ERASE)
+    embedded.cli(*ERASE, "--doubtful", "keep")  # a line above the header that has the key's text is doubtful
     embedded.config(columns={"id": mistaken[0], "v": "text"}, format=mistaken[1])
     assert "from another place" in embedded.cli("plan", code=1).output
     embedded.run(code=1)

@@ -17,7 +17,7 @@ from tallybook.pipeline.delivery_log import DeliveryLog
 from tallybook.pipeline.eraser import read_elsewhere, require_erased_columns
 from tallybook.pipeline.fetch import Fetched, fetch
 from tallybook.pipeline.quality import RuleCheck, broken_rules
-from tallybook.pipeline.reconfigure import rebuild_cause, require_no_losses
+from tallybook.pipeline.reconfigure import discard_other_stagings, rebuild_cause, require_no_losses
 from tallybook.pipeline.rewriting import finish_erasures
 from tallybook.pipeline.stage import Stager
 from tallybook.project import Project, Stores
@@ -57,6 +57,8 @@ class Planner:
             return False
         log.require_ownership()
         require_erased_columns(source, log.erasures)
+        if any(erasure.lifted_at for erasure in log.erasures.records):
+            discard_other_stagings(log, self.stager)  # an earlier trial may have left out rows that are let through now
         log.lake.note_trial(source.fingerprint)
         stager = self._stager(source)
         if not confirmed:

@@ -25,7 +25,7 @@ from tallybook.model.part_names import by_stem
 from tallybook.model.scope import scope_is_in_rows
 from tallybook.model.timeline import Delivery, for_delivery
 from tallybook.pipeline.delivery_log import DeliveryLog
-from tallybook.pipeline.eraser import selectors_of
+from tallybook.pipeline.eraser import read_elsewhere, selectors_of
 from tallybook.pipeline.kept_coverage import kept_scope
 from tallybook.project import Project
 
@@ -73,7 +73,7 @@ class Stager:
         The lake's local copies are released on the way, so the caller must not be using any.
         """
         is_plain = not self._source.wrangle and self._source.engine != "spark"
-        ordinary = (d for d in deliveries if is_plain and not (d.is_import or _may_have_erased_rows(d)))
+        ordinary = (d for d in deliveries if is_plain and not (d.is_import or self._may_have_erased_rows(d)))
         small = [delivery for delivery in ordinary if delivery.manifest.size <= SMALL_BYTES]
         done = self._stage_together(small) if len(small) > 1 else set()
         for delivery in deliveries:
@@ -126,7 +126,7 @@ class Stager:
 
     def _reader(self, delivery: Delivery, source: Source, commit_chunks: bool) -> "Reader":
         """Choose what opens a raw file: its format's reader or the hook, less any erased rows that it has to keep."""
-        if _may_have_erased_rows(delivery) and (selectors := selectors_of(source, self._log.erasures)):
+        if self._may_have_erased_rows(delivery) and (selectors := selectors_of(source, self._log.erasures)):
             from tallybook.redaction.withholding import open_withholding
 
             return partial(open_withholding, name=delivery.name, selectors=selectors)
@@ -138,6 +138,13 @@ class Stager:
         from tallybook.formats import open_table
 
         return open_table
+
+    def _may_have_erased_rows(self, delivery: Delivery) -> bool:
+        """Whether this config may read an erased key from a raw file. Only the config in force has searched them."""
+        manifest, log = delivery.manifest, self._log
+        if manifest.must_search_again or (manifest.redaction and manifest.redaction.withheld):
+            return True
+        return self._fingerprint != log.source.fingerprint and bool(read_elsewhere(self._source, log.erasures))
 
     def unread_names(self, delivery: Delivery) -> list[str]:
         """Return every header or path that no column reads. Some may be data, so they must not reach a log."""
@@ -279,7 +286,7 @@ class Stager:
         """Stage on the cluster or on this machine. Hooks run here, and a table that may be a base is remade here."""
         was_staged_here = earlier and earlier.checksums and not earlier.is_in_pieces
         stays_here = self._source.wrangle or was_staged_here or delivery.is_import or delivery.manifest.inherited
-        if self.comparer and not (stays_here or _may_have_erased_rows(delivery)):
+        if self.comparer and not (stays_here or self._may_have_erased_rows(delivery)):
             staged = self.comparer.stage(delivery, self._log.raw_file(delivery))
             return _counting_erased(staged, delivery, self._source), {}
         return self.read_raw(delivery, self._source, self._base_for(delivery), commit_chunks=True)
@@ -291,11 +298,6 @@ def _config_of(delivery: Delivery, source: Source) -> Source:
     if source.delivery and (as_of := _erased_as_of(delivery, source)):
         return source.but(as_of=type(source.as_of)(), delivery=replace(source.delivery, as_of=as_of))
     return source
-
-
-def _may_have_erased_rows(delivery: Delivery) -> bool:
-    manifest = delivery.manifest
-    return manifest.must_search_again or bool(manifest.redaction and manifest.redaction.withheld)
 
 
 def _erased_as_of(delivery: Delivery, source: Source) -> datetime | None:
