@@ -5,6 +5,7 @@ import time
 from contextlib import contextmanager
 
 PATIENCE = 120  # seconds
+DYING = 3  # seconds that a process may need to go once it has been sent SIGKILL
 
 
 @contextmanager
@@ -20,7 +21,7 @@ def running(site, *arguments, code=0):
         finally:
             process.terminate()
     assert process.returncode == code, log.read_text()
-    deadline = time.monotonic() + (PATIENCE if code < 0 else 0)  # a killed command cannot wait for its children
+    deadline = time.monotonic() + (PATIENCE if code < 0 else DYING)  # a killed command cannot wait for its children
     while any(not state.startswith("Z") for state in _output("ps", "-o", "stat=", "-g", dagster)):
         assert time.monotonic() < deadline, "some of Dagster's processes are left"
         time.sleep(0.5)
