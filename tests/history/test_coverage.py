@@ -117,6 +117,18 @@ def test_accepting_a_snapshot_replaces_only_the_one_that_it_overlaps(embedded):
     assert ([*map(embedded.status, files)], live_ids(embedded)) == (["loaded", "loaded", "retracted"], [1, 2, 3])
 
 
+def test_accept_undoes_retract_where_a_config_change_has_made_loaded_snapshots_overlap(embedded):
+    embedded.config(**BY_COLUMN)
+    send(embedded, files := {"a_2024-01-01.csv": regions(north=[1]), "b_2024-01-01.csv": regions(south=[2])})
+    embedded.config(**BY_COLUMN | {"scope": ["v"]})
+    embedded.cli("rebuild", "t", "--confirm")
+    assert live_ids(embedded) == [2]
+    embedded.cli("retract", "t", "a_2024-01-01.csv")
+    embedded.cli("accept", "t", "a_2024-01-01.csv")
+    assert ([*map(embedded.status, files)], live_ids(embedded)) == (["loaded", "loaded"], [2])
+    embedded.cli("verify")
+
+
 @pytest.mark.parametrize(("south", "loss"), [("s_2024-01-01.csv", "12 keys"), ("s_2024-01-02.csv", "12 of 12 keys")])
 def test_regions_without_a_scope_are_held_with_what_accept_would_delete(embedded, south, loss):
     send(embedded, {"n_2024-01-01.csv": plain(*range(12)), south: plain(20, 21)}, code=1)

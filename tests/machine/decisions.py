@@ -21,6 +21,7 @@ class Entry:
     purged: bool = False
     waits_as: str = "pending"
     displaced: frozenset = frozenset()  # the delivery_sqns of the overlapping snapshots that it was accepted over
+    beside: frozenset = frozenset()  # while it is retracted, the delivery_sqns that were loaded along with it
     overrules_base: bool = False  # in an environment, whether a person has decided about it there
 
     sqn = property(lambda self: self.stored.sqn)
@@ -119,6 +120,7 @@ class Model:
         if not (self.config.scope_is_in_rows and (scope := self.table(entry).scope)):
             return []
         others = [e for e in self.loaded() if e.day == entry.day and e.name != entry.name]
+        others = [e for e in others if not (entry.retracted and e.sqn in entry.beside)]
         return [e for e in others if (theirs := self.table(e).scope) and scope.overlaps(theirs)]
 
     # Loading
@@ -187,6 +189,8 @@ class Model:
 
     def retract(self, entry):
         if not entry.retracted:
+            loaded = self.loaded() if self.config.scope_is_in_rows else []
+            entry.beside = frozenset(other.sqn for other in loaded if entry in loaded)
             entry.retracted = entry.overrules_base = True
             self.decisions.append(Decision(entry.sqn, False))
         self.load()
@@ -307,5 +311,5 @@ class Model:
             if not ((ours := self.entries[sqn - 1]).overrules_base or ours.purged):
                 if admits:
                     self._let_in(ours, displaced)
-                ours.retracted = not admits
+                ours.retracted, ours.beside = not admits, base.entries[sqn - 1].beside
         self._followed = len(base.decisions)

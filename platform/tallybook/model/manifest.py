@@ -117,6 +117,7 @@ class Event(Record):
     # admitted last has it. So this one event both admits a correction and replaces its forerunner.
     admission: int | None = None
     replaces: list[int] = []  # the snapshots of the same as_of whose scope an admitted one overlaps
+    beside: list[int] = []  # the snapshots of its as_of that were loaded along with a retracted one
     signature: Signature | None = None  # set if a person has accepted or retracted the delivery
 
 

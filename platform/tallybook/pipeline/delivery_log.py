@@ -15,6 +15,7 @@ from tallybook.lake.staged import StagedTable
 from tallybook.lake.store import Store, write_conflict
 from tallybook.ledger.entry import Entry
 from tallybook.model.manifest import REFUSED, Event, Manifest, Problem, Signature, Staged
+from tallybook.model.scope import scope_is_in_rows
 from tallybook.model.timeline import Delivery, Timeline
 from tallybook.warehouse.revision import Loaded
 
@@ -167,7 +168,10 @@ class DeliveryLog:
 
     def retract(self, delivery: Delivery, signature: Signature | None = None, *, is_refused: bool = False) -> None:
         """Record a retraction. `is_refused` says that the delivery is admitted, but no warehouse has taken it."""
-        delivery.manifest.add_event("retracted", signature=signature, rule=REFUSED if is_refused else None)
+        loaded = self.timeline.admitted_at(delivery.position[0]) if scope_is_in_rows(self.source) else []
+        beside = [d.sqn for d in loaded if d is not delivery and d.kind.is_snapshot] if delivery in loaded else []
+        rule = REFUSED if is_refused else None
+        delivery.manifest.add_event("retracted", signature=signature, rule=rule, beside=beside)
         self.save(delivery.manifest)
 
     def purge(self, delivery: Delivery) -> None:

@@ -157,14 +157,17 @@ class _Follower:
             ours = self._ours[sqn]
             assert ours.inherited
             latest = at if at >= latest else datetime.now(UTC)
-            replaces = [self._ours[other].sqn for other in event.replaces if other in self._ours]
+            others = {"replaces": self._our_numbers(event.replaces), "beside": self._our_numbers(event.beside)}
             admission = timeline.next_admission() if event.step == "admitted" else None
-            copy = event.model_copy(update={"at": latest, "admission": admission, "replaces": replaces})
+            copy = event.model_copy(update={"at": latest, "admission": admission, **others})
             if copy.rule == REFUSED and not ours.awaits_load:  # this warehouse has loaded what the base's refused
                 copy.rule = None
             ours.events.append(copy)
             ours.inherited.events = index + 1
             self._log.save(ours)
+
+    def _our_numbers(self, theirs: list[int]) -> list[int]:
+        return [self._ours[sqn].sqn for sqn in theirs if sqn in self._ours]
 
     def _new_decisions(self) -> list[tuple[datetime, int, int, Event]]:
         """Return each decision to repeat, after its time, its delivery's number in the base and its index there."""

@@ -52,14 +52,12 @@ class RetractAndAccept(_OnDelivery):
         if model.status(entry) != "loaded":
             return
         story.happened.add(f"retract and accept: {'the newest' if entry is model.loaded()[-1] else 'an older one'}")
-        decisions, loaded = len(model.decisions), model.loaded()
+        decisions = len(model.decisions)
         model.retract(entry)
         yield story.command("retract", entry.name, "--sqn", entry.sqn)
         code = int(not model.accept(entry))
         has_let_others_load = any(decision.sqn != entry.sqn for decision in model.decisions[decisions:])
-        # A config change can make loaded snapshots overlap. Accepting one of them then replaces the others.
-        undoes = not (has_let_others_load or any(other.sqn in entry.displaced for other in loaded))
-        yield story.command("accept", entry.name, "--sqn", entry.sqn, codes=(code,), undoes=undoes)
+        yield story.command("accept", entry.name, "--sqn", entry.sqn, codes=(code,), undoes=not has_let_others_load)
 
 
 class Purge(_OnDelivery):

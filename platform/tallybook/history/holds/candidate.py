@@ -36,12 +36,16 @@ class Candidate:
 
     @cached_property
     def overlapped(self) -> list[Delivery]:
-        """The loaded snapshots of its as_of whose rows show that they cover some of the same scope."""
+        """The loaded snapshots of its as_of whose rows show that they cover some of the same scope.
+
+        A retracted snapshot does not compete with those that it was loaded beside, so that `accept` undoes `retract`.
+        """
         delivery = self.delivery
         if delivery.is_import or not (delivery.kind.is_snapshot and scope_is_in_rows(self.source)):
             return []
         rivals = (other for other in self.timeline.admitted_at(delivery.position[0]) if other.slot != delivery.slot)
-        return [other for other in rivals if other.kind.is_snapshot and self._overlaps(other)]
+        beside = decision.beside if (decision := delivery.manifest.decision) else []
+        return [d for d in rivals if d.kind.is_snapshot and d.sqn not in beside and self._overlaps(d)]
 
     def _overlaps(self, other: Delivery) -> bool:
         ours, theirs = self.staged.scope, self.tables.summary(other).scope
