@@ -11,23 +11,20 @@ from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays
 from tallybook.core.arrays import Numbers
 from tallybook.formats.base import Batch, Table
-from tallybook.formats.folders import ABOUT_THE_FILE
 from tallybook.formats.header import Match
 from tallybook.formats.unpivoted import ERASED
+from tallybook.formats.wrapping import WrappingTable
 
 NO_ROWS = np.empty(0, np.int64)
 
 
-class AmendedTable(Table):
+class AmendedTable(WrappingTable):
     """It has no `dialect`, and so is never stored as a patch: a line's text does not show what is left out."""
 
     def __init__(self, table: Table, rows: Numbers = NO_ROWS, cells: Mapping[int, Numbers] | None = None) -> None:
         """`rows` are left out. `cells` has, by position, the rows whose cell there gives no unpivoted row."""
-        self._table, self._rows, self._cells = table, rows, cells or {}
-        self.header, self.header_place, self.empty_is_null = table.header, table.header_place, table.empty_is_null
-        self.is_nested, self.is_exploded = table.is_nested, table.is_exploded
-        self.point_may_group, self.allowance = table.point_may_group, table.allowance
-        self._take_findings()
+        super().__init__(table)
+        self._rows, self._cells = rows, cells or {}
 
     def match(self, source: TableSpec) -> Match:
         return self._table.match(source)
@@ -38,24 +35,8 @@ class AmendedTable(Table):
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
         return self._amended(self._table.batches(positions))
 
-    def other_lines(self, *, with_header: bool) -> Iterator[tuple[int, Sequence[str]]]:
-        return self._table.other_lines(with_header=with_header)
-
-    def cells_in(self, text: str) -> list[str]:
-        return self._table.cells_in(text)
-
-    def count_records(self) -> int:
-        return self._table.count_records()
-
-    def stated(self, path: str) -> str | None:
-        return self._table.stated(path)
-
     def crs_of(self, position: int) -> str | None:
         return self._table.crs_of(position)
-
-    def close(self) -> None:
-        self._table.close()
-        super().close()
 
     def _amended(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         for batch in batches:
@@ -76,7 +57,3 @@ class AmendedTable(Table):
         shown = (pc.replace_substring(column, ERASED, "") for column in cells.values())
         texts = pc.binary_join_element_wise(*shown, arrays.repeated(",", len(is_touched)), null_handling="replace")
         return replace(batch, cells=cells, texts=pc.if_else(pa.array(is_touched), texts, batch.texts))
-
-    def _take_findings(self) -> None:
-        for attribute in ABOUT_THE_FILE:
-            setattr(self, attribute, getattr(self._table, attribute))

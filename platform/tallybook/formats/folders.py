@@ -11,9 +11,9 @@ from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays
 from tallybook.formats.base import Batch, Table
 from tallybook.formats.header import Match
+from tallybook.formats.wrapping import WrappingTable
 
 NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
-ABOUT_THE_FILE = ("passed_over", "ends_in_line_break", "notes", "cut_short", "skipped_lines")
 Folders = dict[str, str | None]
 
 
@@ -40,13 +40,13 @@ def _readers(source: TableSpec, folder: str) -> list[str]:
     return [name for name, column in columns if plain(folder) in map(plain, column.from_ or (name,))]
 
 
-class _InFolders(Table):
+class _InFolders(WrappingTable):
     def __init__(self, table: Table, folders: Folders) -> None:
+        super().__init__(table)
         own = set(map(plain, table.header))
         added = {name: value for name, value in folders.items() if plain(name) not in own}
-        self._table, self._values = table, dict(enumerate(added.values(), len(table.header)))
-        self.header, self.allowance = [*table.header, *added], table.allowance
-        self._take("header_place", "empty_is_null", "is_nested", "is_exploded", "point_may_group", *ABOUT_THE_FILE)
+        self._values = dict(enumerate(added.values(), len(table.header)))
+        self.header = [*table.header, *added]
 
     def match(self, source: TableSpec) -> Match:
         match = super().match(source)
@@ -62,26 +62,6 @@ class _InFolders(Table):
             }
             from_end = batch.cells_from_end and batch.cells_from_end | cells
             yield replace(batch, cells=batch.cells | cells, cells_from_end=from_end)
-        self._take(*ABOUT_THE_FILE)
+        self._take_findings()
         width, values = len(self._table.header), [value or "" for value in self._values.values()]
         self.passed_over = [[*cells[:width], *[""] * (width - len(cells)), *values] for cells in self.passed_over]
-
-    def other_lines(self, *, with_header: bool) -> Iterator[tuple[int, Sequence[str]]]:
-        return self._table.other_lines(with_header=with_header)
-
-    def cells_in(self, text: str) -> list[str]:
-        return self._table.cells_in(text)
-
-    def count_records(self) -> int:
-        return self._table.count_records()
-
-    def stated(self, path: str) -> str | None:
-        return self._table.stated(path)
-
-    def close(self) -> None:
-        self._table.close()
-        super().close()
-
-    def _take(self, *attributes: str) -> None:
-        for attribute in attributes:
-            setattr(self, attribute, getattr(self._table, attribute))
