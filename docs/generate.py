@@ -9,12 +9,12 @@ import click
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from tallybook.cli import main
 from tallybook.config import schema
 from tallybook.config.descriptions import describe
 from tallybook.config.mart import Mart
 from tallybook.config.settings import Settings
 from tallybook.config.source import Source
+from tallybook.ui.cli import main
 
 DOCS = Path(__file__).parent
 GENERATED = re.compile(r"(<!-- make docs: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)

@@ -16,7 +16,7 @@ from support.example import REPOSITORY, contents
 from support.processes import PATIENCE, running, wait_until
 from support.servers import NO_CLOUD, free_port
 from support.site import ids
-from tallybook.cli import main
+from tallybook.ui.cli import main
 
 pytestmark = pytest.mark.slow
 

@@ -140,7 +140,7 @@ def test_the_recipes_run(tmp_path, monkeypatch):
 def test_the_architecture_shows_the_layers_that_the_linter_holds():
     contract, *_ = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
     shown = [quoted(packages) for packages, _ in table(DOCS / "architecture.md", "| packages | job |")]
-    assert [" | ".join(packages).replace("/", "") for packages in shown] == contract["layers"]
+    assert [" | ".join(packages).replace("/", "").replace(".py", "") for packages in shown] == contract["layers"]
 
 
 def test_names_are_dated_as_documented():

@@ -17,8 +17,8 @@ import yaml
 
 from support.expanding import unzipped
 from support.staging import Rejected, read_cells, stage
+from tallybook.adapters.formats import expansion
 from tallybook.errors import ConfigError
-from tallybook.formats import expansion
 
 SQUARE = "POLYGON ((0 0, 2 0, 2 2, 0 2, 0 0))"
 HOLED = "POLYGON ((0 0, 9 0, 9 9, 0 9, 0 0), (1 1, 1 2, 2.0000000000000004 2, 1 1))"

@@ -22,7 +22,11 @@ def test_a_wheel_made_from_the_sdist_holds_every_file_of_the_package(tmp_path):
 
     installed = contents(tmp_path / "installed/tallybook")
     assert installed == {n: data for n, data in contents(REPOSITORY / "platform/tallybook").items() if ".pyc" not in n}
-    assert {"template/configs/orders.yaml", "template/gitignore", "ledger/migrations/env.py"} <= installed.keys()
+    assert {
+        "template/configs/orders.yaml",
+        "template/gitignore",
+        "adapters/ledger/migrations/env.py",
+    } <= installed.keys()
 
 
 def test_the_lock_satisfies_pyproject_and_names_no_registry():

@@ -7,7 +7,7 @@ def main() -> None:
     # Imports make many objects and no garbage. Collecting as often as Python would, and once more
     # on the way out, is a tenth of a short run.
     gc.set_threshold(200_000)
-    from tallybook import cli
+    from tallybook.ui import cli
 
     try:
         cli.main(prog_name="tallybook")

@@ -7,9 +7,9 @@ import requests
 
 from support.bigquery import emulator_only
 from support.site import Site
+from tallybook.adapters.warehouse.bigquery import adapter
+from tallybook.adapters.warehouse.bigquery.client import Jobs
 from tallybook.errors import QueryError, UnavailableError
-from tallybook.warehouse.bigquery import adapter as adapter
-from tallybook.warehouse.bigquery.client import Jobs
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ import pytest
 from google.api_core.exceptions import Forbidden
 
 from support.servers import free_port
+from tallybook.adapters.warehouse.bigquery.client import explained
+from tallybook.adapters.warehouse.bigquery.googlesql import stored_type
 from tallybook.errors import UnavailableError
-from tallybook.warehouse.bigquery.client import explained
-from tallybook.warehouse.bigquery.googlesql import stored_type
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def test_an_outage_is_said_plainly(at):
 
 
 def test_a_missing_client_names_the_extra(at, monkeypatch):
-    for name in [name for name in sys.modules if name.startswith("tallybook.warehouse.bigquery.")]:
+    for name in [name for name in sys.modules if name.startswith("tallybook.adapters.warehouse.bigquery.")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "google.api_core", None)
     assert "pip install 'tallybook[bigquery]'" in at().run(code=2)

@@ -15,8 +15,8 @@ from support.console import serving, words
 from support.site import ids
 from support.stores import Production
 from tallybook.project import Project
-from tallybook.service.cell_diff import Selection
-from tallybook.service.delivery_review import DeliveryReview
+from tallybook.service.read.cell_diff import Selection
+from tallybook.service.whatif.review import DeliveryReview
 
 PAGE = "/sources/t/deliveries"
 

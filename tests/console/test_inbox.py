@@ -8,7 +8,7 @@ import pytest
 from support.site import ids
 from tallybook.config.operations import OVERDUE_AFTER
 from tallybook.project import Project
-from tallybook.report.attention import needs_attention
+from tallybook.service.attention import needs_attention
 
 CALM = "Nothing needs attention"
 

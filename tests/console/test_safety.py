@@ -8,10 +8,10 @@ from starlette.responses import PlainTextResponse
 
 from support.console import serving
 from support.site import ids
-from tallybook.console import visit
-from tallybook.console.access import PASSWORD_VARIABLE, Access, access_for
-from tallybook.console.pages import inbox
 from tallybook.errors import UsageError
+from tallybook.ui.console import visit
+from tallybook.ui.console.access import PASSWORD_VARIABLE, Access, access_for
+from tallybook.ui.console.pages import inbox
 
 PASSWORD = "a long enough password"
 

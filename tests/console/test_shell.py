@@ -1,6 +1,6 @@
 """The frame of every page: navigation, macros, and what an error looks like."""
 
-from tallybook.console.templating import TEMPLATES
+from tallybook.ui.console.templating import TEMPLATES
 
 
 def test_an_unknown_address_gets_a_page_with_navigation(embedded_console):

@@ -11,10 +11,10 @@ import pytest
 from support.browser import browser_page
 from support.console import serving
 from support.site import ids
-from tallybook.console.drawing import outlines
 from tallybook.project import Project
-from tallybook.service.browsing import column_trends, difference, table
-from tallybook.service.browsing.arrivals import arrivals
+from tallybook.service.read import column_trends, difference, table
+from tallybook.service.read.arrivals import arrivals
+from tallybook.ui.console.drawing import outlines
 
 ODD = "<b>o'x\\' %_ --"
 

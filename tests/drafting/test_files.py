@@ -6,8 +6,8 @@ import json
 import openpyxl
 import pytest
 
-from tallybook.drafting.sample_files import as_of_format, find
 from tallybook.errors import UsageError
+from tallybook.service.drafting.sample_files import as_of_format, find
 
 
 @pytest.mark.parametrize(

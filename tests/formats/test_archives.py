@@ -8,9 +8,9 @@ import pytest
 from support.files import parquet, xlsx, zipped
 from support.site import DEFAULT_SOURCE
 from support.staging import stage
+from tallybook.adapters.formats import expansion
 from tallybook.config.source import Source
 from tallybook.core.engine import Engine
-from tallybook.formats import expansion
 from tallybook.staging.whole_file import stage_file
 
 CSV = b"id,v\n1,a\n2,b\n"

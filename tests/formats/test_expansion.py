@@ -18,12 +18,12 @@ from support.expanding import ods_cell, ods_rows, parquet_of, unzipped
 from support.files import parquet, xlsx, zipped
 from support.site import DEFAULT_SOURCE
 from support.staging import stage
+from tallybook.adapters.formats import computed_layers, expansion, open_table, parquet_batches
+from tallybook.adapters.formats.detection import SAVED_CELLS, SAVED_SHEETS
+from tallybook.adapters.formats.excel import saved_sheets
+from tallybook.adapters.formats.excel import zipped as zipped_workbooks
 from tallybook.config.source import Source
 from tallybook.core.engine import Engine
-from tallybook.formats import computed_layers, expansion, open_table, parquet_batches
-from tallybook.formats.detection import SAVED_CELLS, SAVED_SHEETS
-from tallybook.formats.excel import saved_sheets
-from tallybook.formats.excel import zipped as zipped_workbooks
 
 LONG = "a" * 30_000
 MAKERS = {

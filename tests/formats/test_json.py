@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from support.nested import opened, rows_of
 from support.staging import stage
-from tallybook.formats import text
+from tallybook.adapters.formats import text
 
 CITY = {"id": "integer", "city": {"type": "text", "from": "address.city"}}
 TWO_ROWS = [("1", "a"), ("2", "é")]

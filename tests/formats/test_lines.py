@@ -6,11 +6,11 @@ import pytest
 
 from support.site import DEFAULT_SOURCE
 from support.staging import stage
+from tallybook.adapters.formats import open_table, text
+from tallybook.adapters.formats.footer import DOUBT
 from tallybook.config.source import Source
 from tallybook.config.table_spec import TableSpec
 from tallybook.core.engine import Engine
-from tallybook.formats import open_table, text
-from tallybook.formats.footer import DOUBT
 
 BODY = "name,land,amount\nAcme,NL,100.00\nBolt,DE,23.40\n"
 FIRMS = {"columns": {"name": "text", "land": "text", "amount": "decimal(8,2)"}, "key": ["name"]}

@@ -7,7 +7,7 @@ from pyarrow.parquet import write_table
 
 from support.files import parquet, saved
 from support.staging import stage
-from tallybook.formats import parquet as reader
+from tallybook.adapters.formats import parquet as reader
 
 NANOS = 1_706_693_400 * 10**9
 

@@ -10,14 +10,14 @@ import pytest
 from support.files import xlsx, zipped
 from support.site import DEFAULT_SOURCE
 from support.staging import stage
+from tallybook.adapters.formats import open_table
+from tallybook.adapters.formats.csv.sniffing import find_header
+from tallybook.adapters.formats.footer import DOUBT
+from tallybook.adapters.formats.joined import JoinedTable
+from tallybook.adapters.formats.slices import CsvSlice, JsonLinesSlice, Outline, Span
 from tallybook.config.source import Source
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError
-from tallybook.formats import open_table
-from tallybook.formats.csv.sniffing import find_header
-from tallybook.formats.footer import DOUBT
-from tallybook.formats.joined import JoinedTable
-from tallybook.formats.slices import CsvSlice, JsonLinesSlice, Outline, Span
 
 LOTS = {"id": "text", "v": "text", "n": "integer"}
 BODY = "id,v,n\nA1,a,5\nA2,b,6\nA3,c,7\n"

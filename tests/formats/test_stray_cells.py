@@ -15,7 +15,7 @@ from openpyxl.utils import get_column_letter
 
 from support.files import ods_book, saved, xlsb, xlsx, zipped
 from support.staging import stage
-from tallybook.formats.excel import grid
+from tallybook.adapters.formats.excel import grid
 
 LAST_ROW, LAST_COLUMN = 2**20 - 1, 2**14 - 1
 ERROR = "#DIV/0!"

@@ -4,7 +4,7 @@ import pytest
 
 from support.nested import opened, rows_of
 from support.staging import stage
-from tallybook.formats import text
+from tallybook.adapters.formats import text
 
 PLAIN = "<rows><row id='1'><v>é &amp; b</v></row><row id='2'><v/></row></rows>"
 

@@ -2,9 +2,9 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from tallybook.pipeline import fetch
+from tallybook.adapters.warehouse.base import Warehouse
+from tallybook.load import fetch
 from tallybook.staging import small_files, whole_file
-from tallybook.warehouse.base import Warehouse
 
 
 @dataclass

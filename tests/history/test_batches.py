@@ -9,13 +9,13 @@ import pytest
 
 from support.site import Site, ids
 from support.stores import Embedded
+from tallybook.adapters.lake.folder import FolderStore
+from tallybook.adapters.warehouse.base import Warehouse
 from tallybook.errors import StoreError, UnavailableError
 from tallybook.history.sequential import SequentialReplay
-from tallybook.lake.folder import FolderStore
-from tallybook.pipeline.source_run import open_source
+from tallybook.load.run import open_source
 from tallybook.project import Project
 from tallybook.service.stepwise import open_stepwise
-from tallybook.warehouse.base import Warehouse
 
 COLUMNS = {"id": "integer", "v": "text", "n": "integer", "zone": "text", "at": {"type": "date", "track": False}}
 DELTA = {"load": "delta", "change_column": "op"}

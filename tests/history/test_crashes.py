@@ -150,8 +150,8 @@ def test_a_full_disk_ends_in_a_plain_message(embedded, kilobytes, rows):
 
 INTERRUPTED_IN_A_QUERY = """
 import os, signal, threading
-from tallybook.cli import main
-from tallybook.warehouse.duckdb import DuckDBWarehouse
+from tallybook.ui.cli import main
+from tallybook.adapters.warehouse.duckdb import DuckDBWarehouse
 
 def endless(warehouse, table, rows):
     threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()

@@ -3,9 +3,9 @@
 import pytest
 
 from support.site import ids
-from tallybook.alerts import triggers
 from tallybook.project import Project
-from tallybook.report.attention import needs_attention
+from tallybook.service.alerts import triggers
+from tallybook.service.attention import needs_attention
 
 
 @pytest.fixture

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from support.site import ids
+from tallybook.adapters.lake import folder
+from tallybook.adapters.lake.layout import SourceLake
+from tallybook.adapters.origins.folder import FolderOrigin
 from tallybook.errors import ConfigError, UnavailableError
-from tallybook.lake import folder
-from tallybook.lake.layout import SourceLake
-from tallybook.origins.folder import FolderOrigin
-from tallybook.pipeline import copying, fetch
+from tallybook.load import copying, fetch
 
 
 def raw_numbers(site):

@@ -104,7 +104,7 @@ def test_the_patch_that_an_interrupted_fold_left_behind_goes_too(embedded, monke
     """The patch of the second day holds the row that it dropped, though no manifest names it any more."""
     monkeypatch.setattr("tallybook.staging.patches.MIN_BYTES", 0)
     monkeypatch.setattr("tallybook.staging.patches.MAX_CHAIN", 1)
-    monkeypatch.setattr("tallybook.pipeline.stage.SMALL_BYTES", 0)
+    monkeypatch.setattr("tallybook.load.stage.SMALL_BYTES", 0)
     embedded.day(1, ids(1, 40) + f"99,{SECRET}\n")
     embedded.day(2, ids(1, 40))
     embedded.run()

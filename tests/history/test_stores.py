@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from support import bigquery
 from support.site import ids
-from tallybook.ledger import tables
+from tallybook.adapters.ledger import tables
 from tallybook.project import Project
 
 

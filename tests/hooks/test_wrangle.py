@@ -181,9 +181,9 @@ def test_reading_and_definitions_run_no_hook(embedded, define):
     embedded.run()
     (embedded.root / "ran").unlink()
     script = """if True:
-        import sys, tallybook, tallybook.cli
+        import sys, tallybook, tallybook.ui.cli
         for command in ["show", "t"], ["status"], ["history", "t"], ["rejects", "t"]:
-            tallybook.cli.main(command, standalone_mode=False)
+            tallybook.ui.cli.main(command, standalone_mode=False)
         tallybook.build_definitions()
         assert "pandas" not in sys.modules
     """

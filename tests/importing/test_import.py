@@ -9,12 +9,12 @@ from click.testing import CliRunner
 
 import tallybook
 from support import marts
-from tallybook.cli import main
 from tallybook.errors import UsageError
-from tallybook.pipeline.checks import Inspector, checks_of
-from tallybook.pipeline.source_run import open_source
+from tallybook.load.checks import Inspector, checks_of
+from tallybook.load.run import open_source
 from tallybook.project import Project
-from tallybook.service.verify import verify
+from tallybook.service.upkeep.verify import verify
+from tallybook.ui.cli import main
 
 EXPORTS = Path(__file__).parent / "exports"
 SERIES = json.loads((EXPORTS / "series.json").read_text())

@@ -13,16 +13,16 @@ from machine.invariants import INVARIANTS, Broken, Evidence, Moment
 from machine.lives import Life
 from machine.sandbox import Sandbox
 from machine.story import Story
+from tallybook.adapters.lake import bzip2
+from tallybook.adapters.lake.staged import StagedTable
 from tallybook.history.forecast import Forecast
-from tallybook.lake import bzip2
-from tallybook.lake.staged import StagedTable
 from tallybook.staging import patches, small_files
 
 SMALL_LIMITS = {
     "tallybook.staging.patches.MIN_BYTES": 0,
     "tallybook.staging.patches.MAX_CHAIN": 3,
-    "tallybook.lake.raw_files.MIN_BYTES": 0,
-    "tallybook.pipeline.compaction.MAX_RATIO": 100,
+    "tallybook.adapters.lake.raw_files.MIN_BYTES": 0,
+    "tallybook.service.upkeep.compaction.MAX_RATIO": 100,
 }
 # For each shortcut, the function that takes it, and how to tell from its result and arguments that it did.
 SHORTCUTS = {

@@ -11,11 +11,11 @@ from machine.actions import FIRST, SECOND
 from machine.lives import ENVIRONMENTS, FOLDERS
 from support.derived import assert_views_show_the_history_in
 from support.model import COLUMNS
-from tallybook.cli import main
+from tallybook.adapters.warehouse import feed, views
 from tallybook.core import sql
 from tallybook.project import Project
-from tallybook.service.time_travel import Past
-from tallybook.warehouse import feed, views
+from tallybook.service.read.time_travel import Past
+from tallybook.ui.cli import main
 
 HISTORY_COLUMNS = ("valid_from", "change_indicator", "delivery_sqn", *COLUMNS)
 

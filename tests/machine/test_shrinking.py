@@ -14,7 +14,7 @@ from machine.player import play
 from machine.shrinking import shrink
 from support.model import Config, vendor_file
 from support.stores import Embedded
-from tallybook.pipeline.delivery_log import DeliveryLog
+from tallybook.project.delivery_log import DeliveryLog
 
 pytestmark = pytest.mark.slow
 

@@ -15,12 +15,12 @@ from support.dagster import Marts, failed_checks, key, scheduling_instance
 from support.inboxes import hook  # noqa: F401
 from support.marts import DAILY, EVENTS, SUMS, days, events, mart, rebuilt_by, rows
 from support.servers import free_port
+from tallybook.adapters.warehouse.duckdb import DuckDBWarehouse
 from tallybook.config.mart import Mart
 from tallybook.marts.build import Review
 from tallybook.orchestration.marts import automation
 from tallybook.project import Project
 from tallybook.service import source_actions
-from tallybook.warehouse.duckdb import DuckDBWarehouse
 
 FILE_IS_IN = "SELECT count(*) FROM metadata.loaded WHERE as_of::DATE = '{{ ds }}'"
 

@@ -9,8 +9,8 @@ from support.marts import DAILY, EVENTS, events, mart
 from tallybook.errors import ConfigError
 from tallybook.marts.catalog import Catalog
 from tallybook.project import Project
-from tallybook.report.mart_charts import cards
-from tallybook.service.mart_view import Period, views_of
+from tallybook.service.read.mart_view import Period, views_of
+from tallybook.ui.report.mart_charts import cards
 
 DAY = "DATE '{{ ds }}' AS date"
 IN_PERIOD = "happened >= '{{ period_start }}' AND happened < '{{ period_end }}'"

@@ -11,9 +11,9 @@ from aiosmtpd.smtp import AuthResult
 from support.inboxes import TOKEN, skip_ahead, smtp
 from support.servers import free_port
 from support.site import ids
-from tallybook.alerts.outbox import Journal
 from tallybook.project import Project
-from tallybook.report.contents import gather
+from tallybook.service.alerts.outbox import Journal
+from tallybook.ui.report.contents import gather
 
 WEBHOOK = {"webhook": "${HOOK}"}
 BAD = "id,v\nprivate-cell,a\n"

@@ -4,13 +4,13 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tallybook.alerts import triggers
 from tallybook.config.source import Source
 from tallybook.model.gaps import find_gaps
 from tallybook.model.manifest import Manifest
 from tallybook.model.part_names import by_stem
 from tallybook.model.timeline import Timeline
 from tallybook.project import Project
+from tallybook.service.alerts import triggers
 
 
 def days(*numbers):

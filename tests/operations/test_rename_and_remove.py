@@ -4,12 +4,12 @@ import pytest
 
 import tallybook
 from support.site import ids
-from tallybook.alerts import outbox
+from tallybook.adapters.lake.moves import Move
+from tallybook.adapters.ledger.base import Ledger
+from tallybook.adapters.warehouse.base import Warehouse
 from tallybook.errors import UsageError
-from tallybook.lake.moves import Move
-from tallybook.ledger.base import Ledger
 from tallybook.project import Project
-from tallybook.warehouse.base import Warehouse
+from tallybook.service.alerts import outbox
 
 MART = "start: 2024-01-01\nend: 2024-01-01\nsql: SELECT DATE '{{ ds }}' AS date, v FROM {{ as_of('t') }}\n"
 RULE = "files: other/*\nkey: [id]\ncolumns: {id: integer}\nrules: {known: {column: id, references: t}}\n"

@@ -4,8 +4,8 @@ import pytest
 
 from support.dagster import failed_checks
 from support.site import ids
-from tallybook.pipeline.checks import CHECKS, Inspector, checks_of
-from tallybook.pipeline.source_run import open_source
+from tallybook.load.checks import CHECKS, Inspector, checks_of
+from tallybook.load.run import open_source
 from tallybook.project import Project
 
 BAD_ROWS = "".join(f"x{n},v\n" for n in range(11))

@@ -6,10 +6,10 @@ import pytest
 
 from support.inboxes import skip_ahead
 from support.site import ids
+from tallybook.adapters.origins.base import LoginError
+from tallybook.adapters.origins.writers import has_writer
 from tallybook.orchestration import listings
 from tallybook.orchestration.memory import CURSOR
-from tallybook.origins.base import LoginError
-from tallybook.origins.writers import has_writer
 
 
 @pytest.fixture

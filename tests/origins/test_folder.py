@@ -1,7 +1,7 @@
 import pytest
 
-from tallybook.origins.base import ChangingError
-from tallybook.origins.folder import FolderOrigin
+from tallybook.adapters.origins.base import ChangingError
+from tallybook.adapters.origins.folder import FolderOrigin
 
 FILES = ["a.csv", "B.CSV", "c.txt", "2024/d.csv", "2024/01/e.csv"]
 LEFTOVERS = [

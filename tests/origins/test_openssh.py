@@ -5,8 +5,8 @@ import pytest
 
 from support.openssh import openssh
 from support.site import ids
-from tallybook.origins import open_origin
-from tallybook.origins.base import ChangingError
+from tallybook.adapters.origins import open_origin
+from tallybook.adapters.origins.base import ChangingError
 from tallybook.project import Project
 
 pytestmark = pytest.mark.slow

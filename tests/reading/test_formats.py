@@ -11,8 +11,8 @@ import pytest
 
 from tallybook.core import sql
 from tallybook.core.engine import Engine
-from tallybook.results.export import write_xlsx
-from tallybook.results.result import Result
+from tallybook.service.results.export import write_xlsx
+from tallybook.service.results.result import Result
 
 FORMULAS = ["=1+1", "+1", "-x", "@SUM(A1)", " =1", "\t1"]
 

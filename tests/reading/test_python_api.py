@@ -7,8 +7,8 @@ import pytest
 import sqlglot
 
 import tallybook
+from tallybook.adapters.warehouse.parameters import bind
 from tallybook.errors import ConfigError, UsageError
-from tallybook.warehouse.parameters import bind
 
 TEXTS = ["it's", "' OR ''='", "back\\", "\\'; DROP TABLE history.t; --", "? $a %s */", "two\nlines é", ""]
 

@@ -5,7 +5,7 @@ from contextlib import chdir
 from click.shell_completion import ShellComplete
 
 from support.marts import DAILY, EVENTS, events, mart
-from tallybook.cli import main
+from tallybook.ui.cli import main
 
 
 def completed(folder, *words):

@@ -5,7 +5,7 @@ import subprocess
 import click
 import pytest
 
-from tallybook.cli.table_layout import lay_out
+from tallybook.ui.cli.table_layout import lay_out
 
 COUNTS = ["rows", "rejected", "duplicates", "inserted", "updated", "deleted", "unchanged"]
 HEADER = ["source", "name", "status", *COUNTS, "reason"]

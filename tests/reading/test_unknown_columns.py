@@ -3,8 +3,8 @@
 import pytest
 
 from tallybook.config.headers import not_ignored
-from tallybook.pipeline.checks import Inspector
-from tallybook.pipeline.source_run import open_source
+from tallybook.load.checks import Inspector
+from tallybook.load.run import open_source
 from tallybook.project import Project
 
 FILE = "id,v,Export Time,colour\n1,a,noon,red\n"

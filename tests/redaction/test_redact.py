@@ -19,13 +19,13 @@ import xlwt
 from support.files import parquet, saved, xlsx, zipped
 from support.redacting import check, config, element, geopackage, in_parts, redacted, selector, shapefile, unpacked
 from support.staging import stage
+from tallybook.adapters.formats import open_table
+from tallybook.adapters.formats.base import Batch
+from tallybook.adapters.formats.saved_cells import Description, save_cells
 from tallybook.config.coverage import DeliveryFacts
 from tallybook.config.script import read_script
-from tallybook.formats import open_table
-from tallybook.formats.base import Batch
-from tallybook.formats.saved_cells import Description, save_cells
-from tallybook.redaction import Redacted
-from tallybook.redaction.withholding import count_matching, open_withholding
+from tallybook.erasure.redaction import Redacted
+from tallybook.erasure.redaction.withholding import count_matching, open_withholding
 from tallybook.staging.whole_file import stage_file
 
 ROWS = [["id", "v", "note"], [1, "a", "n1"], [70707, "Quill", "Marrow"], [3, "c", "n3"], [70707, "Quill", "Marrow"]]
@@ -205,7 +205,7 @@ def test_a_stated_count_of_records_stays_true(engine):
 
 
 def test_records_keyed_by_id_do_not_count_as_an_envelope(engine, monkeypatch):
-    monkeypatch.setattr("tallybook.formats.json.records.MAX_RECORD_BYTES", 100)
+    monkeypatch.setattr("tallybook.adapters.formats.json.records.MAX_RECORD_BYTES", 100)
     records = {str(number): {"id": number, "v": "a"} for number in range(9)} | {"70707": {"id": 70707, "v": "Quill"}}
     check(engine, "t.json", json.dumps(records), 1, format={"records": "*"})
 
@@ -250,8 +250,8 @@ def test_the_readable_members_are_done_and_an_unreadable_one_is_kept(engine, pac
 
 
 def test_a_zips_other_members_share_one_allowance(engine, monkeypatch):
-    monkeypatch.setattr("tallybook.formats.expansion.ALWAYS_ALLOWED_BYTES", 1_000)
-    monkeypatch.setattr("tallybook.formats.expansion.MAX_RATIO", 1)
+    monkeypatch.setattr("tallybook.adapters.formats.expansion.ALWAYS_ALLOWED_BYTES", 1_000)
+    monkeypatch.setattr("tallybook.adapters.formats.expansion.MAX_RATIO", 1)
     members = {f"{name}.txt": "a\n" * 300 for name in "abc"} | {"t.csv": CSV}
     result = redacted(engine, "t.zip", zipped(members), format={"member": "t.csv"})
     assert result.rows == 2
@@ -260,7 +260,7 @@ def test_a_zips_other_members_share_one_allowance(engine, monkeypatch):
 
 @pytest.mark.parametrize("name", ["t.csv.gz", "t.zip"])
 def test_a_file_that_packs_too_well_without_its_erased_rows_still_opens(engine, monkeypatch, name):
-    monkeypatch.setattr("tallybook.formats.expansion.ALWAYS_ALLOWED_BYTES", 1_000)
+    monkeypatch.setattr("tallybook.adapters.formats.expansion.ALWAYS_ALLOWED_BYTES", 1_000)
     text = f"id,v\n1,{'a' * 100_000}\n70707,Quill{np.random.default_rng(0).bytes(1_000).hex()}\n"
     check(engine, name, zipped({"t.csv": text}) if name == "t.zip" else gzip.compress(text.encode()), 1)
 

@@ -3,7 +3,7 @@ from datetime import timedelta
 
 from support.site import ids
 from tallybook.project import Project
-from tallybook.report import contents, source_charts
+from tallybook.ui.report import contents, source_charts
 
 
 def test_every_row_is_shown_and_no_value(site, report):

@@ -7,9 +7,9 @@ import pytest
 from support.servers import free_port
 from support.site import Site
 from support.stores import Embedded, Production
+from tallybook.load.spark import distributed_compare, slicing
+from tallybook.load.spark.session import session
 from tallybook.model.manifest import Manifest
-from tallybook.spark import distributed_compare, slicing
-from tallybook.spark.session import session
 
 MASTER = "local-cluster[2,1,1024]"
 

@@ -7,9 +7,9 @@ import pytest
 
 from support.site import ids
 from tallybook.errors import UnavailableError
+from tallybook.load.spark import cluster as clusters
+from tallybook.load.spark.driver import cluster_of
 from tallybook.project import Project
-from tallybook.spark import cluster as clusters
-from tallybook.spark.driver import cluster_of
 from tallybook.staging import steps
 
 

@@ -6,9 +6,9 @@ import pytest
 
 from support.site import DEFAULT_SOURCE
 from support.staging import stage
+from tallybook.adapters.lake.staged import StagedTable
 from tallybook.config.source import Source
 from tallybook.core.engine import Engine
-from tallybook.lake.staged import StagedTable
 from tallybook.staging import patches
 from tallybook.staging.whole_file import stage_file
 

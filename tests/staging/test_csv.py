@@ -7,8 +7,8 @@ import random
 import pytest
 
 from support.staging import stage
-from tallybook.formats import text
-from tallybook.formats.csv import records as csv_records
+from tallybook.adapters.formats import text
+from tallybook.adapters.formats.csv import records as csv_records
 
 CLEAN = [("1", "é"), ("2", "b")]
 TEXTS = {"load": "append", "key": None, "columns": {name: {"type": "text", "trim": False} for name in "abc"}}

@@ -9,9 +9,9 @@ import random
 import pytest
 
 from support.staging import Rejected, read_cells, stage
-from tallybook.formats import text
-from tallybook.formats.csv.dialect import Dialect
-from tallybook.formats.csv.records import breaks_in_quotes
+from tallybook.adapters.formats import text
+from tallybook.adapters.formats.csv.dialect import Dialect
+from tallybook.adapters.formats.csv.records import breaks_in_quotes
 from tallybook.model.dating import ENDING
 
 TEXTS = {"id": "text", "v": "text"}

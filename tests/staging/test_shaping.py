@@ -10,7 +10,7 @@ import pytest
 from pydantic import ValidationError
 
 from support.staging import stage
-from tallybook.lake.layout import PARTS_LABEL
+from tallybook.adapters.lake.layout import PARTS_LABEL
 
 WIDE = {
     "key": ["region", "month"],

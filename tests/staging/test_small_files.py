@@ -16,7 +16,7 @@ from support.files import xlsx
 from support.site import Site, ids
 from support.stores import Embedded
 from tallybook.errors import StoreError
-from tallybook.pipeline.source_run import open_source
+from tallybook.load.run import open_source
 from tallybook.project import Project
 from tallybook.staging import small_files, whole_file
 

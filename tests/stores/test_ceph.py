@@ -9,10 +9,10 @@ import pytest
 from support.ceph import ceph
 from support.example import REPOSITORY
 from support.site import ids
+from tallybook.adapters.lake.s3 import S3Store
+from tallybook.adapters.origins.s3 import S3Origin
 from tallybook.core.s3_bucket import Bucket
 from tallybook.errors import TallybookError
-from tallybook.lake.s3 import S3Store
-from tallybook.origins.s3 import S3Origin
 
 pytestmark = pytest.mark.slow
 USERS = {"owner": "made-up-owner-secret", "guest": "made-up-guest-secret"}

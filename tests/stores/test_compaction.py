@@ -15,13 +15,12 @@ import tallybook
 from support.crashes import run_until
 from support.site import Site, ids
 from support.stores import Embedded
+from tallybook.adapters.lake import bzip2, raw_files
+from tallybook.adapters.lake.folder import FolderStore
 from tallybook.errors import UsageError
-from tallybook.lake import bzip2, raw_files
-from tallybook.lake.folder import FolderStore
-from tallybook.pipeline import compaction
-from tallybook.pipeline.delivery_log import DeliveryLog
 from tallybook.project import Project
-from tallybook.service import compacting
+from tallybook.project.delivery_log import DeliveryLog
+from tallybook.service.upkeep import compacting, compaction
 
 SECRET = "70707,Zanzibar\n"
 FILES = {f"t_2024-01-0{day}.csv": ids(1, 600 + day) + SECRET for day in (1, 2, 3)}

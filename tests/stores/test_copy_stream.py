@@ -5,8 +5,8 @@ from contextlib import closing
 import duckdb
 import pytest
 
+from tallybook.adapters.warehouse.postgres.copy import _as_text
 from tallybook.core.engine import Engine
-from tallybook.warehouse.postgres.copy import _as_text
 
 ROWS = 300_000
 

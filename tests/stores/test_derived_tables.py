@@ -8,9 +8,9 @@ import pytest
 from support import bigquery
 from support.derived import assert_views_show_the_history
 from support.site import ids
+from tallybook.adapters.warehouse.derived import DerivedTables
 from tallybook.config.source import Source
 from tallybook.project import Project
-from tallybook.warehouse.derived import DerivedTables
 
 pytestmark = pytest.mark.skipif(bool(bigquery.TARGET), reason="BigQuery has no derived tables")
 ROLES = count(1)
@@ -218,7 +218,7 @@ def test_a_reader_with_an_older_snapshot_never_sees_an_empty_table(production):
 
 
 def test_the_live_table_does_not_grow_with_the_versions(production, monkeypatch):
-    monkeypatch.setattr("tallybook.warehouse.postgres.derived_tables.FEW_DEAD_ROWS", 0)
+    monkeypatch.setattr("tallybook.adapters.warehouse.postgres.derived_tables.FEW_DEAD_ROWS", 0)
     sizes = []
     for day in range(1, 6):
         production.day(day, ids(1, 2000).replace(",v", f",{day}v").replace(f"id,{day}v", "id,v"))
@@ -228,10 +228,10 @@ def test_the_live_table_does_not_grow_with_the_versions(production, monkeypatch)
 
 
 def test_large_revisions_give_the_same_rows(site, monkeypatch):
-    monkeypatch.setattr("tallybook.warehouse.duckdb.MANY_ROWS", 1)
+    monkeypatch.setattr("tallybook.adapters.warehouse.duckdb.MANY_ROWS", 1)
     for module in "derived", "postgres.derived_tables":
-        monkeypatch.setattr(f"tallybook.warehouse.{module}.BULK_ROWS", 20)
-    monkeypatch.setattr("tallybook.warehouse.postgres.adapter.WORTH_SORTING", range(20))
+        monkeypatch.setattr(f"tallybook.adapters.warehouse.{module}.BULK_ROWS", 20)
+    monkeypatch.setattr("tallybook.adapters.warehouse.postgres.adapter.WORTH_SORTING", range(20))
     for day, changed in (1, 0), (2, 5), (4, 40), (3, 30):
         site.day(day, "id,v\n" + "".join(f"{n},{day if n < changed else 0}\n" for n in range(day, 40)))
         site.run()

@@ -1,7 +1,7 @@
 """A destruction names the copies that each store makes and Tallybook cannot clean."""
 
 from support.site import ids
-from tallybook.pipeline.scrub import out_of_reach
+from tallybook.erasure.scrub import out_of_reach
 from tallybook.project import Project
 
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from tallybook.lake.s3 import S3Store
-from tallybook.ledger.base import Ledger
-from tallybook.pipeline import stage
-from tallybook.warehouse.postgres.adapter import PostgresWarehouse
+from tallybook.adapters.lake.s3 import S3Store
+from tallybook.adapters.ledger.base import Ledger
+from tallybook.adapters.warehouse.postgres.adapter import PostgresWarehouse
+from tallybook.load import stage
 
 OUTAGES = {
     "Postgres, with the file copied": ("postgres", S3Store, "put"),

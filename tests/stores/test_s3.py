@@ -5,8 +5,8 @@ import tempfile
 import pytest
 
 from support.site import ids
-from tallybook.lake import s3 as s3_lake
-from tallybook.origins.s3 import S3Origin
+from tallybook.adapters.lake import s3 as s3_lake
+from tallybook.adapters.origins.s3 import S3Origin
 
 
 @pytest.fixture

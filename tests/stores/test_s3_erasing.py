@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from support.site import ids
-from tallybook.lake.s3 import S3Store
-from tallybook.warehouse.duckdb import DuckDBWarehouse
+from tallybook.adapters.lake.s3 import S3Store
+from tallybook.adapters.warehouse.duckdb import DuckDBWarehouse
 
 SECRET = b"Quillfeather"
 ERASE = ("erase", "t", "--key", "7", "--confirm")

@@ -7,11 +7,11 @@ import pytest
 
 from support.site import Site, ids
 from support.stores import Embedded
+from tallybook.adapters.lake.layout import SourceLake
+from tallybook.adapters.lake.store import Write
 from tallybook.errors import NotWriterError, UnavailableError
-from tallybook.lake.layout import SourceLake
-from tallybook.lake.store import Write
+from tallybook.load.run import open_source
 from tallybook.model.manifest import Staged
-from tallybook.pipeline.source_run import open_source
 from tallybook.project import Project
 
 

@@ -97,8 +97,8 @@ class BigQuery(Embedded):
     ODD_NAME = "a 'b' %s # --"
 
     def __init__(self, root, url):
-        from tallybook.warehouse.bigquery.client import Address, Jobs
-        from tallybook.warehouse.bigquery.googlesql import Translator
+        from tallybook.adapters.warehouse.bigquery.client import Address, Jobs
+        from tallybook.adapters.warehouse.bigquery.googlesql import Translator
 
         super().__init__(root)
         address = Address.of(url)
@@ -116,7 +116,7 @@ class BigQuery(Embedded):
             self.client.delete_dataset(self.names.dataset(schema), delete_contents=True, not_found_ok=True)
 
     def table(self, schema, name):
-        from tallybook.warehouse.bigquery.googlesql import schema_of
+        from tallybook.adapters.warehouse.bigquery.googlesql import schema_of
 
         return self.jobs.table(self.names.dataset(schema_of((schema, name))), name)
 
@@ -131,7 +131,7 @@ class BigQuery(Embedded):
     def back_up(self, store):
         if store != "warehouse":
             return super().back_up(store)
-        from tallybook.warehouse.bigquery.download import column_types
+        from tallybook.adapters.warehouse.bigquery.download import column_types
 
         self.jobs.ensure_dataset(self.names.dataset("backups"), 86_400)
         save, put_back = [], []

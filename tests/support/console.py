@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 import requests
 
-from tallybook.console.access import Access
-from tallybook.console.listening import in_background, listen
 from tallybook.project import Project
+from tallybook.ui.console.access import Access
+from tallybook.ui.console.listening import in_background, listen
 
 
 class Client:

@@ -5,10 +5,10 @@ import os
 import signal
 from functools import wraps
 
-from tallybook.cli import main
-from tallybook.lake import folder
-from tallybook.ledger.base import Ledger
+from tallybook.adapters.lake import folder
+from tallybook.adapters.ledger.base import Ledger
 from tallybook.project import Project
+from tallybook.ui.cli import main
 
 # Forked from a process that has done the slow imports, and has no threads.
 PROCESSES = multiprocessing.get_context("forkserver")

@@ -1,9 +1,9 @@
 """Compares a source's views, which may read derived tables, with the query that defines them."""
 
+from tallybook.adapters.warehouse import views
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.project import Project
-from tallybook.warehouse import views
 
 
 def assert_views_show_the_history(site, name="t", *, derived=True):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from click.testing import CliRunner
 
-from tallybook.cli import main
+from tallybook.ui.cli import main
 
 REPOSITORY = Path(__file__).parents[2]
 

@@ -4,10 +4,10 @@ import tempfile
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from tallybook.adapters.formats import open_table
 from tallybook.config.format import Format
 from tallybook.config.table_spec import TableSpec
 from tallybook.core.engine import Engine
-from tallybook.formats import open_table
 
 
 @contextmanager

@@ -2,8 +2,8 @@
 
 import yaml
 
-from tallybook.pipeline.checks import CHECKS, Inspector, checks_of
-from tallybook.pipeline.source_run import open_source
+from tallybook.load.checks import CHECKS, Inspector, checks_of
+from tallybook.load.run import open_source
 from tallybook.project import Project
 
 

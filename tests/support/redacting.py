@@ -13,10 +13,10 @@ import pyarrow.parquet
 
 from support.site import DEFAULT_SOURCE
 from support.staging import stage
+from tallybook.adapters.lake.layout import PARTS_LABEL
 from tallybook.config.source import Source
 from tallybook.core import sql
-from tallybook.lake.layout import PARTS_LABEL
-from tallybook.redaction import Selector, redact
+from tallybook.erasure.redaction import Selector, redact
 
 
 def in_parts(parts):

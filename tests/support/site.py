@@ -10,7 +10,7 @@ from datetime import datetime
 import yaml
 from click.testing import CliRunner
 
-from tallybook.cli import main
+from tallybook.ui.cli import main
 
 DEFAULT_SOURCE = {"files": "inbox/**", "key": ["id"], "columns": {"id": "integer", "v": "text"}}
 

@@ -12,7 +12,7 @@ from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.model.manifest import Staged
-from tallybook.results.result import as_text
+from tallybook.service.results.result import as_text
 from tallybook.staging.whole_file import stage_file
 
 

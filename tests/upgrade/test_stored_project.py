@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tallybook.lake.layout import FORMAT_VERSION
+from tallybook.adapters.lake.layout import FORMAT_VERSION
 
 ARCHIVES = sorted(path.name.removesuffix(".tar.xz") for path in Path(__file__).parent.glob("*.tar.xz"))
 LATE_FILE = "id,name,joined,balance,active\n" + "".join(f"{n},late,2023-01-01,2.00,1\n" for n in range(1, 41))
@@ -109,7 +109,7 @@ def test_what_it_knew_when_is_worked_out_from_its_manifests(released):
 
 @only("format-1")
 def test_its_raw_files_can_be_compressed(released, monkeypatch):
-    monkeypatch.setattr("tallybook.lake.raw_files.MIN_BYTES", 0)
+    monkeypatch.setattr("tallybook.adapters.lake.raw_files.MIN_BYTES", 0)
     original = released.cli("raw", "members", "members_2024-01-01.csv").stdout_bytes
     released.cli("compact")
     assert "members/raw/000001/members_2024-01-01.csv.bz2" in released.stores.lake_keys()

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+from tallybook.adapters.lake.layout import Part
+from tallybook.adapters.lake.staged import StagedTable
 from tallybook.config.source import Source
-from tallybook.lake.layout import Part
-from tallybook.lake.staged import StagedTable
 from tallybook.model.manifest import Changes, Staged
 from tallybook.model.timeline import Delivery
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
 
+from tallybook.adapters.warehouse.revision import Revision
 from tallybook.core import sql
 from tallybook.history.comparison import Comparison
 from tallybook.history.replay import Replayer
 from tallybook.model.timeline import Delivery
-from tallybook.warehouse.revision import Revision
 
 
 class Forecast:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+from tallybook.adapters.warehouse.base import Warehouse
+from tallybook.adapters.warehouse.revision import Revision
 from tallybook.config.source import Source
 from tallybook.core.engine import Engine
 from tallybook.history import holds
@@ -14,8 +16,6 @@ from tallybook.history.imported_past import clash_with_import
 from tallybook.history.replay import Replayer
 from tallybook.model.manifest import Problem
 from tallybook.model.timeline import Delivery, Timeline
-from tallybook.warehouse.base import Warehouse
-from tallybook.warehouse.revision import Revision
 
 
 @dataclass(frozen=True)

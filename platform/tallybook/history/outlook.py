@@ -5,13 +5,13 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Self
 
+from tallybook.adapters.warehouse import views
+from tallybook.adapters.warehouse.revision import Revision
+from tallybook.adapters.warehouse.tables import history_columns
 from tallybook.core import sql
 from tallybook.history.replay import Replayer
 from tallybook.model.manifest import Changes
 from tallybook.model.timeline import Delivery, in_order
-from tallybook.warehouse import views
-from tallybook.warehouse.revision import Revision
-from tallybook.warehouse.tables import history_columns
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,9 @@ from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass
 
+from tallybook.adapters.warehouse import open_scratch_warehouse, views
+from tallybook.adapters.warehouse.base import Warehouse
+from tallybook.adapters.warehouse.revision import Revision
 from tallybook.config.source import Source
 from tallybook.core.engine import Engine
 from tallybook.core.progress import Progress
@@ -20,9 +23,6 @@ from tallybook.history.statements import StatementReplay
 from tallybook.model.kinds import applies_in_turn
 from tallybook.model.milestones import Change, Milestone, milestones, past_changes
 from tallybook.model.timeline import Delivery, Timeline
-from tallybook.warehouse import open_scratch_warehouse, views
-from tallybook.warehouse.base import Warehouse
-from tallybook.warehouse.revision import Revision
 
 MAX_TIMED = 50  # deliveries with row times in one step, since the work on them is lost if an early one reaches back
 

@@ -2,18 +2,18 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
+from tallybook.adapters.lake.staged import scan_all
+from tallybook.adapters.warehouse.base import Warehouse
+from tallybook.adapters.warehouse.revision import Loaded, Revision
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.history import batch_sql, compare
 from tallybook.history.comparison import Comparer, Comparison, StagedTables
 from tallybook.history.counting import completed, deletes_by_filter
-from tallybook.lake.staged import scan_all
 from tallybook.model.batches import batches
 from tallybook.model.manifest import Changes
 from tallybook.model.timeline import Delivery, in_order
-from tallybook.warehouse.base import Warehouse
-from tallybook.warehouse.revision import Loaded, Revision
 
 
 class SequentialReplay:

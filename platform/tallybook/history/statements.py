@@ -10,6 +10,9 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
+from tallybook.adapters.lake.staged import scan_all
+from tallybook.adapters.warehouse.base import Warehouse
+from tallybook.adapters.warehouse.revision import Loaded, Revision
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.engine import Engine
@@ -17,11 +20,8 @@ from tallybook.history import scopes, statement_sql
 from tallybook.history.comparison import Comparison, StagedTables
 from tallybook.history.counting import completed, deletes_by_filter
 from tallybook.history.stored_statements import stored_statements
-from tallybook.lake.staged import scan_all
 from tallybook.model.manifest import Changes
 from tallybook.model.timeline import Delivery, in_order
-from tallybook.warehouse.base import Warehouse
-from tallybook.warehouse.revision import Loaded, Revision
 
 BY_FILTER = "F"  # in a tally, beside I, U and D: how many of the deletes `where` caused
 

@@ -2,16 +2,16 @@
 
 from collections.abc import Collection
 
+from tallybook.adapters.lake.staged import scan_all
+from tallybook.adapters.warehouse import views
+from tallybook.adapters.warehouse.base import Warehouse
+from tallybook.adapters.warehouse.tables import history_columns
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.history import scopes
 from tallybook.history.comparison import StagedTables
-from tallybook.lake.staged import scan_all
 from tallybook.model.timeline import Delivery
-from tallybook.warehouse import views
-from tallybook.warehouse.base import Warehouse
-from tallybook.warehouse.tables import history_columns
 
 
 def stored_statements(

@@ -2,11 +2,11 @@
 
 import duckdb
 
+from tallybook.adapters.warehouse import views
+from tallybook.adapters.warehouse.tables import history_columns
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.marts.catalog import Plan
-from tallybook.warehouse import views
-from tallybook.warehouse.tables import history_columns
 
 
 class EmptyWarehouse:

@@ -2,10 +2,10 @@
 
 from uuid import uuid4
 
-from tallybook.lake.store import Store
+from tallybook.adapters.lake.store import Store
 from tallybook.marts.catalog import Plan
-from tallybook.pipeline.ownership import only_reads
 from tallybook.project import Project
+from tallybook.project.ownership import only_reads
 
 FOLDER = "tallybook-marts"  # in the lake; no source can have this name
 

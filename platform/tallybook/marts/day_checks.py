@@ -7,11 +7,11 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
+from tallybook.adapters.warehouse.base import Warehouse
 from tallybook.core import sql
 from tallybook.errors import ConfigError, QueryError
 from tallybook.marts.catalog import Plan
 from tallybook.marts.translate import translate
-from tallybook.warehouse.base import Warehouse
 
 
 def unmet(warehouse: Warehouse, entry: str, queries: Mapping[str, str]) -> list[str]:

@@ -14,6 +14,10 @@ from itertools import accumulate
 
 from sqlglot import exp
 
+from tallybook.adapters.warehouse import views
+from tallybook.adapters.warehouse.base import Warehouse
+from tallybook.adapters.warehouse.revision import Loaded
+from tallybook.adapters.warehouse.tables import table_names
 from tallybook.config.mart import Mart
 from tallybook.config.periods import day_of, moment
 from tallybook.config.table_spec import TableSpec
@@ -27,10 +31,6 @@ from tallybook.marts.watching import Watcher
 from tallybook.model.kinds import applies_in_turn, kind_of
 from tallybook.model.timeline import IMPORT_ORDER, in_order
 from tallybook.project import Stores
-from tallybook.warehouse import views
-from tallybook.warehouse.base import Warehouse
-from tallybook.warehouse.revision import Loaded
-from tallybook.warehouse.tables import table_names
 
 ALWAYS = (date.min, date.max)
 AWAITED = "ready:"  # before the token of a delivery or a mart's day that `ready` may have read

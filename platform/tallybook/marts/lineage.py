@@ -10,9 +10,9 @@ from sqlglot.optimizer.annotate_types import annotate_types
 from sqlglot.optimizer.qualify import qualify
 from sqlglot.schema import MappingSchema
 
+from tallybook.adapters.warehouse.tables import history_columns
 from tallybook.marts.catalog import Plan
 from tallybook.marts.query import VIEWS
-from tallybook.warehouse.tables import history_columns
 
 UNKNOWN = "unknown"
 DIALECT = "duckdb"  # in which no name's case matters

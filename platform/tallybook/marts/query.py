@@ -9,6 +9,8 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.errors import ParseError, SqlglotError
 
+from tallybook.adapters.warehouse import views
+from tallybook.adapters.warehouse.tables import history_columns
 from tallybook.config.periods import DAILY, Grain
 from tallybook.config.source import Source
 from tallybook.core import sql
@@ -16,8 +18,6 @@ from tallybook.errors import ConfigError, suggest
 from tallybook.marts.bounds import may_use, own_tests
 from tallybook.marts.macros import AS_OF_SCHEMA, TIME, Anchor, Point, SqlMistake, Template, macros
 from tallybook.marts.translate import translate
-from tallybook.warehouse import views
-from tallybook.warehouse.tables import history_columns
 
 VIEWS = ("_current", "_versions", "_known")
 LOADED = "metadata.loaded"

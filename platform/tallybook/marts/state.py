@@ -6,11 +6,11 @@ from dataclasses import astuple, dataclass, fields
 from datetime import date, datetime
 from typing import Literal
 
+from tallybook.adapters.warehouse.base import Warehouse
 from tallybook.config.mart import Mart
 from tallybook.config.periods import WHOLE, day_of
 from tallybook.core import sql
 from tallybook.marts.probe import Span
-from tallybook.warehouse.base import Warehouse
 
 SPANS = sql.name("metadata", "mart_reach")
 RECORDS = ("mart_day", "mart_hour")  # they have the same columns, but an hour's `date` is a time

@@ -132,7 +132,7 @@ ORDER = attrgetter("position", "sqn")
 
 
 def in_order(deliveries: Iterable[P]) -> list[P]:
-    """Sort deliveries into the order in which they apply. `warehouse/views.py` has this order as SQL."""
+    """Sort deliveries into the order in which they apply. `adapters/warehouse/views.py` has this order as SQL."""
     return sorted(deliveries, key=ORDER)
 
 

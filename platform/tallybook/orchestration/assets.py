@@ -5,8 +5,10 @@ from difflib import get_close_matches
 
 import dagster as dg
 
+from tallybook.adapters.origins.base import LoginError
 from tallybook.config.source import Source
 from tallybook.errors import TallybookError, some
+from tallybook.load.checks import checks_of
 from tallybook.orchestration import specs
 from tallybook.orchestration.attention import job_advice, nothing_held
 from tallybook.orchestration.events import Event, events, own_partitions
@@ -16,8 +18,6 @@ from tallybook.orchestration.naming import keeps_naming, named
 from tallybook.orchestration.partitions import BATCH, Reported, arriving_keys, by_key, partitions_name
 from tallybook.orchestration.pauses import Pause
 from tallybook.orchestration.references import wake_referrers, watching_referenced
-from tallybook.origins.base import LoginError
-from tallybook.pipeline.checks import checks_of
 from tallybook.project import Project
 from tallybook.service.retries import UNATTENDED
 from tallybook.service.stepwise import StepOutcome, open_stepwise

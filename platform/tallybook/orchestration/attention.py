@@ -5,9 +5,9 @@ from collections.abc import Collection
 
 import dagster as dg
 
+from tallybook.adapters.ledger.advice import remedies
+from tallybook.adapters.ledger.entry import Entry
 from tallybook.errors import plural
-from tallybook.ledger.advice import remedies
-from tallybook.ledger.entry import Entry
 from tallybook.orchestration.naming import named
 from tallybook.orchestration.specs import NOTHING_HELD, asset_key
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import dagster as dg
 
+from tallybook.adapters.origins.base import ListingRequest
 from tallybook.config.source import Source
 from tallybook.errors import TallybookError, plain_system_errors
 from tallybook.orchestration.health import Health
 from tallybook.orchestration.naming import keeps_naming, named
 from tallybook.orchestration.partitions import arriving_keys, by_key, partitions_name, put_in_order
 from tallybook.orchestration.sensor import busy_sources
-from tallybook.origins.base import ListingRequest
 from tallybook.project import Project
 from tallybook.service import polling
 

@@ -12,10 +12,10 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
 
 from tallybook.config.settings import Settings
 from tallybook.core.page_paths import delivery_page
+from tallybook.load.checks import Stage, reject_causes
 from tallybook.model.manifest import LEFT_OUT, Changes, Staged
 from tallybook.orchestration.attention import explanation, job_advice
 from tallybook.orchestration.specs import STAGES, asset_key
-from tallybook.pipeline.checks import Stage, reject_causes
 from tallybook.service.stepwise import CheckedDelivery
 
 Record = dg.AssetMaterialization | dg.AssetObservation | dg.AssetCheckEvaluation

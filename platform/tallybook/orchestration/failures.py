@@ -5,12 +5,12 @@ from pathlib import Path
 
 import dagster as dg
 
-from tallybook.alerts import triggers
-from tallybook.alerts.outbox import report
 from tallybook.errors import TallybookError, some
 from tallybook.orchestration.naming import asset_of, keeps_naming, named
 from tallybook.orchestration.specs import MARTS, SOURCE_TAG
 from tallybook.project import Project
+from tallybook.service.alerts import triggers
+from tallybook.service.alerts.outbox import report
 from tallybook.service.retries import Backoff
 
 LOCK_WAIT = 3600  # seconds to wait for a lock: nobody is watching, and a backfill's runs queue for it

@@ -18,8 +18,8 @@ from tallybook.orchestration.naming import keeps_naming, named
 from tallybook.orchestration.partitions import digest
 from tallybook.orchestration.sensor import PRESUMED_DEAD, UNFINISHED, busy_sources
 from tallybook.project import Project
-from tallybook.service import compacting
 from tallybook.service.compaction_polling import find_due
+from tallybook.service.upkeep import compacting
 
 INTERVAL = 60  # seconds, as are the next two
 TICK_BUDGET = 20

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import dagster as dg
 
+from tallybook.adapters.origins.base import OriginError
 from tallybook.config.operations import Schedule
 from tallybook.errors import ConfigError, TallybookError
+from tallybook.load.checks import checks_of
 from tallybook.orchestration.attention import explanation, nothing_held
 from tallybook.orchestration.events import Event, Record, records
 from tallybook.orchestration.failures import failure, tag_with_sources, unattended_project
@@ -16,8 +18,6 @@ from tallybook.orchestration.naming import keeps_naming, named
 from tallybook.orchestration.partitions import Reported, by_key, partitions_name
 from tallybook.orchestration.references import wake_referrers
 from tallybook.orchestration.specs import SOURCE_TAG
-from tallybook.origins.base import OriginError
-from tallybook.pipeline.checks import checks_of
 from tallybook.project import Project
 from tallybook.service.project_actions import Service, Summary
 from tallybook.service.retries import UNATTENDED

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import dagster as dg
 
+from tallybook.adapters.ledger.base import Ledger
+from tallybook.adapters.origins.base import ListingRequest, OriginError
 from tallybook.config.source import Source
-from tallybook.ledger.base import Ledger
 from tallybook.orchestration.listings import Notes, Outcome, ProcessListing, ThreadListing, UnfinishedError, time_limit
 from tallybook.orchestration.memory import Memory
 from tallybook.orchestration.naming import named
 from tallybook.orchestration.partitions import digest
 from tallybook.orchestration.pauses import Pause
-from tallybook.origins.base import ListingRequest, OriginError
 from tallybook.service import polling
 
 QUICK = 3  # seconds; an origin that is listed this quickly no longer needs a process

@@ -21,9 +21,9 @@ from tempfile import TemporaryFile
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from tallybook.adapters.origins.base import ListedFile, ListingRequest, LoginError, OriginError
 from tallybook.config.source import Source
 from tallybook.errors import TallybookError
-from tallybook.origins.base import ListedFile, ListingRequest, LoginError, OriginError
 from tallybook.project import Project
 from tallybook.service.polling import list_origin
 

@@ -5,9 +5,9 @@ import time
 from pydantic import BaseModel, TypeAdapter
 
 from tallybook.config.source import Source
+from tallybook.load.fetch import Arrival
 from tallybook.orchestration.partitions import digest
 from tallybook.orchestration.settling import settles_at
-from tallybook.pipeline.fetch import Arrival
 from tallybook.service.polling import is_in_folder
 
 FIRST_RETRY, LONGEST_RETRY = 30, 3600  # seconds

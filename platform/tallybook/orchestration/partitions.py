@@ -10,11 +10,11 @@ from itertools import dropwhile
 
 import dagster as dg
 
+from tallybook.adapters.ledger.entry import Entry
+from tallybook.adapters.ledger.series import Series
 from tallybook.config.source import Source
-from tallybook.ledger.entry import Entry
-from tallybook.ledger.series import Series
+from tallybook.load.fetch import Arrival
 from tallybook.orchestration.naming import named
-from tallybook.pipeline.fetch import Arrival
 from tallybook.service.polling import has_become_due
 
 BATCH = 100  # the most files that a run fetches, and the most partitions that it reports

@@ -11,10 +11,10 @@ from datetime import UTC, datetime
 import dagster as dg
 from pydantic import BaseModel
 
+from tallybook.adapters.origins.base import LoginError, OriginError
 from tallybook.config.source import Source
 from tallybook.orchestration.naming import named
 from tallybook.orchestration.partitions import digest
-from tallybook.origins.base import LoginError, OriginError
 
 LONGEST_PAUSE = 86_400  # seconds; a server's mistake must not stop a source for ever
 FIRST_BACKOFF, LONGEST_BACKOFF = 300, 3600  # seconds; fail2ban's default bans after five tries in ten minutes

@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+from tallybook.adapters.ledger.entry import Entry
 from tallybook.config.source import Source
-from tallybook.ledger.entry import Entry
+from tallybook.load.fetch import Arrival
 from tallybook.orchestration.partitions import BATCH, partition_key
-from tallybook.pipeline.fetch import Arrival
 
 
 @dataclass(frozen=True)

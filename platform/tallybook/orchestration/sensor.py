@@ -9,12 +9,11 @@ from pathlib import Path
 
 import dagster as dg
 
-from tallybook.alerts import outbox, triggers
-from tallybook.alerts.alert import Findings
+from tallybook.adapters.ledger.base import Ledger
+from tallybook.adapters.ledger.entry import Entry
 from tallybook.config.source import Source
 from tallybook.errors import TallybookError, plain_system_errors
-from tallybook.ledger.base import Ledger
-from tallybook.ledger.entry import Entry
+from tallybook.load.fetch import Arrival
 from tallybook.orchestration import settling
 from tallybook.orchestration.departed import forget_departed
 from tallybook.orchestration.failures import sources_of
@@ -36,9 +35,10 @@ from tallybook.orchestration.pauses import Pause
 from tallybook.orchestration.plan import plan
 from tallybook.orchestration.specs import SOURCE_TAG, STAGES, asset_key
 from tallybook.orchestration.stalls import watching_for_stalls
-from tallybook.pipeline.fetch import Arrival
 from tallybook.project import Project
 from tallybook.service import polling
+from tallybook.service.alerts import outbox, triggers
+from tallybook.service.alerts.alert import Findings
 from tallybook.service.base_polling import list_base_changes
 
 INTERVAL = 10  # seconds, as are the next six

@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from tallybook.origins.base import ListedFile
+from tallybook.adapters.origins.base import ListedFile
 from tallybook.service.polling import is_open_for_writing
 
 QUIET = 10  # seconds, as are the next two

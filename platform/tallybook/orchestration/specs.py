@@ -9,8 +9,8 @@ import dagster as dg
 from tallybook.config.operations import OVERDUE_AFTER
 from tallybook.config.source import Source
 from tallybook.errors import ConfigError
+from tallybook.load.checks import Stage, checks_of
 from tallybook.orchestration.naming import key_of
-from tallybook.pipeline.checks import Stage, checks_of
 
 STAGES: tuple[Stage, ...] = get_args(Stage)
 MARTS = "marts"

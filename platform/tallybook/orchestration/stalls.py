@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 import dagster as dg
 
-from tallybook.alerts import outbox
-from tallybook.alerts.alert import Alert
 from tallybook.project import Project
+from tallybook.service.alerts import outbox
+from tallybook.service.alerts.alert import Alert
 
 DEADLINE = 60  # seconds; Dagster discards the result of a tick that takes longer
 STALLED_AFTER = 3  # ticks in a row without a result

@@ -5,21 +5,21 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from tallybook.adapters.lake import open_store
+from tallybook.adapters.lake.based import BasedStore
+from tallybook.adapters.lake.layout import SourceLake, check_format
+from tallybook.adapters.lake.moves import refuse_half_moved
+from tallybook.adapters.lake.overlay import Overlay
+from tallybook.adapters.lake.store import Store
+from tallybook.adapters.warehouse import open_warehouse, validate_for_warehouse
+from tallybook.adapters.warehouse.base import Warehouse
 from tallybook.config.configs import Configs
 from tallybook.config.source import Source
 from tallybook.core.engine import Engine
 from tallybook.errors import ConfigError, StoreError, TallybookError, plain_system_errors
-from tallybook.lake import open_store
-from tallybook.lake.based import BasedStore
-from tallybook.lake.layout import SourceLake, check_format
-from tallybook.lake.moves import refuse_half_moved
-from tallybook.lake.overlay import Overlay
-from tallybook.lake.store import Store
-from tallybook.warehouse import open_warehouse, validate_for_warehouse
-from tallybook.warehouse.base import Warehouse
 
 if TYPE_CHECKING:
-    from tallybook.ledger.base import Ledger
+    from tallybook.adapters.ledger.base import Ledger
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Project(Configs):
 
     @contextmanager
     def ledger(self) -> Iterator["Ledger"]:
-        from tallybook.ledger import open_ledger  # SQLAlchemy is slow to import, and `show` needs none
+        from tallybook.adapters.ledger import open_ledger  # SQLAlchemy is slow to import, and `show` needs none
 
         with closing(open_ledger(self.settings.location("ledger"), self.root, self.settings.wait)) as ledger:
             yield ledger

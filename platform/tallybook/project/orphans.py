@@ -1,6 +1,6 @@
 """Finds the sources that are stored but are no longer loaded, because their config has gone or a move is unfinished."""
 
-from tallybook.lake import moves
+from tallybook.adapters.lake import moves
 from tallybook.project import Project
 
 

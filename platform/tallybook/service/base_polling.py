@@ -1,9 +1,9 @@
 """Lets an orchestrator notice what is new in an environment's base."""
 
+from tallybook.adapters.lake.layout import SourceLake
 from tallybook.config.source import Source
-from tallybook.lake.layout import SourceLake
-from tallybook.pipeline.following import unfollowed
-from tallybook.pipeline.source_run import open_source
+from tallybook.load.following import unfollowed
+from tallybook.load.run import open_source
 from tallybook.project import Project
 
 

@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterable
 
 from tallybook.errors import TallybookError, UnavailableError, plain_system_errors
-from tallybook.pipeline.old_files import old_entries
 from tallybook.project import Project
-from tallybook.service.compacting import due
+from tallybook.service.upkeep.compacting import due
+from tallybook.service.upkeep.old_files import old_entries
 
 
 def find_due(

@@ -4,14 +4,14 @@ import hashlib
 from collections.abc import Iterator
 from copy import copy
 
+from tallybook.adapters.lake.layout import SourceLake
 from tallybook.config.settings import DEFAULT, other_environments, require_apart
 from tallybook.errors import NotWriterError, TallybookError, plain_system_errors
-from tallybook.lake.layout import SourceLake
+from tallybook.load.following import follow_erasures
+from tallybook.load.run import SourceRun, open_source
 from tallybook.model.unerased import unerased
-from tallybook.pipeline.delivery_log import DeliveryLog
-from tallybook.pipeline.following import follow_erasures
-from tallybook.pipeline.source_run import SourceRun, open_source
 from tallybook.project import Project
+from tallybook.project.delivery_log import DeliveryLog
 from tallybook.project.orphans import orphans
 from tallybook.service.scrubbing import finish_scrub
 

@@ -3,25 +3,25 @@
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from tallybook.adapters.lake.layout import SourceLake
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.progress import Progress, silent
+from tallybook.erasure.eraser import Eraser, hashed_types
+from tallybook.erasure.scrub import EVERYTHING, EXPIRY_REPORTED, OLD_VERSIONS, Scrub, out_of_reach
 from tallybook.errors import StoreError, TallybookError, UsageError, plain_system_errors, plural
-from tallybook.lake.layout import SourceLake
+from tallybook.load.rewriting import finish_erasures
+from tallybook.load.run import SourceRun, open_source
 from tallybook.model.erasure import Erasure, Erasures
 from tallybook.model.manifest import Redaction
 from tallybook.model.unerased import unerased
-from tallybook.pipeline.eraser import Eraser, hashed_types
-from tallybook.pipeline.rewriting import finish_erasures
-from tallybook.pipeline.scrub import EVERYTHING, EXPIRY_REPORTED, OLD_VERSIONS, Scrub, out_of_reach
-from tallybook.pipeline.source_run import SourceRun, open_source
 from tallybook.project import Project, Stores
-from tallybook.results.result import Result, table_of
 from tallybook.service.decisions import login_name
-from tallybook.service.dry_run import DryRun
 from tallybook.service.environments import independents
 from tallybook.service.erasure_request import Request
+from tallybook.service.results.result import Result, table_of
 from tallybook.service.source_actions import acting
+from tallybook.service.whatif.dry_run import DryRun
 
 
 @dataclass

@@ -9,11 +9,11 @@ from pathlib import Path
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.engine import Engine
+from tallybook.erasure.eraser import hashed_types
 from tallybook.errors import UsageError, plural, suggest
 from tallybook.model.erasure import Erasure, Erasures, Settlement
 from tallybook.model.key_place import KeyPlace
-from tallybook.pipeline.delivery_log import DeliveryLog
-from tallybook.pipeline.eraser import hashed_types
+from tallybook.project.delivery_log import DeliveryLog
 from tallybook.service.decisions import login_name
 from tallybook.staging.numbers import Notation
 from tallybook.staging.values import Reading

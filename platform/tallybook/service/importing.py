@@ -6,7 +6,7 @@ from zoneinfo import available_timezones
 from tallybook.config.source import Source
 from tallybook.core.progress import Progress, silent
 from tallybook.errors import TallybookError, UsageError
-from tallybook.pipeline.take_over import take_over
+from tallybook.load.take_over import take_over
 from tallybook.project import Project
 from tallybook.service.source_actions import Outcome, acting
 

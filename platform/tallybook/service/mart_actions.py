@@ -5,18 +5,18 @@ from dataclasses import dataclass, field
 from datetime import date, timedelta
 from functools import partial
 
-from tallybook.alerts import outbox, triggers
-from tallybook.alerts.alert import Findings
 from tallybook.config.periods import DAILY, WHOLE, Grain, moment
 from tallybook.core.progress import Progress, ProgressFactory, silent
 from tallybook.errors import ConfigError, TallybookError, UsageError, plain_system_errors
 from tallybook.marts import day_checks
-from tallybook.marts.alerting import stuck_days
 from tallybook.marts.build import Review, open_mart
 from tallybook.marts.catalog import Catalog, Plan, downstream
 from tallybook.marts.state import Day, State
 from tallybook.project import Project, Stores
-from tallybook.results.result import Result
+from tallybook.service.alerts import outbox, triggers
+from tallybook.service.alerts.alert import Findings
+from tallybook.service.alerts.mart_days import stuck_days
+from tallybook.service.results.result import Result
 from tallybook.service.retries import ATTENDED, with_retries
 
 

@@ -7,17 +7,17 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from tallybook.adapters.ledger import tables
+from tallybook.adapters.ledger.entry import Entry
+from tallybook.adapters.origins import open_origin
+from tallybook.adapters.origins.base import ListedFile, ListingRequest
+from tallybook.adapters.origins.pattern import Pattern
+from tallybook.adapters.origins.writers import has_writer
 from tallybook.config.base import from_environment
 from tallybook.config.source import Source
 from tallybook.errors import UsageError, plain_system_errors
-from tallybook.ledger import tables
-from tallybook.ledger.entry import Entry
+from tallybook.load.fetch import Arrival, arrivals, known_of
 from tallybook.model.manifest import Manifest
-from tallybook.origins import open_origin
-from tallybook.origins.base import ListedFile, ListingRequest
-from tallybook.origins.pattern import Pattern
-from tallybook.origins.writers import has_writer
-from tallybook.pipeline.fetch import Arrival, arrivals, known_of
 from tallybook.project import Project
 
 

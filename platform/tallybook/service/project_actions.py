@@ -7,18 +7,19 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tallybook.adapters.ledger.tables import COUNTS
 from tallybook.config.periods import WHOLE, day_of
 from tallybook.core.engine import Engine
 from tallybook.core.progress import ProgressFactory, unwatched
 from tallybook.errors import ConfigError, TallybookError
-from tallybook.ledger.tables import COUNTS
-from tallybook.pipeline.ownership import only_reads
 from tallybook.project import Project
-from tallybook.results.result import Result, table_of
-from tallybook.service import compacting, purging, source_actions
+from tallybook.project.ownership import only_reads
+from tallybook.service import purging, source_actions
 from tallybook.service.decisions import sign
+from tallybook.service.results.result import Result, table_of
 from tallybook.service.retries import ATTENDED, Backoff
 from tallybook.service.source_actions import Outcome
+from tallybook.service.upkeep import compacting
 
 if TYPE_CHECKING:
     from tallybook.service.mart_actions import MartOutcome
@@ -175,14 +176,14 @@ class Service:
             compacting.compact_briefly(self.project, summary.sources, self.progress)
 
     def _record_faults(self, outcomes: list[Outcome]) -> None:
-        from tallybook.alerts import faults, triggers
+        from tallybook.service.alerts import faults, triggers
 
         found = (triggers.faults(outcome.source, outcome.errors) for outcome in outcomes)
         faults.record(self.project, {topic: alerts for findings in found for topic, alerts in findings.items()})
 
     def _alert(self, outcomes: list[Outcome], alert_errors: bool) -> list[str]:
-        from tallybook.alerts import outbox, triggers
-        from tallybook.alerts.alert import Findings
+        from tallybook.service.alerts import outbox, triggers
+        from tallybook.service.alerts.alert import Findings
 
         ours: Findings = {}
         as_reader: Findings = {}

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from tallybook.config.source import Source
 from tallybook.core.progress import Progress, silent
+from tallybook.erasure.scrub import out_of_reach
 from tallybook.errors import RebuildRefusedError, some
+from tallybook.load.purge import purge_delivery
+from tallybook.load.run import open_source
 from tallybook.model.timeline import Delivery, Timeline
-from tallybook.pipeline.purge import purge_delivery
-from tallybook.pipeline.scrub import out_of_reach
-from tallybook.pipeline.source_run import open_source
 from tallybook.project import Project, Stores
 from tallybook.service.source_actions import Outcome, acting, find_delivery
 

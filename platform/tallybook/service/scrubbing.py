@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
 from tallybook.core import sql
+from tallybook.erasure.scrub import EVERYTHING, EXPIRY_REPORTED, FREE_SPACE, HISTORY, MART, Scrub
 from tallybook.errors import QueryError, StoreError, TallybookError
-from tallybook.pipeline.scrub import EVERYTHING, EXPIRY_REPORTED, FREE_SPACE, HISTORY, MART, Scrub
-from tallybook.pipeline.source_run import SourceRun
+from tallybook.load.run import SourceRun
 from tallybook.project import Project
 
 if TYPE_CHECKING:

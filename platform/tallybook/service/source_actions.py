@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from tallybook.adapters.ledger.entry import Entry
+from tallybook.adapters.ledger.series import Series
 from tallybook.config.headers import not_ignored
 from tallybook.config.source import Source
 from tallybook.core.progress import Progress, silent
@@ -18,13 +20,11 @@ from tallybook.errors import (
     suggest,
 )
 from tallybook.history.doubts import doubts
-from tallybook.ledger.entry import Entry
-from tallybook.ledger.series import Series
+from tallybook.load.quality import warnings
+from tallybook.load.rewriting import confirm_key_places, unsettled_erasures
+from tallybook.load.run import SourceRun, open_source
 from tallybook.model.manifest import Signature
 from tallybook.model.timeline import Delivery, Timeline
-from tallybook.pipeline.quality import warnings
-from tallybook.pipeline.rewriting import confirm_key_places, unsettled_erasures
-from tallybook.pipeline.source_run import SourceRun, open_source
 from tallybook.project import Project
 from tallybook.service.decisions import require_state, sign
 from tallybook.service.environments import clean_environments

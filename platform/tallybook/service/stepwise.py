@@ -4,19 +4,19 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from tallybook.alerts import outbox, triggers
-from tallybook.alerts.alert import Findings
+from tallybook.adapters.ledger.entry import Entry
+from tallybook.adapters.origins import open_origin
+from tallybook.adapters.origins.base import ListingRequest, OriginError
 from tallybook.config.source import Source
 from tallybook.errors import TallybookError
-from tallybook.ledger.entry import Entry
+from tallybook.load.checks import Check, Inspector, Stage, Verdict
+from tallybook.load.fetch import Arrival, arrivals, known_of
+from tallybook.load.rewriting import unsettled_erasures
+from tallybook.load.run import SourceRun, open_source
 from tallybook.model.manifest import LEFT_OUT, Staged
-from tallybook.origins import open_origin
-from tallybook.origins.base import ListingRequest, OriginError
-from tallybook.pipeline.checks import Check, Inspector, Stage, Verdict
-from tallybook.pipeline.fetch import Arrival, arrivals, known_of
-from tallybook.pipeline.rewriting import unsettled_erasures
-from tallybook.pipeline.source_run import SourceRun, open_source
 from tallybook.project import Project
+from tallybook.service.alerts import outbox, triggers
+from tallybook.service.alerts.alert import Findings
 from tallybook.service.environments import clean_environments
 from tallybook.service.polling import has_delivered
 from tallybook.service.retries import is_transient

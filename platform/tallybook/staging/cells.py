@@ -8,14 +8,14 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tallybook.adapters.formats.base import Batch, Table, first_filled
+from tallybook.adapters.formats.change_codes import CHANGE_WORDS, delete_words, has_codes
+from tallybook.adapters.formats.expansion import metered
+from tallybook.adapters.formats.header import CHANGE, INPUT, Match, cell_columns, file_columns
 from tallybook.config import rule_sql
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays, sql
 from tallybook.core.engine import Engine
-from tallybook.formats.base import Batch, Table, first_filled
-from tallybook.formats.change_codes import CHANGE_WORDS, delete_words, has_codes
-from tallybook.formats.expansion import metered
-from tallybook.formats.header import CHANGE, INPUT, Match, cell_columns, file_columns
 from tallybook.model.kinds import kind_of
 from tallybook.staging.computed import with_computed
 from tallybook.staging.expressions import case

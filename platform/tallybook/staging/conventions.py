@@ -11,10 +11,10 @@ from typing import Literal, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tallybook.adapters.formats.base import Batch
 from tallybook.config.column import Column
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays
-from tallybook.formats.base import Batch
 from tallybook.model.manifest import Problem
 from tallybook.staging.moments import WEEKDAY
 from tallybook.staging.numbers import SET_THE_MARK, SPACES_AND_APOSTROPHES, units_pattern

@@ -6,6 +6,9 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
+from tallybook.adapters.formats.base import Batch, Table, texts_in
+from tallybook.adapters.formats.change_codes import has_codes
+from tallybook.adapters.formats.header import CHANGE, Match
 from tallybook.config.column import Column
 from tallybook.config.coverage import DeliveryFacts
 from tallybook.config.source import Source
@@ -13,9 +16,6 @@ from tallybook.config.table_spec import TableSpec
 from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError
-from tallybook.formats.base import Batch, Table, texts_in
-from tallybook.formats.change_codes import has_codes
-from tallybook.formats.header import CHANGE, Match
 from tallybook.model.dating import date_in
 from tallybook.staging.moments import date_or_timestamp
 

@@ -8,13 +8,13 @@ from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
+from tallybook.adapters.formats import open_table
 from tallybook.config.column import Column
 from tallybook.config.format import Format
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError, plural
-from tallybook.formats import open_table
 from tallybook.model.manifest import Imported, Staged
 from tallybook.staging import steps
 from tallybook.staging.whole_file import Files, Reader, stage_file

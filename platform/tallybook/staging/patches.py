@@ -11,11 +11,11 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
+from tallybook.adapters.formats.base import Batch, Table
+from tallybook.adapters.lake.staged import StagedTable
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays, sql
 from tallybook.core.engine import Engine
-from tallybook.formats.base import Batch, Table
-from tallybook.lake.staged import StagedTable
 
 MIN_BYTES = 4 << 20  # a smaller file is typed whole in less time than the extra queries take
 MAX_PATCH = 0.25  # of the base's rows. A file that differs by more is staged whole.

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from tallybook.adapters.formats.base import Batch, Table
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import sql
 from tallybook.core.engine import Engine
-from tallybook.formats.base import Batch, Table
 from tallybook.model.kinds import kind_of
 from tallybook.model.manifest import Breach, Cause, Staged
 from tallybook.staging.cells import Cells

@@ -16,14 +16,14 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
+from tallybook.adapters.formats import open_table
+from tallybook.adapters.formats.base import Batch, Table, first_filled
+from tallybook.adapters.formats.header import CHANGE, Match, cell_columns
 from tallybook.config.coverage import DeliveryFacts
 from tallybook.config.source import Source
 from tallybook.core import arrays, sql
 from tallybook.core.engine import PARQUET_OPTIONS, Engine
 from tallybook.errors import TallybookError
-from tallybook.formats import open_table
-from tallybook.formats.base import Batch, Table, first_filled
-from tallybook.formats.header import CHANGE, Match, cell_columns
 from tallybook.model.kinds import kind_of
 from tallybook.model.manifest import Staged
 from tallybook.staging import patches, steps

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+from tallybook.adapters.formats.base import Batch, Table, no_list_to_explode
+from tallybook.adapters.formats.header import Match
+from tallybook.adapters.formats.unpivoted import UnpivotedTable
 from tallybook.config.headers import unit_of
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError, some
-from tallybook.formats.base import Batch, Table, no_list_to_explode
-from tallybook.formats.header import Match
-from tallybook.formats.unpivoted import UnpivotedTable
 from tallybook.model.kinds import kind_of
 from tallybook.model.manifest import Problem, Staged
 from tallybook.model.scope import scope_is_in_rows

@@ -5,15 +5,15 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from tallybook.adapters.formats import open_table
+from tallybook.adapters.formats.base import Batch, Table
+from tallybook.adapters.formats.header import Match
+from tallybook.adapters.lake.layout import Part
+from tallybook.adapters.lake.staged import StagedTable
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError
-from tallybook.formats import open_table
-from tallybook.formats.base import Batch, Table
-from tallybook.formats.header import Match
-from tallybook.lake.layout import Part
-from tallybook.lake.staged import StagedTable
 from tallybook.model.kinds import kind_of
 from tallybook.model.manifest import Staged
 from tallybook.staging import conventions, patches, steps

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import pytest
 
 from support.web import Web
-from tallybook.origins import open_origin
-from tallybook.origins.web import http
+from tallybook.adapters.origins import open_origin
+from tallybook.adapters.origins.web import http
 from tallybook.project import Project
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from support.example import contents
 from support.web import DROP, Reply
-from tallybook.origins.base import PERIOD, Known, ListingRequest, OriginError
+from tallybook.adapters.origins.base import PERIOD, Known, ListingRequest, OriginError
 
 ROWS = [{"id": n, "v": f"v{n}"} for n in range(5)]
 DAY = {"every": "day", "start": "2024-01-01", "end": "2024-01-01", "params": {"from": "{start}"}}

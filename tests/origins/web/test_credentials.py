@@ -7,7 +7,7 @@ import pytest
 
 from support.site import ids
 from support.web import DROP, Reply
-from tallybook.origins.base import OriginError
+from tallybook.adapters.origins.base import OriginError
 
 SECRET = "s3cr3t-Value"
 BASIC = "Basic " + b64encode(f"ann:{SECRET}".encode()).decode()

@@ -12,7 +12,7 @@ import pytest
 from support.expanding import parquet_of
 from support.files import xlsx, zipped
 from support.web import Reply
-from tallybook.origins.base import CHUNK_BYTES, OriginError
+from tallybook.adapters.origins.base import CHUNK_BYTES, OriginError
 
 SECRET = "k3Y/x9+Zq&w 7=é"
 SPELLINGS = [

@@ -7,7 +7,7 @@ import pytest
 
 from support.site import ids
 from support.web import Reply
-from tallybook.origins.base import Known, ListingRequest
+from tallybook.adapters.origins.base import Known, ListingRequest
 
 BACK_SOON = "<!doctype html><html><body>Back soon</body></html>"
 OLD = "2024-01-01"

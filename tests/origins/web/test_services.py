@@ -9,7 +9,7 @@ import trustme
 
 from support.site import ids
 from support.web import Reply, Web
-from tallybook.origins.base import OriginError
+from tallybook.adapters.origins.base import OriginError
 
 DAY = {"every": "day", "start": "2024-01-01", "end": "2024-01-01", "params": {"range": "{start:epoch},{end:epoch}"}}
 MIDNIGHT = 1_704_067_200

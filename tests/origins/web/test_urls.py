@@ -9,7 +9,7 @@ import pytest
 
 from support.site import ids
 from support.web import DROP, Reply
-from tallybook.origins.base import ListingRequest, OriginError
+from tallybook.adapters.origins.base import ListingRequest, OriginError
 
 JANUARY, FEBRUARY = "Mon, 01 Jan 2024 00:00:00 GMT", "Thu, 01 Feb 2024 00:00:00 GMT"
 

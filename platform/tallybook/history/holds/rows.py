@@ -3,12 +3,12 @@
 import re
 from functools import lru_cache
 
+from tallybook.adapters.lake.staged import scan_all
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.errors import plural
 from tallybook.history.comparison import Comparison
 from tallybook.history.holds.candidate import FEW, Candidate, held, loses_too_many
-from tallybook.lake.staged import scan_all
 from tallybook.model.manifest import Problem, Staged
 from tallybook.model.timeline import Delivery
 

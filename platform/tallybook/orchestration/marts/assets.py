@@ -11,7 +11,6 @@ from tallybook.config.periods import WHOLE
 from tallybook.config.settings import Settings
 from tallybook.core.page_paths import mart_day_page
 from tallybook.errors import TallybookError
-from tallybook.marts.alerting import CATCHING_UP, stuck_days
 from tallybook.marts.catalog import Catalog, Plan
 from tallybook.marts.lineage import MartColumn
 from tallybook.marts.state import Day
@@ -37,6 +36,7 @@ from tallybook.orchestration.naming import keeps_naming, named
 from tallybook.orchestration.partitions import BATCH, digest
 from tallybook.project import Project
 from tallybook.service import mart_actions
+from tallybook.service.alerts.mart_days import CATCHING_UP, stuck_days
 from tallybook.service.mart_polling import check_results
 from tallybook.service.retries import UNATTENDED
 from tallybook.service.stepwise import StepOutcome

@@ -9,11 +9,8 @@ from pathlib import Path
 import dagster as dg
 from pydantic import Field, TypeAdapter
 
-from tallybook.alerts import outbox, triggers
-from tallybook.alerts.alert import Findings
 from tallybook.config.mart import Mart
 from tallybook.errors import BusyError, ConfigError, TallybookError, plain_system_errors
-from tallybook.marts.alerting import CATCHING_UP, OVERDUE_AFTER, stuck_days
 from tallybook.marts.catalog import Catalog, Plan
 from tallybook.orchestration.marts.assets import ReportedDays, step_name
 from tallybook.orchestration.marts.days import look_at_days
@@ -24,6 +21,9 @@ from tallybook.orchestration.partitions import digest
 from tallybook.orchestration.sensor import ALERT_DELAY, ALERT_PAUSE, INTERVAL, TICK_BUDGET, busy_sources
 from tallybook.orchestration.stalls import watching_for_stalls
 from tallybook.project import Project
+from tallybook.service.alerts import outbox, triggers
+from tallybook.service.alerts.alert import Findings
+from tallybook.service.alerts.mart_days import CATCHING_UP, OVERDUE_AFTER, stuck_days
 from tallybook.service.mart_polling import change_token
 
 HEAD_START = timedelta(minutes=1)  # the schedule goes first, so that a new day is not requested twice

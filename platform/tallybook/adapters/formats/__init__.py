@@ -1,0 +1,65 @@
+"""File formats. Each is read into the same batches of text, so all share one way of typing and counting."""
+
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from pkgutil import resolve_name
+
+from tallybook.adapters.formats.archives import is_zipped_shapefile, unpacked
+from tallybook.adapters.formats.base import Table
+from tallybook.adapters.formats.detection import format_of
+from tallybook.adapters.formats.expansion import Allowance, opening
+from tallybook.adapters.formats.folders import folder_values, open_in_folders
+from tallybook.adapters.formats.multipart import is_in_parts, open_parts
+from tallybook.config.table_spec import TableSpec
+from tallybook.core.engine import Engine
+
+READERS = {
+    "csv": "tallybook.adapters.formats.csv.reader:CsvTable",
+    "tsv": "tallybook.adapters.formats.csv.reader:CsvTable",
+    "fixed": "tallybook.adapters.formats.fixed:FixedWidthTable",
+    "xlsx": "tallybook.adapters.formats.excel.reader:ExcelTable",
+    "xls": "tallybook.adapters.formats.excel.reader:ExcelTable",
+    "html": "tallybook.adapters.formats.excel.reader:HtmlTable",
+    "parquet": "tallybook.adapters.formats.parquet:ParquetTable",
+    "json": "tallybook.adapters.formats.json.reader:JsonTable",
+    "jsonl": "tallybook.adapters.formats.json.reader:JsonLinesTable",
+    "geojson": "tallybook.adapters.formats.json.reader:GeoJsonTable",
+    "gpkg": "tallybook.adapters.formats.layers:GeoPackageTable",
+    "shapefile": "tallybook.adapters.formats.layers:ShapefileTable",
+    "xml": "tallybook.adapters.formats.xml.reader:XmlTable",
+    "sheets": "tallybook.adapters.formats.excel.reader:ExcelTable",
+    "cells": "tallybook.adapters.formats.saved_cells:SavedCellsTable",
+    "annotated": "tallybook.adapters.formats.annotated:open_annotated_file",
+}
+
+
+def open_table(path: Path, source: TableSpec, engine: Engine) -> Table:
+    """Open a raw file as a table. A reader may use the engine while it opens, but not while it yields batches."""
+    if is_in_parts(path):
+        with opening(path):
+            return open_parts(path, source, engine, open_file)
+    return open_in_folders(folder_values(source), source, partial(open_file, path, engine=engine))
+
+
+def open_file(path: Path, source: TableSpec, engine: Engine) -> Table:
+    """Open one file, which may be packed, without the columns that its folders give."""
+    with opening(path):
+        table = _open_unpacked(path, source, engine)
+        table.allowance = table.allowance or Allowance.current()
+    return table
+
+
+def _open_unpacked(path: Path, source: TableSpec, engine: Engine) -> Table:
+    if is_zipped_shapefile(path, source.format.member):
+        shapefile: Table = resolve_name(READERS["shapefile"])(path, source, engine)
+        return shapefile
+    with ExitStack() as on_failure:
+        file = unpacked(path, source.format.member, engine)
+        temporary = () if file == path else (file,)
+        for scratch in temporary:
+            on_failure.callback(scratch.unlink)
+        table: Table = resolve_name(READERS[format_of(file, source.format)])(file, source, engine)
+        on_failure.pop_all()
+    table.temporary += temporary
+    return table

@@ -1,0 +1,99 @@
+"""Detects a file's format from its first bytes, the config and its extension, in that order."""
+
+import re
+from pathlib import Path
+
+from tallybook.adapters.formats.text import TextFile
+from tallybook.config.format import Format
+from tallybook.errors import UnreadableError
+
+HEAD_BYTES = 4096
+ZIP, OLE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
+SAVED_CELLS, SAVED_SHEETS = b"Tallybook cells 1      \n", b"Tallybook sheets 1\n"  # these replace redacted files
+ANNOTATED = b"Tallybook annotated 1\n"  # starts a redacted file that has notes on how to read it
+EXTENSIONS = {
+    **{name: name for name in ("csv", "tsv", "xlsx", "xls", "parquet", "json", "jsonl", "geojson", "xml")},
+    "psv": "csv",
+    "tab": "tsv",
+    "fwf": "fixed",
+    **dict.fromkeys(("xlsm", "xlsb", "ods"), "xlsx"),  # the reader tells the zipped workbooks apart
+    "pq": "parquet",
+    "geoparquet": "parquet",
+    "gpkg": "gpkg",
+    "ndjson": "jsonl",
+}
+SIGNATURES = {
+    re.escape(ZIP): "xlsx",
+    re.escape(OLE): "xls",
+    re.escape(SAVED_CELLS): "cells",
+    re.escape(ANNOTATED): "annotated",
+    re.escape(SAVED_SHEETS): "sheets",
+    rb"PAR1[\x00-\x1f]": "parquet",
+    rb"(?s)SQLite format 3\x00.{52}GP": "gpkg",
+}
+UNSUPPORTED = {
+    rb"%PDF-": "a PDF document",
+    rb"-----BEGIN (PGP|AGE) |age-encryption\.org/|Salted__|PARE\x15": "encrypted",
+    rb"7z\xbc\xaf|Rar!\x1a|(?s:.{257})ustar[\x00 ]": "an archive other than gz, bz2, xz, zst or zip",
+}
+HTML = re.compile(r"(<\?xml[^>]*>\s*)?(<!--[^>]*>\s*)*<(!doctype\s+html|html)[\s>]", re.IGNORECASE)
+HTML_FRAGMENT = re.compile(r"<(!--|(head|body|meta|link|style|title|h\d|p|div|center|table)[\s>])", re.IGNORECASE)
+HTML_PAGE = "The file is an HTML page, perhaps an error or a login page. Ask for it again."
+XML_WORKBOOK = re.compile(r"<(\w+:)?Workbook\s[^>]*urn:schemas-microsoft-com:office:spreadsheet")
+MARKUP = re.compile(r"<(\?xml|head|body|title|h1|div|table|script|meta|error)[\s>]", re.IGNORECASE)
+JSON = re.compile(r'(\[\s*)?\{\s*"')
+CONTROLS = re.compile(r"[\x00-\x08\x0e-\x19]")
+
+
+def head_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(HEAD_BYTES)
+
+
+def format_of(path: Path, settings: Format) -> str:
+    head, extension = head_of(path), path.suffix.lower().lstrip(".")
+    for signature, name in SIGNATURES.items():
+        if re.match(signature, head):
+            return name
+    for signature, what in UNSUPPORTED.items():
+        if re.match(signature, head):
+            raise UnreadableError(f"The file is {what}, which Tallybook does not read. Deliver the table itself.")
+    if extension == "shp":
+        raise UnreadableError("A Shapefile is several files. Deliver the .shp, .shx, .dbf and .prj in one zip.")
+    if extension in ("gpg", "pgp"):
+        raise UnreadableError("The file is encrypted. Decrypt it before it is delivered.")
+    claimed = settings.type or EXTENSIONS.get(extension)
+    text = head.decode(TextFile(path, settings.encoding).encoding, "replace").lstrip()
+    if claimed == "xls" and text.startswith("<"):
+        if XML_WORKBOOK.search(text):
+            return "xls"
+        if HTML.match(text) or HTML_FRAGMENT.match(text):
+            return "html"
+    if HTML.match(text):
+        raise UnreadableError(HTML_PAGE)
+    if claimed in ("gpkg", "xlsx", "parquet"):
+        cause = f"is not the {claimed} file that it claims to be" if head else "is empty"
+        raise UnreadableError(f"The file {cause}. Ask for it again, or set format.type.")
+    if len(CONTROLS.findall(_without_field_marks(text, settings))) > 3 + len(text) // 20:
+        raise UnreadableError("The file is binary, not text: it may be damaged or encrypted. Ask for it again.")
+    return _text_format(text, claimed, settings)
+
+
+def _without_field_marks(text: str, settings: Format) -> str:
+    """Return text without the control characters that a table may have: its separator, and bcp's NUL for empty text."""
+    return re.sub(r"(?<=[,;|\t])\x00(?=[,;|\t\r\n])", "", text.replace(settings.delimiter or ",", ","))
+
+
+def _text_format(text: str, claimed: str | None, settings: Format) -> str:
+    if settings.widths and not settings.type and claimed in (None, "csv"):
+        return "fixed"
+    if claimed not in (None, "csv", "tsv", "xls"):
+        return claimed
+    if detected := "xml" if MARKUP.match(text) else "json" if JSON.match(text) else None:
+        if claimed:
+            raise UnreadableError(
+                f"The file holds {'JSON' if detected == 'json' else 'XML or HTML'}, not {claimed}: perhaps an error "
+                "message. Ask for it again, or set format.type."
+            )
+        return detected
+    return "csv"  # many report writers name their delimited text .xls, so that Excel will open it

@@ -1,0 +1,147 @@
+"""Defines what every workbook reader provides, and converts a cell to the text that a CSV file would have."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import NamedTuple, Protocol
+
+from tallybook.adapters.formats.base import EXACT_INTEGERS
+from tallybook.adapters.formats.expansion import Allowance, Meter
+from tallybook.errors import UnreadableError
+
+EXCEL_DIGITS = 15  # how many significant digits Excel shows and takes
+MAX_CELLS = 50_000_000
+CELL_BYTES = 16  # what each cell of a sheet's rectangle, filled or not, takes of the file's allowance
+MAX_PADDING = 255  # the longest number format that Excel takes
+DAMAGED = "The workbook is damaged. Open it in Excel and save it again, or ask for it again."
+ENCRYPTED = "The workbook is encrypted with a password. Ask for it without one."
+
+
+@dataclass(frozen=True)
+class BadCell:
+    text: str
+    fault: str
+    only_in_key: bool = False  # outside the key, such a cell is just empty
+
+
+NO_SUCH_DATE = BadCell("#DATE", "holds a date that does not exist")
+NOT_AVAILABLE = BadCell("", "holds the error #N/A", only_in_key=True)
+UNSAVED = BadCell("#FORMULA", "holds a formula with no saved value: open the workbook in Excel and save it")
+
+
+class Merge(NamedTuple):
+    """A merged range, by its first and last row and column, counted from 0."""
+
+    top: int
+    left: int
+    bottom: int
+    right: int
+
+
+class Workbook(Protocol):
+    sheets: list[str]
+    hidden: set[str]
+
+    def rows(self, sheet: str) -> Iterator[list[object]]:
+        """Yield a sheet's rows from cell A1 on, all of the same length but for the empty lists of a long gap.
+
+        A long gap of empty columns is closed, as `grid.py` describes.
+        """
+
+    def merges(self, sheet: str) -> list[Merge]:
+        """Return a sheet's merged ranges."""
+
+
+def most_cells(allowance: Allowance) -> int:
+    return min(MAX_CELLS, allowance.bytes // CELL_BYTES)
+
+
+def require_few_cells(sheet: str, height: int, width: int, limit: int) -> None:
+    if height * width > limit:
+        raise UnreadableError(
+            f"Sheet '{sheet}' spans {height:,} rows by {width:,} columns, past the limit of "
+            f"{limit:,} cells. Save it as CSV."
+        )
+
+
+def filled_down(rows: Iterable[list[object]], merges: Iterable[Merge]) -> Iterator[list[object]]:
+    """Give a merged cell's value to each row that it covers. A row with no value of its own stays blank."""
+    starting = defaultdict(list)
+    for merge in merges:
+        if merge.bottom > merge.top:
+            starting[merge.top].append(merge)
+    covering: dict[int, tuple[int, object]] = {}  # by column, a range's last row and its value
+    meter = Meter(Allowance.current())
+    for index, row in enumerate(rows):
+        if not row:
+            yield row
+            continue
+        covering = {column: cover for column, cover in covering.items() if cover[0] >= index}
+        if covering and any(cell != "" for cell in row):
+            meter.add(sum(len(value) for _, value in covering.values() if isinstance(value, str)), 1)
+            row = [covering[n][1] if cell == "" and n in covering else cell for n, cell in enumerate(row)]
+        covering |= {m.left: (m.bottom, row[m.left]) for m in starting.get(index, ()) if m.left < len(row)}
+        yield row
+
+
+def error_cell(code: str) -> BadCell:
+    """Return the cell for an Excel error. #N/A counts as empty, except in a key, where it means a failed lookup."""
+    return NOT_AVAILABLE if code == "#N/A" else BadCell(code, f"holds the error {code}")
+
+
+def padded(value: object, digits: int) -> object:
+    """Pad a whole number with zeros, as a format such as 00000 shows it."""
+    is_whole = isinstance(value, int | float) and not isinstance(value, bool) and value >= 0 and value % 1 == 0
+    return cell_text(value, ".").zfill(digits) if is_whole and digits <= MAX_PADDING else value
+
+
+def cell_text(value: object, mark: str) -> str:
+    match value:
+        case str():
+            return value
+        case bool():
+            return "TRUE" if value else "FALSE"
+        case int() | float():
+            return _number(value).replace(".", mark)
+        case datetime():
+            return value.date().isoformat() if value.time() == time() else f"{value.date()} {_clock(value.time())}"
+        case date():
+            return value.isoformat()
+        case time():
+            return _clock(value)
+        case timedelta():
+            hours, rest = divmod(abs(value), timedelta(hours=1))
+            return f"{'-' * (value.days < 0)}{hours:02}{_clock((datetime.min + rest).time())[2:]}"  # noqa: DTZ901
+        case BadCell():
+            return value.text
+    raise TypeError(type(value))
+
+
+def _number(number: float) -> str:
+    """Return every digit that the cell has, less the noise of binary arithmetic."""
+    if number % 1 == 0 and abs(number) < EXACT_INTEGERS:
+        return str(int(number))
+    text = f"{number:.{EXCEL_DIGITS}g}"
+    if float(text) != number and math.isfinite(number):
+        exact = Decimal(repr(number)).normalize()
+        if abs(number) >= EXACT_INTEGERS:
+            return f"{exact:E}"  # its last digits are lost, so it gets the spelling that only a float column takes
+        if not _is_noise(exact, Decimal(text)):
+            text = repr(number)
+    return format(Decimal(text), "f") if "e" in text and 1e-20 < abs(number) < 1e38 else text
+
+
+def _is_noise(exact: Decimal, shown: Decimal) -> bool:
+    """Tell whether the digits that Excel does not show are an error of arithmetic, as in 0.30000000000000004.
+
+    Such an error lies past the fourth decimal place, and follows a run of zeros or nines or an amount in cents.
+    """
+    ends_early = len(shown.normalize().as_tuple().digits) <= EXCEL_DIGITS - 3
+    return exact != round(exact, 4) and (ends_early or shown == round(shown, 2))
+
+
+def _clock(moment: time) -> str:
+    return moment.isoformat().rstrip("0") if moment.microsecond else moment.isoformat()

@@ -1,0 +1,185 @@
+"""Surveys the sheets of Excel 2007 and later, by searching their XML."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from datetime import date
+from functools import cache, partial
+from xml.etree import ElementTree
+from zipfile import ZipFile
+
+from tallybook.adapters.formats.excel.grid import Grid
+from tallybook.adapters.formats.excel.shared_strings import SharedStrings
+from tallybook.adapters.formats.excel.workbook import NO_SUCH_DATE, UNSAVED, BadCell, Merge, error_cell, padded
+from tallybook.adapters.formats.excel.zipped import NOTE_BYTES, Survey, ZippedWorkbook, links_of, part_named, xml_of
+from tallybook.errors import UnreadableError
+
+CHUNK_BYTES = 4 << 20
+MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]{1,3})(\d{1,10}):([A-Z]{1,3})(\d{1,10})""")
+CELL = r"<(?:\w+:)?c\s"
+FILLED = re.compile(rf'{CELL}[^<>]*?\br="([A-Z]{{1,3}})(\d{{1,10}})"[^<>]*(?<!/)>'.encode())
+PLAINLY_PLACED = r'[^<>]*?\br="[A-Z]{1,3}\d{1,10}"'
+ODDLY_PLACED = re.compile(rf"<(?:\w+:)?c(?=[\s>])(?!{PLAINLY_PLACED})".encode())  # a cell need not state its place
+ROW_OR_CELL = re.compile(rb"<((?:\w+:)?(row|c))(?=[\s>/])([^<>]*?)(/?)>")
+PLACE = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]{0,3})(\d{1,10})["']""")
+VALUE = re.compile(rb"<(?:\w+:)?v(?:\s[^<>]*)?(?<!/)>([^<]+)<")
+ANY_RESULT = re.compile(rb"<(?:\w+:)?(?:v|is)[\s>/]")  # an empty one too
+FORMULA = re.compile(rb"<(?:\w+:)?f[\s>/]")
+
+
+class Xlsx(ZippedWorkbook):
+    def _prepare(self, archive: ZipFile) -> None:
+        main = next((part for part in links_of(archive, "").values() if part.endswith("workbook.xml")), None)
+        if main is None:
+            raise UnreadableError("The file is a document, but no workbook. Save it as xlsx or CSV.")
+        workbook, links = xml_of(archive, main), links_of(archive, main)
+        self._parts = {
+            sheet.get("name"): links.get(link, "")
+            for sheet in workbook.iterfind("{*}sheets/{*}sheet")
+            for key, link in sheet.items()
+            if key.endswith("}id")
+        }
+        self._recalculates = any(
+            settings.get("fullCalcOnLoad") in ("1", "true") for settings in workbook.iterfind("{*}calcPr")
+        )
+        self._padding = _padding_styles(xml_of(archive, posixpath.join(posixpath.dirname(main), "styles.xml")))
+        self._strings = SharedStrings(archive, self._allowance)
+
+    def _survey(self, sheet: str) -> Survey:
+        survey = _Survey(self._padding)
+        for xml in self._chunks(sheet):
+            survey.add(xml)
+            self._allowance.require_bytes(NOTE_BYTES * len(survey.merges))
+        if survey.has_odd_places:
+            cursor = _Cursor()
+            for chunk in self._chunks(sheet):
+                for row, column, _ in filter(None, map(cursor.filled_cell, ROW_OR_CELL.finditer(chunk))):
+                    survey.rows.add(row)
+                    survey.columns.add(column)
+        if not self._is_room_for(self._strings.longest * survey.most_values):
+            self._require_room_for(sum(map(self._strings.bytes_in, self._chunks(sheet))), len(survey.rows))
+        # Some libraries save 0 or empty text for every formula, and ask Excel to work them out on opening.
+        # A 0 is believed only in a column where some other formula has a result.
+        for row, column in survey.placeholders if self._recalculates else ():
+            if column not in survey.with_results:
+                survey.changes[row][column] = UNSAVED
+        return survey
+
+    def _closed(self, sheet: str, grid: Grid) -> dict[str, bytes]:
+        cursor = _Cursor()
+        letters = {column: _letters(place) for place, column in enumerate(grid.columns)}
+        numbers = {row: number for number, row in enumerate(grid.rows, 1)}
+
+        def moved(tag: re.Match[bytes]) -> bytes:
+            if not (cell := cursor.filled_cell(tag)):
+                return tag[0]
+            row, column, attributes = cell
+            return b'<%b r="%b%d"%b>' % (tag[1], letters[column], numbers[row], attributes)
+
+        with ZipFile(self._path) as archive:
+            part = part_named(archive, self._parts[sheet]) or ""
+        return {part: b"".join(ROW_OR_CELL.sub(moved, xml) for xml in self._chunks(sheet))}
+
+    def _chunks(self, sheet: str) -> Iterator[bytes]:
+        """Yield a sheet's XML in pieces that cut no cell and no tag."""
+        rest = b""
+        with ZipFile(self._path) as archive, archive.open(part_named(archive, self._parts[sheet]) or "") as part:
+            while chunk := part.read(CHUNK_BYTES):
+                rows, end, rest = (rest + chunk).rpartition(b"row>")
+                yield rows + end
+        yield rest
+
+
+class _Cursor:
+    """Follows a sheet's rows and cells. One that states no place comes after the one before it."""
+
+    def __init__(self) -> None:
+        self._row = self._column = -1
+
+    def filled_cell(self, tag: re.Match[bytes]) -> tuple[int, int, bytes] | None:
+        """Move on to a tag. If it starts a filled cell, return its row, its column and the rest of the tag.
+
+        An empty cell that states no place counts as filled, since such a cell is written only to take up a column.
+        """
+        _, kind, attributes, is_empty = tag.groups()
+        place = PLACE.search(attributes)
+        if kind == b"row":
+            self._row, self._column = int(place[2]) - 1 if place else self._row + 1, -1
+            return None
+        if not place:
+            self._column += 1
+            return self._row, self._column, attributes + is_empty
+        self._column = _column(place[1].upper())
+        return None if is_empty else (int(place[2]) - 1, self._column, attributes.replace(place[0], b""))
+
+
+class _Survey(Survey):
+    def __init__(self, padding: dict[bytes, int]) -> None:
+        super().__init__()
+        self.most_values = 0  # the sheet has no more values than this
+        self.has_odd_places = False  # if so, `rows` and `columns` lack some cells
+        self.placeholders: list[tuple[int, int]] = []  # formulas whose saved value is 0 or empty text
+        self.with_results: set[int] = set()  # the columns in which a formula has another value
+        self._padding = padding
+        styled = "".join(f'|[^<>]*\\bs="{style.decode()}"' for style in padding)
+        special = rf'(?=[^<>]*\bt="e"|[^<>]*>\s*<(?:\w+:)?(?:f[\s>/]|v>60[.<]){styled})'
+        self._special = re.compile(rf"{CELL}{special}([^<>]*)(?<!/)>((?:[^<]*<(?!/?(?:\w+:)?c[\s>]))*[^<]*)".encode())
+
+    def add(self, xml: bytes) -> None:
+        places = FILLED.findall(xml)
+        self.most_values += xml.count(b"<v") + xml.count(b":v")
+        self.columns.update(map(_column, {letters for letters, _ in places}))
+        self.rows.update(int(row) - 1 for row in {row for _, row in places})
+        self.has_odd_places = self.has_odd_places or bool(ODDLY_PLACED.search(xml))
+        for left, top, right, bottom in MERGED.findall(xml) if b"mergeCell" in xml else ():
+            self.merges.append(Merge(int(top) - 1, _column(left), int(bottom) - 1, _column(right)))
+        for attributes, content in self._special.findall(xml):
+            self._note(dict(re.findall(rb'(\w+)="([^"]*)"', attributes)), content + b"<")
+
+    def _note(self, cell: dict[bytes, bytes], content: bytes) -> None:
+        value, is_formula = VALUE.search(content), FORMULA.search(content)
+        place = re.fullmatch(rb"([A-Z]{1,3})(\d{1,10})", cell.get(b"r", b""))
+        may_be_empty = cell.get(b"t") in (b"str", b"inlineStr") and ANY_RESULT.search(content)
+        change: object = None
+        if cell.get(b"t") == b"e":
+            is_code = value and re.fullmatch(rb"#[A-Z/0_]+[!?]?", value[1])
+            change = error_cell(value[1].decode() if value and is_code else "#ERROR")
+        elif is_formula and not value and not may_be_empty:
+            change = UNSAVED
+        elif digits := self._padding.get(cell.get(b"s", b"")):
+            change = partial(padded, digits=digits)
+        elif value and value[1].partition(b".")[0] == b"60":
+            change = _unless_leap_day
+        if place is None:
+            if isinstance(change, BadCell) and not change.only_in_key:
+                raise UnreadableError(f"A cell of the workbook {change.fault}.")
+            return
+        row, column = int(place[2]) - 1, _column(place[1])
+        if change is not None:
+            self.changes[row][column] = change
+        if is_formula and (value[1] in (b"0", b"0.0") if value else cell.get(b"t") == b"str"):
+            self.placeholders.append((row, column))
+        elif is_formula and value:
+            self.with_results.add(column)
+
+
+def _unless_leap_day(value: object) -> object:
+    """Mark Excel's day 60 as a bad date. It is 29 February 1900, which never was; calamine gives the 28th."""
+    return NO_SUCH_DATE if isinstance(value, date) and value.year == 1900 else value
+
+
+def _padding_styles(styles: ElementTree.Element) -> dict[bytes, int]:
+    """Return the number of digits for each style that pads numbers with zeros."""
+    codes = {code.get("numFmtId"): code.get("formatCode", "") for code in styles.iterfind("{*}numFmts/{*}numFmt")}
+    used = [codes.get(style.get("numFmtId"), "") for style in styles.iterfind("{*}cellXfs/{*}xf")]
+    return {b"%d" % index: len(code) for index, code in enumerate(used) if re.fullmatch("00+", code)}
+
+
+@cache
+def _column(letters: bytes) -> int:
+    return sum((letter - ord("@")) * 26**power for power, letter in enumerate(reversed(letters))) - 1
+
+
+def _letters(column: int) -> bytes:
+    earlier, last = divmod(column, 26)
+    return (_letters(earlier - 1) if earlier else b"") + bytes([ord("A") + last])

@@ -1,0 +1,124 @@
+"""Reads a zipped Shapefile or a GeoPackage. GDAL streams its layer into a scratch Parquet file."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow.parquet import ParquetWriter
+
+from tallybook.adapters.formats.archives import unpack_shapefile
+from tallybook.adapters.formats.computed_layers import require_small_computed_layers
+from tallybook.adapters.formats.detection import head_of
+from tallybook.adapters.formats.expansion import Allowance
+from tallybook.adapters.formats.parquet import BATCH_ROWS, ParquetTable
+from tallybook.config.crs import crs_name
+from tallybook.config.headers import plain
+from tallybook.config.table_spec import TableSpec
+from tallybook.core.engine import Engine
+from tallybook.errors import ConfigError, UnreadableError, some
+
+GEOMETRY = "geometry"  # the header of the shapes, as in GeoJSON, whatever the file calls them
+SHAPEFILE = b"\x00\x00\x27\x0a"
+DAMAGED = "The {} is cut off or damaged. Ask for it again."
+
+
+class GeoPackageTable(ParquetTable):
+    def __init__(self, path: Path, source: TableSpec, engine: Engine) -> None:
+        copy = engine.file(".parquet")
+        with ExitStack() as on_failure:
+            on_failure.callback(copy.unlink, missing_ok=True)
+            with self._dataset(path, source, engine) as (dataset, options):
+                shapes = _to_parquet(dataset, options, copy, Allowance.current(path.stat().st_size))
+            super().__init__(copy, source, engine)
+            on_failure.pop_all()
+        self._shapes, self.temporary = shapes, (copy,)
+
+    @contextmanager
+    def _dataset(self, path: Path, source: TableSpec, engine: Engine) -> Iterator[tuple[Path, dict[str, Any]]]:
+        """Yield the file for GDAL to open, and the options with which to read it."""
+        require_small_computed_layers(path, Allowance.current(path.stat().st_size))
+        with _gdal("GeoPackage") as pyogrio, ExitStack() as stack:
+            link = engine.file(".gpkg")
+            link.symlink_to(path.resolve())
+            stack.callback(link.unlink)
+            layers, stated = dict(pyogrio.list_layers(link)), source.format.records
+            found = [name for name, shapes in layers.items() if (name == stated if stated else shapes)]
+            if len(found) != 1:
+                raise UnreadableError(f"The GeoPackage's layers are {some(layers)}. Name one as format.records.")
+            # GDAL numbers the rows as `fid` on each export. A primary key of another name is the vendor's own.
+            key = plain(pyogrio.read_info(link, layer=found[0])["fid_column"])
+            named = {plain(spelled) for name, column in source.columns.items() for spelled in column.from_ or (name,)}
+            yield link, {"layer": found[0], "return_fids": key in named or key not in ("", "fid")}
+
+
+class ShapefileTable(GeoPackageTable):
+    @contextmanager
+    def _dataset(self, path: Path, source: TableSpec, engine: Engine) -> Iterator[tuple[Path, dict[str, Any]]]:
+        with _gdal("Shapefile"), unpack_shapefile(path, source.format.member, engine) as shp:
+            # GDAL picks a driver by the content, and reads the shapes past a cut as NULL.
+            for part in shp, shp.with_suffix(".shx"):
+                head = head_of(part)
+                if not head.startswith(SHAPEFILE) or 2 * int.from_bytes(head[24:28]) > part.stat().st_size:
+                    raise UnreadableError(DAMAGED.format("Shapefile"))
+            head = head_of(dbf := shp.with_suffix(".dbf"))
+            rows, start, width = (int.from_bytes(field, "little") for field in (head[4:8], head[8:10], head[10:12]))
+            shapes = (shp.with_suffix(".shx").stat().st_size - 100) // 8
+            if rows != shapes or start + rows * width > dbf.stat().st_size:
+                raise UnreadableError(DAMAGED.format("Shapefile"))
+            # The index has each shape's place and length, in words of two bytes. Many entries may name one shape.
+            lengths = np.fromfile(shp.with_suffix(".shx"), ">u4", offset=100)[1::2]
+            Allowance.current(path.stat().st_size).require_bytes(2 * int(lengths.sum(dtype=np.int64)))
+            yield shp, {"encoding": source.format.encoding}
+
+
+def layer_names(path: Path, engine: Engine) -> list[str]:
+    """Return the names of a GeoPackage's layers."""
+    require_small_computed_layers(path, Allowance.current(path.stat().st_size))
+    link = engine.file(".gpkg")
+    link.symlink_to(path.resolve())
+    try:
+        with _gdal("GeoPackage") as pyogrio:
+            return list(dict(pyogrio.list_layers(link)))
+    finally:
+        link.unlink()
+
+
+@contextmanager
+def _gdal(what: str) -> Iterator[Any]:
+    """Yield pyogrio. Its errors and warnings may quote cells, so they are not passed on."""
+    try:
+        import pyogrio
+        from pyogrio.errors import DataLayerError, DataSourceError
+    except ImportError:
+        raise ConfigError(f"Reading a {what} needs an extra: pip install 'tallybook[geo]'.") from None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield pyogrio
+    except (DataSourceError, DataLayerError, pa.ArrowException, UnicodeError, OSError) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise  # the disk is at fault, not the file
+        raise UnreadableError(DAMAGED.format(what)) from None
+
+
+def _to_parquet(dataset: Path, options: dict[str, Any], target: Path, allowance: Allowance) -> dict[str, str | None]:
+    """Copy a layer to a Parquet file. Return the coordinate system of its column of shapes, if it has one."""
+    from pyogrio import open_arrow
+
+    with open_arrow(dataset, use_pyarrow=True, batch_size=BATCH_ROWS, **options) as (about, batches):
+        own_name, size = about["geometry_name"] or "wkb_geometry", 0
+        schema = pa.schema((GEOMETRY if field.name == own_name else field.name, field.type) for field in batches.schema)
+        with ParquetWriter(target, schema) as writer:
+            for batch in batches:
+                allowance.require_bytes(size := size + batch.nbytes)
+                try:
+                    batch.validate(full=True)
+                except pa.ArrowInvalid:
+                    raise UnreadableError(
+                        "The file's text is not UTF-8. Set format.encoding, such as cp1252."
+                    ) from None
+                writer.write_batch(pa.RecordBatch.from_arrays(batch.columns, schema=schema))
+    return {GEOMETRY: crs_name(about["crs"]) if about["crs"] else None} if about["geometry_type"] else {}

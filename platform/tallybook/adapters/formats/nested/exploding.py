@@ -1,0 +1,69 @@
+"""Rewrites each JSON record once for each item of one of its lists, with the item in the list's place."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tallybook.adapters.formats.base import item_rows
+from tallybook.adapters.formats.expansion import Meter
+from tallybook.adapters.formats.json.lexer import LIST, LIST_END, NULL, Marks, first_bytes, offsets, slices
+from tallybook.adapters.formats.json.records import Records
+from tallybook.adapters.formats.nested.members import Places
+from tallybook.config.table_spec import TableSpec
+from tallybook.core import arrays
+from tallybook.core.arrays import Numbers
+
+BLOCK_BYTES = 4 << 20
+
+
+def exploded(
+    source: TableSpec, rows: Numbers, records: Records, lists: list[Places], meter: Meter
+) -> Iterator[tuple[Numbers, Records]]:
+    """Yield blocks of row numbers and records. `lists` has the places of the list, under each of its spellings.
+
+    A single value counts as a list of one, which is how XML writes that. An empty list becomes null.
+    """
+    text, bounds = arrays.joined(records.texts), offsets(records.texts)
+    owners, starts, ends = np.concatenate([np.empty((3, 0), np.int64), *lists], axis=1)
+    owners, firsts = np.unique(owners, return_index=True)  # a record that has the key twice is rejected later
+    starts, ends = starts[firsts], ends[firsts]
+    cuts, resumptions = bounds[1:].copy(), bounds[1:].copy()
+    cuts[owners], resumptions[owners] = starts, ends
+    before, after = slices(text, bounds[:-1], cuts), slices(text, resumptions, bounds[1:])
+    parents, items = _items(text, owners, starts, ends)
+    if not source.key_is_exploded:
+        empty = np.setdiff1d(np.arange(len(rows)), parents)
+        has_list = arrays.integers(np.isin(empty, owners).astype(np.int64))
+        fillers = arrays.strings(b"null", np.array([0, 4])).take(has_list)
+        parents, items = np.concatenate([parents, empty]), pa.concat_arrays([items, fillers])
+    order = np.argsort(parents, kind="stable")
+    parents, numbers = parents[order], item_rows(rows, parents[order])
+    sizes = np.cumsum((np.diff(offsets(before)) + np.diff(offsets(after)))[parents] + np.diff(offsets(items))[order])
+    meter.add(int(sizes.max(initial=0)), len(parents))
+    for start, end in pairwise([*np.flatnonzero(np.diff(sizes // BLOCK_BYTES, prepend=-1)), len(parents)]):
+        own, chosen = arrays.integers(parents[start:end]), arrays.integers(order[start:end])
+        pieces = before.take(own), items.take(chosen), after.take(own), arrays.repeated("", end - start)
+        yield numbers[start:end], Records(records.lines[parents[start:end]], pc.binary_join_element_wise(*pieces))
+
+
+def _items(text: pa.Buffer, owners: Numbers, starts: Numbers, ends: Numbers) -> tuple[Numbers, pa.Array]:
+    """Return the record and the JSON of each item of the values at these places."""
+    if not len(owners):
+        return owners, pa.nulls(0, pa.string())
+    values = slices(text, starts, ends)
+    kinds = first_bytes(values)
+    singles, several = np.flatnonzero((kinds != LIST) & (kinds != NULL)), np.flatnonzero(kinds == LIST)
+    parents, items = [owners[singles]], [values.take(arrays.integers(singles))]
+    if len(several):
+        lists = arrays.joined(values.take(arrays.integers(several))).to_pybytes()
+        marks = Marks(lists)
+        places, signs = marks.places[marks.levels == 1], marks.kinds[marks.levels == 1]
+        opening = np.flatnonzero(signs != LIST_END)  # a bracket or a comma, which an item follows
+        found = slices(lists, places[opening] + 1, places[opening + 1])
+        filled = np.flatnonzero(np.diff(offsets(found)))
+        parents.append(owners[several[np.cumsum(signs == LIST)[opening[filled]] - 1]])
+        items.append(found.take(arrays.integers(filled)))
+    return np.concatenate(parents), pa.concat_arrays(items)

@@ -1,0 +1,283 @@
+"""Turns nested records into a table whose columns are dotted paths.
+
+Only the last record tells which paths a file has. So it is parsed whole on opening, and each block is kept in the
+scratch folder with the places of its values, from which `batches` cuts the cells.
+"""
+
+import pickle
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tallybook.adapters.formats.base import ROWS_PER_RECORD, Batch, Table, no_list_to_explode
+from tallybook.adapters.formats.expansion import MAX_RATIO, Allowance, Meter
+from tallybook.adapters.formats.header import Match
+from tallybook.adapters.formats.json.lexer import (
+    LIST,
+    NULL,
+    OBJECT,
+    QUOTE,
+    chosen,
+    first_bytes,
+    slices,
+    spread,
+    unquoted,
+)
+from tallybook.adapters.formats.json.records import Records
+from tallybook.adapters.formats.nested.exploding import exploded
+from tallybook.adapters.formats.nested.members import Places, find_members
+from tallybook.adapters.formats.nested.paths import Node, Paths, above, source_names
+from tallybook.config.column_types import TYPES
+from tallybook.config.headers import plain
+from tallybook.config.shaping import lies_in
+from tallybook.config.table_spec import TableSpec
+from tallybook.core import arrays
+from tallybook.core.arrays import Flags, Numbers
+from tallybook.core.engine import Engine
+from tallybook.errors import UnreadableError
+
+NUMERIC = {name for name, known in TYPES.items() if known.is_number}
+Faults = dict[str, Numbers]  # by what is wrong, the records of a block that it is wrong with
+
+
+@dataclass(frozen=True)
+class _Block:
+    rows: Numbers
+    records: Records
+    members: dict[int, Places] = field(default_factory=dict)
+    fault: str | None = None
+
+    def values(self, nodes: list[Node]) -> Iterator[tuple[Numbers, pa.Array]]:
+        """Yield, for each of these spellings, the records that have it and the JSON of its values."""
+        for node in nodes:
+            if node.number in self.members:
+                records, starts, ends = self.members[node.number].astype(np.int64)
+                yield records, slices(arrays.joined(self.records.texts), starts, ends)
+
+    def repeating(self, nodes: list[Node], *, in_one_spelling: bool) -> Numbers:
+        """Return the records that have a path twice."""
+        each = [self.members[node.number][0] for node in nodes if node.number in self.members]
+        if in_one_spelling:
+            return np.concatenate([np.empty(0, np.int64), *(own[1:][np.diff(own) == 0] for own in each)])
+        ordered = np.sort(np.concatenate([np.empty(0, np.int64), *map(np.unique, each)]))
+        return np.extract(np.diff(ordered) == 0, ordered[1:])
+
+
+class NestedTable(Table):
+    empty_is_null = False
+    is_nested = True
+    records: str | None = None  # where the records were found, as `format.records` would say it
+    json_paths: frozenset[str] = frozenset()  # the names in the header that hold lists or objects
+    is_one_document = False  # whether the whole file is its only record
+    several = "a list"  # what the format calls it
+    nested = "an object"
+    is_exploded = True
+    _record_count = 0
+    _has_list = _lacks_list = False  # whether some block of records has the list to explode, or has none
+    _keys_are_a_row = False  # true in a list of lists, whose first list may or may not be a header
+
+    def __init__(self, path: Path, source: TableSpec, engine: Engine) -> None:
+        self._source, self._engine = source, engine
+        self._paths = Paths(source, self._name)
+        # Each item's copy of its record also has the fields that no column reads, so the copies get more room.
+        self._exploded_meter = Meter(Allowance(Allowance.current().delivered_bytes, 10 * MAX_RATIO))
+        self._blocks_file = engine.file(".blocks")
+        self._stated: dict[str, str | None] = {}
+        self.temporary = (self._blocks_file,)
+        try:
+            self._open(path)
+            if self._lacks_list and not self._has_list and source.key_is_exploded:
+                raise no_list_to_explode(source)
+        except UnreadableError:
+            self.close()
+            raise
+        self._make_header()
+
+    def match(self, source: TableSpec) -> Match:
+        match = super().match(source)
+        if self._keys_are_a_row:
+            return match
+        unread = set(match.unread)
+        read = [node for position, nodes in enumerate(self._columns) if position not in unread for node in nodes]
+        # With no column among its keys, an object may be no record at all, but a map of them.
+        others = [self._columns[position][0] for position in match.unread if read]
+        match.unknown = self._paths.safe_names(others, read)
+        return match
+
+    def stated(self, path: str) -> str | None:
+        alike = [value for name, value in self._stated.items() if plain(name) == plain(path)]
+        return self._stated.get(path, alike[0] if len(alike) == 1 else None)
+
+    def count_records(self) -> int:
+        return self._record_count
+
+    def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
+        columns = {position: self._columns[position] for position in positions}
+        names = {name for nodes in columns.values() for node in nodes for name in above(node.name)}
+        parents = [nodes for name, nodes in self._by_name.items() if name in names]
+        for block in self._blocks():
+            faults: Faults = {block.fault: np.arange(len(block.rows))} if block.fault else {}
+            for nodes in parents:
+                faults |= self._ambiguous_paths(block, nodes)
+            cells = {position: self._cells(block, nodes, faults) for position, nodes in columns.items()}
+            yield from _by_fault(block, cells, faults)
+
+    def written(self) -> Iterator[Records]:
+        """Read the file's records again, as they are before exploding. The first is number 1."""
+        raise NotImplementedError
+
+    def detected(self) -> dict[str, object]:
+        """Return the `format` entries that the file's records have decided."""
+        return {"records": self.records} if self.records else {}
+
+    def other_lists(self) -> list[str]:
+        """Return, as `format.records` would name them, the file's lists of records other than the one that is read."""
+        raise NotImplementedError
+
+    def _open(self, path: Path) -> None:
+        """Find the file's records, and pass them to `_parse`."""
+        raise NotImplementedError
+
+    def _name(self, parent: Node, key: str) -> str:
+        return f"{parent.name}.{key}" if parent.parent else key
+
+    def _parse(self, blocks: Iterable[Records], rows: int = 0) -> None:
+        """Locate the records' values and save the blocks to scratch. `rows` is the number of earlier records."""
+        with self._blocks_file.open("wb") as file:
+            for records in blocks:
+                if len(records.lines):
+                    for block in self._split_by_fault(records, rows + 1 + np.arange(len(records.lines))):
+                        pickle.dump(block, file, protocol=5)
+                    rows += len(records.lines)
+                    self._record_count = rows
+
+    def _make_header(self) -> None:
+        self._by_name: dict[str, list[Node]] = defaultdict(list)
+        for node in self._paths.nodes[1:]:
+            self._by_name[plain(node.name)].append(node)
+        self._columns = self._paths.columns(self._spelled_twice)
+        self.header = [nodes[0].name for nodes in self._columns]
+        self.json_paths = frozenset(nodes[0].name for nodes in self._columns if any(n.holds_json for n in nodes))
+        if not self._has_valid_record():  # with no record to go by, no column is absent
+            self.header = list(dict.fromkeys(names[0] for names, _ in source_names(self._source)))
+            self._columns = [[] for _ in self.header]
+        elif (path := self._source.explode) and all(n.kinds <= {NULL} for n in self._by_name.get(plain(path), ())):
+            # Every list is empty, so nothing shows which fields an item has.
+            known = set(map(plain, self.header))
+            wanted = (names[0] for names, _ in source_names(self._source) if known.isdisjoint(map(plain, names)))
+            unseen = list(dict.fromkeys(name for name in wanted if lies_in(name, path))) if self._has_list else []
+            self.header += unseen
+            self._columns += [[] for _ in unseen]
+
+    def _has_valid_record(self) -> bool:
+        return not all(block.fault for block in self._blocks())
+
+    def _faults(self, records: Records) -> dict[str, Flags]:
+        """Flag the records that cannot be parsed, by the reason."""
+        return {}
+
+    def _split_by_fault(self, records: Records, rows: Numbers) -> Iterator[_Block]:
+        faults = self._faults(records)
+        is_valid = ~np.any([np.zeros(len(rows), bool), *faults.values()], axis=0)
+        for fault, flags in (*faults.items(), (None, is_valid)):
+            if flags.any():
+                part = replace(records, starts=None).only(flags)
+                if fault:
+                    yield _Block(rows[flags] * (ROWS_PER_RECORD if self._source.explode else 1), part, {}, fault)
+                    continue
+                for numbers, own in self._exploded(rows[flags], part):
+                    yield _Block(numbers, own, find_members(own.texts, self._paths))
+
+    def _exploded(self, rows: Numbers, records: Records) -> Iterable[tuple[Numbers, Records]]:
+        if not (path := self._source.explode):
+            return [(rows, records)]
+        # The records as they are written have paths of their own, which must stay out of the header.
+        final, self._paths = self._paths, Paths(self._source, self._name)
+        try:
+            members = find_members(records.texts, self._paths)
+            lists = [
+                places for number, places in members.items() if plain(self._paths.nodes[number].name) == plain(path)
+            ]
+        finally:
+            self._paths = final
+        self._has_list, self._lacks_list = self._has_list or bool(lists), self._lacks_list or not lists
+        return exploded(self._source, rows, records, lists, self._exploded_meter)
+
+    def _blocks(self) -> Iterator[_Block]:
+        with self._blocks_file.open("rb") as file:
+            while file.peek(1):
+                yield pickle.load(file)
+
+    def _spelled_twice(self, groups: list[list[Node]]) -> list[bool]:
+        """Tell, for each path, whether some record has it in two spellings."""
+        apart = {index for index, nodes in enumerate(groups) if len(nodes) > 1}
+        for block in self._blocks() if apart else ():
+            apart = {index for index in apart if not len(block.repeating(groups[index], in_one_spelling=False))}
+        return [len(nodes) > 1 and index not in apart for index, nodes in enumerate(groups)]
+
+    def _ambiguous_paths(self, block: _Block, nodes: list[Node]) -> Faults:
+        """Return the records in which the path to a column is ambiguous: it has a repeated key or crosses a list."""
+        name = nodes[0].name
+        lists = [
+            records[arrays.flags(pc.match_substring_regex(values, r"^\[\s*[^\s\]]"))]
+            for records, values in block.values([node for node in nodes if LIST in node.kinds])
+        ]
+        return {
+            f"has the key {name} twice": block.repeating(nodes, in_one_spelling=True),
+            f"has {self.several} at {name}, which a path cannot lead through; read it as json": np.concatenate(
+                [np.empty(0, np.int64), *lists]
+            ),
+        }
+
+    def _cells(self, block: _Block, nodes: list[Node], faults: Faults) -> pa.Array:
+        pieces = []
+        name = nodes[0].name if nodes else ""
+        types = self._types(name)
+        wrong: dict[str, list[Numbers]] = defaultdict(list)
+        for records, values in block.values(nodes):
+            kinds = first_bytes(values)
+            as_written = kinds != NULL
+            if "json" not in types:
+                objects = [] if "geometry" in types else [(OBJECT, self.nested)]  # a GeoJSON shape is one value
+                for kind, what in (LIST, self.several), *objects:
+                    wrong[f"has {what} at {name}, where one value belongs; read it as json"] += [records[kinds == kind]]
+                if (is_string := kinds == QUOTE).any():
+                    pieces.append((records[is_string], unquoted(chosen(values, is_string))))
+                    as_written &= ~is_string
+            if as_written.any():
+                written = chosen(values, as_written)
+                pieces.append((records[as_written], self._as_numbers(written) if types & NUMERIC else written))
+        faults |= {fault: np.concatenate(records) for fault, records in wrong.items()}
+        faults[f"has the key {name} twice"] = block.repeating(nodes, in_one_spelling=True)
+        return spread(pieces, len(block.rows)) if pieces else pa.nulls(len(block.rows), pa.string())
+
+    def _types(self, name: str) -> set[str]:
+        """Return the kinds of the columns that read a path. Fail if they need its cells written in different ways."""
+        types = self._paths.kinds(name) or {"json" if name in self.json_paths else "text"}
+        commas = self._source.format.decimal == "," and not self.empty_is_null
+        if len(types) > 1 and ("json" in types or (commas and types & NUMERIC and types - NUMERIC)):
+            raise UnreadableError(f"{name} cannot be read both as {' and as '.join(sorted(types))}. Keep one column.")
+        return types
+
+    def _as_numbers(self, values: pa.Array) -> pa.Array:
+        """Rewrite JSON numbers with the configured decimal mark, and a small e, since a capital E marks lost digits."""
+        lowered = pc.ascii_lower(values)
+        return pc.replace_substring(lowered, ".", ",") if self._source.format.decimal == "," else lowered
+
+
+def _by_fault(block: _Block, cells: dict[int, pa.Array], faults: Faults) -> Iterator[Batch]:
+    """A record with several faults is rejected once, for the first."""
+    texts = block.records.originals or block.records.texts
+    found = [(None, np.arange(len(block.rows))), *reversed([item for item in faults.items() if len(item[1])])]
+    causes = np.empty(len(block.rows), np.int64)
+    for cause, (_, records) in enumerate(found):
+        causes[records] = cause
+    for cause, (fault, _) in enumerate(found):
+        if (flags := causes == cause).any():
+            own = {position: chosen(column, flags) for position, column in cells.items()}
+            yield Batch(block.rows[flags], block.records.lines[flags], chosen(texts, flags), own, fault)

@@ -1,0 +1,59 @@
+"""What a source's deliveries show when they are taken together: their kinds, gaps and corrections."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+
+from tallybook.adapters.ledger.entry import Entry
+from tallybook.config.source import Source
+from tallybook.model.gaps import Gap, find_gaps
+from tallybook.model.kinds import Kind, kinds_of
+from tallybook.model.scope import scope_is_in_rows
+from tallybook.model.timeline import Delivery, Timeline
+
+
+class Series:
+    """All of one source's entries. Each answer is by delivery_sqn, and manifests are read only if it needs them."""
+
+    def __init__(self, source: Source, entries: Iterable[Entry]) -> None:
+        self._source, self._entries = source, list(entries)
+        self._has_both_kinds = len(kinds_of(source)) > 1
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return Timeline(self._source, (entry.read_manifest() for entry in self._entries))
+
+    def in_order(self) -> list[Entry]:
+        """Return the entries in the order in which they apply. At one as_of, snapshots come before deltas."""
+        deltas = {sqn for sqn, kind in self.kinds.items() if kind.is_delta}
+        return sorted(
+            self._entries, key=lambda e: (e.position[0], e.delivery_sqn in deltas, e.position, e.delivery_sqn)
+        )
+
+    @cached_property
+    def kinds(self) -> dict[int, Kind]:
+        """Each delivery's kind, in a source that has both."""
+        return {sqn: d.kind for sqn, d in self.timeline.by_sqn.items() if not d.error} if self._has_both_kinds else {}
+
+    @cached_property
+    def gaps(self) -> dict[int, Gap]:
+        """The open gaps, each under the delta that follows it."""
+        return find_gaps(self._source, self.timeline) if Kind.DELTA in kinds_of(self._source) else {}
+
+    @cached_property
+    def corrected(self) -> dict[int, int]:
+        """The number of keys that each snapshot among deltas changed. A scope's first load corrects nothing."""
+        corrected: dict[int, int] = {}
+        earlier: dict[str, list[Delivery]] = defaultdict(list)
+        for delivery in self.timeline.admitted() if self._has_both_kinds else ():
+            changes, before = delivery.manifest.changes, earlier[delivery.named_scope]
+            if changes and delivery.kind.is_snapshot and any(self._share_rows(delivery, other) for other in before):
+                corrected[delivery.sqn] = changes.inserted + changes.updated + changes.deleted
+            before.append(delivery)
+        return corrected
+
+    def _share_rows(self, snapshot: Delivery, other: Delivery) -> bool:
+        if not scope_is_in_rows(self._source):
+            return True
+        ours, theirs = (d.staged and d.staged.scope for d in (snapshot, other))
+        return other.kind.is_snapshot and not (ours and theirs and set(ours).isdisjoint(theirs))

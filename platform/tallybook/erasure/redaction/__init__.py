@@ -1,0 +1,56 @@
+"""Rewrites one raw file without some of its rows, so that all other rows stage as they did."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from tallybook.config.source import Source
+from tallybook.core.engine import Engine
+from tallybook.errors import UnreadableError
+from tallybook.model.manifest import Doubtful
+
+
+@dataclass(frozen=True)
+class Selector:
+    """Says which rows to take out.
+
+    `matches` takes SQL for each column's canonical text, and returns a SQL condition. The canonical text is the typed
+    value cast to VARCHAR, or the trimmed cell where that cannot be typed.
+    """
+
+    columns: tuple[str, ...]  # configured columns
+    matches: Callable[[list[str]], str]
+    doubtful: Literal["list", "erase", "keep"] = "list"  # what to do with lines that only may be such rows
+
+
+@dataclass(frozen=True)
+class Redacted:
+    file: Path | None  # the new raw file, in the scratch folder; None if nothing was taken out
+    rows: int  # the rows taken out, counted as a delivery's `rows` counts them; a title line is no row
+    unreadable: str | None  # why the file could not be searched or rewritten, so that it may still hold the key
+    withheld: int = 0  # the matching rows that remain in such a file, which staging has to leave out
+    doubtful: Sequence[Doubtful] = ()  # the doubtful lines that are still in the file, except those to keep
+    lacks_key: bool = False  # whether the table has no header for some column that a selector reads
+    has_hook_failed: bool = False  # unlike a fault in the file, this may be gone at the next try
+
+
+def redact(engine: Engine, source: Source, raw: Path, selectors: Sequence[Selector]) -> Redacted:
+    """Return a copy of a raw file without the rows that any selector matches. `source` is the delivery's config."""
+    from tallybook.erasure.redaction.containers import Redactor  # a run with nothing to erase needs no Arrow
+    from tallybook.erasure.redaction.wrangled import redact_wrangled
+    from tallybook.staging.steps import blaming_sql_rules
+
+    if not selectors:
+        return Redacted(None, 0, None)
+    try:
+        with blaming_sql_rules(source):
+            if source.wrangle:
+                result = redact_wrangled(engine, source, raw, selectors)
+            else:
+                redactor = Redactor(engine, selectors)
+                result = redactor.tally.result(redactor.redact(source, raw))
+    except UnreadableError as error:
+        return Redacted(None, 0, str(error), has_hook_failed=bool(source.wrangle))
+    # The extension tells the format of a text file.
+    return replace(result, file=result.file and result.file.rename(engine.file("".join(raw.suffixes[-4:]))))

@@ -1,0 +1,195 @@
+"""Redacts a file that is not packed: its main table, and then its other sheets, layers or lists of records."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from tallybook.adapters.formats import open_file
+from tallybook.adapters.formats.annotated import Reader
+from tallybook.adapters.formats.archives import is_zipped_shapefile
+from tallybook.adapters.formats.detection import HTML_PAGE, format_of
+from tallybook.adapters.formats.excel.reader import ExcelTable, open_workbook
+from tallybook.adapters.formats.json.reader import JsonTable, LenientJsonTable
+from tallybook.adapters.formats.layers import layer_names
+from tallybook.adapters.formats.multipart import is_blank
+from tallybook.adapters.formats.nested.reader import NestedTable
+from tallybook.config.format import Format
+from tallybook.config.table_spec import TableSpec
+from tallybook.core.engine import Engine
+from tallybook.erasure.redaction import Selector
+from tallybook.erasure.redaction.draft import Draft, Opened, Reading
+from tallybook.erasure.redaction.search import Places
+from tallybook.erasure.redaction.tally import Tally
+from tallybook.erasure.redaction.text_lines import TextLines
+from tallybook.erasure.redaction.writers.maps import main_layer
+from tallybook.errors import UnreadableError
+
+WORKBOOKS = ("xlsx", "xls", "html", "sheets")
+PLAIN_TEXT = ("csv", "tsv", "fixed")
+MARKUP = ("json", "jsonl", "geojson", "xml", "page")
+NOT_FOR_HOOK = "The source's wrangle needs a workbook, and Tallybook can only save its cells."
+
+
+class SingleFile:
+    def __init__(self, engine: Engine, selectors: Sequence[Selector], tally: Tally, *, for_hook: bool) -> None:
+        self._engine, self._selectors, self._tally, self._for_hook = engine, selectors, tally, for_hook
+
+    def redact(self, source: TableSpec, path: Path, *, is_main: bool) -> Path | None:
+        """Return the new file, or None if it loses nothing. `is_main` tells whether it has the source's table."""
+        with closing(draft := Draft(self._engine, path, for_hook=self._for_hook)):
+            if is_blank(draft.content):
+                return None
+            kind = _kind(draft.content, source, is_main=is_main)
+            with self._tally.within(None):
+                if kind in WORKBOOKS:
+                    self._workbook(draft, kind, source, is_main=is_main)
+                elif kind == "gpkg":
+                    self._geopackage(draft, source, is_main=is_main)
+                else:
+                    self._table_and_lists(draft, kind, source, is_main=is_main)
+            return draft.result()
+
+    def _workbook(self, draft: Draft, kind: str, source: TableSpec, *, is_main: bool) -> None:
+        workbook, main = open_workbook(draft.content, kind, source), None
+        with ExitStack() as stack:
+            if is_main and (opened := _opened_if_clear(stack, draft, source)):
+                assert isinstance(opened.reader, ExcelTable)
+                main = opened.reader.sheet
+                with self._tally.within(main if len(workbook.sheets) > 1 else None):
+                    self._table(draft, kind, opened)
+        for number, sheet in enumerate(workbook.sheets, 1):
+            with self._tally.within(sheet):
+                if sheet != main and any(str(cell).strip() for row in workbook.rows(sheet) for cell in row):
+                    readings = _other_readings(source, ExcelTable, sheet=number)
+                    with self._best(draft, readings) as other:
+                        self._table(draft, format_of(draft.content, source.format), other)
+
+    def _geopackage(self, draft: Draft, source: TableSpec, *, is_main: bool) -> None:
+        layers, main = layer_names(draft.content, self._engine), None
+        with ExitStack() as stack:
+            if is_main and (opened := _opened_if_clear(stack, draft, source)):
+                main = source.format.records or main_layer(draft.content)
+                with self._tally.within(main if len(layers) > 1 else None):
+                    self._table(draft, "gpkg", opened)
+        for layer in layers:
+            readings = _other_readings(source, records=layer)
+            if layer != main:
+                with self._tally.within(layer), self._best(draft, readings) as other:
+                    self._table(draft, "gpkg", other)
+
+    def _table_and_lists(self, draft: Draft, kind: str, source: TableSpec, *, is_main: bool) -> None:
+        readings = [Reading(source, True)]
+        if not is_main:
+            readings = _other_readings(source, member=source.format.member)
+            if kind in (*PLAIN_TEXT, *MARKUP):
+                readings.append(replace(readings[-1], read=TextLines))
+        with self._best(draft, readings) as opened:
+            lists = opened.reader.other_lists() if isinstance(opened.reader, NestedTable) else []
+            is_json = isinstance(opened.reader, JsonTable)
+            self._table(draft, kind, opened)
+        for path in lists:
+            readings = _other_readings(source, records=path, type=source.format.type)
+            if is_json:
+                readings[-1] = replace(readings[-1], read=LenientJsonTable, is_last_resort=False)
+            # A list that cannot be read as records is part of the envelope.
+            with self._tally.within(path), suppress(UnreadableError), self._best(draft, readings) as other:
+                self._table(draft, kind, other)
+
+    @contextmanager
+    def _best(self, draft: Draft, readings: list[Reading]) -> Iterator[Opened]:
+        """Open a table by the first reading that finds the key's headers, or else by the plainest that reads it."""
+        usable: list[Reading] = []
+        errors = []
+        for reading in readings if len(readings) > 1 else ():
+            if usable and reading.is_last_resort:
+                break
+            try:
+                with draft.opened(reading) as opened:
+                    opened.search.table.count_records()  # a fault may lie at its end
+                    usable.append(reading)
+                    if not opened.search.lacking(self._selectors):
+                        break
+            except UnreadableError as error:
+                errors.append(error)
+        if errors and not usable:
+            raise errors[-1]
+        with draft.opened((usable or readings)[-1]) as opened:
+            yield opened
+
+    def _table(self, draft: Draft, kind: str, opened: Opened) -> None:
+        """Take out of one table what is certain or decided, and note what is left."""
+        search, tally = opened.search, self._tally
+        if opened.reading.is_main and not self._for_hook:
+            tally.lacks_key |= bool(search.lacking(self._selectors))
+            tally.add_problem(search.uncomputable(self._selectors))
+        try:
+            found = search.find(self._selectors)
+        except UnreadableError as error:  # the rows that are certain may still be known
+            found = search.find_certain(self._selectors)
+            tally.add_problem(str(error))
+        is_erased = False
+        if found.to_erase and self._can_remove(kind, opened, found.to_erase):
+            with suppress(UnreadableError):
+                self._remove(draft, kind, opened, found.certain | found.to_erase)
+                is_erased = True
+        if found.certain and not is_erased:
+            try:
+                self._remove(draft, kind, opened, found.certain)
+            except UnreadableError as error:
+                tally.withheld += len(found.certain.rows)
+                tally.add_problem(str(error))
+        if not is_erased:
+            tally.add_doubtful(search.lines_of(found.to_erase), is_removable=False)
+        tally.add_doubtful(search.lines_of(found.to_list), is_removable=self._can_remove(kind, opened, found.to_list))
+
+    def _remove(self, draft: Draft, kind: str, opened: Opened, places: Places) -> None:
+        if self._for_hook and kind in WORKBOOKS:
+            raise UnreadableError(NOT_FOR_HOOK)
+        cuts = draft.remove(kind, opened, places)
+        self._tally.lines += len(cuts.rows) + len(cuts.lines)
+        self._tally.rows += len(cuts.rows) if opened.reading.is_main else 0
+
+    def _can_remove(self, kind: str, opened: Opened, doubtful: Places) -> bool:
+        """Tell whether doubtful places can go by themselves. A line of markup, or an envelope, may hold many rows."""
+        reader = opened.reader
+        if isinstance(reader, NestedTable):
+            may_be_pages = not (reader.records or opened.search.match.found) and reader.json_paths
+            return not (reader.is_one_document or may_be_pages or doubtful.lines)
+        return kind not in MARKUP and not (self._for_hook and kind in WORKBOOKS)
+
+
+def _kind(path: Path, source: TableSpec, *, is_main: bool) -> str:
+    if is_zipped_shapefile(path, source.format.member):
+        return "shapefile"
+    try:
+        return format_of(path, source.format if is_main else Format(encoding=source.format.encoding))
+    except UnreadableError as error:
+        if is_main or str(error) != HTML_PAGE:
+            raise
+        return "page"
+
+
+def _opened_if_clear(stack: ExitStack, draft: Draft, source: TableSpec) -> Opened | None:
+    """Open the main table among a file's sheets or layers. If there is none, they are all searched as other tables."""
+    with suppress(UnreadableError):
+        return stack.enter_context(draft.opened(Reading(source, True)))
+    return None
+
+
+def _other_readings(source: TableSpec, read: Reader = open_file, **chosen: object) -> list[Reading]:
+    """Return the ways to read a table other than the main one, from the most alike to the plainest.
+
+    `chosen` has the `format` entries that choose the table. Only its own header can say that it has the key, so
+    `format.names` never applies. In the last reading, every line below the first is a row.
+    """
+    settings = source.format
+    alike = settings.model_copy(update={"names": (), "header_row": None, "footer": None} | chosen)
+    plain = Format(encoding=settings.encoding, decimal=settings.decimal, timezone=settings.timezone)
+    plain = plain.model_copy(update=chosen)
+    unshaped = source.model_copy(update={"explode": None, "unpivot": None})
+    configs = [source.model_copy(update={"format": alike})]
+    if plain != alike or source.explode or source.unpivot:
+        configs.append(unshaped.model_copy(update={"format": plain}))
+    last = unshaped.model_copy(update={"format": plain.model_copy(update={"header_row": 1})})
+    return [*(Reading(config, False, read) for config in configs), Reading(last, False, read, is_last_resort=True)]

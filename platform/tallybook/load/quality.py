@@ -1,0 +1,174 @@
+"""Judges a delivery by its source's quality rules.
+
+Rules that reject are counted at staging. All others are judged here, from what the lake has, each
+time that they are asked about: so editing one takes effect at once, and rebuilds nothing.
+"""
+
+import re
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from tallybook.adapters.lake.staged import StagedTable
+from tallybook.adapters.warehouse import views
+from tallybook.config.rules import QualityRule, check_name
+from tallybook.config.source import Source
+from tallybook.core import sql
+from tallybook.errors import UnreadableError, plural
+from tallybook.model.manifest import Problem
+from tallybook.project import Project, Stores
+from tallybook.project.delivery_log import DeliveryLog
+from tallybook.staging.row_checks import RULE_ERRORS, breaking
+
+if TYPE_CHECKING:
+    from tallybook.adapters.formats.base import Table
+
+WHOLE_NUMBER = re.compile(r"\d{1,18}|\d{1,3}([,.' \xa0\u202f]\d{3}){1,5}", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`says` and `counts` hold counts, lines and column names, and never a cell's value."""
+
+    is_broken: bool
+    says: str
+    counts: dict[str, int] = field(default_factory=dict)
+
+
+def broken_rules(check: "RuleCheck") -> Problem | None:
+    """Return the hold for the delivery rules that a delivery breaks."""
+    findings = {name: check.finding(check_name(name), rule) for name, rule in check.source.rules.items() if rule.holds}
+    reasons = [f"It breaks the rule {name}: {found.says}" for name, found in findings.items() if found.is_broken]
+    return Problem(status="held", rule="quality", reason=" ".join(reasons)) if reasons else None
+
+
+def warnings(source: Source, checks: list["RuleCheck"]) -> Iterable[str]:
+    """Yield a line for each rule that only warns, and that some of these deliveries break."""
+    for name, rule in source.rules.items():
+        if rule.warn:
+            findings = {check.delivery: check.finding(check_name(name), rule) for check in checks}
+            if broken := [delivery for delivery, found in findings.items() if found.is_broken]:
+                others = f" (and {len(broken) - 1:,} earlier)" if len(broken) > 1 else ""
+                yield f"Warning: {broken[-1].name}{others} breaks the rule {name}: {findings[broken[-1]].says}"
+
+
+class RuleCheck:
+    """Tests one staged delivery against the config's rules."""
+
+    def __init__(self, project: Project, stores: Stores, log: DeliveryLog, table: StagedTable) -> None:
+        self._project, self._engine, self._stores, self._log = project, stores.engine, stores, log
+        self.source, self.delivery = log.source, log.timeline.by_sqn[table.sqn]
+        self._table, self._staged = table, table.summary
+
+    def finding(self, check: str, rule: QualityRule) -> Finding:
+        if rule.rejects:
+            return self._rejected(check)
+        by_kind = {
+            "sql": self._offending,
+            "limits": self._offending,
+            "rows": self._row_count,
+            "nulls": self._nulls,
+            "unique": self._unique,
+            "references": self._references,
+            "count_at": self._stated_count,
+            "count_pattern": self._stated_count,
+        }
+        with self._engine.scope():
+            return by_kind[rule.kind](rule)
+
+    def _rows(self, rule: QualityRule) -> str:
+        """Return a FROM item for the rows that the rule applies to. A delta's D row is judged on its key alone."""
+        is_about_the_key = set(rule.reads(self.source.columns)) <= set(self.source.key)
+        return f"(FROM {self._table.scan()} WHERE {'TRUE' if is_about_the_key else 'NOT _tb_deletes'})"
+
+    def _rejected(self, check: str) -> Finding:
+        breach = self._staged.breaches.get(check)
+        rows, place = (breach.rows, f", first on line {breach.first_line}") if breach else (0, "")
+        return _offenders(rows, f"{plural(rows, 'row')} rejected by it{place}.")
+
+    def _offending(self, rule: QualityRule) -> Finding:
+        try:
+            rows = self._engine.count(f"{self._rows(rule)} WHERE {breaking(rule, self.source.columns)}")
+        except RULE_ERRORS as error:
+            return Finding(True, f"the engine cannot work it out for some row ({type(error).__name__}).")
+        return _offenders(rows, f"{rows:,} of {plural(self._staged.kept, 'row')} at fault.")
+
+    def _row_count(self, rule: QualityRule) -> Finding:
+        rows, excess = self._staged.rows, ""
+        if rule.min_rows is not None and rows < rule.min_rows:
+            excess = f", under the min_rows of {rule.min_rows:,}"
+        elif rule.max_rows is not None and rows > rule.max_rows:
+            excess = f", over the max_rows of {rule.max_rows:,}"
+        return Finding(bool(excess), f"{plural(rows, 'row')}{excess}.", {"rows": rows})
+
+    def _nulls(self, rule: QualityRule) -> Finding:
+        [name], limit = rule.column, rule.max_nulls or 0
+        rows, filled = self._engine.row(f"SELECT count(*), count({sql.name(name)}) FROM {self._rows(rule)}")
+        nulls = rows - filled
+        says = f"{name} is NULL in {nulls:,} of {plural(rows, 'row')}; the limit is {limit:g}%."
+        return Finding(round(nulls * 100 - limit * rows, 6) > 0, says, {"nulls": nulls})
+
+    def _unique(self, rule: QualityRule) -> Finding:
+        [rows] = self._engine.row(f"""
+            SELECT coalesce(sum(_tb_rows), 0) FROM (
+                SELECT count(*) AS _tb_rows FROM {self._rows(rule)} WHERE {_filled(rule)}
+                GROUP BY {sql.names(rule.column)} HAVING count(*) > 1
+            )
+        """)
+        return _offenders(rows, f"{plural(rows, 'row')} with the same {', '.join(rule.column)} as another.")
+
+    def _references(self, rule: QualityRule) -> Finding:
+        other = self._project.named(rule.references or "")
+        warehouse = self._stores.stand_ins.get(other, self._stores.warehouse)
+        # A delete points at nothing: what it pointed at may well have gone with it.
+        missing = f"(FROM {self._table.scan()} WHERE NOT _tb_deletes AND {_filled(rule)}) AS ours"
+        with warehouse.connected():
+            if meaning := warehouse.stored_spec(other):
+                if misfit := rule.misfit(self.source.columns, {name: meaning.columns[name] for name in meaning.key}):
+                    return Finding(True, misfit)
+                keys = warehouse.select(f"""
+                    SELECT {sql.names(meaning.key)} FROM {views.versions(other)}
+                    WHERE {views.live_at(sql.literal(self.delivery.as_of))}
+                """)
+                pairs = zip(rule.column, meaning.key, strict=True)
+                same = " AND ".join(f"ours.{sql.name(ours)} = theirs.{sql.name(theirs)}" for ours, theirs in pairs)
+                missing += f" ANTI JOIN {keys} AS theirs ON {same}"
+        rows, columns = self._engine.count(missing), ", ".join(rule.column)
+        return _offenders(rows, f"{plural(rows, 'row')} whose {columns} is no key of {other} at that time.")
+
+    def _stated_count(self, rule: QualityRule) -> Finding:
+        from tallybook.adapters.formats import open_table  # a run with nothing new needs no Arrow
+
+        rows = self._staged.rows
+        try:
+            with closing(open_table(self._log.raw_file(self.delivery), self.source, self._engine)) as table:
+                text = table.stated(rule.count_at) if rule.count_at else self._noted(table, rule.count_pattern or "")
+                if self.source.unpivot or self.source.explode:  # a file counts its own records
+                    rows = table.count_records()
+        except UnreadableError as error:
+            return Finding(True, str(error))
+        if text is None or not WHOLE_NUMBER.fullmatch(text := text.strip()):
+            place = f"at {rule.count_at}" if rule.count_at else "in a title or footer line that fits the pattern"
+            return Finding(True, f"the file states no count {place}.", {"rows": rows})
+        stated = int(re.sub(r"\D", "", text))
+        says = f"the file states {plural(stated, 'row')}, and has {rows:,}."
+        return Finding(stated != rows, says, {"rows": rows, "stated": stated})
+
+    def _noted(self, table: "Table", pattern: str) -> str | None:
+        """Return the pattern's group in the last title or footer line that has it."""
+        for _ in table.batches([]):  # a footer is known only at the end
+            pass
+        for note in reversed(table.notes):
+            text = sql.literal(note.replace("\0", ""))
+            if found := self._engine.row(f"SELECT regexp_extract({text}, {sql.literal(pattern)}, 1)")[0]:
+                return str(found)
+        return None
+
+
+def _offenders(rows: int, says: str) -> Finding:
+    return Finding(rows > 0, says, {"offending": rows})
+
+
+def _filled(rule: QualityRule) -> str:
+    return " AND ".join(f"{sql.name(name)} IS NOT NULL" for name in rule.column)

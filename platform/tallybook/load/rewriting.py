@@ -1,0 +1,123 @@
+"""Carries out the erasures that the lake records. Each step can be repeated, so any run finishes the job."""
+
+from datetime import UTC, datetime
+
+from tallybook.core.engine import Engine
+from tallybook.core.progress import Progress
+from tallybook.erasure.eraser import Eraser, read_elsewhere, readable
+from tallybook.erasure.kept_coverage import hash_format_2_scope
+from tallybook.erasure.scrub import note_destruction
+from tallybook.errors import StoreError
+from tallybook.load.reconfigure import discard_other_stagings
+from tallybook.load.stage import Stager
+from tallybook.model.erasure import Erasures
+from tallybook.model.key_place import KeyPlace
+from tallybook.model.unerased import confirm_or_mend, unerased
+from tallybook.project.delivery_log import DeliveryLog
+
+
+def finish_erasures(log: DeliveryLog, engine: Engine, stager: Stager, progress: Progress) -> None:
+    """Take the erased rows out of every raw file and staged table. The warehouse is cleaned when it catches up."""
+    erasures = log.erasures
+    if not erasures.records:
+        return
+    if any(erasure.rows is None for erasure in erasures.records):
+        log.lake.discard_unrecorded_raw()
+    _follow_config(log)
+    for manifest in log.timeline.manifests:
+        if hash_format_2_scope(log, engine, manifest):
+            log.save(manifest)
+    _rewrite_raw_files(log, Eraser(log, engine, erasures), progress)
+    _restage(log, stager)
+    _count(log, erasures)
+
+
+def unsettled_erasures(log: DeliveryLog, env: str) -> list[str]:
+    """Say what a person has to decide before the erased rows are surely out of every raw file."""
+    if not log.erasures.in_force:
+        return []
+    name, moved = log.source.name, read_elsewhere(log.source, log.erasures)
+    left = (found for manifest in log.timeline.manifests for found in unerased(name, manifest, env))
+    return [
+        *([f"{moved} Rows that match there stay in the raw files. {confirm_or_mend(name, env)}"] if moved else []),
+        *(found.says for found in left if found.needs_decision),
+    ]
+
+
+def _follow_config(log: DeliveryLog) -> None:
+    """Bring each erasure's place up to date with the config in force, unless that reads the key from elsewhere."""
+    is_changed = False
+    for erasure in readable(log.source, log.erasures):
+        place = erasure.place.following(log.source) if erasure.place else KeyPlace.of(log.source, erasure.columns)
+        is_changed |= place != erasure.place
+        erasure.place = place
+    if is_changed:
+        log.save_erasures()
+
+
+def confirm_key_places(log: DeliveryLog) -> None:
+    """Let each erasure read its key where the config in force does. The caller then finishes the erasures."""
+    erasures = readable(log.source, log.erasures)
+    moved = [erasure for erasure in erasures if erasure.place and not erasure.place.finds_all_that(log.source)]
+    for erasure in moved:
+        erasure.place, erasure.confirmed_at = KeyPlace.of(log.source, erasure.columns), datetime.now(UTC)
+    if moved:
+        log.save_erasures()
+
+
+def _rewrite_raw_files(log: DeliveryLog, eraser: Eraser, progress: Progress) -> None:
+    for delivery in log.timeline.by_sqn.values():
+        if not eraser.is_due(manifest := delivery.manifest):
+            continue
+        progress(f"searching {delivery.name}")
+        log.lake.store.release()
+        try:
+            raw = log.raw_file(delivery)
+        except StoreError as error:  # one damaged file must not keep the rows in all the others
+            unsearchable = str(error) if log.erasures.in_force else None
+            if (manifest.searched_for, manifest.unsearchable) != (None, unsearchable):
+                manifest.forget_search()
+                manifest.unsearchable = unsearchable
+                log.save(manifest)
+            continue
+        before, rewritten = manifest.model_copy(), eraser.apply(delivery, raw)
+        if manifest == before:  # a hook has failed again
+            continue
+        if manifest.redaction and not manifest.redaction.is_staged:
+            note_destruction(log.lake)
+        if rewritten:
+            log.lake.put_raw(manifest, rewritten)
+        log.save(manifest)
+        log.lake.discard_stray_raw(manifest)
+
+
+def _restage(log: DeliveryLog, stager: Stager) -> None:
+    """Stage the rewritten deliveries again, and the patches on them. A base has a lower number than its patches."""
+    fingerprint, by_sqn = log.source.fingerprint, log.timeline.by_sqn
+    outdated = {sqn: r for sqn, d in by_sqn.items() if (r := d.manifest.redaction) and not r.is_staged}
+    if not outdated:
+        return
+    log.lake.discard_chunks(fingerprint)
+    for sqn, delivery in sorted(by_sqn.items()):
+        staged = delivery.manifest.staged.get(fingerprint)
+        if staged and (sqn in outdated or staged.base in outdated):
+            log.lake.store.release()
+            stager.restage(delivery)
+        elif sqn in outdated:  # a staging that was cut short may have left files
+            log.lake.store.delete(log.lake.staged_folder(fingerprint, sqn))
+    discard_other_stagings(log, stager)
+    log.lake.close()
+    for sqn, redaction in outdated.items():
+        log.lake.discard_stray_raw(by_sqn[sqn].manifest)
+        redaction.is_staged = True
+        log.save(by_sqn[sqn].manifest)
+
+
+def _count(log: DeliveryLog, erasures: Erasures) -> None:
+    """Complete the audit records of the erasures that have just been carried out."""
+    unfinished = [erasure for erasure in erasures.records if erasure.rows is None]
+    for erasure in unfinished:
+        counts = [m.redaction.rows.get(erasure.number, 0) for m in log.timeline.manifests if m.redaction]
+        erasure.rows, erasure.deliveries = sum(counts), sum(map(bool, counts))
+    if unfinished:
+        log.save_erasures()

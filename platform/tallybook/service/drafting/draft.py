@@ -1,0 +1,300 @@
+"""Reads the samples, decides how they should load, and writes the config's lines."""
+
+import re
+from dataclasses import dataclass, field, replace
+from itertools import count
+
+from tallybook.adapters.formats.header import LOOKS_LIKE_A_VALUE
+from tallybook.config.column import Column
+from tallybook.config.date_format import MONTH_NAME
+from tallybook.config.headers import plain
+from tallybook.config.table_spec import MAX_COLUMNS
+from tallybook.core.engine import Engine
+from tallybook.core.progress import Progress
+from tallybook.errors import UsageError, plural, some, suggest
+from tallybook.model.dating import YEAR
+from tallybook.model.timeline import Dating
+from tallybook.service.drafting import reshaping, writing
+from tallybook.service.drafting.change_feeds import find_change, unwrap_events
+from tallybook.service.drafting.inference import TypeInference, Types, column
+from tallybook.service.drafting.keys import IDENTIFIERS, Evidence, in_all
+from tallybook.service.drafting.load_plan import Choices, Plan
+from tallybook.service.drafting.load_planning import Planner
+from tallybook.service.drafting.names import column_names, has_word, sql_keywords
+from tallybook.service.drafting.reading import SampleReader
+from tallybook.service.drafting.renames import merge_renamed
+from tallybook.service.drafting.sample_files import Found
+from tallybook.service.drafting.samples import (
+    Field,
+    Sample,
+    drop_zero_fractions,
+    fields_of,
+    rows_of,
+    without_null_objects,
+)
+from tallybook.staging.numbers import Notation
+
+
+@dataclass
+class Draft:
+    lines: list[str] = field(default_factory=list)
+    findings: list[str] = field(default_factory=list)  # what to tell the user at once
+
+    def tell(self, finding: str) -> None:
+        self.findings.append(finding)
+        self.lines += writing.comment(finding)
+
+
+class Drafter:
+    def __init__(self, engine: Engine, found: Found, reader: SampleReader, choices: Choices) -> None:
+        self._engine, self._found, self._reader, self._choices = engine, found, reader, choices
+        self._all, self._reading = reader.read(), reader.reading
+        self._fields = fields_of(self._all)
+        self._wide = wide = reshaping.find_wide(self._all, choices.unpivot)
+        self._fields = [found for found in self._fields if not (wide and wide.matches(found.headers[0]))]
+        self._exploded: Field | None = None
+        if len(self._fields) > MAX_COLUMNS:
+            raise UsageError(
+                f"{self._all[-1].name} has more than the {MAX_COLUMNS:,} columns of a source. "
+                "If many are one measure, give a pattern for their headers as --unpivot."
+            )
+
+    @property
+    def _samples(self) -> list[Sample]:
+        return [sample for sample in self._all if sample.rows]
+
+    @property
+    def _unpivoted(self) -> list[Field]:
+        """The two columns that a wide table's periods become. The key and the load are decided without them."""
+        return [self._wide.name, self._wide.value] if self._wide else []
+
+    def draft(self, progress: Progress) -> Draft:
+        engine, choices = self._engine, self._choices
+        progress("looking for types, a key and renamed columns")
+        fields = without_null_objects(engine, self._samples, self._fields)
+        self._fields = unwrap_events(self._all, fields) or merge_renamed(engine, self._samples, fields, None)
+        lists = reshaping.lists_of_objects(engine, self._samples, self._fields)
+        if choices.explode not in (None, "none"):
+            if (listed := self._named("--explode", choices.explode or "")) not in lists:
+                raise UsageError(f"--explode: '{choices.explode}' does not hold lists of objects.")
+            self._explode(listed, *reshaping.explode(engine, self._all, listed))
+        samples, types = self._samples, self._types()
+        drop_zero_fractions(
+            samples, [f for f in self._fields if types.columns[f].kind == "integer" and has_word(f, IDENTIFIERS)]
+        )
+        columns = {found: types.columns[found] for found in self._fields}
+        planner = Planner(engine, samples, columns, self._reading, choices, self._named)
+        plan = planner.decide(find_change(engine, samples, self._fields))
+        if not choices.explode and self._explode_the_one_list(lists, plan):
+            samples, types = self._samples, self._types()
+        for listed in lists:
+            listed.remarks.append("for a row per item, draft again with --explode")
+        if self._wide and plan.evidence:
+            plan.evidence = replace(plan.evidence, key=(*plan.evidence.key, self._wide.name))
+            is_ordered = types.columns[self._wide.name].kind != "text"
+            if plan.load == "snapshot" and not (plan.regions or plan.window) and self._wide.moves_on(samples):
+                if is_ordered:
+                    plan.window = self._wide.name
+                    plan.reasons["scope"] = "Later files drop their first periods. Those periods are kept."
+                else:
+                    self._wide.name.remarks.append("a period that a later file drops is deleted")
+        parts = [part for part in plan.key if part not in self._unpivoted]
+        if (merged := merge_renamed(engine, samples, self._fields, parts)) != self._fields:
+            self._fields = merged
+            types = self._types()
+        # As a number NA would be no key at all, and JSON cannot be one.
+        types.columns.update(
+            {f: column("text") for f in parts if f in types.nullable or not types.columns[f].traits.can_be_key}
+        )
+        names = self._names(plan.change.field if plan.change and plan.evidence else None)
+        region = next(name for n in count() if (name := f"region_{n}" if n else "region") not in names.values())
+        draft = Draft()
+        self._write_origin(draft, types, plan)
+        self._write_shape(draft, names)
+        self._write_load(draft, plan, names, region)
+        draft.lines.append("columns:")
+        if plan.regions and plan.regions.pattern:
+            draft.lines.append(f"  {writing.entry(region, {'type': 'text', 'from_name': plan.regions.pattern})}")
+        for found, name in names.items():
+            entries = self._column(found, name, types.columns[found], plan)
+            remarks = filter(None, [types.remarks.get(found), *found.remarks, self._absence(found)])
+            draft.lines.append(f"  {writing.entry(name, entries, remarks)}")
+        return draft
+
+    def _explode_the_one_list(self, lists: dict[Field, bool], plan: Plan) -> bool:
+        """Explode a snapshot's only list, if no record would be lost for want of items, and its items have an id."""
+        is_simple = plan.load == "snapshot" and not (self._wide or self._choices.key or plan.valid_from)
+        if list(lists.values()) != [True] or not is_simple or not plan.evidence:
+            return False
+        [listed] = lists
+        samples, fields = reshaping.explode(self._engine, self._all, listed)
+        if part := reshaping.item_key(self._engine, samples, plan.key, fields):
+            self._explode(listed, samples, fields)
+            plan.evidence = replace(plan.evidence, key=(*plan.evidence.key, part))
+        return bool(part)
+
+    def _explode(self, listed: Field, samples: list[Sample], fields: list[Field]) -> None:
+        place = self._fields.index(listed)
+        self._fields[place : place + 1] = fields
+        self._all, self._exploded = samples, listed
+
+    def _types(self) -> Types:
+        notation = Notation(self._reading.format.decimal, any(sample.point_may_group for sample in self._samples))
+        rows = rows_of(self._samples, self._fields)
+        if self._wide:
+            rows = f"(FROM {rows} UNION ALL BY NAME ({self._wide.rows(self._samples)}))"
+        with self._engine.scope():
+            types = TypeInference(self._engine, rows, self._fields + self._unpivoted, notation).decide()
+        # One value in this record and a list in that: any other type would reject the lists.
+        nested = {header for sample in self._samples for header in sample.json_paths}
+        types.columns.update({f: column("json") for f in self._fields if nested.intersection(f.headers)})
+        for sample in self._samples:
+            stated = {f: crs for f in self._fields if (crs := sample.crs.get(f.places.get(sample.number, -1)))}
+            types.columns.update({f: Column(type="geometry", crs=crs) for f, crs in stated.items()})
+        types.columns.update({f: column("timestamp", "epoch_milliseconds") for f in self._fields if f.is_event_time})
+        return types
+
+    def _names(self, but: Field | None = None) -> dict[Field, str]:
+        fields = (found for found in self._fields + self._unpivoted if found is not but)
+        return column_names(fields, sql_keywords(self._engine))
+
+    def _named(self, option: str, text: str) -> Field:
+        names = {found: name for found, name in self._names().items() if found not in self._unpivoted}
+        exact = [f for f, name in names.items() if text in (name, *f.headers)]
+        found = exact or [f for f in names if plain(text) in map(plain, f.headers)]
+        if not found:
+            raise UsageError(f"{option}: the files have no column '{text}'. {suggest(text, names.values())}")
+        lacking = [sample.name for sample in self._samples if sample.number not in found[0].places]
+        if lacking and option != "--valid-from":
+            raise UsageError(f"{option}: '{text}' cannot be used, since it is not in {some(lacking, 3)}.")
+        return found[0]
+
+    def _write_origin(self, draft: Draft, types: Types, plan: Plan) -> None:
+        rows = sum(sample.rows + sample.ragged for sample in self._all)
+        draft.lines += writing.comment(f"Drafted from {plural(rows, 'row')} in {plural(len(self._all), 'file')}.")
+        for problem in self._reader.unread[:5]:
+            draft.tell(problem)
+        if ragged := [sample for sample in self._all if sample.ragged]:
+            misshapen = plural(sum(sample.ragged for sample in ragged), "row")
+            draft.tell(f"Misshapen, and so to be rejected: {misshapen}, in {some((s.name for s in ragged), 3)}.")
+        if self._reader.lacks_header:
+            draft.tell(
+                "The first line looks like a row, so the columns are numbered. Draft again with --names to name them, "
+                "or with --header-row 1 if that line is a header."
+            )
+        elif not self._reading.format.header_row and (
+            headless := [sample.name for sample in self._samples if any(map(self._is_a_value, sample.header))]
+        ):
+            draft.tell(
+                f"The header of {some(headless, 3)} looks like a row. If it is one, it will not be loaded "
+                "until the columns are listed as format: {names: [...]}."
+            )
+        if self._reading.format.widths:
+            draft.tell("The text has fixed widths. Check `widths` against the vendor's layout, or give --widths.")
+        if any("" in sample.header for sample in self._samples):
+            draft.tell("A column with no header is left out.")
+        if self._found.others:
+            draft.findings.append(f"The pattern also matches {plural(self._found.others, 'file')} that you left out.")
+        draft.lines.append(writing.entry("files", self._found.pattern))
+        draft.lines += [writing.entry("parts", self._found.parts.marker)] if self._found.parts else []
+        format = self._reading.format.model_dump(mode="json", exclude_defaults=True)
+        sheets = list(dict.fromkeys(sample.sheet for sample in self._samples if sample.sheet))
+        if sheets and "sheet" not in format:
+            draft.tell(f"Of several sheets, the fullest was read: {some(sheets, 3)}. For another, give --sheet.")
+            # A sheet that is named for its period has another name in the next file.
+            if len(sheets) == 1 and not re.search(rf"\d\d|\b{MONTH_NAME}\b", sheets[0], re.IGNORECASE):
+                format["sheet"] = sheets[0]
+        format |= {"decimal": types.decimal} if types.decimal else {}
+        as_of = self._reading.as_of.model_dump(exclude_defaults=True)
+        if plan.as_of:
+            draft.tell(plan.reasons["as_of"])
+            as_of = {"column": plan.as_of.headers[0]}
+            as_of |= {"format": formats[0]} if (formats := types.columns[plan.as_of].format) else {}
+        undated = [sample.name for sample in self._all if not Dating.of(sample.name, self._reading).stated]
+        if plan.change and not plan.as_of and 0 < len(undated) < len(self._all):
+            draft.tell(
+                f"With no date in its name, {some(undated, 3)} is dated by its modification time. "
+                "If it is a full load, check that this time is before the first changes."
+            )
+        for name, entries in ("as_of", as_of), ("format", format):
+            draft.lines += [writing.entry(name, entries)] if entries else []
+
+    def _is_a_value(self, header: str) -> bool:
+        """Return whether a header looks like data. A year does not, nor does a period that is unpivoted."""
+        is_period = re.fullmatch(YEAR, header) or (self._wide and self._wide.matches(header))
+        return bool(LOOKS_LIKE_A_VALUE.search(header)) and not is_period
+
+    def _write_shape(self, draft: Draft, names: dict[Field, str]) -> None:
+        if wide := self._wide:
+            draft.tell("Each header that `unpivot` matches gives a row. To keep the columns, give --unpivot none.")
+            entries = {"match": wide.pattern, "name": names[wide.name], "value": names[wide.value]}
+            draft.lines.append(writing.entry("unpivot", entries))
+        if self._exploded:
+            path = self._exploded.headers[0]
+            draft.tell(f"Each item of {path} gives a row. To keep the list as JSON, give --explode none.")
+            draft.lines.append(writing.entry("explode", path))
+
+    def _write_load(self, draft: Draft, plan: Plan, names: dict[Field, str], region: str) -> None:
+        """Write the entries that say how files load. `region` names the column for a region from the name."""
+        if plan.evidence is None:
+            draft.tell(
+                plan.reasons.get("load")
+                or "No key is both unique and stable, so this is an append: every row of every file is kept. "
+                "If rows do have a key, and may change, name it as `key` and make this a snapshot."
+            )
+            draft.lines.append(writing.entry("load", "append"))
+            return
+        is_delta, why = plan.load == "delta", plan.reasons["load"]
+        if is_delta:
+            draft.tell(f"This is a delta: {why}")
+        draft.lines.append(writing.entry("load", plan.load, [] if is_delta else [why]))
+        if plan.change:
+            draft.lines.append(writing.entry("change_column", plan.change.entry))
+        named = [region] if plan.regions and plan.regions.pattern else []
+        key = (named if plan.key_has_region else []) + [names[part] for part in plan.key]
+        draft.tell(f"The key is {' + '.join(key)}. {self._evidence(plan.evidence, plan)}")
+        draft.lines.append(writing.entry("key", key))
+        scope: object = named or (
+            [names[part] for part in plan.regions.fields] if plan.regions and not is_delta else []
+        )
+        scope = {"between": names[plan.window]} if plan.window else scope
+        for name, value in ("scope", scope), ("valid_from", plan.valid_from and names[plan.valid_from]):
+            if value and name in plan.reasons:
+                draft.tell(plan.reasons[name])
+            draft.lines += [writing.entry(name, value)] if value else []
+
+    def _evidence(self, evidence: Evidence, plan: Plan) -> str:
+        files, load = evidence.files, plan.load
+        unique = "It is filled and unique in " + {1: "the one file", 2: "both files"}.get(files, f"all {files:,} files")
+        if evidence.flaws and plan.valid_from:
+            unique = "A file may have several changes to it"
+        elif evidence.flaws:
+            flawed = some((sample.name for sample in self._samples if sample.number in evidence.flaws), 2)
+            unique = (
+                f"It is empty or repeated in {plural(sum(evidence.flaws.values()), 'row')} of "
+                f"{plural(len(evidence.flaws), 'file')} ({flawed})"
+            ) + (", which will be rejected; `winner` can keep one row of a repeated key" if load == "snapshot" else "")
+        if not evidence.kept:
+            return f"{unique}. One file cannot show that it is stable: check that it is."
+        kept, keys = map(sum, zip(*evidence.kept, strict=True))
+        return f"{unique}. Of a file's keys, {kept * 1000 // keys / 10:g}% are in the next file too."
+
+    def _column(self, found: Field, name: str, typed: Column, plan: Plan) -> object:
+        is_key = found in plan.key
+        entries: dict[str, object] = {"type": typed.type}
+        if found.has_lookalike or [header.lower().replace(" ", "_") for header in found.headers] not in ([name], []):
+            entries["from"] = writing.one_or_list(found.headers)
+        if is_key and found.on_delete:
+            entries["from"] = [*found.headers, found.on_delete]
+        if found in (plan.as_of, *plan.untracked) and not is_key:
+            entries["track"] = False  # or every row would change with every file
+        entries |= typed.model_dump(include={"crs"}, exclude_defaults=True)
+        entries |= writing.type_entries(typed)
+        if self._absence(found) and not is_key:
+            entries["optional"] = True
+        return entries if len(entries) > 1 else typed.type
+
+    def _absence(self, found: Field) -> str | None:
+        if found in self._unpivoted or in_all(self._all, [found]):
+            return None
+        return f"in {len(found.places):,} of {len(self._all):,} files"

@@ -1,0 +1,198 @@
+"""Finds a key: columns that are unique within each file, and identify the same thing from one file to the next.
+
+The best unique candidate is the one under which most cells stay unchanged between files. A row number pairs unrelated
+rows, and a respelled name loses its row, so both show more change than there was.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, combinations, islice
+from statistics import median
+
+from tallybook.config.column import Column
+from tallybook.config.headers import snake_case
+from tallybook.core import sql
+from tallybook.core.engine import Engine
+from tallybook.service.drafting.change_feeds import Change
+from tallybook.service.drafting.names import has_word
+from tallybook.service.drafting.samples import Field, Sample, rows_of
+from tallybook.staging.cells import MAX_KEY_BYTES
+
+IDENTIFIERS = {"id", "key", "uuid", "guid", "sku", "code", "symbol", "ticker", "isin", "ref", "number", "no", "nr",
+               "geoid", "fips", "cusip", "lei", "iban"}  # fmt: skip
+COUNTERS = {
+    "line",
+    "seq",
+    "sequence",
+    "position",
+    "pos",
+    "item",
+}  # these count within another column, as an order's lines do
+ROWS = {"row", "line", "s", "sr", "sl"}  # as in Row ID and S. No.
+MEASURES = {"amount", "qty", "quantity", "count", "total", "price", "value", "balance", "score", "rank", "stock"}
+PROSE = {"note", "notes", "comment", "comments", "description", "message", "remarks"}
+MAX_FIELDS = 12  # tried as parts of a key
+MAX_PARTS = 4
+MAX_CANDIDATES = 8
+MAX_COMPARED = 40  # fields whose cells are compared
+MAX_FLAWS = 5  # rows of one file whose key is empty or taken; and at most one in 25
+TRIAL_ROWS = 2_000
+NEARLY_AS_STABLE = 0.9  # an id that keeps this share of the cells that a name keeps is the better key
+
+Key = tuple[Field, ...]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    key: Key
+    flaws: dict[int, int]  # by sample, the rows whose key is empty, or taken by a row that differs
+    kept: list[tuple[int, int]]  # for each file but the last: how many of its keys the next has, and of how many
+    unchanged_cells: int
+    files: int
+
+    @property
+    def recurrence(self) -> float:
+        """The share of a typical file's keys that the next one has too."""
+        return median(kept / max(keys, 1) for kept, keys in self.kept) if self.kept else 1
+
+    @property
+    def recurs(self) -> bool:
+        return self.recurrence >= 0.5
+
+    @property
+    def is_named(self) -> bool:
+        return any(has_word(field, IDENTIFIERS) for field in self.key)
+
+
+def in_all(samples: list[Sample], fields: list[Field]) -> list[Field]:
+    return [field for field in fields if all(sample.number in field.places for sample in samples)]
+
+
+class KeyFinder:
+    def __init__(self, engine: Engine, series: list[list[Sample]], fields: list[Field], change: Change | None) -> None:
+        """`series` has the files of each region in order of time. A file is compared with the next of its region."""
+        samples = [sample for files in series for sample in files]
+        self._engine, self._samples, self._change = engine, samples, change
+        self._fields = [field for field in fields if not change or field is not change.field]
+        self._last = list(accumulate(map(len, series)))
+        order = f"list_position([{sql.literals(sample.number for sample in samples)}], _tb_file)"
+        # A delta may update a key many times, but inserts it once.
+        counts = change.inserts if change else "TRUE"
+        # Rows that are the same throughout are mere duplicates, and speak against no key.
+        file, _ = engine.write(f"""
+            SELECT _tb_file, {order} AS _tb_order, {counts} AS _tb_counts, min(_tb_row) AS _tb_row, {ids(self._fields)}
+            FROM {rows_of(samples, fields)} GROUP BY ALL
+        """)
+        self._rows = sql.parquet(file)
+        largest = max(samples, key=lambda sample: sample.rows)
+        self._trial = engine.table(
+            f"FROM {self._rows} WHERE _tb_file = {largest.number} ORDER BY _tb_row LIMIT {TRIAL_ROWS}"
+        )
+
+    def best(self, columns: dict[Field, Column]) -> Evidence | None:
+        usable = self._usable(columns)
+        alone = [(f,) for f in usable if columns[f].kind != "timestamp" and not self._numbers_the_rows(f)]
+        found = [self.evidence(key) for key in self._unique(alone)]
+        if not any(e.is_named and not e.flaws and e.recurrence > 0.9 for e in found):
+            found += map(self.evidence, self._compounds(usable, found))
+        # A key that is never seen again shows nothing by being unique, unless its name vouches for it.
+        credible = [e for e in found if e.recurs or (e.is_named and not e.flaws) or self._change]
+        best = max(credible, key=self._score, default=None)
+        if not best or best.is_named:
+            return best
+        stable_ids = [
+            e
+            for e in credible
+            if e.is_named
+            and e.recurs
+            and not e.flaws
+            and not any(map(self._counts_up, e.key))
+            and e.unchanged_cells >= NEARLY_AS_STABLE * best.unchanged_cells
+        ]
+        return max(stable_ids, key=self._score, default=best)
+
+    def _score(self, evidence: Evidence) -> tuple[int, ...]:
+        key = evidence.key
+        named = all(has_word(field, IDENTIFIERS | COUNTERS) for field in key)
+        unchanged = evidence.unchanged_cells if evidence.recurs and not self._change else 0
+        place = sum(map(self._fields.index, key))
+        return unchanged, not evidence.flaws, named, evidence.is_named, -len(key), -place
+
+    def _usable(self, columns: dict[Field, Column]) -> list[Field]:
+        """Return the fields that could be part of a key, likeliest first: filled, short, and not a measurement."""
+        fields = [
+            field
+            for field in in_all(self._samples, self._fields)
+            if columns[field].kind in ("text", "integer", "date", "timestamp")
+            and (has_word(field, IDENTIFIERS) or not has_word(field, MEASURES | PROSE))
+        ]
+        tests = [
+            f"count({f.id}) >= 0.96 * count(*) AND max(strlen({f.id})) < {MAX_KEY_BYTES // MAX_PARTS}" for f in fields
+        ]
+        passed = self._engine.row(f"SELECT {', '.join(tests)} FROM {self._rows}") if fields else ()
+        usable = [field for field, passes in zip(fields, passed, strict=True) if passes]
+        return sorted(usable, key=lambda field: not has_word(field, IDENTIFIERS))[:MAX_FIELDS]
+
+    def _numbers_the_rows(self, field: Field) -> bool:
+        """Return whether a field is only a row number. One that is named like an id may count from 1 too."""
+        has_subject = has_word(field, IDENTIFIERS) and "_" in snake_case(field.headers[0])  # Order No, but not No
+        if (has_subject or has_word(field, {"id", "key"})) and not has_word(field, ROWS):
+            return False
+        return self._counts_up(field)
+
+    def _counts_up(self, field: Field) -> bool:
+        steps = f"SELECT TRY_CAST({field.id} AS BIGINT) - row_number() OVER (ORDER BY _tb_row) AS n FROM {self._trial}"
+        return bool(self._engine.row(f"SELECT bool_and(coalesce(n IN (-1, 0), FALSE)) FROM ({steps})")[0])
+
+    def _compounds(self, usable: list[Field], singles: list[Evidence]) -> list[Key]:
+        """Return the smallest unique combinations. A nearly unique field pairs only with one such as a line number."""
+        unique = [set(evidence.key) for evidence in singles if not evidence.flaws]
+        nearly = {evidence.key[0] for evidence in singles if evidence.flaws}
+        parts = [field for field in usable if has_word(field, COUNTERS) or not self._numbers_the_rows(field)]
+        found: list[Key] = []
+        for size in range(2, MAX_PARTS + 1):
+            keys = [
+                tuple(sorted(key, key=self._fields.index))
+                for key in combinations(parts, size)
+                if not any(smaller <= set(key) for smaller in [*unique, *map(set, found)])
+                and (nearly.isdisjoint(key) or (size == 2 and any(has_word(field, COUNTERS) for field in key)))
+            ]
+            if found := found + list(self._unique(keys)):
+                break
+        return found
+
+    def _unique(self, keys: Sequence[Key]) -> Iterator[Key]:
+        counts = "".join(f", count(*) - count(DISTINCT hash({ids(key)}))" for key in keys)
+        _, *surplus = self._engine.row(f"SELECT count(*) {counts} FROM {self._trial} WHERE _tb_counts")
+        allowed = {sample.number: min(MAX_FLAWS, sample.rows // 25) for sample in self._samples}
+        likely = (key for key, extra in zip(keys, surplus, strict=True) if extra <= MAX_FLAWS)
+        unique = (key for key in likely if all(count <= allowed[file] for file, count in self._flaws(key).items()))
+        return islice(unique, MAX_CANDIDATES)
+
+    def _flaws(self, key: Key) -> dict[int, int]:
+        whole = " AND ".join(f"{field.id} IS NOT NULL" for field in key)
+        query = f"""
+            SELECT _tb_file, count(*) FILTER (_tb_counts OR NOT ({whole}))
+                             - count(DISTINCT hash({ids(key)})) FILTER (_tb_counts AND {whole}) AS flaws
+            FROM {self._rows} GROUP BY ALL HAVING flaws > 0 ORDER BY ALL
+        """
+        return dict(self._engine.rows(query))
+
+    def evidence(self, key: Key) -> Evidence:
+        compared = self._fields[:MAX_COMPARED]
+        same = ", ".join(f"count(*) FILTER (old.{field.id} = new.{field.id})" for field in compared)
+        once = f"(SELECT DISTINCT ON (_tb_order, {ids(key)}) * FROM {self._rows} ORDER BY _tb_row)"
+        flaws = self._flaws(key)
+        rows = once if flaws or self._change else self._rows
+        pairs = self._engine.rows(f"""
+            SELECT count(new._tb_order), count(*), list_sum([{same}])
+            FROM {rows} AS old LEFT JOIN {rows} AS new
+              ON new._tb_order = old._tb_order + 1 AND {sql.equal([field.id for field in key], "old", "new")}
+            WHERE old._tb_order NOT IN ({sql.literals(self._last)}) GROUP BY old._tb_order ORDER BY old._tb_order
+        """)
+        kept = [(kept, keys) for kept, keys, _ in pairs]
+        return Evidence(key, flaws, kept, sum(unchanged for *_, unchanged in pairs), len(self._samples))
+
+
+def ids(fields: Sequence[Field]) -> str:
+    return ", ".join(field.id for field in fields)

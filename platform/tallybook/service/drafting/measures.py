@@ -1,0 +1,119 @@
+"""Measures how the samples' keys and dates relate to one another."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+from tallybook.config.column import Column
+from tallybook.core import sql
+from tallybook.core.engine import Engine
+from tallybook.service.drafting.change_feeds import Change
+from tallybook.service.drafting.keys import MAX_COMPARED, Key, ids, in_all
+from tallybook.service.drafting.samples import Field, Sample, rows_of
+from tallybook.staging.numbers import Notation
+from tallybook.staging.values import Reading
+from tallybook.staging.wide_tables import typed_values
+
+MOST_KEYS_COMPARED = 5_000
+READING = Reading(Notation(None, False), None, empty_is_null=True)
+
+
+class Measures:
+    def __init__(self, engine: Engine, samples: list[Sample], columns: dict[Field, Column]) -> None:
+        self._engine, self._samples, self._columns = engine, samples, columns
+        self.times = [field for field, column in columns.items() if column.kind in ("date", "timestamp")]
+
+    def _time(self, field: Field) -> str:
+        return f"epoch_us({READING.value(field.id, self._columns[field])})"
+
+    def constants(self) -> dict[Field, dict[int, Any]]:
+        """Return the fields that have one value in each file, with those values. A date is given as a number."""
+        fields = in_all(self._samples, list(self._columns))
+        if not fields or all(sample.rows == 1 for sample in self._samples):
+            return {}
+        rows = rows_of(self._samples, fields)
+        only = (
+            f"if(min({f.id}) = max({f.id}) AND count({f.id}) = count(*), min({f.id}), NULL) AS {f.id}" for f in fields
+        )
+        cells = f"(SELECT _tb_file, {', '.join(only)} FROM {rows} GROUP BY 1)"
+        dated = {field.id: self._columns[field] for field in in_all(self._samples, self.times)}
+        cells, times = typed_values(cells, dated, READING)
+        values = (f"epoch_us({times[field.id]})" if field.id in times else field.id for field in fields)
+        files, *columns = zip(*self._engine.rows(f"SELECT _tb_file, {', '.join(values)} FROM {cells}"), strict=True)
+        return {
+            field: dict(zip(files, column, strict=True))
+            for field, column in zip(fields, columns, strict=True)
+            if None not in column
+        }
+
+    def overlap(self, key: Key, pairs: Sequence[tuple[Sample, Sample]], ignored: Key) -> tuple[float, float]:
+        """Return the share of keys that these pairs of files have in common, and the share of those with equal rows."""
+        fields = [field for field in self._columns if field not in ignored][:MAX_COMPARED] or list(key)
+        rows = rows_of(self._samples, self._columns)
+        hashed = f"SELECT _tb_file, hash({ids(key)}) AS k, min(hash({ids(fields)})) AS v FROM {rows} GROUP BY ALL"
+        shared, equal = self._engine.row(f"""
+            WITH hashed AS ({hashed}) SELECT count(*), count(*) FILTER (a.v = b.v) FROM {_values(pairs)}
+            JOIN hashed AS a ON a._tb_file = one JOIN hashed AS b ON b._tb_file = other AND a.k = b.k
+        """)
+        return shared / sum(min(a.rows, b.rows) for a, b in pairs), equal / max(shared, 1)
+
+    def aged_out(self, key: Key, field: Field, series: list[list[Sample]]) -> tuple[int, int]:
+        """Return how many keys vanish as a date's range moves on, and how many vanish in all; or zeros if it stays."""
+        pairs = [pair for samples in series for pair in pairwise(samples)]
+        rows = rows_of(self._samples, dict.fromkeys([*key, field]))
+        dated = self._engine.table(f"SELECT _tb_file, hash({ids(key)}) AS k, {self._time(field)} AS t FROM {rows}")
+        spans = f"SELECT _tb_file, min(t) AS low, max(t) AS high FROM {dated} WHERE t IS NOT NULL GROUP BY ALL"
+        span = {file: ends for file, *ends in self._engine.rows(spans)}
+        if not pairs or len(span) < len(self._samples):
+            return 0, 0
+        steps = [(*span[old.number], *span[new.number]) for old, new in pairs]
+        moves_on = all(low <= next_low <= high <= next_high for low, high, next_low, next_high in steps)
+        if not moves_on or all(high == next_high for _, high, _, next_high in steps):
+            return 0, 0
+        aged, lost = self._engine.row(f"""
+            SELECT count(*) FILTER (old.t < low), count(*) FROM {_values(pairs)}
+            JOIN {dated} AS old ON old._tb_file = one JOIN ({spans}) AS span ON span._tb_file = other
+            ANTI JOIN {dated} AS new ON new._tb_file = other AND new.k = old.k
+        """)
+        return aged, lost
+
+    def always_changing(self, key: Key, parts: dict[int, object]) -> list[Field]:
+        """Return the fields in which no key has the same value twice. `parts` gives each sample's region, if any."""
+        fields = [field for field in in_all(self._samples, list(self._columns)) if field not in key]
+        if not fields or not key:
+            return []
+        labels = list(dict.fromkeys(parts.values()))
+        files = sql.literals(parts)
+        part = (
+            f"[{sql.literals(map(labels.index, parts.values()))}][list_position([{files}], _tb_file)]" if parts else 0
+        )
+        # A few keys are enough to rule most fields out, and counting distinct values of all would be slow.
+        rows = f"(SELECT *, hash({part}, {ids(key)}) AS _tb_key FROM {rows_of(self._samples, [*key, *fields])})"
+        share = max(1, max(sample.rows for sample in self._samples) // MOST_KEYS_COMPARED)
+        cells = f"(FROM {rows} WHERE _tb_key % {share} = 0) UNPIVOT INCLUDE NULLS (cell FOR field IN ({ids(fields)}))"
+        found = self._engine.rows(f"""
+            SELECT field FROM (
+                SELECT field, count(DISTINCT cell) >= count(DISTINCT _tb_file) AS differs
+                FROM {cells} GROUP BY field, _tb_key HAVING count(DISTINCT _tb_file) > 1
+            ) GROUP BY field HAVING bool_and(differs) AND count(*) > 1
+        """)
+        changing = {name for (name,) in found}
+        return [field for field in fields if field.id in changing]
+
+    def repeats(self, key: Key) -> int:
+        """Return how many rows have the key of a different row of their file."""
+        rows = f"(SELECT DISTINCT * EXCLUDE (_tb_row) FROM {rows_of(self._samples, self._columns)})"
+        return int(self._engine.row(f"SELECT count(*) - count(DISTINCT hash(_tb_file, {ids(key)})) FROM {rows}")[0])
+
+    def dates_changes(self, key: Key, field: Field, change: Change | None) -> bool:
+        """Return whether each change to a key has a time of its own. A delete may only repeat its last update's."""
+        if self.repeats((*key, field)):
+            return False
+        return not change or not self._engine.rows(f"""
+            SELECT 1 FROM {rows_of(self._samples, self._columns)} WHERE {field.id} IS NOT NULL
+            GROUP BY {ids([*key, field])} HAVING count(DISTINCT {change.deletes}) > 1 LIMIT 1
+        """)
+
+
+def _values(pairs: Sequence[tuple[Sample, Sample]]) -> str:
+    return f"(VALUES {', '.join(f'({sql.literals([a.number, b.number])})' for a, b in pairs)}) AS pairs(one, other)"

@@ -1,0 +1,92 @@
+"""Fetches and reads the sample files, and says why if there is nothing to learn from them."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from tallybook.adapters.formats.base import RecordsNotFoundError
+from tallybook.adapters.formats.text import ENCODING_ADVICE
+from tallybook.adapters.origins.base import ListedFile
+from tallybook.config.format import Format
+from tallybook.config.source import Source
+from tallybook.core.engine import Engine
+from tallybook.core.progress import Progress
+from tallybook.errors import UnreadableError, UsageError, plural
+from tallybook.model.timeline import Dating, Position, position_of
+from tallybook.service.drafting import layouts
+from tallybook.service.drafting.sample_files import Found
+from tallybook.service.drafting.samples import Sample, read_sample
+
+
+class SampleReader:
+    def __init__(self, engine: Engine, found: Found, reading: Source, progress: Progress) -> None:
+        """`reading` has no columns, only the `format` and `as_of` that are already known."""
+        self._engine, self._found, self._progress = engine, found, progress
+        self.reading = reading
+        self.unread: list[str] = []  # why each unreadable file is so
+        self.lacks_header = False
+        self._files = sorted(found.files, key=self._position)
+
+    def _position(self, listed: ListedFile) -> Position:
+        return position_of(listed.name, Dating.of(listed.name, self.reading).as_of(listed.modified))
+
+    def detect_layout(self) -> None:
+        """Add the `format` entries that the first file with rows needs. `read` reports the unreadable files."""
+        stated = self.reading.format
+        for listed in self._files[:5]:
+            with self._copy(listed) as copy, suppress(UnreadableError):
+                entries = layouts.text_entries(self._engine, copy, stated) | stated.model_dump(exclude_defaults=True)
+                reading = self.reading.but(format=Format.model_validate(entries))
+                if not (stated.names or stated.header_row or stated.header_rows > 1):
+                    sample = read_sample(self._engine, 0, listed.name, copy, reading)
+                    if not sample.rows:
+                        continue
+                    if names := layouts.names_if_headerless(self._engine, sample):
+                        reading = reading.but(format=Format.model_validate(entries | {"names": names}))
+                        self.lacks_header = True
+                self.reading = reading
+                return
+
+    def read(self) -> list[Sample]:
+        """Return the samples that have a header, oldest first. Raise UsageError if none has a row."""
+        samples, hint = [], ""
+        for number, listed in enumerate(self._files):
+            self._progress(f"reading {listed.name}")
+            with self._copy(listed) as copy:
+                try:
+                    samples.append(read_sample(self._engine, number, listed.name, copy, self.reading))
+                except RecordsNotFoundError as error:
+                    self.unread.append(f"{listed.name} could not be read: {error.reason}")
+                    hint = hint or f" {error.for_console} Give the records' path as --records."  # keys may be data
+                except UnreadableError as error:
+                    if ENCODING_ADVICE in str(error):
+                        advice = "Name its encoding, as in --encoding cp1252: a guess could garble letters."
+                        raise UsageError(f"{listed.name}: {str(error).replace(ENCODING_ADVICE, advice)}") from None
+                    self.unread.append(f"{listed.name} could not be read: {error}")
+        if not any(sample.rows and any(sample.header) for sample in samples):
+            raise UsageError(" ".join([*self.unread, *map(_why_useless, samples)][:3]) + hint)
+        return [sample for sample in samples if sample.header]
+
+    @contextmanager
+    def _copy(self, listed: ListedFile) -> Iterator[Path]:
+        folder = self._engine.file("")
+        folder.mkdir()
+        copy = folder / Path(listed.name).name[-150:]  # its ending tells its format
+        with copy.open("wb") as file:
+            file.writelines(self._found.origin.fetch(listed))
+        yield copy
+        shutil.rmtree(folder)
+
+
+def _why_useless(sample: Sample) -> str:
+    if sample.rows:
+        return f"{sample.name} has only blank headers. Name its columns with --names."
+    if sample.ragged:
+        return (
+            f"{sample.name} has {plural(sample.ragged, 'row')}, but none with the {len(sample.header):,} fields of its "
+            "header. Give the header's line as --header-row, or the separator as --delimiter."
+        )
+    if not sample.header:
+        return f"{sample.name} has no records. Give a file that has some, or their path as --records."
+    return f"{sample.name} has no row under its header. Give a file with rows, or --names if that line is a row."

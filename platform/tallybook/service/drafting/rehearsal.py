@@ -1,0 +1,54 @@
+"""Loads the samples under a drafted config into scratch stores, and says what would not be loaded."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tallybook.adapters.ledger.advice import by_cause, cause_of
+from tallybook.adapters.ledger.entry import Entry
+from tallybook.config.settings import Settings
+from tallybook.config.source import Source
+from tallybook.core.progress import Progress
+from tallybook.errors import TallybookError, plural, some
+from tallybook.load.run import open_source
+from tallybook.project import Project
+
+MOST_CAUSES = 5
+
+
+class _ScratchProject(Project):
+    """A project that finds files from the real root, and has its own stores whatever the real settings are."""
+
+    def __init__(self, root: Path, scratch: Path) -> None:
+        self.root = root
+        self.settings = Settings(
+            lake=str(scratch / "lake"),
+            warehouse=str(scratch / "warehouse.duckdb"),
+            ledger=str(scratch / "ledger.sqlite"),
+        )
+
+
+def rehearse(root: Path, source: Source, names: Sequence[str], progress: Progress) -> list[str]:
+    """Return the findings of a first run on the named files."""
+    with TemporaryDirectory(prefix="tallybook-") as scratch:
+        try:
+            with open_source(_ScratchProject(root, Path(scratch)), source, progress) as run:
+                run.fetch(names)
+                run.load()
+                return [*map(str, run.errors), *_findings(list(run.publisher.ledger.entries(source.name)))]
+        except TallybookError as error:
+            return [f"The trial run on the samples stopped. {error}"]
+
+
+def _findings(entries: list[Entry]) -> Iterator[str]:
+    loaded = [entry for entry in entries if entry.status == "loaded"]
+    yield f"In a trial run, {len(loaded):,} of {plural(len(entries), 'file')} loaded."
+    if rejecting := [entry for entry in loaded if entry.rejected]:
+        rows = plural(sum(entry.rejected or 0 for entry in rejecting), "row")
+        yield f"{rows} would be rejected, in {some((entry.name for entry in rejecting), 3)}."
+    groups = by_cause((entry for entry in entries if entry.needs_attention), cause_of)
+    for group in groups[:MOST_CAUSES]:
+        verdict = "be held" if group[0].status == "held" else "fail"
+        yield f"{some((entry.name for entry in group), 3)} would {verdict}. {group[0].reason}"
+    if rest := sum(map(len, groups[MOST_CAUSES:])):
+        yield f"{plural(rest, 'other file')} would not be loaded either."

@@ -1,0 +1,105 @@
+"""Proposes the edit to a source's columns for files whose header has changed: the work of `add --update`."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from tallybook.adapters.formats.header import Matcher
+from tallybook.adapters.origins import open_origin
+from tallybook.config.column import Column
+from tallybook.config.headers import not_ignored, plain
+from tallybook.config.source import Source
+from tallybook.core.engine import Engine
+from tallybook.core.progress import Progress, silent
+from tallybook.errors import UsageError
+from tallybook.project import Project
+from tallybook.service.drafting import sample_files, writing
+from tallybook.service.drafting.inference import TypeInference
+from tallybook.service.drafting.names import column_names, sql_keywords
+from tallybook.service.drafting.reading import SampleReader
+from tallybook.service.drafting.rehearsal import rehearse
+from tallybook.service.drafting.renames import merge_renamed
+from tallybook.service.drafting.samples import Field, Sample, fields_of, rows_of
+from tallybook.staging.numbers import Notation
+
+Edit = tuple[str, dict[str, Any] | None, str]  # a column's name, its new entries if any would help, and the reason
+
+
+def propose_update(
+    root: Path, name: str, files: Sequence[str], progress: Progress = silent
+) -> tuple[list[str], list[str]]:
+    """Return the lines to put under `columns`, and the findings. With no `files`, the source's own are read."""
+    source = Project(root).source(name)
+    if source.script or source.explode or (source.web_kind and not files):
+        raise UsageError(
+            f"--update cannot read {name}, which has hooks, `explode` or no files of its own. "
+            "`tallybook preview` lists the columns that its config does not name."
+        )
+    if files:
+        found = sample_files.find(root, files)
+    else:
+        origin = open_origin(source, root)
+        found = sample_files.Found(source.files, origin, origin.listing(), 0, source.parts)
+    if not found.files:
+        raise UsageError(f"No file matches {source.origin}. Give the changed file after the source's name.")
+    with TemporaryDirectory(prefix="tallybook-") as scratch, closing(Engine(Path(scratch))) as engine:
+        reading = Source.model_construct(name=name, load="append", columns={}, format=source.format, as_of=source.as_of)
+        reader = SampleReader(engine, found, reading, progress)
+        edits = list(_edits(engine, source, [sample for sample in reader.read() if sample.rows]))
+    findings = [*reader.unread[:5], *(why for _, entries, why in edits if not entries)]
+    changed = {column: Column.model_validate(entries) for column, entries, _ in edits if entries}
+    if changed and not source.web_kind:
+        # The rules may refer to other sources, which the trial run does not have.
+        edited = source.but(
+            columns=source.columns | changed, files=found.pattern, parts=found.parts, rules={}, engine="duckdb"
+        )
+        findings += rehearse(root, edited, [listed.name for listed in found.files], progress)
+    return [writing.entry(column, entries, [why]) for column, entries, why in edits if entries], findings
+
+
+def _edits(engine: Engine, source: Source, samples: list[Sample]) -> Iterator[Edit]:
+    matches = {sample.number: Matcher(source).match(sample.header) for sample in samples}
+    fields = fields_of(samples)
+
+    def is_unread(field: Field) -> bool:
+        return all(place in matches[number].unread for number, place in field.places.items())
+
+    def reader_of(field: Field) -> str | None:
+        places = field.places.items()
+        return next((c for n, place in places for c, at in matches[n].positions.items() if at == place), None)
+
+    unknown = [field for field in fields if is_unread(field) and not_ignored(field.headers, source.ignore)]
+    columns = {name: field for field in fields if (name := reader_of(field))}
+    key = [columns[name] for name in source.key if name in columns and len(columns[name].places) == len(samples)]
+    merged = merge_renamed(engine, samples, fields, key if len(key) == len(source.key) else None)
+    missing = list(dict.fromkeys(name for match in matches.values() for name in match.missing))
+    for name in missing:
+        lacking = {number for number, match in matches.items() if name in match.missing}
+        if name not in source.columns:
+            yield name, None, f"The change column {name} is missing. Add its new header to `change_column.from`."
+            continue
+        column, old = source.columns[name], columns.get(name)
+        entries = column.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+        headers, why = (old.headers[1:] if old and old in merged else []), "renamed: the values agree"
+        is_swap = len(missing) == len(unknown) == 1 and set(unknown[0].places) == lacking
+        # With the old header among the samples, the values have had their say, unless this is the key.
+        if not headers and is_swap and (not old or name in source.key):
+            headers, why = unknown[0].headers, "the one new header; check that it is the same column"
+        if headers:
+            unknown = [field for field in unknown if field.headers[0] not in headers]
+            spellings = {plain(header): header for header in [*headers[::-1], *(column.from_ or [name])[::-1]]}
+            yield name, entries | {"from": list(spellings.values())[::-1]}, why
+        elif name in source.key:
+            yield name, None, f"The key column {name} is missing. Add its new header to its `from`."
+        else:
+            yield name, entries | {"optional": True}, f"not in {len(lacking):,} of {len(samples):,} files"
+    if unknown := [field for field in unknown if field in merged]:
+        notation = Notation(source.format.decimal, any(sample.point_may_group for sample in samples))
+        types = TypeInference(engine, rows_of(samples, unknown), unknown, notation).decide()
+        for field, name in column_names(unknown, sql_keywords(engine), source.columns).items():
+            # The config does not state the decimal mark that these files need, so a number might be rejected.
+            is_unsettled = types.decimal != source.format.decimal and types.columns[field].traits.family == "number"
+            entries = {"type": "text"} if is_unsettled else writing.type_entries(types.columns[field])
+            yield name, entries | {"from": field.headers, "optional": True}, "new; earlier files lack it"

@@ -1,0 +1,1 @@
+"""Questions about what is stored: deliveries, rows, differences and marts. None takes a source's lock."""

@@ -1,0 +1,109 @@
+"""Describes a project's tables to dbt, as a sources file."""
+
+from typing import Any
+
+import yaml
+
+from tallybook.adapters.warehouse import feed, views
+from tallybook.adapters.warehouse.base import Warehouse
+from tallybook.adapters.warehouse.tables import history_columns
+from tallybook.config.operations import OVERDUE_AFTER
+from tallybook.config.source import Source
+from tallybook.core import sql
+from tallybook.project import Project
+
+HEADER = "# Written by `tallybook dbt`. Change the configs and run it again, since it replaces this file.\n"
+ADDED_COLUMNS = {
+    "change_indicator": ("VARCHAR", "I, U or D. A D row has the key and NULLs."),
+    "valid_from": ("TIMESTAMPTZ", "When the version began."),
+    "valid_to": ("TIMESTAMPTZ", "When the version ended (exclusive), or NULL while it is live."),
+    "is_current": ("BOOLEAN", "Whether the version is live."),
+    "delivery_sqn": ("BIGINT", "The delivery that the row came from. Do not load incrementally by it."),
+    "change_sqn": ("BIGINT", "Rises with every change of the history. Load incrementally by it."),
+    "change_type": ("VARCHAR", "added, removed, or reload: discard all that has a lower change_sqn."),
+}
+
+Entry = dict[str, Any]
+
+
+def sources_file(project: Project) -> str:
+    """Return the YAML of two dbt sources, `history` and `marts`. Nothing needs to have been loaded."""
+    sources = [project.source(name) for name in project.source_names]
+    names = {source.name.lower() for source in sources}
+    marts = [paths[0].stem for paths in project.mart_files.values()]
+    with project.open_stores() as stores:
+        warehouse = stores.warehouse
+        tables = {
+            "history": [table for source in sources for table in _tables(source, warehouse, names)],
+            "marts": [{"name": mart, "config": _asset("marts", mart)} for mart in marts],
+        }
+        listed = [_schema(schema, found, warehouse) for schema, found in tables.items() if found]
+    return HEADER + yaml.safe_dump({"version": 2, "sources": listed}, sort_keys=False, allow_unicode=True, width=120)
+
+
+def _schema(name: str, tables: list[Entry], warehouse: Warehouse) -> Entry:
+    database, schema = warehouse.location_of(name)
+    place = {"database": database, "schema": schema} if database else {"schema": schema}
+    return {"name": name, **place, "loader": "tallybook", "quoting": {"identifier": True}, "tables": tables}
+
+
+def _asset(*key: str) -> Entry:
+    """Return the config with which dagster-dbt takes a table for one of Tallybook's assets."""
+    return {"meta": {"dagster": {"asset_key": list(key)}}}
+
+
+def _tables(source: Source, warehouse: Warehouse, source_names: set[str]) -> list[Entry]:
+    def table(suffix: str, about: str, columns: list[Entry]) -> Entry:
+        description = _without_jinja(f"{source.description}\n\n{about}" if source.description else about)
+        config = _asset("history", source.name)
+        return {"name": source.name + suffix, "description": description, "config": config, "columns": columns}
+
+    def column(name: str, stored: str | None = None) -> Entry:
+        own = source.columns.get(stored) if stored else None
+        kind, about = (own.sql_type, own.description) if own else ADDED_COLUMNS[stored or name]
+        described = {"description": _without_jinja(about)} if about else {}
+        return {"name": name, "quote": True, "data_type": warehouse.type_name(kind).lower(), **described}
+
+    history = table("", "Every change to every row.", [column(name, name) for name in history_columns(source)])
+    history["config"] |= _freshness(source, warehouse)
+    current = table("_current", "The live rows.", [column(name, name) for name in source.columns])
+    if source.enabled:  # a disabled source may have no table, and a test of it would fail `dbt build`
+        _test_key(current, source, warehouse)
+    spans = [column(name, name) for name in views.versions_columns(source)]
+    tables = [history, current, table("_versions", "Each version, with the time in which it was valid.", spans)]
+    if (source.name + feed.SUFFIX).lower() not in source_names:
+        stored = views.known_columns(source)
+        rows = [column(name, stored[known]) for name, known in feed.row_columns(source).items()]
+        about = "The rows that were added to the history and removed from it."
+        tables.append(table(feed.SUFFIX, about, [*map(column, feed.OWN_COLUMNS), *rows]))
+    return tables
+
+
+def _test_key(table: Entry, source: Source, warehouse: Warehouse) -> None:
+    for column in table["columns"]:
+        if column["name"] in source.key:
+            column["data_tests"] = ["not_null", "unique"] if len(source.key) == 1 else ["not_null"]
+    if len(source.key) > 1:
+        from sqlglot import exp  # slow to import
+
+        key = ", ".join(exp.to_identifier(name, quoted=True).sql(warehouse.DIALECT) for name in source.key)
+        test = {"name": f"unique_key_of_{source.name}", "arguments": {"column_name": f"({key})"}}
+        table["data_tests"] = [{"unique": test}]
+
+
+def _freshness(source: Source, warehouse: Warehouse) -> Entry:
+    """Judge by the latest load, since a delivery that changes nothing leaves no row in the history."""
+    if not (source.expect and source.enabled):
+        return {}
+    _, metadata = warehouse.location_of("metadata")
+    spans = f"{{{{ api.Relation.create(this.database, {sql.literal(metadata)}, 'loaded_span') }}}}"
+    minutes = int(OVERDUE_AFTER[source.expect].total_seconds() // 60)
+    return {
+        "loaded_at_query": f"SELECT max(known_from) FROM {spans} WHERE source = {sql.literal(source.name)}",
+        "freshness": {"error_after": {"count": minutes, "period": "minute"}},
+    }
+
+
+def _without_jinja(text: str) -> str:
+    """Escape a user's text, which dbt would otherwise run as a template."""
+    return text.replace("{", "{{ '{' }}")

@@ -1,0 +1,208 @@
+"""Reads a mart for display: the status of each day, pages of its table, and the rows of its charts."""
+
+from dataclasses import dataclass
+from datetime import date, datetime
+from functools import cached_property
+from itertools import groupby
+
+from tallybook.config.chart import Chart
+from tallybook.config.mart import Mart
+from tallybook.config.periods import DAILY, WHOLE, Grain, day_of
+from tallybook.core import sql
+from tallybook.errors import ConfigError, QueryError, UsageError
+from tallybook.marts.build import Review
+from tallybook.marts.catalog import Catalog, Plan
+from tallybook.marts.charts import find_column, validated_query
+from tallybook.marts.state import Day, State
+from tallybook.project import Project, Stores
+from tallybook.service.results.result import Result, as_text, is_number
+
+ROWS_PER_PAGE = 100
+WORST_FIRST = ("failed", "waiting", "out of date", "not built", "built")
+
+
+@dataclass(frozen=True)
+class Period:
+    """The days that a reader chose. An end that is None is open."""
+
+    first: date | None = None
+    last: date | None = None
+
+    def __post_init__(self) -> None:
+        if self.first and self.last and self.first > self.last:
+            raise UsageError(f"The first day, {self.first}, is after the last, {self.last}.")
+
+    def __contains__(self, day: date) -> bool:
+        return (self.first or date.min) <= day <= (self.last or date.max)
+
+
+@dataclass(frozen=True)
+class DayStatus:
+    date: date
+    status: str  # built, out of date, failed, waiting or not built
+    reason: str = ""
+    rows: int | None = None  # None if the day is not in the mart's table
+    built_at: datetime | None = None
+
+
+@dataclass(frozen=True)
+class ChartRows:
+    result: Result
+    days: list[DayStatus]  # the mart's days that the rows cover, in order
+    grain: Grain = DAILY
+
+    def column(self, name: str) -> str:
+        return find_column(name, self.result.types)
+
+
+@dataclass(frozen=True)
+class RowsPage:
+    first: date
+    last: date
+    total: int
+    columns: list[str]
+    numeric: list[str]  # the columns that hold numbers
+    rows: list[tuple[str | None, ...]]
+
+
+class MartView:
+    """One mart in the chosen period. It reads the warehouse on request, so the stores have to stay open."""
+
+    def __init__(self, catalog: Catalog, plan: Plan, stores: Stores, period: Period) -> None:
+        self._catalog, self._plan, self._stores, self._period = catalog, plan, stores, period
+        self._grain = DAILY if plan.mart.every == "hour" else plan.mart.grain  # hours are shown by the day
+        if self._grain.is_whole:
+            self._period = Period()
+        self._table = sql.name("marts", plan.name)
+
+    @property
+    def mart(self) -> Mart:
+        return self._plan.mart
+
+    @property
+    def dashboard(self) -> str:
+        return self.mart.dashboard or self.mart.name
+
+    @property
+    def chart_mistakes(self) -> list[ConfigError]:
+        return self._plan.chart_mistakes
+
+    @cached_property
+    def days(self) -> list[DayStatus]:
+        """Every period that is due or stored, in order. The hours of a day are listed as that day."""
+        try:
+            review = Review(self._plan, self._stores)
+            known, fresh = review.days, set(filter(review.is_fresh, review.days))
+        except QueryError:  # the inputs cannot be read as the query reads them, so no day is up to date
+            known, fresh = State(self._stores.warehouse, self.mart).days(), set()
+        periods = [_status(day, known.get(day), day in fresh) for day in sorted({*self.mart.days, *known})]
+        return [_combined(day, list(parts)) for day, parts in groupby(periods, lambda part: day_of(part.date))]
+
+    @cached_property
+    def shown_day(self) -> date | None:
+        """The period's latest day that has rows, or else its latest day that is stored without any."""
+        stored = [day for day in self.days if day.rows is not None and day.date in self._period]
+        return max(stored, key=lambda day: (bool(day.rows), day.date)).date if stored else None
+
+    def chart_rows(self, chart: Chart) -> ChartRows | None:
+        """Read a chart's rows, which end on `shown_day`. Return None if the period has no stored day."""
+        query = validated_query(self._catalog, self._plan, chart)
+        warehouse, last = self._stores.warehouse, self.shown_day
+        if last is None:
+            return None
+        first = self._first_day(chart, last)
+        if query:
+            found = warehouse.select_native(query.for_day(self._last_stored(last), warehouse.DIALECT))
+        else:
+            known = self._columns()
+            wanted = known if chart.kind == "table" and not chart.columns else chart.named_columns
+            columns = sql.names(dict.fromkeys(find_column(name, known) for name in wanted))
+            found = warehouse.select(f"SELECT {columns} FROM {self._between(first, last)}")
+        days = [day for day in self.days if first <= day.date <= last]
+        return ChartRows(Result(self._stores.engine, f"FROM {found}"), days, self._grain)
+
+    def rows(self, page: int = 1, sort: str | None = None, descending: bool = False) -> RowsPage | None:
+        """Read one page of the period's rows as text. Without a first day, the period is `shown_day` alone."""
+        if self.shown_day is None:
+            return None
+        warehouse, engine, columns = self._stores.warehouse, self._stores.engine, self._columns()
+        first, last = self._period.first or self.shown_day, self.shown_day
+        rows = self._between(first, last)
+        types = engine.types(f"FROM {warehouse.select(f'SELECT * FROM {self._table} LIMIT 0')}")
+        if sort is not None and sort not in columns:
+            raise UsageError(f"The mart has no column '{sort}' to sort by.")
+        # Every column takes part in the order, so that no row is on two pages. Not every type can be compared.
+        keys = {
+            c: f"r.{sql.name(c)}" if _is_ordered(types[c]) else f"CAST(r.{sql.name(c)} AS VARCHAR)" for c in columns
+        }
+        order = [f"{keys[sort]} {'DESC' if descending else 'ASC'} NULLS LAST"] if sort else []
+        order += [
+            *(f"r.{sql.name(c)} DESC" for c in self.mart.grain.columns),
+            *(f"{key} NULLS LAST" for key in keys.values()),
+        ]
+        found = warehouse.select(f"""
+            SELECT * FROM (SELECT * FROM {rows}) AS r
+            ORDER BY {", ".join(order)} LIMIT {ROWS_PER_PAGE} OFFSET {(page - 1) * ROWS_PER_PAGE}
+        """)
+        texts = Result(engine, f"FROM {found}").rows(as_text(sql.name(name), types[name]) for name in columns)
+        total = sum(day.rows or 0 for day in self.days if first <= day.date <= last)
+        return RowsPage(first, last, total, columns, [name for name in columns if is_number(types[name])], list(texts))
+
+    def _first_day(self, chart: Chart, last: date) -> date:
+        """Return a chart's first day. Only an axis of dates follows a range: other charts would add its days up."""
+        is_over_time = chart.has_axis and chart.x.lower() in self.mart.grain.columns
+        earliest = next(day.date for day in self.days if day.rows is not None)
+        if is_over_time and not chart.sql and self._period.first and self._period.first < last:
+            return max(earliest, self._period.first)
+        days = chart.days or (None if is_over_time else 1)
+        number = self._grain.number
+        return self._grain.start(max(number(earliest), number(last) - days + 1)) if days else earliest
+
+    def _last_stored(self, day: date) -> date:
+        """Return the period that a chart's own query is run for. Of an hourly mart, it is the day's last built hour."""
+        if self.mart.every != "hour":
+            return day
+        hours = State(self._stores.warehouse, self.mart).days().values()
+        return max(hour.date for hour in hours if hour.rows is not None and day_of(hour.date) == day)
+
+    def _columns(self) -> list[str]:
+        with self._stores.warehouse.connected():
+            return list(self._stores.warehouse.columns(self._table))
+
+    def _between(self, first: date, last: date) -> str:
+        if last is WHOLE:
+            return self._table
+        return f'{self._table} WHERE "date" BETWEEN {sql.literal(first)} AND {sql.literal(last)}'
+
+
+def view_of(project: Project, stores: Stores, name: str, period: Period) -> MartView:
+    catalog = Catalog(project)
+    return MartView(catalog, catalog.plan(name), stores, period)
+
+
+def views_of(project: Project, stores: Stores, period: Period) -> tuple[list[MartView], dict[str, ConfigError]]:
+    """Return a view of each mart, downstream marts first, and the mistake of each mart that has no view."""
+    catalog = Catalog(project)
+    plans, mistakes = catalog.in_order()
+    return [MartView(catalog, plan, stores, period) for plan in reversed(plans)], mistakes
+
+
+def _status(day: date, known: Day | None, is_fresh: bool) -> DayStatus:
+    if known is None:
+        return DayStatus(day, "not built", "No run has reached this day yet.")
+    if known.status == "built" and not is_fresh:
+        reason = "Its query or its inputs have changed since it was built."
+        return DayStatus(day, "out of date", reason, known.rows, known.built_at)
+    return DayStatus(day, known.status, known.reason or "", known.rows, known.built_at)
+
+
+def _combined(day: date, parts: list[DayStatus]) -> DayStatus:
+    """Return the status of a day from those of its hours: the worst status, with the rows of all."""
+    worst = min(parts, key=lambda part: WORST_FIRST.index(part.status))
+    rows = [part.rows for part in parts if part.rows is not None]
+    built_at = max((part.built_at for part in parts if part.built_at), default=None)
+    return DayStatus(day, worst.status, worst.reason, sum(rows) if rows else None, built_at)
+
+
+def _is_ordered(kind: str) -> bool:
+    return is_number(kind) or (kind.startswith(("DATE", "TIME", "VARCHAR", "BOOLEAN")) and not kind.endswith("]"))

@@ -1,0 +1,158 @@
+"""Lists deliveries and their rejects, and runs users' own queries."""
+
+import re
+from collections.abc import Iterable
+from datetime import datetime
+
+from tallybook.adapters.lake.layout import SourceLake, check_format
+from tallybook.adapters.lake.staged import StagedTable, scan_all
+from tallybook.adapters.ledger import tables
+from tallybook.adapters.ledger.entry import Entry
+from tallybook.adapters.ledger.series import Series
+from tallybook.adapters.warehouse.parameters import Parameters, bind
+from tallybook.config.headers import not_ignored
+from tallybook.config.source import Source
+from tallybook.core import sql
+from tallybook.errors import ConfigError, StoreError, UsageError
+from tallybook.model.manifest import LEFT_OUT
+from tallybook.project import Project, Stores
+from tallybook.project.orphans import orphans
+from tallybook.service.results.result import Result, table_of
+
+ENGINE_TYPES = {int: "BIGINT", str: "VARCHAR", bool: "BOOLEAN", float: "DOUBLE", datetime: "TIMESTAMPTZ"}
+BRIEF = (
+    "name",
+    "delivery_sqn",
+    "as_of",
+    "kind",
+    "status",
+    *tables.COUNTS,
+    "corrected",
+    "replaced_at",
+    "reason",
+    "gap",
+    "unknown_columns",
+    "decided_by",
+    "decided_at",
+    "note",
+)
+DECISION_TYPES = {"decided_by": "VARCHAR", "decided_at": "TIMESTAMPTZ", "note": "VARCHAR"}
+SERIES_TYPES = {"kind": "VARCHAR", "corrected": "BIGINT", "gap": "VARCHAR"}
+REJECT_TYPES = {"delivery": "VARCHAR", "line": "BIGINT", "column": "VARCHAR", "reason": "VARCHAR", "text": "VARCHAR"}
+
+
+def status(project: Project, stores: Stores, source: str | None = None) -> Result:
+    """Return every delivery, in the order in which they apply."""
+    if source:
+        names = [source if not project.files_of(source) and source in orphans(project) else project.named(source)]
+    else:
+        names = list(dict.fromkeys([*project.source_names, *orphans(project)]))
+    deliveries, records = _entries(project, stores, names), []
+    with project.ledger() as ledger:
+        fingerprints = {row["name"]: row["fingerprint"] for row in ledger.read(tables.source)}
+    for name, entries in deliveries.items():
+        config, fingerprint = _config(project, name) if entries else None, fingerprints.get(name, "")
+        series = Series(config, entries) if config else None
+        for entry in series.in_order() if series else entries:
+            unknown = not_ignored(entry.unread_columns(fingerprint), config.ignore if config else ())
+            record = {"source": name, **vars(entry), "unknown_columns": unknown} | dict.fromkeys(SERIES_TYPES)
+            if series:
+                sqn = entry.delivery_sqn
+                kind, gap = series.kinds.get(sqn), series.gaps.get(sqn)
+                record |= {"kind": kind and kind.value, "corrected": series.corrected.get(sqn), "gap": gap and str(gap)}
+            records.append(record | _decision(entry))
+    types = {name: kind for name, kind in _types(tables.delivery).items() if not name.startswith("manifest")}
+    types |= {"unknown_columns": "VARCHAR[]"} | SERIES_TYPES | DECISION_TYPES
+    return Result(
+        stores.engine, f"FROM {table_of(stores.engine, types, records)}", BRIEF if source else ("source", *BRIEF)
+    )
+
+
+def _decision(entry: Entry) -> dict[str, object]:
+    """Return who last accepted or retracted a delivery, when and why."""
+    event = entry.read_manifest().signed
+    if not (event and event.signature):
+        return dict.fromkeys(DECISION_TYPES)
+    return {"decided_by": event.signature.by, "decided_at": event.at, "note": event.signature.note}
+
+
+def rejects(project: Project, stores: Stores, source: str, sqn: int | None = None) -> Result:
+    """Return the rejected rows of one delivery, or of all that are neither replaced nor retracted."""
+    name, engine = project.named(source), stores.engine
+    entries = _entries(project, stores, [name])[name]
+    if sqn is None:
+        chosen = [entry for entry in entries if entry.status not in LEFT_OUT]
+    elif not (chosen := [entry for entry in entries if entry.delivery_sqn == sqn]):
+        raise UsageError(f"{name} has no delivery {sqn}. `tallybook status {name}` lists them.")
+    lake = SourceLake(stores.lake, name)
+    found = table_of(engine, REJECT_TYPES | {"delivery_sqn": "BIGINT"}, [])
+    spec = lake.read_spec()
+    for entry in chosen:
+        if entry.rejected and spec:
+            part = sql.parquet(lake.staged(spec.fingerprint, entry.read_manifest(), "rejects"))
+            engine.execute(f"""
+                INSERT INTO {found} SELECT {sql.literal(entry.name)}, line, "column", reason, text, {entry.delivery_sqn}
+                FROM {part} ORDER BY "row"
+            """)
+    return Result(engine, f"FROM {found}", tuple(REJECT_TYPES))
+
+
+def query(project: Project, stores: Stores, text: str, parameters: Parameters | None = None) -> Result:
+    """Run a user's read-only query. On the embedded warehouse it can also read the ledger and the staged tables."""
+    if stores.warehouse.SEES_THE_ENGINE:
+        words = set(re.findall(r"\w+", text.lower()))
+        _expose_ledger(project, stores, [t for t in tables.ALL if {"metadata", t.name} <= words])
+        _expose_staged(project, stores, [name for name in project.source_names if {"staged", name.lower()} <= words])
+    if parameters is not None:
+        text = bind(text, parameters, stores.warehouse.DIALECT)
+    return Result(stores.engine, f"FROM {stores.warehouse.select_native(text)}")
+
+
+def _entries(project: Project, stores: Stores, names: Iterable[str]) -> dict[str, list[Entry]]:
+    has_lake = check_format(stores.lake)
+    with project.ledger() as ledger:
+        if has_lake and not ledger.exists():
+            raise StoreError("There is a lake, but no ledger. `tallybook run` makes it again.")
+        found = {name: sorted(ledger.entries(name), key=lambda entry: entry.position) for name in names}
+    if len(found) == 1 and not any(found.values()):  # one source's mistake does not hide the others' deliveries
+        stores.refuse_respelled(next(iter(found)))
+    return found
+
+
+def _config(project: Project, name: str) -> Source | None:
+    """Return a source's config, or None if it has a mistake or has gone. Its deliveries are listed all the same."""
+    try:
+        return project.source(name) if name in project.source_names else None
+    except ConfigError:
+        return None
+
+
+def _types(table: tables.Table) -> dict[str, str]:
+    return {name: ENGINE_TYPES[int if kind is tables.Ordinal else kind] for name, kind in table.columns.items()}
+
+
+def _expose_ledger(project: Project, stores: Stores, wanted: list[tables.Table]) -> None:
+    with project.ledger() as ledger:
+        for table in wanted:
+            stores.engine.view(
+                "metadata", table.name, f"FROM {table_of(stores.engine, _types(table), ledger.read(table))}"
+            )
+
+
+def _expose_staged(project: Project, stores: Stores, names: list[str]) -> None:
+    for name, entries in _entries(project, stores, names).items() if names else ():
+        lake, manifests = (
+            SourceLake(stores.lake, name),
+            {entry.delivery_sqn: entry.read_manifest() for entry in entries},
+        )
+        spec = lake.read_spec() or project.source(name)
+        types = {n: column.sql_type for n, column in spec.columns.items()} | {"delivery_sqn": "BIGINT"}
+        staged = {sqn: manifest.staged.get(spec.fingerprint) for sqn, manifest in manifests.items()}
+        stored = [
+            StagedTable.stored(lake, spec.fingerprint, manifests.__getitem__, sqn)
+            for sqn, summary in staged.items()
+            if summary and not summary.problem
+        ]
+        columns = ", ".join(f"CAST({sql.name(n)} AS {kind}) AS {sql.name(n)}" for n, kind in types.items())
+        rows = scan_all(stored) if stored else table_of(stores.engine, types, [])
+        stores.engine.view("staged", name, f"SELECT {columns} FROM {rows}")

@@ -1,0 +1,1 @@
+"""Looking after stored sources: verifying, compacting, renaming and removing them, and trying their connections."""

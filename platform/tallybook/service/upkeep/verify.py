@@ -1,0 +1,265 @@
+"""Proves that lake, ledger and warehouse agree, trusting nothing but the raw files and the decisions."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from pydantic import ValidationError
+
+from tallybook.adapters.ledger import tables
+from tallybook.adapters.ledger.base import status_rows
+from tallybook.adapters.warehouse import views
+from tallybook.adapters.warehouse.revision import Revision
+from tallybook.adapters.warehouse.tables import SPAN_COLUMNS, history_columns, tables_of
+from tallybook.config.source import Source
+from tallybook.core import sql
+from tallybook.core.engine import Engine
+from tallybook.core.progress import Progress, ProgressFactory, unwatched
+from tallybook.errors import StagedLostError, StoreError, TallybookError, UsageError, plural
+from tallybook.load.run import SourceRun, open_source
+from tallybook.model.timeline import Delivery
+from tallybook.project import Project
+
+if TYPE_CHECKING:
+    from tallybook.marts.verify import Verdict
+
+
+@dataclass
+class Verification:
+    """The result of verifying one source or mart."""
+
+    name: str
+    is_mart: bool = False
+    disagreements: list[str] = field(default_factory=list)  # between a source's lake, ledger and warehouse
+    days: "Verdict | None" = None  # how a mart's days compare with a fresh build
+    error: TallybookError | None = None  # why it could not be verified
+
+    @property
+    def exit_code(self) -> int:
+        differs = self.disagreements or (self.days and (self.days.different or self.days.stray_rows))
+        return self.error.exit_code if self.error else int(bool(differs))
+
+
+def verify(
+    project: Project, names: Sequence[str] = (), progress: ProgressFactory = unwatched
+) -> Iterator[Verification]:
+    """Verify these sources and marts and the marts that read them, or else all. Nothing is repaired."""
+    sources, marts = project.split(names)
+    for name in sources:
+        with _recording_errors(Verification(name)) as result, progress(name) as shown:
+            result.disagreements = _disagreements(project, project.source(name), shown)
+        yield result
+    if not project.mart_files:
+        return
+    from tallybook.marts.verify import verify as verify_mart  # a project without marts needs no SQL parser
+    from tallybook.service.mart_actions import chosen
+
+    plans, mistakes = chosen(project, sources if names else None, marts)
+    yield from (Verification(name, is_mart=True, error=mistake) for name, mistake in mistakes.items())
+    for plan in plans:
+        with (
+            _recording_errors(Verification(plan.name, is_mart=True)) as result,
+            progress(f"marts.{plan.name}") as shown,
+        ):
+            result.days = verify_mart(project, plan, shown)
+        yield result
+
+
+@contextmanager
+def _recording_errors(result: Verification) -> Iterator[Verification]:
+    try:
+        yield result
+    except TallybookError as error:
+        result.error = error
+
+
+def _disagreements(project: Project, source: Source, progress: Progress) -> list[str]:
+    """Return a sentence for each disagreement between a source's lake, ledger and warehouse."""
+    with open_source(project, source, progress, trust_ledger=False, writing=False) as run:
+        in_lake = [finding for delivery in run.log.timeline.by_sqn.values() for finding in _lake(run, delivery)]
+        in_ledger = list(_ledger(run))
+        # A damaged lake implies no history to compare with.
+        return in_lake + in_ledger + ([] if in_lake else list(_warehouse(run)))
+
+
+def _label(delivery: Delivery) -> str:
+    return f"{delivery.name} (delivery {delivery.sqn})"
+
+
+def _lake(run: SourceRun, delivery: Delivery) -> Iterator[str]:
+    if delivery.manifest.is_purged:
+        if run.log.lake.folders_of([delivery.sqn]):
+            yield f"{_label(delivery)}: it is purged, but the lake still has files of it."
+        return
+    run.progress(f"recounting {delivery.name}")
+    run.log.lake.store.release()
+    try:
+        run.log.raw_file(delivery)
+    except StoreError as error:
+        yield f"{_label(delivery)}: {error}"
+        return
+    fingerprint = run.log.source.fingerprint
+    recorded = delivery.manifest.staged.get(fingerprint)
+    if recorded is None or recorded.problem:
+        if run.log.timeline.occupant(delivery.slot) is delivery:
+            yield f"{_label(delivery)}: it has not been staged under the config in force."
+        return
+    staged, files = run.planner.stager.read_raw(delivery, run.log.source)
+    if staged.problem:
+        yield f"{_label(delivery)}: it cannot be recounted. {staged.problem.reason}"
+    elif staged.counts() != recorded.counts():
+        yield f"{_label(delivery)}: its manifest says {recorded.counts()}, but a recount gives {staged.counts()}."
+    for part, file in files.items():
+        # A row that a patch carries over keeps the number that it has in the base. Spark stages no digests.
+        apart = ["_tb_row", "_tb_digest"] if recorded.is_in_pieces else ["_tb_row"]
+        if part == "rejects":  # the release that staged them may have worded its reasons differently
+            apart.append("reason")
+        select = "SELECT DISTINCT" if part == "filtered_scope" else "SELECT"  # each of Spark's tasks lists its own
+        compared = f"{select} COLUMNS(lambda name: NOT list_contains([{sql.literals(apart)}], name)) FROM"
+        try:
+            if not _same_rows(
+                run.stores.engine,
+                f"({compared} {run.log.staged_table(delivery).scan(part)})",
+                f"({compared} {sql.parquet(file)})",
+            ):
+                yield f"{_label(delivery)}: its staged {part} are not those of its raw file."
+        except StagedLostError as error:
+            yield f"{_label(delivery)}: {error}"
+        file.unlink()
+
+
+def _same_rows(engine: Engine, first: str, second: str) -> bool:
+    """Return whether two FROM items have the same columns and rows."""
+    types = engine.types(f"FROM {first}")
+    in_one_order = (f"SELECT {sql.names(types)} FROM {rows}" for rows in (first, second))
+    return types == engine.types(f"FROM {second}") and not engine.count(_difference(*in_one_order))
+
+
+def _ledger(run: SourceRun) -> Iterator[str]:
+    name, steps = run.log.source.name, defaultdict(list)
+    for step in run.publisher.ledger.read(tables.delivery_status, source=name):
+        steps[step["delivery_sqn"]].append(step)
+    for delivery in run.log.timeline.by_sqn.values():
+        expected, listed = run.log.entry(delivery), run.publisher.entries.get(delivery.sqn)
+        if listed:  # an earlier release wrote the same manifest without the newer fields
+            with suppress(ValidationError):
+                listed = replace(listed, manifest=listed.read_manifest().model_dump_json())
+        if listed and run.log.refusal:  # what a project that only reads has staged is in its own copy alone
+            listed = replace(listed, manifest=expected.manifest)
+        if listed is None:
+            yield f"{_label(delivery)}: the ledger does not list it."
+        elif replace(listed, manifest_version=expected.manifest_version) != expected:
+            fields = [column for column, value in vars(listed).items() if value != getattr(expected, column)]
+            yield f"{_label(delivery)}: the ledger differs from the lake in {', '.join(fields)}."
+        elif steps[delivery.sqn] != status_rows(name, delivery.manifest):
+            yield f"{_label(delivery)}: metadata.delivery_status differs from the lake."
+
+
+def _warehouse(run: SourceRun) -> Iterator[str]:
+    source, warehouse, wanted = run.log.source, run.stores.warehouse, run.log.timeline.admitted()
+    spec = warehouse.stored_spec(source.name)
+    if spec is None or spec.fingerprint != source.fingerprint:
+        if spec or wanted:
+            yield f"The warehouse has no history.{source.name} made under the config in force."
+        return
+    revision = run.planner.judge.replayer.whole_history(run.log.timeline, run.progress)
+    for row in revision.added:
+        if row.changes != (delivery := run.log.timeline.by_sqn[row.sqn]).manifest.changes:
+            yield f"{_label(delivery)}: its recorded counts are not those that the lake implies."
+
+    def label(sqn: int) -> str:
+        known = run.log.timeline.by_sqn.get(sqn)
+        return _label(known) if known else f"Delivery {sqn}, which the lake does not know"
+
+    implied, loaded = {row.delivery_sqn: row for row in revision.added}, warehouse.loaded(source.name)
+    has_past = warehouse.contents(source)[1]  # a warehouse of format 1 gets the tables of the past on its first run
+    if not has_past:  # format 1 also spelled `sort_name` in another way, which that run replaces
+        implied, loaded = ({sqn: replace(row, sort_name="") for sqn, row in rows.items()} for rows in (implied, loaded))
+    for sqn in sorted(implied.keys() | loaded.keys()):
+        if implied.get(sqn) != loaded.get(sqn):
+            yield f"{label(sqn)}: metadata.loaded differs from the lake."
+
+    try:
+        yield from _history(run, revision, label)
+    except UsageError as error:
+        yield f"history.{source.name} has been altered: {error}"
+    else:
+        yield from _past(run, revision) if has_past else ()
+        yield from _views(run, has_past)
+
+
+def _compared(run: SourceRun, stored: str, columns: dict[str, str], expected: Sequence[str]) -> str:
+    """Return the rows by which a warehouse query differs from engine queries, with `_tb_first` for its own."""
+    engine, table = run.stores.engine, run.stores.warehouse.select(stored)
+    if engine.types(f"FROM {table}").keys() != columns.keys():
+        raise UsageError("its columns are not those of the config.")
+    # JSON is compared as the text that it was stored as.
+    casts = (
+        f"CAST({sql.name(n)} AS {kind.replace('JSON', 'VARCHAR')}) AS {sql.name(n)}" for n, kind in columns.items()
+    )
+    found = f"SELECT {', '.join(casts)} FROM {table}"
+    implied = engine.table(f"{found} WHERE FALSE")
+    for rows in expected:
+        engine.execute(f"INSERT INTO {implied} {rows}")
+    return _difference(found, f"FROM {implied}")
+
+
+def _past(run: SourceRun, revision: Revision) -> Iterator[str]:
+    """Compare the tables that say what was known when, and the statements that are kept outside the history."""
+    name, (_, revised, silent) = run.log.source.name, tables_of(run.log.source).values()
+    spans = [f"VALUES ({sql.literals(span)}, NULL)" for span in revision.spans(name)]
+    old_rows, old_spans = ([f"FROM {table}"] for table in revision.past) if revision.past else ([], spans)
+    for shown, table, columns, rows in [
+        (f"history._{name}_revised", views.revised(name), revised, old_rows),
+        (f"history._{name}_silent", views.silent(name), silent, revision.silent_rows),
+        ("metadata.loaded_span", f"{views.SPANS} WHERE source = {sql.literal(name)}", SPAN_COLUMNS, old_spans),
+    ]:
+        try:
+            is_intact = not run.stores.engine.count(_compared(run, f"SELECT * FROM {table}", columns, rows))
+        except UsageError:
+            is_intact = False
+        if not is_intact:
+            yield f"{shown} is not what the lake implies."
+
+
+def _history(run: SourceRun, revision: Revision, label: Callable[[int], str]) -> Iterator[str]:
+    source = run.log.source
+    different = _compared(run, f"SELECT * FROM {views.history(source.name)}", history_columns(source), revision.rows)
+    counted = run.stores.engine.rows(f"""
+        SELECT delivery_sqn, count(*) FILTER (_tb_first), count(*) FILTER (NOT _tb_first)
+        FROM {different} GROUP BY ALL ORDER BY 1
+    """)
+    for sqn, extra, missing in counted:
+        yield f"{label(sqn)}: the history has {plural(extra, 'row')} that it should not, and lacks {missing:,}."
+
+
+def _views(run: SourceRun, has_past: bool) -> Iterator[str]:
+    """Yield a sentence for each view whose rows are not those of the history. That checks the derived tables too."""
+    source, select = run.log.source, run.stores.warehouse.select
+    versions = views.versions_query(source)
+    queries = {"versions": versions, "current": views.current_query(source, f"({versions}) AS _tb_versions")}
+    for view, query in (queries | ({"known": views.known_query(source)} if has_past else {})).items():
+        name = f"{source.name}_{view}"
+        try:
+            with run.stores.engine.scope():
+                intact = _same_rows(
+                    run.stores.engine, select(f"SELECT * FROM {sql.name('history', name)}"), select(query)
+                )
+        except UsageError:
+            intact = False
+        if not intact:
+            yield f"history.{name} has been altered or dropped, or a table that it reads has."
+
+
+def _difference(first: str, second: str) -> str:
+    """Return SQL for the rows that only one of two queries gives, with `_tb_first` saying which."""
+    signed = f"SELECT *, 1 AS _tb_sign FROM ({first}) UNION ALL SELECT *, -1 FROM ({second})"
+    return f"""(
+        SELECT * EXCLUDE (_tb_surplus), _tb_surplus > 0 AS _tb_first, unnest(range(abs(_tb_surplus))) AS _tb_copy
+        FROM (
+            SELECT * EXCLUDE (_tb_sign), CAST(sum(_tb_sign) AS BIGINT) AS _tb_surplus FROM ({signed})
+            GROUP BY ALL HAVING _tb_surplus <> 0
+        )
+    )"""

@@ -1,0 +1,90 @@
+"""Works out which marts the next run would build again, and which it would fail on. It builds nothing."""
+
+import re
+from collections.abc import Sequence
+from contextlib import closing
+
+from sqlglot import exp
+
+from tallybook.errors import ConfigError, QueryError, TallybookError, some
+from tallybook.marts.binding import EmptyWarehouse
+from tallybook.marts.build import Review
+from tallybook.marts.catalog import Plan
+from tallybook.project import Project, Stores
+from tallybook.service.mart_actions import chosen
+from tallybook.service.whatif.plan_result import MartPlan, SourcePlan
+
+MISSING_COLUMN = re.compile(r"Referenced column .* not found|does not have a column named")
+
+
+def plan_marts(
+    project: Project, stores: Stores, sources: list[SourcePlan], names: Sequence[str] | None
+) -> list[MartPlan]:
+    """Plan these marts and those that read the sources; or with None, all. Unaffected marts are left out."""
+    plans, mistakes = chosen(project, None if names is None else [source.name for source in sources], names or ())
+    changed, found = {source.name: source for source in sources if source.current}, dict[str, MartPlan]()
+    for plan in plans:
+        try:
+            if outcome := _inputs_change(plan, changed, found) or _review(plan, stores):
+                found[plan.name] = outcome
+        except TallybookError as error:
+            reason = error.without_values if isinstance(error, QueryError) else str(error)
+            found[plan.name] = MartPlan(plan.name, "breaks", reason, error.exit_code)
+    if found:
+        with closing(EmptyWarehouse()) as empty:
+            for plan in plans:
+                risk = _risk(plan, changed, empty, stores.warehouse.DIALECT)
+                if risk and plan.name in found and not found[plan.name].exit_code:
+                    found[plan.name] = risk
+    return [*found.values(), *(MartPlan(name, "breaks", str(e), e.exit_code) for name, e in mistakes.items())]
+
+
+def _inputs_change(plan: Plan, sources: dict[str, SourcePlan], marts: dict[str, MartPlan]) -> MartPlan | None:
+    inputs = sorted(plan.source_names & sources.keys())
+    inputs += (f"marts.{name}" for name in plan.upstream if name in marts and marts[name].effect != "fails")
+    return MartPlan(plan.name, "rebuilds", f"It reads {some(inputs)}, which would change.") if inputs else None
+
+
+def _review(plan: Plan, stores: Stores) -> MartPlan | None:
+    """Say what a run would do to a mart whose inputs stay as they are."""
+    review, periods = Review(plan, stores), plan.mart.days
+    if failed := [day for day in periods if review.is_tried(day) and not review.is_fresh(day)]:
+        reason = f"It has failed for {some(map(str, failed), 3)} with this SQL and these inputs."
+        return MartPlan(plan.name, "fails", f"{reason} {review.days[failed[0]].reason}", 1)
+    with stores.warehouse.connected():
+        due = [day for day in periods if not review.is_fresh(day)]
+        if all(review.waiting(day) for day in due):
+            return None
+    if not review.days:
+        return MartPlan(plan.name, "rebuilds", "It has not been built yet.")
+    return MartPlan(
+        plan.name, "rebuilds", f"Periods that are missing or out of date: {len(due):,} of {len(periods):,}."
+    )
+
+
+def _risk(plan: Plan, sources: dict[str, SourcePlan], empty: EmptyWarehouse, dialect: str) -> MartPlan | None:
+    """Say why a mart would or might fail under the configs as they are now."""
+    try:
+        mistake = empty.mistake_in(plan)
+    except ConfigError:  # its SQL is for another warehouse, and has no translation for the engine
+        mistake = None
+    removed, retyped = _columns_read(plan, sources, "removed"), _columns_read(plan, sources, "retyped")
+    causes = [f"It reads {some(removed)}, which would go."] if removed else []
+    causes += [f"It reads {some(retyped)}, whose type would change."] if retyped else []
+    # Another warehouse may accept SQL that DuckDB does not, but none can read a column that is not there.
+    if mistake and (dialect == "duckdb" or causes or MISSING_COLUMN.search(mistake)):
+        return MartPlan(plan.name, "breaks", " ".join([*causes, mistake]), 1)
+    return MartPlan(plan.name, "may break", " ".join([*causes, mistake or ""]).strip()) if mistake or causes else None
+
+
+def _columns_read(plan: Plan, sources: dict[str, SourcePlan], change: str) -> list[str]:
+    """Return the sources' columns that change in this way, and whose names the mart's SQL has."""
+    queries = [plan.query, *plan.ready.values(), *plan.checks.values()]
+    named = {column.name.lower() for query in queries for column in query.tree.find_all(exp.Column)}
+    return [
+        f"{name}.{column.name}"
+        for name in sorted(plan.source_names & sources.keys())
+        if (diff := sources[name].current)
+        for column in diff.columns
+        if column.change == change and column.name.lower() in named
+    ]

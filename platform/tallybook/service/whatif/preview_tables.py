@@ -1,0 +1,69 @@
+"""A preview as results: tables for a person, or one record for a program."""
+
+from collections.abc import Iterator
+
+from tallybook.adapters.ledger.tables import COUNTS
+from tallybook.core import sql
+from tallybook.core.engine import Engine
+from tallybook.service.read.status import REJECT_TYPES
+from tallybook.service.results.result import Result, as_text, table_of
+from tallybook.service.whatif.preview import Preview
+
+TYPES = {
+    "name": "VARCHAR",
+    "as_of": "TIMESTAMPTZ",
+    "status": "VARCHAR",
+    **dict.fromkeys(COUNTS, "BIGINT"),
+    "after": "VARCHAR",
+    "reason": "VARCHAR",
+}
+
+
+class PreviewTables:
+    """A preview's summary, changes and rejects. `most_rows` limits the rejects, and the changes of each kind."""
+
+    def __init__(self, engine: Engine, found: Preview, most_rows: int | None = None) -> None:
+        self._engine, self._found = engine, found
+        record = {
+            "name": found.delivery.name,
+            "as_of": found.delivery.as_of,
+            "status": found.status,
+            "after": found.after and found.after.name,
+            "reason": found.reason,
+        }
+        self._summary = table_of(engine, TYPES, [dict.fromkeys(COUNTS) | found.counts | record])
+        columns = {name: column.sql_type for name, column in found.source.columns.items()}
+        changed = found.changed_rows or table_of(engine, {"change_indicator": "VARCHAR"} | columns, [])
+        rejected = found.rejected_rows or table_of(engine, REJECT_TYPES | {"row": "BIGINT"}, [])
+        limit = f"LIMIT {sql.literal(most_rows)}"
+        kinds = (f"(FROM {changed} WHERE change_indicator = '{kind}' ORDER BY ALL {limit})" for kind in "IUD")
+        self.changes = Result(engine, " UNION ALL ".join(kinds))
+        self.rejects = Result(engine, f'SELECT line, "column", reason, text FROM {rejected} ORDER BY "row" {limit}')
+        self._samples = {"changes": self.changes, "rejects": self.rejects}
+
+    def sections(self) -> Iterator[tuple[str, Result]]:
+        yield "", Result(self._engine, f"FROM {self._summary}", tuple(name for name in TYPES if name != "reason"))
+        for name, sample in self._samples.items():
+            if count := sample.count():
+                yield f"{name.capitalize()} ({count:,} shown):", sample
+
+    def whole(self) -> Result:
+        lists = [f"{_as_json(sample)} AS {name}" for name, sample in self._samples.items()]
+        return Result(self._engine, f"SELECT *, {', '.join(lists)} FROM {self._summary}")
+
+    def remarks(self) -> list[str]:
+        problem = self._found.problem
+        verdict = f"{self._found.delivery.name} would be {self._found.status}." + (
+            f" {problem.reason}" if problem else ""
+        )
+        return [*self._found.notes, verdict, "Nothing was written."]
+
+
+def _as_json(sample: Result) -> str:
+    """Return SQL for the rows as a JSON array. As in `--format json`, decimals are strings and times ISO 8601."""
+    members = (
+        f"{sql.literal(name)}, "
+        + (as_text(sql.name(name), kind) if kind.startswith(("DECIMAL", "TIMESTAMP")) else sql.name(name))
+        for name, kind in sample.types.items()
+    )
+    return f"(SELECT to_json(coalesce(list(json_object({', '.join(members)})), [])) FROM ({sample.query}))"

@@ -1,0 +1,220 @@
+"""Everything about one delivery that a person needs to decide on it. It is read without the origin or a lock."""
+
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import BinaryIO, Literal
+
+from tallybook.adapters.ledger.entry import Entry
+from tallybook.adapters.origins.upload import Upload
+from tallybook.config.headers import not_ignored
+from tallybook.errors import RebuildRefusedError, UnreadableError, UsageError
+from tallybook.history.judge import Refusal
+from tallybook.model.manifest import Cause, Changes, Event
+from tallybook.model.timeline import Delivery, for_delivery
+from tallybook.project import Project, Stores
+from tallybook.service.decisions import state_of
+from tallybook.service.read.cell_diff import PAGE_ROWS, CellDiff, Selection, cell_diff, page_within, shortened
+from tallybook.service.read.status import REJECT_TYPES
+from tallybook.service.results.result import Result, table_of
+from tallybook.service.whatif.dry_run import DryRun
+from tallybook.service.whatif.preview import Preview, preview
+
+Action = Literal["accept", "retract"]
+MAX_NAME_CHARACTERS = 500
+
+
+class NoSuchDeliveryError(UsageError):
+    """The source has no delivery with that number."""
+
+
+@dataclass(frozen=True)
+class Reject:
+    line: int
+    column: str | None
+    reason: str
+    text: str | None
+
+
+@dataclass(frozen=True)
+class Rejects:
+    causes: list[Cause]
+    total: int
+    page: int
+    pages: int
+    rows: list[Reject]
+
+
+@dataclass(frozen=True)
+class HeaderLine:
+    """A header of the file and the column that reads it. Either may be without the other."""
+
+    header: str | None
+    column: str | None
+    type: str | None
+    state: Literal["read", "ignored", "unknown", "ambiguous", "missing", "optional"]
+
+
+@dataclass(frozen=True)
+class Effect:
+    """What accepting or retracting a delivery would do."""
+
+    refusal: str | None = None  # why it cannot be done
+    diff: CellDiff | None = None  # of the current table
+    entering: list[Delivery] = field(default_factory=list)  # the other deliveries that come back into the history
+    leaving: list[Delivery] = field(default_factory=list)  # the other deliveries that it replaces
+    released: list[Delivery] = field(default_factory=list)  # those that are judged next, and are not in `diff`
+
+
+class DeliveryFile:
+    """Reads the changes, the rejects and the header of a delivery in a dry run."""
+
+    def __init__(self, dry_run: DryRun, delivery: Delivery) -> None:
+        self._dry_run, self._delivery, self._engine = dry_run, delivery, dry_run.stores.engine
+        self._source = dry_run.log.source
+        self._staged = delivery.manifest.staged.get(self._source.fingerprint)
+        is_purged = delivery.manifest.is_purged
+        problem = None if is_purged else dry_run.planner.judge.unreadable(delivery)
+        self.unreadable = "It was purged, so its bytes are gone." if is_purged else problem and problem.reason
+        self.counts = self._staged.counts() if self._staged else {}
+
+    def changes(self, selection: Selection) -> CellDiff | None:
+        """Return what the delivery changed, or would change if accepted, and add those changes to `counts`."""
+        if self.unreadable or isinstance(outlook := self._dry_run.outlook_with(self._delivery), Refusal):
+            return None
+        changes: Changes | None = outlook.counts_of(self._delivery) or self._delivery.manifest.changes
+        self.counts |= changes.model_dump() if changes else {}
+        return cell_diff(self._engine, self._source, outlook.changes_by(self._delivery), selection)
+
+    def all_rejects(self) -> Result:
+        if self.counts.get("rejected"):
+            rows = self._dry_run.planner.stager.scan(self._delivery, "rejects")
+        else:
+            rows = table_of(self._engine, REJECT_TYPES | {"row": "BIGINT"}, [])
+        return Result(self._engine, f'SELECT line, "column", reason, text FROM {rows} ORDER BY "row"')
+
+    def rejects(self, page: int = 1) -> Rejects:
+        page, pages = page_within(page, total := self.counts.get("rejected", 0))
+        window = f"{self.all_rejects().query} LIMIT {PAGE_ROWS} OFFSET {(page - 1) * PAGE_ROWS}"
+        rows = self._engine.rows(f'SELECT line, "column", reason, {shortened("text")} FROM ({window})')
+        return Rejects(self._staged.causes if self._staged else [], total, page, pages, [Reject(*row) for row in rows])
+
+    def header(self) -> list[HeaderLine]:
+        """Return the file's headers in order, and then the columns that it lacks. Raise if it has no header to read."""
+        from tallybook.adapters.formats import open_table  # other requests need no Arrow
+        from tallybook.adapters.formats.header import CHANGE, INPUT, file_columns
+
+        delivery, source = self._delivery, self._source
+        if delivery.manifest.is_purged or delivery.error:
+            raise UnreadableError(self.unreadable)
+        if source.wrangle or delivery.is_import:
+            raise UnreadableError("An import, or a file that a `wrangle` hook reads, has no header to compare.")
+        source = for_delivery(source, delivery)
+        with closing(open_table(self._dry_run.log.raw_file(delivery), source, self._engine)) as table:
+            header, match = [cell.strip() for cell in table.header], table.match(source)
+        columns = file_columns(source)
+
+        def described(name: str) -> tuple[str, str]:
+            shown = "the change column" if name == CHANGE else name.replace(INPUT, "an input of `sql`: ")
+            return shown, columns[name].type
+
+        readers: dict[int, list[tuple[str, str]]] = {place: [("the file's as_of", "")] for place in match.as_of}
+        readers |= {place: [("unpivoted into rows", "")] for place in match.unpivoted}
+        for name in columns:
+            for place in match.places(name):
+                readers.setdefault(place, []).append(described(name))
+        rivals = {text: name for name, texts in match.ambiguous.items() for text in texts}
+        lines, unread = [], set(match.unread)
+        for place, text in enumerate(header):
+            if place in readers:
+                lines += [HeaderLine(text, *reader, "read") for reader in readers[place]]
+            elif text in rivals:
+                lines.append(HeaderLine(text, rivals[text], None, "ambiguous"))
+            elif text:
+                is_unknown = place in unread and not_ignored([text], source.ignore)
+                lines.append(HeaderLine(text, None, None, "unknown" if is_unknown else "ignored"))
+        types = {name: column.type for name, column in columns.items()}
+        lines += [HeaderLine(None, name, types.get(name), "missing") for name in match.missing]
+        return lines + [HeaderLine(None, name, types.get(name), "optional") for name in match.absent]
+
+
+class DeliveryReview:
+    """A stored delivery. One that is not loaded is read under today's config, as `accept` would read it."""
+
+    def __init__(self, project: Project, stores: Stores, name: str, sqn: int) -> None:
+        configured = project.source(project.named(name))
+        self._dry_run = dry_run = DryRun(project, stores, configured, copies=_entries(project, configured.name))
+        log, planner = dry_run.log, dry_run.planner
+        if not (delivery := log.timeline.by_sqn.get(sqn)):
+            raise NoSuchDeliveryError(f"{configured.name} has no delivery {sqn}.")
+        self.source, self.entry = configured.name, log.entry(delivery)
+        self.events: list[Event] = list(delivery.manifest.events)
+        self.state = state_of(configured, log.timeline, delivery)
+        self.versions = [log.entry(other) for other in log.timeline.by_sqn.values() if other.name == delivery.name]
+        self.notes: list[str] = []
+        self._refused_config: str | None = None
+        if self.entry.status not in ("loaded", "purged"):
+            try:
+                if planner.adopt_config():
+                    self.notes.append("The config has changed since the last run. This page uses the new config.")
+            except RebuildRefusedError as refusal:
+                self._refused_config = str(refusal)
+                self.notes.append(f"The config has changed, but this page uses the old one. {refusal}")
+        elif log.source.fingerprint != configured.fingerprint:
+            self.notes.append("The config has changed since the last run. This page uses the old config.")
+        self._delivery = delivery = log.timeline.by_sqn[sqn]
+        if not delivery.manifest.is_purged:
+            planner.stage(delivery)
+        dry_run.catch_up()
+        self.kind, self.file = delivery.kind.value, DeliveryFile(dry_run, delivery)
+        if self.entry.status == "loaded" and delivery.manifest.changes:
+            self.file.counts |= delivery.manifest.changes.model_dump()
+
+    @property
+    def actions(self) -> list[Action]:
+        status = self.entry.status
+        possible: dict[Action, bool] = {
+            "accept": self.entry.condition != "loaded" and not self.file.unreadable,
+            "retract": status not in ("retracted", "purged"),
+        }
+        return [action for action, is_possible in possible.items() if is_possible]
+
+    def effect(self, action: Action, selection: Selection) -> Effect:
+        """Carry out an action in the dry run, and return what it did. Call this once, and last."""
+        dry_run, delivery, log = self._dry_run, self._delivery, self._dry_run.log
+        if action not in self.actions:
+            return Effect(self.file.unreadable or f"It is {self.entry.status} already.")
+        if action == "accept" and self._refused_config:
+            return Effect(self._refused_config)
+        before, timeline = dry_run.outlook(), log.timeline
+        ready = {other for other in timeline.waiting() if not timeline.blocker(other)}
+        if action == "retract":
+            log.retract(delivery)
+            dry_run.planner.review_admitted(before.deliveries)
+            after = dry_run.outlook()
+        elif isinstance(accepted := dry_run.outlook_with(delivery), Refusal):
+            return Effect(accepted.problem.reason)
+        else:
+            after = accepted
+            log.admit(delivery)
+        was, will_be = {delivery, *before.deliveries}, {delivery, *after.deliveries}
+        return Effect(
+            diff=cell_diff(dry_run.stores.engine, log.source, after.changes_since(before), selection),
+            entering=[other for other in after.deliveries if other not in was],
+            leaving=[other for other in before.deliveries if other not in will_be],
+            released=[other for other in timeline.waiting() if other not in ready and not timeline.blocker(other)],
+        )
+
+
+def _entries(project: Project, name: str) -> dict[int, Entry]:
+    with project.ledger() as ledger:
+        return {entry.delivery_sqn: entry for entry in ledger.entries(name)}
+
+
+def try_upload(
+    project: Project, stores: Stores, source: str, name: str, content: BinaryIO
+) -> tuple[Preview, DeliveryFile]:
+    """Preview an uploaded file as if it had arrived under this name. Nothing is stored."""
+    if not name or len(name) > MAX_NAME_CHARACTERS or not name.isprintable():
+        raise UsageError(f"Give the file a name of at most {MAX_NAME_CHARACTERS} printable characters.")
+    found = preview(project, stores, project.source(project.named(source)), Upload(name, content))
+    return found, DeliveryFile(found.dry_run, found.delivery)

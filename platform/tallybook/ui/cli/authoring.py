@@ -1,0 +1,102 @@
+"""The commands that help to write a config."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tallybook.ui.cli import completion
+from tallybook.ui.cli.terminal import explain, progress, say
+
+LISTS = {"names", "widths"}
+FORMAT_OPTIONS = ("encoding", "decimal", "records", "sheet", "delimiter", "header_row", "header_rows", *sorted(LISTS))
+
+
+class _KeyTakesMany(click.Command):
+    """Reads `--key a b` as `--key a --key b`, which click cannot."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        spelled: list[str] = []
+        for argument in args:
+            continues = spelled[-2:-1] == ["--key"] and not argument.startswith("-")
+            has_files = not any(word.startswith("-") for word in spelled[:2])
+            spelled += ["--key", argument] if continues and has_files else [argument]
+        return super().parse_args(ctx, spelled)
+
+
+@click.command(cls=_KeyTakesMany)
+@click.argument("name")
+@click.argument("files", nargs=-1, shell_complete=completion.paths)
+@click.option("--update", is_flag=True, help="Print the edit that an existing config needs for a changed header.")
+@click.option("--key", multiple=True, metavar="COLUMN...", help="The key, if you know it.")
+@click.option("--as-of", metavar="FORMAT", help='How names are dated, such as "%d-%m-%Y"; or modified.')
+@click.option("--as-of-column", metavar="COLUMN", help="The column whose one value dates each file.")
+@click.option("--load", type=click.Choice(["snapshot", "delta", "append"]), help="What every file is.")
+@click.option("--full", metavar="PATTERN", help='The names of the full files, such as "weekly_*". With --changes.')
+@click.option("--changes", metavar="PATTERN", help="The names of the change files. With --full.")
+@click.option("--scope", multiple=True, metavar="COLUMN", help="A file covers only its values of this column; or none.")
+@click.option("--scope-from-name", metavar="REGEX", help="A file covers the region that this finds in its name.")
+@click.option("--window", metavar="COLUMN", help="A file covers from its least to its greatest value of this column.")
+@click.option("--valid-from", metavar="COLUMN", help="The column that says when each row became true; or none.")
+@click.option("--encoding", help="For text that is not UTF-8 or UTF-16, such as cp1252.")
+@click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.")
+@click.option("--records", metavar="PATH", help="Where the records are, in JSON or XML.")
+@click.option("--sheet", help="The sheet of a workbook.")
+@click.option("--delimiter", help="The field separator.")
+@click.option("--header-row", type=int, metavar="LINE", help="The line that holds the header.")
+@click.option("--header-rows", type=int, metavar="COUNT", help="How many rows the header takes.")
+@click.option("--names", metavar="A,B,...", help="The columns' names, for files that have no header.")
+@click.option("--widths", metavar="6,20,...", help="The columns' widths, for fixed-width text.")
+@click.option("--unpivot", metavar="REGEX", help="Each header that this matches gives a row; or none.")
+@click.option("--explode", metavar="PATH", help="Each item of this list gives a row; or none.")
+def add(name: str, files: tuple[str, ...], as_of: str | None, update: bool, **options: Any) -> None:
+    """Write configs/NAME.yaml from sample files, after a trial run on them.
+
+    FILES is a pattern in quotes (also s3://), a folder, or some files. All their rows are read.
+    With --update, FILES is by default the source's own, and nothing is written.
+    """
+    from tallybook.service.drafting.add import add_source
+    from tallybook.service.drafting.load_plan import Choices
+
+    if update:
+        if as_of or any(options.values()):
+            raise click.UsageError("--update takes no other option: the config says how the files are read.")
+        _print_update(name, files)
+        return
+    if not files:
+        raise click.UsageError("Missing argument 'FILES...'.")
+    stated = {entry: value for entry in FORMAT_OPTIONS if (value := options.pop(entry)) is not None}
+    stated |= {entry: [item.strip() for item in stated[entry].split(",")] for entry in stated.keys() & LISTS}
+    with progress(name) as report:
+        findings = add_source(Path.cwd(), name, files, Choices(**options), stated, as_of, report)
+    say(f"Wrote configs/{name}.yaml.")
+    for finding in findings:
+        explain(finding)
+    say(f"Look it over, then:\n  tallybook run {name}")
+
+
+def _print_update(name: str, files: tuple[str, ...]) -> None:
+    from tallybook.service.drafting.update import propose_update
+
+    with progress(name) as report:
+        lines, findings = propose_update(Path.cwd(), name, files, report)
+    if lines:
+        say(f"In the config of {name}, put these under `columns`, in place of any of the same name:")
+    elif not findings:
+        say(f"The config of {name} already fits these files' headers.")
+    for line in lines:
+        click.echo(f"  {line}")
+    for finding in findings:
+        explain(finding)
+
+
+@click.command()
+@click.argument("kind", type=click.Choice(["source", "mart", "settings"]), default="source")
+def schema(kind: str) -> None:
+    """Print the JSON Schema of a source's or a mart's config, or of tallybook.yaml."""
+    from tallybook.config.schema import schema_text
+
+    click.echo(schema_text(kind), nl=False)
+
+
+COMMANDS = [add, schema]

@@ -1,0 +1,87 @@
+"""The commands that erase rows, and list and lift erasures."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tallybook.errors import UsageError, plural
+from tallybook.ui.cli import completion
+from tallybook.ui.cli.querying import reading
+from tallybook.ui.cli.terminal import progress, say
+
+if TYPE_CHECKING:
+    from tallybook.model.erasure import Settlement
+    from tallybook.project import Project, Stores
+    from tallybook.service.results.result import Result
+
+
+@click.command()
+@click.argument("source", shell_complete=completion.sources)
+@click.option("--key", "keys", multiple=True, help="A key to erase; repeatable. A compound key is written as A,B.")
+@click.option("--keys-from", type=click.Path(path_type=Path), help="A file with a key on each line, and no header.")
+@click.option("--where", multiple=True, metavar="COLUMN=VALUE", help="Erase the rows that have all of these values.")
+@click.option("--reason", help="A note for the audit record. It is stored, so do not name the person.")
+@click.option(
+    "--doubtful",
+    type=click.Choice(["erase", "keep"]),
+    help="What to do with the lines that only may be such rows. Alone, it settles those of all earlier erasures.",
+)
+@click.option("--confirm", is_flag=True, help="Go ahead. Without it, nothing is changed.")
+def erase(
+    source: str,
+    keys: tuple[str, ...],
+    keys_from: Path | None,
+    where: tuple[str, ...],
+    reason: str | None,
+    doubtful: "Settlement | None",
+    confirm: bool,
+) -> None:
+    """Erase rows from all that is stored, and from later files.
+
+    This cannot be undone. Exits with 1 if something in Tallybook's own stores may still hold the rows.
+    """
+    from tallybook.project import Project
+    from tallybook.service import erasing
+    from tallybook.service.erasure_request import Request, read_keys, split_key
+
+    if not all("=" in condition for condition in where):
+        raise UsageError("Write --where as COLUMN=VALUE.")
+    project = Project()
+    config = project.source(project.named(source))
+    values = [split_key(config, key) for key in [*keys, *(read_keys(keys_from) if keys_from else [])]]
+    conditions = [(name, value) for name, _, value in (condition.partition("=") for condition in where)]
+    with progress(source) as shown:
+        result = erasing.erase(
+            project, config, Request(values, conditions, reason, doubtful), confirmed=confirm, progress=shown
+        )
+    for name, rows in result.rows:
+        say(f"{name}: {plural(rows, 'row')}")
+    total = f"{plural(sum(rows for _, rows in result.rows), 'row')} in {plural(len(result.rows), 'file')}"
+    if confirm and not (values or conditions):
+        say(f"Audit record {result.number} says to {doubtful} the doubtful lines. It took out {total}.")
+    elif confirm:
+        say(f"Erasure {result.number} took out {total}. Later files are stored without such rows.")
+    else:
+        say(f"This would erase {total}, with their history. Nothing was changed: add --confirm to go ahead.")
+    for left in result.left:
+        say(left, "red")
+    say(f"Out of Tallybook's reach: {'; '.join(result.out_of_reach)}.", "yellow")
+    sys.exit(int(confirm and not result.ok))
+
+
+@reading
+@click.argument("source", shell_complete=completion.sources)
+@click.option("--lift", type=int, metavar="NUMBER", help="Let this erasure's rows through in later files.")
+def erasures(project: "Project", stores: "Stores", source: str, lift: int | None) -> "Result":
+    """List the audit records of a source's erasures, or lift one."""
+    from tallybook.service import erasing
+
+    config = project.source(project.named(source))
+    if lift is not None:
+        erasing.lift(project, config, lift)
+    return erasing.audit_records(stores, config)
+
+
+COMMANDS = [erase, erasures]

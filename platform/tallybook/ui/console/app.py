@@ -1,0 +1,45 @@
+"""Puts the pages, the static files and the guard together."""
+
+import pkgutil
+from importlib import import_module
+from threading import Thread
+
+from anyio import CapacityLimiter
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Mount
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
+
+from tallybook.core.plugins import LOCAL, scheme_of
+from tallybook.project import Project
+from tallybook.service.attention.source_concerns import SourceMemory
+from tallybook.ui.console import pages
+from tallybook.ui.console.access import Access
+from tallybook.ui.console.guard import Guard
+from tallybook.ui.console.visit import Visit
+
+WORKERS = 4
+
+
+def create_app(project: Project, access: Access) -> ASGIApp:
+    modules = [import_module(f"{pages.__name__}.{found.name}") for found in pkgutil.iter_modules(pages.__path__)]
+    static = StaticFiles(packages=[("tallybook.ui.console", "static"), ("tallybook.ui.report", "page")])
+    routes = [*(route for module in modules for route in module.ROUTES), Mount("/static", static)]
+    app = Starlette(routes=routes, exception_handlers={HTTPException: _refusal})
+    app.state.root, app.state.access = project.root, access
+    app.state.memory = SourceMemory()
+    # Parsing many configs takes seconds, so it starts before the first request.
+    Thread(target=app.state.memory.configs.read, args=(project,), daemon=True).start()
+    # A DuckDB file's lock belongs to the process, so a thread that closed the file would unlock it for the others.
+    is_embedded = scheme_of(project.settings.location("warehouse")) == LOCAL
+    app.state.workers = CapacityLimiter(1 if is_embedded else WORKERS)
+    return Guard(app, access)
+
+
+def _refusal(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    message = "There is no page at this address." if error.detail == "Not Found" else error.detail
+    return Visit(request).problem(error.status_code, message)

@@ -1,0 +1,82 @@
+"""A mart's page, and the page of a dashboard that several marts share."""
+
+from datetime import date
+
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from tallybook.errors import UsageError
+from tallybook.service.read import mart_view
+from tallybook.service.read.mart_view import MartView, Period
+from tallybook.ui.console.visit import Visit, page
+from tallybook.ui.report import mart_charts
+from tallybook.ui.report.widgets import Card
+
+DAYS_PER_PAGE = 31
+
+
+def mart(visit: Visit) -> Response:
+    name, period = visit.path["name"], _period(visit)
+    if name.lower() not in visit.project.mart_files:
+        raise HTTPException(404, f"There is no mart '{name}' in configs/marts/.")
+    view = mart_view.view_of(visit.project, visit.stores, name, period)
+    sort, number = visit.query.get("sort", ""), visit.number("page")
+    # The strip ends a week after the chosen day, so that the next days are one click away.
+    end = sum(day.date <= (period.last or date.max) for day in view.days) + 7
+    return visit.render(
+        "mart.html",
+        view=view,
+        period=period,
+        chosen=_parameters(period),
+        cards=_cards(visit, [view]),
+        strip=view.days[:end][-DAYS_PER_PAGE:],
+        rows=view.rows(number, sort.removeprefix("-") or None, descending=sort.startswith("-")),
+        page=number,
+        rows_per_page=mart_view.ROWS_PER_PAGE,
+        days=[day for day in reversed(view.days) if day.date in period or view.mart.grain.is_whole],
+        days_page=visit.number("days"),
+        days_per_page=DAYS_PER_PAGE,
+    )
+
+
+def dashboard(visit: Visit) -> Response:
+    title, period = visit.path["title"], _period(visit)
+    every, mistakes = mart_view.views_of(visit.project, visit.stores, period)
+    if not (views := [view for view in every if view.dashboard == title]):
+        raise HTTPException(404, f"No mart with a valid config has the dashboard '{title}'.")
+    dated = [view for view in views if not view.mart.grain.is_whole]
+    return visit.render(
+        "dashboard.html",
+        title=title,
+        views=views,
+        broken=list(mistakes),
+        period=period,
+        chosen=_parameters(period),
+        cards=_cards(visit, views),
+        shown=max(filter(None, (view.shown_day for view in dated)), default=None),
+        days=sorted((day for view in dated for day in view.days), key=lambda day: day.date),
+    )
+
+
+def _cards(visit: Visit, views: list[MartView]) -> list[tuple[Card, str]]:
+    """Return each card, numbers first, with the name of the parameter that holds the page of its table."""
+    found = []
+    for view in views:
+        prefix = f"{view.mart.name}."
+        pages = {index: visit.number(f"{prefix}{index}") for index in range(len(view.mart.charts))}
+        found += [(card, f"{prefix}{index}") for index, card in enumerate(mart_charts.cards(view, pages))]
+    return sorted(found, key=lambda pair: not pair[0].numbers)
+
+
+def _period(visit: Visit) -> Period:
+    try:
+        return Period(*(date.fromisoformat(text) if text else None for text in map(visit.query.get, ("from", "to"))))
+    except ValueError:
+        raise UsageError("In this address, from and to have to be dates such as 2024-01-31.") from None
+
+
+def _parameters(period: Period) -> dict[str, date | None]:
+    return {"from": period.first, "to": period.last}
+
+
+ROUTES = [page("/marts/{name}", mart), page("/dashboards/{title:path}", dashboard)]

@@ -1,0 +1,18 @@
+"""The console's templates, and the filters that they use."""
+
+from urllib.parse import quote, urlencode
+
+import jinja2
+
+from tallybook.ui.report.templating import environment
+
+
+def link(*parts: object, **query: object) -> str:
+    """Return a console URL: link("sources", name, "table", as_of=day). A parameter that is None is left out."""
+    path = "/" + "/".join(quote(str(part), safe="") for part in parts)
+    given = urlencode({name: value for name, value in query.items() if value is not None}, doseq=True)
+    return f"{path}?{given}" if given else path
+
+
+TEMPLATES = environment(jinja2.PackageLoader("tallybook.ui.console", "templates"))
+TEMPLATES.globals.update(link=link)

@@ -1,0 +1,166 @@
+"""Turns a plain function into a page, which runs in a worker thread and has the stores only while it runs."""
+
+import logging
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import urlencode
+
+from anyio import to_thread
+from starlette.datastructures import FormData
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.routing import Route
+
+from tallybook.errors import BusyError, TallybookError, UnavailableError, UsageError, plain_system_errors
+from tallybook.project import Project, Stores
+from tallybook.ui.console.access import Access
+from tallybook.ui.console.guard import limited
+from tallybook.ui.console.templating import TEMPLATES
+
+LARGEST_FORM, LARGEST_UPLOAD = 100_000, 100_000_000  # bytes
+LONGEST_WAIT, LONGEST_QUERY = 2, 60  # seconds
+LARGEST_NUMBER = 10**12
+
+log = logging.getLogger(__name__)
+
+
+class Visit:
+    """One request, with all that a page needs to answer it. Templates know it as `visit`."""
+
+    def __init__(self, request: Request, form: FormData | None = None) -> None:
+        self.request, self.form = request, form or FormData()
+        self.path, self.query = request.path_params, request.query_params
+        self.access: Access = request.app.state.access
+        self.user: str | None = request.state.user  # None if the console has no login
+        self.exits = ExitStack()  # it is closed when the page's function returns
+        self.timed_out = False
+
+    @cached_property
+    def project(self) -> Project:
+        """The project as its files are now."""
+        project = Project(self.request.app.state.root)
+        if self.request.method != "POST":  # a page that has to wait says so, and reloads itself
+            project.settings = project.settings.model_copy(update={"wait": min(project.settings.wait, LONGEST_WAIT)})
+        return project
+
+    @cached_property
+    def stores(self) -> Stores:
+        """The stores, opened for reading at first use."""
+        stores = self.exits.enter_context(self.project.open_stores())
+        self.exits.enter_context(self._time_limit(stores))
+        return stores
+
+    @contextmanager
+    def _time_limit(self, stores: Stores) -> Iterator[None]:
+        finished = threading.Event()
+
+        def watch() -> None:
+            pause: float = LONGEST_QUERY
+            while not finished.wait(pause):
+                self.timed_out, pause = True, 0.05  # an interrupt between two queries has no effect, so it is repeated
+                stores.warehouse.interrupt()
+                stores.engine.db.interrupt()
+
+        watcher = threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            finished.set()
+            watcher.join()
+
+    def number(self, name: str, default: int = 1) -> int:
+        """Return a positive whole number from the query string, such as `page`."""
+        text = self.query.get(name) or str(default)
+        if not (text.isdecimal() and len(text) < 20 and 0 < int(text) < LARGEST_NUMBER):
+            raise UsageError(f"In this address, {name} has to be a whole number from 1.")
+        return int(text)
+
+    def url(self, **changes: object) -> str:
+        """Return this page's URL with some parameters changed. None removes one, and a list repeats it."""
+        kept = [(name, value) for name, value in self.query.multi_items() if name not in changes]
+        given = [(name, value) for name, value in changes.items() if value is not None]
+        return "?" + urlencode([*kept, *given], doseq=True)
+
+    def render(self, template: str, /, status_code: int = 200, **context: Any) -> HTMLResponse:
+        return HTMLResponse(TEMPLATES.get_template(template).render(visit=self, **context), status_code)
+
+    def redirect(self, url: str) -> RedirectResponse:
+        """Answer an action with the page to see next, so that a reload does not repeat the action."""
+        return RedirectResponse(url, 303)
+
+    @property
+    def navigation(self) -> tuple[str, list[str], list[str]]:
+        """The names of the project, its sources and its marts. An error page has them too, if they can be read."""
+        try:
+            marts = [paths[0].stem for paths in self.project.mart_files.values()]
+            return self.project.root.name, self.project.source_names, marts
+        except (TallybookError, OSError):
+            return "", [], []
+
+    def problem(self, status: int, message: str, title: str | None = None, *, reloads: bool = False) -> Response:
+        return self.render(
+            "problem.html", status, title=title or HTTPStatus(status).phrase, message=message, reloads=reloads
+        )
+
+
+View = Callable[[Visit], Response]
+
+
+def page(path: str, view: View) -> Route:
+    """Return the route of a page that changes nothing."""
+
+    async def endpoint(request: Request) -> Response:
+        return await _in_worker(view, Visit(request))
+
+    return Route(path, endpoint, methods=["GET"])
+
+
+def action(path: str, view: View, *, upload: bool = False) -> Route:
+    """Return the route of a form that the `post_form` macro made. With `upload`, `visit.form` may hold one file."""
+
+    async def endpoint(request: Request) -> Response:
+        body = limited(request, LARGEST_UPLOAD if upload else LARGEST_FORM)
+        async with body.form(max_files=int(upload), max_fields=100) as form:
+            visit = Visit(request, form)
+            visit.access.check_token(form.get("token"))
+            return await _in_worker(view, visit)
+
+    return Route(path, endpoint, methods=["POST"])
+
+
+async def _in_worker(view: View, visit: Visit) -> Response:
+    return await to_thread.run_sync(_answer, view, visit, limiter=visit.request.app.state.workers)
+
+
+def _answer(view: View, visit: Visit) -> Response:
+    try:
+        with plain_system_errors(), visit.exits:
+            return view(visit)
+    except HTTPException:
+        raise
+    except (Exception, KeyboardInterrupt) as error:  # the engine reports an interrupted query as Ctrl-C
+        return _explain(visit, error)
+
+
+def _explain(visit: Visit, error: BaseException) -> Response:
+    if visit.timed_out:
+        message = f"The query was stopped after {LONGEST_QUERY} s. Ask for less, or use `tallybook sql`."
+        return visit.problem(504, message, "That took too long")
+    if isinstance(error, BusyError):
+        reloads = visit.request.method != "POST"
+        message = "A load, or another program, is using the data. This page will appear when it has finished."
+        return visit.problem(503, message if reloads else str(error), "Waiting for a load", reloads=reloads)
+    if isinstance(error, UsageError):
+        return visit.problem(400, str(error), "That cannot be done" if visit.form else "That cannot be shown")
+    if isinstance(error, TallybookError):
+        return visit.problem(503 if isinstance(error, UnavailableError) else 500, str(error), "Something is in the way")
+    # The message of an unexpected error may quote a cell, so only the page shows it.
+    log.error("%s in the console:\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+    return visit.problem(500, f"{type(error).__name__}: {error}", "Tallybook has a fault")

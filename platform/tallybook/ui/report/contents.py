@@ -1,0 +1,90 @@
+"""Gathers all that the report says. What cannot be read becomes a notice, and the rest is still shown."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from tallybook.adapters.ledger import tables
+from tallybook.adapters.ledger.base import Ledger
+from tallybook.errors import TallybookError, plain_system_errors
+from tallybook.project import Project
+from tallybook.service.attention import needs_attention
+from tallybook.service.attention.concern import TONES, Concern, Standing
+from tallybook.ui.report.source_sections import Detail, SourceSummary, detail, summarize
+from tallybook.ui.report.widgets import Card
+
+if TYPE_CHECKING:
+    from tallybook.ui.report.mart_sections import MartSummary
+
+MOST_DETAILED = 40  # sources with a section of their own; the others have their line in the overview
+
+
+@dataclass
+class Contents:
+    project: str
+    made_at: datetime
+    concerns: list[Concern] = field(default_factory=list)  # all but those of `marts`
+    sources: list[SourceSummary] = field(default_factory=list)  # the worst first
+    details: dict[str, Detail] = field(default_factory=dict)
+    marts: list["MartSummary"] = field(default_factory=list)
+
+    @property
+    def notices(self) -> list[Concern]:
+        found = self.concerns + [concern for mart in self.marts for concern in mart.standing.concerns]
+        return sorted(found, key=lambda concern: concern.rank)
+
+    @property
+    def urgent(self) -> int:
+        return sum(notice.tone != "idle" for notice in self.notices)
+
+    @property
+    def dashboards(self) -> dict[str, list[Card]]:
+        boards: dict[str, list[Card]] = {}
+        for mart in self.marts:
+            for card in mart.cards:
+                boards.setdefault(mart.dashboard, []).append(card)
+        return {title: sorted(cards, key=lambda card: not card.numbers) for title, cards in boards.items()}
+
+
+def gather(project: Project) -> Contents:
+    attention = needs_attention(project)
+    contents = Contents(project.root.name, datetime.now(UTC), replace(attention, marts=[]).concerns)
+    if attention.sources:
+        with _noting_faults(contents, "ledger", "sources"), project.ledger() as ledger:
+            configured = set(project.source_names)
+            _add_sources(contents, ledger, [one for one in attention.sources if one.name in configured])
+    if attention.marts:
+        from tallybook.ui.report.mart_sections import MartSummary, summarize_all  # only marts need the SQL parser
+
+        contents.marts = list(map(MartSummary, attention.marts))
+        with _noting_faults(contents, "warehouse", "charts"):
+            contents.marts = summarize_all(project, attention.marts)
+    return contents
+
+
+def _add_sources(contents: Contents, ledger: Ledger, standings: list[Standing]) -> None:
+    """Summarize each source, the worst first. Only the sources with a section keep their deliveries in memory."""
+    known = {row["name"]: row for row in ledger.read(tables.source)}
+    for standing in sorted(standings, key=_rank):
+        entries = sorted(ledger.entries(standing.name), key=lambda entry: entry.position)
+        row = known.get(standing.name, {})
+        contents.sources.append(summarize(standing, entries, row))
+        if entries and len(contents.details) < MOST_DETAILED:
+            contents.details[standing.name] = detail(entries, row)
+
+
+def _rank(standing: Standing) -> tuple[bool, int]:
+    return not standing.count, min((concern.rank for concern in standing.concerns), default=len(TONES))
+
+
+@contextmanager
+def _noting_faults(contents: Contents, store: str, missing: str) -> Iterator[None]:
+    """Record an error as a concern. Its message is left out, because it may name hosts, logins and paths."""
+    try:
+        with plain_system_errors():
+            yield
+    except TallybookError:
+        title, remedy = f"It could not be read, so the {missing} are left out", ["tallybook", "doctor"]
+        contents.concerns.append(Concern("unavailable", store, title, "", [("To find the cause", remedy)]))
