@@ -1,7 +1,5 @@
-"""New files reach the lake several at a time, and a large one is hashed and flushed while it is copied."""
+"""New files reach the lake several at a time."""
 
-import hashlib
-import random
 from pathlib import Path
 
 import pytest
@@ -11,7 +9,7 @@ from tallybook.adapters.lake import folder
 from tallybook.adapters.lake.layout import SourceLake
 from tallybook.adapters.origins.folder import FolderOrigin
 from tallybook.errors import ConfigError, UnavailableError
-from tallybook.load import copying, fetch
+from tallybook.load import fetch
 
 
 def raw_numbers(site):
@@ -109,29 +107,3 @@ def test_copies_that_another_process_removes_before_their_manifests_are_fetched_
     assert [key for key, _ in site.show()] == [1, 2, 3, 4][has_erasure:]
     assert site.status("t_2024-01-03.csv", "rows", "erased") == (4, has_erasure)
     site.cli("verify")
-
-
-@pytest.fixture
-def chunks(monkeypatch):
-    """The bytes of a file that counts as large."""
-    monkeypatch.setattr(copying, "MAX_BYTES_IN_TURN", 10_000)
-    monkeypatch.setattr(copying, "FLUSH_BYTES", 50_000)
-    chance = random.Random(1)
-    return [chance.randbytes(chance.randrange(1, 9_000)) for _ in range(100)]
-
-
-def test_a_large_file_is_copied_and_hashed_in_order(tmp_path, chunks):
-    checksum = copying.copy_and_hash(chunks, copy := tmp_path / "copy", folder.FolderStore("lake", tmp_path))
-    assert (copy.read_bytes(), checksum) == (b"".join(chunks), hashlib.sha256(b"".join(chunks)).hexdigest())
-
-
-def test_a_flush_that_fails_in_the_background_fails_the_copy(tmp_path, chunks, monkeypatch):
-    errors = [OSError("The disk has failed.")]
-
-    def flush(path):
-        if errors:
-            raise errors.pop()
-
-    monkeypatch.setattr(folder, "_flush", flush)
-    with pytest.raises(OSError, match="The disk has failed"):
-        copying.copy_and_hash(chunks, tmp_path / "copy", folder.FolderStore("lake", tmp_path))

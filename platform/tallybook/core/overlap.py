@@ -1,9 +1,6 @@
 """Overlaps calls that mostly wait, such as flushes to disk and requests to S3."""
 
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
-from importlib import import_module
-from threading import Thread
+from collections.abc import Callable, Collection
 from typing import TypeVar
 
 THREADS = 8  # boto3 keeps ten connections
@@ -20,23 +17,3 @@ def overlapped(function: Callable[[Item], Result], items: Collection[Item]) -> l
 
     with ThreadPoolExecutor(THREADS) as pool:
         return list(pool.map(function, items))
-
-
-@contextmanager
-def importing(*modules: str) -> Iterator[None]:
-    """Import modules in another thread while the block waits for a disk or a network.
-
-    An import that fails is left for the code that needs the module to repeat, and to report.
-    """
-
-    def import_all() -> None:
-        with suppress(Exception):
-            for module in modules:
-                import_module(module)
-
-    thread = Thread(target=import_all, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        thread.join()

@@ -26,7 +26,6 @@ from tallybook.core.engine import Engine
 from tallybook.core.progress import Progress
 from tallybook.erasure.eraser import Eraser
 from tallybook.errors import NotWriterError, TallybookError, UnavailableError
-from tallybook.load.copying import copy_and_hash
 from tallybook.load.places import Names, newest_by_name, record_places
 from tallybook.model.manifest import Manifest
 from tallybook.model.timeline import Dating, Delivery, position_of
@@ -173,7 +172,7 @@ class _Intake:
             _confirm(log, previous, listed, now)
             return
         copy = self._engine.file(".raw")
-        checksum = copy_and_hash(self._origin.fetch(listed), copy, log.lake.store)
+        checksum = _copy_and_hash(self._origin.fetch(listed), copy)
         if previous and previous.checksum == checksum:
             if previous.sqn in self._lost:
                 previous.redaction = None
@@ -289,3 +288,13 @@ def _confirm(log: DeliveryLog, manifest: Manifest, listed: ListedFile, checked_a
     """Record that the origin still has a delivery's bytes."""
     manifest.origin_version, manifest.place, manifest.checked_at = listed.version, listed.place, checked_at
     log.save(manifest)
+
+
+def _copy_and_hash(chunks: Iterable[bytes], copy: Path) -> str:
+    """Write the chunks to a file, and return their SHA-256."""
+    digest = hashlib.sha256()
+    with copy.open("wb") as file:
+        for chunk in chunks:
+            digest.update(chunk)
+            file.write(chunk)
+    return digest.hexdigest()

@@ -18,7 +18,7 @@ class BasedStore:
         self._cleanup = ExitStack()
         self.versions, self.folders, self.read = own.versions, own.folders, own.read
         self.write, self.put, self.move = own.write, own.put, own.move
-        self.write_many, self.put_many, self.prepare_put = own.write_many, own.put_many, own.prepare_put
+        self.write_many, self.put_many = own.write_many, own.put_many
         self.delete, self.remove, self.remove_old_versions = own.delete, own.remove, own.remove_old_versions
         self.temporary_folder, self.out_of_reach = own.temporary_folder, own.out_of_reach
 

@@ -69,10 +69,6 @@ class FolderStore:
         _flush_all(files.values())
         _move_into_place({self._root / key: file for key, file in files.items()})
 
-    def prepare_put(self, file: Path) -> None:
-        """Flush what the file has so far, so that `put` has little left to wait for."""
-        _flush(file)
-
     def local(self, key: str) -> Path:
         return (self._root / key).resolve(strict=True)
 

@@ -76,9 +76,6 @@ class S3Store:
     def put_many(self, files: Mapping[str, Path]) -> None:
         overlapped(lambda key: self.put(key, files[key]), files)
 
-    def prepare_put(self, file: Path) -> None:
-        """Do nothing, since a file's key depends on all of its bytes."""
-
     def local(self, key: str) -> Path:
         self._copies[key] = self._copies.pop(key) if key in self._copies else self._download(key)
         return self._copies[key]

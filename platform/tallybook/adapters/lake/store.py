@@ -50,9 +50,6 @@ class Store(Protocol):
     def put_many(self, files: Mapping[str, Path]) -> None:
         """Store several files, by key. A crash or an error may leave any of them stored."""
 
-    def prepare_put(self, file: Path) -> None:
-        """Do early some of the work of storing a scratch file that is still growing. Any thread may call this."""
-
     def local(self, key: str) -> Path:
         """Return a local path at which the file can be read, or raise FileNotFoundError."""
 
