@@ -83,8 +83,7 @@ class _Follower:
         for theirs in self._theirs.values():
             self._follow_file(theirs)
         purged = [ours for sqn, ours in self._ours.items() if self._theirs[sqn].is_purged and not ours.is_purged]
-        # Patches go before the tables that they are based on, since they could not be staged again.
-        for ours in sorted(gone + purged, key=lambda manifest: -manifest.sqn):
+        for ours in stager.in_detaching_order(gone + purged):
             if ours in gone:
                 ours.inherited = None  # so that it is taken over anew if the base gets it back
             purge_delivery(self._log, stager, self._log.timeline.by_sqn[ours.sqn])

@@ -92,19 +92,12 @@ def _rewrite_raw_files(log: DeliveryLog, eraser: Eraser, progress: Progress) -> 
 
 
 def _restage(log: DeliveryLog, stager: Stager) -> None:
-    """Stage the rewritten deliveries again, and the patches on them. A base has a lower number than its patches."""
-    fingerprint, by_sqn = log.source.fingerprint, log.timeline.by_sqn
+    """Replace the staged tables that were made before their deliveries' raw files were rewritten."""
+    by_sqn = log.timeline.by_sqn
     outdated = {sqn: r for sqn, d in by_sqn.items() if (r := d.manifest.redaction) and not r.is_staged}
     if not outdated:
         return
-    log.lake.discard_chunks(fingerprint)
-    for sqn, delivery in sorted(by_sqn.items()):
-        staged = delivery.manifest.staged.get(fingerprint)
-        if staged and (sqn in outdated or staged.base in outdated):
-            log.lake.store.release()
-            stager.restage(delivery)
-        elif sqn in outdated:  # a staging that was cut short may have left files
-            log.lake.store.delete(log.lake.staged_folder(fingerprint, sqn))
+    stager.replace_rows_of(outdated)
     discard_other_stagings(log, stager)
     log.lake.close()
     for sqn, redaction in outdated.items():

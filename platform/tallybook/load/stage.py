@@ -1,7 +1,7 @@
 """The second step: keeps a staged table in the lake for each raw file."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import datetime
@@ -22,7 +22,7 @@ from tallybook.errors import StagedLostError, StoreError
 from tallybook.history import scopes
 from tallybook.model.batches import SMALL_BYTES
 from tallybook.model.kinds import kind_of
-from tallybook.model.manifest import Staged
+from tallybook.model.manifest import Manifest, Staged
 from tallybook.model.part_names import by_stem
 from tallybook.model.scope import scope_is_in_rows
 from tallybook.model.timeline import Delivery, for_delivery
@@ -212,13 +212,40 @@ class Stager:
         self._log.save(manifest)
         lake.discard_stray_pieces(self._fingerprint, manifest)
 
-    def restage_patches_on(self, base: Delivery) -> None:
-        """Stage again the deliveries that are stored as patches on this one, so that none needs its files."""
-        self._abandoned_base = base.sqn
-        for delivery in self._log.timeline.by_sqn.values():
-            if (staged := delivery.manifest.staged.get(self._fingerprint)) and staged.base == base.sqn:
-                self._log.lake.store.release()
+    def detach(self, delivery: Delivery) -> None:
+        """Make sure that no other delivery's staged table needs this one's files, so that they can be destroyed."""
+        log, self._abandoned_base = self._log, delivery.sqn
+
+        def loses_its_base(config: str, staged: Staged) -> bool:
+            base = log.timeline.by_sqn.get(staged.base or 0)
+            return base is not None and (base is delivery or config not in base.manifest.staged)
+
+        for other in log.timeline.by_sqn.values():
+            if (staged := other.manifest.staged.get(self._fingerprint)) and staged.base == delivery.sqn:
+                log.lake.store.release()
+                self.restage(other)
+        for manifest in log.timeline.manifests:  # a config that is only being tried may have patches on it too
+            kept = {config: staged for config, staged in manifest.staged.items() if not loses_its_base(config, staged)}
+            if kept != manifest.staged:
+                manifest.staged = kept
+                log.save(manifest)
+
+    @staticmethod
+    def in_detaching_order(manifests: Iterable[Manifest]) -> list[Manifest]:
+        """Order deliveries that are all to be destroyed, so that `detach` reads the raw file of none of them."""
+        return sorted(manifests, key=lambda manifest: -manifest.sqn)  # a patch has a higher number than its base
+
+    def replace_rows_of(self, rewritten: Collection[int]) -> None:
+        """Make again each staged table that was made from these deliveries' raw files, which have changed."""
+        lake, fingerprint = self._log.lake, self._fingerprint
+        lake.discard_chunks(fingerprint)
+        for sqn, delivery in sorted(self._log.timeline.by_sqn.items()):  # a base comes before its patches
+            staged = delivery.manifest.staged.get(fingerprint)
+            if staged and (sqn in rewritten or staged.base in rewritten):
+                lake.store.release()
                 self.restage(delivery)
+            elif sqn in rewritten:  # a staging that was cut short may have left files
+                lake.store.delete(lake.staged_folder(fingerprint, sqn))
 
     def restage(self, delivery: Delivery) -> Staged:
         """Stage the raw file, whether or not that was done before."""

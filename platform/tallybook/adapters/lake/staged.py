@@ -38,6 +38,11 @@ class StagedTable:
     def summary(self) -> Staged:
         return self.summary_of(self.sqn)
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether the files of the part `rows` hold the table, so that it can be read without `scan`."""
+        return not self.summary.base
+
     def chain(self) -> list[int]:
         """Return the deliveries whose files make up this table: the whole one, and then each patch in turn."""
         chain = [self.sqn]
@@ -46,7 +51,7 @@ class StagedTable:
         return chain[::-1]
 
     def scan(self, part: Part = "rows") -> str:
-        if part != "rows" or not self.summary.base:
+        if part != "rows" or self.is_whole:
             return sql.parquet(*self.locate(self.sqn, part))
         rows = self.live(self.stored_rows())
         return f"(SELECT * REPLACE (CAST({self.sqn} AS BIGINT) AS delivery_sqn) FROM {rows})"
@@ -119,7 +124,7 @@ def _net(gained: list[str], lost: list[str]) -> str:
 
 def scan_all(tables: list[StagedTable]) -> str:
     """Return a FROM item for the rows of several deliveries. All that are not patches are read in one scan."""
-    whole = [file for table in tables if not table.summary.base for file in table.locate(table.sqn, "rows")]
-    patches = [f"FROM {table.scan()}" for table in tables if table.summary.base]
+    whole = [file for table in tables if table.is_whole for file in table.locate(table.sqn, "rows")]
+    patches = [f"FROM {table.scan()}" for table in tables if not table.is_whole]
     files = f"FROM read_parquet({sql.files(*whole)}, hive_partitioning = false, union_by_name = true)"
     return f"({' UNION ALL BY NAME '.join([files, *patches] if whole else patches)})"

@@ -66,7 +66,7 @@ class Driver:
         return f"FROM {sql.parquet(*files)}", seen
 
     def _inputs(self, side: Side, delivery: Delivery, folder: str) -> list[Input]:
-        if self._tables.summary(delivery).base:  # it was staged as a patch, before the source moved to Spark
+        if not self._tables.table(delivery).is_whole:
             return [self._handed_over(side, self._tables.scan(delivery), folder)]
         return [Input(side, piece) for piece in self._pieces(delivery, "rows")]
 

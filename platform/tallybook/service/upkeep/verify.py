@@ -112,7 +112,7 @@ def _lake(run: SourceRun, delivery: Delivery) -> Iterator[str]:
     elif staged.counts() != recorded.counts():
         yield f"{_label(delivery)}: its manifest says {recorded.counts()}, but a recount gives {staged.counts()}."
     for part, file in files.items():
-        # A row that a patch carries over keeps the number that it has in the base. Spark stages no digests.
+        # A staged table does not promise that its rows have the file's numbers. Spark stages no digests.
         apart = ["_tb_row", "_tb_digest"] if recorded.is_in_pieces else ["_tb_row"]
         if part == "rejects":  # the release that staged them may have worded its reasons differently
             apart.append("reason")
