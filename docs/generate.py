@@ -1,6 +1,7 @@
 """Writes the reference parts of the docs from the config models and the commands: `make docs`."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, get_args, get_origin
@@ -14,7 +15,8 @@ from tallybook.config.descriptions import describe
 from tallybook.config.mart import Mart
 from tallybook.config.settings import Settings
 from tallybook.config.source import Source
-from tallybook.ui.cli import main
+from tallybook.ui.cli import GROUPS, main
+from tallybook.ui.cli.options import env_option
 
 DOCS = Path(__file__).parent
 GENERATED = re.compile(r"(<!-- make docs: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -69,10 +71,30 @@ def entries(
 
 
 def commands() -> Iterator[str]:
-    root = click.Context(main, info_name="tallybook", terminal_width=100, help_option_names=[])
-    for name, command in main.commands.items():
-        if not command.hidden:
-            yield f"\n### {name}\n\n```text\n{command.get_help(click.Context(command, root, name))}\n```"
+    """The help of each command, in its group. An option that several commands have is explained once, at the end."""
+    root = click.Context(main, help_option_names=[])
+    options = {
+        command: [p.get_help_record(root) for p in command.params if isinstance(p, click.Option) and not p.hidden]
+        for command in main.commands.values()
+    }
+    uses = Counter(option for own in options.values() for option in own)
+    for heading, group in GROUPS.items():
+        page = click.HelpFormatter(width=110)
+        for command in group:
+            arguments = [piece for piece in command.collect_usage_pieces(root) if piece != "[OPTIONS]"]
+            shared = [f"[{re.findall('--[a-z-]+', option[0])[0]}]" for option in options[command] if uses[option] > 1]
+            page.write_paragraph()
+            page.write_text(" ".join([command.name, *arguments, *shared]))
+            with page.indentation():
+                page.write_text(" ".join(command.help.split()))
+                if own := [option for option in options[command] if uses[option] == 1]:
+                    page.write_dl(own, col_max=32)
+        yield f"\n### {heading}\n\n```text\n{page.getvalue()}```"
+    page = click.HelpFormatter(width=110)
+    page.write_dl(
+        [env_option(hidden=False).get_help_record(root), *(option for option in uses if uses[option] > 1)], col_max=40
+    )
+    yield f"\n### Shared options\n\n```text\n{page.getvalue()}```"
 
 
 SECTIONS = {

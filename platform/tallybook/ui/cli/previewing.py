@@ -1,14 +1,38 @@
-"""The commands that show what would happen."""
+"""The commands that say what would happen, and change nothing."""
 
 import json
 import re
 import sys
+from typing import TYPE_CHECKING
 
 import click
 
-from tallybook.ui.cli import completion, mart_commands
-from tallybook.ui.cli.loading import sources_argument
-from tallybook.ui.cli.terminal import progress, say
+from tallybook.ui.cli import completion
+from tallybook.ui.cli.options import day_or_hour, sources_argument
+from tallybook.ui.cli.terminal import complain, progress, say
+
+if TYPE_CHECKING:
+    from tallybook.project import Project
+
+
+@click.command()
+@sources_argument
+def check(sources: tuple[str, ...]) -> None:
+    """Find mistakes in the configs, without reading any delivery.
+
+    It also says which histories the next run would rebuild. Exits with 2 for a mistake.
+    """
+    from tallybook.project import Project
+    from tallybook.service.whatif.check import check as check_configs
+
+    exit_code = 0
+    for checked in check_configs(Project(), sources):
+        if checked.error:
+            complain(checked.error)
+            exit_code = max(exit_code, checked.error.exit_code)
+        else:
+            click.echo(f"{checked.subject}: {checked.verdict}")
+    sys.exit(exit_code)
 
 
 @click.command()
@@ -17,7 +41,7 @@ from tallybook.ui.cli.terminal import progress, say
 @click.option("--format", type=click.Choice(["table", "json", "csv"]), default="table", help="By default table.")
 @click.option("--rows", type=click.IntRange(0), default=10, help="How many rejects, and changes of each kind: 10.")
 def preview(source: str, file: str, format: str, rows: int) -> None:
-    """Show what a file would change and reject. Writes nothing.
+    """Show the rows that one file would change and reject.
 
     FILE is a path, or a name at the source's origin. `preview MART DATE` shows a mart's SQL and rows for a day.
     """
@@ -29,7 +53,7 @@ def preview(source: str, file: str, format: str, rows: int) -> None:
     project = Project()
     sources, named_marts = project.split([source])
     if named_marts and (not sources or re.fullmatch(r"\d{4}-\d\d-\d\d(T\d\d:\d\d)?|all", file)):
-        mart_commands.preview(project, source, file, format)
+        _preview_mart(project, source, file, format)
         return
     with project.open_stores() as stores:
         with progress(source) as shown:
@@ -42,12 +66,26 @@ def preview(source: str, file: str, format: str, rows: int) -> None:
         say("\n".join(["", *tables.remarks()]))
 
 
+def _preview_mart(project: "Project", mart: str, day: str, format: str) -> None:
+    from tallybook.service.mart_actions import preview_day
+    from tallybook.ui.cli.output import write
+
+    with project.open_stores() as stores:
+        found = preview_day(project, stores, mart, None if day == "all" else day_or_hour(day))
+        click.echo(f"{found.sql}\n", err=format != "table")
+        if reason := found.why_waiting():
+            say(f"This day would not be built yet. {reason}", "yellow")
+        write(rows := found.rows(), format, None)
+        if not reason and (failed := found.failed_checks(rows)):
+            say(f"This day would fail its checks: {', '.join(failed)}.", "yellow")
+
+
 @click.command()
 @sources_argument
 @click.option("--format", type=click.Choice(["text", "json", "markdown"]), default="text", help="By default text.")
 @click.option("--no-fetch", is_flag=True, help="Contact no origin, and plan with the stored deliveries alone.")
 def plan(sources: tuple[str, ...], format: str, no_fetch: bool) -> None:
-    """Say what `run` would do under these configs. Writes nothing.
+    """Count all that the next run would load, hold and rebuild.
 
     It needs only read access, and prints no cell value.
     Exits with 0; or 1 where `run` would refuse, hold or fail; or 2 for a mistake in config or usage.
@@ -62,6 +100,3 @@ def plan(sources: tuple[str, ...], format: str, no_fetch: bool) -> None:
     else:
         click.echo(plan_text.as_markdown(result) if format == "markdown" else plan_text.as_text(result))
     sys.exit(result.exit_code)
-
-
-COMMANDS = [preview, plan]

@@ -1,15 +1,25 @@
-"""The commands that read."""
+"""The commands that read what is loaded."""
 
+import codecs
 import io
+import re
+import shutil
 import sys
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
+from tallybook.errors import UsageError, plural
 from tallybook.ui.cli import completion
+from tallybook.ui.cli.atomic_file import whole_file
+from tallybook.ui.cli.options import (
+    delivery_arguments,
+    source_argument,
+)
+from tallybook.ui.cli.terminal import say
 
 if TYPE_CHECKING:
     from tallybook.project import Project, Stores
@@ -22,6 +32,8 @@ key_option = click.option(
 known_at_option = click.option(
     "--known-at", metavar="T", help="As it was known then, before later files and corrections."
 )
+# This matches control characters other than tab and line breaks, and the stand-ins for bytes that are not UTF-8.
+UNSAFE = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\udc80-\udcff]"
 
 
 def reading(ask: Callable[..., "Result"]) -> click.Command:
@@ -75,7 +87,7 @@ def show(project: "Project", stores: "Stores", source: str, as_of: str | None, k
 
 
 @reading
-@click.argument("source", shell_complete=completion.sources)
+@source_argument
 @key_option
 @known_at_option
 def history(project: "Project", stores: "Stores", source: str, key: tuple[str, ...], known_at: str | None) -> "Result":
@@ -86,7 +98,7 @@ def history(project: "Project", stores: "Stores", source: str, key: tuple[str, .
 
 
 @reading
-@click.argument("source", shell_complete=completion.sources)
+@source_argument
 @click.argument("t1")
 @click.argument("t2")
 @key_option
@@ -101,7 +113,7 @@ def diff(
 
 
 @reading
-@click.argument("source", shell_complete=completion.sources)
+@source_argument
 @click.option("--sqn", type=int, help="Only this delivery, even if it is replaced or retracted.")
 def rejects(project: "Project", stores: "Stores", source: str, sqn: int | None) -> "Result":
     """Print rejected rows, with their lines and reasons."""
@@ -122,4 +134,79 @@ def sql(project: "Project", stores: "Stores", query: str) -> "Result":
     return deliveries.query(project, stores, query)
 
 
-COMMANDS = [status, show, history, diff, rejects, sql]
+@click.command()
+@delivery_arguments
+@click.option(
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="PATH",
+    shell_complete=completion.paths,
+    help="Write to this file, whole or not at all.",
+)
+def raw(source: str, file: str, sqn: int | None, output: Path | None) -> None:
+    """Write out a delivery's file as it arrived.
+
+    It is checked against its checksum first. A terminal gets only plain UTF-8 text.
+    """
+    from tallybook.project import Project
+    from tallybook.service.read.originals import original
+
+    with original(Project(), source, file, sqn) as found:
+        if _is_terminal(output) and not _is_plain_text(found.content):
+            raise UsageError(
+                f"{file} has binary data or control characters, which could upset the terminal. "
+                "Give a file with --output, or redirect the output."
+            )
+        if output:
+            with whole_file(output) as unfinished, unfinished.open("wb") as copy:
+                shutil.copyfileobj(found.content, copy)
+        else:
+            shutil.copyfileobj(found.content, sys.stdout.buffer)
+            sys.stdout.buffer.flush()
+    if found.is_in_parts:
+        say(f"{file} was delivered in parts, so this is a zip of them.", "yellow")
+    for note in found.notes:
+        say(note, "yellow")
+
+
+def _is_terminal(output: Path | None) -> bool:
+    if output and output.is_char_device():  # such as /dev/stdout
+        with output.open("wb") as device:
+            return device.isatty()
+    return not output and sys.stdout.isatty()
+
+
+def _is_plain_text(content: BinaryIO) -> bool:
+    pieces = codecs.iterdecode(iter(partial(content.read, 1 << 20), b""), "utf-8", "surrogateescape")
+    is_plain = not any(re.search(UNSAFE, piece) for piece in pieces)
+    content.seek(0)
+    return is_plain
+
+
+@click.command()
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Where to write it. By default data/report.html.",
+)
+def report(output: Path | None) -> None:
+    """Write one HTML file about every source and mart.
+
+    It needs no network, and holds no secret. Of sources it has only counts, names and reasons; of
+    marts, what their `charts` ask for. Prints the file's path.
+    """
+    from tallybook.project import Project
+    from tallybook.ui.report.contents import gather
+    from tallybook.ui.report.render import render
+
+    project = Project()
+    contents = gather(project)
+    path = output or project.root / project.settings.data_folder / "report.html"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with whole_file(path) as unfinished:
+        unfinished.write_text(render(contents), encoding="utf-8", errors="replace", newline="\n")
+    if contents.urgent:
+        say(f"The report opens with {plural(contents.urgent, 'problem')}.", "yellow")
+    click.echo(path)

@@ -1,22 +1,33 @@
-"""Prints a run's summary: a table of what happened, then what to do about each delivery that needs attention."""
+"""Prints what a command did to sources and marts, and what to do about each delivery that needs attention."""
 
 import shlex
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from datetime import date
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+import click
 
 from tallybook.adapters.ledger.advice import by_cause, cause_of, remedies
 from tallybook.adapters.ledger.entry import Entry
 from tallybook.adapters.ledger.tables import COUNTS
-from tallybook.errors import some
-from tallybook.service.source_actions import Outcome
+from tallybook.errors import plural, some
 from tallybook.ui.cli.table_layout import STATUS_COLOURS
 from tallybook.ui.cli.terminal import complain, explain, is_unused_count, print_table, say
 
+if TYPE_CHECKING:
+    from tallybook.config.periods import Grain
+    from tallybook.service.mart_actions import MartOutcome
+    from tallybook.service.source_actions import Outcome
+    from tallybook.service.upkeep.verify import Verification
+
 MOST_ROWS = 10  # for each source, besides those that need attention
+MOST_LINES = 5  # for each mart
 
 
-def print_summary(outcomes: Sequence[Outcome]) -> None:
+def print_sources(outcomes: Sequence["Outcome"]) -> None:
     if rows := [row for outcome in outcomes for row in _rows(outcome)]:
         columns = dict(zip(["source", "delivery", "status", *COUNTS], zip(*rows, strict=True), strict=True))
         shown = {name: cells for name, cells in columns.items() if not is_unused_count(name, cells)}
@@ -45,7 +56,7 @@ def print_summary(outcomes: Sequence[Outcome]) -> None:
                 say(f"  {'To list them:':<20}{shlex.join(['tallybook', 'status', outcome.source])}")
 
 
-def _rows(outcome: Outcome) -> Iterator[list[str]]:
+def _rows(outcome: "Outcome") -> Iterator[list[str]]:
     earlier, latest = outcome.changed[:-MOST_ROWS], outcome.changed[-MOST_ROWS:]
     if summed := [entry for entry in earlier if entry.status == "loaded"]:
         totals = (sum(getattr(entry, count) for entry in summed) for count in COUNTS)
@@ -63,7 +74,54 @@ def _number(count: int | None) -> str:
     return "" if count is None else f"{count:,}"
 
 
-def _totals(outcome: Outcome) -> str:
+def _totals(outcome: "Outcome") -> str:
     statuses = Counter(entry.status for entry in outcome.entries)
     totals = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common()) or "no deliveries"
     return f"{totals} in all." if outcome.changed or outcome.errors else f"nothing new; {totals}."
+
+
+def print_marts(outcomes: Sequence["MartOutcome"]) -> None:
+    for outcome in outcomes:
+        about, built = f"marts.{outcome.mart}", [day for day in outcome.changed if day.status == "built"]
+        if built:
+            rows = plural(sum(day.rows or 0 for day in built), "row")
+            periods = f"{plural(len(built), outcome.grain.noun)} from {built[0].date} to {built[-1].date}"
+            say(f"{about}: built {'the table' if outcome.grain.is_whole else periods}, with {rows}.")
+        elif not outcome.errors:
+            count = sum(day.status == "built" for day in outcome.days)
+            say(f"{about}: nothing new; {plural(count, outcome.grain.noun)} built.")
+        runs = [list(days) for status, days in groupby(outcome.days, lambda day: day.status) if status != "built"]
+        for first, *rest in sorted(runs, key=lambda days: days[0].status)[:MOST_LINES]:
+            days = f"{first.date} to {rest[-1].date}" if rest else first.date
+            say(f"{about}: {days} {first.status}. {first.reason}", "red" if first.status == "failed" else "yellow")
+        for detail in outcome.details[:MOST_LINES]:
+            say(f"{about}: {detail}", "red")
+        for error in outcome.errors:
+            complain(error, about)
+
+
+def print_mart_verification(result: "Verification") -> None:
+    mart, verdict = result.name, result.days
+    assert verdict is not None
+    about, different = f"marts.{mart}", verdict.different
+    if different:
+        say(f"{about}: differs from a fresh build on {_spans(different, verdict.grain)}.", "red")
+    if verdict.stray_rows:
+        say(f"{about}: has {plural(verdict.stray_rows, 'row')} under a date that was not built.", "red")
+    if verdict.nondeterministic:
+        why = "Its query depends on the clock, on chance, on the order of rows or on an unwatched table."
+        say(f"{about}: cannot be compared on {_spans(verdict.nondeterministic, verdict.grain)}. {why}", "yellow")
+    if result.exit_code:
+        days = f" --from {different[0]} --to {different[-1]}" if different and not verdict.grain.is_whole else ""
+        say(f"{about}: `tallybook backfill {mart}{days} --downstream` mends it, and the marts that read it.")
+        return
+    unbuilt = f" Not built, and so not compared: {_spans(verdict.unbuilt, verdict.grain)}." if verdict.unbuilt else ""
+    click.echo(f"{about}: agrees with a fresh build on {plural(len(verdict.same), verdict.grain.noun)}.{unbuilt}")
+
+
+def _spans(days: Sequence[date], grain: "Grain") -> str:
+    """List sorted days, with consecutive days as a range."""
+    runs = [
+        [day for _, day in run] for _, run in groupby(enumerate(days), lambda pair: grain.number(pair[1]) - pair[0])
+    ]
+    return ", ".join(f"{first} to {rest[-1]}" if rest else str(first) for first, *rest in runs)

@@ -1,15 +1,43 @@
-"""The commands that help to write a config."""
+"""The commands that start a project and write its configs."""
 
+import os
+import shlex
 from pathlib import Path
 from typing import Any
 
 import click
 
+from tallybook.errors import UsageError
 from tallybook.ui.cli import completion
+from tallybook.ui.cli.atomic_file import whole_file
 from tallybook.ui.cli.terminal import explain, progress, say
 
+# In a checkout most of its files are links to the repository's own example project. A wheel holds their bytes.
+TEMPLATE = Path(__file__).parents[2] / "template"
+RENAMED = {"gitignore": ".gitignore"}  # under its real name, it would apply to the template's folder
 LISTS = {"names", "widths"}
 FORMAT_OPTIONS = ("encoding", "decimal", "records", "sheet", "delimiter", "header_row", "header_rows", *sorted(LISTS))
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+def init(folder: Path) -> None:
+    """Make a project in DIR, with made-up examples.
+
+    A file that is already there is kept as it is. A folder that has configs is refused.
+    """
+    if any((folder / "configs").glob("[!.]*")):  # made-up data must not get into someone's warehouse
+        raise UsageError(f"{folder} is a project already: its configs/ is not empty. Nothing was changed.")
+    for original in sorted(path for path in TEMPLATE.rglob("*") if path.is_file() and path.suffix != ".pyc"):
+        name = original.relative_to(TEMPLATE).as_posix()
+        target = folder / RENAMED.get(name, name)
+        if os.path.lexists(target):
+            advice = " Make sure that it lists /data/ and .env." if target.name == ".gitignore" else ""
+            say(f"Kept your {target}.{advice}")
+        else:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_bytes(original.read_bytes())
+    say(f"Made a project in {folder}. Next:\n  cd {shlex.quote(str(folder))}\n  tallybook run")
 
 
 class _KeyTakesMany(click.Command):
@@ -50,7 +78,7 @@ class _KeyTakesMany(click.Command):
 @click.option("--unpivot", metavar="REGEX", help="Each header that this matches gives a row; or none.")
 @click.option("--explode", metavar="PATH", help="Each item of this list gives a row; or none.")
 def add(name: str, files: tuple[str, ...], as_of: str | None, update: bool, **options: Any) -> None:
-    """Write configs/NAME.yaml from sample files, after a trial run on them.
+    """Write configs/NAME.yaml from sample files, after a trial run.
 
     FILES is a pattern in quotes (also s3://), a folder, or some files. All their rows are read.
     With --update, FILES is by default the source's own, and nothing is written.
@@ -93,10 +121,34 @@ def _print_update(name: str, files: tuple[str, ...]) -> None:
 @click.command()
 @click.argument("kind", type=click.Choice(["source", "mart", "settings"]), default="source")
 def schema(kind: str) -> None:
-    """Print the JSON Schema of a source's or a mart's config, or of tallybook.yaml."""
+    """Print the JSON Schema of a config or of tallybook.yaml."""
     from tallybook.config.schema import schema_text
 
     click.echo(schema_text(kind), nl=False)
 
 
-COMMANDS = [add, schema]
+@click.command()
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Where to write it, such as dbt/models/tallybook.yml. By default it is printed.",
+)
+def dbt(output: Path | None) -> None:
+    """Write the sources file for a dbt project.
+
+    It lists each source's table and views, with descriptions, types, tests of the key, freshness and
+    Dagster's asset keys. It is made from the configs, so write it again when they change.
+    """
+    from tallybook.project import Project
+    from tallybook.service.read.dbt_sources import sources_file
+
+    text = sources_file(Project())
+    if output is None:
+        click.echo(text, nl=False)
+        return
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with whole_file(output) as unfinished:
+        unfinished.write_text(text, encoding="utf-8", newline="\n")
+    click.echo(output)

@@ -1,4 +1,4 @@
-"""The commands that erase rows, and list and lift erasures."""
+"""The commands that take out a delivery, some rows or a whole source."""
 
 import sys
 from pathlib import Path
@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import click
 
 from tallybook.errors import UsageError, plural
-from tallybook.ui.cli import completion
+from tallybook.ui.cli.loading import present, service
+from tallybook.ui.cli.options import confirm_option, delivery_arguments, note_option, source_argument
 from tallybook.ui.cli.querying import reading
 from tallybook.ui.cli.terminal import progress, say
 
@@ -18,7 +19,29 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("source", shell_complete=completion.sources)
+@delivery_arguments
+@note_option
+def retract(source: str, file: str, sqn: int | None, note: str | None) -> None:
+    """Take one delivery out of the history, until you `accept` it.
+
+    It may be loaded, held or failed. Its raw file stays.
+    """
+    present(service().retract(source, file, sqn, note=note))
+
+
+@click.command()
+@delivery_arguments
+@confirm_option
+def purge(source: str, file: str, sqn: int | None, confirm: bool) -> None:
+    """Destroy one delivery for good, with its raw file.
+
+    Its rows also leave the marts and what was known in the past, and the same bytes are not stored again.
+    """
+    present(service().purge(source, file, sqn, confirmed=confirm))
+
+
+@click.command()
+@source_argument
 @click.option("--key", "keys", multiple=True, help="A key to erase; repeatable. A compound key is written as A,B.")
 @click.option("--keys-from", type=click.Path(path_type=Path), help="A file with a key on each line, and no header.")
 @click.option("--where", multiple=True, metavar="COLUMN=VALUE", help="Erase the rows that have all of these values.")
@@ -28,7 +51,7 @@ if TYPE_CHECKING:
     type=click.Choice(["erase", "keep"]),
     help="What to do with the lines that only may be such rows. Alone, it settles those of all earlier erasures.",
 )
-@click.option("--confirm", is_flag=True, help="Go ahead. Without it, nothing is changed.")
+@confirm_option
 def erase(
     source: str,
     keys: tuple[str, ...],
@@ -38,9 +61,9 @@ def erase(
     doubtful: "Settlement | None",
     confirm: bool,
 ) -> None:
-    """Erase rows from all that is stored, and from later files.
+    """Destroy chosen rows for good, in all deliveries, later ones too.
 
-    This cannot be undone. Exits with 1 if something in Tallybook's own stores may still hold the rows.
+    Exits with 1 if something in Tallybook's own stores may still hold the rows.
     """
     from tallybook.project import Project
     from tallybook.service import erasing
@@ -72,7 +95,7 @@ def erase(
 
 
 @reading
-@click.argument("source", shell_complete=completion.sources)
+@source_argument
 @click.option("--lift", type=int, metavar="NUMBER", help="Let this erasure's rows through in later files.")
 def erasures(project: "Project", stores: "Stores", source: str, lift: int | None) -> "Result":
     """List the audit records of a source's erasures, or lift one."""
@@ -84,4 +107,16 @@ def erasures(project: "Project", stores: "Stores", source: str, lift: int | None
     return erasing.audit_records(stores, config)
 
 
-COMMANDS = [erase, erasures]
+@click.command()
+@source_argument
+@confirm_option
+def remove(source: str, confirm: bool) -> None:
+    """Destroy a whole source for good: its raw files and its history.
+
+    Refuses while a mart or a rule reads the source. If it is interrupted, run it again.
+    """
+    from tallybook.project import Project
+    from tallybook.service.upkeep import moving
+
+    for note in moving.remove(Project(), source, confirmed=confirm):
+        say(note)
