@@ -103,6 +103,33 @@ def test_each_format_gives_the_same_shapes_and_is_held_in_another_coordinate_sys
     assert stage(british, file, columns=BRITISH).rows == expected
 
 
+@pytest.mark.parametrize(
+    ("entries", "files"),
+    [
+        ({"files": "inbox/*/*"}, {"region=north/t_2024-01-01.parquet": "EPSG:27700"}),
+        (
+            {"files": "inbox/*/**", "parts": "_SUCCESS"},
+            {"2024-01-01/region=north/a.parquet": "EPSG:4326", "2024-01-01/region=south/b.parquet": "EPSG:27700"},
+        ),
+    ],
+    ids=["folders", "parts"],
+)
+def test_a_map_in_folders_or_parts_is_held_in_another_coordinate_system(embedded, tmp_path_factory, entries, files):
+    embedded.config(columns=COLUMNS | {"region": "text"}, key=["id", "region"], **entries)
+    for name, crs in files.items():
+        embedded.put(name, map_file(tmp_path_factory.mktemp("maps"), "parquet", [SQUARE], crs))
+    embedded.put("2024-01-01/_SUCCESS", "")
+    assert "coordinate system is EPSG:27700" in embedded.run(code=1)
+
+
+def test_unpivoted_shapes_are_held_in_another_coordinate_system(tmp_path):
+    british = map_file(tmp_path, "parquet", [SQUARE], "EPSG:27700")
+    columns = {"id": "integer", "layer": "text", "shape": "geometry"}
+    unpivot = {"match": "geometry", "name": "layer", "value": "shape"}
+    problem = stage(british, "raw.parquet", columns=columns, key=["id", "layer"], unpivot=unpivot).summary.problem
+    assert "crs: EPSG:27700" in problem.reason
+
+
 @pytest.mark.parametrize("part", ["shp", "shx", "dbf"])
 def test_a_shapefile_with_a_part_cut_off_fails(tmp_path, part):
     with zipfile.ZipFile(io.BytesIO(map_file(tmp_path, "zip", [SQUARE, HOLED]))) as whole:

@@ -41,9 +41,7 @@ def shaped(source: TableSpec, table: Table) -> Table:
     try:
         if source.explode and not table.is_exploded:
             raise no_list_to_explode(source)
-        long = UnpivotedTable(table, source) if source.unpivot else table
-        long.allowance = table.allowance
-        return long
+        return UnpivotedTable(table, source) if source.unpivot else table
     except UnreadableError:
         table.close()
         raise

@@ -35,9 +35,6 @@ class AmendedTable(WrappingTable):
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
         return self._amended(self._table.batches(positions))
 
-    def crs_of(self, position: int) -> str | None:
-        return self._table.crs_of(position)
-
     def _amended(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         for batch in batches:
             if (is_gone := np.isin(batch.rows, self._rows)).any():

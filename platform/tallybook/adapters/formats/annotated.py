@@ -143,9 +143,6 @@ class _NotedTable(AmendedTable):
     def count_records(self) -> int:
         return super().count_records() if self._note.records is None else self._note.records
 
-    def crs_of(self, position: int) -> str | None:
-        return super().crs_of(position) if position < len(self._table.header) else None
-
     def _take_findings(self) -> None:
         super()._take_findings()
         self.cut_short |= self._note.cut_short

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from tallybook.adapters.formats.base import ROWS_PER_RECORD, Batch, Table, first_filled
 from tallybook.adapters.formats.header import Match, file_columns, numbered
+from tallybook.adapters.formats.wrapping import combined_crs
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays
 from tallybook.errors import UnreadableError
@@ -25,6 +26,7 @@ class JoinedTable(Table):
         If `sparse`, a column need only be in one of the pieces.
         """
         self._pieces, self._file_columns = pieces, file_columns(source)
+        self._unpivoted_column = source.unpivoted_column
         self._refused: Match | None = None  # the match of the first piece whose header does not fit
         self._own_places: dict[str, int] = {}
         self.is_nested = any(table.is_nested for _, table in pieces)
@@ -73,8 +75,7 @@ class JoinedTable(Table):
                 yield from table.as_of_texts(source)
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
-        names = {position: self._columns.get(self.header[position], "") for position in positions}
-        names |= {position: name for name, position in self._own_places.items() if position in names}
+        names = {position: self._column_at(position) for position in positions}
         numbers = {part: number for number, part in enumerate(dict(self._pieces))}
         for (part, table), match, unpivoted in zip(self._pieces, self._matches, self._unpivoted, strict=True):
             own = {p: [unpivoted[p]] if p in unpivoted else match.places(name) for p, name in names.items()}
@@ -97,6 +98,25 @@ class JoinedTable(Table):
         self.passed_over = list(self._passed_over())
         endings = [table.ends_in_line_break for table in tables if table.ends_in_line_break is not None]
         self.ends_in_line_break = all(endings) if endings else None
+
+    def count_records(self) -> int:
+        return sum(table.count_records() for _, table in self._pieces)
+
+    def crs_of(self, position: int) -> str | None:
+        if self._refused:
+            return None
+        name, stated = self._column_at(position), list[str | None]()
+        for (_, table), match, unpivoted in zip(self._pieces, self._matches, self._unpivoted, strict=True):
+            unread = [p for p in match.unread if table.header[p] == self.header[position]]
+            stated += map(
+                table.crs_of, [unpivoted[position]] if position in unpivoted else match.places(name) or unread
+            )
+        return combined_crs(stated, self._file_columns.get(name, self._unpivoted_column))
+
+    def _column_at(self, position: int) -> str:
+        """Return the configured column that reads this position of the joined header, or "" if none does."""
+        own = (name for name, place in self._own_places.items() if place == position)
+        return next(own, self._columns.get(self.header[position], ""))
 
     def _passed_over(self) -> Iterator[list[str]]:
         """Yield each piece's title and footer lines, with their cells moved to the joined header's positions."""

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from tallybook.adapters.formats.base import ROWS_PER_RECORD, Batch, Table
 from tallybook.adapters.formats.expansion import past_the_limit, text_bytes
 from tallybook.adapters.formats.header import Match, cell_columns
+from tallybook.adapters.formats.wrapping import WrappingTable, combined_crs
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays
 from tallybook.core.arrays import Numbers
@@ -20,19 +21,15 @@ ERASED = "\0erased\0"  # in a redacted file, a cell that gives no row
 SHOWN_AGAIN = 100  # characters of a line's text, in each of its rejects but the first
 
 
-class UnpivotedTable(Table):
-    """The header is the wide table's, followed by `unpivot.name` and `unpivot.value`.
-
-    It has no `dialect`, and so is never stored as a patch: one line's text stands for many rows.
-    """
+class UnpivotedTable(WrappingTable):
+    """The long table. Its header is the wide table's, followed by `unpivot.name` and `unpivot.value`."""
 
     def __init__(self, wide: Table, source: TableSpec) -> None:
         assert source.unpivot
-        self._wide, self._unpivot, self._match = wide, source.unpivot, wide.match(source)
+        super().__init__(wide)
+        self._unpivot, self._value_column, self._match = source.unpivot, source.unpivoted_column, wide.match(source)
         self._name_at, self._value_at = len(wide.header), len(wide.header) + 1
         self.header = [*wide.header, source.unpivot.name, source.unpivot.value]
-        self.header_place, self.is_nested = wide.header_place, wide.is_nested
-        self.empty_is_null, self.point_may_group = wide.empty_is_null, wide.point_may_group
 
     def match(self, source: TableSpec) -> Match:
         places = {
@@ -41,25 +38,23 @@ class UnpivotedTable(Table):
             if (place := self._unpivot.place_of(*column.from_ or (name,))) is not None
         }
         match = replace(self._match, positions=self._match.positions | places)
-        if match.unmatched_pattern and not any(len(batch.rows) for batch in self._wide.batches([])):
+        if match.unmatched_pattern and not any(len(batch.rows) for batch in self._table.batches([])):
             match.unmatched_pattern = None  # an empty list of records has no keys to match
         return match
 
     def as_of_texts(self, source: TableSpec) -> Iterator[str]:
-        return self._wide.as_of_texts(source)
+        return self._table.as_of_texts(source)
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
-        for batch in self._wide.batches(self._wide_positions(positions)):
+        for batch in self._table.batches(self._wide_positions(positions)):
             yield from self._lengthened(batch)
-        wide = self._wide
-        self.passed_over, self.notes, self.skipped_lines = wide.passed_over, wide.notes, wide.skipped_lines
-        self.cut_short, self.ends_in_line_break = wide.cut_short, wide.ends_in_line_break
+        self._take_findings()
 
     def batches_with(self, rows: Numbers, positions: Sequence[int]) -> Iterator[Batch]:
         """Yield just these rows, with their texts. Only a line's first has all of it, since a line may be long."""
         records, firsts = np.unique(rows // ROWS_PER_RECORD, return_index=True)
         first_rows = rows[firsts]
-        for wide in self._wide.batches_with(records, self._wide_positions(positions)):
+        for wide in self._table.batches_with(records, self._wide_positions(positions)):
             beginnings = pc.binary_replace_slice(
                 pc.utf8_slice_codeunits(wide.texts, 0, SHOWN_AGAIN), 1 << 30, 1 << 30, "…"
             )
@@ -73,14 +68,13 @@ class UnpivotedTable(Table):
                     yield replace(batch.take(wanted), texts=texts.take(arrays.integers(own + is_cut * size)))
 
     def passed_over_batches(self, positions: Sequence[int]) -> Iterator[Batch]:
-        for batch in self._wide.passed_over_batches(self._wide_positions(positions)):
+        for batch in self._table.passed_over_batches(self._wide_positions(positions)):
             yield from self._lengthened(batch)
 
     def crs_of(self, position: int) -> str | None:
-        return self._wide.crs_of(position) if position < self._name_at else None
-
-    def close(self) -> None:
-        self._wide.close()
+        if position == self._value_at:
+            return combined_crs(map(self._table.crs_of, self._match.unpivoted), self._value_column)
+        return super().crs_of(position)
 
     def _wide_positions(self, positions: Iterable[int]) -> list[int]:
         return sorted({*(position for position in positions if position < self._name_at), *self._match.unpivoted})

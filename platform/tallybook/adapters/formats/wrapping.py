@@ -1,20 +1,25 @@
-"""The base of the tables that present another table with a change."""
+"""The base class of tables that present another table with a change, such as added columns or missing rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tallybook.adapters.formats.base import Table
+from tallybook.config.column import Column
 
-ABOUT_THE_FILE = ("passed_over", "ends_in_line_break", "notes", "cut_short", "skipped_lines")
+KNOWN_ON_OPENING = ("header", "header_place", "empty_is_null", "is_nested", "is_exploded", "point_may_group")
+KNOWN_AFTER_READING = ("passed_over", "ends_in_line_break", "notes", "cut_short", "skipped_lines")
 
 
 class WrappingTable(Table):
-    """It says of the file what the wrapped table says. A subclass calls `_take_findings` once it has read all rows."""
+    """Passes on all that the wrapped table knows about its file, so that a subclass need only say what it changes.
+
+    A subclass may add columns after the wrapped ones, and calls `_take_findings` once it has read all rows. `dialect`
+    is not passed on, so the table is never stored as a patch: a line's text does not show the change.
+    """
 
     def __init__(self, table: Table) -> None:
-        self._table = table
-        self.header, self.header_place, self.empty_is_null = table.header, table.header_place, table.empty_is_null
-        self.is_nested, self.is_exploded = table.is_nested, table.is_exploded
-        self.point_may_group, self.allowance = table.point_may_group, table.allowance
+        self._table, self.allowance = table, table.allowance
+        for attribute in KNOWN_ON_OPENING:
+            setattr(self, attribute, getattr(table, attribute))
         self._take_findings()
 
     def other_lines(self, *, with_header: bool) -> Iterator[tuple[int, Sequence[str]]]:
@@ -29,10 +34,21 @@ class WrappingTable(Table):
     def stated(self, path: str) -> str | None:
         return self._table.stated(path)
 
+    def crs_of(self, position: int) -> str | None:
+        return self._table.crs_of(position) if position < len(self._table.header) else None
+
     def close(self) -> None:
         self._table.close()
         super().close()
 
     def _take_findings(self) -> None:
-        for attribute in ABOUT_THE_FILE:
+        for attribute in KNOWN_AFTER_READING:
             setattr(self, attribute, getattr(self._table, attribute))
+
+
+def combined_crs(stated: Iterable[str | None], column: Column | None) -> str | None:
+    """Return the coordinate system to report for a column that is gathered from several, which may disagree.
+
+    One that differs from the config's comes first, so that the delivery is held.
+    """
+    return min(filter(None, stated), key=lambda crs: column is not None and crs == column.crs, default=None)
