@@ -52,6 +52,12 @@ class Warehouse(Inventory):
             if self.derived:
                 self.derived.rebuild(source)
 
+    def require_replaceable(self, source: Source) -> None:
+        """Raise the error with which a commit would refuse to make the source's tables anew under this config.
+
+        The cause is always something that users have built on those tables. This only reads.
+        """
+
     def _revise(self, source: Source, revision: Revision) -> None:
         revising.write(self, source, revision)
 

@@ -286,14 +286,23 @@ class BigQueryWarehouse(Warehouse):
         self._transaction.afterwards += [*make_room, *self._replacement(table, columns, MART_LAYOUTS[unit])]
         return True
 
-    @contextmanager
-    def _replacing_history(self, source: Source) -> Iterator[None]:
-        self._create_schema(PRIVATE)
-        self._finish_replacing(source.name)
+    def require_replaceable(self, source: Source) -> None:
+        for name in sorted(self._tables_to_replace(source)):
+            self._refuse_to_drop_policies(("history", name))
+
+    def _tables_to_replace(self, source: Source) -> set[str]:
+        """Return those of a source's tables that cannot be refilled as they are."""
         tables, before = tables_of(source), self.stored_spec(source.name)
         replaced = {name for name, columns in tables.items() if not self._has_shape(("history", name), columns)}
         if not before or _view_queries(Source.of(source.name, before)) != _view_queries(source):
             replaced.add(source.name)  # so that NAME-next marks the source as incomplete until it has its new views
+        return replaced
+
+    @contextmanager
+    def _replacing_history(self, source: Source) -> Iterator[None]:
+        self._create_schema(PRIVATE)
+        self._finish_replacing(source.name)
+        tables, replaced = tables_of(source), self._tables_to_replace(source)
         for name, columns in tables.items():
             if name in replaced:
                 self._begin_next(("history", name), columns, history_layout(source))

@@ -12,7 +12,7 @@ import psycopg
 from tallybook.adapters.warehouse import derived, feed, views
 from tallybook.adapters.warehouse.base import Comments, Warehouse
 from tallybook.adapters.warehouse.derived import BULK_ROWS
-from tallybook.adapters.warehouse.postgres import as_of, in_place, indexes, plain_views, users_sql
+from tallybook.adapters.warehouse.postgres import as_of, in_place, indexes, obstacles, plain_views, users_sql
 from tallybook.adapters.warehouse.postgres.copy import Connection, copy_frozen, copy_in, copy_out
 from tallybook.adapters.warehouse.postgres.dependent_views import views_calling, views_on
 from tallybook.adapters.warehouse.postgres.derived_tables import PostgresDerivedTables
@@ -201,7 +201,7 @@ class PostgresWarehouse(Warehouse):
         identify_rows(self._db, table)
 
     def shape_mart(self, mart: str, columns: Mapping[str, str], days: int | None) -> bool:
-        table, wanted = sql.name("marts", mart), in_place.as_stored(self, columns)
+        table, wanted = sql.name("marts", mart), self._as_stored(columns)
         if self.columns(table) == wanted:
             return False
         postgres_connection.create_schema(self._db, "marts")
@@ -210,8 +210,32 @@ class PostgresWarehouse(Warehouse):
                 self.execute(f'CREATE INDEX IF NOT EXISTS _tb_{indexes.short(mart)} ON {table} ("date")')
         return True
 
+    def _as_stored(self, columns: Mapping[str, str]) -> dict[str, str]:
+        return in_place.as_stored(self._db, {name: self.type_name(kind) for name, kind in columns.items()})
+
+    def require_replaceable(self, source: Source) -> None:
+        name = source.name
+        with self.connected():
+            tables = {sql.name("history", t): self._as_stored(columns) for t, columns in tables_of(source).items()}
+            history, survey = tables[views.history(name)], self.derived.survey(name)
+            survey = replace(survey, columns={**survey.columns, name: history})
+            tables |= {sql.name("history", table): survey.wanted_columns[table] for table in survey.ours}
+            kinds = tables[views.revised(name)] | {"valid_to": history["valid_from"], "is_current": "boolean"}
+            known = {shown: kinds[stored] for shown, stored in views.known_columns(source).items()}
+            changes = {shown: known[stored] for shown, stored in feed.row_columns(source).items()}
+            readers = {
+                views.current(name): {column: kinds[column] for column in source.columns},
+                views.as_of(name): {column: kinds[column] for column in source.columns},
+                views.versions(name): {column: kinds[column] for column in views.versions_columns(source)},
+                views.known(name): known,
+            }
+            if self._has_feed(name):
+                readers[feed.view(name)] = {"change_sqn": "bigint", "change_type": "text"} | changes
+            obstacles.require_none(self, self._db, name, tables, readers)
+
     @contextmanager
     def _replacing_history(self, source: Source) -> Iterator[None]:
+        self.require_replaceable(source)
         ours = [views.versions(source.name), views.current(source.name), views.known(source.name)]
         has_feed = self._has_feed(source.name)
         ours += [feed.view(source.name)] if has_feed else []
@@ -219,11 +243,11 @@ class PostgresWarehouse(Warehouse):
         new_tables = [t for t in (views.revised(source.name), views.silent(source.name)) if not self.columns(t)]
         has_known = bool(self.columns(known))
         with ExitStack() as reshaping:
-            if self.columns(history) != in_place.as_stored(self, history_columns(source)):
+            if self.columns(history) != self._as_stored(history_columns(source)):
                 reshaping.enter_context(in_place.without_as_of(self, source.name))
             for table, columns in tables_of(source).items():
                 reshaping.enter_context(
-                    in_place.reshaping(self, sql.name("history", table), in_place.as_stored(self, columns), ours)
+                    in_place.reshaping(self, sql.name("history", table), self._as_stored(columns), ours)
                 )
             self._create_views(source)
             if has_feed:

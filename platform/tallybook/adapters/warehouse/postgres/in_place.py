@@ -7,23 +7,39 @@ import psycopg
 
 from tallybook.adapters.warehouse.database import Database
 from tallybook.adapters.warehouse.postgres import as_of
+from tallybook.adapters.warehouse.postgres.copy import Connection
 from tallybook.adapters.warehouse.postgres.dependent_views import View, options_of, views_on
 from tallybook.adapters.warehouse.postgres.privileges import owner_of
 from tallybook.core import sql
 from tallybook.errors import StoreError
 
 
-def as_stored(db: Database, columns: Mapping[str, str]) -> dict[str, str]:
-    """Return the columns with their types as Postgres spells them."""
-    if "GEOMETRY" in columns.values() and db.execute("SELECT to_regtype('geometry')") == [(None,)]:
+def as_stored(connection: Connection, columns: Mapping[str, str]) -> dict[str, str]:
+    """Return the columns with their types as Postgres's catalog spells them. The types must be valid in Postgres."""
+    if "GEOMETRY" in columns.values() and connection.execute("SELECT to_regtype('geometry')").fetchone() == (None,):
         raise StoreError(
             "A geometry column needs PostGIS, which the warehouse's database does not have on its search path. "
             "Install PostGIS on the server, run CREATE EXTENSION postgis in that database, and run again."
         )
-    db.execute(f"CREATE TEMP TABLE shape ({db.declared(columns)})")
-    stored = db.columns("pg_temp.shape")
-    db.execute("DROP TABLE pg_temp.shape")
-    return stored
+    nulls = (f"CAST(NULL AS {kind}) AS {sql.name(kind)}" for kind in set(columns.values()))
+    spelled = result_columns(connection, f"SELECT {', '.join(nulls)}")
+    return {name: spelled[kind] for name, kind in columns.items()}
+
+
+def result_columns(connection: Connection, query: str) -> dict[str, str]:
+    """Return the columns and types that a query would give. It is only parsed, which needs no right to its tables."""
+    with connection.transaction():
+        result = connection.pgconn.prepare(b"", query.encode())
+        if result.status == psycopg.pq.ExecStatus.COMMAND_OK:
+            result = connection.pgconn.describe_prepared(b"")
+        if result.status != psycopg.pq.ExecStatus.COMMAND_OK:
+            raise psycopg.errors.error_from_result(result)
+    places = range(result.nfields)
+    kinds = connection.execute(
+        "SELECT format_type(kind, modifier) FROM unnest(%s::oid[], %s::int[]) AS types (kind, modifier)",
+        [[result.ftype(n) for n in places], [result.fmod(n) for n in places]],
+    )
+    return {(result.fname(n) or b"").decode(): kind for n, (kind,) in enumerate(kinds)}
 
 
 @contextmanager
@@ -95,7 +111,13 @@ def _carrying_over(view: View) -> Iterator[None]:
     try:
         yield
     except psycopg.ProgrammingError as error:
-        raise StoreError(
-            f"The config drops or retypes a column, and the view {view.name} cannot be carried over: "
-            f"{error.diag.message_primary}. The table is as it was. Change or drop that view, and run again."
-        ) from error
+        raise cannot_carry_over(f"view {view.name}", error) from error
+
+
+def cannot_carry_over(described: str, error: psycopg.Error) -> StoreError:
+    """Return the error for a user's object, described as in "view NAME", that does not fit the new columns."""
+    return StoreError(
+        f"The config drops or retypes a column, and the {described} cannot be carried over: "
+        f"{error.diag.message_primary}. The table is as it was. Change or drop that {described.split()[0]}, and run "
+        "again."
+    )
