@@ -18,6 +18,7 @@ NOT_SHOWN = "(not shown)"  # stands for unknown columns whose names may be data
 NUMBERED = re.compile(r"#\d+$")
 LOOKS_LIKE_A_VALUE = re.compile(r"^[\W\d]*\d[\W\d]*$|\S@\S")
 LOOKS_LIKE_A_CODE = re.compile(r"\d{5}|\d[\W_]\d+[\W_]\d|\d[A-Za-z]+\d+[A-Za-z]+\d|://")
+ByPlainName = dict[str, list[int]]  # the positions of a header's cells, by their text without case and punctuation
 
 
 def _is_lower_name(text: str) -> bool:
@@ -148,34 +149,8 @@ class Matcher:
         places = defaultdict(list)
         for position, cell in enumerate(header):
             places[plain(cell)].append(position)
-        match, used = Match(), set()
-        readers: dict[int, str] = {}
-        for name, column in self._columns.items():
-            alike = sorted(p for spelling in self._plain_names[name] for p in places.get(spelling, ()))
-            is_input = name.startswith(INPUT)
-            shown = self._names[name][0] if name == CHANGE or is_input else name
-            if is_input:
-                found = [position for position, cell in enumerate(header) if snake_case(cell) == shown] or alike
-                match.missing_inputs += [] if found or column.optional else [shown]
-            else:
-                found = self._by_number(name, header) or self._narrowed(name, alike, header)
-            if not found:
-                if name != CHANGE:
-                    (match.absent if column.optional else match.missing).append(shown)
-            elif self._is_nested and 1 < len(found) == len({plain(header[position]) for position in found}):
-                paths = list(map(plain, self._names[name]))
-                in_order = sorted((paths.index(plain(header[position])), position) for position in found)
-                match.positions[name], *match.fallbacks[name] = (position for _, position in in_order)
-            elif len(found) > 1 or (not is_input and self._contested(name, readers.setdefault(found[0], name))):
-                match.ambiguous[shown] = [header[position] for position in found]
-            else:
-                match.positions[name] = found[0]
-            used.update(found)
-        if dated_by := self._source.as_of.column:
-            alike = places.get(plain(dated_by), [])
-            match.as_of = [position for position in alike if header[position] == dated_by] or alike
-        from_name = (name for name, column in self._source.columns.items() if column.from_name)
-        used.update(match.as_of, *(places.get(plain(name), ()) for name in from_name))
+        match = Match()
+        used = self._place_columns(match, header, places) | self._place_file_facts(match, header, places)
         if unpivot := self._source.unpivot:
             match.unpivoted = [p for p, cell in enumerate(header) if p not in used and unpivot.takes(cell)]
             match.unmatched_pattern = None if match.unpivoted else unpivot.match
@@ -185,12 +160,68 @@ class Matcher:
             match.missing_change = self._names[CHANGE][0]
             match.missing.append(match.missing_change)
         match.missing_keys = [name for name in self._source.key if name in match.missing]
-        others = [header[position] for position in match.unread]
-        if others and self._is_header(match, [header[position] for position in used], others):
-            match.unknown = [cell[:100] for cell in others]
-        elif others and not match.missing:
-            match.unknown = [NOT_SHOWN]
+        match.unknown = self._safe_names_of_unread(match, header, used)
         return match
+
+    def _place_columns(self, match: Match, header: list[str], places: ByPlainName) -> set[int]:
+        """Record each column as found, lacking or ambiguous. Return the positions that some column matches."""
+        used: set[int] = set()
+        first_readers: dict[int, str] = {}
+        for name in self._columns:
+            found, is_input = self._candidates(name, header, places), name.startswith(INPUT)
+            if not found:
+                self._note_lacking(match, name)
+            elif self._is_nested and 1 < len(found) == len({plain(header[position]) for position in found}):
+                match.positions[name], *match.fallbacks[name] = self._in_order_of_from(name, header, found)
+            elif len(found) > 1 or (not is_input and self._contested(name, first_readers.setdefault(found[0], name))):
+                match.ambiguous[self._shown(name)] = [header[position] for position in found]
+            else:
+                match.positions[name] = found[0]
+            used.update(found)
+        return used
+
+    def _candidates(self, name: str, header: list[str], places: ByPlainName) -> list[int]:
+        """Return the positions of the header cells that a column may be read from."""
+        alike = sorted(position for spelling in self._plain_names[name] for position in places.get(spelling, ()))
+        if name.startswith(INPUT):
+            wanted = self._shown(name)
+            return [position for position, cell in enumerate(header) if snake_case(cell) == wanted] or alike
+        return self._by_number(name, header) or self._narrowed(name, alike, header)
+
+    def _note_lacking(self, match: Match, name: str) -> None:
+        """Record a column that has no header. The change column may be left out, so it is judged separately."""
+        if name == CHANGE:
+            return
+        if self._columns[name].optional:
+            match.absent.append(self._shown(name))
+            return
+        match.missing.append(self._shown(name))
+        if name.startswith(INPUT):
+            match.missing_inputs.append(self._shown(name))
+
+    def _shown(self, name: str) -> str:
+        """Return a column's name for messages. The change column and the inputs of `sql` go by their headers."""
+        return self._names[name][0] if name == CHANGE or name.startswith(INPUT) else name
+
+    def _in_order_of_from(self, name: str, header: list[str], found: list[int]) -> list[int]:
+        paths = list(map(plain, self._names[name]))
+        return sorted(found, key=lambda position: paths.index(plain(header[position])))
+
+    def _place_file_facts(self, match: Match, header: list[str], places: ByPlainName) -> set[int]:
+        """Find `as_of.column`. Return its positions, and those that only repeat a value from the file's name."""
+        if dated_by := self._source.as_of.column:
+            alike = places.get(plain(dated_by), [])
+            match.as_of = [position for position in alike if header[position] == dated_by] or alike
+        from_name = (name for name, column in self._source.columns.items() if column.from_name)
+        return set(match.as_of).union(*(places.get(plain(name), ()) for name in from_name))
+
+    def _safe_names_of_unread(self, match: Match, header: list[str], used: set[int]) -> list[str]:
+        """Name the unread columns for logs. If the header may be a row, its cells may be data, and are not shown."""
+        if not (others := [header[position] for position in match.unread]):
+            return []
+        if self._is_header(match, [header[position] for position in used], others):
+            return [cell[:100] for cell in others]
+        return [] if match.missing else [NOT_SHOWN]
 
     def _may_have_renamed_change_column(self, match: Match, header: list[str]) -> bool:
         """Tell whether a delta lacks its change column, and has an unknown or unnamed column that may be it."""

@@ -89,15 +89,7 @@ class Drafter:
             samples, types = self._samples, self._types()
         for listed in lists:
             listed.remarks.append("for a row per item, draft again with --explode")
-        if self._wide and plan.evidence:
-            plan.evidence = replace(plan.evidence, key=(*plan.evidence.key, self._wide.name))
-            is_ordered = types.columns[self._wide.name].kind != "text"
-            if plan.load == "snapshot" and not (plan.regions or plan.window) and self._wide.moves_on(samples):
-                if is_ordered:
-                    plan.window = self._wide.name
-                    plan.reasons["scope"] = "Later files drop their first periods. Those periods are kept."
-                else:
-                    self._wide.name.remarks.append("a period that a later file drops is deleted")
+        self._add_periods_to_key(plan, types)
         parts = [part for part in plan.key if part not in self._unpivoted]
         if (merged := merge_renamed(engine, samples, self._fields, parts)) != self._fields:
             self._fields = merged
@@ -106,9 +98,25 @@ class Drafter:
         types.columns.update(
             {f: column("text") for f in parts if f in types.nullable or not types.columns[f].traits.can_be_key}
         )
+        return self._write(plan, types)
+
+    def _add_periods_to_key(self, plan: Plan, types: Types) -> None:
+        """Make a wide table's period part of the key, and a rolling window if later files drop their first periods."""
+        if not (self._wide and plan.evidence):
+            return
+        plan.evidence = replace(plan.evidence, key=(*plan.evidence.key, self._wide.name))
+        if plan.load == "snapshot" and not (plan.regions or plan.window) and self._wide.moves_on(self._samples):
+            if types.columns[self._wide.name].kind != "text":
+                plan.window = self._wide.name
+                plan.reasons["scope"] = "Later files drop their first periods. Those periods are kept."
+            else:
+                self._wide.name.remarks.append("a period that a later file drops is deleted")
+
+    def _write(self, plan: Plan, types: Types) -> Draft:
         names = self._names(plan.change.field if plan.change and plan.evidence else None)
         region = next(name for n in count() if (name := f"region_{n}" if n else "region") not in names.values())
         draft = Draft()
+        self._write_warnings(draft)
         self._write_origin(draft, types, plan)
         self._write_shape(draft, names)
         self._write_load(draft, plan, names, region)
@@ -169,7 +177,8 @@ class Drafter:
             raise UsageError(f"{option}: '{text}' cannot be used, since it is not in {some(lacking, 3)}.")
         return found[0]
 
-    def _write_origin(self, draft: Draft, types: Types, plan: Plan) -> None:
+    def _write_warnings(self, draft: Draft) -> None:
+        """Write what the draft is based on, and what in the samples the user should check."""
         rows = sum(sample.rows + sample.ragged for sample in self._all)
         draft.lines += writing.comment(f"Drafted from {plural(rows, 'row')} in {plural(len(self._all), 'file')}.")
         for problem in self._reader.unread[:5]:
@@ -195,6 +204,9 @@ class Drafter:
             draft.tell("A column with no header is left out.")
         if self._found.others:
             draft.findings.append(f"The pattern also matches {plural(self._found.others, 'file')} that you left out.")
+
+    def _write_origin(self, draft: Draft, types: Types, plan: Plan) -> None:
+        """Write the entries that say where the files are, how they are dated and how they are read."""
         draft.lines.append(writing.entry("files", self._found.pattern))
         draft.lines += [writing.entry("parts", self._found.parts.marker)] if self._found.parts else []
         format = self._reading.format.model_dump(mode="json", exclude_defaults=True)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from tallybook.adapters.formats.base import MAX_RECORD_BYTES, RecordsNotFoundError
-from tallybook.adapters.formats.header import Matcher
+from tallybook.adapters.formats.header import Match, Matcher
 from tallybook.adapters.formats.json import debezium
 from tallybook.adapters.formats.json.keyed import KEY, keyed_objects, members_as_objects
 from tallybook.adapters.formats.json.lexer import LIST, OBJECT, first_bytes
@@ -169,6 +169,10 @@ class JsonTable(NestedTable):
             return None
         if rows := self._rows_under_fields(survey.lists):
             return rows
+        return self._only_list(survey, match)
+
+    def _only_list(self, survey: Documents, match: Match) -> str | None:
+        """Return the path of an envelope's one list of records, or None. Fail if the config has to name the records."""
         lists = [path for path, first in survey.lists.items() if first == b"{"]
         if len(lists) > 1:
             raise RecordsNotFoundError.among("lists", lists, "The file has several lists. Name one as format.records.")
