@@ -14,7 +14,7 @@ from tallybook.adapters.formats import open_table
 from tallybook.adapters.formats.csv.sniffing import find_header
 from tallybook.adapters.formats.footer import DOUBT
 from tallybook.adapters.formats.joined import JoinedTable
-from tallybook.adapters.formats.slices import CsvSlice, JsonLinesSlice, Outline, Span
+from tallybook.adapters.formats.slices import ByteRange, CsvSlice, JsonLinesSlice, Outline
 from tallybook.config.source import Source
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError
@@ -222,7 +222,7 @@ def test_the_last_slice_checks_a_trailer_against_the_whole_file():
     source = Source.model_validate(DEFAULT_SOURCE | {"name": "t", "columns": LOTS})
     content = f"List\n{BODY}TRL,3,18".encode()
     header, opener = find_header(content + b"\n", source), partial(pa.BufferReader, content)
-    body, last = Span(header.size, len(content), 3), Span(content.index(b"A3"), len(content), 5)
+    body, last = ByteRange(header.size, len(content), 3), ByteRange(content.index(b"A3"), len(content), 5)
     table = CsvSlice(opener, source, header, last, body)
     assert [list(batch.lines) for batch in table.batches([0])] == [[5]]
     assert (table.passed_over, table.ends_in_line_break) == ([["List"], ["TRL", "3", "18"]], False)
@@ -231,5 +231,5 @@ def test_the_last_slice_checks_a_trailer_against_the_whole_file():
 def test_a_slice_of_json_lines_tells_whether_it_ends_in_a_line_break(tmp_path):
     source, content = Source.model_validate(DEFAULT_SOURCE | {"name": "t"}), LINES.strip()
     with closing(Engine(tmp_path)) as engine:
-        table = JsonLinesSlice(partial(pa.BufferReader, content), source, engine, Span(0, len(content)), Outline())
+        table = JsonLinesSlice(partial(pa.BufferReader, content), source, engine, ByteRange(0, len(content)), Outline())
         assert (table.outline().records, table.ends_in_line_break) == (2, False)

@@ -45,7 +45,7 @@ DOUBTFUL = {
     "card.xlsx": (xlsx(data=MAIN, card=[["v", "x"], ["id", 70707], ["Name", "y"]]), "card", [2], 0, {}),
     "twins.xlsx": (xlsx(a=MAIN, b=OLD), "b", [3], 0, {}),
     "member.zip": (zipped({"t.csv": "id,v\n1,a\n", "old.csv": "id,v\n70707,Quill\n"}), "old.csv", [2], 0, MEMBER),
-    "note.zip": (zipped({"t.csv": "id,v\n1,a\n", "a.txt": b'Caf\xe9\n"Quill is 70707.\n'}), "a.txt", [2], 0, MEMBER),
+    "note.zip": (zipped({"t.csv": "id,v\n1,a\n", "a.txt": 'Café\n"Quill is 70707.\n'}), "a.txt", [2], 0, MEMBER),
     "book.zip": (zipped({"t.csv": "id,v\n1,a\n", "b.xlsx": xlsx(old=OLD)}), "b.xlsx/old", [3], 0, MEMBER),
     "parts.zip": (in_parts({"a.csv": "id,v\n1,a\n", "b.csv": "id,v\n2,b\n#70707,Quill\n"}), "b.csv", [3], 1, {}),
 }
@@ -67,6 +67,17 @@ def test_a_doubtful_line_is_listed_and_goes_only_when_that_is_decided(engine, na
         assert redacted(engine, name, content, doubtful="erase").file.read_text() == "number,v\n1,a\n\n170707,b\n"
     else:
         check(engine, name, content, rows, doubtful="erase", **changes)
+
+
+@pytest.mark.parametrize(
+    ("written", "configured", "is_searched"),
+    [("utf-8", "cp1252", True), ("cp1252", "cp1252", True), ("cp1252", None, False)],
+)
+def test_a_note_is_searched_in_utf8_or_the_configs_encoding_and_else_reported(engine, written, configured, is_searched):
+    content = zipped({"t.csv": "id,v\n1,a\n", "a.txt": 'Café\n"Quill is 70707.\n'.encode(written)})
+    result = redacted(engine, "note.zip", content, format={"member": "t.csv", "encoding": configured})
+    assert listed(result) == ([("a.txt", [2], True)] if is_searched else [])
+    assert result.unreadable is None if is_searched else result.unreadable.startswith("In a.txt: Line 1 is not UTF-8")
 
 
 NOT_DOUBTFUL = {

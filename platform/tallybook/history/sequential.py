@@ -9,8 +9,7 @@ from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.history import batch_sql, compare
-from tallybook.history.comparison import Comparer, Comparison, StagedTables
-from tallybook.history.counting import completed, deletes_by_filter
+from tallybook.history.comparison import Comparer, Comparison, StagedTables, completed, deletes_by_filter
 from tallybook.model.batches import batches
 from tallybook.model.manifest import Changes
 from tallybook.model.timeline import Delivery, in_order

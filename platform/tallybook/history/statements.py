@@ -17,8 +17,7 @@ from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.history import scopes, statement_sql
-from tallybook.history.comparison import Comparison, StagedTables
-from tallybook.history.counting import completed, deletes_by_filter
+from tallybook.history.comparison import Comparison, StagedTables, completed, deletes_by_filter
 from tallybook.history.stored_statements import stored_statements
 from tallybook.model.manifest import Changes
 from tallybook.model.timeline import Delivery, in_order

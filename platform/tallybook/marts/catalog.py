@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from tallybook.config.periods import DAILY, WHOLE, moment
 from tallybook.errors import ConfigError, UsageError, suggest
 from tallybook.marts.macros import SqlMistake
 from tallybook.marts.probe import offsets_read
-from tallybook.marts.query import Names, Query, TableRead
+from tallybook.marts.query import KnownTables, Query, TableRead
 from tallybook.project import Project
 
 BUILD_RECORDS = ("metadata.mart_day", "metadata.mart_hour", "metadata.mart_reach")
@@ -104,7 +105,7 @@ class Catalog:
 
     def __init__(self, project: Project) -> None:
         self._project, self._files = project, project.mart_files
-        self.tables = Names(
+        self.tables = KnownTables(
             sources={name.lower(): name for name in project.source_names},
             marts={name: paths[0].stem for name, paths in self._files.items()},
             source=cache(project.source),
@@ -226,7 +227,7 @@ def _text(entry: str, folder: Path) -> str:
         raise ValueError(f"{entry.strip()} is not UTF-8 text.") from None
 
 
-def _check_reads(mart: Mart, query: Query, names: Names) -> set[str]:
+def _check_reads(mart: Mart, query: Query, names: KnownTables) -> set[str]:
     """Refuse a query that reads a fixed span of days without waiting for it. Return `Plan.reads_any_day_of`."""
     grain, column = mart.grain, mart.grain.column
     if grain.columns and not any(s.is_star or s.output_name.lower() == column for s in query.tree.selects):
@@ -247,3 +248,24 @@ def _check_reads(mart: Mart, query: Query, names: Names) -> set[str]:
         elif -offsets[0] > (mart.look_back or 0):
             raise ValueError(f"look_back: should be {-offsets[0]}, as the query reads that far back in {read.mart}.")
     return unbounded
+
+
+def marts_that_read(project: Project, source: str) -> list[str]:
+    """Return the marts with a query that reads a source. A mart that has a mistake is searched as text."""
+    plans, mistakes = Catalog(project).in_order()
+    found = []
+    for plan in plans:
+        queries = plan.query, *plan.ready.values(), *plan.checks.values()
+        if any(name.lower() == source.lower() for query in queries for name in query.source_names):
+            found.append(plan.name)
+    mention = re.compile(rf"\b(history|as_of)\W+{re.escape(source)}(_current|_versions|_known)?\b", re.IGNORECASE)
+    return found + [name for name in mistakes if mention.search(_text_of(project.mart_files[name.lower()][0]))]
+
+
+def _text_of(config: Path) -> str:
+    """Return the text of a mart's config, and of the SQL files that it may use."""
+    text = config.read_text("utf-8", "replace")
+    for name in {f"{config.stem}.sql", *re.findall(r"[\w./-]+\.sql\b", text, re.IGNORECASE)}:
+        with suppress(OSError):
+            text += "\n" + (config.parent / name).read_text("utf-8", "replace")
+    return text

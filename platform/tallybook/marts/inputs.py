@@ -24,7 +24,7 @@ from tallybook.config.table_spec import TableSpec
 from tallybook.core import sql
 from tallybook.marts.catalog import Plan
 from tallybook.marts.macros import Point
-from tallybook.marts.probe import Span, matching_days
+from tallybook.marts.probe import DaySpan, matching_days
 from tallybook.marts.query import SourceRead
 from tallybook.marts.state import Day, State
 from tallybook.marts.watching import Watcher
@@ -41,7 +41,7 @@ def digest(*parts: object) -> str:
 
 
 @dataclass(frozen=True)
-class Contents:
+class DeliveryHashes:
     """Hashes of what a delivery put in the history. Each changes only when those rows change."""
 
     delivery: Loaded
@@ -56,7 +56,7 @@ def _identity(source: TableSpec, delivery: Loaded) -> str:
     return digest(source.fingerprint, delivery.checksum, delivery.as_of, delivery.delivery_sqn, counts)
 
 
-def contents(source: TableSpec, loaded: dict[int, Loaded]) -> Iterator[Contents]:
+def contents(source: TableSpec, loaded: dict[int, Loaded]) -> Iterator[DeliveryHashes]:
     """Yield the contents of deliveries that apply in turn, so that each one's rows follow from those before it."""
     live, live_keys = source.fingerprint, 0
     for delivery in in_order(loaded.values()):
@@ -66,10 +66,10 @@ def contents(source: TableSpec, loaded: dict[int, Loaded]) -> Iterator[Contents]
         keeps_older_rows = delivery.rejected or live_keys != delivery.inserted + delivery.updated + delivery.unchanged
         is_self_contained = kind_of(source).is_snapshot and not keeps_older_rows and source.tracked == source.values
         live = own if is_self_contained else chained
-        yield Contents(delivery, chained if source.key else own, live)
+        yield DeliveryHashes(delivery, chained if source.key else own, live)
 
 
-def revisable_contents(warehouse: Warehouse, name: str, source: TableSpec) -> Iterator[Contents]:
+def revisable_contents(warehouse: Warehouse, name: str, source: TableSpec) -> Iterator[DeliveryHashes]:
     """Yield the contents of deliveries whose single rows any other delivery may withdraw or restate."""
     loaded_at: dict[int, datetime] = {}
     revised: dict[int, dict[date, str]] = defaultdict(dict)
@@ -83,7 +83,7 @@ def revisable_contents(warehouse: Warehouse, name: str, source: TableSpec) -> It
             revised[sqn][day] = digest(name, sqn, day, *map(str, marks))
     for sqn, delivery in warehouse.loaded(name).items():
         as_loaded = digest(_identity(source, delivery), str(loaded_at.get(sqn)))
-        yield Contents(delivery, digest(as_loaded, revised[sqn]), as_loaded, revised[sqn])
+        yield DeliveryHashes(delivery, digest(as_loaded, revised[sqn]), as_loaded, revised[sqn])
 
 
 def _keeps_the_past(warehouse: Warehouse, source: str) -> bool:
@@ -92,11 +92,11 @@ def _keeps_the_past(warehouse: Warehouse, source: str) -> bool:
 
 
 @dataclass
-class _Reading:
+class _SourceInput:
     """What the warehouse has of a source that a query reads."""
 
     read: SourceRead
-    contents: list[Contents]
+    contents: list[DeliveryHashes]
     tokens: dict[int, str] = field(default_factory=dict)  # by sqn, the key under which the delivery's spans are stored
     new_rows: str | None = None  # an engine table: the tested columns of deliveries with no stored spans
     is_revisable: bool = False
@@ -112,7 +112,7 @@ class Inputs:
         self._known = state.spans()
         self.has_other_grain = state.has_other_grain(self._known)
         self._days, self._grain, self._grain_tokens = plan.mart.days, plan.mart.grain, state.grain_tokens
-        self._spans_by_token: dict[str, list[Span]] = {token: [] for token in state.grain_tokens}
+        self._spans_by_token: dict[str, list[DaySpan]] = {token: [] for token in state.grain_tokens}
         self.missing: list[str] = []  # sources that have no table yet
         # Each input is added at its first day and taken away after its last, and the running sum is the signature.
         self._steps = [0] * (len(self._days) + 1)
@@ -138,7 +138,7 @@ class Inputs:
     def signature(self, day: date) -> int:
         return self._sums[self._index(day)]
 
-    def span_changes(self) -> tuple[dict[str, list[Span]], set[str]]:
+    def span_changes(self) -> tuple[dict[str, list[DaySpan]], set[str]]:
         """Return the spans to store, and the tokens of the stored spans that are obsolete."""
         added = {token: days for token, days in self._spans_by_token.items() if token not in self._known}
         return added, self._known.keys() - self._spans_by_token.keys()
@@ -157,7 +157,7 @@ class Inputs:
         days = State(self._warehouse, mart).days().values()
         return [AWAITED + digest(mart.name, day.date, day.stamp) for day in days if day.stamp]
 
-    def _read(self, read: SourceRead) -> _Reading | None:
+    def _read(self, read: SourceRead) -> _SourceInput | None:
         name = read.source.name
         if (spec := self._warehouse.stored_spec(name)) is None:
             self.missing.append(name)
@@ -165,9 +165,9 @@ class Inputs:
         if read.is_known:
             return self._read_known(read, spec)
         if applies_in_turn(spec):
-            reading = _Reading(read, list(contents(spec, self._warehouse.loaded(name))))
+            reading = _SourceInput(read, list(contents(spec, self._warehouse.loaded(name))))
         else:
-            reading = _Reading(read, list(revisable_contents(self._warehouse, name, spec)), is_revisable=True)
+            reading = _SourceInput(read, list(revisable_contents(self._warehouse, name, spec)), is_revisable=True)
         if reading.is_revisable and read.as_of is not None:
             reading.tokens = {c.delivery.delivery_sqn: digest(name, read.as_of, c.rows) for c in reading.contents}
             if new := [sqn for sqn, token in reading.tokens.items() if token not in self._known]:
@@ -187,7 +187,7 @@ class Inputs:
                 """)
         return reading
 
-    def _read_known(self, read: SourceRead, spec: TableSpec) -> _Reading | None:
+    def _read_known(self, read: SourceRead, spec: TableSpec) -> _SourceInput | None:
         """Read the spans of the source's deliveries. Every change of `NAME_known` begins or ends one of them."""
         name = read.source.name
         if not _keeps_the_past(self._warehouse, name):
@@ -198,9 +198,9 @@ class Inputs:
             FROM {views.SPANS} WHERE source = {sql.literal(name)}
         """)
         loaded = [_identity(spec, delivery) for delivery in in_order(self._warehouse.loaded(name).values())]
-        return _Reading(read, [], knowledge=digest(spec.fingerprint, loaded, *map(str, marks)))
+        return _SourceInput(read, [], knowledge=digest(spec.fingerprint, loaded, *map(str, marks)))
 
-    def _periods(self, reading: _Reading) -> Iterator[tuple[str, range]]:
+    def _periods(self, reading: _SourceInput) -> Iterator[tuple[str, range]]:
         """Yield each input's token with each range of periods that depends on it, as indexes into `Mart.days`."""
         read, found = reading.read, reading.contents
         count, cutoff = len(self._days), Point(read.anchor, 1)
@@ -242,7 +242,7 @@ class Inputs:
     def _index(self, day: date) -> int:
         return self._grain.number(day) - self._grain.number(self._plan.mart.start)
 
-    def _range(self, span: Span) -> range:
+    def _range(self, span: DaySpan) -> range:
         return range(max(self._index(span[0]), 0), min(self._index(span[1]) + 1, len(self._days)))
 
     def _count(self, token: str, periods: range) -> None:
@@ -251,6 +251,6 @@ class Inputs:
             self._steps[periods.stop] -= int(token, 16)
 
 
-def _onwards(day: date, offset: int) -> Span:
+def _onwards(day: date, offset: int) -> DaySpan:
     """Return the days whose `as_of`, at this offset, is on or after a day."""
     return date.fromordinal(min(max(day.toordinal() - offset, 1), date.max.toordinal())), date.max

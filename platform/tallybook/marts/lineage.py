@@ -16,13 +16,13 @@ from tallybook.marts.query import VIEWS
 
 UNKNOWN = "unknown"
 DIALECT = "duckdb"  # in which no name's case matters
-Origin = tuple[str, str, str]  # schema, table and column; a source's views count as its table
+ColumnOrigin = tuple[str, str, str]  # schema, table and column; a source's views count as its table
 
 
 @dataclass(frozen=True)
 class MartColumn:
     type: str = UNKNOWN
-    origins: tuple[Origin, ...] = ()
+    origins: tuple[ColumnOrigin, ...] = ()
 
 
 def columns_by_mart(plans: list[Plan]) -> dict[str, dict[str, MartColumn]]:
@@ -41,7 +41,7 @@ def columns_by_mart(plans: list[Plan]) -> dict[str, dict[str, MartColumn]]:
 
 
 def _traced(plan: Plan, marts: dict[str, dict[str, MartColumn]]) -> dict[str, MartColumn]:
-    schema, origins = MappingSchema(dialect=DIALECT), dict[tuple[str, ...], Origin]()
+    schema, origins = MappingSchema(dialect=DIALECT), dict[tuple[str, ...], ColumnOrigin]()
 
     def add(db: str, table: str, types: dict[str, str], view: str = "") -> None:
         schema.add_table(exp.table_(table + view, db), types)

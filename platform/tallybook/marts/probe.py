@@ -13,14 +13,14 @@ from tallybook.config.periods import Grain, moment
 from tallybook.core import sql
 from tallybook.marts.macros import STAND_IN, TIME, Point, Template
 
-Span = tuple[date, date]  # the first day and the last
+DaySpan = tuple[date, date]  # the first day and the last
 Run = Callable[[str], list[tuple[Any, ...]]]
 FAR = 4_000  # days
 
 
 def matching_days(
-    run: Run, template: Template, condition: exp.Expr, rows: str, days: Span
-) -> dict[int, list[Span]] | None:
+    run: Run, template: Template, condition: exp.Expr, rows: str, days: DaySpan
+) -> dict[int, list[DaySpan]] | None:
     """Return the spans of days on which each `_tb_group` of rows passes the tests, or None if that is unknown."""
     query = """
         SELECT _tb_group, min(_tb_number), max(_tb_number) FROM (
@@ -37,7 +37,7 @@ def matching_days(
 
 
 def checksums_by_day(
-    run: Run, template: Template, condition: exp.Expr, rows: str, days: Span
+    run: Run, template: Template, condition: exp.Expr, rows: str, days: DaySpan
 ) -> dict[date, int] | None:
     """Add up the `_tb_hash` of the rows that pass on each day. Return None if the tests cannot be run that way."""
     found = _ask(run, "SELECT _tb_number, sum(_tb_hash) FROM {pairs} GROUP BY 1", template, condition, rows, days)
@@ -60,7 +60,7 @@ def offsets_read(template: Template, condition: exp.Expr) -> tuple[int, int] | N
 
 
 def _ask(
-    run: Run, query: str, template: Template, condition: exp.Expr, rows: str, days: Span
+    run: Run, query: str, template: Template, condition: exp.Expr, rows: str, days: DaySpan
 ) -> list[tuple[Any, ...]] | None:
     """Run a query on `{pairs}`, which has each row beside the `_tb_number` of each period in which it passes."""
     calendar = _calendar(template.grain, days)
@@ -72,7 +72,7 @@ def _ask(
     return None
 
 
-def _calendar(grain: Grain, days: Span) -> str:
+def _calendar(grain: Grain, days: DaySpan) -> str:
     """Return a query with a row for each period: its number, and a column for each anchor of a macro."""
     first, last = map(grain.number, days)
     origin = f"TIMESTAMP '{moment(grain.start(first)):%Y-%m-%d %H:%M:%S}'"

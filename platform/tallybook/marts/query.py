@@ -24,7 +24,7 @@ LOADED = "metadata.loaded"
 
 
 @dataclass(frozen=True)
-class Names:
+class KnownTables:
     """What a query may read in the schemas `history` and `marts`."""
 
     sources: Mapping[str, str]  # both mappings are keyed by the name in lower case
@@ -75,7 +75,9 @@ class Query:
     `builds` names the mart whose rows the query gives, if it gives a mart's rows.
     """
 
-    def __init__(self, text: str, dialect: str, names: Names, builds: str | None = None, grain: Grain = DAILY) -> None:
+    def __init__(
+        self, text: str, dialect: str, names: KnownTables, builds: str | None = None, grain: Grain = DAILY
+    ) -> None:
         self.template, self._names, self._dialect = Template.parse(text, grain), names, dialect
         self.tree = self._parsed()
         self.sources: list[SourceRead] = []

@@ -10,7 +10,7 @@ from tallybook.adapters.warehouse.base import Warehouse
 from tallybook.config.mart import Mart
 from tallybook.config.periods import WHOLE, day_of
 from tallybook.core import sql
-from tallybook.marts.probe import Span
+from tallybook.marts.probe import DaySpan
 
 SPANS = sql.name("metadata", "mart_reach")
 RECORDS = ("mart_day", "mart_hour")  # they have the same columns, but an hour's `date` is a time
@@ -123,7 +123,7 @@ class State:
     def _forget(self, records: str, condition: str) -> None:
         self._warehouse.execute(f"DELETE FROM {sql.name('metadata', records)} WHERE {self._ours} AND {condition}")
 
-    def spans(self) -> dict[str, list[Span]]:
+    def spans(self) -> dict[str, list[DaySpan]]:
         """Return the stored spans of days that depend on each delivery's rows, by the delivery's token."""
         with self._warehouse.connected():
             if not self._warehouse.has_table("metadata", "mart_reach"):
@@ -131,7 +131,7 @@ class State:
             found = self._warehouse.execute(f"SELECT token, days FROM {SPANS} WHERE {self._ours}")
         return {token: [(_start(a), _start(b)) for a, b in json.loads(days)] for token, days in found}
 
-    def save_spans(self, added: Mapping[str, list[Span]], obsolete: set[str]) -> None:
+    def save_spans(self, added: Mapping[str, list[DaySpan]], obsolete: set[str]) -> None:
         self._warehouse.execute(f"DELETE FROM {SPANS} WHERE {self._ours} AND {sql.among('token', obsolete)}")
         self._warehouse.insert(SPANS, [(self._mart, t, json.dumps(days, default=str)) for t, days in added.items()])
 

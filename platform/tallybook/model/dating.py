@@ -44,7 +44,7 @@ ADVICE = 'Say how to read it in the config, such as as_of: {format: "%d-%m-%Y"},
 
 
 @dataclass(frozen=True)
-class _Found:
+class _StatedDate:
     moment: datetime
     parts: tuple[int, ...]  # as many of year, month, day, hour … as the name states
 
@@ -72,7 +72,7 @@ def digits_after_date(name: str) -> tuple[date, bool] | None:
     return None
 
 
-def _quarters_and_weeks(name: str) -> list[_Found]:
+def _quarters_and_weeks(name: str) -> list[_StatedDate]:
     """A quarter or an ISO week stands for its first day."""
     days = []
     for match in QUARTER_OR_WEEK.finditer(name):
@@ -81,10 +81,10 @@ def _quarters_and_weeks(name: str) -> list[_Found]:
             days.append(date(stated["year"], stated["quarter"] * 3 - 2, 1))
         else:
             days.append(date.fromisocalendar(stated["year"], stated["week"], stated.get("weekday", 1)))
-    return [_Found(datetime(d.year, d.month, d.day, tzinfo=UTC), (d.year, d.month, d.day)) for d in days]
+    return [_StatedDate(datetime(d.year, d.month, d.day, tzinfo=UTC), (d.year, d.month, d.day)) for d in days]
 
 
-def _year_first(name: str) -> list[_Found]:
+def _year_first(name: str) -> list[_StatedDate]:
     matches = list(YEAR_FIRST.finditer(name))
     # In 01-02-2024_10.csv, 2024_10 is no month: only whole dates may hide a date of another kind.
     rest = YEAR_FIRST.sub(lambda match: match[0] if match["month4"] else "|", name)
@@ -93,21 +93,21 @@ def _year_first(name: str) -> list[_Found]:
     return [_read(match) for match in matches]
 
 
-def _read(match: re.Match[str]) -> _Found:
+def _read(match: re.Match[str]) -> _StatedDate:
     stated = {group.rstrip("12345"): text for group, text in match.groupdict().items() if text}
     parts = tuple(int(stated[p]) for p in ("year", "month", "day", "hour", "minute", "second") if p in stated)
     year, month, day, hour, minute, second = parts + (0, 0, 1, 0, 0, 0)[len(parts) :]
     if "half" in stated and hour <= 12:
         hour = hour % 12 + (12 if stated["half"].upper() == "PM" else 0)
     text = f"{year}-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}.{stated.get('fraction', 0)}"
-    return _Found(datetime.fromisoformat(text + stated.get("zone", "Z").upper()).astimezone(UTC), parts)
+    return _StatedDate(datetime.fromisoformat(text + stated.get("zone", "Z").upper()).astimezone(UTC), parts)
 
 
-def _by_format(name: str, format: str) -> list[_Found]:
+def _by_format(name: str, format: str) -> list[_StatedDate]:
     moments = [moment_of(match.groupdict()) for match in format_pattern(format).finditer(name)]
     if not moments:
         raise UnreadableError(f"The name holds no date like {format}, which as_of asks for.")
-    return [_Found(moment, moment.timetuple()[:6]) for moment in moments]
+    return [_StatedDate(moment, moment.timetuple()[:6]) for moment in moments]
 
 
 def moment_of(fields: dict[str, str]) -> datetime:

@@ -10,7 +10,7 @@ from functools import cached_property
 from operator import attrgetter, itemgetter
 
 from tallybook.config.date_format import MONTH_NAME
-from tallybook.model.name_readings import ONE_DAY, ONE_MONTH, Fit, Reading, Way, format_for, readings_of
+from tallybook.model.name_readings import ONE_DAY, ONE_MONTH, DateReading, Fit, Way, format_for, readings_of
 
 MAX_STEP = 50  # numbers that lie further apart are ids, or dates such as 0124 and 0224, and not a running number
 FIRST_VARYING_WORD = re.compile(rf"[a-z]*\d|(?<![a-z]){MONTH_NAME}(?![a-z])")
@@ -27,7 +27,7 @@ class Named:
     is_dated: bool  # false if it is placed by its modification time
 
     @cached_property
-    def readings(self) -> dict[Way, Reading]:
+    def readings(self) -> dict[Way, DateReading]:
         return readings_of(self.name, self.position[0])
 
     @cached_property
@@ -135,7 +135,7 @@ class NameOrder:
         best = min(ranks.values(), default=(Fit.FUTURE, 0))
         return [way for way, rank in ranks.items() if rank == best], best[0]
 
-    def _dated_between(self, named: Named, reading: Reading) -> Named | None:
+    def _dated_between(self, named: Named, reading: DateReading) -> Named | None:
         """Return a delivery with a sure date that lies between a name's day or month and its modification time.
 
         No second name bears the reading out, so it counts only if it is recent or has a month's name.

@@ -56,7 +56,7 @@ class Fit(IntEnum):
 
 
 @dataclass(frozen=True)
-class Reading:
+class DateReading:
     order: str
     text: str  # the part of the name that is read
     start: int  # where that part begins
@@ -64,7 +64,7 @@ class Reading:
     moment: datetime
     fit: Fit
 
-    def is_inside(self, other: "Reading") -> bool:
+    def is_inside(self, other: "DateReading") -> bool:
         """Whether another reading of the same name reads all that this one does, and more."""
         spare = len(other.text) - len(self.text)
         return spare > 0 and 0 <= self.start - other.start <= spare
@@ -73,10 +73,10 @@ class Reading:
 Way = tuple[str, int]  # an order, and how many months' names come before the date; or numbers, if it has no name
 
 
-def readings_of(name: str, modified: datetime) -> dict[Way, Reading]:
+def readings_of(name: str, modified: datetime) -> dict[Way, DateReading]:
     """Return each way to read a date in a name. A date without a year is the last such date before `modified`."""
     name = HASH.sub(lambda match: "#" * len(match[0]), name)
-    found: dict[Way, Reading] = {}
+    found: dict[Way, DateReading] = {}
     for order in WITH_YEAR + WITHOUT_YEAR:
         for reading in _read(order, name, modified):
             before = re.findall(FIELDS["b"] if "b" in order else r"\d+", name[: reading.start], re.IGNORECASE)
@@ -85,7 +85,7 @@ def readings_of(name: str, modified: datetime) -> dict[Way, Reading]:
     return found
 
 
-def format_for(readings: dict[str, Reading]) -> str | None:
+def format_for(readings: dict[str, DateReading]) -> str | None:
     """Return an `as_of.format` that gives each of these names the date of its reading, if one does.
 
     Where the bare date would also match elsewhere in a name, the format includes the text beside the date.
@@ -112,7 +112,7 @@ def _pattern(order: str) -> re.Pattern[str]:
     return re.compile(f"(?=({NOT_IN_A_NUMBER}{date}{NOT_IN_A_NUMBER}))", re.IGNORECASE | re.ASCII)
 
 
-def _read(order: str, name: str, modified: datetime) -> Iterator[Reading]:
+def _read(order: str, name: str, modified: datetime) -> Iterator[DateReading]:
     for match in _pattern(order).finditer(name):
         fields = {_directive(letter, text): text for letter, text in match.groupdict().items() if text}
         if order in ("my", "ym", "md", "dm") and len("".join(fields.values())) < 4:
@@ -120,10 +120,10 @@ def _read(order: str, name: str, modified: datetime) -> Iterator[Reading]:
         with suppress(ValueError):  # there is no such day
             if order in WITH_YEAR:
                 moment = moment_of(fields)
-                yield Reading(order, match[1], match.start(), _format(match), moment, _fit(modified - moment))
+                yield DateReading(order, match[1], match.start(), _format(match), moment, _fit(modified - moment))
             else:
                 moment = _last_before(fields, modified)
-                yield Reading(order, match[1], match.start(), None, moment, _fit_without_year(moment, modified))
+                yield DateReading(order, match[1], match.start(), None, moment, _fit_without_year(moment, modified))
 
 
 def _directive(letter: str, text: str) -> str:

@@ -28,7 +28,7 @@ from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError
 
 DAMAGED = "The file is labelled as one that Tallybook redacted, but is damaged."
-Reader = Callable[[Path, TableSpec, Engine], Table]
+OpenFile = Callable[[Path, TableSpec, Engine], Table]
 
 
 class Note(BaseModel):
@@ -92,19 +92,19 @@ def open_annotated_file(path: Path, source: TableSpec, engine: Engine) -> Table:
 
 
 def open_annotated(
-    content: Path, annotation: Annotation | None, source: TableSpec, engine: Engine, read: Reader = open_file
+    content: Path, annotation: Annotation | None, source: TableSpec, engine: Engine, read: OpenFile = open_file
 ) -> tuple[Table, Table]:
     """Return the format's own reader, and its table as the notes amend it. Closing the table closes the reader."""
     if annotation is None:
         reader = read(content, source, engine)
     elif is_blank(content):
-        reader = _NoRows(source)
+        reader = _BlankTable(source)
     else:
         source = _with_defaults(source, annotation.format)
         reader = read(content, source, engine)
     if not (annotation and (note := annotation.notes.get(table_name(reader)))):
         return reader, reader
-    if note.format and not isinstance(reader, _NoRows):
+    if note.format and not isinstance(reader, _BlankTable):
         reader.close()
         reader = read(content, _with_defaults(source, note.format), engine)
     if note.footer is not None and isinstance(reader, LineTable):
@@ -150,7 +150,7 @@ class _NotedTable(AmendedTable):
             self.ends_in_line_break = self._note.ends_in_line_break
 
 
-class _NoRows(Table):
+class _BlankTable(Table):
     """A file that had no header and no envelope is blank once all its rows are erased."""
 
     is_exploded = True

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from tallybook.adapters.formats.base import Batch
 from tallybook.adapters.formats.csv.dialect import Dialect
-from tallybook.adapters.formats.csv.records import Records, split
+from tallybook.adapters.formats.csv.records import CsvRecords, split
 from tallybook.adapters.formats.csv.sniffing import find_header
 from tallybook.adapters.formats.lines import LineTable
 from tallybook.adapters.formats.text import TextFile
@@ -40,16 +40,16 @@ class FixedWidthTable(LineTable):
         self._encoding = WITHOUT_MARK.get(file.encoding, file.encoding)
         super().__init__(file, source, find_header(next(file.blocks(), b""), source, self._cells))
 
-    def _records(self) -> Iterator[Records]:
+    def _records(self) -> Iterator[CsvRecords]:
         return split(self._file.blocks_after(self._header.size), self._header.lines + 1, self._dialect)
 
-    def _rows(self, records: Records) -> Flags:
+    def _rows(self, records: CsvRecords) -> Flags:
         header = re.escape(self._header.text.decode().rstrip())
         ruled = r"[-= ]*(--|==)[-= ]*"  # as under a header
         is_no_row = arrays.flags(pc.match_substring_regex(records.texts, rf"^({header}|{ruled})?[\s\x1a]*$"))
         return ~(is_no_row | records.comments())
 
-    def _parse(self, records: Records, rows: Numbers, positions: Sequence[int]) -> Iterator[Batch]:
+    def _parse(self, records: CsvRecords, rows: Numbers, positions: Sequence[int]) -> Iterator[Batch]:
         texts = pc.utf8_rtrim(records.texts, " \r\n")
         in_bytes = self._unit == "bytes"
         aligned, is_shifted = self._aligned(texts) if in_bytes else (texts, self._padded_in_bytes(records))
@@ -94,7 +94,7 @@ class FixedWidthTable(LineTable):
         """Return the number of bytes that a line has in the file."""
         return len(text.encode(self._encoding, "replace"))
 
-    def _padded_in_bytes(self, records: Records) -> Flags:
+    def _padded_in_bytes(self, records: CsvRecords) -> Flags:
         """Flag the lines that a wide character shifts, among lines that mostly have their full length in bytes."""
         texts = pc.utf8_rtrim(records.texts, "\r\n")
         lengths = arrays.numbers(pc.utf8_length(texts).cast(pa.int64()))
@@ -124,7 +124,7 @@ class FixedWidthTable(LineTable):
         runs_across = any(re.fullmatch(r"[^\W\d]{2}", left[-1:] + right[:1]) for left, right in pairwise(cells))
         return [text] if runs_across and "  " not in text.strip() and self._width(text) != self._length else cells
 
-    def _ends_short(self, records: Records) -> bool:
+    def _ends_short(self, records: CsvRecords) -> bool:
         """Tell whether the last line seems cut off: it is short, while the lines above it are padded to full length."""
         *others, last = (self._width(text.rstrip("\r\n")) for text in records.texts[-20:].to_pylist())
         return last < self._length and all(length in (0, self._length) for length in others[1:] or others)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 import numpy as np
 
 from tallybook.adapters.formats.base import Batch, Table
-from tallybook.adapters.formats.csv.records import Records, split
+from tallybook.adapters.formats.csv.records import CsvRecords, split
 from tallybook.adapters.formats.csv.sniffing import Header
 from tallybook.adapters.formats.footer import Footer, FooterFinder, Line, doubtful_batch
 from tallybook.adapters.formats.text import TextFile
@@ -85,7 +85,7 @@ class LineTable(Table):
         """Return a row's text, which has no line break at its end, with the cells at these positions empty."""
         raise NotImplementedError
 
-    def _find_footer(self, records: Records, rows: Numbers) -> Footer:
+    def _find_footer(self, records: CsvRecords, rows: Numbers) -> Footer:
         if self._footer is None:
             tail, tail_length = [], self._finder.tail_length
             for row, step in zip(rows[-tail_length:], np.diff(rows, prepend=rows[:1])[-tail_length:], strict=True):
@@ -103,26 +103,26 @@ class LineTable(Table):
             if len(rows := np.flatnonzero(self._rows(records))):
                 yield from self._parse(records, rows, positions)
 
-    def _records(self) -> Iterator[Records]:
+    def _records(self) -> Iterator[CsvRecords]:
         """Yield all records below the header."""
         raise NotImplementedError
 
-    def _rows(self, records: Records) -> Flags:
+    def _rows(self, records: CsvRecords) -> Flags:
         """Flag the records that are rows: those that are not blank and do not repeat the header."""
         raise NotImplementedError
 
-    def _parse(self, records: Records, rows: Numbers, positions: Sequence[int]) -> Iterator[Batch]:
+    def _parse(self, records: CsvRecords, rows: Numbers, positions: Sequence[int]) -> Iterator[Batch]:
         raise NotImplementedError
 
     def _cells(self, text: str) -> list[str]:
         """Split one record into cells."""
         raise NotImplementedError
 
-    def _ends_short(self, records: Records) -> bool:
+    def _ends_short(self, records: CsvRecords) -> bool:
         raise NotImplementedError
 
 
-def _marking_last(blocks: Iterable[Records]) -> Iterator[tuple[Records, bool]]:
+def _marking_last(blocks: Iterable[CsvRecords]) -> Iterator[tuple[CsvRecords, bool]]:
     held = None
     for records in blocks:
         if held:

@@ -1,11 +1,13 @@
 """Streams a Parquet file, with each value as the text that a CSV file would have."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import numpy as np
@@ -23,9 +25,9 @@ from tallybook.adapters.formats.base import (
     no_list_to_explode,
 )
 from tallybook.adapters.formats.expansion import MAX_PARQUET_RATIO, Allowance, Meter, out_of_memory
-from tallybook.adapters.formats.geoparquet import shape_columns
 from tallybook.adapters.formats.header import file_columns
 from tallybook.adapters.formats.parquet_batches import BoundedReader, gathered, row_bytes, spans, value_bytes
+from tallybook.config.crs import WGS84, crs_name
 from tallybook.config.headers import plain
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays
@@ -274,3 +276,31 @@ def _joined(cells: list[pa.Array], rows: int) -> pa.Array:
     if not cells:
         return arrays.repeated("", rows)
     return pc.binary_join_element_wise(*cells, arrays.repeated(",", rows), null_handling="replace")
+
+
+def shape_columns(file: ParquetFile) -> dict[str, str | None]:
+    """Return the coordinate system of each WKB column, from GeoParquet's metadata or else Parquet's own types."""
+    metadata, found = file.metadata.metadata or {}, {}
+    try:
+        for column in file.schema:
+            if str(column.logical_type).startswith(("Geometry", "Geography")):
+                crs = json.loads(column.logical_type.to_json()).get("crs") or WGS84
+                if isinstance(crs, str) and crs.startswith("projjson:"):
+                    crs = json.loads(metadata[crs.removeprefix("projjson:").encode()])
+                found[column.path] = _crs_name(crs)
+        if b'"primary_column"' in metadata.get(b"geo", b""):
+            columns = json.loads(metadata[b"geo"])["columns"].items()
+            found |= {name: _crs_name(about.get("crs", WGS84)) for name, about in columns if about["encoding"] == "WKB"}
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise UnreadableError("The file's GeoParquet metadata is damaged. Ask for it again.") from None
+    return found
+
+
+def _crs_name(crs: Any) -> str | None:
+    """Name a coordinate system that is given as a code or as PROJJSON."""
+    if isinstance(crs, str) and crs.startswith("{"):
+        crs = json.loads(crs)
+    if isinstance(crs, dict):
+        code = crs.get("id")
+        return crs_name(f"{code['authority']}:{code['code']}" if code else json.dumps(crs, sort_keys=True))
+    return crs_name(crs.replace("srid:", "EPSG:")) if crs and crs != "srid:0" else None

@@ -11,7 +11,7 @@ import pyarrow as pa
 from tallybook.adapters.formats import text
 from tallybook.adapters.formats.base import Batch
 from tallybook.adapters.formats.csv.reader import CsvTable
-from tallybook.adapters.formats.csv.records import Records, split
+from tallybook.adapters.formats.csv.records import CsvRecords, split
 from tallybook.adapters.formats.csv.sniffing import Header
 from tallybook.adapters.formats.footer import Footer
 from tallybook.adapters.formats.json.reader import JsonLinesTable
@@ -26,7 +26,7 @@ Opener = Callable[[], pa.NativeFile]  # opens the whole file, on disk or in obje
 
 
 @dataclass(frozen=True)
-class Span:
+class ByteRange:
     """A span is a byte range of a file that holds whole lines."""
 
     start: int
@@ -37,7 +37,7 @@ class Span:
 class TextSlice(text.TextFile):
     """Reads one span of a UTF-8 file."""
 
-    def __init__(self, opener: Opener, span: Span) -> None:
+    def __init__(self, opener: Opener, span: ByteRange) -> None:
         self._opener, self._span = opener, span
         self.ends_in_line_break = True
 
@@ -48,7 +48,7 @@ class TextSlice(text.TextFile):
 
 
 class CsvSlice(CsvTable):
-    def __init__(self, opener: Opener, source: TableSpec, header: Header, span: Span, body: Span) -> None:
+    def __init__(self, opener: Opener, source: TableSpec, header: Header, span: ByteRange, body: ByteRange) -> None:
         """`span` holds whole records of the `body`, which is all that lies below the header."""
         self._opener, self._span, self._body = opener, span, body
         self._source = source
@@ -56,7 +56,7 @@ class CsvSlice(CsvTable):
         if span.end < body.end:
             self._footer = Footer()
 
-    def _records(self) -> Iterator[Records]:
+    def _records(self) -> Iterator[CsvRecords]:
         return split(self._file.blocks_after(0), self._span.first_line, self._dialect)
 
     def _all_lines(self, positions: Sequence[int]) -> Iterator[Batch]:
@@ -105,7 +105,7 @@ class JsonLinesSlice(JsonLinesTable):
     """Reads a span of JSON Lines. It is opened once for its own outline, and again with the whole file's outline."""
 
     def __init__(
-        self, opener: Opener, source: TableSpec, engine: Engine, span: Span, whole: Outline, first_row: int = 1
+        self, opener: Opener, source: TableSpec, engine: Engine, span: ByteRange, whole: Outline, first_row: int = 1
     ) -> None:
         self._file, self._span, self._whole, self._first_row = TextSlice(opener, span), span, whole, first_row
         self._is_lines, self._has_features = True, False

@@ -50,7 +50,7 @@ class Places:
 
 
 @dataclass(frozen=True)
-class Found:
+class Hits:
     certain: Places  # the rows whose key is read and matches
     to_erase: Places  # the doubtful places that a selector says to erase
     to_list: Places  # the doubtful places that nobody has decided on
@@ -69,11 +69,11 @@ class Search:
         self._folders = folder_values(source)
         self._in_folders = {position for position, name in enumerate(table.header) if name in self._folders}
 
-    def find_certain(self, selectors: Sequence[Selector]) -> Found:
+    def find_certain(self, selectors: Sequence[Selector]) -> Hits:
         """Find only the rows whose key is read and matches."""
         return self.find([replace(selector, doubtful="keep") for selector in selectors])
 
-    def find(self, selectors: Sequence[Selector]) -> Found:
+    def find(self, selectors: Sequence[Selector]) -> Hits:
         certain, doubtful = Places(), {"erase": Places(), "list": Places()}
         for selector in selectors:
             with self._engine.scope():
@@ -82,7 +82,7 @@ class Search:
                     certain |= self._places(f"SELECT _tb_row FROM {keys} WHERE _tb_is_certain")
                 if selector.doubtful != "keep":
                     doubtful[selector.doubtful] |= self._doubtful(selector, keys)
-        return Found(certain, doubtful["erase"] - certain, doubtful["list"] - doubtful["erase"] - certain)
+        return Hits(certain, doubtful["erase"] - certain, doubtful["list"] - doubtful["erase"] - certain)
 
     def lacking(self, selectors: Sequence[Selector]) -> list[str]:
         """Return the selectors' columns for which the table has no header."""

@@ -5,23 +5,27 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
+
 from tallybook.adapters.formats import open_file
-from tallybook.adapters.formats.annotated import Reader
+from tallybook.adapters.formats.annotated import OpenFile
 from tallybook.adapters.formats.archives import is_zipped_shapefile
+from tallybook.adapters.formats.base import Batch, Table
 from tallybook.adapters.formats.detection import HTML_PAGE, format_of
 from tallybook.adapters.formats.excel.reader import ExcelTable, open_workbook
 from tallybook.adapters.formats.json.reader import JsonTable, LenientJsonTable
 from tallybook.adapters.formats.layers import layer_names
 from tallybook.adapters.formats.multipart import is_blank
 from tallybook.adapters.formats.nested.reader import NestedTable
+from tallybook.adapters.formats.text import TextFile, require_utf8
 from tallybook.config.format import Format
 from tallybook.config.table_spec import TableSpec
 from tallybook.core.engine import Engine
 from tallybook.erasure.redaction import Selector
-from tallybook.erasure.redaction.draft import Draft, Opened, Reading
 from tallybook.erasure.redaction.search import Places
 from tallybook.erasure.redaction.tally import Tally
-from tallybook.erasure.redaction.text_lines import TextLines
+from tallybook.erasure.redaction.working_copy import Opened, WayToRead, WorkingCopy
 from tallybook.erasure.redaction.writers.maps import main_layer
 from tallybook.errors import UnreadableError
 
@@ -37,75 +41,78 @@ class SingleFile:
 
     def redact(self, source: TableSpec, path: Path, *, is_main: bool) -> Path | None:
         """Return the new file, or None if it loses nothing. `is_main` tells whether it has the source's table."""
-        with closing(draft := Draft(self._engine, path, for_hook=self._for_hook)):
-            if is_blank(draft.content):
+        with closing(copy := WorkingCopy(self._engine, path, for_hook=self._for_hook)):
+            if is_blank(copy.content):
                 return None
-            kind = _kind(draft.content, source, is_main=is_main)
+            kind = _kind(copy.content, source, is_main=is_main)
             with self._tally.within(None):
                 if kind in WORKBOOKS:
-                    self._workbook(draft, kind, source, is_main=is_main)
+                    self._workbook(copy, kind, source, is_main=is_main)
                 elif kind == "gpkg":
-                    self._geopackage(draft, source, is_main=is_main)
+                    self._geopackage(copy, source, is_main=is_main)
                 else:
-                    self._table_and_lists(draft, kind, source, is_main=is_main)
-            return draft.result()
+                    self._table_and_lists(copy, kind, source, is_main=is_main)
+            return copy.result()
 
-    def _workbook(self, draft: Draft, kind: str, source: TableSpec, *, is_main: bool) -> None:
-        workbook, main = open_workbook(draft.content, kind, source), None
+    def _workbook(self, copy: WorkingCopy, kind: str, source: TableSpec, *, is_main: bool) -> None:
+        workbook, main = open_workbook(copy.content, kind, source), None
         with ExitStack() as stack:
-            if is_main and (opened := _opened_if_clear(stack, draft, source)):
+            if is_main and (opened := _opened_if_clear(stack, copy, source)):
                 assert isinstance(opened.reader, ExcelTable)
                 main = opened.reader.sheet
                 with self._tally.within(main if len(workbook.sheets) > 1 else None):
-                    self._table(draft, kind, opened)
+                    self._table(copy, kind, opened)
         for number, sheet in enumerate(workbook.sheets, 1):
             with self._tally.within(sheet):
                 if sheet != main and any(str(cell).strip() for row in workbook.rows(sheet) for cell in row):
                     readings = _other_readings(source, ExcelTable, sheet=number)
-                    with self._best(draft, readings) as other:
-                        self._table(draft, format_of(draft.content, source.format), other)
+                    with self._best(copy, readings) as other:
+                        self._table(copy, format_of(copy.content, source.format), other)
 
-    def _geopackage(self, draft: Draft, source: TableSpec, *, is_main: bool) -> None:
-        layers, main = layer_names(draft.content, self._engine), None
+    def _geopackage(self, copy: WorkingCopy, source: TableSpec, *, is_main: bool) -> None:
+        layers, main = layer_names(copy.content, self._engine), None
         with ExitStack() as stack:
-            if is_main and (opened := _opened_if_clear(stack, draft, source)):
-                main = source.format.records or main_layer(draft.content)
+            if is_main and (opened := _opened_if_clear(stack, copy, source)):
+                main = source.format.records or main_layer(copy.content)
                 with self._tally.within(main if len(layers) > 1 else None):
-                    self._table(draft, "gpkg", opened)
+                    self._table(copy, "gpkg", opened)
         for layer in layers:
             readings = _other_readings(source, records=layer)
             if layer != main:
-                with self._tally.within(layer), self._best(draft, readings) as other:
-                    self._table(draft, "gpkg", other)
+                with self._tally.within(layer), self._best(copy, readings) as other:
+                    self._table(copy, "gpkg", other)
 
-    def _table_and_lists(self, draft: Draft, kind: str, source: TableSpec, *, is_main: bool) -> None:
-        readings = [Reading(source, True)]
+    def _table_and_lists(self, copy: WorkingCopy, kind: str, source: TableSpec, *, is_main: bool) -> None:
+        readings = [WayToRead(source, True)]
         if not is_main:
             readings = _other_readings(source, member=source.format.member)
             if kind in (*PLAIN_TEXT, *MARKUP):
-                readings.append(replace(readings[-1], read=TextLines))
-        with self._best(draft, readings) as opened:
+                # A note need not share the table's encoding. UTF-8 goes first, as other text rarely passes for it.
+                lines = replace(readings[-1], read=TextLines)
+                in_utf8 = lines.source.format.model_copy(update={"encoding": None})
+                readings += [replace(lines, source=lines.source.model_copy(update={"format": in_utf8})), lines]
+        with self._best(copy, readings) as opened:
             lists = opened.reader.other_lists() if isinstance(opened.reader, NestedTable) else []
             is_json = isinstance(opened.reader, JsonTable)
-            self._table(draft, kind, opened)
+            self._table(copy, kind, opened)
         for path in lists:
             readings = _other_readings(source, records=path, type=source.format.type)
             if is_json:
                 readings[-1] = replace(readings[-1], read=LenientJsonTable, is_last_resort=False)
             # A list that cannot be read as records is part of the envelope.
-            with self._tally.within(path), suppress(UnreadableError), self._best(draft, readings) as other:
-                self._table(draft, kind, other)
+            with self._tally.within(path), suppress(UnreadableError), self._best(copy, readings) as other:
+                self._table(copy, kind, other)
 
     @contextmanager
-    def _best(self, draft: Draft, readings: list[Reading]) -> Iterator[Opened]:
+    def _best(self, copy: WorkingCopy, readings: list[WayToRead]) -> Iterator[Opened]:
         """Open a table by the first reading that finds the key's headers, or else by the plainest that reads it."""
-        usable: list[Reading] = []
+        usable: list[WayToRead] = []
         errors = []
         for reading in readings if len(readings) > 1 else ():
             if usable and reading.is_last_resort:
                 break
             try:
-                with draft.opened(reading) as opened:
+                with copy.opened(reading) as opened:
                     opened.search.table.count_records()  # a fault may lie at its end
                     usable.append(reading)
                     if not opened.search.lacking(self._selectors):
@@ -114,10 +121,10 @@ class SingleFile:
                 errors.append(error)
         if errors and not usable:
             raise errors[-1]
-        with draft.opened((usable or readings)[-1]) as opened:
+        with copy.opened((usable or readings)[-1]) as opened:
             yield opened
 
-    def _table(self, draft: Draft, kind: str, opened: Opened) -> None:
+    def _table(self, copy: WorkingCopy, kind: str, opened: Opened) -> None:
         """Take out of one table what is certain or decided, and note what is left."""
         search, tally = opened.search, self._tally
         if opened.reading.is_main and not self._for_hook:
@@ -131,11 +138,11 @@ class SingleFile:
         is_erased = False
         if found.to_erase and self._can_remove(kind, opened, found.to_erase):
             with suppress(UnreadableError):
-                self._remove(draft, kind, opened, found.certain | found.to_erase)
+                self._remove(copy, kind, opened, found.certain | found.to_erase)
                 is_erased = True
         if found.certain and not is_erased:
             try:
-                self._remove(draft, kind, opened, found.certain)
+                self._remove(copy, kind, opened, found.certain)
             except UnreadableError as error:
                 tally.withheld += len(found.certain.rows)
                 tally.add_problem(str(error))
@@ -143,10 +150,10 @@ class SingleFile:
             tally.add_doubtful(search.lines_of(found.to_erase), is_removable=False)
         tally.add_doubtful(search.lines_of(found.to_list), is_removable=self._can_remove(kind, opened, found.to_list))
 
-    def _remove(self, draft: Draft, kind: str, opened: Opened, places: Places) -> None:
+    def _remove(self, copy: WorkingCopy, kind: str, opened: Opened, places: Places) -> None:
         if self._for_hook and kind in WORKBOOKS:
             raise UnreadableError(NOT_FOR_HOOK)
-        cuts = draft.remove(kind, opened, places)
+        cuts = copy.remove(kind, opened, places)
         self._tally.lines += len(cuts.rows) + len(cuts.lines)
         self._tally.rows += len(cuts.rows) if opened.reading.is_main else 0
 
@@ -170,14 +177,14 @@ def _kind(path: Path, source: TableSpec, *, is_main: bool) -> str:
         return "page"
 
 
-def _opened_if_clear(stack: ExitStack, draft: Draft, source: TableSpec) -> Opened | None:
+def _opened_if_clear(stack: ExitStack, copy: WorkingCopy, source: TableSpec) -> Opened | None:
     """Open the main table among a file's sheets or layers. If there is none, they are all searched as other tables."""
     with suppress(UnreadableError):
-        return stack.enter_context(draft.opened(Reading(source, True)))
+        return stack.enter_context(copy.opened(WayToRead(source, True)))
     return None
 
 
-def _other_readings(source: TableSpec, read: Reader = open_file, **chosen: object) -> list[Reading]:
+def _other_readings(source: TableSpec, read: OpenFile = open_file, **chosen: object) -> list[WayToRead]:
     """Return the ways to read a table other than the main one, from the most alike to the plainest.
 
     `chosen` has the `format` entries that choose the table. Only its own header can say that it has the key, so
@@ -192,4 +199,23 @@ def _other_readings(source: TableSpec, read: Reader = open_file, **chosen: objec
     if plain != alike or source.explode or source.unpivot:
         configs.append(unshaped.model_copy(update={"format": plain}))
     last = unshaped.model_copy(update={"format": plain.model_copy(update={"header_row": 1})})
-    return [*(Reading(config, False, read) for config in configs), Reading(last, False, read, is_last_resort=True)]
+    return [*(WayToRead(config, False, read) for config in configs), WayToRead(last, False, read, is_last_resort=True)]
+
+
+class TextLines(Table):
+    """Text that is no table, such as a note in a zip. Each line that is not blank is a row with no cells."""
+
+    is_nested = True  # it may be markup, in which characters are escaped
+
+    def __init__(self, path: Path, source: TableSpec, engine: Engine) -> None:
+        self.header = []
+        self.text_file = self._file = TextFile(path, source.format.encoding)
+
+    def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
+        first = 1
+        for block in self._file.blocks():
+            require_utf8(block, first)
+            lines = block.splitlines()
+            filled = {number: line for number, line in enumerate(lines, first) if line.strip()}
+            numbers, first = np.array(list(filled), np.int64), first + len(lines)
+            yield Batch(numbers, numbers, pa.array(filled.values(), pa.string()), {}, "is no row")

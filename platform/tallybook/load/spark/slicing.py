@@ -22,7 +22,7 @@ from tallybook.adapters.formats.csv.sniffing import Header
 from tallybook.adapters.formats.detection import format_of, head_of
 from tallybook.adapters.formats.folders import folder_values
 from tallybook.adapters.formats.json.reader import JsonLinesTable, JsonTable
-from tallybook.adapters.formats.slices import CsvSlice, JsonLinesSlice, Outline, ParquetSlice, Span, TextSlice
+from tallybook.adapters.formats.slices import ByteRange, CsvSlice, JsonLinesSlice, Outline, ParquetSlice, TextSlice
 from tallybook.adapters.formats.text import TextFile, line_ends
 from tallybook.config.table_spec import TableSpec
 from tallybook.load.spark.cluster import Cluster
@@ -79,14 +79,14 @@ class Slicer:
     def _csv(self, header: Header, start: int) -> list[Slice]:
         if header.dialect.escape or header.dialect.comment:
             return []  # counting quotes does not tell where such a file's records end
-        body = Span(start + header.size, self._size, header.lines + 1)
+        body = ByteRange(start + header.size, self._size, header.lines + 1)
         return [
             Slice(partial(_csv, self._source, self._key, header, body, span), span.first_line)
             for span in self._spans(body, header.dialect)
         ]
 
     def _json_lines(self, start: int) -> list[Slice]:
-        if not (spans := self._spans(Span(start, self._size), UNQUOTED)):
+        if not (spans := self._spans(ByteRange(start, self._size), UNQUOTED)):
             return []
         outlines = self._cluster.map(partial(_outline, self._source, self._key), spans)
         whole, firsts = Outline.joined(outlines), accumulate((outline.records for outline in outlines), initial=1)
@@ -107,9 +107,9 @@ class Slicer:
                     groups, size, first, rows = [], 0, first + rows, 0
         return slices
 
-    def _spans(self, body: Span, dialect: Dialect) -> list[Span]:
+    def _spans(self, body: ByteRange, dialect: Dialect) -> list[ByteRange]:
         """Cut the body at line ends, then move each cut that is within quotes to the end of its record."""
-        rough = [Span(start, end) for start, end in pairwise([body.start, *self._cuts(body), body.end])]
+        rough = [ByteRange(start, end) for start, end in pairwise([body.start, *self._cuts(body), body.end])]
         if len(rough) == 1:
             return []
         starts, line, in_quotes = {}, body.first_line, False
@@ -120,7 +120,7 @@ class Slicer:
         bounds = [*(start for start in starts if start < body.end), body.end]
         return [replace(body, start=start, end=end, first_line=starts[start]) for start, end in pairwise(bounds)]
 
-    def _cuts(self, body: Span) -> Iterator[int]:
+    def _cuts(self, body: ByteRange) -> Iterator[int]:
         """Yield the offsets to cut at. The last slice is never short, so it holds the whole of any footer."""
         with self._raw.open("rb") as file:
             file.seek(body.start)
@@ -129,7 +129,7 @@ class Slicer:
                     yield file.tell()
 
 
-def _scan_quotes(key: str, dialect: Dialect, task: Task, span: Span) -> _QuoteScan:
+def _scan_quotes(key: str, dialect: Dialect, task: Task, span: ByteRange) -> _QuoteScan:
     size, lines, overhang = 0, 0, None
     states = {False: False, True: dialect.quoted}
     for block in TextSlice(partial(open_raw, task, key), span).blocks():
@@ -142,7 +142,7 @@ def _scan_quotes(key: str, dialect: Dialect, task: Task, span: Span) -> _QuoteSc
     return _QuoteScan(lines, states, overhang)
 
 
-def _outline(source: TableSpec, key: str, task: Task, span: Span) -> Outline:
+def _outline(source: TableSpec, key: str, task: Task, span: ByteRange) -> Outline:
     with closing(_json_lines(source, key, Outline(), span, 1, task)) as table:
         return table.outline()
 
@@ -151,11 +151,13 @@ def _whole(source: TableSpec, key: str, task: Task) -> Table:
     return open_table(task.lake.store.local(key), source, task.engine)
 
 
-def _csv(source: TableSpec, key: str, header: Header, body: Span, span: Span, task: Task) -> Table:
+def _csv(source: TableSpec, key: str, header: Header, body: ByteRange, span: ByteRange, task: Task) -> Table:
     return CsvSlice(partial(open_raw, task, key), source, header, span, body)
 
 
-def _json_lines(source: TableSpec, key: str, whole: Outline, span: Span, first_row: int, task: Task) -> JsonLinesSlice:
+def _json_lines(
+    source: TableSpec, key: str, whole: Outline, span: ByteRange, first_row: int, task: Task
+) -> JsonLinesSlice:
     return JsonLinesSlice(partial(open_raw, task, key), source, task.engine, span, whole, first_row)
 
 

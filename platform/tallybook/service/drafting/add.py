@@ -14,7 +14,7 @@ from tallybook.core.progress import Progress, silent
 from tallybook.errors import UsageError
 from tallybook.service.drafting import sample_files
 from tallybook.service.drafting.draft import Drafter
-from tallybook.service.drafting.load_plan import Choices
+from tallybook.service.drafting.load_decision import Choices
 from tallybook.service.drafting.reading import SampleReader
 from tallybook.service.drafting.rehearsal import rehearse
 

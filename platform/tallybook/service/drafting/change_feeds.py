@@ -15,7 +15,7 @@ YES, NO = ("true", "t", "yes", "y", "1"), ("false", "f", "no", "n", "0")
 
 
 @dataclass(frozen=True)
-class Change:
+class ChangeMarker:
     """The field that says what each row of a change feed does."""
 
     field: Field
@@ -43,11 +43,11 @@ class Change:
         return {"from": header, "delete": list(self.delete)} if self.delete else header
 
 
-def find_change(engine: Engine, samples: list[Sample], fields: list[Field]) -> Change | None:
+def find_change(engine: Engine, samples: list[Sample], fields: list[Field]) -> ChangeMarker | None:
     return _codes(engine, samples, fields) or _flag(engine, samples, fields)
 
 
-def _codes(engine: Engine, samples: list[Sample], fields: list[Field]) -> Change | None:
+def _codes(engine: Engine, samples: list[Sample], fields: list[Field]) -> ChangeMarker | None:
     """Find a field of change codes. Unless it has a name such as `op`, it must have I, U and D, and be in all files."""
     is_code = sql.among("upper(cell)", CHANGE_WORDS)
     found = engine.rows(f"""
@@ -62,17 +62,17 @@ def _codes(engine: Engine, samples: list[Sample], fields: list[Field]) -> Change
         is_plain = set(letters) >= set("IUD") and len(coded) == len(samples)
         is_named = has_word(field, OPERATIONS) and (field.headers[0].lower() == "op" or set(letters) & set("IUD"))
         if codes >= 0.98 * sum(sample.rows for sample in coded) and (is_plain or is_named):
-            return Change(field)
+            return ChangeMarker(field)
     return None
 
 
-def _flag(engine: Engine, samples: list[Sample], fields: list[Field]) -> Change | None:
+def _flag(engine: Engine, samples: list[Sample], fields: list[Field]) -> ChangeMarker | None:
     for field in fields:
         if snake_case(field.headers[0]).removesuffix("_flag").split("_")[-1] in ("deleted", "delete", "isdeleted"):
             query = f"SELECT DISTINCT lower({field.id}) FROM {rows_of(samples, [field])} LIMIT 20"
             words = {word for (word,) in engine.rows(query) if word}
             if words and words <= {*YES, *NO}:
-                return Change(field, tuple(yes for yes, no in zip(YES, NO, strict=True) if words & {yes, no}))
+                return ChangeMarker(field, tuple(yes for yes, no in zip(YES, NO, strict=True) if words & {yes, no}))
     return None
 
 

@@ -18,12 +18,12 @@ from tallybook.service.drafting import reshaping, writing
 from tallybook.service.drafting.change_feeds import find_change, unwrap_events
 from tallybook.service.drafting.inference import TypeInference, Types, column
 from tallybook.service.drafting.keys import IDENTIFIERS, Evidence, in_all
-from tallybook.service.drafting.load_plan import Choices, Plan
-from tallybook.service.drafting.load_planning import Planner
+from tallybook.service.drafting.load_deciding import LoadDecider
+from tallybook.service.drafting.load_decision import Choices, LoadDecision
 from tallybook.service.drafting.names import column_names, has_word, sql_keywords
 from tallybook.service.drafting.reading import SampleReader
 from tallybook.service.drafting.renames import merge_renamed
-from tallybook.service.drafting.sample_files import Found
+from tallybook.service.drafting.sample_files import SampleFiles
 from tallybook.service.drafting.samples import (
     Field,
     Sample,
@@ -46,7 +46,7 @@ class Draft:
 
 
 class Drafter:
-    def __init__(self, engine: Engine, found: Found, reader: SampleReader, choices: Choices) -> None:
+    def __init__(self, engine: Engine, found: SampleFiles, reader: SampleReader, choices: Choices) -> None:
         self._engine, self._found, self._reader, self._choices = engine, found, reader, choices
         self._all, self._reading = reader.read(), reader.reading
         self._fields = fields_of(self._all)
@@ -83,14 +83,14 @@ class Drafter:
             samples, [f for f in self._fields if types.columns[f].kind == "integer" and has_word(f, IDENTIFIERS)]
         )
         columns = {found: types.columns[found] for found in self._fields}
-        planner = Planner(engine, samples, columns, self._reading, choices, self._named)
-        plan = planner.decide(find_change(engine, samples, self._fields))
-        if not choices.explode and self._explode_the_one_list(lists, plan):
+        decider = LoadDecider(engine, samples, columns, self._reading, choices, self._named)
+        decision = decider.decide(find_change(engine, samples, self._fields))
+        if not choices.explode and self._explode_the_one_list(lists, decision):
             samples, types = self._samples, self._types()
         for listed in lists:
             listed.remarks.append("for a row per item, draft again with --explode")
-        self._add_periods_to_key(plan, types)
-        parts = [part for part in plan.key if part not in self._unpivoted]
+        self._add_periods_to_key(decision, types)
+        parts = [part for part in decision.key if part not in self._unpivoted]
         if (merged := merge_renamed(engine, samples, self._fields, parts)) != self._fields:
             self._fields = merged
             types = self._types()
@@ -98,47 +98,51 @@ class Drafter:
         types.columns.update(
             {f: column("text") for f in parts if f in types.nullable or not types.columns[f].traits.can_be_key}
         )
-        return self._write(plan, types)
+        return self._write(decision, types)
 
-    def _add_periods_to_key(self, plan: Plan, types: Types) -> None:
+    def _add_periods_to_key(self, decision: LoadDecision, types: Types) -> None:
         """Make a wide table's period part of the key, and a rolling window if later files drop their first periods."""
-        if not (self._wide and plan.evidence):
+        if not (self._wide and decision.evidence):
             return
-        plan.evidence = replace(plan.evidence, key=(*plan.evidence.key, self._wide.name))
-        if plan.load == "snapshot" and not (plan.regions or plan.window) and self._wide.moves_on(self._samples):
+        decision.evidence = replace(decision.evidence, key=(*decision.evidence.key, self._wide.name))
+        if (
+            decision.load == "snapshot"
+            and not (decision.regions or decision.window)
+            and self._wide.moves_on(self._samples)
+        ):
             if types.columns[self._wide.name].kind != "text":
-                plan.window = self._wide.name
-                plan.reasons["scope"] = "Later files drop their first periods. Those periods are kept."
+                decision.window = self._wide.name
+                decision.reasons["scope"] = "Later files drop their first periods. Those periods are kept."
             else:
                 self._wide.name.remarks.append("a period that a later file drops is deleted")
 
-    def _write(self, plan: Plan, types: Types) -> Draft:
-        names = self._names(plan.change.field if plan.change and plan.evidence else None)
+    def _write(self, decision: LoadDecision, types: Types) -> Draft:
+        names = self._names(decision.change.field if decision.change and decision.evidence else None)
         region = next(name for n in count() if (name := f"region_{n}" if n else "region") not in names.values())
         draft = Draft()
         self._write_warnings(draft)
-        self._write_origin(draft, types, plan)
+        self._write_origin(draft, types, decision)
         self._write_shape(draft, names)
-        self._write_load(draft, plan, names, region)
+        self._write_load(draft, decision, names, region)
         draft.lines.append("columns:")
-        if plan.regions and plan.regions.pattern:
-            draft.lines.append(f"  {writing.entry(region, {'type': 'text', 'from_name': plan.regions.pattern})}")
+        if decision.regions and decision.regions.pattern:
+            draft.lines.append(f"  {writing.entry(region, {'type': 'text', 'from_name': decision.regions.pattern})}")
         for found, name in names.items():
-            entries = self._column(found, name, types.columns[found], plan)
+            entries = self._column(found, name, types.columns[found], decision)
             remarks = filter(None, [types.remarks.get(found), *found.remarks, self._absence(found)])
             draft.lines.append(f"  {writing.entry(name, entries, remarks)}")
         return draft
 
-    def _explode_the_one_list(self, lists: dict[Field, bool], plan: Plan) -> bool:
+    def _explode_the_one_list(self, lists: dict[Field, bool], decision: LoadDecision) -> bool:
         """Explode a snapshot's only list, if no record would be lost for want of items, and its items have an id."""
-        is_simple = plan.load == "snapshot" and not (self._wide or self._choices.key or plan.valid_from)
-        if list(lists.values()) != [True] or not is_simple or not plan.evidence:
+        is_simple = decision.load == "snapshot" and not (self._wide or self._choices.key or decision.valid_from)
+        if list(lists.values()) != [True] or not is_simple or not decision.evidence:
             return False
         [listed] = lists
         samples, fields = reshaping.explode(self._engine, self._all, listed)
-        if part := reshaping.item_key(self._engine, samples, plan.key, fields):
+        if part := reshaping.item_key(self._engine, samples, decision.key, fields):
             self._explode(listed, samples, fields)
-            plan.evidence = replace(plan.evidence, key=(*plan.evidence.key, part))
+            decision.evidence = replace(decision.evidence, key=(*decision.evidence.key, part))
         return bool(part)
 
     def _explode(self, listed: Field, samples: list[Sample], fields: list[Field]) -> None:
@@ -205,7 +209,7 @@ class Drafter:
         if self._found.others:
             draft.findings.append(f"The pattern also matches {plural(self._found.others, 'file')} that you left out.")
 
-    def _write_origin(self, draft: Draft, types: Types, plan: Plan) -> None:
+    def _write_origin(self, draft: Draft, types: Types, decision: LoadDecision) -> None:
         """Write the entries that say where the files are, how they are dated and how they are read."""
         draft.lines.append(writing.entry("files", self._found.pattern))
         draft.lines += [writing.entry("parts", self._found.parts.marker)] if self._found.parts else []
@@ -218,12 +222,12 @@ class Drafter:
                 format["sheet"] = sheets[0]
         format |= {"decimal": types.decimal} if types.decimal else {}
         as_of = self._reading.as_of.model_dump(exclude_defaults=True)
-        if plan.as_of:
-            draft.tell(plan.reasons["as_of"])
-            as_of = {"column": plan.as_of.headers[0]}
-            as_of |= {"format": formats[0]} if (formats := types.columns[plan.as_of].format) else {}
+        if decision.as_of:
+            draft.tell(decision.reasons["as_of"])
+            as_of = {"column": decision.as_of.headers[0]}
+            as_of |= {"format": formats[0]} if (formats := types.columns[decision.as_of].format) else {}
         undated = [sample.name for sample in self._all if not Dating.of(sample.name, self._reading).stated]
-        if plan.change and not plan.as_of and 0 < len(undated) < len(self._all):
+        if decision.change and not decision.as_of and 0 < len(undated) < len(self._all):
             draft.tell(
                 f"With no date in its name, {some(undated, 3)} is dated by its modification time. "
                 "If it is a full load, check that this time is before the first changes."
@@ -246,39 +250,39 @@ class Drafter:
             draft.tell(f"Each item of {path} gives a row. To keep the list as JSON, give --explode none.")
             draft.lines.append(writing.entry("explode", path))
 
-    def _write_load(self, draft: Draft, plan: Plan, names: dict[Field, str], region: str) -> None:
+    def _write_load(self, draft: Draft, decision: LoadDecision, names: dict[Field, str], region: str) -> None:
         """Write the entries that say how files load. `region` names the column for a region from the name."""
-        if plan.evidence is None:
+        if decision.evidence is None:
             draft.tell(
-                plan.reasons.get("load")
+                decision.reasons.get("load")
                 or "No key is both unique and stable, so this is an append: every row of every file is kept. "
                 "If rows do have a key, and may change, name it as `key` and make this a snapshot."
             )
             draft.lines.append(writing.entry("load", "append"))
             return
-        is_delta, why = plan.load == "delta", plan.reasons["load"]
+        is_delta, why = decision.load == "delta", decision.reasons["load"]
         if is_delta:
             draft.tell(f"This is a delta: {why}")
-        draft.lines.append(writing.entry("load", plan.load, [] if is_delta else [why]))
-        if plan.change:
-            draft.lines.append(writing.entry("change_column", plan.change.entry))
-        named = [region] if plan.regions and plan.regions.pattern else []
-        key = (named if plan.key_has_region else []) + [names[part] for part in plan.key]
-        draft.tell(f"The key is {' + '.join(key)}. {self._evidence(plan.evidence, plan)}")
+        draft.lines.append(writing.entry("load", decision.load, [] if is_delta else [why]))
+        if decision.change:
+            draft.lines.append(writing.entry("change_column", decision.change.entry))
+        named = [region] if decision.regions and decision.regions.pattern else []
+        key = (named if decision.key_has_region else []) + [names[part] for part in decision.key]
+        draft.tell(f"The key is {' + '.join(key)}. {self._evidence(decision.evidence, decision)}")
         draft.lines.append(writing.entry("key", key))
         scope: object = named or (
-            [names[part] for part in plan.regions.fields] if plan.regions and not is_delta else []
+            [names[part] for part in decision.regions.fields] if decision.regions and not is_delta else []
         )
-        scope = {"between": names[plan.window]} if plan.window else scope
-        for name, value in ("scope", scope), ("valid_from", plan.valid_from and names[plan.valid_from]):
-            if value and name in plan.reasons:
-                draft.tell(plan.reasons[name])
+        scope = {"between": names[decision.window]} if decision.window else scope
+        for name, value in ("scope", scope), ("valid_from", decision.valid_from and names[decision.valid_from]):
+            if value and name in decision.reasons:
+                draft.tell(decision.reasons[name])
             draft.lines += [writing.entry(name, value)] if value else []
 
-    def _evidence(self, evidence: Evidence, plan: Plan) -> str:
-        files, load = evidence.files, plan.load
+    def _evidence(self, evidence: Evidence, decision: LoadDecision) -> str:
+        files, load = evidence.files, decision.load
         unique = "It is filled and unique in " + {1: "the one file", 2: "both files"}.get(files, f"all {files:,} files")
-        if evidence.flaws and plan.valid_from:
+        if evidence.flaws and decision.valid_from:
             unique = "A file may have several changes to it"
         elif evidence.flaws:
             flawed = some((sample.name for sample in self._samples if sample.number in evidence.flaws), 2)
@@ -291,14 +295,14 @@ class Drafter:
         kept, keys = map(sum, zip(*evidence.kept, strict=True))
         return f"{unique}. Of a file's keys, {kept * 1000 // keys / 10:g}% are in the next file too."
 
-    def _column(self, found: Field, name: str, typed: Column, plan: Plan) -> object:
-        is_key = found in plan.key
+    def _column(self, found: Field, name: str, typed: Column, decision: LoadDecision) -> object:
+        is_key = found in decision.key
         entries: dict[str, object] = {"type": typed.type}
         if found.has_lookalike or [header.lower().replace(" ", "_") for header in found.headers] not in ([name], []):
             entries["from"] = writing.one_or_list(found.headers)
         if is_key and found.on_delete:
             entries["from"] = [*found.headers, found.on_delete]
-        if found in (plan.as_of, *plan.untracked) and not is_key:
+        if found in (decision.as_of, *decision.untracked) and not is_key:
             entries["track"] = False  # or every row would change with every file
         entries |= typed.model_dump(include={"crs"}, exclude_defaults=True)
         entries |= writing.type_entries(typed)

@@ -13,7 +13,7 @@ from tallybook.config.column import Column
 from tallybook.config.headers import snake_case
 from tallybook.core import sql
 from tallybook.core.engine import Engine
-from tallybook.service.drafting.change_feeds import Change
+from tallybook.service.drafting.change_feeds import ChangeMarker
 from tallybook.service.drafting.names import has_word
 from tallybook.service.drafting.samples import Field, Sample, rows_of
 from tallybook.staging.cells import MAX_KEY_BYTES
@@ -69,7 +69,9 @@ def in_all(samples: list[Sample], fields: list[Field]) -> list[Field]:
 
 
 class KeyFinder:
-    def __init__(self, engine: Engine, series: list[list[Sample]], fields: list[Field], change: Change | None) -> None:
+    def __init__(
+        self, engine: Engine, series: list[list[Sample]], fields: list[Field], change: ChangeMarker | None
+    ) -> None:
         """`series` has the files of each region in order of time. A file is compared with the next of its region."""
         samples = [sample for files in series for sample in files]
         self._engine, self._samples, self._change = engine, samples, change

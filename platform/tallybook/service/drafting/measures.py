@@ -7,7 +7,7 @@ from typing import Any
 from tallybook.config.column import Column
 from tallybook.core import sql
 from tallybook.core.engine import Engine
-from tallybook.service.drafting.change_feeds import Change
+from tallybook.service.drafting.change_feeds import ChangeMarker
 from tallybook.service.drafting.keys import MAX_COMPARED, Key, ids, in_all
 from tallybook.service.drafting.samples import Field, Sample, rows_of
 from tallybook.staging.numbers import Notation
@@ -105,7 +105,7 @@ class Measures:
         rows = f"(SELECT DISTINCT * EXCLUDE (_tb_row) FROM {rows_of(self._samples, self._columns)})"
         return int(self._engine.row(f"SELECT count(*) - count(DISTINCT hash(_tb_file, {ids(key)})) FROM {rows}")[0])
 
-    def dates_changes(self, key: Key, field: Field, change: Change | None) -> bool:
+    def dates_changes(self, key: Key, field: Field, change: ChangeMarker | None) -> bool:
         """Return whether each change to a key has a time of its own. A delete may only repeat its last update's."""
         if self.repeats((*key, field)):
             return False

@@ -15,12 +15,12 @@ from tallybook.core.progress import Progress
 from tallybook.errors import UnreadableError, UsageError, plural
 from tallybook.model.timeline import Dating, Position, position_of
 from tallybook.service.drafting import layouts
-from tallybook.service.drafting.sample_files import Found
+from tallybook.service.drafting.sample_files import SampleFiles
 from tallybook.service.drafting.samples import Sample, read_sample
 
 
 class SampleReader:
-    def __init__(self, engine: Engine, found: Found, reading: Source, progress: Progress) -> None:
+    def __init__(self, engine: Engine, found: SampleFiles, reading: Source, progress: Progress) -> None:
         """`reading` has no columns, only the `format` and `as_of` that are already known."""
         self._engine, self._found, self._progress = engine, found, progress
         self.reading = reading

@@ -35,7 +35,7 @@ ORDERS = (  # from the finest, since a month's format also fits within a day's
 
 
 @dataclass(frozen=True)
-class Found:
+class SampleFiles:
     pattern: str
     origin: Origin
     files: list[ListedFile]  # the samples
@@ -43,7 +43,7 @@ class Found:
     parts: Parts | None = None  # with it, each of `files` is a folder
 
 
-def find(root: Path, arguments: Sequence[str]) -> Found:
+def find(root: Path, arguments: Sequence[str]) -> SampleFiles:
     """Find the samples and a pattern for them. `arguments` are one pattern, one folder, or files."""
     first, given = arguments[0], None
     if len(arguments) == 1 and (root / first).is_dir():
@@ -62,16 +62,16 @@ def find(root: Path, arguments: Sequence[str]) -> Found:
     files = [listed for listed in listing if given is None or Path(listed.address).resolve() in given]
     if not files:
         raise UsageError(f"No file matches {_with_files(pattern).origin}. Hidden and half-written files do not count.")
-    return Found(pattern, origin, files, len(listing) - len(files))
+    return SampleFiles(pattern, origin, files, len(listing) - len(files))
 
 
-def _in_parts(root: Path, pattern: str) -> Found | None:
+def _in_parts(root: Path, pattern: str) -> SampleFiles | None:
     """Return the folders as the samples, if the pattern's files lie in several folders that have a marker."""
     if len(Pattern.parse(pattern).parts) < 2:
         return None
     origin = open_origin(_with_files(pattern).but(parts=Parts()), root)
     folders = origin.listing()
-    return Found(pattern, origin, folders, 0, Parts()) if folders and all(f.address for f in folders) else None
+    return SampleFiles(pattern, origin, folders, 0, Parts()) if folders and all(f.address for f in folders) else None
 
 
 def _with_files(pattern: str) -> Source:

@@ -41,7 +41,7 @@ def propose_update(
         found = sample_files.find(root, files)
     else:
         origin = open_origin(source, root)
-        found = sample_files.Found(source.files, origin, origin.listing(), 0, source.parts)
+        found = sample_files.SampleFiles(source.files, origin, origin.listing(), 0, source.parts)
     if not found.files:
         raise UsageError(f"No file matches {source.origin}. Give the changed file after the source's name.")
     with TemporaryDirectory(prefix="tallybook-") as scratch, closing(Engine(Path(scratch))) as engine:

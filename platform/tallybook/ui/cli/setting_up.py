@@ -84,7 +84,7 @@ def add(name: str, files: tuple[str, ...], as_of: str | None, update: bool, **op
     With --update, FILES is by default the source's own, and nothing is written.
     """
     from tallybook.service.drafting.add import add_source
-    from tallybook.service.drafting.load_plan import Choices
+    from tallybook.service.drafting.load_decision import Choices
 
     if update:
         if as_of or any(options.values()):

@@ -10,10 +10,9 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from tallybook.adapters.formats.base import MAX_FILE_COLUMNS, Batch
-from tallybook.adapters.formats.csv.records import ESCAPE_ADVICE, Records, split
-from tallybook.adapters.formats.csv.sniffing import Header, find_header
+from tallybook.adapters.formats.csv.records import ESCAPE_ADVICE, CsvRecords, split
+from tallybook.adapters.formats.csv.sniffing import Header, Spans, find_header
 from tallybook.adapters.formats.footer import doubtful_batch
-from tallybook.adapters.formats.header_rows import Spans
 from tallybook.adapters.formats.lines import LineTable
 from tallybook.adapters.formats.text import TextFile
 from tallybook.config.table_spec import TableSpec
@@ -53,7 +52,7 @@ class CsvTable(LineTable):
                 rows, texts = rows[others], texts.take(arrays.integers(others))
                 yield doubtful_batch(line, len(self.header), positions)
         if len(rows):
-            records = Records(arrays.joined(texts).to_pybytes(), 1, self._dialect)
+            records = CsvRecords(arrays.joined(texts).to_pybytes(), 1, self._dialect)
             records.lines = rows
             yield from self._parse(records, np.arange(len(rows)), positions)
 
@@ -65,16 +64,16 @@ class CsvTable(LineTable):
         fields = self._dialect.as_written(text)
         return self._dialect.delimiter.join("" if p in positions else field for p, field in enumerate(fields))
 
-    def _records(self) -> Iterator[Records]:
+    def _records(self) -> Iterator[CsvRecords]:
         return split(self._file.blocks_after(self._header.size), self._header.lines + 1, self._dialect)
 
     def _cells(self, text: str) -> list[str]:
         return self._dialect.fields([text])[0]
 
-    def _ends_short(self, records: Records) -> bool:
+    def _ends_short(self, records: CsvRecords) -> bool:
         return bool(records.widths()[-1] < len(self.header))
 
-    def _rows(self, records: Records) -> Flags:
+    def _rows(self, records: CsvRecords) -> Flags:
         delimiter = self._dialect.delimiter
         empty = r'[\s\x1a]*(?:""\s*)?' if self._dialect.quoted else r"[\s\x1a]*"
         may_be_blank = records.start_with(b' \t\r\n"\x1a' + delimiter.encode()[:1])
@@ -94,7 +93,7 @@ class CsvTable(LineTable):
         self._refuse_another_header(records, is_row)
         return is_row
 
-    def _refuse_another_header(self, records: Records, is_row: Flags) -> None:
+    def _refuse_another_header(self, records: CsvRecords, is_row: Flags) -> None:
         """Fail the file if a second header has the columns in another order, which would swap the values below it."""
         names = sorted(name.strip().lower() for name in self.header[: len(self.header) - self._header.is_padded])
         if len(names) < 2 or not all(names) or sum(map(len, names)) < MIN_HEADER_LETTERS:
@@ -114,7 +113,7 @@ class CsvTable(LineTable):
                     "Deliver the joined files one by one, or as `parts`."
                 )
 
-    def _header_again(self, records: Records) -> tuple[Flags, str]:
+    def _header_again(self, records: CsvRecords) -> tuple[Flags, str]:
         """Flag the records that may repeat the header, and return a pattern that confirms it in any quoting."""
         delimiter = self._dialect.delimiter
         names = [name.strip(" #").replace('"', '""' if b'""' in self._header.text else '"') for name in self.header]
@@ -126,7 +125,7 @@ class CsvTable(LineTable):
         as_long = (padding > 0) & (padding <= len(self._header.text) - len(bare) + 4 * len(names))
         return begins_alike & as_long, rf"\x{{feff}}?{cells}(?:{_escaped(delimiter)})?\r?\n?"
 
-    def _parse(self, records: Records, rows: Numbers, positions: Sequence[int]) -> Iterator[Batch]:
+    def _parse(self, records: CsvRecords, rows: Numbers, positions: Sequence[int]) -> Iterator[Batch]:
         if self._header.is_padded and (unended := ~records.end_in_separator()[rows]).any():
             widths = records.widths()[rows]
             for width in np.unique(widths[unended]):
@@ -152,7 +151,7 @@ class CsvTable(LineTable):
         return f"has {plural(width - padding, 'field')} where the header has {len(self.header) - padding}"
 
     def _batch(
-        self, records: Records, rows: Numbers, width: int, positions: Sequence[int], fault: str | None = None
+        self, records: CsvRecords, rows: Numbers, width: int, positions: Sequence[int], fault: str | None = None
     ) -> Batch:
         lines = records.lines[rows]
         if width > MAX_FILE_COLUMNS:

@@ -26,7 +26,7 @@ QUOTE_ADVICE = (
 )
 
 
-class Records:
+class CsvRecords:
     """Holds the complete records at the start of a block of lines."""
 
     def __init__(self, block: bytes, first_line: int, dialect: Dialect) -> None:
@@ -79,12 +79,12 @@ class Records:
         return pa.py_buffer(without_gaps(data.to_pybytes())) if self._dialect.is_masked else data
 
 
-def split(blocks: Iterable[bytes], first_line: int, dialect: Dialect) -> Iterator[Records]:
+def split(blocks: Iterable[bytes], first_line: int, dialect: Dialect) -> Iterator[CsvRecords]:
     unfinished = b""
     for lines in blocks:
         block = unfinished + lines
         require_utf8(block, first_line)
-        records = Records(block, first_line, dialect)
+        records = CsvRecords(block, first_line, dialect)
         unfinished, first_line = block[records.size :], records.next_line
         if len(unfinished) > MAX_RECORD_BYTES:
             raise unclosed_quote(first_line, f" within the limit of {MAX_RECORD_BYTES >> 20} MB")

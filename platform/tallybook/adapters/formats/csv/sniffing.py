@@ -2,18 +2,18 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import dropwhile, groupby, pairwise, takewhile
 
 import numpy as np
 
-from tallybook.adapters.formats.base import MAX_FILE_COLUMNS
+from tallybook.adapters.formats.base import MAX_FILE_COLUMNS, MAX_RECORD_BYTES
 from tallybook.adapters.formats.change_codes import CHANGE_WORDS, all_among, has_codes
 from tallybook.adapters.formats.csv.dialect import Dialect
-from tallybook.adapters.formats.csv.records import Records, split
+from tallybook.adapters.formats.csv.records import CsvRecords, split
+from tallybook.adapters.formats.expansion import past_the_limit
 from tallybook.adapters.formats.header import LOOKS_LIKE_A_VALUE, Matcher
-from tallybook.adapters.formats.header_rows import Spans, joined_names
 from tallybook.adapters.formats.title import HEADER_RECORD, is_filled, refuse_rows_above
 from tallybook.config.format import Format
 from tallybook.config.headers import plain
@@ -26,6 +26,7 @@ FRAMED_DELIMITER = re.compile(r"([~^*!@#$])[,;|]\1|\|[~^*!@#$]\|")  # such as ~|
 SAMPLE_LINES = re.compile(rb"(?:[^\r\n]*(?:\r\n?|\n)){0,200}")
 MAX_TITLE_LINES = 30
 MAX_HEAD_LINES = 200  # titles, blank lines and a header whose names hold line breaks
+Spans = Mapping[int, Sequence[tuple[int, int]]]  # by line from 0, the first and last column of each merged cell
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def _fitted_to_rows(header: Header, head: bytes, settings: Format) -> Header:
     sample = SAMPLE_LINES.match(head, header.size)
     if settings.trailing_delimiter is False or not sample or not sample[0]:
         return header
-    records, width = Records(sample[0], header.lines + 1, header.dialect), len(header.names)
+    records, width = CsvRecords(sample[0], header.lines + 1, header.dialect), len(header.names)
     if not records.size:
         return header
     lines = (text.strip() for text in records.texts.cast("binary").to_pylist())
@@ -243,3 +244,36 @@ def _framed(lines: list[str]) -> str | None:
     if not (found := FRAMED_DELIMITER.search(lines[0])) or set(DELIMITERS) & set(lines[0].replace(found[0], "")):
         return None
     return found[0] if all(found[0] in line for line in lines) else None
+
+
+def joined_names(rows: Mapping[int, list[str]], merged: Spans | None) -> list[str]:
+    """Return each column's cells, from the top down and joined by spaces. `rows` has the header's cells by line.
+
+    A heading counts for every column that it spans. A sheet with merged cells says which those are.
+    """
+    width = max(map(len, rows.values()))
+    grid = [[cell.strip() for cell in row] + [""] * (width - len(row)) for row in rows.values()]
+    is_merged = any(line in (merged or ()) for line in rows)
+    for level, line in enumerate(rows):
+        row = grid[level]
+        for first, last in merged.get(line, ()) if merged and is_merged else _heading_spans(grid, level):
+            for column in range(first + 1, min(last + 1, width)):
+                row[column] = row[column] or row[first]
+    if sum(len(cell) for row in grid for cell in row) > MAX_RECORD_BYTES:
+        raise past_the_limit(f"{MAX_RECORD_BYTES >> 20} MB for its header")
+    return [" ".join(text for text, _ in groupby(filter(None, cells))) for cells in zip(*grid, strict=True)]
+
+
+def _heading_spans(grid: list[list[str]], level: int) -> list[tuple[int, int]]:
+    """Return the spans that a row shows as text: a heading covers the empty cells after it that have names below.
+
+    It ends where the heading above it ends.
+    """
+    spans, first = [], None
+    for column, cells in enumerate(zip(*grid, strict=True)):
+        has_name_below = any(cell and cell != cells[level] for cell in cells[level + 1 :])
+        if not has_name_below or cells[level]:
+            first = column if has_name_below else None
+        elif first is not None and all(row[column] == row[first] for row in grid[:level]):
+            spans.append((first, column))
+    return list(dict(spans).items())

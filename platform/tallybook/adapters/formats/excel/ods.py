@@ -6,7 +6,6 @@ from functools import partial
 from zipfile import ZipFile
 
 from tallybook.adapters.formats.excel.grid import LONG_GAP, Axis, Grid
-from tallybook.adapters.formats.excel.shared_strings import STRING_BYTES
 from tallybook.adapters.formats.excel.workbook import (
     ENCRYPTED,
     Merge,
@@ -16,7 +15,7 @@ from tallybook.adapters.formats.excel.workbook import (
     require_few_cells,
 )
 from tallybook.adapters.formats.excel.xml_events import Attributes, XmlWalker, count
-from tallybook.adapters.formats.excel.zipped import NOTE_BYTES, Survey, ZippedWorkbook
+from tallybook.adapters.formats.excel.zipped import NOTE_BYTES, STRING_BYTES, SheetSurvey, ZippedWorkbook
 from tallybook.errors import UnreadableError
 
 MANIFEST = "META-INF/manifest.xml"
@@ -87,9 +86,11 @@ class _Repeats:
 
 
 class _Content(XmlWalker):
-    def __init__(self, surveys: dict[str, Survey], limit: int, require_room_for: Callable[[int, int], None]) -> None:
+    def __init__(
+        self, surveys: dict[str, SheetSurvey], limit: int, require_room_for: Callable[[int, int], None]
+    ) -> None:
         self._limit, self._require_room_for = limit, require_room_for
-        self._surveys, self._survey, self._sheet = surveys, Survey(), ""
+        self._surveys, self._survey, self._sheet = surveys, SheetSurvey(), ""
         self._rows = self._columns = range(0)  # one element may stand for many equal rows or cells
         self._cell: Attributes = {}
         self._filled = 0  # the number of cells, in all sheets
@@ -103,7 +104,7 @@ class _Content(XmlWalker):
             self._sheet, self._rows = attributes.get("name", f"[{len(self._surveys) + 1}]"), range(0)
             if self._sheet in self._surveys:
                 raise UnreadableError("The workbook has two sheets of one name. Ask for it again.")
-            self._survey = self._surveys[self._sheet] = Survey()
+            self._survey = self._surveys[self._sheet] = SheetSurvey()
         elif name == "table-row":
             self._rows, self._columns = _after(self._rows, count(attributes, "number-rows-repeated", 1)), range(0)
         elif name in CELLS:

@@ -13,7 +13,7 @@ import numpy as np
 
 from tallybook.adapters.formats.base import MAX_RECORD_BYTES, Batch
 from tallybook.adapters.formats.csv.reader import CsvTable
-from tallybook.adapters.formats.csv.sniffing import MAX_HEAD_LINES
+from tallybook.adapters.formats.csv.sniffing import MAX_HEAD_LINES, Spans
 from tallybook.adapters.formats.detection import HTML_PAGE, OLE, ZIP, format_of, head_of
 from tallybook.adapters.formats.excel.markup import HtmlTables, XmlWorkbook
 from tallybook.adapters.formats.excel.ods import MANIFEST, Ods
@@ -25,7 +25,6 @@ from tallybook.adapters.formats.excel.xlsx import Xlsx
 from tallybook.adapters.formats.excel.zipped import part_named, reading
 from tallybook.adapters.formats.expansion import Allowance, Meter, past_the_limit
 from tallybook.adapters.formats.header import Matcher
-from tallybook.adapters.formats.header_rows import Spans
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays
 from tallybook.core.arrays import Numbers

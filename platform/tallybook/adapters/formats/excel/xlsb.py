@@ -15,7 +15,7 @@ from tallybook.adapters.formats.excel.workbook import Merge, error_cell, padded
 from tallybook.adapters.formats.excel.zipped import (
     MAX_ELEMENTS,
     NOTE_BYTES,
-    Survey,
+    SheetSurvey,
     ZippedWorkbook,
     links_of,
     part_named,
@@ -42,8 +42,8 @@ class Xlsb(ZippedWorkbook):
         used = [codes.get(body[2:4], "") for kind, body in of_cells if kind == STYLE]
         self._padding = {index: len(code) for index, code in enumerate(used) if re.fullmatch("00+", code)}
 
-    def _survey(self, sheet: str) -> Survey:
-        survey, row, repeated = Survey(), 0, 0
+    def _survey(self, sheet: str) -> SheetSurvey:
+        survey, row, repeated = SheetSurvey(), 0, 0
         with ZipFile(self._path) as archive:
             for kind, body in _records(archive, self._parts[sheet]):
                 if kind == ROW:

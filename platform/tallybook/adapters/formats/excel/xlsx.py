@@ -2,16 +2,27 @@
 
 import posixpath
 import re
+from array import array
 from collections.abc import Iterator
 from datetime import date
 from functools import cache, partial
 from xml.etree import ElementTree
 from zipfile import ZipFile
 
+import numpy as np
+
 from tallybook.adapters.formats.excel.grid import Grid
-from tallybook.adapters.formats.excel.shared_strings import SharedStrings
 from tallybook.adapters.formats.excel.workbook import NO_SUCH_DATE, UNSAVED, BadCell, Merge, error_cell, padded
-from tallybook.adapters.formats.excel.zipped import NOTE_BYTES, Survey, ZippedWorkbook, links_of, part_named, xml_of
+from tallybook.adapters.formats.excel.zipped import (
+    NOTE_BYTES,
+    STRING_BYTES,
+    SheetSurvey,
+    ZippedWorkbook,
+    links_of,
+    part_named,
+    xml_of,
+)
+from tallybook.adapters.formats.expansion import Allowance
 from tallybook.errors import UnreadableError
 
 CHUNK_BYTES = 4 << 20
@@ -25,6 +36,10 @@ PLACE = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]{0,3})(\d{1,10})["']""")
 VALUE = re.compile(rb"<(?:\w+:)?v(?:\s[^<>]*)?(?<!/)>([^<]+)<")
 ANY_RESULT = re.compile(rb"<(?:\w+:)?(?:v|is)[\s>/]")  # an empty one too
 FORMULA = re.compile(rb"<(?:\w+:)?f[\s>/]")
+STRING_START = re.compile(rb"<(?:[^\s<>:/]{1,40}:)?si[\s>/]")
+LONGEST_START = 50
+TEXT_CELL = re.compile(rb"""\st\s*=\s*["']s["'][^<>]*(?<!/)>\s*(?:<(?:\w+:)?v>(\d{1,9})</(?:\w+:)?v>\s*</)?""")
+STATED_COUNT = re.compile(rb"""uniqueCount\s*=\s*["'](\d{1,30})""")
 
 
 class Xlsx(ZippedWorkbook):
@@ -45,8 +60,8 @@ class Xlsx(ZippedWorkbook):
         self._padding = _padding_styles(xml_of(archive, posixpath.join(posixpath.dirname(main), "styles.xml")))
         self._strings = SharedStrings(archive, self._allowance)
 
-    def _survey(self, sheet: str) -> Survey:
-        survey = _Survey(self._padding)
+    def _survey(self, sheet: str) -> SheetSurvey:
+        survey = _XlsxSurvey(self._padding)
         for xml in self._chunks(sheet):
             survey.add(xml)
             self._allowance.require_bytes(NOTE_BYTES * len(survey.merges))
@@ -113,7 +128,7 @@ class _Cursor:
         return None if is_empty else (int(place[2]) - 1, self._column, attributes.replace(place[0], b""))
 
 
-class _Survey(Survey):
+class _XlsxSurvey(SheetSurvey):
     def __init__(self, padding: dict[bytes, int]) -> None:
         super().__init__()
         self.most_values = 0  # the sheet has no more values than this
@@ -183,3 +198,29 @@ def _column(letters: bytes) -> int:
 def _letters(column: int) -> bytes:
     earlier, last = divmod(column, 26)
     return (_letters(earlier - 1) if earlier else b"") + bytes([ord("A") + last])
+
+
+class SharedStrings:
+    def __init__(self, archive: ZipFile, allowance: Allowance) -> None:
+        """A string is measured with its markup, from its start to that of the next, so no length is too small."""
+        starts, passed = array("q"), 0
+        for name in (name for name in archive.namelist() if name.lower().endswith("sharedstrings.xml")):
+            with archive.open(name) as part:
+                tail = b""
+                for chunk in iter(partial(part.read, CHUNK_BYTES), b""):
+                    xml, offset = tail + chunk, passed - len(tail)
+                    if not starts and (stated := STATED_COUNT.search(xml)):  # calamine reserves room for them all
+                        allowance.require_bytes(int(stated[1]))
+                    starts.extend(
+                        offset + found.start() for found in STRING_START.finditer(xml) if found.end() > len(tail)
+                    )
+                    allowance.require_bytes(STRING_BYTES * len(starts))
+                    tail, passed = xml[-LONGEST_START:], passed + len(chunk)
+        self._lengths = np.diff(np.array(starts, np.int64), append=passed)
+        self.longest = int(self._lengths.max(initial=0))
+
+    def bytes_in(self, xml: bytes) -> int:
+        """Return the bytes that the cells in this XML refer to. An unclear reference counts as the longest string."""
+        references = [int(number) if number else -1 for number in TEXT_CELL.findall(xml)]
+        lengths = np.append(self._lengths, self.longest)
+        return int(lengths[np.minimum(np.array(references, np.int64), len(self._lengths))].sum())

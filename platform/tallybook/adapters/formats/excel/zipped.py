@@ -27,10 +27,11 @@ from tallybook.errors import UnreadableError
 
 MAX_REPEATED_BYTES = 512 << 20  # calamine holds a copy of a value for each cell that repeats it
 MAX_ELEMENTS = 2_000_000  # in a part that is read as a tree, such as the styles
+STRING_BYTES = 32  # what calamine takes for each string, besides its text
 NOTE_BYTES = 128  # what a survey's note of a merged range or of a changed cell takes in memory
 
 
-class Survey:
+class SheetSurvey:
     """What calamine does not tell about a sheet."""
 
     def __init__(self) -> None:
@@ -44,7 +45,7 @@ class ZippedWorkbook:
     def __init__(self, path: Path, named_columns: int) -> None:
         self._path, self._named_columns = path, named_columns
         self._grids: dict[str, Grid] = {}
-        self._surveys: dict[str, Survey] = {}
+        self._surveys: dict[str, SheetSurvey] = {}
         self._allowance = Allowance.current(path.stat().st_size)
         with reading(), ZipFile(path) as archive:
             self._unpacked_bytes = sum(part.file_size for part in archive.infolist())
@@ -113,7 +114,7 @@ class ZippedWorkbook:
         """Read what the surveys need, before calamine opens the file."""
         raise NotImplementedError
 
-    def _survey(self, sheet: str) -> Survey:
+    def _survey(self, sheet: str) -> SheetSurvey:
         raise NotImplementedError
 
     def _closed(self, sheet: str, grid: Grid) -> dict[str, bytes]:

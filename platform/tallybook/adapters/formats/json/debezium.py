@@ -2,7 +2,7 @@
 
 import pyarrow.compute as pc
 
-from tallybook.adapters.formats.json.records import Records
+from tallybook.adapters.formats.json.records import JsonRecords
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays
 
@@ -16,7 +16,7 @@ def reads_events(source: TableSpec) -> bool:
     return bool(source.change_column) and any(path.startswith("after.") for path in paths)
 
 
-def without_tombstones(records: Records) -> Records:
+def without_tombstones(records: JsonRecords) -> JsonRecords:
     """Leave out the empty message that follows each delete. Like a blank line, it says nothing and is no row."""
     is_event = ~arrays.flags(pc.match_substring_regex(records.texts, TOMBSTONE))
     if is_event.all() or records.originals is not None:

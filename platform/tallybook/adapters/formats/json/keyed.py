@@ -6,7 +6,7 @@ from itertools import islice
 import pyarrow.compute as pc
 
 from tallybook.adapters.formats.header import LOOKS_LIKE_A_VALUE, Matcher
-from tallybook.adapters.formats.json.records import Records
+from tallybook.adapters.formats.json.records import JsonRecords
 from tallybook.config.table_spec import TableSpec
 
 KEY, VALUE = "#key", "#value"
@@ -14,7 +14,7 @@ SAMPLE = 20  # members of an object, which tell whether it holds records
 MEMBER = r'(?s)^("(?:[^"\\]|\\.)*")\s*:\s*'
 
 
-def members_as_objects(records: Records, source: TableSpec) -> Records:
+def members_as_objects(records: JsonRecords, source: TableSpec) -> JsonRecords:
     """Turn each `"id": {...}` into an object, with the id as its field #key if a column reads that.
 
     If a column reads #value, the whole of each member's value is that field.
@@ -29,7 +29,7 @@ def members_as_objects(records: Records, source: TableSpec) -> Records:
     texts = records.texts
     for value, replacement in rewrites.items():
         texts = pc.replace_substring_regex(texts, MEMBER + value, replacement)
-    return Records(records.lines, texts, records.texts, records.starts)
+    return JsonRecords(records.lines, texts, records.texts, records.starts)
 
 
 def keyed_objects(envelope: object, source: TableSpec, prefix: str = "") -> Iterator[str]:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from tallybook.adapters.formats.header import numbered
 from tallybook.adapters.formats.json.lexer import COMMA, LIST, Marks, first_bytes, offsets, slices, spread
-from tallybook.adapters.formats.json.records import Documents, Records
+from tallybook.adapters.formats.json.records import Documents, JsonRecords
 from tallybook.adapters.formats.text import TextFile
 from tallybook.config.headers import plain
 from tallybook.core import arrays
@@ -41,7 +41,7 @@ def field_names(file: TextFile, path: str) -> list[str]:
     return first
 
 
-def as_objects(blocks: Iterable[Records], stated_names: Callable[[], Sequence[str]]) -> Iterator[Records]:
+def as_objects(blocks: Iterable[JsonRecords], stated_names: Callable[[], Sequence[str]]) -> Iterator[JsonRecords]:
     """Turn records that are lists into objects. Other records pass unchanged."""
     header, names, is_first = "", None, True
     for records in blocks:
@@ -76,7 +76,7 @@ def _parsed(text: str) -> object:
         return None
 
 
-def _named(records: Records, header: str, names: list[str]) -> Records:
+def _named(records: JsonRecords, header: str, names: list[str]) -> JsonRecords:
     """Put each item's name before it. A list of the wrong length stays a list, and is rejected later."""
     is_row = ~arrays.flags(pc.equal(records.texts, arrays.repeated(header, 1)[0]))  # every page has the header
     rows = records.only(is_row)
@@ -93,4 +93,4 @@ def _named(records: Records, header: str, names: list[str]) -> Records:
         parts += [arrays.repeated(key, 1)[0], slices(text, cuts[before] + 1, cuts[before + 1])]
     objects = pc.binary_join_element_wise(*parts, arrays.repeated("}", 1)[0], arrays.repeated("", 1)[0])
     named = spread([(np.arange(len(texts)), texts), (fitting, objects)], len(texts))
-    return Records(rows.lines, named, texts, rows.starts)
+    return JsonRecords(rows.lines, named, texts, rows.starts)

@@ -21,7 +21,14 @@ from tallybook.adapters.formats.json.list_of_lists import (
     field_names,
     leading_cells,
 )
-from tallybook.adapters.formats.json.records import Documents, Records, json_lines, leaves, not_json, whole_documents
+from tallybook.adapters.formats.json.records import (
+    Documents,
+    JsonRecords,
+    json_lines,
+    leaves,
+    not_json,
+    whole_documents,
+)
 from tallybook.adapters.formats.nested.envelopes import holds_records
 from tallybook.adapters.formats.nested.paths import Node
 from tallybook.adapters.formats.nested.reader import NestedTable
@@ -92,7 +99,7 @@ class JsonTable(NestedTable):
         self.is_one_document = self._may_be_envelope and self._record_count == 1
         self._prefix_feature_members()
 
-    def written(self) -> Iterator[Records]:
+    def written(self) -> Iterator[JsonRecords]:
         return self._without_tombstones(self._read(self._place))
 
     def detected(self) -> dict[str, object]:
@@ -213,7 +220,7 @@ class JsonTable(NestedTable):
         records = sum(bool(matcher.match(list(member)).found) for member in members[:SAMPLE])
         return records > 1 or any(map(self._is_keyed, members[:SAMPLE]))
 
-    def _read(self, place: str | None) -> Iterator[Records]:
+    def _read(self, place: str | None) -> Iterator[JsonRecords]:
         if place is None:
             yield from json_lines(self._file) if self._is_lines else whole_documents(self._file)
             if self._is_lines:
@@ -231,17 +238,17 @@ class JsonTable(NestedTable):
             if isinstance(value, str | bool)
         }
 
-    def _parse(self, blocks: Iterable[Records], rows: int = 0) -> None:
+    def _parse(self, blocks: Iterable[JsonRecords], rows: int = 0) -> None:
         super()._parse(self._without_tombstones(blocks), rows)
 
-    def _without_tombstones(self, blocks: Iterable[Records]) -> Iterator[Records]:
+    def _without_tombstones(self, blocks: Iterable[JsonRecords]) -> Iterator[JsonRecords]:
         return map(debezium.without_tombstones, blocks) if self._source.change_column else iter(blocks)
 
     def _note_last_line(self) -> None:
         self.ends_in_line_break = self._file.ends_in_line_break
         self.cut_short &= not self.ends_in_line_break
 
-    def _faults(self, records: Records) -> dict[str, Flags]:
+    def _faults(self, records: JsonRecords) -> dict[str, Flags]:
         is_broken = self._broken(records.texts)
         if self._is_lines:
             self.cut_short = bool(is_broken[-1])
@@ -325,7 +332,7 @@ def _head(file: TextFile) -> bytes:
     return head
 
 
-def _require_whole(records: Records, is_broken: Flags) -> None:
+def _require_whole(records: JsonRecords, is_broken: Flags) -> None:
     """Fail a document whose structure is broken, since the next record cannot be found. A bad character is allowed."""
     for place in np.flatnonzero(is_broken):
         try:

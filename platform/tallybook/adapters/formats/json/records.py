@@ -21,16 +21,16 @@ CUT_OFF = "The file ends in the middle of a JSON document: it is cut off or dama
 
 
 @dataclass(frozen=True)
-class Records:
+class JsonRecords:
     lines: Numbers
     texts: pa.Array  # JSON, not yet checked, with no white space around it
     originals: pa.Array | None = None  # the file's own text, if that is not JSON
     starts: Numbers | None = None  # where each starts in a document's text as UTF-8; None in JSON Lines
 
-    def only(self, flags: Flags) -> "Records":
+    def only(self, flags: Flags) -> "JsonRecords":
         originals = None if self.originals is None else chosen(self.originals, flags)
         starts = None if self.starts is None else self.starts[flags]
-        return Records(self.lines[flags], chosen(self.texts, flags), originals, starts)
+        return JsonRecords(self.lines[flags], chosen(self.texts, flags), originals, starts)
 
 
 def too_large(line: int) -> UnreadableError:
@@ -42,17 +42,17 @@ def not_json(line: int, error: json.JSONDecodeError | None = None) -> Unreadable
     return UnreadableError(f"What starts on line {line} is not valid JSON{cause}. Mend the file, or ask for it again.")
 
 
-def json_lines(file: TextFile, line: int = 1) -> Iterator[Records]:
+def json_lines(file: TextFile, line: int = 1) -> Iterator[JsonRecords]:
     for block in file.blocks():
         require_utf8(block, line)
         ends = line_ends(np.frombuffer(block, np.uint8)) + 1
         texts = pc.utf8_trim(arrays.strings(block, ends), " \t\r\n\x1a\x1e\ufeff")
         filled = np.diff(offsets(texts)) > 0
-        yield Records(line + np.flatnonzero(filled), chosen(texts, filled))
+        yield JsonRecords(line + np.flatnonzero(filled), chosen(texts, filled))
         line += len(ends)
 
 
-class _Block:
+class _TextBlock:
     """A block is JSON text that starts outside any string, at a known depth, line and offset."""
 
     def __init__(self, text: bytes, depth: int, line: int, offset: int) -> None:
@@ -75,20 +75,20 @@ class _Block:
         stop = np.searchsorted(both, following[0], "right") if len(following) else len(both)
         return both[np.searchsorted(both, start) : stop], bool(len(following))
 
-    def records(self, starts: Numbers, ends: Numbers) -> Records:
+    def records(self, starts: Numbers, ends: Numbers) -> JsonRecords:
         texts = slices(self.text, starts, ends)
         filled = np.diff(offsets(texts)) > 0
         visible = np.flatnonzero(self._data > ord(" "))
         firsts = visible[np.searchsorted(visible, starts[filled])]
         lines = self._line + np.searchsorted(self._breaks, firsts)
-        return Records(lines, chosen(texts, filled), starts=self._offset + firsts)
+        return JsonRecords(lines, chosen(texts, filled), starts=self._offset + firsts)
 
 
-def whole_documents(file: TextFile) -> Iterator[Records]:
+def whole_documents(file: TextFile) -> Iterator[JsonRecords]:
     """Yield each document as one record, however many lines it takes."""
     rest, line, offset = b"", 1, 0
     for chunk in file.chunks():
-        block = _Block(rest + chunk, 0, line, offset)
+        block = _TextBlock(rest + chunk, 0, line, offset)
         ends = block.marks.places[(block.marks.levels == 1) & (block.marks.steps < 0)] + 1
         done = int(ends.max(initial=0))
         require_utf8(block.text[:done], line)
@@ -119,10 +119,10 @@ class Documents:
         self._in_list = self._is_wanted = False
         self._around, self._first_line, self._times_found = bytearray(), 1, 0
 
-    def read(self) -> Iterator[Records]:
+    def read(self) -> Iterator[JsonRecords]:
         rest, line, offset = b"", 1, 0
         for chunk in self._file.chunks():
-            block = _Block(rest + chunk, len(self._open), line, offset)
+            block = _TextBlock(rest + chunk, len(self._open), line, offset)
             spans: list[tuple[Numbers, Numbers]] = []
             done = self._walk(block, spans)
             require_utf8(block.text[:done], line)
@@ -136,7 +136,7 @@ class Documents:
         if rest.strip(b" \t\r\n\x1a"):
             raise not_json(block.line(len(block.text) - len(rest.lstrip())))
 
-    def _walk(self, block: _Block, spans: list[tuple[Numbers, Numbers]]) -> int:
+    def _walk(self, block: _TextBlock, spans: list[tuple[Numbers, Numbers]]) -> int:
         """Add the records' positions to `spans`, and return how many bytes of the block were consumed."""
         brackets = np.flatnonzero(block.marks.steps)
         places, done = block.marks.places[brackets], 0
@@ -155,14 +155,14 @@ class Documents:
             self._bracket(block, int(brackets[following]), block.text[done : place + 1])
             done = place + 1
 
-    def _items(self, block: _Block, start: int, ends: Numbers, spans: list[tuple[Numbers, Numbers]]) -> None:
+    def _items(self, block: _TextBlock, start: int, ends: Numbers, spans: list[tuple[Numbers, Numbers]]) -> None:
         path = self._open[-1]
         if path in self.lists and not self.lists[path]:
             self.lists[path] = block.text[start : ends[0]].lstrip()[:1]
         if self._is_wanted:
             spans.append((np.concatenate(([start], ends[:-1] + 1)), ends))
 
-    def _bracket(self, block: _Block, mark: int, text: bytes) -> None:
+    def _bracket(self, block: _TextBlock, mark: int, text: bytes) -> None:
         kind, line = block.marks.kinds[mark], block.line(block.marks.places[mark])
         if not self._open:
             if kind not in (OBJECT, LIST) or text[:-1].decode(errors="replace").strip(" \t\r\n\ufeff"):
@@ -188,7 +188,7 @@ class Documents:
         if self._in_list and len(self.lists) < MAX_FILE_COLUMNS:
             self.lists.setdefault(path, b"")
 
-    def _key(self, block: _Block, mark: int) -> str:
+    def _key(self, block: _TextBlock, mark: int) -> str:
         places = block.marks.places
         if mark and block.marks.kinds[mark - 1] == COLON:
             start = places[mark - 2] + 1 if mark > 1 else 0

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from tallybook.adapters.formats.base import item_rows
 from tallybook.adapters.formats.expansion import Meter
 from tallybook.adapters.formats.json.lexer import LIST, LIST_END, NULL, Marks, first_bytes, offsets, slices
-from tallybook.adapters.formats.json.records import Records
+from tallybook.adapters.formats.json.records import JsonRecords
 from tallybook.adapters.formats.nested.members import Places
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays
@@ -20,8 +20,8 @@ BLOCK_BYTES = 4 << 20
 
 
 def exploded(
-    source: TableSpec, rows: Numbers, records: Records, lists: list[Places], meter: Meter
-) -> Iterator[tuple[Numbers, Records]]:
+    source: TableSpec, rows: Numbers, records: JsonRecords, lists: list[Places], meter: Meter
+) -> Iterator[tuple[Numbers, JsonRecords]]:
     """Yield blocks of row numbers and records. `lists` has the places of the list, under each of its spellings.
 
     A single value counts as a list of one, which is how XML writes that. An empty list becomes null.
@@ -46,7 +46,7 @@ def exploded(
     for start, end in pairwise([*np.flatnonzero(np.diff(sizes // BLOCK_BYTES, prepend=-1)), len(parents)]):
         own, chosen = arrays.integers(parents[start:end]), arrays.integers(order[start:end])
         pieces = before.take(own), items.take(chosen), after.take(own), arrays.repeated("", end - start)
-        yield numbers[start:end], Records(records.lines[parents[start:end]], pc.binary_join_element_wise(*pieces))
+        yield numbers[start:end], JsonRecords(records.lines[parents[start:end]], pc.binary_join_element_wise(*pieces))
 
 
 def _items(text: pa.Buffer, owners: Numbers, starts: Numbers, ends: Numbers) -> tuple[Numbers, pa.Array]:

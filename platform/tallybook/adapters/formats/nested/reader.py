@@ -28,7 +28,7 @@ from tallybook.adapters.formats.json.lexer import (
     spread,
     unquoted,
 )
-from tallybook.adapters.formats.json.records import Records
+from tallybook.adapters.formats.json.records import JsonRecords
 from tallybook.adapters.formats.nested.exploding import exploded
 from tallybook.adapters.formats.nested.members import Places, find_members
 from tallybook.adapters.formats.nested.paths import Node, Paths, above, source_names
@@ -46,9 +46,9 @@ Faults = dict[str, Numbers]  # by what is wrong, the records of a block that it 
 
 
 @dataclass(frozen=True)
-class _Block:
+class _ParsedBlock:
     rows: Numbers
-    records: Records
+    records: JsonRecords
     members: dict[int, Places] = field(default_factory=dict)
     fault: str | None = None
 
@@ -127,7 +127,7 @@ class NestedTable(Table):
             cells = {position: self._cells(block, nodes, faults) for position, nodes in columns.items()}
             yield from _by_fault(block, cells, faults)
 
-    def written(self) -> Iterator[Records]:
+    def written(self) -> Iterator[JsonRecords]:
         """Read the file's records again, as they are before exploding. The first is number 1."""
         raise NotImplementedError
 
@@ -146,7 +146,7 @@ class NestedTable(Table):
     def _name(self, parent: Node, key: str) -> str:
         return f"{parent.name}.{key}" if parent.parent else key
 
-    def _parse(self, blocks: Iterable[Records], rows: int = 0) -> None:
+    def _parse(self, blocks: Iterable[JsonRecords], rows: int = 0) -> None:
         """Locate the records' values and save the blocks to scratch. `rows` is the number of earlier records."""
         with self._blocks_file.open("wb") as file:
             for records in blocks:
@@ -177,23 +177,23 @@ class NestedTable(Table):
     def _has_valid_record(self) -> bool:
         return not all(block.fault for block in self._blocks())
 
-    def _faults(self, records: Records) -> dict[str, Flags]:
+    def _faults(self, records: JsonRecords) -> dict[str, Flags]:
         """Flag the records that cannot be parsed, by the reason."""
         return {}
 
-    def _split_by_fault(self, records: Records, rows: Numbers) -> Iterator[_Block]:
+    def _split_by_fault(self, records: JsonRecords, rows: Numbers) -> Iterator[_ParsedBlock]:
         faults = self._faults(records)
         is_valid = ~np.any([np.zeros(len(rows), bool), *faults.values()], axis=0)
         for fault, flags in (*faults.items(), (None, is_valid)):
             if flags.any():
                 part = replace(records, starts=None).only(flags)
                 if fault:
-                    yield _Block(rows[flags] * (ROWS_PER_RECORD if self._source.explode else 1), part, {}, fault)
+                    yield _ParsedBlock(rows[flags] * (ROWS_PER_RECORD if self._source.explode else 1), part, {}, fault)
                     continue
                 for numbers, own in self._exploded(rows[flags], part):
-                    yield _Block(numbers, own, find_members(own.texts, self._paths))
+                    yield _ParsedBlock(numbers, own, find_members(own.texts, self._paths))
 
-    def _exploded(self, rows: Numbers, records: Records) -> Iterable[tuple[Numbers, Records]]:
+    def _exploded(self, rows: Numbers, records: JsonRecords) -> Iterable[tuple[Numbers, JsonRecords]]:
         if not (path := self._source.explode):
             return [(rows, records)]
         # The records as they are written have paths of their own, which must stay out of the header.
@@ -208,7 +208,7 @@ class NestedTable(Table):
         self._has_list, self._lacks_list = self._has_list or bool(lists), self._lacks_list or not lists
         return exploded(self._source, rows, records, lists, self._exploded_meter)
 
-    def _blocks(self) -> Iterator[_Block]:
+    def _blocks(self) -> Iterator[_ParsedBlock]:
         with self._blocks_file.open("rb") as file:
             while file.peek(1):
                 yield pickle.load(file)
@@ -220,7 +220,7 @@ class NestedTable(Table):
             apart = {index for index in apart if not len(block.repeating(groups[index], in_one_spelling=False))}
         return [len(nodes) > 1 and index not in apart for index, nodes in enumerate(groups)]
 
-    def _ambiguous_paths(self, block: _Block, nodes: list[Node]) -> Faults:
+    def _ambiguous_paths(self, block: _ParsedBlock, nodes: list[Node]) -> Faults:
         """Return the records in which the path to a column is ambiguous: it has a repeated key or crosses a list."""
         name = nodes[0].name
         lists = [
@@ -234,7 +234,7 @@ class NestedTable(Table):
             ),
         }
 
-    def _cells(self, block: _Block, nodes: list[Node], faults: Faults) -> pa.Array:
+    def _cells(self, block: _ParsedBlock, nodes: list[Node], faults: Faults) -> pa.Array:
         pieces = []
         name = nodes[0].name if nodes else ""
         types = self._types(name)
@@ -270,7 +270,7 @@ class NestedTable(Table):
         return pc.replace_substring(lowered, ".", ",") if self._source.format.decimal == "," else lowered
 
 
-def _by_fault(block: _Block, cells: dict[int, pa.Array], faults: Faults) -> Iterator[Batch]:
+def _by_fault(block: _ParsedBlock, cells: dict[int, pa.Array], faults: Faults) -> Iterator[Batch]:
     """A record with several faults is rejected once, for the first."""
     texts = block.records.originals or block.records.texts
     found = [(None, np.arange(len(block.rows))), *reversed([item for item in faults.items() if len(item[1])])]

@@ -30,7 +30,7 @@ class Element:
     text: str = ""
 
 
-class Found(NamedTuple):
+class WrittenRecord(NamedTuple):
     """A record, with its line, its offset in the file's text as UTF-8, and its own text."""
 
     line: int
@@ -63,7 +63,7 @@ class Elements:
         self._siblings: list[set[str]] = [set()]
         self._open: list[Element] = []
         self._texts: list[list[str]] = [[]]
-        self._found: list[Found] = []
+        self._found: list[WrittenRecord] = []
         self._window, self._window_start, self._needed_from, self._line = b"", 0, 0, 1
         self._has_outside_dtd = False
         self._defaults_length = 0
@@ -75,7 +75,7 @@ class Elements:
         parser.AttlistDeclHandler = self._count_default
         parser.NotStandaloneHandler = self._note_outside_dtd
 
-    def read(self) -> Iterator[list[Found]]:
+    def read(self) -> Iterator[list[WrittenRecord]]:
         """Yield lists of records."""
         for chunk in self._file.chunks():
             if not self._window:  # a declaration must come first, but often follows a blank line
@@ -161,7 +161,7 @@ class Elements:
             element = self._open.pop()
             element.text = text
             if not self._open:
-                self._found.append(Found(self._line, self._needed_from, self._record_text(), element))
+                self._found.append(WrittenRecord(self._line, self._needed_from, self._record_text(), element))
                 self.count += 1
             return
         if not self._siblings.pop() and not text.strip():

@@ -12,11 +12,11 @@ import pyarrow as pa
 
 from tallybook.adapters.formats.base import RecordsNotFoundError
 from tallybook.adapters.formats.header import Match, Matcher
-from tallybook.adapters.formats.json.records import Records
+from tallybook.adapters.formats.json.records import JsonRecords
 from tallybook.adapters.formats.nested.envelopes import LIST_OF_RECORDS, holds_records
 from tallybook.adapters.formats.nested.reader import NestedTable
 from tallybook.adapters.formats.text import ENCODING_ADVICE, TextFile
-from tallybook.adapters.formats.xml.elements import Element, Elements, Found, Steps, local, plain_steps
+from tallybook.adapters.formats.xml.elements import Element, Elements, Steps, WrittenRecord, local, plain_steps
 from tallybook.config.format import Format
 from tallybook.config.headers import plain
 from tallybook.core import arrays
@@ -51,7 +51,7 @@ class XmlTable(NestedTable):
     def other_lines(self, *, with_header: bool) -> Iterator[tuple[int, Sequence[str]]]:
         return iter(self._commented_out.items())
 
-    def written(self) -> Iterator[Records]:
+    def written(self) -> Iterator[JsonRecords]:
         return map(_as_written, Elements(self._file, self.records).read())
 
     def other_lists(self) -> list[str]:
@@ -111,10 +111,10 @@ class XmlTable(NestedTable):
             alternatives += [steps] if is_alternative else []
         return alternatives
 
-    def _as_json(self, found: list[Found]) -> Records:
+    def _as_json(self, found: list[WrittenRecord]) -> JsonRecords:
         texts = [json.dumps(self._object(record.element, ""), ensure_ascii=False).encode() for record in found]
         written = _as_written(found)
-        return Records(written.lines, _strings(texts), written.texts)
+        return JsonRecords(written.lines, _strings(texts), written.texts)
 
     def _object(self, element: Element, path: str | None) -> dict[str, Any]:
         """Convert an element to a JSON object. `path` is None within a value that is kept as JSON."""
@@ -192,9 +192,9 @@ def _declared_encoding(path: Path) -> str | None:
     return None if encoding and encoding.startswith(("utf-16", "ascii")) else encoding
 
 
-def _as_written(found: list[Found]) -> Records:
+def _as_written(found: list[WrittenRecord]) -> JsonRecords:
     lines, starts = np.array([(record.line, record.start) for record in found], np.int64).reshape(-1, 2).T
-    return Records(lines, _strings([record.text for record in found]), starts=starts)
+    return JsonRecords(lines, _strings([record.text for record in found]), starts=starts)
 
 
 def _strings(texts: list[bytes]) -> pa.Array:

@@ -27,7 +27,7 @@ BOUNDING_BOX = re.compile(rb',\s*"bbox"\s*:\s*\[[^\]]*\]|"bbox"\s*:\s*\[[^\]]*\]
 SPACE, COMMA = re.compile(rb"\s*"), re.compile(rb"\s*,")
 XML_ATTRIBUTE = re.compile(rb"""([^\s=]+)\s*=\s*("[^"]*"|'[^']*')""")
 
-Span = tuple[int, int]
+Extent = tuple[int, int]
 Edit = tuple[int, int, bytes]  # a span, and the text that takes its place
 Text = bytes | mmap.mmap
 
@@ -37,7 +37,7 @@ def write(path: Path, source: TableSpec, reader: NestedTable, cuts: Cuts, target
     is_xml, touched = isinstance(reader, XmlTable), np.union1d(cuts.records, list(cuts.pieces))
     by_line: dict[int, str] = {}
     edits: list[Edit] = []
-    gone: list[Span] = []
+    gone: list[Extent] = []
     bounds, first = [], 1
     for records in reader.written():
         texts = records.texts if records.originals is None else records.originals
@@ -66,7 +66,7 @@ def write(path: Path, source: TableSpec, reader: NestedTable, cuts: Cuts, target
 
 
 def _write_document(
-    file: TextFile, edits: list[Edit], gone: list[Span], bounds: list[Numbers], target: Path, *, has_commas: bool
+    file: TextFile, edits: list[Edit], gone: list[Extent], bounds: list[Numbers], target: Path, *, has_commas: bool
 ) -> None:
     """`bounds` has the start and end of each GeoJSON feature."""
     copy = target.with_suffix(".utf8")
@@ -96,7 +96,7 @@ def _edited(data: Text, edits: Iterable[Edit]) -> Iterator[bytes]:
         done = end
 
 
-def _with_commas(data: Text, items: Iterable[Span]) -> Iterator[Span]:
+def _with_commas(data: Text, items: Iterable[Extent]) -> Iterator[Extent]:
     """Yield the spans of these items of JSON lists, which are in order, and of the commas that go with them."""
     end = first = 0  # `first` is the start of the latest run of items that are cut
     for start, stop in items:
@@ -131,7 +131,7 @@ def _without_pieces(record: bytes, pieces: set[int], source: TableSpec, reader: 
     return edited if text is record else edited[1:-1]
 
 
-def _json_values(record: bytes, header: Sequence[str]) -> Iterator[tuple[str, Span]]:
+def _json_values(record: bytes, header: Sequence[str]) -> Iterator[tuple[str, Extent]]:
     """Yield the dotted path and the span of each value outside the record's lists. A record may itself be a list."""
     members = _children(record, (0, len(record)))
     waiting = [(key or name, span) for (key, span), name in zip(members, [*header, *[""] * len(members)], strict=False)]
@@ -142,7 +142,7 @@ def _json_values(record: bytes, header: Sequence[str]) -> Iterator[tuple[str, Sp
             waiting += [(f"{path}.{key}", inner) for key, inner in _children(record, span)]
 
 
-def _children(text: bytes, span: Span) -> list[tuple[str, Span]]:
+def _children(text: bytes, span: Extent) -> list[tuple[str, Extent]]:
     """Return the key and the span of each value in the JSON object or list at `span`. An item's key is empty."""
     marks = Marks(text[slice(*span)])
     places, kinds = (span[0] + marks.places[marks.levels == 1]).tolist(), marks.kinds[marks.levels == 1].tolist()

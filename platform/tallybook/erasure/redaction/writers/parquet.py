@@ -23,11 +23,11 @@ from tallybook.errors import UnreadableError
 
 UNWRITABLE = "The Parquet file has a damaged column, or a type that cannot be written again exactly."
 WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}  # Arrow cannot filter views
-Change = Callable[[pa.Array, Numbers], pa.Array]  # takes a column's values and their rows' numbers
+ColumnEdit = Callable[[pa.Array, Numbers], pa.Array]  # takes a column's values and their rows' numbers
 
 
 def write(path: Path, source: TableSpec, reader: ParquetTable, cuts: Cuts, target: Path) -> None:
-    changes: dict[str, Change]
+    changes: dict[str, ColumnEdit]
     if source.explode:
         changes = {plain(source.explode): partial(_without_items, cuts.rows)} if cuts.pieces else {}
     else:
@@ -75,7 +75,7 @@ def _exact_unit(raw: pa.NativeFile, bounded: BoundedReader) -> str:
     return max(units)
 
 
-def _changed(values: pa.Array, path: str, numbers: Numbers, changes: dict[str, Change]) -> pa.Array:
+def _changed(values: pa.Array, path: str, numbers: Numbers, changes: dict[str, ColumnEdit]) -> pa.Array:
     if change := changes.get(plain(path)):
         return change(values, numbers)
     if not (changes and pa.types.is_struct(values.type)):
@@ -96,7 +96,7 @@ def _without_items(rows: Numbers, lists: pa.Array, numbers: Numbers) -> pa.Array
     return type(lists).from_arrays(ends, items, type=lists.type, mask=lists.is_null())
 
 
-def _plain_field(field: pa.Field, above: str, changes: dict[str, Change]) -> pa.Field:
+def _plain_field(field: pa.Field, above: str, changes: dict[str, ColumnEdit]) -> pa.Field:
     """Return a field with no dictionaries, which keep values that no row uses, and that can take its change."""
     path, kind = f"{above}.{field.name}", field.type
     if pa.types.is_dictionary(kind):

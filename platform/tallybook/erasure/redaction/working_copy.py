@@ -13,7 +13,7 @@ from tallybook.adapters.formats.amended import NO_ROWS
 from tallybook.adapters.formats.annotated import (
     Annotation,
     Note,
-    Reader,
+    OpenFile,
     is_annotated,
     open_annotated,
     read_annotated,
@@ -37,23 +37,23 @@ OTHER_ROWS_CHANGE = "Its other rows would read differently without those that ma
 
 
 @dataclass(frozen=True)
-class Reading:
+class WayToRead:
     """How one table of a file is read."""
 
     source: TableSpec
     is_main: bool  # whether it is the table that the source loads
-    read: Reader = open_file
+    read: OpenFile = open_file
     is_last_resort: bool = False  # whether it is only for a table that cannot be read otherwise
 
 
 @dataclass(frozen=True)
 class Opened:
-    reading: Reading
+    reading: WayToRead
     reader: Table  # the format's own reader, without the columns of partition folders or the notes
     search: Search
 
 
-class Draft:
+class WorkingCopy:
     def __init__(self, engine: Engine, path: Path, *, for_hook: bool) -> None:
         """A hook cannot read notes, and checks the result itself."""
         self._engine, self._for_hook, self._scratch = engine, for_hook, ExitStack()
@@ -78,7 +78,7 @@ class Draft:
         return target
 
     @contextmanager
-    def opened(self, reading: Reading) -> Iterator[Opened]:
+    def opened(self, reading: WayToRead) -> Iterator[Opened]:
         with self._opened(self.content, self._annotation, reading) as opened:
             yield opened
 
@@ -95,7 +95,7 @@ class Draft:
         return cuts
 
     @contextmanager
-    def _opened(self, content: Path, annotation: Annotation | None, reading: Reading) -> Iterator[Opened]:
+    def _opened(self, content: Path, annotation: Annotation | None, reading: WayToRead) -> Iterator[Opened]:
         readers = []
 
         def read(source: TableSpec) -> Table:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from tallybook.service.drafting.change_feeds import Change
+from tallybook.service.drafting.change_feeds import ChangeMarker
 from tallybook.service.drafting.keys import Evidence
 from tallybook.service.drafting.samples import Field
 
@@ -38,10 +38,10 @@ class Regions:
 
 
 @dataclass
-class Plan:
+class LoadDecision:
     load: str | dict[str, str] = "append"
     evidence: Evidence | None = None
-    change: Change | None = None
+    change: ChangeMarker | None = None
     regions: Regions | None = None
     key_has_region: bool = False
     window: Field | None = None

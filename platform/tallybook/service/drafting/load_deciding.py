@@ -11,10 +11,10 @@ from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError, UsageError, plural, some
 from tallybook.model.kinds import kind_of
 from tallybook.model.timeline import Dating
-from tallybook.service.drafting.change_feeds import Change
+from tallybook.service.drafting.change_feeds import ChangeMarker
 from tallybook.service.drafting.keys import COUNTERS, IDENTIFIERS, Evidence, Key, KeyFinder, in_all
 from tallybook.service.drafting.labels import label_pattern, load_patterns
-from tallybook.service.drafting.load_plan import Choices, Plan, Regions
+from tallybook.service.drafting.load_decision import Choices, LoadDecision, Regions
 from tallybook.service.drafting.measures import Measures
 from tallybook.service.drafting.names import has_word
 from tallybook.service.drafting.samples import Field, Sample
@@ -31,7 +31,7 @@ ASK_FOR_SCOPE = (
 MAX_WINDOWS_TRIED = 20  # date columns, each of which takes a pass over the samples
 
 
-class Planner:
+class LoadDecider:
     def __init__(
         self,
         engine: Engine,
@@ -47,55 +47,64 @@ class Planner:
         self._measures = Measures(engine, samples, columns)
         self._constants = self._measures.constants()
         self._moments: dict[int, object] = {s.number: Dating.of(s.name, reading).stated for s in samples}
-        self._plan = Plan()
+        self._decision = LoadDecision()
         self._keyed = samples  # the files that show the key: beside deltas, only the full files
 
-    def decide(self, change: Change | None) -> Plan:
-        plan, choices = self._plan, self._choices
+    def decide(self, change: ChangeMarker | None) -> LoadDecision:
+        decision, choices = self._decision, self._choices
         self._date_by_column()
         if choices.load == "append":
-            plan.reasons["load"] = "As --load says, this is an append: every row of every file is kept."
-            return plan
+            decision.reasons["load"] = "As --load says, this is an append: every row of every file is kept."
+            return decision
         patterns = self._patterns()
-        plan.change = None if choices.load == "snapshot" else change
+        decision.change = None if choices.load == "snapshot" else change
         self._keyed = self._full_files(patterns) if patterns else self._samples
         self._find_key_and_regions()
-        evidence = plan.evidence
+        evidence = decision.evidence
         # Files that each repeat the last one's keys are snapshots, in which a deleted flag is one more column.
         may_be_data = change and change.may_be_data and not (patterns or choices.load)
         if may_be_data and (not evidence or (evidence.recurrence >= 0.9 and not self._measures.repeats(evidence.key))):
-            plan.change = None
+            decision.change = None
             self._find_key_and_regions()
-        if not plan.evidence:
+        if not decision.evidence:
             if (change and not change.may_be_data) or patterns or choices.need_a_key:
                 raise UsageError("No key is both unique and stable. Give --key, or --load append to keep every row.")
-            return plan
-        self._find_row_time(plan.evidence.key, is_mixed=bool(patterns))
-        self._find_window(plan.evidence.key)
-        plan.load, plan.reasons["load"] = self._load(plan.evidence, patterns)
-        if plan.load == "delta":
-            plan.window = None
-        elif not (plan.regions or plan.window or choices.scope):
-            self._refuse_unexplained_parts(plan.evidence.key)
-        if plan.load == "snapshot":
+            return decision
+        self._find_row_time(decision.evidence.key, is_mixed=bool(patterns))
+        self._find_window(decision.evidence.key)
+        decision.load, decision.reasons["load"] = self._load(decision.evidence, patterns)
+        if decision.load == "delta":
+            decision.window = None
+        elif not (decision.regions or decision.window or choices.scope):
+            self._refuse_unexplained_parts(decision.evidence.key)
+        if decision.load == "snapshot":
             self._find_untracked()
-        return plan
+        return decision
 
     def _find_untracked(self) -> None:
         """Find the stamps of the export among the fields that always change. A price that does is worth its history."""
-        plan = self._plan
-        needed = {plan.valid_from, plan.window, plan.as_of, *(plan.regions.fields if plan.regions else ())}
-        changing = self._measures.always_changing(tuple(plan.key), plan.regions.labels if plan.regions else {})
+        decision = self._decision
+        needed = {
+            decision.valid_from,
+            decision.window,
+            decision.as_of,
+            *(decision.regions.fields if decision.regions else ()),
+        }
+        changing = self._measures.always_changing(
+            tuple(decision.key), decision.regions.labels if decision.regions else {}
+        )
         for field in (field for field in changing if field not in needed):
             kind = self._columns[field].kind
             is_label = kind == "text" or (kind == "integer" and field in self._constants)
             if field in self._measures.times or (is_label and len(self._samples) > 2):
-                plan.untracked.append(field)
-        if not self._columns.keys() - {*plan.key, *plan.untracked, plan.as_of}:
-            plan.untracked = []  # they are all that the table has to tell
+                decision.untracked.append(field)
+        if not self._columns.keys() - {*decision.key, *decision.untracked, decision.as_of}:
+            decision.untracked = []  # they are all that the table has to tell
         for field in (field for field in changing if field not in needed):
             advice = (
-                "so it alone makes no version" if field in plan.untracked else "and `track: false` would ignore that"
+                "so it alone makes no version"
+                if field in decision.untracked
+                else "and `track: false` would ignore that"
             )
             field.remarks.append(f"changes in every row of every file, {advice}")
 
@@ -116,8 +125,8 @@ class Planner:
                 "Give --as-of-column, or go by the files' times with --as-of modified."
             )
         if dates:
-            self._plan.as_of, self._moments = dates[0], self._constants[dates[0]]
-            self._plan.reasons["as_of"] = f"Each file has one value of {dates[0].headers[0]}, which dates it."
+            self._decision.as_of, self._moments = dates[0], self._constants[dates[0]]
+            self._decision.reasons["as_of"] = f"Each file has one value of {dates[0].headers[0]}, which dates it."
             self._samples = sorted(self._samples, key=lambda sample: self._constants[dates[0]][sample.number])
 
     def _patterns(self) -> dict[str, str] | None:
@@ -145,7 +154,7 @@ class Planner:
         return list(series.values())
 
     def _key(self, regions: Regions | None) -> Evidence | None:
-        finder = KeyFinder(self._engine, self._series(regions), list(self._columns), self._plan.change)
+        finder = KeyFinder(self._engine, self._series(regions), list(self._columns), self._decision.change)
         if self._choices.key:
             return finder.evidence(tuple(dict.fromkeys(self._named("--key", part) for part in self._choices.key)))
         best = finder.best(self._columns)
@@ -159,7 +168,9 @@ class Planner:
             and (self._choices.valid_from or any(has_word(f, IDENTIFIERS) for f in rest))
         ):
             return finder.evidence(rest)
-        is_sure = best and best.is_named and (len(best.key) == 1 or self._plan.change or (best.kept and best.recurs))
+        is_sure = (
+            best and best.is_named and (len(best.key) == 1 or self._decision.change or (best.kept and best.recurs))
+        )
         if not times or is_sure or (best and all(has_word(field, IDENTIFIERS | COUNTERS) for field in best.key)):
             return best
         for field in in_all(self._keyed, [f for f in self._columns if has_word(f, {"id", "key"})]):
@@ -184,7 +195,7 @@ class Planner:
         return field
 
     def _find_key_and_regions(self) -> None:
-        plan, stated = self._plan, self._stated_regions()
+        decision, stated = self._decision, self._stated_regions()
         doubted = None
         for regions in [stated] if stated else [] if self._choices.scope else self._possible_regions():
             if not (evidence := self._key(regions)):
@@ -199,11 +210,11 @@ class Planner:
             )
             verdict = bool(stated) or self._are_regions(regions, evidence, shared, equal)
             if verdict:
-                plan.regions, plan.evidence, plan.key_has_region = regions, evidence, shared > 0
+                decision.regions, decision.evidence, decision.key_has_region = regions, evidence, shared > 0
                 # One region cannot show whether the next one will use the same ids.
-                plan.key_has_region |= not pairs
+                decision.key_has_region |= not pairs
                 where = "their names" if regions.pattern else some(field.headers[0] for field in regions.fields)
-                plan.reasons["scope"] = (
+                decision.reasons["scope"] = (
                     f"The files are told apart by {where}, and a file deletes only keys of its own part. "
                     + (f"Parts share {shared:.0%} of their ids, so the part is in the key." if shared else "")
                     + ("No id was seen in two parts at once." if pairs and not shared else "")
@@ -212,7 +223,7 @@ class Planner:
             doubted = doubted or (pairs[0] if verdict is None else None)
         if doubted and self._choices.load != "delta":
             raise UsageError(f"{doubted[0].name} and {doubted[1].name} may not cover the same rows. {ASK_FOR_SCOPE}")
-        plan.regions, plan.key_has_region, plan.evidence = None, False, self._key(None)
+        decision.regions, decision.key_has_region, decision.evidence = None, False, self._key(None)
 
     def _stated_regions(self) -> Regions | None:
         if self._choices.scope_from_name:
@@ -238,7 +249,7 @@ class Planner:
             Regions(values, (field,))
             for field, values in self._constants.items()
             if self._columns[field].kind in ("text", "integer")
-            and not (self._plan.change and field is self._plan.change.field)
+            and not (self._decision.change and field is self._decision.change.field)
         ]
         by_column.sort(key=lambda regions: not has_word(regions.fields[0], PLACES))
         words, numbers = (label_pattern(names, format, numbers=numbers) for numbers in (False, True))
@@ -293,9 +304,9 @@ class Planner:
         alternate = len(list(groupby(regions.labels[sample.number] for sample in self._keyed))) > len(series)
         sizes = [max(sample.rows for sample in files) for files in series]
         if not (coincide or alternate):
-            is_one_series = equal >= 0.5 or self._plan.change or (self._plan.as_of and shared >= 0.5)
+            is_one_series = equal >= 0.5 or self._decision.change or (self._decision.as_of and shared >= 0.5)
             return False if is_one_series or not regions.pattern else None
-        if not self._plan.change and max(sizes) > 2 * min(sizes) and not (coincide and evidence.recurs):
+        if not self._decision.change and max(sizes) > 2 * min(sizes) and not (coincide and evidence.recurs):
             return None  # perhaps full files and changes, under names that do not say so
         return True if equal < 0.5 or (coincide and all(len(files) > 1 for files in series)) else None
 
@@ -306,63 +317,65 @@ class Planner:
             raise UsageError(f"{pairs[0][1].name} and {pairs[0][0].name} share a date but few keys. {ASK_FOR_SCOPE}")
 
     def _find_row_time(self, key: Key, *, is_mixed: bool) -> None:
-        plan, times = self._plan, self._row_times()
+        decision, times = self._decision, self._row_times()
         if self._choices.valid_from:
-            plan.valid_from = times[0] if times else None
+            decision.valid_from = times[0] if times else None
             return
-        if plan.change and not times:
+        if decision.change and not times:
             times = [field for field in self._measures.times if has_word(field, {"ts", "timestamp", "time", "at"})]
         times = [field for field in times if field not in key]
         repeats = self._measures.repeats(key) if times else 0
         # A few repeated keys in a snapshot are faults, and do not make it a log of changes.
-        is_feed = plan.change or is_mixed or not (plan.evidence and plan.evidence.recurs)
+        is_feed = decision.change or is_mixed or not (decision.evidence and decision.evidence.recurs)
         if not repeats or not (is_feed or repeats * 25 > sum(sample.rows for sample in self._samples)):
             return
-        times = [field for field in times if self._measures.dates_changes(key, field, plan.change)]
+        times = [field for field in times if self._measures.dates_changes(key, field, decision.change)]
         if len(times) > 1:
             raise UsageError(
                 f"A key changes more than once in a file, and each of {some(f.headers[0] for f in times)} could say "
                 "when. Give --valid-from COLUMN, or --valid-from none to keep only a key's last row in each file."
             )
         if times:
-            plan.valid_from = times[0]
-            plan.reasons["valid_from"] = (
+            decision.valid_from = times[0]
+            decision.reasons["valid_from"] = (
                 f"A key comes again within its file in {plural(repeats, 'row')}, each time with another "
                 f"{times[0].headers[0]}, so every change is kept at its own time."
             )
 
     def _find_window(self, key: Key) -> None:
-        plan = self._plan
+        decision = self._decision
         if self._choices.window:
-            plan.window = self._named("--window", self._choices.window)
-        elif not (plan.change or plan.valid_from or self._choices.scope):
+            decision.window = self._named("--window", self._choices.window)
+        elif not (decision.change or decision.valid_from or self._choices.scope):
             for field in sorted(self._measures.times, key=lambda field: field not in key)[:MAX_WINDOWS_TRIED]:
-                aged, lost = self._measures.aged_out(key, field, self._series(plan.regions))
+                aged, lost = self._measures.aged_out(key, field, self._series(decision.regions))
                 if aged and (field in key or aged >= max(3, lost / 2)):
-                    plan.window = field
-                    plan.reasons["scope"] = (
+                    decision.window = field
+                    decision.reasons["scope"] = (
                         f"The files are a rolling window: of {plural(lost, 'key')} that the next file lacks, {aged:,} "
                         f"lie before its first {field.headers[0]}. Such keys are kept."
                     )
                     return
 
     def _load(self, evidence: Evidence, patterns: dict[str, str] | None) -> tuple[str | dict[str, str], str]:
-        plan, choices = self._plan, self._choices
-        if plan.window and plan.regions:
-            plan.reasons.pop("scope")
+        decision, choices = self._decision, self._choices
+        if decision.window and decision.regions:
+            decision.reasons.pop("scope")
             return "delta", "each file is a rolling window of one part, which no scope describes, so none deletes."
         if patterns:
             counts = f"{len(self._keyed):,} of the {len(self._samples):,} files"
             return patterns, f"by their names, {counts} are full files, which delete what they lack"
         if choices.load:
             return choices.load, "--load says so."
-        if plan.change:
-            what = "marks the deleted rows" if plan.change.delete else "says I, U or D"
-            return "delta", f"{plan.change.field.headers[0]} {what}."
-        if plan.valid_from and evidence.flaws:
+        if decision.change:
+            what = "marks the deleted rows" if decision.change.delete else "says I, U or D"
+            return "delta", f"{decision.change.field.headers[0]} {what}."
+        if decision.valid_from and evidence.flaws:
             return "delta", "a file has several changes to a key, so each row is an upsert, and none is deleted."
-        if not (evidence.recurs or plan.window or (plan.regions and (choices.scope or choices.scope_from_name))):
+        if not (
+            evidence.recurs or decision.window or (decision.regions and (choices.scope or choices.scope_from_name))
+        ):
             return "delta", "most keys of a file are not in the next, so each row is an upsert, and none is deleted."
-        if plan.regions or plan.window:
+        if decision.regions or decision.window:
             return "snapshot", "a key that a file lacks is deleted, if it is in the file's scope"
         return "snapshot", "each file is the whole table, so a key that it lacks is deleted"
