@@ -69,6 +69,10 @@ class RevisionRefusedError(StoreError):
     """The warehouse has rolled a transaction back, and might accept one with fewer deliveries."""
 
 
+class NotAcceptableError(TallybookError):
+    """A delivery cannot be loaded even if a person accepts it."""
+
+
 class RebuildRefusedError(TallybookError):
     """A changed config would take loaded data out of the history, and nobody has confirmed that."""
 

@@ -155,8 +155,34 @@ def test_a_file_is_reviewed_under_the_mended_config_with_the_deltas_that_wait_fo
     assert [delivery.sqn for delivery in effect(embedded, 2, "retract").released] == [3]
     embedded.config(columns={"id": "integer", "v": {"type": "text", "from": ["v", "value"]}})
     found = effect(embedded, 2, "accept")
-    assert rows_of(found.diff) == rows_of(changes(embedded, 2)) == [("u", "1", "a", "b")]
+    assert rows_of(changes(embedded, 2)) == [("u", "1", "a", "b")]
+    assert rows_of(found.diff) == [("u", "1", "a", "b"), ("i", "2", None, "c")]
     assert [delivery.sqn for delivery in found.released] == [3]
+
+
+@pytest.mark.parametrize("later", [1, 6])
+def test_an_effect_counts_the_held_files_that_load_as_a_result(embedded, later):
+    embedded.day(1, ids(1, 100))
+    embedded.run()
+    first = embedded.day(2, ids(1, 50))
+    for day in range(3, 3 + later):
+        embedded.day(day, "id,v\n" + "".join(f"{n},day{day}\n" for n in range(1, 46)))
+    embedded.run(code=1)
+    found = effect(embedded, 2, "accept")
+    assert found.diff.counts == {"updated": 45, "deleted": 55, "inserted": 0}
+    assert [delivery.sqn for delivery in found.released] == list(range(3, 3 + later))
+    embedded.cli("accept", "t", first)
+    assert embedded.show() == [(n, f"day{2 + later}") for n in range(1, 46)]
+
+
+def test_an_effect_names_the_waiting_files_that_would_then_be_held(embedded):
+    embedded.config(load="delta")
+    embedded.day(1, "id,value\n1,a\n")
+    embedded.day(2, "id,value\n2,b\n")
+    embedded.run(code=1)
+    assert {word: [d.sqn for d in others] for word, others in effect(embedded, 1, "retract").troubled.items()} == {
+        "held": [2]
+    }
 
 
 def test_a_table_of_keys_alone_is_compared(embedded):

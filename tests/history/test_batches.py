@@ -140,7 +140,7 @@ def test_a_lost_raw_file_does_not_keep_the_files_before_it_from_loading(embedded
     with open_source(project, project.source("t")) as run:
         run.fetch()
         if is_staged:
-            run.planner.stage_ahead(run.planner.waiting())
+            run.stager.stage_many(run.log.timeline.waiting())
             run.log.lake.staged(run.log.source.fingerprint, run.log.timeline.by_sqn[3].manifest, "rows").unlink()
         run.log.raw_file(run.log.timeline.by_sqn[3]).unlink()
     (embedded.root / "inbox" / names[2]).unlink()

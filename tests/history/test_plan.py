@@ -72,6 +72,34 @@ def test_a_rebuild_is_counted_by_column(embedded):
     assert source["warnings"] == ["No file matches gone/*.", "No file has ww, so the column x is always NULL."]
 
 
+def test_versions_that_a_config_or_a_late_file_changes_are_counted(embedded):
+    embedded.config(columns={"id": "integer", "v": "integer"})
+    for day in 1, 3, 5:
+        embedded.day(day, f"id,v\n1,{day}\n2,{day}\n")
+    embedded.run()
+
+    def versions():
+        [source] = plan(embedded)["sources"]
+        assert rows(source) == (0, 0, 0, [])
+        return [source["versions"][count] for count in ("gained", "lost", "changed")]
+
+    embedded.day(2, "id,v\n1,3\n2,1\n")  # the second version of key 1 begins a day earlier, and its first ends then
+    assert versions() == [1, 1, 1]
+    embedded.run()
+    embedded.config(where="v > 4")
+    assert versions() == [0, 4, 0]
+    assert "t_versions: 0 rows gained, 4 lost, 0 changed" in embedded.cli("plan").stdout
+
+
+def test_a_doubt_is_foretold(embedded):
+    embedded.day(5, ids(1, 5))
+    embedded.run()
+    embedded.day(1, ids(1, 40))
+    [source] = plan(embedded, code=1)["sources"]
+    assert [(d["status"], d["is_doubted"]) for d in source["deliveries"]] == [("loaded", False), ("loaded", True)]
+    embedded.run(code=1)
+
+
 def test_rows_without_a_key_are_lost_and_gained(embedded):
     embedded.config(load="append", key=None)
     embedded.day(1, "id,v\n1,a\n1,a\n2,B\n")

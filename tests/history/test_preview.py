@@ -14,6 +14,11 @@ STORIES = {  # a config, the days that are there, and the day that is previewed
     "no columns": ({}, {}, (1, "id,w\n1,a\n")),
     "unreadable": ({}, {}, (1, 'id,v\n1,"a\n')),
     "delta": (DELTA, {1: "op,id,v\nI,1,a\nI,2,b\n"}, (2, "op,id,v\nU,1,a\nD,2,\nU,3,c\n")),
+    "late, with later row times": (
+        {"load": "delta", "valid_from": "at", "columns": {"id": "integer", "v": "text", "at": "date"}},
+        {5: "id,v,at\n1,a,2024-01-01\n"},
+        (3, "id,v,at\n1,b,2024-01-02\n"),
+    ),
     "append": ({"load": "append", "key": None}, {1: ids(1, 3)}, (2, ids(1, 3))),
 }
 
@@ -85,6 +90,26 @@ def test_under_an_edited_config(embedded):
     embedded.config(columns={"id": "integer", "v": "integer"})
     assert preview(embedded, name)["rejected"] == 2
     assert "`run` would stop" in embedded.cli("preview", "t", name).stderr
+
+
+def test_an_environment_starts_from_its_base(embedded):
+    embedded.settings(environments={"dev": {"based_on": "default"}})
+    embedded.day(1, ids(1, 3))
+    embedded.run()
+    embedded.cli("erase", "t", "--key", "2", "--confirm")
+    name = embedded.day(2, "id,v\n1,new\n2,v2\n3,v3\n")
+    [found] = embedded.read("preview", "t", name, "--env", "dev")
+    assert [found[count] for count in ("inserted", "updated", "unchanged", "erased")] == [0, 1, 1, 1]
+
+
+def test_it_names_what_the_same_run_would_do_to_other_files(embedded):
+    stump = embedded.day(5, ids(1, 5))
+    embedded.run()
+    late = embedded.day(1, ids(1, 40))
+    assert f"In the same run, {stump} would be doubted." in embedded.cli("preview", "t", late).stderr
+    embedded.run(code=1)
+    embedded.cli("retract", "t", late)
+    assert f"{late} would stay retracted." in embedded.cli("preview", "t", late).stderr
 
 
 def test_a_file_that_is_not_there(embedded):

@@ -19,7 +19,7 @@ def opened(site):
 def objections(site):
     """Of the newest delivery."""
     with opened(site) as run:
-        inspector, entries = Inspector(Project(site.root), run.log.source, run), run.publisher.entries
+        inspector, entries = Inspector(Project(site.root), run.log.source, run), run.entries
         entry = entries[max(entries)]
         delivery = run.log.timeline.by_sqn[entry.delivery_sqn]
         verdicts = {check.name: check.judge(inspector, delivery, entry.status) for check in checks_of(run.log.source)}
@@ -37,7 +37,7 @@ def restage(query):
     def damage(site):
         with opened(site) as run:
             delivery, fingerprint = run.log.timeline.by_sqn[1], run.log.source.fingerprint
-            file, _ = run.stores.engine.write(f"WITH rows AS (FROM {run.planner.stager.scan(delivery)}) {query}")
+            file, _ = run.stores.engine.write(f"WITH rows AS (FROM {run.stager.scan(delivery)}) {query}")
             delivery.manifest.staged[fingerprint].checksums = run.log.lake.put_staged(fingerprint, 1, "rows", file)
             run.log.save(delivery.manifest)
 

@@ -101,15 +101,15 @@ def staged(site, *, together):
         run.fetch()
         deliveries, lake, engine = list(run.log.timeline.by_sqn.values()), run.log.lake, run.stores.engine
         if together:
-            run.planner.stager.stage_many(deliveries)
+            run.stager.stage_many(deliveries)
         found = []
         for delivery in deliveries:
-            summary, manifest = run.planner.stager.stage(delivery), lake.read_manifest(delivery.sqn)
+            summary, manifest = run.stager.stage(delivery), lake.read_manifest(delivery.sqn)
             assert list(manifest.staged.values()) == [summary]
             found.append(summary.model_dump(exclude={"checksums"}))
             found[-1]["events"] = [(event.step, event.counts) for event in manifest.events]
             for part in (name.rpartition(".")[2] for name in summary.checksums):
-                rows = run.planner.stager.scan(delivery, part)
+                rows = run.stager.scan(delivery, part)
                 texts = engine.rows(f"SELECT CAST(COLUMNS(*) AS VARCHAR) FROM {rows} ORDER BY ALL")
                 found[-1][f"file of {part}"] = list(engine.types(f"FROM {rows}").items()), texts
     return found
@@ -202,5 +202,5 @@ def test_a_damaged_raw_file_does_not_keep_the_others_from_being_staged(embedded)
     with opened(embedded) as run:
         deliveries = list(run.log.timeline.by_sqn.values())
         with pytest.raises(StoreError, match="no longer has its checksum"):
-            run.planner.stager.stage_many(deliveries)
+            run.stager.stage_many(deliveries)
     assert [delivery.staged and delivery.staged.rows for delivery in deliveries] == [1, None, 3]

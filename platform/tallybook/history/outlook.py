@@ -1,16 +1,12 @@
 """Reads a history as it would be after a revision, without committing the revision."""
 
-from collections import deque
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Self
 
 from tallybook.adapters.warehouse import views
-from tallybook.adapters.warehouse.revision import Revision
 from tallybook.adapters.warehouse.tables import history_columns
 from tallybook.core import sql
 from tallybook.history.replay import Replayer
-from tallybook.model.manifest import Changes
 from tallybook.model.timeline import Delivery, in_order
 
 
@@ -31,7 +27,9 @@ class ChangedRows:
 class Outlook:
     """The warehouse's rows, less those that a revision takes out, and with those that it adds."""
 
-    def __init__(self, replayer: Replayer, revision: Revision, deliveries: list[Delivery]) -> None:
+    def __init__(self, replayer: Replayer, committed: list[Delivery], deliveries: list[Delivery]) -> None:
+        """`committed` are the deliveries that the warehouse holds, and `deliveries` those that it would hold."""
+        revision = replayer.revision(committed, deliveries)
         self._source, self._engine, self._warehouse = replayer.source, replayer.engine, replayer.warehouse
         self._revision, self.deliveries = revision, in_order(deliveries)
         self._key, self._columns = sql.names(self._source.key), sql.names(history_columns(self._source))
@@ -41,17 +39,6 @@ class Outlook:
         added = [*revision.rows, *([f"FROM {revision.restated}"] if revision.restated else [])]
         self._added = self._union(*(f"({rows})" for rows in added))
 
-    @classmethod
-    def of(cls, replayer: Replayer, committed: list[Delivery] | None, wanted: list[Delivery]) -> Self:
-        replay = replayer.start(committed)
-        if wanted != (committed or []):
-            deque(replay.walk(wanted), maxlen=0)
-        return cls(replayer, replay.revision, wanted)
-
-    def counts_of(self, delivery: Delivery) -> Changes | None:
-        """Return a delivery's counts, if the revision adds it."""
-        return next((row.changes for row in self._revision.added if row.sqn == delivery.sqn), None)
-
     def changes_by(self, delivery: Delivery) -> ChangedRows:
         """Return a delivery's history rows, each beside the version that comes before it."""
         revision, is_own = self._revision, f"delivery_sqn = {delivery.sqn}"
@@ -59,7 +46,7 @@ class Outlook:
         if delivery.sqn in (revision.based_on or ()) and not (revision.rows or revision.removed):
             own, select = self._history, self._warehouse.select
         else:
-            own, select = self._of_deliveries([delivery.sqn]), self._engine.table
+            own, select = self.rows_of([delivery.sqn]), self._engine.table
         rows = self._no_rows
         if self._key:
             keys = select(f"SELECT DISTINCT {self._key} FROM {own} AS h WHERE {is_own} AND change_indicator <> 'I'")
@@ -77,7 +64,7 @@ class Outlook:
         source, engine = self._source, self._engine
         if not self._key:
             return self._appended_since(before)
-        keys = engine.table(f"SELECT DISTINCT {self._key} FROM {self._union(self._touched(), before._touched())}")
+        keys = self._keys_touched(before)
         first = sql.name(source.key[0])
         changed = engine.table(f"""
             SELECT CASE WHEN old.{first} IS NULL THEN 'I' WHEN new.{first} IS NULL THEN 'D' ELSE 'U' END
@@ -89,37 +76,45 @@ class Outlook:
         inserts = f"(SELECT _tb_new.*, valid_from FROM {changed} WHERE change_indicator = 'I')"
         return ChangedRows(engine.table(f"FROM {changed} WHERE change_indicator <> 'I'"), inserts, engine.table)
 
-    def current(self) -> str:
-        """Return a FROM item for the current table of an outlook whose revision makes the history anew."""
-        assert self._revision.based_on is None
-        return self._newest(self._added) if self._key else self._added
+    def versions(self, apart_from: "Outlook | None" = None) -> str:
+        """Return a FROM item for `NAME_versions`. It may leave out the rows that are the same in `apart_from`."""
+        sqns = {delivery.sqn for delivery in self.deliveries}
+        if apart_from and self._key:
+            return self._versions(self._of_keys(self._keys_touched(apart_from)))
+        return self._versions(self.rows_of(sqns - {d.sqn for d in apart_from.deliveries} if apart_from else sqns))
 
     def _appended_since(self, before: "Outlook") -> ChangedRows:
         """Compare two tables that have no key, by the rows of the deliveries that only one of them has."""
         ours, theirs = ({delivery.sqn for delivery in side.deliveries} for side in (self, before))
         columns = f"{sql.names(self._source.columns)}, CAST(NULL AS TIMESTAMPTZ) AS valid_from"
-        new = f"SELECT {columns} FROM {self._of_deliveries(ours - theirs)}"
-        old = f"SELECT {columns} FROM {before._of_deliveries(theirs - ours)}"
+        new = f"SELECT {columns} FROM {self.rows_of(ours - theirs)}"
+        old = f"SELECT {columns} FROM {before.rows_of(theirs - ours)}"
         pairs = self._engine.table(f"""
             SELECT 'D' AS change_indicator, valid_from, {self._row("h")} AS _tb_old, {self._row("h")} AS _tb_new
             FROM ({old} EXCEPT ALL {new}) AS h
         """)
         return ChangedRows(pairs, self._engine.table(f"{new} EXCEPT ALL {old}"), self._engine.table)
 
-    def _touched(self) -> str:
-        """Return a FROM item for the rows that the revision adds or takes out."""
-        revision = self._revision
-        return self._union(self._added, self._stored(revision.removed), revision.withdrawn or self._no_rows)
+    def _keys_touched(self, other: "Outlook") -> str:
+        """Return an engine table of the keys that gain or lose a history row in this outlook or in the other."""
+        revisions = [(side._added, side._revision) for side in (self, other)]
+        touched = (
+            rows
+            for added, revision in revisions
+            for rows in (added, self._stored(revision.removed), revision.withdrawn or self._no_rows)
+        )
+        return self._engine.table(f"SELECT DISTINCT {self._key} FROM {self._union(*touched)}")
 
     def _live(self, keys: str) -> str:
-        return self._newest(self._of_keys(keys))
+        return f"(FROM {self._versions(self._of_keys(keys))} WHERE is_current)"
 
-    def _newest(self, rows: str) -> str:
-        """Return each key's last history row, unless that deletes it."""
+    def _versions(self, rows: str) -> str:
+        """Return the versions that some history rows make. Each key that is among them must have all of its rows."""
+        in_order = f"PARTITION BY {self._key} ORDER BY valid_from, _tb_rank"
+        valid_to = f"lead(valid_from) OVER ({in_order})" if self._key else "CAST(NULL AS TIMESTAMPTZ)"
         return f"""(
-            FROM {self._ranked(rows)}
-            QUALIFY row_number() OVER (PARTITION BY {self._key} ORDER BY valid_from DESC, _tb_rank DESC) = 1
-                AND change_indicator <> 'D'
+            SELECT *, valid_to IS NULL AS is_current
+            FROM (SELECT *, {valid_to} AS valid_to FROM {self._ranked(rows)}) WHERE change_indicator <> 'D'
         )"""
 
     def _of_keys(self, keys: str) -> str:
@@ -127,7 +122,8 @@ class Outlook:
         stored = self._warehouse.rows_of_keys(self._source, f"FROM {keys}") if is_stored else self._no_rows
         return self._union(self._standing(stored), f"(FROM {self._added} SEMI JOIN {keys} USING ({self._key}))")
 
-    def _of_deliveries(self, sqns: Collection[int]) -> str:
+    def rows_of(self, sqns: Collection[int]) -> str:
+        """Return a FROM item for the history rows of some deliveries."""
         added = f"(FROM {self._added} WHERE {sql.among('delivery_sqn', sqns)})"
         return self._union(self._standing(self._stored(sqns)), added)
 

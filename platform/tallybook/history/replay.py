@@ -5,6 +5,7 @@ warehouse: its result is a Revision, to be committed in one transaction.
 """
 
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass
@@ -38,6 +39,13 @@ class Replayer:
         """Begin a replay from the deliveries that the warehouse holds; or, with None, from nothing."""
         replay = SequentialReplay if applies_in_turn(self.source) else StatementReplay
         return replay(self.source, self.engine, self.warehouse, self.tables, committed)
+
+    def revision(self, committed: list[Delivery] | None, wanted: list[Delivery]) -> Revision:
+        """Return the revision that leads straight to these deliveries, with no record of the states in between."""
+        replay = self.start(committed)
+        if wanted != (committed or []):
+            deque(replay.walk(wanted), maxlen=0)
+        return replay.revision
 
     def _step(
         self, committed: list[Delivery] | None, milestone: Milestone, max_later: int, progress: Progress
@@ -125,9 +133,9 @@ class Replayer:
         )
 
     def _past_changes(self, timeline: Timeline) -> list[Change]:
-        return past_changes(self.source, timeline, self._is_loadable)
+        return past_changes(self.source, timeline, self.is_loadable)
 
-    def _is_loadable(self, delivery: Delivery) -> bool:
+    def is_loadable(self, delivery: Delivery) -> bool:
         """Whether a delivery that was once admitted can be part of a history under today's config."""
         staged = delivery.manifest.staged.get(self.source.fingerprint)
         if delivery.error or staged is None:

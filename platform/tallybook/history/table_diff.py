@@ -1,12 +1,11 @@
-"""Counts how two states of a source's current table differ, even if their columns or keys do. It returns no value."""
+"""Counts how two states of a table differ, even if their columns or keys do. It returns no value."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from tallybook.config.table_spec import TableSpec
 from tallybook.core import sql
 from tallybook.core.engine import Engine
-from tallybook.history.outlook import ChangedRows
 
 # The types that compare by value, and the type in which they do. Any other two types compare as text.
 COMPARABLE = {
@@ -31,29 +30,25 @@ class TableDiff:
     columns: list[ColumnDiff] = field(default_factory=list)
 
 
-def count_changes(engine: Engine, spec: TableSpec, changes: ChangedRows) -> TableDiff:
-    """Count the changes between two states that were made under one config."""
-    tests = ["change_indicator = 'D'", "change_indicator = 'U'"]
-    tests += (f"change_indicator = 'U' AND {sql.differ([name], '_tb_old', '_tb_new')}" for name in spec.values)
-    lost, changed, *by_column = _count(engine, tests, changes.pairs)
-    columns = [ColumnDiff(name, "changed", rows) for name, rows in zip(spec.values, by_column, strict=True) if rows]
-    return TableDiff(engine.count(changes.inserts), lost, changed, columns)
+@dataclass(frozen=True)
+class State:
+    """A table's rows as a FROM item, with the SQL type of each column to compare, and the columns that pair rows."""
+
+    rows: str
+    types: Mapping[str, str]
+    key: Collection[str]
 
 
-def compare_tables(engine: Engine, old: TableSpec, old_rows: str, new: TableSpec, new_rows: str) -> TableDiff:
-    """Compare two whole tables, given as FROM items. Without a common key, a changed row is lost and gained."""
-    shared = {
-        name: _comparable(name, old.columns[name].sql_type, column.sql_type)
-        for name, column in new.columns.items()
-        if name in old.columns
-    }
-    added, removed = ([name for name in spec.columns if name not in shared] for spec in (new, old))
+def compare_tables(engine: Engine, old: State, new: State) -> TableDiff:
+    """Compare two states of a table. Without a common key, a changed row is lost and gained."""
+    shared = {name: _comparable(name, old.types[name], kind) for name, kind in new.types.items() if name in old.types}
+    added, removed = ([name for name in state.types if name not in shared] for state in (new, old))
 
     def side(rows: str, own: list[str]) -> str:
         values = [f"{value} AS {sql.name(name)}" for name, value in shared.items()]
         return f"(SELECT {', '.join(['TRUE AS _tb_exists', *values, *map(sql.name, own)])} FROM {rows})"
 
-    before, after = side(old_rows, removed), side(new_rows, added)
+    before, after = side(old.rows, removed), side(new.rows, added)
     counts: dict[str, int] = {}
     if new.key and set(new.key) == set(old.key):
         is_paired = "old._tb_exists AND new._tb_exists"
@@ -80,7 +75,7 @@ def compare_tables(engine: Engine, old: TableSpec, old_rows: str, new: TableSpec
     found = [ColumnDiff(name, "added", counts.get(name)) for name in added]
     found += (ColumnDiff(name, "removed", counts.get(name)) for name in removed)
     for name in shared:
-        if old.columns[name].sql_type != new.columns[name].sql_type:
+        if old.types[name] != new.types[name]:
             found.append(ColumnDiff(name, "retyped", counts.get(name)))
         elif counts.get(name):
             found.append(ColumnDiff(name, "changed", counts[name]))

@@ -43,7 +43,7 @@ class Inspector:
     """Each public method is a check, and its docstring is shown to users. One gives None if it has nothing to read."""
 
     def __init__(self, project: Project, configured: Source, run: SourceRun) -> None:
-        self._project, self._stores, self._log, self._entries = project, run.stores, run.log, run.publisher.entries
+        self._project, self._stores, self._log, self._entries = project, run.stores, run.log, run.entries
         self._source, self._is_in_force = run.log.source, run.log.source.fingerprint == configured.fingerprint
 
     def raw_file_intact(self, delivery: Delivery) -> Verdict:

@@ -1,4 +1,4 @@
-"""The fourth step: carries out decisions, and makes the warehouse hold what the lake has admitted.
+"""The fourth step: makes the warehouse hold what the lake has admitted.
 
 A decision is written to the lake before the warehouse acts on it. Whatever stops a process between
 the two, the next one finds the difference and finishes the job.
@@ -6,93 +6,67 @@ the two, the next one finds the difference and finishes the job.
 
 import shlex
 import time
-from collections.abc import Iterable
-from datetime import datetime
+from collections.abc import Iterable, Mapping
 
 import duckdb
 
-from tallybook.adapters.warehouse.revision import Revision
+from tallybook.adapters.warehouse.revision import Loaded, Revision
 from tallybook.core.progress import Progress
-from tallybook.errors import RevisionRefusedError, StoreError, TallybookError, UnavailableError
+from tallybook.erasure.scrub import HISTORY, Scrub
+from tallybook.errors import RevisionRefusedError, StoreError, UnavailableError
 from tallybook.history.comparison import StagedTables
-from tallybook.history.forecast import Forecast
-from tallybook.history.judge import Decision, Judge, Refusal
 from tallybook.history.replay import Replayer
-from tallybook.model.manifest import REFUSED, Problem, Signature
+from tallybook.model.manifest import REFUSED, Problem
 from tallybook.model.timeline import Delivery, in_order
 from tallybook.project import Stores
 from tallybook.project.delivery_log import DeliveryLog
 
 
 class Committer:
-    def __init__(self, log: DeliveryLog, stores: Stores, tables: StagedTables, *, anew: bool = False) -> None:
-        """With `anew`, the warehouse's table is made again even if it looks right."""
-        self._log, self._stores, self._tables = log, stores, tables
-        self._loaded, is_usable = stores.warehouse.contents(log.source)
-        log.require_all_of_warehouse(self._loaded)
+    """Does all of a load's writing to the warehouse, and copies the committed counts to the manifests."""
+
+    def __init__(self, log: DeliveryLog, stores: Stores) -> None:
+        self._log, self._stores, self.warehouse = log, stores, stores.warehouse
+
+    def has_destroyed_rows(self) -> bool:
+        """Whether the history's tables may still have rows that were erased or purged in the lake."""
+        return Scrub(self._stores, self._log.source.name).is_due(HISTORY)
+
+    def note_destroyed_rows_gone(self) -> None:
+        Scrub(self._stores, self._log.source.name).record(HISTORY)
+
+    def open(self, tables: StagedTables, *, anew: bool = False) -> None:
+        """Read what the warehouse holds. With `anew`, its table will be made again even if it looks right."""
+        self._tables = tables
+        self._loaded, is_usable = self.warehouse.contents(self._log.source)
+        self._log.require_all_of_warehouse(self._loaded)
         self._table_is_usable = is_usable and not anew
-        self._in_order = in_order(log.timeline.by_sqn[sqn] for sqn in self._loaded)
+        self._in_order = in_order(self._log.timeline.by_sqn[sqn] for sqn in self._loaded)
 
     @property
-    def committed(self) -> list[Delivery] | None:
-        """The deliveries that the warehouse holds, or None if its table has to be made anew."""
-        return list(self._in_order) if self._table_is_usable else None
+    def committed(self) -> list[Delivery]:
+        """The deliveries that the warehouse holds, in order. There are none if its table has yet to be made anew."""
+        return list(self._in_order) if self._table_is_usable else []
 
-    def carry_out(self, decision: Decision, started: float, accepted: Signature | None = None) -> None:
-        """An admitted delivery is loaded in one transaction, with all that it changes in later ones."""
-        if isinstance(decision, Refusal):
-            self._log.refuse(decision.delivery, decision.problem)
-        else:
-            admission = self._log.admit(decision.delivery, decision.overlapped, accepted=accepted)
-            decision.revision.decided_at = admission.at
-            self._commit(decision.revision, started)
-
-    def load_batch(self, batch: list[Delivery], judge: Judge, progress: Progress) -> int:
-        """Judge `foreseeable` deliveries in turn, and load them in one transaction. Return how many were judged.
-
-        Those after a refused one are not judged, since they were compared as if it had been admitted. An error in
-        judging also ends the batch, perhaps before its first delivery, and is raised when a delivery meets it alone.
-        """
-        started, refusal = time.monotonic(), None
-        admitted_at: dict[int, datetime] = {}
-        with self._stores.engine.scope():
-            forecast = Forecast(judge.replayer, list(self._in_order), batch)
-            with self._log.admitting() as admit:
-                for delivery in batch:
-                    if admitted_at and delivery not in forecast.comparisons:
-                        break
-                    progress(f"loading {delivery.name}")
-                    try:
-                        if refusal := judge.refusal(delivery, forecast):
-                            break
-                    except (TallybookError, duckdb.Error, OSError):
-                        break
-                    admitted_at[delivery.sqn] = admit(delivery).at
-            try:
-                if admitted_at:
-                    self._commit(forecast.revision(admitted_at), started)
-            except RevisionRefusedError:
-                self.catch_up(progress)  # it loads them in smaller transactions, up to the one at fault
-        if refusal:
-            self.carry_out(refusal, started)
-        return len(admitted_at) + bool(refusal)
+    @property
+    def replayer(self) -> Replayer:
+        return Replayer(self._log.source, self._stores.engine, self.warehouse, self._tables)
 
     def catch_up(self, progress: Progress) -> None:
         """Commit whatever the lake has decided and the warehouse does not show yet."""
-        engine, timeline = self._stores.engine, self._log.timeline
-        replayer = Replayer(self._log.source, engine, self._stores.warehouse, self._tables)
-        if (committed := self.committed) is not None:
+        replayer, timeline, committed = self.replayer, self._log.timeline, self.committed
+        if self._table_is_usable:
             try:
-                replayer.play(committed, replayer.outstanding(timeline, committed), self._commit, progress)
+                replayer.play(committed, replayer.outstanding(timeline, committed), self.commit, progress)
             except RevisionRefusedError:
                 self._unadmit_after_refused()
                 raise
             self._table_is_usable = not replayer.has_skipped_a_decision(timeline)
         if not self._table_is_usable:
-            with engine.scope():
+            with self._stores.engine.scope():
                 started = time.monotonic()
-                self._commit(replayer.whole_history(timeline, progress), started)
-        self._record(timeline.by_sqn)
+                self.commit(replayer.whole_history(timeline, progress), started)
+        self._record(timeline.by_sqn, self._loaded)
 
     def _unadmit_after_refused(self) -> None:
         """Send back to be judged the deliveries that were admitted in a batch after the one that the warehouse refuses.
@@ -105,9 +79,10 @@ class Committer:
             for delivery in reversed(unloaded[1:]):  # a crash then leaves none admitted without those before it
                 self._log.refuse(delivery, Problem(status="pending", rule=REFUSED, reason=reason))
 
-    def _commit(self, revision: Revision, started: float) -> None:
+    def commit(self, revision: Revision, started: float) -> None:
+        """Apply a revision in one transaction. `started` is when the work on it began."""
         try:
-            self._stores.warehouse.commit(self._log.source, revision)
+            self.warehouse.commit(self._log.source, revision)
         except StoreError as error:
             raise RevisionRefusedError(f"{error}{self._way_out(revision)}") from error
         except UnavailableError as error:
@@ -115,15 +90,11 @@ class Committer:
                 raise RevisionRefusedError(str(error)) from error
             raise
         self._log.has_committed = True
-        if not self._table_is_usable:
-            self._loaded, self._table_is_usable = {}, True
-        for sqn in revision.removed:
-            del self._loaded[sqn]
-        written = {row.delivery_sqn: row for row in [*revision.added, *revision.recounted]}
-        self._loaded |= written
+        self._loaded, self._table_is_usable = revision.applied_to(self._loaded), True
         self._in_order = in_order(self._log.timeline.by_sqn[sqn] for sqn in self._loaded)
         seconds = (time.monotonic() - started) / max(len(revision.added), 1)
-        self._record(revision.removed | written.keys(), seconds)
+        touched = revision.removed | {row.sqn for row in [*revision.added, *revision.recounted]}
+        self._record(touched, self._loaded, seconds)
 
     def _way_out(self, revision: Revision) -> str:
         """Return advice for a refused revision that has one new delivery."""
@@ -135,11 +106,11 @@ class Committer:
                 )
         return ""
 
-    def _record(self, sqns: Iterable[int], seconds: float | None = None) -> None:
-        """Copy to these deliveries' manifests the counts that the warehouse has committed for them."""
+    def _record(self, sqns: Iterable[int], loaded: Mapping[int, Loaded], seconds: float | None = None) -> None:
+        """Copy to these deliveries' manifests the counts that they have in `loaded`."""
         outdated = []
         for sqn in sqns:
-            delivery, row = self._log.timeline.by_sqn[sqn], self._loaded.get(sqn)
+            delivery, row = self._log.timeline.by_sqn[sqn], loaded.get(sqn)
             manifest, changes = delivery.manifest, row.changes if row else None
             if manifest.changes != changes:
                 manifest.changes = changes

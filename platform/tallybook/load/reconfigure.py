@@ -1,4 +1,4 @@
-"""Finds what a changed config would take out of the history, and clears up after it has come into force."""
+"""Puts a changed config into force, unless it would take data out of the history, and clears up afterwards."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -7,6 +7,7 @@ from tallybook.adapters.lake.layout import SourceLake, check_format
 from tallybook.config.source import Source
 from tallybook.config.table_spec import TableSpec
 from tallybook.core.engine import Engine
+from tallybook.erasure.eraser import read_elsewhere, require_erased_columns
 from tallybook.errors import RebuildRefusedError, StoreError, plural, some
 from tallybook.history.holds.candidate import loses_too_many
 from tallybook.history.replay import Replayer
@@ -47,7 +48,24 @@ def _changes(old: TableSpec, new: TableSpec) -> list[str]:
     return changed or ([] if list(old.columns) == list(new.columns) else ["the order of columns"])
 
 
-def require_no_losses(log: DeliveryLog, source: Source, stores: Stores, old: Stager, new: Stager) -> None:
+def adopt_config(log: DeliveryLog, source: Source, stores: Stores, old: Stager, new: Stager, confirmed: bool) -> None:
+    """Put a changed config into force. Unless it is `confirmed`, refuse one by which the history would lose data."""
+    log.require_ownership()
+    require_erased_columns(source, log.erasures)
+    if any(erasure.lifted_at for erasure in log.erasures.records):
+        discard_other_stagings(log, old)  # an earlier trial may have left out rows that are let through now
+    log.lake.note_trial(source.fingerprint)
+    if not confirmed:
+        try:
+            _require_no_losses(log, source, stores, old, new)
+        except RebuildRefusedError as error:
+            if moved := read_elsewhere(source, log.erasures):
+                error.args = (f"{error} {moved} Confirming also erases for good the rows that match there.",)
+            raise
+    log.adopt(source)
+
+
+def _require_no_losses(log: DeliveryLog, source: Source, stores: Stores, old: Stager, new: Stager) -> None:
     """Stage the loaded deliveries under a changed config, and raise if the history would lose data by it."""
     timeline = Timeline(source, log.timeline.manifests)
     if source.as_of.column:  # a delivery's place in time is in its rows

@@ -111,38 +111,31 @@ class DeliveryLog:
                 manifest.staged, manifest.events = stagings, events
             raise
 
-    def admit(
-        self, delivery: Delivery, overlapped: Iterable[Delivery] = (), *, accepted: Signature | None = None
-    ) -> Event:
-        """Record that a delivery belongs in the history. `accepted` names the person who has overruled its holds."""
-        manifest, replaces = delivery.manifest, [other.sqn for other in overlapped]
-        if accepted:
-            manifest.add_event("accepted", signature=accepted)
-        manifest.add_event("admitted", admission=self.timeline.next_admission(), replaces=replaces)
-        self.save(manifest)
-        return manifest.events[-1]
-
     @contextmanager
-    def admitting(self) -> Iterator[Callable[[Delivery], Event]]:
+    def admitting(self) -> Iterator[Callable[[Delivery, Iterable[Delivery], Signature | None], Event]]:
         """Yield a function that admits deliveries. The timeline shows each at once, and the lake when the block ends.
 
-        They are written in order, so that a crash leaves none without those that it was judged after.
+        The function also takes the snapshots that a delivery overlaps, and the person who has overruled its holds.
+        The manifests are written in order, so that a crash leaves none without those that it was judged after.
         """
-        admitted: dict[Delivery, Event] = {}
+        earlier_events: dict[Delivery, int] = {}
 
-        def admit(delivery: Delivery) -> Event:
-            delivery.manifest.add_event("admitted", admission=self.timeline.next_admission())
-            admitted[delivery] = delivery.manifest.events[-1]
+        def admit(delivery: Delivery, overlapped: Iterable[Delivery], accepted: Signature | None) -> Event:
+            manifest, replaces = delivery.manifest, [other.sqn for other in overlapped]
+            earlier_events[delivery] = len(manifest.events)
+            if accepted:
+                manifest.add_event("accepted", signature=accepted)
+            manifest.add_event("admitted", admission=self.timeline.next_admission(), replaces=replaces)
             self.unpublished.update(self.timeline.update(delivery))
-            return admitted[delivery]
+            return manifest.events[-1]
 
         try:
             yield admit
-            if admitted:
-                self._write_many([delivery.manifest for delivery in admitted], in_order=True)
+            if earlier_events:
+                self._write_many([delivery.manifest for delivery in earlier_events], in_order=True)
         except BaseException:  # nothing may act on a decision that the lake may lack
-            for delivery, event in admitted.items():
-                delivery.manifest.events.remove(event)
+            for delivery, count in earlier_events.items():
+                del delivery.manifest.events[count:]
                 self.timeline.update(delivery)
             raise
 

@@ -13,4 +13,4 @@ def list_base_changes(project: Project, source: Source) -> None:
         SourceLake(project.store(), source.name), project.base_store(), source.name
     ):
         with open_source(project, source) as run:
-            run.publisher.publish()
+            run.publish()

@@ -37,10 +37,10 @@ def _storable(text: str) -> str:
 
 
 def state_of(configured: Source, timeline: Timeline, delivery: Delivery) -> str:
-    """Return a digest of what the effect of a decision depends on: the delivery, the loaded ones and the config."""
+    """Return a digest of what the effect of a decision depends on: the delivery, the others and the config."""
     decided = sum(event.step in ("accepted", "retracted") for event in delivery.manifest.events)
-    admitted = [other.sqn for other in timeline.admitted()]
-    facts = delivery.manifest.checksum, timeline.status(delivery), decided, admitted, configured.fingerprint
+    others = [other.sqn for other in timeline.admitted()], sorted(other.sqn for other in timeline.waiting())
+    facts = delivery.manifest.checksum, timeline.status(delivery), decided, others, configured.fingerprint
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
 
 

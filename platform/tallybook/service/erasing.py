@@ -10,7 +10,6 @@ from tallybook.core.progress import Progress, silent
 from tallybook.erasure.eraser import Eraser, hashed_types
 from tallybook.erasure.scrub import EVERYTHING, EXPIRY_REPORTED, OLD_VERSIONS, Scrub, out_of_reach
 from tallybook.errors import StoreError, TallybookError, UsageError, plain_system_errors, plural
-from tallybook.load.rewriting import finish_erasures
 from tallybook.load.run import SourceRun, open_source
 from tallybook.model.erasure import Erasure, Erasures
 from tallybook.model.manifest import Redaction
@@ -112,7 +111,7 @@ def _search(run: SourceRun, erasures: Erasures) -> ErasureResult:
         redaction = Redaction(checksum="", rows={}, withheld=found.withheld, is_staged=False)
         after = delivery.manifest.model_copy(update={"redaction": redaction})
         eraser.note(after, found)
-        result.left += (left.says for left in unerased(run.log.source.name, after, run.settings.env))
+        result.left += (left.says for left in unerased(run.log.source.name, after, run.project.settings.env))
     return result
 
 
@@ -161,15 +160,17 @@ def _refuse_reviving(project: Project, run: SourceRun, erasure: Erasure) -> None
     if not source.key or set(erasure.columns) <= set(source.key):
         return
     with run.stores.engine.scope():
-        trial = DryRun(project, run.stores, source, run.progress, run.publisher.entries)
-        engine, log, columns = trial.stores.engine, trial.log, sql.names([*source.key, *source.tracked])
-        trial.planner.review_admitted(None)
-        before = engine.table(f"SELECT {columns} FROM {trial.outlook().current()}")
-        log.erasures.records.append(erasure.model_copy())
-        log.erasures.secret = run.log.erasures.secret
-        finish_erasures(log, engine, trial.planner.stager, run.progress)
-        trial.planner.review_admitted(None)
-        revived = engine.count(f"(SELECT {columns} FROM {trial.outlook().current()} EXCEPT FROM {before})")
+        trial = DryRun(project, run.stores, source, run.progress, run.entries)
+        engine, columns = trial.stores.engine, sql.names([*source.key, *source.tracked])
+
+        def current_rows() -> str:
+            trial.catch_up()
+            return f"SELECT {columns} FROM {trial.outlook().versions()} WHERE is_current"
+
+        before = engine.table(current_rows())
+        trial.log.erasures.records.append(erasure.model_copy())
+        trial.log.erasures.secret = run.log.erasures.secret
+        revived = engine.count(f"({current_rows()} EXCEPT FROM {before})")
     if revived:
         raise UsageError(
             f"Without the rows that --where matches, an older version of {plural(revived, 'key')} would be the "

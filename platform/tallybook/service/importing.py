@@ -32,12 +32,12 @@ def import_table(
     headers = (from_column, to_column) if from_column and to_column else None
     with acting(project, source, progress) as (source_run, outcome):
         source_run.adopt_config()
-        committer = source_run.catch_up()
+        loop = source_run.catch_up()
         progress(f"reading {file.name}")
         delivery = take_over(source_run.log, source_run.stores.engine, file, headers, timezone)
         if source_run.log.timeline.status(delivery) == "loaded":
             outcome.notes.append(f"{delivery.name} is imported already.")
-        elif refusal := source_run.decide_and_commit(delivery, committer):  # before any waiting file of its past
-            raise TallybookError(f"{delivery.name} is stored, but not loaded. {refusal.problem.reason}")
+        elif problem := loop.load_one(delivery):  # before any waiting file of its past
+            raise TallybookError(f"{delivery.name} is stored, but not loaded. {problem.reason}")
         source_run.load()
     return outcome

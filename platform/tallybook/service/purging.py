@@ -17,7 +17,7 @@ def purge(project: Project, source: Source, file: str, sqn: int | None = None, p
     """Purge a delivery, and load what waited behind it."""
     with acting(project, source, progress, destroys=True) as (source_run, outcome):
         delivery = find_delivery(source_run.log.timeline, file, sqn)
-        purge_delivery(source_run.log, source_run.planner.stager, delivery)
+        purge_delivery(source_run.log, source_run.stager, delivery)
         source_run.catch_up()  # under the config in force, so that a changed one that is refused holds nothing up
         outcome.notes += [
             f"Purged {_label(delivery)}.",

@@ -55,7 +55,7 @@ def _drop_under_former_names(project: Project, run: SourceRun) -> None:
     for name in run.log.lake.former_names():
         if not project.files_of(name) and name in run.stores.warehouse.sources():
             run.stores.warehouse.drop_source(name)
-            run.publisher.ledger.remove(name)
+            run.ledger.remove(name)
 
 
 def _remake_marts(project: Project, run: SourceRun, scrub: Scrub) -> tuple[list[str], list[str]]:

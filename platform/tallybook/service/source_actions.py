@@ -10,8 +10,6 @@ from tallybook.config.headers import not_ignored
 from tallybook.config.source import Source
 from tallybook.core.progress import Progress, silent
 from tallybook.errors import (
-    RebuildRefusedError,
-    RevisionRefusedError,
     StoreError,
     TallybookError,
     UsageError,
@@ -19,7 +17,6 @@ from tallybook.errors import (
     some,
     suggest,
 )
-from tallybook.history.doubts import doubts
 from tallybook.load.quality import warnings
 from tallybook.load.rewriting import confirm_key_places, unsettled_erasures
 from tallybook.load.run import SourceRun, open_source
@@ -83,20 +80,7 @@ def accept(
 ) -> Outcome:
     """Load a held, retracted or replaced delivery, or settle a doubted one. `seen` is a `decisions.state_of`."""
     with acting(project, source, progress) as (source_run, outcome):
-        sqn = (found := find_delivery(source_run.log.timeline, file, sqn)).sqn
-        require_state(seen, source, source_run.log.timeline, found)
-        if found.manifest.is_purged:
-            raise UsageError(f"{found.name} (delivery {sqn}) was purged. Its bytes are gone, so it cannot be accepted.")
-        source_run.adopt_config()
-        committer, timeline = source_run.catch_up(), source_run.log.timeline
-        delivery = timeline.by_sqn[sqn]
-        if delivery in doubts(source_run.log.source, timeline):
-            source_run.log.accept_loaded(delivery, signature or sign())
-        elif timeline.status(delivery) == "loaded":
-            outcome.notes.append(f"{delivery.name} is loaded already.")
-        elif refusal := source_run.decide_and_commit(delivery, committer, accepted=signature or sign()):
-            raise TallybookError(f"{delivery.name} cannot be accepted. {refusal.problem.reason}")
-        source_run.load()
+        source_run.accept(_as_seen(source_run, file, sqn, seen), signature or sign())
     return outcome
 
 
@@ -111,37 +95,27 @@ def retract(
 ) -> Outcome:
     """Take a delivery out of the history, or out of the queue. Its raw file stays. `seen` is as for `accept`."""
     with acting(project, source, progress) as (source_run, outcome):
-        delivery = find_delivery(source_run.log.timeline, file, sqn)
-        require_state(seen, source, source_run.log.timeline, delivery)
-        if delivery.manifest.is_retracted:
-            status = source_run.log.timeline.status(delivery)
-            outcome.notes.append(f"Delivery {delivery.sqn} is {status} already. --sqn picks another version.")
-        else:
-            is_refused = False
-            try:
-                source_run.catch_up()  # this fails if the warehouse is unavailable, before anything is decided
-            except RevisionRefusedError:
-                if not delivery.manifest.awaits_load:
-                    raise  # this is not the file that the warehouse refuses
-                is_refused = True
-            source_run.log.retract(delivery, signature or sign(), is_refused=is_refused)
-        try:
-            source_run.load()
-        except RebuildRefusedError as error:  # retracting the files that it names is one way to fix that
-            outcome.notes.append(str(error))
+        source_run.retract(_as_seen(source_run, file, sqn, seen), signature or sign())
     return outcome
+
+
+def _as_seen(source_run: SourceRun, file: str, sqn: int | None, seen: str | None) -> int:
+    """Return the number of the delivery that a decision is about, unless the decision has gone stale."""
+    delivery = find_delivery(source_run.log.timeline, file, sqn)
+    require_state(seen, source_run.configured, source_run.log.timeline, delivery)
+    return delivery.sqn
 
 
 def rebuild(project: Project, source: Source, confirmed: bool = False, progress: Progress = silent) -> Outcome:
     """Make the staged tables, the history and the ledger again from the raw files and the decisions."""
     with acting(project, source, progress, trust_ledger=False, may_only_read=True) as (source_run, outcome):
-        source_run.publisher.entries.clear()
+        source_run.entries.clear()
         is_staged_anew = source_run.adopt_config(confirmed=confirmed)
         if confirmed and not source_run.log.refusal:
             confirm_key_places(source_run.log)
         if not (is_staged_anew or source_run.log.refusal):
             deliveries = source_run.log.timeline.by_sqn.values()
-            source_run.planner.stager.restage_many([d for d in deliveries if source.fingerprint in d.manifest.staged])
+            source_run.stager.restage_many([d for d in deliveries if source.fingerprint in d.manifest.staged])
         source_run.catch_up(anew=True)
         source_run.load()
         outcome.notes.append("The history was made again from the raw files.")
@@ -168,7 +142,7 @@ def acting(
             source_run.log.require_ownership()
         outcome, entries = (
             Outcome(source.name, notes=source_run.notes, errors=source_run.errors),
-            source_run.publisher.entries,
+            source_run.entries,
         )
         before = {sqn: entry.shown for sqn, entry in entries.items()}
         try:
@@ -220,7 +194,7 @@ def _notes(source_run: SourceRun, entries: list[Entry]) -> Iterator[str]:
         causes = dict.fromkeys(f"{cause.column or 'a row'} {cause.rule}" for s in found for cause in s.causes)
         why = "; ".join(list(causes)[:3])
         yield f"Rejected rows: {rejected:,} ({why}). See `tallybook rejects {source.name}`."
-    yield from warnings(source, list(map(source_run.planner.rules, staged)))
+    yield from warnings(source, list(map(source_run.rules, staged)))
 
 
 def find_delivery(timeline: Timeline, file: str, sqn: int | None) -> Delivery:

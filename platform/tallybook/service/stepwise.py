@@ -82,7 +82,7 @@ class StepwiseRun:
 
     @property
     def entries(self) -> Collection[Entry]:
-        return self._run.publisher.entries.values()
+        return self._run.entries.values()
 
     def arrivals(self) -> list[Arrival]:
         """List the files at the origin that the lake may not have."""
@@ -106,14 +106,14 @@ class StepwiseRun:
             self.notes += unsettled_erasures(self._run.log, self._project.settings.env)
         elif "staged" in stages:
             self._run.adopt_config()
-        self._run.publisher.publish()
+        self._run.publish()
 
     def stage(self, entries: Sequence[Entry]) -> None:
         """Stage those of these deliveries that no load has staged."""
         log = self._run.log
         wanted = (log.timeline.by_sqn[entry.delivery_sqn] for entry in entries if entry.status not in LEFT_OUT)
-        self._run.planner.stager.stage_many([d for d in wanted if log.source.fingerprint not in d.manifest.staged])
-        self._run.publisher.publish()
+        self._run.stager.stage_many([d for d in wanted if log.source.fingerprint not in d.manifest.staged])
+        self._run.publish()
 
     def check(self, entries: Sequence[Entry], checks: Sequence[Check]) -> Iterator[CheckedDelivery]:
         """Yield for each delivery what staging found, and the verdict of each check."""

@@ -66,6 +66,11 @@ class Revision:
     # A table that is made anew may come with what was known in the past: all of `revised`, and all of its spans.
     past: tuple[str, str] | None = None
 
+    def applied_to(self, loaded: dict[int, Loaded]) -> dict[int, Loaded]:
+        """Return the source's rows of `metadata.loaded` after the revision, given those before it."""
+        kept = {} if self.based_on is None else {sqn: row for sqn, row in loaded.items() if sqn not in self.removed}
+        return kept | {row.sqn: row for row in [*self.added, *self.recounted]}
+
     def spans(self, source: str) -> list[tuple[str, int, datetime, str, datetime | None]]:
         """Return the rows of `metadata.loaded_span` that it begins, without their `known_to`."""
         return [(source, row.sqn, *row.position, self.known_from.get(row.sqn, self.decided_at)) for row in self.added]

@@ -35,7 +35,7 @@ def rehearse(root: Path, source: Source, names: Sequence[str], progress: Progres
             with open_source(_ScratchProject(root, Path(scratch)), source, progress) as run:
                 run.fetch(names)
                 run.load()
-                return [*map(str, run.errors), *_findings(list(run.publisher.ledger.entries(source.name)))]
+                return [*map(str, run.errors), *_findings(list(run.ledger.entries(source.name)))]
         except TallybookError as error:
             return [f"The trial run on the samples stopped. {error}"]
 

@@ -18,6 +18,7 @@ from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.core.progress import Progress, ProgressFactory, unwatched
 from tallybook.errors import StagedLostError, StoreError, TallybookError, UsageError, plural
+from tallybook.history.replay import Replayer
 from tallybook.load.run import SourceRun, open_source
 from tallybook.model.timeline import Delivery
 from tallybook.project import Project
@@ -106,7 +107,7 @@ def _lake(run: SourceRun, delivery: Delivery) -> Iterator[str]:
         if run.log.timeline.occupant(delivery.slot) is delivery:
             yield f"{_label(delivery)}: it has not been staged under the config in force."
         return
-    staged, files = run.planner.stager.read_raw(delivery, run.log.source)
+    staged, files = run.stager.read_raw(delivery, run.log.source)
     if staged.problem:
         yield f"{_label(delivery)}: it cannot be recounted. {staged.problem.reason}"
     elif staged.counts() != recorded.counts():
@@ -139,10 +140,10 @@ def _same_rows(engine: Engine, first: str, second: str) -> bool:
 
 def _ledger(run: SourceRun) -> Iterator[str]:
     name, steps = run.log.source.name, defaultdict(list)
-    for step in run.publisher.ledger.read(tables.delivery_status, source=name):
+    for step in run.ledger.read(tables.delivery_status, source=name):
         steps[step["delivery_sqn"]].append(step)
     for delivery in run.log.timeline.by_sqn.values():
-        expected, listed = run.log.entry(delivery), run.publisher.entries.get(delivery.sqn)
+        expected, listed = run.log.entry(delivery), run.entries.get(delivery.sqn)
         if listed:  # an earlier release wrote the same manifest without the newer fields
             with suppress(ValidationError):
                 listed = replace(listed, manifest=listed.read_manifest().model_dump_json())
@@ -164,7 +165,9 @@ def _warehouse(run: SourceRun) -> Iterator[str]:
         if spec or wanted:
             yield f"The warehouse has no history.{source.name} made under the config in force."
         return
-    revision = run.planner.judge.replayer.whole_history(run.log.timeline, run.progress)
+    revision = Replayer(run.log.source, run.stores.engine, run.stores.warehouse, run.stager).whole_history(
+        run.log.timeline, run.progress
+    )
     for row in revision.added:
         if row.changes != (delivery := run.log.timeline.by_sqn[row.sqn]).manifest.changes:
             yield f"{_label(delivery)}: its recorded counts are not those that the lake implies."

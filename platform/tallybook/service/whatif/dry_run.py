@@ -1,21 +1,30 @@
-"""Runs a source's steps on a temporary overlay of the lake, so that nothing is stored and no lock is needed."""
+"""Takes a run's own steps on a temporary overlay of the lake, so that nothing is stored and no lock is needed."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from tallybook.adapters.lake.overlay import Overlay
 from tallybook.adapters.ledger.entry import Entry
 from tallybook.config.source import Source
 from tallybook.core.progress import Progress, silent
-from tallybook.history.judge import Refusal
+from tallybook.errors import RebuildRefusedError, TallybookError
 from tallybook.history.outlook import Outlook
-from tallybook.load.planner import Planner
-from tallybook.model.timeline import Delivery
+from tallybook.load.steps import Steps
+from tallybook.model.manifest import Signature
+from tallybook.model.timeline import Delivery, in_order
 from tallybook.project import Project, Stores
 from tallybook.project.delivery_log import DeliveryLog
+from tallybook.service.whatif.dry_committer import DryCommitter
+
+NOBODY = Signature(by="a dry run")
 
 
-class DryRun:
+class DryRun(Steps):
+    """It speaks for the project that writes the source, whether or not this one does."""
+
+    committer: DryCommitter
+
     def __init__(
         self,
         project: Project,
@@ -23,35 +32,61 @@ class DryRun:
         source: Source,
         progress: Progress = silent,
         copies: Mapping[int, Entry] | None = None,
+        scratch_file: Path | None = None,
     ) -> None:
-        """`stores` are opened for reading. `copies` are the ledger's entries, which save reads of the lake."""
+        """`stores` are only read. `copies` are the ledger's entries, which save reads of the lake."""
         source = source.but(engine="duckdb")  # Spark's executors could not see the overlay, which is on this machine
-        self.stores = stores = replace(stores, lake=Overlay(stores.lake, stores.engine.file(".lake")))
+        stores = replace(stores, lake=Overlay(stores.lake, stores.engine.file(".lake")))
         stores.refuse_respelled(source.name, stores.warehouse.spellings(source.name))
-        self.log = DeliveryLog(stores.lake, source, copies)
-        self.planner = Planner(project, source, stores, self.log, progress)
-        self.committed: list[Delivery] | None = None
+        loaded = stores.warehouse.loaded(source.name)  # it is read before the lake, which is never behind it
+        log = DeliveryLog(stores.lake, source, copies)
+        log.require_all_of_ledger(copies or {})
+        log.require_all_of_warehouse(loaded)
+        admitted = {delivery.sqn for delivery in log.timeline.admitted()}
+        is_in_step = loaded.keys() == admitted
+        committer = DryCommitter(log, stores, scratch_file or stores.engine.file(".duckdb"), is_in_step=is_in_step)
+        super().__init__(project, source, stores, log, committer, progress)
+        self.before = {sqn: log.entry(delivery) for sqn, delivery in log.timeline.by_sqn.items()}
+        self._loaded_before = admitted
+        self.begin(project.base_store() if project.settings.base else None)
 
-    def catch_up(self) -> None:
-        """Find out what the warehouse holds. If it is behind, as while a run is loading, go by the lake alone."""
-        loaded, is_usable = self.stores.warehouse.contents(self.log.source)
-        admitted = self.log.timeline.admitted()
-        self.committed = admitted if is_usable and loaded.keys() == {delivery.sqn for delivery in admitted} else None
-        self.planner.review_admitted(self.committed)
+    def publish(self) -> None:
+        """Do nothing, since a dry run has no ledger."""
+
+    def load_past_refusals(self) -> list[TallybookError]:
+        """Load as a run would if nothing refused to rebuild the history. Return the refusals that it would meet."""
+        refusals: list[TallybookError] = []
+        try:
+            self.adopt_config()
+        except RebuildRefusedError as refusal:
+            refusals.append(refusal)
+            self.adopt_config(confirmed=True)
+        self.load()
+        return [*refusals, *filter(None, [self.committer.refusal])]
+
+    def outlook_with(self, delivery: Delivery) -> Outlook | None:
+        """Accept a delivery unless it is loaded, and return the history then. Return None if it cannot be accepted."""
+        loop, timeline = self.catch_up(), self.log.timeline
+        if timeline.occupant(delivery.slot) is not delivery and loop.load_one(delivery, NOBODY):
+            return None
+        return self.outlook()
 
     def outlook(self) -> Outlook:
-        """Return the history that the overlay's admitted deliveries make."""
-        return Outlook.of(self.planner.judge.replayer, self.committed, self.log.timeline.admitted())
+        """Return the history that the dry run has come to. Call it after a step that catches up."""
+        return Outlook(self.committer.replayer, self.committer.committed, self.log.timeline.admitted())
 
-    def outlook_with(self, delivery: Delivery) -> Outlook | Refusal:
-        """Return the history as it would be if a staged delivery were accepted, or the reason why it cannot be."""
-        timeline, judge = self.log.timeline, self.planner.judge
-        if timeline.occupant(delivery.slot) is delivery:
-            return self.outlook()
-        decision = judge.decide(delivery, self.committed, accepted=True)
-        if isinstance(decision, Refusal):
-            return decision
-        kept = (
-            other for other in timeline.admitted() if other.slot != delivery.slot and other not in decision.overlapped
-        )
-        return Outlook(judge.replayer, decision.revision, [*kept, delivery])
+    def outlook_before(self) -> Outlook:
+        """Return the history that the deliveries which were loaded at the start make, under the config in force."""
+        replayer, deliveries = self.committer.replayer, map(self.log.timeline.by_sqn.__getitem__, self._loaded_before)
+        return Outlook(replayer, self.committer.committed, in_order(filter(replayer.is_loadable, deliveries)))
+
+    @property
+    def has_changed_history(self) -> bool:
+        """Whether other deliveries are loaded now than at the start."""
+        return self._loaded_before != {delivery.sqn for delivery in self.log.timeline.admitted()}
+
+    def changed_entries(self) -> Iterator[Entry]:
+        """Yield, in order of time, the deliveries that are new or have another status or doubt than at the start."""
+        for entry in map(self.log.entry, in_order(self.log.timeline.by_sqn.values())):
+            if (was := self.before.get(entry.delivery_sqn)) is None or was.condition != entry.condition:
+                yield entry

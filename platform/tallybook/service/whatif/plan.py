@@ -14,8 +14,9 @@ from tallybook.core.progress import ProgressFactory, unwatched
 from tallybook.errors import ConfigError, TallybookError, plain_system_errors
 from tallybook.project import Project
 from tallybook.project.orphans import orphans
+from tallybook.service.whatif.dry_run import DryRun
 from tallybook.service.whatif.plan_result import PlanResult, SourcePlan
-from tallybook.service.whatif.source_plan import SourcePlanner
+from tallybook.service.whatif.source_plan import fill_in
 
 
 def plan(
@@ -49,10 +50,10 @@ def _plan_sources(project: Project, names: list[str], fetch: bool, progress: Pro
                 with plain_system_errors(), progress(found.name) as shown, project.open_stores() as stores:
                     stand_ins = {n: open_scratch_warehouse(f, stores.engine) for n, f in planned.items()}
                     copies = _ledger_copies(project, source.name)
-                    planner = SourcePlanner(project, replace(stores, stand_ins=stand_ins), source, shown, copies, file)
-                    planner.fill(found, fetch=fetch)
+                    run = DryRun(project, replace(stores, stand_ins=stand_ins), source, shown, copies, file)
+                    fill_in(found, run, fetch=fetch)
                     if found.current and found.name.lower() in referenced:
-                        planner.fill_scratch_warehouse()
+                        run.committer.fill_scratch_warehouse()
                         planned[found.name] = file
             except TallybookError as error:
                 found.fail(error)

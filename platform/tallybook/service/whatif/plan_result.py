@@ -17,19 +17,26 @@ class DeliveryPlan:
     status: Status
     reason: str | None
     newly_rejected: int
+    is_doubted: bool
+
+    @property
+    def needs_attention(self) -> bool:
+        return self.is_doubted or self.status in ("held", "failed")
 
 
 @dataclass
 class SourcePlan:
-    """What the next run would do to a source. If the run would refuse a rebuild, what confirming it would do."""
+    """What the next run would do to a source. If the run would refuse a rebuild, what the rebuild would do."""
 
     name: str
     is_new: bool = False
     rebuild: str | None = None  # why the history would be made again
     is_refused: bool = False
-    # The deliveries whose status or rejects would change, and all that would be held or failed.
+    # The deliveries whose status or rejects would change, and all that would be held, failed or doubted.
     deliveries: list[DeliveryPlan] = field(default_factory=list)
-    current: TableDiff | None = None  # None if the history would stay as it is
+    # How `NAME_current` and `NAME_versions` would change. Both are None if the history would stay as it is.
+    current: TableDiff | None = None
+    versions: TableDiff | None = None
     warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     exit_code: int = 0

@@ -32,7 +32,7 @@ class PreviewTables:
             "reason": found.reason,
         }
         self._summary = table_of(engine, TYPES, [dict.fromkeys(COUNTS) | found.counts | record])
-        columns = {name: column.sql_type for name, column in found.source.columns.items()}
+        columns = {name: column.sql_type for name, column in found.dry_run.log.source.columns.items()}
         changed = found.changed_rows or table_of(engine, {"change_indicator": "VARCHAR"} | columns, [])
         rejected = found.rejected_rows or table_of(engine, REJECT_TYPES | {"row": "BIGINT"}, [])
         limit = f"LIMIT {sql.literal(most_rows)}"
@@ -52,10 +52,7 @@ class PreviewTables:
         return Result(self._engine, f"SELECT *, {', '.join(lists)} FROM {self._summary}")
 
     def remarks(self) -> list[str]:
-        problem = self._found.problem
-        verdict = f"{self._found.delivery.name} would be {self._found.status}." + (
-            f" {problem.reason}" if problem else ""
-        )
+        verdict = f"{self._found.delivery.name} {self._found.verdict}. {self._found.reason or ''}".rstrip()
         return [*self._found.notes, verdict, "Nothing was written."]
 
 

@@ -7,20 +7,23 @@ from typing import BinaryIO, Literal
 from tallybook.adapters.ledger.entry import Entry
 from tallybook.adapters.origins.upload import Upload
 from tallybook.config.headers import not_ignored
-from tallybook.errors import RebuildRefusedError, UnreadableError, UsageError
-from tallybook.history.judge import Refusal
-from tallybook.model.manifest import Cause, Changes, Event
+from tallybook.errors import NotAcceptableError, RebuildRefusedError, UnreadableError, UsageError
+from tallybook.model.manifest import Cause, Event
 from tallybook.model.timeline import Delivery, for_delivery
 from tallybook.project import Project, Stores
 from tallybook.service.decisions import state_of
 from tallybook.service.read.cell_diff import PAGE_ROWS, CellDiff, Selection, cell_diff, page_within, shortened
 from tallybook.service.read.status import REJECT_TYPES
 from tallybook.service.results.result import Result, table_of
-from tallybook.service.whatif.dry_run import DryRun
+from tallybook.service.whatif.dry_run import NOBODY, DryRun
 from tallybook.service.whatif.preview import Preview, preview
 
 Action = Literal["accept", "retract"]
 MAX_NAME_CHARACTERS = 500
+NEW_CONFIG = (
+    "The config has changed since the last run. This page uses the new config, and a decision puts it into force. "
+    "`tallybook plan` shows what the config itself changes."
+)
 
 
 class NoSuchDeliveryError(UsageError):
@@ -62,7 +65,8 @@ class Effect:
     diff: CellDiff | None = None  # of the current table
     entering: list[Delivery] = field(default_factory=list)  # the other deliveries that come back into the history
     leaving: list[Delivery] = field(default_factory=list)  # the other deliveries that it replaces
-    released: list[Delivery] = field(default_factory=list)  # those that are judged next, and are not in `diff`
+    released: list[Delivery] = field(default_factory=list)  # those that were waiting or held, and load as a result
+    troubled: dict[str, list[Delivery]] = field(default_factory=dict)  # those that become held, failed or doubted
 
 
 class DeliveryFile:
@@ -73,21 +77,20 @@ class DeliveryFile:
         self._source = dry_run.log.source
         self._staged = delivery.manifest.staged.get(self._source.fingerprint)
         is_purged = delivery.manifest.is_purged
-        problem = None if is_purged else dry_run.planner.judge.unreadable(delivery)
+        problem = None if is_purged else dry_run.judge.unreadable(delivery)
         self.unreadable = "It was purged, so its bytes are gone." if is_purged else problem and problem.reason
         self.counts = self._staged.counts() if self._staged else {}
 
     def changes(self, selection: Selection) -> CellDiff | None:
         """Return what the delivery changed, or would change if accepted, and add those changes to `counts`."""
-        if self.unreadable or isinstance(outlook := self._dry_run.outlook_with(self._delivery), Refusal):
+        if self.unreadable or not (outlook := self._dry_run.outlook_with(self._delivery)):
             return None
-        changes: Changes | None = outlook.counts_of(self._delivery) or self._delivery.manifest.changes
-        self.counts |= changes.model_dump() if changes else {}
+        self.counts |= dict(self._delivery.manifest.changes or ())
         return cell_diff(self._engine, self._source, outlook.changes_by(self._delivery), selection)
 
     def all_rejects(self) -> Result:
         if self.counts.get("rejected"):
-            rows = self._dry_run.planner.stager.scan(self._delivery, "rejects")
+            rows = self._dry_run.stager.scan(self._delivery, "rejects")
         else:
             rows = table_of(self._engine, REJECT_TYPES | {"row": "BIGINT"}, [])
         return Result(self._engine, f'SELECT line, "column", reason, text FROM {rows} ORDER BY "row"')
@@ -143,7 +146,7 @@ class DeliveryReview:
     def __init__(self, project: Project, stores: Stores, name: str, sqn: int) -> None:
         configured = project.source(project.named(name))
         self._dry_run = dry_run = DryRun(project, stores, configured, copies=_entries(project, configured.name))
-        log, planner = dry_run.log, dry_run.planner
+        log = dry_run.log
         if not (delivery := log.timeline.by_sqn.get(sqn)):
             raise NoSuchDeliveryError(f"{configured.name} has no delivery {sqn}.")
         self.source, self.entry = configured.name, log.entry(delivery)
@@ -151,20 +154,17 @@ class DeliveryReview:
         self.state = state_of(configured, log.timeline, delivery)
         self.versions = [log.entry(other) for other in log.timeline.by_sqn.values() if other.name == delivery.name]
         self.notes: list[str] = []
-        self._refused_config: str | None = None
         if self.entry.status not in ("loaded", "purged"):
             try:
-                if planner.adopt_config():
-                    self.notes.append("The config has changed since the last run. This page uses the new config.")
+                if dry_run.adopt_config():
+                    self.notes.append(NEW_CONFIG)
             except RebuildRefusedError as refusal:
-                self._refused_config = str(refusal)
                 self.notes.append(f"The config has changed, but this page uses the old one. {refusal}")
         elif log.source.fingerprint != configured.fingerprint:
             self.notes.append("The config has changed since the last run. This page uses the old config.")
         self._delivery = delivery = log.timeline.by_sqn[sqn]
-        if not delivery.manifest.is_purged:
-            planner.stage(delivery)
-        dry_run.catch_up()
+        if not (delivery.manifest.is_purged or delivery.error):
+            dry_run.stager.stage(delivery)
         self.kind, self.file = delivery.kind.value, DeliveryFile(dry_run, delivery)
         if self.entry.status == "loaded" and delivery.manifest.changes:
             self.file.counts |= delivery.manifest.changes.model_dump()
@@ -180,29 +180,30 @@ class DeliveryReview:
 
     def effect(self, action: Action, selection: Selection) -> Effect:
         """Carry out an action in the dry run, and return what it did. Call this once, and last."""
-        dry_run, delivery, log = self._dry_run, self._delivery, self._dry_run.log
+        run, sqn, in_force = self._dry_run, self._delivery.sqn, self._dry_run.log.source
         if action not in self.actions:
             return Effect(self.file.unreadable or f"It is {self.entry.status} already.")
-        if action == "accept" and self._refused_config:
-            return Effect(self._refused_config)
-        before, timeline = dry_run.outlook(), log.timeline
-        ready = {other for other in timeline.waiting() if not timeline.blocker(other)}
-        if action == "retract":
-            log.retract(delivery)
-            dry_run.planner.review_admitted(before.deliveries)
-            after = dry_run.outlook()
-        elif isinstance(accepted := dry_run.outlook_with(delivery), Refusal):
-            return Effect(accepted.problem.reason)
-        else:
-            after = accepted
-            log.admit(delivery)
-        was, will_be = {delivery, *before.deliveries}, {delivery, *after.deliveries}
-        return Effect(
-            diff=cell_diff(dry_run.stores.engine, log.source, after.changes_since(before), selection),
-            entering=[other for other in after.deliveries if other not in was],
-            leaving=[other for other in before.deliveries if other not in will_be],
-            released=[other for other in timeline.waiting() if other not in ready and not timeline.blocker(other)],
-        )
+        earlier_notes = len(run.notes)
+        try:
+            (run.accept if action == "accept" else run.retract)(sqn, NOBODY)
+        except (NotAcceptableError, RebuildRefusedError) as refusal:
+            return Effect(str(refusal))
+        if run.committer.refusal:
+            return Effect(str(run.committer.refusal))
+        self.notes += run.notes[earlier_notes:]
+        if run.log.source is not in_force:
+            self.notes = [NEW_CONFIG]
+        changes = run.outlook().changes_since(run.outlook_before())
+        effect = Effect(diff=cell_diff(run.stores.engine, run.log.source, changes, selection))
+        for entry in (entry for entry in run.changed_entries() if entry.delivery_sqn != sqn):
+            other, was = run.log.timeline.by_sqn[entry.delivery_sqn], run.before.get(entry.delivery_sqn)
+            if entry.status == "loaded" and not (was and was.status == "loaded"):
+                (effect.entering if was and was.status == "replaced" else effect.released).append(other)
+            elif entry.status == "replaced":
+                effect.leaving.append(other)
+            if entry.needs_attention:
+                effect.troubled.setdefault(entry.condition, []).append(other)
+        return effect
 
 
 def _entries(project: Project, name: str) -> dict[int, Entry]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from tallybook.errors import plural
-from tallybook.service.whatif.plan_result import ColumnDiff, DeliveryPlan, PlanResult, SourcePlan
+from tallybook.service.whatif.plan_result import ColumnDiff, DeliveryPlan, PlanResult, SourcePlan, TableDiff
 from tallybook.ui.cli.terminal import printable
 
 MAX_LISTED = 20  # of one source's deliveries or columns; JSON has them all
@@ -58,13 +58,18 @@ def _details(source: SourcePlan) -> Iterator[str]:
     yield from (line for error in source.errors for line in error.split("\n"))
     yield from (f"Warning: {warning}" for warning in source.warnings)
     if source.is_refused:
-        yield "If the rebuild were confirmed:"
-    stuck_first = sorted(source.deliveries, key=lambda delivery: delivery.status not in ("held", "failed"))
+        yield "If the rebuild went ahead:"
+    stuck_first = sorted(source.deliveries, key=lambda delivery: not delivery.needs_attention)
     yield from _first([_delivery(delivery) for delivery in stuck_first], "deliveries")
     if diff := source.current:
-        gained = plural(diff.gained, "row")
-        yield f"{source.name}_current: {gained} gained, {diff.lost:,} lost, {diff.changed:,} changed"
+        yield f"{source.name}_current: {_rows(diff)}"
         yield from (f"  {line}" for line in _first([_column(column) for column in diff.columns], "columns"))
+    if source.versions:
+        yield f"{source.name}_versions: {_rows(source.versions)}"
+
+
+def _rows(diff: TableDiff) -> str:
+    return f"{plural(diff.gained, 'row')} gained, {diff.lost:,} lost, {diff.changed:,} changed"
 
 
 def _first(lines: list[str], what: str) -> list[str]:
@@ -77,6 +82,8 @@ def _delivery(delivery: DeliveryPlan) -> str:
         text = f"stays {delivery.status}"
     else:
         text = f"would be {delivery.status} ({f'now {delivery.was}' if delivery.was else 'a new file'})"
+    if delivery.is_doubted:
+        text += ", and doubted"
     if delivery.newly_rejected:
         text += f", with {plural(delivery.newly_rejected, 'row')} newly rejected"
     return f"{delivery.name} {text}. {delivery.reason or ''}".rstrip()

@@ -1,0 +1,209 @@
+"""The steps that a source is taken through: fetch, adopt the config, catch up, load, and a person's decisions.
+
+A real run (`load/run.py`) and a dry run (`service/whatif/dry_run.py`) both take these steps. They differ only in the
+lake and the committer that they are given, and in whether they keep a ledger.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+
+from tallybook.adapters.lake.overlay import Overlay
+from tallybook.adapters.lake.store import Store
+from tallybook.adapters.origins.base import Origin, OriginError
+from tallybook.config.source import Source
+from tallybook.core.progress import Progress
+from tallybook.errors import (
+    ConfigError,
+    NotAcceptableError,
+    NotWriterError,
+    RebuildRefusedError,
+    RevisionRefusedError,
+    TallybookError,
+    UsageError,
+)
+from tallybook.history.doubts import doubts
+from tallybook.history.judge import Judge
+from tallybook.load.commit import Committer
+from tallybook.load.fetch import Fetched, fetch
+from tallybook.load.following import follow_base
+from tallybook.load.loop import Loop
+from tallybook.load.purge import discard_destroyed_files
+from tallybook.load.quality import RuleCheck, broken_rules
+from tallybook.load.reconfigure import adopt_config, rebuild_cause
+from tallybook.load.rewriting import finish_erasures
+from tallybook.load.stage import Stager
+from tallybook.model.manifest import Signature
+from tallybook.model.timeline import Delivery
+from tallybook.model.unerased import unerased
+from tallybook.project import Project, Stores
+from tallybook.project.delivery_log import DeliveryLog
+
+
+class Steps(ABC):
+    """`configured` is the source's config as it is now. `log.source` is the one in force."""
+
+    def __init__(
+        self,
+        project: Project,
+        configured: Source,
+        stores: Stores,
+        log: DeliveryLog,
+        committer: Committer,
+        progress: Progress,
+    ) -> None:
+        self.project, self.configured, self.stores, self.log = project, configured, stores, log
+        self.committer, self.progress = committer, progress
+        self.notes: list[str] = []
+        self.errors: list[TallybookError] = []  # those that did not stop the run
+        stores.engine.expect_columns(max(len(configured.columns), len(log.source.columns)))
+        self.stager = Stager(project, log, log.source, stores.engine, progress)
+
+    @abstractmethod
+    def publish(self) -> None:
+        """Copy to the ledger what the lake now records about the deliveries."""
+
+    def begin(self, base: Store | None) -> None:
+        """Take over what is new in an environment's base, and finish any erasure that was interrupted."""
+        if self.log.is_new:
+            self.log.lake.write_spec(self.configured)
+        if base:
+            self.notes += follow_base(self.log, base, self.stager)
+        self.finish_erasures()
+
+    def fetch(self, only: Collection[str] | None = None) -> Fetched | None:
+        """Copy the origin's new files into the lake, or `only` those with these names.
+
+        A fault at the origin goes into `errors`, and None is returned, since what the lake has can still be loaded.
+        """
+        known, fetched, settings = set(self.log.timeline.by_sqn), None, self.project.settings
+        try:
+            fetched = self.copy_new_files(only)
+        except NotWriterError as error:
+            self.errors.append(error)
+        except (OriginError, ConfigError) as error:
+            if settings.base:  # a developer may have neither the inbox nor the origin's credentials
+                self.notes.append(f"Only the base's deliveries are loaded. {error}")
+            elif isinstance(error, OriginError):
+                self.errors.append(error)
+            else:
+                raise
+        else:
+            self.notes += fetched.notes
+            self.errors += fetched.errors
+        new = (manifest for manifest in self.log.timeline.manifests if manifest.sqn not in known)
+        left = (found for manifest in new for found in unerased(self.configured.name, manifest, settings.env))
+        self.notes += [found.says for found in left if not found.needs_decision]
+        self.publish()
+        return fetched
+
+    def copy_new_files(self, only: Collection[str] | None, origin: Origin | None = None) -> Fetched:
+        """Fetch, and raise any fault. A project that only reads the lake is refused at the first new file."""
+        log, engine = self.log, self.stores.engine
+        if log.refusal:  # such a project must keep no note of the files that it has looked at
+            copies = {sqn: log.entry(delivery) for sqn, delivery in log.timeline.by_sqn.items()}
+            log = DeliveryLog(Overlay(log.lake.store, engine.file(".lake")), self.configured, copies)
+            log.refusal = self.log.refusal
+        return fetch(log, self.configured, self.project.root, engine, self.progress, only, origin)
+
+    def load(self) -> bool:
+        """Load what the lake has, under the config as it is now. Return whether a loaded history was made again."""
+        try:
+            is_remade = self.adopt_config() and bool(self.log.timeline.admitted())
+        except RebuildRefusedError:
+            self.catch_up()  # a lost warehouse is still restored, as it was
+            raise
+        try:
+            self.catch_up().load_waiting()
+        except RevisionRefusedError:
+            self.publish()  # the deliveries before the refused one have been loaded
+            raise
+        self.review_doubts()
+        return is_remade
+
+    def accept(self, sqn: int, signature: Signature) -> None:
+        """Load a held, retracted or replaced delivery, or settle a doubted one. Then load what that frees."""
+        delivery = self.log.timeline.by_sqn[sqn]
+        if delivery.manifest.is_purged:
+            raise UsageError(
+                f"{delivery.name} (delivery {sqn}) was purged. Its bytes are gone, so it cannot be accepted."
+            )
+        self.adopt_config()
+        loop, timeline = self.catch_up(), self.log.timeline
+        delivery = timeline.by_sqn[sqn]  # a new config has made a new timeline
+        if delivery in doubts(self.log.source, timeline):
+            self.log.accept_loaded(delivery, signature)
+        elif timeline.status(delivery) == "loaded":
+            self.notes.append(f"{delivery.name} is loaded already.")
+        elif problem := loop.load_one(delivery, signature):
+            raise NotAcceptableError(f"{delivery.name} cannot be accepted. {problem.reason}")
+        self.load()
+
+    def retract(self, sqn: int, signature: Signature) -> None:
+        """Take a delivery out of the history, or out of the queue. Then load what that frees."""
+        delivery, is_refused = self.log.timeline.by_sqn[sqn], False
+        if delivery.manifest.is_retracted:
+            status = self.log.timeline.status(delivery)
+            self.notes.append(f"Delivery {sqn} is {status} already. --sqn picks another version.")
+        else:
+            try:
+                self.catch_up()  # this fails if the warehouse is unavailable, before anything is decided
+            except RevisionRefusedError:
+                if not delivery.manifest.awaits_load:
+                    raise  # this is not the file that the warehouse refuses
+                is_refused = True
+            self.log.retract(delivery, signature, is_refused=is_refused)
+        try:
+            self.load()
+        except RebuildRefusedError as error:  # retracting the files that it names is one way to fix that
+            self.notes.append(str(error))
+
+    @property
+    def rebuild_cause(self) -> str | None:
+        """Why the history has to be made again for the config as it is now, if it has to."""
+        return rebuild_cause(self.log.source, self.configured)
+
+    def adopt_config(self, *, confirmed: bool = False) -> bool:
+        """Put a changed config into force, unless it loses data unconfirmed. Return whether it had changed."""
+        if not self.rebuild_cause:
+            return False
+        stager = Stager(self.project, self.log, self.configured, self.stores.engine, self.progress)
+        try:
+            adopt_config(self.log, self.configured, self.stores, self.stager, stager, confirmed)
+        except RebuildRefusedError:
+            self.publish()  # trying the config has added to the manifests
+            raise
+        self.stager = stager
+        self.finish_erasures()  # the new config may find further rows
+        return True
+
+    def catch_up(self, *, anew: bool = False) -> Loop:
+        """Make the warehouse and the ledger show what the lake has decided. Return the loop that loads the rest."""
+        self.finish_erasures()
+        committer = self.committer
+        has_destroyed_rows = committer.has_destroyed_rows()
+        if anew or has_destroyed_rows:
+            discard_destroyed_files(self.log)
+        committer.open(self.stager, anew=anew or has_destroyed_rows)
+        loop = Loop(self.log, self.stager, self.judge, committer, self.publish, self.progress)
+        loop.review_admitted()
+        committer.catch_up(self.progress)
+        if has_destroyed_rows:
+            committer.note_destroyed_rows_gone()
+        self.publish()
+        return loop
+
+    def review_doubts(self) -> None:
+        """Judge again the snapshots that late files have come before. Call it once all that can be loaded is."""
+        self.log.record_doubts(doubts(self.log.source, self.log.timeline))
+        self.publish()
+
+    def finish_erasures(self) -> None:
+        finish_erasures(self.log, self.stores.engine, self.stager, self.progress)
+
+    @property
+    def judge(self) -> Judge:
+        log = self.log
+        return Judge(log.source, log.timeline, self.stager, self.stores.engine, lambda d: broken_rules(self.rules(d)))
+
+    def rules(self, delivery: Delivery) -> RuleCheck:
+        return RuleCheck(self.project, self.stores, self.log, self.stager.table(delivery))

@@ -1,0 +1,93 @@
+"""The committer of a dry run, which writes nothing to the real warehouse.
+
+A replay can go from the deliveries that a warehouse holds to any other set. So a few revisions need not be committed at
+all: each later replay starts from the real warehouse again. Where that would be slow, or the real table is of no use,
+the revisions go to a scratch warehouse.
+"""
+
+import time
+from pathlib import Path
+
+from tallybook.adapters.warehouse import open_scratch_warehouse, views
+from tallybook.adapters.warehouse.revision import Revision
+from tallybook.core.progress import Progress
+from tallybook.errors import StoreError
+from tallybook.history.comparison import StagedTables
+from tallybook.load.commit import Committer
+from tallybook.project import Stores
+from tallybook.project.delivery_log import DeliveryLog
+
+MAX_UNCOMMITTED = 4  # the deliveries that each replay may have to work out again
+
+
+class DryCommitter(Committer):
+    def __init__(self, log: DeliveryLog, stores: Stores, scratch_file: Path, *, is_in_step: bool) -> None:
+        """`is_in_step` says that the real warehouse holds just what the lake has admitted.
+
+        If it does not, a run may be writing to it now, so the dry run goes by the lake alone.
+        """
+        super().__init__(log, stores)
+        self._scratch_file, self._is_in_step = scratch_file, is_in_step
+        self._cleaned_of: str | None = None  # the last destruction that the scratch warehouse has been through
+        self.has_remade = False  # whether the history was made anew, and so owes nothing to the real warehouse
+        self.refusal: StoreError | None = None  # why the real warehouse would not let its table be made anew
+
+    @property
+    def _is_real(self) -> bool:
+        return self.warehouse is self._stores.warehouse
+
+    def has_destroyed_rows(self) -> bool:
+        return self._log.lake.read_destruction() != self._cleaned_of and super().has_destroyed_rows()
+
+    def note_destroyed_rows_gone(self) -> None:
+        self._cleaned_of = self._log.lake.read_destruction()
+
+    def open(self, tables: StagedTables, *, anew: bool = False) -> None:
+        if self._is_real and not self._is_in_step:
+            self._tables, self._loaded, self._table_is_usable = tables, {}, False
+        else:
+            super().open(tables, anew=anew)
+
+    def catch_up(self, progress: Progress) -> None:
+        """Go straight to the admitted deliveries. Nobody asks a dry run what was known in the past."""
+        if not self._table_is_usable:
+            progress("working out the history again")
+        with self._stores.engine.scope():
+            self.commit(self._revision_to_admitted(), time.monotonic())
+
+    def commit(self, revision: Revision, started: float) -> None:
+        loaded = revision.applied_to(self._loaded)
+        if revision.based_on is None or len(revision.removed | {row.sqn for row in revision.added}) > MAX_UNCOMMITTED:
+            self._commit_to_scratch(revision)
+        self._record(self._log.timeline.by_sqn, loaded)
+
+    def fill_scratch_warehouse(self) -> None:
+        """Leave in the scratch warehouse the history that the dry run has come to."""
+        with self._stores.engine.scope():
+            self._commit_to_scratch(self._revision_to_admitted())
+
+    def _revision_to_admitted(self) -> Revision:
+        committed = self.committed if self._table_is_usable else None
+        return self.replayer.revision(committed, self._log.timeline.admitted())
+
+    def _commit_to_scratch(self, revision: Revision) -> None:
+        if self._is_real:
+            scratch = open_scratch_warehouse(self._scratch_file, self._stores.engine)
+            if revision.based_on is not None:
+                scratch.commit(self._log.source, self._copy_of_real())
+            self.warehouse = scratch
+        self.has_remade |= revision.based_on is None
+        super().commit(revision, time.monotonic())
+
+    def _copy_of_real(self) -> Revision:
+        source, real = self._log.source, self._stores.warehouse
+
+        def copy(table: str) -> list[str]:
+            return [f"FROM {real.select(f'SELECT * FROM {table}')}"]
+
+        with real.connected():
+            rows, silent = (
+                copy(views.history(source.name)),
+                copy(views.silent(source.name)) if source.valid_from else [],
+            )
+        return Revision(None, added=list(self._loaded.values()), rows=rows, silent_rows=silent)
