@@ -1,22 +1,17 @@
-"""Runs a user's code, and keeps what it prints and raises from harming anything else."""
+"""Calls the hooks in a source's script, and reports their errors by the script's line."""
 
-import os
 import sys
-import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, redirect_stdout
-from functools import cached_property
+from contextlib import AbstractContextManager
+from functools import cached_property, partial
 from inspect import signature
 from types import ModuleType
 from typing import Any
 
-from tallybook.adapters.hooks.messages import show_message
 from tallybook.config.script import SIGNATURES, Script
+from tallybook.core.foreign_code import contained, each_guarded, show_error
 from tallybook.errors import TallybookError
-
-STDOUT, STDERR = 1, 2
-END = object()
 
 
 class Hooks:
@@ -34,15 +29,8 @@ class Hooks:
             return function(*arguments)  # type: ignore[misc]
 
     def each(self, hook: str, items: Iterable[object]) -> Iterator[Any]:
-        """Yield the items that a hook returned, guarding each step, since a generator runs the user's code lazily."""
-        with self.guarded(hook):
-            iterator = iter(items)
-        while True:
-            with self.guarded(hook):
-                item = next(iterator, END)
-            if item is END:
-                return
-            yield item
+        """Yield the items that a hook has returned, which may be a generator."""
+        return each_guarded(lambda: items, partial(self.guarded, hook))
 
     def mistake(self, hook: str, problem: str) -> TallybookError:
         return self._failure(f"{self._script.shown_as}: {hook} {problem}.")
@@ -57,15 +45,8 @@ class Hooks:
             exec(compile(self._script.text, module.__file__, "exec", dont_inherit=True), vars(module))
         return module
 
-    @contextmanager
-    def guarded(self, doing: str) -> Iterator[None]:
-        try:
-            with _printing_to_stderr():
-                yield
-        except KeyboardInterrupt:
-            raise
-        except BaseException as error:
-            raise self._failure(self._report(doing, error)) from None
+    def guarded(self, doing: str) -> AbstractContextManager[None]:
+        return contained(lambda error: self._failure(self._report(doing, error)))
 
     def _report(self, doing: str, error: BaseException) -> str:
         """Describe a hook's error without its own message, since the description is stored and sent in alerts."""
@@ -74,23 +55,5 @@ class Hooks:
         lines = [line for frame, line in frames if frame.f_code.co_filename == str(script.path)]
         place = f"{script.shown_as}, line {lines[-1]}" if lines else script.shown_as
         code = " at `{}`".format(script.text.split("\n")[lines[-1] - 1].strip()) if lines else ""
-        show_message(f"{place}: {kind}: {error}")
+        show_error(place, error)
         return f"{place}: {doing} raised {kind}{code}. Only the command line shows its message."
-
-
-@contextmanager
-def _printing_to_stderr() -> Iterator[None]:
-    """Send stdout to stderr, for child processes too. Only the main thread does so, since threads share stdout."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    sys.stdout.flush()
-    original = os.dup(STDOUT)
-    os.dup2(STDERR, STDOUT)
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(original, STDOUT)
-        os.close(original)

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from tallybook.adapters.hooks.messages import showing_hook_messages
+from tallybook.core.foreign_code import showing_foreign_errors
 from tallybook.errors import TallybookError, plain_system_errors
 from tallybook.ui.cli import loading, previewing, querying, removing, serving, setting_up, upkeep
 from tallybook.ui.cli.options import env_option
@@ -48,7 +48,7 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with plain_system_errors(), showing_hook_messages(say):
+            with plain_system_errors(), showing_foreign_errors(say):
                 return super().invoke(ctx)
         except TallybookError as error:
             complain(error)

@@ -1,0 +1,85 @@
+"""Runs code that is not ours, a hook or a plugin, and keeps what it prints and raises from harming anything else.
+
+The message of its error may quote a cell or a secret. So only the command line shows that, and it is never stored.
+"""
+
+import os
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout
+from contextvars import ContextVar
+from typing import TypeVar
+
+T = TypeVar("T")
+Guard = Callable[[], AbstractContextManager[None]]
+
+SECRET_NAME = re.compile("TOKEN|SECRET|PASS|CREDENTIAL|KEY", re.IGNORECASE)
+IN_URL = re.compile(r"(?<=://)[^/\s]*(?=@)|(?<=\S\?)\S*=\S*")  # a login, or a query
+HIDDEN = "***"
+STDOUT, STDERR = 1, 2
+
+_listener: ContextVar[Callable[[str], None] | None] = ContextVar("listener", default=None)
+
+
+@contextmanager
+def contained(failure: Callable[[BaseException], BaseException]) -> Iterator[None]:
+    """Raise what `failure` makes of any error in the block, even of `sys.exit`. What it prints goes to stderr."""
+    try:
+        with _printing_to_stderr():
+            yield
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        raise failure(error) from None
+
+
+def each_guarded(items: Callable[[], Iterable[T]], guard: Guard) -> Iterator[T]:
+    """Yield the items, taking each step under the guard, since a generator runs its code only when it is read."""
+    with guard():
+        iterator = iter(items())
+    while True:
+        with guard():
+            try:
+                item = next(iterator)
+            except StopIteration:
+                return
+        yield item
+
+
+@contextmanager
+def showing_foreign_errors(listener: Callable[[str], None]) -> Iterator[None]:
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def show_error(place: str, error: BaseException) -> None:
+    """Give an error's own message to the command line, if that is listening, without the secrets that are known."""
+    if listener := _listener.get():
+        message = f"{place}: {type(error).__name__}: {error}"
+        secrets = [value for name, value in os.environ.items() if SECRET_NAME.search(name) and len(value) > 3]
+        for secret in sorted(secrets, key=len, reverse=True):
+            message = message.replace(secret, HIDDEN)
+        listener(IN_URL.sub(HIDDEN, message))
+
+
+@contextmanager
+def _printing_to_stderr() -> Iterator[None]:
+    """Send stdout to stderr, for child processes too. Only the main thread does so, since threads share stdout."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    sys.stdout.flush()
+    original = os.dup(STDOUT)
+    os.dup2(STDERR, STDOUT)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(original, STDOUT)
+        os.close(original)
