@@ -13,12 +13,13 @@ from pydantic.fields import FieldInfo
 from tallybook.config import schema
 from tallybook.config.descriptions import describe
 from tallybook.config.mart import Mart
+from tallybook.config.origin_plugins import our_origins
 from tallybook.config.settings import Settings
-from tallybook.config.source import Source
 from tallybook.ui.cli import GROUPS, main
 from tallybook.ui.cli.options import env_option
 
 DOCS = Path(__file__).parent
+NO_ENTRIES = ("name", "script", "wrangle", "reading_rules", "delivery", "origin_entries")
 GENERATED = re.compile(r"(<!-- make docs: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -52,6 +53,7 @@ def entries(
     model: type[BaseModel], path: str = "", leave_out: tuple[str, ...] = (), seen: dict[type, str] | None = None
 ) -> Iterator[str]:
     """A table of a model's entries, then one for each model within it that has not been `seen`."""
+    describe(model)
     seen = {} if seen is None else seen
     fields = {field.alias or name: field for name, field in model.model_fields.items() if name not in leave_out}
     yield from ("| entry | default | meaning |", "|---|---|---|")
@@ -98,9 +100,7 @@ def commands() -> Iterator[str]:
 
 
 SECTIONS = {
-    "source": lambda: entries(
-        Source, leave_out=("name", "script", "wrangle", "reading_rules", "delivery")
-    ),  # these are no entries
+    "source": lambda: entries(schema.source_as_written(our_origins()), leave_out=NO_ENTRIES),
     "mart": lambda: entries(Mart, leave_out=("name", "columns")),
     "settings": lambda: entries(Settings),
     "commands": commands,
@@ -108,7 +108,6 @@ SECTIONS = {
 
 
 def regenerated(page: str) -> str:
-    describe()
     return GENERATED.sub(
         lambda match: "\n".join([match[1], "\n".join(SECTIONS[match[2]]()).strip(), "", match[3]]), page
     )

@@ -33,6 +33,6 @@ def test_every_family_but_text_has_a_reader():
 
 @pytest.mark.parametrize("known", TYPES.values(), ids=TYPES)
 def test_a_type_is_documented_and_takes_only_real_entries(known):
-    describe()
+    describe(Column)
     assert known.spelling in Column.model_fields["type"].description
     assert set(known.entries) <= set(Column.model_fields)

@@ -2,12 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, TypeVar
 from zoneinfo import available_timezones
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
+from tallybook.core.plugins import Plugins
 from tallybook.errors import ConfigError, suggest
 
 T = TypeVar("T")
@@ -46,6 +48,20 @@ class Model(BaseModel):
             if key not in known:
                 raise EntryError(key, problem=f"unknown entry. {suggest(key, known)}")
         return {key: entry for key, entry in value.items() if entry is not None}
+
+
+@contextmanager
+def blaming(plugins: Plugins[T], plugin: T, *path: str) -> Iterator[None]:
+    """Let a plugin validate its entries. A fault of the plugin itself becomes a mistake in the entry at `path`."""
+    try:
+        with plugins.guarding(plugin, "checking its entries", passes=_is_mistake):
+            yield
+    except ConfigError as error:
+        raise EntryError(*path, problem=str(error)) from None
+
+
+def _is_mistake(error: BaseException) -> bool:
+    return isinstance(error, EntryError | ValidationError)
 
 
 def one_of(value: str, choices: Iterable[str], what: str) -> str:
@@ -94,7 +110,16 @@ def _time_zone(zone: str) -> str:
     return one_of(zone, sorted(available_timezones() - {"localtime", "Factory"}), "a time zone")
 
 
+def _secret(text: str) -> str:
+    if not re.fullmatch(r"\$\{\w+\}", text):
+        raise ValueError(
+            'a secret does not belong in a config. This should name an environment variable, as in "${NAME}".'
+        )
+    return text
+
+
 Many = Annotated[tuple[T, ...], BeforeValidator(_listed)]
 AnyCase = Annotated[T, BeforeValidator(_lowered)]
 Place = Annotated[str, BeforeValidator(with_defaults)]
+Secret = Annotated[str, AfterValidator(_secret)]
 TimeZone = Annotated[str, AfterValidator(_time_zone)]

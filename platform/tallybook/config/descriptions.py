@@ -5,40 +5,43 @@ Pydantic can do this itself, but by parsing the models' source on every start of
 
 import ast
 import inspect
+import textwrap
 from collections.abc import Iterator
-from functools import cache
 from itertools import pairwise
+from typing import get_args
 
-from tallybook.config.base import Model
+from pydantic import BaseModel
 
-
-@cache
-def describe() -> None:
-    """Set the descriptions of the entries of every model that has been imported."""
-    models = list(_derived(Model))
-    for model in models:
-        _describe(model)
-    for model in models + models:  # twice, since a model copies the schemas of those that it holds
-        model.model_rebuild(force=True)
+_described: set[type[BaseModel]] = set()
 
 
-def _derived(model: type[Model]) -> Iterator[type[Model]]:
-    for derived in model.__subclasses__():
-        yield derived
-        yield from _derived(derived)
-
-
-def _describe(model: type[Model]) -> None:
-    docstrings = {
-        name: text for base in reversed(model.__mro__) if issubclass(base, Model) for name, text in _own(base)
-    }
+def describe(model: type[BaseModel]) -> None:
+    """Set the descriptions of a model's entries, and of those of the models within it."""
+    if model in _described:
+        return
+    _described.add(model)
+    bases = (base for base in reversed(model.__mro__) if issubclass(base, BaseModel) and base is not BaseModel)
+    docstrings = {name: text for base in bases for name, text in _own(base)}
     for name, field in model.model_fields.items():
-        field.description = docstrings.get(name)
+        field.description = docstrings.get(name, field.description)
+        for inner in _models_in(field.annotation):
+            describe(inner)
+    model.model_rebuild(force=True)  # last, since a model copies the schemas of those that it holds
 
 
-def _own(model: type[Model]) -> list[tuple[str, str]]:
+def _models_in(annotation: object) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _models_in(argument)
+
+
+def _own(model: type[BaseModel]) -> list[tuple[str, str]]:
     """Return the name and docstring of each entry that the class itself defines."""
-    [definition] = ast.parse(inspect.getsource(model)).body
+    try:
+        [definition] = ast.parse(textwrap.dedent(inspect.getsource(model))).body
+    except (OSError, TypeError, SyntaxError):  # the class was made by a call, or its package ships no source
+        return []
     assert isinstance(definition, ast.ClassDef)
     return [
         (ast.unparse(entry.target), inspect.cleandoc(str(below.value.value)))

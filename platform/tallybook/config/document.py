@@ -1,7 +1,8 @@
 """Reads a YAML or JSON file into a model, and reports its mistakes by file, line and entry."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -42,11 +43,9 @@ def read(path: Path, shown_as: str, model: type[M], check: Callable[[M], None] |
     """
     document = _Document(shown_as)
     result = document.validate(document.content(path, given), model)
-    try:
-        if check:
+    if check:
+        with document.naming_mistakes():
             check(result)
-    except EntryError as error:
-        raise document.mistake(error.path, str(error)) from None
     return result
 
 
@@ -77,6 +76,11 @@ def mistake(path: Path, shown_as: str, entry: Entry, problem: str) -> ConfigErro
 
 def validate(content: dict[str, Any], shown_as: str, model: type[M]) -> M:
     return _Document(shown_as).validate(content, model)
+
+
+def naming_mistakes(shown_as: str) -> AbstractContextManager[None]:
+    """Turn the mistakes in entries that come from no file into a ConfigError."""
+    return _Document(shown_as).naming_mistakes()
 
 
 @lru_cache(maxsize=4)  # a run reads a config several times, and that of a wide table is long
@@ -155,8 +159,15 @@ class _Document:
         return {**inherited, **mapping}
 
     def validate(self, content: dict[str, Any], model: type[M]) -> M:
-        try:
+        with self.naming_mistakes():
             return model.model_validate(content)
+
+    @contextmanager
+    def naming_mistakes(self) -> Iterator[None]:
+        try:
+            yield
+        except EntryError as error:
+            raise self.mistake(error.path, str(error)) from None
         except ValidationError as error:
             raise ConfigError("\n".join(str(self.explain(e)) for e in error.errors()[:10])) from None
 

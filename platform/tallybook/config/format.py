@@ -2,7 +2,7 @@
 
 import codecs
 from string import punctuation
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
@@ -12,10 +12,11 @@ TOP = "."  # as `records`, it says that the outermost objects are the records
 
 
 class Format(Model):
-    type: (
-        AnyCase[Literal["csv", "tsv", "fixed", "xlsx", "xls", "parquet", "json", "jsonl", "geojson", "xml"]] | None
-    ) = None
-    """The file format. By default, the file's extension decides."""
+    type: AnyCase[str] | None = None
+    """The file format: `csv`, `tsv`, `fixed`, `xlsx`, `xls`, `parquet`, `json`, `jsonl`, `geojson`, `xml` or a
+    plugin's. By default, the file's extension decides."""
+    options: dict[str, Any] = Field(default_factory=dict)
+    """The entries of the plugin that `type` names."""
     records: str | None = None
     """In JSON, the dotted path to the list of records, or `.` if the outermost objects are the records.
     End it with `*` for records that are keyed by id. In XML, the record's element. In a GeoPackage, the layer."""

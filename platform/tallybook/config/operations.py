@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from tallybook.config.base import AnyCase, EntryError, Many, Model, TimeZone
+from tallybook.config.base import AnyCase, EntryError, Many, Model, Secret, TimeZone
 
 Cadence = Literal["hourly", "daily", "weekly", "monthly"]
 # Each period has some grace, since no delivery comes at the same second every time.
@@ -69,7 +69,7 @@ class Email(Model):
     """starttls or implicit (as on port 465), both with a verified certificate; none, for a relay without login."""
     user: str | None = None
     """The user name."""
-    password: str | None = None
+    password: Secret | None = None
     """The password, as `${NAME}` of an environment variable."""
 
     @model_validator(mode="after")
@@ -77,8 +77,6 @@ class Email(Model):
         for entry, address in [("from", self.sender), *(("to", address) for address in self.to)]:
             if not re.fullmatch(r"[\w.+'=-]+@[\w.-]+", address, re.ASCII):
                 raise EntryError(entry, problem="should be a plain address, such as data@example.com.")
-        if self.password is not None and not re.fullmatch(r"\$\{\w+\}", self.password):
-            raise EntryError("password", problem="should name an environment variable, such as ${SMTP_PASSWORD}.")
         if bool(self.user) != bool(self.password):
             raise ValueError("a login needs both `user` and `password`.")
         if self.user and self.tls == "none":

@@ -1,17 +1,22 @@
 """Generates the JSON Schemas of sources, marts and settings from the models, for editors."""
 
 import json
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, create_model
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
+from tallybook.config import format_plugins
 from tallybook.config.base import Model
+from tallybook.config.column import Column
 from tallybook.config.column_types import TYPES
 from tallybook.config.descriptions import describe
 from tallybook.config.mart import Mart
+from tallybook.config.origin_plugins import ORIGINS, OriginEntries, our_origins
 from tallybook.config.settings import Settings
 from tallybook.config.source import Source
 
@@ -50,10 +55,10 @@ class _AsWritten(GenerateJsonSchema):
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         mapping, model = super().model_schema(schema), schema["cls"]
-        if model.__name__ == "Column":
+        if model is Column:
             mapping["properties"]["type"] = TYPE | {"description": mapping["properties"]["type"]["description"]}
             mapping["patternProperties"] = {r"^\d+ *\)$": {"type": "null"}}
-        if model.expand.__func__ is vars(Model)["expand"].__func__:
+        if not any("expand" in vars(base) for base in model.__mro__ if base is not Model):
             return mapping
         return {"anyOf": [mapping, SHORT_FORMS.get(model.__name__, {"type": SCALAR})]}
 
@@ -61,9 +66,45 @@ class _AsWritten(GenerateJsonSchema):
         return False
 
 
+def source_as_written(origins: Iterable[type[OriginEntries]], **further: Any) -> type[BaseModel]:
+    """Return a model of a source's config file, with the top-level entries of these origins. It only describes."""
+    entries: dict[str, Any] = {}
+    for origin in origins:
+        describe(origin)
+        for name, field in origin.model_fields.items():
+            kind: Any = field.annotation
+            if name != "files":
+                entries[name] = (kind | None, Field(None, alias=field.alias, description=field.description))
+    describe(Source)
+    describe(model := create_model("Source", __base__=Source, **entries, **further))
+    return model
+
+
+def _source_schema() -> JsonSchemaValue:
+    """Return the schema of a source, with the entries and options of each installed plugin that works."""
+    origins = [origin for origin in ORIGINS.working().values() if _has_schema(origin)]
+    formats = format_plugins.FORMATS.working()
+    # A format's options pass through the model as a further entry, which puts their models among the definitions.
+    options = {f"options of {name}": (f.options, None) for name, f in formats.items() if _has_schema(f.options)}
+    schema = source_as_written([*our_origins(), *origins], **options).model_json_schema(schema_generator=_AsWritten)
+    format = schema["$defs"][schema["properties"]["format"]["$ref"].rpartition("/")[2]]
+    format["properties"]["type"]["anyOf"][0] = {"enum": [*format_plugins.TYPES, *formats], "type": "string"}
+    for name in formats:
+        if own := schema["properties"].pop(f"options of {name}", None):
+            is_chosen = {"properties": {"type": {"const": name}}, "required": ["type"]}
+            format.setdefault("allOf", []).append({"if": is_chosen, "then": {"properties": {"options": own}}})
+    return schema
+
+
+def _has_schema(model: type[BaseModel]) -> bool:
+    with suppress(Exception):  # a plugin may have a type that JSON Schema cannot describe
+        return bool(model.model_json_schema(schema_generator=_AsWritten))
+    return False
+
+
 def schema_text(kind: str) -> str:
-    describe()
-    schema = MODELS[kind].model_json_schema(schema_generator=_AsWritten)
+    describe(MODELS[kind])
+    schema = _source_schema() if kind == "source" else MODELS[kind].model_json_schema(schema_generator=_AsWritten)
     if schema["properties"].pop("name", None):  # the name comes from the file's name, and is not an entry
         schema["required"].remove("name")
     return json.dumps({"$schema": _AsWritten.schema_dialect, **schema}, indent=2) + "\n"

@@ -1,18 +1,16 @@
 """How to log in to an SFTP server, and how to know that it is the right one."""
 
-import re
-
 from pydantic import Field, field_validator
 
-from tallybook.config.base import Many, Model
+from tallybook.config.base import Many, Model, Secret
 
 
 class Sftp(Model):
-    password: str | None = None
+    password: Secret | None = None
     """The password, as `${NAME}` of an environment variable."""
     key: str | None = None
     """A private key's path, or `${NAME}` of a path or of the key. By default, the agent's keys and those in ~/.ssh."""
-    passphrase: str | None = None
+    passphrase: Secret | None = None
     """The private key's passphrase, as `${NAME}`."""
     host_key: Many[str] = ()
     """The server's public key, or its `SHA256:…` fingerprint. With it, known_hosts is not read."""
@@ -20,13 +18,6 @@ class Sftp(Model):
     """The file that holds the server's public key."""
     timeout: float = Field(60, gt=0, allow_inf_nan=False)
     """Seconds to wait for each response from the server."""
-
-    @field_validator("password", "passphrase")
-    @classmethod
-    def _from_the_environment(cls, secret: str) -> str:
-        if not re.fullmatch(r"\$\{\w+\}", secret):
-            raise ValueError('a secret does not belong in a config. Put it in a variable, and write "${NAME}".')
-        return secret
 
     @field_validator("key")
     @classmethod

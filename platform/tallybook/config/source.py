@@ -1,24 +1,32 @@
 """A source's config: its table spec, where its files are, when to look for them, and when to hold one."""
 
 import hashlib
-import os
 import re
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, InstanceOf, model_validator
+from pydantic import AfterValidator, Field, InstanceOf, field_serializer, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
+from tallybook.config import document, format_plugins
 from tallybook.config.base import AnyCase, EntryError, Many, Model, Place
+from tallybook.config.format import Format
 from tallybook.config.operations import Cadence, Retries, Schedule
+from tallybook.config.origin_plugins import (
+    ORIGINS,
+    FilesPlugin,
+    OriginEntries,
+    OriginPlugin,
+    check_entries,
+    entries_of,
+    origin_at,
+    read_entries,
+    safe_address,
+)
 from tallybook.config.parts import Parts
 from tallybook.config.rules import PLAIN_NAME, Percent
 from tallybook.config.script import Script
-from tallybook.config.sftp_login import Sftp
 from tallybook.config.table_spec import MAX_NAME_BYTES, TableSpec
-from tallybook.config.web import JSON_TYPES, WEB, Api, Http, Moment, Page, step_of
-
-WEB_POLL = {"url": 900, "page": 900, "api": 60}  # seconds; polling an API makes no request
 
 
 def _usable_everywhere(name: str) -> str:
@@ -50,18 +58,7 @@ class Source(TableSpec):
     """With false, the source is fetched only when it is named, as in `tallybook run NAME`."""
     files: Place = ""
     """A pattern, relative to the project or absolute, where `**` goes through folders; or a [URL](origins.md)."""
-    start: Moment | None = None
-    """The first date of a `files` URL with a date pattern."""
-    end: Moment | None = None
-    """The last date of a `files` URL with a date pattern. By default, now."""
-    http: Http | None = None
-    """The login and headers for a `files` URL."""
-    page: Page | None = None
-    """In place of `files`: a download page."""
-    api: Api | None = None
-    """In place of `files`: an API."""
-    sftp: Sftp = Field(default_factory=Sftp)
-    """The login and the host key, for `files` at [`sftp://`](origins.md#sftp)."""
+    origin_entries: SkipJsonSchema[tuple[InstanceOf[OriginEntries], ...]] = ()  # all that origin plugins have read
     parts: Parts | None = None
     """Each folder is [one delivery](origins.md#deliveries-in-parts), and `files` matches its parts."""
     script: SkipJsonSchema[InstanceOf[Script] | None] = Field(None, exclude=True)  # not a config entry
@@ -84,6 +81,25 @@ class Source(TableSpec):
     retries: Retries = Field(default_factory=Retries)
     """Overrides the project's `retries`."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _hand_entries_to_origins(cls, value: Any) -> Any:
+        """Give the top-level entries that are not the source's own to the origin plugins that they belong to."""
+        known = [name for name in cls.model_fields if name != "origin_entries"]
+        if not isinstance(value, dict) or not (others := {k: v for k, v in value.items() if k not in known}):
+            return value
+        own = {name: entry for name, entry in value.items() if name in known}
+        return own | {"origin_entries": read_entries(own.get("files"), others, known)}
+
+    @field_serializer("origin_entries")
+    def _as_stated(self, stated: tuple[OriginEntries, ...]) -> list[dict[str, Any]]:
+        return [entries.model_dump(mode="json", exclude_defaults=True) for entries in stated]
+
+    @field_validator("format")
+    @classmethod
+    def _known_format(cls, format: Format) -> Format:
+        return format_plugins.checked(format)
+
     @model_validator(mode="after")
     def _rules_suit_the_columns(self) -> Self:
         for name, rule in self.rules.items():
@@ -98,29 +114,22 @@ class Source(TableSpec):
         return self
 
     @model_validator(mode="after")
-    def _parts_are_in_folders(self) -> Self:
-        if self.parts and (self.web_kind or not re.search(r"(/|[*?\]][^/]*)$", self.files)):
-            raise EntryError("parts", problem="needs `files` to match the parts, such as inbox/*/*.csv.")
-        return self
-
-    @model_validator(mode="after")
     def _one_origin(self) -> Self:
-        stated = [entry for entry in ("files", "page", "api") if getattr(self, entry)]
+        stated = ["files"] * bool(self.files) + [entries_of(type(origin))[0] for origin in self._origins_by_entry]
         if len(stated) > 1:
             raise EntryError(stated[1], problem=f"a source has one origin, and this one has `{stated[0]}` too.")
         if not stated and not (self.script and "list_files" in self.script.hooks):
-            raise EntryError("files", problem="is missing. A source has `files`, `page`, `api` or a `list_files` hook.")
-        for entry in ("start", "end", "http"):
-            if getattr(self, entry) and not (WEB.match(self.files) or self.files.startswith("${")):
-                raise EntryError(entry, problem="is for `files: https://…`. A page or an API has entries of its own.")
-        if (self.start or self.end) and not step_of(self.files):
-            raise EntryError("files", problem="with `start`, the URL needs a date pattern, such as %Y-%m-%d.")
-        if WEB.match(self.files) and not self.start and (self.end or re.search("%[Yy]", self.files)):
-            raise EntryError("start", problem="is missing. A URL with a date pattern needs its first date.")
-        if WEB.match(self.files) and "*" in self.files.partition("?")[0]:
-            raise EntryError("files", problem="a web server cannot be searched with *. Use `page`, or a date pattern.")
-        if self.api and (self.api.paging or self.api.total) and self.format.type not in JSON_TYPES:
-            raise EntryError("api", problem="`paging` and `total` are for JSON.")
+            choices = "`files`, `page`, `api` or a `list_files` hook, or else the entry of a plugin"
+            raise EntryError("files", problem=f"is missing. A source has {choices}.")
+        at_files = [origin_at(self.files, self.origin_entries)] if self.files else []
+        for entries in *self.origin_entries, *at_files:
+            check_entries(entries, self)
+        return self
+
+    @model_validator(mode="after")
+    def _parts_are_in_folders(self) -> Self:
+        if self.parts and (self.lists_only_news or not re.search(r"(/|[*?\]][^/]*)$", self.files)):
+            raise EntryError("parts", problem="needs `files` to match the parts, such as inbox/*/*.csv.")
         return self
 
     @model_validator(mode="after")
@@ -135,22 +144,36 @@ class Source(TableSpec):
         return [rule.references.lower() for rule in self.rules.values() if rule.references]
 
     @property
-    def web_kind(self) -> str | None:
-        """The kind of web origin (url, page or api), or None if the origin is not on the web."""
-        if self.files:
-            return "url" if WEB.match(os.path.expandvars(self.files)) else None
-        return "api" if self.api else "page" if self.page else None
+    def _origins_by_entry(self) -> list[OriginPlugin]:
+        return [e for e in self.origin_entries if isinstance(e, OriginPlugin) and not isinstance(e, FilesPlugin)]
+
+    @property
+    def origin_plugin(self) -> OriginPlugin | None:
+        """The origin, with its entries; None if hooks alone make it. It follows `files` and the variables in that."""
+        if not self.files:
+            return next(iter(self._origins_by_entry), None)
+        with document.naming_mistakes(f"The config of {self.name}"):  # a source that `add` makes is not validated
+            return origin_at(self.files, self.origin_entries)
+
+    @property
+    def lists_only_news(self) -> bool:
+        """Whether the origin's listing has to be told what the lake has, and may leave that out, as on the web."""
+        return bool((plugin := self.origin_plugin) and plugin.lists_only_news)
+
+    @property
+    def web_kind(self) -> bool:
+        return self.lists_only_news
 
     @property
     def poll_seconds(self) -> float:
-        return WEB_POLL.get(self.web_kind or "", 0) if self.poll is None else self.poll
+        if self.poll is not None:
+            return self.poll
+        return plugin.poll_seconds if (plugin := self.origin_plugin) else 0
 
     @property
     def origin(self) -> str:
-        """Where the files are, safe to show: without a URL's login or query."""
-        place = web.url if (web := self.page or self.api) else self.files or f"source_defs/{self.name}.py"
-        place = place.partition("?")[0] if self.web_kind else place
-        return re.sub(r"(?<=://)([^?]*)\?.*=.*", r"\1", re.sub(r"(?<=://)[^/]*@", "", place))
+        """Where the files are, in words that are safe to store and show."""
+        return safe_address(plugin) if (plugin := self.origin_plugin) else f"source_defs/{self.name}.py"
 
     @cached_property
     def digest(self) -> str:
@@ -170,3 +193,6 @@ class Source(TableSpec):
         """Return a copy with other entries. `model_copy` would keep the cached properties."""
         values = {name: getattr(self, name) for name in Source.model_fields} | entries  # making defaults anew is slow
         return Source.model_construct(self.model_fields_set | entries.keys(), **values)
+
+
+ORIGINS.reserved |= Source.model_fields.keys()

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
-from tallybook.config.base import AnyCase, EntryError, Many, Model, Place, date_text
+from tallybook.config.base import AnyCase, EntryError, Many, Model, Place, Secret, date_text
 
 Every = Literal["hour", "day", "week", "month"]
 
@@ -17,12 +17,6 @@ DATE_PART = re.compile(r"%(?:-?[mdH]|[Yyjb]|B(?![0-9A-F]))")  # %B0 is an escape
 CREDENTIAL = re.compile(
     r"auth(?!or(?!i[sz]))|token|secret|passw|credential|cookie|(api|access|subscription).?key", re.I
 )
-
-
-def _secret(text: str) -> str:
-    if not re.fullmatch(r"\$\{\w+\}", text):
-        raise ValueError("should name an environment variable, such as ${API_TOKEN}.")
-    return text
 
 
 def _url(text: str) -> str:
@@ -42,7 +36,6 @@ def _moment(value: Any) -> datetime:
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-Secret = Annotated[str, AfterValidator(_secret)]
 Url = Annotated[Place, AfterValidator(_url)]
 Moment = Annotated[datetime, BeforeValidator(_moment)]
 

@@ -66,7 +66,7 @@ def _update(instance: dg.DagsterInstance, project: Project, source: Source) -> N
     with project.ledger() as ledger:
         entries = by_key(source, ledger.entries(source.name))
     name, health, keys = partitions_name(source.name), Health(instance, source.name), list(entries)
-    is_listed = source.enabled and not source.schedule and not source.web_kind  # a web origin's listing may download
+    is_listed = source.enabled and not source.schedule and not source.lists_only_news  # such a listing may download
     if is_listed:
         listing = polling.list_origin(source, project.root, ListingRequest())
         has_matched = bool(listing) or polling.has_delivered(source, project.root, entries.values())

@@ -139,7 +139,7 @@ def _show(instance: dg.DagsterInstance, project: Project, outcome: Outcome, *, h
     with open_stepwise(project, source) as run:
         if unreachable := [error for error in outcome.errors if isinstance(error, OriginError)]:
             health.record_origin_fault(unreachable[0])
-        elif has_fetched and (outcome.changed or source.web_kind):
+        elif has_fetched and (outcome.changed or source.lists_only_news):
             health.record_listing(source, has_matched=bool(run.entries))
         elif has_fetched:  # only a listing tells an origin with nothing new from one with no files
             run.arrivals()

@@ -36,7 +36,7 @@ class Lister:
 
     def start(self, source: Source, memory: Memory, ledger: Ledger) -> None:
         request, limit = ListingRequest(), time_limit(memory.timeouts)
-        if source.web_kind:  # other origins list everything at once, and need no manifests
+        if source.lists_only_news:  # other origins list everything at once, and need no manifests
             notes = self._notes(source)
             request = ListingRequest(is_polling=True, found=notes.found, missed=notes.missed)
             request = polling.with_known(request, ledger.entries(source.name))
@@ -68,7 +68,7 @@ class Lister:
             pause.record([error])
             raise
         memory.timeouts, memory.is_slow = 0, memory.is_slow and outcome.seconds > QUICK
-        if source.web_kind:
+        if source.lists_only_news:
             self.instance.daemon_cursor_storage.set_cursor_values({_notes_key(source): outcome.notes.model_dump_json()})
         return outcome
 
@@ -81,7 +81,7 @@ class Lister:
 
 
 def _origin_digest(source: Source) -> str:
-    return digest(source.model_dump_json(include={"files", "page", "api"}))
+    return digest(source.model_dump_json(include={"files", "origin_entries"}))
 
 
 def _notes_key(source: Source) -> str:

@@ -39,7 +39,7 @@ def is_in_folder(source: Source) -> bool:
 def _lists_plain_files(source: Source) -> bool:
     """Return whether each delivery is one file that the pattern in `files` matches."""
     has_hooks = source.script and source.script.hooks & {"list_files", "extract"}
-    return bool(source.files) and not (has_hooks or source.parts or source.web_kind)
+    return bool(source.files) and not (has_hooks or source.parts or source.lists_only_news)
 
 
 def has_delivered(source: Source, root: Path, entries: Iterable[Entry]) -> bool:

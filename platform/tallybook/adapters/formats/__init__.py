@@ -3,7 +3,6 @@
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from pkgutil import resolve_name
 
 from tallybook.adapters.formats.archives import is_zipped_shapefile, unpacked
 from tallybook.adapters.formats.base import Table
@@ -11,27 +10,11 @@ from tallybook.adapters.formats.detection import format_of
 from tallybook.adapters.formats.expansion import Allowance, opening
 from tallybook.adapters.formats.folders import folder_values, open_in_folders
 from tallybook.adapters.formats.multipart import is_in_parts, open_parts
+from tallybook.adapters.formats.plugin_tables import PluginTable
+from tallybook.config.format_plugins import FORMATS, FormatContext
 from tallybook.config.table_spec import TableSpec
 from tallybook.core.engine import Engine
-
-READERS = {
-    "csv": "tallybook.adapters.formats.csv.reader:CsvTable",
-    "tsv": "tallybook.adapters.formats.csv.reader:CsvTable",
-    "fixed": "tallybook.adapters.formats.fixed:FixedWidthTable",
-    "xlsx": "tallybook.adapters.formats.excel.reader:ExcelTable",
-    "xls": "tallybook.adapters.formats.excel.reader:ExcelTable",
-    "html": "tallybook.adapters.formats.excel.reader:HtmlTable",
-    "parquet": "tallybook.adapters.formats.parquet:ParquetTable",
-    "json": "tallybook.adapters.formats.json.reader:JsonTable",
-    "jsonl": "tallybook.adapters.formats.json.reader:JsonLinesTable",
-    "geojson": "tallybook.adapters.formats.json.reader:GeoJsonTable",
-    "gpkg": "tallybook.adapters.formats.layers:GeoPackageTable",
-    "shapefile": "tallybook.adapters.formats.layers:ShapefileTable",
-    "xml": "tallybook.adapters.formats.xml.reader:XmlTable",
-    "sheets": "tallybook.adapters.formats.excel.reader:ExcelTable",
-    "cells": "tallybook.adapters.formats.saved_cells:SavedCellsTable",
-    "annotated": "tallybook.adapters.formats.annotated:open_annotated_file",
-}
+from tallybook.core.plugins import PluginError
 
 
 def open_table(path: Path, source: TableSpec, engine: Engine) -> Table:
@@ -52,14 +35,22 @@ def open_file(path: Path, source: TableSpec, engine: Engine) -> Table:
 
 def _open_unpacked(path: Path, source: TableSpec, engine: Engine) -> Table:
     if is_zipped_shapefile(path, source.format.member):
-        shapefile: Table = resolve_name(READERS["shapefile"])(path, source, engine)
-        return shapefile
+        return _open_as("shapefile", path, source, engine)
     with ExitStack() as on_failure:
         file = unpacked(path, source.format.member, engine)
         temporary = () if file == path else (file,)
         for scratch in temporary:
             on_failure.callback(scratch.unlink)
-        table: Table = resolve_name(READERS[format_of(file, source.format)])(file, source, engine)
+        table = _open_as(format_of(file, source.format), file, source, engine)
         on_failure.pop_all()
     table.temporary += temporary
+    return table
+
+
+def _open_as(name: str, path: Path, source: TableSpec, engine: Engine) -> Table:
+    if not (plugin := FORMATS.find(name)):  # a stored config may name a plugin that has gone
+        raise PluginError(f"No plugin for the format {name} is installed. Install it again.")
+    if FORMATS.title_of(plugin) or plugin.rewrite:
+        return PluginTable(plugin, path, source, engine)
+    table: Table = plugin.open(path, FormatContext(None, source, engine))
     return table

@@ -17,8 +17,9 @@ from zipfile import ZIP_BZIP2, ZIP_LZMA, ZIP_STORED, BadZipFile, ZipFile, ZipInf
 
 import pyarrow as pa
 
-from tallybook.adapters.formats.detection import EXTENSIONS, head_of
+from tallybook.adapters.formats.detection import head_of
 from tallybook.adapters.formats.expansion import Allowance, out_of_memory
+from tallybook.config.format_plugins import ENDINGS, PACKED_ENDINGS, TEXT_ENDINGS, is_foreign
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError, some
 
@@ -31,7 +32,7 @@ XZ = b"\xfd7zXZ\x00"
 # Text may start with BZh, so the mark of the first block, or of an empty stream's end, is part of the signature.
 BZIP2 = tuple(b"BZh%d%b" % (level, mark) for level in range(1, 10) for mark in (b"1AY&SY", b"\x17rE8P\x90"))
 SIGNATURES = (GZIP, XZ, *BZIP2, *ZSTD, *ZIP)
-PACKED_EXTENSIONS = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd", ".zip")
+PACKED_EXTENSIONS = tuple(f".{ending}" for ending in PACKED_ENDINGS)
 SYSTEM_FILES = re.compile(r"__macosx|thumbs\.db|desktop\.ini|\.[^.]|~\$")
 CUT_OFF = "The file is a cut-off or damaged archive. Ask for it again."
 ENCRYPTED = "The zip is encrypted with a password. Ask for it without one."
@@ -192,7 +193,9 @@ def _member(archive: ZipFile, pattern: str | None) -> ZipInfo:
         found = [n for n in names if any(s == wanted or fnmatchcase(s, wanted) for s in (str(n), n.name))]
     else:
         data = [name for name in names if not name.stem.startswith(DOCUMENTATION)]
-        found = [name for name in data if _extension(_inner_name(name.name))[1:] in (*EXTENSIONS, "txt", "dat")] or data
+        endings = {name: _extension(_inner_name(name.name))[1:] for name in data}
+        ours = [name for name in data if endings[name] in (*ENDINGS, *TEXT_ENDINGS)]
+        found = ours or [name for name in data if is_foreign(endings[name])] or data
     if len(found) != 1:
         listed = some(files[name].filename for name in found or names) or "nothing"
         which = "matches format.member" if pattern else "is plainly the table"

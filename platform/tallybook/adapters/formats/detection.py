@@ -5,23 +5,13 @@ from pathlib import Path
 
 from tallybook.adapters.formats.text import TextFile
 from tallybook.config.format import Format
+from tallybook.config.format_plugins import ENDINGS, TYPES, is_foreign
 from tallybook.errors import UnreadableError
 
 HEAD_BYTES = 4096
 ZIP, OLE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
 SAVED_CELLS, SAVED_SHEETS = b"Tallybook cells 1      \n", b"Tallybook sheets 1\n"  # these replace redacted files
 ANNOTATED = b"Tallybook annotated 1\n"  # starts a redacted file that has notes on how to read it
-EXTENSIONS = {
-    **{name: name for name in ("csv", "tsv", "xlsx", "xls", "parquet", "json", "jsonl", "geojson", "xml")},
-    "psv": "csv",
-    "tab": "tsv",
-    "fwf": "fixed",
-    **dict.fromkeys(("xlsm", "xlsb", "ods"), "xlsx"),  # the reader tells the zipped workbooks apart
-    "pq": "parquet",
-    "geoparquet": "parquet",
-    "gpkg": "gpkg",
-    "ndjson": "jsonl",
-}
 SIGNATURES = {
     re.escape(ZIP): "xlsx",
     re.escape(OLE): "xls",
@@ -51,10 +41,14 @@ def head_of(path: Path) -> bytes:
 
 
 def format_of(path: Path, settings: Format) -> str:
+    """Return the name of the file's format in `FORMATS`, or raise UnreadableError."""
     head, extension = head_of(path), path.suffix.lower().lstrip(".")
     for signature, name in SIGNATURES.items():
         if re.match(signature, head):
             return name
+    # A stated type decides alone. It may come from a stored config, whose plugin has gone since.
+    if settings.type not in TYPES and (settings.type or is_foreign(extension)):
+        return settings.type or extension
     for signature, what in UNSUPPORTED.items():
         if re.match(signature, head):
             raise UnreadableError(f"The file is {what}, which Tallybook does not read. Deliver the table itself.")
@@ -62,7 +56,7 @@ def format_of(path: Path, settings: Format) -> str:
         raise UnreadableError("A Shapefile is several files. Deliver the .shp, .shx, .dbf and .prj in one zip.")
     if extension in ("gpg", "pgp"):
         raise UnreadableError("The file is encrypted. Decrypt it before it is delivered.")
-    claimed = settings.type or EXTENSIONS.get(extension)
+    claimed = settings.type or ENDINGS.get(extension)
     text = head.decode(TextFile(path, settings.encoding).encoding, "replace").lstrip()
     if claimed == "xls" and text.startswith("<"):
         if XML_WORKBOOK.search(text):
@@ -75,7 +69,10 @@ def format_of(path: Path, settings: Format) -> str:
         cause = f"is not the {claimed} file that it claims to be" if head else "is empty"
         raise UnreadableError(f"The file {cause}. Ask for it again, or set format.type.")
     if len(CONTROLS.findall(_without_field_marks(text, settings))) > 3 + len(text) // 20:
-        raise UnreadableError("The file is binary, not text: it may be damaged or encrypted. Ask for it again.")
+        raise UnreadableError(
+            "The file is binary, not text: it may be damaged or encrypted. Ask for it again, "
+            "or install the plugin for its format."
+        )
     return _text_format(text, claimed, settings)
 
 

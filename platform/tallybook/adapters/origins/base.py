@@ -4,8 +4,10 @@ import time
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Protocol
 
+from tallybook.config.source import Source
 from tallybook.errors import TallybookError, UnavailableError
 
 CHUNK_BYTES = 1 << 17  # small enough to stay in the cache between reading, hashing and writing
@@ -53,6 +55,15 @@ class ListingRequest:
 
     def wants(self, name: str) -> bool:
         return self.only is None or name in self.only
+
+
+@dataclass(frozen=True)
+class OriginContext:
+    """What an origin is told when it is opened, besides its own entries."""
+
+    root: Path  # the project's folder, which relative paths start from
+    source: Source
+    request: ListingRequest
 
 
 def is_check_due(last_check: datetime, waiting_since: datetime, share: float) -> bool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import closing
-from pathlib import Path
 
 from botocore.exceptions import ClientError
 
@@ -13,7 +12,7 @@ from tallybook.core import s3_bucket
 
 
 class S3Origin:
-    def __init__(self, files: str, root: Path) -> None:
+    def __init__(self, files: str) -> None:
         self._bucket = s3_bucket.Bucket(files, OriginError)
         self._pattern = Pattern.parse(self._bucket.path or "*")
 

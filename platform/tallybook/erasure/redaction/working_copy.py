@@ -25,6 +25,7 @@ from tallybook.adapters.formats.folders import folder_values, open_in_folders
 from tallybook.adapters.formats.header import numbered
 from tallybook.adapters.formats.lines import LineTable
 from tallybook.adapters.formats.nested.reader import NestedTable
+from tallybook.adapters.formats.plugin_tables import PluginTable
 from tallybook.config.table_spec import TableSpec
 from tallybook.core.arrays import Numbers
 from tallybook.core.engine import Engine
@@ -90,7 +91,8 @@ class WorkingCopy:
         writers.write(kind, self.content, source, old.reader, cuts, target, self._engine)
         # A line that was taken for the header cannot go without a change to how the rest is split.
         if not (self._for_hook or (cuts.lines and old.search.header_may_be_a_row)):
-            self._annotation = self._annotation_for(target, old, cuts, with_lines=kind not in ("gpkg", "shapefile"))
+            renumbers = kind in ("gpkg", "shapefile") or isinstance(old.reader, PluginTable)
+            self._annotation = self._annotation_for(target, old, cuts, with_lines=not renumbers)
         self.content, self._is_changed = target, True
         return cuts
 

@@ -16,6 +16,7 @@ from tallybook.adapters.formats.header import LOOKS_LIKE_A_VALUE
 from tallybook.adapters.formats.multipart import copies_of_parts, is_in_parts
 from tallybook.adapters.formats.text import TextFile
 from tallybook.config.format import Format
+from tallybook.config.format_plugins import is_foreign
 from tallybook.core.engine import Engine
 from tallybook.model.dating import YEAR
 from tallybook.service.drafting.samples import Sample
@@ -27,11 +28,13 @@ NULL = r"\N"
 
 
 def text_entries(engine: Engine, path: Path, stated: Format) -> dict[str, object]:
-    """Return the `format` entries that a text file needs. Any other file needs none."""
+    """Return the `format` entries that a text file or a plugin's file needs. Any other file needs none."""
     if is_in_parts(path):
         path = max((copy for _, copy in copies_of_parts(path, engine)), key=lambda copy: copy.stat().st_size)
     path = unpacked(path, stated.member, engine)
-    if stated.widths or format_of(path, stated) not in ("csv", "tsv", "fixed"):
+    if is_foreign(kind := format_of(path, stated)):  # with its type stated, the source notices a missing plugin
+        return {"type": kind}
+    if stated.widths or kind not in ("csv", "tsv", "fixed"):
         return {}
     file = TextFile(path, stated.encoding)
     text = next(file.blocks(), b"").decode(errors="replace")

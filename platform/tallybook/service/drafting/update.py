@@ -32,7 +32,7 @@ def propose_update(
 ) -> tuple[list[str], list[str]]:
     """Return the lines to put under `columns`, and the findings. With no `files`, the source's own are read."""
     source = Project(root).source(name)
-    if source.script or source.explode or (source.web_kind and not files):
+    if source.script or source.explode or (source.lists_only_news and not files):
         raise UsageError(
             f"--update cannot read {name}, which has hooks, `explode` or no files of its own. "
             "`tallybook preview` lists the columns that its config does not name."
@@ -50,7 +50,7 @@ def propose_update(
         edits = list(_edits(engine, source, [sample for sample in reader.read() if sample.rows]))
     findings = [*reader.unread[:5], *(why for _, entries, why in edits if not entries)]
     changed = {column: Column.model_validate(entries) for column, entries, _ in edits if entries}
-    if changed and not source.web_kind:
+    if changed and not source.lists_only_news:
         # The rules may refer to other sources, which the trial run does not have.
         edited = source.but(
             columns=source.columns | changed, files=found.pattern, parts=found.parts, rules={}, engine="duckdb"

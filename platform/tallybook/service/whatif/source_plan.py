@@ -23,7 +23,7 @@ def fill_in(plan: SourcePlan, run: DryRun, *, fetch: bool) -> None:
     fetched = run.fetch() if fetch else None
     plan.warnings += run.notes
     if (
-        fetched and not fetched.listed and not (run.configured.web_kind and log.timeline.by_sqn)
+        fetched and not fetched.listed and not (run.configured.lists_only_news and log.timeline.by_sqn)
     ):  # the web lists only news
         plan.warnings = [note for note in plan.warnings if note not in fetched.notes]
         plan.warnings.append(f"No file matches {run.configured.origin}.")

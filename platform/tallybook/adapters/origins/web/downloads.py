@@ -8,10 +8,9 @@ from email.utils import parsedate_to_datetime
 
 import requests
 
-from tallybook.adapters.origins.base import PERIOD, Known, ListedFile, ListingRequest, LoginError, OriginError
+from tallybook.adapters.origins.base import PERIOD, Known, ListedFile, LoginError, OriginContext, OriginError
 from tallybook.adapters.origins.web.http import GONE, NO_CONTENT, BackoffError, Client, chunks
 from tallybook.adapters.origins.web.masking import without_secrets
-from tallybook.config.source import Source
 
 # A compressed response has a different ETag, and often no Content-Length to show that it was cut off.
 UNCOMPRESSED = {"Accept-Encoding": "identity"}
@@ -21,8 +20,8 @@ CONDITIONS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
 class Downloads:
     """The base class of the origins whose files are URLs."""
 
-    def __init__(self, source: Source, client: Client, request: ListingRequest) -> None:
-        self._source, self._client, self._request, self._takes_head = source, client, request, True
+    def __init__(self, client: Client, context: OriginContext) -> None:
+        self._source, self._client, self._request, self._takes_head = context.source, client, context.request, True
 
     def fetch(self, listed: ListedFile) -> Iterator[bytes]:
         """Download a file. If it is newer than listed, the next run fetches it again and finds the same bytes."""

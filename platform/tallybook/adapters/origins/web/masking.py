@@ -33,22 +33,28 @@ ERROR_PAGE_BYTES = 64 << 10  # a longer answer that cannot be read is more likel
 BINARY = re.compile(rb"\A(PAR1|PK\x03\x04|\x1f\x8b|\x28\xb5\x2f\xfd|BZh\d1AY&SY)|\x00")
 
 
-def without_secrets(chunks: Iterable[bytes], name: str, secrets: Secrets, source: Source) -> Iterator[bytes]:
-    """Yield an answer as it may be stored. `name` is its delivery's, whose ending tells the format."""
+def without_secrets(
+    chunks: Iterable[bytes], name: str, secrets: Secrets, source: Source, *, is_one_table: bool = False
+) -> Iterator[bytes]:
+    """Yield an answer as it may be stored. `name` is its delivery's, whose ending tells the format.
+
+    An API's answer `is_one_table`. A download may hold further tables, which the source does not read.
+    """
     if not list(secrets):  # a login by OAuth2 has its client's secret here already, though its token comes later
         yield from chunks
         return
     with TemporaryDirectory(prefix="tallybook-") as scratch, ExitStack() as stack:
         with (answer := Path(scratch, f"answer-{safe_file_name(name)}")).open("wb") as file:
             file.writelines(chunks)
-        with _Masking(secrets, source, Path(scratch), stack).cleaned(answer).open("rb") as file:
+        with _Masking(secrets, source, is_one_table, Path(scratch), stack).cleaned(answer).open("rb") as file:
             yield from iter(partial(file.read, CHUNK_BYTES), b"")
 
 
 class _Masking:
     """The work on one answer. The readers and the engine are slow to start, so they are used only where needed."""
 
-    def __init__(self, secrets: Secrets, source: Source, scratch: Path, stack: ExitStack) -> None:
+    def __init__(self, secrets: Secrets, source: Source, is_one_table: bool, scratch: Path, stack: ExitStack) -> None:
+        self._is_one_table = is_one_table
         self._values, self._source, self._scratch, self._stack = list(secrets), source, scratch, stack
         self._secrets = [value for value in self._values if value.is_secret]
         self._echoes = [echo for secret in self._secrets for echo in secret.echoes()]
@@ -107,7 +113,7 @@ class _Masking:
         for value in self._values:
             attempts = value.likely_echoes()
             # A hook may read anything, and a download may hold further tables, in which a region is data.
-            is_careful = self._is_wrangled or not (value.is_secret or self._source.api)
+            is_careful = self._is_wrangled or not (value.is_secret or self._is_one_table)
             for patterns in [value.as_sent()] if attempts and is_careful else attempts:
                 if (masked := self._masked(file, patterns)) == file:
                     continue

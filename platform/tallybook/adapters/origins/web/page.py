@@ -9,22 +9,20 @@ from fnmatch import fnmatchcase
 from html.parser import HTMLParser
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
-from tallybook.adapters.origins.base import ListedFile, ListingRequest, OriginError
+from tallybook.adapters.origins.base import ListedFile, OriginContext, OriginError
 from tallybook.adapters.origins.web.credentials import query_of, with_params
 from tallybook.adapters.origins.web.downloads import Downloads
 from tallybook.adapters.origins.web.http import Client, read_body
 from tallybook.adapters.origins.web.link_names import ENDING, identity_of, name_of
 from tallybook.config.base import from_environment
-from tallybook.config.source import Source
+from tallybook.config.web import Page
 
 MAX_PAGE_MB = 20
 
 
 class PageOrigin(Downloads):
-    def __init__(self, source: Source, request: ListingRequest) -> None:
-        page = source.page
-        assert page
-        super().__init__(source, Client(page.url, page), request)
+    def __init__(self, page: Page, context: OriginContext) -> None:
+        super().__init__(Client(page.url, page), context)
         params = {name: from_environment(value) for name, value in page.params.items()}
         self._url, self._patterns = with_params(from_environment(page.url), params), page.links
 

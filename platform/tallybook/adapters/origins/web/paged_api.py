@@ -8,8 +8,8 @@ from tallybook.adapters.origins.base import (
     ChangingError,
     Known,
     ListedFile,
-    ListingRequest,
     LoginError,
+    OriginContext,
     OriginError,
     is_check_due,
 )
@@ -21,19 +21,17 @@ from tallybook.adapters.origins.web.paging import OverCapError, Pager
 from tallybook.adapters.origins.web.time_ranges import RECENT, SECOND, Span, period_at, periods, stamp
 from tallybook.config.base import from_environment
 from tallybook.config.format import TOP
-from tallybook.config.source import Source
-from tallybook.config.web import JSON_TYPES
+from tallybook.config.web import JSON_TYPES, Api
 from tallybook.model.dating import date_in
 
 LATE_RECORDS = timedelta(days=1)  # how long after its end a period of an append may still gain records
 
 
 class ApiOrigin:
-    def __init__(self, source: Source, request: ListingRequest) -> None:
-        assert source.api
-        self._api, self._format, self._request = source.api, source.format, request
-        self._source, self._is_append = source, not source.key
-        self._client = Client(source.api.url, source.api)
+    def __init__(self, api: Api, context: OriginContext) -> None:
+        self._api, self._format, self._request = api, context.source.format, context.request
+        self._source, self._is_append = context.source, not context.source.key
+        self._client = Client(api.url, api)
 
     def listing(self) -> list[ListedFile]:
         """List the periods that are due. The calendar decides that, so no request is made."""
@@ -78,7 +76,7 @@ class ApiOrigin:
             raise ChangingError(f"The period of {listed.name} ended before it could be fetched.")
         try:
             yield from without_secrets(
-                self._answer(period), listed.name, self._client.credentials.secrets, self._source
+                self._answer(period), listed.name, self._client.credentials.secrets, self._source, is_one_table=True
             )
         except (BackoffError, LoginError):
             raise

@@ -5,14 +5,13 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from urllib.parse import unquote, urlsplit
 
-from tallybook.adapters.origins.base import PERIOD, Known, ListedFile, ListingRequest, OriginError, is_check_due
+from tallybook.adapters.origins.base import PERIOD, Known, ListedFile, OriginContext, OriginError, is_check_due
 from tallybook.adapters.origins.web.credentials import with_params
 from tallybook.adapters.origins.web.downloads import Downloads
 from tallybook.adapters.origins.web.http import BackoffError, Client
 from tallybook.adapters.origins.web.link_names import ENDING, is_dated, name_of
 from tallybook.adapters.origins.web.time_ranges import RECENT, Span, periods, stamp
 from tallybook.config.base import from_environment
-from tallybook.config.source import Source
 from tallybook.config.web import DATE_PART, Every, Http, step_of
 from tallybook.model.dating import date_in
 
@@ -20,22 +19,24 @@ PAUSE_SHARE = 0.1  # of the time waited so far, between the sensor's checks of o
 
 
 class UrlOrigin(Downloads):
-    def __init__(self, source: Source, request: ListingRequest) -> None:
-        self._http = source.http or Http()
-        super().__init__(source, Client(source.files, self._http), request)
+    def __init__(
+        self, url: str, http: Http, start: datetime | None, end: datetime | None, context: OriginContext
+    ) -> None:
+        self._url, self._http, self._start, self._end = url, http, start, end
+        super().__init__(Client(url, http), context)
 
     def listing(self) -> list[ListedFile]:
-        if self._source.start and (every := step_of(self._source.files)):
-            return self._dated(self._source.start, every)
-        url = self._resolved(self._source.files)
+        if self._start and (every := step_of(self._url)):
+            return self._dated(self._start, every)
+        url = self._resolved(self._url)
         if listed := self._describe(name_of(url, self._client.credentials), url):
             return [listed]
         raise OriginError(f"There is no file at {self._source.origin}.", permanent=True)
 
     def _dated(self, start: datetime, every: Every) -> list[ListedFile]:
         now, request, files = datetime.now(UTC), self._request, []
-        for period in reversed(list(periods(start, min(now, self._source.end or now), every))):
-            url = self._resolved(_dated(self._source.files, period.start))
+        for period in reversed(list(periods(start, min(now, self._end or now), every))):
+            url = self._resolved(_dated(self._url, period.start))
             name = self._name(url, period, every)
             if not request.wants(name):
                 continue
@@ -92,7 +93,7 @@ class UrlOrigin(Downloads):
         """Return a period's file name: the URL's last segment, with the date spelled so that it needs no `as_of`."""
         if self._source.as_of.format:
             return name_of(url, self._client.credentials, "/")
-        date, file = stamp(period, every), urlsplit(self._source.files).path.rpartition("/")[2]
+        date, file = stamp(period, every), urlsplit(self._url).path.rpartition("/")[2]
         name, count = re.subn(f"{DATE_PART.pattern}(.*{DATE_PART.pattern})?", date, file)
         name = unquote(name if count else f"{date}_{name}").replace("/", "_")
         if name.isprintable() and "${" not in name and is_dated(name) and date_in(name) == period.start:

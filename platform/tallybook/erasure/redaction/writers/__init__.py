@@ -10,16 +10,22 @@ from tallybook.adapters.formats.excel.reader import ExcelTable, open_workbook
 from tallybook.adapters.formats.excel.saved_sheets import save_sheets
 from tallybook.adapters.formats.nested.reader import NestedTable
 from tallybook.adapters.formats.parquet import ParquetTable
+from tallybook.adapters.formats.plugin_tables import PluginTable
 from tallybook.adapters.formats.saved_cells import Description, SavedCellsTable, save_cells
 from tallybook.config.table_spec import TableSpec
 from tallybook.core.engine import Engine
 from tallybook.erasure.redaction.cuts import STAND_IN, Cuts
 from tallybook.erasure.redaction.writers import documents, lines, maps, parquet
+from tallybook.errors import UnreadableError
 
 
 def write(kind: str, path: Path, source: TableSpec, reader: Table, cuts: Cuts, target: Path, engine: Engine) -> None:
     """`reader` has opened the table in `path`, a file of this `kind`. Raise UnreadableError if it cannot be written."""
-    if kind == "gpkg":
+    if isinstance(reader, PluginTable):
+        if cuts.pieces or cuts.lines:
+            raise UnreadableError("Its format's plugin removes only whole records, and only part of one has to go.")
+        reader.rewrite(set(cuts.records.tolist()), target)
+    elif kind == "gpkg":
         maps.write_geopackage(path, source.format.records, cuts, target)
     elif kind == "shapefile":
         maps.write_shapefile(path, source.format.member, cuts, target, engine)

@@ -1,0 +1,107 @@
+"""Declares the origins that come with Tallybook. Reading a config imports this module, and no origin's own."""
+
+import re
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from tallybook.adapters.origins.base import Origin, OriginContext
+from tallybook.config.base import EntryError, from_environment
+from tallybook.config.origin_plugins import FilesPlugin, OriginPlugin
+from tallybook.config.sftp_login import Sftp
+from tallybook.config.table_spec import TableSpec
+from tallybook.config.web import JSON_TYPES, WEB, Api, Http, Moment, Page, step_of
+
+
+class FolderPlugin(FilesPlugin):
+    def open(self, context: OriginContext) -> Origin:
+        from tallybook.adapters.origins.folder import FolderOrigin
+
+        return FolderOrigin(from_environment(self.files), context.root)
+
+
+class S3Plugin(FilesPlugin):
+    def open(self, context: OriginContext) -> Origin:
+        from tallybook.adapters.origins.s3 import S3Origin
+
+        return S3Origin(from_environment(self.files))
+
+
+class UrlPlugin(FilesPlugin):
+    poll_seconds = 900
+    lists_only_news = True
+
+    start: Moment | None = None
+    """The first date of a `files` URL with a date pattern."""
+    end: Moment | None = None
+    """The last date of a `files` URL with a date pattern. By default, now."""
+    http: Http | None = None
+    """The login and headers for a `files` URL."""
+
+    @model_validator(mode="after")
+    def _entries_suit_the_url(self) -> Self:
+        is_url = WEB.match(self.files)
+        for entry in ("start", "end", "http"):
+            if getattr(self, entry) and not (is_url or self.files.startswith("${")):
+                raise EntryError(entry, problem="is for `files: https://…`. A page or an API has entries of its own.")
+        if (self.start or self.end) and not step_of(self.files):
+            raise EntryError("files", problem="with `start`, the URL needs a date pattern, such as %Y-%m-%d.")
+        if is_url and not self.start and (self.end or re.search("%[Yy]", self.files)):
+            raise EntryError("start", problem="is missing. A URL with a date pattern needs its first date.")
+        if is_url and "*" in self.address():
+            raise EntryError("files", problem="a web server cannot be searched with *. Use `page`, or a date pattern.")
+        return self
+
+    def address(self) -> str:
+        return self.files.partition("?")[0]
+
+    def open(self, context: OriginContext) -> Origin:
+        from tallybook.adapters.origins.web.url import UrlOrigin
+
+        return UrlOrigin(self.files, self.http or Http(), self.start, self.end, context)
+
+
+class PagePlugin(OriginPlugin):
+    poll_seconds = 900
+    lists_only_news = True
+
+    page: Page
+    """In place of `files`: a download page."""
+
+    def address(self) -> str:
+        return self.page.url.partition("?")[0]
+
+    def open(self, context: OriginContext) -> Origin:
+        from tallybook.adapters.origins.web.page import PageOrigin
+
+        return PageOrigin(self.page, context)
+
+
+class ApiPlugin(OriginPlugin):
+    poll_seconds = 60  # a listing makes no request
+    lists_only_news = True
+
+    api: Api
+    """In place of `files`: an API."""
+
+    def check(self, table: TableSpec) -> None:
+        if (self.api.paging or self.api.total) and table.format.type not in JSON_TYPES:
+            raise EntryError("api", problem="`paging` and `total` are for JSON.")
+
+    def address(self) -> str:
+        return self.api.url.partition("?")[0]
+
+    def open(self, context: OriginContext) -> Origin:
+        from tallybook.adapters.origins.web.paged_api import ApiOrigin
+
+        return ApiOrigin(self.api, context)
+
+
+class SftpPlugin(FilesPlugin):
+    sftp: Sftp = Field(default_factory=Sftp)
+    """The login and the host key, for `files` at [`sftp://`](origins.md#sftp)."""
+
+    def open(self, context: OriginContext) -> Origin:
+        from tallybook.adapters.origins.sftp import SftpOrigin
+
+        return SftpOrigin(self.files, self.sftp, context.root)
