@@ -52,6 +52,10 @@ class DryCommitter(Committer):
         """Go straight to the admitted deliveries. Nobody asks a dry run what was known in the past."""
         if not self._table_is_usable:
             progress("working out the history again")
+            try:
+                self._stores.warehouse.require_replaceable(self._log.source)
+            except StoreError as error:
+                self.refusal = error
         with self._stores.engine.scope():
             self.commit(self._revision_to_admitted(), time.monotonic())
 
