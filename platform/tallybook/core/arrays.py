@@ -1,4 +1,4 @@
-"""Arrow arrays over NumPy's memory. `pyarrow.array` would import pandas, which takes longer than a load."""
+"""Converts between NumPy and Arrow arrays by their buffers. `pyarrow.array` would import pandas, which is slow."""
 
 import numpy as np
 import pyarrow as pa

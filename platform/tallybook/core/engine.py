@@ -1,4 +1,4 @@
-"""The engine: an in-memory DuckDB that types and compares, and spills to disk when it must."""
+"""The engine: an in-memory DuckDB in which rows are typed and compared. It spills to a scratch folder if it must."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -82,7 +82,7 @@ class Engine:
         return int(self.row(f"SELECT count(*) FROM {relation}")[0])
 
     def table(self, query: str) -> str:
-        """Keep a query's result in a new table, and return the table's name."""
+        """Store a query's result in a new temporary table, and return the table's name."""
         table = f"_tb_{next(self._numbers)}"
         self.execute(f"CREATE TEMP TABLE {table} AS {query}")
         return table
@@ -92,7 +92,7 @@ class Engine:
         self.schemas.add(schema)
 
     def define(self, name: str, function: Callable[..., "pa.Array"], parameters: list[str], result: str) -> None:
-        """Make a function over Arrow arrays callable in SQL, unless it already is. It gets and may return NULLs."""
+        """Register a function over Arrow arrays for use in SQL, once. The function must handle NULLs itself."""
         if name not in self._functions:
             options: dict[str, Any] = {"type": "arrow", "null_handling": "special"}
             self.db.create_function(name, function, [*map(duckdb.dtype, parameters)], duckdb.dtype(result), **options)
@@ -120,7 +120,10 @@ class Engine:
 
     @contextmanager
     def joining_as_written(self) -> Iterator[None]:
-        """Keep each join's right side as the one in memory. The planner does not know a stream's size, and may swap."""
+        """Within this block, build each join's hash table from its right side, as the query is written.
+
+        DuckDB does not know a stream's size, and might otherwise choose to hold the whole stream in memory.
+        """
         self._disable([*self._disabled, "join_order", "build_side_probe_side"])
         try:
             yield
@@ -128,10 +131,10 @@ class Engine:
             self._disable(self._disabled)
 
     def expect_columns(self, columns: int) -> None:
-        """Prepare for queries on a table this wide.
+        """Turn off DuckDB's top-N operator if a table is very wide, so that ORDER BY with LIMIT uses a plain sort.
 
-        The operator for ORDER BY with LIMIT reserves about 1 MB for each column and cannot spill, so it would run out
-        of memory on three wide rows. A plain sort takes its place.
+        That operator reserves about 1 MB for each column and cannot spill, so it would run out of memory on three wide
+        rows.
         """
         if columns > MAX_TOP_N_COLUMNS and not self._disabled:
             self._disabled = ["top_n"]
@@ -142,7 +145,7 @@ class Engine:
 
     @contextmanager
     def stream(self, schema: "pa.Schema", batches: Iterable["pa.RecordBatch"]) -> Iterator[str]:
-        """Yield the name of a view over Arrow batches. Only one query can read it."""
+        """Yield the name of a view over Arrow batches. The view can be read only once."""
         view, stream = f"_tb_stream_{next(self._numbers)}", _Stream(schema, batches)
         self.db.register(view, stream)
         try:

@@ -1,4 +1,4 @@
-"""Locks between processes on one machine. The system frees them when their holder dies."""
+"""File locks between processes on one machine. The operating system frees a lock when its holder dies."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

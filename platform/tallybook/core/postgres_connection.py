@@ -1,4 +1,4 @@
-"""Connections to Postgres, for the warehouse and the ledger, and its errors in plain words."""
+"""Opens connections to Postgres for the warehouse and the ledger, and rewords its errors for the user."""
 
 import hashlib
 import re
@@ -12,7 +12,7 @@ from psycopg.conninfo import conninfo_to_dict
 from tallybook.core import sql
 from tallybook.errors import ConfigError, StoreError, TallybookError, UnavailableError
 
-# Without these, a server that vanishes leaves a load waiting for hours.
+# Without the timeout and the keepalives, a server that vanishes leaves a load waiting for hours.
 DEFAULTS = {
     "application_name": "tallybook",
     "connect_timeout": "10",
@@ -21,13 +21,14 @@ DEFAULTS = {
     "keepalives_count": "3",
     "client_encoding": "utf8",
 }
-# A load has long statements, and idles while the engine works. A limit in the URL's `options` is kept.
+# Turns off the server's time limits, since a load has long statements and idles while the engine works. A limit that
+# the user set in the URL's `options` is kept.
 LIFT_TIME_LIMITS = """
     SELECT set_config(name, '0', false) FROM pg_settings WHERE source <> 'client' AND name IN
     ('statement_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout', 'idle_session_timeout')
 """
 
-_keeps_sessions: set[str] = set()  # the URLs that this process has checked
+_keeps_sessions: set[str] = set()  # the URLs that are known not to lead through a transaction pool
 
 
 def parameters(url: str, what: str) -> dict[str, Any]:
@@ -46,7 +47,7 @@ def parameters(url: str, what: str) -> dict[str, Any]:
 
 
 def _has_stray_login(stated: dict[str, Any]) -> bool:
-    """Return whether a password may have landed in a part of the URL that connection errors quote."""
+    """Return whether a malformed URL may have put the password in a parameter that connection errors would quote."""
     quoted = " ".join(str(value) for name, value in stated.items() if "password" not in name)
     has_numeric_port = re.fullmatch(r"[\d,]*", str(stated.get("port", "")))
     return not has_numeric_port or bool(re.search(r"(password|pwd)\s*=", quoted, re.IGNORECASE))
@@ -83,7 +84,7 @@ def _shares_sessions(connection: psycopg.Connection[Any], url: str, what: str) -
         return {pid for _ in range(2) for (pid,) in client.execute("SELECT pg_backend_pid()")}
 
     ours = processes(connection)
-    if ours == {connection.info.backend_pid}:  # a pool announces a process id of its own making
+    if ours == {connection.info.backend_pid}:  # no pool: a pool would announce a made-up process id
         return False
     with closing(_open(url, what)) as other:
         theirs = processes(other)

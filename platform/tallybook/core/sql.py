@@ -1,4 +1,4 @@
-"""The only way in which names and values get into SQL text."""
+"""Quotes names and values for SQL. All names and values get into SQL text through this module."""
 
 import glob
 from collections.abc import Iterable

@@ -1,7 +1,8 @@
-"""The queries that compare a batch of consecutive deliveries in one go.
+"""The queries that compare many consecutive deliveries at once, which is quicker than one by one.
 
-A delivery's turn is its place in the batch, from 0, and the rows that are live before the batch have the turn -1. Each
-row is given the turn in which it is next compared. The queries of `compare` then match rows by key and turn.
+A delivery's "turn" is its place in the batch, from 0. The rows that were live before the batch have turn -1. To get the
+old side of each comparison, every row is relabelled with the next turn that could change it. The ordinary queries of
+`compare.py` then join old and new rows on key and turn.
 """
 
 from collections.abc import Mapping, Sequence
@@ -29,7 +30,7 @@ def in_turns(source: TableSpec, staged: str, turns: str) -> str:
 
 
 def stamped(source: TableSpec, changes: str, turns: str) -> str:
-    """Return a query that makes history rows of changes that have turns."""
+    """Return a query that turns changes into history rows, by adding their turn's `valid_from` and `delivery_sqn`."""
     return f"""
         SELECT {sql.names(source.columns)}, change_indicator, valid_from, delivery_sqn
         FROM ({changes}) JOIN {turns} USING ({TURN})
@@ -37,11 +38,12 @@ def stamped(source: TableSpec, changes: str, turns: str) -> str:
 
 
 def appends(rows: str) -> str:
+    """Return a query for the changes of a batch of appends: every row is an insert."""
     return f"SELECT *, 'I' AS change_indicator FROM {rows} WHERE NOT _tb_deletes"
 
 
 def deltas(source: TableSpec, rows: str, live: str | None) -> str:
-    """A row stays live until the next delta that has its key."""
+    """Return a query for the changes of a batch of deltas. Each row is compared with the previous row of its key."""
     following = f"lead({TURN}) OVER (PARTITION BY {sql.names(source.key)} ORDER BY {TURN})"
     earlier = f"""(
         SELECT * EXCLUDE (_tb_deletes)
@@ -52,16 +54,20 @@ def deltas(source: TableSpec, rows: str, live: str | None) -> str:
 
 
 def snapshots(source: TableSpec, rows: str, live: str | None, protected_keys: Mapping[int, str]) -> str:
-    """A row stays live until the next snapshot that does not protect its key. `protected_keys` are by turn.
+    """Return a query for the changes of a batch of snapshots. Each is compared with the rows that were live before it.
 
-    The result also deletes the last snapshot's rows, in a turn that no delivery has, and so `stamped` leaves that out.
+    `protected_keys` has, by turn, the keys whose rows were rejected. Such a key keeps its old row, which is compared
+    with the next snapshot that has a good row or none for it.
+
+    The result also deletes the last snapshot's rows, in a turn past the end of the batch. `stamped` drops those.
     """
     key, earlier, last = sql.names(source.key), f"{_with_live(source, rows, live)} AS old", f"old.{TURN}"
     if protected_keys:
         protected = " UNION ALL ".join(
             f"SELECT {key}, {turn} AS {TURN} FROM {keys}" for turn, keys in protected_keys.items()
         )
-        # A key's consecutive turns are all equally far from their rank, which thus tells its unbroken spells apart.
+        # Gaps and islands: turn minus rank is constant within each run of consecutive turns in which a key is
+        # protected.
         spell = f"{TURN} - dense_rank() OVER (PARTITION BY {key} ORDER BY {TURN})"
         earlier += f"""
             LEFT JOIN (

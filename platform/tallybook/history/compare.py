@@ -1,7 +1,7 @@
-"""The queries that turn a staged table, and the live rows before it, into history rows.
+"""The queries that compare a staged table with the live rows before it, and give the inserts, updates and deletes.
 
-Each gives the source's columns and `change_indicator`. With `within`, rows are compared only if they also agree in
-those columns, which the result then has too.
+Each query gives the source's columns and `change_indicator`. `within` names further columns to join on and to return,
+which lets one query compare several deliveries.
 """
 
 from collections.abc import Sequence
@@ -11,12 +11,15 @@ from tallybook.core import sql
 
 
 def all_new(source: TableSpec, staged: str) -> str:
-    """Return every row as an insert: for an append, and for a delivery with none before it."""
+    """Return a query that makes every row an insert: for an append, and for a source's first delivery."""
     return f"SELECT {sql.names(source.columns)}, 'I' AS change_indicator FROM {staged} WHERE NOT _tb_deletes"
 
 
 def snapshot(source: TableSpec, staged: str, live: str, protected_keys: str | None, within: Sequence[str] = ()) -> str:
-    """A key that the snapshot lacks is deleted, unless it is among the `protected_keys`."""
+    """Return a query for a snapshot's changes. A live key that it lacks is deleted, unless it is in `protected_keys`.
+
+    Those are the keys of its rejected rows, which keep the version that they had.
+    """
     first_key, key, selected = sql.name(source.key[0]), [*source.key, *within], [*source.columns, *within]
     columns = [
         f"coalesce(new.{name}, old.{name}) AS {name}" if column in key else f"new.{name}"
@@ -35,7 +38,7 @@ def snapshot(source: TableSpec, staged: str, live: str, protected_keys: str | No
 
 
 def delta(source: TableSpec, staged: str, live: str, within: Sequence[str] = ()) -> str:
-    """What a row does is decided by the live row, not by whether the file calls it I or U."""
+    """Return a query for a delta's changes. A row is an update if its key is live, whether the file says I or U."""
     is_live = f"old.{sql.name(source.key[0])} IS NOT NULL"
     key, selected = [*source.key, *within], [*source.columns, *within]
     columns = [

@@ -1,4 +1,4 @@
-"""What a replay takes, which is staged tables, and what it gives for each delivery."""
+"""What both ways of working out the history share: the staged tables that they read, and the result for a delivery."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ from tallybook.model.timeline import Delivery
 
 
 class StagedTables(Protocol):
+    """Access to the staged table of each delivery."""
+
     def summary(self, delivery: Delivery) -> Staged: ...
 
     def table(self, delivery: Delivery) -> StagedTable: ...
@@ -30,26 +32,32 @@ class StagedTables(Protocol):
 
 
 class Comparer(Protocol):
-    """Runs the queries of `compare` somewhere else than in the engine."""
+    """Runs the queries of `compare.py` outside the local engine, as on Spark."""
 
     def changes(self, delivery: Delivery, last: Delivery | None, live: str | None) -> tuple[str, int]:
-        """Return a query for a delivery's changes, and how many rows its staged table proved to have.
+        """Return a query for a delivery's changes, and the number of rows that its staged table really has.
 
-        The live rows before it are those of the snapshot `last`, together with those of `live`.
+        The rows that were live before the delivery are those of the snapshot `last` plus those of the FROM item `live`.
         """
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """What one delivery changes, as the holds need it to judge that delivery."""
+
     delivery: Delivery
     changes: Changes
-    live_before: int | None  # of a snapshot that has one before it
+    live_before: int | None  # the live keys before a snapshot; None for a first snapshot or another kind
     rows: str  # a query for its history rows
-    old_rows: Callable[[str], str]  # from a FROM item of keys to one of their live rows before the delivery
+    old_rows: Callable[[str], str]  # maps a FROM item of keys to one of their rows before the delivery
 
 
 def completed(changes: Changes, kind: Kind, staged: Staged, kept: int, deleted_by_filter: int) -> Changes:
-    """Add `filtered` and `unchanged`, which share the `kept` rows that gave no history row."""
+    """Return a delivery's counts with `filtered` and `unchanged` filled in. `kept` is the number of its staged rows.
+
+    A staged row that gave no history row is unchanged, unless `where` turned it into a delete of a key that was not
+    live. It then counts as filtered.
+    """
     idle = staged.filtered_deletes - deleted_by_filter
     unchanged = kept + staged.closed - idle - sum(kind.row_outcomes(dict(changes)).values())
     return changes.model_copy(update={"filtered": staged.filtered + idle, "unchanged": unchanged})

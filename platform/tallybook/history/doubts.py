@@ -1,7 +1,8 @@
-"""Judges a loaded snapshot again, by its deletes, once late files have been loaded before it.
+"""Finds loaded snapshots that would have been held for their deletes, had the files arrived in order.
 
-A stump that arrives first has nothing to delete, and so is not held. Taking it out later could turn the table back by
-years, so it stays loaded, and is doubted until a person decides or further files fill the gap.
+A cut-off snapshot that arrives first has nothing to delete, and so loads. Once earlier files arrive, it deletes many
+keys. Taking it out then could turn the table back by years, so it stays loaded, and is reported as "doubted" until a
+person decides or further files fill the gap.
 """
 
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ LATE_FILES = "Files of earlier dates were loaded after it, and by those it would
 
 
 def doubts(source: Source, timeline: Timeline) -> dict[Delivery, str]:
-    """Return the reason for each doubted snapshot. The counts in the manifests are all that it takes."""
+    """Return the reason for each doubted snapshot. This needs only the counts in the manifests, and reads no rows."""
     live_before = dict(live_before_snapshots(source, timeline))
     found, last_admission = {}, 0
     for delivery in timeline.admitted() if live_before else ():

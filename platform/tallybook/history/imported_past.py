@@ -1,4 +1,4 @@
-"""Keeps an imported past and the source's own deliveries apart in time."""
+"""Keeps an imported history and the source's own deliveries from overlapping in time."""
 
 from tallybook.errors import some
 from tallybook.model.manifest import Problem
@@ -6,7 +6,7 @@ from tallybook.model.timeline import Delivery, Timeline
 
 
 def clash_with_import(timeline: Timeline, delivery: Delivery) -> Problem | None:
-    """Refuse a delivery that would give the history two accounts of one time. An import has to come first."""
+    """Fail a delivery that is dated within an imported history, or an import that does not precede all deliveries."""
     past = delivery if delivery.is_import else timeline.imported()
     if not past or not (end := past.as_of):
         return None

@@ -1,6 +1,8 @@
-"""SQL about the part of the table that a snapshot covers. Its staged `scope` has the combinations, or the two ends.
+"""SQL about a snapshot's scope: the part of the table that it covers, and so may delete from.
 
-The combinations that only erased rows had are in its `erased_scope`, with a keyed hash in place of each value.
+Staging stores a scope as a table. It has each distinct combination of the scope's columns or, for `between`, the lowest
+and the highest value. Combinations that only erased rows had must not be stored in the clear, so they go in a second
+table, `erased_scope`, with a keyed hash in place of each value.
 """
 
 from collections.abc import Sequence
@@ -44,12 +46,12 @@ def hashed(names: Sequence[str], rows: str, secret: str) -> str:
 
 
 def recognised(source: TableSpec, rows: str, hashes: str) -> str:
-    """Return a query for those of some rows' combinations that a table of hashed combinations has."""
+    """Return a query for the scope combinations in `rows` whose hashes are in the table `hashes`."""
     return f"SELECT {sql.names(_columns(source))} FROM {_keyed(source, rows, hashes)} SEMI JOIN {_on(source, hashes)}"
 
 
 def unrecognised(source: TableSpec, rows: str, hashes: str) -> str:
-    """Return a query for the hashed combinations that none of some rows has."""
+    """Return a query for the entries of the table `hashes` that match no scope combination in `rows`."""
     names = _columns(source)
     own = ", ".join(f"{_hash(sql.name(name), SECRET)} AS {sql.name(name)}" for name in names)
     return f"FROM {hashes} EXCEPT SELECT {SECRET}, {own} FROM {_keyed(source, rows, hashes)}"

@@ -1,4 +1,9 @@
-"""Works out a revision for a source of whole snapshots, of deltas or of appends, by one walk along the timeline."""
+"""Works out the history of a plain source: a quicker way to the result that `statements.py` defines.
+
+A plain source has only whole snapshots, only deltas or only appends, with no scope and no row times. Each delivery then
+need only be compared with the table as the one before it left it. After a late or retracted file, the later deliveries
+are compared again only until their results stop differing.
+"""
 
 from collections.abc import Collection, Iterator, Mapping
 
@@ -16,7 +21,7 @@ from tallybook.model.timeline import Delivery, in_order
 
 
 class SequentialReplay:
-    """For a source whose deliveries each apply on top of the table as the one before left it."""
+    """Builds the `revision` that takes the warehouse to another set of deliveries, in one walk along the timeline."""
 
     def __init__(
         self,
@@ -26,27 +31,28 @@ class SequentialReplay:
         staged: StagedTables,
         committed: list[Delivery] | None,
     ) -> None:
-        """`committed` is what the warehouse holds; with None, its table is made anew."""
+        """`committed` lists the deliveries that the warehouse holds. None means that the table is made from scratch."""
         self._source, self._engine, self._warehouse, self._staged = source, engine, warehouse, staged
         self._committed, self._comparer = committed or [], staged.comparer
         self._key = sql.names(source.key)
         self._compared = sql.names([*source.key, *source.tracked])
         self._changed_rows: str | None = None
-        # The keys whose live rows may differ, at this point of the walk, from what they were there before.
+        # "Stale" keys are those whose live rows, at this point of the walk, may differ from the committed history's.
         self._stale_keys: str | None = None
         self._all_stale = False
         self.revision = Revision(based_on=None if committed is None else {d.sqn for d in committed})
 
     def walk(self, wanted: list[Delivery], later: Collection[Delivery] = ()) -> Iterator[Comparison]:
-        """Yield each delivery that has to be loaded or redone, in order, so that it can be judged.
+        """Fill in the revision that leads to `wanted`, and yield the comparison of each delivery that is new or redone.
 
-        Unlike in a StatementReplay, no delivery changes the rows of earlier ones, so all of `later` are included.
+        `later` is accepted only to match `StatementReplay.walk`. Here no delivery changes the rows of earlier ones, so
+        the revision never has to end early.
         """
         old, new = set(self._committed), set(wanted)
         ordered = in_order(dict.fromkeys([*self._committed, *wanted]))
         last_to_stay = next((d for d in reversed(ordered) if d in old and d in new), None)
         end = ordered.index(last_to_stay) + 1 if last_to_stay else 0
-        before: list[Delivery] = []  # it only grows, so that a comparison can refer to its start
+        before: list[Delivery] = []  # only appended to, so a comparison can refer to a prefix of it
         for delivery in ordered[:end]:
             if delivery not in new:
                 self.revision.removed.add(delivery.sqn)
@@ -61,7 +67,7 @@ class SequentialReplay:
                 if delivery is not last_to_stay:
                     self._clear_stale(delivery, before)
             before.append(delivery)
-        # Nothing that is loaded depends on the rest.
+        # No delivery that stays loaded comes after this point, so the rest can be compared in batches.
         self.revision.removed.update(d.sqn for d in ordered[end:] if d not in new)
         for batch in batches(d for d in ordered[end:] if d in new):
             if len(batch) > 1 and not self._comparer:
@@ -72,7 +78,7 @@ class SequentialReplay:
                 before.append(delivery)
 
     def _mark_stale(self, delivery: Delivery, rows: str) -> None:
-        """Note that a delivery was added or removed, so that later ones may do something else to these rows' keys."""
+        """Note that a delivery was added or removed, so later ones must be compared again for the keys of `rows`."""
         if delivery.kind.is_snapshot:
             self._all_stale = True
         elif delivery.kind.is_delta:
@@ -80,12 +86,13 @@ class SequentialReplay:
             self._set_stale_keys(f"SELECT {self._key} FROM {rows} {earlier}")
 
     def _is_affected(self, delivery: Delivery) -> bool:
+        """Whether a loaded delivery touches a stale key, and so has to be compared again."""
         if self._all_stale or not self._stale_keys:
             return self._all_stale
         return self._engine.count(f"{self._staged.scan(delivery)} SEMI JOIN {self._stale_keys} USING ({self._key})") > 0
 
     def _clear_stale(self, delivery: Delivery, before: list[Delivery]) -> None:
-        """Forget the keys that a delivery states: they are now as it says, whatever came before."""
+        """Mark the keys that a delivery sets as no longer stale: their rows do not depend on what came before."""
         if delivery.kind.is_delta:
             if self._all_stale:  # an import came or went, and a delta settles only its own keys
                 return
@@ -107,6 +114,7 @@ class SequentialReplay:
         self._stale_keys = keys if self._engine.count(keys) else None
 
     def _compare(self, delivery: Delivery, before: list[Delivery]) -> Comparison:
+        """Work out one delivery's history rows, given the deliveries `before` it, and add them to the revision."""
         source, scan = self._source, self._staged.scan
         live_before = kept = of_own_keys = None
         if delivery.is_import:
@@ -172,9 +180,10 @@ class SequentialReplay:
         live_before: int | None,
         of_own_keys: str | None = None,
     ) -> Comparison:
-        """Add a compared delivery to the revision. `counted` has the number of its history `rows` by I, U and D.
+        """Add a compared delivery's counts to the revision, and return its comparison.
 
-        `of_own_keys` has the live rows of a delta's keys, if they have been fetched.
+        `counted` has the number of its history `rows` by I, U and D. `of_own_keys` has the live rows of a delta's keys,
+        if they have been fetched.
         """
         changes = Changes(inserted=counted.get("I", 0), updated=counted.get("U", 0), deleted=counted.get("D", 0))
         summary, by_filter, earlier = self._staged.summary(delivery), 0, len(before)
@@ -187,14 +196,20 @@ class SequentialReplay:
         )
 
     def _old_rows(self, keys: str, before: list[Delivery], of_own_keys: str | None) -> str:
-        """Return the live rows of some of a delivery's keys. The warehouse is searched only if no table has them."""
+        """Return the rows that some keys had before a delivery.
+
+        The warehouse is asked only if no table at hand has them.
+        """
         if of_own_keys or before[-1].kind.is_snapshot:
             rows = of_own_keys or self._staged.scan(before[-1])
             return f"(SELECT {self._compared} FROM {rows} SEMI JOIN {keys} USING ({self._key}))"
         return self._live_rows(keys, before)
 
     def _delegate(self, comparer: Comparer, delivery: Delivery, before: list[Delivery]) -> tuple[str, int, int | None]:
-        """Compare elsewhere. Return the history rows, and the counts of staged rows and of live rows before."""
+        """Have the comparer compare a delivery.
+
+        Return its history rows, its staged row count and the earlier live count.
+        """
         if delivery.kind.is_delta:
             last, live_before = None, None
             live: str | None = self._live_rows(self._staged.scan(delivery), before)
@@ -211,11 +226,11 @@ class SequentialReplay:
         """
 
     def _keep_own(self, changes: str, delivery: Delivery) -> str:
-        """Keep one delivery's changes, and return a query for its history rows."""
+        """Add one delivery's changes to the revision, and return a query for its history rows."""
         return f"{self._keep(self._stamped(changes, delivery))} WHERE delivery_sqn = {delivery.sqn}"
 
     def _keep(self, rows: str) -> str:
-        """Add history rows to the revision, and return a query for all that have been kept."""
+        """Add history rows to the revision's table of changed rows, and return a query for that whole table."""
         if self._changed_rows:
             self._engine.execute(f"INSERT INTO {self._changed_rows} {rows}")
         else:
@@ -224,15 +239,17 @@ class SequentialReplay:
         return f"SELECT * FROM {self._changed_rows}"
 
     def _planned(self) -> str:
+        """Return a query for all history rows that the revision has so far."""
         return f"SELECT * FROM ({' UNION ALL '.join(self.revision.rows)})"
 
     def _protected_keys(self, delivery: Delivery) -> str | None:
         return self._staged.scan(delivery, "protected_keys") if self._staged.summary(delivery).protected_keys else None
 
     def _snapshot_sides(self, delivery: Delivery, before: list[Delivery]) -> tuple[str, str, int]:
-        """Return a snapshot's rows and the live rows before it, less what both have; and how many are live.
+        """Return the new and the old rows to compare for a snapshot, and the number of rows that were live before it.
 
-        The live rows are those of the last snapshot, and the old rows of the keys that it protected.
+        The old rows are those of the previous snapshot, plus those that it carried over for its rejected keys. Rows
+        that both staged tables are known to share are left out of both sides.
         """
         new, old = self._staged.table(delivery).apart_from(self._staged.table(before[-1]))
         carried, count = self._carried(before)
@@ -242,7 +259,7 @@ class SequentialReplay:
         return f"(SELECT {self._compared} FROM {rows}{f' UNION ALL {carried}' if carried else ''})"
 
     def _carried(self, snapshots: list[Delivery]) -> tuple[str | None, int]:
-        """Return the old rows of the keys that the last snapshot protected, if any, and how many rows are live."""
+        """Return the rows that stay live because the last snapshot rejected their keys, and the live row count."""
         *earlier, last = snapshots
         kept = self._staged.summary(last).kept
         if earlier and (protected_keys := self._protected_keys(last)):
@@ -251,7 +268,7 @@ class SequentialReplay:
         return None, kept
 
     def _live_rows(self, keys: str, deliveries: list[Delivery], *, revised: bool = True) -> str:
-        """Return the live rows of some keys after these deliveries: as revised so far, or as committed."""
+        """Return the live rows of some keys after these deliveries: with the revision so far, or else as committed."""
         columns = f"{self._compared}, change_indicator, valid_from, delivery_sqn"
         order = [delivery.sqn for delivery in deliveries]
         stored = (self.revision.based_on or set()).intersection(order) - (self.revision.removed if revised else set())

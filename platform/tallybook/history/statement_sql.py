@@ -1,8 +1,6 @@
-"""The rules for sources with scopes, row times or both kinds of delivery, as SQL.
+"""The rules of the history as SQL. `statements.py` explains them, and runs these queries.
 
-A delivery makes statements: this key has this row, or is gone, from this time. A table of statements has the source's
-columns, `_tb_deletes`, `valid_from`, `delivery_sqn` and the DELIVERY_COLUMNS. A key's history is its statements in
-order of time and then of delivery, less those that change nothing.
+A table of statements has the source's columns, `_tb_deletes`, `valid_from`, `delivery_sqn` and the DELIVERY_COLUMNS.
 """
 
 from tallybook.config.table_spec import TableSpec
@@ -24,7 +22,11 @@ def latest(source: TableSpec, statements: str) -> str:
 def of_snapshot(
     source: TableSpec, delivery: Delivery, rows: str, last: str, scope: str, protected_keys: str | None
 ) -> str:
-    """Return a query for what a snapshot states, given each key's `last` statement from the deliveries before it."""
+    """Return a query for a snapshot's statements, given each key's `last` statement from the deliveries before it.
+
+    It states each row that is new or differs, and a delete for each live key in its scope that it lacks. It says
+    nothing about `protected_keys`, whose rows were rejected, or a key that a delta has changed at a later time.
+    """
     as_of, time, first_key = sql.literal(delivery.as_of), _time(source, "new"), sql.name(source.key[0])
     is_known, is_listed = f"old.{first_key} IS NOT NULL", f"new.{first_key} IS NOT NULL"
     is_outdated = f"old._tb_is_delta AND old.valid_from > greatest({as_of}, {time})"
@@ -95,7 +97,7 @@ def with_changes(source: TableSpec, statements: str) -> str:
 
 
 def _with_void(source: TableSpec, statements: str) -> str:
-    """Mark as `_tb_void` each delta's delete of a row that belongs to another scope than the one in its name."""
+    """Add `_tb_void`, which marks a delete to ignore: a delta of one named scope cannot delete another scope's row."""
     if not (source.scope and source.valid_from):
         return f"SELECT *, FALSE AS _tb_void FROM {statements}"
     window = f"PARTITION BY {sql.names(source.key)} ORDER BY {IN_ORDER}"

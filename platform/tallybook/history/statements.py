@@ -1,8 +1,15 @@
-"""Works out a revision for a source with scopes, row times or both kinds of delivery.
+"""The definition of the history's rules, for every source with a key. `statement_sql.py` has their SQL.
 
-Keys are independent of each other. So only the keys that an added or a removed delivery speaks of are worked out
-again: their stored statements are fetched, those from that delivery on are made afresh, and the history rows that
-differ are withdrawn or added. The cost follows the delivery, and not the table.
+Each delivery makes "statements": this key has this row, or is gone, from this time. A key's history is its statements
+in order of time and then of delivery, without those that change nothing. With row times, a statement that changes
+nothing is stored as a "silent" one, since a late row may make it a change.
+
+Keys are independent of each other. So when a delivery is added or removed, only the keys that it touches (the "dirty"
+keys) are worked out again: their stored statements are fetched, those from that delivery on are remade, and the history
+rows that differ are withdrawn or added. The cost follows the size of the delivery, not of the table.
+
+Sources with scopes, row times or both kinds of delivery are loaded by this module. For plain sources, `sequential.py`
+is a quicker way to the same result.
 """
 
 from collections import Counter
@@ -26,6 +33,8 @@ BY_FILTER = "F"  # in a tally, beside I, U and D: how many of the deletes `where
 
 
 class StatementReplay:
+    """Builds the `revision` that takes the warehouse to another set of deliveries."""
+
     def __init__(
         self,
         source: Source,
@@ -34,7 +43,7 @@ class StatementReplay:
         staged: StagedTables,
         committed: list[Delivery] | None,
     ) -> None:
-        """`committed` is what the warehouse holds; with None, its table is made anew."""
+        """`committed` lists the deliveries that the warehouse holds. None means that the table is made from scratch."""
         self._source, self._engine, self._warehouse, self._staged = source, engine, warehouse, staged
         self._committed, self._key = set(committed or ()), sql.names(source.key)
         self.revision = Revision(based_on=None if committed is None else {d.sqn for d in committed})
@@ -43,10 +52,11 @@ class StatementReplay:
         self._statements = self._stored = self._dirty_keys = ""  # engine tables, which `walk` makes
 
     def walk(self, wanted: list[Delivery], later: Collection[Delivery] = ()) -> Iterator[Comparison]:
-        """Work out the revision, and then yield each delivery that it adds, so that it can be judged.
+        """Fill in the revision that leads to `wanted`, and then yield the comparison of each delivery that it adds.
 
-        `later` are the last of `wanted`, if they are admitted one by one after the others. The revision ends before the
-        first of them that reaches back, since the rows that it may change have to be known for a while first.
+        `later` is the tail of `wanted` whose deliveries were admitted one by one after the rest. If the row times of
+        one of them precede existing statements, the revision stops before it. It may change earlier rows, and the
+        record of what was known when must first show those rows as they were.
         """
         added, removed = set(wanted) - self._committed, self._committed - set(wanted)
         order = in_order(self._committed | added)
@@ -79,7 +89,7 @@ class StatementReplay:
             yield Comparison(delivery, counts[delivery], live, rows, partial(self._live_rows, delivery))
 
     def _fetch(self, added: set[Delivery], removed: set[Delivery]) -> None:
-        """Bring into the engine the stored statements of every key that these deliveries may speak of."""
+        """Copy into the engine the stored statements of every key that the added or removed deliveries may touch."""
         source, engine = self._source, self._engine
         columns = self._types | {"_tb_deletes": "BOOLEAN", "valid_from": "TIMESTAMPTZ", "delivery_sqn": "BIGINT"}
         columns |= statement_sql.DELIVERY_COLUMNS
@@ -110,6 +120,7 @@ class StatementReplay:
             )
 
     def _facts(self, delivery: Delivery) -> str:
+        """Return SQL for the values of a delivery's `delivery_sqn` and DELIVERY_COLUMNS."""
         return sql.literals([delivery.sqn, self._ranks[delivery], delivery.kind.is_delta, delivery.named_scope])
 
     def _scan(self, deliveries: list[Delivery]) -> str:
@@ -134,7 +145,7 @@ class StatementReplay:
         return f"FROM {stated}", live
 
     def _reaches_back(self, stated: str) -> bool:
-        """Whether a row's own time puts a new statement before one that has been made about the same key."""
+        """Whether any new statement has an earlier time than an existing statement about the same key."""
         if not self._source.valid_from:
             return False
         is_before = f"{sql.equal(self._source.key, 'new', 'old')} AND new.valid_from < old.valid_from"
@@ -169,7 +180,7 @@ class StatementReplay:
         return statement_sql.of_delta(source, delivery, rows, last)
 
     def _scope(self, delivery: Delivery) -> str:
-        """Return a FROM item for a snapshot's scope. Of its erased rows' values, it has those that statements have."""
+        """Return a FROM item for a snapshot's scope, with those of its hashed values that a known statement matches."""
         scope = self._staged.scan(delivery, "scope") if self._source.scope else ""
         if not self._staged.summary(delivery).erased_scopes:
             return scope
@@ -177,12 +188,13 @@ class StatementReplay:
         return self._engine.table(f"FROM {scope} UNION ALL {erased}")
 
     def _keep(self, delivery: Delivery, stated: str) -> None:
+        """Add a delivery's statements to the working table."""
         self._engine.execute(f"INSERT INTO {self._statements} SELECT *, {self._facts(delivery)} FROM ({stated})")
         if delivery.is_import:
             self._name_imported_scopes(self._statements)
 
     def _mark_dirty(self, rows: str, rank: int) -> None:
-        """Note that the keys of these rows are being worked out again, and forget their statements from a rank on."""
+        """Make the keys of these rows dirty, and drop their statements from the delivery at `rank` on, to be remade."""
         keys = self._engine.table(
             f"SELECT DISTINCT {self._key} FROM ({rows}) ANTI JOIN {self._dirty_keys} USING ({self._key})"
         )

@@ -1,4 +1,4 @@
-"""Fetches from the warehouse the statements that an added or a removed delivery may have a bearing on."""
+"""Fetches from the warehouse the stored statements of the keys that an added or a removed delivery may touch."""
 
 from collections.abc import Collection
 
@@ -55,7 +55,7 @@ def _scope_of(
     snapshots: list[Delivery],
     tables: Collection[str],
 ) -> str:
-    """Return an engine table of the snapshots' scopes. Of their erased rows' values, it has those in these tables."""
+    """Return an engine table of the snapshots' scopes, with those of their hashed values that these tables match."""
     parts = [f"FROM {staged.scan(delivery, 'scope')}" for delivery in snapshots]
     erased = [f"FROM {staged.scan(d, 'erased_scope')}" for d in snapshots if staged.summary(d).erased_scopes]
     for table in tables if erased else ():
@@ -65,7 +65,10 @@ def _scope_of(
 
 
 def _may_be_within(source: Source, engine: Engine, warehouse: Warehouse, scope: str) -> str:
-    """Return a condition that the rows of a scope meet. It tests each column by itself, so that an index can serve."""
+    """Return a condition that holds for all rows in a scope, and maybe more.
+
+    Testing each column alone suits an index.
+    """
     uploaded, tests = warehouse.upload(f"SELECT * FROM {scope}"), []
     for column in map(sql.name, source.scope.names if source.scope else ()):
         if source.scope and source.scope.between:

@@ -1,1 +1,1 @@
-"""What a delivery is, when it applies and what was decided about it. Nothing here reads or writes."""
+"""The model of a delivery: what it is, when it applies and what was decided about it. This package does no I/O."""

@@ -1,4 +1,4 @@
-"""Reads the moment that a delivery describes from its name."""
+"""Reads from a file's name the moment that the file describes (its `as_of`), and defines how names sort."""
 
 import re
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ YEAR = r"(?:19|20)\d\d"
 MONTH, DAY = r"(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 ZONE = r"Z(?![a-z])|[+-](?:0\d|1[0-4]):?(?:00|30|45)(?!\d)|\+(?:0\d|1[0-4])(?!\d)"
-ANOTHER_DATE = rf"(?:{YEAR}[-_.]\d\d?[-_.]\d|\d\d[-_.]\d\d[-_.]{YEAR}(?!\d))"  # _2024-01-31 is not 20:24:01
+ANOTHER_DATE = rf"(?:{YEAR}[-_.]\d\d?[-_.]\d|\d\d[-_.]\d\d[-_.]{YEAR}(?!\d))"  # so _2024-01-31 is not 20:24:01
 YEAR_FIRST = re.compile(
     rf"""(?<!\d) (?P<year>{YEAR})
     (?: (?: (?P<sep>[-_./]) (?P<month1>\d\d?) (?P=sep) (?P<day1>\d\d?) (?!\d)
@@ -50,7 +50,7 @@ class _StatedDate:
 
 
 def date_in(name: str, format: str | None = None) -> datetime | None:
-    """Return the UTC moment that a name states, or None. Raise where reading it would take a guess."""
+    """Return the UTC moment that a name states, or None. Raise UnreadableError if reading it would take a guess."""
     try:
         found = _by_format(name, format) if format else _year_first(name) or _quarters_and_weeks(name)
     except (ValueError, OverflowError):
@@ -73,7 +73,7 @@ def digits_after_date(name: str) -> tuple[date, bool] | None:
 
 
 def _quarters_and_weeks(name: str) -> list[_StatedDate]:
-    """A quarter or an ISO week stands for its first day."""
+    """Return the quarters and ISO weeks in a name, each as its first day."""
     days = []
     for match in QUARTER_OR_WEEK.finditer(name):
         stated = {group.rstrip("12"): int(text) for group, text in match.groupdict().items() if text}
@@ -85,8 +85,9 @@ def _quarters_and_weeks(name: str) -> list[_StatedDate]:
 
 
 def _year_first(name: str) -> list[_StatedDate]:
+    """Return the dates in a name that are written year first. Fail if it also has a date in another order."""
     matches = list(YEAR_FIRST.finditer(name))
-    # In 01-02-2024_10.csv, 2024_10 is no month: only whole dates may hide a date of another kind.
+    # Blank out only whole dates. In 01-02-2024_10.csv, blanking "2024_10" as a month would hide the day-first date.
     rest = YEAR_FIRST.sub(lambda match: match[0] if match["month4"] else "|", name)
     if NOT_YEAR_FIRST.search(rest):
         raise UnreadableError(f"The date in the name is not year-month-day in digits. {ADVICE}")
@@ -111,9 +112,10 @@ def _by_format(name: str, format: str) -> list[_StatedDate]:
 
 
 def moment_of(fields: dict[str, str]) -> datetime:
-    """Return the UTC moment for the text that each directive matched.
+    """Return the UTC moment for the text that each directive of a date format matched, such as {"Y": "2024"}.
 
-    strptime knows neither %s nor %q, and takes a month's name only in one length and in the locale's language.
+    strptime alone will not do: it knows neither %s nor %q, and takes a month's name only in one length and in the
+    locale's language.
     """
     parts = dict(fields)
     if epoch := parts.get("s"):
@@ -133,6 +135,6 @@ def sort_name(name: str) -> str:
         digits = match[0].lstrip("0")
         return f"{len(digits):03}{digits}"
 
-    # A tab sorts before every printable character, so a folder or a stem comes before its longer namesakes.
+    # A tab sorts before every printable character, so a folder or a stem comes before longer names that start with it.
     stem = ENDING.sub("", name).replace("/", "\t")
     return f"{re.sub('[0-9]+', with_length, stem)}\t\t{name}"

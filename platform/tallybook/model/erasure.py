@@ -1,4 +1,8 @@
-"""What the lake records about a source's erasures. It has keyed hashes of the erased values, and never the values."""
+"""What the lake records about a source's erasures. The records hold keyed hashes of erased values, never the values.
+
+A line is "doubtful" if it contains an erased key's text where that may not be the key. A "settlement" is a person's
+answer about such lines: erase them, or keep them.
+"""
 
 import hashlib
 import secrets
@@ -20,19 +24,19 @@ class Erasure(Record):
     """One request to erase rows, which is also its audit record."""
 
     number: int
-    columns: tuple[str, ...]  # the key, or those of --where; none if it only settles the earlier erasures' doubts
+    columns: tuple[str, ...]  # the key's, or those of --where; empty in a record that is only a settlement
     types: dict[str, str]  # the columns' types and letter case, on which the hashed texts depend
     hashes: list[str]  # one for each erased combination of values; lifting the erasure removes them
     by: str
     at: datetime
     reason: str | None
     values: int
-    rows: int | None = None  # these two count what the lake had then; None until all of it has been rewritten
+    rows: int | None = None  # rows and deliveries erased from the lake; None until all files are rewritten
     deliveries: int | None = None
-    place: KeyPlace | None = None  # format 2 recorded none, and the next run takes it from the config in force
-    confirmed_at: datetime | None = None  # when `rebuild --confirm` last moved that place
+    place: KeyPlace | None = None  # None in lake format 2; the next run then takes it from the config
+    confirmed_at: datetime | None = None  # when `rebuild --confirm` last changed `place`
     settlement: Settlement | None = None
-    settles_through: int = 0  # a settlement is about the files that were stored then: those up to this delivery_sqn
+    settles_through: int = 0  # the settlement covers the deliveries up to this delivery_sqn
     lifted_by: str | None = None
     lifted_at: datetime | None = None
     base_secret: str | None = Field(default=None, repr=False)  # set in a copy of another environment's erasure
@@ -44,8 +48,8 @@ class Erasure(Record):
         return "in force" if self.columns else "settled"
 
     def treatment_of(self, manifest: Manifest) -> Treatment | None:
-        """Return what this record says to do with a file's doubtful lines, if its settlement is about that file."""
-        # A copy from another environment is about that one's files, and goes by their numbers there.
+        """Return what this record says to do with a file's doubtful lines, or None if it does not cover the file."""
+        # An erasure that was copied from the base environment goes by the files' delivery_sqn in that environment.
         sqn = (manifest.inherited and manifest.inherited.sqn) if self.base_secret else manifest.sqn
         if not (sqn and sqn <= self.settles_through):
             return None
@@ -55,6 +59,8 @@ class Erasure(Record):
 
 
 class Erasures(Record):
+    """All of a source's erasures, and the secret key of their hashes."""
+
     secret: str = Field(default_factory=lambda: secrets.token_hex(32), repr=False)
     records: list[Erasure] = Field(default_factory=list)
 
@@ -72,11 +78,11 @@ class Erasures(Record):
 
     @property
     def scope_secret(self) -> str:
-        """The key of the hashes that stand for erased rows' scope values."""
+        """The secret key with which the scope values of erased rows are hashed."""
         return hashlib.sha256(f"scope {self.secret}".encode()).hexdigest()
 
     def treatments(self, erasure: Erasure, manifest: Manifest) -> dict[Treatment, set[str]]:
-        """Sort an erasure's hashes by what is to be done with a file's doubtful lines. The latest word counts."""
+        """Group an erasure's hashes by what to do with a file's doubtful lines. The latest settlement wins."""
         unsettled, found = set(erasure.hashes), dict[Treatment, set[str]]()
         for later in reversed(self.in_force):
             if later.number >= erasure.number and (treatment := later.treatment_of(manifest)):

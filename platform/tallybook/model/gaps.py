@@ -1,4 +1,4 @@
-"""Finds the deltas that are missing from a series, by the running numbers or the daily dates of those that came."""
+"""Finds the deltas that are missing from a series, from the running numbers or daily dates of those that arrived."""
 
 import re
 from collections import Counter, defaultdict
@@ -34,6 +34,12 @@ def find_gaps(source: Source, timeline: Timeline) -> dict[int, Gap]:
     """Return the open gaps, by the sqn of the delta after each. A held or retracted delta counts as having arrived."""
     if source.gaps == "ignore" or Kind.DELTA not in kinds_of(source):
         return {}
+    if timeline.known_gaps is None:
+        timeline.known_gaps = _gaps_of_all_scopes(source, timeline)
+    return timeline.known_gaps
+
+
+def _gaps_of_all_scopes(source: Source, timeline: Timeline) -> dict[int, Gap]:
     by_scope: dict[str, list[Delivery]] = defaultdict(list)
     for delivery in in_order(d for d in timeline.by_sqn.values() if not d.error):
         by_scope[delivery.named_scope].append(delivery)
@@ -53,7 +59,11 @@ class _Series:
         self.numbers = self._running_numbers()
 
     def gaps(self, shared: set[int]) -> Iterator[Gap]:
-        """An unbroken running number shows that nothing is missing, so dates count only where none spans the days."""
+        """Yield the series' gaps. `shared` has the running numbers that other scopes have used, which are no gaps.
+
+        Dates are checked only if the names have no running number that continues from day to day, since an unbroken
+        number shows that nothing is missing.
+        """
         days = {d: _day(d) for d in self.numbers}
         restarts_daily = len({(days[d], n) for d, n in self.numbers.items()}) > len(set(self.numbers.values()))
         runs: dict[date | None, dict[int, Delivery]] = defaultdict(dict)
@@ -86,6 +96,7 @@ class _Series:
         return {d: int(groups[varying[0]]) for d, groups in digits.items() if len(groups) > varying[0]}
 
     def _number_gap(self, before: Delivery, after: Delivery, shared: set[int]) -> Gap | None:
+        """Return the gap between two deltas' numbers, or None if there is none or later snapshots make up for it."""
         first, last = self.numbers[before] + 1, self.numbers[after] - 1
         if all(number in shared for number in range(first, last + 1)):
             return None
@@ -103,6 +114,7 @@ class _Series:
         return Gap(before, after, f"number {first}" if first == last else f"numbers {first} to {last}")
 
     def _date_gaps(self) -> Iterator[Gap]:
+        """Yield the days that a daily series has skipped and no snapshot makes up for. An irregular series has none."""
         by_day: dict[date, list[Delivery]] = defaultdict(list)
         for delivery in self._deltas:
             if day := _day(delivery):
@@ -129,7 +141,10 @@ class _Series:
 
 
 def usual_weekdays(days: list[date]) -> set[int]:
-    """Return the days of the week on which a series delivers. One absence does not rule a working day out."""
+    """Return the days of the week on which a series usually delivers, from 0 for Monday.
+
+    One missed day changes nothing.
+    """
     seen = Counter(day.weekday() for day in days)
     passed = Counter(day.weekday() for day in [days[0], *_between(days[0], days[-1]), days[-1]])
     usual = {day for day in range(7) if passed[day] <= 1 or 2 * seen[day] >= passed[day]}
@@ -142,7 +157,7 @@ def _between(low: date, high: date) -> list[date]:
 
 
 def _day(delivery: Delivery) -> date | None:
-    """Return the day that a delivery states. A modification time says nothing about a series."""
+    """Return the day that a delivery's name or date column states, or None if it is dated by modification time."""
     return stated.date() if (stated := delivery.dating.stated) else None
 
 

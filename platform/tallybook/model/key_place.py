@@ -1,4 +1,8 @@
-"""Where an erasure reads its key in a file. Only rows that match there are destroyed, under any later config."""
+"""Records which cells of a file an erasure took for the key.
+
+A later config may read the key from other cells. An erasure must not then destroy other people's rows, so it only ever
+destroys rows that match at the place that it recorded.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
@@ -12,7 +16,7 @@ from tallybook.model.manifest import Record
 
 Headers = dict[str, tuple[str, ...]]  # by column, the headers or paths that it is read from
 
-# The entries of `format` and of a column whose change cannot make another cell the key. Any other entry's can.
+# The entries of `format` and of a column that can change without making another cell the key.
 HARMLESS_IN_FORMAT = {"type", "encoding", "delimiter", "trailing_delimiter", "escape", "comment", "quoted", "nulls"}
 HARMLESS_IN_FORMAT |= {"footer", "decimal", "timezone"}
 HARMLESS_IN_COLUMN = {"type", "description", "from_", "optional", "track", "nulls", "strip", "truncate"}
@@ -20,8 +24,11 @@ HARMLESS_IN_COLUMN |= {"timezone", *LIMITS}
 
 
 class KeyPlace(Record):
+    """The part of a config that says where an erased key is found in a file."""
+
     config: dict[str, Any]  # the table spec of the latest config that read the key from this place
-    # The headers that the key had when it was erased. Each further entry adds names, for files that lack those before.
+    # First the key's headers at the time of the erasure. Each later entry adds names that `from` has gained since,
+    # which are tried only on files that lack the earlier ones.
     headers: list[Headers]
 
     @classmethod
@@ -39,7 +46,7 @@ class KeyPlace(Record):
         return shares_a_name and list(_whereabouts(source, list(known))) == list(_whereabouts(spec, list(known)))
 
     def has_hook_of(self, source: TableSpec) -> bool:
-        """Return whether a config has the same `wrangle` hook. Nothing can tell where another hook takes its key."""
+        """Return whether a config has the recorded `wrangle` hook. Another hook could take the key from anywhere."""
         return self.config.get("wrangle") == source.wrangle
 
     def finds_all_that(self, source: TableSpec) -> bool:
@@ -49,12 +56,15 @@ class KeyPlace(Record):
         return has_no_other_name and self.is_read_by(source) and self.has_hook_of(source)
 
     def following(self, source: TableSpec) -> "KeyPlace":
-        """Return the place as it is under a new config: with its separator, say, and any further name in `from`."""
+        """Return this record updated for a new config that reads the key from the same cells, or else unchanged.
+
+        Such a config may have another separator, say, or a further name in `from`.
+        """
         if not (self.is_read_by(source) and self.has_hook_of(source)):
             return self
         read, first = _headers(source, list(self.headers[0])), self.headers[0]
         headers = [first]
-        for known in [*self.headers[1:], read]:  # a further name leaves the record when it leaves the config
+        for known in [*self.headers[1:], read]:  # an added name is forgotten once the config drops it
             joined = {
                 name: (*names, *(n for n in known[name] if n in read[name] and plain(n) not in _spelled(names)))
                 for name, names in headers[-1].items()
@@ -63,7 +73,7 @@ class KeyPlace(Record):
         return KeyPlace(config=source.stored_entries(), headers=headers)
 
     def configs(self, source: Source) -> Iterator[Source]:
-        """Yield the configs by which to search a file. The first under which the file has the key's headers counts."""
+        """Yield the configs to try when searching a file. Use the first under which the file has the key's headers."""
         recorded = source.with_spec(self.spec)
         for headers in self.headers:
             read = {
@@ -88,7 +98,7 @@ def _whereabouts(source: TableSpec, columns: Sequence[str]) -> Iterator[object]:
     for name in columns:
         column, read = source.columns[name], source.names_read_by(name)
         yield column.model_dump(exclude=HARMLESS_IN_COLUMN)
-        yield column.kind in ("decimal", "float") and source.format.decimal  # these two count only for some types
+        yield column.kind in ("decimal", "float") and source.format.decimal  # matters only for these types
         yield column.kind == "timestamp" and (column.timezone or source.format.timezone or "UTC")
         yield source.unpivot if source.unpivot and source.unpivot.place_of(*read) is not None else None
         yield source.explode if source.explode and any(lies_in(n, source.explode) for n in read) else None

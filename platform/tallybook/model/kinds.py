@@ -1,4 +1,4 @@
-"""What a delivery's rows say about the table."""
+"""The three kinds of delivery (snapshot, delta and append), and how a config assigns one to a file."""
 
 from collections.abc import Mapping
 from enum import StrEnum
@@ -58,9 +58,10 @@ def kind_of(source: TableSpec, name: str = "") -> Kind:
 
 
 def applies_in_turn(source: TableSpec) -> bool:
-    """Whether each delivery simply applies on top of the table as the one before it left it.
+    """Return whether each of a source's deliveries simply applies on top of the table that the one before it left.
 
-    Otherwise a key's history has to be worked out from all statements about it: see `history/statements.py`.
+    Such a source can take the shortcut of `history/sequential.py`. Any other needs the general rules of
+    `history/statements.py`.
     """
     ranks_across_files = source.ranked_by and Kind.DELTA in kinds_of(source)
     return len(kinds_of(source)) == 1 and not (source.scope or source.valid_from or ranks_across_files)

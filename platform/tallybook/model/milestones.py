@@ -1,7 +1,8 @@
 """Works out from the manifests which deliveries were loaded at each time in the past.
 
-A warehouse learns of each decision as it is made, and so can say what was known when. A rebuild, a restore and `verify`
-have only the lake. They reach the same past by taking a warehouse through the milestones that this module returns.
+The history can be queried as it was known at an earlier time. In a normal run the warehouse records that as each
+delivery is loaded or retracted. A rebuild, a restore and `verify` start from the lake alone, so they repeat those
+steps: each "milestone" is one set of loaded deliveries, with the time from which it held.
 """
 
 from collections import Counter, deque
@@ -18,7 +19,7 @@ from tallybook.model.timeline import Delivery, Timeline, in_order
 
 @dataclass(frozen=True)
 class Change:
-    """What one decision did to the set of loaded deliveries."""
+    """The deliveries that one decision, such as a load or a retraction, added to the history and took out of it."""
 
     at: datetime
     entered: set[Delivery]
@@ -27,10 +28,11 @@ class Change:
 
 @dataclass
 class Milestone:
-    """A set of loaded deliveries that a warehouse can reach from the set before it in one transaction.
+    """The deliveries that were loaded from some time on. A warehouse goes from one milestone to the next in one commit.
 
-    Most milestones stand for one decision. A run of decisions that each add one delivery to the end of the history, as
-    in a backfill, shares a milestone. `at` is then the time of the first decision, and `known_from` has the others.
+    Usually a milestone stands for one decision. Consecutive decisions that each only add a newest delivery, as in a
+    backfill, are merged into one milestone to save commits. `at` is then the time of the first of them, and
+    `known_from` has the times of the others.
     """
 
     at: datetime | None  # None if nothing has been decided yet
@@ -38,7 +40,10 @@ class Milestone:
     known_from: dict[int, datetime] = field(default_factory=dict)  # the time of each later admission, by delivery_sqn
 
     def after(self, committed: list[Delivery]) -> "Milestone | None":
-        """Return the part of a shared milestone that is left once its first deliveries are committed, if any is."""
+        """Return a milestone for the deliveries that are still to commit, or None if `committed` has them all.
+
+        A merged milestone may take several commits. `committed` is the start of `loaded` that is done.
+        """
         if len(committed) == len(self.loaded):
             return None
         first, *later = (delivery.sqn for delivery in self.loaded[len(committed) :])
@@ -51,9 +56,10 @@ def milestones(
     committed: Collection[Delivery] = (),
     through: datetime | None = None,
 ) -> list[Milestone]:
-    """Return the milestones that lead a warehouse to the deliveries that are `admitted` now.
+    """Return the milestones that take a warehouse from its present state to the deliveries that are `admitted` now.
 
-    The warehouse holds the deliveries `committed`, and the latest decision that it shows was made at `through`.
+    `changes` is the source's whole past, from `past_changes`. The warehouse holds the deliveries `committed`, and has
+    applied the decisions up to the time `through`.
     """
     shown = _count_shown(changes, committed, through) if through else 0
     loaded: set[Delivery] = set()
@@ -84,10 +90,10 @@ def _only_appends(change: Change, loaded: list[Delivery]) -> bool:
 
 
 def _count_shown(changes: list[Change], committed: Collection[Delivery], through: datetime) -> int:
-    """Return how many of the changes a warehouse has been through.
+    """Return how many of the changes a warehouse has already applied.
 
-    Several counts can make `through` the latest time, since decisions may share a time and machines' clocks may
-    disagree. The warehouse's set of deliveries then tells which count is right.
+    The time `through` alone may not tell, since decisions may share a time and machines' clocks may disagree. Of the
+    counts that fit the time, this takes the one that gives the warehouse's set of deliveries.
     """
     differing, by_time, by_deliveries = set(committed), 0, 0
     for change, latest in zip(changes, accumulate((change.at for change in changes), max), strict=True):
@@ -101,10 +107,10 @@ def _count_shown(changes: list[Change], committed: Collection[Delivery], through
 
 
 def past_changes(source: TableSpec, timeline: Timeline, is_loadable: Callable[[Delivery], bool]) -> list[Change]:
-    """Make a source's decisions again, in their order, and return what each did to the set of loaded deliveries.
+    """Replay a source's decisions in their order, and return what each did to the set of loaded deliveries.
 
-    The past is read under today's config. So an admission counts only if `is_loadable` is true of its delivery, which
-    is passed with the events that it had at that time.
+    Today's config applies, and may no longer be able to load a delivery that was admitted back then. `is_loadable`
+    tells that. It is given each delivery with only the events that came before the admission.
     """
     replayed = Timeline(source, (manifest.model_copy(update={"events": []}) for manifest in timeline.manifests))
     changes: list[Change] = []
@@ -122,7 +128,7 @@ def past_changes(source: TableSpec, timeline: Timeline, is_loadable: Callable[[D
 
 
 class _Turn(NamedTuple):
-    """A decision's place among the others, as far as the clocks and its own manifest tell it."""
+    """The sort key of a decision: its time, and then its delivery and its place in that delivery's manifest."""
 
     not_before: datetime  # its time, or that of an earlier decision in its manifest if that is later
     sqn: int
@@ -130,9 +136,10 @@ class _Turn(NamedTuple):
 
 
 def _decisions_in_order(manifests: list[Manifest]) -> Iterator[tuple[int, Event]]:
-    """Yield the decisions about deliveries that were ever admitted, each with its delivery_sqn.
+    """Yield in order, with its delivery_sqn, each decision about a delivery that was ever admitted.
 
-    Two facts are surer than the clocks, and overrule them: the order of a manifest's events, and admissions' numbers.
+    Decisions go by their times, but clocks can be wrong. So the order of events within a manifest, and the numbers of
+    admissions, overrule the times.
     """
     decisions = {m.sqn: _effective_decisions(m) for m in manifests if m.has_been("admitted")}
     numbers = {
@@ -152,9 +159,9 @@ def _decisions_in_order(manifests: list[Manifest]) -> Iterator[tuple[int, Event]
 
 
 def _effective_decisions(manifest: Manifest) -> list[Event]:
-    """Return a delivery's decisions and acceptances, without the admissions that never reached the warehouse.
+    """Return a delivery's decisions and acceptances, without the admissions that the warehouse refused to load.
 
-    Such an admission is followed by a decision with the rule REFUSED, and by no load before that.
+    Such an admission is followed by a decision with the rule REFUSED, with no load between the two.
     """
     events: list[Event] = []
     is_unloaded = False

@@ -1,4 +1,8 @@
-"""Finds a loaded delivery that a new one precedes by its name and follows by its modification time, or the reverse."""
+"""Detects files whose modification times put them in another order than their names suggest.
+
+A file with no clear date in its name is dated by its modification time. If s_Jan24.csv was modified after s_Feb24.csv,
+that order is probably wrong, and `history/holds/dates.py` holds the delivery.
+"""
 
 import re
 from bisect import bisect_left, bisect_right, insort
@@ -37,19 +41,21 @@ class Named:
 
     @cached_property
     def family(self) -> str:
-        """How its name begins. The names of a series begin alike."""
+        """The start of the name, up to its first digit or month. The names of one series share it."""
         return FIRST_VARYING_WORD.split(self.name.lower(), maxsplit=1)[0]
 
 
 @dataclass(frozen=True)
 class Contradiction:
+    """A loaded delivery that a new one precedes by name and follows by time, or the reverse."""
+
     other: Named
     is_by_date: bool  # false if it is a running number that contradicts the modification times
     formats: list[str]  # each `as_of.format` that could be the right one for both names
 
 
 class _Ranking:
-    """The deliveries to which one way of reading names gives a value, in the order of those values."""
+    """Deliveries sorted by a value that is read from their names in one way: a date, or a running number."""
 
     def __init__(self) -> None:
         self.entries: list[tuple[float, Named]] = []
@@ -64,9 +70,9 @@ class _Ranking:
         self._last = max(self._last or named, named, key=attrgetter("position"))
 
     def against(self, value: float, named: Named) -> Iterator[Named]:
-        """Yield those that the values and the times put on different sides of a delivery, the nearest value first.
+        """Yield the deliveries that come before `named` by value and after it in time, or the reverse; nearest first.
 
-        This looks at none of them if the delivery comes last in both, so a backfill takes linear time.
+        A delivery that is last by both takes no search, so a backfill takes linear time.
         """
         entries = self.entries
         higher = range(bisect_right(entries, value, key=itemgetter(0)), len(entries))
@@ -76,7 +82,7 @@ class _Ranking:
             yield from (entries[place][1] for place in lower if entries[place][1].position > named.position)
 
     def runs_with(self, value: float) -> bool:
-        """Whether a value is close to one of the others, and all are close together on average."""
+        """Whether a value fits the others as a running number: it is near one of them, and all are closely spaced."""
         entries, place = self.entries, bisect_left(self.entries, value, key=itemgetter(0))
         if not any(abs(value - near) <= MAX_STEP for near, _ in entries[max(place - 1, 0) : place + 1]):
             return False
@@ -103,7 +109,7 @@ class NameOrder:
             self._by_number[around].add(number, named)
 
     def contradiction(self, named: Named) -> Contradiction | None:
-        """Return a loaded delivery against which its name orders this one otherwise than its modification time does."""
+        """Return a loaded delivery whose order relative to `named` differs by name and by time, if there is one."""
         ways, fit = self._best_ways(named)
         running = [around for around, number in named.numbers.items() if self._by_number[around].runs_with(number)]
         for way in ways:
@@ -121,10 +127,10 @@ class NameOrder:
         return None
 
     def _best_ways(self, named: Named) -> tuple[list[Way], Fit]:
-        """Return the ways to read a name that count, and how well they fit the modification times of all names.
+        """Return the most plausible ways to read a date in a name, and how well they fit the modification times.
 
-        A way must read most names of the family, since an id may look like a date by chance. Of those ways, the ones
-        that fit best count. Among these, one that fails on a name gives way to one that reads it.
+        A way must read most names of the series, since an id may look like a date by chance. The best fit wins, and
+        then the way that fails on the fewest names.
         """
         ranks = {}
         for way, reading in named.readings.items():
@@ -136,9 +142,9 @@ class NameOrder:
         return [way for way, rank in ranks.items() if rank == best], best[0]
 
     def _dated_between(self, named: Named, reading: DateReading) -> Named | None:
-        """Return a delivery with a sure date that lies between a name's day or month and its modification time.
+        """Return a delivery with a clear date that lies between the date in this name and its modification time.
 
-        No second name bears the reading out, so it counts only if it is recent or has a month's name.
+        Only this one name supports the reading, so it is trusted only if it is recent or spells out a month.
         """
         is_day_or_month = reading.format and not {"b", "m"}.isdisjoint(reading.order)
         if not is_day_or_month or not (reading.fit is Fit.RECENT or "b" in reading.order):

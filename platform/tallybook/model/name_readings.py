@@ -1,6 +1,7 @@
 """Lists the ways in which a name such as s_Jan24.csv or s_010224.csv could be read as a date.
 
-No reading is sure enough to date a delivery by. They only show where modification times may give the wrong order.
+None of these readings is sure enough to date a delivery. `name_order.py` uses them only to detect modification times
+that may give the wrong order.
 """
 
 import re
@@ -16,7 +17,7 @@ from tallybook.errors import UnreadableError
 from tallybook.model.dating import DAY, MONTH, YEAR, date_in, moment_of
 
 ONE_DAY, ONE_MONTH, ONE_YEAR = timedelta(days=1), timedelta(days=31), timedelta(days=366)
-RECENT_YEARS = 5  # the 24 of Jan24 is rather a year than a day, if that year is at most so long ago
+RECENT_YEARS = 5  # the 24 of Jan24 is taken for a year, not a day, if 2024 is at most this long ago
 
 # An order lists a date's fields by their letters in `as_of.format`. A `y` stands for a year of two or four digits.
 DAYS = ("dmy", "mdy", "ymd", "dby", "bdy", "ybd")
@@ -57,6 +58,8 @@ class Fit(IntEnum):
 
 @dataclass(frozen=True)
 class DateReading:
+    """One possible date in a name. `order` lists its fields, such as "dmy"."""
+
     order: str
     text: str  # the part of the name that is read
     start: int  # where that part begins
@@ -70,11 +73,11 @@ class DateReading:
         return spare > 0 and 0 <= self.start - other.start <= spare
 
 
-Way = tuple[str, int]  # an order, and how many months' names come before the date; or numbers, if it has no name
+Way = tuple[str, int]  # an order of fields, and how many month names (or else numbers) precede the date
 
 
 def readings_of(name: str, modified: datetime) -> dict[Way, DateReading]:
-    """Return each way to read a date in a name. A date without a year is the last such date before `modified`."""
+    """Return each way to read a date in a name. A date without a year is taken to be the latest before `modified`."""
     name = HASH.sub(lambda match: "#" * len(match[0]), name)
     found: dict[Way, DateReading] = {}
     for order in WITH_YEAR + WITHOUT_YEAR:
@@ -141,7 +144,7 @@ def _format(match: re.Match[str]) -> str:
 
 
 def _fit(age: timedelta) -> Fit:
-    """Up to a day ahead of the modification time is only another time zone."""
+    """Rate a reading by how long before the modification time it is. Up to a day after it may be just a time zone."""
     return Fit.RECENT if -ONE_DAY <= age <= ONE_YEAR else Fit.FUTURE if age < -ONE_YEAR else Fit.POSSIBLE
 
 

@@ -1,4 +1,4 @@
-"""Tells which parts of two deliveries are the same part, although writers number and stamp their names."""
+"""Matches the parts of one delivery to those of another, ignoring the numbers and random ids in their names."""
 
 import re
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""What a delivery's name says about the part of the table that it covers."""
+"""Reads from a file's name the values of `from_name` columns, and the scope (the part of the table) that they give."""
 
 import re
 
@@ -25,5 +25,5 @@ def named_scope(source: TableSpec, values: dict[str, str]) -> str:
 
 
 def scope_is_in_rows(source: TableSpec) -> bool:
-    """Whether it takes a snapshot's rows to tell its scope."""
+    """Whether a snapshot's scope has to be read from its rows, because its name does not give all of it."""
     return source.scope is not None and not all(source.columns[name].from_name for name in source.scope.names)

@@ -1,4 +1,9 @@
-"""Puts a source's deliveries in order of time, and derives each one's status from the manifests."""
+"""Puts a source's deliveries in order of time, and derives each one's status from the manifests.
+
+A delivery is "admitted" once it has passed the holds or been accepted. Deliveries that would replace each other, such
+as a file and its correction, share a "slot". The one admitted last is the slot's "occupant", and the history is made of
+the occupants.
+"""
 
 import re
 from bisect import bisect_left, bisect_right, insort
@@ -9,7 +14,7 @@ from datetime import UTC, date, datetime
 from functools import cached_property
 from itertools import pairwise
 from operator import attrgetter
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from tallybook.config.coverage import DeliveryFacts
 from tallybook.config.source import Source
@@ -21,19 +26,22 @@ from tallybook.model.manifest import Manifest, Status
 from tallybook.model.name_order import Named, NameOrder
 from tallybook.model.scope import name_values, named_scope, scope_is_in_rows
 
+if TYPE_CHECKING:
+    from tallybook.model.gaps import Gap
+
 NEVER = datetime.max.replace(tzinfo=UTC)
 
 Position = tuple[datetime, str]
 
 DIGITS = re.compile(r"\d+")
 
-IMPORT_ORDER = ""  # an import's place among the deliveries of its as_of, which no name gives
-IMPORT_SLOT = NEVER, IMPORT_ORDER  # a source has one imported past
+IMPORT_ORDER = ""  # in place of a name, so that an import sorts first among the deliveries of its as_of
+IMPORT_SLOT = NEVER, IMPORT_ORDER  # all imports share one slot, since a source can have only one
 
 
 @dataclass(frozen=True)
 class Dating:
-    """What a name says of its file's moment, under one config."""
+    """The date that a file's name states under one config, or the reason why it cannot be read."""
 
     stated: datetime | None = None
     error: str | None = None
@@ -58,7 +66,7 @@ def position_of(name: str, as_of: datetime | None) -> Position:
 
 
 class Delivery:
-    """A manifest, with what one config makes of it: its kind, its scope and its place in time."""
+    """A delivery as one config sees it: its manifest, with its kind, its scope and its place in time."""
 
     def __init__(self, manifest: Manifest, source: TableSpec) -> None:
         self.manifest, self.sqn, self.name = manifest, manifest.sqn, manifest.name
@@ -66,7 +74,7 @@ class Delivery:
         self.pattern = tuple(DIGITS.split(self.name))  # names that differ only in their digits have the same one
         self.dating = Dating(manifest.undated_as_of) if self.is_import else Dating.of(self.name, source)
         self.error = self.dating.error  # why its name cannot be read
-        self.kind, self.name_values = Kind.DELTA, {}  # so that later deltas wait behind a name of no kind
+        self.kind, self.name_values = Kind.DELTA, {}  # if the name gives no kind, later deltas must wait
         try:
             if self.is_import:  # a snapshot of the whole table, whatever its name
                 self.kind = Kind.SNAPSHOT
@@ -78,7 +86,10 @@ class Delivery:
         self.place(source)
 
     def place(self, source: TableSpec) -> None:
-        """Work out its place in time. A date in a column is known only once the file is staged."""
+        """Set the delivery's `as_of`, `position` and `slot`.
+
+        A date in a column is known only once the file is staged.
+        """
         self.staged = self.manifest.staged.get(source.fingerprint)
         if self.is_import:
             self.as_of: datetime | None = self.manifest.undated_as_of
@@ -101,7 +112,7 @@ class Delivery:
         return Named(self.name, self.position, is_dated=bool(self.dating.stated))
 
     def covers(self, other: "Delivery") -> bool:
-        """Whether this snapshot is known to cover every row that another delivery may speak of."""
+        """Whether this is a snapshot whose scope is known to include every row that the other delivery may change."""
         if self.is_import:
             return True
         if not self.kind.is_snapshot or self.named_scope != other.named_scope:
@@ -111,8 +122,8 @@ class Delivery:
 
 
 def for_delivery(source: Source, delivery: Delivery) -> Source:
-    """Return the config by which one delivery is read: with its one kind, and with what its name says."""
-    delivery = Delivery(delivery.manifest, source)  # it may have been placed under another config
+    """Return the source's config narrowed to one delivery: `load` is its kind, and `delivery` has its name's values."""
+    delivery = Delivery(delivery.manifest, source)  # it may have been made under another config
     facts = DeliveryFacts(delivery.name_values, None if source.as_of.column else delivery.as_of, delivery.name)
     return source.but(load=delivery.kind.value, delivery=facts)
 
@@ -137,9 +148,9 @@ def in_order(deliveries: Iterable[P]) -> list[P]:
 
 
 class Timeline:
-    """Every change to a manifest must be followed by `update`, which keeps the indexes here right.
+    """All of a source's deliveries, indexed so that judging one need not scan the others and a backfill is linear.
 
-    The indexes let a delivery be judged without a look at every other, so that a long backfill takes linear time.
+    Call `update` after every change to a manifest, to keep the indexes right.
     """
 
     def __init__(self, source: TableSpec, manifests: Iterable[Manifest]) -> None:
@@ -150,10 +161,11 @@ class Timeline:
         self._by_pattern: dict[tuple[tuple[str, ...], bool], list[Delivery]] = defaultdict(list)
         self._by_digits: dict[tuple[date, bool] | None, list[Delivery]] = defaultdict(list)
         self._stuck: set[Delivery] = set()
-        self._occupants: list[Delivery] | None = None  # in order; None if they have to be found again
+        self._occupants: list[Delivery] | None = None  # in order; None if the list must be rebuilt
         self._name_orders: dict[str, NameOrder] = {}  # of the occupants, by named scope; each is made when asked for
         self._last_admission = 0
-        self.outline = 0  # rises with every change, except one that only decides about a delta
+        # The cache of `find_gaps`, which reads every name. Loading or holding a delta moves no gap, and so keeps it.
+        self.known_gaps: dict[int, Gap] | None = None
         for manifest in sorted(manifests, key=attrgetter("sqn")):
             self.add(manifest)
 
@@ -167,21 +179,24 @@ class Timeline:
         self._slots[delivery.slot].append(delivery)
         self._by_pattern[delivery.pattern, bool(delivery.dating.stated)].append(delivery)
         self._by_digits[delivery.dating.digits_after_date].append(delivery)
-        self.outline += 1
+        self.known_gaps = None
         self._link(delivery)
         self._index(delivery)
         return delivery
 
     def update(self, delivery: Delivery) -> list[Delivery]:
-        """Take in a change to a delivery's manifest. Return the deliveries whose status may have changed with it."""
+        """Update the indexes after a delivery's manifest has changed.
+
+        Return those whose status may have changed too.
+        """
         related, delivery.staged = self.related(delivery), delivery.manifest.staged.get(self._source.fingerprint)
         if self._source.as_of.column and delivery.staged and delivery.staged.as_of != delivery.as_of:
             self._slots[delivery.slot].remove(delivery)
             delivery.place(self._source)
             insort(self._slots[delivery.slot], delivery, key=attrgetter("sqn"))
-            self._occupants, self.outline = None, self.outline + 1
+            self._occupants = self.known_gaps = None
         elif not delivery.kind.is_delta:
-            self.outline += 1
+            self.known_gaps = None
         self._link(delivery)
         self._index(delivery)
         return related + self.related(delivery)
@@ -206,7 +221,7 @@ class Timeline:
                 self._name_orders[delivery.named_scope].add(delivery.named)
 
     def _link(self, delivery: Delivery) -> None:
-        """Relate a delivery to those that it replaces from outside its own slot."""
+        """Record what a delivery replaces in other slots: half-written versions, and overlapping snapshots."""
         manifest = delivery.manifest
         if manifest.completes and (slot := self.by_sqn[manifest.completes].slot) != delivery.slot:
             for half_written in [other for other in self._slots[slot] if other.name == delivery.name]:
@@ -227,7 +242,7 @@ class Timeline:
         return admitted[-1] if admitted and not self._overlapping_successor(admitted[-1]) else None
 
     def _overlapping_successor(self, delivery: Delivery) -> Delivery | None:
-        """Return the snapshot of the same as_of that was admitted in place of this one, though in another slot."""
+        """Return the snapshot in another slot that has replaced this one, as it has the same as_of and overlaps it."""
         for other in self._overlapped_by.get(delivery.sqn, ()):
             theirs, ours = other.manifest.admission, delivery.manifest.admission
             is_later = theirs and ours and (theirs.admission or 0) > (ours.admission or 0)
@@ -296,11 +311,18 @@ class Timeline:
         return None
 
     def next_admission(self) -> int:
-        """Admissions are numbered over the whole source, since another config may put any two in one slot."""
+        """Return the next admission's number.
+
+        They count across all slots, since another config may merge any two slots.
+        """
         return self._last_admission + 1
 
     def replacement(self, delivery: Delivery) -> Delivery | None:
-        """An admitted delivery gives way when its successor is admitted; any other, when its successor arrives."""
+        """Return the delivery that has replaced this one, if any.
+
+        An admitted delivery is replaced only once its successor is admitted. Any other is replaced as soon as a new
+        version of its file arrives.
+        """
         if delivery.manifest.is_retracted:
             return None
         if delivery.manifest.admission:

@@ -1,4 +1,4 @@
-"""Says what a source's raw files may still hold of erased rows, and what a person can do about it."""
+"""Words the reports on raw files that may still hold erased rows, with the commands that resolve them."""
 
 import shlex
 from collections.abc import Iterator
@@ -11,8 +11,11 @@ from tallybook.model.manifest import Doubtful, Manifest
 
 @dataclass(frozen=True)
 class Unerased:
+    """A message about erased data that may remain in one raw file."""
+
     says: str
-    # False for the rows of a file that cannot be rewritten. They are kept out of all else, and only a purge could help.
+    # False if the rows are known but the file cannot be rewritten. Staging leaves them out, so there is nothing to
+    # decide, and only a purge would remove them.
     needs_decision: bool = True
 
 

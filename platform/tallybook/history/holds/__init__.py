@@ -1,4 +1,4 @@
-"""The reasons to hold a delivery that could be loaded, for a person to look at. `accept` overrules all of them."""
+"""The rules that hold a readable but suspicious delivery for a person to look at. `accept` overrules all of them."""
 
 from collections.abc import Callable
 
@@ -32,7 +32,7 @@ AFTER_COMPARING: list[Callable[[Candidate, Comparison], Problem | None]] = [
 
 
 def before_comparing(candidate: Candidate) -> Problem | None:
-    """Return the first hold that shows without working out the delivery's changes."""
+    """Return the first hold that applies, of those that do not need the delivery's changes."""
     if candidate.delivery.is_import:  # the other holds are about a vendor's files
         past = candidate.replaces
         return held("imported", f"It would replace the past that {past.name} imported.") if past else None
@@ -40,7 +40,7 @@ def before_comparing(candidate: Candidate) -> Problem | None:
 
 
 def after_comparing(candidate: Candidate, comparison: Comparison) -> Problem | None:
-    """Return the first hold that the delivery's changes call for."""
+    """Return the first hold that applies, of those that look at the delivery's changes."""
     if candidate.delivery.is_import:
         return None
     return next(filter(None, (hold(candidate, comparison) for hold in AFTER_COMPARING)), None)

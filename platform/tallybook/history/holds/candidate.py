@@ -1,4 +1,4 @@
-"""A delivery that is being judged, with the evidence that the holds go by."""
+"""A delivery that is being judged, with what the holds need to know about it and about the loaded deliveries."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +11,7 @@ from tallybook.model.manifest import Problem, Staged
 from tallybook.model.scope import scope_is_in_rows
 from tallybook.model.timeline import Delivery, Timeline
 
-FEW = 10  # so many rows or keys are never too many, however small the file
+FEW = 10  # up to this many rows or keys never cause a hold, however small the file
 
 
 def held(rule: str, reason: str) -> Problem:
@@ -36,9 +36,10 @@ class Candidate:
 
     @cached_property
     def overlapped(self) -> list[Delivery]:
-        """The loaded snapshots of its as_of whose rows show that they cover some of the same scope.
+        """The loaded snapshots with the same as_of whose scopes, as read from their rows, overlap the candidate's.
 
-        A retracted snapshot does not compete with those that it was loaded beside, so that `accept` undoes `retract`.
+        If the candidate was retracted, those that were loaded together with it do not count, so that `accept` can undo
+        `retract`.
         """
         delivery = self.delivery
         if delivery.is_import or not (delivery.kind.is_snapshot and scope_is_in_rows(self.source)):
@@ -54,19 +55,19 @@ class Candidate:
             return not set(ours).isdisjoint(theirs)
         plain = [self.tables.scan(delivery, "scope") for delivery in (self.delivery, other)]
         hashed = [self.tables.scan(delivery, "erased_scope") for delivery in erased]
-        # A snapshot's own two parts share nothing, so any hash that is recognised is of the other snapshot's value.
+        # A snapshot's plain and hashed scope values are disjoint, so any match is between the two snapshots.
         tests = [scopes.recognised(self.source, rows, hashes) for rows in plain for hashes in hashed]
         tests += [f"FROM {hashed[0]} INTERSECT FROM {hashed[1]}"] if len(hashed) > 1 else []
         return any(self.engine.count(f"({test})") for test in [scopes.overlap(self.source, *plain), *tests])
 
     @cached_property
     def replaces(self) -> Delivery | None:
-        """The loaded delivery whose place it would take."""
+        """The loaded delivery that the candidate would replace, such as an earlier version of its file."""
         return self.timeline.occupant(self.delivery.slot)
 
     @cached_property
     def loaded(self) -> list[Delivery]:
-        """The loaded deliveries that would stay beside it, in order."""
+        """The loaded deliveries that would stay in the history if the candidate were loaded, in order."""
         admitted = self.timeline.admitted()
         for displaced in filter(None, [self.replaces, *self.overlapped]):
             admitted.remove(displaced)
@@ -78,7 +79,7 @@ class Candidate:
 
     @cached_property
     def previous(self) -> Delivery | None:
-        """The loaded delivery of the same kind and scope before it in time."""
+        """The latest loaded delivery before the candidate that has the same kind and scope."""
         delivery = self.delivery
         for other in reversed(self.loaded):
             is_alike = not other.is_import and (other.kind, other.named_scope) == (delivery.kind, delivery.named_scope)

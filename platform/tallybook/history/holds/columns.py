@@ -1,4 +1,4 @@
-"""Holds for a delivery in which a column no longer holds what it did."""
+"""Holds for a delivery whose columns look wrong: one is emptied, two are swapped, or a header has another unit."""
 
 from tallybook.config.headers import unit_of
 from tallybook.core import sql
@@ -7,12 +7,15 @@ from tallybook.history.comparison import Comparison
 from tallybook.history.holds.candidate import FEW, Candidate, held
 from tallybook.model.manifest import Problem
 
-SAMPLE_CELLS = 20_000  # of updated rows, in which pairs of columns are searched for exchanged values
-MAX_NEW_HEADERS = 20  # that are tried as the new name of an absent column
+SAMPLE_CELLS = 20_000  # the size of the sample of updated rows that is searched for swapped columns
+MAX_NEW_HEADERS = 20  # how many unknown headers are tried as the new name of an absent column
 
 
 def another_unit(candidate: Candidate) -> Problem | None:
-    """Headers match whatever their punctuation, but Price ($) and Price (€) are not one column."""
+    """Hold a delivery if a header has another currency sign or % than before.
+
+    Headers match whatever their punctuation, so Price (€) would otherwise load as Price ($).
+    """
     neighbour = candidate.previous or candidate.replaces or next(iter(candidate.loaded), None)
     before = candidate.tables.summary(neighbour) if neighbour else None
     for name, unit in candidate.staged.units.items():
@@ -31,7 +34,7 @@ def another_unit(candidate: Candidate) -> Problem | None:
 
 
 def emptied(candidate: Candidate, comparison: Comparison) -> Problem | None:
-    """A column that goes blank for every row is more often a broken export or a new header than news."""
+    """Hold a delivery that has no value in a column and would empty it for many keys, as a broken export does."""
     key = sql.names(candidate.source.key)
     rows = f"(FROM {candidate.tables.scan(candidate.delivery)} WHERE NOT _tb_deletes)"
     if comparison.changes.updated > FEW:
@@ -51,15 +54,18 @@ def _updated(comparison: Comparison) -> str:
 
 
 def _filled(candidate: Candidate, rows: str, columns: list[str]) -> dict[str, int]:
+    """Count the values that are not NULL in each of these columns."""
     counts = ", ".join(f"count({sql.name(name)})" for name in columns)
     return dict(zip(columns, candidate.engine.row(f"SELECT {counts} FROM {rows}"), strict=True)) if columns else {}
 
 
 def _blank(candidate: Candidate, rows: str, columns: list[str]) -> list[str]:
+    """Return those of the columns that are NULL in every row."""
     return [name for name, values in _filled(candidate, rows, columns).items() if not values]
 
 
 def _lost_values(candidate: Candidate, blank: list[str], old_rows: str) -> Problem | None:
+    """Return a hold if many keys had a value, in `old_rows`, in one of the columns that are now `blank`."""
     lost = {name: values for name, values in _filled(candidate, old_rows, blank).items() if values > FEW}
     absent = candidate.staged.absent_columns
     for name in (name for name in lost if name in absent):
@@ -98,7 +104,7 @@ def _new_header(candidate: Candidate, column: str, old_rows: str, values: int) -
 
 
 def exchanged(candidate: Candidate, comparison: Comparison) -> Problem | None:
-    """Two columns that swap their values for most keys are a shifted export."""
+    """Hold a delivery in which two columns swap their values for most keys, as in a shifted export."""
     source, engine, changes = candidate.source, candidate.engine, comparison.changes
     most = max(FEW, (changes.updated + changes.unchanged) // 2)
     if changes.updated <= most or len(source.tracked) < 2:

@@ -13,7 +13,10 @@ DAY, YEAR = timedelta(days=1), timedelta(days=366)
 
 
 def in_the_future(candidate: Candidate) -> Problem | None:
-    """A delivery from the future would pose as the present. Up to a day ahead is only another time zone."""
+    """Hold a delivery that is dated more than a year ahead, and make one wait that is more than a day ahead.
+
+    Once loaded, its rows would count as current. Up to a day ahead may be just another time zone.
+    """
     as_of, now = candidate.delivery.position[0], datetime.now(UTC)
     if as_of > now + YEAR:
         return held("future", f"Its as_of, {as_of:%Y-%m-%d}, is more than a year ahead. Is the year mistyped?")
@@ -23,7 +26,10 @@ def in_the_future(candidate: Candidate) -> Problem | None:
 
 
 def partly_dated(candidate: Candidate) -> Problem | None:
-    """If the digits are a date in some names of a series and not in others, a date is mistyped or none is one."""
+    """Hold a delivery if digits are a date in its name but not in a similar name, or the reverse.
+
+    Either one date is mistyped, or the digits are no date at all.
+    """
     delivery = candidate.delivery
     if candidate.source.as_of.modified or candidate.source.as_of.format or candidate.source.as_of.column:
         return None
@@ -40,7 +46,7 @@ def partly_dated(candidate: Candidate) -> Problem | None:
 
 
 def unread_date(candidate: Candidate) -> Problem | None:
-    """A name such as s_Jan24 or s_310124 has a date that was not read, if modification times contradict it."""
+    """Hold a delivery that is dated by modification time, if a name such as s_Jan24 suggests another order."""
     delivery, as_of = candidate.delivery, candidate.source.as_of
     if delivery.dating.stated or as_of.modified or as_of.column:
         return None
@@ -60,7 +66,10 @@ def unread_date(candidate: Candidate) -> Problem | None:
 
 
 def running_number(candidate: Candidate) -> Problem | None:
-    """0059 reads as a time and 0060 does not, so the two would apply in the wrong order."""
+    """Hold a delivery if the digits after the date are a time in some names of its day, and not in others.
+
+    _0059 reads as a time and _0060 does not, so the two would apply in the wrong order.
+    """
     if not (own := candidate.delivery.dating.digits_after_date):
         return None
     day, is_time = own
@@ -76,6 +85,7 @@ def running_number(candidate: Candidate) -> Problem | None:
 
 
 def same_as_of(candidate: Candidate) -> Problem | None:
+    """Hold a snapshot if one with another name is already loaded for the same as_of and scope."""
     rivals = [*filter(None, [candidate.replaces]), *candidate.overlapped]
     if not (rivals := [rival for rival in rivals if rival.name != candidate.delivery.name]):
         return None

@@ -1,26 +1,20 @@
 """Holds for what has not arrived: a part of a delivery, or a delta before it."""
 
-from weakref import WeakKeyDictionary
-
 from tallybook.errors import some
 from tallybook.history.holds.candidate import Candidate, held
-from tallybook.model.gaps import Gap, find_gaps
+from tallybook.model.gaps import find_gaps
 from tallybook.model.manifest import Problem
-from tallybook.model.timeline import Timeline
-
-# Finding gaps reads every name, so they are kept for as long as a timeline's `outline` stays the same.
-_GAPS: WeakKeyDictionary[Timeline, tuple[int, dict[int, Gap]]] = WeakKeyDictionary()
 
 
 def part(candidate: Candidate) -> Problem | None:
-    """Hold a delivery that lacks a part of the version that it corrects, or else of the delivery before it."""
+    """Hold a delivery in parts if it lacks a part that the version it corrects had, or else the delivery before it."""
     delivery, ours = candidate.delivery, candidate.staged.parts
     if not ours:
         return None
     alike = (d for d in reversed(candidate.loaded) if (d.kind, d.named_scope) == (delivery.kind, delivery.named_scope))
     forerunner = candidate.replaces or next((d for d in alike if d.position < delivery.position), None)
     theirs = candidate.tables.summary(forerunner).parts if forerunner else {}
-    if not forerunner or ours.keys().isdisjoint(theirs):  # with no name in common, the names are made up on each write
+    if not forerunner or ours.keys().isdisjoint(theirs):  # no name in common: the writer makes up new ones each time
         return None
     lacking = sorted(name for stem, name in theirs.items() if stem not in ours)
     if not delivery.kind.is_snapshot:  # a writer makes a folder such as region=north only if it has new rows for it
@@ -32,8 +26,5 @@ def delta(candidate: Candidate) -> Problem | None:
     """With `gaps: hold`, hold the delta that follows a gap."""
     if candidate.source.gaps != "hold" or candidate.replaces:
         return None
-    timeline = candidate.timeline
-    if timeline not in _GAPS or _GAPS[timeline][0] != timeline.outline:
-        _GAPS[timeline] = timeline.outline, find_gaps(candidate.source, timeline)
-    gap = _GAPS[timeline][1].get(candidate.delivery.sqn)
+    gap = find_gaps(candidate.source, candidate.timeline).get(candidate.delivery.sqn)
     return held("gap", f"{gap} It loads once the gap is filled, or a snapshot covers it.") if gap else None

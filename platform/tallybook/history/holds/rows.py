@@ -17,6 +17,7 @@ COPY_MARK = re.compile(r"( ?\(\d+\)|[-_ ]+(v\d+|copy))+(?=\.|$)|\bcopy of |\.(gz
 
 
 def too_many_rejects(source: Source, staged: Staged) -> Problem | None:
+    """Hold a delivery if all of its rows are rejected, or more than `limits.rejects` allows."""
     if staged.rejected and staged.rejected == staged.rows:
         count = f"All of its rows ({staged.rows:,}) are rejected"
     elif staged.rejected > FEW and staged.rejected * 100 > source.limits.rejects * staged.rows:
@@ -34,7 +35,7 @@ def no_usable_rows(source: Source, delivery: Delivery, staged: Staged) -> Proble
 
 
 def stunted_correction(candidate: Candidate) -> Problem | None:
-    """A correction takes the loaded version's rows out of the history, so it must have most of them."""
+    """Hold a correction that is empty or lacks many of the loaded version's rows, which it would take out."""
     source, staged, corrected = candidate.source, candidate.staged, candidate.replaces
     if not corrected or not (had := candidate.tables.summary(corrected).kept):
         return None
@@ -63,6 +64,7 @@ def keys_lacking(candidate: Candidate, corrected: Delivery) -> int:
 
 
 def suspect_deletes(candidate: Candidate, comparison: Comparison) -> Problem | None:
+    """Hold a snapshot whose deletes `judge_deletes` refuses."""
     live = comparison.live_before
     return None if live is None else judge_deletes(candidate.source, candidate.staged, comparison.changes.deleted, live)
 
@@ -87,7 +89,10 @@ def judge_deletes(source: Source, staged: Staged, deleted: int, live: int) -> Pr
 
 
 def window_reaches_back(candidate: Candidate, comparison: Comparison) -> Problem | None:
-    """One stray old row would stretch a rolling window over all the days between, and delete their rows."""
+    """Hold a rolling window that starts earlier than the previous one, and deletes rows from before that one's start.
+
+    A single stray old row stretches the window, and would delete the rows of all the days between.
+    """
     scope, previous, tables = candidate.source.scope, candidate.previous, candidate.tables
     if not (
         scope and scope.between and previous and candidate.delivery.kind.is_snapshot and comparison.changes.deleted
@@ -105,7 +110,7 @@ def window_reaches_back(candidate: Candidate, comparison: Comparison) -> Problem
 
 
 def half_written(candidate: Candidate, comparison: Comparison) -> Problem | None:
-    """A file that is smaller than its forerunner, and lacks the final line break that that one has, was cut off."""
+    """Hold a file that seems cut off: it is smaller than an earlier one, and unlike it has no final line break."""
     staged, delivery = candidate.staged, candidate.delivery
     if staged.ends_in_line_break is not False:
         return None
@@ -125,7 +130,7 @@ def half_written(candidate: Candidate, comparison: Comparison) -> Problem | None
 
 
 def repeated_append(candidate: Candidate) -> Problem | None:
-    """An append has no key, so a file that grows or is sent again would have its rows appended twice."""
+    """Hold an append that repeats the rows of a loaded one. With no key, a resent or grown file would be in twice."""
     source, tables = candidate.source, candidate.tables
     if source.key:
         return None
