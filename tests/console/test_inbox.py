@@ -1,14 +1,13 @@
 """The inbox lists all that needs a person, and follows each change while the console runs."""
 
 import shutil
-from datetime import timedelta
 
 import pytest
 
+from support.inboxes import skip_ahead
 from support.site import ids
-from tallybook.config.operations import OVERDUE_AFTER
 from tallybook.project import Project
-from tallybook.service.attention import needs_attention
+from tallybook.service.attention.inbox import needs_attention
 
 CALM = "Nothing needs attention"
 
@@ -46,7 +45,7 @@ def test_the_worst_comes_first_and_names_stay_text(loaded, embedded_console):
     page = embedded_console.get("/").text
     assert 'href="/sources/t/deliveries/2?show=rejects"' in page
     assert "&lt;i&gt;new" in page and "<i>new" not in page
-    assert "not loaded" not in embedded_console.text("/?state=rejects")
+    assert "is held" not in embedded_console.text("/?state=rejects")
 
 
 def test_a_broken_config_is_listed_until_it_is_mended(loaded, embedded_console):
@@ -92,7 +91,7 @@ def test_a_refused_config_change(loaded, embedded_console):
 def test_a_source_becomes_overdue_although_nothing_has_changed(loaded, embedded_console, monkeypatch):
     loaded.config(expect="daily")
     assert CALM in embedded_console.text("/")
-    monkeypatch.setitem(OVERDUE_AFTER, "daily", timedelta())
+    skip_ahead(monkeypatch, 2 * 86_400)
     assert "A delivery is overdue" in embedded_console.text("/")
 
 

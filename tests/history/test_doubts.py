@@ -4,8 +4,7 @@ import pytest
 
 from support.site import ids
 from tallybook.project import Project
-from tallybook.service.alerts import triggers
-from tallybook.service.attention import needs_attention
+from tallybook.service.attention.inbox import needs_attention
 
 
 @pytest.fixture
@@ -24,9 +23,6 @@ def test_a_stump_that_came_first_stays_loaded_and_is_named_until_it_is_accepted(
     status, reason = embedded.status(stump, "status", "reason")
     assert status == "loaded" and "delete 30 of 100 keys" in reason
     project, history = Project(embedded.root), embedded.history()
-    with project.ledger() as ledger:
-        [[alert]] = triggers.deliveries(project.source("t"), ledger.entries("t")).values()
-    assert alert.title == f"t: {stump} is doubted"
     assert [(c.state, c.sqn) for c in needs_attention(project).concerns] == [("doubted", 1)]
     embedded.cli("accept", "t", stump)
     embedded.stores.drop("ledger")

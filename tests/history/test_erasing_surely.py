@@ -8,7 +8,7 @@ from support.site import Site
 from support.stores import Embedded
 from tallybook.errors import TallybookError
 from tallybook.project import Project
-from tallybook.service.attention import needs_attention
+from tallybook.service.attention.inbox import needs_attention
 
 ACCOUNTS = f"id,v,account\n1,Ann,70707\n2,Bob,1\n3,Cy,2\n70707,{MARKER},3\n"
 OTHERS = [(1, "Ann"), (2, "Bob"), (3, "Cy")]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tallybook.service.alerts.alert import Alert, Message
+from tallybook.service.attention.alert import Alert, Message
 
 DELTA = {"load": "delta", "change_column": "op"}
 WITH_V = {"id": "integer", "v": "text"}

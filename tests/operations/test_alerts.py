@@ -12,7 +12,7 @@ from support.inboxes import TOKEN, skip_ahead, smtp
 from support.servers import free_port
 from support.site import ids
 from tallybook.project import Project
-from tallybook.service.alerts.outbox import Journal
+from tallybook.service.attention.outbox import Journal
 from tallybook.ui.report.contents import gather
 
 WEBHOOK = {"webhook": "${HOOK}"}

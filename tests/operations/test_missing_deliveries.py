@@ -1,5 +1,6 @@
 """Deltas, parts and scopes that do not arrive."""
 
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -10,7 +11,7 @@ from tallybook.model.manifest import Manifest
 from tallybook.model.part_names import by_stem
 from tallybook.model.timeline import Timeline
 from tallybook.project import Project
-from tallybook.service.alerts import triggers
+from tallybook.service.attention.inbox import needs_attention
 
 
 def days(*numbers):
@@ -94,9 +95,7 @@ def test_a_region_that_stops_is_overdue_until_it_is_closed(embedded, monkeypatch
         embedded.put(f"{name if from_name else key}_2024-01-0{day}.csv", f"id,region\n{key},{name}\n")
 
     def titles():
-        project = Project(embedded.root)
-        with project.ledger() as ledger:
-            return [alert.title for alert in triggers.overdue_scopes(project.source("t"), ledger.entries("t"))]
+        return [concern.title for concern in needs_attention(Project(embedded.root)).concerns]
 
     deliver("north", 1)
     deliver("south", 1)
@@ -105,13 +104,7 @@ def test_a_region_that_stops_is_overdue_until_it_is_closed(embedded, monkeypatch
     deliver("north", 2)
     embedded.run()
     assert titles() == []
-
-    class Tomorrow(datetime):
-        @classmethod
-        def now(cls, tz=None):
-            return between + timedelta(hours=26)
-
-    monkeypatch.setattr(triggers, "datetime", Tomorrow)
-    assert titles() == [f"t: a delivery for {'south' if from_name else '1 scope'} is overdue"]
+    monkeypatch.setattr(time, "time", (between + timedelta(hours=26)).timestamp)
+    assert titles() == [f"A delivery for {'south' if from_name else '1 scope'} is overdue"]
     embedded.config(closed=["south"])
     assert titles() == []

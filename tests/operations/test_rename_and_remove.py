@@ -9,7 +9,7 @@ from tallybook.adapters.ledger.base import Ledger
 from tallybook.adapters.warehouse.base import Warehouse
 from tallybook.errors import UsageError
 from tallybook.project import Project
-from tallybook.service.alerts import outbox
+from tallybook.service.attention import outbox
 
 MART = "start: 2024-01-01\nend: 2024-01-01\nsql: SELECT DATE '{{ ds }}' AS date, v FROM {{ as_of('t') }}\n"
 RULE = "files: other/*\nkey: [id]\ncolumns: {id: integer}\nrules: {known: {column: id, references: t}}\n"

@@ -2,7 +2,7 @@ import pytest
 
 from support.marts import mart, rebuilt_by
 from tallybook.project import Project
-from tallybook.service.attention import needs_attention
+from tallybook.service.attention.inbox import needs_attention
 
 SALES = "SELECT DATE '{{ ds }}' AS date, v AS shop, id AS sold FROM {{ as_of('t') }}"
 LINE = {"title": "Sold", "y": "sold"}

@@ -9,8 +9,9 @@ from tallybook.errors import TallybookError, some
 from tallybook.orchestration.naming import asset_of, keeps_naming, named
 from tallybook.orchestration.specs import MARTS, SOURCE_TAG
 from tallybook.project import Project
-from tallybook.service.alerts import triggers
-from tallybook.service.alerts.outbox import report
+from tallybook.service.attention.concern import Findings
+from tallybook.service.attention.faults import error_findings
+from tallybook.service.attention.outbox import report
 from tallybook.service.retries import Backoff
 
 LOCK_WAIT = 3600  # seconds to wait for a lock: nobody is watching, and a backfill's runs queue for it
@@ -60,11 +61,9 @@ def failures_sensor(root: Path, sources: Collection[str]) -> dg.SensorDefinition
         if context.get_step_failure_events() and all(event.step_failure_data.user_failure_data for event in steps):
             return  # the step has alerted, or it is not ours
         error = CrashError(f"Dagster's run {run.run_id} crashed, or its process died. See its log. Nothing is lost.")
-        findings = {
-            topic: alerts
-            for name in sources_of(run).intersection(sources)
-            for topic, alerts in triggers.faults(name, [error]).items()
-        }
+        findings = Findings()
+        for name in sources_of(run).intersection(sources):
+            findings |= error_findings(name, [error])
         for problem in report(Project(root), findings):
             context.log.warning(problem)
 

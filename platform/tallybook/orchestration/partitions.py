@@ -15,6 +15,7 @@ from tallybook.adapters.ledger.series import Series
 from tallybook.config.source import Source
 from tallybook.load.fetch import Arrival
 from tallybook.orchestration.naming import named
+from tallybook.service.attention.sources import unerased_files
 from tallybook.service.polling import has_become_due
 
 BATCH = 100  # the most files that a run fetches, and the most partitions that it reports
@@ -93,12 +94,12 @@ class Reported:
 
     def outdated(self, source: Source, entries: Mapping[str, Entry]) -> list[str]:
         reported, series = self._read(), Series(source, entries.values())
-        return [key for key, entry in entries.items() if reported.get(key) != _state(entry, series)]
+        return [key for key, entry in entries.items() if reported.get(key) != _state(source, entry, series)]
 
     def record(self, source: Source, keys: Iterable[str], entries: Mapping[str, Entry]) -> None:
         reported = {key: state for key, state in self._read().items() if key in entries}
         series = Series(source, entries.values())
-        reported |= {key: _state(entries[key], series) for key in keys}
+        reported |= {key: _state(source, entries[key], series) for key in keys}
         self._write(reported)
 
     def forget(self, keys: Collection[str]) -> None:
@@ -114,8 +115,9 @@ class Reported:
         return dict(json.loads(self._storage.get_cursor_values({self._name}).get(self._name, "{}")))
 
 
-def _state(entry: Entry, series: Series) -> str:
+def _state(source: Source, entry: Entry, series: Series) -> str:
     """Return a digest of a delivery's status, counts, gap and table spec. Touching its file does not change it."""
     due = ["due"] if has_become_due(entry) else []  # so that a run is launched when an early delivery's time has come
     gap = [str(found)] if (found := series.gaps.get(entry.delivery_sqn)) else []
-    return digest(list(entry.shown.values()), sorted(entry.read_manifest().staged), *due, *gap)
+    unerased = [concern.state for concern in unerased_files(source.name, [entry])]
+    return digest(list(entry.shown.values()), sorted(entry.read_manifest().staged), *due, *gap, *unerased)

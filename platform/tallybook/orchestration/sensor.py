@@ -37,8 +37,10 @@ from tallybook.orchestration.specs import SOURCE_TAG, STAGES, asset_key
 from tallybook.orchestration.stalls import watching_for_stalls
 from tallybook.project import Project
 from tallybook.service import polling
-from tallybook.service.alerts import outbox, triggers
-from tallybook.service.alerts.alert import Findings
+from tallybook.service.attention import outbox
+from tallybook.service.attention.concern import Findings
+from tallybook.service.attention.faults import error_findings, project_findings
+from tallybook.service.attention.sources import delivery_findings
 from tallybook.service.base_polling import list_base_changes
 
 INTERVAL = 10  # seconds, as are the next six
@@ -70,7 +72,7 @@ class Tick:
 
         def evaluate(source: Source, *, may_wait: bool = False) -> None:
             memory, entries = memories[source.name], by_key(source, ledger.entries(source.name))
-            self.findings |= triggers.deliveries(source, entries.values()) if source.enabled else {}
+            self.findings |= delivery_findings(source, entries.values())
             arrived = self._arrivals(source, entries, memory)
             health = Health(self.context.instance, source.name)
             if source.name in busy:
@@ -133,11 +135,11 @@ class Tick:
             (health.record_origin_fault if of_listing else health.record_fault)(safe)
             self.problems.append(f"{source}: {safe}")
             self.context.log.error(self.problems[-1])
-            self.findings |= triggers.faults(source, [safe], "sensor", ALERT_DELAY)
+            self.findings |= error_findings(source, [safe], "sensor", ALERT_DELAY)
 
     def _arrivals(self, source: Source, entries: Mapping[str, Entry], memory: Memory) -> list[Arrival]:
         """Return the next batch of new files that have stopped changing, if the source's listing has finished."""
-        no_faults = triggers.faults(source.name, [], "sensor")
+        no_faults = error_findings(source.name, [], "sensor")
         if source.schedule or not source.enabled:
             memory.waiting = {}
             self.findings |= no_faults
@@ -223,7 +225,8 @@ def deliveries_sensor(root: Path, sources: Mapping[str, dg.AssetsDefinition]) ->
             errors.append(error)
             for name in memories:
                 Health(context.instance, name).record_fault(error)
-        unsent = outbox.report(project, tick.findings | triggers.standstill(errors, ALERT_DELAY), pause=ALERT_PAUSE)
+        tick.findings |= project_findings("sensor", "No source is being loaded", errors, ALERT_DELAY)
+        unsent = outbox.report(project, tick.findings, pause=ALERT_PAUSE)
         for problem in [*map(str, errors), *unsent]:
             tick.problems.append(problem)
             context.log.error(problem)

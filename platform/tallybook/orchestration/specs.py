@@ -104,7 +104,7 @@ def check_specs(source: Source, partitions: dg.DynamicPartitionsDefinition) -> l
         )
         for check in checks_of(source)
     ]
-    held = _expected("No delivery of the source is held, failed or doubted.")
+    held = _expected("No delivery of the source is held, failed or doubted, or may hold erased rows.")
     history = asset_key("history", source.name)
     return [*of_deliveries, running_spec(source.name), dg.AssetCheckSpec(NOTHING_HELD, asset=history, description=held)]
 

@@ -13,9 +13,10 @@ from tallybook.marts.build import Review, open_mart
 from tallybook.marts.catalog import Catalog, Plan, downstream
 from tallybook.marts.state import Day, State
 from tallybook.project import Project, Stores
-from tallybook.service.alerts import outbox, triggers
-from tallybook.service.alerts.alert import Findings
-from tallybook.service.alerts.mart_days import stuck_days
+from tallybook.service.attention import outbox
+from tallybook.service.attention.concern import Findings
+from tallybook.service.attention.faults import error_findings
+from tallybook.service.attention.marts import day_findings
 from tallybook.service.results.result import Result
 from tallybook.service.retries import ATTENDED, with_retries
 
@@ -119,8 +120,8 @@ def _build_with_retries(
 def _alert(project: Project, plans: Sequence[Plan], outcomes: Sequence[MartOutcome]) -> list[str]:
     marts, findings = {plan.name: plan.mart for plan in plans}, Findings()
     for outcome in outcomes:
-        findings |= triggers.faults(f"marts.{outcome.mart}", outcome.errors)
-        findings |= stuck_days(marts[outcome.mart], outcome.days) if outcome.days else {}
+        findings |= error_findings(f"marts.{outcome.mart}", outcome.errors)
+        findings |= day_findings(marts[outcome.mart], outcome.days) if outcome.days else {}
     return outbox.report(project, findings)
 
 

@@ -15,6 +15,9 @@ from tallybook.errors import ConfigError, TallybookError
 from tallybook.project import Project
 from tallybook.project.ownership import only_reads
 from tallybook.service import purging, source_actions
+from tallybook.service.attention.concern import Findings
+from tallybook.service.attention.faults import error_findings, record
+from tallybook.service.attention.sources import delivery_findings
 from tallybook.service.decisions import sign
 from tallybook.service.results.result import Result, table_of
 from tallybook.service.retries import ATTENDED, Backoff
@@ -137,7 +140,7 @@ class Service:
     def import_table(
         self, source: str, file: Path, from_column: str | None, to_column: str | None, timezone: str
     ) -> Summary:
-        from tallybook.service.importing import import_table  # a run with nothing new needs no Arrow
+        from tallybook.service.importing import import_table
 
         action = partial(import_table, file=file, from_column=from_column, to_column=to_column, timezone=timezone)
         return self._decide(action, source)
@@ -161,10 +164,7 @@ class Service:
             except TallybookError as error:
                 summary.sources.append(Outcome(name, errors=[error]))
         summary.exit_code = max((error.exit_code for error in summary.errors), default=0)
-        if self.project.settings.alerts.are_on:
-            summary.unsent_alerts += self._alert(summary.sources, alert_errors)
-        elif alert_errors:
-            self._record_faults(summary.sources)
+        summary.unsent_alerts += self._alert(summary.sources, alert_errors)
         return summary
 
     def _compact_or_hint(self, summary: Summary) -> None:
@@ -175,15 +175,13 @@ class Service:
         elif not summary.errors:
             compacting.compact_briefly(self.project, summary.sources, self.progress)
 
-    def _record_faults(self, outcomes: list[Outcome]) -> None:
-        from tallybook.service.alerts import faults, triggers
-
-        found = (triggers.faults(outcome.source, outcome.errors) for outcome in outcomes)
-        faults.record(self.project, {topic: alerts for findings in found for topic, alerts in findings.items()})
-
     def _alert(self, outcomes: list[Outcome], alert_errors: bool) -> list[str]:
-        from tallybook.service.alerts import outbox, triggers
-        from tallybook.service.alerts.alert import Findings
+        """Keep the errors for the inbox, and send the alerts. Return why any could not be sent."""
+        if not self.project.settings.alerts.are_on:
+            if alert_errors:
+                record(self.project, {t: c for o in outcomes for t, c in error_findings(o.source, o.errors).items()})
+            return []
+        from tallybook.service.attention import outbox
 
         ours: Findings = {}
         as_reader: Findings = {}
@@ -191,15 +189,15 @@ class Service:
             findings = as_reader if only_reads(self.project, outcome.source) else ours
             if outcome.entries or not outcome.errors:  # an action that was stopped early has seen no deliveries
                 with suppress(ConfigError):  # it is among the outcome's errors
-                    findings |= triggers.deliveries(self.project.source(outcome.source), outcome.entries)
+                    findings |= delivery_findings(self.project.source(outcome.source), outcome.entries)
             if alert_errors:
-                findings |= triggers.faults(outcome.source, outcome.errors)
+                findings |= error_findings(outcome.source, outcome.errors)
         unsent = outbox.report(self.project, ours) if ours or not as_reader else []
         return unsent + outbox.report_as_reader(self.project, as_reader)
 
     def _refresh_marts(self, summary: Summary, sources: Sequence[str] | None, marts: Sequence[str]) -> None:
         if self.builds_marts and self.project.mart_files:
-            from tallybook.service.mart_actions import refresh  # a project without marts needs no SQL parser
+            from tallybook.service.mart_actions import refresh
 
             summary.marts, unsent = refresh(self.project, sources, marts, self.progress)
             summary.unsent_alerts += unsent

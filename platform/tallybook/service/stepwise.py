@@ -15,8 +15,10 @@ from tallybook.load.rewriting import unsettled_erasures
 from tallybook.load.run import SourceRun, open_source
 from tallybook.model.manifest import LEFT_OUT, Staged
 from tallybook.project import Project
-from tallybook.service.alerts import outbox, triggers
-from tallybook.service.alerts.alert import Findings
+from tallybook.service.attention import outbox
+from tallybook.service.attention.concern import Findings
+from tallybook.service.attention.faults import error_findings
+from tallybook.service.attention.sources import delivery_findings
 from tallybook.service.environments import clean_environments
 from tallybook.service.polling import has_delivered
 from tallybook.service.retries import is_transient
@@ -55,7 +57,7 @@ class StepOutcome:
 
     def add_deliveries(self, source: Source, entries: Collection[Entry], checked: Iterable[CheckedDelivery]) -> None:
         """Record the alerts for all of a source's entries, and the failed checks as holds or errors."""
-        self.findings |= triggers.deliveries(source, entries)
+        self.findings |= delivery_findings(source, entries)
         for delivery in checked:
             if delivery.entry.status in ("held", "failed", "pending"):
                 self.holds += delivery.failures
@@ -69,7 +71,7 @@ class StepOutcome:
         """
         self.will_retry = may_retry and any(map(is_transient, self.errors))
         if not self.will_retry and (self.errors or is_full_run):
-            self.findings |= triggers.faults(name, self.errors)
+            self.findings |= error_findings(name, self.errors)
         return outbox.report(project, self.findings)
 
 

@@ -36,7 +36,7 @@ from tallybook.orchestration.naming import keeps_naming, named
 from tallybook.orchestration.partitions import BATCH, digest
 from tallybook.project import Project
 from tallybook.service import mart_actions
-from tallybook.service.alerts.mart_days import CATCHING_UP, stuck_days
+from tallybook.service.attention.marts import CATCHING_UP, day_findings
 from tallybook.service.mart_polling import check_results
 from tallybook.service.retries import UNATTENDED
 from tallybook.service.stepwise import StepOutcome
@@ -95,7 +95,7 @@ def mart_asset(project: Project, defined: Plan, columns: dict[str, MartColumn]) 
             mart, outcome = plan.mart, _build(context, project, plan, force=config.force)
         except TallybookError as error:
             outcome = mart_actions.MartOutcome(name, errors=[error])
-        step = StepOutcome(outcome.errors, findings=stuck_days(mart, outcome.days, CATCHING_UP))
+        step = StepOutcome(outcome.errors, findings=day_findings(mart, outcome.days, CATCHING_UP))
         for problem in step.finish(project, f"marts.{name}", may_retry=context.retry_number < backoff.count):
             context.log.warning(problem)
         yield from _events(context, project.settings, mart, outcome.days)

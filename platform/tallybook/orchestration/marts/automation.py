@@ -21,9 +21,10 @@ from tallybook.orchestration.partitions import digest
 from tallybook.orchestration.sensor import ALERT_DELAY, ALERT_PAUSE, INTERVAL, TICK_BUDGET, busy_sources
 from tallybook.orchestration.stalls import watching_for_stalls
 from tallybook.project import Project
-from tallybook.service.alerts import outbox, triggers
-from tallybook.service.alerts.alert import Findings
-from tallybook.service.alerts.mart_days import CATCHING_UP, OVERDUE_AFTER, stuck_days
+from tallybook.service.attention import outbox
+from tallybook.service.attention.concern import Findings
+from tallybook.service.attention.faults import error_findings
+from tallybook.service.attention.marts import CATCHING_UP, OVERDUE_AFTER, day_findings
 from tallybook.service.mart_polling import change_token
 
 HEAD_START = timedelta(minutes=1)  # the schedule goes first, so that a new day is not requested twice
@@ -138,7 +139,7 @@ class Tick:
         if not memory.resume_at:  # a change during the sweep leads to another one
             memory.seen, memory.has_launched = seen, False
         memory.resume_at, days = look.resume_at, look.days or []
-        self.findings |= triggers.faults(f"marts.{plan.name}", [], "sensor") | stuck_days(mart, days, CATCHING_UP)
+        self.findings |= error_findings(f"marts.{plan.name}", [], "sensor") | day_findings(mart, days, CATCHING_UP)
         if look.ranges and not memory.has_launched:
             memory.has_launched = memory.may_launch(memory.seen, time.time())
         launches = bool(look.ranges) and memory.has_launched
@@ -151,7 +152,7 @@ class Tick:
 
     def _record_error(self, mart: str, error: TallybookError) -> None:
         self.problems.append(f"marts.{mart}: {error}")
-        self.findings |= triggers.faults(f"marts.{mart}", [error], "sensor", ALERT_DELAY)
+        self.findings |= error_findings(f"marts.{mart}", [error], "sensor", ALERT_DELAY)
 
 
 def _waits_for_others(plan: Plan) -> bool:

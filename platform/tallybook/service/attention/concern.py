@@ -1,15 +1,16 @@
 """One thing that needs a person, and how a source or a mart stands."""
 
 import shlex
-from collections.abc import Sequence
+import time
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
-from typing import Literal, Self
+from typing import Literal
 
-from tallybook.errors import ConfigError
-from tallybook.service.alerts.faults import Fault
+from tallybook.adapters.ledger.advice import by_cause
 
 Tone = Literal["failed", "held", "idle", "ok"]
+Remedy = tuple[str, list[str]]  # a purpose, and the command line that serves it
 # Every state that a concern can have, the worst first.
 TONES: dict[str, Tone] = {
     **dict.fromkeys(("unavailable", "config error", "stopped", "failed", "chart error"), "failed"),
@@ -18,32 +19,38 @@ TONES: dict[str, Tone] = {
     ),
     **dict.fromkeys(("busy", "unknown columns", "changed", "pending", "waiting", "not built", "empty"), "idle"),
 }
+MOST_MARKS = 30
 
 
 @dataclass(frozen=True)
 class Concern:
+    """Something that needs a person. It has counts, lines and names, but no cell value."""
+
     state: str
-    subject: str  # a source, marts.NAME, or a store
+    subject: str  # a source, marts.NAME or a store; or "" for the whole project
     title: str
     reason: str = ""
-    remedies: Sequence[tuple[str, list[str]]] = ()  # pairs of a purpose and a command line
-    sqn: int | None = None  # the delivery to look at
-    day: date | None = None  # the mart's day to look at
-    # An error's own words. They may name hosts, logins and paths, so the console shows them and the report does not.
+    remedies: Sequence[Remedy] = ()
+    # A fuller reason, which may name hosts, logins and paths. Only the report, which is passed around, leaves it out.
     private: str = ""
+    sqn: int | None = None  # the delivery to look at
+    delivery: str | None = None  # that delivery's name, if a person has to decide about it
+    day: date | None = None  # the mart's day to look at
+    cause: str | None = None  # concerns with the same cause are told as one
 
-    @classmethod
-    def of_mistake(cls, subject: str, error: ConfigError) -> Self:
-        place = str(error).partition(": ")[0]
-        reason = f"See {place}." if place.startswith(("configs/", "source_defs/")) else ""
-        remedy = "To see the mistake", ["tallybook", "check", subject]
-        return cls("config error", subject, "A config has a mistake", reason, [remedy], private=str(error))
+    # A concern with a key is sent as an alert, once for each key. The lake remembers the keys that were sent, so a
+    # change in how one is spelt would repeat its alerts.
+    key: str = ""
+    delay: float = 0  # the seconds for which it must have lasted before its alert is sent
+    is_fault: bool = False  # a fault can end and come back, and then alerts again; a fact about a delivery cannot
 
-    @classmethod
-    def of_fault(cls, fault: Fault) -> Self:
-        reason = f"It has been failing since {fault.since:%Y-%m-%d %H:%M} UTC."
-        remedy = "To try again", ["tallybook", "run", fault.subject]
-        return cls("stopped", fault.subject, "The last try failed", reason, [remedy], private=fault.reason)
+    # These two tell the inbox when to look again, although no delivery has changed.
+    begins: datetime | None = None  # before this time it is only foreseen, and nobody is told
+    ends: datetime | None = None
+
+    @property
+    def has_begun(self) -> bool:
+        return not self.begins or self.begins.timestamp() <= time.time()
 
     @property
     def tone(self) -> Tone:
@@ -56,6 +63,15 @@ class Concern:
     @property
     def commands(self) -> list[tuple[str, str]]:
         return [(purpose, shlex.join(command)) for purpose, command in self.remedies]
+
+
+# All present concerns of each topic that was looked at. An empty list says that the topic's concerns have ended.
+Findings = dict[str, list[Concern]]
+
+
+def grouped(concerns: Iterable[Concern]) -> list[list[Concern]]:
+    """Return the concerns in groups that have one cause, and are each told as one."""
+    return by_cause(concerns, lambda concern: concern.cause or id(concern))
 
 
 @dataclass(frozen=True)
@@ -75,6 +91,3 @@ class Standing:
         if worst := min(self.concerns, key=lambda concern: concern.rank, default=None):
             return worst.tone, worst.state
         return ("ok", "healthy") if self.is_enabled else ("idle", "disabled")
-
-
-MOST_MARKS = 30

@@ -16,8 +16,8 @@ from tallybook.errors import ConfigError, StoreError, TallybookError, plain_syst
 from tallybook.project import Project
 from tallybook.project.delivery_log import DeliveryLog
 from tallybook.project.orphans import orphans
-from tallybook.service.alerts.alert import Message
-from tallybook.service.alerts.channels import Channel, channels_of
+from tallybook.service.attention.alert import Message
+from tallybook.service.attention.channels import Channel, channels_of
 
 PROBE = "tallybook-doctor"  # a folder in the lake; no source can have its name
 

@@ -23,7 +23,7 @@ from tallybook.errors import ConfigError, StoreError, TallybookError, UsageError
 from tallybook.load.run import open_source
 from tallybook.project import Project, Stores, ownership
 from tallybook.project.orphans import orphans
-from tallybook.service.alerts import outbox
+from tallybook.service.attention import outbox
 from tallybook.service.environments import followers
 from tallybook.service.purging import unreached
 

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tallybook.adapters.ledger.advice import by_cause, cause_of, remedies
 from tallybook.adapters.ledger.entry import Entry
 from tallybook.adapters.ledger.tables import COUNTS
 from tallybook.errors import plural, some
+from tallybook.service.attention.concern import grouped
+from tallybook.service.attention.sources import stuck
 from tallybook.ui.cli.table_layout import STATUS_COLOURS
 from tallybook.ui.cli.terminal import complain, explain, is_unused_count, print_table, say
 
@@ -45,14 +46,14 @@ def print_sources(outcomes: Sequence["Outcome"]) -> None:
         for error in outcome.errors:
             complain(error, outcome.source)
     for outcome in outcomes:
-        for first, *others in by_cause((entry for entry in outcome.entries if entry.needs_attention), cause_of):
-            say(f"\n{outcome.source}: {first.name} is {first.condition}.", STATUS_COLOURS[first.condition])
-            explain(first.reason or "")
-            for purpose, command in remedies(outcome.source, first, outcome.entries):
-                say(f"  {purpose + ':':<20}{shlex.join(command)}")
+        for first, *others in grouped(stuck(outcome.source, outcome.entries)):
+            say(f"\n{outcome.source}: {first.title}.", STATUS_COLOURS[first.state])
+            explain(first.reason)
+            for purpose, command in first.commands:
+                say(f"  {purpose + ':':<20}{command}")
             if others:
-                names = some((entry.name for entry in others), 3)
-                explain(f"{len(others):,} more are {first.condition} for the same cause: {names}.")
+                names = some((str(other.delivery) for other in others), 3)
+                explain(f"{len(others):,} more are {first.state} for the same cause: {names}.")
                 say(f"  {'To list them:':<20}{shlex.join(['tallybook', 'status', outcome.source])}")
 
 

@@ -15,7 +15,7 @@ from starlette.types import ASGIApp
 
 from tallybook.core.plugins import LOCAL, scheme_of
 from tallybook.project import Project
-from tallybook.service.attention.source_concerns import SourceMemory
+from tallybook.service.attention.inbox import SourceMemory
 from tallybook.ui.console import pages
 from tallybook.ui.console.access import Access
 from tallybook.ui.console.guard import Guard

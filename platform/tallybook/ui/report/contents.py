@@ -1,17 +1,14 @@
 """Gathers all that the report says. What cannot be read becomes a notice, and the rest is still shown."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from tallybook.adapters.ledger import tables
 from tallybook.adapters.ledger.base import Ledger
-from tallybook.errors import TallybookError, plain_system_errors
 from tallybook.project import Project
-from tallybook.service.attention import needs_attention
 from tallybook.service.attention.concern import TONES, Concern, Standing
+from tallybook.service.attention.inbox import needs_attention, noting_failure
 from tallybook.ui.report.source_sections import Detail, SourceSummary, detail, summarize
 from tallybook.ui.report.widgets import Card
 
@@ -52,14 +49,14 @@ def gather(project: Project) -> Contents:
     attention = needs_attention(project)
     contents = Contents(project.root.name, datetime.now(UTC), replace(attention, marts=[]).concerns)
     if attention.sources:
-        with _noting_faults(contents, "ledger", "sources"), project.ledger() as ledger:
+        with noting_failure(contents.concerns, "ledger", "sources"), project.ledger() as ledger:
             configured = set(project.source_names)
             _add_sources(contents, ledger, [one for one in attention.sources if one.name in configured])
     if attention.marts:
-        from tallybook.ui.report.mart_sections import MartSummary, summarize_all  # only marts need the SQL parser
+        from tallybook.ui.report.mart_sections import MartSummary, summarize_all
 
         contents.marts = list(map(MartSummary, attention.marts))
-        with _noting_faults(contents, "warehouse", "charts"):
+        with noting_failure(contents.concerns, "warehouse", "charts"):
             contents.marts = summarize_all(project, attention.marts)
     return contents
 
@@ -77,14 +74,3 @@ def _add_sources(contents: Contents, ledger: Ledger, standings: list[Standing]) 
 
 def _rank(standing: Standing) -> tuple[bool, int]:
     return not standing.count, min((concern.rank for concern in standing.concerns), default=len(TONES))
-
-
-@contextmanager
-def _noting_faults(contents: Contents, store: str, missing: str) -> Iterator[None]:
-    """Record an error as a concern. Its message is left out, because it may name hosts, logins and paths."""
-    try:
-        with plain_system_errors():
-            yield
-    except TallybookError:
-        title, remedy = f"It could not be read, so the {missing} are left out", ["tallybook", "doctor"]
-        contents.concerns.append(Concern("unavailable", store, title, "", [("To find the cause", remedy)]))

@@ -2,7 +2,7 @@
 
 from starlette.responses import Response
 
-from tallybook.service.attention import Attention, needs_attention
+from tallybook.service.attention.inbox import Attention, needs_attention
 from tallybook.ui.console.visit import Visit, page
 
 PAGE_SIZE = 50

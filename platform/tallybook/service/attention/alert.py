@@ -1,4 +1,4 @@
-"""An alert, and how several become one message."""
+"""A concern as an alert, and how several alerts become one message."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,31 +6,48 @@ from dataclasses import dataclass
 from pydantic import AliasChoices, Field
 
 from tallybook.adapters.ledger.advice import by_cause
-from tallybook.core.page_paths import INBOX
+from tallybook.core.page_paths import INBOX, delivery_page, mart_day_page
 from tallybook.errors import plural, some
 from tallybook.model.manifest import Record
+from tallybook.service.attention.concern import Concern
 
 MOST_LISTED = 20
 LONGEST_LINE = 1_000
 
 
 class Alert(Record):
-    """Something that a person should be told. It holds counts, lines and names, but no cell value or secret."""
+    """A concern as the journal keeps it until it is sent. `Concern` explains the fields that both have."""
 
-    key: str  # alerts with the same key are the same alert
+    key: str
     title: str
     reason: str
     advice: list[str]  # each line has a purpose and its command
-    delivery: str | None = None  # the name of the held or failed delivery that it is about
+    delivery: str | None = None
     page: str = INBOX  # the path of the console's page that shows it
-    cause: str | None = None  # alerts with the same cause are told as one
-    is_fault: bool = False  # a fault can end and come back, unlike a fact about a delivery
-    # The alert is sent only after it has been open for this many seconds. Older journals call it `patience`.
-    delay: float = Field(default=0, validation_alias=AliasChoices("delay", "patience"))
+    cause: str | None = None
+    is_fault: bool = False
+    delay: float = Field(default=0, validation_alias=AliasChoices("delay", "patience"))  # 0.1.0 wrote `patience`
 
-
-# The open alerts of each topic. An empty list means that the topic's problems have ended.
-Findings = dict[str, list[Alert]]
+    @classmethod
+    def of(cls, concern: Concern) -> "Alert":
+        subject, title, page = concern.subject, concern.title, INBOX
+        if subject:
+            title = f"{subject}: {title if concern.delivery else title[0].lower() + title[1:]}"
+        if concern.sqn:
+            page = delivery_page(subject, concern.sqn)
+        elif concern.day:
+            page = mart_day_page(subject.removeprefix("marts."), concern.day)
+        return cls(
+            key=concern.key,
+            title=title,
+            reason=concern.private or concern.reason,
+            advice=[f"{purpose}: {command}" for purpose, command in concern.commands],
+            delivery=concern.delivery,
+            page=page,
+            cause=concern.cause,
+            is_fault=concern.is_fault,
+            delay=concern.delay,
+        )
 
 
 @dataclass(frozen=True)

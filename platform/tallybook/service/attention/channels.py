@@ -17,7 +17,7 @@ from urllib.request import HTTPRedirectHandler, Request, build_opener
 from tallybook.config.base import from_environment
 from tallybook.config.operations import Alerts, Email
 from tallybook.errors import ConfigError, UnavailableError
-from tallybook.service.alerts.alert import Message
+from tallybook.service.attention.alert import Message
 
 TIMEOUT = 10  # seconds
 

@@ -14,16 +14,17 @@ from pydantic import BaseModel, ValidationError
 from tallybook.core.locks import file_lock
 from tallybook.errors import TallybookError, plain_system_errors
 from tallybook.project import Project
-from tallybook.service.alerts.alert import Alert, Findings, Message
-from tallybook.service.alerts.channels import channels_of
-from tallybook.service.alerts.faults import forget, record
+from tallybook.service.attention.alert import Alert, Message
+from tallybook.service.attention.channels import channels_of
+from tallybook.service.attention.concern import Concern, Findings
+from tallybook.service.attention.faults import forget, record
 
 NAME = "tallybook-alerts"  # names a lock and a folder in the lake; no source can have this name
 KEY = f"{NAME}/journal.json"
 
 
 class Journal(BaseModel):
-    open: Findings = {}
+    open: dict[str, list[Alert]] = {}  # by topic
     since: dict[str, float] = {}  # by key, when an open alert was first found
     sent: dict[str, list[str]] = {}  # by key, the channels that have taken it
     failed_at: dict[str, float] = {}  # by channel
@@ -41,7 +42,8 @@ class Journal(BaseModel):
     def update(self, findings: Findings) -> None:
         """Record the open alerts. An ended fault is forgotten, so that it is sent again if it returns."""
         before = self.alerts
-        self.open = {topic: alerts for topic, alerts in (self.open | findings).items() if alerts}
+        found = {topic: [Alert.of(c) for c in concerns if c.key] for topic, concerns in findings.items()}
+        self.open = {topic: alerts for topic, alerts in (self.open | found).items() if alerts}
         self.since = {key: self.since.get(key, time.time()) for key in self.alerts}
         ended = {key for key, alert in before.items() if alert.is_fault and key not in self.since}
         self.sent = {key: channels for key, channels in self.sent.items() if key not in ended}
@@ -61,7 +63,7 @@ class Journal(BaseModel):
     def due(self, channel: str) -> list[Alert]:
         return [a for key, a in self.alerts.items() if channel not in self.sent.get(key, ()) and self.is_due(a)]
 
-    def is_due(self, alert: Alert) -> bool:
+    def is_due(self, alert: Alert | Concern) -> bool:
         """Return whether an alert's delay has passed since it was first found."""
         now = time.time()
         return now - self.since.get(alert.key, now) >= alert.delay
@@ -86,7 +88,7 @@ def report(project: Project, findings: Findings, *, pause: float = 0) -> list[st
         if not any(findings.values()):
             outbox.problems.append(f"Alerts that wait cannot be looked up. {error}")
         if not outbox.has_tried:
-            outbox.send_without_lake({topic: [a for a in alerts if a.is_fault] for topic, alerts in findings.items()})
+            outbox.send_without_lake({topic: [c for c in found if c.is_fault] for topic, found in findings.items()})
     return outbox.problems
 
 
@@ -110,10 +112,10 @@ def move_source(project: Project, old: str, new: str | None) -> None:
                 store.write(KEY, journal.model_dump_json().encode())
 
 
-def is_due(project: Project, alert: Alert) -> bool:
-    """Return whether an alert's delay has passed. It has not if the journal lacks the alert or cannot be read."""
+def is_due(project: Project, concern: Concern) -> bool:
+    """Return whether a concern's delay has passed. It has not if the journal lacks its alert or cannot be read."""
     with suppress(TallybookError, OSError):
-        return not alert.delay or Journal.parse(project.store().read(KEY)).is_due(alert)
+        return not concern.delay or Journal.parse(project.store().read(KEY)).is_due(concern)
     return False
 
 

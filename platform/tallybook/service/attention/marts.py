@@ -1,24 +1,54 @@
-"""Finds the marts that have failed, wait or are out of date."""
+"""The rules that say what a mart needs of a person: its days have failed, wait or are out of date."""
 
-from collections.abc import Iterator
-from datetime import date
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from datetime import UTC, date, datetime, timedelta
 
+from tallybook.config.mart import Mart
 from tallybook.config.periods import WHOLE, day_of
 from tallybook.errors import ConfigError, QueryError, StoreError, plural
 from tallybook.marts.build import Review
 from tallybook.marts.catalog import Catalog, Plan
 from tallybook.marts.charts import validate_charts
+from tallybook.marts.state import Day
 from tallybook.project import Project, Stores
-from tallybook.service.alerts.faults import Fault
-from tallybook.service.attention.concern import MOST_MARKS, Concern, Standing
+from tallybook.service.attention.concern import MOST_MARKS, Concern, Findings, Standing
+from tallybook.service.attention.faults import Fault, config_mistake
 
 RUN = "To build", ["tallybook", "run"]  # with all that the mart reads
+OVERDUE_AFTER = timedelta(hours=6)  # from a day's time in the schedule
+CATCHING_UP = 3600  # seconds; in Dagster, an old day may be waiting for files that are still being loaded
+
+
+def day_findings(mart: Mart, days: Iterable[Day], delay: float = 0) -> Findings:
+    """Return the concern of each day that is not built. `delay` holds back the alert for one that is overdue.
+
+    Each day is a topic, so that building some days leaves the alerts of the others alone.
+    """
+    name, overdue, findings = f"marts.{mart.name}", mart.due_day(datetime.now(UTC) - OVERDUE_AFTER), Findings()
+    for day in days:
+        topic = f"{name}/{day.date}"
+        findings[topic] = []
+        if day.status == "built":
+            continue
+        look = (
+            "To see its SQL and rows",
+            ["tallybook", "preview", name, "all" if mart.grain.is_whole else str(day.date)],
+        )
+        concern = Concern("waiting", name, f"{day.date} is waiting", day.reason or "", [RUN], day=day_of(day.date))
+        alerting = replace(concern, remedies=[look, RUN], key=f"{topic}/{day.status}", is_fault=True)
+        if day.status == "failed":
+            concern = replace(alerting, state="failed", title=f"{day.date} has failed")
+        elif day.date <= overdue:
+            concern = replace(alerting, state="overdue", title=f"{day.date} is still waiting", delay=delay)
+        findings[topic].append(concern)
+    return findings
 
 
 def mart_standings(project: Project, faults: dict[str, Fault]) -> list[Standing]:
     catalog = Catalog(project)
     plans, mistakes = catalog.in_order()
-    standings = [Standing(f"marts.{n}", [Concern.of_mistake(f"marts.{n}", error)]) for n, error in mistakes.items()]
+    standings = [Standing(f"marts.{n}", [config_mistake(f"marts.{n}", error)]) for n, error in mistakes.items()]
     behind: set[str] = set()
     with project.open_stores() as stores:
         for plan in plans:
@@ -33,7 +63,7 @@ def _standing(plan: Plan, stores: Stores, fault: Fault | None, behind: set[str])
     name = f"marts.{plan.name}"
     try:
         review = Review(plan, stores)
-        concerns = [*([Concern.of_fault(fault)] if fault else []), *_concerns(name, review, behind)]
+        concerns = [*([fault.concern()] if fault else []), *_concerns(name, review, behind)]
     except (QueryError, StoreError) as error:
         return Standing(name, [Concern("failed", name, "Its days could not be checked", "", [RUN], private=str(error))])
     built = [day.date for day in review.days.values() if day.status == "built"]
@@ -45,16 +75,11 @@ def _concerns(name: str, review: Review, behind: set[str]) -> Iterator[Concern]:
     """Yield a mart's concerns. `behind` has the marts before it that are out of date."""
     wanted, noun = review.plan.mart.days, review.plan.mart.grain.noun
     known = [review.days[day] for day in wanted if day in review.days]
-    for status in "failed", "waiting":
-        if days := [day for day in known if day.status == status]:
-            first, title = days[0], f"{plural(len(days), noun)} {status}"
-            look = (
-                [("To see why", ["tallybook", "preview", name, "all" if first.date is WHOLE else str(first.date)])]
-                if status == "failed"
-                else []
-            )
-            reason = f"{'The first is ' if len(days) > 1 else ''}{first.date}. {first.reason}"
-            yield Concern(status, name, title, reason, [*look, RUN], day=_day(first.date))
+    unbuilt = [concern for found in day_findings(review.plan.mart, known).values() for concern in found]
+    for state in dict.fromkeys(concern.state for concern in unbuilt):
+        first, *others = (concern for concern in unbuilt if concern.state == state)
+        title = f"{plural(1 + len(others), noun)} {state}"
+        yield replace(first, title=title, reason=f"{'The first: ' if others else ''}{first.title}. {first.reason}")
     built = [day.date for day in known if day.status == "built"]
     if stale := [day for day in built if not review.is_fresh(day)]:
         reason = f"{_span(stale)}. The query, or what it reads, has changed since the last build."

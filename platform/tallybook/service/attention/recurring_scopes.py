@@ -1,4 +1,4 @@
-"""Finds the scopes, such as regions, that used to arrive beside the others and have stopped."""
+"""Finds the scopes, such as regions, that arrive again and again beside the others, and when each last did."""
 
 import hashlib
 import json
@@ -6,7 +6,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from datetime import datetime
 
 from tallybook.adapters.ledger.entry import Entry
 from tallybook.config.source import Source
@@ -19,16 +18,16 @@ Scope = tuple[str, str]  # the part that the name gives, and the digest of the v
 
 
 @dataclass(frozen=True)
-class Silence:
+class LastArrival:
     """The scopes that have not arrived since one delivery."""
 
-    last: Delivery
+    delivery: Delivery
     name: str  # "" unless the file's name gives it, since a value from the rows must not be shown
     scopes: int
 
 
-def silent_scopes(source: Source, entries: Collection[Entry], since: datetime) -> list[Silence]:
-    """Return the scopes that are expected to recur, and that no delivery has brought since this time."""
+def last_arrivals(source: Source, entries: Collection[Entry]) -> list[LastArrival]:
+    """Return the newest delivery of each scope that is expected to recur."""
     if not source.scope or not source.scope.columns:
         return []
     placed = (
@@ -54,8 +53,8 @@ def silent_scopes(source: Source, entries: Collection[Entry], since: datetime) -
         return is_beside_another and (first < last or 2 * recurring >= len(spans))
 
     latest = {scope: max(found, key=lambda d: d.sqn) for scope, found in arrivals.items()}
-    silent = Counter((d, scope[0]) for scope, d in latest.items() if d.manifest.found_at < since and is_expected(scope))
-    return [Silence(last, name, count) for (last, name), count in silent.items()]
+    counts = Counter((d, scope[0]) for scope, d in latest.items() if is_expected(scope))
+    return [LastArrival(delivery, name, count) for (delivery, name), count in counts.items()]
 
 
 def _scopes(source: Source, deliveries: list[Delivery]) -> Iterator[tuple[Scope, Delivery]]:
