@@ -1,4 +1,4 @@
-"""Presents a table without some of its rows or unpivoted cells."""
+"""Presents a table without its erased rows or unpivoted cells, where the file itself still has them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -19,10 +19,13 @@ NO_ROWS = np.empty(0, np.int64)
 
 
 class AmendedTable(WrappingTable):
-    """It has no `dialect`, and so is never stored as a patch: a line's text does not show what is left out."""
+    """A table that leaves out some rows or cells of another."""
 
     def __init__(self, table: Table, rows: Numbers = NO_ROWS, cells: Mapping[int, Numbers] | None = None) -> None:
-        """`rows` are left out. `cells` has, by position, the rows whose cell there gives no unpivoted row."""
+        """`rows` has the numbers of the rows to leave out.
+
+        `cells` maps a column's position to the rows that lose it.
+        """
         super().__init__(table)
         self._rows, self._cells = rows, cells or {}
 
@@ -44,7 +47,7 @@ class AmendedTable(WrappingTable):
         self._take_findings()
 
     def _with_erased_cells(self, batch: Batch) -> Batch:
-        """Mark the cells as erased, and make the texts of their lines anew."""
+        """Replace the erased cells with the mark ERASED, and rebuild their rows' texts without them."""
         cells, is_touched = dict(batch.cells), np.zeros(len(batch.rows), bool)
         for position in self._cells.keys() & cells.keys():
             is_touched |= (is_erased := np.isin(batch.rows, self._cells[position]))

@@ -1,7 +1,8 @@
-"""A redacted file with notes, for a file that would read differently without its erased rows.
+"""Reads and writes annotated files: redacted files that carry notes on how the original was read.
 
-A reader learns some things from the rows themselves: a trailer, for one, is known by their count. The notes keep what
-it learnt from the original. The file has a signature, a line of notes in JSON, and then the redacted file itself.
+A reader learns some things from the rows themselves. It knows a trailer by its count of rows, for example, and would no
+longer know it once a row is erased. The notes keep such findings, so that the remaining rows read as they did. The file
+has a signature, one line of notes in JSON, and then the redacted file.
 """
 
 import shutil
@@ -32,12 +33,12 @@ OpenFile = Callable[[Path, TableSpec, Engine], Table]
 
 
 class Note(BaseModel):
-    """What the original told about one of its tables."""
+    """What the reader found out about one table of the original file."""
 
-    format: dict[str, object] = {}  # the entries that were detected; one that the config states wins
-    columns: list[str] = []  # the configured paths that nested records had, perhaps only the erased ones
+    format: dict[str, object] = {}  # the `format` entries that were detected; the config's own overrule them
+    columns: list[str] = []  # the configured paths that the original's records had; only erased ones may have had them
     cells: dict[str, list[int]] = {}  # by header, the rows whose cell is erased, and gives no unpivoted row
-    records: int | None = None  # the erased ones included, as a count in the file has them
+    records: int | None = None  # the original number of records, to check a count that the file states
     as_of: list[str] = []  # the texts under `as_of.column`, which date the file even if no good row is left
     footer: list[bool] | None = None  # for each line of the footer, whether it surely is one
     cut_short: bool = False
@@ -45,6 +46,8 @@ class Note(BaseModel):
 
 
 class Annotation(BaseModel):
+    """All of a file's notes."""
+
     format: dict[str, object] = {}  # the detected entries that say where the file's records are
     notes: dict[str, Note] = {}  # by `table_name`
 
@@ -65,7 +68,10 @@ def write_annotated(content: Path, annotation: Annotation, target: Path) -> None
 
 
 def read_annotated(path: Path, engine: Engine) -> tuple[Path, Annotation]:
-    """Return a scratch copy of the file within, which the caller removes, and the notes."""
+    """Return a scratch copy of the redacted file inside an annotated one, and its notes.
+
+    The caller removes the copy.
+    """
     with path.open("rb") as file:
         file.seek(len(ANNOTATED))
         try:
@@ -94,7 +100,7 @@ def open_annotated_file(path: Path, source: TableSpec, engine: Engine) -> Table:
 def open_annotated(
     content: Path, annotation: Annotation | None, source: TableSpec, engine: Engine, read: OpenFile = open_file
 ) -> tuple[Table, Table]:
-    """Return the format's own reader, and its table as the notes amend it. Closing the table closes the reader."""
+    """Return the format's own reader, and its table with the notes applied. Closing the table closes the reader."""
     if annotation is None:
         reader = read(content, source, engine)
     elif is_blank(content):
@@ -118,6 +124,8 @@ def _with_defaults(source: TableSpec, entries: dict[str, object]) -> TableSpec:
 
 
 class _NotedTable(AmendedTable):
+    """A redacted file's table, with what its note says in place of what can no longer be detected."""
+
     def __init__(self, table: Table, note: Note, source: TableSpec) -> None:
         self._note, known = note, set(map(plain, table.header))
         header = [*table.header, *(name for name in note.columns if plain(name) not in known)]
@@ -151,7 +159,7 @@ class _NotedTable(AmendedTable):
 
 
 class _BlankTable(Table):
-    """A file that had no header and no envelope is blank once all its rows are erased."""
+    """The table of a file that is blank because all its rows were erased, and it had no header or envelope."""
 
     is_exploded = True
 

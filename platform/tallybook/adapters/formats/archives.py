@@ -1,4 +1,4 @@
-"""Unpacks gz, bz2, xz, zst and zip. It goes by the first bytes, since a download may be unpacked and keep its name."""
+"""Unpacks gz, bz2, xz, zst and zip. The first bytes decide, since a download may be unpacked but keep its name."""
 
 import bz2
 import copy
@@ -134,6 +134,7 @@ def unpack_shapefile(path: Path, member: str | None, engine: Engine) -> Iterator
 
 @contextmanager
 def reading_archive() -> Iterator[None]:
+    """Turn the errors of unpacking into UnreadableError, unless the disk is at fault."""
     try:
         yield
     except MemoryError:  # xz and zstd state how much memory unpacking them needs
@@ -147,6 +148,7 @@ def reading_archive() -> Iterator[None]:
 
 
 def _open(file: Path, name: str, member: str | None, stack: ExitStack) -> tuple[IO[bytes] | BufferedIOBase | None, str]:
+    """Open one layer of packing. Return a stream of the content and its name, or None if the file is not packed."""
     head = head_of(file)
     if head.startswith(GZIP):
         return stack.enter_context(gzip.GzipFile(file)), name
@@ -176,7 +178,7 @@ def _open_member(archive: ZipFile, member: ZipInfo, stack: ExitStack) -> IO[byte
 
 
 class _InSmallReads(BufferedIOBase):
-    """`zipfile` unpacks as many bytes of LZMA as a read asks for, and each may stand for 7,000."""
+    """Reads an LZMA member a little at a time, since each byte that `zipfile` reads may unpack to 7,000."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
@@ -186,6 +188,7 @@ class _InSmallReads(BufferedIOBase):
 
 
 def _member(archive: ZipFile, pattern: str | None) -> ZipInfo:
+    """Return the zip's member that matches `format.member` or, with no pattern, its only file of data."""
     files = {PurePosixPath(info.filename.lower()): info for info in archive.infolist() if not info.is_dir()}
     names = [name for name in files if not any(map(SYSTEM_FILES.match, name.parts))]
     if pattern:
@@ -219,7 +222,7 @@ def _copy(stream: IO[bytes] | BufferedIOBase, target: Path, packed_size: int) ->
 
 
 def require_within(allowance: Allowance, content: Path) -> None:
-    """Fail unless an archive with this allowance may unpack to this file."""
+    """Fail if this unpacked file is larger, or has more lines and tags, than the archive's allowance permits."""
     allowance.require_bytes(size := content.stat().st_size)
     with content.open("rb") as file:
         allowance.require_few_pieces(size, iter(partial(file.read, CHUNK_BYTES), b""))

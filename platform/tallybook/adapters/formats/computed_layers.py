@@ -26,7 +26,7 @@ COMPUTED = """
 
 
 def require_small_computed_layers(path: Path, allowance: Allowance) -> None:
-    """Fail the file if what it computes is past its allowance. A damaged file is left for GDAL to report."""
+    """Fail a GeoPackage whose SQL computes more than its allowance. A damaged file is left for GDAL to report."""
     checks, most_steps = count(1), allowance.bytes
     with closing(sqlite3.connect(f"{path.resolve().as_uri()}?immutable=1", uri=True)) as database:
         database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_ROW_BYTES)
@@ -48,7 +48,10 @@ def require_small_computed_layers(path: Path, allowance: Allowance) -> None:
 
 
 def _row_sizes(database: sqlite3.Connection, name: str) -> sqlite3.Cursor:
-    """Return a cursor over the bytes of each row. A function that only GDAL has is taken to return its first value."""
+    """Return a cursor over each row's size.
+
+    Functions that only GDAL defines are stubbed to return their first argument.
+    """
     stood_in = set()
     while True:
         try:

@@ -1,7 +1,7 @@
-"""Limits what a file expands to, in proportion to the size at which it was delivered.
+"""Guards against zip bombs and their like: limits what a file may expand to, in proportion to its delivered size.
 
-Every format has a way to say much in a few bytes: compression, a count of repeats, a value that many cells refer to.
-A reader checks an `Allowance` before it builds something in memory, and passes what it streams through a `Meter`.
+Every format has a way to say much in a few bytes: compression, a count of repeats, a value that many cells refer to. A
+reader checks an `Allowance` before it builds something in memory, and passes what it streams through a `Meter`.
 """
 
 import builtins
@@ -31,7 +31,7 @@ ALWAYS_ALLOWED_PIECES = 6_000_000  # lines, or tags and brackets, which cost a r
 BYTES_PER_ROW, MAX_BYTES_FOR_ROWS = 1 << 10, 2 << 30
 LONG_ROW_BYTES = 64 << 10  # DuckDB holds 2,048 rows at a time, in several copies, so longer rows get less room
 
-MAX_OPEN_FILES = 4  # within each other, as a part's redacted copy lies in the zip of a delivery's parts
+MAX_OPEN_FILES = 4  # nested in each other, such as a redacted file within a delivery in parts
 
 _open_sizes: ContextVar[tuple[int, ...]] = ContextVar("open_sizes", default=())  # the delivered file's comes first
 
@@ -46,7 +46,7 @@ def out_of_memory() -> UnreadableError:
 
 @dataclass(frozen=True)
 class Allowance:
-    """What one delivered file may expand to."""
+    """The limits on the bytes, rows and text that one delivered file may expand to."""
 
     delivered_bytes: int
     text_ratio: int = MAX_RATIO
@@ -58,7 +58,7 @@ class Allowance:
 
     @property
     def bytes(self) -> int:
-        """The most that may be unpacked, or built in memory."""
+        """The most bytes that may be unpacked, or built in memory."""
         return max(ALWAYS_ALLOWED_BYTES, MAX_RATIO * self.delivered_bytes)
 
     def require_bytes(self, size: int) -> None:
@@ -70,9 +70,9 @@ class Allowance:
             raise self._past(f"{most:,} {what}")
 
     def require_few_pieces(self, size: int, chunks: Iterable[builtins.bytes]) -> None:
-        """Limit the lines, tags and brackets in `size` unpacked bytes. `chunks` is read only if they may be too many.
+        """Fail if `size` unpacked bytes hold too many lines, tags or brackets. `chunks` is read only if they could.
 
-        Blank lines count only as rows do, since each row that is erased leaves one.
+        Blank lines have the higher limit of rows, since each erased row leaves a blank line.
         """
         most = max(ALWAYS_ALLOWED_PIECES, MAX_ROWS_PER_BYTE * self.delivered_bytes)
         lines = filled_lines = marks = 0
@@ -87,7 +87,7 @@ class Allowance:
             self.require_rows(lines, "lines")
 
     def require_text(self, size: int, rows: int) -> None:
-        """`size` is the bytes in the cells of `rows` rows, with every repeat written out."""
+        """Fail if the cells of `rows` rows hold too much text. `size` is their bytes, with every repeat written out."""
         always = ALWAYS_ALLOWED_BYTES // 2 if size > LONG_ROW_BYTES * rows else ALWAYS_ALLOWED_BYTES
         most = max(always, self.text_ratio * self.delivered_bytes)
         most += min(BYTES_PER_ROW * rows, MAX_BYTES_FOR_ROWS)
@@ -127,7 +127,7 @@ def text_bytes(cells: pa.Array) -> int:
 
 @contextmanager
 def opening(file: Path) -> Iterator[None]:
-    """Measure all that is opened in this block against the outermost file, so that all layers share one allowance."""
+    """Mark a file as being opened. Files opened inside this block share the allowance of the outermost one."""
     if len(outer := _open_sizes.get()) == MAX_OPEN_FILES:
         raise past_the_limit(f"{MAX_OPEN_FILES} files within each other")
     token = _open_sizes.set((*outer, file.stat().st_size))

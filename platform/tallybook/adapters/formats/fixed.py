@@ -95,7 +95,7 @@ class FixedWidthTable(LineTable):
         return len(text.encode(self._encoding, "replace"))
 
     def _padded_in_bytes(self, records: CsvRecords) -> Flags:
-        """Flag the lines that a wide character shifts, among lines that mostly have their full length in bytes."""
+        """Flag the lines whose columns a multi-byte character shifts, if the file seems to be padded in bytes."""
         texts = pc.utf8_rtrim(records.texts, "\r\n")
         lengths = arrays.numbers(pc.utf8_length(texts).cast(pa.int64()))
         is_ascii, is_shifted = arrays.flags(pc.string_is_ascii(texts)), np.zeros(len(texts), bool)

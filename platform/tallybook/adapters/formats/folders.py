@@ -18,7 +18,10 @@ Folders = dict[str, str | None]
 
 
 def folder_values(source: TableSpec, part: str = "") -> Folders:
-    """Return the folders of the delivery's name and of a part's that a column names; with no columns yet, all."""
+    """Return the values of the name=value folders in the path of a delivery, or of one of its parts.
+
+    Only folders that some column reads are returned. A config with no columns yet, as in `add`, gets them all.
+    """
     path = f"{source.delivery.name if source.delivery else ''}{'/' if part else ''}{part}"
     pairs = (folder.partition("=") for folder in path.split("/")[:-1])
     found = {unquote(k): None if v in ("", NULL_FOLDER) else unquote(v) for k, equals, v in pairs if k and equals}
@@ -41,6 +44,8 @@ def _readers(source: TableSpec, folder: str) -> list[str]:
 
 
 class _InFolders(WrappingTable):
+    """A file's table, with a constant column added for each partition folder."""
+
     def __init__(self, table: Table, folders: Folders) -> None:
         super().__init__(table)
         own = set(map(plain, table.header))

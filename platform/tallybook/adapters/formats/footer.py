@@ -1,4 +1,8 @@
-"""Separates a footer from the last rows. A line is dropped only on evidence; a doubtful line is rejected."""
+"""Tells a footer, such as a total or a trailer record, from a file's last rows.
+
+A line is dropped as a footer only on good evidence. A "doubtful" line, which may be either, is rejected, so that it is
+counted and shown.
+"""
 
 import math
 import re
@@ -58,6 +62,8 @@ AMOUNT = re.compile(r"[^\w]*\d[\W\d]*|#.*")  # an Excel total may be an error, o
 
 @dataclass(frozen=True)
 class Line:
+    """One of a file's last lines."""
+
     number: int
     text: str
     cells: list[str]
@@ -117,7 +123,10 @@ class FooterFinder:
         return footer
 
     def _is_surely_footer(self, line: Line, above: list[Line], end: int, *, apart: bool) -> bool | None:
-        """Return True for a footer line, False for a doubtful one, and None for prose. Rows stop before line `end`."""
+        """Return True for a footer line, False for a doubtful one, and None for plain prose, which `find` judges.
+
+        `above` has the rows before it, and `end` is the number of the first line after the rows.
+        """
         label, *others = line.filled.values()
         misfit = self._is_misfit(line, above)
         unlike_rows = misfit or apart or len(line.cells) != self._width
@@ -170,7 +179,7 @@ class FooterFinder:
         return not CAPTION.fullmatch(label) and (position in self._times or re.sub(r"\d", "0", time) in layouts)
 
     def _is_trailer(self, line: Line, above: list[Line], end: int) -> bool:
-        """Tell whether a line may be a trailer record. A word that rows may have too needs the right count."""
+        """Tell whether a line may be a trailer record. A label that a row could have too needs the right row count."""
         label, *others = line.filled.values()
         has_only_figures = all(map(AMOUNT.fullmatch, others))
         if word := TRAILER.match(label):
@@ -191,7 +200,7 @@ class FooterFinder:
         return {int(text) for text in texts if re.fullmatch(r"[0-9]{1,18}", text)}
 
     def _counts_rows(self, line: Line, end: int) -> bool:
-        """Tell whether a line has the number of rows. A trailer record may count itself and a header too."""
+        """Tell whether a line states the number of rows. A trailer record may also count itself and the header."""
         if not (counts := self._counts(line)):
             return False
         rows = self._rows_above(end)
@@ -210,6 +219,7 @@ class FooterFinder:
         return any(count * 2 > len(above) and position not in own for position, count in filled.items())
 
     def _is_suspect(self, line: Line) -> bool:
+        """Tell whether a line looks unlike a row by itself: a total, a note, or prose in a single cell."""
         if not line.filled:
             return False
         label, *others = line.filled.values()
@@ -266,7 +276,10 @@ def is_summary(cells: Sequence[str]) -> bool:
 
 
 def doubtful_batch(line: Line, width: int, positions: Sequence[int]) -> Batch:
-    """Return a doubtful line as a reject. Its text has no line break, so it never equals an earlier file's good row."""
+    """Return a doubtful line as a batch to reject.
+
+    Its text has no line break, so a patch never mistakes it for an unchanged good row of an earlier file.
+    """
     numbers, shift = np.array([line.number]), len(line.cells) - width
 
     def cells(by: int) -> dict[int, pa.Array]:

@@ -12,8 +12,8 @@ from tallybook.config.table_spec import TableSpec
 from tallybook.errors import some
 from tallybook.model.kinds import Kind, kinds_of
 
-CHANGE = "_tb_change"  # stands for a delta's change column among the configured ones
-INPUT = "_tb_input_"  # starts the name that stands for a cell which some column's `sql` reads
+CHANGE = "_tb_change"  # the internal name of a delta's change column
+INPUT = "_tb_input_"  # prefixes the internal name of a cell that some column's `sql` reads
 NOT_SHOWN = "(not shown)"  # stands for unknown columns whose names may be data
 NUMBERED = re.compile(r"#\d+$")
 LOOKS_LIKE_A_VALUE = re.compile(r"^[\W\d]*\d[\W\d]*$|\S@\S")
@@ -37,7 +37,7 @@ def numbered(header: Sequence[str]) -> list[str]:
 
 
 def file_columns(source: TableSpec) -> dict[str, Column]:
-    """Return the columns that are looked for in a file's header, which lacks those that `unpivot` makes."""
+    """Return the columns to look for in a file's header. Those that `unpivot` makes are not among them."""
     columns, unpivot = cell_columns(source), source.unpivot
     return {n: c for n, c in columns.items() if not unpivot or unpivot.place_of(*c.from_ or (n,)) is None}
 
@@ -60,6 +60,8 @@ def _text_column(headers: tuple[str, ...], optional: bool = False, trim: bool = 
 
 @dataclass
 class Match:
+    """Where each configured column is in a header, and what is missing, ambiguous or left over."""
+
     positions: dict[str, int] = field(default_factory=dict)
     fallbacks: dict[str, list[int]] = field(default_factory=dict)  # in nested data, a column's further `from` paths
     as_of: list[int] = field(default_factory=list)  # the positions of the header that `as_of.column` names
@@ -72,7 +74,7 @@ class Match:
     missing_keys: list[str] = field(default_factory=list)  # those of `missing` that are in the key
     missing_inputs: list[str] = field(default_factory=list)  # those of `missing` that a column's `sql` reads
     missing_change: str | None = None  # the change column's header, if it is among `missing`
-    unknown: list[str] = field(default_factory=list)  # those cells' names, as far as they are safe for logs
+    unknown: list[str] = field(default_factory=list)  # the names at `unread`, as far as they are safe for logs
 
     @property
     def found(self) -> int:
@@ -93,6 +95,7 @@ class Match:
         return sorted({position for name in self.positions for position in self.places(name)})
 
     def problem(self) -> str | None:
+        """Return why the file cannot be loaded with this header, and how to mend the config; or None if it can."""
         if self.missing:
             others = f" Its unknown columns: {some(self.unknown, 30)}." if self.unknown else ""
             if self.unread and not self.unknown:
@@ -136,6 +139,8 @@ class Match:
 
 
 class Matcher:
+    """Matches headers to one config's columns. Letter case, spacing and punctuation do not matter."""
+
     def __init__(self, source: TableSpec, *, is_nested: bool = False) -> None:
         self._source, self._is_nested, self._columns = source, is_nested, file_columns(source)
         self._names = {name: column.from_ or (name,) for name, column in self._columns.items()}
@@ -258,7 +263,7 @@ class Matcher:
         return [position for position, cell in cells if cell != header[position] and plain(cell) in wanted]
 
     def _narrowed(self, name: str, alike: list[int], header: list[str]) -> list[int]:
-        """Choose among header cells that resemble a column. Exact spelling decides only if the config gives it."""
+        """Choose among the header cells that resemble a column's name, by `prefer` and by exact spellings in `from`."""
         column = self._columns[name]
         found = [p for p in alike if header[p] in self._names[name] or header[p] not in self._claimed]
         if preferred := [p for p in found if header[p] == column.prefer]:
@@ -268,5 +273,5 @@ class Matcher:
         return found
 
     def _contested(self, name: str, other: str) -> bool:
-        """Tell whether two columns match one header cell only because their names are alike."""
+        """Tell whether two columns match the same header cell only by resemblance, and not because both name it."""
         return set(self._names[name]).isdisjoint(self._names[other])

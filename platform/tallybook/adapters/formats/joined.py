@@ -1,4 +1,4 @@
-"""Reads several tables as one, matching each to the configured columns separately."""
+"""Reads several tables as one: the parts of a delivery, or the frames of a hook. Each has a header of its own."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,6 +20,8 @@ SHAPED_ROWS_PER_PART = 1 << 48  # after exploding or unpivoting, which leaves ro
 
 
 class JoinedTable(Table):
+    """The rows of all pieces, under one header that has each configured column once."""
+
     def __init__(self, pieces: Sequence[tuple[str | None, Table]], source: TableSpec, *, sparse: bool = False) -> None:
         """Join tables, each given with the name of its part. Row numbers continue across the tables of one part.
 
@@ -36,7 +38,7 @@ class JoinedTable(Table):
         self._rows_per_part = SHAPED_ROWS_PER_PART if source.explode else ROWS_PER_PART
         if source.unpivot:
             self._rows_per_part = SHAPED_ROWS_PER_PART // ROWS_PER_RECORD
-        self._unpivoted: list[dict[int, int]] = []  # for each piece, its position by that in the joined header
+        self._unpivoted: list[dict[int, int]] = []  # for each piece, maps joined positions to its own
         self._matches = [table.match(source) for _, table in pieces]
         self.empty_is_null = all(table.empty_is_null for _, table in pieces)
         self.point_may_group = any(table.point_may_group for _, table in pieces)
@@ -58,7 +60,8 @@ class JoinedTable(Table):
             own = dict(zip(_occurrences(table.header[p] for p in match.unpivoted), match.unpivoted, strict=True))
             self._unpivoted.append({joined_at.setdefault(k, len(self.header) + len(joined_at)): own[k] for k in own})
         self.header += [header for header, _ in joined_at]
-        # A column with several paths may share its first with another column, so it gets an unnamed place of its own.
+        # A column with several `from` paths may share its first path with another column. So it gets an extra, unnamed
+        # position in the header.
         self._own_places = {name: len(self.header) + number for number, name in enumerate(several)}
         self.header += [""] * len(several)
         self._unknown = list(dict.fromkeys(name for match in self._matches for name in match.unknown))
@@ -140,6 +143,7 @@ class JoinedTable(Table):
 
 @contextmanager
 def naming(part: str | None) -> Iterator[None]:
+    """Put the part's name at the start of any UnreadableError that is raised in this block."""
     try:
         yield
     except UnreadableError as error:

@@ -89,7 +89,7 @@ def layer_names(path: Path, engine: Engine) -> list[str]:
 
 @contextmanager
 def _gdal(what: str) -> Iterator[Any]:
-    """Yield pyogrio. Its errors and warnings may quote cells, so they are not passed on."""
+    """Yield pyogrio, GDAL's binding. Its errors and warnings may quote cells, so they are replaced or silenced."""
     try:
         import pyogrio
         from pyogrio.errors import DataLayerError, DataSourceError

@@ -1,4 +1,4 @@
-"""Reads tables in lines of text, leaving out blank lines, repeated headers and the footer."""
+"""The base class of the CSV and fixed-width readers. It leaves out blank lines, repeated headers and the footer."""
 
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -69,16 +69,19 @@ class LineTable(Table):
         return self._cells(text.rstrip("\r\n"))
 
     def detected(self) -> dict[str, object]:
-        """Return the `format` entries that the file's rows have decided."""
+        """Return the `format` entries that were detected from the file's content."""
         return {}
 
     def footer_verdicts(self) -> dict[int, bool]:
-        """Tell, by line and in order, whether each of the footer's lines is surely one. All batches must be read."""
+        """Map each footer line's number to True if it is surely one, or False if doubtful. Read all batches first."""
         footer = self._footer or Footer()
         return dict(sorted((line.number, line in footer.lines) for line in (*footer.lines, *footer.doubtful)))
 
     def expect_ending(self, footer: Sequence[bool], *, is_cut_short: bool) -> None:
-        """Judge the last lines as they were judged before rows were erased. A stated `format.footer` still wins."""
+        """Make a redacted file's last lines be judged as they were before the erasure.
+
+        `format.footer` overrules this.
+        """
         self._finder.known, self._may_be_cut = footer, is_cut_short
 
     def without_cells(self, text: str, positions: Collection[int]) -> str:
@@ -119,6 +122,7 @@ class LineTable(Table):
         raise NotImplementedError
 
     def _ends_short(self, records: CsvRecords) -> bool:
+        """Tell whether the last record is shorter than a whole row, as if the file was cut off."""
         raise NotImplementedError
 
 

@@ -1,4 +1,4 @@
-"""Reads a delivery in parts, which the lake keeps as one zip whose first entry is a label."""
+"""Reads a delivery that came in several parts. The lake keeps it as one zip, whose first entry marks it as such."""
 
 import shutil
 from collections.abc import Callable, Iterator
@@ -75,6 +75,6 @@ def open_parts(
 
 
 def is_blank(file: Path) -> bool:
-    """Tell whether a part is empty. A writer's task that had no rows leaves such a part, without even a header."""
+    """Tell whether a file has nothing but white space. Spark and its like write such parts for tasks with no rows."""
     head = head_of(file)
     return len(head) < HEAD_BYTES and not head.removeprefix(b"\xef\xbb\xbf").strip()

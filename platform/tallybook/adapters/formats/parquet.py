@@ -54,7 +54,7 @@ class ParquetTable(Table):
             has_int96 = any(column.physical_type == "INT96" for column in file.schema)
             fields = list(file.schema_arrow)
             self._shapes, self._erased = shape_columns(file), erased_lines(file)
-        self._int96: set[str] = set()  # the columns that are, or hold, such timestamps
+        self._int96: set[str] = set()  # the columns that are or contain INT96 timestamps
         if has_int96:
             with self._opened("ns") as file:
                 self._int96 = {a.name for a, b in zip(fields, file.schema_arrow, strict=True) if a.type != b.type}
@@ -92,7 +92,10 @@ class ParquetTable(Table):
         return self._shapes.get(self.header[position])
 
     def _read(self, file: ParquetFile, columns: list[str]) -> Iterator[list[pa.RecordBatch]]:
-        """Yield each batch, and a second reading of its INT96 columns: 64 bits hold all their years or all digits."""
+        """Yield each batch with timestamps in microseconds and, if it has INT96 columns, those again in nanoseconds.
+
+        Neither unit alone holds every INT96 value in 64 bits: one loses digits, and the other far years.
+        """
         with ExitStack() as stack:
             raw = stack.enter_context(self._bytes())
             reader = BoundedReader(raw, file, self._groups, columns, self.allowance, BATCH_ROWS)
@@ -169,7 +172,7 @@ def erased_lines(file: ParquetFile) -> Numbers:
 
 
 def line_numbers(places: Numbers, erased: Numbers) -> Numbers:
-    """Return the numbers that the rows at these places, from 1, had before any were erased."""
+    """Return the original numbers of the rows that are now at these places, from 1, given the erased rows' numbers."""
     return places + np.searchsorted(erased - np.arange(len(erased)), places, "right")
 
 
@@ -217,7 +220,7 @@ class _Items:
         return values.take(arrays.integers(places[span]))
 
     def sizes(self, batch: pa.RecordBatch, paths: Iterable[tuple[str, ...]]) -> Numbers:
-        """Return what each exploded row takes. A value outside the list is repeated for each item."""
+        """Return the bytes of each exploded row. A value outside the list counts once for each item."""
         sources = (self._source(batch, path) for path in paths)
         return sum((value_bytes(values)[places] for values, places in sources), np.zeros(len(self.parents), np.int64))
 

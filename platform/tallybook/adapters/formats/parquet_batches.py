@@ -1,7 +1,8 @@
 """Reads a Parquet file in batches of a bounded size in bytes.
 
-Arrow reads a given number of rows at a time, whatever they take. A dictionary lets a few bytes stand for a long value
-in each of them, so the number is worked out for each row group, from its metadata and its dictionaries.
+Arrow reads a given number of rows at a time, however large they are, and with a dictionary a few bytes can stand for a
+long value in every row. So a safe number of rows is worked out for each row group, from its metadata and its
+dictionaries.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,7 +26,7 @@ PREFIXED_ROWS = 256  # DELTA_BYTE_ARRAY repeats the start of the value before, a
 
 
 class BoundedReader:
-    """Reads some columns of some row groups. Making one fails the file if its metadata shows it to be too large."""
+    """Reads some columns of some row groups. The constructor fails if the metadata shows the file to be too large."""
 
     def __init__(
         self,
@@ -63,7 +64,7 @@ class BoundedReader:
         return max(1, min(most, 2 * BATCH_BYTES // max(width, 1)))
 
     def _row_width(self, group: int, leaf: int) -> int:
-        """Return the bytes to reckon with for one row of a column: its share of the pages, and the most it repeats."""
+        """Estimate the bytes of one row of a column: its share of the pages, plus its longest dictionary value."""
         about, column = self._file.metadata.row_group(group), self._file.schema.column(leaf)
         chunk, rows = about.column(leaf), about.num_rows
         stored: int = chunk.total_uncompressed_size
@@ -98,7 +99,10 @@ class BoundedReader:
 
 
 def gathered(pieces: Iterable[Sequence[pa.RecordBatch]], most_rows: int) -> Iterator[list[pa.RecordBatch]]:
-    """Join small pieces, since each batch has a cost of its own. A piece has one or more readings of the same rows."""
+    """Join small pieces into batches, since each batch has a fixed cost.
+
+    A piece is a list of record batches for the same rows, as `ParquetTable._read` makes for INT96 columns.
+    """
     waiting: list[Sequence[pa.RecordBatch]] = []
     rows = size = 0
 
@@ -123,14 +127,14 @@ def spans(sizes: Numbers) -> Iterator[slice]:
 
 
 def row_bytes(batch: pa.RecordBatch) -> Numbers:
-    """Return what each row takes once it is written out. Fail the file if one is too large."""
+    """Return about how many bytes each row takes as text. Fail the file if a row is too large."""
     sizes: Numbers = sum(map(value_bytes, batch.columns), np.zeros(len(batch), np.int64))
     _require_small_row(int(sizes.max(initial=0)))
     return sizes
 
 
 def value_bytes(values: pa.Array) -> Numbers:
-    """Return about what each value takes as text, without writing it out."""
+    """Return about how many bytes each value takes as text, without converting it."""
     values = getattr(values, "storage", values)
     kind, sizes = values.type, np.ones(len(values), np.int64)
     if types.is_dictionary(kind):

@@ -1,6 +1,7 @@
-"""A table of cells, with which format 2 replaced some raw files when rows were erased from them.
+"""Reads and rewrites the tables of cells with which lake format 2 replaced some raw files when it erased rows.
 
-The file has a signature, an Arrow stream of the rows, a description in JSON, and the description's size in 8 bytes.
+No new file is converted to this form, but lakes still hold such files, and later erasures must rewrite them. The file
+has a signature, an Arrow stream of the rows, a description in JSON, and the description's size in 8 bytes.
 """
 
 import json
@@ -35,14 +36,14 @@ class Description:
     skipped_lines: int
     ends_in_line_break: bool | None
     cut_short: bool
-    records: int  # the erased ones included, as a count in the file has them
+    records: int  # the original number of records, to check a count that the file states
     stated: dict[str, str | None]
     as_of: list[str]  # the texts under `as_of.column`, which date the file even if no row is left
     crs: dict[int, str]
 
 
 def save_cells(target: Path, width: int, batches: Iterable[Batch], describe: Callable[[], Description]) -> None:
-    """`describe` is called once all batches have been written."""
+    """Write a table of cells. `describe` is called for its description once all batches have been written."""
     texts = ["text", "fault", *(f"{side}{position}" for side in ("cell", "end") for position in range(width))]
     schema = pa.schema([("row", pa.int64()), ("line", pa.int64()), *((name, pa.string()) for name in texts)])
     with target.open("wb") as file:
@@ -59,7 +60,7 @@ def save_cells(target: Path, width: int, batches: Iterable[Batch], describe: Cal
 
 
 def _require_plain(file: pa.NativeFile) -> None:
-    """Refuse what `save_cells` never writes, and Arrow would expand without a limit: compression, and other types."""
+    """Refuse compression and types that `save_cells` never writes, as Arrow would expand them without a limit."""
     file.seek(len(SAVED_CELLS))
     messages = iter(pa.ipc.MessageReader.open_stream(file))
     schema = next(messages, None)

@@ -1,4 +1,4 @@
-"""Reads a slice of a large file with its format's own reader, given what only the whole file can tell."""
+"""Reads one slice of a large file, for a Spark task. Facts about the whole file, such as its header, are passed in."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -27,7 +27,7 @@ Opener = Callable[[], pa.NativeFile]  # opens the whole file, on disk or in obje
 
 @dataclass(frozen=True)
 class ByteRange:
-    """A span is a byte range of a file that holds whole lines."""
+    """A range of a file's bytes that holds whole lines."""
 
     start: int
     end: int
@@ -35,7 +35,7 @@ class ByteRange:
 
 
 class TextSlice(text.TextFile):
-    """Reads one span of a UTF-8 file."""
+    """One byte range of a UTF-8 file."""
 
     def __init__(self, opener: Opener, span: ByteRange) -> None:
         self._opener, self._span = opener, span
@@ -49,7 +49,10 @@ class TextSlice(text.TextFile):
 
 class CsvSlice(CsvTable):
     def __init__(self, opener: Opener, source: TableSpec, header: Header, span: ByteRange, body: ByteRange) -> None:
-        """`span` holds whole records of the `body`, which is all that lies below the header."""
+        """`span` is the range to read, which holds whole records.
+
+        `body` is the range of everything below the header.
+        """
         self._opener, self._span, self._body = opener, span, body
         self._source = source
         self._begin(TextSlice(opener, span), header, source)
@@ -78,7 +81,7 @@ class ParquetSlice(ParquetTable):
 
 @dataclass
 class Outline:
-    """An outline summarises the paths of some JSON records, which decide the header."""
+    """A summary of the paths in some JSON records. The outlines of all slices together decide the header."""
 
     kinds: dict[tuple[str, ...], set[int]] = field(default_factory=dict)  # by the keys that lead to a value
     counts: Counter[tuple[str, ...]] = field(default_factory=Counter)  # how many records have each path
@@ -102,7 +105,7 @@ class Outline:
 
 
 class JsonLinesSlice(JsonLinesTable):
-    """Reads a span of JSON Lines. It is opened once for its own outline, and again with the whole file's outline."""
+    """One byte range of JSON Lines. It is opened twice: for its own outline, and then with the whole file's."""
 
     def __init__(
         self, opener: Opener, source: TableSpec, engine: Engine, span: ByteRange, whole: Outline, first_row: int = 1

@@ -1,4 +1,4 @@
-"""Reads a text file as UTF-8, in blocks of whole lines."""
+"""Decodes a text file to UTF-8, in blocks of whole lines."""
 
 import json
 from codecs import BOM_UTF8
@@ -22,7 +22,7 @@ ENCODING_ADVICE = "Name its encoding in the config, such as format: {encoding: c
 
 class TextFile:
     def __init__(self, path: Path, encoding: str | None) -> None:
-        """`encoding` is for text that is not UTF-8 or UTF-16, so it does not apply to a file with a byte order mark."""
+        """`encoding` is the config's, if it names one. A byte order mark overrules it."""
         with path.open("rb") as file:
             detected = json.detect_encoding(file.read(4))
         self.encoding = detected if encoding is None or detected in WITH_BYTE_ORDER_MARK else encoding
@@ -78,6 +78,7 @@ def line_ends(data: Bytes) -> Numbers:
 
 
 def require_utf8(block: bytes, first_line: int) -> None:
+    """Fail the file, and name the line, if a block is not valid UTF-8."""
     try:
         arrays.strings(block, np.array([len(block)])).validate(full=True)
     except pa.ArrowInvalid:

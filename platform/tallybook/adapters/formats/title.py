@@ -1,4 +1,4 @@
-"""Tells a title above the header from rows that a sort has put there."""
+"""Tells title lines above the header from data rows that are there because the header was sorted along with them."""
 
 import re
 from collections.abc import Callable, Sequence

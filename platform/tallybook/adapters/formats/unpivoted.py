@@ -18,7 +18,7 @@ from tallybook.core.arrays import Numbers
 BATCH_ROWS, BATCH_BYTES = 32_768, 8 << 20
 MAX_NAME_LENGTH = 2_000
 ERASED = "\0erased\0"  # in a redacted file, a cell that gives no row
-SHOWN_AGAIN = 100  # characters of a line's text, in each of its rejects but the first
+SHOWN_AGAIN = 100  # how much of a line's text its second and later rejects show
 
 
 class UnpivotedTable(WrappingTable):
@@ -51,7 +51,10 @@ class UnpivotedTable(WrappingTable):
         self._take_findings()
 
     def batches_with(self, rows: Numbers, positions: Sequence[int]) -> Iterator[Batch]:
-        """Yield just these rows, with their texts. Only a line's first has all of it, since a line may be long."""
+        """Yield just these rows, each with the text of its line.
+
+        A long text is shortened after the line's first row.
+        """
         records, firsts = np.unique(rows // ROWS_PER_RECORD, return_index=True)
         first_rows = rows[firsts]
         for wide in self._table.batches_with(records, self._wide_positions(positions)):
@@ -80,7 +83,10 @@ class UnpivotedTable(WrappingTable):
         return sorted({*(position for position in positions if position < self._name_at), *self._match.unpivoted})
 
     def _lengthened(self, wide: Batch) -> Iterator[Batch]:
-        """Repeat the batch for each header, without its texts. A ragged line gives a row under every header too."""
+        """Yield a wide batch's rows once for each unpivoted header, without their texts.
+
+        Ragged rows are repeated too.
+        """
         size, unpivoted = len(wide.rows), set(self._match.unpivoted)
         # In a delivery in parts, a part may lack some of the headers.
         under = [(n, p) for n, p in enumerate(self._match.unpivoted) if p in wide.cells or wide.fault]

@@ -1,4 +1,11 @@
-"""Rewrites one raw file without some of its rows, so that all other rows stage as they did."""
+"""Rewrites one raw file without the rows that an erasure matches, so that all other rows are read as before.
+
+`containers.py` unpacks the file, `single_file.py` goes through its tables, and `search.py` finds the rows in each.
+`cuts.py` works out what to remove, `writers/` removes it, and `working_copy.py` checks that nothing else changed.
+
+A match is "certain" if the row's key can be read and is the erased one. A line is "doubtful" if its key cannot be read,
+but it contains the erased key's text. Doubtful lines are removed only when a person says so.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -13,19 +20,21 @@ from tallybook.model.manifest import Doubtful
 
 @dataclass(frozen=True)
 class Selector:
-    """Says which rows to take out.
+    """A test for the rows to take out.
 
-    `matches` takes SQL for each column's canonical text, and returns a SQL condition. The canonical text is the typed
-    value cast to VARCHAR, or the trimmed cell where that cannot be typed.
+    `matches` takes a SQL expression for each of `columns`, and returns a SQL condition. Each expression gives the typed
+    value cast to VARCHAR, or the trimmed cell if it cannot be typed.
     """
 
     columns: tuple[str, ...]  # configured columns
     matches: Callable[[list[str]], str]
-    doubtful: Literal["list", "erase", "keep"] = "list"  # what to do with lines that only may be such rows
+    doubtful: Literal["list", "erase", "keep"] = "list"  # what to do with doubtful lines
 
 
 @dataclass(frozen=True)
 class Redacted:
+    """The result of redacting one raw file."""
+
     file: Path | None  # the new raw file, in the scratch folder; None if nothing was taken out
     rows: int  # the rows taken out, counted as a delivery's `rows` counts them; a title line is no row
     unreadable: str | None  # why the file could not be searched or rewritten, so that it may still hold the key

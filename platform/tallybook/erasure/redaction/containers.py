@@ -36,10 +36,13 @@ COMPRESSORS: dict[bytes | tuple[bytes, ...], Callable[[Path], Any]] = {
 
 
 class Redactor:
-    """Its methods return the new file, which the caller removes, or None if the file loses nothing."""
+    """Redacts a raw file layer by layer.
+
+    Methods return a new file for the caller to remove, or None if none is needed.
+    """
 
     def __init__(self, engine: Engine, selectors: Sequence[Selector], *, for_hook: bool = False) -> None:
-        """With `for_hook`, a file is only ever rewritten in its own format."""
+        """`for_hook` says that a `wrangle` hook reads the file, which must therefore keep its own format."""
         self._engine, self.tally = engine, Tally()
         self._unpacked = 0  # the bytes of all members other than the table, which share one allowance
         self._single = SingleFile(engine, selectors, self.tally, for_hook=for_hook)
@@ -129,7 +132,7 @@ class Redactor:
 
 
 def _is_too_tight(packed: Path, contents: Iterable[Path]) -> bool:
-    """Tell whether rewritten files now pack so well that reading them would fail as a bomb does."""
+    """Tell whether the rewritten files compress so well that the readers would refuse the archive as a zip bomb."""
     try:
         for content in contents:
             archives.require_within(Allowance(packed.stat().st_size), content)

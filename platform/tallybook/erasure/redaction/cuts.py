@@ -1,4 +1,4 @@
-"""Works out what a file has to lose, so that it no longer gives some rows."""
+"""Works out what to cut from a file to erase some rows: whole records or, if they are unpivoted or exploded, pieces."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,10 +17,12 @@ STAND_IN = "***"  # takes a footer line's place, since `format.footer` counts th
 
 @dataclass(frozen=True)
 class Cuts:
-    rows: Numbers  # all rows that go, numbered as they are after unpivoting
-    records: Numbers  # the records that go whole, numbered as they are before exploding or unpivoting
-    pieces: dict[int, set[int]]  # by record that stays, the items of its list, or the positions of its cells, that go
-    lines: dict[int, Sequence[str]]  # the cells of each line that goes and is no row
+    """What to remove from one table of a file."""
+
+    rows: Numbers  # all rows to erase, numbered as they are after unpivoting
+    records: Numbers  # the records to remove whole, numbered as before exploding or unpivoting
+    pieces: dict[int, set[int]]  # for each record that stays, the list items or cell positions to remove
+    lines: dict[int, Sequence[str]]  # by number, the cells of each line to remove that is no row, such as a comment
     footer: set[int]  # those of `lines` that get a stand-in
 
     @classmethod
@@ -46,7 +48,7 @@ class Cuts:
         return cls(np.unique(np.concatenate(rows)), np.setdiff1d(touched, partly), dict(pieces), lines, footer)
 
     def by_place(self) -> dict[int, Numbers]:
-        """Return, by the position of a cell that goes, the records that lose it."""
+        """Map each column's position to the records that lose their cell in it."""
         records = defaultdict(list)
         for record, places in sorted(self.pieces.items()):
             for place in places:

@@ -1,4 +1,4 @@
-"""Hides an erased key in the name of a sheet, a zip member or a list of records, which a manifest will show."""
+"""Masks erased keys in the names of sheets, zip members and lists of records, before a manifest records those names."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Finds the rows of a table whose key is read and matches, and the lines that only have the key's text."""
+"""Searches a table for erased keys: rows whose key matches for certain, and doubtful lines that hold the key's text."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -28,14 +28,16 @@ WORDS = pa.schema([("_tb_record", pa.int64()), ("_tb_word", pa.string())])
 BATCH_WORDS = 65_536
 MAX_COMBINATIONS = 250_000  # of one line's words, tried as a key of several columns
 TOO_MANY_WORDS = "Line {} has no readable key, and too many words to try each combination of them as one."
-# What a row's fault means for its key. One of these takes the fault's place while the table is searched.
+# How far a faulty row's key can be trusted. One of these replaces the fault while the table is searched.
 RAGGED = "ragged"  # the cells at the start of its line are in place, and the others may be shifted
-SHORT = "short"  # the same, but no cell follows the key's, so they may hold a whole line with another separator
+SHORT = "short"  # as RAGGED, but no cell follows the key, which may thus be a whole unsplit line
 UNPLACED = "unplaced"  # no cell is known to be in place
 
 
 @dataclass(frozen=True)
 class Places:
+    """A set of rows, and of other lines, in one table."""
+
     rows: Numbers = field(default_factory=NO_ROWS.copy)  # ascending, and numbered as they are after unpivoting
     lines: frozenset[int] = frozenset()  # the lines that are no rows, such as comments
 
@@ -51,6 +53,8 @@ class Places:
 
 @dataclass(frozen=True)
 class Hits:
+    """What a search found."""
+
     certain: Places  # the rows whose key is read and matches
     to_erase: Places  # the doubtful places that a selector says to erase
     to_list: Places  # the doubtful places that nobody has decided on
@@ -60,7 +64,10 @@ class Search:
     """Searches one opened table."""
 
     def __init__(self, engine: Engine, source: TableSpec, table: Table, *, is_main: bool = True) -> None:
-        """A table other than the source's main one may be about something else, so no row of it is certain."""
+        """`is_main` is false for a table that the source does not load, such as another sheet.
+
+        Such a table may be about something else, so its matches are only ever doubtful.
+        """
         self._engine, self._source, self.table, self._is_main = engine, source, table, is_main
         self.long = UnpivotedTable(table, source) if source.unpivot else table
         self.match = self.long.match(source)
@@ -90,13 +97,16 @@ class Search:
         return [name for name in names if not self._has_header_for(name)]
 
     def uncomputable(self, selectors: Sequence[Selector]) -> str | None:
-        """Say why the table cannot be searched, if it lacks a computed key's inputs: no one cell need hold that key."""
+        """Return why the table cannot be searched, if the key is computed and a header that it needs is missing."""
         names = [name for name in self.lacking(selectors) if self._source.columns[name].sql]
         names = [name for name in names if not self._is_located(name)]
         return f"It lacks a header that the `sql` of {some(names)} reads." if names else None
 
     def _is_located(self, name: str) -> bool:
-        """Tell whether a column's cells are known. An optional one is NULL only if no unknown column may be it."""
+        """Tell whether it is known where a column's cells are, or that the file has none.
+
+        A column with no header counts as absent only if the file has no unknown column that could be it.
+        """
         return self._has_header_for(name) or not (self.match.problem() or self.match.unread)
 
     def lines_of(self, places: Places) -> list[int]:
@@ -106,7 +116,7 @@ class Search:
         return sorted([*places.lines, *(n for b in batches for n in b.lines[np.isin(b.rows, rows)].tolist())])
 
     def digest(self, without: Numbers = NO_ROWS, *, with_lines: bool = True) -> tuple[int, int]:
-        """Return the count and a checksum of the other rows, as staging reads them."""
+        """Return the count and a checksum of the table's rows as staging reads them, leaving out the rows `without`."""
         batches = self.long.batches(self.match.wanted)
         kept = (batch.take(np.flatnonzero(~np.isin(batch.rows, without))) for batch in batches)
         texts = ", ".join(["_tb_fault", *self._cells.of.values(), *["_tb_line"] * with_lines])
@@ -129,9 +139,10 @@ class Search:
         return f"CAST({self._cells.reading.value(cell, self._source.columns[name])} AS VARCHAR)"
 
     def _keys(self, selector: Selector) -> str:
-        """Return a table of the rows that match, or whose key is not wholly read.
+        """Return a FROM item of the rows whose key matches, or cannot be wholly read.
 
-        `_tb_key0` is the text of the selector's first column, and `_tb_is_read0` tells whether that can be trusted.
+        `_tb_key0` is the text of the selector's first column, and `_tb_is_read0` tells whether that text can be
+        trusted; and so on for further columns.
         """
         positions = self._positions(*selector.columns)
         leading = next(position for position in count() if position not in positions)
@@ -178,10 +189,10 @@ class Search:
     def _key_batches(
         self, selector: Selector, positions: set[int], leading: int, unfinished: list[int]
     ) -> Iterator[Batch]:
-        """Yield the key's cells, with what each fault means for them, and then the lines that are no rows.
+        """Yield the key's cells of every row, and then a row with no cells for each other line to search.
 
-        `leading` is the number of the key's cells that start a line. `unfinished` gains the number of the last row,
-        if nothing follows those cells in it.
+        A batch's fault is replaced with RAGGED, SHORT or UNPLACED. `leading` is the number of key cells at the start of
+        a line. If the last row has nothing after those cells, its number is appended to `unfinished`.
         """
         width, last, is_unfinished = len(self.table.header), 0, False
         # A sheet's row has a fault if any cell that is read is bad, so a cell of the key is preferred as the next one.
@@ -219,7 +230,7 @@ class Search:
         yield replace(batch.take(np.flatnonzero(~has_key)), fault=UNPLACED)
 
     def _doubtful(self, selector: Selector, keys: str) -> Places:
-        """Return the places that match once any of their words stands in for each column that is not read."""
+        """Return the rows and lines that match once each unreadable key column is tried with each of their words."""
         engine = self._engine
         found = self._places(f"SELECT _tb_row FROM {keys} WHERE _tb_matches")
         unread = f"(FROM {keys} WHERE NOT (_tb_is_read OR _tb_is_certain))"

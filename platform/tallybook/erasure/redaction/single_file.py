@@ -105,7 +105,7 @@ class SingleFile:
 
     @contextmanager
     def _best(self, copy: WorkingCopy, readings: list[WayToRead]) -> Iterator[Opened]:
-        """Open a table by the first reading that finds the key's headers, or else by the plainest that reads it."""
+        """Open a table in the first way that finds the key's headers, or else in the plainest way that can read it."""
         usable: list[WayToRead] = []
         errors = []
         for reading in readings if len(readings) > 1 else ():
@@ -125,7 +125,7 @@ class SingleFile:
             yield opened
 
     def _table(self, copy: WorkingCopy, kind: str, opened: Opened) -> None:
-        """Take out of one table what is certain or decided, and note what is left."""
+        """Remove a table's certain matches, and the doubtful ones that are to be erased. Tally whatever remains."""
         search, tally = opened.search, self._tally
         if opened.reading.is_main and not self._for_hook:
             tally.lacks_key |= bool(search.lacking(self._selectors))
@@ -158,7 +158,10 @@ class SingleFile:
         self._tally.rows += len(cuts.rows) if opened.reading.is_main else 0
 
     def _can_remove(self, kind: str, opened: Opened, doubtful: Places) -> bool:
-        """Tell whether doubtful places can go by themselves. A line of markup, or an envelope, may hold many rows."""
+        """Tell whether doubtful places can be removed without other rows.
+
+        One line of JSON or XML may hold many rows.
+        """
         reader = opened.reader
         if isinstance(reader, NestedTable):
             may_be_pages = not (reader.records or opened.search.match.found) and reader.json_paths
@@ -185,10 +188,10 @@ def _opened_if_clear(stack: ExitStack, copy: WorkingCopy, source: TableSpec) -> 
 
 
 def _other_readings(source: TableSpec, read: OpenFile = open_file, **chosen: object) -> list[WayToRead]:
-    """Return the ways to read a table other than the main one, from the most alike to the plainest.
+    """Return the ways to read a table that the source does not load, from the most like the config's to the plainest.
 
-    `chosen` has the `format` entries that choose the table. Only its own header can say that it has the key, so
-    `format.names` never applies. In the last reading, every line below the first is a row.
+    `chosen` has the `format` entries that select the table. `format.names` never applies, since only the table's own
+    header can show that it has the key. The last way takes every line below the first for a row.
     """
     settings = source.format
     alike = settings.model_copy(update={"names": (), "header_row": None, "footer": None} | chosen)

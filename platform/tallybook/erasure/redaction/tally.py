@@ -1,4 +1,4 @@
-"""Adds up what is found in the parts of one raw file."""
+"""Adds up what was removed from, and what remains in, the sheets, layers and members of one raw file."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +14,7 @@ LINES_LISTED = 10
 
 @dataclass
 class Tally:
-    """Most fields are those of `Redacted`."""
+    """The running totals from which a `Redacted` is made. That class describes most of the fields."""
 
     rows: int = 0
     lines: int = 0  # the rows and lines that were taken out, of any sheet or member
@@ -26,7 +26,10 @@ class Tally:
 
     @contextmanager
     def within(self, part: str | None) -> Iterator[None]:
-        """Put what is found down to a sheet, layer or member. If that is unreadable, the others are still searched."""
+        """Attribute this block's findings to a sheet, layer or member.
+
+        An UnreadableError is recorded as a problem and goes no further, so that the rest of the file is still searched.
+        """
         depth = len(self._within)
         self._within += [part] if part else []
         try:

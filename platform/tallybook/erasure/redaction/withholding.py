@@ -1,4 +1,4 @@
-"""Reads a raw file without the rows that selectors match, where the file itself has to keep them."""
+"""Reads a raw file without its erased rows, for a file that cannot be rewritten and so still contains them."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress

@@ -1,4 +1,4 @@
-"""Cuts text into everything in it that may be a key. Only a key's hash is known, so it cannot be searched for."""
+"""Cuts text into every piece that may be a key. An erasure keeps only a key's hash, so each piece must be hashed."""
 
 import html
 import json

@@ -1,4 +1,4 @@
-"""Holds a file while its tables are redacted one by one. A change is kept only if the other rows read as they did."""
+"""The copy of a file whose tables are being redacted one by one. A change is kept only if other rows read as before."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -49,6 +49,8 @@ class WayToRead:
 
 @dataclass(frozen=True)
 class Opened:
+    """A table of the working copy, open for searching."""
+
     reading: WayToRead
     reader: Table  # the format's own reader, without the columns of partition folders or the notes
     search: Search
@@ -56,7 +58,7 @@ class Opened:
 
 class WorkingCopy:
     def __init__(self, engine: Engine, path: Path, *, for_hook: bool) -> None:
-        """A hook cannot read notes, and checks the result itself."""
+        """With `for_hook`, it adds no notes, which hooks cannot read, and leaves the check to `wrangled.py`."""
         self._engine, self._for_hook, self._scratch = engine, for_hook, ExitStack()
         self.content = path
         self._annotation: Annotation | None = None
@@ -84,7 +86,7 @@ class WorkingCopy:
             yield opened
 
     def remove(self, kind: str, old: Opened, places: Places) -> Cuts:
-        """Take rows and lines out of an opened table. Raise UnreadableError, and change nothing, if it cannot be."""
+        """Take rows and lines out of an opened table. If that fails, raise UnreadableError and change nothing."""
         source, target = old.reading.source, self._engine.file(self.content.suffix)
         self._scratch.callback(target.unlink, missing_ok=True)
         cuts = Cuts.of(places, source, old.search)
@@ -109,7 +111,10 @@ class WorkingCopy:
             yield Opened(reading, readers[0], Search(self._engine, reading.source, table, is_main=reading.is_main))
 
     def _annotation_for(self, content: Path, old: Opened, cuts: Cuts, *, with_lines: bool) -> Annotation | None:
-        """Return the fewest notes with which the new content gives exactly the other rows."""
+        """Return the fewest notes with which the new content reads as exactly the remaining rows.
+
+        Fail if none will do.
+        """
         expected = _facts(old, cuts.rows, with_lines=with_lines)
         for annotation in self._annotations(old, cuts):
             with suppress(UnreadableError), self._opened(content, annotation, old.reading) as new:
@@ -118,7 +123,7 @@ class WorkingCopy:
         raise UnreadableError(OTHER_ROWS_CHANGE)
 
     def _annotations(self, old: Opened, cuts: Cuts) -> Iterator[Annotation | None]:
-        """Yield the notes that the cuts are known to need, and then those with all that the reader had detected."""
+        """Yield the notes to try: first only those that the cuts need, then also all that the reader detected."""
         source, reader, table, match = old.reading.source, old.reader, old.search.table, old.search.match
         annotation = (self._annotation or Annotation()).model_copy(deep=True)
         note = annotation.notes.setdefault(table_name(reader), Note())
@@ -153,7 +158,7 @@ def _dates(source: TableSpec, table: Table) -> list[str]:
 
 
 def _facts(opened: Opened, without: Numbers, *, with_lines: bool) -> list[object]:
-    """Return all that staging learns from a table, apart from these rows."""
+    """Return all that staging would learn from a table without these rows, for comparing it before and after a cut."""
     search = opened.search
     digest, table, match = search.digest(without, with_lines=with_lines), search.table, search.match
     facts: list[object] = [digest, table.cut_short, table.ends_in_line_break, len(table.passed_over)]

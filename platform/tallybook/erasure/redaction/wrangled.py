@@ -1,4 +1,7 @@
-"""Redacts a file that a `wrangle` hook reads. Only the hook knows what the file means, so it checks the result."""
+"""Redacts a file that a `wrangle` hook reads.
+
+The hook is run on the result, to check that only the erased rows went.
+"""
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
@@ -29,7 +32,10 @@ class _Attempt:
 
 
 def redact_wrangled(engine: Engine, source: Source, raw: Path, selectors: Sequence[Selector]) -> Redacted:
-    """Search the file's own cells too, since a hook may leave rows out."""
+    """Return the redacted file, if the hook then gives exactly the other rows.
+
+    Both the hook's rows and the file's own cells are searched, since a hook may leave out rows that hold the key.
+    """
     with closing(open_as_staged(raw, source, engine)) as table:
         search = Search(engine, source, table)
         found, lacks_key = search.find(selectors), bool(search.lacking(selectors))
@@ -54,8 +60,8 @@ def redact_wrangled(engine: Engine, source: Source, raw: Path, selectors: Sequen
             chosen = attempt([replace(s, doubtful="list") if s.doubtful == "erase" else s for s in selectors])
             chosen.tally.doubtful = [each.model_copy(update={"is_removable": False}) for each in chosen.tally.doubtful]
         if chosen.tally.doubtful or not chosen.is_right:
-            # The hook may read the key where the file's own header does not show it. If each doubtful line accounts
-            # for one of the hook's rows, those tell whose lines they are.
+            # The hook may find the key where the file's own header does not show it, so those lines are only doubtful.
+            # Try erasing them too: if each costs the hook a row, its rows show whether they were the erased person's.
             bold = attempt([replace(selector, doubtful="erase") for selector in selectors])
             if bold.file and bold.tally.lines <= bold.lost and not bold.tally.doubtful:
                 if bold.is_right and not chosen.is_right:
@@ -66,7 +72,7 @@ def redact_wrangled(engine: Engine, source: Source, raw: Path, selectors: Sequen
                 chosen.tally.add_problem(OTHER_ROWS_CHANGE if bold.file else KEY_IN_NO_CELL)
         tally = chosen.tally
         tally.add_problem(problem)
-        if not (tally.doubtful or chosen.lost > matching):  # the hook's doubtful rows come from no line that is known
+        if not (tally.doubtful or chosen.lost > matching):  # the hook's doubtful rows match no known line
             tally.add_doubtful(unread, is_removable=False)
         tally.rows, tally.withheld, tally.lacks_key = chosen.lost, 0 if chosen.is_right else matching, lacks_key
         return tally.result(chosen.file.rename(engine.file(".redacted")) if chosen.file and chosen.is_right else None)

@@ -1,1 +1,1 @@
-"""From sample files to a commented config that loads them: the work of `tallybook add`."""
+"""Drafts a commented config from sample files, for `tallybook add`."""

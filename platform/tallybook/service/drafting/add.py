@@ -1,4 +1,4 @@
-"""Writes a new source's config, and the schema that it points editors at."""
+"""Drafts a new source's config, tries it on the samples, and writes it with the JSON Schema that editors use."""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -34,7 +34,10 @@ class ChangeMarker:
 
     @property
     def may_be_data(self) -> bool:
-        """Whether a snapshot could have this field too. Tools start the name of a flag of their own with `_`."""
+        """Whether this may be an ordinary column of a snapshot: a deleted flag whose name does not start with `_`.
+
+        Replication tools start the names of their own flags with `_`.
+        """
         return bool(self.delete) and not self.field.headers[0].startswith("_")
 
     @property
@@ -44,6 +47,7 @@ class ChangeMarker:
 
 
 def find_change(engine: Engine, samples: list[Sample], fields: list[Field]) -> ChangeMarker | None:
+    """Return the field that marks the rows of a change feed, or None if the samples have none."""
     return _codes(engine, samples, fields) or _flag(engine, samples, fields)
 
 
@@ -67,6 +71,7 @@ def _codes(engine: Engine, samples: list[Sample], fields: list[Field]) -> Change
 
 
 def _flag(engine: Engine, samples: list[Sample], fields: list[Field]) -> ChangeMarker | None:
+    """Find a field of yes and no values whose name ends in "deleted" or the like."""
     for field in fields:
         if snake_case(field.headers[0]).removesuffix("_flag").split("_")[-1] in ("deleted", "delete", "isdeleted"):
             query = f"SELECT DISTINCT lower({field.id}) FROM {rows_of(samples, [field])} LIMIT 20"

@@ -37,10 +37,13 @@ from tallybook.staging.numbers import Notation
 
 @dataclass
 class Draft:
+    """The lines of a drafted config, and the findings to print."""
+
     lines: list[str] = field(default_factory=list)
     findings: list[str] = field(default_factory=list)  # what to tell the user at once
 
     def tell(self, finding: str) -> None:
+        """Add a finding, which is both printed and written into the config as a comment."""
         self.findings.append(finding)
         self.lines += writing.comment(finding)
 
@@ -94,7 +97,7 @@ class Drafter:
         if (merged := merge_renamed(engine, samples, self._fields, parts)) != self._fields:
             self._fields = merged
             types = self._types()
-        # As a number NA would be no key at all, and JSON cannot be one.
+        # Key columns become text if they hold a word such as NA, which any other type reads as NULL, or are JSON.
         types.columns.update(
             {f: column("text") for f in parts if f in types.nullable or not types.columns[f].traits.can_be_key}
         )
@@ -134,7 +137,7 @@ class Drafter:
         return draft
 
     def _explode_the_one_list(self, lists: dict[Field, bool], decision: LoadDecision) -> bool:
-        """Explode a snapshot's only list, if no record would be lost for want of items, and its items have an id."""
+        """Explode a snapshot's only list, if every record has items and the items have an id. Return whether it did."""
         is_simple = decision.load == "snapshot" and not (self._wide or self._choices.key or decision.valid_from)
         if list(lists.values()) != [True] or not is_simple or not decision.evidence:
             return False
@@ -157,7 +160,7 @@ class Drafter:
             rows = f"(FROM {rows} UNION ALL BY NAME ({self._wide.rows(self._samples)}))"
         with self._engine.scope():
             types = TypeInference(self._engine, rows, self._fields + self._unpivoted, notation).decide()
-        # One value in this record and a list in that: any other type would reject the lists.
+        # A field that holds a list in any record is JSON, since any other type would reject those records.
         nested = {header for sample in self._samples for header in sample.json_paths}
         types.columns.update({f: column("json") for f in self._fields if nested.intersection(f.headers)})
         for sample in self._samples:
@@ -171,6 +174,7 @@ class Drafter:
         return column_names(fields, sql_keywords(self._engine))
 
     def _named(self, option: str, text: str) -> Field:
+        """Return the field that a command-line option names, by its header or its column name."""
         names = {found: name for found, name in self._names().items() if found not in self._unpivoted}
         exact = [f for f, name in names.items() if text in (name, *f.headers)]
         found = exact or [f for f in names if plain(text) in map(plain, f.headers)]

@@ -16,7 +16,7 @@ from tallybook.staging.expressions import matches
 from tallybook.staging.numbers import SHORTENED_BY_A_SPREADSHEET, Notation
 from tallybook.staging.values import NULL_WORDS, Reading
 
-TRIAL_VALUES = 100  # of each field, tried first: reading all of a text column as dates would be slow
+TRIAL_VALUES = 100  # how many values of each field are tried first, since trying all would be slow
 NEARLY = 0.9
 # Digits under these names are labels, whose leading zeros may only show in a later file.
 LABELS = {"zip", "zipcode", "postal", "postcode", "plz", "phone", "telephone", "tel", "mobile", "fax", "code",
@@ -27,7 +27,7 @@ NOT_A_QUANTITY = r"[-(]?0\d.*|\+\d[\d ]*|-?\d{16,}|\d+[eE]\d+"  # 007, +31 20, a
 YEAR_LAST = r"^\d\d?([-/.])\d\d?[-/.]\d{4}(?:( \d\d?:\d\d)(:\d\d)?(\.\d+)?( ?[AaPp][Mm])?)?$"
 SHORT_YEAR = r"\d\d?(/\d\d?/|-\d\d?-|[- ][A-Za-z]{3}[- ])\d\d( .*)?|\d\d\.\d\d\.\d\d"
 WIDEST = "decimal(38,18)"
-DIGITS = 18  # of a decimal. Arrow, and so pandas, cannot multiply decimals whose digits add up to more than 37.
+DIGITS = 18  # a decimal's usual precision: Arrow cannot multiply two whose digits add up to over 37
 PLACEHOLDERS = ("-", "--", "\u2013", "\u2014", ".", "..", "...", ":", "?", "(X)", "(NA)", "n.a.", "N.A.")
 UNIT = r"\p{Sc}|%"
 WITH_UNIT = r"[-+(]?(\p{Sc} ?)?[-+(]?[\d.,' ]*\d\)?(\pZ?(\p{Sc}|%))?\)?"
@@ -39,6 +39,8 @@ def column(type: str, *formats: str) -> Column:
 
 @dataclass(frozen=True)
 class Types:
+    """The inferred column for each field, with remarks for the config."""
+
     columns: dict[Field, Column]
     remarks: dict[Field, str]  # why a field is left as text
     nullable: list[Field]  # fields with a word such as NA, which only text keeps
@@ -64,7 +66,7 @@ class TypeInference:
         self._undecided = self._having("count(*) > 0", fields)
 
     def _set_placeholders_aside(self) -> dict[Field, list[str]]:
-        """Leave marks such as - out of the values, and return them. They mean NULL if the rest is not text."""
+        """Exclude placeholders such as - from the values, and return each field's. In a typed column they mean NULL."""
         is_mark = sql.among("cell", PLACEHOLDERS)
         found = self._each("list(cell ORDER BY cell)", self._fields, f"(FROM {self._values} WHERE {is_mark})")
         self._values = f"(FROM {self._values} WHERE NOT {is_mark})"
@@ -88,7 +90,10 @@ class TypeInference:
         return units
 
     def _set_shortened_ids_aside(self) -> dict[Field, bool]:
-        """Return the fields of digits that have values such as 1.23457E+11, and whether a long id is whole in each."""
+        """Find the id fields that a spreadsheet has shortened to values such as 1.23457E+11.
+
+        Return, for each, whether it also has long ids that are intact. If so, the shortened values are excluded.
+        """
         is_short, is_long = matches("cell", SHORTENED_BY_A_SPREADSHEET), matches("cell", r"\d{12,}")
         is_whole = matches("cell", r"\d+")
         fields = self._having(f"bool_or({is_short}) AND bool_and({is_short} OR {is_whole})", self._fields)
@@ -143,6 +148,7 @@ class TypeInference:
             self._assign(self._fitting(fields, column(kind), nearly=f"{kind}s"), column(kind))
 
     def _year_last(self, field: Field) -> None:
+        """Type a field of dates such as 01/02/2024, if its values show whether the day or the month comes first."""
         parts = f"regexp_extract(cell, {sql.literal(YEAR_LAST)}, ['sep', 'time', 'second', 'fraction', 'half'])"
         shapes = self._engine.rows(f"""
             SELECT DISTINCT p.sep, p.time <> '', p.second <> '', p.fraction <> '', regexp_replace(p.half, '\\w+', '%p')
@@ -164,6 +170,7 @@ class TypeInference:
             self._leave_as_text([field], "holds dates, but no one format reads all of its values")
 
     def _numbers(self) -> str | None:
+        """Type the numeric fields. Return the decimal mark if the config has to state one."""
         numeric = self._all_like(r"[-+(\x{2212}]?[\d.,][\d.,eE+\-'\x{2019}\pZ]*\)?", share=NEARLY)
         coded = self._having(f"bool_or({matches('cell', NOT_A_QUANTITY)})", numeric)
         self._leave_as_text(coded, "a number would lose a leading 0 or +, or is too long")
@@ -198,6 +205,7 @@ class TypeInference:
         return "." if for_point and not for_comma and with_point != unstated else None
 
     def _size(self, fields: list[Field], mark: str | None) -> None:
+        """Give each numeric field an integer, decimal or float type that holds all of its values."""
         value = f"CAST(abs({self._reader(mark).value('cell', column(WIDEST))}) AS VARCHAR)"
         fraction = f"[{mark or '.'}]([0-9]*)"
         written = f"length(regexp_extract(cell, {sql.literal(fraction)}, 1))"
@@ -218,7 +226,10 @@ class TypeInference:
     def _fitting(
         self, fields: list[Field], candidate: Column, mark: str | None = None, nearly: str = ""
     ) -> list[Field]:
-        """Return the fields whose every value the candidate reads. With `nearly`, add a remark to near misses."""
+        """Return the fields whose every value the candidate type reads.
+
+        `nearly` names the type for a remark on each field that it almost fits.
+        """
         unread = f"count(*) FILTER ({self._reader(mark).value('cell', candidate)} IS NULL)"
         likely = self._having(f"{unread} <= {1 - NEARLY:.2f} * count(*)", fields, self._trial)
         misses = {field: count for field, (count,) in self._each(unread, likely).items()}

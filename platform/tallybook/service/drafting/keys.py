@@ -1,7 +1,7 @@
 """Finds a key: columns that are unique within each file, and identify the same thing from one file to the next.
 
-The best unique candidate is the one under which most cells stay unchanged between files. A row number pairs unrelated
-rows, and a respelled name loses its row, so both show more change than there was.
+Of the unique candidates, the best is the one that leaves most cells unchanged when consecutive files are joined on it.
+A row number joins unrelated rows, and a name that is respelled loses its row, so both score lower than a real key.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,14 +20,8 @@ from tallybook.staging.cells import MAX_KEY_BYTES
 
 IDENTIFIERS = {"id", "key", "uuid", "guid", "sku", "code", "symbol", "ticker", "isin", "ref", "number", "no", "nr",
                "geoid", "fips", "cusip", "lei", "iban"}  # fmt: skip
-COUNTERS = {
-    "line",
-    "seq",
-    "sequence",
-    "position",
-    "pos",
-    "item",
-}  # these count within another column, as an order's lines do
+# Columns with these names count within another column, as the lines of an order do.
+COUNTERS = {"line", "seq", "sequence", "position", "pos", "item"}
 ROWS = {"row", "line", "s", "sr", "sl"}  # as in Row ID and S. No.
 MEASURES = {"amount", "qty", "quantity", "count", "total", "price", "value", "balance", "score", "rank", "stock"}
 PROSE = {"note", "notes", "comment", "comments", "description", "message", "remarks"}
@@ -35,15 +29,17 @@ MAX_FIELDS = 12  # tried as parts of a key
 MAX_PARTS = 4
 MAX_CANDIDATES = 8
 MAX_COMPARED = 40  # fields whose cells are compared
-MAX_FLAWS = 5  # rows of one file whose key is empty or taken; and at most one in 25
+MAX_FLAWS = 5  # the most rows of a file whose key may be empty or repeated; and at most 1 in 25
 TRIAL_ROWS = 2_000
-NEARLY_AS_STABLE = 0.9  # an id that keeps this share of the cells that a name keeps is the better key
+NEARLY_AS_STABLE = 0.9  # a field named like an id is preferred if it scores this share of the best score
 
 Key = tuple[Field, ...]
 
 
 @dataclass(frozen=True)
 class Evidence:
+    """How well a candidate key does in the samples."""
+
     key: Key
     flaws: dict[int, int]  # by sample, the rows whose key is empty, or taken by a row that differs
     kept: list[tuple[int, int]]  # for each file but the last: how many of its keys the next has, and of how many
@@ -92,12 +88,13 @@ class KeyFinder:
         )
 
     def best(self, columns: dict[Field, Column]) -> Evidence | None:
+        """Return the evidence for the best key, or None if no candidate is credible."""
         usable = self._usable(columns)
         alone = [(f,) for f in usable if columns[f].kind != "timestamp" and not self._numbers_the_rows(f)]
         found = [self.evidence(key) for key in self._unique(alone)]
         if not any(e.is_named and not e.flaws and e.recurrence > 0.9 for e in found):
             found += map(self.evidence, self._compounds(usable, found))
-        # A key that is never seen again shows nothing by being unique, unless its name vouches for it.
+        # Being unique proves little if the values never recur in the next file, unless the field is named like an id.
         credible = [e for e in found if e.recurs or (e.is_named and not e.flaws) or self._change]
         best = max(credible, key=self._score, default=None)
         if not best or best.is_named:
@@ -136,7 +133,10 @@ class KeyFinder:
         return sorted(usable, key=lambda field: not has_word(field, IDENTIFIERS))[:MAX_FIELDS]
 
     def _numbers_the_rows(self, field: Field) -> bool:
-        """Return whether a field is only a row number. One that is named like an id may count from 1 too."""
+        """Return whether a field is only a row number.
+
+        A field that is named like an id is not, even if it counts from 1.
+        """
         has_subject = has_word(field, IDENTIFIERS) and "_" in snake_case(field.headers[0])  # Order No, but not No
         if (has_subject or has_word(field, {"id", "key"})) and not has_word(field, ROWS):
             return False
@@ -147,7 +147,11 @@ class KeyFinder:
         return bool(self._engine.row(f"SELECT bool_and(coalesce(n IN (-1, 0), FALSE)) FROM ({steps})")[0])
 
     def _compounds(self, usable: list[Field], singles: list[Evidence]) -> list[Key]:
-        """Return the smallest unique combinations. A nearly unique field pairs only with one such as a line number."""
+        """Return the smallest combinations of fields that are unique.
+
+        A field that is nearly unique by itself would be unique with almost any other, so it is combined only with a
+        counter such as a line number.
+        """
         unique = [set(evidence.key) for evidence in singles if not evidence.flaws]
         nearly = {evidence.key[0] for evidence in singles if evidence.flaws}
         parts = [field for field in usable if has_word(field, COUNTERS) or not self._numbers_the_rows(field)]
@@ -172,6 +176,7 @@ class KeyFinder:
         return islice(unique, MAX_CANDIDATES)
 
     def _flaws(self, key: Key) -> dict[int, int]:
+        """Count, by sample, the rows whose key is empty or repeated."""
         whole = " AND ".join(f"{field.id} IS NOT NULL" for field in key)
         query = f"""
             SELECT _tb_file, count(*) FILTER (_tb_counts OR NOT ({whole}))

@@ -1,4 +1,4 @@
-"""Reads what the samples' names say besides a date: which are full files, and which part of the table each holds."""
+"""Reads what the samples' names say besides a date: whether a file is full or changes, and which region it holds."""
 
 import glob
 import os
@@ -15,7 +15,7 @@ NUMBER = r"\d+"
 
 
 def load_patterns(names: Sequence[str]) -> dict[str, str] | None:
-    """Return `load` by name, if a word such as "full" or "changes" tells some of the names from the others."""
+    """Return name patterns for snapshots and for deltas, if a word such as "full" or "changes" tells the two apart."""
     words = {name: set(re.findall(r"[^\W\d_]+", name.lower())) for name in names}
     shared = set.intersection(*words.values())
     for marks, kind, other in (FULL, "snapshot", "delta"), (CHANGES, "delta", "snapshot"):

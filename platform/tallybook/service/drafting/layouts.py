@@ -1,6 +1,6 @@
 """Finds the `format` entries that the readers do not detect: widths, rare separators, escapes, comments and names.
 
-An entry is drafted only if the sample's lines are regular with it, and are not without it.
+An entry is drafted only if the sample's lines split evenly with it, and do not without it.
 """
 
 import csv
@@ -21,7 +21,7 @@ from tallybook.core.engine import Engine
 from tallybook.model.dating import YEAR
 from tallybook.service.drafting.samples import Sample
 
-LINES = 5_000  # of the sample; the rehearsal tries the rest
+LINES = 5_000  # how many lines are looked at; the trial run tests the rest
 RARE_SEPARATOR = re.compile(r"[|~^\x01\x1f][|~^*#@!\x01\x1f]*|::|;;")
 SPARE_WIDTH = 100  # for the last column, if lines are not padded: a later file may have a longer value
 NULL = r"\N"
@@ -92,7 +92,7 @@ def _fixed(lines: list[str], encoding: str) -> dict[str, object]:
 
 
 def _widths(lines: list[str]) -> list[int]:
-    """Cut the lines where all of them have a space. Words that happen to line up have no padding between them."""
+    """Return the column widths, cutting where every line has a space; or none if the lines are not padded."""
     if len(lines) < 3 or sum("  " in line.strip() for line in lines) * 2 < len(lines):
         return []
     length = max(map(len, lines))
@@ -112,7 +112,7 @@ def _widths(lines: list[str]) -> list[int]:
 
 
 def names_if_headerless(engine: Engine, sample: Sample) -> list[str]:
-    """Return names for the columns if the first line is a row: it has a value where the lines below have values."""
+    """Return numbered column names if the first line is a row: it has numbers or dates where the lines below do."""
     if not sample.has_header_line or not sample.rows or _are_labels(sample.header):
         return []
     rows = engine.rows(f"SELECT * EXCLUDE (_tb_row) FROM {sample.scan} ORDER BY _tb_row LIMIT 200")

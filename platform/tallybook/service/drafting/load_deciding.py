@@ -1,4 +1,7 @@
-"""Decides how the samples load: their kind, key, scope and times. Where two readings remain, it asks for an option."""
+"""Decides how the samples load: their kind, key, scope and times.
+
+If the samples are ambiguous, it asks for an option.
+"""
 
 import re
 from collections.abc import Callable, Iterator
@@ -82,7 +85,10 @@ class LoadDecider:
         return decision
 
     def _find_untracked(self) -> None:
-        """Find the stamps of the export among the fields that always change. A price that does is worth its history."""
+        """Choose the fields to draft with `track: false`: export stamps, which change in every row of every file.
+
+        A number that always changes, such as a price, stays tracked.
+        """
         decision = self._decision
         needed = {
             decision.valid_from,
@@ -109,6 +115,7 @@ class LoadDecider:
             field.remarks.append(f"changes in every row of every file, {advice}")
 
     def _date_by_column(self) -> None:
+        """Date the files by a column that has one date in each file, if the user says so or the names have no date."""
         dates = [field for field in self._measures.times if field in self._constants]
         if stated := self._choices.as_of_column:
             if (field := self._named("--as-of-column", stated)) not in dates:
@@ -154,6 +161,7 @@ class LoadDecider:
         return list(series.values())
 
     def _key(self, regions: Regions | None) -> Evidence | None:
+        """Return the evidence for the key that --key gives, or else for the best one within these regions."""
         finder = KeyFinder(self._engine, self._series(regions), list(self._columns), self._decision.change)
         if self._choices.key:
             return finder.evidence(tuple(dict.fromkeys(self._named("--key", part) for part in self._choices.key)))
@@ -195,6 +203,7 @@ class LoadDecider:
         return field
 
     def _find_key_and_regions(self) -> None:
+        """Decide whether the files cover separate parts of the table ("regions"), and find the key on that basis."""
         decision, stated = self._decision, self._stated_regions()
         doubted = None
         for regions in [stated] if stated else [] if self._choices.scope else self._possible_regions():
@@ -284,14 +293,20 @@ class LoadDecider:
         return together or pairs
 
     def _coincide(self, regions: Regions) -> bool:
+        """Whether files of different regions have the same date."""
         moments = self._moments
         return any(moments[a.number] and moments[a.number] == moments[b.number] for a, b in self._neighbours(regions))
 
     def _repeat(self, regions: Regions) -> bool:
+        """Whether some region has more than one file."""
         return any(len(files) > 1 for files in self._series(regions))
 
     def _are_regions(self, regions: Regions, evidence: Evidence, shared: float, equal: float) -> bool | None:
-        """Judge by the share of keys that the parts have in common, and of equal rows. None means a doubt."""
+        """Return whether the files really cover separate regions, or None if the samples cannot tell.
+
+        `shared` is the share of keys that files of different regions have in common, and `equal` the share of those
+        whose rows are equal.
+        """
         series, coincide, repeat = self._series(regions), self._coincide(regions), self._repeat(regions)
         is_a_place = any(has_word(field, PLACES) for field in regions.fields)
         are_words = bool(regions.pattern) and not any(re.search(r"\d", str(x)) for x in regions.labels.values())
@@ -311,12 +326,14 @@ class LoadDecider:
         return True if equal < 0.5 or (coincide and all(len(files) > 1 for files in series)) else None
 
     def _refuse_unexplained_parts(self, key: Key) -> None:
+        """Ask for a scope if two snapshots have the same date but few keys in common."""
         each_alone = Regions({sample.number: sample.number for sample in self._samples})
         pairs = self._neighbours(each_alone)
         if self._coincide(each_alone) and self._measures.overlap(key, pairs, ())[0] < 0.5:
             raise UsageError(f"{pairs[0][1].name} and {pairs[0][0].name} share a date but few keys. {ASK_FOR_SCOPE}")
 
     def _find_row_time(self, key: Key, *, is_mixed: bool) -> None:
+        """Choose `valid_from`, if a key changes several times within a file and a column says when."""
         decision, times = self._decision, self._row_times()
         if self._choices.valid_from:
             decision.valid_from = times[0] if times else None
@@ -343,6 +360,7 @@ class LoadDecider:
             )
 
     def _find_window(self, key: Key) -> None:
+        """Choose the date column of a rolling window, if keys drop out of the files as that date's range moves on."""
         decision = self._decision
         if self._choices.window:
             decision.window = self._named("--window", self._choices.window)
@@ -358,6 +376,7 @@ class LoadDecider:
                     return
 
     def _load(self, evidence: Evidence, patterns: dict[str, str] | None) -> tuple[str | dict[str, str], str]:
+        """Return the config's `load`, and the reason for it."""
         decision, choices = self._decision, self._choices
         if decision.window and decision.regions:
             decision.reasons.pop("scope")

@@ -1,4 +1,4 @@
-"""What the user has stated about a new source, and what is decided about how it loads."""
+"""The options that the user gave to `add`, and the decision about how the new source loads."""
 
 from dataclasses import dataclass, field
 
@@ -39,6 +39,8 @@ class Regions:
 
 @dataclass
 class LoadDecision:
+    """How a new source loads: its kind, key, scope and times, with the reasons to write in its config."""
+
     load: str | dict[str, str] = "append"
     evidence: Evidence | None = None
     change: ChangeMarker | None = None

@@ -1,4 +1,4 @@
-"""Measures how the samples' keys and dates relate to one another."""
+"""Queries over the samples that `load_deciding.py` bases its decisions on: overlaps, constants and repeated keys."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -58,7 +58,10 @@ class Measures:
         return shared / sum(min(a.rows, b.rows) for a, b in pairs), equal / max(shared, 1)
 
     def aged_out(self, key: Key, field: Field, series: list[list[Sample]]) -> tuple[int, int]:
-        """Return how many keys vanish as a date's range moves on, and how many vanish in all; or zeros if it stays."""
+        """Count the keys that vanish between files: those dated before the next file's range, and all of them.
+
+        Both are 0 unless the range of `field` moves forward from file to file.
+        """
         pairs = [pair for samples in series for pair in pairwise(samples)]
         rows = rows_of(self._samples, dict.fromkeys([*key, field]))
         dated = self._engine.table(f"SELECT _tb_file, hash({ids(key)}) AS k, {self._time(field)} AS t FROM {rows}")
@@ -106,7 +109,7 @@ class Measures:
         return int(self._engine.row(f"SELECT count(*) - count(DISTINCT hash(_tb_file, {ids(key)})) FROM {rows}")[0])
 
     def dates_changes(self, key: Key, field: Field, change: ChangeMarker | None) -> bool:
-        """Return whether each change to a key has a time of its own. A delete may only repeat its last update's."""
+        """Return whether `field` can be the rows' time: no two different rows of a key have the same value in it."""
         if self.repeats((*key, field)):
             return False
         return not change or not self._engine.rows(f"""

@@ -1,4 +1,4 @@
-"""Plain column names for headers, and what a header's words suggest."""
+"""Makes column names from headers, and tests headers for telling words such as "id"."""
 
 from collections.abc import Collection, Iterable
 

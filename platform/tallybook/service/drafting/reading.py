@@ -1,4 +1,4 @@
-"""Fetches and reads the sample files, and says why if there is nothing to learn from them."""
+"""Fetches and reads the sample files, and explains why if none of them has a usable row."""
 
 import shutil
 from collections.abc import Iterator
@@ -21,10 +21,10 @@ from tallybook.service.drafting.samples import Sample, read_sample
 
 class SampleReader:
     def __init__(self, engine: Engine, found: SampleFiles, reading: Source, progress: Progress) -> None:
-        """`reading` has no columns, only the `format` and `as_of` that are already known."""
+        """`reading` is a config with no columns, and only the `format` and `as_of` that are already known."""
         self._engine, self._found, self._progress = engine, found, progress
         self.reading = reading
-        self.unread: list[str] = []  # why each unreadable file is so
+        self.unread: list[str] = []  # a message for each file that cannot be read
         self.lacks_header = False
         self._files = sorted(found.files, key=self._position)
 

@@ -1,4 +1,4 @@
-"""Finds the fields that are one column under two names, by their values."""
+"""Detects renamed columns: a header disappears, and another appears that has the same values."""
 
 from collections.abc import Iterator
 
@@ -36,7 +36,7 @@ def merge_renamed(engine: Engine, samples: list[Sample], fields: list[Field], ke
 def _agreements(
     engine: Engine, earlier: list[Sample], gone: list[Field], after: Sample, come: list[Field], key: list[Field]
 ) -> Iterator[tuple[Field, Field, int, int]]:
-    """Return likely renames, best first, with how many values agree and how many could in the latest file."""
+    """Return likely renames, best first: the old field, the new one, and how many values agree out of how many."""
 
     def cells(samples: list[Sample], fields: list[Field]) -> str:
         return f"(SELECT DISTINCT * EXCLUDE (_tb_row) FROM {cells_of(rows_of(samples, key + fields), fields)})"

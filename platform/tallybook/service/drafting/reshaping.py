@@ -1,4 +1,4 @@
-"""Recognises tables that should be longer: a column for each period, or a list of items in each record."""
+"""Recognises tables to unpivot or explode: those with a column for each period, or a list of items in each record."""
 
 import re
 from dataclasses import dataclass, replace

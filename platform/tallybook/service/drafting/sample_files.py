@@ -1,4 +1,4 @@
-"""Finds the sample files, a pattern that the next deliveries match too, and how their names are dated."""
+"""Finds the sample files, a `files` pattern that later deliveries will match too, and their names' date format."""
 
 import calendar
 import glob
@@ -36,6 +36,8 @@ ORDERS = (  # from the finest, since a month's format also fits within a day's
 
 @dataclass(frozen=True)
 class SampleFiles:
+    """The files to draft from, and the pattern that finds them."""
+
     pattern: str
     origin: Origin
     files: list[ListedFile]  # the samples

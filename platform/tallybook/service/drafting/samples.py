@@ -26,6 +26,8 @@ from tallybook.core.engine import Engine
 
 @dataclass
 class Sample:
+    """One sample file, read as text into the engine."""
+
     number: int  # its position in date order
     name: str
     header: list[str]
@@ -41,7 +43,7 @@ class Sample:
 
 @dataclass(eq=False)
 class Field:
-    """A future column: one header, or several if it was renamed."""
+    """A column of the samples, which will become a column of the config. It has several headers if it was renamed."""
 
     id: str  # its name in the engine
     places: dict[int, int] = field(default_factory=dict)  # its position in each sample's header

@@ -1,4 +1,4 @@
-"""Proposes the edit to a source's columns for files whose header has changed: the work of `add --update`."""
+"""Proposes changes to a source's columns when its files' headers have changed, for `add --update`."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -84,7 +84,7 @@ def _edits(engine: Engine, source: Source, samples: list[Sample]) -> Iterator[Ed
         entries = column.model_dump(mode="json", by_alias=True, exclude_defaults=True)
         headers, why = (old.headers[1:] if old and old in merged else []), "renamed: the values agree"
         is_swap = len(missing) == len(unknown) == 1 and set(unknown[0].places) == lacking
-        # With the old header among the samples, the values have had their say, unless this is the key.
+        # If the samples have the old header too, their values have already ruled out a rename, except for a key column.
         if not headers and is_swap and (not old or name in source.key):
             headers, why = unknown[0].headers, "the one new header; check that it is the same column"
         if headers:

@@ -1,4 +1,4 @@
-"""Writes a config as commented YAML. No text from a file can end a value or a comment."""
+"""Writes a config as commented YAML. Text from a sample is escaped, so it cannot break out of a value or a comment."""
 
 import re
 import sys

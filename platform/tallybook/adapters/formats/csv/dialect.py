@@ -27,6 +27,8 @@ UNHIDE = bytes.maketrans(b"".join(HIDDEN.values()), b"".join(HIDDEN))
 
 @dataclass(frozen=True)
 class Dialect:
+    """How delimited text is written: its separator, and whether it has quotes, escapes and comments."""
+
     delimiter: str
     quoted: bool
     escape: str | None = None
@@ -62,7 +64,7 @@ class Dialect:
         return [text[slice(*field.span(1))].decode() for field in fields]
 
     def masked(self, text: bytes) -> bytes:
-        """Return text of the same length, in which only the real separators, quotes and line breaks look like such."""
+        """Return text of the same length, with each escape and long separator overwritten by its mask."""
         if self.escape:
             text = self._escaped.sub(lambda pair: self._escapes[pair[0]], text)
         if len(delimiter := self.delimiter.encode()) > 1:
@@ -71,7 +73,7 @@ class Dialect:
         return text
 
     def unmasked(self, cells: pa.Array) -> pa.Array:
-        """Return the cells that were parsed from masked text, as the file means them."""
+        """Return cells that were parsed from masked text, with the masks turned back into what they stand for."""
         if not self.is_masked:
             return cells
         data = cells.view(pa.binary())
@@ -104,5 +106,5 @@ class Dialect:
 
 
 def without_gaps(masked: bytes) -> bytes:
-    """Return masked text without the bytes that only keep its offsets."""
+    """Return masked text without the filler bytes that only preserve its offsets."""
     return masked.translate(None, GAP + SEPARATOR_TAIL)

@@ -21,7 +21,7 @@ from tallybook.core.arrays import Flags, Numbers
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError, plural
 
-MIN_HEADER_LETTERS = 6  # under a header such as a,b, a row b,a may well be a row
+MIN_HEADER_LETTERS = 6  # below a header as short as a,b, the line b,a may well be a row
 MISQUOTED = f"has text after a closing quote; if quotes are plain text, set format: {{quoted: false}}; {ESCAPE_ADVICE}"
 UNENDED = "does not end in a separator, as the file's first rows do"
 SURPLUS_ADVICE = "; if every row ends in a separator, set format: {trailing_delimiter: true}"
@@ -32,7 +32,7 @@ def header_of(file: TextFile, source: TableSpec, merged: Spans | None = None) ->
 
 
 class CsvTable(LineTable):
-    _merged: Spans | None = None  # known only in a sheet
+    _merged: Spans | None = None  # the header's merged cells, which only a sheet has
 
     def __init__(self, path: Path, source: TableSpec, engine: Engine) -> None:
         file = TextFile(path, source.format.encoding)
@@ -74,6 +74,7 @@ class CsvTable(LineTable):
         return bool(records.widths()[-1] < len(self.header))
 
     def _rows(self, records: CsvRecords) -> Flags:
+        """Flag the records that are rows: not blank, a comment, a repeat of the header, or a line ruled under it."""
         delimiter = self._dialect.delimiter
         empty = r'[\s\x1a]*(?:""\s*)?' if self._dialect.quoted else r"[\s\x1a]*"
         may_be_blank = records.start_with(b' \t\r\n"\x1a' + delimiter.encode()[:1])
@@ -114,7 +115,7 @@ class CsvTable(LineTable):
                 )
 
     def _header_again(self, records: CsvRecords) -> tuple[Flags, str]:
-        """Flag the records that may repeat the header, and return a pattern that confirms it in any quoting."""
+        """Return flags for the records that may repeat the header, and a regex that tells for sure, in any quoting."""
         delimiter = self._dialect.delimiter
         names = [name.strip(" #").replace('"', '""' if b'""' in self._header.text else '"') for name in self.header]
         names = names[:-1] if self._header.is_padded else names
@@ -126,6 +127,7 @@ class CsvTable(LineTable):
         return begins_alike & as_long, rf"\x{{feff}}?{cells}(?:{_escaped(delimiter)})?\r?\n?"
 
     def _parse(self, records: CsvRecords, rows: Numbers, positions: Sequence[int]) -> Iterator[Batch]:
+        """Yield these rows in batches: one for the sound rows, and one for each kind of fault."""
         if self._header.is_padded and (unended := ~records.end_in_separator()[rows]).any():
             widths = records.widths()[rows]
             for width in np.unique(widths[unended]):
@@ -137,7 +139,7 @@ class CsvTable(LineTable):
                 yield self._batch(records, rows, len(self.header), positions)
                 return
             except pa.ArrowInvalid:
-                pass  # some row is ragged; counting each row's fields costs too much to do it always
+                pass  # some row is ragged; only then is it worth counting each row's fields
         widths = records.widths()
         may_be_ended = (widths == len(self.header) + 1) & records.end_in_separator() & (not self._header.is_padded)
         shapes = (widths * 4 + may_be_ended * 2 + records.misquoted)[rows]
@@ -166,7 +168,8 @@ class CsvTable(LineTable):
 
     def _fields(self, data: pa.Buffer, width: int, wanted: set[int]) -> dict[int, pa.Array]:
         if data[: len(BOM_UTF8)].to_pybytes() == BOM_UTF8:
-            data = pa.py_buffer(b"\n" + data.to_pybytes())  # Arrow would drop it, and see a quote after it open a field
+            # Arrow would drop a leading BOM, and then misread a quote after it.
+            data = pa.py_buffer(b"\n" + data.to_pybytes())
         table = arrow_csv.read_csv(
             pa.BufferReader(data),
             arrow_csv.ReadOptions(

@@ -27,7 +27,7 @@ QUOTE_ADVICE = (
 
 
 class CsvRecords:
-    """Holds the complete records at the start of a block of lines."""
+    """The complete records in a block of lines, with their offsets, line numbers and texts."""
 
     def __init__(self, block: bytes, first_line: int, dialect: Dialect) -> None:
         self._dialect, self._written = dialect, np.frombuffer(block, np.uint8)
@@ -47,7 +47,8 @@ class CsvRecords:
         self.misquoted = np.zeros(len(self.ends) + 1, bool)
         self.misquoted[np.searchsorted(self.ends, self._quotes.stray, "right")] = True
         self.misquoted = self.misquoted[:-1]
-        # Over several lines, this is an unclosed quote that met a later field's, and swallowed the rows between.
+        # A misquoted record that spans lines is an unclosed quote: it ran on to a later field's quote, and swallowed
+        # the rows between.
         if (swallowing := self.misquoted & (np.diff(bounds) > 1)).any():
             raise unclosed_quote(self.lines[swallowing][0])
 
@@ -80,6 +81,7 @@ class CsvRecords:
 
 
 def split(blocks: Iterable[bytes], first_line: int, dialect: Dialect) -> Iterator[CsvRecords]:
+    """Cut blocks of lines into complete records. A record that spans two blocks is yielded with the second."""
     unfinished = b""
     for lines in blocks:
         block = unfinished + lines
@@ -110,9 +112,10 @@ def _breaks_in_quotes(masked: bytes, dialect: Dialect, starts_in_quotes: bool) -
 
 
 def _with_plain_comments(block: bytes, masked: bytes, dialect: Dialect) -> bytes:
-    """Blank out the comments that hold a quote or an escape, which would otherwise run on into the next row.
+    """Blank out the comment lines that hold a quote or an escape, which would otherwise run on into the next row.
 
-    A line within a quoted field is no comment, so each such line is judged in turn, after those above it.
+    A line inside a quoted field only looks like a comment. So the lines are checked from the top, keeping track of open
+    quotes.
     """
     if not dialect.comment:
         return masked
@@ -137,11 +140,12 @@ def unclosed_quote(line: int, within: str = "") -> UnreadableError:
 
 
 class _Quotes:
-    """Finds which parts of a block lie within quoted fields.
+    """Finds which parts of a block lie within quoted fields, without a loop.
 
-    Take each run of quotes as one. An even run changes nothing. An odd run at a field's start opens a
-    field or closes one. Any other odd run closes a field or is plain text (5" disk): either way, what
-    follows is outside. So the state is the parity of the former kind since the last of the latter.
+    It looks at runs of consecutive quotes. A run of even length changes nothing. A run of odd length just after a
+    separator or a line break toggles between inside and outside. Any other odd run closes a field or is plain text (5"
+    disk), so what follows it is outside. A position is thus inside if an odd number of toggles precede it since the
+    last run of that other kind.
     """
 
     def __init__(self, data: Bytes, dialect: Dialect) -> None:
@@ -163,6 +167,7 @@ class _Quotes:
         self._padding = before[padded] + 1, self._firsts[padded]
 
     def cover(self, positions: Numbers) -> Flags:
+        """Flag the positions that are inside a quoted field."""
         return self._inside[np.searchsorted(self._firsts, positions)]
 
     def unpadded(self) -> Bytes:

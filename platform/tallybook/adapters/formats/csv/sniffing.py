@@ -31,6 +31,8 @@ Spans = Mapping[int, Sequence[tuple[int, int]]]  # by line from 0, the first and
 
 @dataclass(frozen=True)
 class Header:
+    """A line that is, or may be, a file's header, with its dialect and its place in the file."""
+
     names: list[str]
     dialect: Dialect
     text: bytes  # the header's text in the file
@@ -54,7 +56,7 @@ Cutter = Callable[[str], list[str]]
 
 
 def find_header(head: bytes, source: TableSpec, cut: Cutter | None = None, merged: Spans | None = None) -> Header:
-    """Find the header in a file's first bytes. `cut` makes cells of a line that has no separators."""
+    """Find the header in a file's first bytes. For fixed-width text, `cut` splits a line into cells."""
     header = _likeliest(head, source, cut, merged)
     above = _lines_above(head, header, cut)
     if header.text and not source.format.header_row:
@@ -64,9 +66,9 @@ def find_header(head: bytes, source: TableSpec, cut: Cutter | None = None, merge
 
 
 def _fitted_to_rows(header: Header, head: bytes, settings: Format) -> Header:
-    """Add or drop a last, empty name, if the rows end in a separator and the header does not, or the reverse.
+    """Add an empty last name if the rows end in a separator and the header does not; drop one in the reverse case.
 
-    A row with a stray separator and an empty last cell looks the same. So the first rows must agree among themselves.
+    A single row with a stray separator looks the same, so this is done only if the first rows agree.
     """
     sample = SAMPLE_LINES.match(head, header.size)
     if settings.trailing_delimiter is False or not sample or not sample[0]:
@@ -90,7 +92,7 @@ def _fitted_to_rows(header: Header, head: bytes, settings: Format) -> Header:
 
 
 def _likeliest(head: bytes, source: TableSpec, cut: Cutter | None, merged: Spans | None) -> Header:
-    """Return the first line that names every needed column; failing that, the one that names most."""
+    """Return the first line that names every required column or, if none does, the line that names most."""
     candidates = _candidates(head, source, cut, merged)
     if not source.columns or source.format.names:
         shaped = _by_shape(list(candidates))
@@ -164,7 +166,7 @@ def _titles(lines: list[Header]) -> int:
 
 
 def _named(lines: list[Header], source: TableSpec) -> Header:
-    """Return a header made of `format.names`. It takes no room in the file, unless the file has that very line."""
+    """Return a header made of `format.names`. If the file starts with those very names, that line is skipped."""
     first = lines[1] if len(lines) > 1 and _is_header_record(*lines[:2]) else lines[0]
     names = _names_present(first, lines, source)
     if len(first.names) > 1 and list(map(plain, first.names)) == list(map(plain, names)):
@@ -196,6 +198,7 @@ def _names_present(first: Header, lines: list[Header], source: TableSpec) -> lis
 
 
 def _checked(header: Header) -> Header:
+    """Return the header, or fail if it has too many columns or broken quotes."""
     if len(header.names) > MAX_FILE_COLUMNS:
         raise UnreadableError(f"The header has more than the limit of {MAX_FILE_COLUMNS:,} columns.")
     # It must be as sound as any record: an unclosed quote would make a name of the rows below it.
@@ -205,6 +208,7 @@ def _checked(header: Header) -> Header:
 
 
 def _candidates(head: bytes, source: TableSpec, cut: Cutter | None, merged: Spans | None) -> Iterator[Header]:
+    """Yield each of the first lines as a possible header, once for each separator that it may have."""
     settings = source.format
     first = (settings.header_row or 1) - 1
     comment = (settings.comment or "").encode()
@@ -240,16 +244,17 @@ def _candidates(head: bytes, source: TableSpec, cut: Cutter | None, merged: Span
 
 
 def _framed(lines: list[str]) -> str | None:
-    """Return a separator such as ~|~, if it divides these lines alike. Its middle alone would leave ~ in each cell."""
+    """Return a separator such as ~|~ if all these lines use it. Splitting at | alone would leave a ~ in each cell."""
     if not (found := FRAMED_DELIMITER.search(lines[0])) or set(DELIMITERS) & set(lines[0].replace(found[0], "")):
         return None
     return found[0] if all(found[0] in line for line in lines) else None
 
 
 def joined_names(rows: Mapping[int, list[str]], merged: Spans | None) -> list[str]:
-    """Return each column's cells, from the top down and joined by spaces. `rows` has the header's cells by line.
+    """Join the rows of a header that has several: each column's cells from the top down, with spaces between.
 
-    A heading counts for every column that it spans. A sheet with merged cells says which those are.
+    `rows` has the header's cells by line. A heading counts for every column that it spans. In a sheet, `merged` says
+    which those are.
     """
     width = max(map(len, rows.values()))
     grid = [[cell.strip() for cell in row] + [""] * (width - len(row)) for row in rows.values()]
@@ -265,9 +270,9 @@ def joined_names(rows: Mapping[int, list[str]], merged: Spans | None) -> list[st
 
 
 def _heading_spans(grid: list[list[str]], level: int) -> list[tuple[int, int]]:
-    """Return the spans that a row shows as text: a heading covers the empty cells after it that have names below.
+    """Return the first and last column of each heading in one row of a header that has no merged cells.
 
-    It ends where the heading above it ends.
+    A heading covers the empty cells after it that have names below them, but ends where the heading above it ends.
     """
     spans, first = [], None
     for column, cells in enumerate(zip(*grid, strict=True)):

@@ -1,4 +1,4 @@
-"""Closes the long gaps in a sheet, so that a stray cell far from the table costs no more than one beside it."""
+"""Closes the long empty gaps in a sheet, so that a stray cell far from the table costs little memory."""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
@@ -11,9 +11,9 @@ EXCEL_ROWS = 1 << 20
 
 
 class Axis:
-    """The rows, or the columns, that remain once each long gap is closed to a single empty one.
+    """The rows, or the columns, that remain once each long gap is shrunk to a single empty one.
 
-    Iterating over it gives their indexes in the sheet.
+    Iterating over an axis gives their original indexes in the sheet.
     """
 
     def __init__(self, filled: Iterable[int], fixed: int = 0) -> None:
@@ -36,14 +36,14 @@ class Axis:
         return self._places[-1]
 
     def place(self, index: int) -> int:
-        """Return an index's new place. All of a gap has one place, and what lies past the last cell stays past it."""
+        """Return where an index of the sheet lies once the gaps are closed. All indexes in a gap share one place."""
         number = bisect_right(self._starts, index) - 1
         place = self._places[number] + index - self._starts[number]
         return place if number == len(self._starts) - 1 else min(place, self._places[number + 1] - 1)
 
 
 class Grid:
-    """Where a sheet's cells lie once its gaps are closed. Making one fails the file if it is still too large."""
+    """Where a sheet's cells lie once its gaps are closed. The constructor fails if the sheet is still too large."""
 
     def __init__(self, sheet: str, rows: Iterable[int], columns: Iterable[int], named_columns: int, limit: int) -> None:
         """`named_columns` is how many columns the config names by their position. Those keep their places."""

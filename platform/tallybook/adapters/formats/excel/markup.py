@@ -48,6 +48,8 @@ class _Sheet:
 
 
 class _Markup:
+    """The base of both readers: sheets that are held in memory."""
+
     def __init__(self, path: Path, named_columns: int) -> None:
         self.sheets: list[str] = []
         self.hidden: set[str] = set()
@@ -79,6 +81,8 @@ class _Markup:
 
 
 class XmlWorkbook(_Markup, XmlWalker):
+    """A workbook in Excel 2003's XML format, SpreadsheetML."""
+
     def __init__(self, path: Path, encoding: str | None, named_columns: int) -> None:
         super().__init__(path, named_columns)
         self._sheet, self._place, self._row = _Sheet("", self._count_cell), Merge(0, 0, 0, 0), -1
@@ -184,7 +188,7 @@ class _OpenTable:
 
 
 class HtmlTables(_Markup, HTMLParser):
-    """Each table of the page is a sheet, whose cells are the text that a browser would show."""
+    """An HTML page as a workbook. Each table is a sheet, whose cells have the text that a browser would show."""
 
     def __init__(self, path: Path, encoding: str | None, named_columns: int) -> None:
         _Markup.__init__(self, path, named_columns)

@@ -1,4 +1,4 @@
-"""Surveys the sheets of an OpenDocument spreadsheet."""
+"""Reads an OpenDocument spreadsheet, by scanning its XML for what calamine leaves out (see `zipped.py`)."""
 
 import re
 from collections.abc import Callable
@@ -69,7 +69,7 @@ def _without_gaps(content: bytes, grids: list[Grid]) -> bytes:
 
 
 class _Repeats:
-    """Follows the rows of a sheet, or the cells of a row."""
+    """Shortens the repeat counts of a sheet's rows, or of a row's cells, so that long gaps are closed."""
 
     def __init__(self, axis: Axis, way: bytes) -> None:
         self._axis, self._attribute = axis, b"table:number-%b-repeated" % way
@@ -86,6 +86,8 @@ class _Repeats:
 
 
 class _Content(XmlWalker):
+    """Fills in a survey for each sheet from content.xml."""
+
     def __init__(
         self, surveys: dict[str, SheetSurvey], limit: int, require_room_for: Callable[[int, int], None]
     ) -> None:
@@ -133,7 +135,7 @@ class _Content(XmlWalker):
         self._repeated += size * len(self._rows) * len(self._columns)
         self._require_room_for(self._repeated, self._filled_rows)
         for filled, span in (survey.rows, self._rows), (survey.columns, self._columns):
-            filled.update(span[::LONG_GAP], span[-1:])  # these are enough to show that the span is no gap
+            filled.update(span[::LONG_GAP], span[-1:])  # a sample is enough to keep the span from counting as a gap
         height, width = (count(self._cell, f"number-{way}-spanned", 1) for way in ("rows", "columns"))
         if height * width > 1:
             survey.merges.append(Merge(top, left, top + height - 1, left + width - 1))

@@ -33,6 +33,8 @@ from tallybook.errors import UnreadableError, some
 
 
 class SheetTable(CsvTable):
+    """A sheet's rows as a table. A row with an error cell in a column that is read is rejected."""
+
     def __init__(
         self, rows: Iterable[list[object]], source: TableSpec, engine: Engine, merges: Sequence[Merge] = ()
     ) -> None:
@@ -53,7 +55,7 @@ class SheetTable(CsvTable):
         except BaseException:
             self.close()
             raise
-        self.dialect = None  # a bad cell does not show in its row's text
+        self.dialect = None  # no patches, since a row's text does not show its bad cells
         self._key_positions = set(Matcher(source).match(self.header).key_positions(source))
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
@@ -111,6 +113,8 @@ class SheetTable(CsvTable):
 
 
 class ExcelTable(SheetTable):
+    """The table in the workbook's sheet that `format.sheet` names, or else in the sheet that fits the config best."""
+
     def __init__(self, path: Path, source: TableSpec, engine: Engine) -> None:
         workbook = self._open(path, source)
         sheets = _allowed(workbook, source.format.sheet)
@@ -123,7 +127,10 @@ class ExcelTable(SheetTable):
 
 
 class HtmlTable(ExcelTable):
-    """An error page may be laid out as a table too, so a page is read only if its table has the columns."""
+    """The table in an HTML page.
+
+    It must have the config's columns, since an error page may be laid out as a table too.
+    """
 
     def __init__(self, path: Path, source: TableSpec, engine: Engine) -> None:
         super().__init__(path, source, engine)
@@ -146,7 +153,7 @@ class HtmlTable(ExcelTable):
 
 
 def open_workbook(path: Path, format: str, source: TableSpec) -> Workbook:
-    """Open a workbook whose format `format_of` has told."""
+    """Open a workbook with the reader for its format, which is as `format_of` returns it."""
     named_columns = len(source.format.names)
     if format == "sheets":
         return SavedSheets(path)
@@ -162,6 +169,7 @@ def open_workbook(path: Path, format: str, source: TableSpec) -> Workbook:
 
 
 def _allowed(workbook: Workbook, wanted: int | str | None) -> list[str]:
+    """Return the sheets that `format.sheet` allows: by number, name or pattern, or else all visible ones."""
     if wanted is None:
         found = [name for name in workbook.sheets if name not in workbook.hidden] or workbook.sheets
     elif isinstance(wanted, int):

@@ -1,7 +1,8 @@
-"""A workbook's cells as JSON Lines, which replace the workbook once rows are erased from it.
+"""Saves and reads a workbook's cells as JSON Lines. That file replaces a workbook from which rows are erased.
 
-Its shared strings, comments, formulas and cached pivot tables could all keep a value, so only the cells are saved.
-After the signature comes a line that lists the sheets, and then a line for each row: its sheet's number and its cells.
+A workbook's shared strings, comments, formulas and cached pivot tables could all keep an erased value, so only the
+cells are saved. After the signature comes a line that lists the sheets, and then a line for each row: its sheet's
+number and its cells.
 """
 
 import json

@@ -22,6 +22,8 @@ ENCRYPTED = "The workbook is encrypted with a password. Ask for it without one."
 
 @dataclass(frozen=True)
 class BadCell:
+    """A cell with no usable value, such as #DIV/0!. `fault` is the reason for rejecting its row."""
+
     text: str
     fault: str
     only_in_key: bool = False  # outside the key, such a cell is just empty
@@ -46,9 +48,9 @@ class Workbook(Protocol):
     hidden: set[str]
 
     def rows(self, sheet: str) -> Iterator[list[object]]:
-        """Yield a sheet's rows from cell A1 on, all of the same length but for the empty lists of a long gap.
+        """Yield a sheet's rows from cell A1 on. All have one length, but a row in a long gap is an empty list.
 
-        A long gap of empty columns is closed, as `grid.py` describes.
+        Long gaps of empty columns are closed, as `grid.py` describes.
         """
 
     def merges(self, sheet: str) -> list[Merge]:
@@ -121,14 +123,14 @@ def cell_text(value: object, mark: str) -> str:
 
 
 def _number(number: float) -> str:
-    """Return every digit that the cell has, less the noise of binary arithmetic."""
+    """Return a number as text with all of its digits, except those that are only floating-point noise."""
     if number % 1 == 0 and abs(number) < EXACT_INTEGERS:
         return str(int(number))
     text = f"{number:.{EXCEL_DIGITS}g}"
     if float(text) != number and math.isfinite(number):
         exact = Decimal(repr(number)).normalize()
         if abs(number) >= EXACT_INTEGERS:
-            return f"{exact:E}"  # its last digits are lost, so it gets the spelling that only a float column takes
+            return f"{exact:E}"  # its last digits are lost, and only a float column accepts this spelling
         if not _is_noise(exact, Decimal(text)):
             text = repr(number)
     return format(Decimal(text), "f") if "e" in text and 1e-20 < abs(number) < 1e38 else text

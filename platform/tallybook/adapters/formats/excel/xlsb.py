@@ -1,4 +1,4 @@
-"""Surveys the sheets of Excel's binary workbooks. The records are those of Microsoft's [MS-XLSB]."""
+"""Reads Excel's binary workbooks, by scanning their [MS-XLSB] records for what calamine omits (see `zipped.py`)."""
 
 import re
 from array import array

@@ -1,4 +1,4 @@
-"""Surveys the sheets of Excel 2007 and later, by searching their XML."""
+"""Reads workbooks of Excel 2007 and later, by searching their XML for what calamine leaves out (see `zipped.py`)."""
 
 import posixpath
 import re
@@ -106,7 +106,10 @@ class Xlsx(ZippedWorkbook):
 
 
 class _Cursor:
-    """Follows a sheet's rows and cells. One that states no place comes after the one before it."""
+    """Tracks the current row and column in a sheet's XML.
+
+    A row or cell that states no place follows the previous one.
+    """
 
     def __init__(self) -> None:
         self._row = self._column = -1
@@ -129,6 +132,8 @@ class _Cursor:
 
 
 class _XlsxSurvey(SheetSurvey):
+    """A sheet's survey, filled in from one chunk of XML after another."""
+
     def __init__(self, padding: dict[bytes, int]) -> None:
         super().__init__()
         self.most_values = 0  # the sheet has no more values than this
@@ -201,8 +206,10 @@ def _letters(column: int) -> bytes:
 
 
 class SharedStrings:
+    """Measures how much text a sheet's cells take from the workbook's table of shared strings."""
+
     def __init__(self, archive: ZipFile, allowance: Allowance) -> None:
-        """A string is measured with its markup, from its start to that of the next, so no length is too small."""
+        """Measure each string together with its markup, which can only overestimate it."""
         starts, passed = array("q"), 0
         for name in (name for name in archive.namelist() if name.lower().endswith("sharedstrings.xml")):
             with archive.open(name) as part:

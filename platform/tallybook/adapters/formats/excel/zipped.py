@@ -1,9 +1,10 @@
 """Reads the workbooks that are zip files: xlsx, xlsb and ods.
 
-Calamine reads their values. It gives errors and unsaved formulas as empty cells, drops number formats, and takes
-memory for a sheet's whole rectangle. So each format first surveys a sheet for those, and for its merged ranges.
-The survey also adds up the text that cells repeat, since calamine takes memory for each repeat and cannot be stopped.
-If the sheet has long gaps, calamine gets a copy of the workbook in which they are closed.
+The library calamine reads their values. But it gives errors and unsaved formulas as empty cells, drops number formats,
+and takes memory for a sheet's whole rectangle. So each format first scans a sheet for such cells, its merged ranges and
+its extent: the sheet's "survey". The scan also adds up the text that cells repeat, since calamine copies each repeat
+and cannot be interrupted. If the sheet has long gaps, calamine is given a copy of the workbook in which they are
+closed.
 """
 
 import posixpath
@@ -32,12 +33,13 @@ NOTE_BYTES = 128  # what a survey's note of a merged range or of a changed cell 
 
 
 class SheetSurvey:
-    """What calamine does not tell about a sheet."""
+    """The facts about a sheet that calamine does not report."""
 
     def __init__(self) -> None:
         self.rows: set[int] = set()  # the rows and the columns that have a filled cell
         self.columns: set[int] = set()
-        self.changes: dict[int, dict[int, object]] = defaultdict(dict)  # a cell's stand-in, or a function of its value
+        # By row and column, a cell's true value, or a function that corrects calamine's.
+        self.changes: dict[int, dict[int, object]] = defaultdict(dict)
         self.merges: list[Merge] = []
 
 
@@ -118,16 +120,17 @@ class ZippedWorkbook:
         raise NotImplementedError
 
     def _closed(self, sheet: str, grid: Grid) -> dict[str, bytes]:
-        """Return a sheet's part by its name, with the cells at their places in the grid."""
+        """Return the zip members to replace, by name, so that a sheet's cells lie at their places in the grid."""
         return {}
 
     def _closed_at_opening(self) -> dict[str, bytes]:
-        """Return what `_closed` would for all sheets, in a format whose sheets calamine reads as it opens the file."""
+        """Like `_closed`, but for all sheets: for a format whose sheets calamine reads as soon as it opens the file."""
         return {}
 
 
 @contextmanager
 def reading() -> Iterator[None]:
+    """Turn the errors of calamine and of the zip and XML readers into UnreadableError."""
     try:
         with reading_archive():
             yield

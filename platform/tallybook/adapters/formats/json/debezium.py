@@ -17,7 +17,7 @@ def reads_events(source: TableSpec) -> bool:
 
 
 def without_tombstones(records: JsonRecords) -> JsonRecords:
-    """Leave out the empty message that follows each delete. Like a blank line, it says nothing and is no row."""
+    """Drop tombstones, the empty messages that follow deletes. Like blank lines, they do not count as rows."""
     is_event = ~arrays.flags(pc.match_substring_regex(records.texts, TOMBSTONE))
     if is_event.all() or records.originals is not None:
         return records

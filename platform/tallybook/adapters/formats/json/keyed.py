@@ -10,7 +10,7 @@ from tallybook.adapters.formats.json.records import JsonRecords
 from tallybook.config.table_spec import TableSpec
 
 KEY, VALUE = "#key", "#value"
-SAMPLE = 20  # members of an object, which tell whether it holds records
+SAMPLE = 20  # how many of an object's members are looked at to tell whether it holds records
 MEMBER = r'(?s)^("(?:[^"\\]|\\.)*")\s*:\s*'
 
 

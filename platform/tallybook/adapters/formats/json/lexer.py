@@ -22,7 +22,10 @@ STEPS = np.array([(byte in b"{[") - (byte in b"}]") for byte in range(256)], np.
 
 
 class Marks:
-    """Locates the brackets, commas and colons outside strings. A bracket has the level of what it encloses."""
+    """The positions and nesting levels of the brackets, commas and colons that lie outside strings.
+
+    A bracket has the same level as the commas directly within it.
+    """
 
     def __init__(self, text: bytes, depth: int = 0) -> None:
         if b"\\" in text:
@@ -62,7 +65,10 @@ def chosen(texts: pa.Array, flags: Flags) -> pa.Array:
 
 
 def spread(pieces: list[tuple[Numbers, pa.Array]], length: int) -> pa.Array:
-    """Return one array with each piece's texts at its positions, and null elsewhere. A later piece wins."""
+    """Return an array of this length with each piece's texts at its positions, and null elsewhere.
+
+    A later piece wins.
+    """
     places = np.concatenate([places for places, _ in pieces])
     sources = np.full(length, len(places))
     sources[places] = np.arange(len(places))

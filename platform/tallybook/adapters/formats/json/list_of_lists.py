@@ -1,4 +1,4 @@
-"""Reads a list of lists. Its names are the first list, a list of fields beside it, or `format.names`."""
+"""Reads JSON records that are lists. Their names come from the first list, a list of fields, or `format.names`."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -21,7 +21,7 @@ FIELD_NAMES = ("fieldName", "name", "id")  # where a field is an object, the mem
 
 
 def field_list(paths: Iterable[str], records: str) -> str | None:
-    """Return the path of the one list, among those of a document, that may name the records' items."""
+    """Return the path of the document's one list, such as `fields` or `columns`, that may hold the column names."""
     found = [path for path in paths if path != records and plain(path.rpartition(".")[2]) in FIELD_LISTS]
     return found[0] if len(found) == 1 else None
 
@@ -77,7 +77,7 @@ def _parsed(text: str) -> object:
 
 
 def _named(records: JsonRecords, header: str, names: list[str]) -> JsonRecords:
-    """Put each item's name before it. A list of the wrong length stays a list, and is rejected later."""
+    """Turn lists into objects with these names. A list of the wrong length stays a list, and is rejected later."""
     is_row = ~arrays.flags(pc.equal(records.texts, arrays.repeated(header, 1)[0]))  # every page has the header
     rows = records.only(is_row)
     texts = rows.texts

@@ -42,7 +42,7 @@ from tallybook.core.arrays import Flags
 from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError
 
-SAMPLE = 20  # records, and items of each list in them
+SAMPLE = 20  # how many records, and items of each list in them, are looked at
 TWO_LINES_OF_OBJECTS = re.compile(rb"\s*(\{[^\r\n]*\}|null)[ \t]*[\r\n]\s*(\{|null)")
 OVER_SEVERAL_LINES = re.compile(rb"\s*(\[\s*[\[{\]]|\{[ \t]*[\r\n])")
 AN_ERROR = re.compile("error|message|detail", re.IGNORECASE)
@@ -249,6 +249,7 @@ class JsonTable(NestedTable):
         self.cut_short &= not self.ends_in_line_break
 
     def _faults(self, records: JsonRecords) -> dict[str, Flags]:
+        """Flag the records that are not valid JSON, or are not objects."""
         is_broken = self._broken(records.texts)
         if self._is_lines:
             self.cut_short = bool(is_broken[-1])
@@ -296,12 +297,12 @@ class JsonTable(NestedTable):
 
 
 class LenientJsonTable(JsonTable):
-    """Reads a list that no config could, so that it can be searched: some pages lack it, or it has no header."""
+    """Lets an erasure search lists that cannot be loaded, because some pages lack them or they have no header."""
 
     _needs_list_in_each_document = False
 
     def _stated_names(self, place: str) -> Sequence[str]:
-        return ["#unnamed"]  # so the first list is a record too; one with more items is a reject, which has its text
+        return ["#unnamed"]  # makes the first list a record too; longer lists become rejects, which keep their text
 
 
 class JsonLinesTable(JsonTable):
@@ -333,7 +334,10 @@ def _head(file: TextFile) -> bytes:
 
 
 def _require_whole(records: JsonRecords, is_broken: Flags) -> None:
-    """Fail a document whose structure is broken, since the next record cannot be found. A bad character is allowed."""
+    """Fail a document with a structural error, after which no record can be trusted.
+
+    A bad character only rejects a row.
+    """
     for place in np.flatnonzero(is_broken):
         try:
             json.loads(records.texts[place].as_py(), strict=False, parse_int=str)

@@ -22,6 +22,8 @@ CUT_OFF = "The file ends in the middle of a JSON document: it is cut off or dama
 
 @dataclass(frozen=True)
 class JsonRecords:
+    """A block of records as JSON texts, each with the line on which it starts."""
+
     lines: Numbers
     texts: pa.Array  # JSON, not yet checked, with no white space around it
     originals: pa.Array | None = None  # the file's own text, if that is not JSON
@@ -53,7 +55,7 @@ def json_lines(file: TextFile, line: int = 1) -> Iterator[JsonRecords]:
 
 
 class _TextBlock:
-    """A block is JSON text that starts outside any string, at a known depth, line and offset."""
+    """A piece of JSON text that starts outside any string, at a known depth, line and offset."""
 
     def __init__(self, text: bytes, depth: int, line: int, offset: int) -> None:
         self.text, self.marks, self._offset = text, Marks(text, depth), offset
@@ -101,7 +103,10 @@ def whole_documents(file: TextFile) -> Iterator[JsonRecords]:
 
 
 class Documents:
-    """Walks one or more documents. It cuts their lists in bulk, and parses only the text around the lists."""
+    """Streams the records in one list of a file's JSON documents, and notes what lies around it: the "envelope".
+
+    Lists are cut into items in bulk. Only the text outside the lists is parsed.
+    """
 
     def __init__(self, file: TextFile, records: str | None, *, is_required: bool = True) -> None:
         """`records` is the dotted path of the list to read: '' if the document is that list, None to read no list.

@@ -1,4 +1,4 @@
-"""Tells an envelope from a record, where both the outer object and something within it have the columns."""
+"""Decides whether an outer object is a record or only an envelope around the records, when both have the columns."""
 
 import re
 
@@ -8,10 +8,12 @@ LIST_OF_RECORDS = re.compile(r"items?|records?|rows?|results?|entry|entries|data
 
 
 def holds_records(name: str, outer: Match, inner: Match | None, *, is_alone: bool) -> bool:
-    """Tell whether a list within a supposed record may hold the real records. `inner` is None if it is empty.
+    """Tell whether a list inside a supposed record may hold the real records.
 
-    Good records often have a list with the same fields, such as `tags` with `id` and `name`. So where the file has
-    several records, the list must fit the columns better than they do, or have a name that envelopes use.
+    `outer` and `inner` match the config to the outer object and to the list's items; `inner` is None for an empty list.
+    `is_alone` says that the file has only one outer object. Real records often have a list with the same fields, such
+    as `tags` with `id` and `name`. So if there are several outer objects, the list must fit the columns better than
+    they do, or have a name such as `items`.
     """
     is_named_so = bool(LIST_OF_RECORDS.fullmatch(name))
     if inner is None:

@@ -1,4 +1,4 @@
-"""Rewrites each JSON record once for each item of one of its lists, with the item in the list's place."""
+"""Carries out `explode` on JSON: copies each record once for each item of a list, with the item in the list's place."""
 
 from collections.abc import Iterator
 from itertools import pairwise

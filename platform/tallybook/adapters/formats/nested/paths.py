@@ -13,7 +13,7 @@ from tallybook.config.headers import plain
 from tallybook.config.table_spec import TableSpec
 from tallybook.errors import UnreadableError
 
-MAX_KEYS = 1_000  # an object with more is keyed by data, such as ids, and is one value
+MAX_KEYS = 1_000  # an object with more keys is taken for a map, such as by id, and read as one value
 MAX_PATH_LENGTH = 1_000
 FIELD_NAME = re.compile(r"[@#$]?[^\W\d][\w:-]*(\.@[\w:-]+)?")
 MAX_NAMED_SIBLINGS = 20  # an inner object with more keys may be keyed by data
@@ -22,7 +22,7 @@ _plain = lru_cache(MAX_FILE_COLUMNS)(plain)  # XML asks once for every element
 
 @dataclass(eq=False)
 class Node:
-    """A node is one spelling of one path."""
+    """One path that the records have, in one spelling. `userId` and `user_id` are two nodes of the same column."""
 
     number: int
     name: str
@@ -60,6 +60,8 @@ def above(name: str, separator: str = r"\.") -> Iterator[str]:
 
 
 class Paths:
+    """The tree of all paths that have been seen in a file's records."""
+
     def __init__(self, source: TableSpec, name_of: Callable[[Node, str], str]) -> None:
         self.root = Node(0, "")
         self.nodes = [self.root]
@@ -111,7 +113,10 @@ class Paths:
         return not is_whole or plain(node.name) in self._beginnings
 
     def columns(self, spelled_twice: Callable[[list[list[Node]]], list[bool]]) -> list[list[Node]]:
-        """Return the nodes of each column. Spellings of a path share one, unless a record or the config has two."""
+        """Return the nodes of each column.
+
+        Spellings of one path share a column, unless a single record has two of them or the config names two.
+        """
         alike = defaultdict(list)
         for node in self.nodes[1:]:
             alike[plain(node.name)].append(node)
@@ -130,11 +135,10 @@ class Paths:
         return columns
 
     def safe_names(self, unread: list[Node], read: list[Node]) -> list[str]:
-        """Name unread paths for logs, leaving out the keys that may be data.
+        """Return names for the unread paths that are safe to log, since an object's keys may be data, such as people.
 
-        Any object may be keyed by people or ids, unless the config reads fields of it. So a path is named only as
-        far as its first step that no column goes through, and a key that is not written like a field is hidden.
-        So are several keys of one object that each occur in at most half of the records.
+        A path is shown only up to its first step that no configured column goes through. A key is hidden if it does not
+        look like a field's name, or is one of several in its object that each occur in at most half of the records.
         """
         entered = {step for node in read for step in node.steps()}
         rare = {

@@ -1,7 +1,7 @@
 """Turns nested records into a table whose columns are dotted paths.
 
-Only the last record tells which paths a file has. So it is parsed whole on opening, and each block is kept in the
-scratch folder with the places of its values, from which `batches` cuts the cells.
+The header is known only after the last record, since any record may bring a new path. So the whole file is parsed on
+opening. Each block is saved in the scratch folder with the offsets of its values, from which `batches` cuts the cells.
 """
 
 import pickle
@@ -42,7 +42,7 @@ from tallybook.core.engine import Engine
 from tallybook.errors import UnreadableError
 
 NUMERIC = {name for name, known in TYPES.items() if known.is_number}
-Faults = dict[str, Numbers]  # by what is wrong, the records of a block that it is wrong with
+Faults = dict[str, Numbers]  # maps each fault to the records of a block that have it
 
 
 @dataclass(frozen=True)
@@ -69,12 +69,14 @@ class _ParsedBlock:
 
 
 class NestedTable(Table):
+    """The base class of the JSON and XML readers."""
+
     empty_is_null = False
     is_nested = True
     records: str | None = None  # where the records were found, as `format.records` would say it
     json_paths: frozenset[str] = frozenset()  # the names in the header that hold lists or objects
     is_one_document = False  # whether the whole file is its only record
-    several = "a list"  # what the format calls it
+    several = "a list"  # this and `nested` are the format's words for messages
     nested = "an object"
     is_exploded = True
     _record_count = 0
@@ -128,11 +130,11 @@ class NestedTable(Table):
             yield from _by_fault(block, cells, faults)
 
     def written(self) -> Iterator[JsonRecords]:
-        """Read the file's records again, as they are before exploding. The first is number 1."""
+        """Yield the file's records again as they are written, before exploding. They are numbered from 1."""
         raise NotImplementedError
 
     def detected(self) -> dict[str, object]:
-        """Return the `format` entries that the file's records have decided."""
+        """Return the `format` entries that were detected from the file's content."""
         return {"records": self.records} if self.records else {}
 
     def other_lists(self) -> list[str]:
@@ -271,7 +273,7 @@ class NestedTable(Table):
 
 
 def _by_fault(block: _ParsedBlock, cells: dict[int, pa.Array], faults: Faults) -> Iterator[Batch]:
-    """A record with several faults is rejected once, for the first."""
+    """Split a block into a batch of sound records and a batch for each fault. A record counts under its first fault."""
     texts = block.records.originals or block.records.texts
     found = [(None, np.arange(len(block.rows))), *reversed([item for item in faults.items() if len(item[1])])]
     causes = np.empty(len(block.rows), np.int64)

@@ -48,8 +48,13 @@ def plain_steps(path: str) -> list[str]:
 
 
 class Elements:
+    """Streams a file's records, and notes the paths and values that lie outside them."""
+
     def __init__(self, file: TextFile, records: str | None) -> None:
-        """`records` is an element's name, or the end of its path. Without it, the file is only surveyed."""
+        """`records` is the record element's name, or the end of its path.
+
+        With None, only the file's paths are noted.
+        """
         self._file, self._wanted = file, plain_steps(records) if records else None
         self.count = 0
         # What lies outside the records, with the first value of each.

@@ -1,4 +1,4 @@
-"""Writes a file again without some rows of one table. All else in the file stays as it is."""
+"""Rewrites a file without some rows of one table, leaving all else as it is. Each module here writes one format."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,7 +20,10 @@ from tallybook.errors import UnreadableError
 
 
 def write(kind: str, path: Path, source: TableSpec, reader: Table, cuts: Cuts, target: Path, engine: Engine) -> None:
-    """`reader` has opened the table in `path`, a file of this `kind`. Raise UnreadableError if it cannot be written."""
+    """Write `path`, a file of this `kind`, to `target` without the cuts. Raise UnreadableError if that cannot be done.
+
+    `reader` is the open table that the cuts refer to.
+    """
     if isinstance(reader, PluginTable):
         if cuts.pieces or cuts.lines:
             raise UnreadableError("Its format's plugin removes only whole records, and only part of one has to go.")

@@ -33,6 +33,7 @@ Text = bytes | mmap.mmap
 
 
 def write(path: Path, source: TableSpec, reader: NestedTable, cuts: Cuts, target: Path) -> None:
+    """Write a JSON, JSON Lines or XML file to `target` without the cuts."""
     assert reader.text_file
     is_xml, touched = isinstance(reader, XmlTable), np.union1d(cuts.records, list(cuts.pieces))
     by_line: dict[int, str] = {}
@@ -68,7 +69,10 @@ def write(path: Path, source: TableSpec, reader: NestedTable, cuts: Cuts, target
 def _write_document(
     file: TextFile, edits: list[Edit], gone: list[Extent], bounds: list[Numbers], target: Path, *, has_commas: bool
 ) -> None:
-    """`bounds` has the start and end of each GeoJSON feature."""
+    """Write a document with these edits and without the records `gone`.
+
+    `bounds` has the start and end of each GeoJSON feature. Bounding boxes outside the features are removed too.
+    """
     copy = target.with_suffix(".utf8")
     try:
         with copy.open("wb") as written:
@@ -88,7 +92,7 @@ def _write_document(
 
 
 def _edited(data: Text, edits: Iterable[Edit]) -> Iterator[bytes]:
-    """Yield the text with these edits. Line breaks that an edit takes away follow its new text."""
+    """Yield the text with these edits applied. Line breaks within an edited range are kept, so line numbers stay."""
     done = 0
     for start, end, new in [*sorted(edits), (len(data), len(data), b"")]:
         yield from (data[at : min(at + BLOCK_BYTES, start)] for at in range(done, start, BLOCK_BYTES))

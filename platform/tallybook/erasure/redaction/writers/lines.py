@@ -1,4 +1,4 @@
-"""Writes a table in lines of text again. An erased line stays as a blank one, so the others keep their numbers."""
+"""Rewrites CSV and other text in lines. An erased line is left blank, so that the others keep their numbers."""
 
 import re
 from collections.abc import Mapping

@@ -48,7 +48,10 @@ def write_geopackage(path: Path, layer: str | None, cuts: Cuts, target: Path) ->
 
 
 def _delete_features(db: sqlite3.Connection, layer: str, numbers: set[int]) -> None:
-    """Triggers are set aside meanwhile, since one might copy a deleted row or delete others."""
+    """Delete a layer's rows with these numbers, and their traces in its indexes and summaries.
+
+    Triggers are dropped meanwhile, since one might copy a deleted row or delete others.
+    """
     table = sql.name(layer)
     tables = dict(db.execute("SELECT name, sql FROM sqlite_master WHERE type = 'table'"))
     triggers = dict(db.execute("SELECT name, sql FROM sqlite_master WHERE type = 'trigger'"))
@@ -76,7 +79,10 @@ def _delete_features(db: sqlite3.Connection, layer: str, numbers: set[int]) -> N
 
 
 def write_shapefile(path: Path, member: str | None, cuts: Cuts, target: Path, engine: Engine) -> None:
-    """Write the zip again. The Shapefile's optional indexes and descriptions are left out, as they have its extent."""
+    """Rewrite a zipped Shapefile without the cuts.
+
+    Its optional indexes and metadata, which hold extents, are dropped.
+    """
     if cuts.pieces:
         raise UnreadableError(ONLY_WHOLE)
     stem = archives.table_member(path, member).lower().removesuffix(".shp")

@@ -1,4 +1,4 @@
-"""Writes a Parquet file again. Dictionaries and statistics are made anew, and the metadata lists the missing rows."""
+"""Rewrites a Parquet file without some rows. Dictionaries and statistics are remade, and metadata lists the gaps."""
 
 import json
 from collections.abc import Callable
@@ -60,7 +60,7 @@ def _opened(raw: pa.NativeFile, int96_unit: str) -> ParquetFile:
 
 
 def _exact_unit(raw: pa.NativeFile, bounded: BoundedReader) -> str:
-    """Return the unit that holds the file's INT96 timestamps: 64 bits have room for far years or for nanoseconds."""
+    """Return "us" or "ns", whichever holds the file's INT96 timestamps exactly. Fail if neither does."""
     micros, nanos = _opened(raw, "us"), _opened(raw, "ns")
     pairs = zip(micros.schema_arrow, nanos.schema_arrow, strict=True)
     names, units = [coarse.name for coarse, fine in pairs if coarse.type != fine.type], {"us", "ns"}
@@ -97,7 +97,7 @@ def _without_items(rows: Numbers, lists: pa.Array, numbers: Numbers) -> pa.Array
 
 
 def _plain_field(field: pa.Field, above: str, changes: dict[str, ColumnEdit]) -> pa.Field:
-    """Return a field with no dictionaries, which keep values that no row uses, and that can take its change."""
+    """Return the field with a type that can be edited, and no dictionary, which could keep an erased value."""
     path, kind = f"{above}.{field.name}", field.type
     if pa.types.is_dictionary(kind):
         kind = kind.value_type

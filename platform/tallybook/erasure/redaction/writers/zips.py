@@ -11,9 +11,10 @@ from tallybook.adapters.formats.archives import CHUNK_BYTES, reading_archive
 
 
 def write_zip(path: Path, changes: Mapping[str, Path | None], target: Path, *, compress: bool = True) -> None:
-    """`changes` has each changed member's new content, or None to leave it out. The members keep their order.
+    """Copy a zip with some members changed. `changes` has each one's new content, or None to leave it out.
 
-    The other members are copied as they are packed, so one that cannot be unpacked, or is encrypted, survives too.
+    The members keep their order. Unchanged ones are copied without unpacking, so an encrypted or damaged one survives
+    too.
     """
     with reading_archive(), ZipFile(path) as old, path.open("rb") as packed, target.open("wb") as file:
         places = [*sorted({member.header_offset for member in old.infolist()}), old.start_dir]
