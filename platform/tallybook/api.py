@@ -14,11 +14,11 @@ import pandas as pd
 
 from tallybook.adapters.warehouse.parameters import Parameters
 from tallybook.core.engine import Engine
+from tallybook.erasure.request import Request
 from tallybook.errors import TallybookError, UsageError, plain_system_errors
 from tallybook.model.erasure import Settlement
 from tallybook.project import Project, Stores
 from tallybook.service import erasing
-from tallybook.service.erasure_request import Request
 from tallybook.service.project_actions import Service, Summary
 from tallybook.service.read import originals, status
 from tallybook.service.read.time_travel import Past, When

@@ -10,12 +10,12 @@ from tallybook.adapters.lake import moves
 from tallybook.adapters.lake.based import BASE
 from tallybook.adapters.lake.layout import SourceLake
 from tallybook.adapters.lake.store import Store
+from tallybook.erasure.environments import follow_erasures
 from tallybook.erasure.eraser import require_erased_columns
+from tallybook.erasure.purge import purge_delivery
 from tallybook.erasure.scrub import note_destruction
 from tallybook.errors import plural
-from tallybook.load.purge import purge_delivery
 from tallybook.load.stage import Stager
-from tallybook.model.erasure import Erasures
 from tallybook.model.manifest import DECISIONS, REFUSED, Event, Inherited, Manifest
 from tallybook.project.delivery_log import DeliveryLog
 
@@ -33,32 +33,13 @@ def unfollowed(own: SourceLake, base: Store, name: str) -> tuple[str, str] | Non
 
 
 def follow_base(log: DeliveryLog, base: Store, stager: Stager) -> list[str]:
-    """Take over what is new in the base, and return notes. The caller then finishes the erasures."""
+    """Take over what is new in the base, and return notes. The caller then redacts the lake."""
     if not (found := unfollowed(log.lake, base, log.source.name)):
         return []
     name, state = found
     notes = _Follower(log, base, name).follow(stager)
     log.lake.write_followed(name, state)
     return notes
-
-
-def follow_erasures(log: DeliveryLog, theirs: Erasures) -> dict[int, int]:
-    """Copy another environment's erasures as they are now. Return this environment's number for each of them."""
-    ours, numbers = log.erasures, {}
-    before = ours.model_copy(deep=True)
-    for erasure in theirs.records:
-        copy = next((e for e in ours.records if (e.base_secret, e.at) == (theirs.secret, erasure.at)), None)
-        if copy is None:
-            changes = {"number": len(ours.records) + 1, "base_secret": theirs.secret, "rows": None}
-            ours.records.append(copy := erasure.model_copy(update=changes))
-        is_confirmed = erasure.confirmed_at and (not copy.confirmed_at or copy.confirmed_at < erasure.confirmed_at)
-        if is_confirmed or not copy.place:
-            copy.place, copy.confirmed_at = erasure.place, erasure.confirmed_at
-        copy.hashes, copy.lifted_by, copy.lifted_at = erasure.hashes, erasure.lifted_by, erasure.lifted_at
-        numbers[erasure.number] = copy.number
-    if ours != before:
-        log.save_erasures()
-    return numbers
 
 
 class _Follower:
@@ -86,7 +67,7 @@ class _Follower:
         for ours in stager.in_detaching_order(gone + purged):
             if ours in gone:
                 ours.inherited = None  # so that it is taken over anew if the base gets it back
-            purge_delivery(self._log, stager, self._log.timeline.by_sqn[ours.sqn])
+            purge_delivery(self._log, self._log.timeline.by_sqn[ours.sqn], stager.detach)
         if gone:
             notes.append(
                 f"The base no longer has {plural(len(gone), 'file')} of {self._name}. The rows have gone here too."

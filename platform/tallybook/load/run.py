@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from tallybook.adapters.lake import layout, moves
 from tallybook.adapters.ledger.base import Ledger
@@ -51,6 +51,10 @@ class SourceRun(Steps):
         discard_other_stagings(self.log, self.stager)
         self.publish()
         return is_remade
+
+    def in_environment(self, environment: Project, *, writing: bool) -> AbstractContextManager["SourceRun"]:
+        source = environment.source(self.configured.name) if writing else self.configured
+        return open_source(environment, source, self.progress, writing=writing)
 
     def _restore(self) -> None:
         """Follow the decisions and the config of the project that writes the source, and make none."""

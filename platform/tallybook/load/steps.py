@@ -12,6 +12,8 @@ from tallybook.adapters.lake.store import Store
 from tallybook.adapters.origins.base import Origin, OriginError
 from tallybook.config.source import Source
 from tallybook.core.progress import Progress
+from tallybook.erasure.purge import discard_destroyed_files
+from tallybook.erasure.rewriting import redact_lake
 from tallybook.errors import (
     ConfigError,
     NotAcceptableError,
@@ -27,10 +29,8 @@ from tallybook.load.commit import Committer
 from tallybook.load.fetch import Fetched, fetch
 from tallybook.load.following import follow_base
 from tallybook.load.loop import Loop
-from tallybook.load.purge import discard_destroyed_files
 from tallybook.load.quality import RuleCheck, broken_rules
-from tallybook.load.reconfigure import adopt_config, rebuild_cause
-from tallybook.load.rewriting import finish_erasures
+from tallybook.load.reconfigure import adopt_config, discard_other_stagings, rebuild_cause
 from tallybook.load.stage import Stager
 from tallybook.model.manifest import Signature
 from tallybook.model.timeline import Delivery
@@ -68,7 +68,7 @@ class Steps(ABC):
             self.log.lake.write_spec(self.configured)
         if base:
             self.notes += follow_base(self.log, base, self.stager)
-        self.finish_erasures()
+        self.redact_lake()
 
     def fetch(self, only: Collection[str] | None = None) -> Fetched | None:
         """Copy the origin's new files into the lake, or `only` those with these names.
@@ -173,12 +173,12 @@ class Steps(ABC):
             self.publish()  # trying the config has added to the manifests
             raise
         self.stager = stager
-        self.finish_erasures()  # the new config may find further rows
+        self.redact_lake()  # the new config may find further rows
         return True
 
     def catch_up(self, *, anew: bool = False) -> Loop:
         """Make the warehouse and the ledger show what the lake has decided. Return the loop that loads the rest."""
-        self.finish_erasures()
+        self.redact_lake()
         committer = self.committer
         has_destroyed_rows = committer.has_destroyed_rows()
         if anew or has_destroyed_rows:
@@ -197,8 +197,14 @@ class Steps(ABC):
         self.log.record_doubts(doubts(self.log.source, self.log.timeline))
         self.publish()
 
-    def finish_erasures(self) -> None:
-        finish_erasures(self.log, self.stores.engine, self.stager, self.progress)
+    def redact_lake(self) -> None:
+        """Take the erased rows out of the raw files and the staged tables."""
+
+        def restage(sqns: Collection[int]) -> None:
+            self.stager.replace_rows_of(sqns)
+            discard_other_stagings(self.log, self.stager)
+
+        redact_lake(self.log, self.stores.engine, restage, self.progress)
 
     @property
     def judge(self) -> Judge:

@@ -1,40 +1,31 @@
-"""Erases rows from everything that Tallybook stores of a source, and lists and lifts erasures."""
+"""The requests that destroy data for good: erasing rows, and purging a file. `erasure/` does the work."""
 
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from collections.abc import Iterator
 
 from tallybook.adapters.lake.layout import SourceLake
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.progress import Progress, silent
-from tallybook.erasure.eraser import Eraser, hashed_types
-from tallybook.erasure.scrub import EVERYTHING, EXPIRY_REPORTED, OLD_VERSIONS, Scrub, out_of_reach
-from tallybook.errors import StoreError, TallybookError, UsageError, plain_system_errors, plural
+from tallybook.erasure import erase as erasures
+from tallybook.erasure.erase import ErasureResult as ErasureResult
+from tallybook.erasure.purge import purge_delivery
+from tallybook.erasure.request import Request
+from tallybook.erasure.scrub import out_of_reach
+from tallybook.errors import (
+    RebuildRefusedError,
+    TallybookError,
+    UsageError,
+    plural,
+    some,
+)
 from tallybook.load.run import SourceRun, open_source
-from tallybook.model.erasure import Erasure, Erasures
-from tallybook.model.manifest import Redaction
-from tallybook.model.unerased import unerased
+from tallybook.model.erasure import Erasure
+from tallybook.model.timeline import Delivery, Timeline
 from tallybook.project import Project, Stores
 from tallybook.service.decisions import login_name
-from tallybook.service.environments import independents
-from tallybook.service.erasure_request import Request
 from tallybook.service.results.result import Result, table_of
-from tallybook.service.source_actions import acting
+from tallybook.service.source_actions import Outcome, acting, find_delivery
 from tallybook.service.whatif.dry_run import DryRun
-
-
-@dataclass
-class ErasureResult:
-    """What an erasure took out or, if it was not confirmed, would take out."""
-
-    number: int | None = None  # that of its audit record; None if nothing was changed
-    rows: list[tuple[str, int]] = field(default_factory=list)  # each delivery that has such rows, and how many
-    left: list[str] = field(default_factory=list)  # what in Tallybook's own stores may still hold them
-    out_of_reach: list[str] = field(default_factory=list)
-
-    @property
-    def ok(self) -> bool:
-        return not self.left
 
 
 class ErasureUnfinishedError(TallybookError):
@@ -49,118 +40,21 @@ def erase(
     project: Project, source: Source, request: Request, *, confirmed: bool, progress: Progress = silent
 ) -> ErasureResult:
     """Erase rows, and clean the project's environments of them. Unconfirmed, only count them."""
-    return (_erase if confirmed else _count)(project, source, request, progress)
+    with open_source(project, source, progress, writing=confirmed) as run:
+        if confirmed:
+            run.log.require_ownership()
+        erasure = request.as_erasure(run.log, source, run.stores.engine, login_name())
+        _refuse_reviving(run, erasure)
+        return erasures.carry_out(run, erasure) if confirmed else erasures.count(run, erasure)
 
 
-def _erase(project: Project, source: Source, request: Request, progress: Progress) -> ErasureResult:
-    result = ErasureResult()
-    with acting(project, source, progress, destroys=True) as (run, outcome):
-        erasure = _checked_erasure(project, source, request, run)
-        run.log.erasures.records.append(erasure)
-        run.log.save_erasures()
-        result.number, result.out_of_reach = erasure.number, out_of_reach(run.stores)
-        run.catch_up()
-        run.review_doubts()
-        result.left += _left_without_destruction(run)
-    if result.number is None:
-        raise outcome.errors[0]
-    for manifest in run.log.timeline.manifests:
-        if manifest.redaction and (rows := manifest.redaction.rows.get(result.number)):
-            result.rows.append((manifest.name, rows))
-        result.left += (found.says for found in unerased(source.name, manifest, project.settings.env))
-    result.left += map(str, outcome.errors)
-    _search_independents(project, source, run.log.erasures, erasure, result, progress)
-    return result
-
-
-def _left_without_destruction(run: SourceRun) -> list[str]:
-    """Return what the clean-up would not report, where this erasure has destroyed nothing and so has begun none."""
-    scrub = Scrub(run.stores, run.log.source.name)
-    # A fetch that was killed may have left a copy of the rows, which is now an old version or an unfinished upload.
-    left = [] if scrub.is_due(OLD_VERSIONS) else run.log.lake.remove_old_versions()
-    if scrub.is_due(EVERYTHING) and not scrub.is_due(EXPIRY_REPORTED):  # from then on, the clean-up only notes them
-        left += scrub.expiring_copies()
-    return left
-
-
-def _count(project: Project, source: Source, request: Request, progress: Progress) -> ErasureResult:
-    with open_source(project, source, progress, writing=False) as run:
-        erasure, stored = _checked_erasure(project, source, request, run), run.log.erasures
-        # Keeping doubtful lines changes no file, so the person is shown the lines that would be kept.
-        erasure.settlement = None if erasure.settlement == "keep" else erasure.settlement
-        result = _search(run, Erasures(secret=stored.secret, records=[*stored.records, erasure]))
-        result.out_of_reach = out_of_reach(run.stores)
-    _search_independents(project, source, stored, erasure, result, progress)
-    return result
-
-
-def _search(run: SourceRun, erasures: Erasures) -> ErasureResult:
-    """Return what these erasures would take out of the raw files, and what they would leave."""
-    eraser, result = Eraser(run.log, run.stores.engine, erasures), ErasureResult()
-    for delivery in (d for d in run.log.timeline.by_sqn.values() if not d.manifest.is_purged):
-        run.progress(f"searching {delivery.name}")
-        run.stores.lake.release()
-        try:
-            found = eraser.search(delivery, run.log.raw_file(delivery))
-        except StoreError as error:
-            result.left.append(f"{delivery.name} could not be searched, so it may hold the rows. {error}")
-            continue
-        if found.file:
-            found.file.unlink()
-            result.rows.append((delivery.name, found.rows))
-        redaction = Redaction(checksum="", rows={}, withheld=found.withheld, is_staged=False)
-        after = delivery.manifest.model_copy(update={"redaction": redaction})
-        eraser.note(after, found)
-        result.left += (left.says for left in unerased(run.log.source.name, after, run.project.settings.env))
-    return result
-
-
-def _search_independents(
-    project: Project, source: Source, ours: Erasures, erasure: Erasure, result: ErasureResult, progress: Progress
-) -> None:
-    """Add to a result the environments that have such rows, and from which only a command of their own may erase."""
-    for environment in independents(project) if erasure.hashes else ():
-        env, only_this = environment.settings.env, erasure.model_copy(update={"settlement": "keep"})
-        try:
-            with plain_system_errors():
-                if source.name not in environment.store().folders():
-                    continue
-            with open_source(environment, source, progress, writing=False) as run:
-                only_this.settles_through = len(run.log.timeline.by_sqn)  # its doubtful lines are for that command
-                rows = sum(rows for _, rows in _search(run, Erasures(secret=ours.secret, records=[only_this])).rows)
-        except TallybookError:
-            result.out_of_reach.append(f"the environment {env}, where you have to erase with `--env {env}`")
-            continue
-        if rows:
-            result.left.append(f"The environment {env} has {plural(rows, 'such row')}. Erase again with `--env {env}`.")
-
-
-def _checked_erasure(project: Project, configured: Source, request: Request, run: SourceRun) -> Erasure:
-    """Return the erasure for a request, unless it has two readings or would bring back an older version."""
-    in_force = run.log.source
-    unapplied = UsageError(
-        f"The config of {in_force.name} may find these rows in another way than the one its history was made with, "
-        "so nothing was changed. Run it first, or put the earlier config back."
-    )
-    is_edited = configured.fingerprint != in_force.fingerprint  # an edit may make doubtful lines readable
-    if (request.keys and configured.key != in_force.key) or (request.doubtful == "erase" and is_edited):
-        raise unapplied
-    erasure = request.as_erasure(run.log, run.stores.engine)
-    if place := erasure.place:
-        has_columns = hashed_types(configured, erasure.columns) == erasure.types
-        if not (has_columns and place.is_read_by(configured) and place.has_hook_of(configured)):
-            raise unapplied
-    _refuse_reviving(project, run, erasure)
-    return erasure
-
-
-def _refuse_reviving(project: Project, run: SourceRun, erasure: Erasure) -> None:
+def _refuse_reviving(run: SourceRun, erasure: Erasure) -> None:
     """Refuse to erase some of a key's rows if another of its rows would then be the current one."""
     source = run.log.source
     if not source.key or set(erasure.columns) <= set(source.key):
         return
     with run.stores.engine.scope():
-        trial = DryRun(project, run.stores, source, run.progress, run.entries)
+        trial = DryRun(run.project, run.stores, source, run.progress, run.entries)
         engine, columns = trial.stores.engine, sql.names([*source.key, *source.tracked])
 
         def current_rows() -> str:
@@ -180,18 +74,9 @@ def _refuse_reviving(project: Project, run: SourceRun, erasure: Erasure) -> None
 
 def lift(project: Project, source: Source, number: int) -> None:
     """Let the rows of an erasure through in later files. What was erased does not come back."""
-    with acting(project, source, silent) as (run, outcome):
-        erasure = next((found for found in run.log.erasures.in_force if found.number == number), None)
-        if erasure is None:
-            raise UsageError(f"No erasure {number} is in force. `tallybook erasures {source.name}` lists them.")
-        if erasure.base_secret:
-            raise UsageError(f"Erasure {number} was made in another environment, so it can be lifted only there.")
-        erasure.hashes, erasure.lifted_by, erasure.lifted_at = [], login_name(), datetime.now(UTC)
-        run.log.save_erasures()
-        run.catch_up()  # the rows that raw files had to keep come back into the history
-        run.review_doubts()
-    if outcome.errors:
-        raise outcome.errors[0]
+    with open_source(project, source) as run:
+        run.log.require_ownership()
+        erasures.lift(run, number, login_name())
 
 
 def audit_records(stores: Stores, source: Source) -> Result:
@@ -203,3 +88,59 @@ def audit_records(stores: Stores, source: Source) -> Result:
         for erasure in SourceLake(stores.lake, source.name).read_erasures().records
     ]
     return Result(stores.engine, f"FROM {table_of(stores.engine, types, records)}")
+
+
+def purge(project: Project, source: Source, file: str, sqn: int | None = None, progress: Progress = silent) -> Outcome:
+    """Purge a delivery, and load what waited behind it."""
+    with acting(project, source, progress, destroys=True) as (source_run, outcome):
+        delivery = find_delivery(source_run.log.timeline, file, sqn)
+        purge_delivery(source_run.log, delivery, source_run.stager.detach)
+        source_run.catch_up()  # under the config in force, so that a changed one that is refused holds nothing up
+        outcome.notes += [
+            f"Purged {_label(delivery)}.",
+            *_what_stays(source_run.log.timeline, delivery),
+            unreached(source_run.stores),
+        ]
+        try:
+            source_run.load()
+        except RebuildRefusedError as error:
+            outcome.notes.append(str(error))
+    return outcome
+
+
+def describe_purge(project: Project, source: Source, file: str, sqn: int | None = None) -> Outcome:
+    """Say in the outcome's notes what a purge would do, and change nothing."""
+    with open_source(project, source, writing=False) as source_run:
+        timeline, beyond = source_run.log.timeline, unreached(source_run.stores)
+    delivery = find_delivery(timeline, file, sqn)
+    if delivery.manifest.is_purged:
+        return Outcome(
+            source.name, notes=[f"{_label(delivery)} is purged already.", *_what_stays(timeline, delivery), beyond]
+        )
+    without = delivery.manifest.model_copy(deep=True)
+    without.add_event("purged")
+    after = Timeline(source_run.log.source, [without if m.sqn == without.sqn else m for m in timeline.manifests])
+    loaded = {other.sqn for other in timeline.admitted()}
+    notes = [
+        f"This would purge {_label(delivery)}, which is {timeline.status(delivery)}: its raw and staged files, and "
+        "its rows in the history, in what was known in the past, and in the marts.",
+        *(f"{_label(other)} would be loaded again." for other in after.admitted() if other.sqn not in loaded),
+        *_what_stays(timeline, delivery),
+        beyond,
+        "Nothing was changed. To go ahead, which cannot be undone, add --confirm.",
+    ]
+    return Outcome(source.name, notes=notes)
+
+
+def _what_stays(timeline: Timeline, delivery: Delivery) -> Iterator[str]:
+    others = [other for other in timeline.by_sqn.values() if other.sqn != delivery.sqn and not other.manifest.is_purged]
+    if alike := [d for d in others if d.name == delivery.name or d.manifest.checksum == delivery.manifest.checksum]:
+        yield f"These have the same name or the same bytes, and stay unless you purge them: {some(map(_label, alike))}."
+
+
+def unreached(stores: Stores) -> str:
+    return f"Tallybook cannot reach {'; '.join(out_of_reach(stores))}."
+
+
+def _label(delivery: Delivery) -> str:
+    return f"{delivery.name} (delivery {delivery.sqn})"

@@ -9,6 +9,8 @@ from tallybook.adapters.ledger.series import Series
 from tallybook.config.headers import not_ignored
 from tallybook.config.source import Source
 from tallybook.core.progress import Progress, silent
+from tallybook.erasure import steps as erasure_steps
+from tallybook.erasure.rewriting import confirm_key_places, unsettled_erasures
 from tallybook.errors import (
     StoreError,
     TallybookError,
@@ -18,15 +20,12 @@ from tallybook.errors import (
     suggest,
 )
 from tallybook.load.quality import warnings
-from tallybook.load.rewriting import confirm_key_places, unsettled_erasures
 from tallybook.load.run import SourceRun, open_source
 from tallybook.model.manifest import Signature
 from tallybook.model.timeline import Delivery, Timeline
 from tallybook.project import Project
 from tallybook.service.decisions import require_state, sign
-from tallybook.service.environments import clean_environments
 from tallybook.service.retries import ATTENDED, Backoff, is_transient, with_retries
-from tallybook.service.scrubbing import finish_scrub
 
 
 @dataclass
@@ -149,15 +148,13 @@ def acting(
             yield source_run, outcome
         except TallybookError as error:
             outcome.errors.append(error)
-        try:
-            finish_scrub(project, source_run)
-        except TallybookError as error:
-            outcome.errors.append(error)
-        left = clean_environments(project, source_run)
+        left, known = erasure_steps.finish(source_run), set(map(str, outcome.errors))
+        outcome.errors += [error for error in left.errors if str(error) not in known]
+        outcome.notes += left.expiring
         if destroys:
-            outcome.errors += map(StoreError, left)
+            outcome.errors += map(StoreError, left.in_environments)
         else:  # a fault in an environment is no fault of this load
-            outcome.notes += left
+            outcome.notes += left.in_environments
         outcome.unsettled = unsettled_erasures(source_run.log, project.settings.env)
         series = Series(source_run.log.source, entries.values())
         outcome.entries, outcome.has_loaded = series.in_order(), source_run.log.has_committed

@@ -8,10 +8,11 @@ from tallybook.adapters.ledger.entry import Entry
 from tallybook.adapters.origins import open_origin
 from tallybook.adapters.origins.base import ListingRequest, OriginError
 from tallybook.config.source import Source
+from tallybook.erasure import steps as erasure_steps
+from tallybook.erasure.rewriting import unsettled_erasures
 from tallybook.errors import TallybookError
 from tallybook.load.checks import Check, Inspector, Stage, Verdict
 from tallybook.load.fetch import Arrival, arrivals, known_of
-from tallybook.load.rewriting import unsettled_erasures
 from tallybook.load.run import SourceRun, open_source
 from tallybook.model.manifest import LEFT_OUT, Staged
 from tallybook.project import Project
@@ -19,10 +20,8 @@ from tallybook.service.attention import outbox
 from tallybook.service.attention.concern import Findings
 from tallybook.service.attention.faults import error_findings
 from tallybook.service.attention.sources import delivery_findings
-from tallybook.service.environments import clean_environments
 from tallybook.service.polling import has_delivered
 from tallybook.service.retries import is_transient
-from tallybook.service.scrubbing import finish_scrub
 
 
 class CheckError(TallybookError):
@@ -103,8 +102,9 @@ class StepwiseRun:
             self._run.fetch(set(files))
         if "history" in stages:
             self._run.load()
-            finish_scrub(self._project, self._run)
-            self.notes += clean_environments(self._project, self._run)
+            left = erasure_steps.finish(self._run)
+            self.errors += left.errors
+            self.notes += [*left.expiring, *left.in_environments]
             self.notes += unsettled_erasures(self._run.log, self._project.settings.env)
         elif "staged" in stages:
             self._run.adopt_config()

@@ -19,13 +19,13 @@ from tallybook.adapters.warehouse.tables import relation_names, table_names
 from tallybook.config.script import script_path
 from tallybook.config.settings import require_apart
 from tallybook.config.source import TableName
+from tallybook.erasure.environments import followers
 from tallybook.errors import ConfigError, StoreError, TallybookError, UsageError, plain_system_errors, some, suggest
 from tallybook.load.run import open_source
 from tallybook.project import Project, Stores, ownership
 from tallybook.project.orphans import orphans
 from tallybook.service.attention import outbox
-from tallybook.service.environments import followers
-from tallybook.service.purging import unreached
+from tallybook.service.erasing import unreached
 
 SET_ASIDE = ".removed"  # added to the names of a removed source's config and hook file
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from tallybook.adapters.warehouse import views
 from tallybook.config.table_spec import TableSpec
+from tallybook.erasure.rewriting import unsettled_erasures
 from tallybook.errors import TallybookError
 from tallybook.history.table_diff import State, TableDiff, compare_tables
 from tallybook.load.reconfigure import newly_rejected
-from tallybook.load.rewriting import unsettled_erasures
 from tallybook.load.stage import Stager
 from tallybook.model.timeline import in_order
 from tallybook.service.whatif.dry_run import DryRun

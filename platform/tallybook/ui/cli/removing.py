@@ -65,9 +65,9 @@ def erase(
 
     Exits with 1 if something in Tallybook's own stores may still hold the rows.
     """
+    from tallybook.erasure.request import Request, read_keys, split_key
     from tallybook.project import Project
     from tallybook.service import erasing
-    from tallybook.service.erasure_request import Request, read_keys, split_key
 
     if not all("=" in condition for condition in where):
         raise UsageError("Write --where as COLUMN=VALUE.")

@@ -1,5 +1,6 @@
-"""Carries out the erasures that the lake records. Each step can be repeated, so any run finishes the job."""
+"""Takes erased rows out of the lake's raw files and staged tables. Each step can be repeated after a crash."""
 
+from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 
 from tallybook.core.engine import Engine
@@ -8,15 +9,15 @@ from tallybook.erasure.eraser import Eraser, read_elsewhere, readable
 from tallybook.erasure.kept_coverage import hash_format_2_scope
 from tallybook.erasure.scrub import note_destruction
 from tallybook.errors import StoreError
-from tallybook.load.reconfigure import discard_other_stagings
-from tallybook.load.stage import Stager
 from tallybook.model.erasure import Erasures
 from tallybook.model.key_place import KeyPlace
 from tallybook.model.unerased import confirm_or_mend, unerased
 from tallybook.project.delivery_log import DeliveryLog
 
+Restage = Callable[[Collection[int]], None]  # makes these deliveries' staged tables again, and removes all older ones
 
-def finish_erasures(log: DeliveryLog, engine: Engine, stager: Stager, progress: Progress) -> None:
+
+def redact_lake(log: DeliveryLog, engine: Engine, restage: Restage, progress: Progress) -> None:
     """Take the erased rows out of every raw file and staged table. The warehouse is cleaned when it catches up."""
     erasures = log.erasures
     if not erasures.records:
@@ -28,7 +29,7 @@ def finish_erasures(log: DeliveryLog, engine: Engine, stager: Stager, progress: 
         if hash_format_2_scope(log, engine, manifest):
             log.save(manifest)
     _rewrite_raw_files(log, Eraser(log, engine, erasures), progress)
-    _restage(log, stager)
+    _restage(log, restage)
     _count(log, erasures)
 
 
@@ -56,7 +57,7 @@ def _follow_config(log: DeliveryLog) -> None:
 
 
 def confirm_key_places(log: DeliveryLog) -> None:
-    """Let each erasure read its key where the config in force does. The caller then finishes the erasures."""
+    """Let each erasure read its key where the config in force does. The caller then redacts the lake."""
     erasures = readable(log.source, log.erasures)
     moved = [erasure for erasure in erasures if erasure.place and not erasure.place.finds_all_that(log.source)]
     for erasure in moved:
@@ -91,14 +92,13 @@ def _rewrite_raw_files(log: DeliveryLog, eraser: Eraser, progress: Progress) -> 
         log.lake.discard_stray_raw(manifest)
 
 
-def _restage(log: DeliveryLog, stager: Stager) -> None:
+def _restage(log: DeliveryLog, restage: Restage) -> None:
     """Replace the staged tables that were made before their deliveries' raw files were rewritten."""
     by_sqn = log.timeline.by_sqn
     outdated = {sqn: r for sqn, d in by_sqn.items() if (r := d.manifest.redaction) and not r.is_staged}
     if not outdated:
         return
-    stager.replace_rows_of(outdated)
-    discard_other_stagings(log, stager)
+    restage(outdated)
     log.lake.close()
     for sqn, redaction in outdated.items():
         log.lake.discard_stray_raw(by_sqn[sqn].manifest)

@@ -1,19 +1,20 @@
 """Carries a source's erasures and purges into the project's other environments."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 
 from tallybook.adapters.lake.layout import SourceLake
 from tallybook.config.settings import DEFAULT, other_environments, require_apart
+from tallybook.erasure.open_source import OpenSource
 from tallybook.errors import NotWriterError, TallybookError, plain_system_errors
-from tallybook.load.following import follow_erasures
-from tallybook.load.run import SourceRun, open_source
+from tallybook.model.erasure import Erasures
 from tallybook.model.unerased import unerased
 from tallybook.project import Project
 from tallybook.project.delivery_log import DeliveryLog
 from tallybook.project.orphans import orphans
-from tallybook.service.scrubbing import finish_scrub
+
+Finish = Callable[[OpenSource], Iterable[str]]  # cleans one environment's stores, and says what is left in them
 
 
 def followers(project: Project) -> list[Project]:
@@ -43,11 +44,30 @@ def _follows(other: Project, project: Project) -> bool:
     return project.settings.env == (base.env if base else DEFAULT if other.settings.is_trial else None)
 
 
-def clean_environments(project: Project, run: SourceRun) -> list[str]:
+def follow_erasures(log: DeliveryLog, theirs: Erasures) -> dict[int, int]:
+    """Copy another environment's erasures as they are now. Return this environment's number for each of them."""
+    ours, numbers = log.erasures, {}
+    before = ours.model_copy(deep=True)
+    for erasure in theirs.records:
+        copy = next((e for e in ours.records if (e.base_secret, e.at) == (theirs.secret, erasure.at)), None)
+        if copy is None:
+            changes = {"number": len(ours.records) + 1, "base_secret": theirs.secret, "rows": None}
+            ours.records.append(copy := erasure.model_copy(update=changes))
+        is_confirmed = erasure.confirmed_at and (not copy.confirmed_at or copy.confirmed_at < erasure.confirmed_at)
+        if is_confirmed or not copy.place:
+            copy.place, copy.confirmed_at = erasure.place, erasure.confirmed_at
+        copy.hashes, copy.lifted_by, copy.lifted_at = erasure.hashes, erasure.lifted_by, erasure.lifted_at
+        numbers[erasure.number] = copy.number
+    if ours != before:
+        log.save_erasures()
+    return numbers
+
+
+def clean_environments(run: OpenSource, finish: Finish) -> list[str]:
     """Clean each follower that has not followed the source's latest destruction. Return what is left in them."""
     lake, records, left = run.log.lake, run.log.erasures.records, list[str]()
     try:
-        if run.log.refusal or not (environments := followers(project)):
+        if run.log.refusal or not (environments := followers(run.project)):
             return []
         if not ((destruction := lake.read_destruction()) or records):
             return []
@@ -57,7 +77,7 @@ def clean_environments(project: Project, run: SourceRun) -> list[str]:
             env = environment.settings.env
             if cleaned.get(env) == token or not (records or environment.settings.base):
                 continue
-            found = _clean(environment, project, run)
+            found = _clean(environment, run, finish)
             left += (f"The environment {env} may still hold destroyed rows. {why}" for why in found or ())
             if found == []:
                 lake.write_cleaned_environments(cleaned := cleaned | {env: token})
@@ -66,7 +86,7 @@ def clean_environments(project: Project, run: SourceRun) -> list[str]:
     return left
 
 
-def _clean(environment: Project, project: Project, ours: SourceRun) -> list[str] | None:
+def _clean(environment: Project, ours: OpenSource, finish: Finish) -> list[str] | None:
     """Follow the destruction, and return what is left; or None if the environment has never run the source.
 
     The environment keeps its config in force, and nothing is fetched or judged there.
@@ -74,18 +94,18 @@ def _clean(environment: Project, project: Project, ours: SourceRun) -> list[str]
     name, env = ours.log.source.name, environment.settings.env
     try:
         with plain_system_errors():
-            require_apart(environment.settings, project.settings, project.root)
+            require_apart(environment.settings, ours.project.settings, ours.project.root)
             left = list(_under_former_names(environment, ours))
             if name not in environment.store().folders():
                 return left or None
-        with open_source(environment, environment.source(name), ours.progress) as run:
+        with ours.in_environment(environment, writing=True) as run:
             if not environment.settings.base:  # opening the source has followed a base
                 follow_erasures(run.log, ours.log.erasures)
             run.catch_up()
             run.review_doubts()
-            finish_scrub(environment, run)
+            left += finish(run)
             own = (manifest for manifest in run.log.timeline.manifests if not manifest.inherited)
-            return [*left, *map(str, run.errors), *(u.says for manifest in own for u in unerased(name, manifest, env))]
+            return [*left, *(u.says for manifest in own for u in unerased(name, manifest, env))]
     except NotWriterError:
         is_clean = _has_followed(SourceLake(environment.store(), name), ours.log)
         return [] if is_clean else [f"Another project writes it. Run `tallybook run --env {env}` there."]
@@ -102,7 +122,7 @@ def _has_followed(theirs: SourceLake, ours: DeliveryLog) -> bool:
     return finished >= {erasure.at for erasure in ours.erasures.records} and not has_purged_file
 
 
-def _under_former_names(environment: Project, ours: SourceRun) -> Iterator[str]:
+def _under_former_names(environment: Project, ours: OpenSource) -> Iterator[str]:
     """Name the environment's sources that have no config and share a file with this one, as after a rename."""
     checksums, env = {manifest.checksum for manifest in ours.log.timeline.manifests}, environment.settings.env
     for orphan in orphans(environment):

@@ -14,7 +14,6 @@ from tallybook.errors import UsageError, plural, suggest
 from tallybook.model.erasure import Erasure, Erasures, Settlement
 from tallybook.model.key_place import KeyPlace
 from tallybook.project.delivery_log import DeliveryLog
-from tallybook.service.decisions import login_name
 from tallybook.staging.numbers import Notation
 from tallybook.staging.values import Reading
 
@@ -34,8 +33,25 @@ class Request:
         if (self.keys and self.where) or not (self.keys or self.where or self.doubtful):
             raise UsageError("Say which rows to erase, with either --key or --keys-from, or else --where.")
 
-    def as_erasure(self, log: DeliveryLog, engine: Engine) -> Erasure:
-        """Return the source's next erasure, which reads its key where the config in force does."""
+    def as_erasure(self, log: DeliveryLog, configured: Source, engine: Engine, by: str) -> Erasure:
+        """Return the source's next erasure, unless today's config would find other rows than the one in force."""
+        in_force = log.source
+        unapplied = UsageError(
+            f"The config of {in_force.name} may find these rows in another way than the one its history was made with, "
+            "so nothing was changed. Run it first, or put the earlier config back."
+        )
+        is_edited = configured.fingerprint != in_force.fingerprint  # an edit may make doubtful lines readable
+        if (self.keys and configured.key != in_force.key) or (self.doubtful == "erase" and is_edited):
+            raise unapplied
+        erasure = self._record(log, engine, by)
+        if place := erasure.place:
+            has_columns = hashed_types(configured, erasure.columns) == erasure.types
+            if not (has_columns and place.is_read_by(configured) and place.has_hook_of(configured)):
+                raise unapplied
+        return erasure
+
+    def _record(self, log: DeliveryLog, engine: Engine, by: str) -> Erasure:
+        """Return the record of an erasure that reads its key where the config in force does."""
         source, erasures = log.source, log.erasures
         columns = self._columns(source)
         if not (columns or any(erasure.hashes for erasure in erasures.in_force)):
@@ -50,7 +66,7 @@ class Request:
             columns=columns,
             types=hashed_types(source, columns),
             hashes=hashes,
-            by=login_name(),
+            by=by,
             at=datetime.now(UTC),
             reason=self.reason,
             values=len(hashes),

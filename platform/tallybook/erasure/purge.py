@@ -1,14 +1,18 @@
-"""Takes a delivery's bytes out of the lake. The clean-up in `scrub.py` then takes its rows out of the warehouse."""
+"""Takes a delivery's bytes out of the lake. The steps in `steps.py` then take its rows out of the other stores."""
+
+from collections.abc import Callable
 
 from tallybook.erasure.scrub import note_destruction
-from tallybook.load.stage import Stager
 from tallybook.model.timeline import Delivery
 from tallybook.project.delivery_log import DeliveryLog
 
 
-def purge_delivery(log: DeliveryLog, stager: Stager, delivery: Delivery) -> None:
-    """Purge a delivery. Nothing needs its files once the decision is recorded, so any later run can delete them."""
-    stager.detach(delivery)
+def purge_delivery(log: DeliveryLog, delivery: Delivery, detach: Callable[[Delivery], None]) -> None:
+    """Purge a delivery. Nothing needs its files once the decision is recorded, so any later run can delete them.
+
+    `detach` makes sure that no other delivery's staged table is read from this one's files.
+    """
+    detach(delivery)
     note_destruction(log.lake)
     log.lake.discard_unrecorded_raw()
     if not delivery.manifest.is_purged:
