@@ -9,9 +9,8 @@ from statistics import median
 import dagster as dg
 
 import tallybook
-from tallybook.orchestration.memory import CURSOR
+from tallybook.orchestration.memory import CURSOR, QUIET
 from tallybook.orchestration.sensor import TICK_BUDGET
-from tallybook.orchestration.settling import QUIET
 
 IDLE_TICKS = 3
 

@@ -14,7 +14,7 @@ from tallybook.orchestration.memory import CURSOR
 
 @pytest.fixture
 def file(embedded, monkeypatch):
-    monkeypatch.setattr("tallybook.orchestration.settling.QUIET_IF_CLOSED", 0.05)
+    monkeypatch.setattr("tallybook.orchestration.memory.QUIET_IF_CLOSED", 0.05)
     path = embedded.root / "inbox" / embedded.day(1, ids(1, 2))
     if has_writer(str(path)) is None:
         pytest.skip("this file system does not tell who writes")

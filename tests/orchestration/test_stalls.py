@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import pytest
 
-from tallybook.orchestration import stalls
+from tallybook.orchestration import failures
 from tallybook.project import Project
 
 
@@ -13,8 +13,8 @@ def test_each_stall_is_one_alert(embedded, dagster, hook, monkeypatch, fault):
     embedded.settings(alerts={"webhook": "${HOOK}"})
 
     def tick(fault=None):
-        monkeypatch.setattr(stalls, "DEADLINE", 0 if fault == "overrun" else 60)
-        with suppress(KeyError), stalls.watching_for_stalls(dagster.instance, Project(embedded.root), "s"):
+        monkeypatch.setattr(failures, "DEADLINE", 0 if fault == "overrun" else 60)
+        with suppress(KeyError), failures.watching_for_stalls(dagster.instance, Project(embedded.root), "s"):
             if fault == "crash":
                 raise KeyError
 

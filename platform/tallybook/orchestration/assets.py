@@ -5,6 +5,7 @@ from difflib import get_close_matches
 
 import dagster as dg
 
+from tallybook.adapters.ledger.entry import Entry
 from tallybook.adapters.origins.base import LoginError
 from tallybook.config.source import Source
 from tallybook.errors import TallybookError, some
@@ -20,7 +21,7 @@ from tallybook.orchestration.pauses import Pause
 from tallybook.orchestration.references import wake_referrers, watching_referenced
 from tallybook.project import Project
 from tallybook.service.retries import UNATTENDED
-from tallybook.service.stepwise import StepOutcome, open_stepwise
+from tallybook.service.stepwise import CheckedDelivery, StepOutcome, StepwiseRun, open_stepwise
 
 
 class FetchConfig(dg.Config):
@@ -52,7 +53,7 @@ def source_assets(project: Project, source: Source) -> dg.AssetsDefinition:
         try:
             current = project.source(source.name)
             with watching_referenced(context.instance, project, current):
-                yield from _run(context, project, source, config.files, outcome)
+                yield from _SourceStep(context, project, source, outcome).run(config.files)
         except TallybookError as error:
             outcome.errors.append(error)
         Pause(context.instance, current).record(outcome.errors)
@@ -68,63 +69,90 @@ def source_assets(project: Project, source: Source) -> dg.AssetsDefinition:
     return assets
 
 
-def _run(
-    context: dg.AssetExecutionContext, project: Project, defined: Source, files: list[str] | None, outcome: StepOutcome
-) -> Iterator[Event]:
-    """Run the selected stages and yield Dagster's events.
+class _SourceStep:
+    """Takes a source through the stages that a run has selected, and reports its deliveries to Dagster.
 
     `defined` is the config as Dagster loaded it. A rule added since then has no check until a reload.
     """
-    name = defined.name
-    source, reported = project.source(name), Reported(context.instance, name)
-    stages = {stage for stage in specs.STAGES if specs.asset_key(stage, name) in context.selected_asset_keys}
-    selected = {key.name for key in context.selected_asset_check_keys}
-    checks = [check for check in checks_of(source) if check.name in selected]
-    is_whole = len(stages) == len(specs.STAGES) and selected >= {check.name for check in checks_of(defined)}
-    own, health = own_partitions(context), Health(context.instance, name)
-    is_by_hand, waiting = files is None, {}
-    if is_whole:  # if this run fails, its partitions turn red, and the sensor has to come back to them
-        reported.forget(own)
 
-    with open_stepwise(project, source) as run:
+    def __init__(
+        self, context: dg.AssetExecutionContext, project: Project, defined: Source, outcome: StepOutcome
+    ) -> None:
+        name = defined.name
+        self._context, self._project, self._source, self._outcome = context, project, project.source(name), outcome
+        self._reported, self._health = Reported(context.instance, name), Health(context.instance, name)
+        self._own = own_partitions(context)
+        self._stages = {stage for stage in specs.STAGES if specs.asset_key(stage, name) in context.selected_asset_keys}
+        self._checks = {key.name for key in context.selected_asset_check_keys}
+        has_all_checks = self._checks >= {check.name for check in checks_of(defined)}
+        self._is_whole = len(self._stages) == len(specs.STAGES) and has_all_checks
+
+    def run(self, files: list[str] | None) -> Iterator[Event]:
+        """Yield the step's events. The sensor names the `files` to fetch, and a run launched by hand names none."""
+        if self._is_whole:  # if this run fails, its partitions turn red, and the sensor has to come back to them
+            self._reported.forget(self._own)
+        with open_stepwise(self._project, self._source) as run:
+            waiting = self._advance(run, files)
+            reports = self._check(run)
+            entries = by_key(self._source, run.entries)
+        self._outcome.add_deliveries(self._source, entries.values(), reports.values())
+        advice = (job_advice(self._source.name, report.entry) for report in reports.values() if report.failures)
+        self._outcome.holds += filter(None, map(str.strip, advice))
+        if files is None and not self._outcome.errors:
+            self._refuse_unknown_partitions(entries, waiting)
+        yield from self._report(entries, reports)  # Dagster stores events slowly, so the lock is released first
+
+    def _advance(self, run: StepwiseRun, files: list[str] | None) -> Collection[str]:
+        """Take the selected stages. If that needed a listing of the origin, return the keys of its new files."""
+        waiting = {}
         try:
-            missing = set(own) - by_key(source, run.entries).keys()
-            if is_by_hand and (missing or health.has_problem):
-                waiting = arriving_keys(source, run.entries, run.arrivals())
+            missing = set(self._own) - by_key(self._source, run.entries).keys()
+            if files is None and (missing or self._health.has_problem):
+                waiting = arriving_keys(self._source, run.entries, run.arrivals())
                 files = [arrival.name for key, arrival in waiting.items() if key in missing]
-                health.record_run(source, run)
-            run.advance(stages, files or [])
+                self._health.record_run(self._source, run)
+            run.advance(self._stages, files or [])
         finally:
-            outcome.errors += run.errors
+            self._outcome.errors += run.errors
         if refused := next((error for error in run.errors if isinstance(error, LoginError)), None):
-            health.record_origin_fault(refused)
+            self._health.record_origin_fault(refused)
         for note in run.notes:
-            context.log.info(note)
-        entries = by_key(source, run.entries)
-        keys = [key for key in own or entries if key in entries]
-        if is_whole:  # a late file or a correction changes other deliveries too
-            keys = list(dict.fromkeys([*keys, *reported.outdated(source, entries)]))[: max(BATCH, len(keys))]
-        if "staged" in stages:
-            run.stage([entries[key] for key in keys])
-            entries = by_key(source, run.entries)
-        keys.sort(key=lambda key: entries[key].position)
-        reports = dict(zip(keys, run.check([entries[key] for key in keys], checks), strict=True))
+            self._context.log.info(note)
+        return waiting
 
-    outcome.add_deliveries(source, entries.values(), reports.values())
-    outcome.holds += filter(None, (job_advice(name, r.entry).strip() for r in reports.values() if r.failures))
-    fetched = waiting if "raw" in stages else {}  # a file that was only touched is fetched, but is no delivery
-    if is_by_hand and not outcome.errors and (unknown := [k for k in own if k not in entries and k not in fetched]):
-        outcome.holds.append(_no_delivery(source, unknown, entries, waiting))
-    # Dagster stores events slowly, so the source's lock is released first.
-    context.instance.add_dynamic_partitions(partitions_name(name), list(entries))
-    yield from events(context, project.settings, name, reports)
-    of_source = health.evaluation(), nothing_held(name, entries.values())
-    yield from (evaluation for evaluation in of_source if evaluation.check_name in selected)
-    if is_whole:
-        # Only a run's own partitions turn red, so the sensor has to launch a run for any other that has failed.
-        reported.record(source, [key for key in keys if key in own or not reports[key].failures], entries)
-        if any(report.reached("history") for report in reports.values()):
-            wake_referrers(context.instance, project, name)
+    def _check(self, run: StepwiseRun) -> dict[str, CheckedDelivery]:
+        """Run the selected checks on the deliveries to report, and return those by partition key, in order."""
+        entries = by_key(self._source, run.entries)
+        keys = [key for key in self._own or entries if key in entries]
+        if self._is_whole:  # a late file or a correction changes other deliveries too
+            outdated = self._reported.outdated(self._source, entries)
+            keys = list(dict.fromkeys([*keys, *outdated]))[: max(BATCH, len(keys))]
+        if "staged" in self._stages:
+            run.stage([entries[key] for key in keys])
+            entries = by_key(self._source, run.entries)
+        keys.sort(key=lambda key: entries[key].position)
+        checks = [check for check in checks_of(self._source) if check.name in self._checks]
+        return dict(zip(keys, run.check([entries[key] for key in keys], checks), strict=True))
+
+    def _refuse_unknown_partitions(self, entries: Collection[str], waiting: Collection[str]) -> None:
+        fetched = (
+            waiting if "raw" in self._stages else ()
+        )  # a file that was only touched is fetched, but is no delivery
+        if unknown := [key for key in self._own if key not in entries and key not in fetched]:
+            self._outcome.holds.append(_no_delivery(self._source, unknown, entries, waiting))
+
+    def _report(self, entries: dict[str, Entry], reports: dict[str, CheckedDelivery]) -> Iterator[Event]:
+        instance, name = self._context.instance, self._source.name
+        instance.add_dynamic_partitions(partitions_name(name), list(entries))
+        yield from events(self._context, self._project.settings, name, reports)
+        of_source = self._health.evaluation(), nothing_held(name, entries.values())
+        yield from (evaluation for evaluation in of_source if evaluation.check_name in self._checks)
+        if self._is_whole:
+            # Only a run's own partitions turn red, so the sensor has to launch a run for any other that has failed.
+            shown = [key for key, report in reports.items() if key in self._own or not report.failures]
+            self._reported.record(self._source, shown, entries)
+            if any(report.reached("history") for report in reports.values()):
+                wake_referrers(instance, self._project, name)
 
 
 def _no_delivery(source: Source, keys: list[str], entries: Collection[str], waiting: Collection[str]) -> str:

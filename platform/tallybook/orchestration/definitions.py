@@ -65,6 +65,22 @@ def _definitions(project: Project) -> dg.Definitions:
 def _marts(project: Project) -> dg.Definitions:
     if not project.mart_files:
         return dg.Definitions()
-    from tallybook.orchestration.marts.definitions import mart_definitions
+    from tallybook.marts.catalog import Catalog
+    from tallybook.marts.lineage import columns_by_mart
+    from tallybook.orchestration.marts.assets import mart_asset
+    from tallybook.orchestration.marts.automation import mart_schedule, marts_sensor
+    from tallybook.orchestration.marts.specs import mart_key
 
-    return mart_definitions(project)
+    plans, mistakes = Catalog(project).in_order()
+    columns, working, schedules = columns_by_mart(plans), {}, []
+    for plan in plans:
+        try:
+            schedules.append(mart_schedule(project.root, plan.mart))
+            working[plan.name] = mart_asset(project, plan, columns[plan.name])
+        except ConfigError as error:
+            mistakes[plan.name] = error
+    return dg.Definitions(
+        assets=[*working.values(), *(specs.broken_spec(mart_key(name), error) for name, error in mistakes.items())],
+        schedules=schedules,
+        sensors=[marts_sensor(project.root, list(working))] if working else [],
+    )

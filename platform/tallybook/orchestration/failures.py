@@ -1,6 +1,11 @@
-"""How runs fail. A step alerts for the errors that it catches, and a sensor alerts for crashes and dead processes."""
+"""How runs and sensors fail.
 
-from collections.abc import Collection, Iterable
+A step alerts for the errors that it catches. A sensor alerts for runs that crash or die, and for its own lost ticks.
+"""
+
+import time
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import dagster as dg
@@ -10,11 +15,13 @@ from tallybook.orchestration.naming import asset_of, keeps_naming, named
 from tallybook.orchestration.specs import MARTS, SOURCE_TAG
 from tallybook.project import Project
 from tallybook.service.attention.concern import Findings
-from tallybook.service.attention.faults import error_findings
+from tallybook.service.attention.faults import error_findings, project_findings
 from tallybook.service.attention.outbox import report
 from tallybook.service.retries import Backoff
 
 LOCK_WAIT = 3600  # seconds to wait for a lock: nobody is watching, and a backfill's runs queue for it
+DEADLINE = 60  # seconds; Dagster discards the result of a tick that takes longer
+STALLED_AFTER = 3  # ticks in a row without a result
 
 
 class CrashError(TallybookError):
@@ -68,3 +75,20 @@ def failures_sensor(root: Path, sources: Collection[str]) -> dg.SensorDefinition
             context.log.warning(problem)
 
     return tallybook_failures
+
+
+@contextmanager
+def watching_for_stalls(instance: dg.DagsterInstance, project: Project, sensor: str) -> Iterator[None]:
+    """Alert if a sensor's ticks keep crashing or hanging. A tick counts as lost until this block ends in time."""
+    storage, key, started = instance.daemon_cursor_storage, f"tallybook_stalls/{sensor}", time.monotonic()
+    lost = int(storage.get_cursor_values({key}).get(key, 0))
+    storage.set_cursor_values({key: str(lost + 1)})
+    title = f"The sensor {sensor} is making no progress"
+    if lost >= STALLED_AFTER:
+        reason = f"Its last {lost} ticks crashed or took more than {DEADLINE} seconds, so it has launched nothing."
+        report(project, project_findings(key, title, [reason]), pause=DEADLINE)
+    yield
+    if time.monotonic() - started < DEADLINE:
+        storage.set_cursor_values({key: "0"})
+        if lost >= STALLED_AFTER:
+            report(project, project_findings(key, title, []), pause=DEADLINE)

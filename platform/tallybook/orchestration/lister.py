@@ -10,7 +10,14 @@ import dagster as dg
 from tallybook.adapters.ledger.base import Ledger
 from tallybook.adapters.origins.base import ListingRequest, OriginError
 from tallybook.config.source import Source
-from tallybook.orchestration.listings import Notes, Outcome, ProcessListing, ThreadListing, UnfinishedError, time_limit
+from tallybook.orchestration.listings import (
+    FinishedListing,
+    Notes,
+    ProcessListing,
+    ThreadListing,
+    UnfinishedError,
+    time_limit,
+)
 from tallybook.orchestration.memory import Memory
 from tallybook.orchestration.naming import named
 from tallybook.orchestration.partitions import digest
@@ -57,7 +64,7 @@ class Lister:
             return False
         return (self._process(source) if memory.is_slow else self.threads[source.name]).has_ended
 
-    def take(self, source: Source, memory: Memory) -> Outcome:
+    def take(self, source: Source, memory: Memory) -> FinishedListing:
         """Return the outcome of a listing that has ended, or raise its error."""
         listing = self._process(source) if memory.is_slow else self.threads.pop(source.name)
         memory.listing, pause = "", Pause(self.instance, source)

@@ -43,14 +43,14 @@ class Notes(BaseModel):
     missed: dict[str, datetime] = {}
 
 
-class Outcome(BaseModel):
+class FinishedListing(BaseModel):
     started_at: float
     seconds: float = 0
     files: list[ListedFile] = []
     notes: Notes = Notes()
 
 
-class Fault(BaseModel):
+class FailedListing(BaseModel):
     """A listing's error, as its process hands it over."""
 
     message: str
@@ -58,7 +58,7 @@ class Fault(BaseModel):
     is_login_refused: bool
 
 
-RESULT: TypeAdapter[Outcome | Fault] = TypeAdapter(Outcome | Fault)
+RESULT: TypeAdapter[FinishedListing | FailedListing] = TypeAdapter(FinishedListing | FailedListing)
 
 
 def time_limit(timeouts: int) -> int:
@@ -77,7 +77,7 @@ class ThreadListing:
 
     def __init__(self, source: Source, root: Path, request: ListingRequest, limit: int) -> None:
         self._origin, self._started, self._limit = source.origin, time.time(), limit
-        self.future: Future[Outcome] = Future()
+        self.future: Future[FinishedListing] = Future()
         # A thread pool would keep the process from exiting while a listing hangs.
         threading.Thread(target=self._list, args=[source, root, request], daemon=True).start()
         wait([self.future], HEAD_START)
@@ -92,7 +92,7 @@ class ThreadListing:
     def has_ended(self) -> bool:
         return self.future.done() or time.time() - self._started > self._limit
 
-    def outcome(self) -> Outcome:
+    def outcome(self) -> FinishedListing:
         if not self.future.done():
             raise UnfinishedError(f"{self._origin} has not been listed after {self._limit // 60} minutes.")
         return self.future.result()
@@ -123,35 +123,35 @@ class ProcessListing:
             return False
         return True
 
-    def outcome(self) -> Outcome:
+    def outcome(self) -> FinishedListing:
         try:
             result = RESULT.validate_json(self._file.read_bytes())
         except (FileNotFoundError, ValidationError):
             raise UnfinishedError(f"The listing of {self._source.origin} ran out of time, or was stopped.") from None
         finally:
             self._file.unlink(missing_ok=True)
-        if isinstance(result, Outcome):
+        if isinstance(result, FinishedListing):
             return result
         raise LoginError(result.message) if result.is_login_refused else OriginError(result.message, pause=result.pause)
 
 
-def _list(source: Source, root: Path, request: ListingRequest) -> Outcome:
+def _list(source: Source, root: Path, request: ListingRequest) -> FinishedListing:
     started_at = time.time()
     files = list_origin(source, root, request)
     notes = Notes(found=request.found, missed=request.missed)
-    return Outcome(started_at=started_at, seconds=time.time() - started_at, files=files, notes=notes)
+    return FinishedListing(started_at=started_at, seconds=time.time() - started_at, files=files, notes=notes)
 
 
 def _main() -> None:
     root, name, request, limit, descriptor = pickle.load(sys.stdin.buffer)
     signal.alarm(limit)  # the signal ends this process
-    result: Outcome | Fault
+    result: FinishedListing | FailedListing
     try:
         result = _list(Project(root).source(name), root, request)
         result.files = [replace(file, address="") for file in result.files]  # an address may hold a secret
     except Exception as error:
         pause, is_refused = error.pause if isinstance(error, OriginError) else 0, isinstance(error, LoginError)
-        result = Fault(message=str(safe_error(error)), pause=pause, is_login_refused=is_refused)
+        result = FailedListing(message=str(safe_error(error)), pause=pause, is_login_refused=is_refused)
     with os.fdopen(descriptor, "wb") as file:
         file.write(RESULT.dump_json(result))
 

@@ -1,18 +1,22 @@
-"""What the sensor remembers between ticks."""
+"""What the sensor remembers between ticks, above all which new files have stopped changing."""
 
 import time
+from pathlib import Path
 
 from pydantic import BaseModel, TypeAdapter
 
+from tallybook.adapters.origins.base import ListedFile
 from tallybook.config.source import Source
 from tallybook.load.fetch import Arrival
 from tallybook.orchestration.partitions import digest
-from tallybook.orchestration.settling import settles_at
-from tallybook.service.polling import is_in_folder
+from tallybook.service.polling import is_in_folder, is_open_for_writing
 
 FIRST_RETRY, LONGEST_RETRY = 30, 3600  # seconds
 MOST_WATCHED = 1000  # new files of one source; this bounds the cursor, and the rest get their turn as these load
 REMOTE_POLL = 8  # seconds; an origin other than a folder is thus listed in every second tick
+QUIET = 10  # seconds, as are the next two
+QUIET_IF_CLOSED = 4
+QUIET_IF_OPEN = 60  # some programs never close their files
 
 
 def file_digest(arrival: Arrival) -> str:
@@ -43,6 +47,11 @@ class Memory(BaseModel):
     work: str = ""  # a digest of what the last run was asked to do
     attempts: int = 0
     retry_at: float = 0
+
+    @property
+    def is_about_to_settle(self) -> bool:
+        """Whether a new file will count as complete within a few seconds, if it stays as it is."""
+        return bool(self.waiting) and 0 < self.settles_at <= time.time() + QUIET_IF_CLOSED
 
     def should_list(self, source: Source, *, is_busy: bool) -> bool:
         poll = source.poll_seconds
@@ -85,3 +94,19 @@ class Memory(BaseModel):
 
 
 CURSOR = TypeAdapter(dict[str, Memory])
+
+
+def settles_at(listed: ListedFile, seen_at: float, *, is_local: bool, was_growing: bool) -> float:
+    """Return the time from which a listing with this version of the file shows it to be complete.
+
+    `seen_at` is when this version was first listed. A file that has been seen to grow gets no short wait, since
+    its writer may close it between two writes.
+    """
+    is_open = is_open_for_writing(listed) if is_local else None
+    if is_open is False and not was_growing:
+        try:
+            changed_at = Path(listed.address).stat().st_ctime  # unlike the mtime, no copy can set it back
+        except OSError:
+            changed_at = time.time()
+        return min(changed_at, seen_at) + QUIET_IF_CLOSED
+    return seen_at + (QUIET_IF_OPEN if is_open else QUIET)

@@ -1,12 +1,13 @@
-"""One partition for each delivery: its key, and what Dagster was last told about it."""
+"""One partition for each delivery: its key, what Dagster was last told about it, and whether it needs a run."""
 
 import hashlib
 import json
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import dropwhile
+from itertools import dropwhile, groupby
 
 import dagster as dg
 
@@ -121,3 +122,37 @@ def _state(source: Source, entry: Entry, series: Series) -> str:
     gap = [str(found)] if (found := series.gaps.get(entry.delivery_sqn)) else []
     unerased = [concern.state for concern in unerased_files(source.name, [entry])]
     return digest(list(entry.shown.values()), sorted(entry.read_manifest().staged), *due, *gap, *unerased)
+
+
+@dataclass(frozen=True)
+class PartitionWork:
+    """The partitions to add, to remove and to run."""
+
+    add: list[str]
+    remove: list[str]
+    run: list[str]  # consecutive in Dagster's order, since a run takes a range; empty if there is nothing to do
+
+
+def partition_work(
+    source: Source,
+    entries: Mapping[str, Entry],
+    registered: Sequence[str],
+    outdated: Collection[str],
+    arrived: Sequence[Arrival],
+    *,
+    is_ledger_current: bool,
+) -> PartitionWork:
+    """Compare the partitions that Dagster has `registered` with the deliveries and the files that have `arrived`.
+
+    `is_ledger_current` says that the ledger has the present config, and so the right keys.
+    """
+    # A known name may only have been touched. So the run is for its newest version, and registers any next one.
+    newest = {entry.name: key for key, entry in sorted(entries.items(), key=lambda item: item[1].delivery_sqn)}
+    expected = [newest.get(a.name) or partition_key(source, a.name, a.as_of) for a in arrived]
+    wanted, known = dict.fromkeys([*entries, *expected]), set(registered)
+    kept = [key for key in registered if key in wanted or not is_ledger_current]
+    add = [key for key in wanted if key not in known]
+    order, due = kept + add, {*expected, *outdated, *add}
+    ranges = [list(keys) for is_due, keys in groupby(order, due.__contains__) if is_due]
+    run = max(ranges, key=len, default=[] if is_ledger_current else order[-1:])
+    return PartitionWork(add, sorted(known.difference(kept)), run[:BATCH])

@@ -20,7 +20,7 @@ LONGEST_PAUSE = 86_400  # seconds; a server's mistake must not stop a source for
 FIRST_BACKOFF, LONGEST_BACKOFF = 300, 3600  # seconds; fail2ban's default bans after five tries in ten minutes
 
 
-class Refusal(BaseModel):
+class RefusedLogin(BaseModel):
     config: str = ""
     message: str = ""
     backoff: float = 0
@@ -37,7 +37,9 @@ class Pause:
             self._storage.set_cursor_values({self._pause_key: str(time.time() + min(seconds, LONGEST_PAUSE))})
         if refused := next((error for error in errors if isinstance(error, LoginError)), None):
             backoff = min(2 * self._refusal().backoff or FIRST_BACKOFF, LONGEST_BACKOFF)
-            refusal = Refusal(config=self._config(), message=str(refused), backoff=backoff, until=time.time() + backoff)
+            refusal = RefusedLogin(
+                config=self._config(), message=str(refused), backoff=backoff, until=time.time() + backoff
+            )
             self._storage.set_cursor_values({self._refusal_key: refusal.model_dump_json()})
 
     def record_login(self) -> None:
@@ -53,9 +55,9 @@ class Pause:
             return f"{refusal.message} The next try is at {_clock(refusal.until)}, or when the config changes."
         return None
 
-    def _refusal(self) -> Refusal:
-        refusal = Refusal.model_validate_json(self._read(self._refusal_key) or "{}")
-        return refusal if refusal.config and refusal.config == self._config() else Refusal()
+    def _refusal(self) -> RefusedLogin:
+        refusal = RefusedLogin.model_validate_json(self._read(self._refusal_key) or "{}")
+        return refusal if refusal.config and refusal.config == self._config() else RefusedLogin()
 
     def _config(self) -> str:
         """Return a digest of the config with its variables' values. It is too short to confirm a guessed password."""

@@ -1,7 +1,7 @@
 """The sensor for all sources. It reads origins and the ledger, but not the warehouse, which a reader would lock."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -14,9 +14,7 @@ from tallybook.adapters.ledger.entry import Entry
 from tallybook.config.source import Source
 from tallybook.errors import TallybookError, plain_system_errors
 from tallybook.load.fetch import Arrival
-from tallybook.orchestration import settling
-from tallybook.orchestration.departed import forget_departed
-from tallybook.orchestration.failures import sources_of
+from tallybook.orchestration.failures import sources_of, watching_for_stalls
 from tallybook.orchestration.health import Health
 from tallybook.orchestration.lister import Lister
 from tallybook.orchestration.listings import ThreadListing, safe_error
@@ -27,15 +25,15 @@ from tallybook.orchestration.partitions import (
     Reported,
     by_key,
     digest,
+    partition_work,
     partitions_name,
     put_in_order,
     range_tags,
 )
 from tallybook.orchestration.pauses import Pause
-from tallybook.orchestration.plan import plan
 from tallybook.orchestration.specs import SOURCE_TAG, STAGES, asset_key
-from tallybook.orchestration.stalls import watching_for_stalls
 from tallybook.project import Project
+from tallybook.project.orphans import orphans
 from tallybook.service import polling
 from tallybook.service.attention import outbox
 from tallybook.service.attention.concern import Findings
@@ -55,7 +53,9 @@ UNFINISHED = [dg.DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "S
 
 
 @dataclass
-class Tick:
+class DeliveriesTick:
+    """One evaluation of the sensor: the runs, partitions and alerts that it has found to be due."""
+
     context: dg.SensorEvaluationContext
     project: Project
     sources: Mapping[str, dg.AssetsDefinition]
@@ -78,8 +78,7 @@ class Tick:
             if source.name in busy:
                 health.record_fault(None)
                 return
-            is_settling = memory.waiting and 0 < memory.settles_at <= time.time() + settling.QUIET_IF_CLOSED
-            if may_wait and is_settling and not arrived and polling.is_in_folder(source):
+            if may_wait and memory.is_about_to_settle and not arrived and polling.is_in_folder(source):
                 settling_sources.append(source)
             else:
                 self._request_work(source, entries, arrived, memory, digests.get(source.name))
@@ -176,7 +175,8 @@ class Tick:
         outdated = Reported(instance, source.name).outdated(source, entries)
         put_in_order(instance, source.name, entries)
         registered = instance.get_dynamic_partitions(name)
-        todo = plan(source, entries, registered, outdated, arrived, is_ledger_current=ledger_digest == source.digest)
+        is_current = ledger_digest == source.digest
+        todo = partition_work(source, entries, registered, outdated, arrived, is_ledger_current=is_current)
         has_listed = memory.listed_at >= memory.looked_at
         if todo.remove and (has_listed or not memory.waiting):  # otherwise they may belong to waiting files
             self.partitions.append(dg.DeleteDynamicPartitionsRequest(name, todo.remove))
@@ -215,11 +215,11 @@ def deliveries_sensor(root: Path, sources: Mapping[str, dg.AssetsDefinition]) ->
         remembered = CURSOR.validate_json(context.cursor or "{}")
         memories = {name: remembered.get(name, Memory()) for name in project.source_names}
         unconfigured = {name: memory for name, memory in remembered.items() if name not in memories}
-        tick, errors = Tick(context, project, sources, Lister(context.instance, root, threads)), []
+        tick, errors = DeliveriesTick(context, project, sources, Lister(context.instance, root, threads)), []
         try:
             with plain_system_errors(), project.ledger() as ledger:
                 tick.evaluate_all(ledger, memories)
-                for name in forget_departed(context.instance, project, unconfigured):
+                for name in _forget_departed(context.instance, project, unconfigured):
                     del unconfigured[name]
         except TallybookError as error:
             errors.append(error)
@@ -257,3 +257,18 @@ def _run_request(source: str, op: str, keys: list[str], files: list[str]) -> dg.
         run_config={"ops": {op: {"config": {"files": files}}}},
         tags=range_tags(keys[0], keys[-1]) | {SOURCE_TAG: source},
     )
+
+
+def _forget_departed(instance: dg.DagsterInstance, project: Project, unconfigured: Collection[str]) -> set[str]:
+    """Delete the partitions and asset events of those sources that the lake no longer has, and return their names.
+
+    A renamed source needs nothing more, since the sensor reports its deliveries from the ledger under the new name.
+    """
+    departed = set(unconfigured).difference(orphans(project)) if unconfigured else set()
+    for source in departed:
+        Health(instance, source).clear()
+        instance.wipe_assets([asset_key(stage, source) for stage in STAGES])
+        for key in instance.get_dynamic_partitions(partitions_name(source)):
+            instance.delete_dynamic_partition(partitions_name(source), key)
+        Reported(instance, source).clear()
+    return departed

@@ -12,6 +12,7 @@ from pydantic import Field, TypeAdapter
 from tallybook.config.mart import Mart
 from tallybook.errors import BusyError, ConfigError, TallybookError, plain_system_errors
 from tallybook.marts.catalog import Catalog, Plan
+from tallybook.orchestration.failures import watching_for_stalls
 from tallybook.orchestration.marts.assets import ReportedDays, step_name
 from tallybook.orchestration.marts.days import look_at_days
 from tallybook.orchestration.marts.specs import mart_key
@@ -19,7 +20,6 @@ from tallybook.orchestration.memory import Memory
 from tallybook.orchestration.naming import keeps_naming, named
 from tallybook.orchestration.partitions import digest
 from tallybook.orchestration.sensor import ALERT_DELAY, ALERT_PAUSE, INTERVAL, TICK_BUDGET, busy_sources
-from tallybook.orchestration.stalls import watching_for_stalls
 from tallybook.project import Project
 from tallybook.service.attention import outbox
 from tallybook.service.attention.concern import Findings
@@ -90,7 +90,9 @@ CURSOR = TypeAdapter(dict[str, MartMemory])
 
 
 @dataclass
-class Tick:
+class MartsTick:
+    """One evaluation of the marts' sensor: the runs and alerts that it has found to be due."""
+
     instance: dg.DagsterInstance
     project: Project
     runs: list[dg.RunRequest] = field(default_factory=list)
@@ -170,7 +172,7 @@ def marts_sensor(root: Path, marts: Collection[str]) -> dg.SensorDefinition:
     @keeps_naming
     def tallybook_marts(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Builds the marts' days that are missing, out of date or now ready, and reports those built by the CLI."""
-        remembered, tick = CURSOR.validate_json(context.cursor or "{}"), Tick(context.instance, Project(root))
+        remembered, tick = CURSOR.validate_json(context.cursor or "{}"), MartsTick(context.instance, Project(root))
         memories = {name: remembered.get(name, MartMemory()) for name in marts}
         with watching_for_stalls(context.instance, tick.project, named("marts")):
             try:
