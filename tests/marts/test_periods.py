@@ -9,7 +9,7 @@ from support.marts import DAILY, EVENTS, events, mart
 from tallybook.errors import ConfigError
 from tallybook.marts.catalog import Catalog
 from tallybook.project import Project
-from tallybook.service.read.mart_view import Period, views_of
+from tallybook.service.read.mart_view import ChosenDays, views_of
 from tallybook.ui.report.mart_charts import cards
 
 DAY = "DATE '{{ ds }}' AS date"
@@ -72,7 +72,7 @@ def test_hours_feed_days_and_a_whole_table(site):
     site.cli("preview", "whole", "all")
     project = Project(site.root)
     with project.open_stores() as stores:
-        views = views_of(project, stores, Period())[0]
+        views = views_of(project, stores, ChosenDays())[0]
         [number], [], [line] = map(cards, views)
         assert [view.rows().total for view in views] == [1, 1, 24]
     assert number.numbers == [("N", "1")]

@@ -22,7 +22,7 @@ WORST_FIRST = ("failed", "waiting", "out of date", "not built", "built")
 
 
 @dataclass(frozen=True)
-class Period:
+class ChosenDays:
     """The days that a reader chose. An end that is None is open."""
 
     first: date | None = None
@@ -68,11 +68,11 @@ class RowsPage:
 class MartView:
     """One mart in the chosen period. It reads the warehouse on request, so the stores have to stay open."""
 
-    def __init__(self, catalog: Catalog, plan: Plan, stores: Stores, period: Period) -> None:
+    def __init__(self, catalog: Catalog, plan: Plan, stores: Stores, period: ChosenDays) -> None:
         self._catalog, self._plan, self._stores, self._period = catalog, plan, stores, period
         self._grain = DAILY if plan.mart.every == "hour" else plan.mart.grain  # hours are shown by the day
         if self._grain.is_whole:
-            self._period = Period()
+            self._period = ChosenDays()
         self._table = sql.name("marts", plan.name)
 
     @property
@@ -175,12 +175,12 @@ class MartView:
         return f'{self._table} WHERE "date" BETWEEN {sql.literal(first)} AND {sql.literal(last)}'
 
 
-def view_of(project: Project, stores: Stores, name: str, period: Period) -> MartView:
+def view_of(project: Project, stores: Stores, name: str, period: ChosenDays) -> MartView:
     catalog = Catalog(project)
     return MartView(catalog, catalog.plan(name), stores, period)
 
 
-def views_of(project: Project, stores: Stores, period: Period) -> tuple[list[MartView], dict[str, ConfigError]]:
+def views_of(project: Project, stores: Stores, period: ChosenDays) -> tuple[list[MartView], dict[str, ConfigError]]:
     """Return a view of each mart, downstream marts first, and the mistake of each mart that has no view."""
     catalog = Catalog(project)
     plans, mistakes = catalog.in_order()

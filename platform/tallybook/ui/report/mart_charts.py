@@ -14,7 +14,7 @@ from tallybook.core import sql
 from tallybook.errors import ConfigError, QueryError, UsageError, plural
 from tallybook.service.read.mart_view import ChartRows, MartView
 from tallybook.service.results.result import as_text, is_number
-from tallybook.ui.report.widgets import Card, Cell, Plot, Series, Table, day, span
+from tallybook.ui.report.widgets import Card, Plot, PlotSeries, TextCell, TextTable, day, span
 
 MOST_POINTS = 400
 LONGEST_TEXT = 300
@@ -97,7 +97,7 @@ def _table(chart: Chart, rows: ChartRows, page: int) -> Card:
         for row in found
     ]
     numeric = [is_number(result.types[column]) for column in columns]
-    table = Table(list(map(_label, columns)), numeric, cells, page, ceil(count / size))
+    table = TextTable(list(map(_label, columns)), numeric, cells, page, ceil(count / size))
     first = (page - 1) * size + 1
     cut = _cut(len(found), count, "rows") if page == 1 else f"Rows {first:,} to {first + len(found) - 1:,} of {count:,}"
     return Card(chart.title, _note(chart, rows, cut), table=table)
@@ -201,8 +201,8 @@ def _numbered(sums: list[str]) -> str:
     return ", ".join(f"{total} AS y{n}" for n, total in enumerate(sums))
 
 
-def _filled(colours: list[tuple[str, str]], points: list[tuple[Any, ...]]) -> list[Series]:
-    return [Series(name, colour, [point[n] for point in points]) for n, (name, colour) in enumerate(colours, 1)]
+def _filled(colours: list[tuple[str, str]], points: list[tuple[Any, ...]]) -> list[PlotSeries]:
+    return [PlotSeries(name, colour, [point[n] for point in points]) for n, (name, colour) in enumerate(colours, 1)]
 
 
 def _sum(rows: ChartRows, name: str, where: str = "TRUE") -> str:
@@ -222,10 +222,10 @@ def _shown(rows: ChartRows, column: str) -> str:
     return f"CAST({value} AS TIMESTAMP)" if _is_moment(kind) else as_text(value, kind)
 
 
-def _cell(value: Any, is_amount: bool, may_link: bool) -> Cell:
+def _cell(value: Any, is_amount: bool, may_link: bool) -> TextCell:
     if may_link and isinstance(value, str) and WEB_ADDRESS.fullmatch(value):
-        return Cell(_text(value.partition("://")[2]), link=value)
-    return Cell(_text(value, is_amount))
+        return TextCell(_text(value.partition("://")[2]), link=value)
+    return TextCell(_text(value, is_amount))
 
 
 def _text(value: Any, is_amount: bool = False) -> str:

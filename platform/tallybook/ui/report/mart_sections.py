@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from tallybook.project import Project
 from tallybook.service.attention.concern import Concern, Standing
-from tallybook.service.read.mart_view import MartView, Period, views_of
+from tallybook.service.read.mart_view import ChosenDays, MartView, views_of
 from tallybook.ui.report import mart_charts
 from tallybook.ui.report.widgets import Card
 
@@ -21,7 +21,7 @@ def summarize_all(project: Project, standings: list[Standing]) -> list[MartSumma
     """Summarize these marts. Downstream marts come first, because readers care most about them."""
     by_name = {standing.name.removeprefix("marts."): standing for standing in standings}
     with project.open_stores() as stores:
-        views, _ = views_of(project, stores, Period())
+        views, _ = views_of(project, stores, ChosenDays())
         drawn = [_summarize(view, by_name.pop(view.mart.name)) for view in views if view.mart.name in by_name]
     return [*map(MartSummary, by_name.values()), *drawn]
 

@@ -9,7 +9,7 @@ from statistics import fmean
 
 from tallybook.adapters.ledger.entry import Entry
 from tallybook.model.kinds import Kind
-from tallybook.ui.report.widgets import Card, Plot, Series, day, deliveries
+from tallybook.ui.report.widgets import Card, Plot, PlotSeries, day, deliveries
 
 MOST_POINTS = 160
 OUTCOMES = ("inserted", "updated", "deleted", "unchanged", "filtered", "erased", "duplicates", "rejected", "not loaded")
@@ -67,7 +67,8 @@ def _outcomes(entries: list[Entry]) -> Card:
     shown = entries[-MOST_POINTS:]
     counts = [outcomes(entry) for entry in shown]
     series = [
-        Series(outcome, outcome.replace(" ", "-"), [count.get(outcome, 0) for count in counts]) for outcome in OUTCOMES
+        PlotSeries(outcome, outcome.replace(" ", "-"), [count.get(outcome, 0) for count in counts])
+        for outcome in OUTCOMES
     ]
     note = "One bar for each delivery." + (
         f" The latest {len(shown)} of {len(entries):,}; all are listed below." if len(shown) < len(entries) else ""
@@ -81,11 +82,13 @@ def _over_time(loaded: Dated) -> list[Card]:
     groups = {start: [e for _, e in group] for start, group in groupby(loaded, lambda dated: period.start(dated[0]))}
     labels, x = list(map(period.label, groups)), [start.timestamp() for start in groups]
     changes = [
-        Series(change, change, [sum(getattr(e, change) or 0 for e in g) for g in groups.values()], change == "deleted")
+        PlotSeries(
+            change, change, [sum(getattr(e, change) or 0 for e in g) for g in groups.values()], change == "deleted"
+        )
         for change in OUTCOMES[:3]
     ]
     heading = period.name.capitalize()
-    live = Series("live rows", "series-1", list(accumulate(sum(map(growth, group)) for group in groups.values())))
+    live = PlotSeries("live rows", "series-1", list(accumulate(sum(map(growth, group)) for group in groups.values())))
     return [
         Card(
             "Changes to the history",
@@ -108,7 +111,7 @@ def _durations(entries: list[Entry]) -> Card:
     groups = [entries[start : start + size] for start in range(0, len(entries), size)]
     timings = [list(map(_seconds, group)) for group in groups]
     series = [
-        Series(stage, stage, [_mean([t[step] for t in group if step in t]) for group in timings])
+        PlotSeries(stage, stage, [_mean([t[step] for t in group if step in t]) for group in timings])
         for step, stage in STAGES.items()
     ]
     labels = [group[0].name + (f" and {len(group) - 1} more" if len(group) > 1 else "") for group in groups]
@@ -133,5 +136,5 @@ def _tick(entry: Entry) -> str:
     return day(entry.as_of) if entry.as_of else "undated"
 
 
-def _used(series: list[Series]) -> list[Series]:
+def _used(series: list[PlotSeries]) -> list[PlotSeries]:
     return [one for one in series if any(one.values)] or series[:1]

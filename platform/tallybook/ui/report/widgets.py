@@ -7,7 +7,7 @@ from typing import Literal
 
 
 @dataclass(frozen=True)
-class Series:
+class PlotSeries:
     name: str
     colour: str  # the name of a colour variable in the stylesheets
     values: Sequence[float | None]
@@ -20,7 +20,7 @@ class Plot:
 
     shape: Literal["line", "steps", "stack", "group"]
     labels: Sequence[str]  # each point's name
-    series: Sequence[Series]
+    series: Sequence[PlotSeries]
     x: Sequence[float] | None = None  # each point's place: a number, or a moment in seconds since 1970
     ticks: Sequence[str] | None = None  # shorter names for evenly spaced points, to show on the axis
     ranked: bool = False  # whether the bars lie on their side
@@ -29,13 +29,16 @@ class Plot:
     marked: Sequence[int] = ()  # the indexes of the points that the card's warning is about
 
     @property
-    def table(self) -> "Table":
+    def table(self) -> "TextTable":
         """The plot's values, for readers who cannot point at them."""
         rows = [
-            [Cell(label + " ⚠" * (at in self.marked)), *(Cell(self._spelled(one.values[at])) for one in self.series)]
+            [
+                TextCell(label + " ⚠" * (at in self.marked)),
+                *(TextCell(self._spelled(one.values[at])) for one in self.series),
+            ]
             for at, label in enumerate(self.labels)
         ]
-        return Table([self.heading, *(one.name for one in self.series)], [False] + [True] * len(self.series), rows)
+        return TextTable([self.heading, *(one.name for one in self.series)], [False] + [True] * len(self.series), rows)
 
     def _spelled(self, value: float | None) -> str:
         if value is None:
@@ -44,16 +47,16 @@ class Plot:
 
 
 @dataclass(frozen=True)
-class Cell:
+class TextCell:
     text: str
     link: str | None = None
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     header: list[str]
     numeric: list[bool]
-    rows: list[list[Cell]]
+    rows: list[list[TextCell]]
     page: int = 1
     pages: int = 1
 
@@ -65,7 +68,7 @@ class Card:
     title: str
     note: str = ""
     plot: Plot | None = None
-    table: Table | None = None
+    table: TextTable | None = None
     numbers: Sequence[tuple[str, str]] = ()  # pairs of a label and a value
     warning: str = ""  # why the figures may be wrong
     fault: str = ""  # why the card could not be drawn

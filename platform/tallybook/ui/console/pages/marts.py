@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from tallybook.errors import UsageError
 from tallybook.service.read import mart_view
-from tallybook.service.read.mart_view import MartView, Period
+from tallybook.service.read.mart_view import ChosenDays, MartView
 from tallybook.ui.console.visit import Visit, page
 from tallybook.ui.report import mart_charts
 from tallybook.ui.report.widgets import Card
@@ -68,14 +68,16 @@ def _cards(visit: Visit, views: list[MartView]) -> list[tuple[Card, str]]:
     return sorted(found, key=lambda pair: not pair[0].numbers)
 
 
-def _period(visit: Visit) -> Period:
+def _period(visit: Visit) -> ChosenDays:
     try:
-        return Period(*(date.fromisoformat(text) if text else None for text in map(visit.query.get, ("from", "to"))))
+        return ChosenDays(
+            *(date.fromisoformat(text) if text else None for text in map(visit.query.get, ("from", "to")))
+        )
     except ValueError:
         raise UsageError("In this address, from and to have to be dates such as 2024-01-31.") from None
 
 
-def _parameters(period: Period) -> dict[str, date | None]:
+def _parameters(period: ChosenDays) -> dict[str, date | None]:
     return {"from": period.first, "to": period.last}
 
 
