@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 
 class TallybookError(Exception):
-    """The base of all errors. Its message says what happened and what to do, and holds no cell value or secret."""
+    """The root of Tallybook's errors. A message says what happened and what to do, with no cell value or secret."""
 
     exit_code = 1
 
@@ -54,7 +54,7 @@ class BusyError(UnavailableError):
 
 
 class UnreadableError(TallybookError):
-    """A delivery's bytes cannot be read as a table. It fails that delivery alone."""
+    """A delivery's bytes cannot be read as a table. Only that delivery fails."""
 
 
 class StoreError(TallybookError):
@@ -66,7 +66,7 @@ class StagedLostError(StoreError):
 
 
 class RevisionRefusedError(StoreError):
-    """The warehouse has rolled a transaction back, and might accept one with fewer deliveries."""
+    """The warehouse has rolled back a transaction. It might accept the same deliveries in smaller ones."""
 
 
 class NotAcceptableError(TallybookError):

@@ -1,4 +1,4 @@
-"""Rewrites the functions that sqlglot translates to BigQuery by name, though they give other results there."""
+"""Rewrites functions that BigQuery has under the same name as DuckDB, but with different behaviour."""
 
 import re
 from collections.abc import Callable, Mapping

@@ -1,7 +1,7 @@
-"""Finds the tests that a table's row has to pass before it can matter to a query's result.
+"""Finds the filters that a query applies directly to a table. A row that fails them cannot affect the result.
 
-Only a test in the `WHERE` or `ON` next to the table counts. A test further out may come after a window function,
-an aggregate or a LIMIT, which have seen every row.
+Only a condition in the `WHERE` or `ON` of the table's own SELECT counts. One further out may come after a window
+function, an aggregate or a LIMIT, which have seen every row.
 """
 
 from collections.abc import Collection, Iterator
@@ -12,9 +12,9 @@ from tallybook.marts.determinism import is_volatile
 
 
 def own_tests(table: exp.Table, columns: Collection[str] | None) -> list[exp.Expr]:
-    """Return the tests that use only this table's columns, with the columns' qualifiers removed.
+    """Return the conditions that use only this table's columns, with the columns' qualifiers removed.
 
-    `columns` are in lower case. None means that they are not known.
+    `columns` has the table's column names in lower case, or is None if they are not known.
     """
     select = table.parent and table.parent.parent
     if not isinstance(select, exp.Select) or table.alias_column_names or table.args.get("pivots"):

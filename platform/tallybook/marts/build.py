@@ -21,7 +21,7 @@ from tallybook.project import Project, Stores
 
 DAYS_AT_ONCE = 1000  # a warehouse may limit the partitions that one statement touches
 DAYS_IN_A_TRANSACTION = 50  # each takes a few of Postgres's locks until the commit
-LONGEST_TRANSACTION = 0.5  # seconds after which it takes no further day, so that readers and loads get their turn
+LONGEST_TRANSACTION = 0.5  # seconds after which no further day is begun, to let readers and loads in
 
 
 class Review:
@@ -35,7 +35,8 @@ class Review:
         self._inputs = Inputs(plan, stores, self._state, self._upstream)
         if self._inputs.has_other_grain:
             self.days = {}
-        # A period may wait for no period of a mart with another grain, but it cannot be built before that mart is.
+        # If an upstream mart has another grain, a period may have none of its periods to wait for. The upstream table
+        # must still exist before this mart can be built.
         self._unbuilt = [
             name
             for name, days in self._upstream.items()
@@ -48,9 +49,9 @@ class Review:
         self._has_lost_awaited = self._inputs.has_lost_awaited
 
     def recheck_ready(self, days: Iterable[date]) -> list[Day]:
-        """Mark the built days among these as out of date if `ready` no longer holds for them, and return them.
+        """Mark as out of date those of these built days for which `ready` no longer holds, and return them.
 
-        The queries run only if something that they read has been taken out or replaced.
+        The queries are run only if a delivery or a mart's day that they read has been removed or replaced.
         """
         known = [self.days[day] for day in days if day in self.days] if self._has_lost_awaited else []
         unready = list(filter(self._is_unready, known))
@@ -73,7 +74,10 @@ class Review:
         return digest(self.plan.fingerprint, self._inputs.signature(day), read, past, *self._unbuilt)
 
     def waiting(self, day: date) -> Day | None:
-        """Return the day's new record if it cannot be built yet. It loses its rows if their inputs are gone."""
+        """Return a "waiting" record if the day cannot be built yet, or else None.
+
+        The day keeps its old rows, unless the inputs that they were made from are gone.
+        """
         if self._inputs.missing:
             return Day(day, "waiting", f"The source {self._inputs.missing[0]} has not been run.")
         if self._missing_tables:
@@ -113,7 +117,10 @@ class Review:
         return self.plan.query.for_day(day, self._warehouse.DIALECT)
 
     def _is_unready(self, day: Day) -> bool:
-        """Return whether a built day now fails `ready`. Foreign tables are skipped, as they may drop old data."""
+        """Return whether a built day now fails `ready`.
+
+        Queries on tables that are not Tallybook's are skipped, since such tables may drop old data.
+        """
         ours = {name: query for name, query in self.plan.ready.items() if not query.reads_foreign_tables}
         try:
             return day.rows is not None and bool(self.unmet("ready", ours, day.date))
@@ -153,7 +160,7 @@ class Builder(Review):
         return changed
 
     def _update_state(self, every_day: list[date]) -> None:
-        """Save the inputs' spans of days, and remove the days that are outside the mart's range."""
+        """Store which days depend on each input, and remove the days that are outside the mart's range."""
         added, obsolete = self._inputs.span_changes()
         outside = self.days.keys() - set(every_day)
         if not (added or obsolete or outside or not self.days):
@@ -186,9 +193,9 @@ class Builder(Review):
             self._warehouse.execute(f"DELETE FROM {self._table} WHERE {dated}")
 
     def _build_some(self, days: Iterable[date]) -> list[Day]:
-        """Build as many of the first days as fit in one short transaction, and return those that changed.
+        """Build days from the start of `days`, as many as fit in one short transaction. Return those that changed.
 
-        Each day is built and checked in its turn. If one fails, they are built again with a transaction each.
+        If a day fails, the transaction is rolled back, and its days are built again with a transaction each.
         """
         known, had_shape, tried, changed = dict(self.days), self._has_shape, [], []
         most = 1 if self._warehouse.DEFERS_WRITES else DAYS_IN_A_TRANSACTION
@@ -229,6 +236,7 @@ class Builder(Review):
         return day
 
     def _replace(self, day: date) -> Day:
+        """Run the day's query, replace its rows, run its checks, and return its new record."""
         started = time.monotonic()
         declared = {name: column.sql_type for name, column in self.plan.mart.columns.items()}
         if declared and not self._has_shape:
@@ -267,6 +275,7 @@ class Builder(Review):
         return int(rows)
 
     def _shape(self, columns: dict[str, str]) -> None:
+        """Give the mart's table these columns. If that changes the table, all built days are forgotten."""
         dates = None if self._grain.is_whole else len(set(map(day_of, self.plan.mart.days)))
         if self._warehouse.shape_mart(self.plan.name, columns, dates):  # a new shape empties the table
             self._state.forget_built()

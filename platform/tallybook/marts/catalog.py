@@ -1,4 +1,4 @@
-"""A project's marts, with their queries read and their dependencies checked."""
+"""Reads a project's marts: parses their queries, checks their dependencies and puts them in build order."""
 
 import hashlib
 import json
@@ -28,14 +28,14 @@ BUILD_RECORDS = ("metadata.mart_day", "metadata.mart_hour", "metadata.mart_reach
 
 @dataclass(frozen=True)
 class Plan:
-    """A mart that can be built."""
+    """A mart's config with its queries parsed and its upstream marts resolved: all that is needed to build it."""
 
     mart: Mart
     query: Query
     ready: dict[str, Query]
     checks: dict[str, Query]
     upstream: dict[str, "Plan"]
-    reads_any_day_of: set[str]  # the upstream marts whose days it does not read at a fixed distance
+    reads_any_day_of: set[str]  # upstream marts that it reads at no fixed distance, as in a running total
     chart_mistakes: list[ConfigError]  # the mistakes of the charts that are left out of `mart.charts`
     awaited: list[Mart]  # the other marts that `ready` reads, except those whose config has a mistake
 
@@ -81,7 +81,7 @@ class Plan:
         return {read.mart for query in self.ready.values() for read in query.marts} - {self.name}
 
     def window(self, day: date, upstream: str) -> list[date]:
-        """Return the periods of an upstream mart that a period waits for: those that end in it or in its look-back."""
+        """Return the periods of an upstream mart that `day` waits for: those that end within it or its look-back."""
         grain, other = self.mart.grain, self.upstream[upstream].mart
         if other.grain.is_whole or grain.is_whole:
             return [WHOLE] if other.grain.is_whole else []
@@ -228,7 +228,10 @@ def _text(entry: str, folder: Path) -> str:
 
 
 def _check_reads(mart: Mart, query: Query, names: KnownTables) -> set[str]:
-    """Refuse a query that reads a fixed span of days without waiting for it. Return `Plan.reads_any_day_of`."""
+    """Refuse a query that lacks its period's column, or reads days of another mart that it does not wait for.
+
+    Return the upstream marts whose days it reads at no fixed distance from its own.
+    """
     grain, column = mart.grain, mart.grain.column
     if grain.columns and not any(s.is_star or s.output_name.lower() == column for s in query.tree.selects):
         if column == "hour":

@@ -1,4 +1,4 @@
-"""Finds the mistakes in a mart's charts that can be found without a warehouse."""
+"""Checks a mart's charts against its query and config, without a warehouse."""
 
 from collections.abc import Iterable
 

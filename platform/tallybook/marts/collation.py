@@ -1,7 +1,7 @@
 """Makes Postgres order text by its bytes, as DuckDB does, whatever the database's locale.
 
-A column's type is not known here. `coalesce(x, NULL COLLATE "C")` suits every type: Postgres drops the
-collation of a NULL whose type turns out to have none.
+Columns' types are not known here, and `x COLLATE "C"` fails unless x is text. So values are wrapped as `coalesce(x,
+NULL COLLATE "C")`, which suits every type: Postgres ignores the collation if the type has none.
 """
 
 import re
@@ -34,7 +34,7 @@ def order_text_by_bytes(root: exp.Expr) -> None:
 
 
 def _collate_operands(operands: list[exp.Expr]) -> bool:
-    """Collate the last of some values that are compared, unless one of them shows that they are not text."""
+    """Give the last of some compared values the "C" collation, unless they cannot be text. Return whether it did."""
     operands = [operand for operand in operands if not isinstance(operand, exp.Null)]
     if not operands or not all(map(_may_be_text, operands)):
         return False

@@ -1,4 +1,4 @@
-"""Runs a mart's `ready` and `checks` queries, and tries its checks on a day that is not stored."""
+"""Runs a mart's `ready` and `checks` queries. For a preview, it also runs the checks on a day that is not stored."""
 
 from collections.abc import Mapping, Sequence
 from datetime import date

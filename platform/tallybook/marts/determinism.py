@@ -1,4 +1,4 @@
-"""Finds the parts of a query that may give another result from the same rows."""
+"""Finds the parts of a query that may give different results from the same rows, such as now() or a bare LIMIT."""
 
 from sqlglot import exp
 
@@ -49,7 +49,7 @@ def _depends_on_row_order(node: exp.Expr) -> bool:
 
 
 def _columns_made_from(node: exp.Expr, tree: exp.Query) -> set[str] | None:
-    """Follow a value by its names, from one select list to the next. None means that it also chooses rows."""
+    """Return the columns that a node's value flows into, or None if it may also decide which rows appear."""
     names: set[str] = set()
     uses = [node]
     while uses:

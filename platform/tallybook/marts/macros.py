@@ -1,7 +1,8 @@
 """The `{{ … }}` macros in a mart's SQL.
 
-Each stands for a fixed number of days from the start or the end of the period being built. So the SQL is parsed and
-translated once, for stand-in days that no data has, and each real period is then put in as text.
+Each macro is a fixed number of days from the start or the end of the period being built. That lets the SQL be parsed
+and translated just once, with stand-in dates such as 7777-07-07 that no data has. For each real period, those dates are
+then replaced in the text.
 """
 
 import ast
@@ -30,7 +31,7 @@ class Point(NamedTuple):
     anchor: Anchor
     offset: int = 0  # in days
     format: str = DATE
-    is_boundary: bool = False  # whether `as_of` takes it for a moment, and not for a day whose end is meant
+    is_boundary: bool = False  # true if `as_of` means this very moment, false if it means the day's end
 
     def plus(self, days: int) -> "Point":
         return self._replace(offset=self.offset + days)
@@ -76,6 +77,7 @@ class Template:
         return template
 
     def spell(self, point: Point) -> str:
+        """Return the stand-in text for a point, and remember it for `for_day` to replace."""
         if abs(point.offset) > MAX_OFFSET:
             raise ValueError(f"a day may be at most {MAX_OFFSET:,} days from ds.")
         self.days[spelling := f"{STAND_INS[point.anchor] + timedelta(point.offset):{point.format}}"] = point

@@ -1,4 +1,4 @@
-"""Finds the days for which rows pass a query's tests, by joining the rows to a calendar in the engine."""
+"""Finds the days for which rows pass a query's filters, by joining the rows to a calendar in the engine."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -21,7 +21,10 @@ FAR = 4_000  # days
 def matching_days(
     run: Run, template: Template, condition: exp.Expr, rows: str, days: DaySpan
 ) -> dict[int, list[DaySpan]] | None:
-    """Return the spans of days on which each `_tb_group` of rows passes the tests, or None if that is unknown."""
+    """Return, for each `_tb_group` of rows, the spans of days on which some row passes the condition.
+
+    Consecutive days are merged by gaps and islands. The result is None if the engine cannot evaluate the condition.
+    """
     query = """
         SELECT _tb_group, min(_tb_number), max(_tb_number) FROM (
             SELECT *, _tb_number - row_number() OVER (PARTITION BY _tb_group ORDER BY _tb_number) AS run
@@ -45,9 +48,9 @@ def checksums_by_day(
 
 
 def offsets_read(template: Template, condition: exp.Expr) -> tuple[int, int] | None:
-    """Return the earliest and the latest day of another mart that a day reads, counted from that day.
+    """Return the earliest and the latest day of another mart that a day reads, as offsets from that day.
 
-    None if they are not at a fixed distance, as in a running total or a month to date.
+    Return None if the offsets vary, as in a running total or a month to date.
     """
     samples, around = [STAND_IN, STAND_IN + timedelta(200)], timedelta(FAR)
     values = ", ".join(f"({sql.literals(sample)})" for sample in enumerate(samples))
@@ -62,9 +65,12 @@ def offsets_read(template: Template, condition: exp.Expr) -> tuple[int, int] | N
 def _ask(
     run: Run, query: str, template: Template, condition: exp.Expr, rows: str, days: DaySpan
 ) -> list[tuple[Any, ...]] | None:
-    """Run a query on `{pairs}`, which has each row beside the `_tb_number` of each period in which it passes."""
+    """Run a query on `{pairs}`, which joins each row to the `_tb_number` of each period in which it passes.
+
+    Return None if the engine cannot evaluate the condition.
+    """
     calendar = _calendar(template.grain, days)
-    for as_text in False, True:  # a day in quotes takes the type of what it is compared with; a column cannot
+    for as_text in False, True:  # a quoted date may be meant as a date or as text, so try both
         test = _on_calendar(template, condition, as_text)
         if not template.has_day(test):
             with suppress(duckdb.Error):

@@ -1,4 +1,4 @@
-"""What the warehouse keeps about marts. It is committed with their rows, and lost with them."""
+"""The records of marts' builds. They are stored in the warehouse, and committed together with the marts' rows."""
 
 import json
 from collections.abc import Collection, Mapping
@@ -14,7 +14,7 @@ from tallybook.marts.probe import DaySpan
 
 SPANS = sql.name("metadata", "mart_reach")
 RECORDS = ("mart_day", "mart_hour")  # they have the same columns, but an hour's `date` is a time
-EVERY = "every:"  # before the period, in the token that a mart stores unless it is daily
+EVERY = "every:"  # prefixes the token that records a mart's grain, unless that is daily
 DAY_COLUMNS = {
     "mart": "VARCHAR",
     "date": "DATE",

@@ -1,4 +1,4 @@
-"""Rewrites what sqlglot would translate to an error, or to SQL that gives another result than DuckDB does."""
+"""Translates a mart's SQL for a warehouse, correcting what sqlglot would turn into an error or another result."""
 
 import re
 from collections.abc import Callable, Mapping

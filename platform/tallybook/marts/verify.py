@@ -1,6 +1,6 @@
-"""Compares each day that a mart has stored with what its query gives now. It changes nothing.
+"""Compares each stored day of a mart with what its query gives now, and changes nothing.
 
-A query reads the stored days of other marts. So when every mart agrees, all of them equal a fresh build.
+A query reads the stored days of upstream marts. So if every mart passes, all of them equal a build from scratch.
 """
 
 from dataclasses import dataclass, field
@@ -24,9 +24,11 @@ TOLERANCES = {"DOUBLE": 1e-9, "FLOAT": 1e-4}  # a sum's last digits depend on th
 
 @dataclass
 class Verdict:
+    """A mart's days, sorted by how they compare with a fresh run of its query."""
+
     same: list[date] = field(default_factory=list)
     different: list[date] = field(default_factory=list)
-    nondeterministic: list[date] = field(default_factory=list)  # they differ, but the query has several results
+    nondeterministic: list[date] = field(default_factory=list)  # they differ, but the query's result may vary
     unbuilt: list[date] = field(default_factory=list)  # they are new, waiting or failed, which `run` reports
     stray_rows: int = 0  # rows whose date is no day that was built
     grain: Grain = DAILY
