@@ -1,5 +1,7 @@
 """Converts between NumPy and Arrow arrays by their buffers. `pyarrow.array` would import pandas, which is slow."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -21,6 +23,11 @@ def strings(data: bytes | Bytes, ends: Numbers) -> pa.Array:
     """Return a string array of the pieces of `data` that end at these offsets."""
     offsets = np.concatenate(([0], ends)).astype(np.int32)
     return pa.StringArray.from_buffers(len(ends), pa.py_buffer(offsets), pa.py_buffer(data))
+
+
+def from_texts(texts: Sequence[bytes]) -> pa.Array:
+    """Return a string array of these texts, which are UTF-8."""
+    return strings(b"".join(texts), np.cumsum([len(text) for text in texts], dtype=np.int64))
 
 
 def repeated(text: str, times: int) -> pa.Array:

@@ -97,6 +97,11 @@ def is_plain_zip(path: Path) -> bool:
         return not WORKBOOK_PARTS & set(archive.namelist())
 
 
+def is_system_file(name: str) -> bool:
+    """Tell whether a zip's member is hidden, or was put there by an operating system."""
+    return any(map(SYSTEM_FILES.match, PurePosixPath(name.lower()).parts))
+
+
 def table_member(path: Path, member: str | None) -> str:
     """Return the name of the zip's member that is read as the table."""
     pattern = member or ("*.shp" if is_zipped_shapefile(path, member) else None)
@@ -190,7 +195,7 @@ class _InSmallReads(BufferedIOBase):
 def _member(archive: ZipFile, pattern: str | None) -> ZipInfo:
     """Return the zip's member that matches `format.member` or, with no pattern, its only file of data."""
     files = {PurePosixPath(info.filename.lower()): info for info in archive.infolist() if not info.is_dir()}
-    names = [name for name in files if not any(map(SYSTEM_FILES.match, name.parts))]
+    names = [name for name in files if not is_system_file(str(name))]
     if pattern:
         wanted = pattern.lower()
         found = [n for n in names if any(s == wanted or fnmatchcase(s, wanted) for s in (str(n), n.name))]

@@ -82,7 +82,7 @@ class FixedWidthTable(LineTable):
                 )
                 text = "".join(padded) + rest
             lines.append(text.encode())
-        return arrays.strings(b"".join(lines), np.cumsum([len(line) for line in lines])), is_split
+        return arrays.from_texts(lines), is_split
 
     def _cut_in_bytes(self, text: str) -> list[str]:
         """Return a line's cells, followed by whatever lies beyond them."""

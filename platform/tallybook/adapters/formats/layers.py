@@ -40,11 +40,7 @@ class GeoPackageTable(ParquetTable):
     @contextmanager
     def _dataset(self, path: Path, source: TableSpec, engine: Engine) -> Iterator[tuple[Path, dict[str, Any]]]:
         """Yield the file for GDAL to open, and the options with which to read it."""
-        require_small_computed_layers(path, Allowance.current(path.stat().st_size))
-        with _gdal("GeoPackage") as pyogrio, ExitStack() as stack:
-            link = engine.file(".gpkg")
-            link.symlink_to(path.resolve())
-            stack.callback(link.unlink)
+        with _geopackage(path, engine) as (pyogrio, link):
             layers, stated = dict(pyogrio.list_layers(link)), source.format.records
             found = [name for name, shapes in layers.items() if (name == stated if stated else shapes)]
             if len(found) != 1:
@@ -77,12 +73,19 @@ class ShapefileTable(GeoPackageTable):
 
 def layer_names(path: Path, engine: Engine) -> list[str]:
     """Return the names of a GeoPackage's layers."""
+    with _geopackage(path, engine) as (pyogrio, link):
+        return list(dict(pyogrio.list_layers(link)))
+
+
+@contextmanager
+def _geopackage(path: Path, engine: Engine) -> Iterator[tuple[Any, Path]]:
+    """Check that a GeoPackage is safe to open. Yield pyogrio, and a link to the file that ends in .gpkg."""
     require_small_computed_layers(path, Allowance.current(path.stat().st_size))
     link = engine.file(".gpkg")
     link.symlink_to(path.resolve())
     try:
         with _gdal("GeoPackage") as pyogrio:
-            return list(dict(pyogrio.list_layers(link)))
+            yield pyogrio, link
     finally:
         link.unlink()
 

@@ -46,7 +46,7 @@ class Redacted:
 
 def redact(engine: Engine, source: Source, raw: Path, selectors: Sequence[Selector]) -> Redacted:
     """Return a copy of a raw file without the rows that any selector matches. `source` is the delivery's config."""
-    from tallybook.erasure.redaction.containers import Redactor  # a run with nothing to erase needs no Arrow
+    from tallybook.erasure.redaction.containers import Redactor
     from tallybook.erasure.redaction.wrangled import redact_wrangled
     from tallybook.staging.steps import blaming_sql_rules
 

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
@@ -101,12 +101,12 @@ class Redactor:
         main = None
         with suppress(UnreadableError):  # if no one member is the table, all are searched as other tables
             main = archives.table_member(path, source.format.member) if is_main else None
-        shapefiles = [name for name in names if name.lower().endswith(".shp") and not _is_system_file(name)]
+        shapefiles = [name for name in names if name.lower().endswith(".shp") and not archives.is_system_file(name)]
         theirs = {name[:-4].lower() + end for name in shapefiles for end in (*SHAPEFILE_DATA, *SHAPEFILE_SUMMARIES)}
         changed = {}
         for name in dict.fromkeys(name for name in names if name.lower() not in theirs):
             # What an operating system has left in the zip is searched only if it can be read.
-            with self.tally.within(name), suppress(UnreadableError) if _is_system_file(name) else nullcontext():
+            with self.tally.within(name), suppress(UnreadableError) if archives.is_system_file(name) else nullcontext():
                 Allowance.current().require_bytes(self._unpacked if name != main else 0)
                 copy = archives.unpacked_once(path, name, self._engine)
                 self._unpacked += copy.stat().st_size if name != main else 0
@@ -139,7 +139,3 @@ def _is_too_tight(packed: Path, contents: Iterable[Path]) -> bool:
     except UnreadableError:
         return True
     return False
-
-
-def _is_system_file(name: str) -> bool:
-    return any(map(archives.SYSTEM_FILES.match, PurePosixPath(name.lower()).parts))

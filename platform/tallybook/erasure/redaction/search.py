@@ -312,5 +312,5 @@ def _as_batches(records: Iterable[tuple[int, Iterable[str]]]) -> Iterator[pa.Rec
     pairs = ((number, word.encode(errors="replace")) for number, words in records for word in words if word)
     while batch := list(islice(pairs, BATCH_WORDS)):
         numbers, texts = zip(*batch, strict=True)
-        words = arrays.strings(b"".join(texts), np.cumsum([len(text) for text in texts]))
+        words = arrays.from_texts(texts)
         yield pa.RecordBatch.from_arrays([arrays.integers(np.array(numbers, np.int64)), words], schema=WORDS)

@@ -43,6 +43,6 @@ def open_as_staged(raw: Path, source: Source, engine: Engine, name: str | None =
     """Open a raw file by its format, or through the source's `wrangle` hook."""
     if not source.wrangle:
         return open_table(raw, source, engine)
-    from tallybook.adapters.hooks.wrangle import open_wrangled  # only a source with a hook needs pandas
+    from tallybook.adapters.hooks.wrangle import open_wrangled
 
     return open_wrangled(raw, source, engine, name or (source.delivery and source.delivery.name) or raw.name, None)

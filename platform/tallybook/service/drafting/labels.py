@@ -6,8 +6,7 @@ import re
 from collections.abc import Sequence
 
 from tallybook.config.date_format import format_pattern
-from tallybook.model.dating import QUARTER_OR_WEEK, YEAR_FIRST
-from tallybook.service.drafting.sample_files import ENDING
+from tallybook.model.dating import ENDING, QUARTER_OR_WEEK, YEAR_FIRST
 
 FULL = {"full", "snapshot", "snapshots", "complete", "baseline", "initial"}
 CHANGES = {"delta", "deltas", "change", "changes", "incr", "incremental", "cdc", "update", "updates", "diff"}

@@ -16,13 +16,12 @@ from tallybook.config.date_format import MONTH_NAME
 from tallybook.config.parts import Parts
 from tallybook.config.source import Source
 from tallybook.errors import UnreadableError, UsageError, some
-from tallybook.model.dating import date_in
+from tallybook.model.dating import ENDING, date_in
 
 # Where a name starts to vary: at a number of its own or a date, but not at the 500 of sp500.
 VARYING = re.compile(rf"(?<![^\W_])(?:\d|{MONTH_NAME}(?![a-z]))|(?:19|20)\d\d|\d{{6}}|\d\d?[-.]\d", re.IGNORECASE)
 DATED_FOLDER = re.compile(r"(\w+=)?((19|20)\d\d[-_.\dT]*|\d\d([-_.]\d\d[-_.]\d{4})?)")
 LONG_MONTH = re.compile("|".join(name for name in calendar.month_name if len(name) > 3), re.IGNORECASE)
-ENDING = re.compile(r"(\.[a-z]\w*)?(\.(gz|zst|zip|bz2|xz))?$", re.IGNORECASE)
 NOT_DATA = re.compile(
     r"(^|/)(readme|licen[sc]e|_success)[^/]*$|\.(md|pdf|docx?|ya?ml|md5|sha\d*|sig|log|done)$", re.IGNORECASE
 )

@@ -48,7 +48,7 @@ class _Sheet:
 
 
 class _Markup:
-    """The base of both readers: sheets that are held in memory."""
+    """The base class of both readers: sheets that are held in memory."""
 
     def __init__(self, path: Path, named_columns: int) -> None:
         self.sheets: list[str] = []

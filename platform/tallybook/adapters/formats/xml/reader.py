@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from tallybook.adapters.formats.base import RecordsNotFoundError
 from tallybook.adapters.formats.header import Match, Matcher
@@ -114,7 +113,7 @@ class XmlTable(NestedTable):
     def _as_json(self, found: list[WrittenRecord]) -> JsonRecords:
         texts = [json.dumps(self._object(record.element, ""), ensure_ascii=False).encode() for record in found]
         written = _as_written(found)
-        return JsonRecords(written.lines, _strings(texts), written.texts)
+        return JsonRecords(written.lines, arrays.from_texts(texts), written.texts)
 
     def _object(self, element: Element, path: str | None) -> dict[str, Any]:
         """Convert an element to a JSON object. `path` is None within a value that is kept as JSON."""
@@ -194,8 +193,4 @@ def _declared_encoding(path: Path) -> str | None:
 
 def _as_written(found: list[WrittenRecord]) -> JsonRecords:
     lines, starts = np.array([(record.line, record.start) for record in found], np.int64).reshape(-1, 2).T
-    return JsonRecords(lines, _strings([record.text for record in found]), starts=starts)
-
-
-def _strings(texts: list[bytes]) -> pa.Array:
-    return arrays.strings(b"".join(texts), np.cumsum([len(text) for text in texts], dtype=np.int64))
+    return JsonRecords(lines, arrays.from_texts([record.text for record in found]), starts=starts)
