@@ -1,0 +1,13 @@
+"""A pytest suite for each plugin contract. Subclass one in a test module, and define the fixtures that it names.
+
+The suites find a plugin as a project does, so its package has to be installed.
+"""
+
+import pytest
+
+pytest.register_assert_rewrite(f"{__name__}.formats", f"{__name__}.origins")
+
+from tallybook.testing.formats import FormatSuite, SampleFile  # noqa: E402
+from tallybook.testing.origins import OriginSuite  # noqa: E402
+
+__all__ = ["FormatSuite", "OriginSuite", "SampleFile"]

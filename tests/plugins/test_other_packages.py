@@ -1,0 +1,272 @@
+"""What Tallybook does for other packages' plugins, and with those that are broken."""
+
+import json
+import subprocess
+import sys
+from itertools import count
+
+import pytest
+
+from support.example import contents
+from support.site import ids
+from tallybook.config.configs import Configs
+from tallybook.errors import ConfigError
+from tallybook.testing import FormatSuite, SampleFile
+
+NUMBERS = count()  # each package gets a module name of its own, since a process imports a module once
+CODE = """
+from datetime import UTC, datetime
+from pathlib import Path
+from pydantic import field_validator
+from tallybook.plugins import *
+
+class Login(Model):
+    password: Secret | None = None
+    limit: int = 1
+
+class Box(OriginPlugin):
+    poll_seconds = 77
+    box: Login
+    def address(self): return "box://user:hunter2@host/in?signature=abc"
+    def open(self, context): return self
+    def listing(self): return [ListedFile("t_2024-01-01.csv", "", datetime(2024, 1, 1, tzinfo=UTC), "1")]
+    def fetch(self, listed): yield b"id,v\\n1,a\\n"
+
+class Shelf(FilesPlugin):
+    shelf: Login = Login()
+    listing = Box.listing
+    def open(self, context): return self
+    def fetch(self, listed): yield f"id,v\\n{self.shelf.limit},{from_environment(self.files)}\\n".encode()
+
+class Shout(WrapperPlugin):
+    shout: bool
+    def wrap(self, origin, context):
+        class Shouting:
+            listing = origin.listing
+            def fetch(self, listed): return map(bytes.upper, origin.fetch(listed))
+        return Shouting()
+
+class Options(Model):
+    mark: str = "="
+
+def read(path, context):
+    return RowTable(["id", "v"], lambda: [line.split(context.options.mark) for line in lines(path)])
+
+def lines(path):
+    if not (text := path.read_text()).endswith("\\n"):
+        raise UnreadableError("The file is cut off.")
+    return text.splitlines()
+
+PAIRS = FormatPlugin(read, Options)
+"""
+BOX, PAIRS = {"files": None, "box": {"limit": 2}}, {"format": {"type": "pairs"}}
+
+
+@pytest.fixture
+def install(tmp_path_factory, monkeypatch):
+    """Lay a package out as an installer does. Return its entry-points file."""
+
+    def installed(more="", package="acme", origins="box=Box shelf=Shelf shout=Shout", formats="pairs=PAIRS"):
+        folder, module = tmp_path_factory.mktemp("site"), f"plugin_{next(NUMBERS)}"
+        (folder / f"{module}.py").write_text(CODE + more)
+        (info := folder / f"{package}-1.2.dist-info").mkdir()
+        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {package}\nVersion: 1.2\n")
+        text = f"[tallybook.origins] {origins} [tallybook.formats] {formats}"
+        (info / "entry_points.txt").write_text(text.replace(" ", "\n").replace("=", f"={module}:"))
+        monkeypatch.syspath_prepend(folder)
+        return info / "entry_points.txt"
+
+    return installed
+
+
+@pytest.fixture
+def site(embedded):
+    embedded.config(retries=0)
+    return embedded
+
+
+def source(site, **entries):
+    site.config(**entries)
+    return Configs(site.root).source("t")
+
+
+def stored(site):
+    return b"".join(contents(site.root / "data").values())
+
+
+def test_an_origin_by_scheme_gets_its_entry_and_variables_and_a_wrapper(site, install, monkeypatch):
+    install()
+    monkeypatch.setenv("WHERE", "shelf://top")
+    site.config(files="${WHERE}", shelf={"limit": 5}, shout=True)
+    site.run()
+    assert site.show() == [(5, "SHELF://TOP")]
+
+
+def test_an_origins_entries_change_the_digest_and_not_the_fingerprint(site, install):
+    install()
+    plain, first, second = source(site), source(site, **BOX), source(site, box={"limit": 3})
+    assert (first.poll_seconds, first.origin) == (77, "box://host/in")
+    assert plain.fingerprint == first.fingerprint == second.fingerprint and first.digest != second.digest
+
+
+def test_a_formats_options_count_in_the_fingerprint_unless_they_are_defaults(site, install):
+    install()
+    options = [{}, {"mark": "="}, {"mark": ":"}]
+    unstated, default, other = (source(site, format={"type": "pairs", "options": o}).fingerprint for o in options)
+    assert unstated == default != other
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("box:\n  limit: many", "line 4: box.limit: should be a whole number."),
+        ("box:\n  limt: 1", "line 4: box.limt: unknown entry. Did you mean 'limit'?"),
+        ("box: {password: hunter2}", "line 3: box.password: a secret does not belong in a config."),
+        ("boks: {}", "line 3: boks: unknown entry. Did you mean 'box'?"),
+        ("sfpt: {}", "line 3: sfpt: unknown entry. Did you mean 'sftp'?"),
+        ("origin_entries: []", "line 3: origin_entries: unknown entry."),
+        ("files: in/*\nbox: {}", "line 4: box: a source has one origin, and this one has `files` too."),
+        ("files: box://in/*", "line 3: files: no plugin for box:// is installed."),
+        ("shout: true", "files: is missing."),
+        ("box: {}\nformat: {type: pears}", "line 4: format.type: 'pears' is not valid. Did you mean 'pairs'?"),
+        ("box: {}\nformat:\n type: pairs\n options: {marc: x}", "line 6: format.options.marc: unknown entry. Did you"),
+        ("box: {}\nformat: {options: {mark: x}}", "line 4: format.options: needs `format.type`"),
+    ],
+)
+def test_a_mistake_in_a_plugins_entries_has_its_line(site, install, text, message):
+    install()
+    (site.root / "configs/t.yaml").write_text(f"key: id\ncolumns: {{id: text}}\n{text}")
+    with pytest.raises(ConfigError) as raised:
+        Configs(site.root).source("t")
+    assert message in str(raised.value) and "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("more", "entries", "message"),
+    [
+        ("import no_such_module", BOX, "missed the module no_such_module"),
+        ("raise SystemExit(0)", PAIRS, "raised SystemExit"),
+        ("del Box", BOX, "raised AttributeError"),
+        ("Box = PAIRS", BOX, "is no subclass of OriginPlugin"),
+        ("PAIRS = read", PAIRS, "is no FormatPlugin"),
+        ("class Box(OriginPlugin): box: Login", BOX, "does not define address or open"),
+        ("class Box(Box): limits: int = 1", BOX, "has the top-level entry `limits`"),
+        ("class Box(Box): box: 'Undefined'", BOX, "raised PydanticUndefinedAnnotation"),
+    ],
+)
+def test_a_broken_plugin_is_named_and_spoils_no_schema(site, install, more, entries, message):
+    install(more)
+    with pytest.raises(ConfigError, match=r"t\.yaml, line \d+: .* of acme 1\.2 is broken: ") as raised:
+        source(site, **entries)
+    assert message in str(raised.value)
+    assert "api" in json.loads(site.cli("schema", "source").stdout)["properties"]
+
+
+def test_taken_names_and_broken_plugins_stop_no_other_source(site, install):
+    install("print('noise'); raise SystemExit(3)", origins="box=Box s3=Box limits=Box", formats="csv=PAIRS")
+    install(package="rival", origins="shelf=Shelf", formats="")
+    install(package="other", origins="shelf=Shelf", formats="txt=PAIRS")
+    install(package="damaged").write_text("[tallybook.origins]\nno equals sign")
+    site.config(limits={"deletes": 50})
+    site.put("t_2024-01-01.txt", ids(1, 1))
+    for name, entry in ("a", "box: {}"), ("b", "files: shelf://in"):
+        (site.root / f"configs/{name}.yaml").write_text(f"{entry}\nkey: id\ncolumns: {{id: text}}")
+    result = site.cli("run", code=2)
+    assert site.show() == [(1, "v1")] and "noise" not in result.stdout
+    assert "of other 1.2 is not used, because rival 1.2 claims that name too" in result.output
+    faults = [line.split(":")[0] for line in site.cli("doctor", code=1).stdout.splitlines() if "FAULT" in line]
+    origins = [f"FAULT origin plugin {name}" for name in ("box", "s3", "limits", "shelf", "shelf")]
+    assert faults == [
+        *origins,
+        "FAULT format plugin csv",
+        "FAULT format plugin txt",
+        "FAULT source a",
+        "FAULT source b",
+    ]
+
+
+def test_a_project_that_uses_only_ours_scans_no_entry_points(site):
+    site.put("t_2024-01-01.dat", ids(1, 1))
+    (site.root / "configs/u.yaml").write_text(f"enabled: false\n{(site.root / 'configs/t.yaml').read_text()}sftp: {{}}")
+    code = """from tallybook.core import plugins; from tallybook.ui.cli import main
+plugins._scan = None
+main(["run"])"""
+    subprocess.run([sys.executable, "-c", code], cwd=site.root, check=True)
+    assert site.show() == [(1, "v1")]
+
+
+@pytest.mark.parametrize(
+    ("method", "message"),
+    [
+        ("def address(self): raise KeyError('hunter2')", "raised KeyError while giving its address"),
+        ("def open(self, context): raise SystemExit('hunter2')", "raised SystemExit while opening the origin"),
+        ("def listing(self): raise OSError('hunter2')", "raised OSError while listing the files"),
+        ("def listing(self): return ['a.csv']", "listed something other than a ListedFile"),
+        ("def listing(self): return super().listing() * 2", "listed two files under one name"),
+        ("def fetch(self, listed): yield b'id,v\\n'; raise KeyError('hunter2')", "raised KeyError while fetching"),
+        ("def fetch(self, listed): return b'id,v'", "gave a file as int"),
+    ],
+)
+def test_an_origin_that_fails_is_named_and_nothing_of_it_is_stored(site, install, method, message):
+    install(f"class Box(Box):\n    {method}")
+    site.config(**BOX)
+    result = site.cli("run", code=None)
+    assert result.exit_code and f"The origin plugin `box` of acme 1.2 {message}" in result.output
+    assert b"hunter2" not in stored(site) and not list(site.root.glob("data/lake/t/raw/*"))
+
+
+def test_a_format_that_fails_on_a_file_fails_it_alone_and_stores_no_cell(site, install):
+    install("def lines(path): return [str(int(line[0])) + line[1:] for line in path.read_text().splitlines()]")
+    site.put("t_2024-01-01.pairs", "§=b\n")
+    site.put("t_2024-01-02.pairs", "1=a\n2=b=c\n")
+    site.run(code=1)
+    status, reason = site.status("t_2024-01-01.pairs", "status", "reason")
+    assert status == "failed" and "of acme 1.2 raised ValueError while reading" in reason and "§" not in reason
+    assert site.show() == [(1, "a")] and site.rejects("line") == [(2,)]
+
+
+@pytest.mark.parametrize(
+    ("rewrite", "message"),
+    [
+        ("None", "cannot write its files again"),
+        ("lambda path, rows, target, context: target.write_bytes(path.read_bytes())", "would read differently"),
+        ("lambda *_: None", "wrote no file"),
+    ],
+)
+def test_a_file_that_a_plugin_does_not_rewrite_is_reported(site, install, rewrite, message):
+    install(f"PAIRS = FormatPlugin(read, Options, {rewrite})")
+    site.put("t_2024-01-01.pairs", "1=a\n2=b\n")
+    site.run()
+    said = site.cli("erase", "t", "--key", "2", "--confirm", code=1).output
+    assert "t_2024-01-01.pairs" in said and message in said
+    assert site.show() == [(1, "a")]
+
+
+def test_a_source_whose_plugin_has_gone_says_so_and_loses_nothing(site, install, monkeypatch):
+    without = list(sys.path)
+    install()
+    site.config(**PAIRS)
+    site.put("t_2024-01-01.pairs", "1=a\n")
+    site.run()
+    before = contents(site.root / "data/lake/t")
+    with monkeypatch.context() as uninstalled:
+        uninstalled.setattr(sys, "path", without)
+        assert "that plugin is not installed" in site.run(code=2)
+        assert "a" in site.cli("sql", "SELECT v FROM history.t_current").stdout
+        site.config(format=None)  # the stored config still opens, and the loaded file is not given up unasked
+        assert "rebuild" in site.run(code=1)
+    site.config(**PAIRS)
+    site.run()
+    assert site.show() == [(1, "a")]
+    assert {n: d for n, d in before.items() if "raw/" in n}.items() <= contents(site.root / "data/lake/t").items()
+
+
+class TestAFormatWithoutRewrite(FormatSuite):
+    can_rewrite = False
+
+    @pytest.fixture
+    def sample(self, install):
+        install()
+        return SampleFile(
+            "t.pairs", b"1=a\n2=b\n3=\n", [{"id": n, "v": v} for n, v in zip("123", ["a", "b", None], strict=True)]
+        )
