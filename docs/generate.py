@@ -114,7 +114,7 @@ def regenerated(page: str) -> str:
 
 
 if __name__ == "__main__":
-    schema.publish(DOCS.parent)
+    schema.write_into(DOCS.parent)
     for file in DOCS.glob("*.md"):
         if (text := regenerated(old := file.read_text("utf-8"))) != old:
             file.write_text(text, "utf-8")

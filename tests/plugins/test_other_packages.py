@@ -151,6 +151,7 @@ def test_a_mistake_in_a_plugins_entries_has_its_line(site, install, text, messag
         ("PAIRS = read", PAIRS, "is no FormatPlugin"),
         ("class Box(OriginPlugin): box: Login", BOX, "does not define address or open"),
         ("class Box(Box): limits: int = 1", BOX, "has the top-level entry `limits`"),
+        ("Box.poll_seconds = '5m'", BOX, "`poll_seconds` that is no number"),
         ("class Box(Box): box: 'Undefined'", BOX, "raised PydanticUndefinedAnnotation"),
     ],
 )
@@ -259,6 +260,14 @@ def test_a_source_whose_plugin_has_gone_says_so_and_loses_nothing(site, install,
     site.run()
     assert site.show() == [(1, "a")]
     assert {n: d for n, d in before.items() if "raw/" in n}.items() <= contents(site.root / "data/lake/t").items()
+
+
+def test_a_file_whose_ending_has_no_plugin_says_so_and_loads_once_it_has(site, install):
+    site.put("t_2024-01-01.pairs", "1=a\n2=b\n")
+    assert "No plugin for .pairs files is installed" in site.run(code=1)
+    install()
+    site.run()
+    assert site.show() == [(1, "a"), (2, "b")]
 
 
 class TestAFormatWithoutRewrite(FormatSuite):

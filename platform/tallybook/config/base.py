@@ -1,4 +1,4 @@
-"""The base of every config model, and the small types that they share."""
+"""The class that every config model derives from, and the small types that they share."""
 
 import os
 import re

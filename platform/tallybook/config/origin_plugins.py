@@ -66,6 +66,8 @@ def _misfit(found: Any, names: Collection[str]) -> str | None:
     if isabstract(found):
         return f"does not define {' or '.join(sorted(found.__abstractmethods__))}"
     found.model_rebuild()
+    if not isinstance(getattr(found, "poll_seconds", 0), int | float):
+        return "has a `poll_seconds` that is no number"
     if strays := [entry for entry in entries_of(found) if entry not in names]:
         return f"has the top-level entry `{strays[0]}`, but may have only an entry that is named like its entry point"
     if not issubclass(found, FilesPlugin) and set(entries_of(found)) != set(names):

@@ -110,7 +110,7 @@ def schema_text(kind: str) -> str:
     return json.dumps({"$schema": _AsWritten.schema_dialect, **schema}, indent=2) + "\n"
 
 
-def publish(root: Path) -> None:
+def write_into(root: Path) -> None:
     """Write this version's schemas into a project, where its configs point."""
     (root / FOLDER).mkdir(exist_ok=True)
     for kind in MODELS:

@@ -36,7 +36,7 @@ class Unpivot(Model):
         return bool(header and re.search(self.match, header))
 
     def place_of(self, *names: str) -> int | None:
-        """Return 0 if one of these names means `name`, 1 if one means `value`, and otherwise None."""
+        """Return which of the two unpivoted columns these names read: 0 for `name`, 1 for `value`, or else None."""
         wanted = set(map(plain, names))
         return next((place for place, own in enumerate((self.name, self.value)) if plain(own) in wanted), None)
 

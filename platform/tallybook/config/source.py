@@ -23,7 +23,6 @@ from tallybook.config.origin_plugins import (
     read_entries,
     safe_address,
 )
-from tallybook.config.parts import Parts
 from tallybook.config.rules import PLAIN_NAME, Percent
 from tallybook.config.script import Script
 from tallybook.config.table_spec import MAX_NAME_BYTES, TableSpec
@@ -40,6 +39,24 @@ def _usable_everywhere(name: str) -> str:
 
 
 TableName = Annotated[str, AfterValidator(_usable_everywhere)]
+
+
+class Parts(Model):
+    marker: str = "_SUCCESS"
+    """The file that is written last, to say that its folder is complete. Short form: `parts: _SUCCESS`."""
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        return {} if value.lower() == "true" else {"marker": value}
+
+    @field_validator("marker")
+    @classmethod
+    def _one_name(cls, marker: str) -> str:
+        if not re.fullmatch(r"[^/*?\[]+", marker) or marker.lower() == "false":
+            raise ValueError("give the marker file's name, such as _SUCCESS. For single files, leave `parts` out.")
+        return marker
 
 
 class Limits(Model):
@@ -159,10 +176,6 @@ class Source(TableSpec):
     def lists_only_news(self) -> bool:
         """Whether the origin's listing has to be told what the lake has, and may leave that out, as on the web."""
         return bool((plugin := self.origin_plugin) and plugin.lists_only_news)
-
-    @property
-    def web_kind(self) -> bool:
-        return self.lists_only_news
 
     @property
     def poll_seconds(self) -> float:

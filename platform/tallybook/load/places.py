@@ -38,7 +38,7 @@ class Names:
 
 
 def record_places(log: DeliveryLog, source: Source, origin: Origin, listing: list[ListedFile]) -> None:
-    """Find in the listing the deliveries whose place was never recorded, or whose folder has moved."""
+    """Record the place of each delivery that has none, or whose folder has moved, if the listing has its file."""
     files = {listed.place: listed for listed in listing if listed.place}
     if not files:
         return

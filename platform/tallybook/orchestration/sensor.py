@@ -153,7 +153,7 @@ class DeliveriesTick:
             has_matched = bool(outcome.files) or polling.has_delivered(source, self.project.root, entries.values())
             Health(self.context.instance, source.name).record_listing(source, has_matched=has_matched)
             # A web origin can list files without logging in, so only the run that fetches them proves the login.
-            if not polling.is_in_folder(source) and not (source.web_kind and new):
+            if not polling.is_in_folder(source) and not (source.lists_only_news and new):
                 Pause(self.context.instance, source).record_login()
             stable = memory.stable(new, outcome.started_at, is_early=was_early, is_local=polling.is_in_folder(source))
             if len(stable) < len(new) and not was_early:  # a new file need not wait for a whole further poll

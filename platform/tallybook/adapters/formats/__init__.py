@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tallybook.adapters.formats.archives import is_zipped_shapefile, unpacked
 from tallybook.adapters.formats.base import Table
-from tallybook.adapters.formats.detection import format_of
+from tallybook.adapters.formats.detection import format_of, missing_plugin_advice
 from tallybook.adapters.formats.expansion import Allowance, opening
 from tallybook.adapters.formats.folders import folder_values, open_in_folders
 from tallybook.adapters.formats.multipart import is_in_parts, open_parts
@@ -41,7 +41,8 @@ def _open_unpacked(path: Path, source: TableSpec, engine: Engine) -> Table:
         temporary = () if file == path else (file,)
         for scratch in temporary:
             on_failure.callback(scratch.unlink)
-        table = _open_as(format_of(file, source.format), file, source, engine)
+        table = _open_as(name := format_of(file, source.format), file, source, engine)
+        table.header_place += missing_plugin_advice(file, name, source.format)
         on_failure.pop_all()
     table.temporary += temporary
     return table

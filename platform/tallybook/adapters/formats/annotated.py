@@ -18,7 +18,7 @@ from pydantic import BaseModel, ValidationError
 from tallybook.adapters.formats import open_file
 from tallybook.adapters.formats.amended import AmendedTable
 from tallybook.adapters.formats.base import Batch, Table
-from tallybook.adapters.formats.detection import ANNOTATED, head_of
+from tallybook.adapters.formats.detection import ANNOTATED
 from tallybook.adapters.formats.header import Match, file_columns, numbered
 from tallybook.adapters.formats.lines import LineTable
 from tallybook.adapters.formats.multipart import is_blank
@@ -26,6 +26,7 @@ from tallybook.config.format import Format
 from tallybook.config.headers import plain
 from tallybook.config.table_spec import TableSpec
 from tallybook.core.engine import Engine
+from tallybook.core.signatures import head_of
 from tallybook.errors import UnreadableError
 
 DAMAGED = "The file is labelled as one that Tallybook redacted, but is damaged."

@@ -17,21 +17,15 @@ from zipfile import ZIP_BZIP2, ZIP_LZMA, ZIP_STORED, BadZipFile, ZipFile, ZipInf
 
 import pyarrow as pa
 
-from tallybook.adapters.formats.detection import head_of
 from tallybook.adapters.formats.expansion import Allowance, out_of_memory
 from tallybook.config.format_plugins import ENDINGS, PACKED_ENDINGS, TEXT_ENDINGS, is_foreign
 from tallybook.core.engine import Engine
+from tallybook.core.signatures import BZIP2, COMPRESSED, EMPTY_ZIP, GZIP, PACKED, XZ, ZIP, ZSTD, head_of
 from tallybook.errors import UnreadableError, some
 
 MAX_LAYERS = 3
 CHUNK_BYTES = 1 << 20
 LZMA_READ_BYTES = 1 << 13
-GZIP, ZIP = b"\x1f\x8b", (b"PK\x03\x04", b"PK\x05\x06")
-ZSTD = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")  # pzstd starts with a frame to be skipped
-XZ = b"\xfd7zXZ\x00"
-# Text may start with BZh, so the mark of the first block, or of an empty stream's end, is part of the signature.
-BZIP2 = tuple(b"BZh%d%b" % (level, mark) for level in range(1, 10) for mark in (b"1AY&SY", b"\x17rE8P\x90"))
-SIGNATURES = (GZIP, XZ, *BZIP2, *ZSTD, *ZIP)
 PACKED_EXTENSIONS = tuple(f".{ending}" for ending in PACKED_ENDINGS)
 SYSTEM_FILES = re.compile(r"__macosx|thumbs\.db|desktop\.ini|\.[^.]|~\$")
 CUT_OFF = "The file is a cut-off or damaged archive. Ask for it again."
@@ -42,7 +36,7 @@ DOCUMENTATION = ("readme", "license", "licence")
 
 
 def seems_packed(path: Path) -> bool:
-    return head_of(path).startswith(SIGNATURES) or path.name.lower().endswith(PACKED_EXTENSIONS)
+    return head_of(path).startswith(PACKED) or path.name.lower().endswith(PACKED_EXTENSIONS)
 
 
 def unpacked(path: Path, member: str | None, engine: Engine) -> Path:
@@ -62,7 +56,7 @@ def unpacked(path: Path, member: str | None, engine: Engine) -> Path:
         file.unlink()
         raise UnreadableError(TOO_DEEP)
     if file == path and name != path.name:
-        if any(signature.startswith(head_of(path)) for signature in SIGNATURES):
+        if any(signature.startswith(head_of(path)) for signature in PACKED):
             raise UnreadableError(CUT_OFF)  # it ends before its signature does
         file = engine.file(_extension(name))
         file.symlink_to(path.resolve())
@@ -86,12 +80,12 @@ def unpacked_once(path: Path, name: str | None, engine: Engine) -> Path:
 
 def is_compressed(path: Path) -> bool:
     """Tell whether the file is gz, bz2, xz or zst."""
-    return head_of(path).startswith((GZIP, XZ, *BZIP2, *ZSTD))
+    return head_of(path).startswith(COMPRESSED)
 
 
 def is_plain_zip(path: Path) -> bool:
     """Tell whether the file is a zip other than a workbook."""
-    if not head_of(path).startswith(ZIP):
+    if not head_of(path).startswith((ZIP, EMPTY_ZIP)):
         return False
     with reading_archive(), ZipFile(path) as archive:
         return not WORKBOOK_PARTS & set(archive.namelist())
@@ -111,7 +105,7 @@ def table_member(path: Path, member: str | None) -> str:
 
 def is_zipped_shapefile(path: Path, member: str | None) -> bool:
     """Return whether the file is a zip whose table is a Shapefile, which is several files."""
-    if not head_of(path).startswith(ZIP):
+    if not head_of(path).startswith((ZIP, EMPTY_ZIP)):
         return False
     with reading_archive(), ZipFile(path) as archive:
         has_one = any(name.lower().endswith(".shp") for name in archive.namelist())
@@ -163,7 +157,7 @@ def _open(file: Path, name: str, member: str | None, stack: ExitStack) -> tuple[
         return stack.enter_context(lzma.LZMAFile(file)), name
     if head.startswith(ZSTD):
         return stack.enter_context(pa.input_stream(str(file), compression="zstd")), name
-    if head.startswith(ZIP):
+    if head.startswith((ZIP, EMPTY_ZIP)):
         archive = stack.enter_context(ZipFile(file))
         if not WORKBOOK_PARTS & set(archive.namelist()):
             chosen = _member(archive, member)

@@ -99,7 +99,7 @@ class Table:
     """A table is an opened file. Opening or reading it raises UnreadableError if the whole file is at fault."""
 
     header: list[str]
-    header_place = ""  # the start of a message about the header, if the file has several
+    header_place = ""  # the start of a message about the header, such as the part that it is in
     empty_is_null = True  # false in formats that can tell "" from null
     is_nested = False  # whether the header holds paths, of which a record may have any
     is_exploded = False  # whether its reader has carried out `explode`

@@ -5,11 +5,10 @@ from pathlib import Path
 
 from tallybook.adapters.formats.text import TextFile
 from tallybook.config.format import Format
-from tallybook.config.format_plugins import ENDINGS, TYPES, is_foreign
+from tallybook.config.format_plugins import ENDINGS, TEXT_ENDINGS, TYPES, is_foreign
+from tallybook.core.signatures import OLE, PARQUET, ZIP, head_of
 from tallybook.errors import UnreadableError
 
-HEAD_BYTES = 4096
-ZIP, OLE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
 SAVED_CELLS, SAVED_SHEETS = b"Tallybook cells 1      \n", b"Tallybook sheets 1\n"  # these replace redacted files
 ANNOTATED = b"Tallybook annotated 1\n"  # starts a redacted file that has notes on how to read it
 SIGNATURES = {
@@ -18,7 +17,7 @@ SIGNATURES = {
     re.escape(SAVED_CELLS): "cells",
     re.escape(ANNOTATED): "annotated",
     re.escape(SAVED_SHEETS): "sheets",
-    rb"PAR1[\x00-\x1f]": "parquet",
+    PARQUET + rb"[\x00-\x1f]": "parquet",
     rb"(?s)SQLite format 3\x00.{52}GP": "gpkg",
 }
 UNSUPPORTED = {
@@ -33,11 +32,6 @@ XML_WORKBOOK = re.compile(r"<(\w+:)?Workbook\s[^>]*urn:schemas-microsoft-com:off
 MARKUP = re.compile(r"<(\?xml|head|body|title|h1|div|table|script|meta|error)[\s>]", re.IGNORECASE)
 JSON = re.compile(r'(\[\s*)?\{\s*"')
 CONTROLS = re.compile(r"[\x00-\x08\x0e-\x19]")
-
-
-def head_of(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(HEAD_BYTES)
 
 
 def format_of(path: Path, settings: Format) -> str:
@@ -74,6 +68,14 @@ def format_of(path: Path, settings: Format) -> str:
             "or install the plugin for its format."
         )
     return _text_format(text, claimed, settings)
+
+
+def missing_plugin_advice(path: Path, name: str, settings: Format) -> str:
+    """Return a hint for a file that is read as CSV only because nothing claims its ending, or else an empty text."""
+    ending = path.suffix.lower().lstrip(".")
+    if name != "csv" or settings.type or not ending.isalpha() or ending in (*ENDINGS, *TEXT_ENDINGS):
+        return ""
+    return f"No plugin for .{ending} files is installed, so this one was read as delimited text. "
 
 
 def _without_field_marks(text: str, settings: Format) -> str:

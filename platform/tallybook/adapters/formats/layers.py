@@ -12,13 +12,13 @@ from pyarrow.parquet import ParquetWriter
 
 from tallybook.adapters.formats.archives import unpack_shapefile
 from tallybook.adapters.formats.computed_layers import require_small_computed_layers
-from tallybook.adapters.formats.detection import head_of
 from tallybook.adapters.formats.expansion import Allowance
 from tallybook.adapters.formats.parquet import BATCH_ROWS, ParquetTable
 from tallybook.config.crs import crs_name
 from tallybook.config.headers import plain
 from tallybook.config.table_spec import TableSpec
 from tallybook.core.engine import Engine
+from tallybook.core.signatures import head_of
 from tallybook.errors import ConfigError, UnreadableError, some
 
 GEOMETRY = "geometry"  # the header of the shapes, as in GeoJSON, whatever the file calls them

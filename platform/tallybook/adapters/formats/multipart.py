@@ -8,12 +8,12 @@ from zipfile import ZIP_STORED, ZipFile
 
 from tallybook.adapters.formats.archives import reading_archive, unpacked
 from tallybook.adapters.formats.base import Table
-from tallybook.adapters.formats.detection import HEAD_BYTES, ZIP, head_of
 from tallybook.adapters.formats.folders import folder_values, open_in_folders
 from tallybook.adapters.formats.joined import JoinedTable, naming
 from tallybook.adapters.lake.layout import PARTS_LABEL, safe_file_name
 from tallybook.config.table_spec import TableSpec
 from tallybook.core.engine import Engine
+from tallybook.core.signatures import HEAD_BYTES, ZIP, head_of
 from tallybook.errors import UnreadableError
 
 FIRST_NAME_AT = 30

@@ -27,7 +27,7 @@ class SftpOrigin:
     """An SFTP origin. It uses one connection for the listing and every file, and closes it when collected."""
 
     def __init__(self, files: str, settings: Sftp, root: Path) -> None:
-        self._address, self._settings, self._root = ssh.Address.parse(files), settings, root
+        self._address, self._settings, self._root = ssh.SftpAddress.parse(files), settings, root
         self._pattern = Pattern.parse(self._address.path)
         self._client: asyncssh.SFTPClient | None = None
 

@@ -23,7 +23,7 @@ REFUSAL = re.compile(r"(?i)authentication fail|too many .*(auth|login|password)"
 
 
 @dataclass(frozen=True)
-class Address:
+class SftpAddress:
     host: str
     port: int
     path: str
@@ -58,7 +58,7 @@ def wait(answer: Awaitable[T], seconds: float) -> T:
     return asyncio.run_coroutine_threadsafe(asyncio.wait_for(answer, seconds), event_loop()).result()
 
 
-def log_in(address: Address, settings: Sftp, root: Path) -> asyncssh.SSHClientConnection:
+def log_in(address: SftpAddress, settings: Sftp, root: Path) -> asyncssh.SSHClientConnection:
     """Connect and log in. No credential is sent before the host key is verified."""
     checker = _HostKeyChecker(address, settings, root)
     options = _credentials(address, settings, root)
@@ -90,7 +90,7 @@ def _is_refused_login(error: asyncssh.DisconnectError) -> bool:
     return isinstance(error, asyncssh.PermissionDenied | asyncssh.IllegalUserName) or bool(REFUSAL.search(error.reason))
 
 
-def _credentials(address: Address, settings: Sftp, root: Path) -> dict[str, Any]:
+def _credentials(address: SftpAddress, settings: Sftp, root: Path) -> dict[str, Any]:
     """Return asyncssh's login options. Only configured keys are tried, since servers allow few attempts."""
     password = from_environment(settings.password or "") or address.password
     passphrase = from_environment(settings.passphrase or "") or None
@@ -111,7 +111,7 @@ def _credentials(address: Address, settings: Sftp, root: Path) -> dict[str, Any]
 class _HostKeyChecker(asyncssh.SSHClient):
     """Holds the keys that the server may have, and explains why any other is refused."""
 
-    def __init__(self, address: Address, settings: Sftp, root: Path) -> None:
+    def __init__(self, address: SftpAddress, settings: Sftp, root: Path) -> None:
         self._address, self._shown = address, "a key of another kind"
         stated = [from_environment(key).strip() for key in settings.host_key]
         self._fingerprints = [key for key in stated if key.startswith("SHA256:")]

@@ -14,12 +14,12 @@ from zipfile import ZipFile
 import pyarrow as pa
 
 from tallybook.adapters.formats import archives
-from tallybook.adapters.formats.detection import head_of
 from tallybook.adapters.formats.expansion import Allowance, opening
 from tallybook.adapters.formats.multipart import copies_of_parts, is_in_parts
 from tallybook.config.coverage import DeliveryFacts
 from tallybook.config.table_spec import TableSpec
 from tallybook.core.engine import Engine
+from tallybook.core.signatures import BZIP2, GZIP, XZ, ZSTD, head_of
 from tallybook.erasure.redaction import Selector
 from tallybook.erasure.redaction.single_file import SingleFile
 from tallybook.erasure.redaction.tally import Tally
@@ -28,10 +28,10 @@ from tallybook.erasure.redaction.writers.zips import write_zip
 from tallybook.errors import UnreadableError
 
 COMPRESSORS: dict[bytes | tuple[bytes, ...], Callable[[Path], Any]] = {
-    archives.GZIP: lambda path: gzip.GzipFile(path, "wb", compresslevel=4, mtime=0),
-    archives.BZIP2: lambda path: bz2.BZ2File(path, "wb"),
-    archives.XZ: lambda path: lzma.LZMAFile(path, "wb", preset=1),  # noqa: SIM115
-    archives.ZSTD: lambda path: pa.output_stream(str(path), compression="zstd"),
+    GZIP: lambda path: gzip.GzipFile(path, "wb", compresslevel=4, mtime=0),
+    BZIP2: lambda path: bz2.BZ2File(path, "wb"),
+    XZ: lambda path: lzma.LZMAFile(path, "wb", preset=1),  # noqa: SIM115
+    ZSTD: lambda path: pa.output_stream(str(path), compression="zstd"),
 }
 
 

@@ -19,12 +19,13 @@ from tallybook.adapters.formats.csv.dialect import Dialect
 from tallybook.adapters.formats.csv.reader import header_of
 from tallybook.adapters.formats.csv.records import breaks_in_quotes
 from tallybook.adapters.formats.csv.sniffing import Header
-from tallybook.adapters.formats.detection import format_of, head_of
+from tallybook.adapters.formats.detection import format_of
 from tallybook.adapters.formats.folders import folder_values
 from tallybook.adapters.formats.json.reader import JsonLinesTable, JsonTable
 from tallybook.adapters.formats.slices import ByteRange, CsvSlice, JsonLinesSlice, Outline, ParquetSlice, TextSlice
 from tallybook.adapters.formats.text import TextFile, line_ends
 from tallybook.config.table_spec import TableSpec
+from tallybook.core.signatures import head_of
 from tallybook.load.spark.cluster import Cluster
 from tallybook.load.spark.raw import open_raw
 from tallybook.load.spark.tasks import Task

@@ -50,7 +50,7 @@ def add_source(
     (root / "configs").mkdir(exist_ok=True)
     with (root / "configs" / f"{name}.yaml").open("x", encoding="utf-8") as config:
         config.write(text)
-    schema.publish(root)
+    schema.write_into(root)
     return draft.findings
 
 

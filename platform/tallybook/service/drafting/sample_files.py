@@ -13,8 +13,7 @@ from tallybook.adapters.origins import open_origin
 from tallybook.adapters.origins.base import ListedFile, Origin
 from tallybook.adapters.origins.pattern import Pattern
 from tallybook.config.date_format import MONTH_NAME
-from tallybook.config.parts import Parts
-from tallybook.config.source import Source
+from tallybook.config.source import Parts, Source
 from tallybook.errors import UnreadableError, UsageError, some
 from tallybook.model.dating import ENDING, date_in
 

@@ -10,13 +10,13 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 from tallybook.adapters.formats.base import MAX_FILE_COLUMNS, MAX_RECORD_BYTES
-from tallybook.adapters.formats.detection import head_of
 from tallybook.adapters.formats.excel.grid import Grid
 from tallybook.adapters.formats.excel.workbook import UNSAVED, Merge, error_cell, padded, require_few_cells
 from tallybook.adapters.formats.excel.xml_events import Attributes, XmlWalker, count, refuse_entities
 from tallybook.adapters.formats.expansion import Allowance
 from tallybook.adapters.formats.json.lexer import MAX_DEPTH, too_deep
 from tallybook.adapters.formats.text import ENCODING_ADVICE, TextFile
+from tallybook.core.signatures import head_of
 from tallybook.errors import UnreadableError
 
 MAX_CELLS = 10_000_000  # each is held in memory as an object

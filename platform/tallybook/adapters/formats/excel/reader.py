@@ -14,7 +14,7 @@ import numpy as np
 from tallybook.adapters.formats.base import MAX_RECORD_BYTES, Batch
 from tallybook.adapters.formats.csv.reader import CsvTable
 from tallybook.adapters.formats.csv.sniffing import MAX_HEAD_LINES, Spans
-from tallybook.adapters.formats.detection import HTML_PAGE, OLE, ZIP, format_of, head_of
+from tallybook.adapters.formats.detection import HTML_PAGE, format_of
 from tallybook.adapters.formats.excel.markup import HtmlTables, XmlWorkbook
 from tallybook.adapters.formats.excel.ods import MANIFEST, Ods
 from tallybook.adapters.formats.excel.saved_sheets import SavedSheets
@@ -29,6 +29,7 @@ from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays
 from tallybook.core.arrays import Numbers
 from tallybook.core.engine import Engine
+from tallybook.core.signatures import OLE, ZIP, head_of
 from tallybook.errors import UnreadableError, some
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from urllib.parse import quote, unquote, unquote_plus, urlencode, urlsplit
 
 from tallybook.adapters.origins.base import OriginError
-from tallybook.adapters.origins.web.secrets import Place, Secrets
+from tallybook.adapters.origins.web.secrets import Secrets, Slot
 from tallybook.config.base import from_environment
 from tallybook.config.web import CREDENTIAL, Http
 from tallybook.errors import ConfigError
@@ -44,11 +44,11 @@ def basic(user: str, password: str) -> str:
     return "Basic " + b64encode(f"{user}:{password}".encode()).decode()
 
 
-def _place_in_path(url: str, variable: str) -> Place:
+def _place_in_path(url: str, variable: str) -> Slot:
     """Return the text around a variable in a URL's path, to the next slash but one on each side."""
     path = re.sub(r"^\w+://[^/]*", "", url.partition("?")[0])
     found = re.search(rf"((?:/[\w.~-]+)?/[\w.~-]*){re.escape(variable)}([\w.~-]*(?:/[\w.~-]+)?)", path)
-    return Place("", found[1], found[2]) if found and found[1] + found[2] != "/" else Place()
+    return Slot("", found[1], found[2]) if found and found[1] + found[2] != "/" else Slot()
 
 
 class Credentials:
@@ -80,27 +80,27 @@ class Credentials:
         unnamed = set(VARIABLE.findall(url + http.model_dump_json()))
         for name, text in (*stated.items(), *http.headers.items()):
             for variable in VARIABLE.finditer(text):
-                place = Place(name, from_environment(text[: variable.start()]))
+                place = Slot(name, from_environment(text[: variable.start()]))
                 secrets.add(from_environment(variable[0]), place, variable[0][2:-1])
                 unnamed.discard(variable[0])
         for name in sorted({*unnamed, *VARIABLE.findall(url.partition("?")[0])}):
             secrets.add(from_environment(name), _place_in_path(url, name), name[2:-1])
         for name, value in self._params.items():
             if not VARIABLE.search(stated[name]):
-                secrets.add_stated(value, Place(name))
+                secrets.add_stated(value, Slot(name))
             elif not VARIABLE.fullmatch(stated[name]):
-                secrets.add(value, Place(name))
+                secrets.add(value, Slot(name))
         # Where the query itself comes from the environment, any part of it may be the secret.
         for name, value, _ in query_of(own):
             if name not in stated:
-                secrets.add(value, Place(name))
+                secrets.add(value, Slot(name))
         if auth and auth.oauth2:
-            secrets.add_login(from_environment(auth.oauth2.client_secret), Place("client_secret"))
+            secrets.add_login(from_environment(auth.oauth2.client_secret), Slot("client_secret"))
         logins = [(unquote(urlsplit(own).username or ""), unquote(urlsplit(own).password or ""))]
         if auth and auth.basic:
             logins.append((from_environment(auth.basic.user), from_environment(auth.basic.password or "")))
         for user, password in logins:
-            secrets.add_login(password, Place("password"), Place(before=f"{user}:"))
+            secrets.add_login(password, Slot("password"), Slot(before=f"{user}:"))
         for name, value in self.headers.items():
             if name.lower() == "authorization":
                 self.add_authorization(value)
@@ -108,7 +108,7 @@ class Credentials:
     def add_authorization(self, header: str) -> None:
         """Note the token in a value of the Authorization header."""
         scheme, space, token = header.rpartition(" ")
-        self.secrets.add_login(token, Place(before=scheme + space), Place("authorization"), Place("token"))
+        self.secrets.add_login(token, Slot(before=scheme + space), Slot("authorization"), Slot("token"))
 
     def for_following(self, url: str) -> str:
         """Return a link or redirect with the query's credentials added for our site, or removed for any other."""

@@ -7,7 +7,6 @@ echo that cannot be masked in that way is refused.
 import gzip
 import heapq
 import mmap
-import re
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -20,17 +19,17 @@ from zipfile import ZipFile
 
 from tallybook.adapters.lake.layout import safe_file_name
 from tallybook.adapters.origins.base import CHUNK_BYTES, OriginError
-from tallybook.adapters.origins.web.secrets import Pattern, Secrets, Text
+from tallybook.adapters.origins.web.secrets import Secrets, Spelling, Text
 from tallybook.config.source import Source
 from tallybook.core.engine import Engine
+from tallybook.core.signatures import PACKED, PARQUET, ZIP, head_of
 from tallybook.errors import UnreadableError, some
 
 if TYPE_CHECKING:
-    from tallybook.adapters.origins.web.readings import Reading
+    from tallybook.adapters.origins.web.readings import AnswerDigest
 
-HEAD_BYTES = 1024  # enough of a file to tell text from a binary format
+TEXT_BYTES = 1024  # a file without a NUL in so many first bytes is text
 ERROR_PAGE_BYTES = 64 << 10  # a longer answer that cannot be read is more likely data than an error
-BINARY = re.compile(rb"\A(PAR1|PK\x03\x04|\x1f\x8b|\x28\xb5\x2f\xfd|BZh\d1AY&SY)|\x00")
 
 
 def without_secrets(
@@ -59,7 +58,7 @@ class _Masking:
         self._secrets = [value for value in self._values if value.is_secret]
         self._echoes = [echo for secret in self._secrets for echo in secret.echoes()]
         self._is_wrangled = bool(source.script and "wrangle" in source.script.hooks)
-        self._readings: dict[Path, Reading | None] = {}
+        self._readings: dict[Path, AnswerDigest | None] = {}
 
     @cached_property
     def _engine(self) -> Engine:
@@ -149,7 +148,7 @@ class _Masking:
                     self._require_no_echo_in(content, depth + 1)
                     content.unlink()
 
-    def _masked(self, file: Path, patterns: Sequence[Pattern]) -> Path:
+    def _masked(self, file: Path, patterns: Sequence[Spelling]) -> Path:
         """Return a copy of the file with each match masked, or the file itself if it has none."""
         if not _has(file, patterns):
             return file
@@ -163,7 +162,7 @@ class _Masking:
             target.writelines(_pieces(text, done, len(text)))
         return copy
 
-    def _read(self, file: Path) -> "Reading | None":
+    def _read(self, file: Path) -> "AnswerDigest | None":
         from tallybook.adapters.origins.web.readings import read
 
         if file not in self._readings:
@@ -190,7 +189,6 @@ def _refusal(where: str, advice: str = "") -> OriginError:
 def _members(file: Path) -> Sequence[str | None]:
     """Return the names of a zip's files, or None for the content of a compressed file."""
     from tallybook.adapters.formats import archives
-    from tallybook.adapters.formats.detection import ZIP, head_of
     from tallybook.adapters.formats.expansion import Allowance
 
     if not head_of(file).startswith(ZIP):
@@ -201,12 +199,11 @@ def _members(file: Path) -> Sequence[str | None]:
 
 
 def _is_binary(file: Path) -> bool:
-    with file.open("rb") as opened:
-        head = opened.read(HEAD_BYTES)
-    return bool(BINARY.search(head))
+    head = head_of(file)
+    return head.startswith((*PACKED, PARQUET)) or b"\0" in head[:TEXT_BYTES]
 
 
-def _has(file: Path, patterns: Iterable[Pattern]) -> bool:
+def _has(file: Path, patterns: Iterable[Spelling]) -> bool:
     with _mapped(file) as text:
         return any(pattern.is_in(text) for pattern in patterns)
 

@@ -54,7 +54,7 @@ def _page_without_records(records_path: str | None) -> bytes:
 
 
 @dataclass
-class Page:
+class Answer:
     response: requests.Response
     body: bytes
     records_path: str | None
@@ -132,14 +132,14 @@ class Pager:
                 "If that lasts, check `paging`, `total` and `cap`."
             )
 
-    def _get(self, url: str) -> Page:
+    def _get(self, url: str) -> Answer:
         response = self._client.request("GET", url, {"Accept": "application/json"}, accept=[NO_CONTENT])
         body = read_body(response, self._api.max_page_mb)
         if response.status_code == NO_CONTENT:
             body = _page_without_records(self._records_path)
-        return Page(response, body, self._records_path, is_alone=not (self._api.paging or self._api.cap))
+        return Answer(response, body, self._records_path, is_alone=not (self._api.paging or self._api.cap))
 
-    def _count(self, answer: Page, number: int) -> None:
+    def _count(self, answer: Answer, number: int) -> None:
         if answer.records:
             self._refuse_repeat(json.dumps(answer.records), f"Page {number} repeats an earlier one. Check `paging`.")
         total, api = answer.total(self._api.total), self._api
@@ -164,7 +164,7 @@ class Pager:
             raise OriginError(problem)
         self._seen.add(digest)
 
-    def _next_url(self, answer: Page, number: int) -> str | None:
+    def _next_url(self, answer: Answer, number: int) -> str | None:
         if not (paging := self._api.paging):
             if sign := answer.sign_of_more(number):
                 raise OriginError(f"The answer says, in {sign}, that there is more. Set `paging`.", permanent=True)

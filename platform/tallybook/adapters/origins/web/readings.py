@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 
 from tallybook.adapters.formats import open_table
 from tallybook.adapters.formats.base import Batch, Table
-from tallybook.adapters.formats.detection import head_of
 from tallybook.adapters.formats.expansion import metered
 from tallybook.adapters.formats.header import numbered
 from tallybook.config.headers import plain
@@ -19,6 +18,7 @@ from tallybook.config.source import Source
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays
 from tallybook.core.engine import Engine
+from tallybook.core.signatures import PARQUET, head_of
 from tallybook.errors import UnreadableError
 
 CELLS = pa.schema([("position", pa.int64()), ("row", pa.int64()), ("cell", pa.string())])
@@ -26,7 +26,7 @@ ROWS = -1  # in place of a position, for the rows themselves and their faults
 
 
 @dataclass(frozen=True)
-class Cells:
+class ColumnDigest:
     """The cells under one header."""
 
     digest: int
@@ -34,12 +34,12 @@ class Cells:
 
 
 @dataclass(frozen=True)
-class Reading:
-    columns: dict[str, Cells]  # all that the file has, by header
+class AnswerDigest:
+    columns: dict[str, ColumnDigest]  # all that the file has, by header
     loaded: dict[str, object]  # all that the source takes from the file, by the config's name for it
     is_of_source: bool  # whether it has any configured column, as an error in JSON has not
 
-    def loaded_changes(self, other: "Reading | None") -> list[str]:
+    def loaded_changes(self, other: "AnswerDigest | None") -> list[str]:
         """Name what the source would load differently from the other reading."""
         if other is None:
             return ["the rows"]
@@ -53,12 +53,12 @@ class Reading:
         """Return whether a column with one of these names has this text in all of its filled cells."""
         return any(cells.only_value == text for cells in self._named(names))
 
-    def _named(self, names: Iterable[str]) -> list[Cells]:
+    def _named(self, names: Iterable[str]) -> list[ColumnDigest]:
         wanted = set(map(plain, names))
         return [cells for header, cells in self.columns.items() if plain(header.rpartition(".")[2]) in wanted]
 
 
-def read(file: Path, source: Source, engine: Engine) -> Reading | None:
+def read(file: Path, source: Source, engine: Engine) -> AnswerDigest | None:
     """Return None if the file is no table, as an error page is not."""
     try:
         with closing(open_table(file, source, engine)) as table:
@@ -76,21 +76,21 @@ def read(file: Path, source: Source, engine: Engine) -> Reading | None:
                 loaded[f"the rule {name}"] = table.stated(rule.count_at) if rule.count_at else notes
             headers = enumerate(numbered(table.header))
             columns = {header: cells[place] for place, header in headers if place in cells}
-            return Reading(columns, loaded, bool(match.found or not source.columns))
+            return AnswerDigest(columns, loaded, bool(match.found or not source.columns))
     except UnreadableError:
         return None
 
 
 def parquet_texts(file: Path, engine: Engine) -> Iterator[bytes]:
     """Yield the text of a Parquet file's rows, which its compressed pages hide. Any other file yields none."""
-    if head_of(file).startswith(b"PAR1"):
+    if head_of(file).startswith(PARQUET):
         with closing(open_table(file, TableSpec.model_construct(columns={}), engine)) as table:
             for batch in table.batches(range(len(table.header))):
                 ends = arrays.repeated("\n", len(batch.rows))
                 yield arrays.joined(pc.binary_join_element_wise(batch.texts, ends, ends)).to_pybytes()
 
 
-def _summed_up(table: Table, engine: Engine) -> dict[int, Cells]:
+def _summed_up(table: Table, engine: Engine) -> dict[int, ColumnDigest]:
     """Sum up the cells at each position. The sums do not depend on how the rows were cut into batches."""
     batches = metered(table.batches(range(len(table.header))), table.allowance)
     with engine.stream(CELLS, (column for batch in batches for column in _columns(batch))) as cells:
@@ -101,7 +101,7 @@ def _summed_up(table: Table, engine: Engine) -> dict[int, Cells]:
             WHERE cell IS NOT NULL
             GROUP BY position
         """)
-    return {position: Cells(digest, only_value) for position, digest, only_value in sums}
+    return {position: ColumnDigest(digest, only_value) for position, digest, only_value in sums}
 
 
 def _columns(batch: Batch) -> Iterator[pa.RecordBatch]:

@@ -41,7 +41,7 @@ RUN = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 Text = bytes | mmap
 
 
-class Place(NamedTuple):
+class Slot(NamedTuple):
     """Where a request has a value: under a parameter's or a header's name, and between these texts."""
 
     name: str = ""
@@ -50,7 +50,7 @@ class Place(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Pattern:
+class Spelling:
     """One way of writing a value."""
 
     needle: bytes  # every match has this, and searching for it first is much faster
@@ -74,7 +74,7 @@ class Value:
 
     text: str
     is_secret: bool = False
-    places: list[Place] = field(default_factory=list)
+    places: list[Slot] = field(default_factory=list)
 
     @property
     def is_distinctive(self) -> bool:
@@ -88,7 +88,7 @@ class Value:
     def names(self) -> list[str]:
         return [place.name for place in self.places if place.name]
 
-    def echoes(self) -> list[Pattern]:
+    def echoes(self) -> list[Spelling]:
         """Return the patterns whose matches are no chance."""
         sent = [f"{p.name}{'=' * bool(p.name)}{p.before}{self.text}{p.after}" for p in self.places if any(p)]
         sent += [f'"{name}":{space}"{self.text}"' for name in self.names for space in ("", " ")]
@@ -99,8 +99,8 @@ class Value:
         recased = {self.text.lower(), self.text.upper()} - {self.text} if HEXADECIMAL.fullmatch(self.text) else ()
         return [
             self._pattern() if is_inside_words else self._pattern(WORD_START, WORD_END),
-            *(Pattern(plain_part(text), spelled(text)) for text in recased),
-            Pattern(plain_part(alone), spelled(alone), WORD_START, WORD_END),
+            *(Spelling(plain_part(text), spelled(text)) for text in recased),
+            Spelling(plain_part(alone), spelled(alone), WORD_START, WORD_END),
             *_in_base64([self.text, *sent]),
         ]
 
@@ -108,7 +108,7 @@ class Value:
         """Return whether a text has both the value and a name that it was sent with."""
         return self._pattern().is_in(text) and any(re.search(spellings.any_case(name), text) for name in self.names)
 
-    def as_sent(self) -> list[Pattern]:
+    def as_sent(self) -> list[Spelling]:
         """Return patterns for the value with the text that it was sent with, as in a link."""
         patterns = []
         for name, before, after in filter(any, self.places):
@@ -118,7 +118,7 @@ class Value:
             patterns.append(replace(pattern, needle=plain_part(lead + self.text + after)))
         return patterns
 
-    def as_field(self) -> list[Pattern]:
+    def as_field(self) -> list[Spelling]:
         """Return patterns for the value under the name that it was sent with, as in `"api_key": "test"`."""
         return [
             self._pattern(NAME_START + spellings.any_case(name) + spellings.NAME_TO_VALUE + spelled(before), VALUE_END)
@@ -126,7 +126,7 @@ class Value:
             if name
         ]
 
-    def likely_echoes(self) -> list[list[Pattern]]:
+    def likely_echoes(self) -> list[list[Spelling]]:
         """Return sets of patterns whose matches may be chance or data, from the widest set to the narrowest."""
         if WEB.match(self.text) or DATE.fullmatch(self.text) or (self.is_secret and self.is_distinctive):
             return []
@@ -135,21 +135,21 @@ class Value:
             return [as_value, self.as_sent()] if len(self.text) >= SHORT else [self.as_sent()]
         return [as_word, as_value, self.as_field()] if (as_word := self.as_word()) else [self.as_field()]
 
-    def as_word(self) -> list[Pattern]:
+    def as_word(self) -> list[Spelling]:
         """Return a pattern for the value by itself, unless it is so short that any text has it."""
         is_too_common = len(self.text) < (4 if self.text.isdecimal() else 3)
         return [] if is_too_common else [self._pattern(WORD_START, WORD_END + IS_NO_NAME)]
 
-    def in_utf16(self) -> list[Pattern]:
+    def in_utf16(self) -> list[Spelling]:
         """Return patterns for an echo in UTF-16, in which Windows and Excel write text."""
         texts = [self.text] if self.is_distinctive else [f"{name}={self.text}" for name in self.names]
         # Without its last byte, the text is found in either byte order.
         needles = (text.encode("utf-16-le", "surrogatepass")[:-1] for text in texts)
-        return [Pattern(needle, re.escape(needle)) for needle in needles]
+        return [Spelling(needle, re.escape(needle)) for needle in needles]
 
-    def _pattern(self, before: bytes = b"", after: bytes = b"") -> Pattern:
+    def _pattern(self, before: bytes = b"", after: bytes = b"") -> Spelling:
         mask = b"0" if self.text.isdecimal() else b"***"  # a JSON number stays one
-        return Pattern(plain_part(self.text), spelled(self.text), before, after, mask)
+        return Spelling(plain_part(self.text), spelled(self.text), before, after, mask)
 
 
 class Secrets:
@@ -160,7 +160,7 @@ class Secrets:
         """Yield every value that may be a secret, the longest first."""
         return iter(sorted(self._values.values(), key=lambda value: (-len(value.text), value.text)))
 
-    def add(self, text: str, place: Place, variable: str = "") -> None:
+    def add(self, text: str, place: Slot, variable: str = "") -> None:
         """Note a value from the environment. `variable` is the name that it has there."""
         text, names = text.strip(), (place.name, variable)
         is_word = text.isalpha() and len(text) < LONG and not any(map(PLAINLY_A_LOGIN.search, names))
@@ -168,12 +168,12 @@ class Secrets:
         is_secret = is_named_so or (_looks_random(text) and not any(map(IDENTIFIER.search, names)))
         self._note(text, place, is_secret=is_secret and not (WEB.match(text) or DATE.fullmatch(text)))
 
-    def add_stated(self, text: str, place: Place) -> None:
+    def add_stated(self, text: str, place: Slot) -> None:
         """Note a value that the config states openly. A short one, as in auth=true, is a setting."""
         if len(text := text.strip()) >= SHORT:
             self._note(text, place, is_secret=_looks_random(text) or bool(PLAINLY_A_LOGIN.search(place.name)))
 
-    def add_login(self, text: str, *places: Place) -> None:
+    def add_login(self, text: str, *places: Slot) -> None:
         """Note a password or a token."""
         for place in places:
             self._note(text.strip(), place, is_secret=True)
@@ -206,15 +206,15 @@ class Secrets:
                     path = path.replace(place.before + value.text + place.after, place.before + place.after, 1)
         return path
 
-    def _note(self, text: str, place: Place, *, is_secret: bool) -> None:
+    def _note(self, text: str, place: Slot, *, is_secret: bool) -> None:
         if text:
             value = self._values.setdefault(text, Value(text))
             value.is_secret |= is_secret
             value.places += [] if place in value.places else [place]
 
 
-def _in_base64(texts: list[str]) -> list[Pattern]:
-    return [Pattern(plain_part(part), spelled(part)) for text in texts for part in spellings.base64_parts(text)]
+def _in_base64(texts: list[str]) -> list[Spelling]:
+    return [Spelling(plain_part(part), spelled(part)) for text in texts for part in spellings.base64_parts(text)]
 
 
 def _looks_random(value: str) -> bool:
