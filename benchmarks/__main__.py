@@ -91,11 +91,7 @@ def main() -> int:
     if given.prepare:
         return 0
     root = REPOSITORY if bench.rows == FULL_SIZE else bench.cache / f"trial-{bench.rows}"
-    stored, page, image = (
-        root / "benchmarks/results.json",
-        root / "docs/performance.md",
-        root / "docs/images/benchmark.svg",
-    )
+    stored, image = root / "benchmarks/results.json", root / "docs/images/benchmark.svg"
     for file in (stored, image):
         file.parent.mkdir(parents=True, exist_ok=True)
     records = json.loads(stored.read_text()) if stored.exists() else {}
@@ -104,10 +100,11 @@ def main() -> int:
             continue  # an earlier figure is worth more than "not run"
         records[name] = run(bench, name)
         stored.write_text(json.dumps(records, indent=1) + "\n")
-    page.write_text(report.filled(page.read_text() if page.exists() else report.EMPTY_PAGE, records))
+    for page in report.PAGES:
+        (root / page).write_text(report.filled((REPOSITORY / page).read_text(), records))
     if picture := chart.svg(records):
         image.write_text(picture)
-    print(report.targets(records), f"Written to {page}", sep="\n\n")
+    print(report.targets(records), f"Written to {' and '.join(report.PAGES)} in {root}", sep="\n\n")
     return any("failed" in problem for name in names for problem in records[name]["problems"])
 
 

@@ -1,4 +1,4 @@
-"""The stored results as Markdown tables, between the markers of a page."""
+"""The stored results as Markdown tables, between the markers of the pages that show them."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,9 +7,10 @@ from typing import Any
 
 from benchmarks.bench import FIRST, LATER, WAREHOUSES, Comparison, later_mean, seconds
 from benchmarks.processes import SETTINGS, Sample
-from benchmarks.reads import QUERIES, TABLES
+from benchmarks.reads import QUERIES
 from benchmarks.scenarios import SCENARIOS
 
+PAGES = ("docs/performance.md", "benchmarks/README.md")
 Record = dict[str, Any]
 Records = Mapping[str, Record]
 LABELS = {"pandas": "pandas by hand, no checks", "floor": "parse or COPY, no history"}
@@ -22,7 +23,7 @@ def figure(value: float) -> str:
 
 def _table(header: str, rows: Iterable[Sequence[str]]) -> str:
     lines = [f"| {' | '.join(row)} |" for row in rows]
-    return "\n".join([f"| {header} |", "|---" * (header.count("|") + 1) + "|", *lines]) if lines else "Not run."
+    return "\n".join([f"| {header} |", "|---" * (header.count("|") + 1) + "|", *lines]) if lines else "No results."
 
 
 def _peak(samples: list[Sample]) -> str:
@@ -39,8 +40,8 @@ def judged(c: Comparison) -> list[str]:
 
 def targets(records: Records) -> str:
     rows = []
-    for name, scenario in SCENARIOS.items():
-        record = records.get(name, {"comparisons": [], "problems": ["not run"] if scenario.by_default else []})
+    for name in SCENARIOS:
+        record = records.get(name, {"comparisons": [], "problems": []})
         for c in (Comparison(**stored) for stored in record["comparisons"]):
             ours, theirs = f"{figure(c.value)} {c.unit}", f"{c.against}: {figure(c.reference)} {c.unit}"
             rows.append([f"`{name}`", c.work, ours, theirs, *judged(c)])
@@ -90,25 +91,6 @@ def peers(records: Records) -> str:
     return _table("warehouse | tool | deliveries | mean | fastest | slowest | first delivery | peak memory", rows)
 
 
-def reads(records: Records) -> str:
-    rows = (
-        [warehouse, work, *(f"{figure(times[tool])} ms" if tool in times else "" for tool in TABLES)]
-        for warehouse in WAREHOUSES
-        for query, work in QUERIES.items()
-        if (times := figures(records, "twelve").get(f"{query}, {warehouse}"))
-    )
-    return _table(f"warehouse | query | {' | '.join(TABLES)}", rows)
-
-
-def small(records: Records) -> str:
-    rows = (
-        [work, f"{run['count']:,}", f"{run['seconds']:.2f} s", f"{run['seconds'] / run['count'] * 1000:.1f} ms"]
-        for name in ("sp500", "small")
-        for work, run in figures(records, name).items()
-    )
-    return _table("work | files or days | the whole process | each, with start-up", rows)
-
-
 def lake(records: Records) -> str:
     runs, parts = loads(records, "DuckDB").get("Tallybook", []), ("raw_mb", "staged_mb")
     rows = [[str(number), *(f"{run[part]:.1f} MB" for part in parts)] for number, run in enumerate(runs, 1)]
@@ -139,8 +121,7 @@ def machine(records: Records) -> str:
     return _table("what | ran with", rows)
 
 
-SECTIONS = {section.__name__: section for section in (headline, peers, reads, small, targets, lake, memory, machine)}
-EMPTY_PAGE = "\n".join(f"<!-- bench: {name} -->\n<!-- /bench -->\n" for name in SECTIONS)
+SECTIONS = {section.__name__: section for section in (headline, peers, targets, lake, memory, machine)}
 
 
 def filled(page: str, records: Records) -> str:

@@ -27,7 +27,6 @@ def _add(result: Result, work: str, count: int, sample: Sample) -> None:
     """Add a process that did `count` like things, and its time for each."""
     each = sample["seconds"] / count * 1000
     result.comparisons.append(Comparison(f"{work}, each of {count}", each, "the limit", LIMIT_MS, 1, "ms"))
-    result.figures[work] = sample | {"count": count}
 
 
 def _restore(place: Site, history: str = "") -> Sample:

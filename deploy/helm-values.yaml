@@ -1,4 +1,4 @@
-# Values for Dagster's Helm chart: a pod for each run. Never run on a cluster; see docs/workers.md.
+# Values for Dagster's Helm chart: a pod for each run. Never run on a cluster; see docs/production.md.
 # Change the image, the database's host and the bucket. Both secrets are yours to make.
 global:
   postgresqlSecretName: tallybook-postgres  # with the key postgresql-password

@@ -1,5 +1,7 @@
 """The benchmark's data, checks and verdicts. Nothing here is about speed."""
 
+import json
+import re
 from dataclasses import asdict
 from xml.etree import ElementTree
 
@@ -9,6 +11,8 @@ from benchmarks.bench import LATER, Bench, Comparison, Result
 from benchmarks.data import Deltas, Rewritten, Snapshots
 from benchmarks.processes import Failed
 from benchmarks.races import against_fastest
+
+from support.example import REPOSITORY
 
 
 def runs(*seconds):
@@ -76,10 +80,20 @@ def test_the_page_keeps_its_prose_and_the_chart_is_to_scale():
     figures = {"current, DuckDB": {"Tallybook": 5, "dlt": 10}}
     result = Result([Comparison("work", 13, "less", 1, 12)], samples, figures=figures)
     records = {"twelve": asdict(result) | {"rows": 1000, "date": "2024-01-01", "machine": "made up", "pins": {}}}
-    page = report.filled(f"Before.\n{report.EMPTY_PAGE}After.\n", records)
+    markers = "".join(f"<!-- bench: {name} -->\n<!-- /bench -->\n" for name in report.SECTIONS)
+    page = report.filled(f"Before.\n{markers}After.\n", records)
     assert page.startswith("Before.\n") and page.endswith("After.\n") and report.filled(page, records) == page
     assert "| 13 s | less: 1 s | 13.00 times as much | at most 12 | **missed** |" in page
     assert "| DuckDB | 2.00 s | 4.0 times as fast as dlt | 0.50 times dlt's time | not measured |" in page
     assert "| DuckDB | Tallybook | 2 to 4 | 2.00 s | 1.00 s | 4.00 s | 9.00 s | 100 MB |" in page
     widths = [float(bar.get("width")) for bar in ElementTree.fromstring(chart.svg(records)).findall("{*}rect")]
     assert [chart.BAR / width for width in widths] == [4, 1, 2, 1]
+
+
+def test_the_pages_show_each_table_of_the_stored_results_once():
+    records = json.loads((REPOSITORY / "benchmarks/results.json").read_text())
+    pages = "".join((REPOSITORY / page).read_text() for page in report.PAGES)
+    assert sorted(found[2] for found in report.MARKED.finditer(pages)) == sorted(report.SECTIONS)
+    assert report.filled(pages, records) == pages, "run `make bench ONLY=--render`"
+    leads = re.compile(r"[\d.]+ times as fast")
+    assert leads.findall((REPOSITORY / "README.md").read_text()) == leads.findall(report.headline(records))

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 import runpy
 import shlex
@@ -11,15 +12,20 @@ import tomllib
 import pytest
 import yaml
 
-from support.example import REPOSITORY, tallybook
+from support.example import REPOSITORY, rows, tallybook
 from tallybook.config import document
 from tallybook.config.mart import Mart
 from tallybook.config.settings import Settings
 from tallybook.config.source import Source
 from tallybook.model.dating import date_in
+from tallybook.ui.cli import main
 
 DOCS, PACKAGE = REPOSITORY / "docs", REPOSITORY / "platform/tallybook"
-PAGES = sorted([*REPOSITORY.glob("*.md"), *DOCS.glob("*.md"), *REPOSITORY.glob("[!.]*/README.md")])
+PAGES = sorted(
+    page
+    for pattern in ("*.md", "docs/*.md", "[!.]*/README.md", "examples/*/README.md")
+    for page in REPOSITORY.glob(pattern)
+)
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPOSITORY)))
@@ -82,15 +88,17 @@ def test_yaml_examples_are_valid(tmp_path):
     examples = [(page, code) for page in PAGES for code in blocks(page, "yaml")]
     assert examples
     for page, code in examples:
-        stated, file = yaml.safe_load(code).keys(), tmp_path / "example.yaml"
-        if stated <= Settings.model_fields.keys():
+        stated, file = yaml.safe_load(code), tmp_path / "example.yaml"
+        if re.match(r"# .*(dagster|workspace|defs)\.yaml", code):
+            continue
+        if stated.keys() <= Settings.model_fields.keys():
             file.write_text(code)
             document.read(file, page.name, Settings)
         elif code.startswith("# configs/marts/"):
             file.write_text(code)
             document.read(file, page.name, Mart, name="example")
-        elif not re.match(r"# .*(dagster|workspace|defs)\.yaml", code):
-            origin = {} if stated & {"page", "api"} else {"files": "inbox/*"}
+        else:
+            origin = {} if stated.keys() & {"page", "api"} else {"files": "inbox/*"}
             rest = origin | ({} if "columns" in stated else {"key": "id", "columns": {"id": "text"}})
             file.write_text(
                 code + "".join(f"{entry}: {value}\n" for entry, value in rest.items() if entry not in stated)
@@ -128,13 +136,54 @@ def test_the_tutorial_gives_the_output_that_it_shows(tmp_path, monkeypatch):
             assert " ".join(code.split()) in " ".join(printed.replace("─", "").split())
 
 
-def test_the_recipes_run(tmp_path, monkeypatch):
+def test_the_manuals_commands_queries_and_marts_run(tmp_path, monkeypatch):
+    """The pages share one example project, so those that take data out come last. The marts end early."""
     monkeypatch.chdir(tmp_path)
     tallybook("init", ".")
     tallybook("run")
-    for line in "".join(blocks(DOCS / "recipes.md", "sh")).splitlines():
-        printed = tallybook(*shlex.split(line, comments=True)[1:]).output
-    assert "agree" in printed  # the last recipe verifies what the others left
+    marts = [code for page in ("marts.md", "console.md") for code in blocks(DOCS / page, "yaml")]
+    files = [tmp_path / code.split()[1] for code in marts]
+
+    def run(*pages):
+        for page in pages:
+            lines = "".join(blocks(DOCS / page, "sh")).splitlines()
+            assert lines
+            for line in lines:
+                printed = tallybook(*shlex.split(line, comments=True)[1:]).output
+            for query in blocks(DOCS / page, "sql"):
+                assert json.loads(tallybook("sql", query, "--format", "json").stdout), query
+        return printed
+
+    assert "agree" in run("coverage.md", "team.md", "guarantees.md", "recipes.md")  # the last recipe verifies
+    run("personal-data.md")
+    files[0].parent.mkdir()
+    for file, code in zip(files, marts, strict=True):
+        end = {"day": "end: 2024-03-07", "month": "end: 2024-03-31", "change": ""}
+        file.write_text(code + end[yaml.safe_load(code).get("every", "day")])
+    run("marts.md", "console.md")
+    tallybook("check")  # which tries the charts
+    days = rows("sql", "SELECT DISTINCT mart, status FROM metadata.mart_day", fields=["mart", "status"])
+    assert sorted(days) == sorted((file.stem, "built") for file in files)
+    run("operations.md")
+
+
+@each_page
+def test_commands_and_their_options_exist(page):
+    shown = [
+        *quoted(prose(page)),
+        *(line for _, code in FENCED.findall(page.read_text()) for line in code.splitlines()),
+    ]
+    for name, rest in re.findall(r"^tallybook ([a-z]+)\b([^#\n]*)", "\n".join(shown), re.MULTILINE):
+        known = {option for parameter in main.commands[name].params for option in parameter.opts}
+        assert set(re.findall(r"(?<= )--[a-z-]+", rest)) <= known | {"--help"}, name
+
+
+def test_pages_that_the_code_names_exist():
+    patterns = ("Dockerfile", "*.yaml", "deploy/*", "examples/**/*.yaml", "platform/**/*.py", "tests/**/*.py")
+    texts = [file.read_text() for pattern in patterns for file in REPOSITORY.glob(pattern)]
+    named = {path for text in texts for path in re.findall(r"docs/[a-z-]+\.md", text)}
+    assert named
+    assert [path for path in named if not (REPOSITORY / path).exists()] == []
 
 
 def test_the_architecture_shows_the_layers_that_the_linter_holds():

@@ -1,1 +1,1 @@
-# "GitHub on Hacker News": see docs/trends.md. The lake, warehouse and ledger are the defaults, in data/.
+# "GitHub on Hacker News": see README.md. The lake, warehouse and ledger are the defaults, in data/.

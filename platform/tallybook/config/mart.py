@@ -55,7 +55,7 @@ class Mart(Model):
     retries: Retries = Field(default_factory=Retries)
     """Overrides the project's `retries`."""
     charts: list[Chart] = Field(default_factory=list)
-    """A list of the mart's charts in [the report](report.md). Changing them rebuilds nothing."""
+    """A list of the mart's [charts](console.md#charts), for console and report. Changing them rebuilds nothing."""
     dashboard: str | None = None
     """The report's heading for the mart's charts. Marts can share one. By default, the mart's name."""
 

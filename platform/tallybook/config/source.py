@@ -80,7 +80,7 @@ class Source(TableSpec):
     """Each folder is [one delivery](origins.md#deliveries-in-parts), and `files` matches its parts."""
     script: SkipJsonSchema[InstanceOf[Script] | None] = Field(None, exclude=True)  # not a config entry
     engine: AnyCase[Literal["duckdb", "spark"]] = "duckdb"
-    """What parses, types and compares: DuckDB on this machine, or [Spark](spark.md). The history is the same."""
+    """What parses, types and compares: DuckDB on this machine, or [Spark](production.md#spark), to the same result."""
     ignore: Many[str] = ()
     """Headers not to report as [unknown columns](commands.md#unknown-columns). `*` stands for any text."""
     limits: Limits = Field(default_factory=Limits)
