@@ -108,7 +108,7 @@ def test_a_schedule_takes_the_place_of_polling(embedded, dagster, zone, expected
 
 
 def test_a_polled_source_is_listed_only_when_due_or_files_wait(embedded, dagster, monkeypatch):
-    for module in "sensor", "plan", "assets":
+    for module in "sensor", "partitions", "assets":
         monkeypatch.setattr(f"tallybook.orchestration.{module}.BATCH", 1)
     embedded.config(poll=3600)
     dagster.tick()

@@ -26,7 +26,7 @@ def test_a_file_is_loaded_once_two_listings_agree_on_it(embedded, dagster):
 
 
 def test_many_files_are_loaded_in_batches_with_checks_each(embedded, dagster, monkeypatch):
-    for module in "sensor", "plan", "assets":
+    for module in "sensor", "partitions", "assets":
         monkeypatch.setattr(f"tallybook.orchestration.{module}.BATCH", 3)
     for day in range(1, 6):
         embedded.day(day, ids(1, day))
@@ -134,7 +134,7 @@ def test_a_broken_config_or_origin_stops_no_other_source(embedded, dagster):
     embedded.day(1, ids(1, 2))
     dagster.settle()
     assert dagster.shown("inserted") == {key(1): (2,)}
-    assert "b: The files of b" in dagster.last_tick.skip_message
+    assert "b: configs/b.yaml, line" in dagster.last_tick.skip_message
     assert "Did you mean 'integer'" in dagster.last_tick.skip_message
     broken = dagster.defs.resolve_asset_graph().get(dg.AssetKey(["history", "a b"]))
     assert "Did you mean 'integer'" in broken.description

@@ -102,7 +102,7 @@ def test_a_stopped_source_says_why_until_it_is_mended(embedded, dagster):
     assert problem() is None
     for mistake, says in (
         ({"files": "inbx/*.csv"}, "no file matches `inbx/*.csv`"),
-        ({"files": "nowhere://x/*"}, "stopped. The files of t"),
+        ({"files": "nowhere://x/*"}, "no plugin for nowhere://"),
         ({"columns": {"id": "integr"}}, "Did you mean 'integer'"),
     ):
         embedded.config(**mistake)
