@@ -1,4 +1,7 @@
-"""The queue that takes runs from the daemon to workers: Redis, through Dagster's Celery run launcher."""
+"""The queue that takes runs from the daemon to workers: Redis, through Dagster's Celery run launcher.
+
+Dagster's Celery executor is not used, because it would keep a process on the daemon's machine for each run.
+"""
 
 import re
 import warnings
