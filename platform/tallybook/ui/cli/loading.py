@@ -37,8 +37,8 @@ def run(sources: tuple[str, ...]) -> None:
     """Fetch and load whatever is new, and bring the marts up to date.
 
     Given names, it runs those sources or marts, and the marts that read them.
-    Exits with 0; or 1 while a delivery is held, failed or doubted, a mart's day has failed, or an erasure is
-    unfinished; or 2 for a mistake in config or usage.
+    Exits with 1 while a delivery is held, failed or doubted, a mart's day has failed, or an erasure is
+    unfinished.
     """
     actions = service()
     summary, project = actions.run(sources), actions.project

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def check(sources: tuple[str, ...]) -> None:
     """Find mistakes in the configs, without reading any delivery.
 
-    It also says which histories the next run would rebuild. Exits with 2 for a mistake.
+    It also says which histories the next run would rebuild.
     """
     from tallybook.project import Project
     from tallybook.service.whatif.check import check as check_configs
@@ -88,7 +88,7 @@ def plan(sources: tuple[str, ...], format: str, no_fetch: bool) -> None:
     """Count all that the next run would load, hold and rebuild.
 
     It needs only read access, and prints no cell value.
-    Exits with 0; or 1 where `run` would refuse, hold or fail; or 2 for a mistake in config or usage.
+    Exits with 1 where `run` would refuse, hold or fail.
     """
     from tallybook.project import Project
     from tallybook.service.whatif.plan import plan as plan_run

@@ -141,12 +141,12 @@ def sql(project: "Project", stores: "Stores", query: str) -> "Result":
     type=click.Path(dir_okay=False, path_type=Path),
     metavar="PATH",
     shell_complete=completion.paths,
-    help="Write to this file, whole or not at all.",
+    help="Write to this file.",
 )
 def raw(source: str, file: str, sqn: int | None, output: Path | None) -> None:
     """Write out a delivery's file as it arrived.
 
-    It is checked against its checksum first. A terminal gets only plain UTF-8 text.
+    Its checksum is checked first. A terminal gets only plain UTF-8 text.
     """
     from tallybook.project import Project
     from tallybook.service.read.originals import original

@@ -46,9 +46,8 @@ def _probe_broker(project: "Project") -> str:
 def verify(sources: tuple[str, ...]) -> None:
     """Prove that ledger, history and marts agree with the raw files.
 
-    Checks every raw file's checksum, counts its rows again, and compares the warehouse with the
-    history that the lake implies, and each mart with a fresh build. Given names, it verifies those
-    sources or marts, and the marts that read them. Exits with 1 where they do not agree.
+    It checks each raw file's checksum and row count, and compares history and marts with fresh builds.
+    Names choose as for `run`. Exits with 1 where they do not agree.
     """
     from tallybook.project import Project
     from tallybook.service.upkeep.verify import verify as verify_stores
