@@ -1,23 +1,21 @@
-"""What users ask of marts. The CLI and Dagster both call these."""
+"""What can be asked of marts: to build days, to refresh those that are out of date, and to backfill."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from functools import partial
 
-from tallybook.config.periods import DAILY, WHOLE, Grain, moment
+from tallybook.config.periods import DAILY, Grain, moment
 from tallybook.core.progress import Progress, ProgressFactory, silent
-from tallybook.errors import ConfigError, TallybookError, UsageError, plain_system_errors
-from tallybook.marts import day_checks
-from tallybook.marts.build import Review, open_mart
+from tallybook.errors import ConfigError, TallybookError, UsageError
+from tallybook.marts.build import open_mart
 from tallybook.marts.catalog import Catalog, Plan, downstream
-from tallybook.marts.state import Day, State
-from tallybook.project import Project, Stores
+from tallybook.marts.state import Day
+from tallybook.project import Project
 from tallybook.service.attention import outbox
 from tallybook.service.attention.concern import Findings
 from tallybook.service.attention.faults import error_findings
 from tallybook.service.attention.marts import day_findings
-from tallybook.service.results.result import Result
 from tallybook.service.retries import ATTENDED, with_retries
 
 
@@ -35,27 +33,6 @@ class MartOutcome:
         return max(
             (error.exit_code for error in self.errors), default=int(any(d.status == "failed" for d in self.days))
         )
-
-
-@dataclass(frozen=True)
-class DayPreview:
-    """One day of a mart. Queries run only on request, so that the SQL can be shown even if it fails."""
-
-    plan: Plan
-    stores: Stores
-    day: date
-    sql: str
-
-    def why_waiting(self) -> str | None:
-        waiting = Review(self.plan, self.stores).waiting(self.day)
-        return waiting.reason if waiting else None
-
-    def rows(self) -> Result:
-        return Result(self.stores.engine, f"FROM {self.stores.warehouse.select_native(self.sql)}")
-
-    def failed_checks(self, rows: Result) -> list[str]:
-        """Return the names of the checks that the day would fail. `rows` is the result of `rows()`."""
-        return day_checks.would_fail(self.stores.warehouse, self.plan, self.day, list(rows.types))
 
 
 def build(
@@ -125,25 +102,6 @@ def _alert(project: Project, plans: Sequence[Plan], outcomes: Sequence[MartOutco
     return outbox.report(project, findings)
 
 
-def preview_day(project: Project, stores: Stores, mart: str, day: date | None) -> DayPreview:
-    """Return the SQL that would build one day of a mart. Nothing is written."""
-    plan = Catalog(project).plan(mart)
-    grain = plan.mart.grain
-    if grain.is_whole != (day is None):
-        raise UsageError(
-            f"Give `all`: {mart} has no period." if day else f"Give the {grain.every}, such as {plan.mart.first_day}."
-        )
-    day = _period_starting(grain, day) if day else WHOLE
-    return DayPreview(plan, stores, day, plan.query.for_day(day, stores.warehouse.DIALECT, pretty=True))
-
-
-def stored_days(project: Project, plan: Plan, days: Collection[date]) -> MartOutcome:
-    """Return the status of these days, without building any."""
-    with plain_system_errors(), project.open_stores() as stores:
-        known = State(stores.warehouse, plan.mart).days()
-    return MartOutcome(plan.name, [known[day] for day in sorted(known.keys() & set(days))])
-
-
 def backfill_days(
     catalog: Catalog, name: str, first: date | None, last: date | None, with_downstream: bool
 ) -> Iterator[tuple[Plan, list[date] | None]]:
@@ -155,7 +113,7 @@ def backfill_days(
     mart, grain = plan.mart, plan.mart.grain
     if grain.is_whole and (first or last):
         raise UsageError(f"Leave out --from and --to: {mart.name} has no period.")
-    first = _period_starting(grain, first) if first else mart.first_day
+    first = period_starting(grain, first) if first else mart.first_day
     last = grain.last_of(last) if last else mart.last_day
     if not mart.first_day <= first <= last <= mart.last_day:
         raise UsageError(f"Give --from and --to in order, and from {mart.first_day} to {mart.last_day}.")
@@ -178,7 +136,8 @@ def backfill_days(
         yield reader, DAILY.between(*spans[reader.name])
 
 
-def _period_starting(grain: Grain, at: date) -> date:
+def period_starting(grain: Grain, at: date) -> date:
+    """Return the period that a user has named by its start. Any other time is refused, since it may be a mistake."""
     if moment(start := grain.floor(at)) != moment(at):
         raise UsageError(f"No {grain.every} starts at {at}. The one that contains it starts at {start}.")
     return start

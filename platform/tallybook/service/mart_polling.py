@@ -1,17 +1,18 @@
 """Tells an orchestrator which days of a mart need a run, and how their checks went."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from datetime import date
 from typing import Literal
 
 from tallybook.config.mart import READY, Mart
-from tallybook.errors import QueryError
+from tallybook.errors import QueryError, plain_system_errors
 from tallybook.marts import change_marker
 from tallybook.marts.build import Review
 from tallybook.marts.catalog import Plan
-from tallybook.marts.state import Day
+from tallybook.marts.state import Day, State
 from tallybook.project import Project
+from tallybook.service.mart_actions import MartOutcome
 
 LOCK_WAIT = 2  # seconds to wait for a warehouse that is being written
 
@@ -47,6 +48,13 @@ def needed_run(review: Review, day: date, due: date, *, is_reported: bool) -> Li
     if not waiting:
         return "build"
     return None if is_reported and waiting == review.days.get(day) else "wait"
+
+
+def stored_days(project: Project, plan: Plan, days: Collection[date]) -> MartOutcome:
+    """Return the status of these days, without building any."""
+    with plain_system_errors(), project.open_stores() as stores:
+        known = State(stores.warehouse, plan.mart).days()
+    return MartOutcome(plan.name, [known[day] for day in sorted(known.keys() & set(days))])
 
 
 def check_results(mart: Mart, day: Day) -> dict[str, bool]:

@@ -37,7 +37,7 @@ from tallybook.orchestration.partitions import BATCH, digest
 from tallybook.project import Project
 from tallybook.service import mart_actions
 from tallybook.service.attention.marts import CATCHING_UP, day_findings
-from tallybook.service.mart_polling import check_results
+from tallybook.service.mart_polling import check_results, stored_days
 from tallybook.service.retries import UNATTENDED
 from tallybook.service.stepwise import StepOutcome
 
@@ -116,7 +116,7 @@ def _build(context: dg.AssetExecutionContext, project: Project, plan: Plan, *, f
     days = [WHOLE] if plan.mart.grain.is_whole else days
     if context.selected_asset_keys:
         return mart_actions.build(project, plan, days, force=force)
-    return mart_actions.stored_days(project, plan, days or plan.mart.days[-BATCH:])  # a run of the checks alone
+    return stored_days(project, plan, days or plan.mart.days[-BATCH:])  # a run of the checks alone
 
 
 def _failing_waits(context: dg.AssetExecutionContext, mart: str, days: list[Day]) -> list[str]:

@@ -67,7 +67,7 @@ def preview(source: str, file: str, format: str, rows: int) -> None:
 
 
 def _preview_mart(project: "Project", mart: str, day: str, format: str) -> None:
-    from tallybook.service.mart_actions import preview_day
+    from tallybook.service.whatif.mart_preview import preview_day
     from tallybook.ui.cli.output import write
 
     with project.open_stores() as stores:
