@@ -264,10 +264,23 @@ def test_a_source_whose_plugin_has_gone_says_so_and_loses_nothing(site, install,
 
 def test_a_file_whose_ending_has_no_plugin_says_so_and_loads_once_it_has(site, install):
     site.put("t_2024-01-01.pairs", "1=a\n2=b\n")
-    assert "No plugin for .pairs files is installed" in site.run(code=1)
+    assert "No plugin is installed for the ending .pairs" in site.run(code=1)
     install()
     site.run()
     assert site.show() == [(1, "a"), (2, "b")]
+
+
+@pytest.mark.parametrize("value", ["b", "\x01" * 9], ids=["text", "binary"])
+def test_an_erasure_waits_for_the_plugin_that_read_a_file(site, install, monkeypatch, value):
+    without = list(sys.path)
+    install("PAIRS = FormatPlugin(read, Options, lambda path, rows, target, context: target.write_text('1=a\\n'))")
+    site.put("t_2024-01-01.pairs", f"1=a\n2={value}\n")
+    site.run()
+    with monkeypatch.context() as uninstalled:
+        uninstalled.setattr(sys, "path", without)
+        assert "install its plugin again" in site.cli("erase", "t", "--key", "2", "--confirm", code=1).output
+    site.run()
+    assert site.show() == [(1, "a")]
 
 
 class TestAFormatWithoutRewrite(FormatSuite):

@@ -32,6 +32,7 @@ class TestFolder(OriginSuite):
         return put
 
 
+@pytest.mark.slow
 class TestSftp(TestFolder):
     @pytest.fixture
     def entries(self, tmp_path, monkeypatch):

@@ -109,7 +109,7 @@ class Source(TableSpec):
         return own | {"origin_entries": read_entries(own.get("files"), others, known)}
 
     @field_serializer("origin_entries")
-    def _as_stated(self, stated: tuple[OriginEntries, ...]) -> list[dict[str, Any]]:
+    def _each_by_its_own_model(self, stated: tuple[OriginEntries, ...]) -> list[dict[str, Any]]:
         return [entries.model_dump(mode="json", exclude_defaults=True) for entries in stated]
 
     @field_validator("format")

@@ -142,6 +142,11 @@ class Eraser:
         for config in place.configs(source):
             if not (found := self._redact(config_of(config, delivery), raw, selectors)).lacks_key:
                 break
+        staged = delivery.manifest.staged.get(source.fingerprint)
+        if (found.lacks_key or found.unreadable) and staged and not (staged.problem or source.wrangle):
+            from tallybook.adapters.formats import require_former_plugin
+
+            require_former_plugin(raw, config_of(source, delivery), self._engine)  # or its loaded rows would stay
         return config, found
 
     def _redact(self, config: Source, raw: Path, selectors: list["Selector"]) -> "Redacted":

@@ -1,12 +1,12 @@
 """File formats. Each is read into the same batches of text, so all share one way of typing and counting."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
 from tallybook.adapters.formats.archives import is_zipped_shapefile, unpacked
 from tallybook.adapters.formats.base import Table
-from tallybook.adapters.formats.detection import format_of, missing_plugin_advice
+from tallybook.adapters.formats.detection import format_of, unclaimed_ending
 from tallybook.adapters.formats.expansion import Allowance, opening
 from tallybook.adapters.formats.folders import folder_values, open_in_folders
 from tallybook.adapters.formats.multipart import is_in_parts, open_parts
@@ -15,6 +15,9 @@ from tallybook.config.format_plugins import FORMATS, FormatContext
 from tallybook.config.table_spec import TableSpec
 from tallybook.core.engine import Engine
 from tallybook.core.plugins import PluginError
+from tallybook.errors import UnreadableError
+
+NO_PLUGIN = "No plugin is installed for the ending"
 
 
 def open_table(path: Path, source: TableSpec, engine: Engine) -> Table:
@@ -33,6 +36,17 @@ def open_file(path: Path, source: TableSpec, engine: Engine) -> Table:
     return table
 
 
+def require_former_plugin(path: Path, source: TableSpec, engine: Engine) -> None:
+    """Raise PluginError if a file that this config has read before is unreadable now, for want of its plugin."""
+    try:
+        with closing(open_table(path, source, engine)) as table:
+            fault = table.header_place if table.match(source).problem() else ""
+    except UnreadableError as error:
+        fault = str(error)
+    if NO_PLUGIN in fault:
+        raise PluginError(f"{fault.strip()} Such a file was loaded before, so install its plugin again, and run again.")
+
+
 def _open_unpacked(path: Path, source: TableSpec, engine: Engine) -> Table:
     if is_zipped_shapefile(path, source.format.member):
         return _open_as("shapefile", path, source, engine)
@@ -41,10 +55,23 @@ def _open_unpacked(path: Path, source: TableSpec, engine: Engine) -> Table:
         temporary = () if file == path else (file,)
         for scratch in temporary:
             on_failure.callback(scratch.unlink)
-        table = _open_as(name := format_of(file, source.format), file, source, engine)
-        table.header_place += missing_plugin_advice(file, name, source.format)
+        table = _open_detected(file, source, engine)
         on_failure.pop_all()
     table.temporary += temporary
+    return table
+
+
+def _open_detected(path: Path, source: TableSpec, engine: Engine) -> Table:
+    """Open a file in its format. If it is taken for CSV only because nothing claims its ending, its faults say so."""
+    name, ending = "csv", unclaimed_ending(path, source.format)
+    try:
+        table = _open_as(name := format_of(path, source.format), path, source, engine)
+    except UnreadableError as error:
+        if ending and name == "csv":
+            raise UnreadableError(f"{error} {NO_PLUGIN} .{ending}.") from None
+        raise
+    if ending and name == "csv":
+        table.header_place += f"{NO_PLUGIN} .{ending}, so the file was read as delimited text. "
     return table
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tallybook.adapters.formats.text import TextFile
 from tallybook.config.format import Format
-from tallybook.config.format_plugins import ENDINGS, TEXT_ENDINGS, TYPES, is_foreign
+from tallybook.config.format_plugins import ENDINGS, FORMATS, TYPES, is_foreign
 from tallybook.core.signatures import OLE, PARQUET, ZIP, head_of
 from tallybook.errors import UnreadableError
 
@@ -63,19 +63,15 @@ def format_of(path: Path, settings: Format) -> str:
         cause = f"is not the {claimed} file that it claims to be" if head else "is empty"
         raise UnreadableError(f"The file {cause}. Ask for it again, or set format.type.")
     if len(CONTROLS.findall(_without_field_marks(text, settings))) > 3 + len(text) // 20:
-        raise UnreadableError(
-            "The file is binary, not text: it may be damaged or encrypted. Ask for it again, "
-            "or install the plugin for its format."
-        )
+        raise UnreadableError("The file is binary, not text: it may be damaged or encrypted. Ask for it again.")
     return _text_format(text, claimed, settings)
 
 
-def missing_plugin_advice(path: Path, name: str, settings: Format) -> str:
-    """Return a hint for a file that is read as CSV only because nothing claims its ending, or else an empty text."""
+def unclaimed_ending(path: Path, settings: Format) -> str | None:
+    """Return a file's ending if the config states no type, and neither a format of ours nor a plugin has that name."""
     ending = path.suffix.lower().lstrip(".")
-    if name != "csv" or settings.type or not ending.isalpha() or ending in (*ENDINGS, *TEXT_ENDINGS):
-        return ""
-    return f"No plugin for .{ending} files is installed, so this one was read as delimited text. "
+    is_claimed = settings.type or not ending.isalpha() or ending in FORMATS.reserved or is_foreign(ending)
+    return None if is_claimed else ending
 
 
 def _without_field_marks(text: str, settings: Format) -> str:
