@@ -7,7 +7,8 @@ import pytest
 import sqlglot
 
 import tallybook
-from tallybook.adapters.warehouse.parameters import bind
+from tallybook.adapters.warehouse.bigquery import googlesql
+from tallybook.adapters.warehouse.parameters import Syntax, bind
 from tallybook.errors import ConfigError, UsageError
 
 TEXTS = ["it's", "' OR ''='", "back\\", "\\'; DROP TABLE history.t; --", "? $a %s */", "two\nlines é", ""]
@@ -101,10 +102,10 @@ def test_parameters_stay_values(site):
 
 @pytest.mark.parametrize("skipped", ["E'\\'?'", "$$?$$", "$x$'?$x$", '"?"', "/* /* ? */ ? */", "'a\\'", "-- it's ?\n"])
 def test_quotes_and_comments_hold_no_placeholder(skipped):
-    assert bind(f"{skipped} ?", [7], "postgres") == f"{skipped}  7 "
+    assert bind(f"{skipped} ?", [7], Syntax()) == f"{skipped}  7 "
 
 
 @pytest.mark.parametrize("text", TEXTS)
 def test_bigquery_gets_text_in_its_own_quoting(text):
-    bound = bind('SELECT ?, \'a\\\'?\', """?""" # ?', [text], "bigquery")
+    bound = bind('SELECT ?, \'a\\\'?\', """?""" # ?', [text], googlesql.SYNTAX)
     assert [column.unnest().name for column in sqlglot.parse_one(bound, "bigquery").selects] == [text, "a'?", "?"]

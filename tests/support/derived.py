@@ -1,6 +1,7 @@
 """Compares a source's views, which may read derived tables, with the query that defines them."""
 
-from tallybook.adapters.warehouse import views
+from support import bigquery
+from tallybook.adapters.warehouse import relations, views
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.project import Project
@@ -16,14 +17,9 @@ def assert_views_show_the_history_in(warehouse, name, *, derived=True):
     if not (spec := warehouse.stored_spec(name)):
         return
     source = Source.of(name, spec)
-    if warehouse.derived:
-        survey = warehouse.derived.survey(name)
-        assert survey.is_intact if derived and source.key else not survey.ours
-    versions = views.versions_query(source)
-    current = views.current_query(source, f"({versions}) AS v")
-    for view, query, columns in [
-        (views.versions(name), versions, views.versions_columns(source)),
-        (views.current(name), current, source.columns),
-    ]:
+    state = warehouse.derived.state_of(name)
+    assert state.is_intact if derived and source.key and not bigquery.TARGET else not state.ours
+    for relation in relations.versions, relations.current:
+        view, query, columns = relation(name), views.defining_queries(source)[relation], relation.columns(source)
         shown, implied = (f"SELECT {sql.names(columns)} FROM {rows}" for rows in (view, f"({query}) AS q"))
         assert sorted(warehouse.execute(shown), key=str) == sorted(warehouse.execute(implied), key=str)

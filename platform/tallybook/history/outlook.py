@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from tallybook.adapters.warehouse import views
-from tallybook.adapters.warehouse.tables import history_columns
+from tallybook.adapters.warehouse import relations, views
+from tallybook.adapters.warehouse.relations import history_columns
 from tallybook.core import sql
 from tallybook.history.replay import Replayer
 from tallybook.model.timeline import Delivery, in_order
@@ -33,7 +33,7 @@ class Outlook:
         self._source, self._engine, self._warehouse = replayer.source, replayer.engine, replayer.warehouse
         self._revision, self.deliveries = revision, in_order(deliveries)
         self._key, self._columns = sql.names(self._source.key), sql.names(history_columns(self._source))
-        self._history = views.history(self._source.name)
+        self._history = relations.history(self._source.name)
         nulls = (f"CAST(NULL AS {kind}) AS {sql.name(name)}" for name, kind in history_columns(self._source).items())
         self._no_rows = f"(SELECT {', '.join(nulls)} WHERE FALSE)"
         added = [*revision.rows, *([f"FROM {revision.restated}"] if revision.restated else [])]

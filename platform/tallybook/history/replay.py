@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass
 
-from tallybook.adapters.warehouse import open_scratch_warehouse, views
+from tallybook.adapters.warehouse import metadata, open_scratch_warehouse, relations
 from tallybook.adapters.warehouse.base import Warehouse
 from tallybook.adapters.warehouse.revision import Revision
 from tallybook.config.source import Source
@@ -124,7 +124,7 @@ class Replayer:
         with closing(open_scratch_warehouse(file, self.engine)) as scratch:
             replayer = Replayer(self.source, self.engine, scratch, self.tables)
             replayer.play(None, states, lambda revision, _: scratch.commit(self.source, revision), progress)
-            tables = views.history(name), views.silent(name), views.revised(name), views.SPANS
+            tables = relations.history(name), relations.silent(name), relations.revised(name), metadata.SPANS
             history, silent, revised, spans = (scratch.select(f"SELECT * FROM {table}") for table in tables)
             added = list(scratch.loaded(name).values())
         file.unlink()

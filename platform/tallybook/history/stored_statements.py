@@ -3,9 +3,9 @@
 from collections.abc import Collection
 
 from tallybook.adapters.lake.staged import scan_all
-from tallybook.adapters.warehouse import views
+from tallybook.adapters.warehouse import relations
 from tallybook.adapters.warehouse.base import Warehouse
-from tallybook.adapters.warehouse.tables import history_columns
+from tallybook.adapters.warehouse.relations import history_columns
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.engine import Engine
@@ -24,7 +24,9 @@ def stored_statements(
 ) -> str:
     """Return an engine table of history rows and silent statements, with `_tb_is_silent` telling them apart."""
     key, snapshots = sql.names(source.key), [delivery for delivery in added if delivery.kind.is_snapshot]
-    tables = {views.history(source.name): "FALSE"} | ({views.silent(source.name): "TRUE"} if source.valid_from else {})
+    tables = {relations.history(source.name): "FALSE"} | (
+        {relations.silent(source.name): "TRUE"} if source.valid_from else {}
+    )
     with warehouse.connected():
         chosen = ""
         is_whole = any(delivery.is_import or not source.scope for delivery in snapshots)

@@ -10,7 +10,7 @@ from typing import Literal
 from tallybook.adapters.lake.layout import Part
 from tallybook.adapters.ledger.advice import remedies
 from tallybook.adapters.ledger.tables import RARE_COUNTS
-from tallybook.adapters.warehouse import views
+from tallybook.adapters.warehouse import relations
 from tallybook.config.headers import not_ignored
 from tallybook.config.rules import QualityRule, by_check
 from tallybook.config.source import Source
@@ -183,7 +183,7 @@ class Inspector:
         """The number of history rows by delivery and change, from one query however many deliveries are checked."""
         with self._stores.warehouse.connected():
             counted = self._stores.warehouse.execute(f"""
-                SELECT delivery_sqn, change_indicator, count(*) FROM {views.history(self._source.name)}
+                SELECT delivery_sqn, change_indicator, count(*) FROM {relations.history(self._source.name)}
                 GROUP BY delivery_sqn, change_indicator
             """)
         return Counter({(sqn, change): rows for sqn, change, rows in counted})

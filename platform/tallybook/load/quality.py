@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from tallybook.adapters.lake.staged import StagedTable
-from tallybook.adapters.warehouse import views
+from tallybook.adapters.warehouse import relations, views
 from tallybook.config.rules import QualityRule, check_name
 from tallybook.config.source import Source
 from tallybook.core import sql
@@ -128,7 +128,7 @@ class RuleCheck:
                 if misfit := rule.misfit(self.source.columns, {name: meaning.columns[name] for name in meaning.key}):
                     return Finding(True, misfit)
                 keys = warehouse.select(f"""
-                    SELECT {sql.names(meaning.key)} FROM {views.versions(other)}
+                    SELECT {sql.names(meaning.key)} FROM {relations.versions(other)}
                     WHERE {views.live_at(sql.literal(self.delivery.as_of))}
                 """)
                 pairs = zip(rule.column, meaning.key, strict=True)

@@ -2,8 +2,7 @@
 
 import duckdb
 
-from tallybook.adapters.warehouse import views
-from tallybook.adapters.warehouse.tables import history_columns
+from tallybook.adapters.warehouse import relations
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.marts.catalog import Plan
@@ -45,13 +44,8 @@ class EmptyWarehouse:
         return None
 
     def _add_source(self, source: Source) -> None:
-        name, history = source.name, history_columns(source)
-        versions = history | {"valid_to": "TIMESTAMPTZ", "is_current": "BOOLEAN"}
-        known = {shown: history.get(stored, "TIMESTAMPTZ") for shown, stored in views.known_columns(source).items()}
-        self._add(views.history(name), history)
-        self._add(views.current(name), {column: history[column] for column in source.columns})
-        self._add(views.versions(name), {column: versions[column] for column in views.versions_columns(source)})
-        self._add(views.known(name), known)
+        for relation in relations.history, *relations.VIEWS:
+            self._add(relation(source.name), relation.types(source))
 
     def _add(self, table: str, columns: dict[str, str]) -> None:
         declared = ", ".join(f"{sql.name(name)} {kind}" for name, kind in columns.items())

@@ -14,10 +14,9 @@ from itertools import accumulate
 
 from sqlglot import exp
 
-from tallybook.adapters.warehouse import views
+from tallybook.adapters.warehouse import metadata, relations
 from tallybook.adapters.warehouse.base import Warehouse
 from tallybook.adapters.warehouse.revision import Loaded
-from tallybook.adapters.warehouse.tables import table_names
 from tallybook.config.mart import Mart
 from tallybook.config.periods import day_of, moment
 from tallybook.config.table_spec import TableSpec
@@ -73,22 +72,19 @@ def revisable_contents(warehouse: Warehouse, name: str, source: TableSpec) -> It
     """Yield the contents of deliveries whose single rows any other delivery may withdraw or restate."""
     loaded_at: dict[int, datetime] = {}
     revised: dict[int, dict[date, str]] = defaultdict(dict)
-    if _keeps_the_past(warehouse, name):
+    if warehouse.has_all_tables(name):
         is_standing = f"source = {sql.literal(name)} AND known_to IS NULL"
-        loaded_at = dict(warehouse.execute(f"SELECT delivery_sqn, known_from FROM {views.SPANS} WHERE {is_standing}"))
+        loaded_at = dict(
+            warehouse.execute(f"SELECT delivery_sqn, known_from FROM {metadata.SPANS} WHERE {is_standing}")
+        )
         for sqn, day, *marks in warehouse.execute(f"""
             SELECT delivery_sqn, CAST(valid_from AS DATE), count(*), max(_tb_known_from), max(_tb_known_to)
-            FROM {views.revised(name)} GROUP BY 1, 2 ORDER BY 1, 2
+            FROM {relations.revised(name)} GROUP BY 1, 2 ORDER BY 1, 2
         """):
             revised[sqn][day] = digest(name, sqn, day, *map(str, marks))
     for sqn, delivery in warehouse.loaded(name).items():
         as_loaded = digest(_identity(source, delivery), str(loaded_at.get(sqn)))
         yield DeliveryHashes(delivery, digest(as_loaded, revised[sqn]), as_loaded, revised[sqn])
-
-
-def _keeps_the_past(warehouse: Warehouse, source: str) -> bool:
-    """Return whether a source has all its tables. A warehouse of format 1 gets them when the source next runs."""
-    return all(warehouse.has_table("history", table) for table in table_names(source))
 
 
 @dataclass
@@ -172,7 +168,7 @@ class Inputs:
             reading.tokens = {c.delivery.delivery_sqn: digest(name, read.as_of, c.rows) for c in reading.contents}
             if new := [sqn for sqn, token in reading.tokens.items() if token not in self._known]:
                 earliest = f"""
-                    SELECT delivery_sqn, CAST(min(valid_from) AS DATE) FROM {views.history(name)}
+                    SELECT delivery_sqn, CAST(min(valid_from) AS DATE) FROM {relations.history(name)}
                     WHERE {sql.among("delivery_sqn", new)} GROUP BY delivery_sqn
                 """
                 reading.first_days = dict(self._warehouse.execute(earliest))
@@ -182,7 +178,7 @@ class Inputs:
             if new := [sqn for sqn, token in reading.tokens.items() if token not in self._known]:
                 tested = {c.name if c.this.quoted else c.name.lower() for c in read.condition.find_all(exp.Column)}
                 reading.new_rows = self._warehouse.select(f"""
-                    SELECT DISTINCT delivery_sqn AS _tb_group, {sql.names(tested)} FROM {views.history(name)}
+                    SELECT DISTINCT delivery_sqn AS _tb_group, {sql.names(tested)} FROM {relations.history(name)}
                     WHERE {sql.among("delivery_sqn", new)}
                 """)
         return reading
@@ -190,12 +186,12 @@ class Inputs:
     def _read_known(self, read: SourceRead, spec: TableSpec) -> _SourceInput | None:
         """Read the spans of the source's deliveries. Every change of `NAME_known` begins or ends one of them."""
         name = read.source.name
-        if not _keeps_the_past(self._warehouse, name):
+        if not self._warehouse.has_all_tables(name):
             self.missing.append(name)
             return None
         [marks] = self._warehouse.execute(f"""
             SELECT count(*), count(known_to), max(known_from), max(known_to)
-            FROM {views.SPANS} WHERE source = {sql.literal(name)}
+            FROM {metadata.SPANS} WHERE source = {sql.literal(name)}
         """)
         loaded = [_identity(spec, delivery) for delivery in in_order(self._warehouse.loaded(name).values())]
         return _SourceInput(read, [], knowledge=digest(spec.fingerprint, loaded, *map(str, marks)))

@@ -10,9 +10,9 @@ from sqlglot.optimizer.annotate_types import annotate_types
 from sqlglot.optimizer.qualify import qualify
 from sqlglot.schema import MappingSchema
 
-from tallybook.adapters.warehouse.tables import history_columns
+from tallybook.adapters.warehouse import relations
+from tallybook.adapters.warehouse.relations import history_columns
 from tallybook.marts.catalog import Plan
-from tallybook.marts.query import VIEWS
 
 UNKNOWN = "unknown"
 DIALECT = "duckdb"  # in which no name's case matters
@@ -43,16 +43,15 @@ def columns_by_mart(plans: list[Plan]) -> dict[str, dict[str, MartColumn]]:
 def _traced(plan: Plan, marts: dict[str, dict[str, MartColumn]]) -> dict[str, MartColumn]:
     schema, origins = MappingSchema(dialect=DIALECT), dict[tuple[str, ...], ColumnOrigin]()
 
-    def add(db: str, table: str, types: dict[str, str], view: str = "") -> None:
-        schema.add_table(exp.table_(table + view, db), types)
-        origins.update({(db, (table + view).lower(), name.lower()): (db, table, name) for name in types})
+    def add(db: str, table: str, types: dict[str, str], read_as: str = "") -> None:
+        schema.add_table(exp.table_(read_as or table, db), types)
+        origins.update({(db, (read_as or table).lower(), name.lower()): (db, table, name) for name in types})
 
     for read in plan.query.sources:
-        for view in ("", *VIEWS):
-            types = history_columns(read.source)
-            if view == "_current":
-                types = {name: types[name] for name in read.source.columns}
-            add("history", read.source.name, types, view)
+        name, stored = read.source.name, history_columns(read.source)
+        for relation in relations.history, *relations.VIEWS:
+            types = {column: kind for column, kind in relation.types(read.source).items() if column in stored}
+            add("history", name, types, relation.name(name))
     for name in plan.upstream:
         add("marts", name, {column: known.type for column, known in marts[name].items()})
     if plan.mart.columns:

@@ -9,8 +9,8 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.errors import ParseError, SqlglotError
 
-from tallybook.adapters.warehouse import views
-from tallybook.adapters.warehouse.tables import history_columns
+from tallybook.adapters.warehouse import relations, views
+from tallybook.adapters.warehouse.relations import history_columns
 from tallybook.config.periods import DAILY, Grain
 from tallybook.config.source import Source
 from tallybook.core import sql
@@ -19,7 +19,6 @@ from tallybook.marts.bounds import may_use, own_tests
 from tallybook.marts.macros import AS_OF_SCHEMA, TIME, Anchor, Point, SqlMistake, Template, macros
 from tallybook.marts.translate import translate
 
-VIEWS = ("_current", "_versions", "_known")
 LOADED = "metadata.loaded"
 
 
@@ -163,21 +162,22 @@ class Query:
 
     def _read_history(self, table: exp.Table) -> None:
         name = table.name.lower()
-        view = "" if name in self._names.sources else next((view for view in VIEWS if name.endswith(view)), "")
-        source = self._names.source(_known(name.removesuffix(view), self._names.sources, "source"))
+        candidates = () if name in self._names.sources else relations.VIEWS
+        read = next((view for view in candidates if view.source_of(name)), relations.history)
+        source = self._names.source(_known(read.source_of(name) or name, self._names.sources, "source"))
+        is_current, is_known = read is relations.current, read is relations.known
         # What is current, and when a version ends, is changed by deliveries that wrote none of those rows.
-        looks_ahead = view == "_current" or (view and may_use(self.tree, table, {"valid_to", "is_current"}))
-        columns = {column.lower() for column in (source.columns if view == "_current" else history_columns(source))}
-        is_known = view == "_known"
+        looks_ahead = is_current or (read.kind == "VIEW" and may_use(self.tree, table, {"valid_to", "is_current"}))
+        columns = {column.lower() for column in (source.columns if is_current else history_columns(source))}
         condition = None if is_known or (source.key and looks_ahead) else self._condition(table, columns)
         self.sources.append(SourceRead(source, condition=condition, is_known=is_known))
-        _rename(table, "history", source.name + view)
+        _rename(table, "history", read.name(source.name))
 
     def _read_as_of(self, table: exp.Table, name: str, until: Point) -> None:
         source = self._names.source(_known(name, self._names.sources, "source"))
         end = f"TIMESTAMPTZ '{self.template.spell(until)}{'' if until.format == TIME else ' 00:00:00+00'}'"
         live = f"""
-            SELECT {sql.names(source.columns)} FROM {views.versions(source.name)}
+            SELECT {sql.names(source.columns)} FROM {relations.versions(source.name)}
             WHERE {views.live_at(end, just_before=True)}
         """
         _replace(table, live, source.name.lower())

@@ -15,12 +15,6 @@ from tallybook.marts.query import MartRead, TableRead
 from tallybook.marts.state import Day
 from tallybook.project import Stores
 
-# BigQuery is left out: it bills each scan, and each run would scan the whole table.
-ROW_HASHES = {
-    "duckdb": "md5_number_lower(CAST(_tb_row AS TEXT))",
-    "postgres": "hashtextextended(CAST(_tb_row AS TEXT), 0)",
-}
-
 
 class Watcher:
     """Computes a checksum for each day, over the rows that pass the query's tests for that day, or else all rows."""
@@ -40,7 +34,7 @@ class Watcher:
 
     def of_table(self, read: TableRead) -> dict[date, int]:
         """Return the checksums of a table. An unreadable table has none, and building a day then reports the fault."""
-        if not self._days or (read.is_foreign and self._warehouse.DIALECT not in ROW_HASHES):
+        if not self._days or (read.is_foreign and not self._warehouse.ROW_HASH):
             return {}
         if self._query.template.has_day(read.table.sql()):  # each day has a table or a file of its own
             return {day: total for day in self._days for total in self._of_days_table(read, day)}
@@ -61,7 +55,7 @@ class Watcher:
         if not read.is_foreign:  # Tallybook's own tables are small
             return self._warehouse.select_native(f"SELECT * FROM {table}")
         tested = sorted({column.sql(dialect) for column in condition.find_all(exp.Column)}) if condition else []
-        columns = ", ".join([*tested, f"CAST(sum({ROW_HASHES[dialect]}) AS TEXT) AS _tb_sum"])
+        columns = ", ".join([*tested, f"CAST(sum({self._warehouse.ROW_HASH}) AS TEXT) AS _tb_sum"])
         groups = f"GROUP BY {', '.join(tested)}" if tested else ""
         return self._warehouse.select_native(f"SELECT {columns} FROM {table} AS _tb_row {groups}")
 
@@ -78,4 +72,4 @@ class Watcher:
 
 
 def _hashed(table: str) -> str:
-    return f"(SELECT *, {ROW_HASHES['duckdb']} AS _tb_hash FROM {table} AS _tb_row)"
+    return f"(SELECT *, md5_number_lower(CAST(_tb_row AS TEXT)) AS _tb_hash FROM {table} AS _tb_row)"

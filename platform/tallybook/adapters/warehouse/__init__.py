@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from tallybook.adapters.warehouse.base import Warehouse
+from tallybook.adapters.warehouse.derived import NoDerivedTables
 from tallybook.config.source import Source
 from tallybook.core.engine import Engine
 from tallybook.core.plugins import LOCAL, adapter_for, load, scheme_of
@@ -24,7 +25,7 @@ def open_warehouse(location: str, root: Path, engine: Engine, wait: float) -> Wa
 def open_scratch_warehouse(file: Path, engine: Engine) -> Warehouse:
     """Open a warehouse for one command's own use. It is hardly read, so it keeps no derived tables."""
     warehouse = open_warehouse(file.name, file.parent, engine, 0)
-    warehouse.derived = None
+    warehouse.derived = NoDerivedTables(warehouse)
     return warehouse
 
 

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime
 from typing import Any, ClassVar
 
+from tallybook.adapters.warehouse.parameters import Syntax
 from tallybook.core import sql
 from tallybook.errors import TallybookError
 
@@ -19,6 +20,8 @@ class Database(ABC):
     DIALECT: ClassVar[str]  # sqlglot's name for its SQL
     TYPES: ClassVar[Mapping[str, str]] = {}  # its names for the engine's types, where they differ
     HASH: ClassVar[str] = "hash"  # its function from text to an evenly spread integer
+    ROW_HASH: ClassVar[str | None] = None  # its SQL for a hash of the row `_tb_row`; None where scans are billed
+    SYNTAX: ClassVar[Syntax] = Syntax()  # how parameters get into its SQL
     SEES_THE_ENGINE: ClassVar[bool] = False  # whether its queries can read the engine's tables
     BINDS_VIEWS: ClassVar[bool] = False  # whether a view follows a renamed table, and keeps it from being dropped
     DEFERS_WRITES: ClassVar[bool] = False  # whether a transaction's writes are sent only when it ends
@@ -132,6 +135,10 @@ class Database(ABC):
 
     def create_table(self, table: str, columns: Mapping[str, str]) -> None:
         self.execute(f"CREATE TABLE IF NOT EXISTS {table} ({self.declared(columns)})")
+
+    def add_count(self, table: str, column: str) -> None:
+        """Add an integer column to a table, with 0 in the rows that it has."""
+        self.execute(f"ALTER TABLE {table} ADD COLUMN IF NOT EXISTS {sql.name(column)} BIGINT DEFAULT 0")
 
     def _create_schema(self, schema: str) -> None:
         self.execute(f"CREATE SCHEMA IF NOT EXISTS {schema}")

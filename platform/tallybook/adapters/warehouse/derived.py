@@ -10,45 +10,25 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
-from tallybook.adapters.warehouse import views
+from tallybook.adapters.warehouse import relations, views
 from tallybook.adapters.warehouse.inventory import Inventory
+from tallybook.adapters.warehouse.metadata import LOADED
+from tallybook.adapters.warehouse.relations import DERIVED, Relation, ended, live
 from tallybook.adapters.warehouse.revision import Loaded, Revision
 from tallybook.config.source import Source
 from tallybook.config.table_spec import INTERNAL_PREFIX, TableSpec
 from tallybook.core import sql
 from tallybook.model.timeline import IMPORT_ORDER
 
-# The names under which the derived tables store the history's own columns. They mark a table as Tallybook's.
-STORED_AS = {name: INTERNAL_PREFIX + name for name in ("change_indicator", "valid_from", "delivery_sqn")}
+STORED_AS = {held: name for name, held in live.after.items()}  # the derived tables' names for the history's columns
 VALID_TO = INTERNAL_PREFIX + "valid_to"
 BULK_ROWS = 100_000  # from this many rows on, scanning and sorting beat working row by row
 
 
-def names(source: str) -> tuple[str, str]:
-    return f"_{source}_live", f"_{source}_ended"
-
-
-def live(source: str) -> str:
-    return sql.name("history", names(source)[0])
-
-
-def ended(source: str) -> str:
-    return sql.name("history", names(source)[1])
-
-
-def stored_columns(source: Source) -> list[str]:
-    """Return the columns of the live table. The table of ended versions also has VALID_TO."""
-    return [*source.columns, *STORED_AS.values()]
-
-
-def current_query(source: Source) -> str:
-    return f"SELECT {sql.names(source.columns)} FROM {live(source.name)}"
-
-
-def versions_query(source: Source) -> str:
+def _versions_query(source: Source) -> str:
     def part(table: str, valid_to: str, is_current: str) -> str:
         values = STORED_AS | {"valid_to": valid_to, "is_current": is_current}
-        columns = (f"{values[c]} AS {c}" if c in values else sql.name(c) for c in views.versions_columns(source))
+        columns = (f"{values[c]} AS {c}" if c in values else sql.name(c) for c in relations.versions.columns(source))
         return f"SELECT {', '.join(columns)} FROM {table}"
 
     live_part = part(live(source.name), "CAST(NULL AS TIMESTAMPTZ)", "TRUE")
@@ -56,35 +36,34 @@ def versions_query(source: Source) -> str:
 
 
 @dataclass(frozen=True)
-class Survey:
+class DerivedState:
     """What the warehouse's catalog says about a source's derived tables."""
 
     source: str
     columns: Mapping[str, Mapping[str, str]]  # of the history table, and of whatever has a derived table's name
-    readers: int  # how many of the two views read the live table
-    is_restricted: bool = False  # whether the access rules on the history or its views rule out a copy of its rows
+    readers: int = 0  # how many of the two views read the live table
+    is_restricted: bool = False  # whether the warehouse, or the access rules on the history, rule out a copy
     is_altered: bool = False  # whether a derived table's own access rules keep the views from reading it
 
     @property
-    def ours(self) -> list[str]:
+    def ours(self) -> list[Relation]:
         """The derived tables that exist. A user's table of the same name is not among them."""
-        marks = STORED_AS.values()
-        return [name for name in names(self.source) if any(mark in self.columns.get(name, ()) for mark in marks)]
+        return [t for t in DERIVED if live.after.keys() & self.columns.get(t.name(self.source), {}).keys()]
 
     @property
     def are_names_taken(self) -> bool:
-        return bool(self.columns.keys() - {self.source, *self.ours})
+        return bool(self.columns.keys() - {self.source, *relations.names(self.source, self.ours)})
 
     @property
-    def wanted_columns(self) -> dict[str, dict[str, str]]:
+    def wanted_columns(self) -> dict[Relation, dict[str, str]]:
         """The columns that each derived table should have, with the history table's types."""
         history = self.columns.get(self.source, {})
         kept = {STORED_AS.get(name, name): kind for name, kind in history.items()}
-        return dict(zip(names(self.source), (kept, kept | {VALID_TO: history.get("valid_from", "")}), strict=True))
+        return {live: kept, ended: kept | {VALID_TO: history.get("valid_from", "")}}
 
     @property
     def is_intact(self) -> bool:
-        have_shape = all(self.columns.get(name) == kinds for name, kinds in self.wanted_columns.items())
+        have_shape = all(self.columns.get(t.name(self.source)) == kinds for t, kinds in self.wanted_columns.items())
         return have_shape and self.readers == 2 and not self.is_altered
 
     def allows(self, source: Source) -> bool:
@@ -99,19 +78,27 @@ class DerivedTables(ABC):
         self._warehouse = warehouse
 
     @abstractmethod
-    def survey(self, source: str) -> Survey: ...
+    def state_of(self, source: str) -> DerivedState: ...
 
-    @abstractmethod
     def _point_views(self, source: Source, *, at_derived: bool) -> None:
         """Make `NAME_current` and `NAME_versions` read the derived tables or the history. Grants and comments stay."""
+        queries = self._view_queries(source) if at_derived else self._warehouse.view_queries(source)
+        for view in relations.versions, relations.current:
+            self._warehouse.create_view(view, source, queries[view])
 
-    @abstractmethod
+    def _view_queries(self, source: Source) -> dict[Relation, str]:
+        live_rows = f"SELECT {sql.names(source.columns)} FROM {live(source.name)}"
+        return {relations.versions: _versions_query(source), relations.current: live_rows}
+
     @contextmanager
-    def _emptying(self, source: Source, survey: Survey) -> Iterator[None]:
+    def _emptying(self, source: Source, state: DerivedState) -> Iterator[None]:
         """Provide empty derived tables with the wanted columns, for the caller to fill."""
+        for table, columns in state.wanted_columns.items():
+            declared = ", ".join(f"{sql.name(column)} {kind}" for column, kind in columns.items())
+            self._warehouse.execute(f"CREATE OR REPLACE TABLE {table(source.name)} ({declared})")
+        yield
 
-    @abstractmethod
-    def _prepare(self, source: Source, changed_rows: int, ended_rows: int) -> None:
+    def _prepare(self, source: Source, changed_rows: int, ended_rows: int) -> None:  # noqa: B027
         """Tune the warehouse for an update that adds about so many history rows, and ends so many live versions."""
 
     @contextmanager
@@ -121,58 +108,58 @@ class DerivedTables(ABC):
 
     def are_in_order(self, source: Source) -> bool:
         """Return whether the source has intact derived tables, or rightly has none. Their rows are not checked."""
-        survey = self.survey(source.name)
-        return survey.is_intact if survey.allows(source) else not (survey.ours or survey.readers)
+        state = self.state_of(source.name)
+        return state.is_intact if state.allows(source) else not (state.ours or state.readers)
 
     def rebuild(self, source: Source) -> None:
         """Make the derived tables from the whole history, or remove them if the source should have none."""
-        survey = self.survey(source.name)
-        if not survey.allows(source):
-            if survey.ours or survey.readers:
-                self.remove(source)
+        state = self.state_of(source.name)
+        if not state.allows(source):
+            self.remove(source)
             return
-        if survey.readers:
+        if state.readers:
             self._point_views(source, at_derived=False)  # a view would keep the tables from being altered
-        with self._emptying(source, survey), self._filling(source):
+        with self._emptying(source, state), self._filling(source):
             self._add_versions(source, "TRUE", self._warehouse.loaded(source.name).values())
         self._point_views(source, at_derived=True)
 
     def remove(self, source: Source) -> None:
-        """Let the source's views read the history, and drop its derived tables."""
-        self._point_views(source, at_derived=False)
-        self.drop(source.name)
+        """Let the source's views read the history, and drop its derived tables. It may have none."""
+        state = self.state_of(source.name)
+        if state.ours or state.readers:
+            self._point_views(source, at_derived=False)
+            self.drop(source.name)
 
     def drop(self, source: str) -> None:
-        for name in self.survey(source).ours:
-            self._warehouse.execute(f"DROP TABLE {sql.name('history', name)}")
+        for table in self.state_of(source).ours:
+            self._warehouse.execute(f"DROP TABLE {table(source)}")
 
     def make_way_for(self, name: str) -> None:
         """Remove the derived tables of another source, if a new source's table needs the name of one."""
         for other, spec in self._warehouse.sources().items() if name.startswith("_") else ():
-            if name.lower() in names(other.lower()):
+            if name.lower() in relations.names(other.lower(), DERIVED):
                 self.remove(Source.of(other, TableSpec.model_validate_json(spec)))
 
     @contextmanager
     def renaming(self, old: str, new: str, source: Source | None) -> Iterator[None]:
         """Let the derived tables follow a source that the block renames. `source` is its spec under the new name."""
-        before = self.survey(old)
+        before = self.state_of(old)
         yield
-        if self.survey(new).columns.keys() - {new, *before.ours}:
+        if self.state_of(new).columns.keys() - {new, *relations.names(old, before.ours)}:
             self.drop(old)
             return
-        for name, renamed in zip(names(old), names(new), strict=True):
-            if name in before.ours:
-                self._warehouse.execute(f"ALTER TABLE {sql.name('history', name)} RENAME TO {sql.name(renamed)}")
+        for table in before.ours:
+            self._warehouse.execute(f"ALTER TABLE {table(old)} RENAME TO {sql.name(table.name(new))}")
         if source and before.is_intact and before.allows(source):
             self._point_views(source, at_derived=True)
 
     @contextmanager
     def following(self, source: Source, revision: Revision) -> Iterator[None]:
         """Bring the derived tables up to date with the revision that the block writes to the history."""
-        survey = self.survey(source.name)
-        if not survey.ours:
+        state = self.state_of(source.name)
+        if not state.ours:
             yield
-        elif not (survey.is_intact and survey.allows(source)):
+        elif not (state.is_intact and state.allows(source)):
             yield
             self.rebuild(source)
         else:
@@ -201,7 +188,7 @@ class DerivedTables(ABC):
 
     def _keys_of(self, source: Source, sqns: Collection[int]) -> str:
         """Return an engine table with the keys of these deliveries' history rows."""
-        rows = f"{views.history(source.name)} WHERE {views.of_deliveries(sqns)}"
+        rows = f"{relations.history(source.name)} WHERE {views.of_deliveries(sqns)}"
         return self._warehouse.select(f"SELECT {sql.names(source.key)} FROM {rows}")
 
     def _recompute(self, source: Source, key_tables: list[str]) -> None:
@@ -221,10 +208,10 @@ class DerivedTables(ABC):
         is_new, execute = views.of_deliveries({row.sqn for row in added}), self._warehouse.execute
         if not source.valid_from:  # then rows are in the order of their deliveries
             first = sql.literals(min(row.position for row in added))
-            others = f"{views.LOADED} WHERE source = {sql.literal(source.name)} AND NOT {is_new}"
+            others = f"{LOADED} WHERE source = {sql.literal(source.name)} AND NOT {is_new}"
             if not execute(f"SELECT 1 FROM {others} AND (as_of, sort_name) >= ({first}) LIMIT 1"):
                 return True
-        history = views.history(source.name)
+        history = relations.history(source.name)
         return not execute(f"""
             SELECT 1 FROM (SELECT * FROM {history} WHERE {is_new}) AS n
             JOIN (SELECT * FROM {history} WHERE NOT {is_new}) AS h
@@ -236,7 +223,7 @@ class DerivedTables(ABC):
         """Add deliveries whose rows come last. Each key's first new row ends its live version, if it has one."""
         is_new, key = views.of_deliveries({row.sqn for row in added}), sql.names(source.key)
         if any(row.updated or row.deleted for row in added):
-            rows = f"{views.history(source.name)} AS h WHERE {is_new}"
+            rows = f"{relations.history(source.name)} AS h WHERE {is_new}"
             if _have_one_row_per_key(source, added):
                 ends = f"SELECT {key}, valid_from FROM {rows} AND change_indicator <> 'I'"
             else:
@@ -246,7 +233,7 @@ class DerivedTables(ABC):
 
     def _end_versions(self, source: Source, ends: str) -> None:
         """Move some keys' live versions to the ended ones. `ends` selects each key with its next `valid_from`."""
-        columns, matches = stored_columns(source), sql.equal(source.key, "l", "n")
+        columns, matches = [*live.columns(source)], sql.equal(source.key, "l", "n")
         self._warehouse.execute(f"""
             INSERT INTO {ended(source.name)} ({sql.names(columns)}, {VALID_TO})
             SELECT {sql.names(columns, "l")}, n.valid_from
@@ -256,10 +243,10 @@ class DerivedTables(ABC):
 
     def _add_versions(self, source: Source, chosen: str, deliveries: Collection[Loaded] | None = None) -> None:
         """Add the versions of the history rows `h` that meet a condition. `deliveries` are theirs, if known."""
-        stored, values = stored_columns(source), sql.names([*source.columns, *STORED_AS])
+        stored, values = [*live.columns(source)], sql.names([*source.columns, *STORED_AS])
         insert = self._warehouse.insert_selected
         if deliveries is not None and _have_one_row_per_key(source, deliveries):
-            rows = f"{views.history(source.name)} AS h WHERE {chosen} AND change_indicator <> 'D'"
+            rows = f"{relations.history(source.name)} AS h WHERE {chosen} AND change_indicator <> 'D'"
             insert(live(source.name), stored, f"SELECT {values} FROM {rows}")
             return
         versions = f"({views.versions_query(source, chosen=chosen)}) AS v"
@@ -267,6 +254,13 @@ class DerivedTables(ABC):
         insert(
             ended(source.name), [*stored, VALID_TO], f"SELECT {values}, valid_to FROM {versions} WHERE NOT is_current"
         )
+
+
+class NoDerivedTables(DerivedTables):
+    """Stands in where no source has derived tables, so that the views always work the versions out from the history."""
+
+    def state_of(self, source: str) -> DerivedState:
+        return DerivedState(source, {}, is_restricted=True)
 
 
 def _have_one_row_per_key(source: Source, deliveries: Collection[Loaded]) -> bool:

@@ -1,12 +1,6 @@
-"""The embedded warehouse: a DuckDB file, attached to the engine only while it is being used.
+"""The embedded warehouse: a DuckDB file."""
 
-One writer locks out every other process and one reader locks out writers, so nobody holds it for long.
-"""
-
-import logging
 import re
-import shutil
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,51 +8,40 @@ from typing import Any
 
 import duckdb
 
-from tallybook.adapters.warehouse import derived, feed, views
+from tallybook.adapters.warehouse import relations, views
 from tallybook.adapters.warehouse.base import Comments, Warehouse
-from tallybook.adapters.warehouse.derived import DerivedTables, Survey
-from tallybook.adapters.warehouse.tables import relation_names, table_names, tables_of
+from tallybook.adapters.warehouse.derived import DerivedState, DerivedTables
+from tallybook.adapters.warehouse.duckdb_file import DuckDBFile
+from tallybook.adapters.warehouse.relations import Relation
+from tallybook.adapters.warehouse.upgrade import DuckDBUpgrade
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.engine import Engine
-from tallybook.core.locks import busy, file_lock
-from tallybook.errors import QueryError, StoreError, TallybookError, UsageError
+from tallybook.errors import QueryError, StoreError, UsageError
 
-POLL, LONGEST_ATTACHED = 0.01, 1  # seconds
 MANY_ROWS = 10_000
 MAY_CHANGE_TABLES = re.compile("CREATE|DROP|ALTER")
-# How DuckDB's error starts if another process, or this one, has a file open. The file's path comes only after that.
-IN_USE = re.compile(r"[\w ]+ Error: (Could not set lock on file|Unique file handle conflict)")
-# Clients from DuckDB 1.3 on can open this format. In older ones, grouping by a text with NULLs takes twice as long.
-STORAGE_VERSION = "v1.3.0"
-
-log = logging.getLogger(__name__)
 
 
 class DuckDBWarehouse(Warehouse):
     DIALECT = "duckdb"
+    ROW_HASH = "md5_number_lower(CAST(_tb_row AS TEXT))"
     SEES_THE_ENGINE = True
 
     def __init__(self, location: str, root: Path, engine: Engine, wait: float) -> None:
-        self._path = root / Path(location).expanduser()
-        self._engine, self._wait = engine, wait
-        self._attached_at: float | None = None
-        self._in_transaction = self._kept_open = self._has_written = False
+        self._engine, self._file = engine, DuckDBFile(root / Path(location).expanduser(), engine, wait)
+        self._in_transaction = self._kept_open = False
         self._tables: set[tuple[str, ...]] | None = None  # as last listed in this transaction, which is slow to do
-        self.derived = DuckDBDerivedTables(self)
+        self.derived, self._upgrade = DuckDBDerivedTables(self), DuckDBUpgrade(self, self._file)
 
     @contextmanager
     def connected(self, *, write: bool = False) -> Iterator[None]:
         if self._in_transaction:
             yield
             return
-        if write and not self._path.exists():
-            self._create()
-        if self._attached_at is None:
-            self._attach(write)
-        if write and not self._has_written:
-            self._has_written = True
-            self._convert()
+        if write:
+            self._upgrade.run()
+        self._file.attach(write=write)
         self._in_transaction, self._tables = True, None
         try:
             self._engine.execute(f"SET search_path = {sql.literal(self._search_path())}; BEGIN")
@@ -70,11 +53,10 @@ class DuckDBWarehouse(Warehouse):
             raise
         finally:
             self._in_transaction = False
-            if not (self._kept_open and write):
-                self._detach()
-            elif time.monotonic() - (self._attached_at or 0) > LONGEST_ATTACHED:
-                self._detach()
-                time.sleep(3 * POLL)  # let a waiting process take the file
+            if self._kept_open and write:
+                self._file.give_others_a_turn()
+            else:
+                self._file.detach()
 
     @contextmanager
     def kept_open(self) -> Iterator[None]:
@@ -84,12 +66,7 @@ class DuckDBWarehouse(Warehouse):
             yield
         finally:
             self._kept_open = False
-            self._detach()
-
-    def _detach(self) -> None:
-        if self._attached_at is not None:
-            self._attached_at = None
-            self._engine.execute("USE memory; DETACH warehouse; RESET checkpoint_threshold; RESET max_vacuum_tasks")
+            self._file.detach()
 
     def checkpoint_at_commit(self, *, compact: bool) -> None:
         """Write this transaction straight to the file, and not first to the write-ahead log. That is as durable."""
@@ -106,79 +83,11 @@ class DuckDBWarehouse(Warehouse):
             ]
         return ",".join(path)
 
-    def _create(self) -> None:
-        """Create the file under a temporary name and rename it, since a file cut short by a crash would never open."""
-        unfinished = self._path.with_name(f"{self._path.name}.new")
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        with file_lock(self._path.with_name(f"{self._path.name}.lock"), "The warehouse", self._wait):
-            if not self._path.exists():
-                for stale in unfinished, self._path.with_name(f"{self._path.name}.wal"):
-                    stale.unlink(missing_ok=True)
-                options = f"TYPE duckdb, STORAGE_VERSION {sql.literal(STORAGE_VERSION)}"
-                self._engine.execute(
-                    f"ATTACH {sql.literal(str(unfinished))} AS unfinished ({options}); DETACH unfinished"
-                )
-                unfinished.rename(self._path)
-
-    def _convert(self) -> None:
-        """Rewrite an attached file that DuckDB 1.x cannot open. If that fails, the file is used as it is."""
-        if self._storage_version().startswith("v1."):
-            return
-        try:
-            self._rewrite(STORAGE_VERSION)
-        except (duckdb.Error, TallybookError, OSError) as error:  # its message may quote a row
-            log.warning(
-                f"{self._path.name} could not be converted for DuckDB 1.x clients ({type(error).__name__}), and is "
-                "used as it is. Converting needs room for a copy, and tables that use only what DuckDB 1.3 can store."
-            )
-        self._attach(write=True)
-
-    def _storage_version(self) -> str:
-        [(version,)] = self._engine.rows(
-            "SELECT tags['storage_version'] FROM duckdb_databases() WHERE database_name = 'warehouse'"
-        )
-        return re.sub(r"[^\w.].*", "", version)  # the tag is a range, such as v1.0.0+
-
     def clear_free_space(self, tables: Sequence[tuple[str, str]]) -> list[str]:
-        self._detach()
-        self._attach(write=True)
-        self._rewrite(self._storage_version())
+        self._file.detach()
+        self._file.attach(write=True)
+        self._file.rewrite(self._file.storage_version())
         return []
-
-    def _rewrite(self, version: str) -> None:
-        """Copy the attached database to a new file, which takes the old one's place while both are locked."""
-        path = self._path.resolve()
-        copy = path.with_name(f"{path.name}.copy")
-        try:
-            _remove(copy)
-            options = f"TYPE duckdb, STORAGE_VERSION {sql.literal(version)}"
-            self._engine.execute(f"CHECKPOINT warehouse; ATTACH {sql.literal(str(copy))} AS compacted ({options})")
-            shutil.copymode(path, copy)
-            self._engine.execute("COPY FROM DATABASE warehouse TO compacted; CHECKPOINT compacted")
-            copy.replace(path)
-        except BaseException:
-            _remove(copy)
-            raise
-        finally:
-            self._detach()
-            self._engine.execute("DETACH DATABASE IF EXISTS compacted")
-
-    def _attach(self, write: bool) -> None:
-        target = f"{sql.literal(str(self._path))} AS warehouse (TYPE duckdb, READ_ONLY {not write})"
-        deadline = time.monotonic() + self._wait
-        while self._attached_at is None:
-            try:
-                self._engine.db.execute(f"ATTACH {target}" if self._path.exists() else "ATTACH ':memory:' AS warehouse")
-                self._attached_at = time.monotonic()
-            except duckdb.Error as error:
-                if not IN_USE.match(str(error)):
-                    raise StoreError(
-                        f"Cannot open the warehouse: {error}\nIf the file is damaged, move it away: "
-                        "`tallybook run` makes it again from the lake."
-                    ) from error
-                if time.monotonic() > deadline:
-                    raise busy(f"The warehouse file {self._path}", self._wait) from error
-                time.sleep(POLL)
 
     def execute(self, statement: str) -> list[tuple[Any, ...]]:
         if MAY_CHANGE_TABLES.search(statement):
@@ -224,45 +133,34 @@ class DuckDBWarehouse(Warehouse):
 
     @contextmanager
     def _replacing_history(self, source: Source) -> Iterator[None]:
-        with self.keeping_comments(relation_names(source.name)):
-            for table, columns in tables_of(source).items():
-                self.execute(f"CREATE OR REPLACE TABLE {sql.name('history', table)} ({self.declared(columns)})")
-            self._create_views(source)
+        with self.keeping_comments(source.name, relations.REQUIRED):
+            for table in relations.TABLES:
+                self.execute(f"CREATE OR REPLACE TABLE {table(source.name)} ({self.declared(table.types(source))})")
+            self._create_views(source, with_feed=self._has_feed(source.name))
         yield
 
     @contextmanager
-    def keeping_comments(self, relations: Sequence[str]) -> Iterator[None]:
+    def keeping_comments(self, source: str, replaced: Sequence[Relation]) -> Iterator[None]:
         """Put back the comments of the tables and views that the block replaces."""
-        comments = {name: self._comments(name) for name in relations}
+        comments = {relation: self._comments(relation.name(source)) for relation in replaced}
         yield
-        for name, found in comments.items():
+        for relation, found in comments.items():
             if found:
-                present = {"", *self._column_names(name)}
+                present = {"", *self._column_names(relation.name(source))}
                 kept = {column: text for column, text in found.items() if column in present}
-                self._set_comments(name, "TABLE" if self.has_table("history", name) else "VIEW", kept)
+                self._set_comments(relation.name(source), relation.kind, kept)
 
-    def _create_views(self, source: Source) -> None:
-        self.execute(f"""
-            CREATE OR REPLACE VIEW {views.known(source.name)} AS {views.known_query(source)};
-            CREATE OR REPLACE VIEW {views.versions(source.name)} AS {views.versions_query(source)};
-            CREATE OR REPLACE VIEW {views.current(source.name)} AS {views.current_query(source)}
-        """)
-        self._create_feed(source)
-        self._create_as_of(source)
-
-    def _create_feed(self, source: Source) -> None:
-        if self._may_have_feed(source.name):
-            self.ensure_table("metadata", "change_log", feed.LOG_COLUMNS)
-            self.execute(f"CREATE OR REPLACE VIEW {feed.view(source.name)} AS {feed.query(source)}")
+    def create_view(self, view: Relation, source: Source, query: str) -> None:
+        self.execute(f"CREATE OR REPLACE VIEW {view(source.name)} AS {query}")
 
     def _create_as_of(self, source: Source) -> None:
         """Read the argument as text, since DuckDB 1.x has no overloads by type."""
         query = views.as_of_query(source.name, source.columns, views.instant_of("CAST(_tb_at AS VARCHAR)"))
-        self.execute(f"CREATE OR REPLACE MACRO {views.as_of(source.name)}(_tb_at) AS TABLE {query}")
+        self.execute(f"CREATE OR REPLACE MACRO {relations.as_of(source.name)}(_tb_at) AS TABLE {query}")
 
     def _drop_as_of(self, source: str) -> None:
         if self.has_table("history", source):  # DuckDB would also drop the macro of a name in another letter case
-            self.execute(f"DROP MACRO TABLE IF EXISTS {views.as_of(source)}")
+            self.execute(f"DROP MACRO TABLE IF EXISTS {relations.as_of(source)}")
 
     def _comments(self, relation: str) -> Comments:
         ours = "database_name = 'warehouse' AND schema_name = 'history' AND comment IS NOT NULL"
@@ -282,26 +180,16 @@ class DuckDBWarehouse(Warehouse):
         listed = f"duckdb_columns() WHERE (database_name, schema_name, table_name) = ({wanted})"
         return {name for (name,) in self.execute(f"SELECT column_name FROM {listed}")}
 
-    def _rename_relations(self, old: str, new: str) -> None:
-        self._drop_as_of(old)
-        renamed = dict(zip(table_names(old), table_names(new), strict=True))
-        for name in self.relations_of(old):
-            relation = sql.name("history", name)
-            if name in renamed:
-                self.execute(f"ALTER TABLE {relation} RENAME TO {sql.name(renamed[name])}")
-            else:
-                self.execute(f"DROP VIEW {relation}")
-
     def _has_relation(self, name: str) -> bool:
         return self.has_table("history", name) or ("history", name) in self._view_definitions()
 
     def users_views_on(self, source: str) -> list[str]:
         """Search the views' SQL, since DuckDB does not record what a view reads."""
         with self.connected():
-            found, relations = self._view_definitions().items(), {*relation_names(source), *self.relations_of(source)}
-        names = "|".join(map(re.escape, [*relations, f"{source}_as_of"]))
+            found, own = self._view_definitions().items(), {*relations.REQUIRED, *self.relations_of(source)}
+        names = "|".join(map(re.escape, relations.names(source, [*own, relations.as_of])))
         mention = re.compile(rf'\bhistory"?\."?({names})\b', re.IGNORECASE)
-        ours = {("history", name) for name in relations}
+        ours = {("history", name) for name in relations.names(source, own)}
         return [".".join(view) for view, text in found if view not in ours and mention.search(text)]
 
     def _view_definitions(self) -> dict[tuple[str, str], str]:
@@ -319,11 +207,11 @@ class DuckDBWarehouse(Warehouse):
 class DuckDBDerivedTables(DerivedTables):
     _warehouse: DuckDBWarehouse
 
-    def survey(self, source: str) -> Survey:
-        live, ended = derived.names(source)
+    def state_of(self, source: str) -> DerivedState:
+        live, ended = relations.names(source, relations.DERIVED)
         ours = "database_name = 'warehouse' AND schema_name = 'history'"
         alike = sql.among("lower(name)", [name.lower() for name in (source, live, ended)])
-        our_views = sql.among("name", [f"{source}_current", f"{source}_versions"])
+        our_views = sql.among("name", relations.names(source, [relations.current, relations.versions]))
         found = self._warehouse.execute(f"""
             SELECT name, sql FROM (
                 SELECT table_name AS name, NULL AS sql FROM duckdb_tables() WHERE {ours}
@@ -336,24 +224,13 @@ class DuckDBDerivedTables(DerivedTables):
             if name == source or name.lower() in (live.lower(), ended.lower())
         }
         reads_live = re.compile(rf'\bhistory"?\."?{live}\b')
-        return Survey(
+        return DerivedState(
             source, columns, sum(bool(reads_live.search(view or "")) for name, view in found if name not in columns)
         )
 
     def _point_views(self, source: Source, *, at_derived: bool) -> None:
-        queries = derived if at_derived else views
-        with self._warehouse.keeping_comments([f"{source.name}_versions", f"{source.name}_current"]):
-            self._warehouse.execute(f"""
-                CREATE OR REPLACE VIEW {views.versions(source.name)} AS {queries.versions_query(source)};
-                CREATE OR REPLACE VIEW {views.current(source.name)} AS {queries.current_query(source)}
-            """)
-
-    @contextmanager
-    def _emptying(self, source: Source, survey: Survey) -> Iterator[None]:
-        for name, columns in survey.wanted_columns.items():
-            declared = ", ".join(f"{sql.name(column)} {kind}" for column, kind in columns.items())
-            self._warehouse.execute(f"CREATE OR REPLACE TABLE {sql.name('history', name)} ({declared})")
-        yield
+        with self._warehouse.keeping_comments(source.name, [relations.versions, relations.current]):
+            super()._point_views(source, at_derived=at_derived)
 
     def _prepare(self, source: Source, changed_rows: int, ended_rows: int) -> None:
         """Put off compacting the live table until a third of it is deleted rows.
@@ -362,17 +239,12 @@ class DuckDBDerivedTables(DerivedTables):
         A small update keeps that default, because each adds a small row group that is worth merging.
         """
         if ended_rows >= MANY_ROWS:
-            wanted = sql.literals(("warehouse", "history", derived.names(source.name)[0]))
+            wanted = sql.literals(("warehouse", "history", relations.live.name(source.name)))
             [(stored, live)] = self._warehouse.execute(f"""
-                SELECT estimated_size, (SELECT count(*) FROM {derived.live(source.name)})
+                SELECT estimated_size, (SELECT count(*) FROM {relations.live(source.name)})
                 FROM duckdb_tables() WHERE (database_name, schema_name, table_name) = ({wanted})
             """)
             self._warehouse.checkpoint_at_commit(compact=stored + changed_rows > 1.5 * live)
-
-
-def _remove(database: Path) -> None:
-    for file in database, database.with_name(f"{database.name}.wal"):
-        file.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -1,46 +1,13 @@
-"""The names of a source's table and views, and the SQL of the views."""
+"""The SQL of a source's views, and the conditions and the order by which its history is read."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 
+from tallybook.adapters.warehouse.metadata import CHANGE_LOG, LOADED, SPANS
+from tallybook.adapters.warehouse.relations import Relation, changes, current, history, known, revised, silent, versions
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.model.kinds import applies_in_turn, kind_of
-
-LOADED = sql.name("metadata", "loaded")
-SPECS = sql.name("metadata", "meaning")  # the TableSpec that each history was built with
-SPANS = sql.name("metadata", "loaded_span")  # each time that a delivery's rows were written, and until when they stood
-
-
-def history(source: str) -> str:
-    return sql.name("history", source)
-
-
-def current(source: str) -> str:
-    return sql.name("history", f"{source}_current")
-
-
-def versions(source: str) -> str:
-    return sql.name("history", f"{source}_versions")
-
-
-def known(source: str) -> str:
-    return sql.name("history", f"{source}_known")
-
-
-def as_of(source: str) -> str:
-    """Name the table function that returns the rows that are live at a time."""
-    return sql.name("history", f"{source}_as_of")
-
-
-def revised(source: str) -> str:
-    """Name the table of the rows that have left the history, and of those that entered it after their delivery."""
-    return sql.name("history", f"_{source}_revised")
-
-
-def silent(source: str) -> str:
-    """Name the table of the statements that change nothing, which only a source with `valid_from` keeps."""
-    return sql.name("history", f"_{source}_silent")
 
 
 def of_deliveries(sqns: Collection[int]) -> str:
@@ -95,11 +62,7 @@ def in_order(source: Source, known_at: datetime | None = None, chosen: str = "")
     rows, deliveries = history(source.name), LOADED
     if known_at:
         at = sql.literal(known_at)
-        columns = ", ".join(
-            f"{sql.name(shown)} AS {sql.name(stored)}"
-            for shown, stored in known_columns(source).items()
-            if stored in _history_columns(source)
-        )
+        columns = _renamed(history.columns_from(known, source))
         # It reads the view, since a reader may have no privilege on the table of revised rows.
         rows = f"""(
             SELECT {columns} FROM {known(source.name)} AS k
@@ -134,18 +97,10 @@ def versions_query(source: Source, known_at: datetime | None = None, chosen: str
     else:
         rows, valid_to = rows if known_at else f"{history(source.name)} AS h", "CAST(NULL AS TIMESTAMPTZ)"
     return f"""
-        SELECT {sql.names(versions_columns(source))}
+        SELECT {sql.names(versions.columns(source))}
         FROM (SELECT h.*, {valid_to} AS valid_to, {valid_to} IS NULL AS is_current FROM {rows}) AS _tb_spans
         WHERE change_indicator <> 'D'
     """
-
-
-def versions_columns(source: Source) -> list[str]:
-    return [*source.columns, "change_indicator", "valid_from", "valid_to", "is_current", "delivery_sqn"]
-
-
-def current_query(source: Source, of_versions: str | None = None) -> str:
-    return f"SELECT {sql.names(source.columns)} FROM {of_versions or versions(source.name)} WHERE is_current"
 
 
 def row_identity(source: Source) -> list[str]:
@@ -165,32 +120,56 @@ def standing_rows(source: Source) -> str:
     """
 
 
-def _known_rows(source: Source) -> str:
-    columns = sql.names([*_history_columns(source), "_tb_known_from"])
-    return f"""
+def known_query(source: Source) -> str:
+    """Return the query of `NAME_known`: the rows that the history has, and those that have left it."""
+    columns = sql.names([*history.columns(source), "_tb_known_from"])
+    return f"""SELECT {_renamed(known.columns_from(revised, source))} FROM (
         SELECT {columns}, CAST(NULL AS TIMESTAMPTZ) AS _tb_known_to FROM ({standing_rows(source)}) AS s
         UNION ALL SELECT {columns}, _tb_known_to FROM {revised(source.name)} WHERE _tb_known_to IS NOT NULL
+    ) AS k"""
+
+
+def changes_query(source: Source) -> str:
+    """Return the query of the change feed: a `reload` row, the rows of that time, and each row added or removed since.
+
+    `NAME_known` says when each row entered the history and when it left. The log numbers those times as they are
+    committed. Times are only matched, never ordered, since machines' clocks may disagree.
+    """
+    log = f"(SELECT change_sqn, decided_at FROM {CHANGE_LOG} WHERE source = {sql.literal(source.name)})"
+    columns = changes.columns_from(known, source)
+    rows, row = known(source.name), _renamed(columns, "_tb_k.")
+    return f"""
+        SELECT coalesce(_tb_added.change_sqn, _tb_reload.change_sqn) AS change_sqn, 'added' AS change_type, {row}
+        FROM {rows} AS _tb_k
+        JOIN {log} AS _tb_reload ON _tb_reload.decided_at IS NULL
+        LEFT JOIN {log} AS _tb_added ON _tb_added.decided_at = _tb_k.known_from
+        LEFT JOIN {log} AS _tb_removed ON _tb_removed.decided_at = _tb_k.known_to
+        WHERE _tb_k.known_to IS NULL OR _tb_removed.change_sqn IS NOT NULL
+        UNION ALL
+        SELECT _tb_removed.change_sqn, 'removed', {row}
+        FROM {rows} AS _tb_k JOIN {log} AS _tb_removed ON _tb_removed.decided_at = _tb_k.known_to
+        UNION ALL
+        SELECT _tb_reload.change_sqn, 'reload', {", ".join("NULL" for _ in columns)}
+        FROM {log} AS _tb_reload WHERE _tb_reload.decided_at IS NULL
     """
 
 
-def _history_columns(source: Source) -> list[str]:
-    return [*source.columns, "change_indicator", "valid_from", "delivery_sqn"]
+def defining_queries(source: Source) -> dict[Relation, str]:
+    """Return the query of each of the views that every source has. They read only tables, and no derived ones."""
+    of_versions = versions_query(source)
+    return {
+        versions: of_versions,
+        current: f"SELECT {sql.names(source.columns)} FROM ({of_versions}) AS _tb_versions WHERE is_current",
+        known: known_query(source),
+    }
 
 
-def known_columns(source: Source) -> dict[str, str]:
-    """Map the columns of `NAME_known` to those they show. A source's own `known_from` or `known_to` gets a `_`."""
-    times = {"known_from": "_tb_known_from", "known_to": "_tb_known_to"}
-    taken = {name.lower() for name in source.columns}
-
-    def shown(name: str) -> str:
-        if name.lower() in times:
-            while name.lower() in taken:
-                name += "_"
-        return name
-
-    return {shown(name): name for name in _history_columns(source)} | times
+def _renamed(columns: Mapping[str, str], prefix: str = "") -> str:
+    return ", ".join(f"{prefix}{sql.name(old)} AS {sql.name(new)}" for old, new in columns.items())
 
 
-def known_query(source: Source) -> str:
-    columns = (f"{sql.name(stored)} AS {sql.name(shown)}" for shown, stored in known_columns(source).items())
-    return f"SELECT {', '.join(columns)} FROM ({_known_rows(source)}) AS k"
+def current_query(source: Source, of_versions: str) -> str:
+    return f"SELECT {sql.names(source.columns)} FROM {of_versions} WHERE is_current"
+
+
+__all__ = ["SPANS", "current", "history", "known", "revised", "silent", "versions"]

@@ -4,23 +4,29 @@ from typing import Any
 
 import yaml
 
-from tallybook.adapters.warehouse import feed, views
+from tallybook.adapters.warehouse import relations
 from tallybook.adapters.warehouse.base import Warehouse
-from tallybook.adapters.warehouse.tables import history_columns
+from tallybook.adapters.warehouse.relations import Relation
 from tallybook.config.operations import OVERDUE_AFTER
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.project import Project
 
 HEADER = "# Written by `tallybook dbt`. Change the configs and run it again, since it replaces this file.\n"
+LISTED = {
+    relations.history: "Every change to every row.",
+    relations.current: "The live rows.",
+    relations.versions: "Each version, with the time in which it was valid.",
+    relations.changes: "The rows that were added to the history and removed from it.",
+}
 ADDED_COLUMNS = {
-    "change_indicator": ("VARCHAR", "I, U or D. A D row has the key and NULLs."),
-    "valid_from": ("TIMESTAMPTZ", "When the version began."),
-    "valid_to": ("TIMESTAMPTZ", "When the version ended (exclusive), or NULL while it is live."),
-    "is_current": ("BOOLEAN", "Whether the version is live."),
-    "delivery_sqn": ("BIGINT", "The delivery that the row came from. Do not load incrementally by it."),
-    "change_sqn": ("BIGINT", "Rises with every change of the history. Load incrementally by it."),
-    "change_type": ("VARCHAR", "added, removed, or reload: discard all that has a lower change_sqn."),
+    "change_indicator": "I, U or D. A D row has the key and NULLs.",
+    "valid_from": "When the version began.",
+    "valid_to": "When the version ended (exclusive), or NULL while it is live.",
+    "is_current": "Whether the version is live.",
+    "delivery_sqn": "The delivery that the row came from. Do not load incrementally by it.",
+    "_tb_change_sqn": "Rises with every change of the history. Load incrementally by it.",
+    "_tb_change_type": "added, removed, or reload: discard all that has a lower change_sqn.",
 }
 
 Entry = dict[str, Any]
@@ -53,30 +59,25 @@ def _asset(*key: str) -> Entry:
 
 
 def _tables(source: Source, warehouse: Warehouse, source_names: set[str]) -> list[Entry]:
-    def table(suffix: str, about: str, columns: list[Entry]) -> Entry:
+    def table(relation: Relation, about: str) -> Entry:
         description = _without_jinja(f"{source.description}\n\n{about}" if source.description else about)
+        kinds = relation.types(source)
+        columns = [column(name, held, kinds[name]) for name, held in relation.columns(source).items()]
         config = _asset("history", source.name)
-        return {"name": source.name + suffix, "description": description, "config": config, "columns": columns}
+        return {"name": relation.name(source.name), "description": description, "config": config, "columns": columns}
 
-    def column(name: str, stored: str | None = None) -> Entry:
-        own = source.columns.get(stored) if stored else None
-        kind, about = (own.sql_type, own.description) if own else ADDED_COLUMNS[stored or name]
+    def column(name: str, held: str, kind: str) -> Entry:
+        about = source.columns[held].description if held in source.columns else ADDED_COLUMNS[held]
         described = {"description": _without_jinja(about)} if about else {}
         return {"name": name, "quote": True, "data_type": warehouse.type_name(kind).lower(), **described}
 
-    history = table("", "Every change to every row.", [column(name, name) for name in history_columns(source)])
-    history["config"] |= _freshness(source, warehouse)
-    current = table("_current", "The live rows.", [column(name, name) for name in source.columns])
+    tables = {relation: table(relation, about) for relation, about in LISTED.items()}
+    tables[relations.history]["config"] |= _freshness(source, warehouse)
     if source.enabled:  # a disabled source may have no table, and a test of it would fail `dbt build`
-        _test_key(current, source, warehouse)
-    spans = [column(name, name) for name in views.versions_columns(source)]
-    tables = [history, current, table("_versions", "Each version, with the time in which it was valid.", spans)]
-    if (source.name + feed.SUFFIX).lower() not in source_names:
-        stored = views.known_columns(source)
-        rows = [column(name, stored[known]) for name, known in feed.row_columns(source).items()]
-        about = "The rows that were added to the history and removed from it."
-        tables.append(table(feed.SUFFIX, about, [*map(column, feed.OWN_COLUMNS), *rows]))
-    return tables
+        _test_key(tables[relations.current], source, warehouse)
+    if relations.changes.name(source.name).lower() in source_names:
+        del tables[relations.changes]
+    return list(tables.values())
 
 
 def _test_key(table: Entry, source: Source, warehouse: Warehouse) -> None:
@@ -84,7 +85,7 @@ def _test_key(table: Entry, source: Source, warehouse: Warehouse) -> None:
         if column["name"] in source.key:
             column["data_tests"] = ["not_null", "unique"] if len(source.key) == 1 else ["not_null"]
     if len(source.key) > 1:
-        from sqlglot import exp  # slow to import
+        from sqlglot import exp
 
         key = ", ".join(exp.to_identifier(name, quoted=True).sql(warehouse.DIALECT) for name in source.key)
         test = {"name": f"unique_key_of_{source.name}", "arguments": {"column_name": f"({key})"}}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from tallybook.adapters.warehouse import views
+from tallybook.adapters.warehouse import metadata, relations
 from tallybook.core import sql
 from tallybook.errors import UsageError
 from tallybook.project import Project, Stores
@@ -35,9 +35,9 @@ def latest_step(project: Project, stores: Stores, name: str, until: str = "") ->
     """Return the times of the last two deliveries up to a time. Before a first delivery, the table is empty."""
     with stores.warehouse.connected():
         reader = Reader(project, stores, name)
-        times = f"SELECT as_of AS t FROM {views.LOADED} WHERE source = {sql.literal(reader.source.name)}"
+        times = f"SELECT as_of AS t FROM {metadata.LOADED} WHERE source = {sql.literal(reader.source.name)}"
         if reader.source.valid_from:
-            times = f"SELECT max(valid_from) AS t FROM {views.history(reader.source.name)} GROUP BY delivery_sqn"
+            times = f"SELECT max(valid_from) AS t FROM {relations.history(reader.source.name)} GROUP BY delivery_sqn"
         is_before = f"t <= {sql.literal(moment(until))}" if until else "TRUE"
         found = reader.fetch(f"SELECT DISTINCT t FROM ({times}) AS d WHERE {is_before} ORDER BY t DESC LIMIT 2")
     later, earlier, *_ = [*(time.isoformat().replace("+00:00", "Z") for (time,) in found), "0001-01-01", "0001-01-01"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from tallybook.adapters.warehouse import views
+from tallybook.adapters.warehouse import relations, views
 from tallybook.core import sql
 from tallybook.errors import UsageError
 from tallybook.project import Project, Stores
@@ -68,7 +68,7 @@ class Reader:
             return f"SELECT h.* FROM {self.rows} WHERE {started_by(at)}"
         if not (among or self.known_at):
             is_live = views.live_at(sql.literal(at)) if at else "is_current"
-            return f"SELECT * FROM {views.versions(self.source.name)} WHERE {is_live}"
+            return f"SELECT * FROM {relations.versions(self.source.name)} WHERE {is_live}"
         keys = f"EXISTS (SELECT 1 FROM {among} AS k WHERE {sql.equal(self.source.key, 'k', 'h')})" if among else "TRUE"
         return f"""
             SELECT * FROM (

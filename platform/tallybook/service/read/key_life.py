@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import zip_longest
 
-from tallybook.adapters.warehouse import views
+from tallybook.adapters.warehouse import metadata, relations, views
 from tallybook.core import sql
 from tallybook.errors import UsageError
 from tallybook.project import Project, Stores
@@ -56,7 +56,7 @@ def life_of(project: Project, stores: Stores, name: str, key: Mapping[str, str],
         is_ours = " AND ".join(f"{sql.name('h', c)} = {reader.literal(c, key[c])}" for c in source.key)
         found = reader.fetch(
             f"""SELECT h.*, count(*) OVER () AS _tb_total, (
-                    SELECT d.name FROM {views.LOADED} AS d
+                    SELECT d.name FROM {metadata.LOADED} AS d
                     WHERE d.source = {sql.literal(source.name)} AND d.delivery_sqn = h.delivery_sqn
                 ) AS _tb_file
                 FROM {reader.rows} WHERE {is_ours}
@@ -74,12 +74,14 @@ def life_of(project: Project, stores: Stores, name: str, key: Mapping[str, str],
 def _withdrawn(reader: Reader, is_ours: str) -> list[Withdrawn]:
     """Return the key's rows that have left the history, except those that were written again just as they were."""
     source = reader.source
-    columns = ", ".join(f"{sql.name(shown)} AS {sql.name(name)}" for shown, name in views.known_columns(source).items())
+    columns = ", ".join(
+        f"{sql.name(shown)} AS {sql.name(name)}" for shown, name in relations.known.columns(source).items()
+    )
     same = [f"{heading.comparable('s')} IS NOT DISTINCT FROM {heading.comparable('h')}" for heading in reader.headings]
     found = reader.fetch(
-        f"""SELECT * FROM (SELECT {columns} FROM {views.known(source.name)}) AS h
+        f"""SELECT * FROM (SELECT {columns} FROM {relations.known(source.name)}) AS h
             WHERE {is_ours} AND _tb_known_to IS NOT NULL AND NOT EXISTS (
-                SELECT 1 FROM {views.history(source.name)} AS s
+                SELECT 1 FROM {relations.history(source.name)} AS s
                 WHERE {sql.equal(views.row_identity(source), "s", "h")} AND {" AND ".join(same)}
             )
             ORDER BY _tb_known_to DESC, valid_from DESC LIMIT {VERSIONS_PER_PAGE}""",

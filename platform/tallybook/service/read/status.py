@@ -104,7 +104,7 @@ def query(project: Project, stores: Stores, text: str, parameters: Parameters | 
         _expose_ledger(project, stores, [t for t in tables.ALL if {"metadata", t.name} <= words])
         _expose_staged(project, stores, [name for name in project.source_names if {"staged", name.lower()} <= words])
     if parameters is not None:
-        text = bind(text, parameters, stores.warehouse.DIALECT)
+        text = bind(text, parameters, stores.warehouse.SYNTAX)
     return Result(stores.engine, f"FROM {stores.warehouse.select_native(text)}")
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from tallybook.adapters.warehouse import views
+from tallybook.adapters.warehouse import metadata, views
 from tallybook.core import sql
 from tallybook.errors import UsageError
 from tallybook.model.timeline import IMPORT_ORDER
@@ -66,7 +66,7 @@ class _Table:
         self._at: datetime | None = moment(view.as_of) if view.as_of else None
         conditions = [filters.condition(reader, text) for text in view.filters]
         self._where = " AND ".join([*conditions, filters.search(reader, view.search) if view.search else "TRUE"])
-        self._deliveries = f"{views.LOADED} WHERE source = {sql.literal(reader.source.name)}"
+        self._deliveries = f"{metadata.LOADED} WHERE source = {sql.literal(reader.source.name)}"
         self._order = ", ".join(self._sort_keys(view.sort))
 
     def _sort_keys(self, sort: str) -> list[str]:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, time
 
-from tallybook.adapters.warehouse import views
-from tallybook.adapters.warehouse.tables import history_columns
+from tallybook.adapters.warehouse import relations, views
+from tallybook.adapters.warehouse.relations import history_columns
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.errors import UsageError
@@ -52,7 +52,7 @@ class Past:
         self._known_at = None if known_at is None else moment(known_at)
         self._source, self.has_table = stored_source(project, stores, name, self._known_at)
         self._columns, self._key = sql.names(self._source.columns), sql.names(self._source.key)
-        self._versions = views.versions(self._source.name)
+        self._versions = relations.versions(self._source.name)
         if self._known_at:
             self._versions = f"({views.versions_query(self._source, self._known_at)}) AS _tb_versions"
 
@@ -111,7 +111,7 @@ class Past:
 
     def _live(self, as_of: When | None) -> str:
         if as_of is None and not self._known_at:
-            return self._select(f"SELECT * FROM {views.current(self._source.name)}")
+            return self._select(f"SELECT * FROM {relations.current(self._source.name)}")
         is_live = "is_current" if as_of is None else _valid_at(as_of)
         return self._select(f"SELECT {self._columns} FROM {self._versions} WHERE {is_live}")
 

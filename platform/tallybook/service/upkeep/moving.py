@@ -15,7 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 from tallybook.adapters.lake import layout, moves
 from tallybook.adapters.lake.moves import Move
 from tallybook.adapters.ledger.base import Ledger
-from tallybook.adapters.warehouse.tables import relation_names, table_names
+from tallybook.adapters.warehouse import relations
 from tallybook.config.script import script_path
 from tallybook.config.settings import require_apart
 from tallybook.config.source import TableName
@@ -56,13 +56,12 @@ def rename(project: Project, old: str, new: str) -> list[str]:
             outbox.move_source(project, old, new)
             notes = [f"Renamed {old} to {new}.", *_move_files(project, files), *left]
             move.end(lake)
-        lacks_tables = not all(table in warehouse.relations_of(new) for table in table_names(new))
-        is_incomplete = lacks_tables and moves.has_deliveries(lake, new)
+        is_incomplete = not warehouse.has_all_tables(new) and moves.has_deliveries(lake, new)
     project = project.reread()
     notes += _rename_in_followers(project, old, new)
     if not project.files_of(new):
         notes.append(f"It has no config. Write configs/{new}.yaml to load it again.")
-    elif is_incomplete:  # as in a warehouse of format 1, where the views could not be made under the new name
+    elif is_incomplete:  # without all its tables, its views could not be made under the new name
         with suppress(ConfigError), open_source(project, project.source(new)) as source_run:
             source_run.catch_up()
     if old.lower() != new.lower():
@@ -208,12 +207,15 @@ class _Everything:
                     f"{name} has deliveries of its own, and two sources cannot be merged. Choose another name, "
                     f"or see what `tallybook remove {name}` would take away."
                 )
-        wanted = set(relation_names(new.lower()))
+        wanted = set(relations.names(new.lower(), relations.REQUIRED))
         for other in sorted({*self.stored(), *self.project.source_names}):
-            if other.lower() != new.lower() and (shared := wanted.intersection(relation_names(other.lower()))):
+            shared = wanted.intersection(relations.names(other.lower(), relations.REQUIRED))
+            if shared and other.lower() != new.lower():
                 raise UsageError(f"history.{min(shared)} belongs to the source {other}. Choose another name.")
         if new not in namesakes and (taken := warehouse.relations_of(new)):
-            raise UsageError(f"The warehouse has a history.{taken[0]} that is not Tallybook's. Choose another name.")
+            raise UsageError(
+                f"The warehouse has a history.{taken[0].name(new)} that is not Tallybook's. Choose another name."
+            )
         if new not in namesakes and new in lake.folders() and lake.versions(new):
             raise UsageError(f"The lake has a folder {new} that is not a source's. Choose another name.")
         for name in {new, *namesakes}:

@@ -19,14 +19,16 @@ from typing import Any
 
 from google.cloud import bigquery
 
-from tallybook.adapters.warehouse import feed, views
+from tallybook.adapters.warehouse import relations, views
 from tallybook.adapters.warehouse.base import Comments, Warehouse
 from tallybook.adapters.warehouse.bigquery.client import Address, Jobs, explained
 from tallybook.adapters.warehouse.bigquery.clustering import clustering, history_layout, narrowed_to
 from tallybook.adapters.warehouse.bigquery.download import column_types, download
 from tallybook.adapters.warehouse.bigquery.googlesql import (
+    NEXT,
     PRIVATE,
     STAGING,
+    SYNTAX,
     Table,
     Translator,
     quoted,
@@ -34,7 +36,10 @@ from tallybook.adapters.warehouse.bigquery.googlesql import (
     stored_type,
     table_of,
 )
-from tallybook.adapters.warehouse.tables import history_columns, table_names, tables_of, view_names
+from tallybook.adapters.warehouse.derived import NoDerivedTables
+from tallybook.adapters.warehouse.metadata import SPECS
+from tallybook.adapters.warehouse.relations import Relation
+from tallybook.adapters.warehouse.upgrade import Upgrade
 from tallybook.config.source import Source
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import sql
@@ -65,6 +70,7 @@ class Transaction:
 class BigQueryWarehouse(Warehouse):
     DIALECT = "bigquery"
     HASH = "farm_fingerprint"
+    SYNTAX = SYNTAX
     DEFERS_WRITES = True
 
     def __init__(self, location: str, root: Path, engine: Engine, wait: float) -> None:
@@ -72,6 +78,7 @@ class BigQueryWarehouse(Warehouse):
         self._engine, self._jobs, self._sql = engine, Jobs(address, wait), Translator(address.project, address.prefix)
         self._open: Transaction | None = None
         self._schemas: set[str] = set()  # the datasets that are known to exist
+        self.derived, self._upgrade = NoDerivedTables(self), Upgrade(self)
 
     def close(self) -> None:
         self._jobs.close()
@@ -81,6 +88,7 @@ class BigQueryWarehouse(Warehouse):
         if self._open or not write:
             yield
             return
+        self._upgrade.run()
         transaction = self._open = Transaction()
         try:
             yield
@@ -139,7 +147,7 @@ class BigQueryWarehouse(Warehouse):
 
     def _exclude_other_writers(self, source: Source) -> None:
         """Update the source's row to force a conflict. Transactions that only insert could both pass the guards."""
-        self.execute(f"UPDATE {views.SPECS} SET config = config WHERE source = {sql.literal(source.name)}")
+        self.execute(f"UPDATE {SPECS} SET config = config WHERE source = {sql.literal(source.name)}")
 
     def select(self, query: str) -> str:
         return self._download(self._sql.portable(query, self._redirects))
@@ -154,9 +162,9 @@ class BigQueryWarehouse(Warehouse):
         rows = self._jobs.run(query)
         declared: dict[str, str] = {}
         for table in set(re.findall(r"history(?:_private)?`?\.`?(\w+)", query)):
-            for source in {table, re.sub(r"^_(.+)_(?:revised|silent)$|_(?:current|versions|known)$", r"\1", table)}:
+            for source in filter(None, {relation.source_of(table) for relation in relations.REQUIRED}):
                 if spec := self.stored_spec(source):
-                    declared |= history_columns(spec)
+                    declared |= relations.history.types(spec)
         return download(self._engine, rows, declared)
 
     def first_row(self, query: str) -> Sequence[Any]:
@@ -252,11 +260,11 @@ class BigQueryWarehouse(Warehouse):
             name, layout = self._sql.table((schema, table)), f"CLUSTER BY {quoted(next(iter(columns)))}"
             self._define(f"CREATE TABLE IF NOT EXISTS {name} ({self.declared(columns)}) {layout}")
 
-    def _add_count(self, count: str) -> None:
-        """BigQuery gives the existing rows no default, so they are filled afterwards."""
-        table = self._sql.table(("metadata", "loaded"))
-        self._define(f"ALTER TABLE {table} ADD COLUMN IF NOT EXISTS {quoted(count)} INT64")
-        self._define(f"UPDATE {table} SET {quoted(count)} = 0 WHERE {quoted(count)} IS NULL")
+    def add_count(self, table: str, column: str) -> None:
+        """Add the column and then fill it, since BigQuery gives the existing rows no default."""
+        table, column = self._sql.table(table_of(table)), quoted(column)
+        self._define(f"ALTER TABLE {table} ADD COLUMN IF NOT EXISTS {column} INT64")
+        self._define(f"UPDATE {table} SET {column} = 0 WHERE {column} IS NULL")
 
     def _create_schema(self, schema: str) -> None:
         if schema not in self._schemas:
@@ -292,9 +300,9 @@ class BigQueryWarehouse(Warehouse):
 
     def _tables_to_replace(self, source: Source) -> set[str]:
         """Return those of a source's tables that cannot be refilled as they are."""
-        tables, before = tables_of(source), self.stored_spec(source.name)
+        tables, before = _tables_of(source), self.stored_spec(source.name)
         replaced = {name for name, columns in tables.items() if not self._has_shape(("history", name), columns)}
-        if not before or _view_queries(Source.of(source.name, before)) != _view_queries(source):
+        if not before or self.view_queries(Source.of(source.name, before)) != self.view_queries(source):
             replaced.add(source.name)  # so that NAME-next marks the source as incomplete until it has its new views
         return replaced
 
@@ -302,7 +310,7 @@ class BigQueryWarehouse(Warehouse):
     def _replacing_history(self, source: Source) -> Iterator[None]:
         self._create_schema(PRIVATE)
         self._finish_replacing(source.name)
-        tables, replaced = tables_of(source), self._tables_to_replace(source)
+        tables, replaced = _tables_of(source), self._tables_to_replace(source)
         for name, columns in tables.items():
             if name in replaced:
                 self._begin_next(("history", name), columns, history_layout(source))
@@ -314,7 +322,7 @@ class BigQueryWarehouse(Warehouse):
 
     def _finish_replacing(self, name: str) -> None:
         """Finish an interrupted replacement. Any rows in NAME-next were committed, and the views may read them."""
-        following = {table: _next(("history", table)) for table in table_names(name)}
+        following = {table: _next(("history", table)) for table in relations.names(name, relations.TABLES)}
         left = {table: found for table, found in following.items() if self.has_table(*found)}
         for found in left.values():
             self._jobs.wait_for_jobs_on(self._sql.table(found))
@@ -322,51 +330,41 @@ class BigQueryWarehouse(Warehouse):
         has_rows = any(self.execute(f"SELECT 1 FROM {sql.name(*found)} LIMIT 1") for found in left.values())
         if has_rows and (spec := self.sources().get(name)):
             source = Source.of(name, TableSpec.model_validate_json(spec))
-            for table, columns in tables_of(source).items():  # format 1 had only the history table
+            for table, columns in _tables_of(source).items():  # the views need all of them
                 if table not in left and not self.has_table("history", table):
                     missing = self._sql.table(("history", table))
                     self._define(f"CREATE TABLE {missing} ({self.declared(columns)}) {history_layout(source)}")
             self._define(*self._history_replacement(source, left))
 
-    def _rename_relations(self, old: str, new: str) -> None:
-        """Rename the tables at once, as DDL cannot be in a transaction. A NAME-next goes along with its table."""
-        self._drop_as_of(old)
-        if self._has_feed(old):
-            self._drop_feed(old)
-        for before, after in zip(table_names(old), table_names(new), strict=True):
-            table, target = ("history", before), ("history", after)
-            for found, (_, name) in (_next(table), _next(target)), (table, target):
-                if self.has_table(*found):
-                    self._define(f"ALTER TABLE {self._sql.table(found)} RENAME TO {quoted(name)}")
-        self._drop("VIEW", [("history", view) for view in view_names(old)])
+    def _has_relation(self, name: str) -> bool:
+        """Count a table whose replacement was interrupted, and of which only NAME-next is left."""
+        return self.has_table("history", name) or self.has_table(*_next(("history", name)))
 
-    def _drop_relations(self, source: str) -> None:
-        tables = [("history", table) for table in table_names(source)]
-        if self._has_feed(source):
-            self._drop_feed(source)
-        self._drop("VIEW", [("history", view) for view in view_names(source)])
-        self._drop("TABLE", [*tables, *map(_next, tables)])
+    def _rename(self, relation: Relation, old: str, new: str) -> None:
+        """Rename a table at once, as DDL cannot be in a transaction. A NAME-next goes along with its table."""
+        for ending in NEXT, "":
+            if self.has_table(*(table := ("history", relation.name(old) + ending))):
+                self._define(f"ALTER TABLE {self._sql.table(table)} RENAME TO {quoted(relation.name(new) + ending)}")
 
-    def _drop(self, kind: str, relations: list[Table]) -> None:
-        if found := [relation for relation in relations if self.has_table(*relation)]:
-            self._define(*(f"DROP {kind} IF EXISTS {self._sql.table(relation)}" for relation in found))
+    def _drop(self, relation: Relation, source: str) -> None:
+        named = "history", relation.name(source)
+        dropped = [named, _next(named)] if relation.kind == "TABLE" else [named]
+        self._define(*(f"DROP {relation.kind} IF EXISTS {self._sql.table(table)}" for table in dropped))
 
-    def _create_views(self, source: Source) -> None:
+    def _create_views(self, source: Source, *, with_feed: bool) -> None:
+        """Leave the feed and `NAME_as_of` to `refresh_views`, where a lack of rights to functions stops nothing."""
         self._define(*self._views(source, {}))
 
-    def _create_feed(self, source: Source) -> None:
-        if self._may_have_feed(source.name):
-            view = self._sql.table(table_of(feed.view(source.name)))
-            self._define(f"CREATE OR REPLACE VIEW {view} AS {self._sql.portable(feed.query(source), {})}")
-
-    def _drop_feed(self, source: str) -> None:
-        self._drop("VIEW", [table_of(feed.view(source))])
+    def create_view(self, view: Relation, source: Source, query: str) -> None:
+        self._define(self._view(view, source, query, {}))
 
     def _create_as_of(self, source: Source) -> None:
         """Read the argument as text, since BigQuery has no overloads. It reads a time without a zone as UTC."""
         text = "CAST(_tb_at AS STRING)"
         instant = f"TIMESTAMP(IF(STRPOS({text}, ':') = 0, CONCAT({text}, ' 23:59:59.999999'), {text}))"
-        function, versions = (self._sql.table(table_of(name(source.name))) for name in (views.as_of, views.versions))
+        function, versions = (
+            self._sql.table(table_of(name(source.name))) for name in (relations.as_of, relations.versions)
+        )
         self._define(
             f"CREATE OR REPLACE TABLE FUNCTION {function}(_tb_at ANY TYPE) AS "
             f"SELECT {', '.join(map(quoted, source.columns))} FROM {versions} AS _tb_table "
@@ -375,7 +373,7 @@ class BigQueryWarehouse(Warehouse):
 
     def _drop_as_of(self, source: str) -> None:
         with suppress(TallybookError):  # a function that is left holds no rows, and must not stop a rename or removal
-            self._define(f"DROP TABLE FUNCTION IF EXISTS {self._sql.table(table_of(views.as_of(source)))}")
+            self._define(f"DROP TABLE FUNCTION IF EXISTS {self._sql.table(table_of(relations.as_of(source)))}")
 
     def _comments(self, relation: str) -> Comments:
         found = self._find(("history", relation))
@@ -425,7 +423,7 @@ class BigQueryWarehouse(Warehouse):
 
     def _history_replacement(self, source: Source, replaced: Collection[str]) -> list[str]:
         """Return the statements that replace these tables and the views, which read NAME-next meanwhile."""
-        tables = {("history", name): columns for name, columns in tables_of(source).items() if name in replaced}
+        tables = {("history", name): columns for name, columns in _tables_of(source).items() if name in replaced}
         steps = [self._replacement(table, columns, history_layout(source)) for table, columns in tables.items()]
         # BigQuery cannot replace a table by one with another layout.
         make_room = [
@@ -447,24 +445,20 @@ class BigQueryWarehouse(Warehouse):
         return found if found and found.clustering_fields != clustering(source) else None
 
     def _views(self, source: Source, redirects: dict[Table, Table]) -> list[str]:
-        return [
-            f"CREATE OR REPLACE VIEW {self._sql.table(table_of(view))} AS {self._sql.portable(query, redirects)}"
-            for view, query in _view_queries(source).items()
-        ]
+        """Return the statements that replace the views. None reads another, so each is valid once it is replaced."""
+        return [self._view(view, source, query, redirects) for view, query in self.view_queries(source).items()]
+
+    def _view(self, view: Relation, source: Source, query: str, redirects: dict[Table, Table]) -> str:
+        name = self._sql.table(("history", view.name(source.name)))
+        return f"CREATE OR REPLACE VIEW {name} AS {self._sql.portable(query, redirects)}"
 
 
-def _view_queries(source: Source) -> dict[str, str]:
-    """Return the query of each of a source's views. None reads another, so each is valid once it is replaced."""
-    versions = views.versions_query(source)
-    return {
-        views.current(source.name): views.current_query(source, f"({versions}) AS _tb_versions"),
-        views.versions(source.name): versions,
-        views.known(source.name): views.known_query(source),
-    }
+def _tables_of(source: Source) -> dict[str, dict[str, str]]:
+    return {table.name(source.name): table.types(source) for table in relations.TABLES}
 
 
 def _next(table: Table) -> Table:
-    return table[0], f"{table[1]}-next"  # no source or mart has a dash in its name
+    return table[0], table[1] + NEXT
 
 
 def _altered(error: QueryError) -> StoreError:

@@ -3,17 +3,22 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 
 import sqlglot
 from sqlglot import exp
 from sqlglot.errors import ErrorLevel, SqlglotError
 
+from tallybook.adapters.warehouse import relations
+from tallybook.adapters.warehouse.parameters import PLACEHOLDER, Syntax
+from tallybook.core import sql
 from tallybook.errors import QueryError
 
 STAGING = "tallybook_staging"
-# `_NAME_revised` and `_NAME_silent` hold a source's rows without the policy tags and row access policies of its
-# table. BigQuery cannot hide a table from its dataset's readers, so these two are kept in another dataset.
+# A source's private tables hold its rows without the policy tags and row access policies of its history table.
+# BigQuery cannot hide a table from its dataset's readers, so they are kept in another dataset.
 PRIVATE = "history_private"
+NEXT = "-next"  # ends the name of a table's replacement. No source or mart has a dash in its name.
 SCHEMAS = ("history", "marts", "metadata", STAGING)
 # JSON is kept as its text: BigQuery's own type would round its numbers and reorder its keys.
 # A geometry is kept as WKT: GEOGRAPHY holds only WGS 84, and does not give back the coordinates that it was given.
@@ -81,7 +86,8 @@ class Translator:
 def schema_of(table: Table) -> str:
     """Return the dataset that holds a table, without the prefix."""
     schema, name = table
-    return PRIVATE if schema == "history" and re.fullmatch(r"_\w+_(revised|silent)(-next)?", name) else schema
+    is_private = any(t.is_private and t.source_of(name.removesuffix(NEXT)) for t in relations.TABLES)
+    return PRIVATE if schema == "history" and is_private else schema
 
 
 def quoted(name: str) -> str:
@@ -100,3 +106,14 @@ def stored_type(kind: str) -> str:
         fits = scale <= 9 and precision - scale <= 29  # past which NUMERIC rounds or overflows
         return f"{'numeric' if fits else 'bignumeric'}({precision}, {scale})"
     return TYPES.get(kind, kind)
+
+
+def _literal(value: sql.Value) -> str:
+    text = sql.literal(value)
+    if isinstance(value, Decimal):  # BigQuery would read bare digits as a float
+        return f"BIGNUMERIC '{text}'"
+    return sqlglot.transpile(text, "duckdb", "bigquery")[0]
+
+
+QUOTE_OR_COMMENT = r"""(?P<quote>'{3}|"{3}|['"`])(?:\\.|[^\\])*?(?P=quote)|(?:--|#)[^\r\n]*|/\*.*?\*/"""
+SYNTAX = Syntax(re.compile(f"{QUOTE_OR_COMMENT}|{PLACEHOLDER}", re.DOTALL), _literal)

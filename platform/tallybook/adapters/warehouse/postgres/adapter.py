@@ -9,23 +9,20 @@ from typing import Any, ClassVar
 
 import psycopg
 
-from tallybook.adapters.warehouse import derived, feed, views
+from tallybook.adapters.warehouse import relations, views
 from tallybook.adapters.warehouse.base import Comments, Warehouse
 from tallybook.adapters.warehouse.derived import BULK_ROWS
-from tallybook.adapters.warehouse.postgres import as_of, in_place, indexes, obstacles, plain_views, users_sql
+from tallybook.adapters.warehouse.metadata import LOADED, SPANS
+from tallybook.adapters.warehouse.postgres import as_of, in_place, indexes, obstacles, users_sql
 from tallybook.adapters.warehouse.postgres.copy import Connection, copy_frozen, copy_in, copy_out
 from tallybook.adapters.warehouse.postgres.dependent_views import views_calling, views_on
 from tallybook.adapters.warehouse.postgres.derived_tables import PostgresDerivedTables
 from tallybook.adapters.warehouse.postgres.privileges import copy_grants, keep_to_owner, oid_of
-from tallybook.adapters.warehouse.postgres.replication import (
-    identify_published_rows,
-    identify_rows,
-    is_published,
-    publications,
-)
+from tallybook.adapters.warehouse.postgres.replication import identify_rows, is_published, publications
 from tallybook.adapters.warehouse.postgres.statistics import Statistics
+from tallybook.adapters.warehouse.relations import Relation
 from tallybook.adapters.warehouse.revision import Revision
-from tallybook.adapters.warehouse.tables import history_columns, relation_names, table_names, tables_of
+from tallybook.adapters.warehouse.upgrade import PostgresUpgrade
 from tallybook.config.crs import srid
 from tallybook.config.source import Source
 from tallybook.core import postgres_connection, sql
@@ -38,6 +35,7 @@ WORTH_SORTING = range(5_000, BULK_ROWS)  # numbers of rows
 class PostgresWarehouse(Warehouse):
     DIALECT = "postgres"
     HASH = "hashtext"
+    ROW_HASH = "hashtextextended(CAST(_tb_row AS TEXT), 0)"
     BINDS_VIEWS = True
     # JSON stays json: jsonb would reformat numbers, so unchanged values would look changed.
     TYPES: ClassVar[Mapping[str, str]] = {
@@ -50,7 +48,7 @@ class PostgresWarehouse(Warehouse):
         self._url, self._engine, self._wait = location, engine, wait
         self._connection: Connection | None = None
         self._depth = 0
-        self._has_written = False
+        self._upgrade = PostgresUpgrade(self)
         self._srids: dict[str, int] = {}  # of the geometry columns of the source that is being written
         self._numbers = count(1)
         self._emptied: set[str] = set()  # the tables that the open transaction has truncated
@@ -78,9 +76,8 @@ class PostgresWarehouse(Warehouse):
             yield
             return
         try:
-            if write and not self._has_written:
-                identify_published_rows(self._db)
-                self._has_written = True
+            if write:
+                self._upgrade.run()
             with self._db.transaction():
                 self._depth = 1
                 # A reader needs one snapshot throughout. A writer must see what earlier writers committed.
@@ -184,13 +181,13 @@ class PostgresWarehouse(Warehouse):
         if all(self.has_table("metadata", table) for table in ("loaded", "meaning", "loaded_span")):
             postgres_connection.create_schema(self._db, "history")
             return
-        has_loaded = self.has_table("metadata", "loaded")  # format 1 had no spans yet
+        new_tables = [table for table in (LOADED, SPANS) if not self.columns(table)]
         super()._create_metadata()
         # Names are to sort by their bytes, as on every warehouse, whatever the database's locale.
-        for table in views.SPANS, *([] if has_loaded else [views.LOADED]):
+        for table in new_tables:
             self.execute(f'ALTER TABLE {table} ALTER sort_name TYPE TEXT COLLATE "C"')
-        self.execute(f"CREATE UNIQUE INDEX IF NOT EXISTS loaded_once ON {views.LOADED} (source, delivery_sqn)")
-        self.execute(f"CREATE INDEX IF NOT EXISTS loaded_span_of ON {views.SPANS} (source, delivery_sqn)")
+        self.execute(f"CREATE UNIQUE INDEX IF NOT EXISTS loaded_once ON {LOADED} (source, delivery_sqn)")
+        self.execute(f"CREATE INDEX IF NOT EXISTS loaded_span_of ON {SPANS} (source, delivery_sqn)")
 
     def _create_schema(self, schema: str) -> None:
         self.execute(postgres_connection.LOCK_SCHEMAS)  # what follows may race to create a table, too
@@ -214,72 +211,66 @@ class PostgresWarehouse(Warehouse):
         return in_place.as_stored(self._db, {name: self.type_name(kind) for name, kind in columns.items()})
 
     def require_replaceable(self, source: Source) -> None:
-        name = source.name
         with self.connected():
-            tables = {sql.name("history", t): self._as_stored(columns) for t, columns in tables_of(source).items()}
-            history, survey = tables[views.history(name)], self.derived.survey(name)
-            survey = replace(survey, columns={**survey.columns, name: history})
-            tables |= {sql.name("history", table): survey.wanted_columns[table] for table in survey.ours}
-            kinds = tables[views.revised(name)] | {"valid_to": history["valid_from"], "is_current": "boolean"}
-            known = {shown: kinds[stored] for shown, stored in views.known_columns(source).items()}
-            changes = {shown: known[stored] for shown, stored in feed.row_columns(source).items()}
-            readers = {
-                views.current(name): {column: kinds[column] for column in source.columns},
-                views.as_of(name): {column: kinds[column] for column in source.columns},
-                views.versions(name): {column: kinds[column] for column in views.versions_columns(source)},
-                views.known(name): known,
-            }
-            if self._has_feed(name):
-                readers[feed.view(name)] = {"change_sqn": "bigint", "change_type": "text"} | changes
-            obstacles.require_none(self, self._db, name, tables, readers)
+            tables = [*relations.TABLES, *self.derived.state_of(source.name).ours]
+            readers = [*self._views_of(source.name), relations.as_of]
+            shapes = ({r(source.name): self._as_stored(r.types(source)) for r in group} for group in (tables, readers))
+            obstacles.require_none(self, self._db, source.name, *shapes)
+
+    def _views_of(self, source: str) -> list[Relation]:
+        return [*relations.VIEWS, *([relations.changes] if self._has_feed(source) else [])]
 
     @contextmanager
     def _replacing_history(self, source: Source) -> Iterator[None]:
         self.require_replaceable(source)
-        ours = [views.versions(source.name), views.current(source.name), views.known(source.name)]
-        has_feed = self._has_feed(source.name)
-        ours += [feed.view(source.name)] if has_feed else []
-        history, known = views.history(source.name), views.known(source.name)
-        new_tables = [t for t in (views.revised(source.name), views.silent(source.name)) if not self.columns(t)]
-        has_known = bool(self.columns(known))
+        name, our_views = source.name, self._views_of(source.name)
+        new = [relation for relation in relations.REQUIRED if not self.columns(relation(name))]
+        shapes = {table(name): self._as_stored(table.types(source)) for table in relations.TABLES}
         with ExitStack() as reshaping:
-            if self.columns(history) != self._as_stored(history_columns(source)):
-                reshaping.enter_context(in_place.without_as_of(self, source.name))
-            for table, columns in tables_of(source).items():
-                reshaping.enter_context(
-                    in_place.reshaping(self, sql.name("history", table), self._as_stored(columns), ours)
-                )
-            self._create_views(source)
-            if has_feed:
-                self._replace_feed(source)  # it may have been set aside, and then gets its old privileges back
-            # The schema's default privileges would show these rows to a role that may not read the history.
-            for table in new_tables:
-                keep_to_owner(table, history, self.execute)
-            if not has_known:
-                shown = {stored: name for name, stored in views.known_columns(source).items()}
-                copy_grants(history, known, shown, self.execute)
+            if self.columns(relations.history(name)) != shapes[relations.history(name)]:
+                reshaping.enter_context(in_place.without_as_of(self, name))
+            for table, columns in shapes.items():
+                reshaping.enter_context(in_place.reshaping(self, table, columns, [view(name) for view in our_views]))
+            self._create_views(source, with_feed=relations.changes in our_views)
+            for relation in new:
+                self._protect(relation, source)
             yield
 
+    def _protect(self, new: Relation, source: Source) -> None:
+        """Set a new relation's privileges. The schema's defaults could show rows to a role that may not read them."""
+        if new.is_private:
+            keep_to_owner(new(source.name), relations.history(source.name), self.execute)
+        elif new.shows:
+            copy_grants(new.shows(source.name), new(source.name), new.columns_from(new.shows, source), self.execute)
+
+    def create_view(self, view: Relation, source: Source, query: str) -> None:
+        in_place.replace_view(self, view(source.name), query, list(view.columns(source)))
+
+    def view_queries(self, source: Source) -> dict[Relation, str]:
+        """Give `NAME_current` a query without a window function, so that filters and LIMIT can use an index."""
+        history = relations.history(source.name)
+        live = f"SELECT {sql.names(source.columns, 'h')} FROM {history} AS h WHERE h.change_indicator <> 'D'"
+        if source.key:
+            is_later = f"{sql.equal(source.key, 'later', 'h')} AND {views.is_later(source, 'later', 'h')}"
+            live += f" AND NOT EXISTS (SELECT FROM {history} AS later WHERE {is_later})"
+        return super().view_queries(source) | {relations.current: live}
+
+    def _create_feed(self, source: Source) -> None:
+        had_feed = self._has_feed(source.name)
+        super()._create_feed(source)
+        if not had_feed and self._has_feed(source.name):
+            self._protect(relations.changes, source)
+
     def _create_as_of(self, source: Source) -> None:
-        stored = self.columns(views.history(source.name))
+        stored = self.columns(relations.history(source.name))
         as_of.create(source.name, {name: kind for name, kind in stored.items() if name in source.columns}, self.execute)
+
+    def _rename_as_of(self, old: str, new: str) -> None:
+        for function in as_of.overloads(old, self.execute):
+            self.execute(f"ALTER FUNCTION {function} RENAME TO {sql.name(relations.as_of.name(new))}")
 
     def _drop_as_of(self, source: str) -> None:
         as_of.drop(source, self.execute)
-
-    def _create_feed(self, source: Source) -> None:
-        """A new feed gets the privileges of `NAME_known`, whose rows it shows."""
-        if self._may_have_feed(source.name):
-            is_new = not self._has_feed(source.name)
-            self._replace_feed(source)
-            if is_new:
-                shown = {known: name for name, known in feed.row_columns(source).items()}
-                copy_grants(views.known(source.name), feed.view(source.name), shown, self.execute)
-
-    def _replace_feed(self, source: Source) -> None:
-        in_place.replace_view(
-            self, feed.view(source.name), feed.query(source), [*feed.OWN_COLUMNS, *feed.row_columns(source)]
-        )
 
     def _comments(self, relation: str) -> Comments:
         found = self.execute(f"""
@@ -291,13 +282,12 @@ class PostgresWarehouse(Warehouse):
 
     def commit(self, source: Source, revision: Revision) -> None:
         """Commit, and vacuum the live table if it has many dead rows. Autovacuum comes too late for a backfill."""
-        self._upgrade_metadata()
         with self.connected(write=True):
             super().commit(source, revision)
             is_bloated = self.derived.is_bloated(source.name)
         if is_bloated:
             with suppress(psycopg.Error):  # the revision is committed, and autovacuum does the same later
-                self.execute(f"VACUUM (TRUNCATE false) {derived.live(source.name)}")
+                self.execute(f"VACUUM (TRUNCATE false) {relations.live(source.name)}")
 
     def _revise(self, source: Source, revision: Revision) -> None:
         """Apply a revision. A bulk load into an empty table builds the indexes afterwards, which is much faster.
@@ -305,50 +295,33 @@ class PostgresWarehouse(Warehouse):
         A smaller one sends its rows in the order of their keys, so that the indexes' pages are visited in turn.
         """
         self._srids = {name: srid(column.crs) for name, column in source.columns.items() if column.kind == "geometry"}
+        tables = relations.names(source.name, relations.TABLES)
         is_bulk = not revision.based_on and sum(row.inserted + row.updated for row in revision.added) >= BULK_ROWS
         if is_bulk:
-            indexes.keep(source.name, table_names(source.name), [], self.execute)
+            indexes.keep(source.name, tables, [], self.execute)
         elif source.key and sum(row.inserted + row.updated + row.deleted for row in revision.added) in WORTH_SORTING:
             revision = replace(
                 revision, rows=[f"FROM ({rows}) ORDER BY {sql.names(source.key)}" for rows in revision.rows]
             )
         super()._revise(source, revision)
         if is_bulk or revision.based_on is None:
-            indexes.keep(source.name, table_names(source.name), indexes.of_history(source), self.execute)
+            indexes.keep(source.name, tables, indexes.of_history(source), self.execute)
         if is_bulk and not applies_in_turn(source):  # without statistics, the next delivery might scan the table
-            self.execute(f"ANALYZE {views.history(source.name)} ({sql.names(indexes.searched_columns(source))})")
-
-    def _create_views(self, source: Source) -> None:
-        """Create or replace the source's views and `NAME_as_of`. A feed that does not exist is left to `publish`."""
-        plain_views.create(self, source)
-        in_place.replace_view(
-            self, views.known(source.name), views.known_query(source), list(views.known_columns(source))
-        )
-        if self._has_feed(source.name):
-            self._replace_feed(source)
-        self._create_as_of(source)
+            self.execute(f"ANALYZE {relations.history(source.name)} ({sql.names(indexes.searched_columns(source))})")
 
     def users_views_on(self, source: str) -> list[str]:
         with self.connected():
-            tables = [sql.name("history", name) for name in self.relations_of(source) + self.derived_tables_of(source)]
+            tables = [relation(source) for relation in self.relations_of(source) + self.derived.state_of(source).ours]
             found = {view.name for table in tables for view in views_on(table, self.execute)}
             found |= {view.name for view in views_calling(as_of.overloads(source, self.execute), self.execute)}
         return sorted(found - set(tables))
 
     def drop_source(self, source: str) -> None:
         with self.connected(write=True):
-            tables = [*table_names(source), *self.derived_tables_of(source)]
-            self._statistics.mark_dropped([sql.name("history", table) for table in tables])
+            self._statistics.mark_dropped([sql.name("history", table) for table in self.tables_of(source)])
             super().drop_source(source)
 
-    def _rename_relations(self, old: str, new: str) -> None:
-        """Rename the tables, views and indexes in place, so that grants, policies and users' views stay with them."""
-        renamed = dict(zip(relation_names(old), relation_names(new), strict=True))
-        renamed[old + feed.SUFFIX] = new + feed.SUFFIX
-        if self._has_feed(old) and self._has_relation(new + feed.SUFFIX):
-            self._drop_feed(old)
-        for function in as_of.overloads(old, self.execute):
-            self.execute(f"ALTER FUNCTION {function} RENAME TO {sql.name(f'{new}_as_of')}")
-        for name in self.relations_of(old):
-            self.execute(f"ALTER TABLE {sql.name('history', name)} RENAME TO {sql.name(renamed[name])}")
-        indexes.rename(old, new, self.execute)
+    def rename_source(self, old: str, new: str) -> None:
+        with self.connected(write=True):
+            super().rename_source(old, new)
+            indexes.rename(old, new, self.execute)

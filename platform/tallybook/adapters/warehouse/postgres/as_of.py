@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tallybook.adapters.warehouse import views
+from tallybook.adapters.warehouse import relations, views
 from tallybook.adapters.warehouse.postgres.dependent_views import View, views_calling
 from tallybook.adapters.warehouse.postgres.privileges import Execute, owner_of
 from tallybook.core import sql
@@ -24,7 +24,7 @@ INSTANTS = {
 
 def overloads(source: str, execute: Execute) -> list[str]:
     """Return the signatures of the source's overloads that exist."""
-    signatures = (f"{views.as_of(source)}({kind})" for kind in INSTANTS)
+    signatures = (f"{relations.as_of(source)}({kind})" for kind in INSTANTS)
     return [found for found in signatures if execute(f"SELECT to_regprocedure({sql.literal(found)})") != [(None,)]]
 
 
@@ -54,11 +54,11 @@ def callers(source: str, execute: Execute) -> list[View]:
 
 def create(source: str, columns: Mapping[str, str], execute: Execute) -> None:
     """Create or replace the overloads. The body is a string, so that it does not keep the view from being dropped."""
-    owner = owner_of(views.history(source), execute)
+    owner = owner_of(relations.history(source), execute)
     returned = ", ".join(f"{sql.name(name)} {kind}" for name, kind in columns.items())
     existing = overloads(source, execute)
     for kind, instant in INSTANTS.items():
-        function, body = f"{views.as_of(source)}({kind})", views.as_of_query(source, columns, instant)
+        function, body = f"{relations.as_of(source)}({kind})", views.as_of_query(source, columns, instant)
         execute(f"""
             CREATE OR REPLACE FUNCTION {function} RETURNS TABLE ({returned})
             LANGUAGE sql STABLE PARALLEL SAFE SECURITY INVOKER AS {sql.literal(body)}

@@ -7,11 +7,12 @@ history has row security, or if a view of it runs with other privileges than tho
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from tallybook.adapters.warehouse import derived, views
-from tallybook.adapters.warehouse.derived import BULK_ROWS, VALID_TO, DerivedTables, Survey
-from tallybook.adapters.warehouse.postgres import in_place, indexes, plain_views
+from tallybook.adapters.warehouse import relations
+from tallybook.adapters.warehouse.derived import BULK_ROWS, VALID_TO, DerivedState, DerivedTables
+from tallybook.adapters.warehouse.postgres import in_place, indexes
 from tallybook.adapters.warehouse.postgres.indexes import Index
 from tallybook.adapters.warehouse.postgres.privileges import keep_to_owner, oid_of, owner_of
+from tallybook.adapters.warehouse.relations import Relation
 from tallybook.config.source import Source
 from tallybook.core import sql
 
@@ -20,10 +21,10 @@ RUNS_AS_READER = "array_to_string(v.reloptions, ',') ~* 'security_invoker=(t|y|o
 
 
 class PostgresDerivedTables(DerivedTables):
-    def survey(self, source: str) -> Survey:
-        tables = ", ".join(map(oid_of, (views.history(source), derived.live(source), derived.ended(source))))
-        our_views = f"{oid_of(views.current(source))}, {oid_of(views.versions(source))}"
-        may_read = f"coalesce(has_table_privilege(v.relowner, {oid_of(derived.live(source))}, 'SELECT'), FALSE)"
+    def state_of(self, source: str) -> DerivedState:
+        tables = ", ".join(map(oid_of, (relations.history(source), relations.live(source), relations.ended(source))))
+        our_views = f"{oid_of(relations.current(source))}, {oid_of(relations.versions(source))}"
+        may_read = f"coalesce(has_table_privilege(v.relowner, {oid_of(relations.live(source))}, 'SELECT'), FALSE)"
         found = self._warehouse.execute(f"""
             SELECT relname, relrowsecurity OR EXISTS (
                        SELECT FROM pg_class AS v
@@ -37,8 +38,8 @@ class PostgresDerivedTables(DerivedTables):
             FROM pg_class AS t WHERE t.oid IN ({tables})
         """)
         restricted = {name for name, is_restricted, _, _ in found if is_restricted}
-        live, _ = derived.names(source)
-        return Survey(
+        live = relations.live.name(source)
+        return DerivedState(
             source,
             columns={name: columns or {} for name, _, _, columns in found},
             readers=sum(readers for name, _, readers, _ in found if name == live),
@@ -46,43 +47,37 @@ class PostgresDerivedTables(DerivedTables):
             is_altered=bool(restricted - {source}),
         )
 
-    def _point_views(self, source: Source, *, at_derived: bool) -> None:
-        if not at_derived:
-            plain_views.create(self._warehouse, source)
-            return
-        for view, query, columns in [
-            ("versions", derived.versions_query(source), views.versions_columns(source)),
-            ("current", derived.current_query(source), list(source.columns)),
-        ]:
-            name = f"{source.name}_{view}"
-            guarded = f"SELECT * FROM ({query}) AS d WHERE {_guard(source.name, name)}"
-            in_place.replace_view(self._warehouse, sql.name("history", name), guarded, columns)
+    def _view_queries(self, source: Source) -> dict[Relation, str]:
+        return {
+            view: f"SELECT * FROM ({query}) AS d WHERE {_guard(source.name, view.name(source.name))}"
+            for view, query in super()._view_queries(source).items()
+        }
 
     @contextmanager
-    def _emptying(self, source: Source, survey: Survey) -> Iterator[None]:
-        execute, history = self._warehouse.execute, views.history(source.name)
+    def _emptying(self, source: Source, state: DerivedState) -> Iterator[None]:
+        execute, history = self._warehouse.execute, relations.history(source.name)
         with ExitStack() as reshaping:
-            for name, columns in survey.wanted_columns.items():
-                table = sql.name("history", name)
+            for derived, columns in state.wanted_columns.items():
+                table = derived(source.name)
                 reshaping.enter_context(in_place.reshaping(self._warehouse, table, columns, ours=()))
-                if name not in survey.ours:
+                if derived not in state.ours:
                     keep_to_owner(table, history, execute)
-                elif survey.is_altered:
+                elif state.is_altered:
                     execute(f"ALTER TABLE {table} OWNER TO {owner_of(history, execute)}, DISABLE ROW LEVEL SECURITY")
             yield
 
     @contextmanager
     def _filling(self, source: Source) -> Iterator[None]:
         """Build the indexes afterwards, which is much faster."""
-        tables, key = derived.names(source.name), list(source.key)
+        tables, key = relations.names(source.name, relations.DERIVED), list(source.key)
         indexes.keep(source.name, tables, [], self._warehouse.execute)
         yield
-        by_key = [Index("live_", derived.live(source.name), key), Index("ended_", derived.ended(source.name), key)]
+        by_key = [Index("live_", relations.live(source.name), key), Index("ended_", relations.ended(source.name), key)]
         indexes.keep(source.name, tables, by_key, self._warehouse.execute)
 
     def _prepare(self, source: Source, changed_rows: int, ended_rows: int) -> None:
         """Choose between looking keys up and scanning, since no statistics cover the rows that were just written."""
-        size = f"SELECT reltuples FROM pg_class WHERE oid = {oid_of(derived.live(source.name))}"
+        size = f"SELECT reltuples FROM pg_class WHERE oid = {oid_of(relations.live(source.name))}"
         scans = changed_rows >= BULK_ROWS and 10 * changed_rows > self._warehouse.execute(size)[0][0]
         # Every method is set, because an earlier call in this transaction may have chosen the other way.
         settings = {"jit": False, "enable_hashjoin": scans, "enable_mergejoin": scans, "enable_nestloop": not scans}
@@ -90,13 +85,13 @@ class PostgresDerivedTables(DerivedTables):
 
     def _end_versions(self, source: Source, ends: str) -> None:
         """Move the rows in one statement, which looks each key up only once."""
-        columns = derived.stored_columns(source)
+        columns, live = relations.live.columns(source), relations.live(source.name)
         self._warehouse.execute(f"""
             WITH moved AS (
-                DELETE FROM {derived.live(source.name)} AS l USING ({ends}) AS n WHERE {sql.equal(source.key, "l", "n")}
+                DELETE FROM {live} AS l USING ({ends}) AS n WHERE {sql.equal(source.key, "l", "n")}
                 RETURNING {sql.names(columns, "l")}, n.valid_from
             )
-            INSERT INTO {derived.ended(source.name)} ({sql.names(columns)}, {VALID_TO}) SELECT * FROM moved
+            INSERT INTO {relations.ended(source.name)} ({sql.names(columns)}, {VALID_TO}) SELECT * FROM moved
         """)
 
     def is_bloated(self, source: str) -> bool:
@@ -105,7 +100,7 @@ class PostgresDerivedTables(DerivedTables):
         [(is_bloated,)] = self._warehouse.execute(f"""
             SELECT pg_stat_get_dead_tuples(t) + {deleted}
                    > {FEW_DEAD_ROWS} + (pg_stat_get_live_tuples(t) + {inserted} - {deleted}) / 2
-            FROM {oid_of(derived.live(source))} AS t
+            FROM {oid_of(relations.live(source))} AS t
         """)
         return bool(is_bloated)
 
@@ -115,7 +110,7 @@ def _guard(source: str, view: str) -> str:
 
     Postgres evaluates it once for a query. A cast raises the error, so that the view needs no function of ours.
     """
-    history, live = (f"{sql.literal(table)}::regclass" for table in (views.history(source), derived.live(source)))
+    history, live = (f"{sql.literal(table)}::regclass" for table in (relations.history(source), relations.live(source)))
     too_new = f"history.{view} was made again after this transaction began. Read it in a new transaction."
     unheeded = f"history.{source} has new row security. `tallybook run {source}` makes its views heed it."
     return f"""(

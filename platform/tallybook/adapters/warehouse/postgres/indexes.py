@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Collection
 from typing import NamedTuple
 
-from tallybook.adapters.warehouse import views
+from tallybook.adapters.warehouse import relations, views
 from tallybook.adapters.warehouse.postgres.privileges import Execute
 from tallybook.config.source import Source
 from tallybook.core import sql
@@ -23,12 +23,12 @@ def of_history(source: Source) -> list[Index]:
     of_rows = [["delivery_sqn"], *([[*source.key, "valid_from"]] if source.key else [])]
     scope = _scope_columns(source)
     searched = [*of_rows, *([scope] if set(scope) != set(source.key[: len(scope)]) else [])]
-    indexes = [Index("", views.history(source.name), columns) for columns in searched]
+    indexes = [Index("", relations.history(source.name), columns) for columns in searched]
     if source.valid_from:
-        indexes += (Index("silent_", views.silent(source.name), columns) for columns in searched)
+        indexes += (Index("silent_", relations.silent(source.name), columns) for columns in searched)
     if not applies_in_turn(source):
         is_open = "WHERE _tb_known_to IS NULL"
-        indexes += (Index("revised_", views.revised(source.name), columns, is_open) for columns in of_rows)
+        indexes += (Index("revised_", relations.revised(source.name), columns, is_open) for columns in of_rows)
     return indexes
 
 

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 import psycopg
 
-from tallybook.adapters.warehouse import views
+from tallybook.adapters.warehouse import relations
 from tallybook.adapters.warehouse.database import Database
 from tallybook.adapters.warehouse.postgres import as_of
 from tallybook.adapters.warehouse.postgres.copy import Connection
@@ -36,7 +36,7 @@ def require_none(db: Database, connection: Connection, source: str, tables: Shap
         if not changed:
             return
         lost = {t: [name for name, kind in found[t].items() if tables[t].get(name) != kind] for t in changed}
-        functions = as_of.overloads(source, db.execute) if views.history(source) in changed else []
+        functions = as_of.overloads(source, db.execute) if relations.history(source) in changed else []
         with connection.transaction(force_rollback=True):
             db.execute("SET LOCAL search_path = ''")  # so that the views' SQL names every schema
             callers = as_of.callers(source, db.execute) if functions else []
@@ -137,7 +137,7 @@ def _try_views(connection: Connection, dropped: list[View], shapes: Shapes, sour
 
 
 def _columns_today(connection: Connection, relation: str, source: str) -> dict[str, str]:
-    arguments = "(NULL)" if relation == views.as_of(source) else ""
+    arguments = "(NULL)" if relation == relations.as_of(source) else ""
     return result_columns(connection, f"SELECT * FROM {relation}{arguments}")
 
 

@@ -7,25 +7,10 @@ from tallybook.adapters.warehouse.database import Database
 from tallybook.adapters.warehouse.postgres.copy import Connection
 from tallybook.adapters.warehouse.postgres.privileges import oid_of
 
-PUBLISHED_WITHOUT_IDENTITY = """
-    SELECT DISTINCT format('%I.%I', p.schemaname, p.tablename)
-    FROM pg_publication_tables AS p
-    JOIN pg_namespace AS n ON n.nspname = p.schemaname
-    JOIN pg_class AS c ON c.relnamespace = n.oid AND c.relname = p.tablename
-    WHERE p.schemaname IN ('history', 'marts', 'metadata') AND c.relreplident = 'd' AND pg_has_role(c.relowner, 'USAGE')
-        AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary)
-"""
-
 
 def identify_rows(connection: Connection, table: str) -> None:
     """Make the whole row a table's replica identity, since the warehouse's tables have no primary key."""
     connection.execute(f"ALTER TABLE {table} REPLICA IDENTITY FULL".encode())
-
-
-def identify_published_rows(connection: Connection) -> None:
-    """Give a replica identity to the published tables that were made without one. Each is locked for a moment."""
-    for (table,) in connection.execute(PUBLISHED_WITHOUT_IDENTITY).fetchall():
-        identify_rows(connection, table)
 
 
 def publications(connection: Connection) -> list[str]:

@@ -9,9 +9,9 @@ import time
 from collections.abc import Sequence
 
 from tallybook.adapters.warehouse.database import Database
+from tallybook.adapters.warehouse.metadata import SCRUBBED, SCRUBBED_COLUMNS
 from tallybook.adapters.warehouse.postgres.privileges import oid_of
 from tallybook.adapters.warehouse.postgres.replication import is_published
-from tallybook.adapters.warehouse.tables import SCRUBBED, SCRUBBED_COLUMNS
 from tallybook.core import sql
 from tallybook.errors import StoreError, some
 
