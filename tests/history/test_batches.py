@@ -140,8 +140,10 @@ def test_a_lost_raw_file_does_not_keep_the_files_before_it_from_loading(embedded
     with open_source(project, project.source("t")) as run:
         run.fetch()
         if is_staged:
-            run.stager.stage_many(run.log.timeline.waiting())
-            run.log.lake.staged(run.log.source.fingerprint, run.log.timeline.by_sqn[3].manifest, "rows").unlink()
+            run.stager.stage_due(run.log.timeline.waiting())
+            run.log.lake.staged.local(run.log.source.fingerprint, run.log.timeline.by_sqn[3].manifest, "rows")[
+                0
+            ].unlink()
         run.log.raw_file(run.log.timeline.by_sqn[3]).unlink()
     (embedded.root / "inbox" / names[2]).unlink()
     assert "The lake has lost" in embedded.run(code=1)
@@ -159,16 +161,16 @@ def test_an_orchestrated_run_of_several_files_loads_them_together(embedded, tran
 def test_a_run_that_stops_between_two_admissions_is_finished_by_the_next(embedded, monkeypatch):
     for day in range(1, 5):
         embedded.day(day, ids(day, day + 1))
-    write_many = FolderStore.write_many
+    write = FolderStore.write
 
-    def cut_short(store, writes, **options):
-        if b'"admitted"' not in writes[0].data:
-            return write_many(store, writes, **options)
-        write_many(store, writes[:2], **options)
+    def cut_short(store, files, *expecting, **options):
+        if b'"admitted"' not in next(iter(files.values())):
+            return write(store, files, *expecting, **options)
+        write(store, dict(list(files.items())[:2]), **options)
         raise StoreError("The lake is out of reach.")
 
     with monkeypatch.context() as patch:
-        patch.setattr(FolderStore, "write_many", cut_short)
+        patch.setattr(FolderStore, "write", cut_short)
         embedded.run(code=1)
     assert embedded.show() == []
     embedded.run()
@@ -219,14 +221,14 @@ def test_files_whose_staging_could_not_be_recorded_are_staged_again(embedded, mo
     embedded.config(as_of={"column": "day"})
     for day in 1, 2:
         embedded.put(f"{day}.csv", f"id,v,day\n1,v{day},2024-01-0{day}\n")
-    write_many, outages = FolderStore.write_many, [UnavailableError("The lake is out of reach.")]
+    write, outages = FolderStore.write, [UnavailableError("The lake is out of reach.")]
 
-    def failing_once(store, writes, **options):
-        if outages and b'"step": "staged"' in writes[0].data:
+    def failing_once(store, files, *expecting, **options):
+        if outages and b'"step": "staged"' in next(iter(files.values())):
             raise outages.pop()
-        return write_many(store, writes, **options)
+        return write(store, files, *expecting, **options)
 
-    monkeypatch.setattr(FolderStore, "write_many", failing_once)
+    monkeypatch.setattr(FolderStore, "write", failing_once)
     embedded.run()
     assert not outages
     assert embedded.history() == [("2024-01-01", "I", 1, "v1"), ("2024-01-02", "U", 1, "v2")]

@@ -6,7 +6,8 @@ import pytest
 
 from support.site import ids
 from tallybook.adapters.lake import folder
-from tallybook.adapters.lake.layout import SourceLake
+from tallybook.adapters.lake.manifests import Manifests
+from tallybook.adapters.lake.raw_files import RawFiles
 from tallybook.adapters.origins.folder import FolderOrigin
 from tallybook.errors import ConfigError, UnavailableError
 from tallybook.load import fetch
@@ -75,7 +76,7 @@ def test_copies_that_never_got_their_manifests_do_not_keep_destroyed_rows(site, 
         raise UnavailableError("The lake is away.")
 
     with monkeypatch.context() as patch:
-        patch.setattr(SourceLake, "write_manifests", outage)
+        patch.setattr(Manifests, "write", outage)
         site.run(code=1)
     assert raw_numbers(site) == [1, 2, 3, 4]
     for name in names:
@@ -93,14 +94,14 @@ def test_copies_that_another_process_removes_before_their_manifests_are_fetched_
         site.cli("erase", "t", "--key", "1", "--confirm")
     for day in 2, 3:
         site.day(day, ids(1, day + 1))
-    put = SourceLake.put_raw_files
+    put = RawFiles.put
 
-    def put_during_a_purge(lake, files):
-        put(lake, files)
-        lake.discard_unrecorded_raw()
+    def put_during_a_purge(raw, files):
+        put(raw, files)
+        raw.discard_unrecorded()
 
     with monkeypatch.context() as patch:
-        patch.setattr(SourceLake, "put_raw_files", put_during_a_purge)
+        patch.setattr(RawFiles, "put", put_during_a_purge)
         assert "Another process removed t_2024-01-02.csv" in site.run(code=1)
     site.run()
     assert raw_numbers(site) == [1, 2, 3]

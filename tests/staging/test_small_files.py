@@ -101,10 +101,10 @@ def staged(site, *, together):
         run.fetch()
         deliveries, lake, engine = list(run.log.timeline.by_sqn.values()), run.log.lake, run.stores.engine
         if together:
-            run.stager.stage_many(deliveries)
+            run.stager.stage_due(deliveries)
         found = []
         for delivery in deliveries:
-            summary, manifest = run.stager.stage(delivery), lake.read_manifest(delivery.sqn)
+            summary, manifest = run.stager.stage(delivery), lake.manifests.read(delivery.sqn)
             assert list(manifest.staged.values()) == [summary]
             found.append(summary.model_dump(exclude={"checksums"}))
             found[-1]["events"] = [(event.step, event.counts) for event in manifest.events]
@@ -198,9 +198,9 @@ def test_a_damaged_raw_file_does_not_keep_the_others_from_being_staged(embedded)
         embedded.day(day, ids(1, day))
     with opened(embedded) as run:
         run.fetch()
-        run.log.lake.raw(run.log.timeline.by_sqn[2].manifest).write_text(ids(5, 6))
+        run.log.lake.raw.local(run.log.timeline.by_sqn[2].manifest).write_text(ids(5, 6))
     with opened(embedded) as run:
         deliveries = list(run.log.timeline.by_sqn.values())
         with pytest.raises(StoreError, match="no longer has its checksum"):
-            run.stager.stage_many(deliveries)
+            run.stager.stage_due(deliveries)
     assert [delivery.staged and delivery.staged.rows for delivery in deliveries] == [1, None, 3]

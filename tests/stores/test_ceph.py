@@ -9,7 +9,7 @@ import pytest
 from support.ceph import ceph
 from support.example import REPOSITORY
 from support.site import ids
-from tallybook.adapters.lake.s3 import S3Store
+from tallybook.adapters.lake import open_store
 from tallybook.adapters.origins.s3 import S3Origin
 from tallybook.core.s3_bucket import Bucket
 from tallybook.errors import TallybookError
@@ -112,8 +112,8 @@ def test_the_documented_policy_removes_old_versions_and_a_missing_right_is_named
     bucket.client.put_bucket_versioning(Bucket=bucket.name, VersioningConfiguration={"Status": "Enabled"})
     allow(but=[*needed, "s3:GetReplicationConfiguration"])
     log_in("guest")
-    store = S3Store(f"s3://{bucket.name}/lake", tmp_path)
-    store.write("t/file", b"1")
+    store = open_store(f"s3://{bucket.name}/lake", tmp_path)
+    store.write({"t/file": b"1"})
     store.remove("t/file")
     Bucket(f"s3://{bucket.name}").client.create_multipart_upload(Bucket=bucket.name, Key="lake/t/large")
     left = store.remove_old_versions("t")
@@ -129,12 +129,12 @@ def test_the_documented_policy_removes_old_versions_and_a_missing_right_is_named
 
 
 def test_a_write_over_a_version_that_is_gone_is_refused(bucket, tmp_path):
-    store = S3Store(f"s3://{bucket.name}/lake", tmp_path)
-    first = store.write("manifest", b"1", expecting="")
-    store.write("manifest", b"2", expecting=first)
+    store = open_store(f"s3://{bucket.name}/lake", tmp_path)
+    first = store.write({"manifest": b"1"}, {"manifest": ""})["manifest"]
+    store.write({"manifest": b"2"}, {"manifest": first})
     for stale in "", first:
         with pytest.raises(TallybookError, match="Another process wrote"):
-            store.write("manifest", b"3", expecting=stale)
+            store.write({"manifest": b"3"}, {"manifest": stale})
     assert store.read("manifest") == b"2"
 
 

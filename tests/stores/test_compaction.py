@@ -15,7 +15,7 @@ import tallybook
 from support.crashes import run_until
 from support.site import Site, ids
 from support.stores import Embedded
-from tallybook.adapters.lake import bzip2, raw_files
+from tallybook.adapters.lake import bzip2, raw_files, source_lake
 from tallybook.adapters.lake.folder import FolderStore
 from tallybook.errors import UsageError
 from tallybook.project import Project
@@ -240,7 +240,7 @@ def test_a_hook_gets_the_original_and_copies_do_not_pile_up(embedded, monkeypatc
         "    copies = len(list(pathlib.Path('data/lake/t/tmp').glob('*/copy-*/*')))\n"
         "    return pd.read_csv(file).assign(v=f'{pathlib.Path(file).name} {copies <= 1}')\n"
     )
-    monkeypatch.setattr(raw_files, "MAX_KEPT_BYTES", 0)
+    monkeypatch.setattr(source_lake, "MAX_KEPT_BYTES", 0)
     before = load(embedded).history()
     embedded.cli("compact")
     embedded.cli("rebuild", "t")
@@ -248,13 +248,16 @@ def test_a_hook_gets_the_original_and_copies_do_not_pile_up(embedded, monkeypatc
 
 
 def test_a_copy_in_use_outlasts_the_reading_of_others(embedded, monkeypatch):
-    monkeypatch.setattr(raw_files, "MAX_KEPT_BYTES", 0)
+    monkeypatch.setattr(source_lake, "MAX_KEPT_BYTES", 0)
     load(embedded).cli("compact")
-    first, second, third = (key.removesuffix(".bz2") for key in raw_keys(embedded))
-    with (store := Project(embedded.root).store()).scratch(None):
-        files = raw_files.RawFiles(store)
-        with files.using(first):
-            paths = [files.local(key) for key in (first, second, third)]
+    project = Project(embedded.root)
+    with (store := project.store()).scratch(None):
+        log = DeliveryLog(store, project.source("t"))
+        first, *others = log.timeline.by_sqn.values()
+        paths = [log.raw_file(first)]
+        for delivery in others:
+            with log.lake.scope():
+                paths.append(log.raw_file(delivery))
         assert [path.exists() for path in paths] == [True, False, True]
 
 

@@ -2,17 +2,17 @@
 
 import pytest
 
-from tallybook.adapters.lake.s3 import S3Store
+from tallybook.adapters.lake.s3 import S3Objects
 from tallybook.adapters.ledger.base import Ledger
 from tallybook.adapters.warehouse.postgres.adapter import PostgresWarehouse
 from tallybook.load import stage
 
 OUTAGES = {
-    "Postgres, with the file copied": ("postgres", S3Store, "put"),
+    "Postgres, with the file copied": ("postgres", S3Objects, "upload"),
     "Postgres, with the file staged": ("postgres", stage.Stager, "stage"),
     "Postgres, with the rows written and not committed": ("postgres", PostgresWarehouse, "append"),
     "Postgres, with the rows committed": ("postgres", PostgresWarehouse, "commit"),
-    "S3, with the file copied": ("s3", S3Store, "put"),
+    "S3, with the file copied": ("s3", S3Objects, "upload"),
     "S3, with the file listed": ("s3", Ledger, "publish"),
     "S3, with the rows committed": ("s3", PostgresWarehouse, "commit"),
 }

@@ -5,7 +5,7 @@ import tempfile
 import pytest
 
 from support.site import ids
-from tallybook.adapters.lake import s3 as s3_lake
+from tallybook.adapters.lake import objects
 from tallybook.adapters.origins.s3 import S3Origin
 
 
@@ -50,7 +50,7 @@ def test_an_object_that_changes_after_the_listing_waits_for_the_next_run(product
 
 def test_a_large_file_goes_up_in_parts_and_no_copy_stays(production, upload, s3, tmp_path_factory, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(scratch := tmp_path_factory.mktemp("scratch")))
-    monkeypatch.setattr(s3_lake, "MAX_KEPT_BYTES", 0)
+    monkeypatch.setattr(objects, "MAX_KEPT_BYTES", 0)
     for day in 1, 2:
         upload(f"t_2024-01-0{day}.csv", "id,v\n" + "".join(f"{n},{'x' * 900}\n" for n in range(10_000 + day)))
     production.run()

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from support.site import ids
-from tallybook.adapters.lake.s3 import S3Store
+from tallybook.adapters.lake import open_store
 from tallybook.adapters.warehouse.duckdb import DuckDBWarehouse
 
 SECRET = b"Quillfeather"
@@ -73,7 +73,7 @@ def test_retention_is_named_with_its_end_unless_the_version_is_newer_than_the_de
         s3.put(site.bucket, "lake/t/note", content)
     [_, old] = [found for found in versions(s3, site.bucket) if found["Key"] == "lake/t/note"]
     s3.client.put_object_retention(**old, Retention={"Mode": "COMPLIANCE", "RetainUntilDate": "2999-01-02T00:00:00Z"})
-    store = S3Store(f"s3://{site.bucket}/lake", site.root)
+    store = open_store(f"s3://{site.bucket}/lake", site.root)
     assert store.remove_old_versions("t", datetime.now(UTC) - timedelta(hours=1)) == []
     [left] = store.remove_old_versions("t")
     assert "1 old version, of note. The cause is retention under Object Lock, until 2999-01-02" in left

@@ -7,9 +7,8 @@ import pytest
 
 from support.site import Site, ids
 from support.stores import Embedded
-from tallybook.adapters.lake.layout import SourceLake
-from tallybook.adapters.lake.store import Write
-from tallybook.errors import NotWriterError, UnavailableError
+from tallybook.adapters.lake.raw_files import RawFiles
+from tallybook.errors import NotWriterError
 from tallybook.load.run import open_source
 from tallybook.model.manifest import Staged
 from tallybook.project import Project
@@ -124,7 +123,7 @@ def test_a_run_that_is_under_way_stores_nothing_after_a_claim(site, other):
 def test_copies_that_are_stored_during_a_claim_are_taken_back(site, other, monkeypatch, day, rows):
     site.day(1, ids(1, 2))
     other.day(day, ids(1, rows))
-    put = SourceLake.put_raw_files
+    put = RawFiles.put
 
     def put_after_a_claim(*arguments):
         monkeypatch.undo()
@@ -133,7 +132,7 @@ def test_copies_that_are_stored_during_a_claim_are_taken_back(site, other, monke
         put(*arguments)
 
     other.day(9, ids(1, 9))
-    monkeypatch.setattr(SourceLake, "put_raw_files", put_after_a_claim)
+    monkeypatch.setattr(RawFiles, "put", put_after_a_claim)
     other.run(code=2)
     assert raw_files(site) == [ids(1, 2)]
     site.cli("verify")
@@ -148,9 +147,9 @@ def test_the_slower_run_leaves_the_staged_files_of_the_faster(site, other):
         other_bytes, _ = slower.stores.engine.write("SELECT 1")
         slower.log.lake.put_staged(slower.log.source.fingerprint, 1, "rows", other_bytes)
         with pytest.raises(NotWriterError):
-            slower.planner.stager.restage(slower.log.timeline.by_sqn[1])
+            slower.stager.restage(slower.log.timeline.by_sqn[1])
         slower.log.timeline.by_sqn[1].manifest.staged[slower.log.source.fingerprint] = Staged()
-        slower.log.lake.discard_stray_pieces(slower.log.source.fingerprint, slower.log.timeline.by_sqn[1].manifest)
+        slower.log.lake.staged.discard_strays(slower.log.source.fingerprint, slower.log.timeline.by_sqn[1].manifest)
     other.cli("verify")
 
 
@@ -228,32 +227,10 @@ def test_a_copy_that_never_got_its_manifest_is_cleared_away(site):
     for stray in "t/raw/000001/0123/t.csv", "t/raw/000002/t.csv":
         store = Project(site.root).store()
         with store.scratch("t"):
-            store.write(stray, b"stray")
+            store.write({stray: b"stray"})
     site.day(2, ids(1, 3))
     site.run()
     assert raw_files(site) == [ids(1, 2), ids(1, 3)]
-
-
-def test_a_manifest_is_not_written_over_another_process_s(site):
-    store = Project(site.root).store()
-    with store.scratch("t"):
-        first = store.write("t/manifests/1.json", b"first", expecting="")
-        store.write("t/manifests/1.json", b"second", expecting=first)
-        for stale in "", first:
-            with pytest.raises(UnavailableError, match="Another process"):
-                store.write("t/manifests/1.json", b"late", expecting=stale)
-    assert store.read("t/manifests/1.json") == b"second"
-
-
-def test_none_of_many_manifests_is_written_over_another_process_s(site):
-    store, keys = Project(site.root).store(), [f"t/manifests/{number}.json" for number in range(12)]
-    with store.scratch("t"):
-        versions = store.write_many([Write(key, key.encode(), "") for key in keys])
-        assert store.versions("t/none", "t/manifests") == dict(zip(keys, versions, strict=True))
-        store.write(keys[7], b"theirs")
-        with pytest.raises(UnavailableError, match=f"Another process wrote {keys[7]}"):
-            store.write_many([Write(key, b"ours", version) for key, version in zip(keys, versions, strict=True)])
-    assert store.read(keys[7]) == b"theirs"
 
 
 def test_the_first_writing_command_marks_a_lake_of_format_1(embedded):

@@ -46,9 +46,11 @@ def _run(root, arguments, point, reached, environment):
     os.chdir(root)
     with Project().open_stores() as stores:
         store, warehouse = type(stores.lake), type(stores.warehouse)
-    steps = {store: ["write", "put", "delete"], warehouse: ["commit"], Ledger: ["publish"]}
-    if store is folder.FolderStore:  # it stores several files without a call for each
-        steps |= {store: ["write_many", "delete"], folder: ["_move_into_place"]}
+    steps = {store: ["write", "delete"], warehouse: ["commit"], Ledger: ["publish"]}
+    if store is folder.FolderStore:
+        steps[folder] = ["_move_into_place"]
+    else:  # a crash may come between the requests of one call
+        steps |= {store: ["delete"], type(stores.lake._objects): ["put", "upload"]}
     for owner, names in steps.items():
         for name in names:
             setattr(owner, name, watched(getattr(owner, name), after=False))

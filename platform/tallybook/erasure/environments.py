@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 
-from tallybook.adapters.lake.layout import SourceLake
+from tallybook.adapters.lake.source_lake import SourceLake
 from tallybook.config.settings import DEFAULT, other_environments, require_apart
 from tallybook.erasure.open_source import OpenSource
 from tallybook.errors import NotWriterError, TallybookError, plain_system_errors
@@ -117,7 +117,7 @@ def _has_followed(theirs: SourceLake, ours: DeliveryLog) -> bool:
     """Return whether an environment's lake shows that its own run has carried out each of our erasures and purges."""
     finished = {erasure.at for erasure in theirs.read_erasures().records if erasure.rows is not None}
     purged = {manifest.sqn for manifest in ours.timeline.manifests if manifest.is_purged}
-    manifests = map(theirs.read_manifest, theirs.manifest_versions() if purged else ())
+    manifests = map(theirs.manifests.read, theirs.manifests.versions() if purged else ())
     has_purged_file = any(m.inherited and m.inherited.sqn in purged and not m.is_purged for m in manifests)
     return finished >= {erasure.at for erasure in ours.erasures.records} and not has_purged_file
 
@@ -127,7 +127,7 @@ def _under_former_names(environment: Project, ours: OpenSource) -> Iterator[str]
     checksums, env = {manifest.checksum for manifest in ours.log.timeline.manifests}, environment.settings.env
     for orphan in orphans(environment):
         lake = SourceLake(environment.store(), orphan)
-        if any(lake.read_manifest(sqn).checksum in checksums for sqn in lake.manifest_versions()):
+        if any(lake.manifests.read(sqn).checksum in checksums for sqn in lake.manifests.versions()):
             yield (
                 f"It has the same files under the name {orphan}. Run `tallybook rename {orphan} "
                 f"{ours.log.source.name} --env {env}`, or `tallybook remove {orphan} --env {env} --confirm`."

@@ -80,9 +80,9 @@ def _search(run: OpenSource, erasures: Erasures) -> ErasureResult:
     eraser, result = Eraser(run.log, run.stores.engine, erasures), ErasureResult()
     for delivery in (d for d in run.log.timeline.by_sqn.values() if not d.manifest.is_purged):
         run.progress(f"searching {delivery.name}")
-        run.stores.lake.release()
         try:
-            found = eraser.search(delivery, run.log.raw_file(delivery))
+            with run.log.lake.scope():
+                found = eraser.search(delivery, run.log.raw_file(delivery))
         except StoreError as error:
             result.left.append(f"{delivery.name} could not be searched, so it may hold the rows. {error}")
             continue

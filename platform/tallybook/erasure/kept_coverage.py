@@ -61,14 +61,14 @@ def _store(log: DeliveryLog, engine: Engine, sqn: int, scope: str, source: Sourc
     names = list(engine.types(f"FROM {scope}"))
     is_window = source.scope is not None and names == [source.scope.between]
     file, _ = engine.write(f"FROM {scope}" if is_window else scopes.hashed(names, scope, log.erasures.scope_secret))
-    return log.lake.put_kept_scope(sqn, file)
+    return log.lake.raw.put_kept_scope(sqn, file)
 
 
 def hash_format_2_scope(log: DeliveryLog, engine: Engine, manifest: Manifest) -> bool:
     """Replace a scope that format 2 kept as plain values, and return whether there was one. The caller saves."""
     if not ((redaction := manifest.redaction) and redaction.scope):
         return False
-    stored = sql.parquet(log.lake.kept_scope(redaction.scope))
+    stored = sql.parquet(log.lake.raw.kept_scope(redaction.scope))
     redaction.scopes = [_store(log, engine, manifest.sqn, stored, log.source), *redaction.scopes]
     redaction.scope, redaction.is_staged = None, False
     return True
@@ -79,7 +79,7 @@ def kept_scope(log: DeliveryLog, engine: Engine, source: Source, manifest: Manif
     if not (source.scope and manifest.redaction):
         return None
     names, between, queries = source.scope.names, source.scope.between, []
-    for stored in (sql.parquet(log.lake.kept_scope(key)) for key in manifest.redaction.scope_keys):
+    for stored in (sql.parquet(log.lake.raw.kept_scope(key)) for key in manifest.redaction.scope_keys):
         has = engine.types(f"FROM {stored}").keys()
         if between and has == {between}:
             queries.append(f"SELECT TRY_CAST({sql.name(between)} AS {source.columns[between].sql_type}) FROM {stored}")

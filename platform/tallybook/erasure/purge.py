@@ -14,7 +14,7 @@ def purge_delivery(log: DeliveryLog, delivery: Delivery, detach: Callable[[Deliv
     """
     detach(delivery)
     note_destruction(log.lake)
-    log.lake.discard_unrecorded_raw()
+    log.lake.raw.discard_unrecorded()
     if not delivery.manifest.is_purged:
         log.purge(delivery)
 
@@ -24,7 +24,7 @@ def discard_destroyed_files(log: DeliveryLog) -> None:
 
     Any staged file that a crash left behind may hold purged or erased rows, whichever delivery it was made for.
     """
-    log.lake.discard_unnamed_staged(log.timeline.manifests)
+    log.lake.staged.discard_unnamed(log.timeline.manifests)
     if purged := [manifest.sqn for manifest in log.timeline.manifests if manifest.is_purged]:
         for folder in log.lake.folders_of(purged):
             log.lake.store.delete(folder)

@@ -11,6 +11,7 @@ from tallybook.erasure.scrub import note_destruction
 from tallybook.errors import StoreError
 from tallybook.model.erasure import Erasures
 from tallybook.model.key_place import KeyPlace
+from tallybook.model.timeline import Delivery
 from tallybook.model.unerased import confirm_or_mend, unerased
 from tallybook.project.delivery_log import DeliveryLog
 
@@ -23,7 +24,7 @@ def redact_lake(log: DeliveryLog, engine: Engine, restage: Restage, progress: Pr
     if not erasures.records:
         return
     if any(erasure.rows is None for erasure in erasures.records):
-        log.lake.discard_unrecorded_raw()
+        log.lake.raw.discard_unrecorded()
     _follow_config(log)
     for manifest in log.timeline.manifests:
         if hash_format_2_scope(log, engine, manifest):
@@ -68,28 +69,32 @@ def confirm_key_places(log: DeliveryLog) -> None:
 
 def _rewrite_raw_files(log: DeliveryLog, eraser: Eraser, progress: Progress) -> None:
     for delivery in log.timeline.by_sqn.values():
-        if not eraser.is_due(manifest := delivery.manifest):
-            continue
-        progress(f"searching {delivery.name}")
-        log.lake.store.release()
-        try:
-            raw = log.raw_file(delivery)
-        except StoreError as error:  # one damaged file must not keep the rows in all the others
-            unsearchable = str(error) if log.erasures.in_force else None
-            if (manifest.searched_for, manifest.unsearchable) != (None, unsearchable):
-                manifest.forget_search()
-                manifest.unsearchable = unsearchable
-                log.save(manifest)
-            continue
-        before, rewritten = manifest.model_copy(), eraser.apply(delivery, raw)
-        if manifest == before:  # a hook has failed again
-            continue
-        if manifest.redaction and not manifest.redaction.is_staged:
-            note_destruction(log.lake)
-        if rewritten:
-            log.lake.put_raw(manifest, rewritten)
-        log.save(manifest)
-        log.lake.discard_stray_raw(manifest)
+        if eraser.is_due(delivery.manifest):
+            progress(f"searching {delivery.name}")
+            with log.lake.scope():
+                _rewrite_raw_file(log, eraser, delivery)
+
+
+def _rewrite_raw_file(log: DeliveryLog, eraser: Eraser, delivery: Delivery) -> None:
+    manifest = delivery.manifest
+    try:
+        raw = log.raw_file(delivery)
+    except StoreError as error:  # one damaged file must not keep the rows in all the others
+        unsearchable = str(error) if log.erasures.in_force else None
+        if (manifest.searched_for, manifest.unsearchable) != (None, unsearchable):
+            manifest.forget_search()
+            manifest.unsearchable = unsearchable
+            log.save(manifest)
+        return
+    before, rewritten = manifest.model_copy(), eraser.apply(delivery, raw)
+    if manifest == before:  # a hook has failed again
+        return
+    if manifest.redaction and not manifest.redaction.is_staged:
+        note_destruction(log.lake)
+    if rewritten:
+        log.lake.raw.put([(manifest, rewritten)])
+    log.save(manifest)
+    log.lake.raw.discard_strays(manifest)
 
 
 def _restage(log: DeliveryLog, restage: Restage) -> None:
@@ -99,9 +104,9 @@ def _restage(log: DeliveryLog, restage: Restage) -> None:
     if not outdated:
         return
     restage(outdated)
-    log.lake.close()
+    log.lake.staged.close()
     for sqn, redaction in outdated.items():
-        log.lake.discard_stray_raw(by_sqn[sqn].manifest)
+        log.lake.raw.discard_strays(by_sqn[sqn].manifest)
         redaction.is_staged = True
         log.save(by_sqn[sqn].manifest)
 

@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from tallybook.adapters.lake.layout import SourceLake
+from tallybook.adapters.lake.source_lake import SourceLake
 from tallybook.adapters.warehouse.tables import SCRUBBED, SCRUBBED_COLUMNS, table_names
 from tallybook.core import sql
 from tallybook.project import Stores

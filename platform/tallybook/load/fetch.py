@@ -101,7 +101,7 @@ def fetch(
     """Fetch every new file, or only those of these names. `origin` stands in for the source's own."""
     manifests, fetched = log.timeline.manifests, Fetched()
     if manifests:  # a run may have been killed between writing the last manifest and clearing up after it
-        log.lake.discard_stray_raw(manifests[-1])
+        log.lake.raw.discard_strays(manifests[-1])
     lost = _lost_before_staging(log)  # their files are made to look changed, so that they are fetched again
     manifests = [m.model_copy(update={"origin_version": ""}) if m.sqn in lost else m for m in manifests]
     origin = origin or open_origin(source, root, ListingRequest(known_of(manifests), only))
@@ -135,7 +135,7 @@ def fetch(
 def _lost_before_staging(log: DeliveryLog) -> set[int]:
     """Return the numbers of the fetched deliveries that wait to be staged, and whose raw file is not in the lake."""
     waiting = (delivery.manifest for delivery in log.timeline.waiting())
-    return {m.sqn for m in log.lake.without_raw([m for m in waiting if not (m.staged or m.imported or m.inherited)])}
+    return {m.sqn for m in log.lake.raw.missing([m for m in waiting if not (m.staged or m.imported or m.inherited)])}
 
 
 class _Intake:
@@ -177,7 +177,7 @@ class _Intake:
             if previous.sqn in self._lost:
                 previous.redaction = None
                 previous.forget_search()
-                log.lake.put_raw(previous, _without_erased_rows(log, self._engine, previous, copy))
+                log.lake.raw.put([(previous, _without_erased_rows(log, self._engine, previous, copy))])
             else:
                 copy.unlink()
             _confirm(log, previous, listed, now)
@@ -202,7 +202,7 @@ class _Intake:
             manifest.completes = None
             manifest.add_event("purged")
             self.store()  # manifests are written in the order of their numbers
-            self._stored.append(log.add(manifest))
+            self._stored += log.add(manifest)
         else:
             self._copies.append((manifest, _without_erased_rows(log, self._engine, manifest, copy)))
         twins.append(manifest)
@@ -233,16 +233,15 @@ def _store(log: DeliveryLog, copies: Sequence[tuple[Manifest, Path]], started: f
     """Store new deliveries' bytes, all at once, and then their manifests in turn, so that no crash leaves a gap."""
     lake, manifests, deliveries = log.lake, [manifest for manifest, _ in copies], []
     log.confirm_writer()  # a new writer may have erased rows that these copies still have
-    lake.put_raw_files(copies)
-    lake.store.release()
+    lake.raw.put(copies)
     seconds = None if started is None else (time.monotonic() - started) / len(copies)
     for manifest in manifests:
         manifest.add_event("raw", seconds)
     # After a crash, the next run looks for stray files only under the last number. So those are removed in turn.
-    has_strays = bool(lake.stray_raw(manifests))
+    has_strays = bool(lake.raw.strays(manifests))
     for step in [[manifest] for manifest in manifests] if has_strays else [manifests]:
         try:
-            deliveries += log.add_many(step)  # the numbers are ours only once this has succeeded
+            deliveries += log.add(*step)  # the numbers are ours only once this has succeeded
         except (UnavailableError, NotWriterError) as error:
             with suppress(TallybookError):
                 _take_back(
@@ -250,8 +249,8 @@ def _store(log: DeliveryLog, copies: Sequence[tuple[Manifest, Path]], started: f
                 )
             raise
         if has_strays:
-            lake.discard_stray_raw(step[0])
-    if lost := lake.without_raw(manifests):  # an erasure or a purge removes the copies that have no manifest yet
+            lake.raw.discard_strays(step[0])
+    if lost := lake.raw.missing(manifests):  # an erasure or a purge removes the copies that have no manifest yet
         raise UnavailableError(f"Another process removed {lost[0].name} from the lake as it was stored. Run again.")
     log.checked_raw_files.update(manifest.sqn for manifest in manifests)
     return deliveries
@@ -259,12 +258,12 @@ def _store(log: DeliveryLog, copies: Sequence[tuple[Manifest, Path]], started: f
 
 def _take_back(log: DeliveryLog, manifests: Sequence[Manifest], *, is_former_writer: bool) -> None:
     """Remove copies whose manifests could not be written, where another process has taken the number or the source."""
-    lake, recorded = log.lake, log.lake.manifest_versions()
+    lake, recorded = log.lake, log.lake.manifests.versions()
     for manifest in manifests:
         if manifest.sqn in recorded:
-            lake.discard_stray_raw(lake.read_manifest(manifest.sqn))
+            lake.raw.discard_strays(lake.manifests.read(manifest.sqn))
         elif is_former_writer:
-            lake.store.remove(lake.raw_key(manifest))
+            lake.store.remove(lake.raw.key(manifest))
 
 
 def _completes(copy: Path, previous: Manifest) -> bool:

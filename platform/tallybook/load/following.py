@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from tallybook.adapters.lake import moves
 from tallybook.adapters.lake.based import BASE
-from tallybook.adapters.lake.layout import SourceLake
+from tallybook.adapters.lake.source_lake import SourceLake
 from tallybook.adapters.lake.store import Store
 from tallybook.erasure.environments import follow_erasures
 from tallybook.erasure.eraser import require_erased_columns
@@ -45,7 +45,7 @@ def follow_base(log: DeliveryLog, base: Store, stager: Stager) -> list[str]:
 class _Follower:
     def __init__(self, log: DeliveryLog, base: Store, name: str) -> None:
         self._log, self._name, self._base = log, name, SourceLake(base, name)
-        self._theirs = {sqn: self._base.read_manifest(sqn) for sqn in sorted(self._base.manifest_versions())}
+        self._theirs = {sqn: self._base.manifests.read(sqn) for sqn in sorted(self._base.manifests.versions())}
         self._ours: dict[int, Manifest] = {}  # by the base's number
         self._erasure_numbers: dict[int, int] = {}  # the environment's number for each of the base's
 
@@ -86,14 +86,14 @@ class _Follower:
                 note_destruction(self._log.lake)
             self._point_at(ours, theirs, is_staged=False)
             self._log.save(ours)
-            self._log.lake.discard_stray_raw(ours)
+            self._log.lake.raw.discard_strays(ours)
         self._ours[theirs.sqn] = ours
 
     def _points_at(self, ours: Manifest, theirs: Manifest) -> bool:
         """Return whether the base still has the files that a manifest here names."""
         # When the base leaves format 2, it replaces the file with a snapshot's kept scope.
         has_lost_scope = ours.redaction and ours.redaction.scope and theirs.redaction and not theirs.redaction.scope
-        return bool(ours.inherited and ours.inherited.raw == self._base.raw_key(theirs) and not has_lost_scope)
+        return bool(ours.inherited and ours.inherited.raw == self._base.raw.key(theirs) and not has_lost_scope)
 
     def _fetched_here(self, theirs: Manifest) -> Manifest | None:
         """Return the same delivery, if the environment fetched it from the origin before the base did."""
@@ -114,7 +114,7 @@ class _Follower:
         return ours
 
     def _point_at(self, ours: Manifest, theirs: Manifest, *, is_staged: bool) -> None:
-        key, followed = self._base.raw_key(theirs), ours.inherited.events if ours.inherited else 0
+        key, followed = self._base.raw.key(theirs), ours.inherited.events if ours.inherited else 0
         ours.inherited = Inherited(sqn=theirs.sqn, raw=key, events=followed)
         ours.raw, ours.redaction = f"{BASE}/{key}", None
         ours.forget_search()

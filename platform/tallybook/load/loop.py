@@ -52,10 +52,11 @@ class Loop:
             first = queue[0]
             if not first.staged:
                 self._stage_together(first_batch(queue))
-            if not (first.staged and timeline.blocker(first)):  # a staging that failed is tried again only in its turn
-                self.stage(first)
-            batch = first_batch(self.judge.batchable(islice(queue, max_batch))) or [first]
-            judged = [queue.popleft() for _ in self._load_batch(batch)]
+            with self.log.lake.scope():
+                if not (first.staged and timeline.blocker(first)):  # a failed staging is tried again only in its turn
+                    self.stage(first)
+                batch = first_batch(self.judge.batchable(islice(queue, max_batch))) or [first]
+                judged = [queue.popleft() for _ in self._load_batch(batch)]
             if len(judged) < len(batch):  # the rest were compared in vain, so the next batch is smaller
                 max_batch = len(batch) // 2 if judged else 1
             elif judged[-1].manifest.admission:
@@ -121,7 +122,6 @@ class Loop:
 
     def stage(self, delivery: Delivery) -> None:
         """Stage a delivery, unless its name cannot be read."""
-        self.log.lake.store.release()
         if not delivery.error:
             self.stager.stage(delivery)
 
@@ -137,8 +137,7 @@ class Loop:
         batch = [d for d in batch if not (d.staged or d.error or d in self._staged_together)]
         if len(batch) > 1 and not (self.log.source.wrangle or self.stager.comparer):
             self._staged_together.update(batch)
-            self.log.lake.store.release()
             try:
-                self.stager.stage_many(batch)
+                self.stager.stage_due(batch)
             except FAULTS as error:  # its text may quote a cell
                 logging.getLogger(__name__).info("Staging files one by one, after a %s.", type(error).__name__)

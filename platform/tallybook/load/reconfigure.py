@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from tallybook.adapters.lake.layout import SourceLake, check_format
+from tallybook.adapters.lake.layout import check_format
+from tallybook.adapters.lake.source_lake import SourceLake
 from tallybook.config.source import Source
 from tallybook.config.table_spec import TableSpec
 from tallybook.core.engine import Engine
@@ -54,7 +55,7 @@ def adopt_config(log: DeliveryLog, source: Source, stores: Stores, old: Stager, 
     require_erased_columns(source, log.erasures)
     if any(erasure.lifted_at for erasure in log.erasures.records):
         discard_other_stagings(log, old)  # an earlier trial may have left out rows that are let through now
-    log.lake.note_trial(source.fingerprint)
+    log.lake.staged.note_trial(source.fingerprint)
     if not confirmed:
         try:
             _require_no_losses(log, source, stores, old, new)
@@ -69,10 +70,10 @@ def _require_no_losses(log: DeliveryLog, source: Source, stores: Stores, old: St
     """Stage the loaded deliveries under a changed config, and raise if the history would lose data by it."""
     timeline = Timeline(source, log.timeline.manifests)
     if source.as_of.column:  # a delivery's place in time is in its rows
-        new.stage_many([d for d in timeline.by_sqn.values() if d.manifest.admission and not d.error])
+        new.stage_due([d for d in timeline.by_sqn.values() if d.manifest.admission and not d.error])
         timeline = Timeline(source, log.timeline.manifests)
     else:
-        new.stage_many([d for d in timeline.admitted() if not d.error])
+        new.stage_due([d for d in timeline.admitted() if not d.error])
     losses = list(_lost_deliveries(log.timeline, timeline, stores.engine, old, new))
     if losses := losses or list(_lost_live_rows(log.timeline, timeline, source, stores, new)):
         more = [f"and {len(losses) - MAX_NAMED} more"] if len(losses) > MAX_NAMED else []
@@ -119,7 +120,7 @@ def _lost_live_rows(before: Timeline, after: Timeline, source: Source, stores: S
 def discard_other_stagings(log: DeliveryLog, stager: Stager) -> None:
     """Remove what was staged under other configs than the one in force."""
     lake, fingerprint, manifests = log.lake, log.source.fingerprint, log.timeline.manifests
-    trials = lake.trials()
+    trials = lake.staged.trials()
     others = trials.union(*(manifest.staged for manifest in manifests)) - {fingerprint}
     for delivery in log.timeline.by_sqn.values():
         staged = delivery.manifest.staged
@@ -127,7 +128,7 @@ def discard_other_stagings(log: DeliveryLog, stager: Stager) -> None:
             with suppress(StoreError):
                 stager.stage(delivery)
     for other in others - trials:  # so that a crash leaves no litter once no manifest names it
-        lake.note_trial(other)
+        lake.staged.note_trial(other)
     for manifest in manifests:
         if others & manifest.staged.keys():
             manifest.staged = {f: staged for f, staged in manifest.staged.items() if f not in others}
@@ -135,8 +136,8 @@ def discard_other_stagings(log: DeliveryLog, stager: Stager) -> None:
     if others:
         log.confirm_current()  # another process may have staged under one of them meanwhile
     for other in others:
-        lake.discard_staged(other)
+        lake.staged.discard_all(other)
     if log.source.wrangle:  # a crash may have left the chunks of a delivery that needs no staging any more
-        lake.discard_chunks(fingerprint)
+        lake.staged.discard_chunks(fingerprint)
     if trials or others:
-        lake.forget_trials()
+        lake.staged.forget_trials()

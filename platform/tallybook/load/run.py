@@ -112,7 +112,7 @@ def open_source(
         if writing:
             run.begin(base)
         yield run
-        log.lake.close()
+        log.lake.staged.close()
         if writing:
             _update_views(stores, log.source if ownership.refusal else source)
 

@@ -186,7 +186,8 @@ class Steps(ABC):
         committer.open(self.stager, anew=anew or has_destroyed_rows)
         loop = Loop(self.log, self.stager, self.judge, committer, self.publish, self.progress)
         loop.review_admitted()
-        committer.catch_up(self.progress)
+        with self.log.lake.scope():
+            committer.catch_up(self.progress)
         if has_destroyed_rows:
             committer.note_destroyed_rows_gone()
         self.publish()

@@ -15,7 +15,7 @@ def write(project: Project, plan: Plan) -> None:
     if plan.source_names and all(only_reads(project, name) for name in plan.source_names):
         return
     with (store := project.store()).scratch(f"{FOLDER}/{plan.name}"):
-        store.write(f"{FOLDER}/{plan.name}/changed", uuid4().hex.encode())
+        store.write({f"{FOLDER}/{plan.name}/changed": uuid4().hex.encode()})
 
 
 def read(store: Store, mart: str) -> bytes | None:

@@ -3,9 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
-
-from tallybook.model.format_1 import with_decisions_as_events
+from pydantic import BaseModel, ConfigDict
 
 Status = Literal["pending", "loaded", "held", "failed", "replaced", "retracted", "purged"]
 LEFT_OUT: tuple[Status, ...] = ("replaced", "retracted", "purged")  # neither in the history nor waiting to be
@@ -58,11 +56,11 @@ class Staged(Record):
     kept: int = 0  # the rows of the staged table
     closed: int = 0  # the rows of an import that are not live at its end, and so not among `kept`
     # The keys that only rejected rows, titles or footers have, and which a snapshot therefore does not delete.
-    protected_keys: int = Field(default=0, validation_alias=AliasChoices("protected_keys", "spared"))
+    protected_keys: int = 0
     dialect: str | None = None  # files with the same one read equal text as equal rows
     base: int | None = None  # the delivery whose staged table this one is stored as a patch on
-    dropped: int | None = None  # how many of the base's rows the patch stores as dropped; None in format 1
-    checksums: dict[str, int] = {}  # the CRC-32 of each of its files, by CRC.PART or TASK/PART (format 1: PART)
+    dropped: int | None = None  # how many of the base's rows the patch stores as dropped
+    checksums: dict[str, int] = {}  # the CRC-32 of each of its files, by CRC.PART or TASK/PART
     unreadable_key_line: int | None = None
     as_of: datetime | None = None  # if the config reads it from a column
     # A digest of each combination of values in a snapshot's scope, if there are few. The values stay out of manifests.
@@ -175,8 +173,8 @@ class Manifest(Record):
     name: str
     size: int
     checksum: str  # SHA-256
-    raw: str | None = None  # the key of its bytes, below the source's folder; format 1 recorded none
-    place: str | None = None  # its whole path in a folder, on S3 or on SFTP; format 1 recorded none
+    raw: str = ""  # the key of its bytes, below the source's folder; empty if they were never stored
+    place: str | None = None  # its whole path in a folder, on S3 or on SFTP, if that is known
     checked_at: datetime | None = None  # when the origin was last recorded to have these bytes
     origin_version: str  # the origin's token when these bytes were last seen there
     undated_as_of: datetime  # the delivery's moment if its name gives none; fixed on arrival
@@ -192,8 +190,6 @@ class Manifest(Record):
     changes: Changes | None = None  # a copy of what the warehouse has committed
     doubt: str | None = None  # why a loaded snapshot would be held, now that late files are loaded before it
     events: list[Event] = []
-
-    _upgraded = model_validator(mode="before")(with_decisions_as_events)
 
     @property
     def stored_checksum(self) -> str:

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 from tallybook.adapters.lake import open_store
 from tallybook.adapters.lake.based import BasedStore
-from tallybook.adapters.lake.layout import SourceLake, check_format
+from tallybook.adapters.lake.layout import check_format
 from tallybook.adapters.lake.moves import refuse_half_moved
 from tallybook.adapters.lake.overlay import Overlay
+from tallybook.adapters.lake.source_lake import SourceLake
 from tallybook.adapters.lake.store import Store
 from tallybook.adapters.warehouse import open_warehouse, validate_for_warehouse
 from tallybook.adapters.warehouse.base import Warehouse
@@ -39,7 +40,7 @@ class Stores:
         """
         refuse_half_moved(self.lake, name)
         alike = (folder for folder in self.lake.folders() if folder.lower() == name.lower())
-        stored = {*also_stored, *(folder for folder in alike if SourceLake(self.lake, folder).manifest_versions())}
+        stored = {*also_stored, *(folder for folder in alike if SourceLake(self.lake, folder).manifests.versions())}
         if stored and name not in stored:
             raise ConfigError(
                 f"The source {name} is stored as {min(stored)}, and two sources cannot differ only in letter case. "

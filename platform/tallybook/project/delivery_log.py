@@ -7,8 +7,8 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from tallybook.adapters.lake.layout import SourceLake
 from tallybook.adapters.lake.raw_files import altered
+from tallybook.adapters.lake.source_lake import SourceLake
 from tallybook.adapters.lake.staged import StagedTable
 from tallybook.adapters.lake.store import Store, write_conflict
 from tallybook.adapters.ledger.entry import Entry
@@ -38,7 +38,7 @@ class DeliveryLog:
         self.checked_raw_files: set[int] = set()  # the deliveries whose checksum this process has taken or checked
         self.has_committed = False  # whether this process has written deliveries to the warehouse
         self.refusal: NotWriterError | None = None  # set if another project writes the source
-        self._name, self._versions = configured.name, self.lake.manifest_versions()
+        self._name, self._versions = configured.name, self.lake.manifests.versions()
         if lost := set(range(1, max(self._versions, default=0))) - self._versions.keys():
             raise self._lake_is_behind("ledger", lost)
         manifests = [self._read(sqn, (copies or {}).get(sqn)) for sqn in self._versions]
@@ -51,7 +51,7 @@ class DeliveryLog:
         if copy and copy.manifest_version == self._versions[sqn]:
             with suppress(ValidationError):
                 return copy.read_manifest()
-        return self.lake.read_manifest(sqn)
+        return self.lake.manifests.read(sqn)
 
     def _place(self, source: Source, manifests: list[Manifest]) -> None:
         self.source, self.timeline = source, Timeline(source, manifests)
@@ -67,29 +67,23 @@ class DeliveryLog:
         if self.refusal:
             raise self.refusal
 
-    def add(self, manifest: Manifest) -> Delivery:
-        return self.add_many([manifest])[0]
-
-    def add_many(self, manifests: Sequence[Manifest]) -> list[Delivery]:
+    def add(self, *manifests: Manifest) -> list[Delivery]:
         """Add deliveries, which come in the order of their numbers. A crash may leave the first few added."""
         self.require_ownership()
-        self._write_many(manifests, in_order=True)
+        self._write(manifests, in_order=True)
         deliveries = [self.timeline.add(manifest) for manifest in manifests]
         self.unpublished.update(*map(self.timeline.related, deliveries))
         return deliveries
 
-    def save(self, manifest: Manifest) -> None:
-        self.save_many([manifest])
-
-    def save_many(self, manifests: Sequence[Manifest]) -> None:
+    def save(self, *manifests: Manifest) -> None:
         """Save changes that do not depend on each other. A crash may leave any of them saved."""
-        self._write_many(manifests)
+        self._write(manifests)
         for manifest in manifests:
             self.unpublished.update(self.timeline.update(self.timeline.by_sqn[manifest.sqn]))
 
-    def _write_many(self, manifests: Sequence[Manifest], *, in_order: bool = False) -> None:
+    def _write(self, manifests: Sequence[Manifest], *, in_order: bool = False) -> None:
         self.confirm_writer()
-        self._versions |= self.lake.write_manifests(manifests, self._versions, in_order=in_order)
+        self._versions |= self.lake.manifests.write(manifests, self._versions, in_order=in_order)
 
     def save_erasures(self) -> None:
         self.confirm_writer()
@@ -105,7 +99,7 @@ class DeliveryLog:
                 manifest.add_event("staged", seconds, counts=staged.counts())
         try:
             if changed:
-                self.save_many([manifest for manifest, _ in changed])
+                self.save(*[manifest for manifest, _ in changed])
         except BaseException:  # a run may go on, to stage them one by one
             for manifest, stagings, events in before:
                 manifest.staged, manifest.events = stagings, events
@@ -132,7 +126,7 @@ class DeliveryLog:
         try:
             yield admit
             if earlier_events:
-                self._write_many([delivery.manifest for delivery in earlier_events], in_order=True)
+                self._write([delivery.manifest for delivery in earlier_events], in_order=True)
         except BaseException:  # nothing may act on a decision that the lake may lack
             for delivery, count in earlier_events.items():
                 del delivery.manifest.events[count:]
@@ -151,7 +145,7 @@ class DeliveryLog:
         for delivery in changed:
             delivery.manifest.doubt = doubts.get(delivery)
         if changed:
-            self.save_many([delivery.manifest for delivery in changed])
+            self.save(*[delivery.manifest for delivery in changed])
 
     def accept_loaded(self, delivery: Delivery, signature: Signature) -> None:
         """Record that a person has overruled the doubt about a loaded delivery. The history stays as it is."""
@@ -180,11 +174,11 @@ class DeliveryLog:
 
     def raw_file(self, delivery: Delivery) -> Path:
         """Return the raw file, after checking that it is still what arrived."""
-        raw = self.lake.raw(delivery.manifest)
+        raw = self.lake.raw.local(delivery.manifest)
         if delivery.sqn not in self.checked_raw_files:
             with raw.open("rb") as file:
                 if hashlib.file_digest(file, "sha256").hexdigest() != delivery.manifest.stored_checksum:
-                    raise altered(self.lake.raw_files.stored_key(self.lake.raw_key(delivery.manifest)))
+                    raise altered(self.lake.raw.stored_key(delivery.manifest))
             self.checked_raw_files.add(delivery.sqn)
         return raw
 
@@ -195,7 +189,7 @@ class DeliveryLog:
 
     def confirm_current(self) -> None:
         """Raise if another process has written a manifest since this log was opened."""
-        if self.lake.manifest_versions() != self._versions:
+        if self.lake.manifests.versions() != self._versions:
             raise write_conflict(f"{self._name}/manifests")
 
     def require_all_of_ledger(self, entries: Mapping[int, Entry]) -> None:

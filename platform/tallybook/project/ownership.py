@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tallybook.adapters.lake import layout
-from tallybook.adapters.lake.layout import Loader, SourceLake
+from tallybook.adapters.lake.source_lake import Loader, SourceLake
 from tallybook.adapters.lake.store import Store, write_conflict
 from tallybook.adapters.ledger import tables
 from tallybook.adapters.origins import open_origin
@@ -58,7 +58,7 @@ class Ownership:
 
     def _is_unused(self) -> bool:
         """Return whether the source has nothing to protect yet, so that any project may begin it."""
-        return not (self._lake.manifest_versions() or self._lake.read_erasures().records)
+        return not (self._lake.manifests.versions() or self._lake.read_erasures().records)
 
     def _is_us(self, writer: Loader) -> bool:
         ours = self._ours
@@ -105,7 +105,7 @@ class Ownership:
             if source.files and "://" not in os.path.expandvars(source.files):
                 listing = open_origin(source, self._project.root).listing()
                 own = {(file.name, file.version) for file in listing if (file.place or "").startswith("./")}
-                manifests = map(self._lake.read_manifest, self._lake.manifest_versions() if own else ())
+                manifests = map(self._lake.manifests.read, self._lake.manifests.versions() if own else ())
                 return any((manifest.name, manifest.origin_version) in own for manifest in manifests)
         return False
 

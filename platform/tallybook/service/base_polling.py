@@ -1,6 +1,6 @@
 """Lets an orchestrator notice what is new in an environment's base."""
 
-from tallybook.adapters.lake.layout import SourceLake
+from tallybook.adapters.lake.source_lake import SourceLake
 from tallybook.config.source import Source
 from tallybook.load.following import unfollowed
 from tallybook.load.run import open_source

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tallybook.adapters.lake.layout import SourceLake
+from tallybook.adapters.lake.source_lake import SourceLake
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.progress import Progress, silent

@@ -114,7 +114,7 @@ def rebuild(project: Project, source: Source, confirmed: bool = False, progress:
             confirm_key_places(source_run.log)
         if not (is_staged_anew or source_run.log.refusal):
             deliveries = source_run.log.timeline.by_sqn.values()
-            source_run.stager.restage_many([d for d in deliveries if source.fingerprint in d.manifest.staged])
+            source_run.stager.restage(*(d for d in deliveries if source.fingerprint in d.manifest.staged))
         source_run.catch_up(anew=True)
         source_run.load()
         outcome.notes.append("The history was made again from the raw files.")

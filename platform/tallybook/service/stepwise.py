@@ -114,7 +114,7 @@ class StepwiseRun:
         """Stage those of these deliveries that no load has staged."""
         log = self._run.log
         wanted = (log.timeline.by_sqn[entry.delivery_sqn] for entry in entries if entry.status not in LEFT_OUT)
-        self._run.stager.stage_many([d for d in wanted if log.source.fingerprint not in d.manifest.staged])
+        self._run.stager.stage_due([d for d in wanted if log.source.fingerprint not in d.manifest.staged])
         self._run.publish()
 
     def check(self, entries: Sequence[Entry], checks: Sequence[Check]) -> Iterator[CheckedDelivery]:
@@ -122,7 +122,8 @@ class StepwiseRun:
         log, inspector = self._run.log, Inspector(self._project, self._source, self._run)
         for entry in entries:
             delivery = log.timeline.by_sqn[entry.delivery_sqn]
-            verdicts = {check: check.judge(inspector, delivery, entry.status) for check in checks}
+            with log.lake.scope():
+                verdicts = {check: check.judge(inspector, delivery, entry.status) for check in checks}
             yield CheckedDelivery(entry, delivery.manifest.staged.get(log.source.fingerprint), verdicts)
 
 

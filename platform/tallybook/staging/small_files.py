@@ -5,9 +5,10 @@ alike go through `steps` as one table, in which `delivery_sqn` is part of the ke
 file gets the summary and the tables that `stage_file` would give it.
 """
 
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -60,11 +61,20 @@ def stage_together(engine: Engine, raw_files: Iterable[RawFile]) -> Iterator[dic
                 alike[file.way_of_typing].append(file)
             results: dict[int, tuple[Staged, Files]] = {}
             for group in alike.values():
-                with suppress(TallybookError, duckdb.Error, OSError):  # `stage_file` then finds the file at fault
+                try:
                     for file, found in _Group(engine, group).sort():
                         results[file.sqn] = file.finish(engine, found)
+                except (TallybookError, duckdb.Error, OSError) as error:  # `stage_file` then finds the file at fault
+                    _note_fallback([file.sqn for file in group if file.sqn not in results], group[0].source, error)
         if results:
             yield results
+
+
+def _note_fallback(sqns: list[int], source: Source, error: Exception) -> None:
+    """Log why files are staged one by one, which is slower. The error's text is left out, as it may quote a cell."""
+    logging.getLogger(__name__).info(
+        "Staging deliveries %s of %s one by one, after a %s.", sqns, source.name, type(error).__name__
+    )
 
 
 @dataclass(frozen=True)
@@ -109,12 +119,15 @@ def _read_next(engine: Engine, raw_files: Iterator[RawFile], open_tables: ExitSt
     for raw in raw_files:
         if kind_of(raw.source).is_snapshot and raw.path.stat().st_size >= patches.MIN_BYTES:
             continue  # it may be a patch, or the base of one
-        with suppress(TallybookError), ExitStack() as own:
-            table = own.enter_context(closing(steps.shaped(raw.source, open_table(raw.path, raw.source, engine))))
-            if file := _read(engine, raw, table):
-                open_tables.push(own.pop_all())
-                files.append(file)
-                size += file.size
+        try:
+            with ExitStack() as own:
+                table = own.enter_context(closing(steps.shaped(raw.source, open_table(raw.path, raw.source, engine))))
+                if file := _read(engine, raw, table):
+                    open_tables.push(own.pop_all())
+                    files.append(file)
+                    size += file.size
+        except TallybookError as error:
+            _note_fallback([raw.sqn], raw.source, error)
         if len(files) == MAX_FILES or size >= MAX_BYTES:
             break
     return files

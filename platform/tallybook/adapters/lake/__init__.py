@@ -3,13 +3,16 @@
 from pathlib import Path
 
 from tallybook.adapters.lake.layout import check_format
+from tallybook.adapters.lake.objects import CachedStore
 from tallybook.adapters.lake.store import Store
-from tallybook.core.plugins import LOCAL, adapter_for
+from tallybook.core.plugins import LOCAL, adapter_for, scheme_of
 
-STORES = {LOCAL: "tallybook.adapters.lake.folder:FolderStore", "s3": "tallybook.adapters.lake.s3:S3Store"}
+# A folder is a `Store` by itself. Each other class is an `ObjectStore`.
+STORES = {LOCAL: "tallybook.adapters.lake.folder:FolderStore", "s3": "tallybook.adapters.lake.s3:S3Objects"}
 
 
 def open_store(location: str, root: Path) -> Store:
-    store: Store = adapter_for(location, STORES, "The lake")(location, root)
+    adapter = adapter_for(location, STORES, "The lake")
+    store: Store = adapter(location, root) if scheme_of(location) == LOCAL else CachedStore(adapter(location))
     check_format(store)
     return store

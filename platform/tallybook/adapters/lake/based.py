@@ -14,11 +14,11 @@ class BasedStore:
 
     def __init__(self, own: Store, open_base: Callable[[], Store]) -> None:
         self._own, self._open_base = own, open_base
-        self._base: Store | None = None
+        self._base: Store | None = None  # it is opened only once a file of it is needed
+        self._scopes: list[ExitStack] = []
         self._cleanup = ExitStack()
         self.versions, self.folders, self.read = own.versions, own.folders, own.read
         self.write, self.put, self.move = own.write, own.put, own.move
-        self.write_many, self.put_many = own.write_many, own.put_many
         self.delete, self.remove, self.remove_old_versions = own.delete, own.remove, own.remove_old_versions
         self.temporary_folder, self.out_of_reach = own.temporary_folder, own.out_of_reach
 
@@ -29,12 +29,20 @@ class BasedStore:
         if self._base is None:
             self._base = self._open_base()
             self._cleanup.enter_context(self._base.scratch(None))  # a reader's scratch folder is outside the lake
+            for scope in self._scopes:
+                scope.enter_context(self._base.scope())
         return self._base.local(key_in_base)
 
-    def release(self) -> None:
-        self._own.release()
-        if self._base:
-            self._base.release()
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        with self._own.scope(), ExitStack() as in_base:
+            if self._base:
+                in_base.enter_context(self._base.scope())
+            self._scopes.append(in_base)
+            try:
+                yield
+            finally:
+                self._scopes.pop()
 
     @contextmanager
     def scratch(self, source: str | None) -> Iterator[Path]:

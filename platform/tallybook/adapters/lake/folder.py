@@ -1,16 +1,16 @@
-"""A lake in a folder on this machine."""
+"""A lake in a folder on this machine. Files are read where they lie, and put there by renaming them."""
 
 import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import datetime
 from pathlib import Path
 
 from tallybook.adapters.lake.scratch import clear_abandoned, own_folder
-from tallybook.adapters.lake.store import Write, write_conflict
+from tallybook.adapters.lake.store import write_conflict
 from tallybook.core.locks import file_lock
 from tallybook.core.overlap import overlapped
 
@@ -43,29 +43,24 @@ class FolderStore:
         except FileNotFoundError:
             return None
 
-    def write(self, key: str, data: bytes, expecting: str | None = None) -> str:
-        return self.write_many([Write(key, data, expecting)])[0]
-
-    def write_many(self, writes: Sequence[Write], *, in_order: bool = False) -> list[str]:
-        files = {self._root / write.key: self._scratch / f".{uuid.uuid4().hex}" for write in writes}
-        for file, write in zip(files.values(), writes, strict=True):
-            file.write_bytes(write.data)
-        _flush_all(files.values())
-        is_conditional = any(write.expecting is not None for write in writes)
-        with file_lock(self._root / WRITE_LOCK, "The lake", WRITE_WAIT) if is_conditional else nullcontext():
-            for target, (key, _, expecting) in zip(files, writes, strict=True):
-                if expecting is not None and expecting != (_version(str(target)) if target.exists() else ""):
-                    for file in files.values():
+    def write(
+        self, files: Mapping[str, bytes], expecting: Mapping[str, str] | None = None, *, in_order: bool = False
+    ) -> dict[str, str]:
+        written = {self._root / key: self._scratch / f".{uuid.uuid4().hex}" for key in files}
+        for file, data in zip(written.values(), files.values(), strict=True):
+            file.write_bytes(data)
+        _flush_all(written.values())
+        with file_lock(self._root / WRITE_LOCK, "The lake", WRITE_WAIT) if expecting else nullcontext():
+            for key, version in (expecting or {}).items():
+                if version != (_version(str(target)) if (target := self._root / key).exists() else ""):
+                    for file in written.values():
                         file.unlink()
                     raise write_conflict(key)
-            for step in [{target: file} for target, file in files.items()] if in_order else [files]:
+            for step in [{target: file} for target, file in written.items()] if in_order else [written]:
                 _move_into_place(step)
-            return [_version(str(target)) for target in files]
+            return {key: _version(str(self._root / key)) for key in files}
 
-    def put(self, key: str, file: Path) -> None:
-        self.put_many({key: file})
-
-    def put_many(self, files: Mapping[str, Path]) -> None:
+    def put(self, files: Mapping[str, Path]) -> None:
         _flush_all(files.values())
         _move_into_place({self._root / key: file for key, file in files.items()})
 
@@ -75,8 +70,8 @@ class FolderStore:
     def temporary_folder(self) -> Path:
         return Path(tempfile.mkdtemp(prefix="copy-", dir=self._scratch))
 
-    def release(self) -> None:
-        """Do nothing, since this store makes no local copies."""
+    def scope(self) -> AbstractContextManager[None]:
+        return nullcontext()  # this store makes no copies
 
     def delete(self, prefix: str) -> None:
         if (self._root / prefix).exists():

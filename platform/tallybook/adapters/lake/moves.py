@@ -2,7 +2,7 @@
 
 import re
 
-from tallybook.adapters.lake.layout import SourceLake
+from tallybook.adapters.lake.source_lake import SourceLake
 from tallybook.adapters.lake.store import Store
 from tallybook.errors import StoreError
 from tallybook.model.manifest import Record
@@ -30,7 +30,7 @@ class Move(Record):
         return name.lower() in map(str.lower, self.names)
 
     def begin(self, store: Store) -> None:
-        store.write(f"{UNFINISHED}/{self.old}.json", self.model_dump_json().encode())
+        store.write({f"{UNFINISHED}/{self.old}.json": self.model_dump_json().encode()})
 
     def end(self, store: Store) -> None:
         store.remove(f"{UNFINISHED}/{self.old}.json")
@@ -52,4 +52,4 @@ def source_folders(store: Store) -> set[str]:
 
 
 def has_deliveries(store: Store, name: str) -> bool:
-    return bool(SourceLake(store, name).manifest_versions())
+    return bool(SourceLake(store, name).manifests.versions())

@@ -1,10 +1,11 @@
 """A lake for previews, and for projects that only read. It reads from the real lake, but writes to a scratch folder."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from tallybook.adapters.lake.folder import FolderStore
-from tallybook.adapters.lake.store import Store, Write
+from tallybook.adapters.lake.store import Store
 
 
 class Overlay(FolderStore):
@@ -25,12 +26,14 @@ class Overlay(FolderStore):
         written = super().read(key)
         return self._real.read(key) if written is None else written
 
-    def write_many(self, writes: Sequence[Write], *, in_order: bool = False) -> list[str]:
+    def write(
+        self, files: Mapping[str, bytes], expecting: Mapping[str, str] | None = None, *, in_order: bool = False
+    ) -> dict[str, str]:
         """Store small files. No other process writes here, so there are no versions to check."""
-        return super().write_many([Write(key, data) for key, data, _ in writes])
+        return super().write(files)
 
-    def release(self) -> None:
-        self._real.release()
+    def scope(self) -> AbstractContextManager[None]:
+        return self._real.scope()
 
     def local(self, key: str) -> Path:
         try:

@@ -6,12 +6,13 @@ whole one with a chain of patches on it. Rows are told apart by `_tb_digest`, th
 stays right however its base is stored. A table that a cluster staged has its `rows` in several pieces, and no digests.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from tallybook.adapters.lake.layout import Part, SourceLake
+from tallybook.adapters.lake.layout import Part
+from tallybook.adapters.lake.source_lake import SourceLake
 from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.model.manifest import Manifest, Staged
@@ -31,7 +32,7 @@ class StagedTable:
         return cls(
             sqn,
             lambda owner: manifest_of(owner).staged[fingerprint],
-            lambda owner, part: lake.staged_files(fingerprint, manifest_of(owner), part),
+            lambda owner, part: lake.staged.local(fingerprint, manifest_of(owner), part),
         )
 
     @property
@@ -67,7 +68,7 @@ class StagedTable:
         if not (patches := self.chain()[1:]):
             return stored_rows
         return f"""(
-            FROM {stored_rows} AS stored ANTI JOIN {self._dropped(patches)} AS dropped
+            FROM {stored_rows} AS stored ANTI JOIN {self._files(patches, "dropped")} AS dropped
                 ON dropped._tb_digest = stored._tb_digest AND dropped.delivery_sqn > stored.delivery_sqn
         )"""
 
@@ -87,9 +88,9 @@ class StagedTable:
         # To get from their table to ours, the patches that only theirs has are undone, and those of ours are applied.
         applied, undone = sorted({*ours} - {*theirs}), sorted({*theirs} - {*ours})
         gained = [self._files(applied, "added")] if applied else []
-        lost = [self._dropped(applied)] if applied else []
+        lost = [self._files(applied, "dropped")] if applied else []
         if undone:
-            gained.append(self._dropped(undone))
+            gained.append(self._files(undone, "dropped"))
             lost.append(self._files(undone, "added"))
         if len(applied) + len(undone) == 1:
             return gained[0], lost[0]
@@ -97,20 +98,6 @@ class StagedTable:
 
     def _files(self, sqns: Iterable[int], part: Part) -> str:
         return sql.parquet(*(file for sqn in sqns for file in self.locate(sqn, part)))
-
-    def _dropped(self, patches: Sequence[int]) -> str:
-        """Return the rows that these patches dropped. A patch of format 1 stores only their numbers in its base."""
-        files = {sqn: self.locate(sqn, "dropped") for sqn in patches}  # a lost one is made again, in today's format
-        numbered = [sqn for sqn in patches if self.summary_of(sqn).dropped is None]
-        stored = [file for sqn in patches if sqn not in numbered for file in files[sqn]]
-        queries = [f"FROM {sql.parquet(*stored)}"] if stored else []
-        for sqn in numbered:
-            base = replace(self, sqn=self.summary_of(sqn).base or sqn).scan()
-            queries.append(f"""
-                SELECT * REPLACE (CAST({sqn} AS BIGINT) AS delivery_sqn)
-                FROM {base} AS base SEMI JOIN {sql.parquet(*files[sqn])} AS numbers USING (_tb_row)
-            """)
-        return f"({' UNION ALL '.join(queries)})"
 
 
 def _net(gained: list[str], lost: list[str]) -> str:

@@ -1,10 +1,14 @@
-"""The interface between the lake and the storage that holds its files."""
+"""The interface between the lake and the place that holds its files.
 
-from collections.abc import Mapping, Sequence
+There are two kinds of store. A `FolderStore` works on the files where they lie. A `CachedStore` works on local copies
+of the objects in an `ObjectStore`, which is all that has to be written for a further cloud.
+"""
+
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from tallybook.errors import UnavailableError
 
@@ -13,16 +17,8 @@ def write_conflict(key: str) -> UnavailableError:
     return UnavailableError(f"Another process wrote {key} in the lake meanwhile. Nothing is lost: run again.")
 
 
-class Write(NamedTuple):
-    """The arguments of one `Store.write`."""
-
-    key: str
-    data: bytes
-    expecting: str | None = None
-
-
 class Store(Protocol):
-    """Stores files by key. A write is atomic, and is durable once its call returns."""
+    """Stores files by key. Each file is written atomically, and is durable once the call returns."""
 
     def versions(self, *prefixes: str) -> dict[str, str]:
         """Return the keys below some folder-like prefixes, each with a token that changes when the file does."""
@@ -32,41 +28,32 @@ class Store(Protocol):
 
     def read(self, key: str) -> bytes | None: ...
 
-    def write(self, key: str, data: bytes, expecting: str | None = None) -> str:
-        """Store a small file, and return its version.
+    def write(
+        self, files: Mapping[str, bytes], expecting: Mapping[str, str] | None = None, *, in_order: bool = False
+    ) -> dict[str, str]:
+        """Store small files, and return their versions. All three mappings are by key.
 
-        With `expecting`, it refuses unless the file is at that version ("" for no file), whoever else is writing.
+        A file in `expecting` is refused unless it is at that version ("" for no file), whoever else is writing.
+        A crash or an error may leave any of the files stored; with `in_order`, never one without all those before it.
         """
 
-    def write_many(self, writes: Sequence[Write], *, in_order: bool = False) -> list[str]:
-        """Store several small files, and return their versions.
-
-        A crash or an error may leave any of them stored; with `in_order`, never one without all those before it.
-        """
-
-    def put(self, key: str, file: Path) -> None:
-        """Store a file from the scratch folder, which the store then owns."""
-
-    def put_many(self, files: Mapping[str, Path]) -> None:
-        """Store several files, by key. A crash or an error may leave any of them stored."""
+    def put(self, files: Mapping[str, Path]) -> None:
+        """Store files from the scratch folder, which the store then owns. A crash may leave any of them stored."""
 
     def local(self, key: str) -> Path:
         """Return a local path at which the file can be read, or raise FileNotFoundError."""
 
-    def temporary_folder(self) -> Path:
-        """Make an empty folder within the scratch folder."""
+    def scope(self) -> AbstractContextManager[None]:
+        """Let the store reuse the room that the paths from `local` take, once the block that asked for them ends."""
 
-    def release(self) -> None:
-        """Allow local copies to be removed. The caller no longer uses any path that `local` returned."""
+    def remove(self, key: str) -> None:
+        """Remove one file, if it is there."""
 
     def delete(self, prefix: str) -> None:
         """Remove everything below a folder-like prefix."""
 
     def move(self, folder: str, to: str) -> None:
         """Rename a top-level folder, if it is there. After an interruption, calling this again finishes it."""
-
-    def remove(self, key: str) -> None:
-        """Remove one file, if it is there."""
 
     def remove_old_versions(self, prefix: str, before: datetime | None = None) -> list[str]:
         """Remove what the storage keeps of replaced and removed files below a prefix. Return what had to be left.
@@ -82,3 +69,6 @@ class Store(Protocol):
 
         A writer passes its source, which also removes the folders that killed writers of that source left behind.
         """
+
+    def temporary_folder(self) -> Path:
+        """Make an empty folder within the scratch folder."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
 
+from tallybook.adapters.lake.upgrade import parse_manifest
 from tallybook.model.manifest import Manifest, Status
 from tallybook.model.timeline import Delivery, Position, Timeline, position_of
 
@@ -99,4 +100,4 @@ class Entry:
         return staged.unknown_columns if staged else []
 
     def read_manifest(self) -> Manifest:
-        return Manifest.model_validate_json(self.manifest)
+        return parse_manifest(self.manifest)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tallybook.adapters.lake.layout import Piece
+from tallybook.adapters.lake.staged_files import Piece
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import sql
 from tallybook.history import compare

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from tallybook.adapters.formats.base import ROWS_PER_RECORD, Table
 from tallybook.adapters.formats.header import Match
-from tallybook.adapters.lake.layout import Part, Piece
+from tallybook.adapters.lake.layout import Part
+from tallybook.adapters.lake.staged_files import Piece
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.errors import UnreadableError

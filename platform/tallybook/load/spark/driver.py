@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tallybook.adapters.lake.layout import Part, Piece, SourceLake
+from tallybook.adapters.lake.layout import Part
 from tallybook.adapters.lake.raw_files import link_or_copy
+from tallybook.adapters.lake.source_lake import SourceLake
+from tallybook.adapters.lake.staged_files import Piece
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.engine import Engine
@@ -34,13 +36,13 @@ class Driver:
         self._fingerprint, self._cluster = source.fingerprint, cluster_of(project, source.name)
 
     def stage(self, delivery: Delivery, raw: Path) -> Staged:
-        folder = self._lake.staged_folder(self._fingerprint, delivery.sqn)
+        folder = self._lake.staged.folder(self._fingerprint, delivery.sqn)
         staging = Staging(for_delivery(self._source, delivery), delivery.sqn, folder)
-        key, store = self._lake.raw_key(delivery.manifest), self._lake.store
+        key, store = self._lake.raw.key(delivery.manifest), self._lake.store
         with self._working() as work:
-            if self._lake.raw_files.stored_key(key) != key:  # tasks read byte ranges of the original
+            if self._lake.raw.stored_key(delivery.manifest) != key:  # tasks read byte ranges of the original
                 key = f"{work}/raw/{raw.name}"
-                store.put(key, link_or_copy(raw, self._engine.file(".raw")))
+                store.put({key: link_or_copy(raw, self._engine.file(".raw"))})
             return staging.run(self._cluster, raw, key)
 
     def changes(self, delivery: Delivery, last: Delivery | None, live: str | None) -> tuple[str, int]:
@@ -62,7 +64,7 @@ class Driver:
             inputs += self._inputs("new", delivery, folder) + (self._inputs("live", last, folder) if last else [])
             inputs += [self._handed_over("live", live, folder)] if live else []
             pieces, seen = Comparing(self._source).run(self._cluster, inputs, rows)
-            files = [self._lake.checked(piece).replace(engine.file(".parquet")) for piece in pieces]
+            files = [self._lake.staged.checked(piece).replace(engine.file(".parquet")) for piece in pieces]
         return f"FROM {sql.parquet(*files)}", seen
 
     def _inputs(self, side: Side, delivery: Delivery, folder: str) -> list[Input]:
@@ -73,10 +75,10 @@ class Driver:
     def _handed_over(self, side: Side, rows: str, folder: str) -> Input:
         """Write rows that only the driver can read to a file for the tasks."""
         file, _ = self._engine.write(f"FROM {rows}")
-        return Input(side, self._lake.put_piece(f"{folder}/{file.name}", file))
+        return Input(side, self._lake.staged.put_piece(f"{folder}/{file.name}", file))
 
     def _pieces(self, delivery: Delivery, part: Part) -> list[Piece]:
-        return self._lake.pieces(self._fingerprint, delivery.manifest, part)
+        return self._lake.staged.pieces(self._fingerprint, delivery.manifest, part)
 
     @contextmanager
     def _working(self) -> Iterator[str]:

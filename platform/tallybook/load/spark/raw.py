@@ -4,19 +4,19 @@ import io
 
 import pyarrow as pa
 
-from tallybook.core.plugins import LOCAL, scheme_of
+from tallybook.core.plugins import scheme_of
 from tallybook.load.spark.tasks import Task
 
 
 def open_raw(task: Task, key: str) -> pa.NativeFile:
-    if scheme_of(task.place.lake) == LOCAL:
-        return pa.OSFile(str(task.lake.store.local(key)))
-    return pa.PythonFile(_S3File(task.place.lake, key), "r")
+    if scheme_of(task.place.lake) == "s3":
+        return pa.PythonFile(_S3File(task.place.lake, key), "r")
+    return pa.OSFile(str(task.lake.store.local(key)))
 
 
 class _S3File(io.RawIOBase):
     def __init__(self, lake: str, key: str) -> None:
-        from tallybook.core.s3_bucket import Bucket  # boto3 is slow to import
+        from tallybook.core.s3_bucket import Bucket
 
         self._bucket, self._position = Bucket(lake), 0
         self._key = f"{self._bucket.path.strip('/')}/{key}".lstrip("/")

@@ -14,7 +14,9 @@ import numpy as np
 import pyarrow as pa
 
 from tallybook.adapters.lake import open_store
-from tallybook.adapters.lake.layout import MARKER, Piece, SourceLake
+from tallybook.adapters.lake.layout import MARKER
+from tallybook.adapters.lake.source_lake import SourceLake
+from tallybook.adapters.lake.staged_files import Piece
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import arrays, sql
 from tallybook.core.engine import Engine
@@ -62,14 +64,14 @@ class Task:
 
     def put(self, folder: str, name: str, file: Path) -> Piece:
         """Store a file under a unique key, so that a task which Spark runs twice overwrites nothing."""
-        return self.lake.put_piece(f"{folder}/{uuid.uuid4().hex}/{name}.parquet", file)
+        return self.lake.staged.put_piece(f"{folder}/{uuid.uuid4().hex}/{name}.parquet", file)
 
     def put_temporary(self, query: str) -> Piece:
         """Store a query's result in the work folder, for a later job to read."""
         return self.put(self.place.work, "work", self.engine.write(query)[0])
 
     def scan(self, *pieces: Piece) -> str:
-        return sql.parquet(*map(self.lake.checked, pieces))
+        return sql.parquet(*map(self.lake.staged.checked, pieces))
 
 
 def mapping(place: Place, work: Callable[[Task, Any], Any], items: Sequence[Any], batches: Messages) -> Messages:

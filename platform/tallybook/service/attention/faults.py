@@ -110,7 +110,7 @@ def _write(store: Store, key: str, concern: Concern) -> None:
     fault = Fault(subject=concern.subject, error=error, reason=reason, since=since)
     if fault != earlier and check_format(store):
         with store.scratch(None):
-            store.write(key, fault.model_dump_json().encode())
+            store.write({key: fault.model_dump_json().encode()})
 
 
 def _read(store: Store, key: str) -> Fault | None:

@@ -109,7 +109,7 @@ def move_source(project: Project, old: str, new: str | None) -> None:
             journal = Journal.parse(data)
             journal.move(old, new)
             with store.scratch(NAME):
-                store.write(KEY, journal.model_dump_json().encode())
+                store.write({KEY: journal.model_dump_json().encode()})
 
 
 def is_due(project: Project, concern: Concern) -> bool:
@@ -136,7 +136,7 @@ class _Outbox:
                 nonlocal saved
                 if (text := journal.model_dump_json()) != saved:
                     with store.scratch(NAME):
-                        store.write(KEY, text.encode())
+                        store.write({KEY: text.encode()})
                     saved = text
 
             journal.merge(self._read_local())

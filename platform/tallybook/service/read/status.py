@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 from datetime import datetime
 
-from tallybook.adapters.lake.layout import SourceLake, check_format
+from tallybook.adapters.lake.layout import check_format
+from tallybook.adapters.lake.source_lake import SourceLake
 from tallybook.adapters.lake.staged import StagedTable, scan_all
 from tallybook.adapters.ledger import tables
 from tallybook.adapters.ledger.entry import Entry
@@ -89,7 +90,7 @@ def rejects(project: Project, stores: Stores, source: str, sqn: int | None = Non
     spec = lake.read_spec()
     for entry in chosen:
         if entry.rejected and spec:
-            part = sql.parquet(lake.staged(spec.fingerprint, entry.read_manifest(), "rejects"))
+            part = sql.parquet(*lake.staged.local(spec.fingerprint, entry.read_manifest(), "rejects"))
             engine.execute(f"""
                 INSERT INTO {found} SELECT {sql.literal(entry.name)}, line, "column", reason, text, {entry.delivery_sqn}
                 FROM {part} ORDER BY "row"

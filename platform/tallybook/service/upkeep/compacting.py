@@ -6,8 +6,8 @@ from contextlib import contextmanager, suppress
 from copy import copy
 
 from tallybook.adapters.lake import moves
-from tallybook.adapters.lake.layout import SourceLake
 from tallybook.adapters.lake.raw_files import cores
+from tallybook.adapters.lake.source_lake import SourceLake
 from tallybook.adapters.ledger.entry import Entry
 from tallybook.config.source import Source
 from tallybook.core.progress import ProgressFactory, unwatched

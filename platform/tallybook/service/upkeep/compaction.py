@@ -21,11 +21,12 @@ from typing import IO, Literal
 
 from tallybook.adapters.formats.multipart import starts_as_parts
 from tallybook.adapters.lake import bzip2, layout, moves
-from tallybook.adapters.lake.layout import SourceLake
 from tallybook.adapters.lake.raw_files import COMPRESSED, altered, may_shrink
+from tallybook.adapters.lake.source_lake import SourceLake
 from tallybook.adapters.ledger.base import Ledger
 from tallybook.core.progress import Progress
 from tallybook.errors import UsageError
+from tallybook.model.batches import grouped
 from tallybook.model.manifest import Manifest
 from tallybook.project import Project
 from tallybook.project.ownership import Ownership
@@ -34,7 +35,7 @@ from tallybook.service.upkeep.old_files import Compacted, OldFile
 MAX_RATIO = 0.9  # a file that shrinks less stays as it is
 HEAD_BYTES = 8192
 WIDE_TEXT = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)  # the only text that has NUL bytes
-BATCH_FILES, BATCH_BYTES = 32, 16 << 20
+BATCH_FILES, BATCH_BYTES = 32, 16 << 20  # small files share the lock and the cores
 
 
 @dataclass
@@ -90,7 +91,7 @@ class Compactor:
     def compact(self, files: Sequence[OldFile], progress: Progress, deadline: float | None = None) -> None:
         """Compress the files. None is started after `deadline`, which is a time of `time.monotonic`."""
         done = 0
-        for batch in _batches(files, BATCH_FILES if deadline is None else 1):
+        for batch in grouped(files, lambda file: file.size, BATCH_FILES if deadline is None else 1, BATCH_BYTES):
             progress(f"compressing file {done + 1:,} of {len(files):,}")
             with ExitStack() as opened:
                 with self._locked():
@@ -113,12 +114,12 @@ class Compactor:
                 yield
 
     def _is_raw_file_of(self, manifest: Manifest, file: OldFile) -> bool:
-        return not manifest.is_purged and self._lake.raw_key(manifest) == file.key
+        return not manifest.is_purged and self._lake.raw.key(manifest) == file.key
 
     def _open(self, file: OldFile, opened: ExitStack) -> _Work | None:
         """Open a file for compressing. Return None if it has gone, or if its delivery's manifest does not name it."""
-        if not self._is_raw_file_of(manifest := self._lake.read_manifest(file.sqn), file):
-            self._lake.discard_stray_raw(manifest)
+        if not self._is_raw_file_of(manifest := self._lake.manifests.read(file.sqn), file):
+            self._lake.raw.discard_strays(manifest)
             return None
         try:
             original = opened.enter_context(self._store.local(file.key).open("rb"))
@@ -136,7 +137,7 @@ class Compactor:
 
     def _is_current(self, work: _Work) -> bool:
         """Return whether the delivery still has the bytes that were compressed. An erasure or a purge changes that."""
-        manifest = self._lake.read_manifest(work.file.sqn)
+        manifest = self._lake.manifests.read(work.file.sqn)
         return self._is_raw_file_of(manifest, work.file) and manifest.stored_checksum == work.checksum
 
     def _swap_in(self, works: list[_Work]) -> None:
@@ -161,7 +162,7 @@ class Compactor:
         with named.open("wb") as file:
             shutil.copyfileobj(work.compressed, file)
         self._ledger.confirm_locks()
-        self._store.put(key + COMPRESSED, named)
+        self._store.put({key + COMPRESSED: named})
         if not self._is_current(work):  # another project has claimed the source meanwhile, and erased rows
             self._store.remove(key + COMPRESSED)
             return
@@ -169,15 +170,3 @@ class Compactor:
         self._result.files += 1
         self._result.bytes_before += work.original.tell()
         self._result.bytes_after += work.compressed.tell()
-
-
-def _batches(files: Sequence[OldFile], most: int) -> Iterator[list[OldFile]]:
-    """Group small files, so that they share the lock and the cores. A large file is a batch of its own."""
-    batch: list[OldFile] = []
-    for file in files:
-        if batch and (len(batch) == most or sum(other.size for other in batch) + file.size > BATCH_BYTES):
-            yield batch
-            batch = []
-        batch.append(file)
-    if batch:
-        yield batch

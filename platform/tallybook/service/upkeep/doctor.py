@@ -75,7 +75,7 @@ def _lake(project: Project) -> str:
     store, folder = project.store(), f"{PROBE}-{uuid.uuid4().hex}"
     try:
         with store.scratch(folder):
-            store.write(key := f"{folder}/probe", b"probe")
+            store.write({(key := f"{folder}/probe"): b"probe"})
             if store.read(key) != b"probe" or key not in store.versions(folder):
                 raise StoreError("A file that was just written cannot be read back or listed.")
     except BaseException:

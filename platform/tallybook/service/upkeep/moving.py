@@ -14,6 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from tallybook.adapters.lake import layout, moves
 from tallybook.adapters.lake.moves import Move
+from tallybook.adapters.lake.source_lake import SourceLake
 from tallybook.adapters.ledger.base import Ledger
 from tallybook.adapters.warehouse import relations
 from tallybook.config.script import script_path
@@ -99,7 +100,7 @@ def remove(project: Project, name: str, *, confirmed: bool = False) -> list[str]
         if blockers := readers + (views if warehouse.BINDS_VIEWS else []):
             raise UsageError(f"{name} cannot be removed, because it is read by {some(blockers)}. Change those first.")
         files = {} if has_namesake else {p: p.with_name(p.name + SET_ASIDE) for p in _files(project, name)}
-        count = len(layout.SourceLake(lake, name).manifest_versions())
+        count = len(SourceLake(lake, name).manifests.versions())
         contents = f"{name}, with its history and the raw and staged files of its deliveries ({count:,})"
         broken = [f"Without it, {view} no longer works." for view in views]
         if not confirmed:
@@ -111,7 +112,7 @@ def remove(project: Project, name: str, *, confirmed: bool = False) -> list[str]
             ]
         with everything.locked(move):
             everything.begin(move)
-            former_names = layout.SourceLake(lake, name).former_names()
+            former_names = SourceLake(lake, name).former_names()
             everything.delete(name)
             left = warehouse.clear_free_space([])
             left += (found for folder in [name, *former_names] for found in lake.remove_old_versions(folder))
@@ -239,7 +240,7 @@ def _remember_former_names(project: Project, name: str, former_names: list[str])
     """Record where a bucket or an older warehouse may still have a source's rows, so that a clean-up looks there."""
     if former_names:
         with (store := project.store()).scratch(name):
-            layout.SourceLake(store, name).add_former_names(former_names)
+            SourceLake(store, name).add_former_names(former_names)
 
 
 def _readers(project: Project, name: str) -> list[str]:

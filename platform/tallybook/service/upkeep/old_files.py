@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from tallybook.adapters.lake.layout import SourceLake
 from tallybook.adapters.lake.raw_files import may_shrink
+from tallybook.adapters.lake.source_lake import SourceLake
 from tallybook.adapters.ledger.entry import Entry
 from tallybook.errors import TallybookError
 
@@ -45,7 +45,7 @@ def waiting(lake: SourceLake, entries: Collection[Entry], *, retry_damaged: bool
     """Return the old files that are not compressed, and that no compaction has decided to leave."""
     if not (sizes := {entry.delivery_sqn: entry.size for entry in old_entries(entries)}):
         return []
-    plain = [OldFile(sqn, key, sizes[sqn]) for sqn, key in lake.raw_keys() if may_shrink(key, sizes.get(sqn, 0))]
+    plain = [OldFile(sqn, key, sizes[sqn]) for sqn, key in lake.raw.listing() if may_shrink(key, sizes.get(sqn, 0))]
     left = lake.read_uncompressed().files if plain else {}
     skipped = {key for key, why in left.items() if not (retry_damaged and why == "damaged")}
     return [file for file in plain if file.key_in_source not in skipped]

@@ -79,7 +79,10 @@ def _recording_errors(result: Verification) -> Iterator[Verification]:
 def _disagreements(project: Project, source: Source, progress: Progress) -> list[str]:
     """Return a sentence for each disagreement between a source's lake, ledger and warehouse."""
     with open_source(project, source, progress, trust_ledger=False, writing=False) as run:
-        in_lake = [finding for delivery in run.log.timeline.by_sqn.values() for finding in _lake(run, delivery)]
+        in_lake: list[str] = []
+        for delivery in run.log.timeline.by_sqn.values():
+            with run.log.lake.scope():
+                in_lake += _lake(run, delivery)
         in_ledger = list(_ledger(run))
         # A damaged lake implies no history to compare with.
         return in_lake + in_ledger + ([] if in_lake else list(_warehouse(run)))
@@ -95,7 +98,6 @@ def _lake(run: SourceRun, delivery: Delivery) -> Iterator[str]:
             yield f"{_label(delivery)}: it is purged, but the lake still has files of it."
         return
     run.progress(f"recounting {delivery.name}")
-    run.log.lake.store.release()
     try:
         run.log.raw_file(delivery)
     except StoreError as error:
@@ -107,7 +109,7 @@ def _lake(run: SourceRun, delivery: Delivery) -> Iterator[str]:
         if run.log.timeline.occupant(delivery.slot) is delivery:
             yield f"{_label(delivery)}: it has not been staged under the config in force."
         return
-    staged, files = run.stager.read_raw(delivery, run.log.source)
+    staged, files = run.stager.raw.read(delivery, run.log.source)
     if staged.problem:
         yield f"{_label(delivery)}: it cannot be recounted. {staged.problem.reason}"
     elif staged.counts() != recorded.counts():
