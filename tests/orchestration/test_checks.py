@@ -38,7 +38,9 @@ def restage(query):
         with opened(site) as run:
             delivery, fingerprint = run.log.timeline.by_sqn[1], run.log.source.fingerprint
             file, _ = run.stores.engine.write(f"WITH rows AS (FROM {run.stager.scan(delivery)}) {query}")
-            delivery.manifest.staged[fingerprint].checksums = run.log.lake.put_staged(fingerprint, 1, "rows", file)
+            delivery.manifest.staged[fingerprint].checksums = run.log.lake.staged.put(fingerprint, {1: {"rows": file}})[
+                1
+            ]
             run.log.save(delivery.manifest)
 
     return damage

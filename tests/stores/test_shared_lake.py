@@ -145,7 +145,7 @@ def test_the_slower_run_leaves_the_staged_files_of_the_faster(site, other):
         other.cli("claim")
         other.run()
         other_bytes, _ = slower.stores.engine.write("SELECT 1")
-        slower.log.lake.put_staged(slower.log.source.fingerprint, 1, "rows", other_bytes)
+        slower.log.lake.staged.put(slower.log.source.fingerprint, {1: {"rows": other_bytes}})
         with pytest.raises(NotWriterError):
             slower.stager.restage(slower.log.timeline.by_sqn[1])
         slower.log.timeline.by_sqn[1].manifest.staged[slower.log.source.fingerprint] = Staged()

@@ -28,7 +28,7 @@ class Ownership:
 
     @property
     def is_unrecorded(self) -> bool:
-        """Whether this project is refused although the lake names no writer, as one from format 1 does not."""
+        """Whether this project is refused although the lake names no writer."""
         return bool(self.refusal) and not self._writers
 
     def require(self) -> None:

@@ -1,1 +1,1 @@
-"""From a raw file to a staged table: typed rows, with rejects and duplicates set aside and counted."""
+"""Turns a raw file into a staged table: typed rows, with rejects and duplicates set aside and counted."""

@@ -1,7 +1,7 @@
 """Notices a file that writes its numbers or its dates in two ways, of which one would be misread.
 
 Each cell is typed by itself, so `12.000` loads as twelve even where `3,50` shows that the point groups thousands.
-Only a look at the whole file can tell, and `Survey` takes that look.
+Only a look at the whole file can tell, and `ConventionSurvey` takes that look.
 """
 
 import re
@@ -22,12 +22,12 @@ from tallybook.staging.numbers import SET_THE_MARK, SPACES_AND_APOSTROPHES, unit
 Convention = Literal["comma", "point", "day_first", "month_first"]
 
 
-class Place(NamedTuple):
+class Sighting(NamedTuple):
     line: int
     column: str
 
 
-Sightings = dict[Convention, Place]  # the first cell that shows each convention
+Sightings = dict[Convention, Sighting]  # the first cell that shows each convention
 
 GROUP = r"[1-9]\d{0,2}"
 DECIMAL_COMMA = (
@@ -40,7 +40,7 @@ GUARD = """(?:="|')?"""
 MONTH, NO_MONTH = r"(0?[1-9]|1[0-2])", r"(1[3-9]|2\d|3[01])"
 
 
-class Survey:
+class ConventionSurvey:
     """Collects the conventions that a file's cells show, in the columns for which the config states none."""
 
     def __init__(self, source: TableSpec, positions: dict[str, int]) -> None:
@@ -90,7 +90,7 @@ class Survey:
         showing = pc.indices_nonzero(pc.match_substring_regex(pc.utf8_trim_whitespace(cells), pattern))
         if len(showing):
             line = int(batch.lines[arrays.numbers(showing)].min())
-            self.found = merged([self.found, {convention: Place(line, name)}])
+            self.found = merged([self.found, {convention: Sighting(line, name)}])
 
 
 def merged(parts: Iterable[Sightings]) -> Sightings:

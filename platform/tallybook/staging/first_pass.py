@@ -37,7 +37,7 @@ class FirstPass:
     def over(
         cls, engine: Engine, source: TableSpec, table: Table, match: Match, batches: Sequence[Batch] = ()
     ) -> "FirstPass":
-        """`batches` are all of the table's, if the caller has read them already."""
+        """Make the first pass over a table. A caller that has read all of its batches already passes them."""
         texts: set[str] = set()
         for text in table.as_of_texts(source) if source.as_of.column else ():
             texts.add(text)

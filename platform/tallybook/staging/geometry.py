@@ -19,7 +19,7 @@ LOOKS_LIKE_A_SHAPE = (
 def define_functions(engine: Engine, columns: Iterable[Column]) -> None:
     """Give the engine the functions that this module's SQL calls, if any of the columns is a geometry."""
     if any(column.kind == "geometry" for column in columns):
-        from tallybook.staging import shapes  # Shapely is slow to import
+        from tallybook.staging import shapes
 
         engine.define("_tb_shape", shapes.canonical, ["BLOB", "BOOLEAN", "BOOLEAN"], "BLOB")
         engine.define("_tb_shape_fault", shapes.faults, ["BLOB", "BOOLEAN", "BOOLEAN"], "VARCHAR")

@@ -14,7 +14,7 @@ from tallybook.core.engine import Engine
 from tallybook.model.kinds import kind_of
 from tallybook.model.manifest import Breach, Cause, Staged
 from tallybook.staging.cells import Cells
-from tallybook.staging.conventions import Survey
+from tallybook.staging.conventions import ConventionSurvey
 from tallybook.staging.expressions import case
 from tallybook.staging.row_checks import QUOTED_CELL, Rule, is_shortened
 
@@ -38,7 +38,7 @@ class RejectCounts:
 
 
 def write_rejects(
-    engine: Engine, source: TableSpec, table: Table, cells: Cells, survey: Survey, refused: str
+    engine: Engine, source: TableSpec, table: Table, cells: Cells, survey: ConventionSurvey, refused: str
 ) -> tuple[Path, str | None, RejectCounts]:
     """Read the refused rows again. Return the file of rejects, a snapshot's rejected keys as a FROM item, and counts.
 

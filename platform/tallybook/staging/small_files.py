@@ -31,7 +31,7 @@ from tallybook.staging import patches, steps
 from tallybook.staging.cells import Cells, name_cells, too_late
 from tallybook.staging.expressions import case
 from tallybook.staging.first_pass import FirstPass
-from tallybook.staging.whole_file import Files, Staging
+from tallybook.staging.whole_file import Files, FileStaging
 
 MAX_FILES = 128  # that are open at once
 MAX_BYTES = 16 << 20  # of their rows, as they are held in memory
@@ -97,7 +97,7 @@ class _File:
 
     def finish(self, engine: Engine, found: steps.Sorted) -> tuple[Staged, Files]:
         """Take the steps that are left once the file's rows are sorted. A clean file needs no query for them."""
-        staging = Staging(engine, self.source, self.table, self.match, self.sqn, self.staged)
+        staging = FileStaging(engine, self.source, self.table, self.match, self.sqn, self.staged)
         files = staging.finish_sorted(self.batches, found)
         steps.note_ending(self.staged, self.table)
         return self.staged, files

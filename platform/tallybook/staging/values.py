@@ -68,7 +68,7 @@ class Reading:
         return zone if "timezone" in column.traits.entries and zone != "UTC" else None
 
 
-class Reader(NamedTuple):
+class FamilyReader(NamedTuple):
     """Builds the SQL for one family of types. Each function takes the cell's SQL, the column and the `Reading`."""
 
     value: Callable[[str, Column, Reading], str]
@@ -76,20 +76,20 @@ class Reader(NamedTuple):
 
 
 # Text has no reader, because it is stored as it is written.
-READERS: dict[Family, Reader] = {
-    "number": Reader(
+READERS: dict[Family, FamilyReader] = {
+    "number": FamilyReader(
         lambda cell, column, reading: numbers.number(cell, column, reading.notation),
         lambda cell, column, reading: numbers.why_not(cell, column, reading.notation),
     ),
-    "time": Reader(
+    "time": FamilyReader(
         lambda cell, column, reading: moments.date_or_timestamp(cell, column, reading.zone(column)),
         lambda cell, column, reading: moments.why_not(cell, column, reading.zone(column)),
     ),
-    "boolean": Reader(lambda cell, *_: _boolean(cell), lambda *_: literal("is not true or false")),
-    "geometry": Reader(
+    "boolean": FamilyReader(lambda cell, *_: _boolean(cell), lambda *_: literal("is not true or false")),
+    "geometry": FamilyReader(
         lambda cell, column, _: geometry.value(cell, column), lambda cell, column, _: geometry.why_not(cell, column)
     ),
-    "json": Reader(
+    "json": FamilyReader(
         lambda cell, column, reading: case((reading.is_filled(cell, column), _json(cell))),
         lambda *_: literal(f"is not JSON, is nested over {MAX_JSON_DEPTH} deep, or holds a NUL"),
     ),

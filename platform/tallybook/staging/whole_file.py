@@ -51,7 +51,7 @@ def stage_file(
                 dialect = table.dialect + (repr(from_name) if (from_name := name_cells(source)) else "")
                 staged.dialect = hashlib.sha256(dialect.encode()).hexdigest()
             with engine.scope():
-                files = Staging(engine, source, table, match, sqn, staged).run(base)
+                files = FileStaging(engine, source, table, match, sqn, staged).run(base)
     except UnreadableError as error:
         return steps.unreadable(error, first_pass.as_of), {}
     finally:
@@ -60,12 +60,12 @@ def stage_file(
     return staged, files
 
 
-class Staging:
+class FileStaging:
     """Sorts the rows into kept, filtered, duplicate and rejected ones, and counts each kind where it ends up."""
 
     def __init__(self, engine: Engine, source: Source, table: Table, match: Match, sqn: int, staged: Staged) -> None:
         self._engine, self._source, self._table = engine, source, table
-        self._cells, self._survey = Cells(source, table, match), conventions.Survey(source, match.positions)
+        self._cells, self._survey = Cells(source, table, match), conventions.ConventionSurvey(source, match.positions)
         self._sqn, self._staged = sqn, staged
         self._files: Files = {}
 

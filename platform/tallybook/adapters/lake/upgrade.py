@@ -42,6 +42,9 @@ def _upgraded(manifest: Any) -> Any:
         for staged in manifest.get("staged", {}).values():
             if SPARED in staged:
                 staged["protected_keys"] = staged[SPARED]
+        for event in manifest.get("events", ()):
+            if "rows" in (counts := event.get("counts", ())):  # no row could be filtered or erased yet
+                counts |= {name: counts.get(name, 0) for name in ("filtered", "erased")}
         if "turn" in manifest:
             manifest["events"] = _events(manifest)
     except (AttributeError, LookupError, TypeError) as error:
@@ -78,6 +81,11 @@ def _events(manifest: dict[str, Any]) -> list[dict[str, Any]]:
             decide(step="pending", at=events[-1]["at"])
         decision.update(rule=problem["rule"], reason=problem["reason"])
     return events
+
+
+def upgraded_alert(alert: Any) -> Any:
+    """Return an alert from the lake's journal, with today's name for its delay."""
+    return alert | {"delay": alert["patience"]} if isinstance(alert, dict) and "patience" in alert else alert
 
 
 class UpgradedFiles(StagedFiles):

@@ -33,8 +33,6 @@ def status_rows(source: str, manifest: Manifest) -> list[Row]:
         {"source": source, "delivery_sqn": manifest.sqn, "step": step, "status": event.step}
         | {"reached_at": event.at, "seconds": event.seconds, "reason": event.reason}
         | {count: event.counts.get(count) for count in tables.COUNTS}
-        # A manifest of format 1 lacks the rare counts, and the ledger's migration has set them to zero.
-        | {count: event.counts.get(count, 0) for count in tables.RARE_COUNTS if "rows" in event.counts}
         for step, event in enumerate(reached, 1)
     ]
 

@@ -1,1 +1,1 @@
-"""Spark as the engine. It only hands out work and shuffles rows: each task runs Tallybook's own code on its share."""
+"""Stages and compares on Spark, which only hands out work and shuffles rows. Each task runs Tallybook's own code."""

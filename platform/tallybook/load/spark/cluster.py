@@ -11,7 +11,7 @@ import pyarrow as pa
 from tallybook.errors import TallybookError
 from tallybook.load.spark import tasks
 from tallybook.load.spark.session import SAFE_MESSAGE, plain_spark_errors, session
-from tallybook.load.spark.tasks import Place, Share, Task
+from tallybook.load.spark.tasks import LakeAddress, Share, Task
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -27,7 +27,7 @@ SAME_EVERYWHERE = ("tallybook", "duckdb")  # DuckDB's hash sends a key to its bu
 class Cluster:
     """Runs functions as Spark tasks. Their results come to the driver, so they must be small: counts and file keys."""
 
-    def __init__(self, url: str, place: Place) -> None:
+    def __init__(self, url: str, place: LakeAddress) -> None:
         self._url, self.place = url, place
 
     def map(self, work: Callable[[Task, Item], Result], items: Sequence[Item]) -> list[Result]:

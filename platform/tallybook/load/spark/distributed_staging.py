@@ -24,7 +24,7 @@ from tallybook.load.spark.tasks import Share, Task, key_hash
 from tallybook.model.manifest import Staged
 from tallybook.staging import conventions, steps
 from tallybook.staging.cells import Cells
-from tallybook.staging.conventions import Sightings, Survey
+from tallybook.staging.conventions import ConventionSurvey, Sightings
 from tallybook.staging.first_pass import FirstPass
 from tallybook.staging.rejects import RejectCounts, keys_to_protect, passed_over_keys, record_rejects, write_rejects
 
@@ -63,7 +63,7 @@ class _Rejected:
 
 
 @dataclass(frozen=True)
-class Staging:
+class ClusterStaging:
     """Stages one file. Public methods run on the driver, and private ones in tasks."""
 
     source: Source
@@ -149,7 +149,7 @@ class Staging:
             staged, match = self._match(table)
             if staged.problem:
                 return _Typed(staged, {}), None
-            cells, survey = Cells(self.source, table, match), Survey(self.source, match.positions)
+            cells, survey = Cells(self.source, table, match), ConventionSurvey(self.source, match.positions)
             batches = survey.watching_dates(table.batches(cells.wanted))
             typed = steps.type_rows(task.engine, self.source, cells, self.sqn, batches)
         staged.rows = cells.rows_read
@@ -161,7 +161,7 @@ class Staging:
     def _survey(self, task: Task, piece: Slice) -> Sightings:
         with self._open(task, piece) as table:
             _, match = self._match(table)
-            return Survey(self.source, match.positions).read_all(table.batches(match.wanted))
+            return ConventionSurvey(self.source, match.positions).read_all(table.batches(match.wanted))
 
     def _filter(self, task: Task, number: int, rows: str) -> _Bucket:
         rules = Cells(self.source, Table(), Match()).rules  # for their columns, which no file changes
@@ -183,7 +183,7 @@ class Staging:
             return None
         with steps.blaming_sql_rules(self.source), self._open(task, slices[number]) as table:
             _, match = self._match(table)
-            cells, survey = Cells(self.source, table, match), Survey(self.source, match.positions)
+            cells, survey = Cells(self.source, table, match), ConventionSurvey(self.source, match.positions)
             file, keys, counts = write_rejects(task.engine, self.source, table, cells, survey, refused)
         keys_file = task.put_temporary(f"FROM {keys}") if keys else None
         return _Rejected(task.put(task.place.work, "rejects", file), keys_file, counts, "comma" in survey.found)

@@ -1,4 +1,4 @@
-"""The pipeline's interface to Spark for one source. Only file keys and counts pass through it."""
+"""Hands the staging and comparing of one source to Spark. Only file keys and counts pass through here."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,8 +15,8 @@ from tallybook.errors import StagedLostError
 from tallybook.history.comparison import StagedTables
 from tallybook.load.spark.cluster import Cluster
 from tallybook.load.spark.distributed_compare import Comparing, Input, Side
-from tallybook.load.spark.distributed_staging import Staging
-from tallybook.load.spark.tasks import Place
+from tallybook.load.spark.distributed_staging import ClusterStaging
+from tallybook.load.spark.tasks import LakeAddress
 from tallybook.model.manifest import Staged
 from tallybook.model.timeline import Delivery, for_delivery
 from tallybook.project import Project
@@ -24,7 +24,7 @@ from tallybook.project import Project
 
 def cluster_of(project: Project, source: str) -> Cluster:
     settings = project.settings
-    return Cluster(settings.location("spark"), Place(settings.location("lake"), project.root, source))
+    return Cluster(settings.location("spark"), LakeAddress(settings.location("lake"), project.root, source))
 
 
 class Driver:
@@ -37,7 +37,7 @@ class Driver:
 
     def stage(self, delivery: Delivery, raw: Path) -> Staged:
         folder = self._lake.staged.folder(self._fingerprint, delivery.sqn)
-        staging = Staging(for_delivery(self._source, delivery), delivery.sqn, folder)
+        staging = ClusterStaging(for_delivery(self._source, delivery), delivery.sqn, folder)
         key, store = self._lake.raw.key(delivery.manifest), self._lake.store
         with self._working() as work:
             if self._lake.raw.stored_key(delivery.manifest) != key:  # tasks read byte ranges of the original

@@ -1,4 +1,4 @@
-"""What happens on an executor: a task gets an engine and the lake, and its outcome becomes Spark's rows."""
+"""Runs a task on an executor. The task gets an engine and the lake, and its outcome is sent back as Spark rows."""
 
 import pickle
 import uuid
@@ -31,7 +31,7 @@ Messages = Iterator[pa.RecordBatch]
 
 
 @dataclass(frozen=True)
-class Place:
+class LakeAddress:
     """Tells an executor where a source's part of the lake is. The executor uses its own credentials."""
 
     lake: str
@@ -58,7 +58,7 @@ def key_hash(source: TableSpec) -> str:
 
 @dataclass(frozen=True)
 class Task:
-    place: Place
+    place: LakeAddress
     lake: SourceLake
     engine: Engine
 
@@ -74,14 +74,14 @@ class Task:
         return sql.parquet(*map(self.lake.staged.checked, pieces))
 
 
-def mapping(place: Place, work: Callable[[Task, Any], Any], items: Sequence[Any], batches: Messages) -> Messages:
+def mapping(place: LakeAddress, work: Callable[[Task, Any], Any], items: Sequence[Any], batches: Messages) -> Messages:
     for number in _numbers(batches):
         with _task(place) as task:
             yield _report(RESULT, number, _outcome(partial(work, task, items[number])))
 
 
 def scattering(
-    place: Place, scatter: Callable[[Task, Any], Any], items: Sequence[Any], buckets: int, batches: Messages
+    place: LakeAddress, scatter: Callable[[Task, Any], Any], items: Sequence[Any], buckets: int, batches: Messages
 ) -> Messages:
     for number in _numbers(batches):
         with _task(place) as task:
@@ -92,7 +92,7 @@ def scattering(
                 yield from _by_bucket(task.engine, share, buckets)
 
 
-def gathering(place: Place, gather: Callable[[Task, int, str], Any], batches: Messages) -> Messages:
+def gathering(place: LakeAddress, gather: Callable[[Task, int, str], Any], batches: Messages) -> Messages:
     notes = []
 
     def arrivals() -> Iterator[tuple[int, pa.Table]]:
@@ -114,7 +114,7 @@ def gathering(place: Place, gather: Callable[[Task, int, str], Any], batches: Me
 
 
 @contextmanager
-def _task(place: Place) -> Iterator[Task]:
+def _task(place: LakeAddress) -> Iterator[Task]:
     """Give a task the lake and an engine. Errors reach Spark's logs, so only Tallybook's own messages are kept."""
     try:
         with plain_system_errors():

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from pydantic import AliasChoices, Field
+from pydantic import model_validator
 
+from tallybook.adapters.lake.upgrade import upgraded_alert
 from tallybook.adapters.ledger.advice import by_cause
 from tallybook.core.page_paths import INBOX, delivery_page, mart_day_page
 from tallybook.errors import plural, some
@@ -26,7 +27,9 @@ class Alert(Record):
     page: str = INBOX  # the path of the console's page that shows it
     cause: str | None = None
     is_fault: bool = False
-    delay: float = Field(default=0, validation_alias=AliasChoices("delay", "patience"))  # 0.1.0 wrote `patience`
+    delay: float = 0
+
+    _upgraded = model_validator(mode="before")(upgraded_alert)
 
     @classmethod
     def of(cls, concern: Concern) -> "Alert":
