@@ -91,6 +91,16 @@ def plain_system_errors() -> Iterator[None]:
         ) from error
 
 
+@contextmanager
+def recording_errors(errors: list[TallybookError]) -> Iterator[None]:
+    """Add the block's error to a list and go on, so that one source or mart does not stop the next."""
+    try:
+        with plain_system_errors():
+            yield
+    except TallybookError as error:
+        errors.append(error)
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Return a sentence that suggests the nearest of `choices`, or else lists them."""
     by_lower = {choice.lower(): choice for choice in choices}

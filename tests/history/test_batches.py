@@ -15,7 +15,7 @@ from tallybook.errors import StoreError, UnavailableError
 from tallybook.history.sequential import SequentialReplay
 from tallybook.load.run import open_source
 from tallybook.project import Project
-from tallybook.service.stepwise import open_stepwise
+from tallybook.service.orchestrated.stepwise import open_stepwise
 
 COLUMNS = {"id": "integer", "v": "text", "n": "integer", "zone": "text", "at": {"type": "date", "track": False}}
 DELTA = {"load": "delta", "change_column": "op"}

@@ -32,7 +32,7 @@ def shown(project, day=None):
 
 
 def assert_verified(site):
-    assert [(result.error, result.disagreements) for result in verify(Project(site.root))] == [(None, [])]
+    assert [(result.errors, result.disagreements) for result in verify(Project(site.root))] == [([], [])]
 
 
 @pytest.mark.parametrize("export", sorted(path.name for path in EXPORTS.glob("d*")))

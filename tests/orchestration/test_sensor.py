@@ -149,7 +149,7 @@ def test_an_early_delivery_is_loaded_when_its_time_has_come(embedded, dagster, m
     embedded.put(name := f"t_{Later.now(UTC):%Y-%m-%d}.csv", ids(1, 2))
     dagster.settle()
     assert embedded.status(name) == "pending"
-    for module in "history.holds.dates", "service.polling":
+    for module in "history.holds.dates", "service.orchestrated.polling":
         monkeypatch.setattr(f"tallybook.{module}.datetime", Later)
     dagster.settle()
     assert embedded.status(name) == "loaded"

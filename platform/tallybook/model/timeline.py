@@ -107,6 +107,11 @@ class Delivery:
         if self.kind.is_snapshot and self.as_of and not self.error and not scope_is_in_rows(source):
             self.slot = as_of, f"\0{self.named_scope}"
 
+    @property
+    def label(self) -> str:
+        """Its name in a message, with the number that tells it from other versions of the file."""
+        return f"{self.name} (delivery {self.sqn})"
+
     @cached_property
     def named(self) -> Named:
         return Named(self.name, self.position, is_dated=bool(self.dating.stated))

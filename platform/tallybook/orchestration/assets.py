@@ -20,8 +20,8 @@ from tallybook.orchestration.partitions import BATCH, Reported, arriving_keys, b
 from tallybook.orchestration.pauses import Pause
 from tallybook.orchestration.references import wake_referrers, watching_referenced
 from tallybook.project import Project
+from tallybook.service.orchestrated.stepwise import CheckedDelivery, StepOutcome, StepwiseRun, open_stepwise
 from tallybook.service.retries import UNATTENDED
-from tallybook.service.stepwise import CheckedDelivery, StepOutcome, StepwiseRun, open_stepwise
 
 
 class FetchConfig(dg.Config):

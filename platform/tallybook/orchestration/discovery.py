@@ -14,7 +14,7 @@ from tallybook.orchestration.naming import keeps_naming, named
 from tallybook.orchestration.partitions import arriving_keys, by_key, partitions_name, put_in_order
 from tallybook.orchestration.sensor import busy_sources
 from tallybook.project import Project
-from tallybook.service import polling
+from tallybook.service.orchestrated import polling
 
 INTERVAL = 15  # seconds
 TICK_BUDGET = 20  # seconds, after which a tick starts no further listing

@@ -16,7 +16,7 @@ from tallybook.load.checks import Stage, reject_causes
 from tallybook.model.manifest import LEFT_OUT, Changes, Staged
 from tallybook.orchestration.attention import explanation, job_advice
 from tallybook.orchestration.specs import STAGES, asset_key
-from tallybook.service.stepwise import CheckedDelivery
+from tallybook.service.orchestrated.stepwise import CheckedDelivery
 
 Record = dg.AssetMaterialization | dg.AssetObservation | dg.AssetCheckEvaluation
 Event = Record | dg.MaterializeResult[Any] | dg.Output[None]

@@ -11,7 +11,7 @@ from tallybook.errors import ConfigError
 from tallybook.orchestration.naming import named
 from tallybook.orchestration.partitions import digest, partitions_name
 from tallybook.orchestration.specs import RUNNING, asset_key, running_spec
-from tallybook.service.stepwise import StepwiseRun
+from tallybook.service.orchestrated.stepwise import StepwiseRun
 
 
 class _State(BaseModel):

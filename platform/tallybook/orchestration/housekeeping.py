@@ -18,7 +18,7 @@ from tallybook.orchestration.naming import keeps_naming, named
 from tallybook.orchestration.partitions import digest
 from tallybook.orchestration.sensor import PRESUMED_DEAD, UNFINISHED, busy_sources
 from tallybook.project import Project
-from tallybook.service.compaction_polling import find_due
+from tallybook.service.orchestrated.polling import files_to_compress
 from tallybook.service.upkeep import compacting
 
 INTERVAL = 60  # seconds, as are the next two
@@ -67,7 +67,9 @@ def compaction_sensor(root: Path, sources: Collection[str], job: dg.JobDefinitio
             return dg.SensorResult(skip_reason="The last run has not finished.")
         compacted = {name: state for name, state in json.loads(context.cursor or "{}").items() if name in sources}
         busy = busy_sources(context.instance)
-        due, problems = find_due(Project(root), [name for name in sources if name not in busy], compacted, TICK_BUDGET)
+        due, problems = files_to_compress(
+            Project(root), [name for name in sources if name not in busy], compacted, TICK_BUDGET
+        )
         if not due:
             reason = "\n".join(problems) or "There is nothing to compress."
             return dg.SensorResult(skip_reason=reason, cursor=json.dumps(compacted))

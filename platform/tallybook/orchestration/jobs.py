@@ -19,10 +19,10 @@ from tallybook.orchestration.partitions import Reported, by_key, partitions_name
 from tallybook.orchestration.references import wake_referrers
 from tallybook.orchestration.specs import SOURCE_TAG
 from tallybook.project import Project
+from tallybook.service.orchestrated.stepwise import open_stepwise
 from tallybook.service.project_actions import Service, Summary
 from tallybook.service.retries import UNATTENDED
 from tallybook.service.source_actions import Outcome
-from tallybook.service.stepwise import open_stepwise
 
 
 class Target(dg.Config):

@@ -22,7 +22,7 @@ from tallybook.orchestration.memory import Memory
 from tallybook.orchestration.naming import named
 from tallybook.orchestration.partitions import digest
 from tallybook.orchestration.pauses import Pause
-from tallybook.service import polling
+from tallybook.service.orchestrated import polling
 
 QUICK = 3  # seconds; an origin that is listed this quickly no longer needs a process
 

@@ -25,7 +25,7 @@ from tallybook.adapters.origins.base import ListedFile, ListingRequest, LoginErr
 from tallybook.config.source import Source
 from tallybook.errors import TallybookError
 from tallybook.project import Project
-from tallybook.service.polling import list_origin
+from tallybook.service.orchestrated.polling import list_origin
 
 HEAD_START = 0.1  # seconds; quick origins are thus listed one by one, and only slow ones side by side
 TIMEOUT = 600  # seconds; it doubles after each listing that runs out of time

@@ -9,7 +9,7 @@ from tallybook.adapters.origins.base import ListedFile
 from tallybook.config.source import Source
 from tallybook.load.fetch import Arrival
 from tallybook.orchestration.partitions import digest
-from tallybook.service.polling import is_in_folder, is_open_for_writing
+from tallybook.service.orchestrated.polling import is_in_folder, is_open_for_writing
 
 FIRST_RETRY, LONGEST_RETRY = 30, 3600  # seconds
 MOST_WATCHED = 1000  # new files of one source; this bounds the cursor, and the rest get their turn as these load

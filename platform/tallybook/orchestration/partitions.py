@@ -17,7 +17,7 @@ from tallybook.config.source import Source
 from tallybook.load.fetch import Arrival
 from tallybook.orchestration.naming import named
 from tallybook.service.attention.sources import unerased_files
-from tallybook.service.polling import has_become_due
+from tallybook.service.orchestrated.polling import has_become_due
 
 BATCH = 100  # the most files that a run fetches, and the most partitions that it reports
 MAX_NAME = 120

@@ -8,7 +8,7 @@ import dagster as dg
 from tallybook.config.source import Source
 from tallybook.orchestration.partitions import Reported, by_key
 from tallybook.project import Project
-from tallybook.service import polling
+from tallybook.service.orchestrated import polling
 
 
 def wake_referrers(instance: dg.DagsterInstance, project: Project, name: str) -> None:

@@ -34,12 +34,12 @@ from tallybook.orchestration.pauses import Pause
 from tallybook.orchestration.specs import SOURCE_TAG, STAGES, asset_key
 from tallybook.project import Project
 from tallybook.project.orphans import orphans
-from tallybook.service import polling
 from tallybook.service.attention import outbox
 from tallybook.service.attention.concern import Findings
 from tallybook.service.attention.faults import error_findings, project_findings
 from tallybook.service.attention.sources import delivery_findings
-from tallybook.service.base_polling import list_base_changes
+from tallybook.service.orchestrated import polling
+from tallybook.service.orchestrated.stepwise import list_base_changes
 
 INTERVAL = 10  # seconds, as are the next six
 DELIVERIES_INTERVAL = 3  # the daemon looks at its sensors every five seconds, and this one is due each time

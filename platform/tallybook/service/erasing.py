@@ -97,7 +97,7 @@ def purge(project: Project, source: Source, file: str, sqn: int | None = None, p
         purge_delivery(source_run.log, delivery, source_run.stager.detach)
         source_run.catch_up()  # under the config in force, so that a changed one that is refused holds nothing up
         outcome.notes += [
-            f"Purged {_label(delivery)}.",
+            f"Purged {delivery.label}.",
             *_what_stays(source_run.log.timeline, delivery),
             unreached(source_run.stores),
         ]
@@ -115,16 +115,16 @@ def describe_purge(project: Project, source: Source, file: str, sqn: int | None 
     delivery = find_delivery(timeline, file, sqn)
     if delivery.manifest.is_purged:
         return Outcome(
-            source.name, notes=[f"{_label(delivery)} is purged already.", *_what_stays(timeline, delivery), beyond]
+            source.name, notes=[f"{delivery.label} is purged already.", *_what_stays(timeline, delivery), beyond]
         )
     without = delivery.manifest.model_copy(deep=True)
     without.add_event("purged")
     after = Timeline(source_run.log.source, [without if m.sqn == without.sqn else m for m in timeline.manifests])
     loaded = {other.sqn for other in timeline.admitted()}
     notes = [
-        f"This would purge {_label(delivery)}, which is {timeline.status(delivery)}: its raw and staged files, and "
+        f"This would purge {delivery.label}, which is {timeline.status(delivery)}: its raw and staged files, and "
         "its rows in the history, in what was known in the past, and in the marts.",
-        *(f"{_label(other)} would be loaded again." for other in after.admitted() if other.sqn not in loaded),
+        *(f"{other.label} would be loaded again." for other in after.admitted() if other.sqn not in loaded),
         *_what_stays(timeline, delivery),
         beyond,
         "Nothing was changed. To go ahead, which cannot be undone, add --confirm.",
@@ -135,12 +135,9 @@ def describe_purge(project: Project, source: Source, file: str, sqn: int | None 
 def _what_stays(timeline: Timeline, delivery: Delivery) -> Iterator[str]:
     others = [other for other in timeline.by_sqn.values() if other.sqn != delivery.sqn and not other.manifest.is_purged]
     if alike := [d for d in others if d.name == delivery.name or d.manifest.checksum == delivery.manifest.checksum]:
-        yield f"These have the same name or the same bytes, and stay unless you purge them: {some(map(_label, alike))}."
+        labels = some(other.label for other in alike)
+        yield f"These have the same name or the same bytes, and stay unless you purge them: {labels}."
 
 
 def unreached(stores: Stores) -> str:
     return f"Tallybook cannot reach {'; '.join(out_of_reach(stores))}."
-
-
-def _label(delivery: Delivery) -> str:
-    return f"{delivery.name} (delivery {delivery.sqn})"

@@ -7,7 +7,7 @@ from functools import partial
 
 from tallybook.config.periods import DAILY, Grain, moment
 from tallybook.core.progress import Progress, ProgressFactory, silent
-from tallybook.errors import ConfigError, TallybookError, UsageError
+from tallybook.errors import ConfigError, TallybookError, UsageError, recording_errors
 from tallybook.marts.build import open_mart
 from tallybook.marts.catalog import Catalog, Plan, downstream
 from tallybook.marts.state import Day
@@ -45,14 +45,11 @@ def build(
 ) -> MartOutcome:
     """Build these days (by default all) if they are missing or out of date. `force` also builds up-to-date days."""
     outcome = MartOutcome(plan.name, grain=plan.mart.grain)
-    try:
-        with open_mart(project, plan, progress) as builder:
-            outcome.changed = builder.build(days, force=force)
-            asked = set(builder.days if days is None else days)
-            outcome.days = [day for _, day in sorted(builder.days.items()) if day.date in asked]
-            outcome.details = list(dict.fromkeys(str(e) for e in builder.errors if str(e) != e.without_values))
-    except TallybookError as error:
-        outcome.errors.append(error)
+    with recording_errors(outcome.errors), open_mart(project, plan, progress) as builder:
+        outcome.changed = builder.build(days, force=force)
+        asked = set(builder.days if days is None else days)
+        outcome.days = [day for _, day in sorted(builder.days.items()) if day.date in asked]
+        outcome.details = list(dict.fromkeys(str(e) for e in builder.errors if str(e) != e.without_values))
     return outcome
 
 

@@ -47,7 +47,7 @@ class Entry:
             reason = manifest.doubt
         replaced_at = None
         if successor := timeline.replacement(delivery):
-            reason = f"Replaced by {successor.name} (delivery {successor.sqn})."
+            reason = f"Replaced by {successor.label}."
             admission = successor.manifest.admission
             replaced_at = admission.at if manifest.admission and admission else successor.manifest.found_at
         return cls(

@@ -37,9 +37,9 @@ from tallybook.orchestration.partitions import BATCH, digest
 from tallybook.project import Project
 from tallybook.service import mart_actions
 from tallybook.service.attention.marts import CATCHING_UP, day_findings
-from tallybook.service.mart_polling import check_results, stored_days
+from tallybook.service.orchestrated.mart_polling import check_results, stored_days
+from tallybook.service.orchestrated.stepwise import StepOutcome
 from tallybook.service.retries import UNATTENDED
-from tallybook.service.stepwise import StepOutcome
 
 ROWS = "dagster/partition_row_count"
 

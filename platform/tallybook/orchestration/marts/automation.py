@@ -25,7 +25,7 @@ from tallybook.service.attention import outbox
 from tallybook.service.attention.concern import Findings
 from tallybook.service.attention.faults import error_findings
 from tallybook.service.attention.marts import CATCHING_UP, OVERDUE_AFTER, day_findings
-from tallybook.service.mart_polling import change_token
+from tallybook.service.orchestrated.mart_polling import change_token
 
 HEAD_START = timedelta(minutes=1)  # the schedule goes first, so that a new day is not requested twice
 LONGEST_DEFERRAL = 300  # seconds, for which a mart is left alone while its sources load

@@ -18,7 +18,7 @@ from tallybook.orchestration.marts.specs import mart_key
 from tallybook.orchestration.naming import keeps_naming
 from tallybook.orchestration.partitions import BATCH, range_tags
 from tallybook.project import Project
-from tallybook.service.mart_polling import needed_run, open_review
+from tallybook.service.orchestrated.mart_polling import needed_run, open_review
 
 MOST_RUNS = 4  # for one mart at a time
 GRACE = 15  # seconds after the deadline, in which a query that is under way may still finish

@@ -41,7 +41,7 @@ def _open(project: Project, source_name: str, file: str, sqn: int | None) -> Ori
             log = DeliveryLog(store, source, {entry.delivery_sqn: entry for entry in ledger.entries(source.name)})
         delivery = find_delivery(log.timeline, file, sqn)
         if delivery.manifest.is_purged:
-            raise UsageError(f"{delivery.name} (delivery {delivery.sqn}) was purged, so its bytes are gone.")
+            raise UsageError(f"{delivery.label} was purged, so its bytes are gone.")
         if any(erasure.state == "unfinished" for erasure in log.erasures.records):
             raise TallybookError(
                 f"An erasure has not finished, so the file may still hold its rows. `tallybook run {source.name}` "

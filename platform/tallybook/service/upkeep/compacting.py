@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from copy import copy
 
 from tallybook.adapters.lake import moves
@@ -11,7 +11,7 @@ from tallybook.adapters.lake.source_lake import SourceLake
 from tallybook.adapters.ledger.entry import Entry
 from tallybook.config.source import Source
 from tallybook.core.progress import ProgressFactory, unwatched
-from tallybook.errors import BusyError, TallybookError, plain_system_errors, plural
+from tallybook.errors import BusyError, TallybookError, plain_system_errors, plural, recording_errors
 from tallybook.project import Project
 from tallybook.project.delivery_log import DeliveryLog
 from tallybook.project.ownership import Ownership
@@ -35,7 +35,8 @@ def compact(
     from tallybook.service.upkeep.compaction import Compactor
 
     for name in project.chosen(names):
-        with _recording_errors(Compacted(name)) as result, project.ledger() as ledger, progress(name) as shown:
+        result = Compacted(name)
+        with recording_errors(result.errors), project.ledger() as ledger, progress(name) as shown:
             moves.refuse_half_moved(store := project.store(), name)
             Ownership(project, store, name).require()
             log = DeliveryLog(store, project.source(name), {e.delivery_sqn: e for e in ledger.entries(name)})
@@ -72,7 +73,8 @@ def compact_briefly(project: Project, outcomes: Sequence[Outcome], progress: Pro
     impatient, deadline = copy(project), None
     impatient.settings = project.settings.model_copy(update={"wait": IDLE_WAIT})
     for outcome in (outcome for outcome in outcomes if old_entries(outcome.entries)):
-        with _recording_errors(Compacted(outcome.source)) as result, suppress(BusyError):
+        result = Compacted(outcome.source)
+        with recording_errors(result.errors), suppress(BusyError):
             found = due(project, project.source(outcome.source), outcome.entries)
             if files := [file for file in found if file.size <= IDLE_MAX_BYTES]:
                 deadline = deadline or time.monotonic() + IDLE_SECONDS
@@ -82,15 +84,6 @@ def compact_briefly(project: Project, outcomes: Sequence[Outcome], progress: Pro
         outcome.notes += (f"An old raw file was not compressed. {error}" for error in result.errors)
         if deadline and time.monotonic() >= deadline:
             return
-
-
-@contextmanager
-def _recording_errors(result: Compacted) -> Iterator[Compacted]:
-    try:
-        with plain_system_errors():
-            yield result
-    except TallybookError as error:
-        result.errors.append(error)
 
 
 def described(result: Compacted) -> str:

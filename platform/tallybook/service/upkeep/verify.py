@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -17,7 +17,7 @@ from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.core.progress import Progress, ProgressFactory, unwatched
-from tallybook.errors import StagedLostError, StoreError, TallybookError, UsageError, plural
+from tallybook.errors import StagedLostError, StoreError, TallybookError, UsageError, plural, recording_errors
 from tallybook.history.replay import Replayer
 from tallybook.load.run import SourceRun, open_source
 from tallybook.model.timeline import Delivery
@@ -35,12 +35,12 @@ class Verification:
     is_mart: bool = False
     disagreements: list[str] = field(default_factory=list)  # between a source's lake, ledger and warehouse
     days: "Verdict | None" = None  # how a mart's days compare with a fresh build
-    error: TallybookError | None = None  # why it could not be verified
+    errors: list[TallybookError] = field(default_factory=list)  # why it could not be verified
 
     @property
     def exit_code(self) -> int:
         differs = self.disagreements or (self.days and (self.days.different or self.days.stray_rows))
-        return self.error.exit_code if self.error else int(bool(differs))
+        return max((error.exit_code for error in self.errors), default=int(bool(differs)))
 
 
 def verify(
@@ -49,31 +49,25 @@ def verify(
     """Verify these sources and marts and the marts that read them, or else all. Nothing is repaired."""
     sources, marts = project.split(names)
     for name in sources:
-        with _recording_errors(Verification(name)) as result, progress(name) as shown:
+        result = Verification(name)
+        with recording_errors(result.errors), progress(name) as shown:
             result.disagreements = _disagreements(project, project.source(name), shown)
         yield result
     if not project.mart_files:
         return
-    from tallybook.marts.verify import verify as verify_mart  # a project without marts needs no SQL parser
+    from tallybook.marts.verify import verify as verify_mart
     from tallybook.service.mart_actions import chosen
 
     plans, mistakes = chosen(project, sources if names else None, marts)
-    yield from (Verification(name, is_mart=True, error=mistake) for name, mistake in mistakes.items())
+    yield from (Verification(name, is_mart=True, errors=[mistake]) for name, mistake in mistakes.items())
     for plan in plans:
+        result = Verification(plan.name, is_mart=True)
         with (
-            _recording_errors(Verification(plan.name, is_mart=True)) as result,
+            recording_errors(result.errors),
             progress(f"marts.{plan.name}") as shown,
         ):
             result.days = verify_mart(project, plan, shown)
         yield result
-
-
-@contextmanager
-def _recording_errors(result: Verification) -> Iterator[Verification]:
-    try:
-        yield result
-    except TallybookError as error:
-        result.error = error
 
 
 def _disagreements(project: Project, source: Source, progress: Progress) -> list[str]:
@@ -88,32 +82,28 @@ def _disagreements(project: Project, source: Source, progress: Progress) -> list
         return in_lake + in_ledger + ([] if in_lake else list(_warehouse(run)))
 
 
-def _label(delivery: Delivery) -> str:
-    return f"{delivery.name} (delivery {delivery.sqn})"
-
-
 def _lake(run: SourceRun, delivery: Delivery) -> Iterator[str]:
     if delivery.manifest.is_purged:
         if run.log.lake.folders_of([delivery.sqn]):
-            yield f"{_label(delivery)}: it is purged, but the lake still has files of it."
+            yield f"{delivery.label}: it is purged, but the lake still has files of it."
         return
     run.progress(f"recounting {delivery.name}")
     try:
         run.log.raw_file(delivery)
     except StoreError as error:
-        yield f"{_label(delivery)}: {error}"
+        yield f"{delivery.label}: {error}"
         return
     fingerprint = run.log.source.fingerprint
     recorded = delivery.manifest.staged.get(fingerprint)
     if recorded is None or recorded.problem:
         if run.log.timeline.occupant(delivery.slot) is delivery:
-            yield f"{_label(delivery)}: it has not been staged under the config in force."
+            yield f"{delivery.label}: it has not been staged under the config in force."
         return
     staged, files = run.stager.raw.read(delivery, run.log.source)
     if staged.problem:
-        yield f"{_label(delivery)}: it cannot be recounted. {staged.problem.reason}"
+        yield f"{delivery.label}: it cannot be recounted. {staged.problem.reason}"
     elif staged.counts() != recorded.counts():
-        yield f"{_label(delivery)}: its manifest says {recorded.counts()}, but a recount gives {staged.counts()}."
+        yield f"{delivery.label}: its manifest says {recorded.counts()}, but a recount gives {staged.counts()}."
     for part, file in files.items():
         # A staged table does not promise that its rows have the file's numbers. Spark stages no digests.
         apart = ["_tb_row", "_tb_digest"] if recorded.is_in_pieces else ["_tb_row"]
@@ -127,9 +117,9 @@ def _lake(run: SourceRun, delivery: Delivery) -> Iterator[str]:
                 f"({compared} {run.log.staged_table(delivery).scan(part)})",
                 f"({compared} {sql.parquet(file)})",
             ):
-                yield f"{_label(delivery)}: its staged {part} are not those of its raw file."
+                yield f"{delivery.label}: its staged {part} are not those of its raw file."
         except StagedLostError as error:
-            yield f"{_label(delivery)}: {error}"
+            yield f"{delivery.label}: {error}"
         file.unlink()
 
 
@@ -152,12 +142,12 @@ def _ledger(run: SourceRun) -> Iterator[str]:
         if listed and run.log.refusal:  # what a project that only reads has staged is in its own copy alone
             listed = replace(listed, manifest=expected.manifest)
         if listed is None:
-            yield f"{_label(delivery)}: the ledger does not list it."
+            yield f"{delivery.label}: the ledger does not list it."
         elif replace(listed, manifest_version=expected.manifest_version) != expected:
             fields = [column for column, value in vars(listed).items() if value != getattr(expected, column)]
-            yield f"{_label(delivery)}: the ledger differs from the lake in {', '.join(fields)}."
+            yield f"{delivery.label}: the ledger differs from the lake in {', '.join(fields)}."
         elif steps[delivery.sqn] != status_rows(name, delivery.manifest):
-            yield f"{_label(delivery)}: metadata.delivery_status differs from the lake."
+            yield f"{delivery.label}: metadata.delivery_status differs from the lake."
 
 
 def _warehouse(run: SourceRun) -> Iterator[str]:
@@ -172,11 +162,11 @@ def _warehouse(run: SourceRun) -> Iterator[str]:
     )
     for row in revision.added:
         if row.changes != (delivery := run.log.timeline.by_sqn[row.sqn]).manifest.changes:
-            yield f"{_label(delivery)}: its recorded counts are not those that the lake implies."
+            yield f"{delivery.label}: its recorded counts are not those that the lake implies."
 
     def label(sqn: int) -> str:
         known = run.log.timeline.by_sqn.get(sqn)
-        return _label(known) if known else f"Delivery {sqn}, which the lake does not know"
+        return known.label if known else f"Delivery {sqn}, which the lake does not know"
 
     implied, loaded = {row.delivery_sqn: row for row in revision.added}, warehouse.loaded(source.name)
     has_past = warehouse.contents(source)[1]  # a warehouse of format 1 gets the tables of the past on its first run

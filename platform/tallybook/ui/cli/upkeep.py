@@ -56,8 +56,8 @@ def verify(sources: tuple[str, ...]) -> None:
     exit_code = 0
     for result in verify_stores(Project(), sources, progress):
         name, exit_code = result.name, max(exit_code, result.exit_code)
-        if result.error:
-            complain(result.error, f"marts.{name}" if result.is_mart else name)
+        if result.errors:
+            complain(result.errors[0], f"marts.{name}" if result.is_mart else name)
         elif result.is_mart:
             print_mart_verification(result)
         elif result.disagreements:

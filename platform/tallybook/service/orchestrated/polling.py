@@ -1,6 +1,11 @@
-"""Tells an orchestrator whether a source needs a run. Nothing here takes a lock or opens the warehouse."""
+"""Tells an orchestrator whether a source needs a run, or has old files to compress.
 
+Nothing here takes a lock or opens the warehouse.
+"""
+
+import hashlib
 import os
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -15,10 +20,12 @@ from tallybook.adapters.origins.pattern import Pattern
 from tallybook.adapters.origins.writers import has_writer
 from tallybook.config.base import from_environment
 from tallybook.config.source import Source
-from tallybook.errors import UsageError, plain_system_errors
+from tallybook.errors import TallybookError, UnavailableError, UsageError, plain_system_errors
 from tallybook.load.fetch import Arrival, arrivals, known_of
 from tallybook.model.manifest import Manifest
 from tallybook.project import Project
+from tallybook.service.upkeep.compacting import due
+from tallybook.service.upkeep.old_files import old_entries
 
 
 def with_known(request: ListingRequest, entries: Iterable[Entry]) -> ListingRequest:
@@ -98,3 +105,33 @@ def referenced_deliveries(project: Project, source: Source) -> set[tuple[str, in
         return set()
     with project.ledger() as ledger:
         return {(name, e.delivery_sqn) for name in others for e in ledger.entries(name) if e.status == "loaded"}
+
+
+def files_to_compress(
+    project: Project, names: Iterable[str], compacted: dict[str, str], seconds: float
+) -> tuple[dict[str, list[str]], list[str]]:
+    """Return the keys of the raw files to compress in each enabled source, and the errors. Stop after `seconds`.
+
+    For each source with none waiting, `compacted` gets a digest of its old deliveries. Its lake is not listed again
+    while that digest stays the same.
+    """
+    found, problems, deadline = {}, [], time.monotonic() + seconds
+    with project.ledger() as ledger:
+        for name in names:
+            if time.monotonic() > deadline:
+                break
+            try:
+                with plain_system_errors():
+                    old = old_entries(entries := ledger.entries(name))
+                    state = hashlib.sha256(repr([entry.manifest_version for entry in old]).encode()).hexdigest()[:10]
+                    if not old or compacted.get(name) == state or not (source := project.source(name)).enabled:
+                        continue
+                    if files := due(project, source, entries):
+                        found[name] = [file.key for file in files]
+                    else:
+                        compacted[name] = state
+            except TallybookError as error:
+                problems.append(f"{name}: {error}")
+                if isinstance(error, UnavailableError):  # the store is down for the other sources too
+                    break
+    return found, problems

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from tallybook.adapters.lake.source_lake import SourceLake
 from tallybook.adapters.ledger.entry import Entry
 from tallybook.adapters.origins import open_origin
 from tallybook.adapters.origins.base import ListingRequest, OriginError
@@ -13,6 +14,7 @@ from tallybook.erasure.rewriting import unsettled_erasures
 from tallybook.errors import TallybookError
 from tallybook.load.checks import Check, Inspector, Stage, Verdict
 from tallybook.load.fetch import Arrival, arrivals, known_of
+from tallybook.load.following import unfollowed
 from tallybook.load.run import SourceRun, open_source
 from tallybook.model.manifest import LEFT_OUT, Staged
 from tallybook.project import Project
@@ -20,7 +22,7 @@ from tallybook.service.attention import outbox
 from tallybook.service.attention.concern import Findings
 from tallybook.service.attention.faults import error_findings
 from tallybook.service.attention.sources import delivery_findings
-from tallybook.service.polling import has_delivered
+from tallybook.service.orchestrated.polling import has_delivered
 from tallybook.service.retries import is_transient
 
 
@@ -131,3 +133,12 @@ class StepwiseRun:
 def open_stepwise(project: Project, source: Source) -> Iterator[StepwiseRun]:
     with open_source(project, source) as run:
         yield StepwiseRun(project, source, run)
+
+
+def list_base_changes(project: Project, source: Source) -> None:
+    """Put the base's new deliveries and decisions into the environment's ledger, where they call for a run."""
+    if project.settings.base and unfollowed(
+        SourceLake(project.store(), source.name), project.base_store(), source.name
+    ):
+        with open_source(project, source) as run:
+            run.publish()
