@@ -2,6 +2,9 @@
 
 tallybook-lake.json                        the format version
 tallybook-faults/NAME.*.json               why a source or a mart failed at its last try
+tallybook-alerts/, tallybook-marts/        which alerts were sent, and when a mart last changed
+tallybook-moves/                           each rename or removal of a source, while it is unfinished
+dagster-logs/                              on S3, the logs of Dagster's runs
 SOURCE/source.json                         the config that the history was built with
 SOURCE/erasures.json                       the keyed hashes of erased keys, with their audit records
 SOURCE/destroyed                           a token that changes whenever rows or files are destroyed
@@ -10,13 +13,16 @@ SOURCE/former-names                        the names before each rename, under w
 SOURCE/uncompressed.json                   the old raw files that compaction has looked at and left as they are
 SOURCE/followed                            in an environment, the state of the base that it has caught up with
 SOURCE/loaders/projects.json               the project that writes the source
-SOURCE/manifests/SQN.json
+SOURCE/manifests/SQN.json                  a delivery's identity, counts and events
 SOURCE/raw/SQN/CHECKSUM/FILE               or FILE.bz2, once it is old and has been compressed
 SOURCE/raw/SQN/CRC.scope.parquet           the scope that a snapshot had before rows were erased from it
-SOURCE/staged/FINGERPRINT/SQN/CRC.PART.parquet
+SOURCE/staged/FINGERPRINT/SQN/CRC.PART.parquet   its typed rows or a patch, its rejects, and each other `Part`
 SOURCE/staged/FINGERPRINT/SQN/TASK/PART.parquet  instead of those: the pieces that a cluster's tasks wrote
 SOURCE/staged/FINGERPRINT/chunks/SQN/NAME  what a wrangle has yielded so far, until its delivery is staged
 SOURCE/trials/FINGERPRINT                  a config that is being tried, while its change is unfinished
+SOURCE/tmp/                                in a folder, each process's work in progress and the engine's spill
+
+FINGERPRINT is a hash of the config's `TableSpec`, so a changed config is staged beside the old one.
 
 Two processes may write at once, as when one project claims a source while another is loading it. So a file's key holds
 its checksum, and other bytes never land on it; and a manifest is written only over the version that its writer has
