@@ -10,7 +10,7 @@ from click.testing import CliRunner
 import tallybook
 from support import marts
 from tallybook.errors import UsageError
-from tallybook.load.checks import Inspector, checks_of
+from tallybook.load.asset_checks import Inspector, checks_of
 from tallybook.load.run import open_source
 from tallybook.project import Project
 from tallybook.service.upkeep.verify import verify

@@ -5,10 +5,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from tallybook.adapters.formats.multipart import by_stem
 from tallybook.config.source import Source
 from tallybook.model.gaps import find_gaps
 from tallybook.model.manifest import Manifest
-from tallybook.model.part_names import by_stem
 from tallybook.model.timeline import Timeline
 from tallybook.project import Project
 from tallybook.service.attention.inbox import needs_attention

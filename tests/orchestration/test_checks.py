@@ -4,7 +4,7 @@ import pytest
 
 from support.dagster import failed_checks
 from support.site import ids
-from tallybook.load.checks import CHECKS, Inspector, checks_of
+from tallybook.load.asset_checks import CHECKS, Inspector, checks_of
 from tallybook.load.run import open_source
 from tallybook.project import Project
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tallybook.config.headers import not_ignored
-from tallybook.load.checks import Inspector
+from tallybook.load.asset_checks import Inspector
 from tallybook.load.run import open_source
 from tallybook.project import Project
 

@@ -2,7 +2,7 @@
 
 import yaml
 
-from tallybook.load.checks import CHECKS, Inspector, checks_of
+from tallybook.load.asset_checks import CHECKS, Inspector, checks_of
 from tallybook.load.run import open_source
 from tallybook.project import Project
 

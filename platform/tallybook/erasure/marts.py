@@ -9,8 +9,8 @@ from tallybook.erasure.scrub import MART, Scrub
 from tallybook.errors import QueryError, TallybookError
 from tallybook.marts import change_marker
 from tallybook.marts.build import Review, lock_mart, open_mart
-from tallybook.marts.catalog import Catalog, Plan, downstream
-from tallybook.marts.state import State, recorded_marts
+from tallybook.marts.catalog import BuildPlan, Catalog, downstream
+from tallybook.marts.state import BuildRecords, recorded_marts
 
 
 def remake_marts(run: OpenSource, scrub: Scrub) -> tuple[list[str], list[str]]:
@@ -29,7 +29,7 @@ def remake_marts(run: OpenSource, scrub: Scrub) -> tuple[list[str], list[str]]:
         with lock_mart(run.project, plan) as stores, stores.warehouse.connected(write=True):
             if stores.warehouse.has_table("marts", plan.name):
                 stores.warehouse.empty(sql.name("marts", plan.name))
-            State(stores.warehouse, plan.mart).clear()
+            BuildRecords(stores.warehouse, plan.mart).clear()
         change_marker.write(run.project, plan)
         scrub.record(MART + plan.name)
     for plan in plans if due else ():
@@ -39,7 +39,7 @@ def remake_marts(run: OpenSource, scrub: Scrub) -> tuple[list[str], list[str]]:
     return [plan.name for plan in plans], _unusable_marts(run, scrub, {plan.name for plan in every_plan}, mistakes)
 
 
-def _is_out_of_date(plan: Plan, run: OpenSource) -> bool:
+def _is_out_of_date(plan: BuildPlan, run: OpenSource) -> bool:
 
     try:
         review = Review(plan, run.stores)

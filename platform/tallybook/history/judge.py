@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from tallybook.config.source import Source
 from tallybook.core.engine import Engine
+from tallybook.errors import some
 from tallybook.history import holds
 from tallybook.history.comparison import StagedTables
 from tallybook.history.forecast import Forecast
 from tallybook.history.holds.candidate import Candidate
 from tallybook.history.holds.rows import no_usable_rows
-from tallybook.history.imported_past import clash_with_import
 from tallybook.model.manifest import Problem
 from tallybook.model.timeline import Delivery, Timeline
 
@@ -67,3 +67,23 @@ class Judge:
         if delivery.error:
             return Problem(status="failed", rule="as_of", reason=delivery.error)
         return clash_with_import(self.timeline, delivery) or self.tables.summary(delivery).problem
+
+
+def clash_with_import(timeline: Timeline, delivery: Delivery) -> Problem | None:
+    """Fail a delivery that is dated within an imported history, or an import that does not precede all deliveries."""
+    past = delivery if delivery.is_import else timeline.imported()
+    if not past or not (end := past.as_of):
+        return None
+    reason = None
+    if past is delivery:
+        if earlier := [d.name for d in timeline.admitted() if not d.is_import and d.position[0] <= end]:
+            reason = (
+                f"Its past runs to {end:%Y-%m-%d %H:%M:%S} UTC, and loaded deliveries are not later: {some(earlier)}. "
+                "Retract those, and it loads."
+            )
+    elif delivery.position[0] <= end:
+        reason = (
+            f"It is dated within the past that {past.name} imported, which runs to {end:%Y-%m-%d %H:%M:%S} UTC. "
+            "Retract it, or retract the import."
+        )
+    return Problem(status="failed", rule="imported", reason=reason) if reason else None

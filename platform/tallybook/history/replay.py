@@ -22,7 +22,7 @@ from tallybook.history.holds.rows import no_usable_rows
 from tallybook.history.sequential import SequentialReplay
 from tallybook.history.statements import StatementReplay
 from tallybook.model.kinds import applies_in_turn
-from tallybook.model.milestones import Change, Milestone, milestones, past_changes
+from tallybook.model.milestones import LoadedSetChange, Milestone, milestones, past_changes
 from tallybook.model.timeline import Delivery, Timeline
 
 MAX_TIMED = 50  # deliveries with row times in one step, since the work on them is lost if an early one reaches back
@@ -132,7 +132,7 @@ class Replayer:
             None, added=added, rows=[f"FROM {history}"], silent_rows=[f"FROM {silent}"], past=(revised, spans)
         )
 
-    def _past_changes(self, timeline: Timeline) -> list[Change]:
+    def _past_changes(self, timeline: Timeline) -> list[LoadedSetChange]:
         return past_changes(self.source, timeline, self.is_loadable)
 
     def is_loadable(self, delivery: Delivery) -> bool:

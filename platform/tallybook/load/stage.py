@@ -20,7 +20,6 @@ from tallybook.load.raw_reading import RawReader, counting_erased
 from tallybook.model.batches import MAX_BYTES, MAX_DELIVERIES, SMALL_BYTES, grouped
 from tallybook.model.kinds import kind_of
 from tallybook.model.manifest import Manifest, Staged
-from tallybook.model.part_names import by_stem
 from tallybook.model.timeline import Delivery, for_delivery
 from tallybook.project import Project
 from tallybook.project.delivery_log import DeliveryLog
@@ -118,7 +117,7 @@ class Stager:
             files = stage_scope(self._log, self._engine, self._source, delivery, self._unrecorded(delivery, staged))
             staged.checksums |= self._log.lake.staged.put(self._fingerprint, {delivery.sqn: files})[delivery.sqn]
         if self._source.parts:
-            from tallybook.adapters.formats.multipart import part_names
+            from tallybook.adapters.formats.multipart import by_stem, part_names
 
             staged.parts = by_stem(part_names(self._log.raw_file(delivery)))
 

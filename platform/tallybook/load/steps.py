@@ -26,10 +26,10 @@ from tallybook.errors import (
 from tallybook.history.doubts import doubts
 from tallybook.history.judge import Judge
 from tallybook.load.commit import Committer
+from tallybook.load.delivery_rules import RuleCheck, broken_rules
 from tallybook.load.fetch import Fetched, fetch
 from tallybook.load.following import follow_base
 from tallybook.load.loop import Loop
-from tallybook.load.quality import RuleCheck, broken_rules
 from tallybook.load.reconfigure import adopt_config, discard_other_stagings, rebuild_cause
 from tallybook.load.stage import Stager
 from tallybook.model.manifest import Signature

@@ -1,15 +1,15 @@
-"""Tries marts' SQL on empty tables that have the configs' columns. It reads no store, file or row."""
+"""Checks marts' SQL against empty tables that have the configs' columns, without opening any store."""
 
 import duckdb
 
 from tallybook.adapters.warehouse import relations
 from tallybook.config.source import Source
 from tallybook.core import sql
-from tallybook.marts.catalog import Plan
+from tallybook.marts.catalog import BuildPlan
 
 
 class EmptyWarehouse:
-    """An in-memory database that gets each table once a query needs it. Give it the marts in dependency order."""
+    """An in-memory database in which tables are created as queries need them. Check marts in dependency order."""
 
     def __init__(self) -> None:
         self._db = duckdb.connect(config={"enable_external_access": False, "autoinstall_known_extensions": False})
@@ -18,7 +18,7 @@ class EmptyWarehouse:
     def close(self) -> None:
         self._db.close()
 
-    def mistake_in(self, plan: Plan) -> str | None:
+    def mistake_in(self, plan: BuildPlan) -> str | None:
         """Return why a mart's SQL does not fit the columns that it reads, if it does not.
 
         SQL that needs a table or a function which only the real warehouse has is not judged.

@@ -13,10 +13,10 @@ from tallybook.core import sql
 from tallybook.core.progress import Progress, silent
 from tallybook.errors import QueryError, TallybookError, plain_system_errors, plural
 from tallybook.marts import change_marker, day_checks
-from tallybook.marts.catalog import Plan
+from tallybook.marts.catalog import BuildPlan
 from tallybook.marts.inputs import Inputs, digest
 from tallybook.marts.query import Query
-from tallybook.marts.state import Day, State
+from tallybook.marts.state import BuildRecords, DayRecord
 from tallybook.project import Project, Stores
 
 DAYS_AT_ONCE = 1000  # a warehouse may limit the partitions that one statement touches
@@ -27,11 +27,13 @@ LONGEST_TRANSACTION = 0.5  # seconds after which no further day is begun, to let
 class Review:
     """Works out which of a mart's days are up to date, and which must wait. It only reads."""
 
-    def __init__(self, plan: Plan, stores: Stores) -> None:
+    def __init__(self, plan: BuildPlan, stores: Stores) -> None:
         self.plan, self._warehouse = plan, stores.warehouse
-        self._state, self._grain = State(stores.warehouse, plan.mart), plan.mart.grain
+        self._state, self._grain = BuildRecords(stores.warehouse, plan.mart), plan.mart.grain
         self.days = self._state.days()
-        self._upstream = {name: State(stores.warehouse, other.mart).days() for name, other in plan.upstream.items()}
+        self._upstream = {
+            name: BuildRecords(stores.warehouse, other.mart).days() for name, other in plan.upstream.items()
+        }
         self._inputs = Inputs(plan, stores, self._state, self._upstream)
         if self._inputs.has_other_grain:
             self.days = {}
@@ -48,7 +50,7 @@ class Review:
             self._missing_tables = [".".join(table) for table in awaited if not stores.warehouse.has_table(*table)]
         self._has_lost_awaited = self._inputs.has_lost_awaited
 
-    def recheck_ready(self, days: Iterable[date]) -> list[Day]:
+    def recheck_ready(self, days: Iterable[date]) -> list[DayRecord]:
         """Mark as out of date those of these built days for which `ready` no longer holds, and return them.
 
         The queries are run only if a delivery or a mart's day that they read has been removed or replaced.
@@ -73,15 +75,15 @@ class Review:
         past = _stamp(self.days.get(self._grain.shift(day, -1))) if self.plan.depends_on_past else None
         return digest(self.plan.fingerprint, self._inputs.signature(day), read, past, *self._unbuilt)
 
-    def waiting(self, day: date) -> Day | None:
+    def waiting(self, day: date) -> DayRecord | None:
         """Return a "waiting" record if the day cannot be built yet, or else None.
 
         The day keeps its old rows, unless the inputs that they were made from are gone.
         """
         if self._inputs.missing:
-            return Day(day, "waiting", f"The source {self._inputs.missing[0]} has not been run.")
+            return DayRecord(day, "waiting", f"The source {self._inputs.missing[0]} has not been run.")
         if self._missing_tables:
-            return Day(day, "waiting", f"Not ready: there is no {self._missing_tables[0]} yet.")
+            return DayRecord(day, "waiting", f"Not ready: there is no {self._missing_tables[0]} yet.")
         needed = [(name, d, days.get(d)) for name, days in self._upstream.items() for d in self.plan.window(day, name)]
         if self._grain.is_whole:
             needed += [
@@ -99,11 +101,13 @@ class Review:
                 f", which starts only on {start}." if moment(first) < moment(start) else "."
             )
             is_gone = any(not known or known.rows is None for *_, known in lacking)
-            return replace(Day(day, "waiting") if is_gone else self._current(day), status="waiting", reason=reason)
+            return replace(
+                DayRecord(day, "waiting") if is_gone else self._current(day), status="waiting", reason=reason
+            )
         if self._unbuilt:
-            return Day(day, "waiting", f"It waits for {self._unbuilt[0]} to be built.")
+            return DayRecord(day, "waiting", f"It waits for {self._unbuilt[0]} to be built.")
         if unmet := self.unmet("ready", self.plan.ready, day):
-            return Day(
+            return DayRecord(
                 day, "waiting", f"Not ready: {', '.join(unmet)}.", failed_checks=" ".join(READY + n for n in unmet)
             )
         return None
@@ -116,7 +120,7 @@ class Review:
     def rows_query(self, day: date) -> str:
         return self.plan.query.for_day(day, self._warehouse.DIALECT)
 
-    def _is_unready(self, day: Day) -> bool:
+    def _is_unready(self, day: DayRecord) -> bool:
         """Return whether a built day now fails `ready`.
 
         Queries on tables that are not Tallybook's are skipped, since such tables may drop old data.
@@ -127,25 +131,25 @@ class Review:
         except QueryError:  # building the day records that
             return True
 
-    def _current(self, day: date) -> Day:
-        return replace(self.days.get(day) or Day(day, "waiting"), failed_checks=None)
+    def _current(self, day: date) -> DayRecord:
+        return replace(self.days.get(day) or DayRecord(day, "waiting"), failed_checks=None)
 
 
-def _stamp(day: Day | None) -> str:
+def _stamp(day: DayRecord | None) -> str:
     return day.stamp if day else ""
 
 
 class Builder(Review):
     """Builds a mart's days. It needs the mart's lock, so get one from `open_mart`."""
 
-    def __init__(self, plan: Plan, stores: Stores, progress: Progress) -> None:
+    def __init__(self, plan: BuildPlan, stores: Stores, progress: Progress) -> None:
         super().__init__(plan, stores)
         self._progress, self._table = progress, sql.name("marts", plan.name)
         self._unready = self.recheck_ready(self.days)
         self._has_shape = False
         self.errors: list[QueryError] = []
 
-    def build(self, days: Collection[date] | None = None, *, force: bool = False) -> list[Day]:
+    def build(self, days: Collection[date] | None = None, *, force: bool = False) -> list[DayRecord]:
         """Build these days, or else all. Return the days that were built or whose status changed."""
         every_day, changed = self.plan.mart.days, []
         with self._warehouse.kept_open():
@@ -192,7 +196,7 @@ class Builder(Review):
             dated = self._state.rows_of(sorted(days)[first : first + DAYS_AT_ONCE])
             self._warehouse.execute(f"DELETE FROM {self._table} WHERE {dated}")
 
-    def _build_some(self, days: Iterable[date]) -> list[Day]:
+    def _build_some(self, days: Iterable[date]) -> list[DayRecord]:
         """Build days from the start of `days`, as many as fit in one short transaction. Return those that changed.
 
         If a day fails, the transaction is rolled back, and its days are built again with a transaction each.
@@ -220,13 +224,13 @@ class Builder(Review):
             return [failed] if failed != before else []
         return changed
 
-    def _fail(self, day: date, error: QueryError) -> Day:
+    def _fail(self, day: date, error: QueryError) -> DayRecord:
         self.errors.append(error)
         failed = replace(self._current(day), status="failed", reason=error.without_values)
         with self._warehouse.connected(write=True):  # its old rows stay: a typo must not empty a table
             return self._record(replace(failed, signature=self.signature(day)))
 
-    def _record(self, day: Day) -> Day:
+    def _record(self, day: DayRecord) -> DayRecord:
         before = self.days.get(day.date)
         if day != before:
             if day.rows is None and before and before.rows is not None:
@@ -235,7 +239,7 @@ class Builder(Review):
             self.days[day.date] = day
         return day
 
-    def _replace(self, day: date) -> Day:
+    def _replace(self, day: date) -> DayRecord:
         """Run the day's query, replace its rows, run its checks, and return its new record."""
         started = time.monotonic()
         declared = {name: column.sql_type for name, column in self.plan.mart.columns.items()}
@@ -244,7 +248,7 @@ class Builder(Review):
         with self._warehouse.materialized(self.rows_query(day)) as new_rows:
             rows = self._put(day, new_rows)
         failed, seconds = self.unmet("checks", self.plan.checks, day), round(time.monotonic() - started, 3)
-        built = Day(day, "built", None, rows, datetime.now(UTC), seconds, None, self.signature(day))
+        built = DayRecord(day, "built", None, rows, datetime.now(UTC), seconds, None, self.signature(day))
         reason = f"Failed checks: {', '.join(failed)}."
         return replace(built, status="failed", reason=reason, failed_checks=" ".join(failed)) if failed else built
 
@@ -284,7 +288,7 @@ class Builder(Review):
 
 
 @contextmanager
-def lock_mart(project: Project, plan: Plan) -> Iterator[Stores]:
+def lock_mart(project: Project, plan: BuildPlan) -> Iterator[Stores]:
     """Take a mart's lock, and yield the stores."""
     with (
         plain_system_errors(),
@@ -296,7 +300,7 @@ def lock_mart(project: Project, plan: Plan) -> Iterator[Stores]:
 
 
 @contextmanager
-def open_mart(project: Project, plan: Plan, progress: Progress = silent) -> Iterator[Builder]:
+def open_mart(project: Project, plan: BuildPlan, progress: Progress = silent) -> Iterator[Builder]:
     with lock_mart(project, plan) as stores:
         builder = Builder(plan, stores, progress)
         before = dict(builder.days)

@@ -27,14 +27,14 @@ BUILD_RECORDS = ("metadata.mart_day", "metadata.mart_hour", "metadata.mart_reach
 
 
 @dataclass(frozen=True)
-class Plan:
+class BuildPlan:
     """A mart's config with its queries parsed and its upstream marts resolved: all that is needed to build it."""
 
     mart: Mart
     query: Query
     ready: dict[str, Query]
     checks: dict[str, Query]
-    upstream: dict[str, "Plan"]
+    upstream: dict[str, "BuildPlan"]
     reads_any_day_of: set[str]  # upstream marts that it reads at no fixed distance, as in a running total
     chart_mistakes: list[ConfigError]  # the mistakes of the charts that are left out of `mart.charts`
     awaited: list[Mart]  # the other marts that `ready` reads, except those whose config has a mistake
@@ -111,7 +111,7 @@ class Catalog:
             source=cache(project.source),
             grain=lambda name: mart.grain if (mart := self._config(name)) else DAILY,
         )
-        self._plans: dict[str, Plan] = {}
+        self._plans: dict[str, BuildPlan] = {}
         self._configs: dict[str, Mart | None] = {}
         self._reading: list[str] = []
 
@@ -119,7 +119,7 @@ class Catalog:
     def names(self) -> list[str]:
         return list(self.tables.marts.values())
 
-    def plan(self, name: str) -> Plan:
+    def plan(self, name: str) -> BuildPlan:
         key = name.lower().removeprefix("marts.")
         if key not in self._files:
             raise UsageError(f"There is no mart '{name}' in configs/marts/. {suggest(name, self.names)}")
@@ -133,7 +133,7 @@ class Catalog:
                 self._reading.pop()
         return self._plans[key]
 
-    def in_order(self) -> tuple[list[Plan], dict[str, ConfigError]]:
+    def in_order(self) -> tuple[list[BuildPlan], dict[str, ConfigError]]:
         """Return the plans in dependency order, and the config error of each mart that has no plan."""
         mistakes = {}
         for name in self.names:
@@ -155,7 +155,7 @@ class Catalog:
                 self._configs[name] = document.read_with_optional(path, path.name, Mart, "charts", name=path.stem)[0]
         return self._configs[name]
 
-    def _read(self, path: Path, *duplicates: Path) -> Plan:
+    def _read(self, path: Path, *duplicates: Path) -> BuildPlan:
         shown_as = f"configs/marts/{path.name}"
         if duplicates:
             raise ConfigError(f"{shown_as}: configs/marts/{duplicates[0].name} defines the same mart. Remove one.")
@@ -184,7 +184,7 @@ class Catalog:
             with suppress(ConfigError):  # planning it now builds it first, unless that would make a cycle
                 self.plan(read.mart)
         awaited = sorted({read.mart for other in ready.values() for read in other.marts} - {mart.name})
-        plan = Plan(
+        plan = BuildPlan(
             mart,
             main,
             ready,
@@ -202,9 +202,9 @@ class Catalog:
         return plan
 
 
-def downstream(plans: Iterable[Plan], sources: set[str], marts: set[str]) -> list[Plan]:
+def downstream(plans: Iterable[BuildPlan], sources: set[str], marts: set[str]) -> list[BuildPlan]:
     """Return these marts, and all that depend on them or on these sources. `plans` must be in dependency order."""
-    found: dict[str, Plan] = {}
+    found: dict[str, BuildPlan] = {}
     for plan in plans:
         reads_sources = plan.source_names & sources or (sources and plan.watched_tables)
         if plan.name in marts or reads_sources or found.keys() & {*plan.upstream, *plan.awaited_marts}:

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from tallybook.config.chart import Chart
 from tallybook.config.mart import Mart
 from tallybook.errors import ConfigError, suggest
-from tallybook.marts.catalog import Catalog, Plan
+from tallybook.marts.catalog import BuildPlan, Catalog
 from tallybook.marts.query import Query
 
 
-def validate_charts(catalog: Catalog, plan: Plan) -> None:
+def validate_charts(catalog: Catalog, plan: BuildPlan) -> None:
     """Raise ConfigError if one of a mart's charts has a mistake."""
     if plan.chart_mistakes:
         raise ConfigError("\n".join(map(str, plan.chart_mistakes)))
@@ -20,7 +20,7 @@ def validate_charts(catalog: Catalog, plan: Plan) -> None:
             raise ConfigError(f"marts.{plan.name}: the chart '{chart.title}': {error}") from None
 
 
-def validated_query(catalog: Catalog, plan: Plan, chart: Chart) -> Query | None:
+def validated_query(catalog: Catalog, plan: BuildPlan, chart: Chart) -> Query | None:
     """Return the chart's own query, if it has one. Raise ConfigError if the chart has a mistake."""
     query = _parsed(catalog, chart.sql, plan.mart) if chart.sql else None
     selects = (query or plan.query).tree.selects

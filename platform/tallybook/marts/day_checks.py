@@ -10,7 +10,7 @@ from sqlglot.errors import SqlglotError
 from tallybook.adapters.warehouse.base import Warehouse
 from tallybook.core import sql
 from tallybook.errors import ConfigError, QueryError
-from tallybook.marts.catalog import Plan
+from tallybook.marts.catalog import BuildPlan
 from tallybook.marts.translate import translate
 
 
@@ -27,7 +27,7 @@ def unmet(warehouse: Warehouse, entry: str, queries: Mapping[str, str]) -> list[
     return [name for name in queries if not holds(name)]
 
 
-def would_fail(warehouse: Warehouse, plan: Plan, day: date, columns: Sequence[str]) -> list[str]:
+def would_fail(warehouse: Warehouse, plan: BuildPlan, day: date, columns: Sequence[str]) -> list[str]:
     """Return the checks that a day would fail if it were built now. `columns` are those that its query gives."""
     with warehouse.connected():
         rows, queries = _table_with_day(warehouse, plan, day, columns), {}
@@ -48,7 +48,7 @@ def would_fail(warehouse: Warehouse, plan: Plan, day: date, columns: Sequence[st
         return unmet(warehouse, "checks", queries)
 
 
-def _table_with_day(warehouse: Warehouse, plan: Plan, day: date, columns: Sequence[str]) -> exp.Query:
+def _table_with_day(warehouse: Warehouse, plan: BuildPlan, day: date, columns: Sequence[str]) -> exp.Query:
     """Return a query for what the mart's table would hold once the day is built."""
     table, own = sql.name("marts", plan.name), plan.mart.grain.values(day)
     others = [name for name in columns if name.lower() not in own]

@@ -1,7 +1,10 @@
-"""Works out which deliveries and rows each of a mart's days is made from.
+"""Works out which deliveries and rows each of a mart's days is made from, and hashes them into the day's signature.
 
-Nothing marks a day as out of date. Each day has a signature of its inputs, and is built again when that is
-no longer the one that it was built with: so no crash, restore or order of events can leave one behind.
+Nothing ever marks a day as out of date. A day is built again when its signature differs from the one that it was built
+with, so no crash, restore or order of events can leave a stale day behind.
+
+Finding the days that depend on a delivery takes a query. So the answer is stored, as spans of days under a "token": a
+hash of the delivery's rows and of the mart's filter.
 """
 
 import hashlib
@@ -21,18 +24,18 @@ from tallybook.config.mart import Mart
 from tallybook.config.periods import day_of, moment
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import sql
-from tallybook.marts.catalog import Plan
+from tallybook.marts.catalog import BuildPlan
 from tallybook.marts.macros import Point
 from tallybook.marts.probe import DaySpan, matching_days
 from tallybook.marts.query import SourceRead
-from tallybook.marts.state import Day, State
+from tallybook.marts.state import BuildRecords, DayRecord
 from tallybook.marts.watching import Watcher
 from tallybook.model.kinds import applies_in_turn, kind_of
 from tallybook.model.timeline import IMPORT_ORDER, in_order
 from tallybook.project import Stores
 
 ALWAYS = (date.min, date.max)
-AWAITED = "ready:"  # before the token of a delivery or a mart's day that `ready` may have read
+AWAITED = "ready:"  # prefixes the token of a delivery or a mart's day that `ready` may have read
 
 
 def digest(*parts: object) -> str:
@@ -56,7 +59,7 @@ def _identity(source: TableSpec, delivery: Loaded) -> str:
 
 
 def contents(source: TableSpec, loaded: dict[int, Loaded]) -> Iterator[DeliveryHashes]:
-    """Yield the contents of deliveries that apply in turn, so that each one's rows follow from those before it."""
+    """Yield the hashes of a plain source's deliveries. Each is chained to those before it, unless it stands alone."""
     live, live_keys = source.fingerprint, 0
     for delivery in in_order(loaded.values()):
         own = _identity(source, delivery)
@@ -69,7 +72,7 @@ def contents(source: TableSpec, loaded: dict[int, Loaded]) -> Iterator[DeliveryH
 
 
 def revisable_contents(warehouse: Warehouse, name: str, source: TableSpec) -> Iterator[DeliveryHashes]:
-    """Yield the contents of deliveries whose single rows any other delivery may withdraw or restate."""
+    """Yield the hashes of each delivery of a source in which one delivery may change the history rows of another."""
     loaded_at: dict[int, datetime] = {}
     revised: dict[int, dict[date, str]] = defaultdict(dict)
     if warehouse.has_all_tables(name):
@@ -101,7 +104,11 @@ class _SourceInput:
 
 
 class Inputs:
-    def __init__(self, plan: Plan, stores: Stores, state: State, upstream: Mapping[str, Mapping[date, Day]]) -> None:
+    """The signature of each of a mart's days, from the present state of all that its query reads."""
+
+    def __init__(
+        self, plan: BuildPlan, stores: Stores, state: BuildRecords, upstream: Mapping[str, Mapping[date, DayRecord]]
+    ) -> None:
         self._plan, self._engine, self._warehouse = plan, stores.engine, stores.warehouse
         # The calendar ends at a year's end, so that it moves, and all spans are worked out again, only once a year.
         self._calendar = plan.mart.start, date(max(day_of(plan.mart.last_day), plan.mart.start).year + 1, 12, 31)
@@ -110,7 +117,8 @@ class Inputs:
         self._days, self._grain, self._grain_tokens = plan.mart.days, plan.mart.grain, state.grain_tokens
         self._spans_by_token: dict[str, list[DaySpan]] = {token: [] for token in state.grain_tokens}
         self.missing: list[str] = []  # sources that have no table yet
-        # Each input is added at its first day and taken away after its last, and the running sum is the signature.
+        # A difference array: each input's hash is added at its first day and subtracted after its last, so the running
+        # sum is each day's signature.
         self._steps = [0] * (len(self._days) + 1)
         with self._engine.scope():
             with self._warehouse.connected():  # one connection, so that all are read at the same moment
@@ -141,7 +149,7 @@ class Inputs:
 
     @property
     def has_lost_awaited(self) -> bool:
-        """Whether something that may have made a day ready has been taken out or replaced since the last build."""
+        """Whether a delivery or a mart's day that `ready` may have read is gone or replaced since the last build."""
         return any(token.startswith(AWAITED) for token in self._known.keys() - self._spans_by_token.keys())
 
     def _awaited(self, source: str) -> list[str]:
@@ -150,7 +158,7 @@ class Inputs:
         return [AWAITED + digest(source, fingerprint, sqn, delivery.checksum) for sqn, delivery in loaded.items()]
 
     def _awaited_days(self, mart: Mart) -> list[str]:
-        days = State(self._warehouse, mart).days().values()
+        days = BuildRecords(self._warehouse, mart).days().values()
         return [AWAITED + digest(mart.name, day.date, day.stamp) for day in days if day.stamp]
 
     def _read(self, read: SourceRead) -> _SourceInput | None:
@@ -184,7 +192,7 @@ class Inputs:
         return reading
 
     def _read_known(self, read: SourceRead, spec: TableSpec) -> _SourceInput | None:
-        """Read the spans of the source's deliveries. Every change of `NAME_known` begins or ends one of them."""
+        """Hash the state of `NAME_known` from the times at which deliveries were loaded and unloaded."""
         name = read.source.name
         if not self._warehouse.has_all_tables(name):
             self.missing.append(name)
@@ -197,7 +205,7 @@ class Inputs:
         return _SourceInput(read, [], knowledge=digest(spec.fingerprint, loaded, *map(str, marks)))
 
     def _periods(self, reading: _SourceInput) -> Iterator[tuple[str, range]]:
-        """Yield each input's token with each range of periods that depends on it, as indexes into `Mart.days`."""
+        """Yield the hash of each input with each range of periods that depends on it, as indexes into `Mart.days`."""
         read, found = reading.read, reading.contents
         count, cutoff = len(self._days), Point(read.anchor, 1)
 
@@ -242,6 +250,7 @@ class Inputs:
         return range(max(self._index(span[0]), 0), min(self._index(span[1]) + 1, len(self._days)))
 
     def _count(self, token: str, periods: range) -> None:
+        """Add an input's hash to the signatures of these periods."""
         if periods:
             self._steps[periods.start] += int(token, 16)
             self._steps[periods.stop] -= int(token, 16)

@@ -1,4 +1,4 @@
-"""A mart's columns, their types, and the columns that each is made from, as far as its SQL tells."""
+"""Traces a mart's columns to their types and to the columns that they are made from, as far as its SQL tells."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from sqlglot.schema import MappingSchema
 
 from tallybook.adapters.warehouse import relations
 from tallybook.adapters.warehouse.relations import history_columns
-from tallybook.marts.catalog import Plan
+from tallybook.marts.catalog import BuildPlan
 
 UNKNOWN = "unknown"
 DIALECT = "duckdb"  # in which no name's case matters
@@ -25,7 +25,7 @@ class MartColumn:
     origins: tuple[ColumnOrigin, ...] = ()
 
 
-def columns_by_mart(plans: list[Plan]) -> dict[str, dict[str, MartColumn]]:
+def columns_by_mart(plans: list[BuildPlan]) -> dict[str, dict[str, MartColumn]]:
     """Return the columns of each mart. `plans` must be in dependency order."""
     found: dict[str, dict[str, MartColumn]] = {}
     for plan in plans:
@@ -40,7 +40,7 @@ def columns_by_mart(plans: list[Plan]) -> dict[str, dict[str, MartColumn]]:
     return found
 
 
-def _traced(plan: Plan, marts: dict[str, dict[str, MartColumn]]) -> dict[str, MartColumn]:
+def _traced(plan: BuildPlan, marts: dict[str, dict[str, MartColumn]]) -> dict[str, MartColumn]:
     schema, origins = MappingSchema(dialect=DIALECT), dict[tuple[str, ...], ColumnOrigin]()
 
     def add(db: str, table: str, types: dict[str, str], read_as: str = "") -> None:

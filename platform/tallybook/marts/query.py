@@ -1,4 +1,4 @@
-"""One of a mart's queries: parsed once, with what it reads, and translated for each warehouse."""
+"""Parses one of a mart's queries, finds the tables that it reads, and translates it for the warehouse."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -24,7 +24,7 @@ LOADED = "metadata.loaded"
 
 @dataclass(frozen=True)
 class KnownTables:
-    """What a query may read in the schemas `history` and `marts`."""
+    """The sources and marts that a query may read, in the schemas `history` and `marts`."""
 
     sources: Mapping[str, str]  # both mappings are keyed by the name in lower case
     marts: Mapping[str, str]
@@ -69,9 +69,9 @@ class TableRead:
 
 
 class Query:
-    """A parsed query. It raises ValueError, in words for the user, unless the SQL is one query on known tables.
+    """A parsed query. The constructor raises ValueError, worded for the user, unless it is one SELECT on known tables.
 
-    `builds` names the mart whose rows the query gives, if it gives a mart's rows.
+    `builds` is the mart's name if this is its main query, and None for `ready`, `checks` and charts.
     """
 
     def __init__(
@@ -93,7 +93,10 @@ class Query:
 
     @property
     def source_names(self) -> set[str]:
-        """The sources that it reads. A query on `metadata.loaded` reads those that it names, or else all."""
+        """The sources that the query reads.
+
+        If it reads `metadata.loaded`, also those that it names in quotes, or else all.
+        """
         names = {read.source.name for read in self.sources}
         if any(read.name == LOADED for read in self.other_tables):
             every = set(self._names.sources.values())
@@ -166,7 +169,8 @@ class Query:
         read = next((view for view in candidates if view.source_of(name)), relations.history)
         source = self._names.source(_known(read.source_of(name) or name, self._names.sources, "source"))
         is_current, is_known = read is relations.current, read is relations.known
-        # What is current, and when a version ends, is changed by deliveries that wrote none of those rows.
+        # Later deliveries change which rows are current and when a version ends, without writing those rows. A filter
+        # on the rows then cannot tell which deliveries matter.
         looks_ahead = is_current or (read.kind == "VIEW" and may_use(self.tree, table, {"valid_to", "is_current"}))
         columns = {column.lower() for column in (source.columns if is_current else history_columns(source))}
         condition = None if is_known or (source.key and looks_ahead) else self._condition(table, columns)
@@ -184,7 +188,7 @@ class Query:
         self.sources.append(SourceRead(source, as_of=until.offset - 1, anchor=until.anchor))
 
     def _condition(self, table: exp.Table, columns: set[str]) -> exp.Expr | None:
-        """Return the tests of a table's own columns against the day, which every row that matters has to pass."""
+        """Return the query's filters that compare this table's own columns with the day being built, if any."""
         tests = [test for test in own_tests(table, columns) if self.template.has_day(test.sql())]
         return exp.and_(*tests) if tests else None
 

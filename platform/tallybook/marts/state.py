@@ -29,7 +29,7 @@ DAY_COLUMNS = {
 
 
 @dataclass(frozen=True)
-class Day:
+class DayRecord:
     """The record of one period: a row of `metadata.mart_day` or `metadata.mart_hour`."""
 
     date: date
@@ -47,7 +47,7 @@ class Day:
         return f"{self.built_at.timestamp()}" if self.built_at else ""
 
 
-class State:
+class BuildRecords:
     """Reads and writes one mart's build records. Writes need a transaction, and a call to `prepare` first."""
 
     def __init__(self, warehouse: Warehouse, mart: Mart) -> None:
@@ -61,23 +61,23 @@ class State:
         self._warehouse.ensure_table("metadata", self._records, DAY_COLUMNS | dated)
         self._warehouse.ensure_table("metadata", "mart_reach", dict.fromkeys(("mart", "token", "days"), "VARCHAR"))
 
-    def days(self) -> dict[date, Day]:
+    def days(self) -> dict[date, DayRecord]:
         """Return the recorded days. If the mart's table was dropped, the days that had rows count as never built."""
         with self._warehouse.connected():
             recorded = self.recorded_days()
             has_table = bool(recorded) and self._warehouse.is_complete("marts", self._mart)
         return {day.date: day for day in recorded.values() if has_table or day.rows is None}
 
-    def recorded_days(self) -> dict[date, Day]:
+    def recorded_days(self) -> dict[date, DayRecord]:
         with self._warehouse.connected():
             if not self._warehouse.has_table("metadata", self._records):
                 return {}
-            columns, table = sql.names(column.name for column in fields(Day)), sql.name("metadata", self._records)
+            columns, table = sql.names(column.name for column in fields(DayRecord)), sql.name("metadata", self._records)
             found = self._warehouse.execute(f"""
                 SELECT {columns} FROM {table}
                 WHERE {self._ours} AND "date" IS {"" if self._grain.is_whole else "NOT"} NULL ORDER BY "date"
             """)
-        days = (Day(self._grain.floor(start or WHOLE), *rest) for start, *rest in found)
+        days = (DayRecord(self._grain.floor(start or WHOLE), *rest) for start, *rest in found)
         return {day.date: day for day in days}
 
     def has_other_grain(self, tokens: Collection[str]) -> bool:
@@ -101,7 +101,7 @@ class State:
         ]
         return " AND ".join(tests) or sql.literal(bool(days))
 
-    def record(self, day: Day) -> None:
+    def record(self, day: DayRecord) -> None:
         self.forget([day.date])
         start = None if self._grain.is_whole else day.date
         self._warehouse.insert(sql.name("metadata", self._records), [(self._mart, start, *astuple(day)[1:])])

@@ -14,16 +14,16 @@ from tallybook.core.engine import Engine
 from tallybook.core.progress import Progress, silent
 from tallybook.errors import QueryError
 from tallybook.marts.build import lock_mart
-from tallybook.marts.catalog import Plan
+from tallybook.marts.catalog import BuildPlan
 from tallybook.marts.determinism import nondeterministic_columns
-from tallybook.marts.state import Day, State
+from tallybook.marts.state import BuildRecords, DayRecord
 from tallybook.project import Project, Stores
 
 TOLERANCES = {"DOUBLE": 1e-9, "FLOAT": 1e-4}  # a sum's last digits depend on the order in which it was added up
 
 
 @dataclass
-class Verdict:
+class MartComparison:
     """A mart's days, sorted by how they compare with a fresh run of its query."""
 
     same: list[date] = field(default_factory=list)
@@ -34,9 +34,9 @@ class Verdict:
     grain: Grain = DAILY
 
 
-def verify(project: Project, plan: Plan, progress: Progress = silent) -> Verdict:
+def verify(project: Project, plan: BuildPlan, progress: Progress = silent) -> MartComparison:
     with lock_mart(project, plan) as stores:
-        state, verdict = State(stores.warehouse, plan.mart), Verdict(grain=plan.mart.grain)
+        state, verdict = BuildRecords(stores.warehouse, plan.mart), MartComparison(grain=plan.mart.grain)
         if state.has_other_grain(state.spans()):
             verdict.unbuilt = plan.mart.days
             return verdict
@@ -57,14 +57,13 @@ def verify(project: Project, plan: Plan, progress: Progress = silent) -> Verdict
         return verdict
 
 
-def _compare(plan: Plan, stores: Stores, day: Day, verdict: Verdict) -> None:
+def _compare(plan: BuildPlan, stores: Stores, day: DayRecord, verdict: MartComparison) -> None:
     engine, warehouse = stores.engine, stores.warehouse
     query = plan.query.for_day(day.date, warehouse.DIALECT)
     try:
         with warehouse.connected():
-            stored = warehouse.select(
-                f"SELECT * FROM {sql.name('marts', plan.name)} WHERE {State(warehouse, plan.mart).rows_of([day.date])}"
-            )
+            of_day = BuildRecords(warehouse, plan.mart).rows_of([day.date])
+            stored = warehouse.select(f"SELECT * FROM {sql.name('marts', plan.name)} WHERE {of_day}")
             fresh = warehouse.select_native(query)
             varying = nondeterministic_columns(plan.query.tree)
             same_rows = partial(_same_rows, engine, ignored=varying or set(), mart=plan.mart)

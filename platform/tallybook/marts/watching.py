@@ -1,4 +1,4 @@
-"""Checksums, by day, of the tables that a mart reads and that are not a source's history."""
+"""Detects changes in the other marts and the foreign tables that a mart reads, by a checksum for each day."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,21 +9,21 @@ from sqlglot import exp
 from tallybook.config.periods import Grain
 from tallybook.core import sql
 from tallybook.errors import QueryError
-from tallybook.marts.catalog import Plan
+from tallybook.marts.catalog import BuildPlan
 from tallybook.marts.probe import checksums_by_day
 from tallybook.marts.query import MartRead, TableRead
-from tallybook.marts.state import Day
+from tallybook.marts.state import DayRecord
 from tallybook.project import Stores
 
 
 class Watcher:
-    """Computes a checksum for each day, over the rows that pass the query's tests for that day, or else all rows."""
+    """Computes each day's checksum, over the rows that pass the query's filters for that day, or else over all rows."""
 
-    def __init__(self, plan: Plan, stores: Stores) -> None:
+    def __init__(self, plan: BuildPlan, stores: Stores) -> None:
         self._engine, self._warehouse = stores.engine, stores.warehouse
         self._query, self._days = plan.query, plan.mart.days
 
-    def of_mart(self, read: MartRead, grain: Grain, days: Mapping[date, Day]) -> dict[date, int]:
+    def of_mart(self, read: MartRead, grain: Grain, days: Mapping[date, DayRecord]) -> dict[date, int]:
         """Return the checksums of another mart. They cover its days' build times, so a backfill is a change too."""
         built = sql.literals(f"{day.date.isoformat()} {day.stamp}" for day in days.values() if day.stamp)
         periods = "".join(

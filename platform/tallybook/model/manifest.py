@@ -66,7 +66,7 @@ class Staged(Record):
     # A digest of each combination of values in a snapshot's scope, if there are few. The values stay out of manifests.
     scope: list[str] | None = None
     erased_scopes: int = 0  # the further combinations that only erased rows had, which the part `erased_scope` has
-    parts: dict[str, str] = {}  # for a delivery in parts, one name for each stem: see `model/part_names.py`
+    parts: dict[str, str] = {}  # for a delivery in parts, one name for each stem: see `adapters/formats/multipart.py`
     cut_short: bool = False
     ends_in_line_break: bool | None = None  # None in formats that have no lines
     suspicion: Problem | None = None  # a hold that the file earns by itself, and that `accept` overrules

@@ -18,7 +18,7 @@ from tallybook.model.timeline import Delivery, Timeline, in_order
 
 
 @dataclass(frozen=True)
-class Change:
+class LoadedSetChange:
     """The deliveries that one decision, such as a load or a retraction, added to the history and took out of it."""
 
     at: datetime
@@ -51,7 +51,7 @@ class Milestone:
 
 
 def milestones(
-    changes: list[Change],
+    changes: list[LoadedSetChange],
     admitted: list[Delivery],
     committed: Collection[Delivery] = (),
     through: datetime | None = None,
@@ -83,13 +83,13 @@ def milestones(
     return found
 
 
-def _only_appends(change: Change, loaded: list[Delivery]) -> bool:
+def _only_appends(change: LoadedSetChange, loaded: list[Delivery]) -> bool:
     """Whether a change does nothing but add one delivery after all that are loaded."""
     comes_last = not loaded or all(delivery.position > loaded[-1].position for delivery in change.entered)
     return comes_last and len(change.entered) == 1 and not change.left
 
 
-def _count_shown(changes: list[Change], committed: Collection[Delivery], through: datetime) -> int:
+def _count_shown(changes: list[LoadedSetChange], committed: Collection[Delivery], through: datetime) -> int:
     """Return how many of the changes a warehouse has already applied.
 
     The time `through` alone may not tell, since decisions may share a time and machines' clocks may disagree. Of the
@@ -106,14 +106,16 @@ def _count_shown(changes: list[Change], committed: Collection[Delivery], through
     return by_deliveries or by_time
 
 
-def past_changes(source: TableSpec, timeline: Timeline, is_loadable: Callable[[Delivery], bool]) -> list[Change]:
+def past_changes(
+    source: TableSpec, timeline: Timeline, is_loadable: Callable[[Delivery], bool]
+) -> list[LoadedSetChange]:
     """Replay a source's decisions in their order, and return what each did to the set of loaded deliveries.
 
     Today's config applies, and may no longer be able to load a delivery that was admitted back then. `is_loadable`
     tells that. It is given each delivery with only the events that came before the admission.
     """
     replayed = Timeline(source, (manifest.model_copy(update={"events": []}) for manifest in timeline.manifests))
-    changes: list[Change] = []
+    changes: list[LoadedSetChange] = []
     loaded: set[Delivery] = set()
     for number, (sqn, event) in enumerate(_decisions_in_order(timeline.manifests), 1):
         delivery = replayed.by_sqn[sqn]
@@ -122,7 +124,7 @@ def past_changes(source: TableSpec, timeline: Timeline, is_loadable: Callable[[D
         delivery.manifest.events.append(event.model_copy(update={"admission": number}))
         related = {timeline.by_sqn[d.sqn]: replayed.occupant(d.slot) is d for d in replayed.update(delivery)}
         if changed := {other for other, is_loaded in related.items() if is_loaded != (other in loaded)}:
-            changes.append(Change(event.at, entered=changed - loaded, left=changed & loaded))
+            changes.append(LoadedSetChange(event.at, entered=changed - loaded, left=changed & loaded))
             loaded ^= changed
     return changes
 

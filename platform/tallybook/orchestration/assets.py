@@ -9,7 +9,7 @@ from tallybook.adapters.ledger.entry import Entry
 from tallybook.adapters.origins.base import LoginError
 from tallybook.config.source import Source
 from tallybook.errors import TallybookError, some
-from tallybook.load.checks import checks_of
+from tallybook.load.asset_checks import checks_of
 from tallybook.orchestration import specs
 from tallybook.orchestration.attention import job_advice, nothing_held
 from tallybook.orchestration.events import Event, events, own_partitions

@@ -12,7 +12,7 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
 
 from tallybook.config.settings import Settings
 from tallybook.core.page_paths import delivery_page
-from tallybook.load.checks import Stage, reject_causes
+from tallybook.load.asset_checks import Stage, reject_causes
 from tallybook.model.manifest import LEFT_OUT, Changes, Staged
 from tallybook.orchestration.attention import explanation, job_advice
 from tallybook.orchestration.specs import STAGES, asset_key

@@ -9,7 +9,7 @@ import dagster as dg
 from tallybook.adapters.origins.base import OriginError
 from tallybook.config.operations import Schedule
 from tallybook.errors import ConfigError, TallybookError
-from tallybook.load.checks import checks_of
+from tallybook.load.asset_checks import checks_of
 from tallybook.orchestration.attention import explanation, nothing_held
 from tallybook.orchestration.events import Event, Record, records
 from tallybook.orchestration.failures import failure, tag_with_sources, unattended_project

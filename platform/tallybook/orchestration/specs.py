@@ -9,7 +9,7 @@ import dagster as dg
 from tallybook.config.operations import OVERDUE_AFTER
 from tallybook.config.source import Source
 from tallybook.errors import ConfigError
-from tallybook.load.checks import Stage, checks_of
+from tallybook.load.asset_checks import Stage, checks_of
 from tallybook.orchestration.naming import key_of
 
 STAGES: tuple[Stage, ...] = get_args(Stage)

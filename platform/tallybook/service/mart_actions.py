@@ -9,8 +9,8 @@ from tallybook.config.periods import DAILY, Grain, moment
 from tallybook.core.progress import Progress, ProgressFactory, silent
 from tallybook.errors import ConfigError, TallybookError, UsageError, recording_errors
 from tallybook.marts.build import open_mart
-from tallybook.marts.catalog import Catalog, Plan, downstream
-from tallybook.marts.state import Day
+from tallybook.marts.catalog import BuildPlan, Catalog, downstream
+from tallybook.marts.state import DayRecord
 from tallybook.project import Project
 from tallybook.service.attention import outbox
 from tallybook.service.attention.concern import Findings
@@ -22,8 +22,8 @@ from tallybook.service.retries import ATTENDED, with_retries
 @dataclass
 class MartOutcome:
     mart: str
-    days: list[Day] = field(default_factory=list)  # the status of each day that was asked for
-    changed: list[Day] = field(default_factory=list)
+    days: list[DayRecord] = field(default_factory=list)  # the status of each day that was asked for
+    changed: list[DayRecord] = field(default_factory=list)
     errors: list[TallybookError] = field(default_factory=list)  # errors that stopped the whole mart
     details: list[str] = field(default_factory=list)  # why days failed; it may quote values, so never log it
     grain: Grain = DAILY
@@ -37,7 +37,7 @@ class MartOutcome:
 
 def build(
     project: Project,
-    plan: Plan,
+    plan: BuildPlan,
     days: Collection[date] | None = None,
     *,
     force: bool = False,
@@ -74,7 +74,7 @@ def backfill(
 
 def chosen(
     project: Project, sources: Sequence[str] | None, marts: Sequence[str]
-) -> tuple[list[Plan], dict[str, ConfigError]]:
+) -> tuple[list[BuildPlan], dict[str, ConfigError]]:
     """Return these marts and those that read these sources (with None, all) in order, and the broken ones' mistakes."""
     plans, mistakes = Catalog(project).in_order()
     if sources is None:
@@ -83,7 +83,7 @@ def chosen(
 
 
 def _build_with_retries(
-    project: Project, plan: Plan, days: list[date] | None, progress: ProgressFactory
+    project: Project, plan: BuildPlan, days: list[date] | None, progress: ProgressFactory
 ) -> MartOutcome:
     """Build the days that are out of date. If `days` is given, build those even if they are up to date."""
     with progress(f"marts.{plan.name}") as shown:
@@ -91,7 +91,7 @@ def _build_with_retries(
         return with_retries(attempt, ATTENDED.configured(project, plan.mart.retries), shown)[-1]
 
 
-def _alert(project: Project, plans: Sequence[Plan], outcomes: Sequence[MartOutcome]) -> list[str]:
+def _alert(project: Project, plans: Sequence[BuildPlan], outcomes: Sequence[MartOutcome]) -> list[str]:
     marts, findings = {plan.name: plan.mart for plan in plans}, Findings()
     for outcome in outcomes:
         findings |= error_findings(f"marts.{outcome.mart}", outcome.errors)
@@ -101,7 +101,7 @@ def _alert(project: Project, plans: Sequence[Plan], outcomes: Sequence[MartOutco
 
 def backfill_days(
     catalog: Catalog, name: str, first: date | None, last: date | None, with_downstream: bool
-) -> Iterator[tuple[Plan, list[date] | None]]:
+) -> Iterator[tuple[BuildPlan, list[date] | None]]:
     """Yield a mart's range, by default all its periods; and for each mart downstream, the days that may read it.
 
     Where a mart on the way is not daily, the reader comes with None: its signatures tell which periods to build.

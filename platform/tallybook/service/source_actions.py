@@ -19,7 +19,7 @@ from tallybook.errors import (
     some,
     suggest,
 )
-from tallybook.load.quality import warnings
+from tallybook.load.delivery_rules import warnings
 from tallybook.load.run import SourceRun, open_source
 from tallybook.model.manifest import Signature
 from tallybook.model.timeline import Delivery, Timeline

@@ -1,7 +1,8 @@
 """Reads a delivery that came in several parts. The lake keeps it as one zip, whose first entry marks it as such."""
 
+import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from zipfile import ZIP_STORED, ZipFile
@@ -17,6 +18,8 @@ from tallybook.core.signatures import HEAD_BYTES, ZIP, head_of
 from tallybook.errors import UnreadableError
 
 FIRST_NAME_AT = 30
+EXTENSIONS = re.compile(r"(\.[a-z][a-z\d]*)+$")
+STAMP = re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|(?<![a-z\d])(?=[a-f]*\d)[\da-f]{6,}(?![a-z\d])|\d+")
 
 
 def is_in_parts(raw: Path) -> bool:
@@ -78,3 +81,12 @@ def is_blank(file: Path) -> bool:
     """Tell whether a file has nothing but white space. Spark and its like write such parts for tasks with no rows."""
     head = head_of(file)
     return len(head) < HEAD_BYTES and not head.removeprefix(b"\xef\xbb\xbf").strip()
+
+
+def by_stem(names: Iterable[str]) -> dict[str, str]:
+    """Return one name for each stem. A stem is a name without its numbers, random ids, punctuation and extensions."""
+    return {_stem(name): name for name in sorted(names, reverse=True)}
+
+
+def _stem(name: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", STAMP.sub(" ", EXTENSIONS.sub("", name.lower()))))

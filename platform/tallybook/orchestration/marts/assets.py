@@ -11,9 +11,9 @@ from tallybook.config.periods import WHOLE
 from tallybook.config.settings import Settings
 from tallybook.core.page_paths import mart_day_page
 from tallybook.errors import TallybookError
-from tallybook.marts.catalog import Catalog, Plan
+from tallybook.marts.catalog import BuildPlan, Catalog
 from tallybook.marts.lineage import MartColumn
-from tallybook.marts.state import Day
+from tallybook.marts.state import DayRecord
 from tallybook.orchestration.events import (
     Event,
     Links,
@@ -55,11 +55,11 @@ class ReportedDays:
     def __init__(self, instance: dg.DagsterInstance, mart: str) -> None:
         self._storage, self._prefix = instance.daemon_cursor_storage, named(f"marts/{mart}")
 
-    def outdated(self, days: Collection[Day]) -> set[date]:
+    def outdated(self, days: Collection[DayRecord]) -> set[date]:
         reported = self._storage.get_cursor_values({f"{self._prefix}/{day.date}" for day in days})
         return {day.date for day in days if reported.get(f"{self._prefix}/{day.date}") != digest(astuple(day))}
 
-    def record(self, days: Iterable[Day]) -> None:
+    def record(self, days: Iterable[DayRecord]) -> None:
         states = {f"{self._prefix}/{day.date}": digest(astuple(day)) for day in days}
         for key, value in (states | {self._prefix: digest(states)}).items():
             self._storage.set_cursor_values({key: value})  # one at a time: given new and old keys, SQLite loses the new
@@ -73,7 +73,7 @@ def step_name(mart: str) -> str:
     return named(f"marts__{mart}")
 
 
-def mart_asset(project: Project, defined: Plan, columns: dict[str, MartColumn]) -> dg.AssetsDefinition:
+def mart_asset(project: Project, defined: BuildPlan, columns: dict[str, MartColumn]) -> dg.AssetsDefinition:
     root, name, backoff = project.root, defined.name, UNATTENDED.configured(project, defined.mart.retries)
 
     @dg.multi_asset(
@@ -111,7 +111,9 @@ def mart_asset(project: Project, defined: Plan, columns: dict[str, MartColumn]) 
     return asset
 
 
-def _build(context: dg.AssetExecutionContext, project: Project, plan: Plan, *, force: bool) -> mart_actions.MartOutcome:
+def _build(
+    context: dg.AssetExecutionContext, project: Project, plan: BuildPlan, *, force: bool
+) -> mart_actions.MartOutcome:
     days = [plan.mart.grain.floor(datetime.fromisoformat(key)) for key in own_partitions(context)]
     days = [WHOLE] if plan.mart.grain.is_whole else days
     if context.selected_asset_keys:
@@ -119,7 +121,7 @@ def _build(context: dg.AssetExecutionContext, project: Project, plan: Plan, *, f
     return stored_days(project, plan, days or plan.mart.days[-BATCH:])  # a run of the checks alone
 
 
-def _failing_waits(context: dg.AssetExecutionContext, mart: str, days: list[Day]) -> list[str]:
+def _failing_waits(context: dg.AssetExecutionContext, mart: str, days: list[DayRecord]) -> list[str]:
     """Return a message for each waiting day that has to fail the run.
 
     Only a failed run takes the green from a day that Dagster has seen built. Dagster also fails a backfill that leaves
@@ -135,12 +137,12 @@ def _failing_waits(context: dg.AssetExecutionContext, mart: str, days: list[Day]
     return [*map(_waits, waiting), advice] if waiting else []
 
 
-def _waits(day: Day) -> str:
+def _waits(day: DayRecord) -> str:
     return f"{day.date} is waiting. {day.reason}"
 
 
 def _events(
-    context: dg.AssetExecutionContext, settings: Settings, mart: Mart, days: list[Day]
+    context: dg.AssetExecutionContext, settings: Settings, mart: Mart, days: list[DayRecord]
 ) -> Iterator[Event | dg.AssetObservation]:
     links = {partition_key(day.date): console_link(settings, mart_day_page(mart.name, day.date)) for day in days}
     if context.selected_asset_keys:
@@ -149,7 +151,7 @@ def _events(
 
 
 def _day_events(
-    context: dg.AssetExecutionContext, asset: dg.AssetKey, days: list[Day], links: Links
+    context: dg.AssetExecutionContext, asset: dg.AssetKey, days: list[DayRecord], links: Links
 ) -> Iterator[Event | dg.AssetObservation]:
     """Yield a materialization for each built day, and an observation with the status and rows of any other."""
     built = {
@@ -174,7 +176,9 @@ def _day_events(
         context.instance.add_run_tags(context.run.run_id, {"waiting": _waits(waiting[0]) + others})
 
 
-def _check_events(context: dg.AssetExecutionContext, mart: Mart, days: list[Day], links: Links) -> Iterator[Event]:
+def _check_events(
+    context: dg.AssetExecutionContext, mart: Mart, days: list[DayRecord], links: Links
+) -> Iterator[Event]:
     asset, selected = mart_key(mart.name), {key.name for key in context.selected_asset_check_keys}
     targets = latest_materializations(context.instance, asset, [partition_key(day.date) for day in days])
     for day in days:

@@ -11,7 +11,7 @@ from pydantic import Field, TypeAdapter
 
 from tallybook.config.mart import Mart
 from tallybook.errors import BusyError, ConfigError, TallybookError, plain_system_errors
-from tallybook.marts.catalog import Catalog, Plan
+from tallybook.marts.catalog import BuildPlan, Catalog
 from tallybook.orchestration.failures import watching_for_stalls
 from tallybook.orchestration.marts.assets import ReportedDays, step_name
 from tallybook.orchestration.marts.days import look_at_days
@@ -70,7 +70,7 @@ def _schedule_name(mart: str) -> str:
     return f"{step_name(mart)}_schedule"
 
 
-def _marts_read(plan: Plan) -> set[str]:
+def _marts_read(plan: BuildPlan) -> set[str]:
     """Return the names of a mart and of those that it reads, as `busy_sources` spells them."""
     return {f"marts.{name}" for name in (plan.name, *plan.upstream)}
 
@@ -120,7 +120,7 @@ class MartsTick:
             ):
                 busy.add(f"marts.{plan.name}")  # the marts that read it have to wait too
 
-    def _evaluate(self, plan: Plan, memory: MartMemory, changes: str, deadline: float) -> bool:
+    def _evaluate(self, plan: BuildPlan, memory: MartMemory, changes: str, deadline: float) -> bool:
         """Request the runs that a mart needs. Return whether it is about to change."""
         mart, now = plan.mart, datetime.now(UTC)
         due, reported = mart.due_day(now - HEAD_START), ReportedDays(self.instance, plan.name).version
@@ -157,7 +157,7 @@ class MartsTick:
         self.findings |= error_findings(f"marts.{mart}", [error], "sensor", ALERT_DELAY)
 
 
-def _waits_for_others(plan: Plan) -> bool:
+def _waits_for_others(plan: BuildPlan) -> bool:
     """Return whether a readiness query reads a table that someone else writes, and so has to be polled."""
     return any(query.reads_foreign_tables for query in plan.ready.values())
 

@@ -11,8 +11,8 @@ import dagster as dg
 
 from tallybook.config.periods import WHOLE, Grain
 from tallybook.errors import plain_system_errors
-from tallybook.marts.catalog import Plan
-from tallybook.marts.state import Day
+from tallybook.marts.catalog import BuildPlan
+from tallybook.marts.state import DayRecord
 from tallybook.orchestration.marts.assets import ReportedDays, step_name
 from tallybook.orchestration.marts.specs import mart_key
 from tallybook.orchestration.naming import keeps_naming
@@ -47,12 +47,17 @@ class Look:
     """The result of one look at a mart's days."""
 
     ranges: list[DayRange] = field(default_factory=list)
-    days: list[Day] | None = None  # the status of every day; None if the warehouse did not answer in time
+    days: list[DayRecord] | None = None  # the status of every day; None if the warehouse did not answer in time
     resume_at: date | None = None  # the first day that was not looked at
 
 
 def look_at_days(
-    instance: dg.DagsterInstance, project: Project, plan: Plan, due: date, deadline: float, first: date | None = None
+    instance: dg.DagsterInstance,
+    project: Project,
+    plan: BuildPlan,
+    due: date,
+    deadline: float,
+    first: date | None = None,
 ) -> Look:
     """Find the next runs, from the day `first` on. Stop at `deadline`, which is a value of `time.monotonic`.
 
@@ -77,7 +82,9 @@ def look_at_days(
     return Look(ranges, resume_at=next(iter(left[BATCH:]), None))
 
 
-def _look(instance: dg.DagsterInstance, project: Project, plan: Plan, due: date, deadline: float, first: date) -> Look:
+def _look(
+    instance: dg.DagsterInstance, project: Project, plan: BuildPlan, due: date, deadline: float, first: date
+) -> Look:
     look, materialized = Look(), instance.get_materialized_partitions(mart_key(plan.name))
     if plan.mart.grain.is_whole and instance.get_latest_materialization_event(mart_key(plan.name)):
         materialized = {str(WHOLE)}

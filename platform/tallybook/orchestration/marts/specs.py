@@ -7,7 +7,7 @@ import dagster as dg
 
 from tallybook.config.mart import READY, Mart
 from tallybook.config.periods import HOUR_FORMAT, WHOLE
-from tallybook.marts.catalog import Plan
+from tallybook.marts.catalog import BuildPlan
 from tallybook.marts.lineage import MartColumn
 from tallybook.orchestration.naming import key_of
 from tallybook.orchestration.specs import MARTS, asset_key
@@ -35,7 +35,7 @@ def partition_key(day: date) -> str:
     return "" if day is WHOLE else str(day)
 
 
-def mart_spec(plan: Plan, columns: dict[str, MartColumn]) -> dg.AssetSpec:
+def mart_spec(plan: BuildPlan, columns: dict[str, MartColumn]) -> dg.AssetSpec:
     about = f"{plan.mart.description}\n\n" if plan.mart.description else ""
     lineage = {
         name: [dg.TableColumnDep(key_of(schema, table), origin) for schema, table, origin in column.origins]
@@ -62,7 +62,7 @@ def _timing(mart: Mart) -> str:
     return f"One {mart.every} at a time, from {mart.start}, on the schedule `{mart.cron}`."
 
 
-def _dependencies(plan: Plan) -> list[dg.AssetDep]:
+def _dependencies(plan: BuildPlan) -> list[dg.AssetDep]:
     """Return a mart's upstream assets. It depends on all deliveries, since only the sensor can map them to days."""
     window = dg.TimeWindowPartitionMapping(start_offset=-plan.look_back, allow_nonexistent_upstream_partitions=True)
     day_before = dg.TimeWindowPartitionMapping(start_offset=-1, end_offset=-1)

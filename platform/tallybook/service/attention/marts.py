@@ -8,9 +8,9 @@ from tallybook.config.mart import Mart
 from tallybook.config.periods import WHOLE, day_of
 from tallybook.errors import ConfigError, QueryError, StoreError, plural
 from tallybook.marts.build import Review
-from tallybook.marts.catalog import Catalog, Plan
+from tallybook.marts.catalog import BuildPlan, Catalog
 from tallybook.marts.charts import validate_charts
-from tallybook.marts.state import Day
+from tallybook.marts.state import DayRecord
 from tallybook.project import Project, Stores
 from tallybook.service.attention.concern import MOST_MARKS, Concern, Findings, Standing
 from tallybook.service.attention.faults import Fault, config_mistake
@@ -20,7 +20,7 @@ OVERDUE_AFTER = timedelta(hours=6)  # from a day's time in the schedule
 CATCHING_UP = 3600  # seconds; in Dagster, an old day may be waiting for files that are still being loaded
 
 
-def day_findings(mart: Mart, days: Iterable[Day], delay: float = 0) -> Findings:
+def day_findings(mart: Mart, days: Iterable[DayRecord], delay: float = 0) -> Findings:
     """Return the concern of each day that is not built. `delay` holds back the alert for one that is overdue.
 
     Each day is a topic, so that building some days leaves the alerts of the others alone.
@@ -59,7 +59,7 @@ def mart_standings(project: Project, faults: dict[str, Fault]) -> list[Standing]
     return standings
 
 
-def _standing(plan: Plan, stores: Stores, fault: Fault | None, behind: set[str]) -> Standing:
+def _standing(plan: BuildPlan, stores: Stores, fault: Fault | None, behind: set[str]) -> Standing:
     name = f"marts.{plan.name}"
     try:
         review = Review(plan, stores)
@@ -90,7 +90,7 @@ def _concerns(name: str, review: Review, behind: set[str]) -> Iterator[Concern]:
         yield Concern("not built", name, f"{plural(len(missing), noun)} not built yet", f"{_span(missing)}.", [RUN])
 
 
-def _chart_mistakes(catalog: Catalog, plan: Plan) -> Iterator[Concern]:
+def _chart_mistakes(catalog: Catalog, plan: BuildPlan) -> Iterator[Concern]:
     name = f"marts.{plan.name}"
     try:
         validate_charts(catalog, plan)

@@ -9,15 +9,15 @@ from tallybook.config.mart import READY, Mart
 from tallybook.errors import QueryError, plain_system_errors
 from tallybook.marts import change_marker
 from tallybook.marts.build import Review
-from tallybook.marts.catalog import Plan
-from tallybook.marts.state import Day, State
+from tallybook.marts.catalog import BuildPlan
+from tallybook.marts.state import BuildRecords, DayRecord
 from tallybook.project import Project
 from tallybook.service.mart_actions import MartOutcome
 
 LOCK_WAIT = 2  # seconds to wait for a warehouse that is being written
 
 
-def change_token(project: Project, plans: list[Plan]) -> list[object]:
+def change_token(project: Project, plans: list[BuildPlan]) -> list[object]:
     """Return a value that differs whenever a history or a mart may have changed, without opening the warehouse."""
     store = project.store()
     with project.ledger() as ledger:
@@ -27,7 +27,7 @@ def change_token(project: Project, plans: list[Plan]) -> list[object]:
 
 
 @contextmanager
-def open_review(project: Project, plan: Plan) -> Iterator[Review]:
+def open_review(project: Project, plan: BuildPlan) -> Iterator[Review]:
     """Open the warehouse to read a mart's days. Raise BusyError soon if it is being written."""
     project.settings = project.settings.model_copy(update={"wait": LOCK_WAIT})
     with project.open_stores() as stores:
@@ -50,14 +50,14 @@ def needed_run(review: Review, day: date, due: date, *, is_reported: bool) -> Li
     return None if is_reported and waiting == review.days.get(day) else "wait"
 
 
-def stored_days(project: Project, plan: Plan, days: Collection[date]) -> MartOutcome:
+def stored_days(project: Project, plan: BuildPlan, days: Collection[date]) -> MartOutcome:
     """Return the status of these days, without building any."""
     with plain_system_errors(), project.open_stores() as stores:
-        known = State(stores.warehouse, plan.mart).days()
+        known = BuildRecords(stores.warehouse, plan.mart).days()
     return MartOutcome(plan.name, [known[day] for day in sorted(known.keys() & set(days))])
 
 
-def check_results(mart: Mart, day: Day) -> dict[str, bool]:
+def check_results(mart: Mart, day: DayRecord) -> dict[str, bool]:
     """Return whether each check that ran has passed. None ran if the day waits for a mart, or if its SQL failed."""
     if day.status != "built" and not day.failed_checks:
         return {}

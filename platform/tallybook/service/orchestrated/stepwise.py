@@ -12,7 +12,7 @@ from tallybook.config.source import Source
 from tallybook.erasure import steps as erasure_steps
 from tallybook.erasure.rewriting import unsettled_erasures
 from tallybook.errors import TallybookError
-from tallybook.load.checks import Check, Inspector, Stage, Verdict
+from tallybook.load.asset_checks import Check, CheckResult, Inspector, Stage
 from tallybook.load.fetch import Arrival, arrivals, known_of
 from tallybook.load.following import unfollowed
 from tallybook.load.run import SourceRun, open_source
@@ -34,7 +34,7 @@ class CheckError(TallybookError):
 class CheckedDelivery:
     entry: Entry
     staged: Staged | None
-    verdicts: dict[Check, Verdict | None]
+    verdicts: dict[Check, CheckResult | None]
 
     @property
     def failures(self) -> list[str]:

@@ -11,9 +11,9 @@ from tallybook.config.periods import DAILY, WHOLE, Grain, day_of
 from tallybook.core import sql
 from tallybook.errors import ConfigError, QueryError, UsageError
 from tallybook.marts.build import Review
-from tallybook.marts.catalog import Catalog, Plan
+from tallybook.marts.catalog import BuildPlan, Catalog
 from tallybook.marts.charts import find_column, validated_query
-from tallybook.marts.state import Day, State
+from tallybook.marts.state import BuildRecords, DayRecord
 from tallybook.project import Project, Stores
 from tallybook.service.results.result import Result, as_text, is_number
 
@@ -68,7 +68,7 @@ class RowsPage:
 class MartView:
     """One mart in the chosen period. It reads the warehouse on request, so the stores have to stay open."""
 
-    def __init__(self, catalog: Catalog, plan: Plan, stores: Stores, period: ChosenDays) -> None:
+    def __init__(self, catalog: Catalog, plan: BuildPlan, stores: Stores, period: ChosenDays) -> None:
         self._catalog, self._plan, self._stores, self._period = catalog, plan, stores, period
         self._grain = DAILY if plan.mart.every == "hour" else plan.mart.grain  # hours are shown by the day
         if self._grain.is_whole:
@@ -94,7 +94,7 @@ class MartView:
             review = Review(self._plan, self._stores)
             known, fresh = review.days, set(filter(review.is_fresh, review.days))
         except QueryError:  # the inputs cannot be read as the query reads them, so no day is up to date
-            known, fresh = State(self._stores.warehouse, self.mart).days(), set()
+            known, fresh = BuildRecords(self._stores.warehouse, self.mart).days(), set()
         periods = [_status(day, known.get(day), day in fresh) for day in sorted({*self.mart.days, *known})]
         return [_combined(day, list(parts)) for day, parts in groupby(periods, lambda part: day_of(part.date))]
 
@@ -162,7 +162,7 @@ class MartView:
         """Return the period that a chart's own query is run for. Of an hourly mart, it is the day's last built hour."""
         if self.mart.every != "hour":
             return day
-        hours = State(self._stores.warehouse, self.mart).days().values()
+        hours = BuildRecords(self._stores.warehouse, self.mart).days().values()
         return max(hour.date for hour in hours if hour.rows is not None and day_of(hour.date) == day)
 
     def _columns(self) -> list[str]:
@@ -187,7 +187,7 @@ def views_of(project: Project, stores: Stores, period: ChosenDays) -> tuple[list
     return [MartView(catalog, plan, stores, period) for plan in reversed(plans)], mistakes
 
 
-def _status(day: date, known: Day | None, is_fresh: bool) -> DayStatus:
+def _status(day: date, known: DayRecord | None, is_fresh: bool) -> DayStatus:
     if known is None:
         return DayStatus(day, "not built", "No run has reached this day yet.")
     if known.status == "built" and not is_fresh:

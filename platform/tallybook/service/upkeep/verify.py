@@ -24,7 +24,7 @@ from tallybook.model.timeline import Delivery
 from tallybook.project import Project
 
 if TYPE_CHECKING:
-    from tallybook.marts.verify import Verdict
+    from tallybook.marts.verify import MartComparison
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Verification:
     name: str
     is_mart: bool = False
     disagreements: list[str] = field(default_factory=list)  # between a source's lake, ledger and warehouse
-    days: "Verdict | None" = None  # how a mart's days compare with a fresh build
+    days: "MartComparison | None" = None  # how a mart's days compare with a fresh build
     errors: list[TallybookError] = field(default_factory=list)  # why it could not be verified
 
     @property

@@ -9,7 +9,7 @@ from sqlglot import exp
 from tallybook.errors import ConfigError, QueryError, TallybookError, some
 from tallybook.marts.binding import EmptyWarehouse
 from tallybook.marts.build import Review
-from tallybook.marts.catalog import Plan
+from tallybook.marts.catalog import BuildPlan
 from tallybook.project import Project, Stores
 from tallybook.service.mart_actions import chosen
 from tallybook.service.whatif.plan_result import MartPlan, SourcePlan
@@ -39,13 +39,13 @@ def plan_marts(
     return [*found.values(), *(MartPlan(name, "breaks", str(e), e.exit_code) for name, e in mistakes.items())]
 
 
-def _inputs_change(plan: Plan, sources: dict[str, SourcePlan], marts: dict[str, MartPlan]) -> MartPlan | None:
+def _inputs_change(plan: BuildPlan, sources: dict[str, SourcePlan], marts: dict[str, MartPlan]) -> MartPlan | None:
     inputs = sorted(plan.source_names & sources.keys())
     inputs += (f"marts.{name}" for name in plan.upstream if name in marts and marts[name].effect != "fails")
     return MartPlan(plan.name, "rebuilds", f"It reads {some(inputs)}, which would change.") if inputs else None
 
 
-def _review(plan: Plan, stores: Stores) -> MartPlan | None:
+def _review(plan: BuildPlan, stores: Stores) -> MartPlan | None:
     """Say what a run would do to a mart whose inputs stay as they are."""
     review, periods = Review(plan, stores), plan.mart.days
     if failed := [day for day in periods if review.is_tried(day) and not review.is_fresh(day)]:
@@ -62,7 +62,7 @@ def _review(plan: Plan, stores: Stores) -> MartPlan | None:
     )
 
 
-def _risk(plan: Plan, sources: dict[str, SourcePlan], empty: EmptyWarehouse, dialect: str) -> MartPlan | None:
+def _risk(plan: BuildPlan, sources: dict[str, SourcePlan], empty: EmptyWarehouse, dialect: str) -> MartPlan | None:
     """Say why a mart would or might fail under the configs as they are now."""
     try:
         mistake = empty.mistake_in(plan)
@@ -77,7 +77,7 @@ def _risk(plan: Plan, sources: dict[str, SourcePlan], empty: EmptyWarehouse, dia
     return MartPlan(plan.name, "may break", " ".join([*causes, mistake or ""]).strip()) if mistake or causes else None
 
 
-def _columns_read(plan: Plan, sources: dict[str, SourcePlan], change: str) -> list[str]:
+def _columns_read(plan: BuildPlan, sources: dict[str, SourcePlan], change: str) -> list[str]:
     """Return the sources' columns that change in this way, and whose names the mart's SQL has."""
     queries = [plan.query, *plan.ready.values(), *plan.checks.values()]
     named = {column.name.lower() for query in queries for column in query.tree.find_all(exp.Column)}

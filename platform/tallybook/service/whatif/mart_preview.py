@@ -7,7 +7,7 @@ from tallybook.config.periods import WHOLE
 from tallybook.errors import UsageError
 from tallybook.marts import day_checks
 from tallybook.marts.build import Review
-from tallybook.marts.catalog import Catalog, Plan
+from tallybook.marts.catalog import BuildPlan, Catalog
 from tallybook.project import Project, Stores
 from tallybook.service.mart_actions import period_starting
 from tallybook.service.results.result import Result
@@ -17,7 +17,7 @@ from tallybook.service.results.result import Result
 class DayPreview:
     """One day of a mart. Queries run only on request, so that the SQL can be shown even if it fails."""
 
-    plan: Plan
+    plan: BuildPlan
     stores: Stores
     day: date
     sql: str

@@ -1,4 +1,7 @@
-"""Checks on one delivery, made by reading its raw file, its staged tables and the warehouse again."""
+"""The checks that Dagster shows on a source's assets. Each reads a delivery's raw file, staged table or history again.
+
+They only report. What stops a delivery from loading is in `history/holds` and `load/delivery_rules.py`.
+"""
 
 import shlex
 from collections import Counter
@@ -19,7 +22,7 @@ from tallybook.errors import StoreError, plural, some
 from tallybook.history.doubts import live_before_snapshots
 from tallybook.history.holds.candidate import loses_too_many
 from tallybook.history.holds.rows import too_many_rejects
-from tallybook.load.quality import RuleCheck
+from tallybook.load.delivery_rules import RuleCheck
 from tallybook.load.run import SourceRun
 from tallybook.model.gaps import Gap, find_gaps
 from tallybook.model.kinds import Kind, kinds_of
@@ -31,8 +34,8 @@ Stage = Literal["raw", "staged", "history"]
 
 
 @dataclass(frozen=True)
-class Verdict:
-    """`says` and `counts` hold counts, lines and column names, and never a cell's value."""
+class CheckResult:
+    """The result of one check. `says` and `counts` hold counts, lines and column names, and never a cell's value."""
 
     outcome: Literal["pass", "warn", "fail"]
     says: str
@@ -40,28 +43,31 @@ class Verdict:
 
 
 class Inspector:
-    """Each public method is a check, and its docstring is shown to users. One gives None if it has nothing to read."""
+    """Runs the checks on one source's deliveries.
+
+    Each public method is a check, and its docstring is shown to users. A check returns None if it has nothing to read.
+    """
 
     def __init__(self, project: Project, configured: Source, run: SourceRun) -> None:
         self._project, self._stores, self._log, self._entries = project, run.stores, run.log, run.entries
         self._source, self._is_in_force = run.log.source, run.log.source.fingerprint == configured.fingerprint
 
-    def raw_file_intact(self, delivery: Delivery) -> Verdict:
+    def raw_file_intact(self, delivery: Delivery) -> CheckResult:
         """The raw file in the lake has the checksum that it arrived with."""
         self._log.checked_raw_files.discard(delivery.sqn)
         size = self._log.raw_file(delivery).stat().st_size
-        return Verdict("pass", f"Its {plural(size, 'byte')} are as they arrived.")
+        return CheckResult("pass", f"Its {plural(size, 'byte')} are as they arrived.")
 
-    def rows_staged(self, delivery: Delivery) -> Verdict:
+    def rows_staged(self, delivery: Delivery) -> CheckResult:
         """Each row of the raw file is staged, rejected, a duplicate, filtered or erased."""
         if not (staged := self._staged(delivery)):
-            return self._hold(delivery) or Verdict("fail", "It has not been staged.")
+            return self._hold(delivery) or CheckResult("fail", "It has not been staged.")
         kept, rejected = self._stores.engine.count(self._scan(delivery, "rows")), self._rejected(delivery, staged)
         counts = {"staged": kept, "rejected": rejected, "duplicates": staged.duplicates}
         counts |= {"filtered": staged.filtered, "erased": staged.erased}
         return _balance(staged.rows, counts | ({"closed versions": staged.closed} if staged.closed else {}))
 
-    def rejects_within_limit(self, delivery: Delivery) -> Verdict | None:
+    def rejects_within_limit(self, delivery: Delivery) -> CheckResult | None:
         """No more rows are rejected than `limits.rejects` allows."""
         if not (staged := self._staged(delivery)):
             return None
@@ -69,9 +75,9 @@ class Inspector:
         if excess := too_many_rejects(self._source, staged.model_copy(update=counts)):
             return self._hold(delivery, "rejects") or self._tolerated(delivery, excess.reason, counts)
         says = f"{counts['rejected']:,} of {plural(staged.rows, 'row')} rejected"
-        return Verdict("pass", f"{says}:\n\n{reject_causes(staged)}" if staged.causes else f"{says}.", counts)
+        return CheckResult("pass", f"{says}:\n\n{reject_causes(staged)}" if staged.causes else f"{says}.", counts)
 
-    def keys_unique(self, delivery: Delivery) -> Verdict | None:
+    def keys_unique(self, delivery: Delivery) -> CheckResult | None:
         """No key is in the staged table twice. A delta with row times may have a key once for each time."""
         if not self._staged(delivery):
             return None
@@ -80,9 +86,11 @@ class Inspector:
             time = sql.name(self._source.valid_from)
             key, rows = f"{key}, {time}", f"(FROM {rows} WHERE {time} IS NOT NULL)"
         repeated = self._stores.engine.count(f"(SELECT {key} FROM {rows} GROUP BY ALL HAVING count(*) > 1)")
-        return Verdict("fail" if repeated else "pass", f"{plural(repeated, 'key')} repeated.", {"repeated": repeated})
+        return CheckResult(
+            "fail" if repeated else "pass", f"{plural(repeated, 'key')} repeated.", {"repeated": repeated}
+        )
 
-    def no_schema_drift(self, delivery: Delivery) -> Verdict | None:
+    def no_schema_drift(self, delivery: Delivery) -> CheckResult | None:
         """The file has the columns that the config needs. One that it neither reads nor ignores is a warning."""
         if not (staged := self._staged(delivery)):
             return self._hold(delivery, "columns")
@@ -90,49 +98,49 @@ class Inspector:
         counts = {"unknown": len(unknown), "absent": len(staged.absent_columns)}
         absent = f" Optional and absent: {some(staged.absent_columns)}." if staged.absent_columns else ""
         if unknown:
-            return Verdict("warn", f"Unknown, and left in the raw file: {some(unknown)}.{absent}", counts)
-        return Verdict("pass", f"The config knows all of its columns.{absent}", counts)
+            return CheckResult("warn", f"Unknown, and left in the raw file: {some(unknown)}.{absent}", counts)
+        return CheckResult("pass", f"The config knows all of its columns.{absent}", counts)
 
-    def not_held(self, delivery: Delivery) -> Verdict:
+    def not_held(self, delivery: Delivery) -> CheckResult:
         """The delivery is not held, failed, or waiting behind one that is."""
-        return self._hold(delivery) or Verdict("pass", f"It is {self._log.timeline.status(delivery)}.")
+        return self._hold(delivery) or CheckResult("pass", f"It is {self._log.timeline.status(delivery)}.")
 
-    def rows_loaded(self, delivery: Delivery) -> Verdict:
+    def rows_loaded(self, delivery: Delivery) -> CheckResult:
         """The history has exactly the rows that the delivery's counts say, and these add up to the file's rows."""
         stored, recorded, staged = self._changes(delivery), delivery.manifest.changes, self._staged(delivery)
         if not (recorded and staged):
             rows = stored.inserted + stored.updated + stored.deleted
-            return Verdict("fail" if rows else "pass", f"It is not loaded, and has {plural(rows, 'history row')}.")
+            return CheckResult("fail" if rows else "pass", f"It is not loaded, and has {plural(rows, 'history row')}.")
         if stored != recorded:
-            return Verdict("fail", f"The warehouse has {stored}, but the lake says {recorded}.")
+            return CheckResult("fail", f"The warehouse has {stored}, but the lake says {recorded}.")
         return _balance(staged.rows, delivery.kind.row_outcomes(staged.counts() | dict(stored)))
 
-    def deletes_within_limit(self, delivery: Delivery) -> Verdict:
+    def deletes_within_limit(self, delivery: Delivery) -> CheckResult:
         """The snapshot deletes no more of its scope than `limits.deletes` allows, and nothing if it looks damaged."""
         if held := self._hold(delivery, "deletes"):
             return held
         if (entry := self._log.entry(delivery)).is_doubted:
-            return Verdict("warn", f"{entry.name} is doubted. {entry.reason}")
+            return CheckResult("warn", f"{entry.name} is doubted. {entry.reason}")
         deleted, live = self._changes(delivery).deleted, self._live_before.get(delivery, 0)
         if loses_too_many(self._source, deleted, live):
             excess = f"It deletes {deleted:,} of {live:,} keys, over the limit of {self._source.limits.deletes:g}%."
             return self._tolerated(delivery, excess, {"deleted": deleted})
-        return Verdict("pass", f"It deletes {plural(deleted, 'key')}.", {"deleted": deleted})
+        return CheckResult("pass", f"It deletes {plural(deleted, 'key')}.", {"deleted": deleted})
 
-    def no_gap(self, delivery: Delivery) -> Verdict:
+    def no_gap(self, delivery: Delivery) -> CheckResult:
         """No delta is missing just before this one. A gap is a warning, unless the config makes it a hold."""
         if gap := self._gaps.get(delivery.sqn):
-            return self._hold(delivery, "gap") or Verdict("warn", str(gap))
-        return Verdict("pass", "No delta is known to be missing before it.")
+            return self._hold(delivery, "gap") or CheckResult("warn", str(gap))
+        return CheckResult("pass", "No delta is known to be missing before it.")
 
-    def deliveries_known(self, delivery: Delivery) -> Verdict:
+    def deliveries_known(self, delivery: Delivery) -> CheckResult:
         """Every row of the history points at a delivery that the ledger lists as loaded."""
         loaded = {sqn for sqn, entry in self._entries.items() if entry.status == "loaded"}
         orphans = sum(rows for (sqn, _), rows in self._history.items() if sqn not in loaded)
         says = f"{plural(orphans, 'history row')} without a loaded delivery."
-        return Verdict("fail" if orphans else "pass", says, {"orphans": orphans})
+        return CheckResult("fail" if orphans else "pass", says, {"orphans": orphans})
 
-    def follows(self, delivery: Delivery, check: str, rule: QualityRule) -> Verdict | None:
+    def follows(self, delivery: Delivery, check: str, rule: QualityRule) -> CheckResult | None:
         """Check one of the config's rules. A loaded delivery only gets a warning: a failure stops steps downstream.
 
         A rule that rejects rows passes unless the delivery is held for its rejects, since no row that breaks it loads.
@@ -144,29 +152,29 @@ class Inspector:
         if rule.rejects:
             if causes := [str(cause) for cause in staged.causes if cause.column in rule.reads(self._source.columns)]:
                 says += f" All rejects in what it reads: {'; '.join(causes)}."
-            return Verdict(
+            return CheckResult(
                 "fail" if found.is_broken and self._hold(delivery, "rejects") else "pass", says, found.counts
             )
         if not found.is_broken:
-            return Verdict("pass", says, found.counts)
+            return CheckResult("pass", says, found.counts)
         if rule.holds and self._log.timeline.status(delivery) == "loaded":
             return self._tolerated(delivery, says, found.counts)
-        return Verdict("fail" if rule.holds else "warn", says, found.counts)
+        return CheckResult("fail" if rule.holds else "warn", says, found.counts)
 
-    def _hold(self, delivery: Delivery, rule: str | None = None) -> Verdict | None:
+    def _hold(self, delivery: Delivery, rule: str | None = None) -> CheckResult | None:
         """Return a failure that says why the delivery is not loaded, if this rule (by default, any) is the cause."""
         entry, problem = self._log.entry(delivery), delivery.manifest.problem
         if not problem or problem.status != entry.status or rule not in (None, problem.rule):
             return None
         advice = remedies(self._source.name, entry, self._entries.values()) if entry.needs_attention else ()
         commands = [f"{purpose}: `{shlex.join(command)}`" for purpose, command in advice]
-        return Verdict("fail", "\n".join([f"{entry.name} is {entry.status}. {problem.reason}", *commands]))
+        return CheckResult("fail", "\n".join([f"{entry.name} is {entry.status}. {problem.reason}", *commands]))
 
-    def _tolerated(self, delivery: Delivery, excess: str, counts: dict[str, int]) -> Verdict:
+    def _tolerated(self, delivery: Delivery, excess: str, counts: dict[str, int]) -> CheckResult:
         """Judge a loaded delivery that is over a limit, as it may be after an accept, a late file or a new limit."""
         if delivery.manifest.has_been("accepted"):
-            return Verdict("pass", f"{excess} It was accepted.", counts)
-        return Verdict("warn", excess, counts)
+            return CheckResult("pass", f"{excess} It was accepted.", counts)
+        return CheckResult("warn", excess, counts)
 
     def _staged(self, delivery: Delivery) -> Staged | None:
         staged = delivery.manifest.staged.get(self._source.fingerprint)
@@ -209,32 +217,34 @@ def reject_causes(staged: Staged) -> str:
     return "\n".join(f"- {cause}" for cause in [*staged.causes, *others])
 
 
-def _balance(rows: int, counts: dict[str, int]) -> Verdict:
+def _balance(rows: int, counts: dict[str, int]) -> CheckResult:
     counts = {name: count for name, count in counts.items() if count or name not in RARE_COUNTS}
     gap, parts = rows - sum(counts.values()), " + ".join(f"{count:,} {name}" for name, count in counts.items())
     says = f"{plural(rows, 'row')} {'≠' if gap else '='} {parts}."
-    return Verdict("fail" if gap else "pass", says, {"rows": rows, "unaccounted": gap})
+    return CheckResult("fail" if gap else "pass", says, {"rows": rows, "unaccounted": gap})
 
 
 @dataclass(frozen=True)
 class Check:
+    """A check, with the stage whose asset shows it, and the kinds of delivery that it applies to."""
+
     stage: Stage
-    method: Callable[[Inspector, Delivery], Verdict | None]
+    method: Callable[[Inspector, Delivery], CheckResult | None]
     kinds: tuple[Kind, ...] = tuple(Kind)
 
     @property
     def name(self) -> str:
         return self.method.__name__
 
-    def judge(self, inspector: Inspector, delivery: Delivery, status: str) -> Verdict | None:
+    def judge(self, inspector: Inspector, delivery: Delivery, status: str) -> CheckResult | None:
         if delivery.kind not in self.kinds:
-            return Verdict("pass", f"It is a {delivery.kind}, which this check is not about.")
+            return CheckResult("pass", f"It is a {delivery.kind}, which this check is not about.")
         if status == "purged" or (self.stage == "staged" and status in LEFT_OUT):
-            return Verdict("pass", f"It is {status}, so its rows are not used.")
+            return CheckResult("pass", f"It is {status}, so its rows are not used.")
         try:
             return self.method(inspector, delivery)
         except StoreError as error:
-            return Verdict("fail", str(error))
+            return CheckResult("fail", str(error))
 
 
 CHECKS = (
@@ -257,7 +267,7 @@ def checks_of(source: Source) -> Iterator[Check]:
 
 
 def _rule_check(name: str, rule: QualityRule) -> Check:
-    def method(inspector: Inspector, delivery: Delivery) -> Verdict | None:
+    def method(inspector: Inspector, delivery: Delivery) -> CheckResult | None:
         return inspector.follows(delivery, name, rule)
 
     method.__name__, method.__doc__ = name, str(rule)

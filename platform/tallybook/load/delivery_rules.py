@@ -1,7 +1,7 @@
-"""Judges a delivery by its source's quality rules.
+"""Tests a staged delivery against the config's `rules`, to hold it or to warn about it.
 
-Rules that reject are counted at staging. All others are judged here, from what the lake has, each
-time that they are asked about: so editing one takes effect at once, and rebuilds nothing.
+Rules that reject single rows are applied at staging, by `staging/row_checks.py`, and only their counts are read here.
+All other rules are evaluated anew each time, so an edit to one takes effect at once and rebuilds nothing.
 """
 
 import re
@@ -29,7 +29,7 @@ WHOLE_NUMBER = re.compile(r"\d{1,18}|\d{1,3}([,.' \xa0\u202f]\d{3}){1,5}", re.AS
 
 @dataclass(frozen=True)
 class Finding:
-    """`says` and `counts` hold counts, lines and column names, and never a cell's value."""
+    """The result of one rule. `says` and `counts` hold counts, lines and column names, and never a cell's value."""
 
     is_broken: bool
     says: str
@@ -138,7 +138,7 @@ class RuleCheck:
         return _offenders(rows, f"{plural(rows, 'row')} whose {columns} is no key of {other} at that time.")
 
     def _stated_count(self, rule: QualityRule) -> Finding:
-        from tallybook.adapters.formats import open_table  # a run with nothing new needs no Arrow
+        from tallybook.adapters.formats import open_table
 
         rows = self._staged.rows
         try:
