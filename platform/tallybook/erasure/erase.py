@@ -8,7 +8,7 @@ from tallybook.erasure.environments import independents
 from tallybook.erasure.eraser import Eraser
 from tallybook.erasure.open_source import OpenSource
 from tallybook.erasure.scrub import OLD_VERSIONS, Scrub, out_of_reach
-from tallybook.errors import StoreError, TallybookError, UsageError, plain_system_errors, plural
+from tallybook.errors import StoreError, TallybookError, UsageError, plain_system_errors, plural, recording_errors
 from tallybook.model.erasure import Erasure, Erasures
 from tallybook.model.manifest import Redaction
 from tallybook.model.unerased import unerased
@@ -40,7 +40,7 @@ def carry_out(run: OpenSource, erasure: Erasure) -> ErasureResult:
     left = steps.finish(run)
     if destruction == log.lake.read_destruction() and not are_old_versions_due:
         # No stored file had the rows. A fetch that was killed may still have left them in an old version or an upload.
-        with left.collecting():
+        with recording_errors(left.errors):
             result.left += log.lake.remove_old_versions()
     for manifest in log.timeline.manifests:
         if manifest.redaction and (rows := manifest.redaction.rows.get(erasure.number)):

@@ -6,14 +6,13 @@ completes what a crash, or a store that was out of reach, has left undone.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
 from tallybook.erasure.environments import clean_environments
 from tallybook.erasure.open_source import OpenSource
 from tallybook.erasure.scrub import EVERYTHING, EXPIRY_REPORTED, FREE_SPACE, HISTORY, Scrub
-from tallybook.errors import StoreError, TallybookError
+from tallybook.errors import StoreError, TallybookError, recording_errors
 
 
 @dataclass
@@ -24,14 +23,6 @@ class Leftovers:
     expiring: list[str] = field(default_factory=list)  # copies that will expire, and have been reported before
     in_environments: list[str] = field(default_factory=list)
 
-    @contextmanager
-    def collecting(self) -> Iterator[None]:
-        """Record an error of the block, so that a fault in one store does not hold up the others."""
-        try:
-            yield
-        except TallybookError as error:
-            self.errors.append(error)
-
     def __iter__(self) -> Iterator[str]:
         return iter([*map(str, self.errors), *self.expiring, *self.in_environments])
 
@@ -39,7 +30,7 @@ class Leftovers:
 def finish(run: OpenSource, *, with_environments: bool = True) -> Leftovers:
     """Take the rows that the lake records as erased or purged out of every store."""
     left = Leftovers()
-    with left.collecting():
+    with recording_errors(left.errors):
         run.redact_lake()  # 1. the raw files, and then the staged tables
         scrub = Scrub(run.stores, run.log.source.name)
         if scrub.is_due(HISTORY):
@@ -47,13 +38,13 @@ def finish(run: OpenSource, *, with_environments: bool = True) -> Leftovers:
             run.review_doubts()
         if scrub.is_due(EVERYTHING):
             run.progress("cleaning up")
-            with left.collecting():
+            with recording_errors(left.errors):
                 from tallybook.erasure.marts import remake_marts
 
                 _drop_under_former_names(run, scrub)  # 3. the tables that a backup from before a rename has
                 marts, not_remade = remake_marts(run, scrub)  # 4. the marts
                 left.errors += map(StoreError, not_remade + scrub.clear_free_space(marts))  # 5. the warehouse's files
-            with left.collecting():
+            with recording_errors(left.errors):
                 left.errors += map(StoreError, scrub.remove_old_versions())  # 6. old versions of the lake's files
             _record_progress(scrub, left)
     if with_environments:  # 7. the environments that follow this one, each by these same steps
