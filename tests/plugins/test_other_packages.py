@@ -4,8 +4,10 @@ import json
 import subprocess
 import sys
 from itertools import count
+from pathlib import Path
 
 import pytest
+from jsonschema import Draft202012Validator
 
 from support.example import contents
 from support.site import ids
@@ -15,6 +17,7 @@ from tallybook.testing import FormatSuite, SampleFile
 
 NUMBERS = count()  # each package gets a module name of its own, since a process imports a module once
 CODE = """
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from pydantic import field_validator
@@ -130,6 +133,8 @@ def test_a_formats_options_count_in_the_fingerprint_unless_they_are_defaults(sit
         ("shout: true", "files: is missing."),
         ("box: {}\nformat: {type: pears}", "line 4: format.type: 'pears' is not valid. Did you mean 'pairs'?"),
         ("box: {}\nformat:\n type: pairs\n options: {marc: x}", "line 6: format.options.marc: unknown entry. Did you"),
+        ("box: {}\nformat: {type: ''}", "line 4: format.type: '' is not valid."),
+        ("files: my-box://in/*", "line 3: files: no plugin for my-box:// is installed."),
         ("box: {}\nformat: {options: {mark: x}}", "line 4: format.options: needs `format.type`"),
     ],
 )
@@ -206,6 +211,7 @@ main(["run"])"""
         ("def listing(self): return super().listing() * 2", "listed two files under one name"),
         ("def fetch(self, listed): yield b'id,v\\n'; raise KeyError('hunter2')", "raised KeyError while fetching"),
         ("def fetch(self, listed): return b'id,v'", "gave a file as int"),
+        ("def listing(self): return [replace(super().listing()[0], place='in/x')]", "listed a file whose place"),
     ],
 )
 def test_an_origin_that_fails_is_named_and_nothing_of_it_is_stored(site, install, method, message):
@@ -214,6 +220,90 @@ def test_an_origin_that_fails_is_named_and_nothing_of_it_is_stored(site, install
     result = site.cli("run", code=None)
     assert result.exit_code and f"The origin plugin `box` of acme 1.2 {message}" in result.output
     assert b"hunter2" not in stored(site) and not list(site.root.glob("data/lake/t/raw/*"))
+
+
+@pytest.mark.parametrize("error", ["OriginError", "KeyError"])
+def test_a_plugins_error_shows_no_variable_that_its_config_uses(site, install, monkeypatch, error):
+    install(f"class Box(Box):\n    def listing(self): raise {error}('No ' + from_environment(self.box.password))")
+    monkeypatch.setenv("BOX_LOGIN", "hunter2")
+    site.config(files=None, box={"password": "${BOX_LOGIN}"})
+    said = site.run(code=1)
+    assert "No ${BOX_LOGIN}" in said and "hunter2" not in said and b"hunter2" not in stored(site)
+
+
+def test_a_file_that_a_wrapper_cannot_read_stops_no_other(site, install):
+    install("""class Shout(Shout):
+    def wrap(self, origin, context):
+        class Picky:
+            listing = origin.listing
+            def fetch(self, listed):
+                if "01-01" in listed.name: raise UnreadableError("It is cut off.")
+                return origin.fetch(listed)
+        return Picky()""")
+    site.config(shout=True)
+    site.put("t_2024-01-01.csv", ids(1, 2))
+    site.put("t_2024-01-02.csv", ids(1, 1))
+    assert "t_2024-01-01.csv: It is cut off." in site.run(code=1)
+    assert site.show() == [(1, "v1")]
+
+
+def test_options_are_stored_as_written_and_a_set_changes_no_digest(site, install):
+    install("""class Login(Model): tags: set[int]
+class Box(Box): box: Login
+class Options(Options):
+    tags: set[str]
+    split = field_validator("tags", mode="before")(lambda text: text.split())
+PAIRS = FormatPlugin(read, Options)""")
+    format = {"type": "pairs", "options": {"tags": "c a b", "mark": "="}}
+    one, other = (source(site, files=None, box={"tags": tags}, format=format) for tags in ([0, 8], [8, 0]))
+    assert one.format.options == {"tags": "c a b"} and one.digest == other.digest
+
+
+def test_add_imports_no_plugin_that_it_does_not_need(site, install):
+    install("Path(__file__).with_name('imported').touch()")
+    site.put("u_2024-01-01.csv", ids(1, 2))
+    site.cli("add", "u", str(next(site.root.rglob("u_2024*"))))
+    schema = Draft202012Validator(json.loads((site.root / "schemas/tallybook-source.json").read_text()))
+    assert schema.is_valid({"box": {"limit": 2}, "key": "id", "columns": {"id": "text"}, **PAIRS})
+    assert not Path(sys.path[0], "imported").exists()
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (
+            "once = iter([['1', 'a']]); table = RowTable(['id', 'v'], lambda: once); table.count_records()",
+            "start again",
+        ),
+        (
+            "table = RowTable(['id', 'v'], lambda: [['1', 'a']]); one = table.batches; "
+            "table.batches = lambda places: [*one(places), *one(places)]",
+            "did not number its rows upwards",
+        ),
+    ],
+)
+def test_a_table_that_loses_or_misnumbers_rows_loads_nothing(site, install, body, message):
+    install(f"def read(path, context): {body}; return table\nPAIRS = FormatPlugin(read)")
+    site.put("t_2024-01-01.pairs", "1=a\n")
+    assert message in site.run(code=2)
+    assert site.status("t_2024-01-01.pairs", "status") != ("loaded",)
+
+
+def test_a_reader_may_fill_one_list_again_and_again(site, install):
+    install("""def rows(path, row=[]):
+    for line in lines(path): row[:] = line.split("="); yield row
+PAIRS = FormatPlugin(lambda path, context: RowTable(["id", "v"], lambda: rows(path)))""")
+    site.put("t_2024-01-01.pairs", "1=a\n2=b\n3=c\n")
+    site.run()
+    assert site.show() == [(1, "a"), (2, "b"), (3, "c")]
+
+
+def test_a_format_that_lacks_its_options_fails_only_the_file_with_its_ending(site, install):
+    install("class Options(Model): mark: str\nPAIRS = FormatPlugin(read, Options)")
+    site.put("t_2024-01-01.pairs", "1=a\n")
+    site.put("t_2024-01-02.csv", ids(1, 1))
+    assert "needs format.type and format.options" in site.run(code=1)
+    assert site.show() == [(1, "v1")]
 
 
 def test_a_format_that_fails_on_a_file_fails_it_alone_and_stores_no_cell(site, install):
@@ -280,6 +370,21 @@ def test_an_erasure_waits_for_the_plugin_that_read_a_file(site, install, monkeyp
         uninstalled.setattr(sys, "path", without)
         assert "install its plugin again" in site.cli("erase", "t", "--key", "2", "--confirm", code=1).output
     site.run()
+    assert site.show() == [(1, "a")]
+
+
+@pytest.mark.parametrize(
+    "upgrade", ["def lines(path): raise KeyError", "PAIRS = FormatPlugin(lambda *_: RowTable(['a', 'b'], list))"]
+)
+def test_an_erasure_waits_while_an_upgraded_plugin_cannot_read_a_loaded_file(site, install, monkeypatch, upgrade):
+    install()
+    site.put("t_2024-01-01.pairs", "1=a\n2=b\n")
+    site.run()
+    with monkeypatch.context() as upgraded:
+        upgraded.setattr(sys, "path", list(sys.path))
+        install(upgrade)
+        assert "in the version that read it" in site.cli("erase", "t", "--key", "2", "--confirm", code=1).output
+    site.cli("run", code=None)
     assert site.show() == [(1, "a")]
 
 

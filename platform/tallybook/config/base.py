@@ -9,6 +9,7 @@ from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
+from tallybook.core.foreign_code import variables_in_use
 from tallybook.core.plugins import Plugins
 from tallybook.errors import ConfigError, suggest
 
@@ -77,6 +78,7 @@ def from_environment(text: str) -> str:
     def value(match: re.Match[str]) -> str:
         if match[1] not in os.environ:
             raise ConfigError(f"The environment variable {match[1]} is not set.")
+        variables_in_use.add(match[1])
         return os.environ[match[1]]
 
     return re.sub(r"\$\{(\w+)\}", value, text)

@@ -101,12 +101,13 @@ def is_foreign(name: str) -> bool:
 def checked(format: Format) -> Format:
     """Check a config's `format.type` and `format.options`, and return the entry as it is stored and fingerprinted.
 
-    Options that have their default are left out, so that a plugin's new option rebuilds nothing. A stored entry is
-    never checked again, so the lake and the warehouse still open once its plugin has gone.
+    Options stay as they were written, since a model need not dump them alike each time, nor read its own dump. Those
+    that have their default are left out. A stored entry is never checked again, so the lake and the warehouse still
+    open once its plugin has gone.
     """
     if format.type in (None, *TYPES) and not format.options:
         return format
-    if not format.type:
+    if format.type is None:
         raise EntryError("options", problem="needs `format.type`, which names the plugin that reads them.")
     if format.type not in TYPES and not is_foreign(format.type):
         advice = suggest(format.type, [*TYPES, *FORMATS.installed_names()])
@@ -119,7 +120,10 @@ def checked(format: Format) -> Format:
     assert plugin
     with blaming(FORMATS, plugin, "options"):
         stated = _holding(plugin.options).model_validate({"options": format.options})
-        return format.model_copy(update=stated.model_dump(mode="json", exclude_defaults=True))
+        defaults = stated.model_dump()["options"].keys() - stated.model_dump(exclude_defaults=True)["options"].keys()
+    return format.model_copy(
+        update={"options": {n: format.options[n] for n in sorted(format.options.keys() - defaults)}}
+    )
 
 
 @cache

@@ -1,5 +1,6 @@
 """How an origin is declared, and how a source's entries choose one. Ours are declared in the same way as any other."""
 
+import json
 import os
 import re
 from abc import abstractmethod
@@ -133,11 +134,17 @@ def safe_address(origin: OriginPlugin) -> str:
         return re.sub(r"(?<=://)([^?]*)\?.*=.*", r"\1", re.sub(r"(?<=://)[^/]*@", "", origin.address()))
 
 
+def as_text(entries: OriginEntries) -> str:
+    """Return a text that differs whenever the entries do. It is the same in every process, so sets are sorted."""
+    stated = entries.model_dump(exclude_defaults=True)
+    return json.dumps(stated, default=lambda v: sorted(map(str, v)) if isinstance(v, set | frozenset) else str(v))
+
+
 def check_entries(entries: OriginEntries, table: TableSpec) -> None:
     """Raise EntryError if a plugin's entries do not suit the table, or if its code fails on them."""
     with _blaming(type(entries)):
         entries.check(table)
-        entries.model_dump_json()
+        as_text(entries)
         if isinstance(entries, OriginPlugin):
             safe_address(entries)
 

@@ -10,11 +10,12 @@ from pydantic import BaseModel, Field, create_model
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from tallybook.config import format_plugins
 from tallybook.config.base import Model
 from tallybook.config.column import Column
 from tallybook.config.column_types import TYPES
 from tallybook.config.descriptions import describe
+from tallybook.config.format_plugins import FORMATS
+from tallybook.config.format_plugins import TYPES as FORMAT_TYPES
 from tallybook.config.mart import Mart
 from tallybook.config.origin_plugins import ORIGINS, OriginEntries, our_origins
 from tallybook.config.settings import Settings
@@ -80,15 +81,17 @@ def source_as_written(origins: Iterable[type[OriginEntries]], **further: Any) ->
     return model
 
 
-def _source_schema() -> JsonSchemaValue:
-    """Return the schema of a source, with the entries and options of each installed plugin that works."""
-    origins = [origin for origin in ORIGINS.working().values() if _has_schema(origin)]
-    formats = format_plugins.FORMATS.working()
+def _source_schema(*, imports_plugins: bool) -> JsonSchemaValue:
+    """Return the schema of a source. It allows each installed plugin's name, and describes those that it imports."""
+    origins = [origin for origin in ORIGINS.working().values() if _has_schema(origin)] if imports_plugins else []
+    formats = FORMATS.working() if imports_plugins else {}
     # A format's options pass through the model as a further entry, which puts their models among the definitions.
     options = {f"options of {name}": (f.options, None) for name, f in formats.items() if _has_schema(f.options)}
     schema = source_as_written([*our_origins(), *origins], **options).model_json_schema(schema_generator=_AsWritten)
     format = schema["$defs"][schema["properties"]["format"]["$ref"].rpartition("/")[2]]
-    format["properties"]["type"]["anyOf"][0] = {"enum": [*format_plugins.TYPES, *formats], "type": "string"}
+    format["properties"]["type"]["anyOf"][0] = {"enum": [*FORMAT_TYPES, *FORMATS.installed_names()], "type": "string"}
+    for name in ORIGINS.installed_names():
+        schema["properties"].setdefault(name, {})
     for name in formats:
         if own := schema["properties"].pop(f"options of {name}", None):
             is_chosen = {"properties": {"type": {"const": name}}, "required": ["type"]}
@@ -102,16 +105,19 @@ def _has_schema(model: type[BaseModel]) -> bool:
     return False
 
 
-def schema_text(kind: str) -> str:
+def schema_text(kind: str, *, imports_plugins: bool = True) -> str:
     describe(MODELS[kind])
-    schema = _source_schema() if kind == "source" else MODELS[kind].model_json_schema(schema_generator=_AsWritten)
+    if kind == "source":
+        schema = _source_schema(imports_plugins=imports_plugins)
+    else:
+        schema = MODELS[kind].model_json_schema(schema_generator=_AsWritten)
     if schema["properties"].pop("name", None):  # the name comes from the file's name, and is not an entry
         schema["required"].remove("name")
     return json.dumps({"$schema": _AsWritten.schema_dialect, **schema}, indent=2) + "\n"
 
 
 def write_into(root: Path) -> None:
-    """Write this version's schemas into a project, where its configs point."""
+    """Write this version's schemas into a project, where its configs point. No plugin is imported, as it may hang."""
     (root / FOLDER).mkdir(exist_ok=True)
     for kind in MODELS:
-        (root / FOLDER / f"tallybook-{kind}.json").write_text(schema_text(kind), "utf-8")
+        (root / FOLDER / f"tallybook-{kind}.json").write_text(schema_text(kind, imports_plugins=False), "utf-8")

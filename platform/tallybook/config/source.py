@@ -17,6 +17,7 @@ from tallybook.config.origin_plugins import (
     FilesPlugin,
     OriginEntries,
     OriginPlugin,
+    as_text,
     check_entries,
     entries_of,
     origin_at,
@@ -109,8 +110,8 @@ class Source(TableSpec):
         return own | {"origin_entries": read_entries(own.get("files"), others, known)}
 
     @field_serializer("origin_entries")
-    def _each_by_its_own_model(self, stated: tuple[OriginEntries, ...]) -> list[dict[str, Any]]:
-        return [entries.model_dump(mode="json", exclude_defaults=True) for entries in stated]
+    def _each_by_its_own_model(self, stated: tuple[OriginEntries, ...]) -> str:
+        return "".join(map(as_text, stated))
 
     @field_validator("format")
     @classmethod

@@ -20,6 +20,7 @@ IN_URL = re.compile(r"(?<=://)[^/\s]*(?=@)|(?<=\S\?)\S*=\S*")  # a login, or a q
 HIDDEN = "***"
 STDOUT, STDERR = 1, 2
 
+variables_in_use: set[str] = set()  # the environment variables that configs have had filled in so far
 _listener: ContextVar[Callable[[str], None] | None] = ContextVar("listener", default=None)
 
 
@@ -60,11 +61,16 @@ def showing_foreign_errors(listener: Callable[[str], None]) -> Iterator[None]:
 def show_error(place: str, error: BaseException) -> None:
     """Give an error's own message to the command line, if that is listening, without the secrets that are known."""
     if listener := _listener.get():
-        message = f"{place}: {type(error).__name__}: {error}"
-        secrets = [value for name, value in os.environ.items() if SECRET_NAME.search(name) and len(value) > 3]
-        for secret in sorted(secrets, key=len, reverse=True):
-            message = message.replace(secret, HIDDEN)
-        listener(IN_URL.sub(HIDDEN, message))
+        listener(without_secrets(f"{place}: {type(error).__name__}: {error}"))
+
+
+def without_secrets(message: str) -> str:
+    """Hide the logins and queries of URLs, and the values of variables that a config uses or that look secret."""
+    shown = {os.environ.get(name, ""): f"${{{name}}}" for name in tuple(variables_in_use)}
+    shown |= {value: HIDDEN for name, value in os.environ.items() if SECRET_NAME.search(name)}
+    for value in sorted((value for value in shown if len(value) > 3), key=len, reverse=True):
+        message = message.replace(value, shown[value])
+    return IN_URL.sub(HIDDEN, message)
 
 
 @contextmanager

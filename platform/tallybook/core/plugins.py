@@ -9,7 +9,7 @@ from functools import cache, partial
 from pkgutil import resolve_name
 from typing import Any, Generic, TypeVar, cast
 
-from tallybook.core.foreign_code import contained, show_error
+from tallybook.core.foreign_code import contained, show_error, without_secrets
 from tallybook.errors import ConfigError, TallybookError
 
 T = TypeVar("T")
@@ -20,7 +20,7 @@ EXTRAS = {"google": "bigquery", "pyspark": "spark", "celery": "celery", "redis":
 
 
 def scheme_of(location: str) -> str:
-    match = re.match(r"([a-z][a-z0-9]*)(\+\w+)?://", location, re.IGNORECASE)
+    match = re.match(r"([a-z][a-z0-9.-]*)(\+\w+)?://", location, re.IGNORECASE)
     return match[1].lower() if match else LOCAL
 
 
@@ -130,12 +130,15 @@ class Plugins(Generic[T]):
     ) -> AbstractContextManager[None]:
         """Contain a call into another package's plugin, which is `doing` something.
 
-        Our own errors go through, as do those that `passes` accepts. Any other becomes a `failure` that names the
-        package. A failed import is never the fault of the data, so it is always a PluginError.
+        Our own errors go through without the secrets that are known, as do those that `passes` accepts. Any other
+        becomes a `failure` that names the package. A failed import is no fault of the data, so it is a PluginError.
         """
 
         def reported(title: str, error: BaseException) -> BaseException:
-            if isinstance(error, TallybookError) or passes(error):
+            if isinstance(error, TallybookError):
+                error.args = (without_secrets(str(error)),)
+                return error
+            if passes(error):
                 return error
             report = f"{title} {_describe(title, error)} while {doing}. Only the command line shows its message."
             return PluginError(report) if isinstance(error, ImportError) else failure(report)

@@ -1,7 +1,7 @@
 """The suite that every format passes."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -65,8 +65,11 @@ class FormatSuite:
     def test_a_file_that_is_cut_off_gives_no_wrong_row_unawares(self, sample: SampleFile, engine: Engine) -> None:
         for tenths in range(1, 10):
             file = _saved(engine, sample.name, sample.content[: len(sample.content) * tenths // 10])
-            with suppress(UnreadableError):
+            try:
                 assert [row for row in _rows(file, sample, engine, or_none_if_cut=True) if row not in sample.rows] == []
+            except UnreadableError as error:
+                keys = [row[sample.source.key[0]] for row in sample.rows]
+                assert not [key for key in keys if key and key in str(error)], "a stored message quotes a cell"
 
     def test_an_erased_row_leaves_the_file_or_the_file_is_reported(self, sample: SampleFile, engine: Engine) -> None:
         file, rows, [key] = _saved(engine, sample.name, sample.content), list(sample.rows), sample.source.key

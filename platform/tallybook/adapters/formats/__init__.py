@@ -11,7 +11,7 @@ from tallybook.adapters.formats.expansion import Allowance, opening
 from tallybook.adapters.formats.folders import folder_values, open_in_folders
 from tallybook.adapters.formats.multipart import is_in_parts, open_parts
 from tallybook.adapters.formats.plugin_tables import PluginTable
-from tallybook.config.format_plugins import FORMATS, FormatContext
+from tallybook.config.format_plugins import FORMATS, FormatContext, is_foreign
 from tallybook.config.table_spec import TableSpec
 from tallybook.core.engine import Engine
 from tallybook.core.plugins import PluginError
@@ -37,14 +37,20 @@ def open_file(path: Path, source: TableSpec, engine: Engine) -> Table:
 
 
 def require_former_plugin(path: Path, source: TableSpec, engine: Engine) -> None:
-    """Raise PluginError if a file that this config has read before is unreadable now, for want of its plugin."""
+    """Raise PluginError if a file that this config has read before is unreadable now that its plugin differs."""
+    fault = ""
     try:
         with closing(open_table(path, source, engine)) as table:
-            fault = table.header_place if table.match(source).problem() else ""
+            if table.match(source).problem():
+                fault = f"{table.header_place}Its columns are not found."
+            else:
+                table.count_records()  # a fault may lie at its end
     except UnreadableError as error:
         fault = str(error)
-    if NO_PLUGIN in fault:
-        raise PluginError(f"{fault.strip()} Such a file was loaded before, so install its plugin again, and run again.")
+    names = [source.format.type] if source.format.type else path.name.lower().split(".")[1:]
+    if fault and (NO_PLUGIN in fault or any(map(is_foreign, names))):
+        advice = "so install its plugin again, in the version that read it, and run again"
+        raise PluginError(f"{path.name}: {fault} The file was loaded before, {advice}.")
 
 
 def _open_unpacked(path: Path, source: TableSpec, engine: Engine) -> Table:

@@ -4,7 +4,7 @@ import errno
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from pathlib import Path
 
 import numpy as np
@@ -33,10 +33,18 @@ class RowTable(Table):
     def __init__(self, header: Sequence[str], rows: Callable[[], Iterable[Row]]) -> None:
         """`rows` reads the file from its start, each time that it is called."""
         self.header, self._rows = list(header), rows
+        self._start: list[tuple[str | None, ...]] | None = None  # the first row, if any, of the first pass
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
         width, first = len(self.header), 1
-        for fields, alike in groupby(self._rows(), len):
+        rest = map(tuple, self._rows())  # copies, as a reader may fill the same list again
+        start = list(islice(rest, 1))
+        if self._start not in (None, start):
+            raise PluginError(
+                "A format plugin's `rows` did not start again at the first row. Its maker has to mend that."
+            )
+        self._start = start
+        for fields, alike in groupby(chain(start, rest), len):
             while rows := list(islice(alike, BATCH_ROWS)):
                 numbers = np.arange(first, first := first + len(rows))
                 texts = _strings([",".join(cell or "" for cell in row) for row in rows])
@@ -59,11 +67,11 @@ class PluginTable(WrappingTable):
     def __init__(self, plugin: FormatPlugin, path: Path, source: TableSpec, engine: Engine) -> None:
         self._plugin, self._path = plugin, path
         self._title = FORMATS.title_of(plugin) or "The format's reader"
-        stated = source.format
-        is_named = stated.options and FORMATS.find(stated.type or "") is plugin  # and not only chosen by an ending
-        with document.naming_mistakes(f"{self._title} needs format.type and format.options"), blaming(FORMATS, plugin):
-            options = plugin.options.model_validate(stated.options if is_named else {})
-        self._context = FormatContext(options, source, engine)
+        stated = source.format  # it has no options if the file's ending has chosen the plugin
+        if not stated.options and any(option.is_required() for option in plugin.options.model_fields.values()):
+            raise UnreadableError(f"{self._title} needs format.type and format.options.")
+        with document.naming_mistakes(f"{self._title} does not take format.options"), blaming(FORMATS, plugin):
+            self._context = FormatContext(plugin.options.model_validate(stated.options), source, engine)
         with self._guard():
             table = plugin.open(path, self._context)
             if not (isinstance(table, Table) and all(isinstance(name, str) for name in table.header)):
@@ -71,9 +79,13 @@ class PluginTable(WrappingTable):
             super().__init__(table)
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
+        last = 0
         for batch in each_guarded(lambda: self._table.batches(positions), self._guard):
-            if not (isinstance(batch, Batch) and all(_is_text(cells, batch) for cells in batch.cells.values())):
-                raise self._breach("did not yield a Batch with a string for each row in each column")
+            if not (isinstance(batch, Batch) and _is_sound(batch)):
+                raise self._breach("did not yield a Batch with a number, a line, a text and a string for each row")
+            if (np.diff(batch.rows, prepend=last) <= 0).any():
+                raise self._breach("did not number its rows upwards from 1, through the whole file")
+            last = batch.rows.max(initial=last)
             yield batch
         self._take_findings()
 
@@ -108,8 +120,10 @@ class PluginTable(WrappingTable):
         return PluginError(f"{self._title} {what}. Its maker has to mend that.")
 
 
-def _is_text(cells: object, batch: Batch) -> bool:
-    return isinstance(cells, pa.StringArray) and len(cells) == len(batch.rows)
+def _is_sound(batch: Batch) -> bool:
+    numbers, texts = (batch.rows, batch.lines), (batch.texts, *batch.cells.values())
+    is_typed = all(isinstance(n, np.ndarray) for n in numbers) and all(isinstance(t, pa.StringArray) for t in texts)
+    return is_typed and all(len(column) == len(batch.rows) for column in (*numbers, *texts))
 
 
 def _is_fault_of_machine(error: BaseException) -> bool:

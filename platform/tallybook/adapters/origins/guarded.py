@@ -9,6 +9,7 @@ from functools import partial
 from tallybook.adapters.origins.base import ListedFile, Origin, OriginError
 from tallybook.config.origin_plugins import ORIGINS, OriginEntries
 from tallybook.core.foreign_code import each_guarded
+from tallybook.errors import UnreadableError
 
 
 class GuardedOrigin:
@@ -24,13 +25,19 @@ class GuardedOrigin:
             raise self._breach("listed something other than a ListedFile with a name, a version and a time with a zone")
         if len({listed.name for listed in files}) < len(files):
             raise self._breach("listed two files under one name")
+        if not all(listed.place.endswith(listed.name) for listed in files if listed.place):
+            raise self._breach("listed a file whose place does not end in its name")
         return [replace(listed, modified=listed.modified.astimezone(UTC)) for listed in files]
 
     def fetch(self, listed: ListedFile) -> Iterator[bytes]:
-        for chunk in each_guarded(lambda: self._origin.fetch(listed), partial(self._guard, "fetching a file")):
-            if not isinstance(chunk, bytes | bytearray | memoryview):
-                raise self._breach(f"gave a file as {type(chunk).__name__}, not in pieces of bytes")
-            yield bytes(chunk)
+        guard = partial(self._guard, f"fetching {listed.name}")
+        try:
+            for chunk in each_guarded(lambda: self._origin.fetch(listed), guard):
+                if not isinstance(chunk, bytes | bytearray | memoryview):
+                    raise self._breach(f"gave a file as {type(chunk).__name__}, not in pieces of bytes")
+                yield bytes(chunk)
+        except UnreadableError as error:  # a fetch goes on to the next file only after an OriginError
+            raise OriginError(f"{listed.name}: {error}", permanent=True) from None
 
     def _guard(self, doing: str) -> AbstractContextManager[None]:
         """A stray error may be a lost connection, so it is worth a retry."""
@@ -43,4 +50,4 @@ class GuardedOrigin:
 def _is_sound(listed: object) -> bool:
     if not (isinstance(listed, ListedFile) and isinstance(listed.modified, datetime) and listed.modified.tzinfo):
         return False
-    return all(isinstance(text, str) and text for text in (listed.name, listed.version))
+    return all(isinstance(text, str) and text for text in (listed.name, listed.version, listed.place or listed.name))
