@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
 from tallybook.adapters.ledger import tables
-from tallybook.adapters.ledger.database import Database, Row
+from tallybook.adapters.ledger.database import LedgerDatabase, Row
 from tallybook.adapters.ledger.entry import Entry
 from tallybook.config.source import Source
 from tallybook.errors import StoreError
@@ -40,7 +40,7 @@ def status_rows(source: str, manifest: Manifest) -> list[Row]:
 class Ledger(ABC):
     """The ledger's tables. A ledger that does not exist yet reads as empty, and `prepare` creates it."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: LedgerDatabase) -> None:
         self.database = database
         self._ready = False
 
@@ -105,7 +105,7 @@ class Ledger(ABC):
 
         migrate(self.database)
 
-    def read(self, table: tables.Table, **equal: str) -> list[Row]:
+    def read(self, table: tables.LedgerTable, **equal: str) -> list[Row]:
         if not self.exists():
             return []
         with self.database.transaction():
@@ -185,7 +185,7 @@ class Ledger(ABC):
             _list_attributes(self.database)
 
 
-def _list_attributes(db: Database) -> None:
+def _list_attributes(db: LedgerDatabase) -> None:
     """Fill `metadata.attribute` with the attributes that any source has."""
     in_use = f"SELECT DISTINCT attribute, type FROM {db.name_of(tables.source_attribute)}"
     db.delete(tables.attribute, {})

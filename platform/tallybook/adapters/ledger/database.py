@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from threading import RLock
 from typing import Any, ClassVar
 
-from tallybook.adapters.ledger.tables import Ordinal, Table
+from tallybook.adapters.ledger.tables import LedgerTable, Ordinal
 from tallybook.core import sql
 from tallybook.errors import TallybookError
 
@@ -18,7 +18,7 @@ Row = dict[str, Any]
 TYPES = {str: "TEXT", int: "BIGINT", Ordinal: "INTEGER", bool: "BOOLEAN", float: "FLOAT"}
 
 
-class Database(ABC):
+class LedgerDatabase(ABC):
     """One connection, opened when it is first needed. Statements must run inside `transaction`."""
 
     DIALECT: ClassVar[str]  # SQLAlchemy's name for the database and its driver
@@ -41,7 +41,7 @@ class Database(ABC):
         """Translate one of the driver's errors."""
 
     @abstractmethod
-    def has_table(self, table: Table) -> bool: ...
+    def has_table(self, table: LedgerTable) -> bool: ...
 
     def stored(self, value: object) -> object:
         """Return a value as the driver is to get it."""
@@ -70,10 +70,10 @@ class Database(ABC):
         cursor = self._connection.execute(statement, [*map(self.stored, values)])
         return cursor.fetchall() if cursor.description else []
 
-    def name_of(self, table: Table) -> str:
+    def name_of(self, table: LedgerTable) -> str:
         return sql.name(*filter(None, (self.SCHEMA, table.name)))
 
-    def create(self, table: Table) -> None:
+    def create(self, table: LedgerTable) -> None:
         types = TYPES | {datetime: self.INSTANT}
         columns = ", ".join(
             f"{sql.name(name)} {types[kind]} {'' if name in table.nullable else 'NOT NULL'}"
@@ -83,7 +83,7 @@ class Database(ABC):
             f"CREATE TABLE IF NOT EXISTS {self.name_of(table)} ({columns}, PRIMARY KEY ({sql.names(table.key)}))"
         )
 
-    def select(self, table: Table, equal: Mapping[str, object]) -> list[Row]:
+    def select(self, table: LedgerTable, equal: Mapping[str, object]) -> list[Row]:
         """Return the rows that have these values, in the order of the table's key."""
         found = self.execute(
             f"SELECT {sql.names(table.columns, 't')} FROM {self.name_of(table)} AS t "
@@ -96,19 +96,19 @@ class Database(ABC):
                 row[name] = bool(row[name]) if kind is bool else _in_utc(row[name])
         return rows
 
-    def insert(self, table: Table, rows: Sequence[Row]) -> None:
+    def insert(self, table: LedgerTable, rows: Sequence[Row]) -> None:
         places = ", ".join(self.PLACEHOLDER for _ in table.columns)
         self._connection.cursor().executemany(
             f"INSERT INTO {self.name_of(table)} ({sql.names(table.columns)}) VALUES ({places})",
             [[self.stored(row[name]) for name in table.columns] for row in rows],
         )
 
-    def delete(self, table: Table, *equal: Row) -> None:
+    def delete(self, table: LedgerTable, *equal: Row) -> None:
         """Delete the rows that have the values of any of these, which must all name the same columns."""
         statement = f"DELETE FROM {self.name_of(table)} WHERE {self._having(equal[0])}"
         self._connection.cursor().executemany(statement, [[*row.values()] for row in equal])
 
-    def update(self, table: Table, column: str, old: str, new: str) -> None:
+    def update(self, table: LedgerTable, column: str, old: str, new: str) -> None:
         has_value = self._having([column])
         self.execute(f"UPDATE {self.name_of(table)} SET {has_value} WHERE {has_value}", [new, old])
 

@@ -5,10 +5,10 @@ from pathlib import Path
 import sqlalchemy as sa
 from alembic import command, config
 
-from tallybook.adapters.ledger.database import Database
+from tallybook.adapters.ledger.database import LedgerDatabase
 
 
-def migrate(database: Database) -> None:
+def migrate(database: LedgerDatabase) -> None:
     """Run the migrations that the ledger lacks, in one transaction."""
     engine = sa.create_engine(f"{database.DIALECT}://", creator=database.connect, poolclass=sa.NullPool)
     sa.event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))

@@ -9,7 +9,7 @@ import psycopg
 
 from tallybook.adapters.ledger import tables
 from tallybook.adapters.ledger.base import Ledger, lock_label
-from tallybook.adapters.ledger.database import Database
+from tallybook.adapters.ledger.database import LedgerDatabase
 from tallybook.core import postgres_connection
 from tallybook.core.locks import busy
 from tallybook.errors import TallybookError, UnavailableError
@@ -58,7 +58,7 @@ class PostgresLedger(Ledger):
             raise UnavailableError("The connection to the ledger was lost, and the source's lock with it.") from error
 
 
-class _Postgres(Database):
+class _Postgres(LedgerDatabase):
     DIALECT, SCHEMA, ERROR = "postgresql+psycopg", tables.SCHEMA, psycopg.Error
     PLACEHOLDER, INSTANT, CONCATENATE = "%s", "TIMESTAMPTZ", "string_agg"
 
@@ -69,7 +69,7 @@ class _Postgres(Database):
     def connect(self) -> psycopg.Connection[Any]:
         return postgres_connection.connect(self._url, "ledger", self._wait)
 
-    def has_table(self, table: tables.Table) -> bool:
+    def has_table(self, table: tables.LedgerTable) -> bool:
         listed = "SELECT 1 FROM pg_tables WHERE schemaname = %s AND tablename = %s"
         return bool(self.execute(listed, [self.SCHEMA, table.name]))
 

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from tallybook.adapters.ledger.base import Ledger, lock_label
-from tallybook.adapters.ledger.database import Database
-from tallybook.adapters.ledger.tables import Table
+from tallybook.adapters.ledger.database import LedgerDatabase
+from tallybook.adapters.ledger.tables import LedgerTable
 from tallybook.core.locks import file_lock
 from tallybook.errors import StoreError, TallybookError, UnavailableError
 
@@ -32,7 +32,7 @@ class SQLiteLedger(Ledger):
         return file_lock(self._path.parent / "locks" / f"{name.replace(' ', '-')}.lock", lock_label(name), self._wait)
 
 
-class _SQLite(Database):
+class _SQLite(LedgerDatabase):
     DIALECT, SCHEMA, ERROR = "sqlite", None, sqlite3.Error
     PLACEHOLDER, INSTANT, CONCATENATE = "?", "DATETIME", "group_concat"
 
@@ -45,7 +45,7 @@ class _SQLite(Database):
         connection.execute("PRAGMA synchronous = NORMAL")  # a last commit lost to a power cut is in the lake
         return connection
 
-    def has_table(self, table: Table) -> bool:
+    def has_table(self, table: LedgerTable) -> bool:
         return bool(self.execute("SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?", [table.name]))
 
     def stored(self, value: object) -> object:

@@ -14,7 +14,7 @@ class Ordinal(int):
 
 
 @dataclass(frozen=True)
-class Table:
+class LedgerTable:
     name: str
     columns: dict[str, type]
     key: tuple[str, ...]
@@ -25,9 +25,9 @@ _FIRST_COUNTS = dict.fromkeys((count for count in COUNTS if count not in RARE_CO
 _ADDED_COUNTS = dict.fromkeys(RARE_COUNTS, int)  # these come last, where their migration adds them
 
 # Alembic keeps the current revision in this table.
-version = Table("ledger_version", {"version_num": str}, key=("version_num",))
+version = LedgerTable("ledger_version", {"version_num": str}, key=("version_num",))
 
-source = Table(
+source = LedgerTable(
     "source",
     {
         "name": str,
@@ -41,9 +41,9 @@ source = Table(
     nullable=("description",),
 )
 
-attribute = Table("attribute", {"name": str, "type": str}, key=("name", "type"))
+attribute = LedgerTable("attribute", {"name": str, "type": str}, key=("name", "type"))
 
-source_attribute = Table(
+source_attribute = LedgerTable(
     "source_attribute",
     {
         "source": str,
@@ -61,7 +61,7 @@ source_attribute = Table(
     nullable=("description",),
 )
 
-delivery = Table(
+delivery = LedgerTable(
     "delivery",
     {
         "source": str,
@@ -84,7 +84,7 @@ delivery = Table(
     nullable=("as_of", "reason", "replaced_by", "replaced_at", *COUNTS),
 )
 
-delivery_status = Table(
+delivery_status = LedgerTable(
     "delivery_status",
     {
         "source": str,

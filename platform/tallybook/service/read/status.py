@@ -128,11 +128,11 @@ def _config(project: Project, name: str) -> Source | None:
         return None
 
 
-def _types(table: tables.Table) -> dict[str, str]:
+def _types(table: tables.LedgerTable) -> dict[str, str]:
     return {name: ENGINE_TYPES[int if kind is tables.Ordinal else kind] for name, kind in table.columns.items()}
 
 
-def _expose_ledger(project: Project, stores: Stores, wanted: list[tables.Table]) -> None:
+def _expose_ledger(project: Project, stores: Stores, wanted: list[tables.LedgerTable]) -> None:
     with project.ledger() as ledger:
         for table in wanted:
             stores.engine.view(
