@@ -21,7 +21,7 @@ from tallybook.project import Project, Stores
 from tallybook.service import erasing
 from tallybook.service.project_actions import Service, Summary
 from tallybook.service.read import originals, status
-from tallybook.service.read.time_travel import Past, When
+from tallybook.service.read.history_reader import HistoryReader, When
 from tallybook.service.results.result import Result
 from tallybook.service.upkeep import compacting, moving
 from tallybook.service.whatif.plan import plan
@@ -186,18 +186,18 @@ class Tallybook:
     def show(self, source: str, as_of: When | None = None, *, known_at: When | None = None) -> pd.DataFrame:
         """Return the live rows, now or at a time. A date means the end of that day, UTC."""
         with self._open() as (project, stores):
-            return _frame(Past(project, stores, source, known_at).show(as_of))
+            return _frame(HistoryReader(project, stores, source, known_at).show(as_of))
 
     def history(self, source: str, key: object = None, *, known_at: When | None = None) -> pd.DataFrame:
         """Return the history rows, or those of one key: a value, or a tuple of values for a compound key."""
         values: Sequence[object] = () if key is None else key if isinstance(key, tuple | list) else [key]
         with self._open() as (project, stores):
-            return _frame(Past(project, stores, source, known_at).history(list(map(str, values))))
+            return _frame(HistoryReader(project, stores, source, known_at).history(list(map(str, values))))
 
     def diff(self, source: str, earlier: When, later: When, *, known_at: When | None = None) -> pd.DataFrame:
         """Return the old and the new value of each column that differs between two times."""
         with self._open() as (project, stores):
-            return _frame(Past(project, stores, source, known_at).diff(earlier, later))
+            return _frame(HistoryReader(project, stores, source, known_at).diff(earlier, later))
 
     def status(self, source: str | None = None) -> pd.DataFrame:
         """Return each delivery, with its status and counts."""

@@ -111,9 +111,9 @@ def test_the_effect_that_is_shown_is_the_one_that_follows(embedded, config):
         table = [tuple(map(str, row)) for row in embedded.show()]
         for row in effect(embedded, sqn, action).diff.rows:
             if row.change != "inserted":
-                table.remove((*row.key.values(), *(cell.old for cell in row.cells.values())))
+                table.remove(tuple(cell.old for cell in row.cells.values()))
             if row.change != "deleted":
-                table.append((*row.key.values(), *(cell.new for cell in row.cells.values())))
+                table.append(tuple(cell.new for cell in row.cells.values()))
         embedded.cli(action, "t", f"t_2024-01-0{sqn}.csv")
         assert sorted(table) == sorted(tuple(map(str, row)) for row in embedded.show())
 
@@ -125,7 +125,7 @@ def test_several_changes_to_a_key_each_stand_beside_the_version_before(embedded)
     embedded.run()
     diff = changes(embedded, 2)
     assert rows_of(diff) == [("u", "1", "a", "b"), ("u", "1", "b", None)]
-    assert [(c.changed, c.emptied, c.filled) for c in diff.by_column if c.name == "v"] == [(2, 1, 0)]
+    assert (diff.by_column["v"], diff.nulls["v"]) == (2, (1, 0))
 
 
 def test_odd_columns_and_types_are_compared(site):

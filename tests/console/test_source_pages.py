@@ -14,6 +14,7 @@ from support.site import ids
 from tallybook.project import Project
 from tallybook.service.read import column_trends, difference, table
 from tallybook.service.read.arrivals import arrivals
+from tallybook.service.read.cell_diff import Selection
 from tallybook.ui.console.drawing import outlines
 
 ODD = "<b>o'x\\' %_ --"
@@ -95,13 +96,14 @@ def test_paging_agrees_with_the_whole_table(site, monkeypatch, config):
     with opened(site) as source:
         view = table.TableView(as_of="2024-01-02", sort="-v", filters=("v > 0",))
         pages = [table.table_page(*source, view, n) for n in (1, 2, 3)]
-        changes = [difference.difference(*source, ("2024-01-01", "2024-01-02"), page=n) for n in (1, 2, 3)]
+        times = "2024-01-01", "2024-01-02"
+        changes = [difference.difference(*source, times, Selection(page=n))[1] for n in (1, 2, 3)]
     expected = [row[0] for row in sorted(new.values(), key=lambda row: (-row[1], row[0])) if row[1] > 0]
     assert [int(row[0]) for page in pages for row in page.rows] == expected
     assert [page.has_more for page in pages] == [len(expected) > 50 * n for n in (1, 2, 3)]
     assert pages[0].live == len(new)
     differing = sorted(key for key in old | new if old.get(key) != new.get(key))
-    assert [int(row.new[0] or row.old[0]) for page in changes for row in page.rows] == differing
+    assert [int(row.key["id"]) for page in changes[: changes[0].pages] for row in page.rows] == differing
 
 
 def test_a_large_history_is_sampled_by_key(site, monkeypatch):

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from tallybook.adapters.lake.source_lake import SourceLake
-from tallybook.adapters.warehouse.tables import SCRUBBED, SCRUBBED_COLUMNS, table_names
+from tallybook.adapters.warehouse.metadata import SCRUBBED, SCRUBBED_COLUMNS
 from tallybook.core import sql
 from tallybook.project import Stores
 
@@ -89,7 +89,7 @@ class Scrub:
         """Remove deleted rows from the warehouse's files, if that is due. Return what is left."""
         if not self.is_due(FREE_SPACE):
             return []
-        own = [*table_names(self._source), *self._stores.warehouse.derived_tables_of(self._source)]
+        own = self._stores.warehouse.tables_of(self._source)
         tables = [("history", table) for table in own] + [("marts", mart) for mart in marts]
         return self._done_unless(self._stores.warehouse.clear_free_space(tables), FREE_SPACE)
 

@@ -1,27 +1,17 @@
 """Reads a history as it would be after a revision, without committing the revision."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import cached_property
 
 from tallybook.adapters.warehouse import relations, views
 from tallybook.adapters.warehouse.relations import history_columns
 from tallybook.core import sql
 from tallybook.history.replay import Replayer
+from tallybook.history.table_diff import Pairs, TableState
 from tallybook.model.timeline import Delivery, in_order
 
-
-@dataclass(frozen=True)
-class ChangedRows:
-    """Rows that differ between two states of a table.
-
-    `pairs` is an engine table of the updates and deletes. It has `change_indicator`, `valid_from`, and the structs
-    `_tb_old` and `_tb_new` of the source's columns. Inserts can be a whole table, so they stay where they are:
-    `inserts` is a FROM item, and `select` runs a query on it and returns an engine table.
-    """
-
-    pairs: str
-    inserts: str
-    select: Callable[[str], str]
+IN_ORDER_OF_RISK = "updated", "deleted", "inserted"  # the order in which a review lists changes
 
 
 class Outlook:
@@ -39,42 +29,42 @@ class Outlook:
         added = [*revision.rows, *([f"FROM {revision.restated}"] if revision.restated else [])]
         self._added = self._union(*(f"({rows})" for rows in added))
 
-    def changes_by(self, delivery: Delivery) -> ChangedRows:
-        """Return a delivery's history rows, each beside the version that comes before it."""
+    def changes_by(self, delivery: Delivery) -> list[Pairs]:
+        """Return a delivery's updates, deletes and inserts, each row beside the version that comes before it.
+
+        The inserts can be a whole table, so they are left where they are.
+        """
         revision, is_own = self._revision, f"delivery_sqn = {delivery.sqn}"
         select: Callable[[str], str]
         if delivery.sqn in (revision.based_on or ()) and not (revision.rows or revision.removed):
             own, select = self._history, self._warehouse.select
         else:
             own, select = self.rows_of([delivery.sqn]), self._engine.table
-        rows = self._no_rows
-        if self._key:
-            keys = select(f"SELECT DISTINCT {self._key} FROM {own} AS h WHERE {is_own} AND change_indicator <> 'I'")
-            rows = self._of_keys(keys)
-        pairs = self._engine.table(f"""
-            SELECT change_indicator, valid_from, {self._row("h")} AS _tb_new,
-                   lag({self._row("h")}) OVER (PARTITION BY {self._key or "NULL"} ORDER BY valid_from, _tb_rank)
-                   AS _tb_old
-            FROM {self._ranked(rows)} AS h QUALIFY {is_own} AND change_indicator <> 'I'
-        """)
-        return ChangedRows(pairs, f"(SELECT * FROM {own} AS h WHERE {is_own} AND change_indicator = 'I')", select)
-
-    def changes_since(self, before: "Outlook") -> ChangedRows:
-        """Return how the current table of this outlook differs from that of another."""
-        source, engine = self._source, self._engine
+        inserted = f"(SELECT * FROM {own} AS h WHERE {is_own} AND change_indicator = 'I')"
+        inserts = Pairs.of(self._state(None), self._state(inserted), self._engine, select)
         if not self._key:
-            return self._appended_since(before)
-        keys = self._keys_touched(before)
-        first = sql.name(source.key[0])
-        changed = engine.table(f"""
-            SELECT CASE WHEN old.{first} IS NULL THEN 'I' WHEN new.{first} IS NULL THEN 'D' ELSE 'U' END
-                   AS change_indicator, new.valid_from, {self._row("old")} AS _tb_old, {self._row("new")} AS _tb_new
-            FROM {before._live(keys)} AS old
-            FULL JOIN {self._live(keys)} AS new ON {sql.equal(source.key, "old", "new")}
-            WHERE {sql.differ(source.columns, "old", "new")}
+            return [inserts]
+        is_chosen = f"{is_own} AND change_indicator <> 'I'"
+        keys = select(f"SELECT DISTINCT {self._key} FROM {own} AS h WHERE {is_chosen}")
+        row = f"struct_pack({sql.names(self._source.columns)})"
+        changes = self._engine.table(f"""
+            SELECT *, lag({row}) OVER (PARTITION BY {self._key} ORDER BY valid_from, _tb_rank) AS _tb_before
+            FROM {self._ranked(self._of_keys(keys))} QUALIFY {is_chosen}
         """)
-        inserts = f"(SELECT _tb_new.*, valid_from FROM {changed} WHERE change_indicator = 'I')"
-        return ChangedRows(engine.table(f"FROM {changed} WHERE change_indicator <> 'I'"), inserts, engine.table)
+        # A delivery with row times can change a key several times, so the time of the change pairs the rows too.
+        old, new = (
+            replace(self._state(f"({rows})"), key=[*self._source.key, "valid_from"])
+            for rows in (
+                f"SELECT _tb_before.*, valid_from FROM {changes}",
+                f"FROM {changes} WHERE change_indicator = 'U'",
+            )
+        )
+        return [*Pairs.of(old, new, self._engine).by_change(IN_ORDER_OF_RISK[:2]), inserts]
+
+    def changes_since(self, before: "Outlook") -> list[Pairs]:
+        """Return the updates, deletes and inserts that turn another outlook's current table into this one's."""
+        old, new = (f"(FROM {a.versions(apart_from=b)} WHERE is_current)" for a, b in ((before, self), (self, before)))
+        return Pairs.of(TableState.of(self._source, old), self._state(new), self._engine).by_change(IN_ORDER_OF_RISK)
 
     def versions(self, apart_from: "Outlook | None" = None) -> str:
         """Return a FROM item for `NAME_versions`. It may leave out the rows that are the same in `apart_from`."""
@@ -83,30 +73,17 @@ class Outlook:
             return self._versions(self._of_keys(self._keys_touched(apart_from)))
         return self._versions(self.rows_of(sqns - {d.sqn for d in apart_from.deliveries} if apart_from else sqns))
 
-    def _appended_since(self, before: "Outlook") -> ChangedRows:
-        """Compare two tables that have no key, by the rows of the deliveries that only one of them has."""
-        ours, theirs = ({delivery.sqn for delivery in side.deliveries} for side in (self, before))
-        columns = f"{sql.names(self._source.columns)}, CAST(NULL AS TIMESTAMPTZ) AS valid_from"
-        new = f"SELECT {columns} FROM {self.rows_of(ours - theirs)}"
-        old = f"SELECT {columns} FROM {before.rows_of(theirs - ours)}"
-        pairs = self._engine.table(f"""
-            SELECT 'D' AS change_indicator, valid_from, {self._row("h")} AS _tb_old, {self._row("h")} AS _tb_new
-            FROM ({old} EXCEPT ALL {new}) AS h
-        """)
-        return ChangedRows(pairs, self._engine.table(f"{new} EXCEPT ALL {old}"), self._engine.table)
+    def _state(self, rows: str | None) -> TableState:
+        return TableState.of(self._source, rows, time="valid_from")
 
     def _keys_touched(self, other: "Outlook") -> str:
         """Return an engine table of the keys that gain or lose a history row in this outlook or in the other."""
-        revisions = [(side._added, side._revision) for side in (self, other)]
-        touched = (
-            rows
-            for added, revision in revisions
-            for rows in (added, self._stored(revision.removed), revision.withdrawn or self._no_rows)
-        )
-        return self._engine.table(f"SELECT DISTINCT {self._key} FROM {self._union(*touched)}")
+        return self._engine.table(f"FROM {self._own_keys} UNION FROM {other._own_keys}")
 
-    def _live(self, keys: str) -> str:
-        return f"(FROM {self._versions(self._of_keys(keys))} WHERE is_current)"
+    @cached_property
+    def _own_keys(self) -> str:
+        touched = self._added, self._stored(self._revision.removed), self._revision.withdrawn or self._no_rows
+        return self._engine.table(f"SELECT DISTINCT {self._key} FROM {self._union(*touched)}")
 
     def _versions(self, rows: str) -> str:
         """Return the versions that some history rows make. Each key that is among them must have all of its rows."""
@@ -147,6 +124,3 @@ class Outlook:
 
     def _union(self, *items: str) -> str:
         return f"({' UNION ALL '.join(f'SELECT {self._columns} FROM {item}' for item in (self._no_rows, *items))})"
-
-    def _row(self, table: str) -> str:
-        return f"struct_pack({', '.join(f'{name} := {table}.{name}' for name in map(sql.name, self._source.columns))})"

@@ -120,7 +120,7 @@ def open_source(
 def _update_views(stores: Stores, source: Source) -> None:
     """Update what downstream tools read. A failure does not fail the load, and the next run tries again."""
     try:
-        stores.warehouse.publish(source)
+        stores.warehouse.refresh_views(source)
     except TallybookError as error:
         logging.getLogger(__name__).warning(
             f"The views, the as_of function or the comments of {source.name} could not be updated: {error}"

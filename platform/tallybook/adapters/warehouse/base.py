@@ -76,11 +76,6 @@ class Warehouse(Inventory):
             self.execute(f"DELETE FROM {REFRESHED} WHERE {ours}")
             self.insert(REFRESHED, [(source.name, json.dumps(wanted), True)])
 
-    publish = refresh_views
-
-    def derived_tables_of(self, source: str) -> list[str]:
-        return self.tables_of(source)[len(relations.TABLES) :]
-
     def _describe(self, source: Source, wanted: Comments, before: Comments) -> None:
         """Write descriptions as comments. Where there is none, a comment is removed only if Tallybook wrote it."""
         if not (wanted or before):

@@ -15,7 +15,8 @@ from tallybook.errors import ConfigError
 from tallybook.model.gaps import DAYS_PER_GAP, usual_weekdays
 from tallybook.model.kinds import Kind, kinds_of
 from tallybook.project import Project
-from tallybook.service.read.history_reader import PAGE_SIZE, offset_of
+from tallybook.service.read.cell_diff import PAGE_ROWS
+from tallybook.service.read.history_reader import offset_of
 
 # For each usual number of days between two files, the first day of the period that a day is in.
 PERIODS: dict[range, Callable[[date], date]] = {
@@ -28,7 +29,7 @@ WORST_FIRST = ("failed", "held", "pending", "correction", "late", "loaded", "ret
 
 
 @dataclass(frozen=True)
-class Arrival:
+class MarkedDelivery:
     entry: Entry
     is_late: bool  # it arrived after a delivery with a later as_of
     is_correction: bool
@@ -48,7 +49,7 @@ class Arrival:
 @dataclass(frozen=True)
 class Day:
     state: str  # that of the delivery which most needs attention, or `gap`
-    arrivals: list[Arrival]
+    arrivals: list[MarkedDelivery]
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Arrivals:
     counts: dict[str, int]  # the deliveries with each mark
     total: int
     gaps: list[str]  # the newest first
-    listed: list[Arrival]  # a page of the matching deliveries, the newest first
+    listed: list[MarkedDelivery]  # a page of the matching deliveries, the newest first
     matching: int
 
 
@@ -72,7 +73,7 @@ def arrivals(
         source = project.source(name)
     delta_gaps = {sqn: str(gap) for sqn, gap in Series(source, entries).gaps.items()} if source else {}
     found = sorted(_marked(entries, delta_gaps), key=lambda a: (a.entry.position, a.entry.delivery_sqn), reverse=True)
-    by_day: dict[date, list[Arrival]] = defaultdict(list)
+    by_day: dict[date, list[MarkedDelivery]] = defaultdict(list)
     for arrival in found:
         if arrival.entry.as_of:
             by_day[arrival.entry.as_of.date()].append(arrival)
@@ -91,15 +92,15 @@ def arrivals(
     ]
     counts = Counter(mark for arrival in found for mark in arrival.marks)
     ranked = {mark: counts[mark] for mark in WORST_FIRST if counts[mark]}
-    return Arrivals(days, ranked, len(found), gaps, matching[offset : offset + PAGE_SIZE], len(matching))
+    return Arrivals(days, ranked, len(found), gaps, matching[offset : offset + PAGE_ROWS], len(matching))
 
 
-def _was_loaded(arrival: Arrival) -> bool:
+def _was_loaded(arrival: MarkedDelivery) -> bool:
     """Whether a delivery's date can be trusted. A held file's may be years out."""
     return arrival.entry.status in ("loaded", "replaced")
 
 
-def _marked(entries: list[Entry], gaps: dict[int, str]) -> list[Arrival]:
+def _marked(entries: list[Entry], gaps: dict[int, str]) -> list[MarkedDelivery]:
     """Mark the entries, which are in order of arrival."""
     successors = {entry.replaced_by for entry in entries if (entry.replaced_by or 0) > entry.delivery_sqn}
     seen: set[tuple[str, datetime | None]] = set()
@@ -108,7 +109,7 @@ def _marked(entries: list[Entry], gaps: dict[int, str]) -> list[Arrival]:
     for entry in entries:
         is_correction = entry.delivery_sqn in successors or (entry.name, entry.as_of) in seen
         is_late = bool(newest and entry.as_of and entry.as_of < newest) and not is_correction
-        marked.append(Arrival(entry, is_late, is_correction, gaps.get(entry.delivery_sqn)))
+        marked.append(MarkedDelivery(entry, is_late, is_correction, gaps.get(entry.delivery_sqn)))
         seen.add((entry.name, entry.as_of))
         if entry.as_of and _was_loaded(marked[-1]):
             newest = max(newest or entry.as_of, entry.as_of)

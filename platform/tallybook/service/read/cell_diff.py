@@ -1,18 +1,20 @@
-"""One page of changed rows, cell by cell, with a count of the changes in each column."""
+"""Shows the rows that differ between two states of a source's table cell by cell: one page of them, or all."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from tallybook.config.source import Source
 from tallybook.core import sql
-from tallybook.core.engine import Engine
 from tallybook.errors import UsageError
-from tallybook.history.outlook import ChangedRows
-from tallybook.service.results.result import as_text, is_number
+from tallybook.history.table_diff import Pairs
+from tallybook.service.results.result import Result, as_text, is_number
 
 PAGE_ROWS = 50
+KEYS_PER_ROW = 20  # how many keys are compared at first for each row that a page needs
 MAX_CELL_CHARACTERS = 2000
-KINDS = {"updated": "U", "deleted": "D", "inserted": "I"}  # in the order in which they are listed
+CHANGES = {"I": "inserted", "U": "updated", "D": "deleted"}
 
 
 @dataclass(frozen=True)
@@ -33,28 +35,23 @@ class Cell:
 
 @dataclass(frozen=True)
 class ChangedRow:
-    change: str
+    change: str  # inserted, updated or deleted
     key: dict[str, str]
     valid_from: datetime | None
-    cells: dict[str, Cell]
-
-
-@dataclass(frozen=True)
-class ColumnChanges:
-    name: str
-    changed: int
-    emptied: int  # from a value to NULL
-    filled: int  # from NULL to a value
+    cells: dict[str, Cell]  # of all columns, in the config's order
 
 
 @dataclass(frozen=True)
 class CellDiff:
+    """A page of changed rows, with the counts of all pages."""
+
     key: tuple[str, ...]
     columns: list[str]  # those outside the key; the ones that the page's updates change come first
     numeric: set[str]
     has_row_times: bool
     counts: dict[str, int]  # by kind of change
-    by_column: list[ColumnChanges]
+    by_column: dict[str, int]  # the updates that change each column, the most first
+    nulls: dict[str, tuple[int, int]]  # how many of those are to NULL, and how many from NULL
     selection: Selection
     total: int  # the rows that the selection has, on all pages
     pages: int
@@ -67,99 +64,116 @@ def page_within(page: int, total: int) -> tuple[int, int]:
     return min(max(page, 1), pages), pages
 
 
-def cell_diff(engine: Engine, source: Source, changed: ChangedRows, selection: Selection) -> CellDiff:
-    change, column = selection.change, selection.column
-    if change and change not in KINDS:
-        raise UsageError(f"There is no such kind of change. Choose from: {', '.join(KINDS)}.")
+def cell_diff(source: Source, parts: Sequence[Pairs], selection: Selection, *, for_review: bool = False) -> CellDiff:
+    """Return a page of the parts' rows, which are listed part after part. The selection does not narrow the counts.
+
+    A page `for_review` cuts long values, and also counts the changes to and from NULL.
+    """
+    change, column = "updated" if selection.column else selection.change, selection.column
+    if selection.change and selection.change not in CHANGES.values():
+        raise UsageError(f"'{selection.change}' is not a kind of change. Choose one of: {', '.join(CHANGES.values())}.")
     if column and column not in source.values:
-        raise UsageError(f"{source.name} has no such column outside its key.")
-    counted = dict(engine.rows(f"SELECT change_indicator, count(*) FROM {changed.pairs} GROUP BY ALL"))
-    [counted["I"]] = engine.row("FROM " + changed.select(f"SELECT count(*) AS n FROM {changed.inserts} AS i"))
-    counts = {kind: counted.get(code, 0) for kind, code in KINDS.items()}
-    by_column = _by_column(engine, source, changed.pairs)
-    chosen = {kind: count for kind, count in counts.items() if change in (None, kind)}
-    if column:
-        chosen = {"updated": sum(found.changed for found in by_column if found.name == column)}
-    page, pages = page_within(selection.page, total := sum(chosen.values()))
+        raise UsageError(f"{source.name} has no column '{column}' outside its key. It has: {', '.join(source.values)}.")
+    counts, by_column, nulls, sizes = Counter[str](), Counter[str](), dict[str, tuple[int, int]](), []
+    for part in parts:
+        found = part.count()
+        updates = {changed.name: changed.rows or 0 for changed in found.columns}
+        counts.update(found.by_change)
+        by_column.update(updates)
+        nulls |= _nulls(part, [*updates]) if for_review and updates else {}
+        chosen = (count for kind, count in found.by_change.items() if change in (None, kind))
+        sizes.append(updates.get(column, 0) if column else sum(chosen))
+    page, pages = page_within(selection.page, sum(sizes))
     rows: list[ChangedRow] = []
     offset = (page - 1) * PAGE_ROWS
-    for kind, count in chosen.items():
-        if offset < count and len(rows) < PAGE_ROWS:
-            window = f"LIMIT {PAGE_ROWS - len(rows)} OFFSET {offset}"
-            rows += _read(engine, source, kind, _page_query(source, changed, kind, column, window))
-        offset = max(offset - count, 0)
+    for part, size in zip(parts, sizes, strict=True):
+        if (wanted := min(size - offset, PAGE_ROWS - len(rows))) > 0:
+            tests = [f"_tb_change = {sql.literal(change)}" if change else "TRUE"]
+            tests += [part.differs(column)] if column else []
+            rows += _read(source, part, _page(part, " AND ".join(tests), offset, wanted), is_cut=for_review)
+        offset = max(offset - size, 0)
     marked = {name for row in rows for name, cell in row.cells.items() if cell.is_changed}
     return CellDiff(
         key=source.key,
         columns=sorted(source.values, key=lambda name: (name != column, name not in marked)),
         numeric={name for name, found in source.columns.items() if is_number(found.sql_type)},
         has_row_times=bool(source.valid_from),
-        counts=counts,
-        by_column=by_column,
-        selection=Selection("updated" if column else change, column, page),
-        total=total,
+        counts=dict(counts),
+        by_column=dict(by_column.most_common()),
+        nulls=nulls,
+        selection=Selection(change, column, page),
+        total=sum(sizes),
         pages=pages,
         rows=rows,
     )
 
 
-def _by_column(engine: Engine, source: Source, pairs: str) -> list[ColumnChanges]:
-    # FILTER would copy every column once for each count, which a wide table cannot afford.
-    counts = [
-        f"[count(CASE WHEN _tb_old.{name} IS DISTINCT FROM _tb_new.{name} THEN 1 END), "
-        f"count(CASE WHEN _tb_new.{name} IS NULL THEN _tb_old.{name} END), "
-        f"count(CASE WHEN _tb_old.{name} IS NULL THEN _tb_new.{name} END)]"
-        for name in map(sql.name, source.values)
-    ]
-    row = engine.row(f"SELECT {', '.join(counts)} FROM {pairs} WHERE change_indicator = 'U'") if counts else ()
-    found = (ColumnChanges(name, *numbers) for name, numbers in zip(source.values, row, strict=True))
-    return sorted((column for column in found if column.changed), key=lambda column: -column.changed)
+def all_cells(source: Source, pairs: Pairs) -> Result:
+    """Return a row for each value that differs: the key, the kind of change, the column, and both values.
 
-
-def _page_query(source: Source, changed: ChangedRows, kind: str, column: str | None, window: str) -> str:
-    """Return an engine query for one page of one kind of change, with `valid_from`, `_tb_old` and `_tb_new`."""
-    order = source.key or [name for name, found in source.columns.items() if not found.sql_type.startswith("GEOMETRY")]
-    if kind == "inserted":
-        by_key = sql.names([*order, "valid_from"])
-        columns = sql.names([*source.columns, "valid_from"])
-        page = changed.select(f"SELECT {columns} FROM {changed.inserts} AS i ORDER BY {by_key} {window}")
-        row = f"struct_pack({sql.names(source.columns)})"
-        return f"SELECT valid_from, {row} AS _tb_old, {row} AS _tb_new FROM {page} ORDER BY {by_key}"
-    differs = sql.differ([column], "_tb_old", "_tb_new") if column else "TRUE"
-    by_key = ", ".join([*(f"_tb_old.{sql.name(name)}" for name in order), "valid_from"])
-    return f"FROM {changed.pairs} WHERE change_indicator = '{KINDS[kind]}' AND {differs} ORDER BY {by_key} {window}"
-
-
-def _read(engine: Engine, source: Source, kind: str, query: str) -> list[ChangedRow]:
-    def text(side: str, name: str) -> str:
-        return as_text(f"{side}.{sql.name(name)}", source.columns[name].sql_type)
-
-    def texts(side: str) -> str:
-        return f"[{', '.join(shortened(text(side, name)) for name in source.values)}]"
-
-    keys = ", ".join(text("_tb_old", name) for name in source.key)
-    differs = ", ".join(sql.differ([name], "_tb_old", "_tb_new") for name in source.values)
-    found = engine.rows(
-        f"SELECT [{keys}], valid_from, {texts('_tb_old')}, {texts('_tb_new')}, [{differs}] FROM ({query})"
+    An inserted or deleted row with no value outside its key gets one row, without a column. The pairs must be in the
+    engine, and of a source with a key.
+    """
+    nothing = "{'name': NULL::VARCHAR, 'place': 0, 'old': NULL::VARCHAR, 'new': NULL::VARCHAR}"
+    values = ", ".join(
+        f"{{'name': {sql.literal(name)}, 'place': {place}, 'old': {old}, 'new': {new}}}"
+        for place, name in enumerate(source.values)
+        for old, new in [_texts(source, pairs, name)]
     )
-    return [
-        ChangedRow(
-            kind,
-            dict(zip(source.key, key, strict=True)),
-            valid_from,
-            {
-                name: Cell(
-                    None if kind == "inserted" else old,
-                    None if kind == "deleted" else new,
-                    kind == "updated" and differ,
-                )
-                for name, old, new, differ in zip(source.values, *cells, strict=True)
-            },
-        )
-        for key, valid_from, *cells in found
-    ]
+    differing = f"list_filter([{values or nothing}], lambda _tb_v: _tb_v.old IS DISTINCT FROM _tb_v.new)"
+    key = ", ".join(f"coalesce({', '.join(pairs.sides(name))}) AS {sql.name(name)}" for name in source.key)
+    changed = pairs.engine.table(f"""
+        SELECT * EXCLUDE (_tb_values), unnest(if(len(_tb_values) > 0, _tb_values, [{nothing}])) AS _tb_value
+        FROM ({pairs.query(f"{key}, {differing} AS _tb_values, upper(_tb_change[1]) AS change_indicator")})
+    """)
+    listed = f"""SELECT * FROM (
+        SELECT {sql.names(source.key)}, change_indicator, _tb_value.name AS "column", _tb_value.old, _tb_value.new
+        FROM {changed} ORDER BY {sql.names(source.key, changed)}, _tb_value.place
+    )"""
+    return Result(pairs.engine, listed, key=source.key)
 
 
 def shortened(text: str) -> str:
     """Return SQL that cuts a text to the length that a page shows."""
     return f"if(length({text}) > {MAX_CELL_CHARACTERS}, left({text}, {MAX_CELL_CHARACTERS}) || '…', {text})"
+
+
+def _nulls(pairs: Pairs, columns: list[str]) -> dict[str, tuple[int, int]]:
+    sides = map(pairs.sides, columns)
+    is_only = "_tb_change = 'updated' AND {} IS NOT NULL AND {} IS NULL".format
+    counts = pairs.count_where([test for old, new in sides for test in (is_only(old, new), is_only(new, old))])
+    return dict(zip(columns, zip(counts[::2], counts[1::2], strict=True), strict=True))
+
+
+def _page(pairs: Pairs, where: str, offset: int, size: int) -> str:
+    """Return an engine table of `size` rows, which are known to exist. The first keys may be enough to find them."""
+    window = f"LIMIT {size} OFFSET {offset}"
+    if pairs.among_first:
+        page = pairs.select(f"{pairs.among_first((offset + size) * KEYS_PER_ROW).in_order(where)} {window}")
+        if pairs.engine.count(page) == size:
+            return page
+    return pairs.select(f"{pairs.in_order(where)} {window}")
+
+
+def _read(source: Source, pairs: Pairs, page: str, *, is_cut: bool) -> list[ChangedRow]:
+    def texts(side: int) -> str:
+        whole = {name: _texts(source, pairs, name)[side] for name in source.columns}
+        return ", ".join(shortened(text) if is_cut and name not in source.key else text for name, text in whole.items())
+
+    differs = ", ".join(map(pairs.differs, source.columns))
+    found = pairs.engine.rows(f"SELECT _tb_change, _tb_time, [{texts(0)}], [{texts(1)}], [{differs}] FROM {page}")
+    rows = []
+    for change, time, olds, news, differences in found:
+        cells = {
+            name: Cell(None if change == "inserted" else old, None if change == "deleted" else new, is_different)
+            for name, old, new, differ in zip(source.columns, olds, news, differences, strict=True)
+            for is_different in [change == "updated" and differ]
+        }
+        values = dict(zip(source.columns, olds if change == "deleted" else news, strict=True))
+        rows.append(ChangedRow(change, {name: values[name] for name in source.key}, time, cells))
+    return rows
+
+
+def _texts(source: Source, pairs: Pairs, column: str) -> list[str]:
+    """Return the engine's SQL for the text of a column's old value, and for that of its new one."""
+    return [as_text(side, source.columns[column].sql_type) for side in pairs.sides(column)]

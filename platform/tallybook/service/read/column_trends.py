@@ -6,7 +6,7 @@ from math import ceil
 
 from tallybook.core import sql
 from tallybook.project import Project, Stores
-from tallybook.service.read.history_reader import Heading, Reader
+from tallybook.service.read.history_reader import Heading, HistoryReader
 
 MOST_TIMES = 24
 COUNTS_AT_ONCE = 100  # the memory of a query grows with the square of its distinct counts
@@ -33,7 +33,7 @@ class Trends:
 
 def column_trends(project: Project, stores: Stores, name: str) -> Trends:
     with stores.warehouse.connected():
-        reader = Reader(project, stores, name)
+        reader = HistoryReader(project, stores, name)
         loaded = stores.warehouse.loaded(reader.source.name).values() if reader.has_table else ()
         if not (size := sum(row.inserted + row.updated + row.deleted for row in loaded)):
             return Trends([], [], [], 1)
@@ -68,7 +68,7 @@ def column_trends(project: Project, stores: Stores, name: str) -> Trends:
     return Trends(times, rows, columns, one_in)
 
 
-def _versions(reader: Reader, one_in: int) -> str:
+def _versions(reader: HistoryReader, one_in: int) -> str:
     """Return an engine table with all versions of one in so many keys. `cN` is the hash of the Nth column's value."""
     headings, key = reader.headings, reader.source.key
     identity = " || '|' || ".join(

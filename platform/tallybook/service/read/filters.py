@@ -4,7 +4,7 @@ import re
 
 from tallybook.core import sql
 from tallybook.errors import UsageError
-from tallybook.service.read.history_reader import Heading, Reader, storable
+from tallybook.service.read.history_reader import Heading, HistoryReader, storable
 from tallybook.service.results.result import as_text
 
 COMPARISONS = {"=": "=", "!=": "IS DISTINCT FROM", ">": ">", ">=": ">=", "<": "<", "<=": "<="}
@@ -14,7 +14,7 @@ OPERATORS = (*COMPARISONS, "contains", *NULL_TESTS)
 ALPHABETS = {"number": "0123456789.+-e", "time": "0123456789.:-tz", "boolean": "truefals"}
 
 
-def condition(reader: Reader, text: str) -> str:
+def condition(reader: HistoryReader, text: str) -> str:
     """Return the condition on `h` for a filter such as `price >= 10`, `name contains bank` or `city is null`."""
     columns, operators = (
         "|".join(map(re.escape, sorted(words, key=len, reverse=True))) for words in (reader.source.columns, OPERATORS)
@@ -36,7 +36,7 @@ def condition(reader: Reader, text: str) -> str:
     return f"{column} {COMPARISONS[operator]} {reader.literal(name, value)}"
 
 
-def search(reader: Reader, text: str) -> str:
+def search(reader: HistoryReader, text: str) -> str:
     """Return the condition that some cell of `h` contains the text, in any letter case. Shapes are not searched."""
     searched = [
         heading
@@ -46,6 +46,6 @@ def search(reader: Reader, text: str) -> str:
     return f"({' OR '.join(_contains(reader, heading, text) for heading in searched) or 'FALSE'})"
 
 
-def _contains(reader: Reader, heading: Heading, text: str) -> str:
+def _contains(reader: HistoryReader, heading: Heading, text: str) -> str:
     cell = as_text(sql.name("h", heading.name), reader.source.columns[heading.name].sql_type)
     return f"strpos(lower({cell}), lower({sql.literal(storable(text))})) > 0"

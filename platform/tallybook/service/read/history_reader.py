@@ -1,23 +1,27 @@
-"""The SQL and the result types that the pages of a source's history share."""
+"""Reads a source's history, for the commands, the Python API and the console."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Any
+from datetime import UTC, date, datetime, time
+from typing import Any, Self
 
 from tallybook.adapters.warehouse import relations, views
+from tallybook.config.source import Source
 from tallybook.core import sql
-from tallybook.errors import UsageError
+from tallybook.errors import TallybookError, UsageError
+from tallybook.history.table_diff import Pairs, TableState
 from tallybook.project import Project, Stores
-from tallybook.service.read.time_travel import moment, stored_source
-from tallybook.service.results.result import as_text
+from tallybook.service.read.cell_diff import PAGE_ROWS, all_cells
+from tallybook.service.results.result import Result, as_text
 
-PAGE_SIZE = 50
+When = str | date | datetime
 Cells = tuple[str | None, ...]  # a row's values as text, in the order of its columns
 
 
 @dataclass(frozen=True)
 class Heading:
+    """A column of a source, as a page shows it."""
+
     name: str
     type: str
     family: str
@@ -34,13 +38,27 @@ class Heading:
         return value if self.is_ordered else f"CAST({value} AS VARCHAR)"
 
 
-class Reader:
-    """Builds queries on one source's history, which they all call `h`. They are portable between warehouses."""
+class HistoryReader:
+    """One source's history, under the config that its table was made with, even if that has since been edited.
 
-    def __init__(self, project: Project, stores: Stores, name: str, known_at: str | None = None) -> None:
-        self.engine, self.warehouse = stores.engine, stores.warehouse
-        self.known_at = moment(known_at) if known_at else None
-        self.source, self.has_table = stored_source(project, stores, name, self.known_at)
+    `show`, `history` and `diff` answer whole questions. The rest builds portable queries that call the history `h`.
+    """
+
+    def __init__(self, project: Project, stores: Stores, name: str, known_at: When | None = None) -> None:
+        """With `known_at`, it reads the history that the deliveries which were loaded at that time make."""
+        self._project, self.engine, self.warehouse = project, stores.engine, stores.warehouse
+        self.known_at = None if known_at is None else moment(known_at)
+        name = project.named(name)
+        spec = self.warehouse.stored_spec(name)
+        if not spec:
+            stores.refuse_respelled(name)
+        self.source, self.has_table = Source.of(name, spec) if spec else project.source(name), bool(spec)
+        self.engine.expect_columns(len(self.source.columns))
+        if self.known_at and spec and not self.warehouse.contents(self.source)[1]:
+            raise UsageError(f"The warehouse does not have the past of {name} yet. `tallybook run {name}` adds it.")
+        self._versions = relations.versions(name)
+        if self.known_at:
+            self._versions = f"({views.versions_query(self.source, self.known_at)}) AS _tb_versions"
         self.rows, self.order = views.in_order(self.source, self.known_at)
         self.headings = [
             Heading(name, column.type, column.traits.family, name in self.source.key)
@@ -48,6 +66,46 @@ class Reader:
         ]
         self.key = sql.names(self.source.key, "h")
         self.newest_first = ", ".join(f"{part} DESC" for part in self.order)
+
+    def require_loaded(self) -> Self:
+        """Raise if a run is missing, since no rows would read as no data. A source that had nothing to load passes."""
+        name = self.source.name
+        if not self.has_table:
+            with self._project.ledger() as ledger:
+                entries = ledger.entries(name)
+                has_run = bool(entries) or name in ledger.digests()
+            if not has_run or any(entry.status == "loaded" for entry in entries):
+                raise TallybookError(
+                    f"{name} has not been loaded into this warehouse. `tallybook run {name}` loads it."
+                )
+        return self
+
+    def show(self, as_of: When | None = None) -> Result:
+        """Return the rows that are live, now or at a time."""
+        columns, at = sql.names(self.source.columns), None if as_of is None else moment(as_of)
+        live = f"({self.live(at)}) AS h" if at or self.known_at else relations.current(self.source.name)
+        rows = self._select(f"SELECT {columns} FROM {live}")
+        return self._result(f"SELECT {columns} FROM {rows} ORDER BY {sql.names(self.source.key) or 'ALL'}")
+
+    def history(self, key: Sequence[str] = ()) -> Result:
+        """Return the history rows, oldest first: all, or those of one key."""
+        sort_keys = ", ".join(f"{part} AS _tb_order{n}" for n, part in enumerate(self.order))
+        rows = self._select(f"SELECT h.*, {sort_keys} FROM {self.rows} WHERE {self._has_key(key, 'h')}")
+        order = [f"_tb_order{n}" for n in range(len(self.order))] if self.has_table else []
+        order.append(sql.names(self.source.key or self.source.columns))
+        columns = sql.names(relations.history.columns(self.source))
+        return self._result(f"SELECT {columns} FROM {rows} ORDER BY {', '.join(order)}")
+
+    def diff(self, earlier: When, later: When, key: Sequence[str] = ()) -> Result:
+        """Return a row for each value that differs between two times, in all rows or in those of one key."""
+        source = self.source
+        if not source.key:
+            raise UsageError(f"{source.name} has no key to compare rows by. `tallybook history` shows what was added.")
+        was, is_now = (f"({views.live_at(sql.literal(moment(when)))})" for when in (earlier, later))
+        # One query reads both states, so that a load cannot come between them. A version that is in both is left out.
+        both = self._select(f"SELECT * FROM {self._versions} WHERE {was} <> {is_now} AND {self._has_key(key)}")
+        old, new = (TableState.of(source, f"(FROM {both} WHERE {is_live})") for is_live in (was, is_now))
+        return all_cells(source, Pairs.of(old, new, self.engine))
 
     def heading(self, name: str) -> Heading:
         for heading in self.headings:
@@ -64,12 +122,9 @@ class Reader:
 
     def live(self, at: datetime | None, among: str | None = None) -> str:
         """Return a query for the rows that are live at a time. `among` names a table of the only keys to look at."""
-        if not self.source.key:
-            return f"SELECT h.* FROM {self.rows} WHERE {started_by(at)}"
-        if not (among or self.known_at):
-            is_live = views.live_at(sql.literal(at)) if at else "is_current"
-            return f"SELECT * FROM {relations.versions(self.source.name)} WHERE {is_live}"
-        keys = f"EXISTS (SELECT 1 FROM {among} AS k WHERE {sql.equal(self.source.key, 'k', 'h')})" if among else "TRUE"
+        if not among:
+            return f"SELECT * FROM {self._versions} WHERE {views.live_at(sql.literal(at)) if at else 'is_current'}"
+        keys = f"EXISTS (SELECT 1 FROM {among} AS k WHERE {sql.equal(self.source.key, 'k', 'h')})"
         return f"""
             SELECT * FROM (
                 SELECT h.*, row_number() OVER (PARTITION BY {self.key} ORDER BY {self.newest_first}) AS _tb_age
@@ -77,10 +132,9 @@ class Reader:
             ) AS h WHERE _tb_age = 1 AND change_indicator <> 'D'
         """
 
-    def texts(self, stored_as: Sequence[str] = ()) -> str:
-        """Return the engine's select list for the text of each column. `stored_as` gives other names to read."""
-        columns = zip(stored_as or self.source.columns, self.source.columns.values(), strict=True)
-        return ", ".join(as_text(sql.name(name), column.sql_type) for name, column in columns)
+    def texts(self) -> str:
+        """Return the engine's select list for the text of each column."""
+        return ", ".join(as_text(sql.name(name), column.sql_type) for name, column in self.source.columns.items())
 
     def fetch(self, query: str, selected: str = "*") -> list[tuple[Any, ...]]:
         """Run a query in the warehouse, and return the engine's `selected` expressions for each of its rows."""
@@ -88,12 +142,49 @@ class Reader:
             return []
         return self.engine.rows(f"SELECT {selected} FROM {self.warehouse.select(query)}")
 
+    def no_rows(self) -> str:
+        """Return an empty engine table with the columns of `NAME_versions`."""
+        types = relations.versions.types(self.source)
+        nulls = (f"CAST(NULL AS {kind}) AS {sql.name(name)}" for name, kind in types.items())
+        return self.engine.table(f"SELECT {', '.join(nulls)} WHERE FALSE")
+
+    def _select(self, query: str) -> str:
+        return self.warehouse.select(query) if self.has_table else self.no_rows()
+
+    def _result(self, query: str) -> Result:
+        return Result(self.engine, query, key=self.source.key)
+
+    def _has_key(self, values: Sequence[str], *table: str) -> str:
+        """Return a condition on the key. Each value is COLUMN=VALUE, or else belongs to the next unnamed key column."""
+        key = self.source.key
+        named = {name: text.removeprefix(f"{name}=") for text in values for name in key if text.startswith(f"{name}=")}
+        bare = [text for text in values if not text.startswith(tuple(f"{name}=" for name in key))]
+        wanted = named | dict(zip((name for name in key if name not in named), bare, strict=False))
+        if len(wanted) < len(values):
+            raise UsageError(f"--key: give at most one value for each key column: {', '.join(key) or 'there is none'}.")
+        try:
+            typed = {name: self.source.columns[name].parse(text) for name, text in wanted.items()}
+        except ValueError as error:
+            raise UsageError(f"--key: {error} For a compound key, give --key once for each column.") from None
+        return " AND ".join(f"{sql.name(*table, name)} = {sql.literal(v)}" for name, v in typed.items()) or "TRUE"
+
+
+def moment(when: When) -> datetime:
+    """Parse a time. A bare date means the end of that day, and a time without a zone is in UTC."""
+    if isinstance(when, str):
+        try:
+            when = date.fromisoformat(when) if len(when) <= len("2024-01-31") else datetime.fromisoformat(when)
+        except ValueError:
+            raise UsageError(f"'{when}' is not a date or a time. Write 2024-01-31 or 2024-01-31T09:30:00Z.") from None
+    instant = when if isinstance(when, datetime) else datetime.combine(when, time.max)
+    return instant if instant.tzinfo else instant.replace(tzinfo=UTC)
+
 
 def started_by(at: datetime | None) -> str:
     return f"h.valid_from <= {sql.literal(at)}" if at else "TRUE"
 
 
-def offset_of(page: int, size: int = PAGE_SIZE) -> int:
+def offset_of(page: int, size: int = PAGE_ROWS) -> int:
     if not 1 <= page <= 10**9:
         raise UsageError(f"There is no page {page}. Pages count from 1.")
     return (page - 1) * size

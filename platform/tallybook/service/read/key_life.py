@@ -9,8 +9,8 @@ from tallybook.adapters.warehouse import metadata, relations, views
 from tallybook.core import sql
 from tallybook.errors import UsageError
 from tallybook.project import Project, Stores
-from tallybook.service.read.difference import CHANGES
-from tallybook.service.read.history_reader import Cells, Heading, Reader, offset_of
+from tallybook.service.read.cell_diff import CHANGES
+from tallybook.service.read.history_reader import Cells, Heading, HistoryReader, offset_of
 
 VERSIONS_PER_PAGE = 500
 
@@ -47,7 +47,7 @@ class Life:
 def life_of(project: Project, stores: Stores, name: str, key: Mapping[str, str], page: int = 1) -> Life:
     """Return a key's life. If `key` lacks a value for one of the key's columns, the life is empty."""
     with stores.warehouse.connected():
-        reader, offset = Reader(project, stores, name), offset_of(page, VERSIONS_PER_PAGE)
+        reader, offset = HistoryReader(project, stores, name), offset_of(page, VERSIONS_PER_PAGE)
         source = reader.source
         if not source.key:
             raise UsageError(f"{source.name} has no key, so its rows have no versions to follow.")
@@ -71,7 +71,7 @@ def life_of(project: Project, stores: Stores, name: str, key: Mapping[str, str],
     return Life(reader.headings, versions[:VERSIONS_PER_PAGE], found[0][0] if found else 0, withdrawn)
 
 
-def _withdrawn(reader: Reader, is_ours: str) -> list[Withdrawn]:
+def _withdrawn(reader: HistoryReader, is_ours: str) -> list[Withdrawn]:
     """Return the key's rows that have left the history, except those that were written again just as they were."""
     source = reader.source
     columns = ", ".join(

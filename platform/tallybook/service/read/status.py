@@ -1,4 +1,4 @@
-"""Lists deliveries and their rejects, and runs users' own queries."""
+"""Lists deliveries, their rejects and a mart's rows, and runs users' own queries."""
 
 import re
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ from tallybook.adapters.warehouse.parameters import Parameters, bind
 from tallybook.config.headers import not_ignored
 from tallybook.config.source import Source
 from tallybook.core import sql
-from tallybook.errors import ConfigError, StoreError, UsageError
+from tallybook.errors import ConfigError, StoreError, TallybookError, UsageError, suggest
 from tallybook.model.manifest import LEFT_OUT
 from tallybook.project import Project, Stores
 from tallybook.project.orphans import orphans
@@ -96,6 +96,26 @@ def rejects(project: Project, stores: Stores, source: str, sqn: int | None = Non
                 FROM {part} ORDER BY "row"
             """)
     return Result(engine, f"FROM {found}", tuple(REJECT_TYPES))
+
+
+def is_mart(project: Project, name: str) -> bool:
+    """Return whether a name that `show` is given means a mart. A source of that name comes first."""
+    return not project.files_of(name) and (name.lower().startswith("marts.") or name.lower() in project.mart_files)
+
+
+def mart_rows(project: Project, stores: Stores, name: str) -> Result:
+    """Return all rows of a mart, or raise if it has not been built."""
+    if not (files := project.mart_files.get(name.lower().removeprefix("marts."))):
+        known = [f"marts.{paths[0].stem}" for paths in project.mart_files.values()]
+        raise UsageError(f"There is no mart '{name}' in configs/marts/. {suggest(name, known)}")
+    mart, warehouse = files[0].stem, stores.warehouse
+    with warehouse.connected():
+        is_built = warehouse.has_table("marts", mart)
+    if not is_built:
+        raise TallybookError(f"marts.{mart} has not been built in this warehouse. `tallybook run` builds it.")
+    rows = warehouse.select(f"SELECT * FROM {sql.name('marts', mart)}")
+    order = sorted(stores.engine.types(f"FROM {rows}"), key=lambda column: column != "date")
+    return Result(stores.engine, f"FROM {rows} ORDER BY {sql.names(order)}")
 
 
 def query(project: Project, stores: Stores, text: str, parameters: Parameters | None = None) -> Result:

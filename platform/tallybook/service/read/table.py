@@ -9,8 +9,8 @@ from tallybook.errors import UsageError
 from tallybook.model.timeline import IMPORT_ORDER
 from tallybook.project import Project, Stores
 from tallybook.service.read import filters
-from tallybook.service.read.history_reader import PAGE_SIZE, Cells, Heading, Reader, offset_of, started_by
-from tallybook.service.read.time_travel import moment
+from tallybook.service.read.cell_diff import PAGE_ROWS
+from tallybook.service.read.history_reader import Cells, Heading, HistoryReader, moment, offset_of, started_by
 from tallybook.service.results.result import Result
 
 VERSIONS_PER_ROW = 40  # how many versions are read at first for each row that a page needs
@@ -39,29 +39,29 @@ class TablePage:
 
 def table_page(project: Project, stores: Stores, name: str, view: TableView, page: int = 1) -> TablePage:
     with stores.warehouse.connected():
-        table, offset = _Table(Reader(project, stores, name, view.known_at), view), offset_of(page)
+        table, offset = _ViewedTable(HistoryReader(project, stores, name, view.known_at or None), view), offset_of(page)
         live = table.count()
         rows, matching = table.rows(offset) if offset < live else ([], None if live else 0)
     is_whole = not (view.filters or view.search)
     return TablePage(
-        table.reader.headings, rows[:PAGE_SIZE], len(rows) > PAGE_SIZE, live, live if is_whole else matching
+        table.reader.headings, rows[:PAGE_ROWS], len(rows) > PAGE_ROWS, live, live if is_whole else matching
     )
 
 
 def whole_table(project: Project, stores: Stores, name: str, view: TableView) -> Result:
     """Return the rows of all pages, for export."""
     with stores.warehouse.connected():
-        reader = Reader(project, stores, name, view.known_at)
+        reader = HistoryReader(project, stores, name, view.known_at or None)
         if not reader.has_table:
             raise UsageError(f"{name} has loaded nothing yet, so there is nothing to export.")
-        rows = stores.warehouse.select(f"{_Table(reader, view).query()} LIMIT {MOST_EXPORTED + 1}")
+        rows = stores.warehouse.select(f"{_ViewedTable(reader, view).query()} LIMIT {MOST_EXPORTED + 1}")
     if stores.engine.count(rows) > MOST_EXPORTED:
         raise UsageError(f"An export has at most {MOST_EXPORTED:,} rows. Add a filter, or use `tallybook show {name}`.")
     return Result(stores.engine, f"FROM {rows}", key=reader.source.key)
 
 
-class _Table:
-    def __init__(self, reader: Reader, view: TableView) -> None:
+class _ViewedTable:
+    def __init__(self, reader: HistoryReader, view: TableView) -> None:
         self.reader = reader
         self._at: datetime | None = moment(view.as_of) if view.as_of else None
         conditions = [filters.condition(reader, text) for text in view.filters]
@@ -108,17 +108,17 @@ class _Table:
         Finding every key's live version would sort the whole history. This takes the first versions that match, live
         or not, and reads only their keys' histories. The live ones among them are the first rows of the table.
         """
-        reader, paging = self.reader, f"LIMIT {PAGE_SIZE + 1} OFFSET {offset}"
+        reader, paging = self.reader, f"LIMIT {PAGE_ROWS + 1} OFFSET {offset}"
         if not reader.source.key:
             rows = reader.fetch(f"{self.query()} {paging}", reader.texts())
-            return rows, offset + len(rows) if len(rows) <= PAGE_SIZE and (rows or not offset) else None
-        limit = (offset + PAGE_SIZE) * VERSIONS_PER_ROW
+            return rows, offset + len(rows) if len(rows) <= PAGE_ROWS and (rows or not offset) else None
+        limit = (offset + PAGE_ROWS) * VERSIONS_PER_ROW
         while True:
             found = reader.fetch(f"{self._first(limit)} {paging}", f"_tb_read, _tb_live, {reader.texts()}")
             if not found:
                 return [], None if offset else 0
             read, live = found[0][:2]
-            if read < limit or live > offset + PAGE_SIZE:
+            if read < limit or live > offset + PAGE_ROWS:
                 return [row[2:] for row in found[: max(live - offset, 0)]], live if read < limit else None
             limit *= 20
 

@@ -247,7 +247,7 @@ def _readers(project: Project, name: str) -> list[str]:
     """Describe the marts and the rules that read a source."""
     marts = []
     if project.mart_files:
-        from tallybook.marts.catalog import marts_that_read  # a project without marts needs no SQL parser
+        from tallybook.marts.catalog import marts_that_read
 
         marts = marts_that_read(project, name)
     return [*(f"the mart {mart}" for mart in marts), *project.rules_that_reference(name)]

@@ -86,7 +86,7 @@ class DeliveryFile:
         if self.unreadable or not (outlook := self._dry_run.outlook_with(self._delivery)):
             return None
         self.counts |= dict(self._delivery.manifest.changes or ())
-        return cell_diff(self._engine, self._source, outlook.changes_by(self._delivery), selection)
+        return cell_diff(self._source, outlook.changes_by(self._delivery), selection, for_review=True)
 
     def all_rejects(self) -> Result:
         if self.counts.get("rejected"):
@@ -194,7 +194,7 @@ class DeliveryReview:
         if run.log.source is not in_force:
             self.notes = [NEW_CONFIG]
         changes = run.outlook().changes_since(run.outlook_before())
-        effect = Effect(diff=cell_diff(run.stores.engine, run.log.source, changes, selection))
+        effect = Effect(diff=cell_diff(run.log.source, changes, selection, for_review=True))
         for entry in (entry for entry in run.changed_entries() if entry.delivery_sqn != sqn):
             other, was = run.log.timeline.by_sqn[entry.delivery_sqn], run.before.get(entry.delivery_sqn)
             if entry.status == "loaded" and not (was and was.status == "loaded"):

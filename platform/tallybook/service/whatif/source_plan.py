@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from tallybook.adapters.warehouse import views
+from tallybook.adapters.warehouse import relations
 from tallybook.config.table_spec import TableSpec
 from tallybook.erasure.rewriting import unsettled_erasures
 from tallybook.errors import TallybookError
-from tallybook.history.table_diff import State, TableDiff, compare_tables
+from tallybook.history.table_diff import Pairs, TableDiff, TableState
 from tallybook.load.reconfigure import newly_rejected
 from tallybook.load.stage import Stager
 from tallybook.model.timeline import in_order
@@ -79,7 +79,7 @@ def _differences(run: DryRun) -> tuple[TableDiff, TableDiff] | tuple[None, None]
         new = engine.table(f"FROM {run.outlook().versions()}")
         with warehouse.connected():
             if stored_spec := warehouse.stored_spec(source.name):
-                old_spec, old = stored_spec, warehouse.select(f"SELECT * FROM {views.versions(source.name)}")
+                old_spec, old = stored_spec, warehouse.select(f"SELECT * FROM {relations.versions(source.name)}")
             else:
                 old = f"(FROM {new} WHERE FALSE)"
     elif run.has_changed_history:
@@ -88,18 +88,15 @@ def _differences(run: DryRun) -> tuple[TableDiff, TableDiff] | tuple[None, None]
     else:
         return None, None
     return (
-        compare_tables(engine, _current(old_spec, old), _current(source, new)),
-        compare_tables(engine, _versions(old_spec, old), _versions(source, new)),
+        Pairs.of(_current(old_spec, old), _current(source, new), engine).count(),
+        Pairs.of(_versions(old_spec, old), _versions(source, new), engine).count(),
     )
 
 
-def _current(spec: TableSpec, versions: str) -> State:
-    return State(f"(FROM {versions} WHERE is_current)", _types(spec), spec.key)
+def _current(spec: TableSpec, versions: str) -> TableState:
+    return TableState.of(spec, f"(FROM {versions} WHERE is_current)")
 
 
-def _versions(spec: TableSpec, versions: str) -> State:
-    return State(versions, _types(spec) | VERSION_TYPES, spec.key and [*spec.key, "valid_from", "delivery_sqn"])
-
-
-def _types(spec: TableSpec) -> dict[str, str]:
-    return {name: column.sql_type for name, column in spec.columns.items()}
+def _versions(spec: TableSpec, versions: str) -> TableState:
+    types = {**TableState.of(spec, versions).types, **VERSION_TYPES}
+    return TableState(versions, types, spec.key and [*spec.key, "valid_from", "delivery_sqn"])

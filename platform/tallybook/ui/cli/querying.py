@@ -81,9 +81,14 @@ def show(project: "Project", stores: "Stores", source: str, as_of: str | None, k
 
     `show marts.NAME` prints a mart's rows.
     """
-    from tallybook.service.read import showing
+    from tallybook.service.read import status as deliveries
+    from tallybook.service.read.history_reader import HistoryReader
 
-    return showing.show(project, stores, source, as_of, known_at)
+    if not deliveries.is_mart(project, source):
+        return HistoryReader(project, stores, source, known_at).require_loaded().show(as_of)
+    if as_of or known_at:
+        raise UsageError("A mart keeps no history, so it takes no --as-of or --known-at. Use `tallybook sql`.")
+    return deliveries.mart_rows(project, stores, source)
 
 
 @reading
@@ -92,9 +97,9 @@ def show(project: "Project", stores: "Stores", source: str, as_of: str | None, k
 @known_at_option
 def history(project: "Project", stores: "Stores", source: str, key: tuple[str, ...], known_at: str | None) -> "Result":
     """Print the history rows, oldest first."""
-    from tallybook.service.read.time_travel import Past
+    from tallybook.service.read.history_reader import HistoryReader
 
-    return Past(project, stores, source, known_at).history(key)
+    return HistoryReader(project, stores, source, known_at).history(key)
 
 
 @reading
@@ -107,9 +112,9 @@ def diff(
     project: "Project", stores: "Stores", source: str, t1: str, t2: str, key: tuple[str, ...], known_at: str | None
 ) -> "Result":
     """Print each value that differs between two times."""
-    from tallybook.service.read import showing
+    from tallybook.service.read.history_reader import HistoryReader
 
-    return showing.diff(project, stores, source, t1, t2, key, known_at)
+    return HistoryReader(project, stores, source, known_at).require_loaded().diff(t1, t2, key)
 
 
 @reading

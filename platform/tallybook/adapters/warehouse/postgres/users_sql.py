@@ -23,7 +23,7 @@ def explained() -> Iterator[None]:
 
 def without_semicolon(query: str) -> str:
     """Return a user's one statement without the semicolon that may end it, so that it can be a subquery."""
-    from sqlglot import TokenType, tokenize  # slow to import, and only a user's SQL needs it
+    from sqlglot import TokenType, tokenize
     from sqlglot.errors import TokenError
 
     try:

@@ -6,7 +6,7 @@ from datetime import date
 from starlette.responses import Response
 
 from tallybook.service.read.arrivals import arrivals
-from tallybook.service.read.history_reader import PAGE_SIZE
+from tallybook.service.read.cell_diff import PAGE_ROWS
 from tallybook.ui.console.visit import Visit, page
 
 
@@ -23,7 +23,7 @@ def deliveries(visit: Visit) -> Response:
         for month in range(min(busy, default=1), max(busy, default=0) + 1)
     }
     return visit.render(
-        "source_calendar.html", found=found, years=years, year=year, months=months, page=number, size=PAGE_SIZE
+        "source_calendar.html", found=found, years=years, year=year, months=months, page=number, size=PAGE_ROWS
     )
 
 

@@ -6,10 +6,11 @@ from urllib.parse import urlencode
 
 from starlette.responses import Response
 
+from tallybook.service.read.cell_diff import PAGE_ROWS, Selection
 from tallybook.service.read.column_trends import column_trends
 from tallybook.service.read.difference import difference, latest_step, whole_difference
 from tallybook.service.read.filters import NULL_TESTS, OPERATORS
-from tallybook.service.read.history_reader import PAGE_SIZE, Cells, Heading
+from tallybook.service.read.history_reader import Cells, Heading
 from tallybook.service.read.key_life import VERSIONS_PER_PAGE, life_of
 from tallybook.service.read.table import TableView, table_page, whole_table
 from tallybook.ui.console import drawing
@@ -53,9 +54,9 @@ def diff(visit: Visit) -> Response:
         earlier = earlier or before
     if format := visit.query.get("format"):
         return export(whole_difference(project, stores, name, (earlier, later)), f"{name}-changes", format)
-    number = visit.number("page")
-    found = difference(project, stores, name, (earlier, later), change=change, column=column, page=number)
-    return _render(visit, "source_diff.html", found.headings, found=found, earlier=earlier, later=later, page=number)
+    selection = Selection(change or None, column or None, visit.number("page"))
+    headings, found = difference(project, stores, name, (earlier, later), selection)
+    return _render(visit, "source_diff.html", headings, found=found, earlier=earlier, later=later)
 
 
 def columns(visit: Visit) -> Response:
@@ -78,7 +79,7 @@ def key(visit: Visit) -> Response:
 
 def _render(visit: Visit, template: str, headings: list[Heading], **context: Any) -> Response:
     key_url = _key_urls(visit.path["name"], headings)
-    return visit.render(template, size=PAGE_SIZE, formats=FORMATS, key_url=key_url, **context)
+    return visit.render(template, headings=headings, size=PAGE_ROWS, formats=FORMATS, key_url=key_url, **context)
 
 
 def _key_urls(source: str, headings: list[Heading]) -> Callable[[Cells], str]:
