@@ -178,6 +178,22 @@ def test_only_a_file_that_needs_it_takes_the_plain_path(tmp_path, staged_alone, 
     ]
 
 
+def test_falling_back_to_one_file_at_a_time_is_logged_without_values(embedded, monkeypatch, caplog):
+    def fail(group):
+        raise StoreError("v1 is a cell")
+
+    monkeypatch.setattr(small_files._Group, "sort", fail)
+    caplog.set_level("INFO", "tallybook")
+    for day in 1, 2:
+        embedded.day(day, ids(1, day))
+    embedded.run()
+    assert caplog.messages == [
+        "The deliveries [1, 2] of t cannot be staged with others: StoreError.",
+        "The small deliveries [1, 2] of t are staged one by one.",
+    ]
+    assert embedded.show() == [(1, "v1"), (2, "v2")]
+
+
 def test_a_ragged_row_competes_for_each_key_that_it_may_have(tmp_path, staged_alone):
     rows = ["a,1\n", "a,1\nb,c,1\n", "a,2\n"]
     files = {f"t_2024-01-0{day}.csv": f"v,id\n{text}" for day, text in enumerate(rows, 1)}

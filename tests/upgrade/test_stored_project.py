@@ -119,6 +119,16 @@ def test_its_raw_files_can_be_compressed(released, monkeypatch):
     assert_same_answers(released)
 
 
+@only("format-1")
+@pytest.mark.parametrize("released", ["embedded"], indirect=True)
+def test_an_environment_can_be_based_on_it_without_changing_it(released):
+    released.settings(environments={"dev": {"based_on": "default"}})
+    before = released.stores.lake_files()
+    released.cli("run", "tickets", "--env", "dev")
+    assert released.read("history", "tickets", "--env", "dev") == released.read("history", "tickets")
+    assert released.stores.lake_files() == before
+
+
 def names(site, source):
     return [(row["id"], row["name"]) for row in site.read("history", source)]
 

@@ -27,6 +27,8 @@ from tallybook.project.delivery_log import DeliveryLog
 if TYPE_CHECKING:
     from tallybook.load.spark.driver import Driver
 
+logger = logging.getLogger(__name__)
+
 
 class Stager:
     """Makes a source's staged tables under one config, and reads them.
@@ -72,6 +74,8 @@ class Stager:
                 for results in self.raw.read_together(group, self._progress):
                     self._keep(results, started)
                     done, started = done | results.keys(), time.monotonic()
+        if len(small) > 1 and (left := [delivery.sqn for delivery in small if delivery not in done]):
+            logger.info("The small deliveries %s of %s are staged one by one.", left, self._source.name)
         for delivery in deliveries:
             if delivery not in done:
                 with self._log.lake.scope():
@@ -165,7 +169,7 @@ class Stager:
         try:
             return self._log.lake.staged.local(self._fingerprint, delivery.manifest, part)
         except StagedLostError:
-            logging.getLogger(__name__).info("Staging delivery %s of %s again: a file is lost.", sqn, self._source.name)
+            logger.info("Staging delivery %s of %s again: a file is lost.", sqn, self._source.name)
             self.restage(delivery)
             return self._log.lake.staged.local(self._fingerprint, delivery.manifest, part)
 

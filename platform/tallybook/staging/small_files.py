@@ -73,7 +73,7 @@ def stage_together(engine: Engine, raw_files: Iterable[RawFile]) -> Iterator[dic
 def _note_fallback(sqns: list[int], source: Source, error: Exception) -> None:
     """Log why files are staged one by one, which is slower. The error's text is left out, as it may quote a cell."""
     logging.getLogger(__name__).info(
-        "Staging deliveries %s of %s one by one, after a %s.", sqns, source.name, type(error).__name__
+        "The deliveries %s of %s cannot be staged with others: %s.", sqns, source.name, type(error).__name__
     )
 
 

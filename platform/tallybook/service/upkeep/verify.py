@@ -136,7 +136,7 @@ def _ledger(run: SourceRun) -> Iterator[str]:
         steps[step["delivery_sqn"]].append(step)
     for delivery in run.log.timeline.by_sqn.values():
         expected, listed = run.log.entry(delivery), run.entries.get(delivery.sqn)
-        if listed:  # an earlier release wrote the same manifest without the newer fields
+        if listed:  # a manifest is compared by what it says, not by its text
             with suppress(ValidationError):
                 listed = replace(listed, manifest=listed.read_manifest().model_dump_json())
         if listed and run.log.refusal:  # what a project that only reads has staged is in its own copy alone
@@ -169,8 +169,8 @@ def _warehouse(run: SourceRun) -> Iterator[str]:
         return known.label if known else f"Delivery {sqn}, which the lake does not know"
 
     implied, loaded = {row.delivery_sqn: row for row in revision.added}, warehouse.loaded(source.name)
-    has_past = warehouse.contents(source)[1]  # a warehouse of format 1 gets the tables of the past on its first run
-    if not has_past:  # format 1 also spelled `sort_name` in another way, which that run replaces
+    has_past = warehouse.contents(source)[1]
+    if not has_past:  # the next run makes an incomplete source anew, and works out `sort_name` again
         implied, loaded = ({sqn: replace(row, sort_name="") for sqn, row in rows.items()} for rows in (implied, loaded))
     for sqn in sorted(implied.keys() | loaded.keys()):
         if implied.get(sqn) != loaded.get(sqn):
