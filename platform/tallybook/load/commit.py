@@ -119,4 +119,4 @@ class Committer:
                     manifest.add_event("loaded", seconds, counts=counts)
                 outdated.append(manifest)
         if outdated:
-            self._log.save_many(outdated)
+            self._log.save(*outdated)

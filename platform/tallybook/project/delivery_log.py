@@ -81,9 +81,6 @@ class DeliveryLog:
         for manifest in manifests:
             self.unpublished.update(self.timeline.update(self.timeline.by_sqn[manifest.sqn]))
 
-    def save_many(self, manifests: Sequence[Manifest]) -> None:
-        self.save(*manifests)
-
     def _write(self, manifests: Sequence[Manifest], *, in_order: bool = False) -> None:
         self.confirm_writer()
         self._versions |= self.lake.manifests.write(manifests, self._versions, in_order=in_order)

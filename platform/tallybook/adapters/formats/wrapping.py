@@ -13,7 +13,7 @@ class WrappingTable(Table):
     """Passes on all that the wrapped table knows about its file, so that a subclass need only say what it changes.
 
     A subclass may add columns after the wrapped ones, and calls `_take_findings` once it has read all rows. `dialect`
-    is not passed on, so the table is never stored as a patch: a line's text does not show the change.
+    is not passed on, since a line's text does not show the change.
     """
 
     def __init__(self, table: Table) -> None:
