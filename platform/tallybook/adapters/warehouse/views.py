@@ -168,8 +168,4 @@ def _renamed(columns: Mapping[str, str], prefix: str = "") -> str:
     return ", ".join(f"{prefix}{sql.name(old)} AS {sql.name(new)}" for old, new in columns.items())
 
 
-def current_query(source: Source, of_versions: str) -> str:
-    return f"SELECT {sql.names(source.columns)} FROM {of_versions} WHERE is_current"
-
-
-__all__ = ["SPANS", "current", "history", "known", "revised", "silent", "versions"]
+__all__ = ["current", "history", "known", "silent", "versions"]

@@ -10,9 +10,9 @@ from pydantic import ValidationError
 
 from tallybook.adapters.ledger import tables
 from tallybook.adapters.ledger.base import status_rows
-from tallybook.adapters.warehouse import views
+from tallybook.adapters.warehouse import metadata, relations, views
+from tallybook.adapters.warehouse.relations import history_columns
 from tallybook.adapters.warehouse.revision import Revision
-from tallybook.adapters.warehouse.tables import SPAN_COLUMNS, history_columns, tables_of
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.engine import Engine
@@ -203,13 +203,14 @@ def _compared(run: SourceRun, stored: str, columns: dict[str, str], expected: Se
 
 def _past(run: SourceRun, revision: Revision) -> Iterator[str]:
     """Compare the tables that say what was known when, and the statements that are kept outside the history."""
-    name, (_, revised, silent) = run.log.source.name, tables_of(run.log.source).values()
+    source, name = run.log.source, run.log.source.name
     spans = [f"VALUES ({sql.literals(span)}, NULL)" for span in revision.spans(name)]
     old_rows, old_spans = ([f"FROM {table}"] for table in revision.past) if revision.past else ([], spans)
+    own = {relations.revised: old_rows, relations.silent: revision.silent_rows}
+    our_spans = f"{metadata.SPANS} WHERE source = {sql.literal(name)}"
     for shown, table, columns, rows in [
-        (f"history._{name}_revised", views.revised(name), revised, old_rows),
-        (f"history._{name}_silent", views.silent(name), silent, revision.silent_rows),
-        ("metadata.loaded_span", f"{views.SPANS} WHERE source = {sql.literal(name)}", SPAN_COLUMNS, old_spans),
+        *((f"history.{table.name(name)}", table(name), table.types(source), rows) for table, rows in own.items()),
+        ("metadata.loaded_span", our_spans, metadata.SPAN_COLUMNS, old_spans),
     ]:
         try:
             is_intact = not run.stores.engine.count(_compared(run, f"SELECT * FROM {table}", columns, rows))
@@ -221,7 +222,9 @@ def _past(run: SourceRun, revision: Revision) -> Iterator[str]:
 
 def _history(run: SourceRun, revision: Revision, label: Callable[[int], str]) -> Iterator[str]:
     source = run.log.source
-    different = _compared(run, f"SELECT * FROM {views.history(source.name)}", history_columns(source), revision.rows)
+    different = _compared(
+        run, f"SELECT * FROM {relations.history(source.name)}", history_columns(source), revision.rows
+    )
     counted = run.stores.engine.rows(f"""
         SELECT delivery_sqn, count(*) FILTER (_tb_first), count(*) FILTER (NOT _tb_first)
         FROM {different} GROUP BY ALL ORDER BY 1
@@ -233,10 +236,10 @@ def _history(run: SourceRun, revision: Revision, label: Callable[[int], str]) ->
 def _views(run: SourceRun, has_past: bool) -> Iterator[str]:
     """Yield a sentence for each view whose rows are not those of the history. That checks the derived tables too."""
     source, select = run.log.source, run.stores.warehouse.select
-    versions = views.versions_query(source)
-    queries = {"versions": versions, "current": views.current_query(source, f"({versions}) AS _tb_versions")}
-    for view, query in (queries | ({"known": views.known_query(source)} if has_past else {})).items():
-        name = f"{source.name}_{view}"
+    for view, query in views.defining_queries(source).items():
+        if view is relations.known and not has_past:
+            continue
+        name = view.name(source.name)
         try:
             with run.stores.engine.scope():
                 intact = _same_rows(
