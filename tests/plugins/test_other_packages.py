@@ -127,6 +127,7 @@ def test_a_formats_options_count_in_the_fingerprint_unless_they_are_defaults(sit
         ("box: {password: hunter2}", "line 3: box.password: a secret does not belong in a config."),
         ("boks: {}", "line 3: boks: unknown entry. Did you mean 'box'?"),
         ("sfpt: {}", "line 3: sfpt: unknown entry. Did you mean 'sftp'?"),
+        ("vvv: {}", "where, columns, rules, description, enabled, files, parts, engine"),
         ("origin_entries: []", "line 3: origin_entries: unknown entry."),
         ("files: in/*\nbox: {}", "line 4: box: a source has one origin, and this one has `files` too."),
         ("files: box://in/*", "line 3: files: no plugin for box:// is installed."),

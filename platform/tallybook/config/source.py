@@ -28,6 +28,8 @@ from tallybook.config.rules import PLAIN_NAME, Percent
 from tallybook.config.script import Script
 from tallybook.config.table_spec import MAX_NAME_BYTES, TableSpec
 
+INTERNAL: object = SkipJsonSchema()  # type: ignore[type-arg]  # marks a field that Tallybook fills in
+
 
 def _usable_everywhere(name: str) -> str:
     longest = MAX_NAME_BYTES - len("_versions")
@@ -103,11 +105,14 @@ class Source(TableSpec):
     @classmethod
     def _hand_entries_to_origins(cls, value: Any) -> Any:
         """Give the top-level entries that are not the source's own to the origin plugins that they belong to."""
-        known = [name for name in cls.model_fields if name != "origin_entries"]
+        known = cls.model_fields.keys() - {"origin_entries"}
         if not isinstance(value, dict) or not (others := {k: v for k, v in value.items() if k not in known}):
             return value
         own = {name: entry for name, entry in value.items() if name in known}
-        return own | {"origin_entries": read_entries(own.get("files"), others, known)}
+        written = [
+            name for name, field in cls.model_fields.items() if name != "name" and INTERNAL not in field.metadata
+        ]
+        return own | {"origin_entries": read_entries(own.get("files"), others, written)}
 
     @field_serializer("origin_entries")
     def _each_by_its_own_model(self, stated: tuple[OriginEntries, ...]) -> str:

@@ -101,11 +101,7 @@ class Plugins(Generic[T]):
 
     def working(self) -> dict[str, T]:
         """Import the plugins of other packages, and return those that can be used."""
-        found = {}
-        for name in self.installed_names():
-            with suppress(PluginError):
-                found[name] = self._load(self._claims_to(name)[0])
-        return found
+        return {claim.name: self._load(claim) for claim, fault in self.faults() if not fault}
 
     def faults(self) -> Iterator[tuple[Claim, str | None]]:
         """Yield every claim of another package, with the reason why it cannot be used, if there is one."""
