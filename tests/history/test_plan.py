@@ -5,6 +5,7 @@ import pytest
 import tallybook
 from support.marts import mart
 from support.site import ids
+from tallybook.service.whatif.dry_run import DryRun
 
 TOTAL = "SELECT DATE '{{ ds }}' AS date, sum(v) AS total FROM history.t_current"
 
@@ -98,6 +99,18 @@ def test_a_doubt_is_foretold(embedded):
     [source] = plan(embedded, code=1)["sources"]
     assert [(d["status"], d["is_doubted"]) for d in source["deliveries"]] == [("loaded", False), ("loaded", True)]
     embedded.run(code=1)
+
+
+@pytest.mark.parametrize("step", ["fetch", "outlook"])
+def test_a_run_that_loads_in_the_meantime_is_noticed(embedded, monkeypatch, step):
+    embedded.day(1, ids(1, 3))
+    embedded.run()
+    embedded.day(2, ids(1, 4))
+    take_step = getattr(DryRun, step)
+    monkeypatch.setattr(DryRun, step, lambda run: embedded.run() and take_step(run))
+    [source] = tallybook.open(embedded.root).plan().sources
+    assert (source.errors, [delivery.status for delivery in source.deliveries]) == ([], ["loaded"])
+    assert "in the meantime" in source.warnings[0]
 
 
 def test_rows_without_a_key_are_lost_and_gained(embedded):
@@ -202,3 +215,20 @@ def test_a_role_that_can_only_read_is_enough(production):
     site.config(columns=key)
     assert plan(site, code=1)["marts"][0]["effect"] == "breaks"
     assert {key: stores.read_lake(key) for key in stores.lake_keys()} == lake
+
+
+def test_a_warehouse_that_is_only_behind_is_not_taken_for_one_to_be_made_anew(production):
+    production.day(1, ids(1, 3))
+    production.run()
+    go_back = production.stores.back_up("warehouse")
+    production.day(2, ids(1, 4))
+    production.run()
+    go_back()
+    production.stores.query("""
+        CREATE UNIQUE INDEX ON history.t (id, valid_from);
+        CREATE TABLE public.theirs (
+            id BIGINT, valid_from TIMESTAMPTZ, FOREIGN KEY (id, valid_from) REFERENCES history.t (id, valid_from)
+        )
+    """)
+    assert rows(plan(production)["sources"][0]) == (1, 0, 0, [])
+    production.run()

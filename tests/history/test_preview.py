@@ -2,7 +2,11 @@
 
 import pytest
 
-from support.site import ids
+from support.site import Site, ids
+from support.stores import Embedded
+from tallybook.project import Project
+from tallybook.service.read.cell_diff import Selection
+from tallybook.service.whatif.review import DeliveryReview
 
 FIELDS = ("status", "reason", "rows", "rejected", "duplicates", "inserted", "updated", "deleted", "unchanged")
 DELTA = {"load": "delta", "change_column": "op"}
@@ -114,3 +118,12 @@ def test_it_names_what_the_same_run_would_do_to_other_files(embedded):
 
 def test_a_file_that_is_not_there(embedded):
     assert "There is no file" in embedded.cli("preview", "t", "nothing.csv", code=2).output
+
+
+def test_the_console_offers_no_decision_in_a_project_that_is_not_the_writer(embedded, tmp_path_factory):
+    embedded.day(1, ids(1, 3))
+    embedded.run()
+    root = tmp_path_factory.mktemp("other")
+    Site(root, Embedded(root)).settings(lake=str(embedded.root / "data/lake"))
+    with (other := Project(root)).open_stores() as stores:
+        assert "tallybook claim t" in DeliveryReview(other, stores, "t", 1).effect("retract", Selection()).refusal

@@ -145,3 +145,11 @@ def test_the_next_run_finishes_a_purge_that_was_killed(tmp_path):
             assert_purged(site, name)
         else:
             assert site.show() == [(1, SECRET)]
+
+
+def test_the_files_that_would_load_as_a_result_are_foretold(embedded):
+    wrong, held = embedded.day(1, ids(1, 40)), embedded.day(2, ids(1, 5))
+    embedded.run(code=1)
+    assert f"{held} (delivery 2) would be loaded." in embedded.cli("purge", "t", wrong).output
+    embedded.cli("purge", "t", wrong, "--confirm")
+    assert embedded.status(held) == "loaded"

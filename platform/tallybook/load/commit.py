@@ -37,10 +37,12 @@ class Committer:
 
     def open(self, tables: StagedTables, *, anew: bool = False) -> None:
         """Read what the warehouse holds. With `anew`, its table will be made again even if it looks right."""
-        self._tables = tables
-        self._loaded, is_usable = self.warehouse.contents(self._log.source)
-        self._log.require_all_of_warehouse(self._loaded)
-        self._table_is_usable = is_usable and not anew
+        loaded, is_usable = self.warehouse.contents(self._log.source)
+        self._start_from(tables, loaded, is_usable=is_usable and not anew)
+
+    def _start_from(self, tables: StagedTables, loaded: dict[int, Loaded], *, is_usable: bool) -> None:
+        self._log.require_all_of_warehouse(loaded)
+        self._tables, self._loaded, self._table_is_usable = tables, loaded, is_usable
         self._in_order = in_order(self._log.timeline.by_sqn[sqn] for sqn in self._loaded)
 
     @property

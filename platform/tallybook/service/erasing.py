@@ -1,6 +1,7 @@
 """The requests that destroy data for good: erasing rows, and purging a file. `erasure/` does the work."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from tallybook.adapters.lake.source_lake import SourceLake
 from tallybook.config.source import Source
@@ -112,24 +113,33 @@ def describe_purge(project: Project, source: Source, file: str, sqn: int | None 
     """Say in the outcome's notes what a purge would do, and change nothing."""
     with open_source(project, source, writing=False) as source_run:
         timeline, beyond = source_run.log.timeline, unreached(source_run.stores)
-    delivery = find_delivery(timeline, file, sqn)
-    if delivery.manifest.is_purged:
-        return Outcome(
-            source.name, notes=[f"{delivery.label} is purged already.", *_what_stays(timeline, delivery), beyond]
-        )
-    without = delivery.manifest.model_copy(deep=True)
-    without.add_event("purged")
-    after = Timeline(source_run.log.source, [without if m.sqn == without.sqn else m for m in timeline.manifests])
-    loaded = {other.sqn for other in timeline.admitted()}
+        delivery = find_delivery(timeline, file, sqn)
+        if delivery.manifest.is_purged:
+            return Outcome(
+                source.name, notes=[f"{delivery.label} is purged already.", *_what_stays(timeline, delivery), beyond]
+            )
+        others = list(_effect_on_others(source_run, delivery))
     notes = [
         f"This would purge {delivery.label}, which is {timeline.status(delivery)}: its raw and staged files, and "
         "its rows in the history, in what was known in the past, and in the marts.",
-        *(f"{other.label} would be loaded again." for other in after.admitted() if other.sqn not in loaded),
+        *others,
         *_what_stays(timeline, delivery),
         beyond,
         "Nothing was changed. To go ahead, which cannot be undone, add --confirm.",
     ]
     return Outcome(source.name, notes=notes)
+
+
+def _effect_on_others(run: SourceRun, purged: Delivery) -> Iterator[str]:
+    """Say what a purge would do to the other deliveries. A retraction does the same to them, and costs less to try."""
+    trial = DryRun(run.project, run.stores, run.configured, copies=run.entries)
+    trial.log.retract(trial.log.timeline.by_sqn[purged.sqn])
+    with suppress(RebuildRefusedError):
+        trial.load()
+    for entry in trial.changed_entries():
+        if (sqn := entry.delivery_sqn) != purged.sqn:
+            is_back = sqn in trial.before and (trial.before[sqn].status, entry.status) == ("replaced", "loaded")
+            yield f"{trial.log.timeline.by_sqn[sqn].label} would be {entry.condition}{' again' * is_back}."
 
 
 def _what_stays(timeline: Timeline, delivery: Delivery) -> Iterator[str]:

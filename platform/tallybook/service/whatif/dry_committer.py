@@ -6,10 +6,11 @@ the revisions go to a scratch warehouse.
 """
 
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from tallybook.adapters.warehouse import open_scratch_warehouse, views
-from tallybook.adapters.warehouse.revision import Revision
+from tallybook.adapters.warehouse.revision import Loaded, Revision
 from tallybook.core.progress import Progress
 from tallybook.errors import StoreError
 from tallybook.history.comparison import StagedTables
@@ -21,13 +22,11 @@ MAX_UNCOMMITTED = 4  # the deliveries that each replay may have to work out agai
 
 
 class DryCommitter(Committer):
-    def __init__(self, log: DeliveryLog, stores: Stores, scratch_file: Path, *, is_in_step: bool) -> None:
-        """`is_in_step` says that the real warehouse holds just what the lake has admitted.
-
-        If it does not, a run may be writing to it now, so the dry run goes by the lake alone.
-        """
+    def __init__(self, log: DeliveryLog, stores: Stores, scratch_file: Path, at_start: Mapping[int, Loaded]) -> None:
+        """`at_start` are the deliveries that the real warehouse held just before `log` was read."""
         super().__init__(log, stores)
-        self._scratch_file, self._is_in_step = scratch_file, is_in_step
+        self._scratch_file, self._at_start = scratch_file, at_start
+        self._was_in_step = at_start.keys() == {delivery.sqn for delivery in log.timeline.admitted()}
         self._cleaned_of: str | None = None  # the last destruction that the scratch warehouse has been through
         self.has_remade = False  # whether the history was made anew, and so owes nothing to the real warehouse
         self.refusal: StoreError | None = None  # why the real warehouse would not let its table be made anew
@@ -42,20 +41,25 @@ class DryCommitter(Committer):
     def note_destroyed_rows_gone(self) -> None:
         self._cleaned_of = self._log.lake.read_destruction()
 
-    def open(self, tables: StagedTables, *, anew: bool = False) -> None:
-        if self._is_real and not self._is_in_step:
-            self._tables, self._loaded, self._table_is_usable = tables, {}, False
-        else:
-            super().open(tables, anew=anew)
+    def _start_from(self, tables: StagedTables, loaded: dict[int, Loaded], *, is_usable: bool) -> None:
+        """Go by the lake alone if the real warehouse is behind it, or if a run has written to it since the start."""
+        if not is_usable:  # a real run would make the table anew, whereas it catches up with one that is only behind
+            try:
+                self._stores.warehouse.require_replaceable(self._log.source)
+            except StoreError as error:
+                self.refusal = error
+        if self._is_real and not (self._was_in_step and loaded == self._at_start):
+            loaded, is_usable = {}, False
+        super()._start_from(tables, loaded, is_usable=is_usable)
+
+    def is_overtaken(self) -> bool:
+        """Whether a real run has changed the history since the dry run began."""
+        return self._stores.warehouse.loaded(self._log.source.name) != self._at_start
 
     def catch_up(self, progress: Progress) -> None:
         """Go straight to the admitted deliveries. Nobody asks a dry run what was known in the past."""
         if not self._table_is_usable:
             progress("working out the history again")
-            try:
-                self._stores.warehouse.require_replaceable(self._log.source)
-            except StoreError as error:
-                self.refusal = error
         with self._stores.engine.scope():
             self.commit(self._revision_to_admitted(), time.monotonic())
 

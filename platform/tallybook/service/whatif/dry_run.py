@@ -42,12 +42,10 @@ class DryRun(Steps):
         log = DeliveryLog(stores.lake, source, copies)
         log.require_all_of_ledger(copies or {})
         log.require_all_of_warehouse(loaded)
-        admitted = {delivery.sqn for delivery in log.timeline.admitted()}
-        is_in_step = loaded.keys() == admitted
-        committer = DryCommitter(log, stores, scratch_file or stores.engine.file(".duckdb"), is_in_step=is_in_step)
+        committer = DryCommitter(log, stores, scratch_file or stores.engine.file(".duckdb"), loaded)
         super().__init__(project, source, stores, log, committer, progress)
         self.before = {sqn: log.entry(delivery) for sqn, delivery in log.timeline.by_sqn.items()}
-        self._loaded_before = admitted
+        self._loaded_before = {delivery.sqn for delivery in log.timeline.admitted()}
         self.begin(project.base_store() if project.settings.base else None)
 
     def publish(self) -> None:
@@ -63,6 +61,11 @@ class DryRun(Steps):
             self.adopt_config(confirmed=True)
         self.load()
         return [*refusals, *filter(None, [self.committer.refusal])]
+
+    def caveats(self) -> list[str]:
+        """Warn if a real run has come in between. Call it last, since any read of the warehouse may be affected."""
+        overtaken = "A run has changed the history in the meantime, so these counts may be wrong. Ask again."
+        return [overtaken] if self.committer.is_overtaken() else []
 
     def outlook_with(self, delivery: Delivery) -> Outlook | None:
         """Accept a delivery unless it is loaded, and return the history then. Return None if it cannot be accepted."""

@@ -14,6 +14,7 @@ from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.progress import Progress, silent
 from tallybook.errors import UnreadableError, UsageError, some
+from tallybook.history.outlook import Outlook
 from tallybook.model.timeline import Delivery
 from tallybook.project import Project, Stores
 from tallybook.service.whatif.dry_run import DryRun
@@ -61,15 +62,21 @@ def preview(
     delivery = run.log.timeline.by_sqn[sqn]
     found = Preview(run, delivery, run.log.entry(delivery), run.stager.stage(delivery).counts(), notes)
     notes += [*_other_deliveries(run, sqn), *_unknown_names(run, delivery)]
-    if run.judge.unreadable(delivery) or not (outlook := run.outlook_with(delivery)):
-        return found
+    if not run.judge.unreadable(delivery) and (outlook := run.outlook_with(delivery)):
+        _add_rows(found, outlook)
+    notes += run.caveats()
+    return found
+
+
+def _add_rows(found: Preview, outlook: Outlook) -> None:
+    """Add to a preview the rows that its delivery has in this history, and those that it rejects."""
+    run, delivery, engine = found.dry_run, found.delivery, found.dry_run.stores.engine
     found.counts |= dict(delivery.manifest.changes or ())
     found.after = next((d for d in reversed(outlook.deliveries) if d.position < delivery.position), None)
     columns = sql.names(["change_indicator", *run.log.source.columns])
-    found.changed_rows = stores.engine.table(f"SELECT {columns} FROM {outlook.rows_of([sqn])}")
+    found.changed_rows = engine.table(f"SELECT {columns} FROM {outlook.rows_of([delivery.sqn])}")
     if found.counts["rejected"]:
-        found.rejected_rows = stores.engine.table(f"FROM {run.stager.scan(delivery, 'rejects')}")
-    return found
+        found.rejected_rows = engine.table(f"FROM {run.stager.scan(delivery, 'rejects')}")
 
 
 def _for_local_file(source: Source) -> Source:

@@ -11,6 +11,7 @@ from tallybook.errors import NotAcceptableError, RebuildRefusedError, Unreadable
 from tallybook.model.manifest import Cause, Event
 from tallybook.model.timeline import Delivery, for_delivery
 from tallybook.project import Project, Stores
+from tallybook.project.ownership import Ownership
 from tallybook.service.decisions import state_of
 from tallybook.service.read.cell_diff import PAGE_ROWS, CellDiff, Selection, cell_diff, page_within, shortened
 from tallybook.service.read.status import REJECT_TYPES
@@ -183,6 +184,8 @@ class DeliveryReview:
         run, sqn, in_force = self._dry_run, self._delivery.sqn, self._dry_run.log.source
         if action not in self.actions:
             return Effect(self.file.unreadable or f"It is {self.entry.status} already.")
+        if not_ours := Ownership(run.project, run.project.store(), self.source).refusal:
+            return Effect(str(not_ours))
         earlier_notes = len(run.notes)
         try:
             (run.accept if action == "accept" else run.retract)(sqn, NOBODY)
@@ -195,6 +198,7 @@ class DeliveryReview:
             self.notes = [NEW_CONFIG]
         changes = run.outlook().changes_since(run.outlook_before())
         effect = Effect(diff=cell_diff(run.log.source, changes, selection, for_review=True))
+        self.notes += run.caveats()
         for entry in (entry for entry in run.changed_entries() if entry.delivery_sqn != sqn):
             other, was = run.log.timeline.by_sqn[entry.delivery_sqn], run.before.get(entry.delivery_sqn)
             if entry.status == "loaded" and not (was and was.status == "loaded"):

@@ -39,6 +39,7 @@ def fill_in(plan: SourcePlan, run: DryRun, *, fetch: bool) -> None:
         plan.exit_code = max(plan.exit_code, 1)
     plan.warnings += _absent_columns(run, is_edited=bool(plan.is_new or plan.rebuild))
     plan.current, plan.versions = _differences(run)
+    plan.warnings += run.caveats()
 
 
 def _deliveries(run: DryRun, old_stager: Stager | None) -> Iterator[DeliveryPlan]:
