@@ -7,19 +7,26 @@ import pytest
 from machine import steps
 from machine.decisions import Model
 from machine.files import made_up_row, steady_row
-from machine.lives import COMBINATIONS, draw
+from machine.lives import COMBINATIONS, FEATURES, draw
 from machine.player import SHORTCUTS, play
+from machine.steps.configuring import CHOICES
 from support.model import Config, vendor_file
 from support.stores import Embedded, Production
 
-SEED, STEPS = 1, 12
+SEED, STEPS = 14, 12
+# About half of the combinations, like the black squares of a chessboard. `make test-extended` plays the others.
+CHOSEN = [
+    name
+    for name, config in COMBINATIONS.items()
+    if sum(CHOICES[feature].index(getattr(config, feature)) for feature in FEATURES) % 2 == 0
+] + ["append", "both-timed"]  # the last one has a turn that the others lack
 ON_SERVERS = ["snapshot", "delta-name-timed", "both-ranked"]
 # The shortcuts that some lives are known to take on the embedded stores. Another seed needs other lives here.
 TAKEN = {
-    "snapshot": {"staged together", "committed together"},
-    "snapshot-timed-ranked": {"chain of patches", "fold", "committed together"},
-    "snapshot-window": {"chain of patches", "fold", "read compressed"},
-    "delta-ranked": {"staged together", "committed together", "read compressed"},
+    "delta-ranked": {"staged together", "committed together", "foretold uncommitted"},
+    "snapshot-columns-timed": {"chain of patches", "fold", "read compressed", "foretold in a copy"},
+    "snapshot-window-ranked": {"chain of patches", "read compressed"},
+    "both-timed": {"staged together", "committed together", "foretold uncommitted", "foretold in a copy"},
 }
 # What has to happen in some life, besides every kind of step.
 TURNS = {
@@ -28,6 +35,7 @@ TURNS = {
     *(f"erase: {how}" for how in ("--key", "--where", "refused", "--doubtful erase", "--doubtful keep")),
     *(f"run: {concern}" for concern in ("held or failed", "doubted", "doubtful lines", "withheld rows")),
     *(f"second project: {attempt}" for attempt in steps.FromSecondProject.ATTEMPTS),
+    *(f"config: put into force by {verb}" for verb in ("accept", "retract")),
     *("import: loaded", "import: not loaded", "config: confirmed", "config: put back", "environment: cleaned"),
 }
 
@@ -40,7 +48,9 @@ def shortcuts_in(life, make_stores):
     return outcome.shortcuts
 
 
-@pytest.mark.parametrize("combination", COMBINATIONS)
+@pytest.mark.parametrize(
+    "combination", [pytest.param(name, marks=() if name in CHOSEN else pytest.mark.extended) for name in COMBINATIONS]
+)
 def test_a_life_keeps_the_invariants(combination):
     assert shortcuts_in(draw(combination, SEED, STEPS), Embedded) >= TAKEN.get(combination, set())
 
@@ -51,7 +61,7 @@ def test_a_life_keeps_the_invariants_on_postgres_and_s3(combination, postgres, s
 
 
 def test_the_lives_take_every_kind_of_step_and_every_shortcut():
-    turns = set().union(*(draw(combination, SEED, STEPS).turns() for combination in COMBINATIONS))
+    turns = set().union(*(draw(combination, SEED, STEPS).turns() for combination in CHOSEN))
     assert turns >= TURNS | {kind.__name__ for kind in steps.WEIGHTS}
     assert set().union(*TAKEN.values()) == SHORTCUTS.keys()
 

@@ -2,5 +2,6 @@
 
 lives.py draws a life, which is a list of the steps in steps/. A step changes the model (story.py, decisions.py,
 holds.py and erasures.py), and yields what a user would type (actions.py). player.py carries that out in a sandbox, and
-checks invariants.py after each command. soak.py plays fresh lives, and shrinking.py shortens those that fail.
+checks invariants.py and predictions.py after each command. soak.py plays fresh lives, and shrinking.py shortens those
+that fail.
 """

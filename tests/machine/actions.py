@@ -4,6 +4,7 @@ import shlex
 from dataclasses import dataclass
 
 from machine.decisions import Model
+from support.model import History
 
 FIRST, SECOND = "first", "second"  # the folders of the two projects, which share the first one's lake
 STORE_FILES = {"warehouse": f"{FIRST}/data/warehouse.duckdb*", "ledger": f"{FIRST}/data/ledger.sqlite*"}
@@ -77,10 +78,17 @@ class Command:
     model: Model | None = None  # what the project's warehouse and ledger must show afterwards, if it has caught up
     may_write: bool = True  # whether it may change the source's part of the first project's lake
     undoes: bool = False  # whether it brings back the history from before the previous command
+    arrived: tuple[str, ...] = ()  # the names of the new files that a run finds
+    reconfigured: History | None = None  # if a decision puts a new config into force, the history before, under that
+    as_writer: Model | None = None  # if a run is refused, what it would have done in the project that is the writer
 
     @property
     def verb(self):
         return self.arguments[0]
+
+    @property
+    def sqn(self):
+        return int(self.arguments[self.arguments.index("--sqn") + 1])
 
     @property
     def line(self):

@@ -187,12 +187,15 @@ class Model:
         self.load()
         return True
 
-    def retract(self, entry):
+    def retract(self, entry, config=None):
+        """A new `config` comes into force after the retraction, and before anything else is loaded."""
         if not entry.retracted:
             loaded = self.loaded() if self.config.scope_is_in_rows else []
             entry.beside = frozenset(other.sqn for other in loaded if entry in loaded)
             entry.retracted = entry.overrules_base = True
             self.decisions.append(Decision(entry.sqn, False))
+        if config:
+            self.adopt(config)
         self.load()
 
     def purge(self, entry):

@@ -1,7 +1,7 @@
 """What must hold after each command. docs/guarantees.md has these invariants in words.
 
 To add one, write a function of `Evidence` that raises `Broken`, and list it in INVARIANTS. An invariant about
-what a command foretells, or about another store, also needs its step in steps/, or its field in `Reading`.
+another store also needs its field in `Reading`. What is foretold of a command is checked in predictions.py.
 """
 
 import bz2
@@ -58,7 +58,7 @@ class Evidence:
         )
 
 
-def _require_same_rows(kind, found, expected):
+def require_same_rows(kind, found, expected):
     missing, extra = Counter(expected) - Counter(found), Counter(found) - Counter(expected)
     if missing or extra:
         lines = [f"{word}: {row}" for word, rows in (("missing", missing), ("extra", extra)) for row in list(rows)[:8]]
@@ -83,33 +83,33 @@ def files_are_judged_as_one_by_one(seen):
     """The model judges each file alone, in order of as_of, while Tallybook takes several in a batch."""
     if model := seen.command.model:
         found = [(entry.delivery_sqn, entry.name, entry.status) for entry in seen.reading.entries]
-        _require_same_rows("statuses differ", found, [(e.sqn, e.name, model.status(e)) for e in model.entries])
+        require_same_rows("statuses differ", found, [(e.sqn, e.name, model.status(e)) for e in model.entries])
 
 
 def the_history_is_that_of_the_loaded_files(seen):
     if not (model := seen.command.model):
         return
     history, reading = model.history(), seen.reading
-    _require_same_rows("the history differs", reading.history, history.rows())
+    require_same_rows("the history differs", reading.history, history.rows())
     if model.config.load != "append" and reading.history != history.rows():
         raise Broken("the history is in another order", f"found: {reading.history}\nexpected: {history.rows()}")
-    _require_same_rows("the live rows differ", reading.live, [tuple(row.values()) for row in history.live().values()])
+    require_same_rows("the live rows differ", reading.live, [tuple(row.values()) for row in history.live().values()])
     loaded = [entry for entry in reading.entries if entry.status == "loaded"]
     counts = [(entry.delivery_sqn, tuple(getattr(entry, name) for name in COUNTS)) for entry in loaded]
-    _require_same_rows("the counts differ", counts, history.counts().items())
+    require_same_rows("the counts differ", counts, history.counts().items())
 
 
 def what_was_known_is_kept(seen):
     """At each earlier moment, NAME_known has the history of the files that were loaded then, under today's config."""
     for moment in seen.moments if seen.command.model is seen.model else ():
         expected = seen.model.recalling(moment.model).history().rows()
-        _require_same_rows("what was known earlier differs", seen.reading.known_at(moment.at), expected)
+        require_same_rows("what was known earlier differs", seen.reading.known_at(moment.at), expected)
 
 
 def a_rebuild_or_restore_changes_no_row(seen):
     """NAME_known has the very same rows and times."""
     if seen.changes_no_fact:
-        _require_same_rows("NAME_known changes by itself", seen.reading.known, seen.moments[-1].reading.known)
+        require_same_rows("NAME_known changes by itself", seen.reading.known, seen.moments[-1].reading.known)
 
 
 def erasing_no_row_rebuilds_nothing(seen):
@@ -119,7 +119,7 @@ def erasing_no_row_rebuilds_nothing(seen):
 
 def accept_undoes_retract(seen):
     if seen.command.undoes:
-        _require_same_rows("accept does not undo retract", seen.reading.history, seen.moments[-2].reading.history)
+        require_same_rows("accept does not undo retract", seen.reading.history, seen.moments[-2].reading.history)
 
 
 def raw_files_lose_only_erased_lines(seen):
@@ -129,7 +129,7 @@ def raw_files_lose_only_erased_lines(seen):
         if raw := re.fullmatch(rf"{seen.source}/raw/(\d+)/.*\.csv.*", key):
             found += [(int(raw[1]), line) for line in _plain(key, data).decode().splitlines() if line]
     expected = [(entry.sqn, line) for entry in seen.model.stored() for line in entry.stored.file.lines()]
-    _require_same_rows("the raw files differ", found, expected)
+    require_same_rows("the raw files differ", found, expected)
 
 
 def destroyed_values_are_nowhere(seen):

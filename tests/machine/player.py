@@ -1,4 +1,4 @@
-"""Plays a life on Tallybook, and checks the invariants after each command."""
+"""Plays a life on Tallybook, and checks the invariants and what was foretold after each command."""
 
 import tempfile
 import traceback
@@ -11,18 +11,21 @@ from unittest.mock import patch
 from machine.actions import FIRST, Command
 from machine.invariants import INVARIANTS, Broken, Evidence, Moment
 from machine.lives import Life
+from machine.predictions import Event, foretell
 from machine.sandbox import Sandbox
 from machine.story import Story
 from tallybook.adapters.lake import bzip2
 from tallybook.adapters.lake.staged import StagedTable
 from tallybook.history.forecast import Forecast
+from tallybook.service.whatif.dry_committer import DryCommitter
 from tallybook.staging import patches, small_files
 
 SMALL_LIMITS = {
     "tallybook.staging.patches.MIN_BYTES": 0,
-    "tallybook.staging.patches.MAX_CHAIN": 3,
+    "tallybook.staging.patches.MAX_CHAIN": 2,
     "tallybook.adapters.lake.raw_files.MIN_BYTES": 0,
     "tallybook.service.upkeep.compaction.MAX_RATIO": 100,
+    "tallybook.service.whatif.dry_committer.MAX_UNCOMMITTED": 1,
 }
 # For each shortcut, the function that takes it, and how to tell from its result and arguments that it did.
 SHORTCUTS = {
@@ -31,6 +34,8 @@ SHORTCUTS = {
     "chain of patches": (StagedTable, "chain", lambda chain, _: len(chain) > 2),
     "fold": (patches, "has_outgrown", lambda has_outgrown, _: has_outgrown),
     "read compressed": (bzip2, "decompress", lambda *_: True),
+    "foretold uncommitted": (DryCommitter, "commit", lambda _, dry, revision, __: dry._is_real and revision.added),
+    "foretold in a copy": (DryCommitter, "_copy_of_real", lambda *_: True),
 }
 
 
@@ -83,6 +88,9 @@ def play(life, make_stores):
 
 def _run_and_check(command, sandbox, story, moments, lake_before):
     """Return the lake's files as the command has left them."""
+    if checks := foretell(command, sandbox, story.source):
+        tables, entries = _before(command, sandbox, story.source, moments)
+        was = {entry.delivery_sqn: entry.condition for entry in entries}
     result, model = sandbox.run(command), story.model
     is_right = result.exit_code in command.codes
     reading = sandbox.read(command, story.source) if command.model and is_right else None
@@ -93,9 +101,19 @@ def _run_and_check(command, sandbox, story, moments, lake_before):
     )
     for invariant in INVARIANTS:
         invariant(seen)
+    for check in checks:
+        check(Event(command, result.exit_code, result.output, was, tables, reading))
     if command.model is model and command.may_write:
         moments.append(Moment(datetime.now(UTC), model.under(model.config), reading))
     return lake
+
+
+def _before(command, sandbox, source, moments):
+    """Return the tables of a command's warehouse, and the entries of its lake, of which the ledger may be lost."""
+    if command.env:
+        reading = sandbox.read(command, source)
+        return reading.tables, reading.entries
+    return sandbox.read_tables(command, source), moments[-1].reading.entries if moments else []
 
 
 def _described(error):

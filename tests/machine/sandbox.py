@@ -18,6 +18,30 @@ from tallybook.service.read.time_travel import Past
 from tallybook.ui.cli import main
 
 HISTORY_COLUMNS = ("valid_from", "change_indicator", "delivery_sqn", *COLUMNS)
+VERSION_COLUMNS = ("valid_from", "valid_to", "delivery_sqn", *COLUMNS)
+
+
+@dataclass(frozen=True)
+class Tables:
+    """NAME_current and NAME_versions. Their values are text, so that they compare across a change of type."""
+
+    key: tuple[str, ...] | None = None  # None if the warehouse has no tables of the source
+    current: list[dict] = field(default_factory=list)
+    versions: list[dict] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, warehouse, source):
+        if not (spec := warehouse.stored_spec(source)):
+            return cls()
+
+        def rows(view, columns):
+            return [cls.row(columns, row) for row in warehouse.execute(f"SELECT {sql.names(columns)} FROM {view}")]
+
+        return cls(tuple(spec.key), rows(views.current(source), COLUMNS), rows(views.versions(source), VERSION_COLUMNS))
+
+    @staticmethod
+    def row(columns, values):
+        return {name: None if value is None else str(value) for name, value in zip(columns, plain(values), strict=True)}
 
 
 @dataclass(frozen=True)
@@ -29,6 +53,7 @@ class Reading:
     live: list = field(default_factory=list)
     known: list = field(default_factory=list)  # triples of a history row, known_from and known_to
     reload: int | None = None  # the number of the change feed's reload, which rises when the history is made again
+    tables: Tables = Tables()
 
     def known_at(self, time):
         return [row for row, start, end in self.known if start <= time and (end is None or time < end)]
@@ -53,6 +78,11 @@ class Sandbox:
     def lake(self):
         return self.stores.lake_files()
 
+    def fingerprint(self):
+        """Return, by name, something that changes with each write to a file or a table of either project."""
+        stats = {str(path.relative_to(self.root)): path.stat() for path in self.root.rglob("*") if path.is_file()}
+        return {name: (stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()} | self.stores.on_servers()
+
     def other_stores(self):
         """Return the files of the first project's embedded warehouse and ledger, and of its environments."""
         data = self.root / FIRST / "data"
@@ -69,13 +99,18 @@ class Sandbox:
                 return Reading(entries)
             assert_views_show_the_history_in(warehouse, source)
             columns = sql.names(HISTORY_COLUMNS)
-            history = list(map(_plain, past.history().rows([columns])))
-            live = list(map(_plain, warehouse.execute(f"SELECT {sql.names(COLUMNS)} FROM {views.current(source)}")))
+            history = list(map(plain, past.history().rows([columns])))
+            live = list(map(plain, warehouse.execute(f"SELECT {sql.names(COLUMNS)} FROM {views.current(source)}")))
             known = warehouse.execute(f"SELECT {columns}, known_from, known_to FROM {views.known(source)}")
             [(reload,)] = warehouse.execute(f"SELECT change_sqn FROM {feed.view(source)} WHERE change_type = 'reload'")
-        return Reading(entries, history, live, [(_plain(row), start, end) for *row, start, end in known], reload)
+            tables = Tables.read(warehouse, source)
+        return Reading(entries, history, live, [(plain(row), start, end) for *row, start, end in known], reload, tables)
+
+    def read_tables(self, command, source):
+        with Project(self.root / command.project, command.env).open_stores() as stores, stores.warehouse.connected():
+            return Tables.read(stores.warehouse, source)
 
 
-def _plain(row):
+def plain(row):
     days = (value.astimezone(UTC).date() if isinstance(value, datetime) else value for value in row)
     return tuple(value.isoformat() if isinstance(value, date) else value for value in days)

@@ -48,9 +48,11 @@ class Story:
 
     def run(self, project=FIRST, env=None):
         model = self.environment if env else self.model
-        model.fetch(self.inboxes[project] if not env else {})
+        inbox = self.inboxes[project] if not env else {}
+        arrived = tuple(model.unfetched(inbox))
+        model.fetch(inbox)
         model.load()
-        return self.command("run", project=project, env=env, **self.verdict(model))
+        return self.command("run", project=project, env=env, arrived=arrived, **self.verdict(model))
 
     def verdict(self, model):
         """Return the exit code of a run that leaves the model as it is, and the files that it has to name."""

@@ -56,6 +56,9 @@ class Embedded:
 
         return restore
 
+    def on_servers(self):
+        return {}
+
     def lake_keys(self):
         lake = self.data / "lake"
         return sorted(path.relative_to(lake).as_posix() for path in lake.rglob("*") if path.is_file())
@@ -122,6 +125,16 @@ class Production:
             subprocess.run(psql, input=done.stdout, check=True, stdout=subprocess.DEVNULL)
 
         return restore
+
+    def on_servers(self):
+        """Return, for each relation and each object of the lake, something that changes whenever it is written."""
+        rows = self.query("""
+            SELECT oid::regclass::text, oid || CASE relkind WHEN 'r' THEN query_to_xml(
+                format('SELECT count(*), max(xmin::text::bigint) FROM %s', oid::regclass), FALSE, TRUE, ''
+            )::text ELSE '' END
+            FROM pg_class WHERE relnamespace::regnamespace::text IN ('history', 'metadata', 'marts', 'public')
+        """)
+        return dict(rows) | self.lake_files()
 
     def lake_keys(self):
         return [key.removeprefix("lake/") for key in self.s3.keys(self.bucket, "lake/")]

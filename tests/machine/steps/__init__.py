@@ -5,7 +5,7 @@ the actions that do the same in Tallybook. A step does nothing if it no longer a
 lacks its file.
 """
 
-from machine.steps.configuring import ChangeConfig, Slip
+from machine.steps.configuring import ChangeConfig, DecideUnderNewConfig, Slip
 from machine.steps.deciding import Accept, Purge, Retract, RetractAndAccept
 from machine.steps.delivering import Backfill, Correct, Deliver, DeliverArchive, Import
 from machine.steps.elsewhere import Claim, FromSecondProject, InEnvironment
@@ -26,6 +26,7 @@ WEIGHTS = {
     Lift: 2,
     Import: 1,
     ChangeConfig: 4,
+    DecideUnderNewConfig: 3,
     Slip: 5,
     Rebuild: 1,
     Compact: 2,

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from machine.steps.deciding import Accept, Retract
 from machine.steps.upkeep import Rebuild
 
 CHOICES = {
@@ -38,6 +39,41 @@ class ChangeConfig:
     def take(self, story):
         if (new := story.model.config._replace(**{self.entry: self.value})).is_valid:
             yield from _change_config(story, new, self.confirms)
+
+
+@dataclass(frozen=True)
+class DecideUnderNewConfig:
+    """A person accepts or retracts a delivery before any run has put a harmless change of the config into force."""
+
+    change: ChangeConfig
+    choice: Accept | Retract
+
+    @classmethod
+    def draw(cls, dice, story, vendor):
+        choice = dice.choice([Accept, Retract]).draw(dice, story, vendor)
+        return choice and cls(ChangeConfig.draw(dice, story, vendor), choice)
+
+    def take(self, story):
+        model, entry = story.model, story.find(self.choice.name, self.choice.age)
+        new = model.config._replace(**{self.change.entry: self.change.value})
+        if not entry or entry.purged or not new.is_valid or new.entries() == model.config.entries():
+            return
+        verb, without = type(self.choice).__name__.lower(), model.under(model.config)
+        without.entries[entry.sqn - 1].retracted |= verb == "retract"
+        if any(state.would_lose(new) or state.would_empty(new) for state in (model, without)):
+            return
+        story.happened.add(f"config: put into force by {verb}")
+        yield story.write_config(new)
+        reconfigured = model.under(new).history(model.loaded())
+        if verb == "accept":
+            model.adopt(new)
+            code = int(not model.accept(entry))
+        else:
+            model.retract(entry, new)
+            code = 0
+        yield story.command(verb, entry.name, "--sqn", entry.sqn, codes=(code,), reconfigured=reconfigured)
+        if code:  # it has stopped before it loaded what the new config lets in
+            yield story.run()
 
 
 @dataclass(frozen=True)

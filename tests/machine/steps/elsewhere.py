@@ -1,6 +1,7 @@
 """The steps that are taken in an environment or from a second project."""
 
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 
 from machine.actions import FIRST, SECOND, Delete, Write
 from machine.decisions import Model
@@ -98,7 +99,9 @@ class FromSecondProject:
                 folder = f"{FIRST if self.shares_origin else SECOND}/inbox"
                 for name in files.keys() - {"export.csv"}:
                     yield Write(f"{folder}/{name}", files[name].text())
-                    yield refused("run")
+                    (as_writer := deepcopy(model)).fetch({name: files[name]})
+                    as_writer.load()
+                    yield replace(refused("run"), as_writer=as_writer)
                     yield Delete(f"{folder}/{name}")
 
 
@@ -110,7 +113,8 @@ class Claim(Deliver):
             return
         yield story.write_config(story.model.config, SECOND)
         yield story.command("claim", project=SECOND, model=None)
-        yield story.command("retract", story.model.entries[-1].name, codes=REFUSED, model=None, may_write=False)
+        last = story.model.entries[-1]
+        yield story.command("retract", last.name, "--sqn", last.sqn, codes=REFUSED, model=None, may_write=False)
         yield from (story.put(name, file, SECOND) for name, file in self.files)
         yield story.run(SECOND)
         yield from (Delete(f"{SECOND}/inbox/{name}") for name in story.inboxes[SECOND])
