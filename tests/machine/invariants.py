@@ -1,4 +1,4 @@
-"""What must hold after each command. docs/guarantees.md has these invariants in words.
+"""What must hold after each command. tests/README.md has these invariants in words.
 
 To add one, write a function of `Evidence` that raises `Broken`, and list it in INVARIANTS. An invariant about
 another store also needs its field in `Reading`. What is foretold of a command is checked in predictions.py.
