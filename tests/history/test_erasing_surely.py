@@ -22,6 +22,10 @@ def raw(site, name):
     return site.cli("raw", "t", name).stdout
 
 
+def concerns(site):
+    return sorted(concern.state for concern in needs_attention(Project(site.root)).concerns)
+
+
 @pytest.fixture
 def erased(embedded):
     embedded.day(1, ACCOUNTS)
@@ -79,7 +83,7 @@ def test_a_file_with_a_renamed_header_is_stored_whole_until_the_config_has_that_
     later = erased.day(2, text := ACCOUNTS.replace("id,", "cust_no,"))
     assert f"{later} has an erased key's text where it may not be the key: lines 2, 5" in erased.run(code=1)
     assert raw(erased, later) == text
-    assert "unerased" in [concern.state for concern in needs_attention(Project(erased.root)).concerns]
+    assert "unerased" in concerns(erased)
     reading_id_from(erased, "id", "cust_no")
     erased.run()
     assert (erased.show(), holders(erased)) == (OTHERS, [])
@@ -133,8 +137,24 @@ def test_lifting_an_erasure_ends_its_doubts(embedded):
     embedded.day(1, "id,v\n1,a\n#70707,b\n")
     embedded.run()
     embedded.cli(*ERASE, code=1)
+    assert concerns(embedded) == ["rejects", "unerased"]
     embedded.read("erasures", "t", "--lift", 1)
+    assert concerns(embedded) == ["rejects"]
     embedded.run()
+
+
+def test_a_later_erasure_is_recorded_though_the_warehouse_is_out_of_reach(embedded):
+    embedded.day(1, f"id,v\n1,a\n2,b\n70707,{MARKER}\n")
+    embedded.run()
+    embedded.cli("erase", "t", "--key", 1, "--confirm")
+    warehouse = embedded.root / "data/warehouse.duckdb"
+    stored = warehouse.read_bytes()
+    warehouse.write_text("damaged")
+    output = embedded.cli(*ERASE, code=1).output
+    assert (holders(embedded), output.count("Cannot open the warehouse")) == ([], 1)
+    warehouse.write_bytes(stored)
+    embedded.run()
+    assert (holders(embedded), embedded.show()) == ([], [(2, "b")])
 
 
 def test_python_raises_for_an_erasure_that_is_not_finished(embedded):

@@ -31,16 +31,13 @@ class ErasureResult:
 def carry_out(run: OpenSource, erasure: Erasure) -> ErasureResult:
     """Record an erasure in the lake, and take its rows out of every store."""
     log, result = run.log, ErasureResult(erasure.number, out_of_reach=out_of_reach(run.stores))
-    destruction, are_old_versions_due = (
-        log.lake.read_destruction(),
-        Scrub(run.stores, log.source.name).is_due(OLD_VERSIONS),
-    )
+    destruction = log.lake.read_destruction()
     log.erasures.records.append(erasure)
     log.save_erasures()
-    left = steps.finish(run)
-    if destruction == log.lake.read_destruction() and not are_old_versions_due:
-        # No stored file had the rows. A fetch that was killed may still have left them in an old version or an upload.
-        with recording_errors(left.errors):
+    left = steps.finish(run, has_new_record=True)
+    with recording_errors(left.errors):
+        # If no stored file had the rows, a fetch that was killed may still have left them in an old version or upload.
+        if destruction == log.lake.read_destruction() and not Scrub(run.stores, log.source.name).is_due(OLD_VERSIONS):
             result.left += log.lake.remove_old_versions()
     for manifest in log.timeline.manifests:
         if manifest.redaction and (rows := manifest.redaction.rows.get(erasure.number)):
@@ -71,7 +68,7 @@ def lift(run: OpenSource, number: int, by: str) -> None:
         raise UsageError(f"Erasure {number} was made in another environment, so it can be lifted only there.")
     erasure.hashes, erasure.lifted_by, erasure.lifted_at = [], by, datetime.now(UTC)
     run.log.save_erasures()
-    if errors := steps.finish(run).errors:
+    if errors := steps.finish(run, has_new_record=True).errors:
         raise errors[0]
 
 

@@ -24,16 +24,20 @@ class Leftovers:
     in_environments: list[str] = field(default_factory=list)
 
     def __iter__(self) -> Iterator[str]:
-        return iter([*map(str, self.errors), *self.expiring, *self.in_environments])
+        return iter(dict.fromkeys([*map(str, self.errors), *self.expiring, *self.in_environments]))
 
 
-def finish(run: OpenSource, *, with_environments: bool = True) -> Leftovers:
-    """Take the rows that the lake records as erased or purged out of every store."""
+def finish(run: OpenSource, *, has_new_record: bool = False, with_environments: bool = True) -> Leftovers:
+    """Take the rows that the lake records as erased or purged out of every store.
+
+    `has_new_record` says that an erasure has just been recorded or lifted. That can change which lines are doubtful, so
+    the ledger has to catch up even if no row is destroyed.
+    """
     left = Leftovers()
     with recording_errors(left.errors):
         run.redact_lake()  # 1. the raw files, and then the staged tables
         scrub = Scrub(run.stores, run.log.source.name)
-        if scrub.is_due(HISTORY):
+        if has_new_record or scrub.is_due(HISTORY):
             run.catch_up()  # 2. the history, with what was known in the past
             run.review_doubts()
         if scrub.is_due(EVERYTHING):
