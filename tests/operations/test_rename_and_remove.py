@@ -5,6 +5,7 @@ import pytest
 import tallybook
 from support.site import ids
 from tallybook.adapters.lake.moves import Move
+from tallybook.adapters.ledger import tables
 from tallybook.adapters.ledger.base import Ledger
 from tallybook.adapters.warehouse.base import Warehouse
 from tallybook.errors import UsageError
@@ -135,7 +136,10 @@ def test_remove_takes_everything_away_once_confirmed(site, monkeypatch):
     assert "has not finished" in site.run(code=1)
     site.cli("remove", "t", "--confirm")
     assert not [key for key in site.stores.lake_keys() if key.startswith("t/")]
-    for table in "delivery", "delivery_status", "source", "attribute", "loaded", "loaded_span", "meaning":
+    with Project(site.root).ledger() as ledger:
+        for table in tables.delivery, tables.delivery_status, tables.source, tables.attribute:
+            assert not ledger.read(table)
+    for table in "loaded", "loaded_span", "meaning":
         assert site.read("sql", f"SELECT * FROM metadata.{table}") == []
     site.cli("sql", "SELECT * FROM history.t", code=2)
     (site.root / "configs/t.yaml.removed").rename(site.root / "configs/t.yaml")

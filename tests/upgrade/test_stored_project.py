@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from support.site import Site
+from support.stores import Embedded
 from tallybook.adapters.lake.layout import FORMAT_VERSION
 
 ARCHIVES = sorted(path.name.removesuffix(".tar.xz") for path in Path(__file__).parent.glob("*.tar.xz"))
@@ -126,6 +128,20 @@ def test_an_environment_can_be_based_on_it_without_changing_it(released):
     before = released.stores.lake_files()
     released.cli("run", "tickets", "--env", "dev")
     assert released.read("history", "tickets", "--env", "dev") == released.read("history", "tickets")
+    assert released.stores.lake_files() == before
+
+
+@only("format-1")
+@pytest.mark.parametrize("released", ["embedded"], indirect=True)
+def test_a_second_project_restores_a_warehouse_from_it_without_changing_it(released, unpacked, tmp_path_factory):
+    other = Site(root := tmp_path_factory.mktemp("other"), Embedded(root))
+    (root / "configs/t.yaml").unlink()
+    shutil.copytree(unpacked / "project", root, dirs_exist_ok=True)
+    other.settings(lake=str(released.root / "data/lake"))
+    other.answers, before = released.answers, released.stores.lake_files()
+    other.run(code=1)
+    other.cli("verify")
+    assert_same_answers(other)
     assert released.stores.lake_files() == before
 
 
