@@ -11,10 +11,10 @@ from machine.actions import FIRST, SECOND
 from machine.lives import ENVIRONMENTS, FOLDERS
 from support.derived import assert_views_show_the_history_in
 from support.model import COLUMNS
-from tallybook.adapters.warehouse import feed, views
+from tallybook.adapters.warehouse import relations
 from tallybook.core import sql
 from tallybook.project import Project
-from tallybook.service.read.time_travel import Past
+from tallybook.service.read.history_reader import HistoryReader
 from tallybook.ui.cli import main
 
 HISTORY_COLUMNS = ("valid_from", "change_indicator", "delivery_sqn", *COLUMNS)
@@ -37,7 +37,9 @@ class Tables:
         def rows(view, columns):
             return [cls.row(columns, row) for row in warehouse.execute(f"SELECT {sql.names(columns)} FROM {view}")]
 
-        return cls(tuple(spec.key), rows(views.current(source), COLUMNS), rows(views.versions(source), VERSION_COLUMNS))
+        return cls(
+            tuple(spec.key), rows(relations.current(source), COLUMNS), rows(relations.versions(source), VERSION_COLUMNS)
+        )
 
     @staticmethod
     def row(columns, values):
@@ -95,14 +97,15 @@ class Sandbox:
         with project.ledger() as ledger:
             entries = list(ledger.entries(source))
         with project.open_stores() as stores, (warehouse := stores.warehouse).connected():
-            if not (past := Past(project, stores, source)).has_table:
+            if not (reader := HistoryReader(project, stores, source)).has_table:
                 return Reading(entries)
             assert_views_show_the_history_in(warehouse, source)
             columns = sql.names(HISTORY_COLUMNS)
-            history = list(map(plain, past.history().rows([columns])))
-            live = list(map(plain, warehouse.execute(f"SELECT {sql.names(COLUMNS)} FROM {views.current(source)}")))
-            known = warehouse.execute(f"SELECT {columns}, known_from, known_to FROM {views.known(source)}")
-            [(reload,)] = warehouse.execute(f"SELECT change_sqn FROM {feed.view(source)} WHERE change_type = 'reload'")
+            history = list(map(plain, reader.history().rows([columns])))
+            live = list(map(plain, warehouse.execute(f"SELECT {sql.names(COLUMNS)} FROM {relations.current(source)}")))
+            known = warehouse.execute(f"SELECT {columns}, known_from, known_to FROM {relations.known(source)}")
+            feed = relations.changes(source)
+            [(reload,)] = warehouse.execute(f"SELECT change_sqn FROM {feed} WHERE change_type = 'reload'")
             tables = Tables.read(warehouse, source)
         return Reading(entries, history, live, [(plain(row), start, end) for *row, start, end in known], reload, tables)
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import cached_property
 
 from tallybook.adapters.warehouse import relations, views
-from tallybook.adapters.warehouse.relations import history_columns
 from tallybook.core import sql
 from tallybook.history.replay import Replayer
 from tallybook.history.table_diff import Pairs, TableState
@@ -22,9 +21,10 @@ class Outlook:
         revision = replayer.revision(committed, deliveries)
         self._source, self._engine, self._warehouse = replayer.source, replayer.engine, replayer.warehouse
         self._revision, self.deliveries = revision, in_order(deliveries)
-        self._key, self._columns = sql.names(self._source.key), sql.names(history_columns(self._source))
+        types = relations.history.types(self._source)
+        self._key, self._columns = sql.names(self._source.key), sql.names(types)
         self._history = relations.history(self._source.name)
-        nulls = (f"CAST(NULL AS {kind}) AS {sql.name(name)}" for name, kind in history_columns(self._source).items())
+        nulls = (f"CAST(NULL AS {kind}) AS {sql.name(name)}" for name, kind in types.items())
         self._no_rows = f"(SELECT {', '.join(nulls)} WHERE FALSE)"
         added = [*revision.rows, *([f"FROM {revision.restated}"] if revision.restated else [])]
         self._added = self._union(*(f"({rows})" for rows in added))

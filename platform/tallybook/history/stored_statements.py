@@ -5,7 +5,6 @@ from collections.abc import Collection
 from tallybook.adapters.lake.staged import scan_all
 from tallybook.adapters.warehouse import relations
 from tallybook.adapters.warehouse.base import Warehouse
-from tallybook.adapters.warehouse.relations import history_columns
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.engine import Engine
@@ -40,7 +39,7 @@ def stored_statements(
                 keys += (f"FROM {warehouse.select(f'SELECT {key} FROM {table} WHERE {test}')}" for test in conditions)
             distinct = engine.table(f"SELECT DISTINCT * FROM ({' UNION ALL '.join(keys)})")
             chosen = f"JOIN {warehouse.upload(f'SELECT * FROM {distinct}')} AS k ON {sql.equal(source.key, 'h', 'k')}"
-        columns = sql.names(history_columns(source), "h")
+        columns = sql.names(relations.history.types(source), "h")
         return warehouse.select(
             " UNION ALL ".join(
                 f"SELECT {columns}, {is_silent} AS _tb_is_silent FROM {table} AS h {chosen}"

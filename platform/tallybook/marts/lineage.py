@@ -11,7 +11,6 @@ from sqlglot.optimizer.qualify import qualify
 from sqlglot.schema import MappingSchema
 
 from tallybook.adapters.warehouse import relations
-from tallybook.adapters.warehouse.relations import history_columns
 from tallybook.marts.catalog import BuildPlan
 
 UNKNOWN = "unknown"
@@ -48,7 +47,7 @@ def _traced(plan: BuildPlan, marts: dict[str, dict[str, MartColumn]]) -> dict[st
         origins.update({(db, (read_as or table).lower(), name.lower()): (db, table, name) for name in types})
 
     for read in plan.query.sources:
-        name, stored = read.source.name, history_columns(read.source)
+        name, stored = read.source.name, relations.history.types(read.source)
         for relation in relations.history, *relations.VIEWS:
             types = {column: kind for column, kind in relation.types(read.source).items() if column in stored}
             add("history", name, types, relation.name(name))

@@ -10,7 +10,6 @@ from sqlglot import exp
 from sqlglot.errors import ParseError, SqlglotError
 
 from tallybook.adapters.warehouse import relations, views
-from tallybook.adapters.warehouse.relations import history_columns
 from tallybook.config.periods import DAILY, Grain
 from tallybook.config.source import Source
 from tallybook.core import sql
@@ -172,7 +171,7 @@ class Query:
         # Later deliveries change which rows are current and when a version ends, without writing those rows. A filter
         # on the rows then cannot tell which deliveries matter.
         looks_ahead = is_current or (read.kind == "VIEW" and may_use(self.tree, table, {"valid_to", "is_current"}))
-        columns = {column.lower() for column in (source.columns if is_current else history_columns(source))}
+        columns = {column.lower() for column in (source.columns if is_current else relations.history.types(source))}
         condition = None if is_known or (source.key and looks_ahead) else self._condition(table, columns)
         self.sources.append(SourceRead(source, condition=condition, is_known=is_known))
         _rename(table, "history", read.name(source.name))

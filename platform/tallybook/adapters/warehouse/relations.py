@@ -116,8 +116,3 @@ ALL = *TABLES, *DERIVED, *VIEWS, changes, as_of
 
 def names(source: str, group: Collection[Relation]) -> list[str]:
     return [relation.name(source) for relation in group]
-
-
-def history_columns(source: TableSpec) -> dict[str, str]:
-    """Return the history table's columns, with the engine's names for their types."""
-    return history.types(source)

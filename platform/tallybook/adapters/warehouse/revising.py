@@ -6,7 +6,6 @@ from dataclasses import astuple
 from tallybook.adapters.warehouse import relations, views
 from tallybook.adapters.warehouse.database import Database
 from tallybook.adapters.warehouse.metadata import CHANGE_LOG, COLUMNS, LOADED, SPANS
-from tallybook.adapters.warehouse.relations import history_columns
 from tallybook.adapters.warehouse.revision import Loaded, Revision
 from tallybook.config.source import Source
 from tallybook.core import sql
@@ -58,7 +57,7 @@ def write(db: Database, source: Source, revision: Revision) -> None:
 def _take_out(db: Database, source: Source, revision: Revision) -> None:
     """Move the rows that leave the history to the table of revised rows, which `NAME_known` reads."""
     ours, at = f"source = {sql.literal(source.name)}", sql.literal(revision.decided_at)
-    revised, columns = relations.revised(source.name), sql.names(history_columns(source))
+    revised, columns = relations.revised(source.name), sql.names(relations.history.types(source))
     removed = [views.of_deliveries(revision.removed)] if revision.removed else []
     for leaving in [*removed, *_matching(db, source, revision.withdrawn)]:
         db.execute(f"""

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 
 from tallybook.adapters.warehouse.metadata import CHANGE_LOG, LOADED, SPANS
-from tallybook.adapters.warehouse.relations import Relation, changes, current, history, known, revised, silent, versions
+from tallybook.adapters.warehouse.relations import Relation, changes, current, history, known, revised, versions
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.model.kinds import applies_in_turn, kind_of
@@ -166,6 +166,3 @@ def defining_queries(source: Source) -> dict[Relation, str]:
 
 def _renamed(columns: Mapping[str, str], prefix: str = "") -> str:
     return ", ".join(f"{prefix}{sql.name(old)} AS {sql.name(new)}" for old, new in columns.items())
-
-
-__all__ = ["current", "history", "known", "silent", "versions"]

@@ -11,7 +11,6 @@ from pydantic import ValidationError
 from tallybook.adapters.ledger import tables
 from tallybook.adapters.ledger.base import status_rows
 from tallybook.adapters.warehouse import metadata, relations, views
-from tallybook.adapters.warehouse.relations import history_columns
 from tallybook.adapters.warehouse.revision import Revision
 from tallybook.config.source import Source
 from tallybook.core import sql
@@ -223,7 +222,7 @@ def _past(run: SourceRun, revision: Revision) -> Iterator[str]:
 def _history(run: SourceRun, revision: Revision, label: Callable[[int], str]) -> Iterator[str]:
     source = run.log.source
     different = _compared(
-        run, f"SELECT * FROM {relations.history(source.name)}", history_columns(source), revision.rows
+        run, f"SELECT * FROM {relations.history(source.name)}", relations.history.types(source), revision.rows
     )
     counted = run.stores.engine.rows(f"""
         SELECT delivery_sqn, count(*) FILTER (_tb_first), count(*) FILTER (NOT _tb_first)

@@ -9,7 +9,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from tallybook.adapters.warehouse import open_scratch_warehouse, views
+from tallybook.adapters.warehouse import open_scratch_warehouse, relations
 from tallybook.adapters.warehouse.revision import Loaded, Revision
 from tallybook.core.progress import Progress
 from tallybook.errors import StoreError
@@ -95,7 +95,7 @@ class DryCommitter(Committer):
 
         with real.connected():
             rows, silent = (
-                copy(views.history(source.name)),
-                copy(views.silent(source.name)) if source.valid_from else [],
+                copy(relations.history(source.name)),
+                copy(relations.silent(source.name)) if source.valid_from else [],
             )
         return Revision(None, added=list(self._loaded.values()), rows=rows, silent_rows=silent)
