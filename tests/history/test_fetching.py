@@ -1,5 +1,6 @@
 """New files reach the lake several at a time."""
 
+import hashlib
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,16 @@ from tallybook.adapters.lake.raw_files import RawFiles
 from tallybook.adapters.origins.folder import FolderOrigin
 from tallybook.errors import ConfigError, UnavailableError
 from tallybook.load import fetch
+
+
+def test_a_file_of_many_chunks_is_stored_with_its_checksum(embedded, monkeypatch):
+    monkeypatch.setattr("tallybook.adapters.origins.base.CHUNK_BYTES", 100)
+    monkeypatch.setattr(fetch, "MAX_BYTES_HASHED_IN_TURN", 1000)
+    name = embedded.day(1, ids(1, 500))
+    embedded.run()
+    checksum = hashlib.sha256((embedded.root / "inbox" / name).read_bytes()).hexdigest()
+    assert embedded.read("sql", "SELECT checksum FROM metadata.delivery") == [{"checksum": checksum}]
+    embedded.cli("verify")
 
 
 def raw_numbers(site):
