@@ -14,7 +14,8 @@ from support.model import Config, vendor_file
 from support.stores import Embedded, Production
 
 SEED, STEPS = 14, 12
-# About half of the combinations, like the black squares of a chessboard. `make test-extended` plays the others.
+# CI plays every combination, but has the time to check predictions in only about half of them, which are chosen like
+# the black squares of a chessboard. `make test-extended` checks them in the others.
 CHOSEN = [
     name
     for name, config in COMBINATIONS.items()
@@ -40,19 +41,24 @@ TURNS = {
 }
 
 
-def shortcuts_in(life, make_stores):
+def shortcuts_in(life, make_stores, **options):
     """Play a life, and return the shortcuts that Tallybook took in it."""
-    outcome = play(life, make_stores)
+    outcome = play(life, make_stores, **options)
     if outcome.failure:
         pytest.fail(str(outcome.failure), pytrace=False)
     return outcome.shortcuts
 
 
-@pytest.mark.parametrize(
-    "combination", [pytest.param(name, marks=() if name in CHOSEN else pytest.mark.extended) for name in COMBINATIONS]
-)
+@pytest.mark.parametrize("combination", COMBINATIONS)
 def test_a_life_keeps_the_invariants(combination):
-    assert shortcuts_in(draw(combination, SEED, STEPS), Embedded) >= TAKEN.get(combination, set())
+    taken = shortcuts_in(draw(combination, SEED, STEPS), Embedded, foretelling=combination in CHOSEN)
+    assert taken >= TAKEN.get(combination, set())
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("combination", [name for name in COMBINATIONS if name not in CHOSEN])
+def test_what_is_foretold_happens_in_the_other_lives_too(combination):
+    shortcuts_in(draw(combination, SEED, STEPS), Embedded)
 
 
 @pytest.mark.parametrize("combination", ON_SERVERS)

@@ -61,8 +61,11 @@ class Outcome:
     shortcuts: set[str] = field(default_factory=set)  # those that Tallybook took
 
 
-def play(life, make_stores):
-    """Play a life as far as its first failure. `make_stores` takes a project's folder, and returns empty stores."""
+def play(life, make_stores, *, foretelling=True):
+    """Play a life as far as its first failure. `make_stores` takes a project's folder, and returns empty stores.
+
+    Without `foretelling`, no plan, preview or review is checked, which saves about 40% of the time.
+    """
     outcome, story, moments = Outcome(), Story(life.config), []
     with (
         tempfile.TemporaryDirectory(prefix="life-") as folder,
@@ -77,7 +80,7 @@ def play(life, make_stores):
                 continue
             outcome.commands += 1
             try:
-                lake = _run_and_check(action, sandbox, story, moments, lake)
+                lake = _run_and_check(action, sandbox, story, moments, lake, foretelling)
             except Exception as error:
                 kind, details = _described(error)
                 where = "" if action.project == FIRST and not action.env else f" ({action.env or action.project})"
@@ -86,9 +89,9 @@ def play(life, make_stores):
     return outcome
 
 
-def _run_and_check(command, sandbox, story, moments, lake_before):
+def _run_and_check(command, sandbox, story, moments, lake_before, foretelling):
     """Return the lake's files as the command has left them."""
-    if checks := foretell(command, sandbox, story.source):
+    if checks := foretell(command, sandbox, story.source) if foretelling else []:
         tables, entries = _before(command, sandbox, story.source, moments)
         was = {entry.delivery_sqn: entry.condition for entry in entries}
     result, model = sandbox.run(command), story.model
