@@ -1,9 +1,11 @@
 """What users have built on a source in Postgres: a role that only reads foresees what the commit then does."""
 
+import shutil
 from contextlib import closing, suppress
 from functools import partial
 
 import psycopg
+import pytest
 
 from tallybook.adapters.warehouse import open_warehouse
 from tallybook.adapters.warehouse.postgres import obstacles
@@ -89,3 +91,25 @@ def test_a_reader_foresees_whether_and_why_the_tables_cannot_be_made_anew(produc
             with monkeypatch.context() as patch:  # nothing is refused that Postgres itself would have allowed
                 patch.setattr(obstacles, "require_none", lambda *_: None)
                 assert bool(refusal(warehouse, made, commit, columns)) == bool(named), made
+
+
+@pytest.mark.parametrize("made", ["TABLE history.u", "TABLE history.u_known", "VIEW history.u_current"])
+def test_a_new_source_replaces_nothing_of_the_users_own(site, made):
+    site.day(1, "id,v\n1,a\n")
+    site.run()
+    name = made.split()[1]
+    site.stores.alter_warehouse(f"CREATE {made} AS SELECT 42 AS mine")
+    shutil.copy(site.root / "configs/t.yaml", site.root / "configs/u.yaml")
+    for command in "plan", "run":
+        assert f"{name}, which Tallybook did not make" in site.cli(command, "u", code=1).output
+    assert site.read("sql", f"SELECT * FROM {name}") == [{"mine": 42}]
+    site.stores.alter_warehouse(f"DROP {made}")
+    site.cli("run", "u")
+
+
+def test_a_source_whose_metadata_is_lost_replaces_its_own_tables(site):
+    site.day(1, "id,v\n1,a\n")
+    site.run()
+    site.stores.alter_warehouse("DROP TABLE metadata.meaning")
+    site.run()
+    assert site.show() == [(1, "a")]

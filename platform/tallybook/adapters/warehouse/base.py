@@ -14,6 +14,7 @@ from tallybook.adapters.warehouse.revision import Revision
 from tallybook.config.source import Source
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import sql
+from tallybook.errors import StoreError, some
 
 Comments = Mapping[str, str | None]  # by the column's name; "" stands for the table or view itself
 
@@ -32,6 +33,7 @@ class Warehouse(Inventory):
                 with self.derived.following(source, revision):
                     self._revise(source, revision)
                 return
+            self.require_replaceable(source)
             self._create_metadata()
             self._make_way_for(source.name)
             self._mark_for_refresh(source.name)
@@ -45,8 +47,35 @@ class Warehouse(Inventory):
     def require_replaceable(self, source: Source) -> None:
         """Raise the error with which a commit would refuse to make the source's tables anew under this config.
 
-        The cause is always something that users have built on those tables. This only reads.
+        The cause is always something of the users' own: it has a name that the source needs, or is built on the
+        source's tables. This only reads.
         """
+        with self.connected():
+            if taken := self._taken_names(source.name):
+                raise StoreError(
+                    f"The warehouse has {some(f'history.{name}' for name in taken)}, which Tallybook did not make, and "
+                    f"the source {source.name} needs that name. Nothing was replaced. Rename one of the two."
+                )
+            self._require_no_obstacles(source)
+
+    def _taken_names(self, source: str) -> list[str]:
+        """Return the users' own tables and views whose names a source that is new to the warehouse needs.
+
+        The source's own may be there, if the metadata has been lost. All but `NAME_current` have a `delivery_sqn`.
+        """
+        if source in self.sources():
+            return []
+        names = {relation: self._spelling_of(relation.name(source)) for relation in relations.REQUIRED}
+        found = {relation: name for relation, name in names.items() if name}
+        ours = {r for r, name in found.items() if any(c.endswith("delivery_sqn") for c in self._column_names(name))}
+        return [name for r, name in found.items() if r not in ours and not (r is relations.current and ours)]
+
+    def _spelling_of(self, name: str) -> str | None:
+        """Return the name of the table or view in `history` that creating one of this name would replace, if any."""
+        return name if self.has_table("history", name) else None
+
+    def _require_no_obstacles(self, source: Source) -> None:
+        """Raise if something that users have built on the source's tables could not be carried over to new ones."""
 
     def _revise(self, source: Source, revision: Revision) -> None:
         revising.write(self, source, revision)

@@ -183,6 +183,14 @@ class DuckDBWarehouse(Warehouse):
     def _has_relation(self, name: str) -> bool:
         return self.has_table("history", name) or ("history", name) in self._view_definitions()
 
+    def _spelling_of(self, name: str) -> str | None:
+        """DuckDB takes names that differ only in letter case for one."""
+        listed = "SELECT table_name FROM information_schema.tables WHERE table_catalog = 'warehouse'"
+        found = self._engine.rows(
+            f"{listed} AND table_schema = 'history' AND lower(table_name) = lower({sql.literal(name)})"
+        )
+        return found[0][0] if found else None
+
     def users_views_on(self, source: str) -> list[str]:
         """Search the views' SQL, since DuckDB does not record what a view reads."""
         with self.connected():

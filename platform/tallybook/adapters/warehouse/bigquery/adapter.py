@@ -294,7 +294,7 @@ class BigQueryWarehouse(Warehouse):
         self._transaction.afterwards += [*make_room, *self._replacement(table, columns, MART_LAYOUTS[unit])]
         return True
 
-    def require_replaceable(self, source: Source) -> None:
+    def _require_no_obstacles(self, source: Source) -> None:
         for name in sorted(self._tables_to_replace(source)):
             self._refuse_to_drop_policies(("history", name))
 

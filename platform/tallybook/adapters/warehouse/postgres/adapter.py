@@ -210,7 +210,7 @@ class PostgresWarehouse(Warehouse):
     def _as_stored(self, columns: Mapping[str, str]) -> dict[str, str]:
         return in_place.as_stored(self._db, {name: self.type_name(kind) for name, kind in columns.items()})
 
-    def require_replaceable(self, source: Source) -> None:
+    def _require_no_obstacles(self, source: Source) -> None:
         with self.connected():
             tables = [*relations.TABLES, *self.derived.state_of(source.name).ours]
             readers = [*self._views_of(source.name), relations.as_of]
@@ -222,7 +222,6 @@ class PostgresWarehouse(Warehouse):
 
     @contextmanager
     def _replacing_history(self, source: Source) -> Iterator[None]:
-        self.require_replaceable(source)
         name, our_views = source.name, self._views_of(source.name)
         new = [relation for relation in relations.REQUIRED if not self.columns(relation(name))]
         shapes = {table(name): self._as_stored(table.types(source)) for table in relations.TABLES}
