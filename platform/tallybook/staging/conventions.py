@@ -22,12 +22,12 @@ from tallybook.staging.numbers import SET_THE_MARK, SPACES_AND_APOSTROPHES, unit
 Convention = Literal["comma", "point", "day_first", "month_first"]
 
 
-class Sighting(NamedTuple):
+class FirstCell(NamedTuple):
     line: int
     column: str
 
 
-Sightings = dict[Convention, Sighting]  # the first cell that shows each convention
+Sightings = dict[Convention, FirstCell]  # the first cell that shows each convention
 
 GROUP = r"[1-9]\d{0,2}"
 DECIMAL_COMMA = (
@@ -90,7 +90,7 @@ class ConventionSurvey:
         showing = pc.indices_nonzero(pc.match_substring_regex(pc.utf8_trim_whitespace(cells), pattern))
         if len(showing):
             line = int(batch.lines[arrays.numbers(showing)].min())
-            self.found = merged([self.found, {convention: Sighting(line, name)}])
+            self.found = merged([self.found, {convention: FirstCell(line, name)}])
 
 
 def merged(parts: Iterable[Sightings]) -> Sightings:

@@ -6,6 +6,7 @@ from contextlib import closing
 
 from sqlglot import exp
 
+from tallybook.adapters.warehouse.base import Warehouse
 from tallybook.errors import ConfigError, QueryError, TallybookError, some
 from tallybook.marts.binding import EmptyWarehouse
 from tallybook.marts.build import Review
@@ -33,7 +34,7 @@ def plan_marts(
     if found:
         with closing(EmptyWarehouse()) as empty:
             for plan in plans:
-                risk = _risk(plan, changed, empty, stores.warehouse.DIALECT)
+                risk = _risk(plan, changed, empty, stores.warehouse)
                 if risk and plan.name in found and not found[plan.name].exit_code:
                     found[plan.name] = risk
     return [*found.values(), *(MartPlan(name, "breaks", str(e), e.exit_code) for name, e in mistakes.items())]
@@ -62,7 +63,7 @@ def _review(plan: BuildPlan, stores: Stores) -> MartPlan | None:
     )
 
 
-def _risk(plan: BuildPlan, sources: dict[str, SourcePlan], empty: EmptyWarehouse, dialect: str) -> MartPlan | None:
+def _risk(plan: BuildPlan, sources: dict[str, SourcePlan], empty: EmptyWarehouse, real: Warehouse) -> MartPlan | None:
     """Say why a mart would or might fail under the configs as they are now."""
     try:
         mistake = empty.mistake_in(plan)
@@ -72,7 +73,7 @@ def _risk(plan: BuildPlan, sources: dict[str, SourcePlan], empty: EmptyWarehouse
     causes = [f"It reads {some(removed)}, which would go."] if removed else []
     causes += [f"It reads {some(retyped)}, whose type would change."] if retyped else []
     # Another warehouse may accept SQL that DuckDB does not, but none can read a column that is not there.
-    if mistake and (dialect == "duckdb" or causes or MISSING_COLUMN.search(mistake)):
+    if mistake and (real.SEES_THE_ENGINE or causes or MISSING_COLUMN.search(mistake)):
         return MartPlan(plan.name, "breaks", " ".join([*causes, mistake]), 1)
     return MartPlan(plan.name, "may break", " ".join([*causes, mistake or ""]).strip()) if mistake or causes else None
 
