@@ -14,7 +14,7 @@ from tallybook.core.progress import ProgressFactory, unwatched
 from tallybook.errors import ConfigError, TallybookError
 from tallybook.project import Project
 from tallybook.project.ownership import only_reads
-from tallybook.service import erasing, source_actions
+from tallybook.service import source_actions
 from tallybook.service.attention.concern import Findings
 from tallybook.service.attention.faults import error_findings, record
 from tallybook.service.attention.sources import delivery_findings
@@ -130,6 +130,8 @@ class Service:
 
     def purge(self, source: str, file: str, sqn: int | None = None, *, confirmed: bool = False) -> Summary:
         """Take a delivery out, bytes and all. Without `confirmed`, only say what would go."""
+        from tallybook.service import erasing
+
         if confirmed:
             return self._decide(partial(erasing.purge, file=file, sqn=sqn), source)
         return Summary([erasing.describe_purge(self.project, self.project.source(source), file, sqn)])
