@@ -96,7 +96,7 @@ class Model:
             for place, entry in enumerate(loaded)
             if self.config.kind(entry) == "snapshot" and not entry.accepted
             if any(other.let_in > entry.let_in for other in loaded[:place])
-            if holds.deletes_too_much(self, entry, loaded[:place])
+            if holds.deletes_too_much(self, entry, [*loaded[:place], *loaded[place + 1 :]])
         ]
 
     def table(self, entry):

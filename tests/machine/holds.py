@@ -47,12 +47,14 @@ def is_held(model, entry):
     earlier = [other for other in others if config.turn(other) < config.turn(entry)]
     if model.overlapped(entry):
         return True
-    return deletes_too_much(model, entry, earlier) or _reaches_back(model, entry, earlier)
+    return deletes_too_much(model, entry, others) or _reaches_back(model, entry, earlier)
 
 
-def deletes_too_much(model, entry, earlier):
+def deletes_too_much(model, entry, others):
+    """Count the deletes beside all other loaded files, since a later one's row times may have ended a key already."""
+    earlier = [other for other in others if model.config.turn(other) < model.config.turn(entry)]
     table, live = model.table(entry), model.history(earlier).live()
-    deleted = model.history([*earlier, entry]).deleted_by(entry)
+    deleted = model.history([*earlier, entry, *(other for other in others if other not in earlier)]).deleted_by(entry)
     looks_damaged = not table.rows or table.garbled_key
     return (deleted and looks_damaged) or is_too_many(len(deleted), sum(map(table.covers, live.values())), 20)
 
