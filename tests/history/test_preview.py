@@ -116,6 +116,14 @@ def test_it_names_what_the_same_run_would_do_to_other_files(embedded):
     assert f"{late} would stay retracted." in embedded.cli("preview", "t", late).stderr
 
 
+def test_purged_bytes_are_refused_under_any_name(embedded):
+    purged = embedded.day(1, ids(1, 3))
+    embedded.run()
+    embedded.cli("purge", "t", purged, "--confirm")
+    for name in purged, embedded.day(2, ids(1, 3)):
+        assert "was purged" in embedded.cli("preview", "t", name, code=2).output
+
+
 def test_a_file_that_is_not_there(embedded):
     assert "There is no file" in embedded.cli("preview", "t", "nothing.csv", code=2).output
 

@@ -103,16 +103,15 @@ def _arrive(run: DryRun, name: str, upload: Upload | None, notes: list[str]) -> 
     fetched, timeline = run.copy_new_files([name], upload), run.log.timeline
     if fetched.errors:
         raise fetched.errors[0]
-    if fetched.deliveries:
-        return fetched.deliveries[0].sqn
     name = fetched.names.get(name, name)
-    if not (versions := [delivery for delivery in timeline.by_sqn.values() if delivery.name == name]):
+    if not (versions := fetched.deliveries or [d for d in timeline.by_sqn.values() if d.name == name]):
         raise UsageError(f"There is no file {name}, here or at the origin. Hidden and half-written files do not count.")
-    known = versions[-1]
-    if known.manifest.is_purged:
+    delivery = versions[-1]
+    if delivery.manifest.is_purged:
         raise UsageError(f"{name} has the bytes of a delivery that was purged, so it would not be loaded.")
-    notes.append(f"It has arrived before, as delivery {known.sqn}, which is {timeline.status(known)}.")
-    return known.sqn
+    if not fetched.deliveries:
+        notes.append(f"It has arrived before, as delivery {delivery.sqn}, which is {timeline.status(delivery)}.")
+    return delivery.sqn
 
 
 def _other_deliveries(run: DryRun, sqn: int) -> Iterator[str]:
