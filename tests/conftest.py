@@ -24,6 +24,8 @@ LONG_FILES = (
     "tests/history/test_any_order",
     "tests/history/test_erasing_surely",
     "tests/marts/test_fresh_builds",
+    "tests/plugins/test_example",
+    "tests/plugins/test_other_packages",
     "tests/redaction/test_other_keys",
     "tests/stores/test_known_at",
     "tests/stores/test_shared_lake",

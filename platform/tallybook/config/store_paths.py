@@ -2,7 +2,7 @@
 
 import re
 
-from tallybook.core.plugins import LOCAL, scheme_of
+from tallybook.core.plugins import scheme_of
 from tallybook.errors import ConfigError
 
 POSTGRES = "postgresql://USER:PASSWORD@HOST/DATABASE"
@@ -24,7 +24,8 @@ CONNECTION_STRING = re.compile(
 
 def refuse_connection_string(store: str, location: str) -> None:
     """Raise ConfigError if a location looks like a connection string. The message does not quote it."""
-    if scheme_of(location) == LOCAL and not PLAINLY_A_PATH.match(location) and CONNECTION_STRING.search(location):
+    has_scheme = scheme_of(location).isalnum()  # no store's scheme has a dot or a hyphen
+    if not has_scheme and not PLAINLY_A_PATH.match(location) and CONNECTION_STRING.search(location):
         raise ConfigError(
             f"The setting `{store}` (or TALLYBOOK_{store.upper()}) looks like a connection string or a mistyped URL, "
             f"so it is not used as a path. Write {URL_FORMS[store]}. If it is a path, start it with ./"
