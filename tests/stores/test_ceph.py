@@ -138,9 +138,9 @@ def test_a_write_over_a_version_that_is_gone_is_refused(bucket, tmp_path):
     assert store.read("manifest") == b"2"
 
 
-def test_a_listing_goes_past_its_first_page(bucket, tmp_path):
+def test_a_listing_goes_past_its_first_page(bucket):
     names = [f"{n:04}.csv" for n in range(1001)]
     with ThreadPoolExecutor(10) as pool:
         list(pool.map(lambda name: bucket.client.put_object(Bucket=bucket.name, Key=f"many/{name}"), names))
     assert bucket.client.list_objects_v2(Bucket=bucket.name, Prefix="many/")["IsTruncated"]
-    assert [file.name for file in S3Origin(f"s3://{bucket.name}/many/*.csv", tmp_path).listing()] == names
+    assert [file.name for file in S3Origin(f"s3://{bucket.name}/many/*.csv").listing()] == names

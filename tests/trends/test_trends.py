@@ -102,7 +102,7 @@ def test_the_real_hosts_are_the_default(monkeypatch):
     for name in "GH_ARCHIVE_URL", "HN_API_URL":
         monkeypatch.delenv(name, raising=False)
     assert read("github_events").files == "https://data.gharchive.org/%Y-%m-%d-%-H.json.gz"
-    assert read("hackernews_stories").api.url == "https://hn.algolia.com/api/v1/search_by_date"
+    assert read("hackernews_stories").origin_plugin.api.url == "https://hn.algolia.com/api/v1/search_by_date"
 
 
 def test_a_url_from_the_environment_is_not_kept_in_the_config(monkeypatch):

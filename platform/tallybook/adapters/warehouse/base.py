@@ -51,20 +51,19 @@ class Warehouse(Inventory):
         source's tables. This only reads.
         """
         with self.connected():
-            if taken := self._taken_names(source.name):
+            if source.name in self.sources():
+                self._require_no_obstacles(source)
+            elif taken := self._taken_names(source.name):
                 raise StoreError(
                     f"The warehouse has {some(f'history.{name}' for name in taken)}, which Tallybook did not make, and "
                     f"the source {source.name} needs that name. Nothing was replaced. Rename one of the two."
                 )
-            self._require_no_obstacles(source)
 
     def _taken_names(self, source: str) -> list[str]:
         """Return the users' own tables and views whose names a source that is new to the warehouse needs.
 
         The source's own may be there, if the metadata has been lost. All but `NAME_current` have a `delivery_sqn`.
         """
-        if source in self.sources():
-            return []
         names = {relation: self._spelling_of(relation.name(source)) for relation in relations.REQUIRED}
         found = {relation: name for relation, name in names.items() if name}
         ours = {r for r, name in found.items() if any(c.endswith("delivery_sqn") for c in self._column_names(name))}
