@@ -102,6 +102,12 @@ class Model:
     def table(self, entry):
         return stage(self.config, self._readable(entry))
 
+    def shown_scope(self, entry):
+        """Return the scope values that a snapshot's rows still show, without those that only erased rows had."""
+        delivery = self._readable(entry)
+        table = stage(self.config, delivery._replace(file=delivery.file._replace(erased_scopes=frozenset())))
+        return table.scope.values if table and table.scope else frozenset()
+
     def _readable(self, entry):
         return without(entry.stored, self._withheld_rows(entry), self.config)
 

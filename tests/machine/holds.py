@@ -26,9 +26,8 @@ def _covers(model, snapshot, gap):
         return snapshot.is_import
     if not config.scope_is_in_rows:
         return config.named_zone(snapshot) == config.named_zone(gap)
-    table = config.scope == "columns" and model.table(gap)  # a window ends no wait
-    values = table and table.scope and table.scope.values
-    return bool(values) and values <= model.table(snapshot).scope.values
+    values = config.scope == "columns" and model.shown_scope(gap)  # a window ends no wait
+    return bool(values) and values <= model.shown_scope(snapshot)
 
 
 def is_held(model, entry):
