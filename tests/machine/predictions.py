@@ -191,7 +191,8 @@ def _review(project, source, command):
 def _check_effect(effect, notes, event):
     """The console offers no decision that would fail or change nothing."""
     command = event.command
-    is_idle = bool(event.exit_code) or all(entry.delivery_sqn != command.sqn for entry in event.changed())
+    is_done = event.was.get(command.sqn) in (("loaded",) if command.verb == "accept" else ("retracted", "purged"))
+    is_idle = bool(event.exit_code) or is_done
     _require_same("the console is wrong about a refusal", bool(effect.refusal), is_idle)
     if is_idle:
         return
