@@ -208,3 +208,14 @@ def test_a_held_file_in_which_the_key_cannot_be_computed_is_named(embedded):
     assert "tallybook rebuild t --confirm" in embedded.run(code=1)
     embedded.cli("rebuild", "t", "--confirm")
     assert holders(embedded) == []
+
+
+def test_a_scope_that_now_comes_from_the_name_owes_nothing_to_the_erased_rows(embedded):
+    embedded.config(columns={"id": "integer", "zone": "integer"}, scope=["zone"])
+    embedded.put("z2_2024-01-01.csv", "id,zone\n1,1\n")
+    embedded.put("z1_2024-01-02.csv", "id,zone\n2,2\n3,2\n")
+    embedded.run()
+    embedded.cli("erase", "t", "--key", "2", "--confirm")
+    embedded.config(columns={"id": "integer", "zone": {"type": "integer", "from_name": r"z(\d)"}})
+    embedded.run()
+    assert embedded.show() == [(1, 2), (3, 1)]

@@ -76,7 +76,7 @@ def hash_format_2_scope(log: DeliveryLog, engine: Engine, manifest: Manifest) ->
 
 def kept_scope(log: DeliveryLog, engine: Engine, source: Source, manifest: Manifest) -> str | None:
     """Return a FROM item for the scope that a snapshot had with its erased rows: a window's bounds, or else hashes."""
-    if not (source.scope and manifest.redaction):
+    if not (source.scope and manifest.redaction and scope_is_in_rows(source)):  # a file's name loses no scope
         return None
     names, between, queries = source.scope.names, source.scope.between, []
     for stored in (sql.parquet(log.lake.raw.kept_scope(key)) for key in manifest.redaction.scope_keys):
