@@ -14,9 +14,23 @@ from tallybook.adapters.origins.base import (
     OriginError,
 )
 from tallybook.adapters.origins.pattern import Pattern
+from tallybook.adapters.outputs.base import (
+    Change,
+    ForeignTableError,
+    Found,
+    InexactError,
+    Keys,
+    Output,
+    OutputContext,
+    OutputError,
+    Rows,
+    TableError,
+    Tail,
+)
 from tallybook.config.base import EntryError, Many, Model, Place, Secret, from_environment
 from tallybook.config.format_plugins import FormatContext, FormatPlugin
 from tallybook.config.origin_plugins import FilesPlugin, OriginPlugin, WrapperPlugin
+from tallybook.config.output_plugins import OutputPlugin
 from tallybook.errors import ConfigError, UnreadableError
 
 if TYPE_CHECKING:
@@ -25,12 +39,17 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Batch",
+    "Change",
     "ChangingError",
     "ConfigError",
     "EntryError",
     "FilesPlugin",
+    "ForeignTableError",
     "FormatContext",
     "FormatPlugin",
+    "Found",
+    "InexactError",
+    "Keys",
     "Known",
     "ListedFile",
     "ListingRequest",
@@ -41,11 +60,18 @@ __all__ = [
     "OriginContext",
     "OriginError",
     "OriginPlugin",
+    "Output",
+    "OutputContext",
+    "OutputError",
+    "OutputPlugin",
     "Pattern",
     "Place",
     "RowTable",
+    "Rows",
     "Secret",
     "Table",
+    "TableError",
+    "Tail",
     "UnreadableError",
     "WrapperPlugin",
     "from_environment",

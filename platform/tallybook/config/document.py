@@ -83,6 +83,15 @@ def naming_mistakes(shown_as: str) -> AbstractContextManager[None]:
     return _Document(shown_as).naming_mistakes()
 
 
+@contextmanager
+def naming_mistakes_below(path: Path, shown_as: str, entry: Entry) -> Iterator[None]:
+    """Turn the mistakes in a part of a file, which is validated later than the rest, into a ConfigError."""
+    document = _Document(shown_as, below=entry)
+    document.parse(path)
+    with document.naming_mistakes():
+        yield
+
+
 @lru_cache(maxsize=4)  # a run reads a config several times, and that of a wide table is long
 def _composed(data: bytes) -> yaml.Node | None:
     node: yaml.Node | None = yaml.compose(data, yaml.SafeLoader)
@@ -94,6 +103,7 @@ class _Document:
     shown_as: str
     lines: dict[Entry, int] = field(default_factory=dict)
     values: int = 0
+    below: Entry = ()  # the entry from which the paths of mistakes start
 
     def content(self, path: Path, given: dict[str, str]) -> dict[str, Any]:
         content = self.parse(path)
@@ -181,6 +191,7 @@ class _Document:
         return self.mistake(entry, EXPECTED.get(details["type"]) or details["msg"].removeprefix("Input ") + ".")
 
     def mistake(self, entry: Entry, problem: str) -> ConfigError:
+        entry = (*self.below, *entry)
         known = [self.lines[entry[:n]] for n in range(len(entry), 0, -1) if entry[:n] in self.lines]
         place = f"{self.shown_as}, line {known[0]}" if known else self.shown_as
         return ConfigError(f"{place}: {'.'.join(entry)}: {problem}" if entry else f"{place}: {problem}")

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from abc import abstractmethod
 from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager
@@ -11,6 +10,7 @@ from typing import Any, ClassVar
 
 from tallybook.config.base import EntryError, Model, Place, blaming, with_defaults
 from tallybook.config.table_spec import TableSpec
+from tallybook.core.foreign_code import without_login
 from tallybook.core.plugins import LOCAL, PluginError, Plugins, scheme_of
 from tallybook.errors import suggest
 
@@ -131,7 +131,7 @@ def origin_at(files: str, stated: Collection[OriginEntries]) -> FilesPlugin:
 def safe_address(origin: OriginPlugin) -> str:
     """Return an origin's address, without any login or query that a URL in it has."""
     with ORIGINS.guarding(type(origin), "giving its address"):
-        return re.sub(r"(?<=://)([^?]*)\?.*=.*", r"\1", re.sub(r"(?<=://)[^/]*@", "", origin.address()))
+        return without_login(origin.address())
 
 
 def as_text(entries: OriginEntries) -> str:

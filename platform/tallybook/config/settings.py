@@ -22,6 +22,8 @@ STORES = ("lake", "warehouse", "ledger", "broker")
 SHARED = {"spark", "wait", "retries"}  # the top-level settings that apply in every environment
 CONSOLE_URL = r"^https?://[\w.:\[\]-]+/?$"
 
+Outputs = dict[str, dict[str, Any]]  # `config/outputs.py` validates each by itself, so that a mistake stops no load
+
 
 class Environment(Model):
     based_on: str | None = None
@@ -44,6 +46,8 @@ class Environment(Model):
     """Replaces the top-level `retries`."""
     alerts: Alerts | None = None
     """Who is told of its failures. Without this entry, it sends no alerts."""
+    outputs: Outputs = Field(default_factory=dict, repr=False)
+    """Its own outputs. Without this entry, it has none."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -69,6 +73,8 @@ class Settings(Model):
     """How temporary errors are retried."""
     alerts: Alerts = Field(default_factory=Alerts)
     """Who is told of a failure, a hold or an overdue delivery."""
+    outputs: Outputs = Field(default_factory=dict, repr=False)
+    """The lakehouses and other warehouses that get a copy of each history and mart, by name."""
     environments: dict[str, Environment] = Field(default_factory=dict)
     """Other sets of stores for the same configs, by name. `--env` or TALLYBOOK_ENV picks one."""
 

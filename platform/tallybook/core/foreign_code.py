@@ -21,6 +21,7 @@ HIDDEN = "***"
 STDOUT, STDERR = 1, 2
 
 variables_in_use: set[str] = set()  # the environment variables that configs have had filled in so far
+secrets_in_use: set[str] = set()  # further texts to hide, such as the password within a variable's URL
 _listener: ContextVar[Callable[[str], None] | None] = ContextVar("listener", default=None)
 
 
@@ -68,9 +69,15 @@ def without_secrets(message: str) -> str:
     """Hide the logins and queries of URLs, and the values of variables that a config uses or that look secret."""
     shown = {os.environ.get(name, ""): f"${{{name}}}" for name in tuple(variables_in_use)}
     shown |= {value: HIDDEN for name, value in os.environ.items() if SECRET_NAME.search(name)}
+    shown = dict.fromkeys(tuple(secrets_in_use), HIDDEN) | shown
     for value in sorted((value for value in shown if len(value) > 3), key=len, reverse=True):
         message = message.replace(value, shown[value])
     return IN_URL.sub(HIDDEN, message)
+
+
+def without_login(address: str) -> str:
+    """Return an address without any login or query that a URL in it has."""
+    return re.sub(r"(?<=://)([^?]*)\?.*=.*", r"\1", re.sub(r"(?<=://)[^/]*@", "", address))
 
 
 @contextmanager

@@ -16,7 +16,14 @@ T = TypeVar("T")
 
 LOCAL = ""  # the scheme of a plain path
 # The packages that the default install does not carry, and the extra that brings each.
-EXTRAS = {"google": "bigquery", "pyspark": "spark", "celery": "celery", "redis": "celery", "dagster_celery": "celery"}
+EXTRAS = {
+    "google": "bigquery",
+    "pyspark": "spark",
+    **dict.fromkeys(("celery", "redis", "dagster_celery"), "celery"),
+    "deltalake": "delta",
+    **dict.fromkeys(("pyiceberg", "pyiceberg_core"), "iceberg"),
+    "dlt": "dlt",
+}
 
 
 def scheme_of(location: str) -> str:

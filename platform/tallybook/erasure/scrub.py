@@ -43,11 +43,11 @@ class Scrub:
     def __init__(self, stores: Stores, source: str) -> None:
         self._stores, self._source = stores, source
         self._ours = f"source = {sql.literal(source)}"
-        self._token = SourceLake(stores.lake, source).read_destruction()
+        self.token = SourceLake(stores.lake, source).read_destruction()
         self._unsaved: set[str] = set()  # the last steps share one write, since they are safe to repeat
 
     def is_due(self, part: str) -> bool:
-        return self._token is not None and not self._recorded() & {part, EVERYTHING}
+        return self.token is not None and not self._recorded() & {part, EVERYTHING}
 
     def record(self, part: str) -> None:
         """Record that a part is clean. What was taken out of a table now lies in the warehouse's free space."""
@@ -66,13 +66,13 @@ class Scrub:
         with warehouse.connected(write=True):
             warehouse.ensure_table("metadata", "scrubbed", SCRUBBED_COLUMNS)
             warehouse.execute(f"DELETE FROM {SCRUBBED} WHERE {self._ours}")
-            warehouse.insert(SCRUBBED, [(self._source, part, self._token) for part in sorted(parts)])
+            warehouse.insert(SCRUBBED, [(self._source, part, self.token) for part in sorted(parts)])
         self._unsaved = set()
 
     def _recorded(self) -> set[str]:
         warehouse = self._stores.warehouse
         with warehouse.connected():
-            query = f"SELECT part FROM {SCRUBBED} WHERE {self._ours} AND token = {sql.literal(self._token)}"
+            query = f"SELECT part FROM {SCRUBBED} WHERE {self._ours} AND token = {sql.literal(self.token)}"
             stored = warehouse.execute(query) if warehouse.has_table("metadata", "scrubbed") else []
         return self._unsaved | {part for (part,) in stored}
 

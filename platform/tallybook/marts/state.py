@@ -8,7 +8,7 @@ from typing import Literal
 
 from tallybook.adapters.warehouse.base import Warehouse
 from tallybook.config.mart import Mart
-from tallybook.config.periods import WHOLE, day_of
+from tallybook.config.periods import WHOLE, day_of, moment
 from tallybook.core import sql
 from tallybook.marts.probe import DaySpan
 
@@ -140,6 +140,18 @@ def recorded_marts(warehouse: Warehouse) -> set[str]:
     """Return the name of every mart that has build records, whether or not it still has a config."""
     tables = [sql.name("metadata", records) for records in RECORDS if warehouse.has_table("metadata", records)]
     return {name for table in tables for (name,) in warehouse.execute(f"SELECT DISTINCT mart FROM {table}")}
+
+
+def built_periods(warehouse: Warehouse, mart: str) -> dict[str, str]:
+    """Return the stamp of each period that a mart has rows for, by its start in UTC. A whole table's start is ""."""
+    tables = [sql.name("metadata", records) for records in RECORDS if warehouse.has_table("metadata", records)]
+    built = f'mart = {sql.literal(mart)} AND "rows" IS NOT NULL'
+    found = (
+        row for table in tables for row in warehouse.execute(f'SELECT "date", built_at FROM {table} WHERE {built}')
+    )
+    return {
+        moment(start).isoformat() if start else "": DayRecord(start, "built", built_at=at).stamp for start, at in found
+    }
 
 
 def _start(text: str) -> date:

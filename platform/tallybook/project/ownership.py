@@ -21,7 +21,7 @@ class Ownership:
 
     def __init__(self, project: Project, store: Store, name: str) -> None:
         self._project, self._name, self._lake = project, name, SourceLake(store, name)
-        self._ours, self._recorded = _describe(project), self._lake.loaders()
+        self._ours, self._recorded = describe(project), self._lake.loaders()
         self._writers = [loader for loader in self._recorded if loader.is_owner]
         is_writer = self._is_recorded() or self._is_unused() or (not self._writers and self._is_unrecorded_writer())
         self.refusal = None if is_writer else self._refusal()
@@ -62,21 +62,11 @@ class Ownership:
 
     def _is_us(self, writer: Loader) -> bool:
         ours = self._ours
-        if writer.has_base != ours.has_base:
-            return False
-        if writer.ledger == ours.ledger:  # the two share the source's lock, like the workers of one deployment
-            return True
         # Format 2 recorded neither the lake nor the environment.
         has_other_lake = writer.lake != ours.lake if writer.lake else writer.folder != ours.folder
-        if has_other_lake and self._has_lake_in_folder():  # the folder was copied or moved with its lake
-            return True
-        if writer.host != ours.host:
-            return False
-        if writer.folder == ours.folder:
-            return (writer.env or DEFAULT) == ours.env
-        # A ledger in the project's folder has moved with it. One outside would have been recognised above.
-        had_our_ledger = writer.ledger == _digest(self._project.settings.address("ledger", Path(writer.folder)))
-        return had_our_ledger and _is_gone(Path(writer.folder, "configs"))
+        if writer.has_base == ours.has_base and has_other_lake and self._has_lake_in_folder():
+            return True  # the folder was copied or moved with its lake
+        return is_same_project(self._project, writer)
 
     def _has_lake_in_folder(self) -> bool:
         root = self._project.root
@@ -118,6 +108,22 @@ class Ownership:
         )
 
 
+def is_same_project(project: Project, writer: Loader) -> bool:
+    """Return whether a recorded writer is this project, even if its folder has moved. A copy of the folder is not."""
+    ours = describe(project)
+    if writer.has_base != ours.has_base:
+        return False
+    if writer.ledger == ours.ledger:  # the two share their locks, like the workers of one deployment
+        return True
+    if writer.host != ours.host:
+        return False
+    if writer.folder == ours.folder:
+        return (writer.env or DEFAULT) == ours.env
+    # A ledger in the project's folder has moved with it. One outside would have been recognised above.
+    had_our_ledger = writer.ledger == _digest(project.settings.address("ledger", Path(writer.folder)))
+    return had_our_ledger and _is_gone(Path(writer.folder, "configs"))
+
+
 def only_reads(project: Project, name: str) -> bool:
     """Return whether another project is known to write a source. Nothing is known while the lake is out of reach."""
     with suppress(TallybookError, OSError):
@@ -142,7 +148,7 @@ def _is_gone(folder: Path) -> bool:
     return False
 
 
-def _describe(project: Project) -> Loader:
+def describe(project: Project) -> Loader:
     settings = project.settings
     return Loader(
         folder=str(project.root),

@@ -1,4 +1,4 @@
-"""Whole requests: an action on each source in order, then its alerts, then the marts that read those sources."""
+"""Whole requests: an action on each source in order, then its alerts, then the marts, and then the outputs."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -26,6 +26,7 @@ from tallybook.service.upkeep import compacting
 
 if TYPE_CHECKING:
     from tallybook.service.mart_actions import MartOutcome
+    from tallybook.service.output_actions import OutputOutcome
 
 
 @dataclass
@@ -34,6 +35,7 @@ class Summary:
 
     sources: list[Outcome] = field(default_factory=list)
     marts: "list[MartOutcome]" = field(default_factory=list)
+    outputs: "list[OutputOutcome]" = field(default_factory=list)
     unsent_alerts: list[str] = field(default_factory=list)  # why each could not be sent
     exit_code: int = 0
 
@@ -43,9 +45,8 @@ class Summary:
 
     @property
     def errors(self) -> list[TallybookError]:
-        return [
-            error for errors in [o.errors for o in self.sources] + [o.errors for o in self.marts] for error in errors
-        ]
+        by_outcome = [o.errors for o in self.sources] + [o.errors for o in self.marts]
+        return [error for errors in by_outcome + [o.errors for o in self.outputs] for error in errors]
 
     def deliveries(self, engine: Engine) -> Result:
         """Return the deliveries that the request changed, and those that need attention."""
@@ -80,6 +81,7 @@ class Service:
     progress: ProgressFactory = unwatched
     backoff: Backoff = ATTENDED
     builds_marts: bool = True  # false in Dagster, where a sensor builds them
+    updates_outputs: bool = True  # false in Dagster, where each table of an output is an asset
     compacts: bool = True  # false in Dagster, where a job of its own compresses old raw files
 
     def run(self, names: Sequence[str] = ()) -> Summary:
@@ -91,6 +93,7 @@ class Service:
         sources = [name for name in sources if names or self.project.is_enabled(name)]
         summary = self._act(partial(source_actions.run, backoff=self.backoff), sources, alert_errors=True)
         self._refresh_marts(summary, sources if names else None, marts)
+        self._update_outputs(summary, whole_project=not names)
         if self.compacts:
             self._compact_or_hint(summary)
         is_stuck = any(entry.needs_attention for outcome in summary.sources for entry in outcome.entries)
@@ -152,6 +155,7 @@ class Service:
         sources = [self.project.named(source)]
         summary = self._act(action, sources, alert_errors=False)
         self._refresh_marts(summary, sources, [])
+        self._update_outputs(summary)
         return summary
 
     def _act(self, action: Callable[..., Outcome], sources: Sequence[str], *, alert_errors: bool) -> Summary:
@@ -203,3 +207,13 @@ class Service:
 
             summary.marts, unsent = refresh(self.project, sources, marts, self.progress)
             summary.unsent_alerts += unsent
+
+    def _update_outputs(self, summary: Summary, *, whole_project: bool = False) -> None:
+        """Bring up to date the outputs' tables of the request's sources and marts, or else all."""
+        if self.updates_outputs and self.project.settings.outputs:
+            from tallybook.service.output_actions import update
+
+            subjects = [*(o.source for o in summary.sources), *(f"marts.{o.mart}" for o in summary.marts)]
+            summary.outputs, unsent = update(self.project, None if whole_project else subjects, self.progress)
+            summary.unsent_alerts += unsent
+            summary.exit_code = max([summary.exit_code, *(outcome.exit_code for outcome in summary.outputs)])

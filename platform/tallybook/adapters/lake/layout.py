@@ -3,6 +3,7 @@
 tallybook-lake.json                        the format version
 tallybook-faults/NAME.*.json               why a source or a mart failed at its last try
 tallybook-alerts/, tallybook-marts/        which alerts were sent, and when a mart last changed
+tallybook-outputs/                         a record of each table that was written to an output
 tallybook-moves/                           each rename or removal of a source, while it is unfinished
 dagster-logs/                              on S3, the logs of Dagster's runs
 SOURCE/source.json                         the config that the history was built with

@@ -23,6 +23,8 @@ SOURCE_COLUMNS = (
 
 def lock_label(name: str) -> str:
     """Return what a message calls the lock with this name."""
+    if name.startswith("outputs."):
+        return f"The output {name.removeprefix('outputs.')}"
     return "The ledger" if name == WHOLE_LEDGER else f"The source {name}"
 
 

@@ -22,10 +22,11 @@ def service() -> "Service":
 
 
 def present(summary: "Summary") -> NoReturn:
-    from tallybook.ui.cli.summary import print_marts, print_sources
+    from tallybook.ui.cli.summary import print_marts, print_outputs, print_sources
 
     print_sources(summary.sources)
     print_marts(summary.marts)
+    print_outputs(summary.outputs)
     for problem in summary.unsent_alerts:
         say(problem, "yellow")
     sys.exit(summary.exit_code)

@@ -21,6 +21,7 @@ from tallybook.ui.cli.terminal import complain, explain, is_unused_count, print_
 if TYPE_CHECKING:
     from tallybook.config.periods import Grain
     from tallybook.service.mart_actions import MartOutcome
+    from tallybook.service.output_actions import OutputOutcome
     from tallybook.service.source_actions import Outcome
     from tallybook.service.upkeep.verify import Verification
 
@@ -97,6 +98,19 @@ def print_marts(outcomes: Sequence["MartOutcome"]) -> None:
             say(f"{about}: {days} {first.status}. {first.reason}", "red" if first.status == "failed" else "yellow")
         for detail in outcome.details[:MOST_LINES]:
             say(f"{about}: {detail}", "red")
+        for error in outcome.errors:
+            complain(error, about)
+
+
+def print_outputs(outcomes: Sequence["OutputOutcome"]) -> None:
+    for outcome in outcomes:
+        about, written = f"outputs.{outcome.output}", [table for table in outcome.tables if table.is_written]
+        for table in written[:MOST_ROWS]:
+            say(f"{about}: {table.table} {table.says}.")
+        if more := written[MOST_ROWS:]:
+            say(f"{about}: {plural(len(more), 'more table')} written.")
+        if not (written or outcome.errors):
+            say(f"{about}: nothing new; {plural(len(outcome.tables), 'table')} up to date.")
         for error in outcome.errors:
             complain(error, about)
 

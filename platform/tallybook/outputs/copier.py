@@ -1,0 +1,219 @@
+"""Brings the tables of one output to the state that the warehouse has.
+
+What is sent depends only on a table's own position. So a crash, a lost table and a restored warehouse are one case:
+if the warehouse knows the state that the position names, the difference is sent, and otherwise the whole table is.
+"""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+
+from tallybook.adapters.lake.layout import check_format
+from tallybook.adapters.outputs.base import Change, Keys, OutputContext, Rows, TableError, Tail
+from tallybook.adapters.outputs.guarded import GuardedOutput
+from tallybook.config.outputs import OutputConfig, table_name
+from tallybook.erasure.scrub import Scrub
+from tallybook.errors import BusyError, TallybookError, plain_system_errors, plural
+from tallybook.model.unerased import command
+from tallybook.outputs.position import Position
+from tallybook.outputs.records import FOLDER, Records, TableRecord
+from tallybook.outputs.rows import as_rows, digest_of_columns
+from tallybook.outputs.subjects import Subject, Subjects
+from tallybook.outputs.writer import Writer
+from tallybook.project import Project, Stores
+from tallybook.project.ownership import only_reads
+
+Tokens = dict[str, str | None]  # each source's latest destruction
+Selection = tuple[Rows, Keys | Tail | None]  # the rows to send, and those that they replace
+
+
+@dataclass
+class Copied:
+    """What an update did to one table."""
+
+    subject: str
+    state: str | None  # None if the warehouse has nothing to copy yet
+    rows: int | None = None  # those that were sent; None if none had changed
+    is_whole: bool = False
+
+    @property
+    def table(self) -> str:
+        return table_name(self.subject)
+
+    @property
+    def is_written(self) -> bool:
+        return self.rows is not None
+
+    @property
+    def says(self) -> str:
+        return f"{'was written whole, with' if self.is_whole else 'was sent'} {plural(self.rows or 0, 'row')}"
+
+
+class Copier:
+    """Writes the tables of one output. It needs the output's lock, so get one from `open_copier`."""
+
+    def __init__(self, project: Project, config: OutputConfig, stores: Stores, *, is_guest: bool) -> None:
+        """A guest is a project that only reads its lake, and so keeps no records there."""
+        self.project, self.config, self.stores, self._is_guest = project, config, stores, is_guest
+        self.records, self.subjects = Records(stores.lake), Subjects(project, stores)
+        (scratch := stores.engine.file("")).mkdir()
+        self.output = GuardedOutput(config, OutputContext(project.root, scratch))
+
+    @cached_property
+    def writer(self) -> Writer:
+        return Writer(self.project, self.output.local_path())
+
+    def close(self) -> None:
+        self.output.close()
+
+    def find(self, name: str) -> tuple[Position | None, bool]:
+        """Return the position of a subject's table, if there is such a table, and whether its rows are intact."""
+        found = self.output.find(table := table_name(name))
+        return (Position.of(table, found.position), found.is_intact) if found else (None, False)
+
+    def update(self, name: str) -> Copied:
+        """Make the table of a source or of `marts.NAME` equal to the warehouse's. A failure is recorded, and raised."""
+        try:
+            with plain_system_errors(), self.stores.engine.scope():
+                return self._update(name)
+        except BusyError:
+            raise  # whoever has the warehouse will update the output next
+        except TallybookError as error:
+            with suppress(TallybookError, OSError):  # the lake may be what has failed
+                record = self._record_of(name)
+                self._save(record, failure=str(error), failing_since=record.failing_since or datetime.now(UTC))
+            raise
+
+    def _update(self, name: str) -> Copied:
+        (before, is_intact), record = self.find(name), self._record_of(name)
+        # The rows are taken out of the warehouse before any is sent, so that a slow output keeps no load waiting.
+        with self.stores.warehouse.connected():
+            subject = self.subjects.open(name)
+            self._require_ours(subject, before)
+            tokens = self._destructions(subject, before, record)
+            has_destroyed_rows = _are_behind(before.destructions, tokens) if before else any(tokens.values())
+            if subject.state is None:
+                return self._pass_over(subject, record, has_destroyed_rows=bool(before) and has_destroyed_rows)
+            selection = self._select(subject, before if is_intact and not has_destroyed_rows else None, record)
+        has_traces = has_destroyed_rows or _are_behind(record.destructions, tokens)
+        position = Position(
+            writer=self.writer.signature(before),
+            is_in_project=self.writer.is_in_project,
+            began=subject.began(),
+            state=subject.state,
+            columns=digest_of_columns(selection[0]) if selection else before.columns if before else "",
+            destructions=tokens,
+            has_traces=has_traces or bool(before and before.has_traces),
+        )
+        # The record comes first, so that an erasure knows of whatever a killed write leaves.
+        at_least = dict.fromkeys(tokens) if position.has_traces else tokens
+        record = self._save(record, destructions=at_least | record.destructions)
+        self._write(subject, selection, before, position)
+        written_at = datetime.now(UTC) if selection or not record.written_at else record.written_at
+        if position.has_traces:
+            record = self._save(record, state=subject.state, periods=dict(subject.periods), written_at=written_at)
+            self._remove_traces(subject.table, position)
+        healthy = {"destructions": tokens, "failure": None, "failing_since": None}
+        self._save(record, state=subject.state, periods=dict(subject.periods), written_at=written_at, **healthy)
+        self.output.tidy(subject.table)
+        if not selection:
+            return Copied(name, subject.state)
+        return Copied(name, subject.state, selection[0].count, is_whole=selection[1] is None)
+
+    def _require_ours(self, subject: Subject, before: Position | None) -> None:
+        if before:
+            self.writer.require(subject, before)
+        elif self._is_guest and not self.writer.is_in_project and self.records.all(self.config.address):
+            raise self.writer.refusal(subject, f"The project that writes the lake has the output of {subject.table}")
+
+    def _destructions(self, subject: Subject, before: Position | None, record: TableRecord) -> Tokens:
+        """Return the latest destruction of each source whose rows the table has held or will hold.
+
+        Refuse to copy from a warehouse that has yet to be cleaned of one, such as a restored backup.
+        """
+        tokens = {}
+        for source in sorted({*subject.sources, *record.destructions, *(before.destructions if before else ())}):
+            scrub = Scrub(self.stores, source)
+            if subject.state and subject.has_destroyed_rows(scrub):
+                run = command(self.project.settings.env, "run", source)
+                raise TableError(
+                    f"{subject.table} waits, since the warehouse has yet to be cleaned of rows that were erased or "
+                    f"purged from {source}. {run} does that, or says what is in the way."
+                )
+            tokens[source] = scrub.token
+        return tokens
+
+    def _pass_over(self, subject: Subject, record: TableRecord, *, has_destroyed_rows: bool) -> Copied:
+        """Leave a table as it is while the warehouse has nothing to copy. The table may be the only copy."""
+        if has_destroyed_rows:
+            raise TableError(
+                f"{subject.table} may hold rows that were erased or purged, and the warehouse has no {subject.name} "
+                "to replace it with. Run that, or drop the table with its files."
+            )
+        if record.failure:
+            self._save(record, failure=None, failing_since=None)
+        return Copied(subject.name, None)
+
+    def _select(self, subject: Subject, before: Position | None, record: TableRecord) -> Selection | None:
+        """Copy into the engine the fewest rows that take a table from a position to now. None says that it is there."""
+        engine = self.stores.engine
+        if before and before.state == subject.state:
+            return None
+        if before and (changed := subject.changed_since(before.state, record.periods)):
+            if changed.start is None:
+                return None
+            part: Selection | None = None
+            if self.output.part is Keys:
+                keys = changed.keys()
+                part = as_rows(engine, subject.rows(subject.having(keys))), Keys(as_rows(engine, keys))
+            elif self.output.part is Tail:
+                part = as_rows(engine, subject.rows(subject.from_start(changed.start))), Tail(changed.start)
+            # A Postgres numeric with no stated scale gets its type from the values that are read.
+            if part and digest_of_columns(part[0]) == before.columns:
+                return part
+        return as_rows(engine, subject.rows()), None
+
+    def _write(self, subject: Subject, selection: Selection | None, before: Position | None, after: Position) -> None:
+        if selection:
+            previous = before.text() if before else None
+            self.output.write(
+                subject.table, Change(*selection, after.text(), previous, subject.key, subject.ordered_by)
+            )
+        elif before and after != before:
+            self.output.mark(subject.table, after.text(), before.text())
+
+    def _remove_traces(self, table: str, position: Position) -> None:
+        """Remove a table's past, and only then let its position say so. A later run finishes what this one cannot."""
+        if left := self.output.forget_past(table):
+            raise TableError(" ".join([f"{table} has old files that may hold destroyed rows.", *left]))
+        self.output.mark(table, position.model_copy(update={"has_traces": False}).text(), position.text())
+
+    def _record_of(self, name: str) -> TableRecord:
+        stored = None if self._is_guest else self.records.read(self.config.address, name)
+        return stored or TableRecord(output=self.config.name, address=self.config.address, subject=name)
+
+    def _save(self, record: TableRecord, **changes: object) -> TableRecord:
+        changed = record.model_copy(update={"output": self.config.name, **changes})
+        if changed != record and not self._is_guest and check_format(self.stores.lake):
+            self.records.write(changed)
+        return changed
+
+
+def _are_behind(followed: Tokens, latest: Tokens) -> bool:
+    return any(token != latest[source] for source, token in followed.items())
+
+
+@contextmanager
+def open_copier(project: Project, config: OutputConfig) -> Iterator[Copier]:
+    """Take an output's lock, and open the stores. The output itself is opened when it is first used."""
+    with plain_system_errors(), project.ledger() as ledger:
+        ledger.prepare()
+        is_guest = bool(project.source_names) and all(only_reads(project, name) for name in project.source_names)
+        with (
+            ledger.lock(f"outputs.{config.name}"),
+            project.open_stores(f"{FOLDER}/work/{config.name}", read_only_lake=is_guest) as stores,
+            closing(Copier(project, config, stores, is_guest=is_guest)) as copier,
+        ):
+            yield copier

@@ -1,0 +1,69 @@
+"""The lake's record of each table that has been written to an output.
+
+A table's own position decides what is written to it. These records serve whatever must not depend on reaching the
+output: `status`, sensors, and an erasure that has to know of tables which the settings no longer name.
+"""
+
+import hashlib
+from contextlib import suppress
+from datetime import datetime
+
+from pydantic import Field, ValidationError
+
+from tallybook.adapters.lake.store import Store
+from tallybook.config.outputs import table_name
+from tallybook.model.manifest import Record
+
+FOLDER = "tallybook-outputs"  # in the lake; no source can have this name
+TABLES = f"{FOLDER}/tables"
+
+
+class TableRecord(Record):
+    output: str  # the name that the output had at the last write
+    address: str
+    subject: str  # a source's name, or marts.NAME
+    state: str | None = None  # of the warehouse, as the table was last seen to show it
+    written_at: datetime | None = None
+    # The sources whose rows the table may hold, each with its latest destruction of which no trace is left there.
+    # The record is written before the table, so this is empty only if the table has never been begun.
+    destructions: dict[str, str | None] = Field(default_factory=dict)
+    periods: dict[str, str] = Field(default_factory=dict)  # a mart's `Subject.periods` in that state
+    failure: str | None = None  # why the last try failed
+    failing_since: datetime | None = None
+
+    @property
+    def table(self) -> str:
+        return table_name(self.subject)
+
+
+class Records:
+    def __init__(self, lake: Store) -> None:
+        self._lake = lake
+
+    def all(self, address: str | None = None) -> list[TableRecord]:
+        """Return the records of the output at one address, or of all that there have ever been."""
+        keys = sorted(self._lake.versions(_folder(address) if address else TABLES))
+        return [record for key in keys if (record := self._read(key))]
+
+    def read(self, address: str, subject: str) -> TableRecord | None:
+        return self._read(_key(address, subject))
+
+    def write(self, record: TableRecord) -> None:
+        """Store a record. The lake's scratch folder has to be open."""
+        self._lake.write({_key(record.address, record.subject): record.model_dump_json().encode()})
+
+    def remove(self, record: TableRecord) -> None:
+        self._lake.remove(_key(record.address, record.subject))
+
+    def _read(self, key: str) -> TableRecord | None:
+        with suppress(ValidationError):  # the next run writes it again
+            return TableRecord.model_validate_json(self._lake.read(key) or b"")
+        return None
+
+
+def _folder(address: str) -> str:
+    return f"{TABLES}/{hashlib.sha256(address.encode(errors='replace')).hexdigest()[:16]}"
+
+
+def _key(address: str, subject: str) -> str:
+    return f"{_folder(address)}/{subject}.json"

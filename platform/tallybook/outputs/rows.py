@@ -1,0 +1,61 @@
+"""Takes rows out of the warehouse, and hands them to an output as Arrow, in types that other systems have too."""
+
+import hashlib
+from collections.abc import Mapping
+
+from tallybook.adapters.outputs.base import InexactError, Rows
+from tallybook.core import sql
+from tallybook.core.engine import Engine
+
+CELLS_IN_A_BATCH = 1_000_000
+FEWEST_ROWS_IN_A_BATCH = 2_048
+
+# The engine's types that Arrow or most targets lack, each with a common type that holds its values.
+COMMON_TYPES = {
+    **dict.fromkeys(("JSON", "UUID", "ENUM", "BIT", "BIGNUM", "TIME WITH TIME ZONE"), "VARCHAR"),
+    **dict.fromkeys(("TINYINT", "SMALLINT", "UTINYINT", "USMALLINT"), "INTEGER"),
+    **dict.fromkeys(("HUGEINT", "UHUGEINT"), "DECIMAL(38,0)"),
+    **dict.fromkeys(("TIMESTAMP_S", "TIMESTAMP_MS"), "TIMESTAMP"),
+    "UINTEGER": "BIGINT",
+    "UBIGINT": "DECIMAL(20,0)",
+}
+# The values that no common type holds: a condition on a column of some types, and what to say about it.
+UNHELD = {
+    ("HUGEINT", "UHUGEINT"): ("{0} IS NOT NULL AND TRY_CAST({0} AS DECIMAL(38,0)) IS NULL", "it has over 38 digits"),
+    ("DATE", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE"): ("isinf({0})", "it has an infinite time"),
+}
+
+
+def in_common_types(engine: Engine, table: str, types: Mapping[str, str] | None = None) -> str:
+    """Return the query that gives an engine table's rows as an output has them. `types` replace the table's own."""
+    columns = (
+        f"{_converted(sql.name(name), kind)} AS {sql.name(name)}"
+        for name, kind in (types or engine.types(f"FROM {table}")).items()
+    )
+    return f"SELECT {', '.join(columns)} FROM {table}"
+
+
+def _converted(column: str, kind: str) -> str:
+    family = kind.partition("(")[0]
+    if family == "GEOMETRY":
+        return f"ST_AsWKB({column})"
+    return f"CAST({column} AS {COMMON_TYPES.get(family, kind)})"
+
+
+def require_common_values(engine: Engine, table: str, shown_as: str) -> None:
+    """Raise InexactError if an engine table has a value that no output can hold. Only a mart's query makes such."""
+    for name, kind in engine.types(f"FROM {table}").items():
+        for kinds, (is_unheld, why) in UNHELD.items():
+            if kind in kinds and engine.rows(f"SELECT 1 FROM {table} WHERE {is_unheld.format(sql.name(name))} LIMIT 1"):
+                raise InexactError(shown_as, name, why)
+
+
+def as_rows(engine: Engine, query: str) -> Rows:
+    """Return the rows of an engine query. They can be read for as long as the tables that it reads exist."""
+    schema = engine.db.sql(f"{query} LIMIT 0").to_arrow_table().schema
+    batch = max(CELLS_IN_A_BATCH // len(schema), FEWEST_ROWS_IN_A_BATCH)
+    return Rows(schema, engine.count(f"({query})"), lambda: engine.db.sql(query).to_arrow_reader(batch))
+
+
+def digest_of_columns(rows: Rows) -> str:
+    return hashlib.sha256(repr([(field.name, str(field.type)) for field in rows.schema]).encode()).hexdigest()[:16]
