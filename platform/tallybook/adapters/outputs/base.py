@@ -36,6 +36,7 @@ class InexactError(TableError):
             f"It cannot hold the column {column} of {table} exactly: {why}. Nothing was written to that table. "
             "Give the column another type, or leave the table out with `only`."
         )
+        self.column = column
 
 
 @dataclass(frozen=True)
