@@ -36,7 +36,7 @@ TABLE = "t_versions"
 INSTANT = pa.timestamp("us", "UTC")
 VERSIONS = pa.schema({"id": pa.string(), "v": pa.string(), "valid_to": INSTANT, "is_current": pa.bool_()})
 # Every output holds these values exactly, or refuses a column of them with InexactError.
-HARD_VALUES = {
+HARD_VALUES: dict[str, tuple[pa.DataType, list[Any]]] = {
     "texts": (pa.string(), ["", " a ", "é😀'\"\\%s;\n\r\t", "NULL", "x" * 70_000]),
     "integers": (pa.int64(), [-(2**63), 2**63 - 1]),
     "decimals": (pa.decimal128(38, 12), [Decimal("-" + "9" * 26 + "." + "9" * 12), Decimal("0.000000000001")]),
