@@ -49,7 +49,7 @@ class FolderStore:
         written = {self._root / key: self._scratch / f".{uuid.uuid4().hex}" for key in files}
         for file, data in zip(written.values(), files.values(), strict=True):
             file.write_bytes(data)
-        _flush_all(written.values())
+        flush_all(written.values())
         with file_lock(self._root / WRITE_LOCK, "The lake", WRITE_WAIT) if expecting else nullcontext():
             for key, version in (expecting or {}).items():
                 if version != (_version(str(target)) if (target := self._root / key).exists() else ""):
@@ -61,7 +61,7 @@ class FolderStore:
             return {key: _version(str(self._root / key)) for key in files}
 
     def put(self, files: Mapping[str, Path]) -> None:
-        _flush_all(files.values())
+        flush_all(files.values())
         _move_into_place({self._root / key: file for key, file in files.items()})
 
     def local(self, key: str) -> Path:
@@ -128,10 +128,10 @@ def _move_into_place(files: Mapping[Path, Path]) -> None:
         if folder != target.parent:
             target.parent.mkdir(parents=True, exist_ok=True)
         file.replace(target)
-    _flush_all(changed)
+    flush_all(changed)
 
 
-def _flush_all(paths: Collection[Path]) -> None:
+def flush_all(paths: Collection[Path]) -> None:
     """Flush files or folders. Flushes that wait together share the disk's writes."""
     if len(paths) > MAX_FLUSHES_IN_TURN:
         overlapped(_flush, paths)

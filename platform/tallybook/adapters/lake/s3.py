@@ -8,13 +8,14 @@ from botocore.exceptions import BotoCoreError, ClientError
 from tallybook.adapters.lake.s3_remnants import Remnants
 from tallybook.adapters.lake.store import write_conflict
 from tallybook.core import s3_bucket
+from tallybook.errors import UnavailableError
 
 MULTIPART_BYTES = 8 << 20  # a smaller file takes one request, and does not need boto3's transfer threads
 
 
 class S3Objects:
-    def __init__(self, location: str) -> None:
-        self._bucket = s3_bucket.Bucket(location)
+    def __init__(self, location: str, error: type[UnavailableError] = UnavailableError) -> None:
+        self._bucket = s3_bucket.Bucket(location, error)
         self._prefix = f"{self._bucket.path.strip('/')}/".lstrip("/")
 
     @property

@@ -1,0 +1,142 @@
+"""The files of a lakehouse table, as Delta and Iceberg outputs list and delete them. Each cloud has a subclass."""
+
+import os
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from tallybook.adapters.lake.folder import flush_all
+from tallybook.adapters.outputs.base import OutputError
+from tallybook.core.plugins import LOCAL, adapter_for, scheme_of
+
+CLOUDS = {"s3": "tallybook.adapters.outputs.s3_folder:S3Folder"}
+
+
+@dataclass(frozen=True)
+class File:
+    size: int
+    modified: datetime
+
+
+class Folder(ABC):
+    """A folder on this machine or in a cloud. It need not exist. A failure raises OutputError.
+
+    A key is a file's path below the folder, with slashes and with no percent-encoding.
+    """
+
+    location: str  # an absolute path or a URL, with no percent-encoding and no slash at its end
+
+    @abstractmethod
+    def below(self, key: str) -> "Folder": ...
+
+    @abstractmethod
+    def files(self) -> dict[str, File]:
+        """Return every file at any depth, by key. Hidden files are included."""
+
+    @abstractmethod
+    def read(self, key: str) -> bytes | None:
+        """Return a small file, or None if there is none."""
+
+    @abstractmethod
+    def write(self, key: str, data: bytes) -> None:
+        """Store a small file, so that it survives a power cut."""
+
+    @abstractmethod
+    def delete(self, keys: Collection[str]) -> None:
+        """Delete those of these files that exist, in any order."""
+
+    def flush(self, keys: Collection[str]) -> None:  # noqa: B027
+        """Make files that a library has written survive a power cut."""
+
+    def remove_old_versions(self) -> list[str]:
+        """Delete what a cloud keeps of deleted files and unfinished uploads. Return a sentence for what is left."""
+        return []
+
+    def replicas(self) -> list[str]:
+        """Name the copies that a cloud makes elsewhere and never deletes from, each as a phrase for a list."""
+        return []
+
+    def probe(self) -> None:
+        """Raise OutputError unless a file can be written, listed and deleted. Leave nothing behind."""
+        trial = self.below(f".tallybook-probe-{uuid.uuid4().hex}")
+        trial.write("probe", b"")
+        trial.delete(trial.files())
+        trial.remove_old_versions()
+
+
+class LocalFolder(Folder):
+    def __init__(self, path: Path) -> None:
+        self.path, self.location = path, str(path)
+
+    def below(self, key: str) -> "LocalFolder":
+        return LocalFolder(self.path / key)
+
+    def files(self) -> dict[str, File]:
+        def fail_unless_gone(error: OSError) -> None:
+            if not isinstance(error, FileNotFoundError):
+                raise error
+
+        found = {}
+        with self._doing("list"):
+            for folder, _, names in os.walk(self.path, onerror=fail_unless_gone):
+                for file in (Path(folder, name) for name in names):
+                    with suppress(FileNotFoundError):  # another process has removed it meanwhile
+                        stat = file.stat()
+                        modified = datetime.fromtimestamp(stat.st_mtime, UTC)
+                        found[file.relative_to(self.path).as_posix()] = File(stat.st_size, modified)
+        return found
+
+    def read(self, key: str) -> bytes | None:
+        with self._doing("read"), suppress(FileNotFoundError):
+            return (self.path / key).read_bytes()
+        return None
+
+    def write(self, key: str, data: bytes) -> None:
+        with self._doing("write"):
+            (file := self.path / key).parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(data)
+        self.flush([key])
+
+    def delete(self, keys: Collection[str]) -> None:
+        """Folders that this leaves empty go too, since a partition's name holds a value."""
+        with self._doing("delete in"):
+            for key in keys:
+                (self.path / key).unlink(missing_ok=True)
+        for folder, _, _ in os.walk(self.path, topdown=False):
+            with suppress(OSError):  # it is not empty
+                Path(folder).rmdir()
+
+    def flush(self, keys: Collection[str]) -> None:
+        with self._doing("write"):
+            flush_all({self.path / path for key in keys for path in (Path(key), *Path(key).parents)})
+
+    def probe(self) -> None:
+        if self.path.exists():
+            super().probe()
+        else:
+            LocalFolder(self.path.parent).probe()
+
+    @contextmanager
+    def _doing(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            is_permanent = isinstance(error, PermissionError | NotADirectoryError | FileExistsError)
+            raise OutputError(f"Cannot {verb} {self.path}: {error.strerror}.", permanent=is_permanent) from error
+
+
+def local_path(location: str, root: Path) -> Path | None:
+    """Return the absolute path of a location on this machine, or None for a URL. A relative path starts at `root`."""
+    return (root / Path(location).expanduser()).resolve() if scheme_of(location) == LOCAL else None
+
+
+def open_folder(location: str, root: Path) -> Folder:
+    """Return the folder at a path or a URL, whose variables have been filled in. It makes no request."""
+    if path := local_path(location, root):
+        return LocalFolder(path)
+    folder: Folder = adapter_for(location, {LOCAL: "", **CLOUDS}, "An output")(location)
+    return folder
