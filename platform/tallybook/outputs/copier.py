@@ -111,12 +111,13 @@ class Copier:
         at_least = dict.fromkeys(tokens) if position.has_traces else tokens
         record = self._save(record, destructions=at_least | record.destructions)
         self._write(subject, selection, before, position)
-        written_at = datetime.now(UTC) if selection or not record.written_at else record.written_at
+        reached: dict[str, object] = {"state": subject.state, "periods": dict(subject.periods)}
+        if selection or not record.written_at:
+            reached |= {"written_at": datetime.now(UTC), "rows_sent": selection[0].count if selection else 0}
         if position.has_traces:
-            record = self._save(record, state=subject.state, periods=dict(subject.periods), written_at=written_at)
+            record = self._save(record, **reached)
             self._remove_traces(subject.table, position)
-        healthy = {"destructions": tokens, "failure": None, "failing_since": None}
-        self._save(record, state=subject.state, periods=dict(subject.periods), written_at=written_at, **healthy)
+        self._save(record, **reached, destructions=tokens, failure=None, failing_since=None)
         self.output.tidy(subject.table)
         if not selection:
             return Copied(name, subject.state)

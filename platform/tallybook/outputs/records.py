@@ -24,6 +24,7 @@ class TableRecord(Record):
     subject: str  # a source's name, or marts.NAME
     state: str | None = None  # of the warehouse, as the table was last seen to show it
     written_at: datetime | None = None
+    rows_sent: int = 0  # by that write
     # The sources whose rows the table may hold, each with its latest destruction of which no trace is left there.
     # The record is written before the table, so this is empty only if the table has never been begun.
     destructions: dict[str, str | None] = Field(default_factory=dict)
@@ -44,6 +45,11 @@ class Records:
         """Return the records of the output at one address, or of all that there have ever been."""
         keys = sorted(self._lake.versions(_folder(address) if address else TABLES))
         return [record for key in keys if (record := self._read(key))]
+
+    def versions(self, address: str) -> dict[str, str]:
+        """Return, by subject, a token that changes with each record of one output. It reads none of them."""
+        listed = self._lake.versions(_folder(address))
+        return {key.rpartition("/")[2].removesuffix(".json"): version for key, version in listed.items()}
 
     def read(self, address: str, subject: str) -> TableRecord | None:
         return self._read(_key(address, subject))

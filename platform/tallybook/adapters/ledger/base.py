@@ -1,6 +1,7 @@
 """Reading and writing the ledger, on any database."""
 
 import json
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -119,13 +120,17 @@ class Ledger(ABC):
         return [Entry(**{name: value for name, value in row.items() if name != "source"}) for row in rows]
 
     def change_tokens(self) -> dict[str, int]:
-        """Return, for each source that has deliveries, a value that changes whenever one of them does."""
+        """Return, for each source that has deliveries, a value that changes whenever one of them does.
+
+        It is the same in every process, and in whatever order the database reads the rows.
+        """
         if not self.exists():
             return {}
         db = self.database
         states = f"SELECT source, {db.CONCATENATE}(status || manifest_version, ' ') FROM {db.name_of(tables.delivery)}"
         with db.transaction():
-            return {name: hash(text) for name, text in db.execute(f"{states} GROUP BY source")}
+            found = db.execute(f"{states} GROUP BY source")
+        return {name: zlib.crc32(" ".join(sorted(text.split())).encode()) for name, text in found}
 
     def digests(self) -> dict[str, str]:
         """Return, for each source, the digest of the config that its deliveries were last judged under."""
