@@ -103,7 +103,7 @@ def _clean(environment: Project, ours: OpenSource, finish: Finish) -> list[str] 
                 follow_erasures(run.log, ours.log.erasures)
             run.catch_up()
             run.review_doubts()
-            left += finish(run)
+            left += [*finish(run), *run.clean_outputs()]
             own = (manifest for manifest in run.log.timeline.manifests if not manifest.inherited)
             return [*left, *(u.says for manifest in own for u in unerased(name, manifest, env))]
     except NotWriterError:

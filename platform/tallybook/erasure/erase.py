@@ -43,7 +43,7 @@ def carry_out(run: OpenSource, erasure: Erasure) -> ErasureResult:
         if manifest.redaction and (rows := manifest.redaction.rows.get(erasure.number)):
             result.rows.append((manifest.name, rows))
         result.left += (found.says for found in unerased(log.source.name, manifest, run.project.settings.env))
-    result.left += left
+    result.left += [*left, *run.clean_outputs()]
     _search_independents(run, erasure, result)
     return result
 

@@ -26,5 +26,8 @@ class OpenSource(Protocol):
 
     def review_doubts(self) -> None: ...
 
+    def clean_outputs(self) -> list[str]:
+        """Bring to the outputs a destruction of which the warehouse is clean. Return what is left in them."""
+
     def in_environment(self, environment: Project, *, writing: bool) -> AbstractContextManager["OpenSource"]:
         """Open the same source in another environment of the project."""

@@ -2,7 +2,8 @@
 
 `erase` and `purge` first record in the lake what is to go, and all else follows from that record. Each step is skipped
 when it is not due and is safe to repeat, and every action that writes a source ends with `finish`. So the next run
-completes what a crash, or a store that was out of reach, has left undone.
+completes what a crash, or a store that was out of reach, has left undone. The outputs come after these steps, as they
+come after every change of the warehouse: their positions show a destruction that they have not followed.
 """
 
 from collections.abc import Iterator

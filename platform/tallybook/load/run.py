@@ -52,6 +52,13 @@ class SourceRun(Steps):
         self.publish()
         return is_remade
 
+    def clean_outputs(self) -> list[str]:
+        if not self.project.settings.outputs:
+            return []
+        from tallybook.outputs.cleaning import clean_outputs
+
+        return clean_outputs(self.project, self.log.source.name, self.progress)
+
     def in_environment(self, environment: Project, *, writing: bool) -> AbstractContextManager["SourceRun"]:
         source = environment.source(self.configured.name) if writing else self.configured
         return open_source(environment, source, self.progress, writing=writing)

@@ -10,15 +10,15 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 
-from tallybook.adapters.lake.layout import check_format
-from tallybook.adapters.outputs.base import Change, Keys, OutputContext, Rows, TableError, Tail
+from tallybook.adapters.lake.layout import OUTPUTS_FOLDER, check_format
+from tallybook.adapters.outputs.base import Change, ForeignTableError, Keys, OutputContext, Rows, TableError, Tail
 from tallybook.adapters.outputs.guarded import GuardedOutput
 from tallybook.config.outputs import OutputConfig, table_name
 from tallybook.erasure.scrub import Scrub
 from tallybook.errors import BusyError, TallybookError, plain_system_errors, plural
 from tallybook.model.unerased import command
 from tallybook.outputs.position import Position
-from tallybook.outputs.records import FOLDER, Records, TableRecord
+from tallybook.outputs.records import Records, TableRecord
 from tallybook.outputs.rows import as_rows, digest_of_columns
 from tallybook.outputs.subjects import Subject, Subjects
 from tallybook.outputs.writer import Writer
@@ -37,6 +37,7 @@ class Copied:
     state: str | None  # None if the warehouse has nothing to copy yet
     rows: int | None = None  # those that were sent; None if none had changed
     is_whole: bool = False
+    is_dropped: bool = False
 
     @property
     def table(self) -> str:
@@ -44,10 +45,12 @@ class Copied:
 
     @property
     def is_written(self) -> bool:
-        return self.rows is not None
+        return self.rows is not None or self.is_dropped
 
     @property
     def says(self) -> str:
+        if self.is_dropped:
+            return "was dropped"
         return f"{'was written whole, with' if self.is_whole else 'was sent'} {plural(self.rows or 0, 'row')}"
 
 
@@ -87,7 +90,14 @@ class Copier:
             raise
 
     def _update(self, name: str) -> Copied:
-        (before, is_intact), record = self.find(name), self._record_of(name)
+        if (record := self._record_of(name)).is_obsolete:
+            dropped = self._drop(record)
+            if name not in self.config.subjects:
+                return dropped
+            record = self._record_of(name)  # a new source has taken the name
+        before, is_intact = self.find(name)
+        if not before and name not in self.config.subjects:  # its user has dropped it
+            return self._drop(record)
         # The rows are taken out of the warehouse before any is sent, so that a slow output keeps no load waiting.
         with self.stores.warehouse.connected():
             subject = self.subjects.open(name)
@@ -122,6 +132,18 @@ class Copier:
         if not selection:
             return Copied(name, subject.state)
         return Copied(name, subject.state, selection[0].count, is_whole=selection[1] is None)
+
+    def _drop(self, record: TableRecord) -> Copied:
+        """Drop a table and forget it. If somebody else has taken its name meanwhile, only forget it."""
+        is_dropped = False
+        with suppress(ForeignTableError):
+            before = self.find(record.subject)[0]
+            if not before or self.writer.is_writer(before):  # without a table, there may still be old files
+                if left := self.output.drop(record.table):
+                    raise TableError(" ".join([f"{record.table} could not be dropped completely.", *left]))
+                is_dropped = before is not None
+        self.records.remove(record)
+        return Copied(record.subject, None, is_dropped=is_dropped)
 
     def _require_ours(self, subject: Subject, before: Position | None) -> None:
         if before:
@@ -206,6 +228,15 @@ def _are_behind(followed: Tokens, latest: Tokens) -> bool:
     return any(token != latest[source] for source, token in followed.items())
 
 
+def lock_name(output: str) -> str:
+    return f"outputs.{output}"
+
+
+def working_folder(output: str) -> str:
+    """Return the place in the lake of an output's scratch folders. Whoever opens one clears away abandoned ones."""
+    return f"{OUTPUTS_FOLDER}/work/{output}"
+
+
 @contextmanager
 def open_copier(project: Project, config: OutputConfig) -> Iterator[Copier]:
     """Take an output's lock, and open the stores. The output itself is opened when it is first used."""
@@ -213,8 +244,8 @@ def open_copier(project: Project, config: OutputConfig) -> Iterator[Copier]:
         ledger.prepare()
         is_guest = bool(project.source_names) and all(only_reads(project, name) for name in project.source_names)
         with (
-            ledger.lock(f"outputs.{config.name}"),
-            project.open_stores(f"{FOLDER}/work/{config.name}", read_only_lake=is_guest) as stores,
+            ledger.lock(lock_name(config.name)),
+            project.open_stores(working_folder(config.name), read_only_lake=is_guest) as stores,
             closing(Copier(project, config, stores, is_guest=is_guest)) as copier,
         ):
             yield copier

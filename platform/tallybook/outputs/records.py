@@ -10,12 +10,12 @@ from datetime import datetime
 
 from pydantic import Field, ValidationError
 
+from tallybook.adapters.lake.layout import OUTPUTS_FOLDER
 from tallybook.adapters.lake.store import Store
 from tallybook.config.outputs import table_name
 from tallybook.model.manifest import Record
 
-FOLDER = "tallybook-outputs"  # in the lake; no source can have this name
-TABLES = f"{FOLDER}/tables"
+TABLES = f"{OUTPUTS_FOLDER}/tables"
 
 
 class TableRecord(Record):
@@ -29,6 +29,7 @@ class TableRecord(Record):
     # The record is written before the table, so this is empty only if the table has never been begun.
     destructions: dict[str, str | None] = Field(default_factory=dict)
     periods: dict[str, str] = Field(default_factory=dict)  # a mart's `Subject.periods` in that state
+    is_obsolete: bool = False  # the source has been renamed or removed, so the table is to be dropped
     failure: str | None = None  # why the last try failed
     failing_since: datetime | None = None
 
@@ -50,6 +51,10 @@ class Records:
         """Return, by subject, a token that changes with each record of one output. It reads none of them."""
         listed = self._lake.versions(_folder(address))
         return {key.rpartition("/")[2].removesuffix(".json"): version for key, version in listed.items()}
+
+    def subjects(self, address: str) -> list[str]:
+        """Return the subjects that have a record, without reading any."""
+        return sorted(key.rpartition("/")[2].removesuffix(".json") for key in self._lake.versions(_folder(address)))
 
     def read(self, address: str, subject: str) -> TableRecord | None:
         return self._read(_key(address, subject))

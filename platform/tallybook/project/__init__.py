@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from tallybook.adapters.lake import open_store
 from tallybook.adapters.lake.based import BasedStore
-from tallybook.adapters.lake.layout import check_format
+from tallybook.adapters.lake.layout import OUTPUTS_FOLDER, check_format
 from tallybook.adapters.lake.moves import refuse_half_moved
 from tallybook.adapters.lake.overlay import Overlay
 from tallybook.adapters.lake.source_lake import SourceLake
@@ -67,6 +67,10 @@ class Project(Configs):
     def store(self) -> Store:
         own = open_store(self.settings.location("lake"), self.root)
         return BasedStore(own, self.base_store) if self.settings.base else own
+
+    def has_had_outputs(self) -> bool:
+        """Return whether it has outputs, or has written to any. If not, nothing of theirs need be imported."""
+        return bool(self.settings.outputs) or OUTPUTS_FOLDER in self.store().folders()
 
     def base_store(self) -> Store:
         """Open the lake of the environment that this one is based on. Callers only read it."""

@@ -8,6 +8,7 @@ from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.progress import Progress, silent
 from tallybook.erasure import erase as erasures
+from tallybook.erasure.environments import followers
 from tallybook.erasure.erase import ErasureResult as ErasureResult
 from tallybook.erasure.purge import purge_delivery
 from tallybook.erasure.request import Request
@@ -49,7 +50,9 @@ def erase(
         _refuse_reviving(run, erasure)
         if run.log.has_old_rules:
             _refuse_upgrading(run, erasure, confirmed=confirmed)
-        return erasures.carry_out(run, erasure) if confirmed else erasures.count(run, erasure)
+        result = erasures.carry_out(run, erasure) if confirmed else erasures.count(run, erasure)
+    result.out_of_reach += _beyond_outputs(project, source.name)
+    return result
 
 
 def _refuse_upgrading(run: SourceRun, erasure: Erasure, *, confirmed: bool) -> None:
@@ -128,7 +131,7 @@ def purge(project: Project, source: Source, file: str, sqn: int | None = None, p
         outcome.notes += [
             f"Purged {delivery.label}.",
             *_what_stays(source_run.log.timeline, delivery),
-            unreached(source_run.stores),
+            unreached(project, source_run.stores, source.name),
         ]
         try:
             source_run.load()
@@ -140,7 +143,7 @@ def purge(project: Project, source: Source, file: str, sqn: int | None = None, p
 def describe_purge(project: Project, source: Source, file: str, sqn: int | None = None) -> Outcome:
     """Say in the outcome's notes what a purge would do, and change nothing."""
     with open_source(project, source, writing=False) as source_run:
-        timeline, beyond = source_run.log.timeline, unreached(source_run.stores)
+        timeline, beyond = source_run.log.timeline, unreached(project, source_run.stores, source.name)
         delivery = find_delivery(timeline, file, sqn)
         if delivery.manifest.is_purged:
             return Outcome(
@@ -177,5 +180,15 @@ def _what_stays(timeline: Timeline, delivery: Delivery) -> Iterator[str]:
         yield f"These have the same name or the same bytes, and stay unless you purge them: {labels}."
 
 
-def unreached(stores: Stores) -> str:
-    return f"Tallybook cannot reach {'; '.join(out_of_reach(stores))}."
+def unreached(project: Project, stores: Stores, source: str) -> str:
+    return f"Tallybook cannot reach {'; '.join([*out_of_reach(stores), *_beyond_outputs(project, source)])}."
+
+
+def _beyond_outputs(project: Project, source: str) -> Iterator[str]:
+    """Name what is out of reach in the outputs, present and former, of the project and of its followers."""
+    for environment in [project, *followers(project)]:
+        with suppress(TallybookError, OSError):  # the clean-up reports an environment that is out of reach
+            if environment.has_had_outputs():
+                from tallybook.outputs.cleaning import out_of_reach as in_outputs
+
+                yield from in_outputs(environment, environment.store(), source)

@@ -1,28 +1,18 @@
 """What can be asked of outputs: to bring their tables up to date. An output that fails stops no other."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from contextlib import suppress
 from functools import partial
 
-from tallybook.adapters.outputs.base import OutputError
 from tallybook.config.operations import Retries
-from tallybook.config.outputs import OutputConfig, read_outputs, table_name
-from tallybook.core.progress import Progress, ProgressFactory, silent
-from tallybook.errors import TallybookError, recording_errors
-from tallybook.outputs.copier import Copied, open_copier
+from tallybook.config.outputs import OutputConfig, read_outputs
+from tallybook.core.progress import Progress, ProgressFactory
+from tallybook.errors import TallybookError
+from tallybook.outputs.updating import OutputOutcome as OutputOutcome
+from tallybook.outputs.updating import overdue
+from tallybook.outputs.updating import update_tables as update_tables
 from tallybook.project import Project
 from tallybook.service.retries import ATTENDED, with_retries
-
-
-@dataclass
-class OutputOutcome:
-    output: str
-    tables: list[Copied] = field(default_factory=list)  # those that are up to date
-    errors: list[TallybookError] = field(default_factory=list)
-
-    @property
-    def exit_code(self) -> int:
-        return max((error.exit_code for error in self.errors), default=0)
 
 
 def update(
@@ -36,26 +26,12 @@ def update(
     outcomes = [OutputOutcome(name, errors=[error]) for name, error in mistakes.items()]
     for config in outputs:
         chosen = [subject for subject in config.subjects if subjects is None or subject in subjects]
+        with suppress(TallybookError, OSError):  # the sources report a lake that is out of reach
+            chosen = [*overdue(project.store(), config, chosen, subjects), *chosen]
         if chosen or config.mistakes:
             with progress(f"outputs.{config.name}") as shown:
                 outcomes.append(_update_with_retries(project, config, chosen, shown))
     return outcomes, []
-
-
-def update_tables(
-    project: Project, config: OutputConfig, subjects: Collection[str], progress: Progress = silent
-) -> OutputOutcome:
-    """Update some tables of one output, once. A fault of one table does not stop the next."""
-    outcome = OutputOutcome(config.name)
-    with recording_errors(outcome.errors), open_copier(project, config) as copier:
-        for subject in subjects:
-            progress(f"updating {table_name(subject)}")
-            with recording_errors(outcome.errors):
-                if (copied := copier.update(subject)).state:
-                    outcome.tables.append(copied)
-            if any(isinstance(error, OutputError) for error in outcome.errors):
-                break
-    return outcome
 
 
 def _update_with_retries(

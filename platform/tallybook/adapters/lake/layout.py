@@ -44,6 +44,7 @@ from tallybook.model.manifest import Record
 
 FORMAT_VERSION = 3
 MARKER = "tallybook-lake.json"
+OUTPUTS_FOLDER = "tallybook-outputs"
 PARTS_LABEL = ".tallybook-parts"  # the first entry of a raw file that is a zip of a delivery's parts
 
 Part = Literal[

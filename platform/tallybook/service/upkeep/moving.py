@@ -1,4 +1,4 @@
-"""Renames, removes or claims a whole source.
+"""Renames or removes a whole source.
 
 Whatever can refuse does so first. Then the move is recorded in the lake, which stops every load of its names, and each
 store takes its step. A step that is done already does nothing, so a second try finishes an interrupted move.
@@ -55,6 +55,7 @@ def rename(project: Project, old: str, new: str) -> list[str]:
                 _remember_former_names(project, new, [old])
             everything.ledger.rename(old, new)
             outbox.move_source(project, old, new)
+            everything.record_for_outputs(move)
             notes = [f"Renamed {old} to {new}.", *_move_files(project, files), *left]
             move.end(lake)
         is_incomplete = not warehouse.has_all_tables(new) and moves.has_deliveries(lake, new)
@@ -65,8 +66,10 @@ def rename(project: Project, old: str, new: str) -> list[str]:
     elif is_incomplete:  # without all its tables, its views could not be made under the new name
         with suppress(ConfigError), open_source(project, project.source(new)) as source_run:
             source_run.catch_up()
+    done, undone = _follow_in_outputs(project, move)
+    notes += [*done, *(f"{why} The next run tries again." for why in undone)]
     if old.lower() != new.lower():
-        users = [*_readers(project, old), *(f"the view {view}" for view in views)]
+        users = [*_readers(project, old), *_outputs_naming(project, old), *(f"the view {view}" for view in views)]
         notes += (f"Still uses the name {old}, and needs an edit: {user}." for user in users)
     return notes
 
@@ -107,6 +110,7 @@ def remove(project: Project, name: str, *, confirmed: bool = False) -> list[str]
             return [
                 f"This would remove {contents}.",
                 *(f"It would rename {_shown(project, path)} to {to.name}." for path, to in files.items()),
+                *(f"It would drop {table}." for table in _tables_in_outputs(project, name)),
                 *broken,
                 f"Nothing was changed. To go ahead, which cannot be undone: tallybook remove {name} --confirm",
             ]
@@ -117,7 +121,12 @@ def remove(project: Project, name: str, *, confirmed: bool = False) -> list[str]
             left = warehouse.clear_free_space([])
             left += (found for folder in [name, *former_names] for found in lake.remove_old_versions(folder))
             outbox.move_source(project, name, None)
-            notes = [f"Removed {contents}.", *_move_files(project, files), *broken, unreached(everything.stores)]
+            everything.record_for_outputs(move)
+            beyond = unreached(project, everything.stores, name)
+            notes = [f"Removed {contents}.", *_move_files(project, files), *broken]
+            done, undone = _follow_in_outputs(project.reread(), move)
+            notes += [*done, *(f"Take {name} out of {entry}." for entry in _outputs_naming(project, name)), beyond]
+            left += undone
             notes += warehouse.expiring_copies(datetime.now(UTC))
             if left:
                 _remember_former_names(project, name, former_names)
@@ -126,15 +135,28 @@ def remove(project: Project, name: str, *, confirmed: bool = False) -> list[str]
     return notes
 
 
-def claim(project: Project, names: Sequence[str]) -> list[str]:
-    """Make this project the writer of these sources, or of all that it configures. Return what to tell the user."""
-    with plain_system_errors():
-        unconfigured = [name for name in names if not project.files_of(name) and name in orphans(project)]
-        configured = [name for name in names if name not in unconfigured]
-        chosen = [*(project.chosen(configured) if configured or not names else ()), *unconfigured]
-        for name in chosen:
-            ownership.claim(project, name)
-    return [f"This project is now the only one that may change {name}." for name in chosen]
+def _follow_in_outputs(project: Project, move: Move) -> tuple[list[str], list[str]]:
+    if not project.has_had_outputs():
+        return [], []
+    from tallybook.outputs.moving import follow_move
+
+    return follow_move(project, move.old, move.new)
+
+
+def _tables_in_outputs(project: Project, name: str) -> list[str]:
+    if not project.settings.outputs:
+        return []
+    from tallybook.outputs.moving import tables_of
+
+    return list(tables_of(project, name))
+
+
+def _outputs_naming(project: Project, name: str) -> list[str]:
+    if not project.settings.outputs:
+        return []
+    from tallybook.outputs.moving import naming
+
+    return list(naming(project, name))
 
 
 @dataclass(frozen=True)
@@ -221,6 +243,12 @@ class _Everything:
             raise UsageError(f"The lake has a folder {new} that is not a source's. Choose another name.")
         for name in {new, *namesakes}:
             self.delete(name)
+
+    def record_for_outputs(self, move: Move) -> None:
+        if self.project.has_had_outputs():
+            from tallybook.outputs.moving import record_move
+
+            record_move(self.project, self.ledger, move.old, move.new)
 
     def delete(self, name: str) -> None:
         """Delete all that the stores have under exactly this spelling."""

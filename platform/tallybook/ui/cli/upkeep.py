@@ -119,13 +119,13 @@ def rename(old: str, new: str) -> None:
 @click.command()
 @click.argument("sources", nargs=-1, metavar="[SOURCE]...")
 def claim(sources: tuple[str, ...]) -> None:
-    """Make this project the only one that may change these sources.
+    """Make this project the only one that may change these sources, and their tables in its outputs.
 
     Use it when production has moved here: the project that has loaded them so far can then only read them.
     To try files on production's data, use an environment.
     """
     from tallybook.project import Project
-    from tallybook.service.upkeep import moving
+    from tallybook.service.upkeep import claiming
 
-    for note in moving.claim(Project(), sources):
+    for note in claiming.claim(Project(), sources):
         say(note)
