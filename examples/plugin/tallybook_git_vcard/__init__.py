@@ -1,1 +1,1 @@
-"""Two plugins for Tallybook: the origin `git`, and the format `vcf`. Each works without the other."""
+"""Three plugins for Tallybook: the origin `git`, the format `vcf` and the output `parquet`. Each works alone."""

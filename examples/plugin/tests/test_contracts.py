@@ -4,9 +4,11 @@ import os
 import subprocess
 from itertools import count
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from tallybook.testing import FormatSuite, OriginSuite, SampleFile
+from tallybook.testing import FormatSuite, OriginSuite, OutputSuite, SampleFile
 
 
 class TestGit(OriginSuite):
@@ -26,6 +28,17 @@ class TestGit(OriginSuite):
                 subprocess.run(["git", *command], cwd=clone, env=env, check=True)
 
         return commit
+
+
+class TestParquet(OutputSuite):
+    @pytest.fixture
+    def entries(self, tmp_path):
+        (tmp_path / "tables").mkdir()
+        return {"parquet": tmp_path / "tables"}
+
+    @pytest.fixture
+    def make_foreign_table(self, tmp_path):
+        return lambda name: pq.write_table(pa.table({"n": [1]}), tmp_path / f"tables/{name}.parquet")
 
 
 class TestVCard(FormatSuite):

@@ -4,7 +4,7 @@ Whatever can refuse does so first. Then the move is recorded in the lake, which 
 store takes its step. A step that is done already does nothing, so a second try finishes an interrupted move.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -24,7 +24,6 @@ from tallybook.erasure.environments import followers
 from tallybook.errors import ConfigError, StoreError, TallybookError, UsageError, plain_system_errors, some, suggest
 from tallybook.load.run import open_source
 from tallybook.project import Project, Stores, ownership
-from tallybook.project.orphans import orphans
 from tallybook.service.attention import outbox
 from tallybook.service.erasing import unreached
 
