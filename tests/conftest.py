@@ -33,6 +33,7 @@ LONG_FILES = (
     "tests/importing/",
     "tests/marts/test_fresh_builds",
     "tests/marts/test_in_dagster",
+    "tests/outputs/test_attention",
     "tests/plugins/test_example",
     "tests/plugins/test_other_packages",
     "tests/redaction/test_other_keys",

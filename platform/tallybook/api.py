@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from datetime import UTC, date, datetime
 from os import PathLike, fspath
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -34,11 +35,12 @@ File = str | PathLike[str]
 
 @dataclass(frozen=True, eq=False)
 class RunResult:
-    """What `run`, `accept`, `retract` or `rebuild` did."""
+    """What `run`, `backfill`, `accept`, `retract` or `rebuild` did."""
 
     exit_code: int  # the code that the command would exit with
     deliveries: pd.DataFrame  # the deliveries that are new or changed, and all that are held, failed or doubted
     marts: pd.DataFrame  # the mart days that are new or changed, and all that wait or failed
+    outputs: pd.DataFrame  # the outputs' tables that were written
     errors: list[TallybookError]
     notes: list[str]
 
@@ -47,7 +49,8 @@ class RunResult:
         return not self.exit_code
 
     def __repr__(self) -> str:
-        tables = [frame.to_string(index=False, max_rows=20) for frame in (self.deliveries, self.marts) if len(frame)]
+        frames = self.deliveries, self.marts, self.outputs
+        tables = [frame.to_string(index=False, max_rows=20) for frame in frames if len(frame)]
         heading = "ok" if self.ok else f"not ok (exit code {self.exit_code})"
         return "\n".join([heading, *(tables or ["Nothing changed."]), *self.notes, *map(str, self.errors)])
 
@@ -76,9 +79,17 @@ class Tallybook:
         self._root, self._env = project.root, project.settings.env
 
     def run(self, *names: str) -> RunResult:
-        """Load whatever is new and bring the marts up to date: for these sources and marts, or else for all."""
+        """Load whatever is new and update marts and outputs: for these sources, marts and outputs, or else for all."""
         with plain_system_errors():
             return _run_result(Service(Project(self._root, self._env)).run(names))
+
+    def backfill(
+        self, mart: str, first: date | str | None = None, last: date | str | None = None, *, downstream: bool = False
+    ) -> RunResult:
+        """Build a mart's periods again, by default all. `downstream` adds those of the marts that read them."""
+        with plain_system_errors():
+            service = Service(Project(self._root, self._env))
+            return _run_result(service.backfill(mart, _period(first), _period(last), downstream=downstream))
 
     def plan(self, *names: str, fetch: bool = True) -> PlanResult:
         """Return what `run` would do, and write nothing. Without `fetch`, no origin is contacted."""
@@ -204,6 +215,11 @@ class Tallybook:
         with self._open() as (project, stores):
             return _frame(status.status(project, stores, source))
 
+    def outputs(self, source: str | None = None) -> pd.DataFrame:
+        """Return each output's tables, or those of one source or mart: up to date or behind, since when, and why."""
+        with self._open() as (project, stores):
+            return _frame(status.outputs(project, stores, source))
+
     def rejects(self, source: str, sqn: int | None = None) -> pd.DataFrame:
         """Return the rejected rows, with their lines and reasons."""
         with self._open() as (project, stores):
@@ -236,7 +252,21 @@ def _run_result(summary: Summary) -> RunResult:
     ]
     with TemporaryDirectory() as scratch, closing(Engine(Path(scratch), keep_order=True)) as engine:
         deliveries, marts = _frame(summary.deliveries(engine)), _frame(summary.mart_days(engine))
-    return RunResult(int(summary.exit_code), deliveries, marts, summary.errors, notes + summary.unsent_alerts)
+        outputs = _frame(summary.output_tables(engine))
+    notes += [f"outputs.{o.output} is behind; `errors` says why." for o in summary.outputs if o.errors]
+    return RunResult(int(summary.exit_code), deliveries, marts, outputs, summary.errors, notes + summary.unsent_alerts)
+
+
+def _period(start: date | str | None) -> date | None:
+    """Return a day, or an hour as a time in UTC with no zone, as the command line gives them."""
+    if isinstance(start, str):
+        try:
+            start = datetime.fromisoformat(start) if ":" in start else date.fromisoformat(start)
+        except ValueError:
+            raise UsageError(f"'{start}' is no day or hour. Write it as 2024-01-31 or 2024-01-31T09:00.") from None
+    if isinstance(start, datetime) and start.tzinfo:
+        return start.astimezone(UTC).replace(tzinfo=None)
+    return start
 
 
 def _frame(result: Result) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from typing import Any
 from tallybook.config import document
 from tallybook.config.base import EntryError
 from tallybook.config.script import read_script
-from tallybook.config.settings import read_settings
+from tallybook.config.settings import FILE_NAME, read_settings
 from tallybook.config.source import Source
 from tallybook.config.table_spec import READING_RULES
 from tallybook.errors import ConfigError, UsageError, suggest
@@ -47,6 +47,14 @@ class Configs:
         }
         sources = [name for name in names if name not in marts or name.lower() in self._config_files]
         return self.chosen(sources) if sources or not names else [], list(marts.values())
+
+    def split_outputs(self, names: Sequence[str]) -> tuple[list[str], list[str]]:
+        """Split the names on a command line into the outputs, which are given as `outputs.NAME`, and the others."""
+        outputs = [name.lower().removeprefix("outputs.") for name in names if name.lower().startswith("outputs.")]
+        for name in outputs:
+            if name not in self.settings.outputs:
+                raise UsageError(f"There is no output '{name}' in {FILE_NAME}. {suggest(name, self.settings.outputs)}")
+        return outputs, [name for name in names if not name.lower().startswith("outputs.")]
 
     @property
     def source_names(self) -> list[str]:

@@ -11,7 +11,16 @@ from datetime import UTC, datetime
 from functools import cached_property
 
 from tallybook.adapters.lake.layout import OUTPUTS_FOLDER, check_format
-from tallybook.adapters.outputs.base import Change, ForeignTableError, Keys, OutputContext, Rows, TableError, Tail
+from tallybook.adapters.outputs.base import (
+    Change,
+    ForeignTableError,
+    Keys,
+    OutputContext,
+    OutputError,
+    Rows,
+    TableError,
+    Tail,
+)
 from tallybook.adapters.outputs.guarded import GuardedOutput
 from tallybook.config.outputs import OutputConfig, table_name
 from tallybook.erasure.scrub import Scrub
@@ -81,8 +90,8 @@ class Copier:
         try:
             with plain_system_errors(), self.stores.engine.scope():
                 return self._update(name)
-        except BusyError:
-            raise  # whoever has the warehouse will update the output next
+        except (BusyError, OutputError):
+            raise  # neither is this table's failure. Whoever has the warehouse will update the output next
         except TallybookError as error:
             with suppress(TallybookError, OSError):  # the lake may be what has failed
                 record = self._record_of(name)
@@ -237,15 +246,20 @@ def working_folder(output: str) -> str:
     return f"{OUTPUTS_FOLDER}/work/{output}"
 
 
+def is_guest(project: Project) -> bool:
+    """Return whether a project only reads its lake, and so keeps no records there."""
+    return bool(project.source_names) and all(only_reads(project, name) for name in project.source_names)
+
+
 @contextmanager
 def open_copier(project: Project, config: OutputConfig) -> Iterator[Copier]:
     """Take an output's lock, and open the stores. The output itself is opened when it is first used."""
     with plain_system_errors(), project.ledger() as ledger:
         ledger.prepare()
-        is_guest = bool(project.source_names) and all(only_reads(project, name) for name in project.source_names)
+        guest = is_guest(project)
         with (
             ledger.lock(lock_name(config.name)),
-            project.open_stores(working_folder(config.name), read_only_lake=is_guest) as stores,
-            closing(Copier(project, config, stores, is_guest=is_guest)) as copier,
+            project.open_stores(working_folder(config.name), read_only_lake=guest) as stores,
+            closing(Copier(project, config, stores, is_guest=guest)) as copier,
         ):
             yield copier

@@ -6,16 +6,16 @@ output: `status`, sensors, and an erasure that has to know of tables which the s
 
 import hashlib
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 
 from pydantic import Field, ValidationError
 
-from tallybook.adapters.lake.layout import OUTPUTS_FOLDER
+from tallybook.adapters.lake.layout import OUTPUTS_FOLDER, check_format
 from tallybook.adapters.lake.store import Store
 from tallybook.config.outputs import table_name
 from tallybook.model.manifest import Record
 
-TABLES = f"{OUTPUTS_FOLDER}/tables"
+TABLES, OUTAGES = f"{OUTPUTS_FOLDER}/tables", f"{OUTPUTS_FOLDER}/outages"
 
 
 class TableRecord(Record):
@@ -30,12 +30,19 @@ class TableRecord(Record):
     destructions: dict[str, str | None] = Field(default_factory=dict)
     periods: dict[str, str] = Field(default_factory=dict)  # a mart's `Subject.periods` in that state
     is_obsolete: bool = False  # the source has been renamed or removed, so the table is to be dropped
-    failure: str | None = None  # why the last try failed
+    failure: str | None = None  # why the last try failed, unless the whole output did
     failing_since: datetime | None = None
 
     @property
     def table(self) -> str:
         return table_name(self.subject)
+
+
+class Outage(Record):
+    """Why a whole output could not be used at its last try."""
+
+    reason: str
+    since: datetime
 
 
 class Records:
@@ -66,14 +73,37 @@ class Records:
     def remove(self, record: TableRecord) -> None:
         self._lake.remove(_key(record.address, record.subject))
 
+    def outage(self, address: str) -> Outage | None:
+        with suppress(ValidationError):
+            return Outage.model_validate_json(self._lake.read(_outage_key(address)) or b"")
+        return None
+
+    def note_outage(self, address: str, reason: str | None) -> None:
+        """Store why an output could not be used or, with None, that it could. The scratch folder has to be closed."""
+        earlier = self.outage(address)
+        if reason is None and earlier:
+            self._lake.remove(_outage_key(address))
+        elif reason is not None and not (earlier and earlier.reason == reason) and check_format(self._lake):
+            outage = Outage(reason=reason, since=earlier.since if earlier else datetime.now(UTC))
+            with self._lake.scratch(None):
+                self._lake.write({_outage_key(address): outage.model_dump_json().encode()})
+
     def _read(self, key: str) -> TableRecord | None:
         with suppress(ValidationError):  # the next run writes it again
             return TableRecord.model_validate_json(self._lake.read(key) or b"")
         return None
 
 
+def _digest(address: str) -> str:
+    return hashlib.sha256(address.encode(errors="replace")).hexdigest()[:16]
+
+
+def _outage_key(address: str) -> str:
+    return f"{OUTAGES}/{_digest(address)}.json"
+
+
 def _folder(address: str) -> str:
-    return f"{TABLES}/{hashlib.sha256(address.encode(errors='replace')).hexdigest()[:16]}"
+    return f"{TABLES}/{_digest(address)}"
 
 
 def _key(address: str, subject: str) -> str:

@@ -4,7 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -54,6 +54,10 @@ class Subject(ABC):
     @abstractmethod
     def changed_since(self, state: str, periods: Mapping[str, str]) -> Changed | None:
         """Return what has changed since an earlier state, or None if that cannot be told."""
+
+    @abstractmethod
+    def changed_at(self, state: str, periods: Mapping[str, str]) -> datetime | None:
+        """Return when the warehouse left an earlier state, as nearly as that can be told."""
 
     @abstractmethod
     def rows(self, condition: str = "TRUE") -> str:
@@ -112,6 +116,11 @@ class Versions(Subject):
         key = ", ".join(f"k.{sql.name(named[column])} AS {sql.name(column)}" for column in self.key)
         return Changed(lambda: self._copied(f"SELECT DISTINCT {key} FROM {fed}", self.key), start)
 
+    def changed_at(self, state: str, periods: Mapping[str, str]) -> datetime | None:
+        """An entry's number is the time of its commit, in milliseconds."""
+        number = int(state.split("/")[1])
+        return next((datetime.fromtimestamp(later / 1000, UTC) for later, _ in self._log if later > number), None)
+
     def rows(self, condition: str = "TRUE") -> str:
         columns = relations.versions.columns(self._source)
         chosen = f"SELECT {sql.names(columns, 'h')} FROM {relations.versions(self.name)} AS h WHERE {condition}"
@@ -151,6 +160,10 @@ class MartRows(Subject):
         days = sorted({date.fromisoformat(start[:10]) for start, _ in periods.items() ^ self.periods.items()})
         listed = f'SELECT unnest(CAST([{sql.literals(days)}] AS DATE[])) AS "date"'
         return Changed(lambda: listed, min(days, default=None))
+
+    def changed_at(self, state: str, periods: Mapping[str, str]) -> datetime | None:
+        stamps = [float(stamp) for _, stamp in self.periods.items() - periods.items() if stamp]
+        return datetime.fromtimestamp(min(stamps), UTC) if stamps else None
 
     def rows(self, condition: str = "TRUE") -> str:
         table = self._warehouse.select(f"SELECT h.* FROM {sql.name('marts', self._mart)} AS h WHERE {condition}")

@@ -1,6 +1,7 @@
 """Updates several tables of one output."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from tallybook.adapters.lake.source_lake import SourceLake
@@ -8,8 +9,8 @@ from tallybook.adapters.lake.store import Store
 from tallybook.adapters.outputs.base import OutputError
 from tallybook.config.outputs import MARTS, OutputConfig, table_name
 from tallybook.core.progress import Progress, silent
-from tallybook.errors import TallybookError, recording_errors
-from tallybook.outputs.copier import Copied, open_copier
+from tallybook.errors import BusyError, TallybookError, recording_errors
+from tallybook.outputs.copier import Copied, is_guest, open_copier
 from tallybook.outputs.records import Records
 from tallybook.project import Project
 
@@ -28,16 +29,25 @@ class OutputOutcome:
 def update_tables(
     project: Project, config: OutputConfig, subjects: Collection[str], progress: Progress = silent
 ) -> OutputOutcome:
-    """Update some tables of one output, once. A fault of one table does not stop the next."""
-    outcome = OutputOutcome(config.name)
-    with recording_errors(outcome.errors), open_copier(project, config) as copier:
+    """Update some tables of one output, once. A fault of one table does not stop the next.
+
+    The lake records why a table, or the whole output, has failed. A lock that another process holds is no failure.
+    """
+    outcome, faults = OutputOutcome(config.name), list[TallybookError]()
+    with recording_errors(faults), open_copier(project, config) as copier:
         for subject in subjects:
             progress(f"updating {table_name(subject)}")
-            with recording_errors(outcome.errors):
+            try:
                 if (copied := copier.update(subject)).state or copied.is_dropped:
                     outcome.tables.append(copied)
-            if any(isinstance(error, OutputError) for error in outcome.errors):
-                break
+            except (OutputError, BusyError):
+                raise  # the next table would fare no better
+            except TallybookError as error:
+                outcome.errors.append(error)
+    if subjects and not any(isinstance(fault, BusyError) for fault in faults) and not is_guest(project):
+        with suppress(TallybookError, OSError):  # the lake may be what has failed
+            Records(project.store()).note_outage(config.address, str(faults[0]) if faults else None)
+    outcome.errors += faults
     return outcome
 
 

@@ -12,26 +12,34 @@ from tallybook.outputs.updating import OutputOutcome as OutputOutcome
 from tallybook.outputs.updating import overdue
 from tallybook.outputs.updating import update_tables as update_tables
 from tallybook.project import Project
+from tallybook.service.attention.outputs import report_outputs
 from tallybook.service.retries import ATTENDED, with_retries
 
 
 def update(
-    project: Project, subjects: Collection[str] | None, progress: ProgressFactory
+    project: Project, subjects: Collection[str], progress: ProgressFactory, whole: Collection[str] = ()
 ) -> tuple[list[OutputOutcome], list[str]]:
-    """Update each output's tables of these sources and `marts.NAME`, or with None all.
+    """Update each output's tables of these sources and `marts.NAME`, and all tables of the outputs named in `whole`.
 
     Return the outcomes, and why any alert could not be sent.
     """
     outputs, mistakes = read_outputs(project)
-    outcomes = [OutputOutcome(name, errors=[error]) for name, error in mistakes.items()]
-    for config in outputs:
-        chosen = [subject for subject in config.subjects if subjects is None or subject in subjects]
+    asked = [name for name in project.settings.outputs if subjects or name in whole]
+    outcomes = [OutputOutcome(name, errors=[error]) for name, error in mistakes.items() if name in asked]
+    tried_whole = set()
+    for config in (config for config in outputs if config.name in asked):
+        chosen = [subject for subject in config.subjects if subject in subjects or config.name in whole]
+        if chosen == config.subjects:
+            tried_whole.add(config.name)
         with suppress(TallybookError, OSError):  # the sources report a lake that is out of reach
-            chosen = [*overdue(project.store(), config, chosen, subjects), *chosen]
-        if chosen or config.mistakes:
+            chosen = [*overdue(project.store(), config, chosen, None if config.name in whole else subjects), *chosen]
+        if chosen:
             with progress(f"outputs.{config.name}") as shown:
                 outcomes.append(_update_with_retries(project, config, chosen, shown))
-    return outcomes, []
+        elif config.mistakes or config.name in whole:
+            outcomes.append(OutputOutcome(config.name, errors=[*config.mistakes]))
+    errors = {name: [e for o in outcomes if o.output == name for e in o.errors] for name in asked}
+    return outcomes, report_outputs(project, errors, tried_whole)
 
 
 def _update_with_retries(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Summary:
-    """What a request did. No error is raised for a source or a mart: it is in that one's outcome."""
+    """What a request did. No error is raised for a source, a mart or an output: it is in that one's outcome."""
 
     sources: list[Outcome] = field(default_factory=list)
     marts: "list[MartOutcome]" = field(default_factory=list)
@@ -47,6 +48,11 @@ class Summary:
     def errors(self) -> list[TallybookError]:
         by_outcome = [o.errors for o in self.sources] + [o.errors for o in self.marts]
         return [error for errors in by_outcome + [o.errors for o in self.outputs] for error in errors]
+
+    @property
+    def subjects(self) -> list[str]:
+        """The request's sources, and its marts as `marts.NAME`."""
+        return [*(o.source for o in self.sources), *(f"marts.{o.mart}" for o in self.marts)]
 
     def deliveries(self, engine: Engine) -> Result:
         """Return the deliveries that the request changed, and those that need attention."""
@@ -72,6 +78,17 @@ class Summary:
             ]
         return Result(engine, f"FROM {table_of(engine, types, records)}")
 
+    def output_tables(self, engine: Engine) -> Result:
+        """Return the outputs' tables that the request wrote to."""
+        types = {"output": "VARCHAR", "table": "VARCHAR", "rows_sent": "BIGINT", "is_whole": "BOOLEAN"}
+        records = [
+            {"output": outcome.output, "table": copied.table, "rows_sent": copied.rows, "is_whole": copied.is_whole}
+            for outcome in self.outputs
+            for copied in outcome.tables
+            if copied.is_written
+        ]
+        return Result(engine, f"FROM {table_of(engine, types, records)}")
+
 
 @dataclass(frozen=True)
 class Service:
@@ -87,18 +104,32 @@ class Service:
     def run(self, names: Sequence[str] = ()) -> Summary:
         """Load whatever is new for these sources, and bring these marts and those downstream up to date.
 
-        With no names, run every enabled source and every mart.
+        The outputs follow, and `outputs.NAME` updates all tables of one. With no names, run every enabled source,
+        every mart and every output.
         """
-        sources, marts = self.project.split(names)
+        outputs, others = self.project.split_outputs(names)
+        sources, marts = self.project.split(others) if others or not names else ([], [])
         sources = [name for name in sources if names or self.project.is_enabled(name)]
         summary = self._act(partial(source_actions.run, backoff=self.backoff), sources, alert_errors=True)
-        self._refresh_marts(summary, sources if names else None, marts)
-        self._update_outputs(summary, whole_project=not names)
+        if others or not names:
+            self._refresh_marts(summary, sources if names else None, marts)
+        self._update_outputs(summary, outputs if names else list(self.project.settings.outputs))
         if self.compacts:
             self._compact_or_hint(summary)
         is_stuck = any(entry.needs_attention for outcome in summary.sources for entry in outcome.entries)
         is_stuck |= any(outcome.unsettled for outcome in summary.sources)
         summary.exit_code = max(summary.exit_code, is_stuck, *(outcome.exit_code for outcome in summary.marts))
+        return summary
+
+    def backfill(self, mart: str, first: date | None, last: date | None, *, downstream: bool = False) -> Summary:
+        """Build a mart's days again, and with `downstream` the days of other marts that read them."""
+        from tallybook.service.mart_actions import backfill
+
+        marts, unsent = backfill(self.project, mart, first, last, downstream, self.progress)
+        is_waiting = any(day.status == "waiting" for day in marts[0].days)
+        exit_code = max(is_waiting, *(outcome.exit_code for outcome in marts))
+        summary = Summary(marts=marts, unsent_alerts=unsent, exit_code=exit_code)
+        self._update_outputs(summary)
         return summary
 
     def accept(
@@ -176,7 +207,7 @@ class Service:
     def _compact_or_hint(self, summary: Summary) -> None:
         """Compress a few old raw files if a run had nothing to do. If it had, only say whether many are waiting."""
         has_worked = any(o.changed or o.has_loaded for o in summary.sources) or any(o.changed for o in summary.marts)
-        if has_worked:
+        if has_worked or any(table.is_written for o in summary.outputs for table in o.tables):
             compacting.add_hints(self.project, summary.sources)
         elif not summary.errors:
             compacting.compact_briefly(self.project, summary.sources, self.progress)
@@ -208,12 +239,11 @@ class Service:
             summary.marts, unsent = refresh(self.project, sources, marts, self.progress)
             summary.unsent_alerts += unsent
 
-    def _update_outputs(self, summary: Summary, *, whole_project: bool = False) -> None:
-        """Bring up to date the outputs' tables of the request's sources and marts, or else all."""
+    def _update_outputs(self, summary: Summary, whole: Sequence[str] = ()) -> None:
+        """Bring up to date every output's tables of the request's sources and marts, and all of the outputs `whole`."""
         if self.updates_outputs and self.project.settings.outputs:
             from tallybook.service.output_actions import update
 
-            subjects = [*(o.source for o in summary.sources), *(f"marts.{o.mart}" for o in summary.marts)]
-            summary.outputs, unsent = update(self.project, None if whole_project else subjects, self.progress)
+            summary.outputs, unsent = update(self.project, summary.subjects, self.progress, whole)
             summary.unsent_alerts += unsent
             summary.exit_code = max([summary.exit_code, *(outcome.exit_code for outcome in summary.outputs)])

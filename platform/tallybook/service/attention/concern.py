@@ -15,7 +15,8 @@ Remedy = tuple[str, list[str]]  # a purpose, and the command line that serves it
 TONES: dict[str, Tone] = {
     **dict.fromkeys(("unavailable", "config error", "stopped", "failed", "chart error"), "failed"),
     **dict.fromkeys(
-        ("held", "doubted", "unerased", "no config", "gap", "overdue", "no files", "out of date", "rejects"), "held"
+        ("held", "doubted", "unerased", "no config", "gap", "overdue", "no files", "out of date", "behind", "rejects"),
+        "held",
     ),
     **dict.fromkeys(("busy", "unknown columns", "changed", "pending", "waiting", "not built", "empty"), "idle"),
 }
@@ -27,7 +28,7 @@ class Concern:
     """Something that needs a person. It has counts, lines and names, but no cell value."""
 
     state: str
-    subject: str  # a source, marts.NAME or a store; or "" for the whole project
+    subject: str  # a source, marts.NAME, outputs.NAME or a store; or "" for the whole project
     title: str
     reason: str = ""
     remedies: Sequence[Remedy] = ()

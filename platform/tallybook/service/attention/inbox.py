@@ -28,13 +28,14 @@ MOST_LISTED = 10  # for each source and state; one more line counts the other de
 class Attention:
     sources: list[Standing] = field(default_factory=list)
     marts: list[Standing] = field(default_factory=list)  # each is named marts.NAME
+    outputs: list[Concern] = field(default_factory=list)
     unchecked: list[Concern] = field(default_factory=list)  # the stores that could not be read
 
     @property
     def concerns(self) -> list[Concern]:
         """All concerns, the worst first."""
         found = self.unchecked + [c for standing in (*self.sources, *self.marts) for c in standing.concerns]
-        return sorted(found, key=lambda concern: concern.rank)
+        return sorted(found + self.outputs, key=lambda concern: concern.rank)
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class SourceMemory:
 
 
 def needs_attention(project: Project, memory: SourceMemory | None = None) -> Attention:
-    """Look at every source and mart. A caller that asks often keeps a `memory`, so that only changes are read again."""
+    """Look at every source, mart and output. A caller that asks often keeps a `memory`, to read only changes again."""
     attention, faults = Attention(), dict[str, Fault]()
     with noting_failure(attention.unchecked, "lake", "failed runs"):
         faults = read_faults(project.store())
@@ -65,6 +66,12 @@ def needs_attention(project: Project, memory: SourceMemory | None = None) -> Att
 
         with noting_failure(attention.unchecked, "warehouse", "marts"):
             attention.marts = mart_standings(project, faults)
+    if project.settings.outputs:
+        from tallybook.service.attention.outputs import output_concerns
+        from tallybook.service.read.output_status import output_statuses
+
+        with noting_failure(attention.unchecked, "warehouse", "outputs"), project.open_stores() as stores:
+            attention.outputs = [c for output in output_statuses(project, stores) for c in output_concerns(output)]
     return attention
 
 

@@ -14,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 from tallybook.core.locks import file_lock
 from tallybook.errors import TallybookError, plain_system_errors
 from tallybook.project import Project
+from tallybook.project.ownership import describe
 from tallybook.service.attention.alert import Alert, Message
 from tallybook.service.attention.channels import channels_of
 from tallybook.service.attention.concern import Concern, Findings
@@ -60,6 +61,13 @@ class Journal(BaseModel):
             if new:
                 self.sent[new + key.removeprefix(old)] = channels
 
+    def close_removed_outputs(self, project: Project) -> None:
+        """End the alerts of the outputs that have been taken out of the project's settings."""
+        if topics := [topic for topic in self.open if topic.startswith("outputs.")]:
+            tag = output_tag(project)
+            kept = {f"outputs.{name}{tag}" for name in project.settings.outputs}
+            self.update({topic: [] for topic in topics if topic.endswith(tag) and topic not in kept})
+
     def due(self, channel: str) -> list[Alert]:
         return [a for key, a in self.alerts.items() if channel not in self.sent.get(key, ()) and self.is_due(a)]
 
@@ -67,6 +75,13 @@ class Journal(BaseModel):
         """Return whether an alert's delay has passed since it was first found."""
         now = time.time()
         return now - self.since.get(alert.key, now) >= alert.delay
+
+
+def output_tag(project: Project) -> str:
+    """Return the end of the topic and the keys of an output's alerts. Projects that share a lake differ in it."""
+    with suppress(TallybookError):  # an unset variable, which whatever opens that store reports
+        return f"/{describe(project).ledger}"
+    return "/"
 
 
 _unsaved: dict[Path, Journal] = {}  # by local file; it keeps a daemon from repeating alerts when the disk is full
@@ -141,6 +156,7 @@ class _Outbox:
 
             journal.merge(self._read_local())
             journal.update(findings)
+            journal.close_removed_outputs(self._project)
             save()  # before sending: an alert that the lake cannot record would be sent on every run
             _unsaved.pop(self._local_file, None)
             if self._local_file.exists():
@@ -151,6 +167,7 @@ class _Outbox:
         def send() -> None:
             journal = _unsaved[self._local_file] = self._read_local()
             journal.update(faults)
+            journal.close_removed_outputs(self._project)
             self._send(journal, lambda: None)
 
         try:

@@ -1,4 +1,4 @@
-"""Lists deliveries, their rejects and a mart's rows, and runs users' own queries."""
+"""Lists deliveries, their rejects, a mart's rows and the outputs' tables, and runs users' own queries."""
 
 import re
 from collections.abc import Iterable
@@ -39,6 +39,8 @@ BRIEF = (
 )
 DECISION_TYPES = {"decided_by": "VARCHAR", "decided_at": "TIMESTAMPTZ", "note": "VARCHAR"}
 SERIES_TYPES = {"kind": "VARCHAR", "corrected": "BIGINT", "gap": "VARCHAR"}
+OUTPUT_TYPES = {"output": "VARCHAR", "table": "VARCHAR", "subject": "VARCHAR", "status": "VARCHAR"}
+OUTPUT_TYPES |= {"behind_since": "TIMESTAMPTZ", "written_at": "TIMESTAMPTZ", "reason": "VARCHAR"}
 REJECT_TYPES = {"delivery": "VARCHAR", "line": "BIGINT", "column": "VARCHAR", "reason": "VARCHAR", "text": "VARCHAR"}
 
 
@@ -77,6 +79,23 @@ def _decision(entry: Entry) -> dict[str, object]:
     return {"decided_by": event.signature.by, "decided_at": event.at, "note": event.signature.note}
 
 
+def outputs(project: Project, stores: Stores, name: str | None = None) -> Result:
+    """Return each output's tables, or those of one source or mart. A mistake in an output's entries has a row too."""
+    subjects = (
+        [f"marts.{_mart_named(project, name)}" if is_mart(project, name) else project.named(name)] if name else None
+    )
+    records = []
+    if project.settings.outputs:
+        from tallybook.service.read.output_status import output_statuses
+
+        for output in output_statuses(project, stores, subjects):
+            blank = dict[str, object].fromkeys(OUTPUT_TYPES) | {"output": output.name}
+            records += [blank | {"status": "behind", "reason": str(mistake)} for mistake in output.mistakes]
+            records += [blank | vars(table) | {"table": table.table} for table in output.tables]
+    brief = tuple(column for column in OUTPUT_TYPES if column != "subject")
+    return Result(stores.engine, f"FROM {table_of(stores.engine, OUTPUT_TYPES, records)}", brief)
+
+
 def rejects(project: Project, stores: Stores, source: str, sqn: int | None = None) -> Result:
     """Return the rejected rows of one delivery, or of all that are neither replaced nor retracted."""
     name, engine = project.named(source), stores.engine
@@ -105,10 +124,7 @@ def is_mart(project: Project, name: str) -> bool:
 
 def mart_rows(project: Project, stores: Stores, name: str) -> Result:
     """Return all rows of a mart, or raise if it has not been built."""
-    if not (files := project.mart_files.get(name.lower().removeprefix("marts."))):
-        known = [f"marts.{paths[0].stem}" for paths in project.mart_files.values()]
-        raise UsageError(f"There is no mart '{name}' in configs/marts/. {suggest(name, known)}")
-    mart, warehouse = files[0].stem, stores.warehouse
+    mart, warehouse = _mart_named(project, name), stores.warehouse
     with warehouse.connected():
         is_built = warehouse.has_table("marts", mart)
     if not is_built:
@@ -116,6 +132,13 @@ def mart_rows(project: Project, stores: Stores, name: str) -> Result:
     rows = warehouse.select(f"SELECT * FROM {sql.name('marts', mart)}")
     order = sorted(stores.engine.types(f"FROM {rows}"), key=lambda column: column != "date")
     return Result(stores.engine, f"FROM {rows} ORDER BY {sql.names(order)}")
+
+
+def _mart_named(project: Project, name: str) -> str:
+    if not (files := project.mart_files.get(name.lower().removeprefix("marts."))):
+        known = [f"marts.{paths[0].stem}" for paths in project.mart_files.values()]
+        raise UsageError(f"There is no mart '{name}' in configs/marts/. {suggest(name, known)}")
+    return files[0].stem
 
 
 def query(project: Project, stores: Stores, text: str, parameters: Parameters | None = None) -> Result:

@@ -1,4 +1,4 @@
-"""Shell completion of sources, marts and deliveries. It reads file names and the ledger, and never the warehouse."""
+"""Shell completion of sources, marts, outputs and deliveries. It never opens the warehouse."""
 
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
@@ -51,6 +51,13 @@ def marts(context: click.Context) -> list[str]:
 def sources_and_marts(context: click.Context) -> list[str]:
     configs = _configs()
     return [*configs.source_names, *_marts(configs, "marts.")]
+
+
+@_completing
+def runnable(context: click.Context) -> list[str]:
+    configs = _configs()
+    outputs = [f"outputs.{name}" for name in configs.settings.outputs]
+    return [*configs.source_names, *_marts(configs, "marts."), *outputs]
 
 
 @_completing

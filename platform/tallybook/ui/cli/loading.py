@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NoReturn
 import click
 
 from tallybook.ui.cli import completion
-from tallybook.ui.cli.options import day_or_hour, delivery_arguments, note_option, source_argument, sources_argument
+from tallybook.ui.cli.options import day_or_hour, delivery_arguments, note_option, source_argument
 from tallybook.ui.cli.terminal import progress, say
 
 if TYPE_CHECKING:
@@ -33,17 +33,18 @@ def present(summary: "Summary") -> NoReturn:
 
 
 @click.command()
-@sources_argument
+@click.argument("sources", nargs=-1, metavar="[SOURCE]...", shell_complete=completion.runnable)
 def run(sources: tuple[str, ...]) -> None:
-    """Fetch and load whatever is new, and bring the marts up to date.
+    """Fetch and load whatever is new, and update marts and outputs.
 
-    Given names, it runs those sources or marts, and the marts that read them.
-    Exits with 1 while a delivery is held, failed or doubted, a mart's day has failed, or an erasure is
-    unfinished.
+    Given names, it runs those sources or marts, and the marts that read them, and updates their tables in each
+    output. `outputs.NAME` updates all tables of that output, and loads nothing.
+    Exits with 1 while a delivery is held, failed or doubted, a mart's day or an output has failed, or an erasure is
+    unfinished. An output that fails stops no load, and the next run catches up.
     """
     actions = service()
     summary, project = actions.run(sources), actions.project
-    if not summary.sources and not project.mart_files:
+    if not (sources or summary.sources or project.mart_files):
         say("Every source has `enabled: false`." if project.source_names else "There is no config in configs/ yet.")
     present(summary)
 
@@ -79,15 +80,7 @@ def backfill(mart: str, first: str | None, last: str | None, downstream: bool) -
     """Build a mart's days again, whether or not they are up to date.
 
     Name a longer period by its first day, and an hour as 2024-01-31T09:00.
-    Exits with 1 if one of them fails, or still waits for its inputs.
+    Exits with 1 if one of them fails, or still waits for its inputs, or if an output cannot follow.
     """
-    from tallybook.project import Project
-    from tallybook.service import mart_actions
-    from tallybook.ui.cli.summary import print_marts
-
     span = day_or_hour(first) if first else None, day_or_hour(last) if last else None
-    outcomes, unsent_alerts = mart_actions.backfill(Project(), mart, *span, downstream, progress)
-    for problem in unsent_alerts:
-        say(problem, "yellow")
-    print_marts(outcomes)
-    sys.exit(max(outcome.exit_code for outcome in outcomes) or any(day.status == "waiting" for day in outcomes[0].days))
+    present(service().backfill(mart, *span, downstream=downstream))

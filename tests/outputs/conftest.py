@@ -1,0 +1,2 @@
+from support.flaky_output import flaky  # noqa: F401
+from support.inboxes import hook  # noqa: F401
