@@ -119,9 +119,10 @@ def rename(old: str, new: str) -> None:
 @click.command()
 @click.argument("sources", nargs=-1, metavar="[SOURCE]...")
 def claim(sources: tuple[str, ...]) -> None:
-    """Make this project the only one that may change these sources, and their tables in its outputs.
+    """Make this project the only one that may change these sources.
 
     Use it when production has moved here: the project that has loaded them so far can then only read them.
+    It takes over their tables in this project's outputs too.
     To try files on production's data, use an environment.
     """
     from tallybook.project import Project
