@@ -25,6 +25,7 @@ from tallybook.service.read import originals, status
 from tallybook.service.read.history_reader import HistoryReader, When
 from tallybook.service.results.result import Result
 from tallybook.service.upkeep import compacting, moving
+from tallybook.service.upkeep.verify import VerifyResult, verify
 from tallybook.service.whatif.plan import plan
 from tallybook.service.whatif.plan_result import PlanResult
 from tallybook.service.whatif.preview import preview
@@ -110,6 +111,16 @@ class Tallybook:
     def rebuild(self, source: str, *, confirm: bool = False) -> RunResult:
         """Make a source's history again from the lake. `confirm` lets a changed config take loaded data out."""
         return self._decide(lambda service: service.rebuild(source, confirmed=confirm))
+
+    def verify(self, *names: str) -> VerifyResult:
+        """Compare ledger, history, marts and outputs with the raw files. Names choose as for `run`."""
+        with plain_system_errors():
+            return VerifyResult.of(verify(Project(self._root, self._env), names))
+
+    def resend(self, output: str, *names: str) -> RunResult:
+        """Write whole an output's tables of these sources and marts, or else all."""
+        with plain_system_errors():
+            return _run_result(Service(Project(self._root, self._env)).resend(output, names))
 
     def compact(self, *sources: str) -> list[compacting.Compacted]:
         """Compress the old raw text files of these sources, or of all. Return each source's savings and errors."""

@@ -29,12 +29,12 @@ from tallybook.model.unerased import command
 from tallybook.outputs.position import Position
 from tallybook.outputs.records import Records, TableRecord
 from tallybook.outputs.rows import as_rows, digest_of_columns
-from tallybook.outputs.subjects import Subject, Subjects
-from tallybook.outputs.writer import Writer
+from tallybook.outputs.standing import Standing
+from tallybook.outputs.subjects import Changed, Subject, Subjects
+from tallybook.outputs.writer import OthersTableError, Writer
 from tallybook.project import Project, Stores
 from tallybook.project.ownership import only_reads
 
-Tokens = dict[str, str | None]  # each source's latest destruction
 Selection = tuple[Rows, Keys | Tail | None]  # the rows to send, and those that they replace
 
 
@@ -85,6 +85,28 @@ class Copier:
         found = self.output.find(table := table_name(name))
         return (Position.of(table, found.position), found.is_intact) if found else (None, False)
 
+    @contextmanager
+    def looking_at(self, name: str) -> Iterator[Standing]:
+        """Yield how a table stands, with the warehouse connected. Raise if it is not ours. It writes nothing."""
+        record = self._record_of(name)
+        before, is_intact = (None, False) if record.is_obsolete else self.find(name)  # an update drops that one first
+        with self.stores.warehouse.connected():
+            subject = self.subjects.open(name)
+            self._require_ours(subject, before)
+            sources = sorted({*subject.sources, *record.destructions, *(before.destructions if before else ())})
+            scrubs = {source: Scrub(self.stores, source) for source in sources}
+            uncleaned = [s for s, scrub in scrubs.items() if subject.state and subject.has_destroyed_rows(scrub)]
+            tokens = {source: scrub.token for source, scrub in scrubs.items()}
+            yield Standing(subject, before, is_intact, record, tokens, uncleaned)
+
+    def distrust(self, name: str) -> None:
+        """Give a table a state that no warehouse knows, so that its next update writes it whole."""
+        with suppress(ForeignTableError, OthersTableError):  # the update reports that
+            with self.looking_at(name) as standing:
+                before = standing.before
+            if before:
+                self.output.mark(table_name(name), before.model_copy(update={"state": ""}).text(), before.text())
+
     def update(self, name: str) -> Copied:
         """Make the table of a source or of `marts.NAME` equal to the warehouse's. A failure is recorded, and raised."""
         try:
@@ -104,19 +126,15 @@ class Copier:
             if name not in self.config.subjects:
                 return dropped
             record = self._record_of(name)  # a new source has taken the name
-        before, is_intact = self.find(name)
-        if not before and name not in self.config.subjects:  # its user has dropped it
+        if name not in self.config.subjects and not self.find(name)[0]:  # its user has dropped it
             return self._drop(record)
         # The rows are taken out of the warehouse before any is sent, so that a slow output keeps no load waiting.
-        with self.stores.warehouse.connected():
-            subject = self.subjects.open(name)
-            self._require_ours(subject, before)
-            tokens = self._destructions(subject, before, record)
-            has_destroyed_rows = _are_behind(before.destructions, tokens) if before else any(tokens.values())
+        with self.looking_at(name) as standing:
+            subject, before, tokens = standing.subject, standing.before, standing.tokens
+            self._require_clean(standing)
             if subject.state is None:
-                return self._pass_over(subject, record, has_destroyed_rows=bool(before) and has_destroyed_rows)
-            selection = self._select(subject, before if is_intact and not has_destroyed_rows else None, record)
-        has_traces = has_destroyed_rows or _are_behind(record.destructions, tokens)
+                return self._pass_over(subject, record, has_destroyed_rows=bool(before) and standing.has_destroyed_rows)
+            selection = self._select(standing)
         position = Position(
             writer=self.writer.signature(before),
             is_in_project=self.writer.is_in_project,
@@ -124,7 +142,7 @@ class Copier:
             state=subject.state,
             columns=digest_of_columns(selection[0]) if selection else before.columns if before else "",
             destructions=tokens,
-            has_traces=has_traces or bool(before and before.has_traces),
+            has_traces=standing.has_traces,
         )
         # The record comes first, so that an erasure knows of whatever a killed write leaves.
         at_least = dict.fromkeys(tokens) if position.has_traces else tokens
@@ -160,22 +178,14 @@ class Copier:
         elif self._is_guest and not self.writer.is_in_project and self.records.all(self.config.address):
             raise self.writer.refusal(subject, f"The project that writes the lake has the output of {subject.table}")
 
-    def _destructions(self, subject: Subject, before: Position | None, record: TableRecord) -> Tokens:
-        """Return the latest destruction of each source whose rows the table has held or will hold.
-
-        Refuse to copy from a warehouse that has yet to be cleaned of one, such as a restored backup.
-        """
-        tokens = {}
-        for source in sorted({*subject.sources, *record.destructions, *(before.destructions if before else ())}):
-            scrub = Scrub(self.stores, source)
-            if subject.state and subject.has_destroyed_rows(scrub):
-                run = command(self.project.settings.env, "run", source)
-                raise TableError(
-                    f"{subject.table} waits, since the warehouse has yet to be cleaned of rows that were erased or "
-                    f"purged from {source}. {run} does that, or says what is in the way."
-                )
-            tokens[source] = scrub.token
-        return tokens
+    def _require_clean(self, standing: Standing) -> None:
+        """Refuse to copy from a warehouse that has yet to be cleaned of destroyed rows, such as a restored backup."""
+        for source in standing.uncleaned:
+            run = command(self.project.settings.env, "run", source)
+            raise TableError(
+                f"{standing.subject.table} waits, since the warehouse has yet to be cleaned of rows that were erased "
+                f"or purged from {source}. {run} does that, or says what is in the way."
+            )
 
     def _pass_over(self, subject: Subject, record: TableRecord, *, has_destroyed_rows: bool) -> Copied:
         """Leave a table as it is while the warehouse has nothing to copy. The table may be the only copy."""
@@ -188,22 +198,21 @@ class Copier:
             self._save(record, failure=None, failing_since=None)
         return Copied(subject.name, None)
 
-    def _select(self, subject: Subject, before: Position | None, record: TableRecord) -> Selection | None:
-        """Copy into the engine the fewest rows that take a table from a position to now. None says that it is there."""
-        engine = self.stores.engine
-        if before and before.state == subject.state:
+    def _select(self, standing: Standing) -> Selection | None:
+        """Copy into the engine the fewest rows that bring a table up to date. None says that it needs none."""
+        engine, subject = self.stores.engine, standing.subject
+        if (due := standing.to_send(self.output.part)) is None:
             return None
-        if before and (changed := subject.changed_since(before.state, record.periods)):
-            if changed.start is None:
-                return None
-            part: Selection | None = None
+        if isinstance(due, Changed):
+            assert standing.before and due.start is not None
+            part: Selection
             if self.output.part is Keys:
-                keys = changed.keys()
+                keys = due.keys()
                 part = as_rows(engine, subject.rows(subject.having(keys))), Keys(as_rows(engine, keys))
-            elif self.output.part is Tail:
-                part = as_rows(engine, subject.rows(subject.from_start(changed.start))), Tail(changed.start)
+            else:
+                part = as_rows(engine, subject.rows(subject.from_start(due.start))), Tail(due.start)
             # A Postgres numeric with no stated scale gets its type from the values that are read.
-            if part and digest_of_columns(part[0]) == before.columns:
+            if digest_of_columns(part[0]) == standing.before.columns:
                 return part
         return as_rows(engine, subject.rows()), None
 
@@ -231,10 +240,6 @@ class Copier:
         if changed != record and not self._is_guest and check_format(self.stores.lake):
             self.records.write(changed)
         return changed
-
-
-def _are_behind(followed: Tokens, latest: Tokens) -> bool:
-    return any(token != latest[source] for source, token in followed.items())
 
 
 def lock_name(output: str) -> str:

@@ -1,13 +1,14 @@
 """What can be asked of outputs: to bring their tables up to date. An output that fails stops no other."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import partial
 
 from tallybook.config.operations import Retries
-from tallybook.config.outputs import OutputConfig, read_outputs
+from tallybook.config.outputs import MARTS, OutputConfig, read_output, read_outputs
 from tallybook.core.progress import Progress, ProgressFactory
-from tallybook.errors import TallybookError
+from tallybook.errors import TallybookError, UsageError, some
+from tallybook.outputs.copier import open_copier
 from tallybook.outputs.updating import OutputOutcome as OutputOutcome
 from tallybook.outputs.updating import overdue
 from tallybook.outputs.updating import update_tables as update_tables
@@ -40,6 +41,20 @@ def update(
             outcomes.append(OutputOutcome(config.name, errors=[*config.mistakes]))
     errors = {name: [e for o in outcomes if o.output == name for e in o.errors] for name in asked}
     return outcomes, report_outputs(project, errors, tried_whole)
+
+
+def resend(project: Project, output: str, names: Sequence[str], progress: ProgressFactory) -> OutputOutcome:
+    """Write whole an output's tables of these sources and marts, or else all. After a kill, any run finishes that."""
+    config = read_output(project, output.lower().removeprefix("outputs."))
+    sources, marts = project.split(names)
+    chosen = [*sources, *(MARTS + mart for mart in marts)] if names else config.subjects
+    if not (kept := [subject for subject in config.subjects if subject in chosen]) and names:
+        raise UsageError(f"The output {config.name} has no table for {some(chosen)}, since its `only` names others.")
+    with progress(f"outputs.{config.name}") as shown:
+        with open_copier(project, config) as copier:
+            for subject in kept:
+                copier.distrust(subject)
+        return _update_with_retries(project, config, kept, shown)
 
 
 def _update_with_retries(

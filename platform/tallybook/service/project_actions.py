@@ -173,6 +173,13 @@ class Service:
     def rebuild(self, source: str, *, confirmed: bool = False) -> Summary:
         return self._decide(partial(source_actions.rebuild, confirmed=confirmed), source)
 
+    def resend(self, output: str, names: Sequence[str] = ()) -> Summary:
+        """Write whole an output's tables of these sources and marts, or else all."""
+        from tallybook.service.output_actions import resend
+
+        outcome = resend(self.project, output, names, self.progress)
+        return Summary(outputs=[outcome], exit_code=outcome.exit_code)
+
     def import_table(
         self, source: str, file: Path, from_column: str | None, to_column: str | None, timezone: str
     ) -> Summary:

@@ -160,8 +160,8 @@ class OutputSuite:
         assert book.retract("t", "t_2024-01-03.csv").ok
         assert _values_in_output(project, plugin) == ["Zacharias", "Zebedee", "b"]
         before = files_in(path)
-        assert book.run().ok
-        assert files_in(path) == before, "a run with nothing new has written"
+        assert book.verify().ok and book.run().ok
+        assert files_in(path) == before, "`verify`, or a run with nothing new, has written"
 
         book.erase("t", 1, confirm=True)
         assert _values_in_output(project, plugin) == ["b"]

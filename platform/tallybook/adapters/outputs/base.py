@@ -90,7 +90,7 @@ class Found:
 
 
 class Output(ABC):
-    """The tables of one output. Only one process of a project has it open at a time.
+    """The tables of one output. Only one process of a project writes them at a time, but another may read.
 
     A position is a text of a few thousand ASCII characters at most, which means nothing to the output. It is stored
     with the table, so that the two are lost, copied and restored together.
@@ -117,7 +117,11 @@ class Output(ABC):
 
     @abstractmethod
     def read(self, table: str) -> "pa.RecordBatchReader":
-        """Return the rows that a table really has, in any order. A column's type may be any that holds its values."""
+        """Return the rows that a table really has, in any order, and its columns in any letter case.
+
+        A column may have another type of its kind, such as a wider decimal. A boolean may be an integer, a date may be
+        a timestamp, and an instant may be in UTC with no zone. `verify` takes any other type for a retyped column.
+        """
 
     @abstractmethod
     def drop(self, table: str) -> list[str]:

@@ -1,10 +1,10 @@
 """Proves that lake, ledger and warehouse agree, trusting nothing but the raw files and the decisions."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from pydantic import ValidationError
 
@@ -25,6 +25,7 @@ from tallybook.project import Project
 
 if TYPE_CHECKING:
     from tallybook.marts.verify import MartComparison
+    from tallybook.service.upkeep.verify_outputs import TableVerification
 
 
 @dataclass
@@ -43,10 +44,55 @@ class Verification:
         return max((error.exit_code for error in self.errors), default=int(bool(differs)))
 
 
+@dataclass
+class VerifyResult:
+    """All that `verify` has found. It has names and counts, and never a cell's value."""
+
+    sources: list[Verification] = field(default_factory=list)
+    marts: list[Verification] = field(default_factory=list)
+    outputs: "list[TableVerification]" = field(default_factory=list)
+
+    @classmethod
+    def of(cls, results: "Iterable[Verification | TableVerification]") -> Self:
+        found = cls()
+        for result in results:
+            if isinstance(result, Verification):
+                (found.marts if result.is_mart else found.sources).append(result)
+            else:
+                found.outputs.append(result)
+        return found
+
+    @property
+    def exit_code(self) -> int:
+        return max([0, *(r.exit_code for r in self.sources + self.marts), *(r.exit_code for r in self.outputs)])
+
+    @property
+    def ok(self) -> bool:
+        return not self.exit_code
+
+
 def verify(
     project: Project, names: Sequence[str] = (), progress: ProgressFactory = unwatched
-) -> Iterator[Verification]:
-    """Verify these sources and marts and the marts that read them, or else all. Nothing is repaired."""
+) -> "Iterator[Verification | TableVerification]":
+    """Verify these sources and marts, the marts that read them, and their tables in the outputs; or else all.
+
+    `outputs.NAME` stands for all tables of that output. Nothing is repaired.
+    """
+    outputs, others = project.split_outputs(names)
+    results = _verify_stores(project, others, progress) if others or not names else ()
+    if not project.settings.outputs:
+        yield from results
+        return
+    from tallybook.service.upkeep.verify_outputs import OutputVerifier
+
+    verifier, subjects = OutputVerifier(project), []
+    for result in results:
+        subjects.append(f"marts.{result.name}" if result.is_mart else result.name)
+        yield result
+    yield from verifier.verify(subjects, outputs if names else project.settings.outputs, progress)
+
+
+def _verify_stores(project: Project, names: Sequence[str], progress: ProgressFactory) -> Iterator[Verification]:
     sources, marts = project.split(names)
     for name in sources:
         result = Verification(name)

@@ -30,6 +30,7 @@ GROUPS: dict[str, list[click.Command]] = {
         upkeep.doctor,
         upkeep.verify,
         upkeep.rebuild,
+        upkeep.resend,
         upkeep.compact,
         upkeep.rename,
         upkeep.claim,

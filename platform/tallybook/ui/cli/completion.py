@@ -54,6 +54,11 @@ def sources_and_marts(context: click.Context) -> list[str]:
 
 
 @_completing
+def outputs(context: click.Context) -> list[str]:
+    return list(_configs().settings.outputs)
+
+
+@_completing
 def runnable(context: click.Context) -> list[str]:
     configs = _configs()
     outputs = [f"outputs.{name}" for name in configs.settings.outputs]

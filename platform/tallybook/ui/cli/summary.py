@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from tallybook.service.output_actions import OutputOutcome
     from tallybook.service.source_actions import Outcome
     from tallybook.service.upkeep.verify import Verification
+    from tallybook.service.upkeep.verify_outputs import TableVerification
 
 MOST_ROWS = 10  # for each source, besides those that need attention
 MOST_LINES = 5  # for each mart
@@ -132,6 +133,14 @@ def print_mart_verification(result: "Verification") -> None:
         return
     unbuilt = f" Not built, and so not compared: {_spans(verdict.unbuilt, verdict.grain)}." if verdict.unbuilt else ""
     click.echo(f"{about}: agrees with a fresh build on {plural(len(verdict.same), verdict.grain.noun)}.{unbuilt}")
+
+
+def print_table_verification(result: "TableVerification") -> None:
+    line = f"outputs.{result.output}: {result.says}"
+    if result.verdict == "agrees":
+        click.echo(line)
+    else:
+        say(line, "red" if result.exit_code else "yellow")
 
 
 def _spans(days: Sequence[date], grain: "Grain") -> str:

@@ -42,20 +42,25 @@ def _probe_broker(project: "Project") -> str:
 
 
 @click.command()
-@sources_argument
+@click.argument("sources", nargs=-1, metavar="[SOURCE]...", shell_complete=completion.runnable)
 def verify(sources: tuple[str, ...]) -> None:
-    """Prove that ledger, history and marts agree with the raw files.
+    """Prove that all that is stored agrees with the raw files.
 
-    It checks each raw file's checksum and row count, and compares history and marts with fresh builds.
-    Names choose as for `run`. Exits with 1 where they do not agree.
+    It checks each raw file's checksum and row count, compares ledger, history and marts with fresh builds, and
+    each output's rows with the warehouse's. Names choose as for `run`. Exits with 1 where they do not agree.
     """
     from tallybook.project import Project
+    from tallybook.service.upkeep.verify import Verification
     from tallybook.service.upkeep.verify import verify as verify_stores
-    from tallybook.ui.cli.summary import print_mart_verification
+    from tallybook.ui.cli.summary import print_mart_verification, print_table_verification
 
     exit_code = 0
     for result in verify_stores(Project(), sources, progress):
-        name, exit_code = result.name, max(exit_code, result.exit_code)
+        exit_code = max(exit_code, result.exit_code)
+        if not isinstance(result, Verification):
+            print_table_verification(result)
+            continue
+        name = result.name
         if result.errors:
             complain(result.errors[0], f"marts.{name}" if result.is_mart else name)
         elif result.is_mart:
@@ -79,6 +84,17 @@ def rebuild(source: str, confirm: bool) -> None:
     Earlier decisions stand, and the origin is not touched.
     """
     present(service().rebuild(source, confirmed=confirm))
+
+
+@click.command()
+@click.argument("output", shell_complete=completion.outputs)
+@sources_argument
+def resend(output: str, sources: tuple[str, ...]) -> None:
+    """Write an output's tables again from the warehouse.
+
+    It writes all rows of the named sources and marts, or else of all. That mends a table which somebody has changed.
+    """
+    present(service().resend(output, sources))
 
 
 @click.command()

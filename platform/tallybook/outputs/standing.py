@@ -1,0 +1,58 @@
+"""How a table of an output stands to the warehouse's, and so what it is sent. `verify` and `plan` ask here too."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tallybook.adapters.outputs.base import Keys, Tail
+from tallybook.outputs.position import Position
+from tallybook.outputs.records import TableRecord
+from tallybook.outputs.subjects import Changed, Subject
+
+Tokens = dict[str, str | None]  # each source's latest destruction
+# Why a table is written whole. It is "remade" if the warehouse cannot tell what has changed since its position.
+WhyWhole = Literal["new", "lost", "destroyed", "altered", "remade", "takes no changes"]
+
+
+@dataclass(frozen=True)
+class Standing:
+    subject: Subject
+    before: Position | None  # None if there is no table
+    is_intact: bool
+    record: TableRecord
+    tokens: Tokens  # of each source whose rows the table has held or will hold
+    uncleaned: list[str]  # the sources whose destroyed rows the warehouse may still hold, as after a restored backup
+
+    @property
+    def has_destroyed_rows(self) -> bool:
+        """Whether a destruction has come after the table's rows were written. Without a table, whether any has."""
+        return self._are_behind(self.before.destructions) if self.before else any(self.tokens.values())
+
+    @property
+    def has_traces(self) -> bool:
+        """Whether the table, its old files, or what a killed write has left may hold destroyed rows."""
+        is_noted = self.before is not None and self.before.has_traces
+        return is_noted or self.has_destroyed_rows or self._are_behind(self.record.destructions)
+
+    def _are_behind(self, followed: Tokens) -> bool:
+        return any(token != self.tokens[source] for source, token in followed.items())
+
+    def to_send(self, part: type[Keys] | type[Tail] | None) -> Changed | WhyWhole | None:
+        """Return the changes that the table needs, or why it needs all rows, or None if it needs none.
+
+        `part` is the output's `replaces`. The warehouse has to be connected.
+        """
+        if self.subject.state is None:
+            return None
+        if not self.before:
+            return "lost" if self.record.state else "new"
+        if self.has_destroyed_rows:
+            return "destroyed"
+        if not self.is_intact:
+            return "altered"
+        if self.before.state == self.subject.state:
+            return None
+        if not (changed := self.subject.changed_since(self.before.state, self.record.periods)):
+            return "remade"
+        if changed.start is None:
+            return None
+        return changed if part else "takes no changes"
