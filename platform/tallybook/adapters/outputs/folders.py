@@ -1,10 +1,11 @@
 """The files of a lakehouse table, as Delta and Iceberg outputs list and delete them. Each cloud has a subclass."""
 
 import os
+import shutil
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -44,6 +45,14 @@ class Folder(ABC):
     @abstractmethod
     def write(self, key: str, data: bytes) -> None:
         """Store a small file, so that it survives a power cut."""
+
+    @abstractmethod
+    def move_in(self, key: str, file: Path) -> None:
+        """Store a file of any size, so that it survives a power cut, and remove it from where it was."""
+
+    @abstractmethod
+    def local(self, key: str, scratch: Path) -> AbstractContextManager[Path]:
+        """Give a path at which a file can be read. Any copy that this takes lies in `scratch` until the block ends."""
 
     @abstractmethod
     def delete(self, keys: Collection[str]) -> None:
@@ -100,6 +109,15 @@ class LocalFolder(Folder):
             (file := self.path / key).parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(data)
         self.flush([key])
+
+    def move_in(self, key: str, file: Path) -> None:
+        with self._doing("write"):
+            (self.path / key).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(file, self.path / key)
+        self.flush([key])
+
+    def local(self, key: str, scratch: Path) -> AbstractContextManager[Path]:
+        return nullcontext(self.path / key)
 
     def delete(self, keys: Collection[str]) -> None:
         """Folders that this leaves empty go too, since a partition's name holds a value."""

@@ -1,8 +1,11 @@
 """The files of a lakehouse table in S3. Credentials, region and endpoint are those that the lake would use."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 
 from botocore.exceptions import NoCredentialsError
@@ -64,6 +67,16 @@ class S3Folder(Folder):
 
     def write(self, key: str, data: bytes) -> None:
         self._objects.put(key, data)
+
+    def move_in(self, key: str, file: Path) -> None:
+        self._objects.upload(key, file)
+        file.unlink()
+
+    @contextmanager
+    def local(self, key: str, scratch: Path) -> Iterator[Path]:
+        with TemporaryDirectory(dir=scratch) as folder:
+            self._objects.download(key, copy := Path(folder, "copy"))
+            yield copy
 
     def delete(self, keys: Collection[str]) -> None:
         overlapped(self._objects.delete, keys)

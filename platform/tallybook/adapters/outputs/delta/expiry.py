@@ -1,0 +1,78 @@
+"""Removes a table's old versions, with the files that only they need. A kill at any point leaves it readable."""
+
+import json
+import re
+from collections.abc import Collection
+from datetime import UTC, datetime, timedelta
+from urllib.parse import unquote
+
+from tallybook.adapters.outputs.delta import log, state
+from tallybook.adapters.outputs.delta.table import Table, data_files_of, retention_properties
+from tallybook.core.overlap import overlapped
+from tallybook.errors import some
+
+# Delta's writers put a UUID in the name of each data file, change file and deletion vector.
+DATA_FILE = re.compile(r"\.parquet|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+def expire(table: Table, retention: timedelta) -> None:
+    """Remove the versions that were replaced longer ago than `retention`, if there are any."""
+    cutoff, commits = datetime.now(UTC) - retention, log.commits_among(table.files)
+    old = {key for key, file in table.files.items() if file.modified <= cutoff}
+    oldest_kept = max(log.commits_among(old), default=0)  # the version that the table had at the cutoff
+    if commits and oldest_kept > commits[0]:
+        _keep_from(table, oldest_kept, old)
+
+
+def forget_past(table: Table, retention: timedelta) -> None:
+    """Remove every version but the present one.
+
+    A checkpoint names the files that were removed within the table's own retention, and may have their statistics.
+    So that is set to nothing for one version, whose commit holds no value either, and the log starts again there.
+    """
+    table.set_properties(retention_properties(timedelta()))
+    version = table.delta.version()
+    table.delta.create_checkpoint()
+    table.set_properties(retention_properties(retention))
+    table = table.again()
+    _keep_from(table, version, table.files)
+    unnumbered = (key for key in table.files if key.startswith(log.FOLDER) and log.version_of(key) is None)
+    unfinished = (key for key in table.files if key.startswith(log.FOLDER) and "#" in key)
+    table.folder.delete({*unnumbered, *unfinished} - {log.LAST_CHECKPOINT})
+
+
+def remove(table: Table) -> list[str]:
+    """Remove a table, or what a killed write has left of one. Return a sentence if other files had to be left."""
+    logged = [key for key in table.files if key.startswith(log.FOLDER)]
+    states = [key for key in table.files if key.startswith(state.FOLDER)]
+    table.folder.delete([log.LAST_CHECKPOINT, *(data := _data_files(table.files))])
+    for key in sorted(logged, reverse=True):  # so that what is left of the log is that of an earlier version
+        table.folder.delete([key])
+    table.folder.delete(set(states) - {state.MARKER})
+    table.folder.delete(states)
+    others = sorted(table.files.keys() - {*logged, *states, *data})
+    return [f"{table.folder.location} keeps files that are not the table's: {some(others)}."] if others else []
+
+
+def _keep_from(table: Table, version: int, candidates: Collection[str]) -> None:
+    """Delete the log before a version, and those of the candidates that neither it nor a later one needs."""
+    first = table.as_of(version)
+    first.create_checkpoint()
+    table.folder.flush([key for key in table.folder.files() if log.version_of(key) == version])
+    needed = {*data_files_of(first), *table.live, state.MARKER}
+    numbers = {first.transaction_version(state.APPLICATION), table.state_number}
+    later = range(version + 1, table.delta.version() + 1)
+    for commit in overlapped(lambda number: log.actions_in(table.folder, number), later):
+        needed.update(unquote(action["add"]["path"]) for action in commit or () if "add" in action)
+        numbers.update(action["txn"]["version"] for action in commit or () if "txn" in action)
+    needed.update(state.key_of(number) for number in numbers if number is not None)
+    states = (key for key in candidates if key.startswith(state.FOLDER))
+    table.folder.delete({*_data_files(candidates), *states} - needed)
+    if (hint := table.folder.read(log.LAST_CHECKPOINT)) and json.loads(hint)["version"] < version:
+        table.folder.delete([log.LAST_CHECKPOINT])  # a kill has kept it from following the checkpoint
+    # The log goes last, since its old commits are what makes the next run try again.
+    table.folder.delete([key for key in table.files if (of := log.version_of(key)) is not None and of < version])
+
+
+def _data_files(keys: Collection[str]) -> list[str]:
+    return [key for key in keys if DATA_FILE.search(key.rpartition("/")[2]) and not key.startswith(log.FOLDER)]

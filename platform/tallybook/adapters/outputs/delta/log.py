@@ -1,0 +1,52 @@
+"""A table's transaction log: its files, and how `deltalake` reaches it."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import quote
+
+from tallybook.adapters.outputs.folders import Folder, LocalFolder
+
+FOLDER = "_delta_log/"
+LAST_CHECKPOINT = f"{FOLDER}_last_checkpoint"
+
+
+def commit_key(version: int) -> str:
+    return f"{FOLDER}{version:020}.json"
+
+
+def version_of(key: str) -> int | None:
+    """Return the version that a commit, a checkpoint, a checksum or an unfinished copy of one of those is for."""
+    match = re.match(rf"{FOLDER}\.?(\d{{20}})\.", key)
+    return int(match[1]) if match else None
+
+
+def commits_among(keys: Iterable[str]) -> list[int]:
+    return sorted(version for key in keys if (version := version_of(key)) is not None and key == commit_key(version))
+
+
+def actions_in(folder: Folder, version: int) -> list[dict[str, Any]] | None:
+    """Return the actions of a commit, or None if it has been cleaned up."""
+    text = folder.read(commit_key(version))
+    return None if text is None else [json.loads(line) for line in text.splitlines() if line.strip()]
+
+
+def reach(folder: Folder) -> tuple[str, dict[str, str]]:
+    """Return a folder's URL and storage options. In S3, a commit is a put that fails if the object exists."""
+    if isinstance(folder, LocalFolder):
+        return folder.path.as_uri(), {}
+    from tallybook.adapters.outputs.s3_folder import S3Folder
+
+    assert isinstance(folder, S3Folder)
+    s3 = folder.connection()
+    options = {
+        "aws_region": s3.region,
+        "aws_access_key_id": s3.access_key,
+        "aws_secret_access_key": s3.secret_key,
+        "aws_session_token": s3.token,
+        "aws_endpoint_url": s3.endpoint,
+        "aws_allow_http": str((s3.endpoint or "").startswith("http:")).lower(),
+        "aws_conditional_put": "etag",
+    }
+    return quote(folder.location, safe="/:"), {name: value for name, value in options.items() if value}
