@@ -229,7 +229,7 @@ class Tallybook:
     def outputs(self, source: str | None = None) -> pd.DataFrame:
         """Return each output's tables, or those of one source or mart: up to date or behind, since when, and why."""
         with self._open() as (project, stores):
-            return _frame(status.outputs(project, stores, source))
+            return _frame(status.output_tables(stores, status.output_statuses(project, source)))
 
     def rejects(self, source: str, sqn: int | None = None) -> pd.DataFrame:
         """Return the rejected rows, with their lines and reasons."""

@@ -1,9 +1,10 @@
 """An output that keeps only positions, in memory, and that a test can make fail."""
 
 import pytest
+from pydantic import Field
 
 from tallybook.config.output_plugins import OUTPUTS
-from tallybook.plugins import Found, Output, OutputPlugin
+from tallybook.plugins import Found, Output, OutputPlugin, from_environment
 
 
 class Flaky(Output):
@@ -44,12 +45,13 @@ def flaky(monkeypatch):
 
     class Plugin(OutputPlugin):
         flaky: str
+        options: dict[str, str] = Field(default_factory=dict)
 
         def address(self):
             return self.flaky
 
         def open(self, context):
-            output.on_open()
+            output.on_open(*map(from_environment, self.options.values()))
             return output
 
     monkeypatch.setitem(OUTPUTS.ours, "flaky", Plugin)

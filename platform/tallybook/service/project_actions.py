@@ -98,7 +98,7 @@ class Service:
     progress: ProgressFactory = unwatched
     backoff: Backoff = ATTENDED
     builds_marts: bool = True  # false in Dagster, where a sensor builds them
-    updates_outputs: bool = True  # false in Dagster, where each table of an output is an asset
+    updates_outputs: bool = True  # false in Dagster, where their tables are assets, and in the console
     compacts: bool = True  # false in Dagster, where a job of its own compresses old raw files
 
     def run(self, names: Sequence[str] = ()) -> Summary:

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 PASSWORD_IN_URL = re.compile(r"://[^/:@]*:(.+)@")
+NAMED_VALUE = re.compile(r"([\w.-]+)=(?:\{([^}]*)\}|([^&;\s]+))")  # in a URL's query, or in a connection string
 
 
 class GuardedOutput(Output):
@@ -115,12 +116,18 @@ class GuardedOutput(Output):
 
 
 def _secrets_in(value: Any, entry: str = "") -> Iterator[str]:
-    """Yield the passwords in URLs, and the values of the entries that are named like secrets."""
+    """Yield the passwords in URLs, and the values of the entries and the parameters that are named like secrets."""
     if isinstance(value, dict):
         for name, inner in value.items():
             yield from _secrets_in(inner, name)
+    elif isinstance(value, list | tuple):
+        for inner in value:
+            yield from _secrets_in(inner, entry)
     elif isinstance(value, str):
         text = os.path.expandvars(value)
+        for name, braced, plain in NAMED_VALUE.findall(f"{text} {unquote(text)}"):
+            if SECRET_NAME.search(name) or name.lower() in ("pwd", "sig"):
+                yield braced or plain
         if login := PASSWORD_IN_URL.search(text):
             yield from (login[1], unquote(login[1]))
         elif SECRET_NAME.search(entry) and entry != "credentials":  # that one may be a plain path

@@ -68,10 +68,10 @@ def needs_attention(project: Project, memory: SourceMemory | None = None) -> Att
             attention.marts = mart_standings(project, faults)
     if project.settings.outputs:
         from tallybook.service.attention.outputs import output_concerns
-        from tallybook.service.read.output_status import output_statuses
+        from tallybook.service.read.output_status import glance
 
-        with noting_failure(attention.unchecked, "warehouse", "outputs"), project.open_stores() as stores:
-            attention.outputs = [c for output in output_statuses(project, stores) for c in output_concerns(output)]
+        with noting_failure(attention.unchecked, "lake", "outputs"):
+            attention.outputs = [concern for output in glance(project) for concern in output_concerns(output)]
     return attention
 
 

@@ -1,13 +1,14 @@
 """Says which tables of each output are behind, from the lake's records and the warehouse. It opens no output."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal
 
 from tallybook.adapters.lake.source_lake import SourceLake
 from tallybook.config.outputs import MARTS, OutputConfig, read_outputs, table_name
-from tallybook.errors import ConfigError
+from tallybook.errors import BusyError, ConfigError, TallybookError, plain_system_errors
 from tallybook.outputs.copier import is_guest
 from tallybook.outputs.records import Outage, Records, TableRecord
 from tallybook.outputs.subjects import MartRows, Subject, Versions
@@ -15,6 +16,7 @@ from tallybook.outputs.updating import overdue
 from tallybook.project import Project, Stores
 
 Status = Literal["up to date", "behind", "empty", "unknown"]
+LONGEST_WAIT = 2  # seconds
 DESTROYED = "It may still hold rows that were erased or purged."
 
 
@@ -43,23 +45,45 @@ class OutputStatus:
         return [table for table in self.tables if table.status == "behind"]
 
 
-def output_statuses(project: Project, stores: Stores, subjects: Collection[str] | None = None) -> list[OutputStatus]:
-    """Return how each output stands, with its tables of these sources and `marts.NAME`, or with None all."""
+def output_statuses(
+    project: Project, stores: Stores, subjects: Collection[str] | None = None, *, or_unknown: bool = False
+) -> list[OutputStatus]:
+    """Return how each output stands, with its tables of these sources and `marts.NAME`, or with None all.
+
+    With `or_unknown`, a warehouse that cannot be read is no error. The tables that have not failed are then unknown.
+    """
     outputs, mistakes = read_outputs(project)
     chosen = {config.name: [s for s in config.subjects if subjects is None or s in subjects] for config in outputs}
     statuses = {name: OutputStatus(name, mistakes=[error]) for name, error in mistakes.items()}
-    if is_guest(project):
-        why = "This project only reads its lake, and so keeps no record of its outputs."
-        tables = {name: [TableStatus(subject, "unknown", why) for subject in names] for name, names in chosen.items()}
-    else:
-        # The warehouse is read first, so that a table which follows a load meanwhile is seldom taken for behind.
-        opened = {subject.name: subject for subject in _open(stores, {s for names in chosen.values() for s in names})}
-        tables = {
-            config.name: [*_tables(stores, config, [opened[name] for name in chosen[config.name]], subjects)]
-            for config in outputs
-        }
-    statuses |= {config.name: OutputStatus(config.name, tables[config.name], config.mistakes) for config in outputs}
+    guest, opened, why_unknown = is_guest(project), {}, "This project only reads its lake, and keeps no record of it."
+    try:
+        with plain_system_errors():
+            # The warehouse is read first, so that a table which follows a load meanwhile is seldom taken for behind.
+            opened = {} if guest else {s.name: s for s in _open(stores, {s for c in chosen.values() for s in c})}
+    except TallybookError as error:
+        if not or_unknown:
+            raise
+        why_unknown = "A load is using the warehouse." if isinstance(error, BusyError) else str(error)
+    for config in outputs:
+        records = {} if guest else {record.subject: record for record in Records(stores.lake).all(config.address)}
+        tables = [
+            _compared(stores, opened[name], records.get(name)) if opened else TableStatus(name, "unknown", why_unknown)
+            for name in chosen[config.name]
+        ]
+        if not guest:
+            outage = Records(stores.lake).outage(config.address)
+            tables += _left_over(stores, config, records, subjects)
+            tables = [_with_failure(table, records.get(table.subject), outage) for table in tables]
+        statuses[config.name] = OutputStatus(config.name, tables, config.mistakes)
     return [statuses[name] for name in project.settings.outputs]
+
+
+def glance(project: Project, subjects: Collection[str] | None = None) -> list[OutputStatus]:
+    """Return `output_statuses` for a page or a listing, which does not wait long for a load to leave the warehouse."""
+    hasty = copy(project)
+    hasty.settings = project.settings.model_copy(update={"wait": min(project.settings.wait, LONGEST_WAIT)})
+    with hasty.open_stores() as stores:
+        return output_statuses(hasty, stores, subjects, or_unknown=True)
 
 
 def _open(stores: Stores, names: Collection[str]) -> Iterator[Subject]:
@@ -69,18 +93,14 @@ def _open(stores: Stores, names: Collection[str]) -> Iterator[Subject]:
             yield MartRows(name, stores, (), is_planned=False) if name.startswith(MARTS) else Versions(name, stores)
 
 
-def _tables(
-    stores: Stores, config: OutputConfig, subjects: list[Subject], asked: Collection[str] | None
+def _left_over(
+    stores: Stores, config: OutputConfig, records: Mapping[str, TableRecord], subjects: Collection[str] | None
 ) -> Iterator[TableStatus]:
-    """Yield the status of these subjects' tables, and of those that have left the settings with work still to do."""
-    records = Records(stores.lake)
-    by_subject, outage = {r.subject: r for r in records.all(config.address)}, records.outage(config.address)
-    for subject in subjects:
-        yield _with_failure(_compared(stores, subject, record := by_subject.get(subject.name)), record, outage)
-    for name in overdue(stores.lake, config, config.subjects, asked):
-        if record := by_subject.get(name):
+    """Yield the tables that the settings no longer name, and that have yet to be dropped or cleaned."""
+    for name in overdue(stores.lake, config, config.subjects, None):
+        if (record := records.get(name)) and (subjects is None or name in subjects):
             reason = "It has yet to be dropped." if record.is_obsolete else DESTROYED
-            yield _with_failure(TableStatus(name, "behind", reason, None, record.written_at), record, outage)
+            yield TableStatus(name, "behind", reason, None, record.written_at)
 
 
 def _compared(stores: Stores, subject: Subject, record: TableRecord | None) -> TableStatus:

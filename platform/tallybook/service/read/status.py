@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 from tallybook.adapters.lake.layout import check_format
 from tallybook.adapters.lake.source_lake import SourceLake
@@ -19,6 +20,9 @@ from tallybook.model.manifest import LEFT_OUT
 from tallybook.project import Project, Stores
 from tallybook.project.orphans import orphans
 from tallybook.service.results.result import Result, table_of
+
+if TYPE_CHECKING:
+    from tallybook.service.read.output_status import OutputStatus
 
 ENGINE_TYPES = {int: "BIGINT", str: "VARCHAR", bool: "BOOLEAN", float: "DOUBLE", datetime: "TIMESTAMPTZ"}
 BRIEF = (
@@ -46,10 +50,9 @@ REJECT_TYPES = {"delivery": "VARCHAR", "line": "BIGINT", "column": "VARCHAR", "r
 
 def status(project: Project, stores: Stores, source: str | None = None) -> Result:
     """Return every delivery, in the order in which they apply."""
-    if source:
-        names = [source if not project.files_of(source) and source in orphans(project) else project.named(source)]
-    else:
-        names = list(dict.fromkeys([*project.source_names, *orphans(project)]))
+    names = (
+        [_source_named(project, source)] if source else list(dict.fromkeys([*project.source_names, *orphans(project)]))
+    )
     deliveries, records = _entries(project, stores, names), []
     with project.ledger() as ledger:
         fingerprints = {row["name"]: row["fingerprint"] for row in ledger.read(tables.source)}
@@ -79,21 +82,34 @@ def _decision(entry: Entry) -> dict[str, object]:
     return {"decided_by": event.signature.by, "decided_at": event.at, "note": event.signature.note}
 
 
-def outputs(project: Project, stores: Stores, name: str | None = None) -> Result:
-    """Return each output's tables, or those of one source or mart. A mistake in an output's entries has a row too."""
-    subjects = (
-        [f"marts.{_mart_named(project, name)}" if is_mart(project, name) else project.named(name)] if name else None
-    )
-    records = []
-    if project.settings.outputs:
-        from tallybook.service.read.output_status import output_statuses
+def output_statuses(project: Project, name: str | None = None) -> "list[OutputStatus]":
+    """Return how each output stands, with all its tables or only that of one source or mart."""
+    subjects = None if name is None else [_subject_named(project, name)]
+    if not project.settings.outputs:
+        return []
+    from tallybook.service.read.output_status import glance
 
-        for output in output_statuses(project, stores, subjects):
-            blank = dict[str, object].fromkeys(OUTPUT_TYPES) | {"output": output.name}
-            records += [blank | {"status": "behind", "reason": str(mistake)} for mistake in output.mistakes]
-            records += [blank | vars(table) | {"table": table.table} for table in output.tables]
+    return glance(project, subjects)
+
+
+def output_tables(stores: Stores, outputs: "Iterable[OutputStatus]") -> Result:
+    """Return a row for each table of the outputs, and one for each mistake in their entries."""
+    records = []
+    for output in outputs:
+        blank = dict[str, object].fromkeys(OUTPUT_TYPES) | {"output": output.name}
+        records += [blank | {"status": "behind", "reason": str(mistake)} for mistake in output.mistakes]
+        records += [blank | vars(table) | {"table": table.table} for table in output.tables]
     brief = tuple(column for column in OUTPUT_TYPES if column != "subject")
     return Result(stores.engine, f"FROM {table_of(stores.engine, OUTPUT_TYPES, records)}", brief)
+
+
+def _subject_named(project: Project, name: str) -> str:
+    return f"marts.{_mart_named(project, name)}" if is_mart(project, name) else _source_named(project, name)
+
+
+def _source_named(project: Project, name: str) -> str:
+    """A source that has lost its config still has deliveries."""
+    return name if not project.files_of(name) and name in orphans(project) else project.named(name)
 
 
 def rejects(project: Project, stores: Stores, source: str, sqn: int | None = None) -> Result:

@@ -36,8 +36,11 @@ known_at_option = click.option(
 UNSAFE = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\udc80-\udcff]"
 
 
-def reading(ask: Callable[..., "Result"]) -> click.Command:
-    """Make a command from a function that takes a project, its stores and arguments, and returns a result."""
+def reading(ask: Callable[..., "Result"], afterwards: Callable[..., None] | None = None) -> click.Command:
+    """Make a command from a function that takes a project, its stores and arguments, and returns a result.
+
+    `afterwards` takes the same, and whether the result was printed as a table for a person.
+    """
 
     @click.command()
     @click.option("--format", type=click.Choice(FORMATS), help="By default table, or what --output's ending says.")
@@ -54,18 +57,44 @@ def reading(ask: Callable[..., "Result"]) -> click.Command:
         project = Project()
         with project.open_stores() as stores:
             write(ask(project, stores, **arguments), format, output)
+            if afterwards:
+                afterwards(project, stores, is_for_person=format == "table" and not output, **arguments)
 
     return command
 
 
-@reading
+def _mention_outputs(
+    project: "Project", stores: "Stores", source: str | None, outputs: bool, is_for_person: bool
+) -> None:
+    """Follow the deliveries with the outputs' tables. A program gets the deliveries alone, and a warning on stderr."""
+    from tallybook.service.read.status import output_statuses, output_tables
+    from tallybook.ui.cli.output import write
+
+    if outputs or not (statuses := output_statuses(project, source)):
+        return
+    if not is_for_person:
+        for output in (output for output in statuses if output.behind or output.mistakes):
+            say(f"outputs.{output.name} is behind. `tallybook status --outputs` says since when, and why.", "yellow")
+    elif any(output.tables or output.mistakes for output in statuses):
+        click.echo()
+        write(output_tables(stores, statuses), "table", None)
+
+
+@partial(reading, afterwards=_mention_outputs)
 @click.argument("source", required=False, shell_complete=completion.sources)
-def status(project: "Project", stores: "Stores", source: str | None) -> "Result":
-    """List deliveries, with their statuses and counts."""
+@click.option("--outputs", is_flag=True, help="List only the outputs' tables. SOURCE may then be marts.NAME.")
+def status(project: "Project", stores: "Stores", source: str | None, outputs: bool) -> "Result":
+    """List deliveries, with their statuses and counts.
+
+    Below them it lists each output's tables: up to date or behind, since when, and why. It contacts no output. To get
+    that list in another format than a table, give --outputs.
+    """
     from tallybook.project.orphans import orphans
     from tallybook.service.attention.faults import waiting_for_upgrade
     from tallybook.service.read import status as deliveries
 
+    if outputs:
+        return deliveries.output_tables(stores, deliveries.output_statuses(project, source))
     result = deliveries.status(project, stores, source)
     for name, advice in (waiting_for_upgrade(stores.lake) | orphans(project)).items():
         if source in (None, name):

@@ -19,6 +19,7 @@ from tallybook.service.attention.inbox import SourceMemory
 from tallybook.ui.console import pages
 from tallybook.ui.console.access import Access
 from tallybook.ui.console.guard import Guard
+from tallybook.ui.console.output_updates import OutputUpdates
 from tallybook.ui.console.visit import Visit
 
 WORKERS = 4
@@ -30,7 +31,7 @@ def create_app(project: Project, access: Access) -> ASGIApp:
     routes = [*(route for module in modules for route in module.ROUTES), Mount("/static", static)]
     app = Starlette(routes=routes, exception_handlers={HTTPException: _refusal})
     app.state.root, app.state.access = project.root, access
-    app.state.memory = SourceMemory()
+    app.state.memory, app.state.output_updates = SourceMemory(), OutputUpdates()
     # Parsing many configs takes seconds, so it starts before the first request.
     Thread(target=app.state.memory.configs.read, args=(project,), daemon=True).start()
     # A DuckDB file's lock belongs to the process, so a thread that closed the file would unlock it for the others.

@@ -24,7 +24,7 @@ from tallybook.ui.console.guard import limited
 from tallybook.ui.console.templating import TEMPLATES
 
 LARGEST_FORM, LARGEST_UPLOAD = 100_000, 100_000_000  # bytes
-LONGEST_WAIT, LONGEST_QUERY = 2, 60  # seconds
+LONGEST_WAIT, LONGEST_QUERY, LONGEST_FOLLOW_UP = 2, 60, 5  # seconds
 LARGEST_NUMBER = 10**12
 
 log = logging.getLogger(__name__)
@@ -40,6 +40,8 @@ class Visit:
         self.user: str | None = request.state.user  # None if the console has no login
         self.exits = ExitStack()  # it is closed when the page's function returns
         self.timed_out = False
+        # Work that an action has left to the background. Its answer waits a little for that, and other pages do not.
+        self.follow_up: threading.Thread | None = None
 
     @cached_property
     def project(self) -> Project:
@@ -130,7 +132,10 @@ def action(path: str, view: View, *, upload: bool = False) -> Route:
         async with body.form(max_files=int(upload), max_fields=100) as form:
             visit = Visit(request, form)
             visit.access.check_token(form.get("token"))
-            return await _in_worker(view, visit)
+            response = await _in_worker(view, visit)
+        if visit.follow_up:
+            await to_thread.run_sync(visit.follow_up.join, LONGEST_FOLLOW_UP)
+        return response
 
     return Route(path, endpoint, methods=["POST"])
 

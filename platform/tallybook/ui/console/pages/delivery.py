@@ -59,11 +59,13 @@ def confirm(verb: Action, visit: Visit) -> Response:
 
 
 def decide(verb: Action, visit: Visit) -> Response:
-    name, sqn, service = visit.path["name"], visit.path["sqn"], Service(visit.project)
+    name, sqn, service = visit.path["name"], visit.path["sqn"], Service(visit.project, updates_outputs=False)
     file, note, seen = (str(visit.form.get(field, "")) for field in ("file", "note", "seen"))
     request = service.accept if verb == "accept" else service.retract
     errors = request(name, unquote(file), sqn, note=note, by=visit.user, seen=seen).sources[0].errors
     is_stale = any(isinstance(error, StaleDecisionError) for error in errors)
+    if visit.project.settings.outputs and not is_stale:
+        visit.follow_up = visit.request.app.state.output_updates.start(visit.project)
     if errors and not is_stale:
         raise errors[0]
     return visit.redirect(link("sources", name, "deliveries", sqn, stale=1 if is_stale else None))

@@ -8,6 +8,7 @@ from starlette.responses import Response
 from tallybook.errors import UsageError
 from tallybook.service.read import mart_view
 from tallybook.service.read.mart_view import ChosenDays, MartView
+from tallybook.service.read.status import output_statuses
 from tallybook.ui.console.visit import Visit, page
 from tallybook.ui.report import mart_charts
 from tallybook.ui.report.widgets import Card
@@ -19,6 +20,7 @@ def mart(visit: Visit) -> Response:
     name, period = visit.path["name"], _period(visit)
     if name.lower() not in visit.project.mart_files:
         raise HTTPException(404, f"There is no mart '{name}' in configs/marts/.")
+    outputs = output_statuses(visit.project, f"marts.{name}")
     view = mart_view.view_of(visit.project, visit.stores, name, period)
     sort, number = visit.query.get("sort", ""), visit.number("page")
     # The strip ends a week after the chosen day, so that the next days are one click away.
@@ -26,6 +28,7 @@ def mart(visit: Visit) -> Response:
     return visit.render(
         "mart.html",
         view=view,
+        outputs=outputs,
         period=period,
         chosen=_parameters(period),
         cards=_cards(visit, [view]),

@@ -7,6 +7,7 @@ from starlette.responses import Response
 
 from tallybook.service.read.arrivals import arrivals
 from tallybook.service.read.cell_diff import PAGE_ROWS
+from tallybook.service.read.status import output_statuses
 from tallybook.ui.console.visit import Visit, page
 
 
@@ -23,7 +24,14 @@ def deliveries(visit: Visit) -> Response:
         for month in range(min(busy, default=1), max(busy, default=0) + 1)
     }
     return visit.render(
-        "source_calendar.html", found=found, years=years, year=year, months=months, page=number, size=PAGE_ROWS
+        "source_calendar.html",
+        found=found,
+        outputs=output_statuses(visit.project, visit.path["name"]),
+        years=years,
+        year=year,
+        months=months,
+        page=number,
+        size=PAGE_ROWS,
     )
 
 
