@@ -1,0 +1,264 @@
+"""The dlt output on real databases, which are also read and tampered with through their plain drivers."""
+
+from contextlib import closing
+from datetime import date, time, timedelta
+from decimal import Decimal
+
+import duckdb
+import psycopg
+import pyarrow as pa
+import pytest
+
+from support.mariadb import MariaDb
+from support.servers import free_port
+from tallybook.adapters.outputs.dlt.databases.base import Database
+from tallybook.adapters.outputs.dlt.entries import DltPlugin
+from tallybook.adapters.outputs.dlt.output import DltOutput
+from tallybook.adapters.outputs.dlt.positions import POSITIONS
+from tallybook.errors import TallybookError
+from tallybook.plugins import Change, ForeignTableError, Found, InexactError, Keys, OutputContext, OutputError
+from tallybook.testing import OutputSuite
+from tallybook.testing.outputs import HARD_VALUES, TABLE, records_in, records_of, rows_of, versions, write
+
+pytestmark = pytest.mark.slow
+
+OLD = versions(("a", "old", None), ("b", "old", None))
+NEW = versions(("a", "old", 2), ("a", "new", None), ("b", "old", None))
+WIDER = NEW.add_column(1, "added", pa.array([1, 2, 3]))
+FURTHER_VALUES = {
+    **HARD_VALUES,
+    "lines": (pa.string(), ["a\n\\.\nb", "\\.", "\\N", "a\r\nb"]),
+    "nul": (pa.string(), ["a\0b"]),
+    "nan": (pa.float64(), [float("nan"), float("-inf")]),
+    "singles": (pa.float32(), [0.1]),
+    "times": (pa.time64("us"), [time.min, time.max]),
+    "local_times": (pa.timestamp("us"), [-1]),
+    "whole": (pa.decimal128(38, 0), [Decimal("9" * 38)]),
+    "far": (pa.date32(), [3_000_000]),
+    "nanoseconds": (pa.timestamp("ns"), [1]),
+    "lists": (pa.list_(pa.int64()), [[1]]),
+    "intervals": (pa.duration("us"), [timedelta(1)]),
+    **dict.fromkeys(
+        ("a %s :b %(c)s {d}", "\"e\" 'f' `g`; \\h, i.j", "Mixed", "É", "é", "n" * 70, "xmin"), (pa.int32(), [1])
+    ),
+}
+NOWHERE = {"nanoseconds", "lists", "intervals"}
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    with MariaDb() as server:
+        yield server
+
+
+class Killed(BaseException):
+    pass
+
+
+class DltSuite(OutputSuite):
+    """A subclass defines the fixtures `entries`, and `query`, in whose statements `{}` stands for the schema."""
+
+    refused: set[str]
+
+    @pytest.fixture
+    def make_foreign_table(self, query):
+        def make(name):
+            query("CREATE SCHEMA IF NOT EXISTS {}")
+            query(f"CREATE TABLE {{}}.{name} (id text)")
+
+        return make
+
+    @pytest.fixture
+    def tables(self, query, plugin):
+        listed = f"SELECT table_name FROM information_schema.tables WHERE table_schema = '{plugin.schema_}'"
+        return lambda: {name for (name,) in query(listed)}
+
+    def test_only_what_cannot_be_held_is_refused(self, output, query):
+        columns = {n: pa.array([*v, *[None] * (6 - len(v))], kind) for n, (kind, v) in FURTHER_VALUES.items()}
+        table, refused = pa.table({"id": range(6), **columns}), set()
+        while not output.find(TABLE):
+            try:
+                output.write(TABLE, Change(rows_of(table), None, "first", None, ("id",), None))
+            except InexactError as error:
+                refused.add(error.column)
+                table = table.drop_columns(error.column)
+        assert refused == self.refused
+        found = output.read(TABLE).read_all().cast(table.schema).sort_by("id")
+        assert found.to_string(preview_cols=99) == table.to_string(preview_cols=99)  # in which NaN equals NaN
+        plain = query('SELECT texts, decimals, floats, dates, shapes, "Mixed" FROM {}.t_versions ORDER BY id')
+        sent = table.select(["texts", "decimals", "floats", "dates", "shapes", "Mixed"]).to_pylist()
+        assert list(plain) == [tuple(row.values()) for row in sent]
+
+    def test_keys_of_any_type_are_matched_exactly(self, output, query):
+        first = {"a:b": "k" * 900, "f": 0.3, "d": date(2024, 1, 1), "b": b"\0", "n": Decimal("0.1")}
+        others = {"a:b": "k" * 900 + " ", "f": 0.1 + 0.2, "d": date(2024, 1, 2), "b": b"\0\0", "n": Decimal("0.2")}
+        table = pa.Table.from_pylist([first, *(first | {name: value} for name, value in others.items())])
+        output.write(TABLE, Change(rows_of(table), None, "first", None, tuple(first), None))
+        output.write(TABLE, Change(rows_of(table[:0]), Keys(rows_of(table[:1])), "second", "first", tuple(first), None))
+        assert records_in(output, table) == records_of(table[1:])
+
+    def test_looking_leaves_nothing(self, output, query, plugin):
+        output.probe()
+        assert (output.find(TABLE), output.tidy(TABLE), output.drop(TABLE)) == (None, None, [])
+        assert not query(f"SELECT 1 FROM information_schema.schemata WHERE schema_name = '{plugin.schema_}'")
+
+    def test_it_notices_what_others_do_to_a_table(self, output, query):
+        write(output, OLD, "first", None)
+        for statement in "DELETE FROM {}.t_versions", "ALTER TABLE {}.t_versions DROP COLUMN v":
+            query(statement)
+            output.mark(TABLE, "first", "first")
+            assert output.find(TABLE) == Found("first", is_intact=False)
+            write(output, OLD, "first", "first")
+            assert (output.find(TABLE), records_in(output, OLD)) == (Found("first"), records_of(OLD))
+        query("CREATE TABLE {}.theirs AS SELECT * FROM {}.t_versions")
+        query("DROP TABLE {}.t_versions")
+        assert output.find(TABLE) is None
+        query("CREATE TABLE {}.t_versions AS SELECT * FROM {}.theirs")
+        for action in output.find, output.drop, output.forget_past:
+            with pytest.raises(ForeignTableError):
+                action(TABLE)
+        assert len(query("SELECT * FROM {}.t_versions")) == 2
+
+    def test_a_view_outlasts_erasures_and_new_columns(self, output, query):
+        write(output, OLD, "first", None)
+        query("CREATE VIEW {}.live AS SELECT id, v FROM {}.t_versions WHERE is_current")
+        write(output, NEW, "second", "first")
+        output.forget_past(TABLE)
+        write(output, WIDER, "third", "second")
+        assert sorted(query("SELECT * FROM {}.live")) == [("a", "new"), ("b", "old")]
+        assert records_in(output, WIDER) == records_of(WIDER)
+
+    @pytest.mark.parametrize("change", ["first", "keys", "columns"])
+    def test_a_kill_at_any_change_leaves_a_whole_table(self, output, tables, monkeypatch, change):
+        """The kill comes before each statement that changes rows, and the dying run cleans nothing up."""
+        rows, after = {"first": (NEW, NEW), "keys": (NEW[:2], NEW), "columns": (WIDER, WIDER)}[change]
+        keys = Keys(rows_of(pa.table({"id": ["a"]}))) if change == "keys" else None
+        execute, allowed = Database.execute, 0
+
+        def dying(db, statement, *values):
+            if statement.startswith(("INSERT", "DELETE", "RENAME")) and next(passed) == allowed:
+                raise Killed
+            return execute(db, statement, *values)
+
+        while True:
+            if change != "first" and (found := output.find(TABLE)) != Found("old"):
+                write(output, OLD, "old", found and found.position)
+            passed = iter(range(99))
+            with monkeypatch.context() as patch:
+                patch.setattr(Database, "execute", dying)
+                patch.setattr(DltOutput, "tidy", lambda *_: None)
+                try:
+                    write(output, rows, "new", None if change == "first" else "old", keys)
+                    break
+                except Killed:
+                    allowed += 1
+            if (found := output.find(TABLE)) and found.is_intact:
+                expected = {"old": OLD, "new": after}[found.position]
+                assert records_in(output, expected) == records_of(expected)
+            assert change != "keys" or found == Found("old"), "new rows and their position are one transaction"
+            output.tidy(TABLE)
+            assert tables() <= {TABLE, POSITIONS}
+            if found and found.position == "new":
+                output.drop(TABLE)
+        assert allowed > 1
+        assert (output.find(TABLE), records_in(output, after)) == (Found("new"), records_of(after))
+
+    def test_a_failed_write_leaves_no_work(self, output, tables, monkeypatch, tmp_path):
+        write(output, OLD, "first", None)
+        monkeypatch.setattr(Database, "replace_rows", lambda db, *_: db.execute("no statement"))
+        with pytest.raises(Exception, match=r"(?i)syntax"):
+            write(output, NEW, "second", "first")
+        assert (output.find(TABLE), tables()) == (Found("first"), {TABLE, POSITIONS})
+        assert not list((tmp_path / "output-scratch").iterdir())
+
+
+class ServerSuite(DltSuite):
+    def test_a_refused_login_is_permanent_and_an_outage_is_not(self, entries, url, tmp_path):
+        stranger = url.replace("made-up-password", "wrong-secret")
+        absent = url.replace(url.rpartition(":")[2].partition("/")[0], str(free_port()))
+        for credentials, says, is_permanent in (stranger, "refused the login", True), (absent, "be reached", False):
+            output = DltPlugin(**entries | {"credentials": credentials}).open(OutputContext(tmp_path, tmp_path))
+            with pytest.raises(OutputError, match=says) as raised:
+                output.find(TABLE)
+            assert raised.value.permanent == is_permanent
+
+
+class TestDuckDb(DltSuite):
+    refused = NOWHERE | {"é"}
+
+    @pytest.fixture
+    def tmp_path(self, tmp_path):
+        (odd := tmp_path / "it's [odd]").mkdir()
+        return odd
+
+    @pytest.fixture
+    def entries(self):
+        return {"dlt": "duckdb", "credentials": "history.duckdb"}  # the file is named like the schema
+
+    @pytest.fixture
+    def query(self, project):
+        def query(statement):
+            with duckdb.connect() as db:
+                db.execute("ATTACH '{}' AS file; USE file".format(str(project / "history.duckdb").replace("'", "''")))
+                return db.execute(statement.replace("{}", "history")).fetchall()
+
+        return query
+
+
+class TestPostgres(ServerSuite):
+    refused = NOWHERE | {"nul", "far", "n" * 70, "xmin"}
+
+    @pytest.fixture
+    def url(self, postgres):
+        yield (url := postgres.new_database())
+        postgres.drop_database(url)
+
+    @pytest.fixture
+    def entries(self, url, monkeypatch):
+        monkeypatch.setenv("OUTPUT_URL", url)
+        return {"dlt": "postgres", "credentials": "${OUTPUT_URL}"}
+
+    @pytest.fixture
+    def query(self, url):
+        def query(statement):
+            cursor = db.execute(statement.replace("{}", "history"))
+            return cursor.description and cursor.fetchall()
+
+        with psycopg.connect(url, autocommit=True) as db:
+            yield query
+
+    def test_grants_stay_and_a_view_in_the_way_is_named(self, output, query):
+        write(output, OLD, "first", None)
+        query("GRANT SELECT ON {}.t_versions TO pg_monitor; CREATE VIEW {}.live AS SELECT v FROM {}.t_versions")
+        write(output, WIDER, "second", "first")
+        assert query("SELECT has_table_privilege('pg_monitor', '{}.t_versions', 'SELECT')") == [(True,)]
+        with pytest.raises(TallybookError, match="A view depends on t_versions"):
+            write(output, WIDER.drop_columns("v"), "third", "second")
+        assert output.find(TABLE) == Found("second")
+
+    def test_a_schema_of_the_warehouse_is_refused(self, output, query):
+        query("CREATE SCHEMA metadata; CREATE TABLE metadata.change_log ()")
+        with pytest.raises(OutputError, match="among those of a Tallybook warehouse"):
+            output.find(TABLE)
+
+
+class TestMariaDb(ServerSuite):
+    refused = NOWHERE | {"nan", "far", "n" * 70, "é"}
+
+    @pytest.fixture
+    def url(self, mariadb):
+        return mariadb.url()
+
+    @pytest.fixture
+    def entries(self, url, mariadb, monkeypatch):
+        monkeypatch.setenv("OUTPUT_URL", url)
+        return {"dlt": "sqlalchemy", "credentials": "${OUTPUT_URL}", "schema": mariadb.new_schema()}
+
+    @pytest.fixture
+    def query(self, mariadb, entries):
+        def query(statement):
+            cursor.execute(statement.replace("{}", entries["schema"]))
+            return cursor.fetchall()
+
+        with closing(mariadb.connect()) as db, db.cursor() as cursor:
+            yield query
