@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
 from urllib.parse import urlsplit
@@ -24,18 +25,35 @@ NO_SUCH_KEY = ("NoSuchKey", "404")
 CONDITION_FAILED = ("PreconditionFailed", "412", "ConditionalRequestConflict")
 
 
-class Bucket:
-    """A bucket and a path in it. Credentials, region and endpoint come from boto3's standard chain."""
+@dataclass(frozen=True)
+class Access:
+    """A way to a bucket that is stated for it alone. Whatever is None comes from boto3's standard chain."""
 
-    def __init__(self, url: str, error: type[UnavailableError] = UnavailableError) -> None:
+    endpoint: str | None = None
+    region: str | None = None
+    profile: str | None = None
+    access_key: str | None = field(default=None, repr=False)
+    secret_key: str | None = field(default=None, repr=False)
+    token: str | None = field(default=None, repr=False)
+    is_virtual_hosted: bool = False  # whether the bucket's name has to be a part of the host's
+
+
+STANDARD = Access()
+
+
+class Bucket:
+    """A bucket and a path in it. By default, credentials, region and endpoint come from boto3's standard chain."""
+
+    def __init__(self, url: str, error: type[UnavailableError] = UnavailableError, access: Access = STANDARD) -> None:
         self.name, _, self.path = url.partition("://")[2].partition("/")
         if "@" in self.name or ":" in self.name:
             raise ConfigError("An s3:// address takes no login. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.")
-        self._error = error
+        self._error, self._access = error, access
 
     @cached_property
     def client(self) -> Any:
-        return _client(frozenset(setting for setting in os.environ.items() if setting[0].startswith("AWS_")))
+        settings = frozenset(setting for setting in os.environ.items() if setting[0].startswith("AWS_"))
+        return _client(settings, self._access)
 
     def objects(self, prefix: str, *, deep: bool = True) -> Iterator[dict[str, Any]]:
         """Yield the objects below a prefix. Without `deep`, those in subfolders are left out."""
@@ -62,18 +80,19 @@ class Bucket:
             ) from error
 
 
-@lru_cache(maxsize=1)
-def _client(settings: frozenset[tuple[str, str]]) -> Any:
+@lru_cache(maxsize=4)
+def _client(settings: frozenset[tuple[str, str]], access: Access) -> Any:
     """Return a client that is shared while the AWS settings stay the same. Creating one takes 0.1 seconds."""
     core = botocore.session.get_session()
-    session = boto3.Session(botocore_session=core)
-    client = session.client("s3", config=CLIENT)
+    session = boto3.Session(access.access_key, access.secret_key, access.token, access.region, core, access.profile)
+    config = CLIENT.merge(Config(s3={"addressing_style": "virtual"})) if access.is_virtual_hosted else CLIENT
+    client = session.client("s3", endpoint_url=access.endpoint, config=config)
     if AWS_HOST.search(urlsplit(client.meta.endpoint_url).hostname or ""):
         return client
     # Many other servers refuse or mishandle boto3's optional checksums. The signature then covers an upload's SHA-256.
     stated = {name.removeprefix("AWS_").lower() for name, _ in settings} | set(core.get_scoped_config())
     checksums = {name: "when_required" for name in CHECKSUM_SETTINGS if name not in stated}
-    return session.client("s3", config=CLIENT.merge(Config(**checksums)))
+    return session.client("s3", endpoint_url=access.endpoint, config=config.merge(Config(**checksums)))
 
 
 def code(error: ClientError) -> str:

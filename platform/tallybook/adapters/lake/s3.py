@@ -14,8 +14,13 @@ MULTIPART_BYTES = 8 << 20  # a smaller file takes one request, and does not need
 
 
 class S3Objects:
-    def __init__(self, location: str, error: type[UnavailableError] = UnavailableError) -> None:
-        self._bucket = s3_bucket.Bucket(location, error)
+    def __init__(
+        self,
+        location: str,
+        error: type[UnavailableError] = UnavailableError,
+        access: s3_bucket.Access = s3_bucket.STANDARD,
+    ) -> None:
+        self._bucket = s3_bucket.Bucket(location, error, access)
         self._prefix = f"{self._bucket.path.strip('/')}/".lstrip("/")
 
     @property

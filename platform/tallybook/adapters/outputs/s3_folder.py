@@ -1,4 +1,4 @@
-"""The files of a lakehouse table in S3. Credentials, region and endpoint are those that the lake would use."""
+"""The files of a lakehouse table in S3. By default, credentials, region and endpoint are the lake's."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -31,8 +31,9 @@ class S3Connection:
 
 
 class S3Folder(Folder):
-    def __init__(self, location: str) -> None:
-        self._bucket, self._objects = s3_bucket.Bucket(location, OutputError), S3Objects(location, OutputError)
+    def __init__(self, location: str, access: s3_bucket.Access = s3_bucket.STANDARD) -> None:
+        self._access, self._bucket = access, s3_bucket.Bucket(location, OutputError, access)
+        self._objects = S3Objects(location, OutputError, access)
         self._prefix = f"{self._bucket.path.strip('/')}/".lstrip("/")
         self.location = f"s3://{self._bucket.name}/{self._prefix}".removesuffix("/")
 
@@ -53,7 +54,7 @@ class S3Folder(Folder):
         return S3Connection(endpoint, region, login.access_key, login.secret_key, login.token)
 
     def below(self, key: str) -> "S3Folder":
-        return S3Folder(f"{self.location}/{key}")
+        return S3Folder(f"{self.location}/{key}", self._access)
 
     def files(self) -> dict[str, File]:
         return {
