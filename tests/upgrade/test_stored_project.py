@@ -21,7 +21,8 @@ LATE_FILE = "id,name,joined,balance,active\n" + "".join(f"{n},late,2023-01-01,2.
 @pytest.fixture(scope="module", params=ARCHIVES)
 def unpacked(request, tmp_path_factory):
     with tarfile.open(Path(__file__).with_name(f"{request.param}.tar.xz")) as tar:
-        tar.extractall(folder := tmp_path_factory.mktemp("released"), filter="data")
+        tar.extraction_filter = getattr(tarfile, "data_filter", None)  # Debian 12's Python has none
+        tar.extractall(folder := tmp_path_factory.mktemp("released"))
     return folder
 
 
