@@ -114,7 +114,10 @@ class S3:
 
     def __enter__(self):
         import boto3
+        from moto import backends
 
+        # Twice in each request, moto lists the folder of its modules, which takes a quarter of the request's time.
+        backends.list_of_moto_modules = list(backends.list_of_moto_modules()).copy
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
         self.port, self._numbers = free_port(), count(1)
         self.endpoint = os.environ["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{self.port}"
