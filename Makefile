@@ -5,6 +5,9 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 # The uv on PATH if there is one, else a copy of our own.
 UV := $(or $(shell command -v uv),.venv/uv/bin/uv)
+# The tests spend a sixth of their time in malloc, for DuckDB's plans. With jemalloc, if it is installed, far less.
+JEMALLOC := $(wildcard /usr/lib/$(shell uname -m)-linux-gnu/libjemalloc.so.2)
+ON_EVERY_CORE := $(JEMALLOC:%=LD_PRELOAD=%) $(BIN)/pytest -n auto --dist worksteal
 
 .PHONY: run trends dev test test-slow test-extended soak test-bigquery test-dbt test-spark test-workers lint docs bench bench-prepare lock install
 
@@ -21,13 +24,13 @@ dev: $(INSTALLED)  ## Start the Dagster UI
 	$(BIN)/tallybook dev --port $(PORT)
 
 test: $(INSTALLED)  ## The quick tests
-	$(BIN)/pytest -n auto --dist worksteal -m 'not slow'
+	$(ON_EVERY_CORE) -m 'not slow'
 
 test-slow: $(INSTALLED)  ## The tests that take long, or need a server or Dagster
-	$(BIN)/pytest -n auto --dist worksteal -m 'slow and not extended'
+	$(ON_EVERY_CORE) -m 'slow and not extended'
 
 test-extended: $(INSTALLED)  ## Further variants of the slow tests, for which CI has no time
-	$(BIN)/pytest -n auto --dist worksteal -m extended
+	$(ON_EVERY_CORE) -m extended
 
 MINUTES ?= 3
 soak: $(INSTALLED)  ## Play fresh lives of the state machine for MINUTES. SEED repeats a run; SOAK has further options

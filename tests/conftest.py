@@ -1,3 +1,5 @@
+import gc
+import os
 import re
 
 import pytest
@@ -12,11 +14,12 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+gc.set_threshold(200_000)  # as the `tallybook` command does
 
 collect_ignore = [] if bq.TARGET else ["bigquery"]  # they need the extra, which `make test-bigquery` installs
 
 # `make test` leaves the tests with these fixtures, and those in these files, to `make test-slow`.
-SERVERS = {"postgres", "s3", "web", "dagster"}
+SERVERS = {"postgres", "s3", "bigquery", "web", "dagster"}
 LONG_FILES = (
     "tests/console/",
     "tests/drafting/test_change_feeds",
@@ -73,6 +76,16 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(autouse=True, scope="session")
 def _own_environment():
     ignore_own_settings()
+    os.environ.pop("LD_PRELOAD", None)  # the Makefile's allocator is not for the servers and commands that tests start
+
+
+@pytest.fixture(autouse=True)
+def _one_thread_if_quick(request):
+    """On a few rows, the engine's threads only cost time. Slow tests, and commands in a process, have them all."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not request.node.get_closest_marker("slow"):
+            patch.setattr("tallybook.core.engine.MAX_THREADS", 1)
+        yield
 
 
 @pytest.fixture(scope="session")
