@@ -80,6 +80,7 @@ def test_the_users_own_key_is_the_default(embedded, server):
     assert embedded.status(NAME) == "loaded"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("ssh-agent") and "CI" not in os.environ, reason="needs OpenSSH's client")
 def test_a_key_in_an_agent(embedded, server, monkeypatch, tmp_path_factory):
     socket = tmp_path_factory.mktemp("agent") / "s"
