@@ -43,6 +43,15 @@ class EmptyWarehouse:
                     self._db.execute(f"ALTER TABLE {table} ADD COLUMN IF NOT EXISTS {sql.name(name)} {kind}")
         return None
 
+    def columns_of(self, plan: BuildPlan) -> dict[str, str]:
+        """Return the columns that a checked mart's table would have, or none if they cannot be told here."""
+        try:
+            described = self._db.execute(f"DESCRIBE {sql.name('marts', plan.name)}").fetchall()
+        except duckdb.CatalogException:
+            return {}
+        own = plan.mart.grain.columns
+        return {name.lower() if name.lower() in own else name: kind for name, kind, *_ in described} | own
+
     def _add_source(self, source: Source) -> None:
         for relation in relations.history, *relations.VIEWS:
             self._add(relation(source.name), relation.types(source))

@@ -29,7 +29,7 @@ from tallybook.model.unerased import command
 from tallybook.outputs.position import Position
 from tallybook.outputs.records import Records, TableRecord
 from tallybook.outputs.rows import as_rows, digest_of_columns
-from tallybook.outputs.standing import Standing
+from tallybook.outputs.standing import Coming, Standing
 from tallybook.outputs.subjects import Changed, Subject, Subjects
 from tallybook.outputs.writer import OthersTableError, Writer
 from tallybook.project import Project, Stores
@@ -131,9 +131,9 @@ class Copier:
         # The rows are taken out of the warehouse before any is sent, so that a slow output keeps no load waiting.
         with self.looking_at(name) as standing:
             subject, before, tokens = standing.subject, standing.before, standing.tokens
-            self._require_clean(standing)
+            self.require_copyable(standing)
             if subject.state is None:
-                return self._pass_over(subject, record, has_destroyed_rows=bool(before) and standing.has_destroyed_rows)
+                return self._pass_over(subject, record)
             selection = self._select(standing)
         position = Position(
             writer=self.writer.signature(before),
@@ -178,22 +178,23 @@ class Copier:
         elif self._is_guest and not self.writer.is_in_project and self.records.all(self.config.address):
             raise self.writer.refusal(subject, f"The project that writes the lake has the output of {subject.table}")
 
-    def _require_clean(self, standing: Standing) -> None:
-        """Refuse to copy from a warehouse that has yet to be cleaned of destroyed rows, such as a restored backup."""
-        for source in standing.uncleaned:
-            run = command(self.project.settings.env, "run", source)
+    def require_copyable(self, standing: Standing, coming: Coming = None) -> None:
+        """Refuse to copy destroyed rows, as from a restored backup, and to leave a table that may have some."""
+        subject = standing.subject
+        if standing.uncleaned:
+            run = command(self.project.settings.env, "run", source := standing.uncleaned[0])
             raise TableError(
-                f"{standing.subject.table} waits, since the warehouse has yet to be cleaned of rows that were erased "
-                f"or purged from {source}. {run} does that, or says what is in the way."
+                f"{subject.table} waits, since the warehouse has yet to be cleaned of rows that were erased or "
+                f"purged from {source}. {run} does that, or says what is in the way."
             )
-
-    def _pass_over(self, subject: Subject, record: TableRecord, *, has_destroyed_rows: bool) -> Copied:
-        """Leave a table as it is while the warehouse has nothing to copy. The table may be the only copy."""
-        if has_destroyed_rows:
+        if not (subject.state or coming) and standing.before and standing.has_destroyed_rows:
             raise TableError(
                 f"{subject.table} may hold rows that were erased or purged, and the warehouse has no {subject.name} "
                 "to replace it with. Run that, or drop the table with its files."
             )
+
+    def _pass_over(self, subject: Subject, record: TableRecord) -> Copied:
+        """Leave a table as it is while the warehouse has nothing to copy. The table may be the only copy."""
         if record.failure:
             self._save(record, failure=None, failing_since=None)
         return Copied(subject.name, None)

@@ -11,6 +11,8 @@ from tallybook.outputs.subjects import Changed, Subject
 Tokens = dict[str, str | None]  # each source's latest destruction
 # Why a table is written whole. It is "remade" if the warehouse cannot tell what has changed since its position.
 WhyWhole = Literal["new", "lost", "destroyed", "altered", "remade", "takes no changes"]
+# What a planned run would first do to the warehouse's table. None says that it would leave it as it is.
+Coming = Literal["changes", "remade"] | None
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,13 @@ class Standing:
     def _are_behind(self, followed: Tokens) -> bool:
         return any(token != self.tokens[source] for source, token in followed.items())
 
-    def to_send(self, part: type[Keys] | type[Tail] | None) -> Changed | WhyWhole | None:
+    def to_send(self, part: type[Keys] | type[Tail] | None, coming: Coming = None) -> Changed | WhyWhole | None:
         """Return the changes that the table needs, or why it needs all rows, or None if it needs none.
 
-        `part` is the output's `replaces`. The warehouse has to be connected.
+        `part` is the output's `replaces`. The warehouse has to be connected. The changes that are returned do not
+        include those that are `coming`.
         """
-        if self.subject.state is None:
+        if self.subject.state is None and not coming:
             return None
         if not self.before:
             return "lost" if self.record.state else "new"
@@ -49,10 +52,12 @@ class Standing:
             return "destroyed"
         if not self.is_intact:
             return "altered"
-        if self.before.state == self.subject.state:
+        if self.before.state == self.subject.state and not coming:
             return None
+        if coming == "remade" or self.subject.state is None:
+            return "remade"
         if not (changed := self.subject.changed_since(self.before.state, self.record.periods)):
             return "remade"
-        if changed.start is None:
+        if changed.start is None and not coming:
             return None
         return changed if part else "takes no changes"

@@ -127,6 +127,9 @@ class Output(ABC):
     def drop(self, table: str) -> list[str]:
         """Remove a table with all its past, if it is there. Return a sentence for each thing that had to be left."""
 
+    def check_columns(self, table: str, schema: "pa.Schema") -> None:  # noqa: B027
+        """Raise the InexactError that `write` would raise for these columns, whatever their values. `plan` calls it."""
+
     def forget_past(self, table: str) -> list[str]:
         """Remove all but the present rows: old snapshots, their files and statistics, and what killed writes left.
 

@@ -83,6 +83,10 @@ class GuardedOutput(Output):
         with self._guard(f"dropping {table}"):
             return list(map(without_secrets, self._output.drop(table)))
 
+    def check_columns(self, table: str, schema: "pa.Schema") -> None:
+        with self._guard(f"checking the columns of {table}"):
+            self._output.check_columns(table, schema)
+
     def forget_past(self, table: str) -> list[str]:
         with self._guard(f"removing the old files of {table}"):
             return list(map(without_secrets, self._output.forget_past(table)))

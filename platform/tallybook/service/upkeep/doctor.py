@@ -13,6 +13,7 @@ from tallybook.adapters.origins.base import ChangingError, ListingRequest
 from tallybook.adapters.warehouse import open_warehouse
 from tallybook.config.format_plugins import FORMATS
 from tallybook.config.origin_plugins import ORIGINS
+from tallybook.config.output_plugins import OUTPUTS
 from tallybook.core.engine import Engine
 from tallybook.errors import ConfigError, StoreError, TallybookError, plain_system_errors, plural
 from tallybook.project import Project
@@ -50,11 +51,16 @@ def examine(project: Project, probe_broker: Callable[[Project], str], *, send: b
             yield from (Diagnosis(f"source {name}", False, advice) for name, advice in orphans(project).items())
     if project.settings.broker:
         yield _try("broker", partial(probe_broker, project), "Check `broker`.")
-    for plugins in ORIGINS, FORMATS:
+    for plugins in ORIGINS, FORMATS, OUTPUTS:
         for claim, fault in plugins.faults():
             yield Diagnosis(f"{plugins.kind} plugin {claim.name}", not fault, fault or f"comes from {claim.package}")
     for name in project.source_names:
         yield _try(f"source {name}", partial(_origin, project, name), "Check its config.")
+    for name in project.settings.outputs:
+        from tallybook.service.upkeep.doctor_outputs import try_output
+
+        for ok, says in try_output(project, name, stores_work=stores_work):
+            yield Diagnosis(f"output {name}", ok, says)
     for name, channel in channels_of(project.settings.alerts).items():
         yield _try(name, partial(_channel, project, channel, send), "")
     if not project.settings.alerts.are_on:

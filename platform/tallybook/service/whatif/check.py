@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from tallybook.errors import ConfigError, TallybookError
+from tallybook.errors import ConfigError, TallybookError, plural
 from tallybook.load.reconfigure import NEW_RULES, pending_changes
 from tallybook.project import Project
 from tallybook.project.orphans import orphans
@@ -12,7 +12,7 @@ from tallybook.project.orphans import orphans
 
 @dataclass(frozen=True)
 class Checked:
-    """The result of checking one source's or mart's config."""
+    """The result of checking the config of one source, mart or output."""
 
     subject: str
     verdict: str = "ok"
@@ -20,12 +20,16 @@ class Checked:
 
 
 def check(project: Project, names: Sequence[str] = ()) -> Iterator[Checked]:
-    """Check the configs of these sources and marts, or else of all."""
-    sources, marts = project.split(names or [*project.source_names, *project.mart_files])
+    """Check the configs of these sources, marts and `outputs.NAME`, or else of all."""
+    outputs, others = project.split_outputs(names) if names else ([*project.settings.outputs], [])
+    wanted = others if names else [*project.source_names, *project.mart_files]
+    sources, marts = project.split(wanted) if wanted else ([], [])
     for name in sources:
         yield _check_source(project, name)
     if marts:
         yield from _check_marts(project, marts)
+    for name in outputs:
+        yield from _check_output(project, name)
     if not names:
         with suppress(TallybookError, OSError):  # each source's line has said that the lake cannot be reached
             yield from (Checked(name, advice) for name, advice in orphans(project).items())
@@ -46,6 +50,18 @@ def _check_source(project: Project, name: str) -> Checked:
     if changes == NEW_RULES:
         return Checked(name, f"ok. {changes}, and a run compares its history with what they give. {advice}")
     return Checked(name, f"ok; the next run will rebuild its history ({changes}). {advice}")
+
+
+def _check_output(project: Project, name: str) -> list[Checked]:
+    """Validate an output's entries. The output is not opened, so this needs neither its extra nor its credentials."""
+    from tallybook.config.outputs import read_output
+
+    try:
+        config = read_output(project, name)
+    except ConfigError as error:
+        return [Checked(f"outputs.{name}", error=error)]
+    verdict = f"ok; {plural(len(config.subjects), 'table')} at {config.address}"
+    return [Checked(f"outputs.{name}", error=e) for e in config.mistakes] or [Checked(f"outputs.{name}", verdict)]
 
 
 def _check_marts(project: Project, names: Sequence[str]) -> Iterator[Checked]:

@@ -29,6 +29,8 @@ class DryCommitter(Committer):
         self._was_in_step = at_start.keys() == {delivery.sqn for delivery in log.timeline.admitted()}
         self._cleaned_of: str | None = None  # the last destruction that the scratch warehouse has been through
         self.has_remade = False  # whether the history was made anew, and so owes nothing to the real warehouse
+        self.would_remake = False  # whether a real run would do so too. It catches up with a table that is behind
+        self.has_revised_rows = False  # whether a history row has come or gone, other than by making the table anew
         self.refusal: StoreError | None = None  # why the real warehouse would not let its table be made anew
 
     @property
@@ -44,6 +46,7 @@ class DryCommitter(Committer):
     def _start_from(self, tables: StagedTables, loaded: dict[int, Loaded], *, is_usable: bool) -> None:
         """Go by the lake alone if the real warehouse is behind it, or if a run has written to it since the start."""
         if not is_usable:  # a real run would make the table anew, whereas it catches up with one that is only behind
+            self.would_remake = True
             try:
                 self._stores.warehouse.require_replaceable(self._log.source)
             except StoreError as error:
@@ -65,9 +68,17 @@ class DryCommitter(Committer):
 
     def commit(self, revision: Revision, started: float) -> None:
         loaded = revision.applied_to(self._loaded)
+        self.has_revised_rows = self.has_revised_rows or (revision.based_on is not None and self._has_rows(revision))
         if revision.based_on is None or len(revision.removed | {row.sqn for row in revision.added}) > MAX_UNCOMMITTED:
             self._commit_to_scratch(revision)
         self._record(self._log.timeline.by_sqn, loaded)
+
+    def _has_rows(self, revision: Revision) -> bool:
+        deliveries = [*revision.added, *(row for sqn, row in self._loaded.items() if sqn in revision.removed)]
+        single_rows = filter(None, [revision.withdrawn, revision.restated])
+        return any(d.inserted or d.updated or d.deleted for d in deliveries) or any(
+            map(self._stores.engine.count, single_rows)
+        )
 
     def fill_scratch_warehouse(self) -> None:
         """Leave in the scratch warehouse the history that the dry run has come to."""

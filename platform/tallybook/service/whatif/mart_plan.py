@@ -20,8 +20,11 @@ MISSING_COLUMN = re.compile(r"Referenced column .* not found|does not have a col
 
 def plan_marts(
     project: Project, stores: Stores, sources: list[SourcePlan], names: Sequence[str] | None
-) -> list[MartPlan]:
-    """Plan these marts and those that read the sources; or with None, all. Unaffected marts are left out."""
+) -> tuple[list[str], list[MartPlan]]:
+    """Plan these marts and those that read the sources; or with None, all.
+
+    Return the names of all these, and a plan for each that the run would affect.
+    """
     plans, mistakes = chosen(project, None if names is None else [source.name for source in sources], names or ())
     changed, found = {source.name: source for source in sources if source.current}, dict[str, MartPlan]()
     for plan in plans:
@@ -37,7 +40,8 @@ def plan_marts(
                 risk = _risk(plan, changed, empty, stores.warehouse)
                 if risk and plan.name in found and not found[plan.name].exit_code:
                     found[plan.name] = risk
-    return [*found.values(), *(MartPlan(name, "breaks", str(e), e.exit_code) for name, e in mistakes.items())]
+    broken = (MartPlan(name, "breaks", str(error), error.exit_code) for name, error in mistakes.items())
+    return [*(plan.name for plan in plans), *mistakes], [*found.values(), *broken]
 
 
 def _inputs_change(plan: BuildPlan, sources: dict[str, SourcePlan], marts: dict[str, MartPlan]) -> MartPlan | None:

@@ -22,8 +22,9 @@ from tallybook.service.whatif.source_plan import fill_in
 def plan(
     project: Project, names: Sequence[str] = (), *, fetch: bool = True, progress: ProgressFactory = unwatched
 ) -> PlanResult:
-    """Plan a run of these sources and marts, or else of all. Without `fetch`, no origin is contacted."""
-    sources, marts = project.split(names)
+    """Plan a run of these sources, marts and outputs, or else of all. Without `fetch`, no origin is contacted."""
+    outputs, others = project.split_outputs(names)
+    sources, marts = project.split(others) if others or not names else ([], [])
     sources = [name for name in sources if names or project.is_enabled(name)]
     with plain_system_errors():
         check_format(project.store())
@@ -32,7 +33,13 @@ def plan(
             from tallybook.service.whatif.mart_plan import plan_marts  # a project without marts needs no SQL parser
 
             with project.open_stores() as stores:
-                result.marts = plan_marts(project, stores, result.sources, marts if names else None)
+                marts, result.marts = plan_marts(project, stores, result.sources, marts if names else None)
+        if project.has_had_outputs():
+            from tallybook.service.whatif.output_plan import left_tables, plan_outputs
+
+            whole = outputs if names else project.settings.outputs
+            result.outputs = list(plan_outputs(project, result, marts, whole, progress))
+            result.outputs += [] if names else list(left_tables(project, result.outputs))
         if not names:
             result.without_config = orphans(project)
     return result

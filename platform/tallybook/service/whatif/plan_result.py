@@ -7,7 +7,7 @@ from tallybook.errors import TallybookError
 from tallybook.history.table_diff import ColumnDiff, TableDiff
 from tallybook.model.manifest import Status
 
-__all__ = ["ColumnDiff", "DeliveryPlan", "MartPlan", "PlanResult", "SourcePlan", "TableDiff"]
+__all__ = ["ColumnDiff", "DeliveryPlan", "MartPlan", "OutputPlan", "PlanResult", "SourcePlan", "TableDiff"]
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class SourcePlan:
     # How `NAME_current` and `NAME_versions` would change. Both are None if the history would stay as it is.
     current: TableDiff | None = None
     versions: TableDiff | None = None
+    feed: Literal["stays", "changes", "reloads"] = "stays"  # what the readers of its change feed would see
     warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     exit_code: int = 0
@@ -54,17 +55,31 @@ class MartPlan:
     exit_code: int = 0
 
 
+@dataclass(frozen=True)
+class OutputPlan:
+    """What the next run would do to one table of an output."""
+
+    output: str
+    table: str | None  # None if the whole output would fail
+    effect: Literal["creates", "sends changes", "writes whole", "nothing", "drops", "leaves", "fails"]
+    says: str  # the effect and its reason, in whole sentences
+    why_whole: Literal["columns", "remade", "destroyed", "lost", "altered", "takes no changes"] | None = None
+    exit_code: int = 0
+
+
 @dataclass
 class PlanResult:
     """What the next run would do."""
 
     sources: list[SourcePlan] = field(default_factory=list)
     marts: list[MartPlan] = field(default_factory=list)  # only those that the run would touch
+    outputs: list[OutputPlan] = field(default_factory=list)
     without_config: dict[str, str] = field(default_factory=dict)  # advice, by the name of each such stored source
 
     @property
     def exit_code(self) -> int:
-        return max([0, *(source.exit_code for source in self.sources), *(mart.exit_code for mart in self.marts)])
+        plans: list[SourcePlan | MartPlan | OutputPlan] = [*self.sources, *self.marts, *self.outputs]
+        return max((plan.exit_code for plan in plans), default=0)
 
     @property
     def ok(self) -> bool:

@@ -41,6 +41,10 @@ def fill_in(plan: SourcePlan, run: DryRun, *, fetch: bool) -> None:
         plan.exit_code = max(plan.exit_code, 1)
     plan.warnings += _absent_columns(run, is_edited=bool(plan.is_new or plan.rebuild))
     plan.current, plan.versions = _differences(run)
+    if run.committer.would_remake:
+        plan.feed = "reloads"
+    elif run.committer.has_revised_rows or (plan.versions and any(plan.versions.by_change.values())):
+        plan.feed = "changes"
     plan.warnings += run.caveats()
 
 

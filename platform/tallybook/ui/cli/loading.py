@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NoReturn
 import click
 
 from tallybook.ui.cli import completion
-from tallybook.ui.cli.options import day_or_hour, delivery_arguments, note_option, source_argument
+from tallybook.ui.cli.options import day_or_hour, delivery_arguments, note_option, runnable_argument, source_argument
 from tallybook.ui.cli.terminal import progress, say
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def present(summary: "Summary") -> NoReturn:
 
 
 @click.command()
-@click.argument("sources", nargs=-1, metavar="[SOURCE]...", shell_complete=completion.runnable)
+@runnable_argument
 def run(sources: tuple[str, ...]) -> None:
     """Fetch and load whatever is new, and update marts and outputs.
 

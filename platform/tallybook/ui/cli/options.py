@@ -14,6 +14,7 @@ source_argument = click.argument("source", shell_complete=completion.sources)
 sources_argument = click.argument(
     "sources", nargs=-1, metavar="[SOURCE]...", shell_complete=completion.sources_and_marts
 )
+runnable_argument = click.argument("sources", nargs=-1, metavar="[SOURCE]...", shell_complete=completion.runnable)
 note_option = click.option(
     "--note", metavar="TEXT", help="Why. It is kept with your login name, and `status` shows it."
 )

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 
 from tallybook.errors import plural
-from tallybook.service.whatif.plan_result import ColumnDiff, DeliveryPlan, PlanResult, SourcePlan, TableDiff
+from tallybook.service.whatif.plan_result import ColumnDiff, DeliveryPlan, OutputPlan, PlanResult, SourcePlan, TableDiff
 from tallybook.ui.cli.terminal import printable
 
-MAX_LISTED = 20  # of one source's deliveries or columns; JSON has them all
+MAX_LISTED = 20  # of one source's deliveries or columns, or one output's tables; JSON has them all
 VERDICTS = {
     0: "The run would succeed.",
     1: "The run would refuse, hold or fail something.",
@@ -40,6 +40,15 @@ def _sections(plan: PlanResult) -> Iterator[Section]:
         yield f"{name}: no longer loaded", [advice]
     for mart in plan.marts:
         yield f"marts.{mart.name}: {mart.effect}", mart.reason.split("\n")
+    for output in dict.fromkeys(table.output for table in plan.outputs):
+        yield _output(output, [table for table in plan.outputs if table.output == output])
+
+
+def _output(name: str, tables: list[OutputPlan]) -> Section:
+    effects = {table.effect for table in tables}
+    headline = "fails" if "fails" in effects else "no change" if effects <= {"nothing", "leaves"} else "is written"
+    ordered = sorted(tables, key=lambda table: (table.effect != "fails", table.effect == "nothing"))
+    return f"outputs.{name}: {headline}", _first([line for t in ordered for line in t.says.split("\n")], "tables")
 
 
 def _headline(source: SourcePlan, has_details: bool) -> str:

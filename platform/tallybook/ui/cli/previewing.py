@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tallybook.ui.cli import completion
-from tallybook.ui.cli.options import day_or_hour, sources_argument
+from tallybook.ui.cli.options import day_or_hour, runnable_argument
 from tallybook.ui.cli.terminal import complain, progress, say
 
 if TYPE_CHECKING:
@@ -16,11 +16,11 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@sources_argument
+@runnable_argument
 def check(sources: tuple[str, ...]) -> None:
     """Find mistakes in the configs, without reading any delivery.
 
-    It also says which histories the next run would rebuild.
+    It also says which histories the next run would rebuild. It checks the outputs' entries, and opens no output.
     """
     from tallybook.project import Project
     from tallybook.service.whatif.check import check as check_configs
@@ -81,13 +81,13 @@ def _preview_mart(project: "Project", mart: str, day: str, format: str) -> None:
 
 
 @click.command()
-@sources_argument
+@runnable_argument
 @click.option("--format", type=click.Choice(["text", "json", "markdown"]), default="text", help="By default text.")
 @click.option("--no-fetch", is_flag=True, help="Contact no origin, and plan with the stored deliveries alone.")
 def plan(sources: tuple[str, ...], format: str, no_fetch: bool) -> None:
     """Count all that the next run would load, hold and rebuild.
 
-    It needs only read access, and prints no cell value.
+    It also says what each output's tables would be sent. It needs only read access, and prints no cell value.
     Exits with 1 where `run` would refuse, hold or fail.
     """
     from tallybook.project import Project

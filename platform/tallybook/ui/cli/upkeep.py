@@ -8,7 +8,7 @@ import click
 from tallybook.errors import plural
 from tallybook.ui.cli import completion
 from tallybook.ui.cli.loading import present, service
-from tallybook.ui.cli.options import source_argument, sources_argument
+from tallybook.ui.cli.options import runnable_argument, source_argument, sources_argument
 from tallybook.ui.cli.terminal import complain, printable, progress, say
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.option("--send", is_flag=True, help="Also send a test message on each alert channel.")
 def doctor(send: bool) -> None:
-    """Try the connection to each store, origin and alert channel.
+    """Try each store, origin, output and alert channel.
 
     Exits with 1 if any has a fault.
     """
@@ -42,7 +42,7 @@ def _probe_broker(project: "Project") -> str:
 
 
 @click.command()
-@click.argument("sources", nargs=-1, metavar="[SOURCE]...", shell_complete=completion.runnable)
+@runnable_argument
 def verify(sources: tuple[str, ...]) -> None:
     """Prove that all that is stored agrees with the raw files.
 

@@ -32,6 +32,9 @@ class DeltaOutput(Output):
         found = self._open(table)
         return Found(found.state.position, found.is_intact) if found.exists else None
 
+    def check_columns(self, table: str, schema: pa.Schema) -> None:
+        stored_schema(table, schema)
+
     def write(self, table: str, change: Change) -> None:
         schema = stored_schema(table, change.rows.schema)
         found = self._open_at(table, change.previous)
