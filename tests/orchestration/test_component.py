@@ -49,25 +49,30 @@ def test_two_projects_with_a_source_of_one_name_share_a_location(embedded, dagst
     assert len(instance.get_materialized_partitions(dg.AssetKey(["history", "t"]))) == 1
 
 
-def test_a_translation_reaches_runs_checks_and_marts(embedded, dagster):
+def test_a_translation_reaches_runs_checks_marts_and_outputs(embedded, dagster):
     embedded.config(**EVENTS)
     embedded.day(1, events(1))
     mart(embedded, "daily", sql=DAILY, end="2024-01-01")
+    embedded.settings(outputs={"lake": {"delta": "tables", "only": "t"}})
     component = TallybookComponent.resolve_from_yaml(YAML.format(root=embedded.root))
     defs = component.build_defs(dg.ComponentTree.for_test().load_context)
     history, daily = dg.AssetKey(["shop", "t_history"]), dg.AssetKey(["shop", "daily_marts"])
+    table = dg.AssetKey(["shop", "t_versions_outputs_lake"])
     specs = {spec.key: spec for spec in defs.resolve_all_asset_specs()}
-    assert {key.path[1] for key in specs} == {"t_raw", "t_staged", "t_history", "daily_marts"}
+    assert {key.path[1] for key in specs} == {"t_raw", "t_staged", "t_history", "daily_marts", table.path[1]}
     spec = specs[history]
     assert (spec.group_name, list(spec.owners), spec.tags["tier"]) == ("shop_history", ["team:data"], "gold")
     assert spec.metadata["dagster/table_name"] == "history.t"
-    assert [dep.asset_key for dep in specs[daily].deps] == [history]
+    assert [dep.asset_key for dep in (*specs[daily].deps, *specs[table].deps)] == [history, history]
 
     shop = Prefixed(embedded, dagster.instance, defs, "sales")
     [result] = shop.settle()
     assert result.success and history in {check.asset_key for check in result.get_asset_check_evaluations()}
     assert shop.launch(dg.RunRequest(asset_selection=[daily], partition_key="2024-01-01")).success
     assert [len(dagster.instance.get_materialized_partitions(key)) for key in (history, daily)] == [1, 1]
+    shop.sensor, shop.cursor = "sales_tallybook_outputs", None
+    [result] = shop.settle()
+    assert [event.asset_key for event in result.get_asset_materialization_events()] == [table]
 
 
 def test_names_that_cannot_work_are_refused(embedded):

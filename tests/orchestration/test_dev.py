@@ -15,14 +15,20 @@ from support.site import ids
 pytestmark = pytest.mark.slow
 
 
-def test_a_dropped_file_is_loaded_and_sigkill_leaves_no_process(embedded):
+def test_a_dropped_file_reaches_an_output_and_sigkill_leaves_no_process(embedded):
+    embedded.settings(outputs={"lake": {"delta": "tables"}})
     with running(embedded, "dev", "--port", free_port(), code=-signal.SIGKILL) as dev:
         wait_until(lambda: "Dagster is at" in dev.log.read_text(), dev)
         console = re.search(r"The console is at (\S+)\.", dev.log.read_text())[1]
         embedded.day(1, ids(1, 2))
         with dg.DagsterInstance.from_config(str(embedded.root / "data/dagster")) as dagster:
-            wait_until(lambda: any(run.is_success for run in dagster.get_runs()), dev)
-            assert dagster.get_runs()[0].run_op_concurrency.all_pools == {"tallybook_t"}
+            table = dg.AssetKey(["outputs", "lake", "t_versions"])
+            wait_until(lambda: dagster.get_latest_materialization_event(table), dev)
+            assert (
+                dagster.get_latest_materialization_event(table).asset_materialization.metadata["rows_sent"].value == 2
+            )
+            pools = [run.run_op_concurrency.all_pools for run in dagster.get_runs(ascending=True)]
+            assert pools[-2:] == [{"tallybook_t"}, {"tallybook_outputs__lake"}]
             assert dagster.event_log_storage.get_concurrency_info("tallybook_t").slot_count == 1
             loaded = dagster.get_latest_materialization_event(dg.AssetKey(["history", "t"])).asset_materialization
         assert loaded.metadata["console"].url == f"{console}/sources/t/deliveries/1"

@@ -123,6 +123,37 @@ class Marts(Orchestrator):
         }
 
 
+class Outputs(Marts):
+    """The outputs' sensor follows the other two. No tick of it may open the warehouse or an output."""
+
+    outputs_cursor = None
+
+    def output_requests(self):
+        context = dg.build_sensor_context(self.instance, self.outputs_cursor, definitions=self.defs)
+        with (
+            patch("tallybook.project.open_warehouse", side_effect=AssertionError),
+            patch("tallybook.adapters.outputs.guarded.GuardedOutput.__init__", side_effect=AssertionError),
+        ):
+            self.last_tick = self.defs.resolve_sensor_def("tallybook_outputs").evaluate_tick(context)
+        self.outputs_cursor = self.last_tick.cursor
+        return self.last_tick.run_requests
+
+    def follow(self):
+        """Launch what one tick requests, after which the sensor has to be at rest.
+
+        Returns the rows that were sent to each requested table, by `OUTPUT/TABLE`, or "red" for one that has failed.
+        """
+        shown, self.results = {}, []
+        for request in self.output_requests():
+            self.results.append(result := self.launch(request))
+            found = {e.asset_key: e.materialization.metadata for e in result.get_asset_materialization_events()}
+            for asset in request.asset_selection:
+                otherwise = None if result.success else "red"
+                shown["/".join(asset.path[-2:])] = found[asset]["rows_sent"].value if asset in found else otherwise
+        assert self.output_requests() == [], "the sensor does not come to rest"
+        return shown
+
+
 def key(name):
     return dg.AssetKey(["marts", name])
 

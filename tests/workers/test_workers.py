@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import psycopg
 import pytest
 import yaml
+from deltalake import DeltaTable
 
 from support.example import contents
 from support.processes import running, wait_until
@@ -114,6 +115,16 @@ def test_a_worker_is_killed_in_mid_load_and_each_delivery_is_loaded_once(site, t
     lake = [site.stores.read_lake(key) for key in site.stores.lake_keys()]
     files = [data for folder in (site.root, *folders) for data in contents(folder).values()]
     assert not [data for data in (database, *lake, *files) if b"swordfish" in data]
+
+
+def test_a_worker_updates_an_output(site, tmp_path_factory):
+    tables = tmp_path_factory.mktemp("tables")
+    site.settings(outputs={"lake": {"delta": str(tables)}})
+    with worker(site, tmp_path_factory.mktemp("worker")) as one, running(site, "serve", "daemon") as daemon:
+        wait_until(lambda: ("SUCCESS", one.pid) in runs(site, "outputs__lake"), daemon)
+        wait_until(
+            lambda: DeltaTable(tables / "t_versions").to_pyarrow_table(engine="datafusion").num_rows == 3, daemon
+        )
 
 
 def test_a_run_outlives_the_daemon_and_can_be_terminated(site, broker, tmp_path_factory):

@@ -15,6 +15,7 @@ from tallybook.orchestration.attention import job_advice, nothing_held
 from tallybook.orchestration.events import Event, events, own_partitions
 from tallybook.orchestration.failures import failure, retry_policy, tag_with_sources, unattended_project
 from tallybook.orchestration.health import Health
+from tallybook.orchestration.loads import note_load
 from tallybook.orchestration.naming import keeps_naming, named
 from tallybook.orchestration.partitions import BATCH, Reported, arriving_keys, by_key, partitions_name
 from tallybook.orchestration.pauses import Pause
@@ -114,6 +115,8 @@ class _SourceStep:
             run.advance(self._stages, files or [])
         finally:
             self._outcome.errors += run.errors
+            if run.has_loaded:
+                note_load(self._context.instance, self._source.name)
         if refused := next((error for error in run.errors if isinstance(error, LoginError)), None):
             self._health.record_origin_fault(refused)
         for note in run.notes:

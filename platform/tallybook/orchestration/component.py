@@ -38,10 +38,11 @@ class TallybookScaffolder(dg.Scaffolder[ScaffoldOptions]):
 @dg.scaffold_with(TallybookScaffolder)
 @dataclass
 class TallybookComponent(dg.Component, dg.Resolvable):
-    """Loads a Tallybook project's files into SCD2 history, and builds its marts.
+    """Loads a Tallybook project's files into SCD2 history, builds its marts, and keeps its outputs up to date.
 
     Each source has a raw, a staged and a history asset, with a partition for each delivery. The templates in
-    `translation` can use `spec`, `layer` (raw, staged, history or marts) and `name` (the source's or the mart's).
+    `translation` can use `spec`, `layer` (raw, staged, history, marts or outputs_NAME) and `name` (that of the source,
+    the mart or the output's table).
     """
 
     project: Annotated[str, dg.Resolver.default(description=PROJECT)]

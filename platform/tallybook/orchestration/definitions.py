@@ -4,6 +4,7 @@ import warnings
 
 import dagster as dg
 
+from tallybook.config.source import Source
 from tallybook.errors import ConfigError
 from tallybook.orchestration import specs
 from tallybook.orchestration.assets import source_assets
@@ -30,6 +31,7 @@ def definitions_of(project: Project, prefix: str = "", translation: Translation 
 
 def _definitions(project: Project) -> dg.Definitions:
     working: dict[str, dg.AssetsDefinition] = {}
+    sources: dict[str, Source] = {}
     broken: list[dg.AssetSpec | dg.AssetsDefinition] = []
     schedules: list[dg.ScheduleDefinition] = []
     with warnings.catch_warnings():
@@ -39,7 +41,7 @@ def _definitions(project: Project) -> dg.Definitions:
             try:
                 source = project.source(name)
                 schedules += [schedule_of(name, source.schedule)] if source.schedule and source.enabled else []
-                working[name] = source_assets(project, source)
+                working[name], sources[name] = source_assets(project, source), source
             except ConfigError as error:
                 broken += (specs.broken_spec(specs.asset_key(stage, name), error) for stage in specs.STAGES)
                 if name.isascii() and name.isidentifier():  # Dagster refuses a check on any other name
@@ -59,7 +61,12 @@ def _definitions(project: Project) -> dg.Definitions:
             compaction_sensor(project.root, list(working), compaction),
         ],
     )
-    return dg.Definitions.merge(of_sources, of_marts)
+    definitions = dg.Definitions.merge(of_sources, of_marts)
+    if not project.settings.outputs:
+        return definitions
+    from tallybook.orchestration.outputs.definitions import output_definitions
+
+    return dg.Definitions.merge(definitions, output_definitions(project, specs.specs_in(definitions), sources))
 
 
 def _marts(project: Project) -> dg.Definitions:

@@ -12,7 +12,7 @@ import dagster as dg
 
 from tallybook.errors import TallybookError, some
 from tallybook.orchestration.naming import asset_of, keeps_naming, named
-from tallybook.orchestration.specs import MARTS, SOURCE_TAG
+from tallybook.orchestration.specs import SOURCE_TAG
 from tallybook.project import Project
 from tallybook.service.attention.concern import Findings
 from tallybook.service.attention.faults import error_findings, project_findings
@@ -45,11 +45,11 @@ def failure(messages: Iterable[str], *, allow_retries: bool = False) -> dg.Failu
 
 
 def sources_of(run: dg.DagsterRun) -> set[str]:
-    """Return the names of the sources that a run works on, and of its marts as `marts.NAME`."""
+    """Return the names of the sources that a run works on, and also its `marts.NAME` and `outputs.NAME`."""
     if run.job_name.startswith(named("")) and "source" in run.run_config:
         return {str(run.run_config["source"])}
     assets = [*(run.asset_selection or ()), *(check.asset_key for check in run.asset_check_selection or ())]
-    return {f"{MARTS}.{name}" if stage == MARTS else name for stage, name in filter(None, map(asset_of, assets))}
+    return {asset.subject for asset in filter(None, map(asset_of, assets))}
 
 
 def tag_with_sources(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
@@ -62,7 +62,7 @@ def failures_sensor(root: Path, sources: Collection[str]) -> dg.SensorDefinition
     @dg.run_failure_sensor(name=named("failures"), default_status=dg.DefaultSensorStatus.RUNNING)
     @keeps_naming
     def tallybook_failures(context: dg.RunFailureSensorContext) -> None:
-        """Alerts when a run that loads a source or builds a mart crashes, or its process dies."""
+        """Alerts when a run that loads a source, builds a mart or updates an output crashes, or its process dies."""
         run = context.dagster_run
         steps = [event for event in context.get_step_failure_events() if str(event.step_key).startswith(named(""))]
         if context.get_step_failure_events() and all(event.step_failure_data.user_failure_data for event in steps):
@@ -71,7 +71,12 @@ def failures_sensor(root: Path, sources: Collection[str]) -> dg.SensorDefinition
         findings = Findings()
         for name in sources_of(run).intersection(sources):
             findings |= error_findings(name, [error])
-        for problem in report(Project(root), findings):
+        problems = report(project := Project(root), findings)
+        if crashed := [name for name in project.settings.outputs if f"outputs.{name}" in sources_of(run)]:
+            from tallybook.service.attention.outputs import report_errors
+
+            problems += report_errors(project, {name: [error] for name in crashed})
+        for problem in problems:
             context.log.warning(problem)
 
     return tallybook_failures

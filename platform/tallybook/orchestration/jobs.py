@@ -14,6 +14,7 @@ from tallybook.orchestration.attention import explanation, nothing_held
 from tallybook.orchestration.events import Event, Record, records
 from tallybook.orchestration.failures import failure, tag_with_sources, unattended_project
 from tallybook.orchestration.health import Health
+from tallybook.orchestration.loads import note_load
 from tallybook.orchestration.naming import keeps_naming, named
 from tallybook.orchestration.partitions import Reported, by_key, partitions_name
 from tallybook.orchestration.references import wake_referrers
@@ -110,13 +111,22 @@ def _act(
     """Carry out a request and show its work. A request that fetches fails if a delivery has become held."""
     tag_with_sources(context.instance, context.run)
     project = unattended_project(root)
-    service = Service(project, lambda _: nullcontext(context.log.debug), UNATTENDED, builds_marts=False, compacts=False)
+    service = Service(
+        project,
+        lambda _: nullcontext(context.log.debug),
+        UNATTENDED,
+        builds_marts=False,
+        updates_outputs=False,
+        compacts=False,
+    )
     try:
         summary = request(service)
     except TallybookError as error:
         raise failure([str(error)]) from None
     problems = list(map(str, summary.errors))
     for outcome in summary.sources:
+        if outcome.has_loaded:
+            note_load(context.instance, outcome.source)
         for line in [*(f"{entry.name} is {entry.status}." for entry in outcome.changed), *outcome.notes]:
             context.log.info(line)
         if fetches:

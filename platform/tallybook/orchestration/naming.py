@@ -18,14 +18,22 @@ import dagster as dg
 from tallybook.errors import UsageError
 
 LAYERS = ("raw", "staged", "history", "marts")
+OUTPUT = "outputs_"  # followed by an output's name, it is the layer of that output's tables
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class TallybookAsset(NamedTuple):
     """What an asset is to Tallybook, whatever its key."""
 
-    layer: str  # one of LAYERS
-    name: str  # the source's or the mart's
+    layer: str  # one of LAYERS, or outputs_NAME
+    name: str  # the source's, the mart's, or that of the output's table
+
+    @property
+    def subject(self) -> str:
+        """What a run of the asset works on: a source, `marts.NAME` or `outputs.NAME`."""
+        if self.layer.startswith(OUTPUT):
+            return f"outputs.{self.layer.removeprefix(OUTPUT)}"
+        return f"marts.{self.name}" if self.layer == "marts" else self.name
 
 
 @dataclass(frozen=True)
@@ -67,16 +75,22 @@ def named(name: str) -> str:
 def key_of(layer: str, name: str) -> dg.AssetKey:
     """Return the key of one of the project's assets. A table in any other schema has its schema and name."""
     naming = _CURRENT.get()
-    prefix = [naming.prefix] if naming.prefix and layer in LAYERS else []
-    return naming.keys.get(TallybookAsset(layer, name)) or dg.AssetKey([*prefix, layer, name])
+    folders = layer.split("_", 1) if layer.startswith(OUTPUT) else [layer]
+    prefix = [naming.prefix] if naming.prefix and _is_layer(layer) else []
+    return naming.keys.get(TallybookAsset(layer, name)) or dg.AssetKey([*prefix, *folders, name])
 
 
 def asset_of(key: dg.AssetKey) -> TallybookAsset | None:
     """Return the asset that has this key, or None if the key is not one of the project's."""
     if translated := _CURRENT.get().assets:
         return translated.get(key)
-    last = key.path[-2:]
-    return TallybookAsset(*last) if len(last) == 2 and last[0] in LAYERS and key_of(*last) == key else None
+    *folders, name = key.path
+    layer = "_".join(folders[1:] if _CURRENT.get().prefix else folders)
+    return TallybookAsset(layer, name) if _is_layer(layer) and key_of(layer, name) == key else None
+
+
+def _is_layer(layer: str) -> bool:
+    return layer in LAYERS or layer.startswith(OUTPUT)
 
 
 def keeps_naming(function: Function) -> Function:

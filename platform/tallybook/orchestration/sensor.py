@@ -41,13 +41,14 @@ from tallybook.service.attention.sources import delivery_findings
 from tallybook.service.orchestrated import polling
 from tallybook.service.orchestrated.stepwise import list_base_changes
 
-INTERVAL = 10  # seconds, as are the next six
+INTERVAL = 10  # seconds, as are the next seven
 DELIVERIES_INTERVAL = 3  # the daemon looks at its sensors every five seconds, and this one is due each time
 TICK_BUDGET = 25  # Dagster gives a tick 60, and alerts need their share
 LAST_CALL = 10  # beyond the budget, for the listings that the tick has waited for
 SLOW_LISTING = 3  # a listing that takes longer is picked up by a later tick
 ALERT_DELAY = 120  # a shorter outage does not alert
 ALERT_PAUSE = 60  # between tries of a channel that fails
+LONGEST_DEFERRAL = 300  # a mart or an output's table is left alone this long while what it reads is being written
 PRESUMED_DEAD = timedelta(hours=1)
 UNFINISHED = [dg.DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED", "CANCELING")]
 
@@ -241,7 +242,7 @@ def deliveries_sensor(root: Path, sources: Mapping[str, dg.AssetsDefinition]) ->
 
 
 def busy_sources(instance: dg.DagsterInstance) -> set[str]:
-    """Return the sources and marts that have an unfinished run.
+    """Return the sources, marts and outputs that have an unfinished run.
 
     Where pools are limited, as under `dev` and `serve`, a run counts however long it is silent: a second one would
     only queue behind it, and those commands fail the runs that die. Elsewhere nothing may ever end a dead run.

@@ -1,7 +1,7 @@
 """How a source's config looks in Dagster: descriptions, kinds, column schemas, lineage and checks."""
 
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import get_args
 
 import dagster as dg
@@ -15,7 +15,9 @@ from tallybook.orchestration.naming import key_of
 STAGES: tuple[Stage, ...] = get_args(Stage)
 MARTS = "marts"
 BROKEN_GROUP = "broken_configs"
-SOURCE_TAG = "tallybook/source"  # on runs
+SOURCE_TAG, OUTPUT_TAG = "tallybook/source", "tallybook/output"  # on runs
+COLUMN_SCHEMA = "dagster/column_schema"
+LATER_THAN_ANY_EVENT = str(2**62)
 RUNNING, NOTHING_HELD = "source_running", "nothing_held"  # the checks on a whole source, which have no partitions
 
 SQN = dg.TableColumn("delivery_sqn", "integer", "The delivery that the row came from.")
@@ -57,14 +59,14 @@ def asset_specs(source: Source) -> list[dg.AssetSpec]:
             raw,
             description=f"Raw files{state}: each file of `{source.origin}`, byte for byte as it arrived.{about}",
             kinds={"raw", "file", *disabled},
-            metadata={"dagster/column_schema": dg.TableSchema([dg.TableColumn(name, "text") for name in in_files])},
+            metadata={COLUMN_SCHEMA: dg.TableSchema([dg.TableColumn(name, "text") for name in in_files])},
         ),
         dg.AssetSpec(
             staged,
             deps=[raw],
             description=f"Staged rows{state}: each delivery, typed, without rejects and duplicates.{about}",
             kinds={"staged", "parquet", *disabled},
-            metadata=_table(f"staged.{source.name}", [*columns, SQN], raw, headers.items()),
+            metadata=table_metadata(f"staged.{source.name}", [*columns, SQN], raw, headers.items()),
         ),
         dg.AssetSpec(
             history,
@@ -72,7 +74,7 @@ def asset_specs(source: Source) -> list[dg.AssetSpec]:
             description=f"History{state}: all row versions, from {source.load_name} deliveries.{scope}{about}",
             kinds={"history", "sql", *disabled},
             freshness_policy=dg.FreshnessPolicy.time_window(OVERDUE_AFTER[expect]) if expect else None,
-            metadata=_table(
+            metadata=table_metadata(
                 f"history.{source.name}",
                 [*columns, CHANGE, valid_from, SQN],
                 staged,
@@ -82,13 +84,13 @@ def asset_specs(source: Source) -> list[dg.AssetSpec]:
     ]
 
 
-def _table(
+def table_metadata(
     table: str, columns: list[dg.TableColumn], parent: dg.AssetKey, made_from: Iterable[tuple[str, Iterable[str]]]
 ) -> dict[str, object]:
     lineage = {name: [dg.TableColumnDep(parent, origin) for origin in origins] for name, origins in made_from}
     return {
         "dagster/table_name": table,
-        "dagster/column_schema": dg.TableSchema(columns),
+        COLUMN_SCHEMA: dg.TableSchema(columns),
         "dagster/column_lineage": dg.TableColumnLineage(lineage),
     }
 
@@ -119,7 +121,28 @@ def running_spec(source: str) -> dg.AssetCheckSpec:
     return dg.AssetCheckSpec(RUNNING, asset=asset_key("raw", source), description=description)
 
 
-def broken_spec(key: dg.AssetKey, error: ConfigError) -> dg.AssetSpec:
+def broken_spec(key: dg.AssetKey, error: ConfigError, result: str = "Not loading") -> dg.AssetSpec:
     """Return an asset that cannot be materialized, for a broken config. Definitions that depend on it still load."""
-    description = f"Not loading, because its config has a mistake:\n\n{textwrap.indent(str(error), '    ')}"
+    description = f"{result}, because its config has a mistake:\n\n{textwrap.indent(str(error), '    ')}"
     return dg.AssetSpec(key, description=description, group_name=BROKEN_GROUP)
+
+
+def specs_in(definitions: dg.Definitions) -> Iterator[dg.AssetSpec]:
+    for asset in definitions.assets or ():
+        if isinstance(asset, dg.AssetsDefinition):
+            yield from asset.specs
+        elif isinstance(asset, dg.AssetSpec):
+            yield asset
+
+
+def in_sync_tags(upstream: Iterable[dg.AssetKey]) -> dict[str, str]:
+    """Return the tags that keep Dagster from calling a mart's day, or an output's table, "Unsynced".
+
+    Dagster would do so after any event upstream, as it cannot know what that has changed. The sensors know, and
+    launch the runs that are needed. So the tags place the inputs after every event that Dagster will record.
+    """
+    tags = {"dagster/code_version": "tallybook"}
+    for name in map(dg.AssetKey.to_user_string, upstream):
+        tags[f"dagster/input_data_version/{name}"] = "tracked_by_tallybook"
+        tags[f"dagster/input_event_pointer/{name}"] = LATER_THAN_ANY_EVENT
+    return tags

@@ -1,13 +1,14 @@
 """Gives a project's assets the keys, groups, owners and tags that a user's function asks for."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TypeAlias
 
 import dagster as dg
 
 from tallybook.errors import UsageError
-from tallybook.orchestration.naming import Naming, TallybookAsset
+from tallybook.orchestration.naming import Naming, TallybookAsset, asset_of
+from tallybook.orchestration.specs import specs_in
 
 Translation: TypeAlias = Callable[[dg.AssetSpec, TallybookAsset], dg.AssetSpec]
 LINEAGE = "dagster/column_lineage"
@@ -18,8 +19,10 @@ def translated(build: Callable[[Naming], dg.Definitions], prefix: str, translati
     wanted: dict[dg.AssetKey, dg.AssetSpec] = {}
     assets: dict[dg.AssetKey, TallybookAsset] = {}
     moved: dict[dg.AssetKey, dg.AssetKey] = {}
-    for spec in _specs(build(Naming(prefix))):
-        asset = TallybookAsset(*spec.key.path[-2:])
+    for spec in specs_in(build(plain := Naming(prefix))):
+        with plain.in_force():
+            asset = asset_of(spec.key)
+        assert asset
         new = translation(spec, asset)
         if other := assets.get(new.key):
             raise UsageError(
@@ -39,11 +42,3 @@ def translated(build: Callable[[Naming], dg.Definitions], prefix: str, translati
     definitions = build(Naming(prefix, {asset: key for key, asset in assets.items()}))
     with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):  # Dagster's version is pinned
         return definitions.map_asset_specs(func=with_attributes)
-
-
-def _specs(definitions: dg.Definitions) -> Iterator[dg.AssetSpec]:
-    for asset in definitions.assets or ():
-        if isinstance(asset, dg.AssetsDefinition):
-            yield from asset.specs
-        elif isinstance(asset, dg.AssetSpec):
-            yield asset

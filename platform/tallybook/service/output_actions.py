@@ -32,8 +32,7 @@ def update(
         chosen = [subject for subject in config.subjects if subject in subjects or config.name in whole]
         if chosen == config.subjects:
             tried_whole.add(config.name)
-        with suppress(TallybookError, OSError):  # the sources report a lake that is out of reach
-            chosen = [*overdue(project.store(), config, chosen, None if config.name in whole else subjects), *chosen]
+        chosen = _with_overdue(project, config, chosen, None if config.name in whole else subjects)
         if chosen:
             with progress(f"outputs.{config.name}") as shown:
                 outcomes.append(_update_with_retries(project, config, chosen, shown))
@@ -55,6 +54,23 @@ def resend(project: Project, output: str, names: Sequence[str], progress: Progre
             for subject in kept:
                 copier.distrust(subject)
         return _update_with_retries(project, config, kept, shown)
+
+
+def update_one(
+    project: Project, config: OutputConfig, subjects: Sequence[str], progress: Progress
+) -> tuple[OutputOutcome, list[str]]:
+    """Do as `update` does, for these tables of one output."""
+    outcome = _update_with_retries(project, config, _with_overdue(project, config, subjects, None), progress)
+    tried_whole = [config.name] if set(subjects) >= set(config.subjects) else []
+    return outcome, report_outputs(project, {config.name: outcome.errors}, tried_whole)
+
+
+def _with_overdue(
+    project: Project, config: OutputConfig, chosen: Sequence[str], sources: Collection[str] | None
+) -> list[str]:
+    with suppress(TallybookError, OSError):  # the sources report a lake that is out of reach
+        return [*overdue(project.store(), config, chosen, sources), *chosen]
+    return list(chosen)
 
 
 def _update_with_retries(

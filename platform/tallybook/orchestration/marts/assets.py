@@ -23,9 +23,9 @@ from tallybook.orchestration.events import (
     own_partitions,
 )
 from tallybook.orchestration.failures import failure, retry_policy, unattended_project
+from tallybook.orchestration.loads import note_load
 from tallybook.orchestration.marts.specs import (
     NOT_WAITING,
-    in_sync_tags,
     mart_check_specs,
     mart_key,
     mart_partitions,
@@ -34,6 +34,7 @@ from tallybook.orchestration.marts.specs import (
 )
 from tallybook.orchestration.naming import keeps_naming, named
 from tallybook.orchestration.partitions import BATCH, digest
+from tallybook.orchestration.specs import in_sync_tags
 from tallybook.project import Project
 from tallybook.service import mart_actions
 from tallybook.service.attention.marts import CATCHING_UP, day_findings
@@ -98,6 +99,8 @@ def mart_asset(project: Project, defined: BuildPlan, columns: dict[str, MartColu
         step = StepOutcome(outcome.errors, findings=day_findings(mart, outcome.days, CATCHING_UP))
         for problem in step.finish(project, f"marts.{name}", may_retry=context.retry_number < backoff.count):
             context.log.warning(problem)
+        if outcome.changed:
+            note_load(context.instance, f"marts.{name}")
         yield from _events(context, project.settings, mart, outcome.days)
         if context.selected_asset_keys:
             ReportedDays(context.instance, name).record(outcome.days)

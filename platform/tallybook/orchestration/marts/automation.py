@@ -19,7 +19,14 @@ from tallybook.orchestration.marts.specs import mart_key
 from tallybook.orchestration.memory import Memory
 from tallybook.orchestration.naming import keeps_naming, named
 from tallybook.orchestration.partitions import digest
-from tallybook.orchestration.sensor import ALERT_DELAY, ALERT_PAUSE, INTERVAL, TICK_BUDGET, busy_sources
+from tallybook.orchestration.sensor import (
+    ALERT_DELAY,
+    ALERT_PAUSE,
+    INTERVAL,
+    LONGEST_DEFERRAL,
+    TICK_BUDGET,
+    busy_sources,
+)
 from tallybook.project import Project
 from tallybook.service.attention import outbox
 from tallybook.service.attention.concern import Findings
@@ -28,7 +35,6 @@ from tallybook.service.attention.marts import CATCHING_UP, OVERDUE_AFTER, day_fi
 from tallybook.service.orchestrated.mart_polling import change_token
 
 HEAD_START = timedelta(minutes=1)  # the schedule goes first, so that a new day is not requested twice
-LONGEST_DEFERRAL = 300  # seconds, for which a mart is left alone while its sources load
 FOREIGN_POLL = 300  # seconds between looks at a mart that reads or waits for a table that is not ours
 
 

@@ -1,6 +1,5 @@
 """How a mart looks in Dagster: its partitions, what they depend on, its columns and its checks."""
 
-from collections.abc import Iterable
 from datetime import date, timedelta
 
 import dagster as dg
@@ -13,7 +12,6 @@ from tallybook.orchestration.naming import key_of
 from tallybook.orchestration.specs import MARTS, asset_key
 
 NOT_WAITING = "not_waiting"  # the check that every mart has
-LATER_THAN_ANY_EVENT = str(2**62)
 
 
 def mart_key(mart: str) -> dg.AssetKey:
@@ -78,19 +76,6 @@ def _dependencies(plan: BuildPlan) -> list[dg.AssetDep]:
             mappings[mart_key(name)] = dg.TimeWindowPartitionMapping(allow_nonexistent_upstream_partitions=True)
     mappings |= {mart_key(plan.name): day_before} if plan.depends_on_past else {}
     return [dg.AssetDep(key, partition_mapping=mapping) for key, mapping in mappings.items()]
-
-
-def in_sync_tags(upstream: Iterable[dg.AssetKey]) -> dict[str, str]:
-    """Return the tags that keep Dagster from calling a materialized day "Unsynced".
-
-    Dagster would do so after any delivery, as it cannot know which days a delivery touches. The sensor knows, and
-    builds those days again. So the tags place the day's inputs after every event that Dagster will record.
-    """
-    tags = {"dagster/code_version": "tallybook"}
-    for name in map(dg.AssetKey.to_user_string, upstream):
-        tags[f"dagster/input_data_version/{name}"] = "tracked_by_tallybook"
-        tags[f"dagster/input_event_pointer/{name}"] = LATER_THAN_ANY_EVENT
-    return tags
 
 
 def mart_check_specs(mart: Mart) -> list[dg.AssetCheckSpec]:

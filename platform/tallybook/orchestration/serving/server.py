@@ -15,6 +15,7 @@ from typing import IO
 
 import dagster as dg
 
+from tallybook.config.settings import FILE_NAME
 from tallybook.errors import TallybookError, UsageError
 from tallybook.orchestration.sensor import UNFINISHED
 from tallybook.orchestration.serving import tether
@@ -165,6 +166,7 @@ def _stop(dagster: subprocess.Popen[bytes]) -> None:
 def _configs(project: Project) -> dict[Path, int]:
     try:
         paths = [*project.root.glob("configs/**/[!.]*"), *project.root.glob("source_defs/[!.]*.py")]
+        paths.append(project.root / FILE_NAME)  # its outputs are assets
         return {path: path.stat().st_mtime_ns for path in paths if path.is_file()}
     except FileNotFoundError:  # an editor is saving one
         return {}

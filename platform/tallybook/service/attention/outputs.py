@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+from tallybook.config.outputs import read_outputs
 from tallybook.errors import BusyError, ConfigError, TallybookError, some
 from tallybook.outputs.copier import is_guest
 from tallybook.project import Project
@@ -38,7 +39,7 @@ def output_concerns(output: OutputStatus) -> Iterator[Concern]:
 def report_outputs(project: Project, errors: Mapping[str, Errors], tried_whole: Collection[str] = ()) -> list[str]:
     """Send the alerts of the named outputs, given the errors of a try at each. Return why any could not be sent.
 
-    With no errors it only looks, as a sensor does. A project that only reads its lake has no records to look at, so
+    With no errors it only looks at the lake and the warehouse. A project that only reads its lake has no records, so
     there only a try at all of an output's tables ends its alert. `tried_whole` names those outputs.
     """
     if not (errors and project.settings.alerts.are_on):
@@ -59,6 +60,22 @@ def report_outputs(project: Project, errors: Mapping[str, Errors], tried_whole: 
                 for concern in tagged
             ]
     return outbox.report_as_reader(project, findings) if guest else outbox.report(project, findings)
+
+
+def report_errors(project: Project, errors: Mapping[str, Errors], *, pause: float = 0) -> list[str]:
+    """Alert for these errors of the named outputs, as a sensor can: the warehouse is not opened.
+
+    The mistakes in their entries are alerted too. The next `report_outputs` ends the alerts.
+    """
+    if not (errors and project.settings.alerts.are_on):
+        return []
+    findings, tag, guest = Findings(), outbox.output_tag(project), is_guest(project)
+    outputs, broken = read_outputs(project)
+    mistakes = {config.name: config.mistakes for config in outputs} | {name: [error] for name, error in broken.items()}
+    for name, raised in errors.items():
+        concerns = _of_errors(f"outputs.{name}", [*mistakes[name], *raised], is_guest=guest)
+        findings[f"outputs.{name}{tag}"] = [replace(concern, key=concern.key + tag) for concern in concerns]
+    return outbox.report_as_reader(project, findings) if guest else outbox.report(project, findings, pause=pause)
 
 
 def _held_back(project: Project, concern: Concern, output: OutputStatus) -> Concern:

@@ -87,6 +87,11 @@ class StepwiseRun:
     def entries(self) -> Collection[Entry]:
         return self._run.entries.values()
 
+    @property
+    def has_loaded(self) -> bool:
+        """Whether it has written to the warehouse."""
+        return self._run.log.has_committed
+
     def arrivals(self) -> list[Arrival]:
         """List the files at the origin that the lake may not have."""
         manifests = self._run.log.timeline.manifests

@@ -1,0 +1,56 @@
+"""Tells an orchestrator whether an output's tables may need an update. It opens neither the warehouse nor an output."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from tallybook.adapters.lake.source_lake import SourceLake
+from tallybook.adapters.warehouse import relations
+from tallybook.config.outputs import MARTS, OutputConfig
+from tallybook.config.source import Source
+from tallybook.marts import change_marker
+from tallybook.outputs.records import Records, TableRecord
+from tallybook.project import Project
+from tallybook.service.attention.faults import read_faults
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """What the lake says of one output. It changes with whatever any process writes there, or fails to."""
+
+    versions: dict[str, str]  # of its tables' records, by subject
+    has_fault: bool  # the last try could not use the output at all
+
+
+def change_tokens(project: Project, subjects: Collection[str]) -> dict[str, object]:
+    """Return, for each of these sources and `marts.NAME` that has been run, a value that changes with its rows."""
+    with project.ledger() as ledger:
+        digests, deliveries = ledger.digests(), ledger.change_tokens()
+    tokens: dict[str, object] = {name: [digests[name], deliveries.get(name)] for name in digests.keys() & subjects}
+    store = project.store()
+    marts = {name: change_marker.read(store, name.removeprefix(MARTS)) for name in subjects if name.startswith(MARTS)}
+    return tokens | {name: marker for name, marker in marts.items() if marker}
+
+
+def recorded(project: Project, config: OutputConfig) -> Recorded:
+    store = project.store()
+    return Recorded(Records(store).versions(config.address), f"outputs.{config.name}" in read_faults(store))
+
+
+def records_of(project: Project, config: OutputConfig, subjects: Collection[str]) -> dict[str, TableRecord]:
+    records = Records(project.store())
+    return {subject: record for subject in subjects if (record := records.read(config.address, subject))}
+
+
+def wait_for_erasures(project: Project, config: OutputConfig, subjects: Collection[str]) -> None:
+    """Wait for any command that is destroying rows which these tables hold. Until it ends, their update would fail."""
+    store, records = project.store(), records_of(project, config, subjects).values()
+    followed = {pair for record in records for pair in record.destructions.items()}
+    with project.ledger() as ledger:
+        for source in {source for source, token in followed if token != SourceLake(store, source).read_destruction()}:
+            with ledger.lock(source):
+                pass
+
+
+def versions_columns(source: Source) -> dict[str, str]:
+    """Map each column of a source's table in an output to what it holds, which is the same unless names clash."""
+    return relations.versions.columns(source)
