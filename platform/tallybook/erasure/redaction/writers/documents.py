@@ -193,13 +193,11 @@ def _without_half(record: bytes, half: HalfCut, reader: NestedTable) -> bytes:
         raise UnreadableError(NO_HALVES)
     texts = ({key: record[slice(*own)].decode() for key, own in _children(record, span)} for span in spans)
     gone, kept = ({key: None if text == "null" else text for key, text in image.items()} for image in texts)
-    members = (
-        f"{json.dumps(key, ensure_ascii=False)}: {text or 'null'}" for key, text in half.apply(gone, kept, str).items()
-    )
     edits = [(*spans[0], b"null")]
-    if half.apply(gone, kept, str) != kept:
+    if (image := half.apply(gone, kept, str)) != kept:
+        members = (f"{json.dumps(key, ensure_ascii=False)}: {text or 'null'}" for key, text in image.items())
         edits.append((*spans[1], LINE_BREAK.sub(b" ", f"{{{', '.join(members)}}}".encode())))
-    return b"".join(_edited(record, sorted(edits)))
+    return b"".join(_edited(record, edits))
 
 
 def _as_json(record: bytes) -> bytes:
