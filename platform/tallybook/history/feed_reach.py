@@ -12,7 +12,7 @@ from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.carrying import ORIGIN
 from tallybook.core.engine import Engine
-from tallybook.history import feeds
+from tallybook.history import feeds, statement_sql
 from tallybook.history.comparison import StagedTables
 from tallybook.model.timeline import Delivery
 
@@ -68,8 +68,7 @@ class FeedReach:
             any(at < max(times) for at in own) or engine.count(f"{rows} WHERE valid_from < {sql.literal(max(times))}")
         ):
             return True
-        is_before = f"{sql.equal(source.key, 'new', 'old')} AND new.valid_from < old.valid_from"
-        return engine.count(f"{rows} AS new SEMI JOIN {statements} AS old ON {is_before}") > 0
+        return engine.count(statement_sql.out_of_order(source, rows, statements)) > 0
 
     def _precedes_key_change(self, rows: str, changing: list[Delivery]) -> bool:
         """Whether any of these rows may come before an update that took cells from its key to another."""

@@ -90,6 +90,12 @@ def of_timed_delta(source: TableSpec, delivery: Delivery, rows: str, earlier: st
     """
 
 
+def out_of_order(source: TableSpec, new: str, statements: str) -> str:
+    """Return a FROM item for those of the `new` statements that precede one of `statements` about the same key."""
+    is_before = f"{sql.equal(source.key, 'new', 'old')} AND new.valid_from < old.valid_from"
+    return f"{new} AS new SEMI JOIN {statements} AS old ON {is_before}"
+
+
 def with_changes(source: TableSpec, statements: str) -> str:
     """Return a query that gives statements a `change_indicator`, which is NULL for those that change nothing."""
     window = f"(PARTITION BY {sql.names(source.key)}, _tb_void ORDER BY {IN_ORDER})"

@@ -199,8 +199,7 @@ class StatementReplay:
             return False
         if self._needs_settling and self._feed.reaches_back(delivery, set(earlier), self._statements):
             return True
-        is_before = f"{sql.equal(self._source.key, 'new', 'old')} AND new.valid_from < old.valid_from"
-        return self._engine.count(f"({stated}) AS new SEMI JOIN {self._statements} AS old ON {is_before}") > 0
+        return self._engine.count(statement_sql.out_of_order(self._source, f"({stated})", self._statements)) > 0
 
     def _imported(self, delivery: Delivery) -> str:
         """Return a query for an import's statements. Nothing comes before it, so they depend on no other delivery."""
