@@ -137,7 +137,8 @@ class StatementReplay:
         rows = [self._stored, *([self._scan(list(added))] if added else [])]
         touched = " UNION ".join(f"SELECT {self._key} FROM {found}" for found in rows)
         keys = feed.linked(f"({touched})")
-        self._fetch(added, removed, f"FROM {keys}")
+        if self._engine.count(f"{keys} ANTI JOIN ({touched}) USING ({self._key})"):
+            self._fetch(added, removed, f"FROM {keys}")
         first = min(first, *map(ranks.__getitem__, feed.summaries)) if self._source.valid_from else first
         self._mark_dirty(f"FROM {keys}", first)
         return first
