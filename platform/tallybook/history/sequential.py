@@ -157,20 +157,12 @@ class SequentialReplay:
     def _complete_and_compare(self, delivery: Delivery, before: list[Delivery]) -> str:
         """Compare a delta that has unchanged cells or a truncate, and return a query for its history rows."""
         source, summary, rows = self._source, self._staged.summary(delivery), self._staged.scan(delivery)
-        keys = self._all_keys() if summary.truncates and before else feeds.keys_read(source, summary, rows)
+        keys = None if summary.truncates else feeds.keys_read(source, summary, rows)
         columns = sql.names(source.columns)
         live = self._live_rows(keys, before, columns=columns) if before else f"(SELECT {columns} FROM {rows} LIMIT 0)"
         whole = self._engine.table(feeds.against_live(source, summary, rows, live))
         self.revision.unknown_cells |= feeds.unknown_cells(self._engine, whole)
         return self._keep_own(compare.delta(source, whole, live), delivery)
-
-    def _all_keys(self) -> str:
-        """Return an engine table of every key that the history or the revision has."""
-        keys = [f"SELECT DISTINCT {self._key} FROM ({self._planned()})"] if self.revision.rows else []
-        if self._committed:
-            stored = f"SELECT DISTINCT {self._key} FROM {relations.history(self._source.name)}"
-            keys.append(f"FROM {self._warehouse.select(stored)}")
-        return self._engine.table(" UNION ".join(keys))
 
     def _compare_batch(self, batch: list[Delivery], before: list[Delivery]) -> Iterator[Comparison]:
         """Yield what `_compare` would for each of several deliveries, from one set of queries. Add them to `before`."""
@@ -304,10 +296,12 @@ class SequentialReplay:
             return carried, kept + self._engine.count(carried)
         return None, kept
 
-    def _live_rows(self, keys: str, deliveries: list[Delivery], *, revised: bool = True, columns: str = "") -> str:
+    def _live_rows(
+        self, keys: str | None, deliveries: list[Delivery], *, revised: bool = True, columns: str = ""
+    ) -> str:
         """Return the live rows of some keys after these deliveries: with the revision so far, or else as committed.
 
-        They have the key and the tracked columns, unless `columns` lists others.
+        They have the key and the tracked columns, unless `columns` lists others. None stands for all keys.
         """
         returned = columns or self._compared
         columns = f"{returned}, change_indicator, valid_from, delivery_sqn"
@@ -315,10 +309,11 @@ class SequentialReplay:
         stored = (self.revision.based_on or set()).intersection(order) - (self.revision.removed if revised else set())
         parts = []
         if stored:
-            found = self._warehouse.rows_of_keys(self._source, f"SELECT {self._key} FROM {keys}")
+            found = self._stored_rows(keys, columns)
             parts.append(f"SELECT {columns} FROM {found} WHERE {sql.among('delivery_sqn', stored)}")
         if revised and self.revision.rows:
-            parts.append(f"SELECT {columns} FROM ({self._planned()}) SEMI JOIN {keys} USING ({self._key})")
+            chosen = f"SEMI JOIN {keys} USING ({self._key})" if keys else ""
+            parts.append(f"SELECT {columns} FROM ({self._planned()}) {chosen}")
         if not parts:
             return f"(SELECT {returned} FROM {self._staged.scan(self._committed[0])} WHERE FALSE)"
         ranks = f"SELECT unnest([{sql.literals(order)}]) AS delivery_sqn, unnest(range({len(order)})) AS _tb_rank"
@@ -328,3 +323,9 @@ class SequentialReplay:
                 AND change_indicator <> 'D'
         """)
         return f"(SELECT * FROM {live})"
+
+    def _stored_rows(self, keys: str | None, columns: str) -> str:
+        """Return an engine table with at least these columns of the warehouse's history, for some keys or for all."""
+        if keys:
+            return self._warehouse.rows_of_keys(self._source, f"SELECT {self._key} FROM {keys}")
+        return self._warehouse.select(f"SELECT {columns} FROM {relations.history(self._source.name)}")
