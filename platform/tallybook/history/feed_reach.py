@@ -6,6 +6,7 @@ by changes of key.
 """
 
 from collections.abc import Collection, Iterable
+from datetime import datetime
 
 from tallybook.adapters.lake.staged import scan_all
 from tallybook.config.source import Source
@@ -27,6 +28,9 @@ class FeedReach:
 
     def truncates(self, delivery: Delivery) -> bool:
         return delivery in self.summaries and bool(self.summaries[delivery].truncates)
+
+    def truncate_times(self, delivery: Delivery) -> list[datetime]:
+        return delivery.truncate_times(self.summaries[delivery]) if delivery in self.summaries else []
 
     def old_keys(self, deliveries: Collection[Delivery]) -> str | None:
         """Return a query for the old keys from which these deliveries' rows take cells, if there are any."""
@@ -55,13 +59,13 @@ class FeedReach:
             return False
         time = f"coalesce(CAST({sql.name(source.valid_from)} AS TIMESTAMPTZ), {sql.literal(as_of)})"
         rows = f"(SELECT {sql.names(source.key)}, {time} AS valid_from FROM {self._staged.scan(delivery)})"
-        own = [at or as_of for at in self.summaries[delivery].truncates] if delivery in self.summaries else []
+        own = self.truncate_times(delivery)
         if own and engine.count(f"{statements} WHERE valid_from > {sql.literal(min(own))}"):
             return True
         others = {other: found for other, found in self.summaries.items() if other in earlier}
         if others and self._precedes_key_change(rows, [other for other, found in others.items() if found.changed_keys]):
             return True
-        times = [at or other.position[0] for other, found in others.items() for at in found.truncates]
+        times = [at for other in others for at in self.truncate_times(other)]
         if delivery.kind.is_snapshot:  # it states nothing before a key's latest statement
             return any(as_of < at for at in times)
         if times and (

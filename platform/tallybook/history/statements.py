@@ -145,12 +145,7 @@ class StatementReplay:
 
     def _settled(self, statements: str, deliveries: Iterable[Delivery]) -> str:
         """Return a table of timed statements with no cell missing, and with these deliveries' truncates carried out."""
-        summaries = self._feed.summaries
-        truncates = [
-            self._truncate(delivery, at or delivery.position[0])
-            for delivery in deliveries
-            for at in (summaries[delivery].truncates if delivery in summaries else ())
-        ]
+        truncates = [self._truncate(d, at) for d in deliveries for at in self._feed.truncate_times(d)]
         return feeds.settled(self._engine, self._source, statements, truncates)
 
     def _truncate(self, delivery: Delivery, at: datetime) -> feeds.Truncate:

@@ -121,7 +121,7 @@ class CarriedCellFinder:
         own_time = f"CAST(new.{sql.name(source.valid_from)} AS TIMESTAMPTZ)" if source.valid_from else "NULL"
         time = f"coalesce({own_time}, {sql.literal(delivery.as_of)})"
         is_before = f"(old.valid_from, old._tb_rank) < ({time}, {rank})"
-        truncates = (f"{time} = {sql.literal(at or delivery.as_of)}" for at in trial.stager.summary(delivery).truncates)
+        truncates = (f"{time} = {sql.literal(at)}" for at in delivery.truncate_times(trial.stager.summary(delivery)))
         is_there = f"NOT ({' OR '.join(truncates) or 'FALSE'}) OR {feeds.is_in_other_scope(source)}"
         names = list(dict.fromkeys(name for found in trial.members.values() for name in found))
         pairs = f"""

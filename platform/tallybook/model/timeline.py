@@ -22,7 +22,7 @@ from tallybook.config.table_spec import TableSpec
 from tallybook.errors import UnreadableError
 from tallybook.model.dating import date_in, digits_after_date, sort_name
 from tallybook.model.kinds import Kind, kind_of, kinds_of
-from tallybook.model.manifest import Manifest, Status
+from tallybook.model.manifest import Manifest, Staged, Status
 from tallybook.model.name_order import Named, NameOrder
 from tallybook.model.scope import name_values, named_scope, scope_is_in_rows
 
@@ -106,6 +106,10 @@ class Delivery:
         # One delivery can be loaded in each slot: one version of a file, or one snapshot of a scope for a moment.
         if self.kind.is_snapshot and self.as_of and not self.error and not scope_is_in_rows(source):
             self.slot = as_of, f"\0{self.named_scope}"
+
+    def truncate_times(self, staged: Staged) -> list[datetime]:
+        """Return the times of the truncates in its staged table. One that has no time takes effect at the as_of."""
+        return [at or self.position[0] for at in staged.truncates]
 
     @property
     def label(self) -> str:
