@@ -81,7 +81,8 @@ class CarriedCellFinder:
                 erased = Search(self._engine, config, table).find_certain(selectors).certain.rows
                 feed = as_events(table, config)
                 assert isinstance(feed, FeedTable)
-                return event_ids(feed, config, erased[feed.records_of(erased)[1]] + 1)
+                records, is_old = feed.records_of(erased)
+                return event_ids(feed, config, feed.rows_of(records[is_old], is_old=False))
         return {}
 
     def _trial(self, layout: Layout, sqns: set[int]) -> _Trial:

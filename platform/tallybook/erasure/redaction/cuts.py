@@ -32,7 +32,7 @@ class Cuts:
 
     @classmethod
     def of(cls, places: Places, source: TableSpec, search: Search, carried: Sequence[CarriedCells] = ()) -> "Cuts":
-        if not (search.feed and search.has_halves):
+        if not (search.feed and search.feed.has_halves):
             return cls._of_rows(places, source, search, search.long)
         whole, halves, filled = split(search.feed, source, places.rows, carried)
         cuts = cls._of_rows(replace(places, rows=whole), source, search, search.table)

@@ -82,14 +82,16 @@ def split(
     whose unchanged cells are filled in.
     """
     layout, (events, _) = feed.layout, feed.records_of(rows)
-    staying = event_ids(feed, source, np.setdiff1d(np.concatenate([events * 2, events * 2 + 1]), rows))
+    halves = np.concatenate([feed.rows_of(events, is_old=True), feed.rows_of(events, is_old=False)])
+    staying = event_ids(feed, source, np.setdiff1d(halves, rows))
     if staying and source.explode:
         raise UnreadableError(NO_HALVES)
     [new], [old] = layout.at(layout.feed.new_image), layout.at(layout.feed.old_image)
     key, times = feed.members(lambda reading: reading.is_key), feed.members(lambda reading: reading.is_time)
     cuts, filled_lines = {}, set()
-    for row, event in staying.items():
-        values = next((cells[event] for cells in carried if event in cells), {}) if row % 2 else {}
-        cuts[row // 2] = HalfCut(old, new, key, values=values) if row % 2 else HalfCut(new, old, key, times - key)
+    records, are_old = feed.records_of(np.array(list(staying), np.int64))
+    for event, record, is_old in zip(staying.values(), records.tolist(), are_old.tolist(), strict=True):
+        values = {} if is_old else next((cells[event] for cells in carried if event in cells), {})
+        cuts[record] = HalfCut(new, old, key, times - key) if is_old else HalfCut(old, new, key, values=values)
         filled_lines |= {event[0]} if values else set()
     return np.setdiff1d(events, np.array(list(cuts), np.int64) if cuts else NO_ROWS), cuts, filled_lines

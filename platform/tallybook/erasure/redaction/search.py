@@ -79,14 +79,9 @@ class Search:
         self.match = self.long.match(source)
         self._is_main &= not self.match.refusal  # no one has said which of its tables is the source's
         self._cells = Cells(source, self.long, self.match)
-        self._rows_per_line = ROWS_PER_RECORD if source.unpivot else 2 if self.has_halves else 1
+        self._rows_per_line = ROWS_PER_RECORD if source.unpivot else self.feed.rows_per_record if self.feed else 1
         self._folders = folder_values(source)
         self._in_folders = {position for position, name in enumerate(table.header) if name in self._folders}
-
-    @property
-    def has_halves(self) -> bool:
-        """Whether each row of the file gives up to two, as an update that changes a key does."""
-        return bool(self.feed and self.feed.layout.feed.old_image)
 
     def find_certain(self, selectors: Sequence[Selector]) -> Hits:
         """Find only the rows whose key is read and matches."""

@@ -70,9 +70,22 @@ class FeedTable(WrappingTable):
         """The tables whose changes the config reads from this file."""
         return self._operations.tables
 
+    @property
+    def has_halves(self) -> bool:
+        """Whether a record can give two rows, as an update that changes a key does."""
+        return bool(self.layout.feed.old_image)
+
+    @property
+    def rows_per_record(self) -> int:
+        return 2 if self.has_halves else 1
+
     def records_of(self, rows: Numbers) -> tuple[Numbers, Flags]:
         """Return the number that each row has in the wrapped table, and whether it is the end of an old key."""
-        return (rows // 2, rows % 2 == 0) if self.layout.feed.old_image else (rows, np.zeros(len(rows), bool))
+        return (rows // 2, rows % 2 == 0) if self.has_halves else (rows, np.zeros(len(rows), bool))
+
+    def rows_of(self, records: Numbers, *, is_old: Flags | bool) -> Numbers:
+        """Return the row in which each record states its new key or, where `is_old`, ends its old one."""
+        return records * 2 + np.logical_not(is_old) if self.has_halves else records
 
     def members(self, is_chosen: Callable[[Reading], bool]) -> frozenset[str]:
         """Return the plain names of the image's members that the chosen columns read."""
@@ -201,7 +214,7 @@ class FeedTable(WrappingTable):
                 unchanged[place] = flags
         change = of_rows(batch.cells.get(self._positions[CHANGE], texts.nulls(len(operations))))
         cells[self._positions[CHANGE]] = self._codes(change, operations[events], roles)
-        rows = batch.rows[events] * 2 + ~is_old if self.layout.feed.old_image else batch.rows
+        rows = self.rows_of(batch.rows[events], is_old=is_old)
         old_key_rows = np.where(ends_key[events] & ~is_old, rows - 1, NO_ROW) if ends_key.any() else None
         order = self._survey.order_of(batch.rows[events])
         told = Events(roles, order, old_key_rows, unchanged) if roles.any() or unchanged or order is not None else None
