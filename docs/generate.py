@@ -14,6 +14,7 @@ from tallybook.config import schema
 from tallybook.config.descriptions import describe
 from tallybook.config.mart import Mart
 from tallybook.config.origin_plugins import our_origins
+from tallybook.config.outputs import CommonEntries
 from tallybook.config.settings import Settings
 from tallybook.ui.cli import GROUPS, main
 from tallybook.ui.cli.options import env_option
@@ -72,6 +73,14 @@ def entries(
                     yield from entries(kind, f"{here}.", seen=seen)
 
 
+def outputs() -> Iterator[str]:
+    """The entries that every output has, and then those of each of our kinds."""
+    yield from entries(CommonEntries)
+    for kind, plugin in schema.our_outputs().items():
+        yield f"\n### An output with `{kind}`\n"
+        yield from entries(plugin, "outputs.NAME.")
+
+
 def commands() -> Iterator[str]:
     """The help of each command, in its group. An option that several commands have is explained once, at the end."""
     root = click.Context(main, help_option_names=[])
@@ -103,6 +112,7 @@ SECTIONS = {
     "source": lambda: entries(schema.source_as_written(our_origins()), leave_out=NO_ENTRIES),
     "mart": lambda: entries(Mart, leave_out=("name", "columns")),
     "settings": lambda: entries(Settings),
+    "outputs": outputs,
     "commands": commands,
 }
 

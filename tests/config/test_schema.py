@@ -75,6 +75,22 @@ def test_typos_are_refused(text):
     assert not SOURCE.is_valid(LEAST | load(text))
 
 
+@pytest.mark.parametrize(
+    ("text", "is_valid"),
+    [
+        ("{delta: tables, keep_days: 1, only: t}", True),
+        ("{iceberg: {type: glue}, schema: history}", True),
+        ("{dlt: snowflake, credentials: '${URL}', only: [t, marts.m]}", True),
+        ("{delta: tables, schema: history}", False),
+        ("{dlt: snowflake}", False),
+        ("{detla: tables}", False),
+    ],
+)
+def test_an_output_has_the_entries_of_its_kind(text, is_valid):
+    outputs = {"outputs": {"copy": load(text)}}
+    assert SETTINGS.is_valid(outputs) == SETTINGS.is_valid({"environments": {"dev": outputs}}) == is_valid
+
+
 def test_new_configs_point_at_a_schema_that_accepts_them(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     tallybook("init", ".")

@@ -18,6 +18,8 @@ from tallybook.config.format_plugins import FORMATS
 from tallybook.config.format_plugins import TYPES as FORMAT_TYPES
 from tallybook.config.mart import Mart
 from tallybook.config.origin_plugins import ORIGINS, OriginEntries, our_origins
+from tallybook.config.output_plugins import OUTPUTS, OutputPlugin
+from tallybook.config.outputs import CommonEntries
 from tallybook.config.settings import Settings
 from tallybook.config.source import Source
 
@@ -99,6 +101,35 @@ def _source_schema(*, imports_plugins: bool) -> JsonSchemaValue:
     return schema
 
 
+def our_outputs() -> dict[str, type[OutputPlugin]]:
+    return {kind: plugin for kind in OUTPUTS.ours if (plugin := OUTPUTS.find(kind))}
+
+
+def _settings_schema(*, imports_plugins: bool) -> JsonSchemaValue:
+    """Return the schema of the settings. An output is described by the plugin whose name is one of its entries."""
+    plugins = our_outputs() | {
+        n: p for n, p in (OUTPUTS.working() if imports_plugins else {}).items() if _has_schema(p)
+    }
+    # Each kind passes through the model as a further entry, which puts its own model among the definitions.
+    further: dict[str, Any] = {
+        f"output {kind}": (create_model(f"Output_{kind}", __base__=(CommonEntries, plugin)), None)
+        for kind, plugin in plugins.items()
+    }
+    describe(model := create_model("Settings", __base__=Settings, **further))
+    schema = model.model_json_schema(schema_generator=_AsWritten)
+    described = {kind: schema["properties"].pop(f"output {kind}")["$ref"] for kind in plugins}
+    kinds = [*OUTPUTS.ours, *OUTPUTS.installed_names()]
+    schema["$defs"]["Output"] = {
+        "type": "object",
+        "properties": {kind: {} for kind in kinds},
+        "anyOf": [{"required": [kind]} for kind in kinds],
+        "allOf": [{"if": {"required": [kind]}, "then": {"$ref": model}} for kind, model in described.items()],
+    }
+    for settings in schema, schema["$defs"]["Environment"]["anyOf"][0]:
+        settings["properties"]["outputs"]["additionalProperties"] = {"$ref": "#/$defs/Output"}
+    return schema
+
+
 def _has_schema(model: type[BaseModel]) -> bool:
     with suppress(Exception):  # a plugin may have a type that JSON Schema cannot describe
         return bool(model.model_json_schema(schema_generator=_AsWritten))
@@ -109,6 +140,8 @@ def schema_text(kind: str, *, imports_plugins: bool = True) -> str:
     describe(MODELS[kind])
     if kind == "source":
         schema = _source_schema(imports_plugins=imports_plugins)
+    elif kind == "settings":
+        schema = _settings_schema(imports_plugins=imports_plugins)
     else:
         schema = MODELS[kind].model_json_schema(schema_generator=_AsWritten)
     if schema["properties"].pop("name", None):  # the name comes from the file's name, and is not an entry
