@@ -52,10 +52,10 @@ def test_a_table_that_differs_is_lost_or_keeps_erased_rows_is_mended(site, memor
     memory.tables[TABLE] = memory.tables[TABLE].slice(1)
     memory.found[TABLE] = Found(memory.found[TABLE].position, is_intact=False)
     follow_advice(site, memory, "differs from the warehouse: it lacks 1 row. `tallybook run t`")
-    del memory.tables[TABLE]
-    follow_advice(site, memory, "t_versions is missing.")
     unseen(site, memory, "erase", "t", "--key", "1", "--confirm")
     follow_advice(site, memory, "t_versions may hold destroyed rows")
+    del memory.tables[TABLE]
+    follow_advice(site, memory, "t_versions is missing.")
 
 
 @pytest.mark.parametrize("part", [Keys, Tail])

@@ -30,10 +30,15 @@ class Standing:
         return self._are_behind(self.before.destructions) if self.before else any(self.tokens.values())
 
     @property
+    def may_hold_destroyed_rows(self) -> bool:
+        """Whether the table, its old files, or what a killed write has left are known to be in need of cleaning."""
+        is_due = self.before is not None and (self.before.has_traces or self.has_destroyed_rows)
+        return is_due or self._are_behind(self.record.destructions)
+
+    @property
     def has_traces(self) -> bool:
-        """Whether the table, its old files, or what a killed write has left may hold destroyed rows."""
-        is_noted = self.before is not None and self.before.has_traces
-        return is_noted or self.has_destroyed_rows or self._are_behind(self.record.destructions)
+        """Whether an update has to remove the table's past. A lost table may have left files that no record knows."""
+        return self.may_hold_destroyed_rows or self.has_destroyed_rows
 
     def _are_behind(self, followed: Tokens) -> bool:
         return any(token != self.tokens[source] for source, token in followed.items())

@@ -1,13 +1,14 @@
 """Compares the rows that the outputs' tables really have with the warehouse's. It writes nothing."""
 
 from collections.abc import Collection, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
-from tallybook.adapters.outputs.base import ForeignTableError, Keys, OutputError
+from tallybook.adapters.outputs.base import ForeignTableError, Keys, OutputError, TableError
 from tallybook.config.outputs import OutputConfig, read_outputs, table_name
 from tallybook.core import sql
+from tallybook.core.foreign_code import showing_foreign_errors
 from tallybook.core.progress import Progress, ProgressFactory
 from tallybook.errors import TallybookError, plural, some
 from tallybook.model.unerased import command
@@ -16,6 +17,7 @@ from tallybook.outputs.copier import Copier
 from tallybook.outputs.looking import open_to_look
 from tallybook.outputs.standing import Standing
 from tallybook.outputs.subjects import Changed, Subjects
+from tallybook.outputs.updating import overdue
 from tallybook.outputs.writer import OthersTableError
 from tallybook.project import Project
 
@@ -64,6 +66,8 @@ class OutputVerifier:
         for config in (config for config in self._outputs if subjects or config.name in whole):
             yield from (_failure(config.name, None, mistake) for mistake in config.mistakes)
             names = [subject for subject in config.subjects if subject in subjects or config.name in whole]
+            with suppress(TallybookError, OSError):  # the sources report a lake that is out of reach
+                names += overdue(self._project.store(), config, names, None if config.name in whole else subjects)
             with progress(f"outputs.{config.name}") as shown:
                 results = self._tables(config, names, shown)
             yield from results
@@ -73,15 +77,15 @@ class OutputVerifier:
         results: dict[str, TableVerification] = {}
         try:
             for alone in False, True:
-                if names := [name for name in names if name not in results]:
+                if unsettled := [name for name in names if name not in results]:
                     with open_to_look(self._project, config, alone=alone) as copier:
-                        for name in names:
+                        for name in unsettled:
                             progress(f"comparing {table_name(name)}")
                             if not (result := self._table(copier, name)).exit_code or alone:
                                 results[name] = result
         except TallybookError as error:
             return [*results.values(), _failure(config.name, None, error)]
-        return [results[name] for name in config.subjects if name in results]
+        return [results[name] for name in names]
 
     def _table(self, copier: Copier, name: str) -> TableVerification:
         try:
@@ -103,8 +107,9 @@ def _failure(output: str, table: str | None, error: TallybookError) -> TableVeri
 class _Table:
     def __init__(self, copier: Copier, name: str, at_start: dict[str, str | None]) -> None:
         self._copier, self._name, self._table, self._at_start = copier, name, table_name(name), at_start
-        env = copier.project.settings.env
-        self._run, self._resend = command(env, "run", name), command(env, "resend", copier.config.name, name)
+        env, output = copier.project.settings.env, copier.config.name
+        self._run = command(env, "run", name if name in copier.config.subjects else f"outputs.{output}")
+        self._resend = command(env, "resend", output, name)
 
     def verify(self) -> TableVerification:
         copier, engine = self._copier, self._copier.stores.engine
@@ -115,26 +120,41 @@ class _Table:
                 return result
             expected, to_be_replaced = subject.rows(), self._to_be_replaced(standing, due)
         kept = [*subject.key, *filter(None, [subject.ordered_by])] if isinstance(due, Changed) else []
-        comparison = Comparison(engine, expected, copier.output.read(self._table), kept)
-        if not (difference := comparison.difference()):
+        try:
+            # A library's message about an altered table adds nothing, and may quote a cell.
+            with showing_foreign_errors(lambda message: None) if due == "altered" else nullcontext():
+                comparison = Comparison(engine, expected, copier.output.read(self._table), kept)
+        except TableError as error:
+            if due == "altered":
+                return self._altered(Difference())
+            return self._result("cannot be compared", f". {error} If the table is damaged, {self._resend} mends it.")
+        difference = comparison.difference()
+        if due == "altered":
+            return self._altered(difference)
+        if not difference:
             return self._result("agrees", f" with the warehouse in {plural(engine.count(f'({expected})'), 'row')}.")
-        if due in (None, "altered") or (to_be_replaced and comparison.difference(f"NOT {to_be_replaced}")):
-            mend = self._run if due == "altered" else self._resend
-            return self._result(
-                "differs", f" from the warehouse: {_described(difference)}. {mend} mends it.", difference
-            )
+        if due is None or (to_be_replaced and comparison.difference(f"NOT {to_be_replaced}")):
+            found = _described(difference)
+            return self._result("differs", f" from the warehouse: {found}. {self._resend} mends it.", difference)
         return self._overtaken(standing) or self._result(
             "is behind", f" the warehouse: {_described(difference)}. {self._run} mends it.", difference
         )
 
+    def _altered(self, difference: Difference) -> TableVerification:
+        """Describe a table that is not intact. The output may know of a change that its rows do not show."""
+        found = _described(difference) or "somebody else has changed it, or a write to it was interrupted"
+        return self._result("differs", f" from the warehouse: {found}. {self._run} mends it.", difference)
+
     def _without_rows(self, standing: Standing) -> TableVerification | None:
         """Return the verdict, if it needs no comparison of rows."""
-        if standing.has_traces and (standing.before or standing.record.destructions):
+        if standing.may_hold_destroyed_rows:
             return self._result(
                 "may hold destroyed rows",
                 f", since an erasure or a purge has yet to be finished there. {self._run} does that, or says what is "
                 "in the way.",
             )
+        if standing.record.is_obsolete:
+            return self._result("is behind", f": {self._name} was renamed or removed. {self._run} mends it.")
         if standing.uncleaned:
             run = command(self._copier.project.settings.env, "run", *standing.uncleaned)
             return self._result(

@@ -44,6 +44,9 @@ class IcebergOutput(Output):
             found = self._namespace.load(table)
             return Found(found.position, found.is_intact) if found and found.position else None
 
+    def check_columns(self, table: str, schema: pa.Schema) -> None:
+        iceberg_schema(table, schema)
+
     def write(self, table: str, change: Change) -> None:
         with self._plain_errors():
             target = self._at(table, change.previous) or self._begin(table, change)
