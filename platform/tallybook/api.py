@@ -226,10 +226,10 @@ class Tallybook:
         with self._open() as (project, stores):
             return _frame(status.status(project, stores, source))
 
-    def outputs(self, source: str | None = None) -> pd.DataFrame:
-        """Return each output's tables, or those of one source or mart: up to date or behind, since when, and why."""
+    def outputs(self, name: str | None = None) -> pd.DataFrame:
+        """Return the outputs' tables, with their statuses: all, or those of a source, a mart or `outputs.NAME`."""
         with self._open() as (project, stores):
-            return _frame(status.output_tables(stores, status.output_statuses(project, source)))
+            return _frame(status.output_tables(stores, status.output_statuses(project, name)))
 
     def rejects(self, source: str, sqn: int | None = None) -> pd.DataFrame:
         """Return the rejected rows, with their lines and reasons."""

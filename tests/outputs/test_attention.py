@@ -102,10 +102,13 @@ def test_a_run_that_catches_up_sends_no_alert_however_late_it_comes(site, hook, 
     assert not inbox(site) and not hook.texts
 
 
-def test_a_mistake_in_the_entries_is_alerted_once_and_stops_no_load(site, hook):
-    set_outputs(site, copy={"flaky": "there", "colour": "red"})
+@pytest.mark.parametrize(
+    ("entries", "says"), [({"flaky": "there", "colour": "red"}, ".colour: unknown"), (None, ": an output is a name")]
+)
+def test_a_mistake_in_the_entries_is_alerted_once_and_stops_no_load(site, hook, entries, says):
+    set_outputs(site, copy=entries)
     for _ in range(2):
-        assert "outputs.copy.colour" in site.run(code=2)
+        assert re.search(rf"tallybook.yaml, line \d: outputs.copy{says}", site.run(code=2))
     assert inbox(site) == [("outputs.copy", "config error")] and len(hook.texts) == 1 and len(site.show()) == 2
 
 
@@ -124,7 +127,7 @@ def test_status_and_the_pages_say_which_tables_are_behind_and_why(site, flaky):
     site.day(2, ids(1, 3))
     flaky.on_write = lambda table: table != "u_versions" and raising(TableError("It is refused."))()
     site.run(code=1)
-    tables = site.read("status", "--outputs")
+    tables = site.read("status", "outputs.copy")
     assert [(t["table"], t["status"], t["reason"], bool(t["behind_since"])) for t in tables] == [
         ("t_versions", "behind", "It is refused.", True),
         ("u_versions", "up to date", None, False),

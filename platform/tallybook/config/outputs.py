@@ -41,11 +41,15 @@ def table_name(subject: str) -> str:
 
 def read_output(configs: Configs, name: str) -> OutputConfig:
     """Validate one output's entries, or raise ConfigError. It imports no library that writes tables."""
-    if (stated := configs.settings.outputs.get(name)) is None:
+    if name not in configs.settings.outputs:
         raise UsageError(f"There is no output '{name}' in {FILE_NAME}. {suggest(name, configs.settings.outputs)}")
     with document.naming_mistakes_below(configs.root / FILE_NAME, FILE_NAME, _place_of(configs, name)):
         if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
             raise EntryError(problem="a name has lower-case letters, digits and _, and starts with a letter.")
+        if not isinstance(stated := configs.settings.outputs[name], dict):
+            raise EntryError(
+                problem="an output is a name with its entries, as in `lakehouse: {delta: s3://acme/tables}`."
+            )
         common = CommonEntries.model_validate({e: stated[e] for e in CommonEntries.model_fields if e in stated})
         kind, plugin = _plugin_for(stated)
         with blaming(OUTPUTS, plugin, kind):

@@ -3,10 +3,10 @@
 import os
 import re
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, NonNegativeFloat, PrivateAttr, model_validator
+from pydantic import Field, NonNegativeFloat, PrivateAttr, WithJsonSchema, model_validator
 
 from tallybook.config import document
 from tallybook.config.base import EntryError, Model, from_environment
@@ -22,7 +22,8 @@ STORES = ("lake", "warehouse", "ledger", "broker")
 SHARED = {"spark", "wait", "retries"}  # the top-level settings that apply in every environment
 CONSOLE_URL = r"^https?://[\w.:\[\]-]+/?$"
 
-Outputs = dict[str, dict[str, Any]]  # `config/outputs.py` validates each by itself, so that a mistake stops no load
+# `config/outputs.py` validates each output by itself, so that a mistake stops no load.
+Outputs = dict[str, Annotated[Any, WithJsonSchema({"additionalProperties": True, "type": "object"})]]
 
 
 class Environment(Model):

@@ -67,7 +67,7 @@ def tables_of(project: Project, source: str) -> Iterator[str]:
 def naming(project: Project, source: str) -> Iterator[str]:
     """Describe the outputs whose `only` has a source's name."""
     for name, entries in project.settings.outputs.items():
-        only = entries.get("only")
+        only = entries.get("only") if isinstance(entries, dict) else None
         if source.lower() in (str(listed).lower() for listed in (only if isinstance(only, list) else [only])):
             yield f"`only` of the output {name}"
 

@@ -63,7 +63,7 @@ def output_statuses(
     except TallybookError as error:
         if not or_unknown:
             raise
-        why_unknown = "A load is using the warehouse." if isinstance(error, BusyError) else str(error)
+        why_unknown = "The warehouse is in use." if isinstance(error, BusyError) else str(error)
     for config in outputs:
         records = {} if guest else {record.subject: record for record in Records(stores.lake).all(config.address)}
         tables = [

@@ -83,13 +83,14 @@ def _decision(entry: Entry) -> dict[str, object]:
 
 
 def output_statuses(project: Project, name: str | None = None) -> "list[OutputStatus]":
-    """Return how each output stands, with all its tables or only that of one source or mart."""
-    subjects = None if name is None else [_subject_named(project, name)]
+    """Return how each output stands, with all its tables. A name picks `outputs.NAME`, or one source's or mart's."""
+    outputs, others = project.split_outputs([name] if name else [])
+    subjects = [_subject_named(project, other) for other in others] or None
     if not project.settings.outputs:
         return []
     from tallybook.service.read.output_status import glance
 
-    return glance(project, subjects)
+    return [output for output in glance(project, subjects) if not outputs or output.name in outputs]
 
 
 def output_tables(stores: Stores, outputs: "Iterable[OutputStatus]") -> Result:
@@ -100,7 +101,10 @@ def output_tables(stores: Stores, outputs: "Iterable[OutputStatus]") -> Result:
         records += [blank | {"status": "behind", "reason": str(mistake)} for mistake in output.mistakes]
         records += [blank | vars(table) | {"table": table.table} for table in output.tables]
     brief = tuple(column for column in OUTPUT_TYPES if column != "subject")
-    return Result(stores.engine, f"FROM {table_of(stores.engine, OUTPUT_TYPES, records)}", brief)
+    times = ", ".join(f"date_trunc('second', {column}) AS {column}" for column in ("behind_since", "written_at"))
+    return Result(
+        stores.engine, f"SELECT * REPLACE ({times}) FROM {table_of(stores.engine, OUTPUT_TYPES, records)}", brief
+    )
 
 
 def _subject_named(project: Project, name: str) -> str:

@@ -63,6 +63,10 @@ def reading(ask: Callable[..., "Result"], afterwards: Callable[..., None] | None
     return command
 
 
+def _is_about_outputs(project: "Project", source: str | None, outputs: bool) -> bool:
+    return outputs or bool(source and project.split_outputs([source])[0])
+
+
 def _mention_outputs(
     project: "Project", stores: "Stores", source: str | None, outputs: bool, is_for_person: bool
 ) -> None:
@@ -70,7 +74,7 @@ def _mention_outputs(
     from tallybook.service.read.status import output_statuses, output_tables
     from tallybook.ui.cli.output import write
 
-    if outputs or not (statuses := output_statuses(project, source)):
+    if _is_about_outputs(project, source, outputs) or not (statuses := output_statuses(project, source)):
         return
     if not is_for_person:
         for output in (output for output in statuses if output.behind or output.mistakes):
@@ -87,13 +91,13 @@ def status(project: "Project", stores: "Stores", source: str | None, outputs: bo
     """List deliveries, with their statuses and counts.
 
     Below them it lists each output's tables: up to date or behind, since when, and why. It contacts no output. To get
-    that list in another format than a table, give --outputs.
+    that list alone, in any format, give --outputs, or `outputs.NAME` as SOURCE.
     """
     from tallybook.project.orphans import orphans
     from tallybook.service.attention.faults import waiting_for_upgrade
     from tallybook.service.read import status as deliveries
 
-    if outputs:
+    if _is_about_outputs(project, source, outputs):
         return deliveries.output_tables(stores, deliveries.output_statuses(project, source))
     result = deliveries.status(project, stores, source)
     for name, advice in (waiting_for_upgrade(stores.lake) | orphans(project)).items():
