@@ -1,6 +1,7 @@
 """Reads Delta and Iceberg tables with ClickHouse, which shares no code with the libraries that write them."""
 
 import os
+from contextlib import chdir
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,7 +17,8 @@ def clickhouse(kind: str, table: Path | str, query: str = "SELECT * FROM {table}
         function = f"{kind}S3({', '.join(map(_text, (url, *login)))})"
     else:
         function = f"{kind}Local({_text(f'{table}/')})"
-    return pa.ipc.open_file(chdb.query(query.replace("{table}", function), "Arrow").bytes()).read_all()
+    with chdir(table if isinstance(table, Path) else "."):  # ClickHouse reads local files below its working folder
+        return pa.ipc.open_file(chdb.query(query.replace("{table}", function), "Arrow").bytes()).read_all()
 
 
 def _text(value: str) -> str:

@@ -1,5 +1,6 @@
 """The files of a lakehouse table in S3. By default, credentials, region and endpoint are the lake's."""
 
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -18,12 +19,14 @@ from tallybook.core import s3_bucket
 from tallybook.core.foreign_code import secrets_in_use
 from tallybook.core.overlap import overlapped
 
+REGIONAL_ENDPOINT = re.compile(r"https://s3(\.[a-z0-9-]+)?\.amazonaws\.com")
+
 
 @dataclass(frozen=True)
 class S3Connection:
     """What a library with an S3 client of its own needs to reach a bucket as boto3 does."""
 
-    endpoint: str | None  # None on AWS, where it follows from the region
+    endpoint: str | None  # None for AWS's usual one, which follows from the region
     region: str
     access_key: str = field(repr=False)
     secret_key: str = field(repr=False)
@@ -48,7 +51,8 @@ class S3Folder(Folder):
             if s3_bucket.AWS_HOST.search(urlsplit(endpoint).hostname or ""):
                 # boto3 follows a redirect to the bucket's own region, which other clients have to be told.
                 answer = client.list_objects_v2(Bucket=self._bucket.name, Prefix=self._prefix, MaxKeys=1)
-                endpoint, region = None, answer["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region", region)
+                region = answer["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region", region)
+                endpoint = None if REGIONAL_ENDPOINT.fullmatch(endpoint) else endpoint
         secrets_in_use.update(filter(None, (login.access_key, login.secret_key, login.token)))
         region = "us-east-1" if region in (None, "aws-global") else region
         return S3Connection(endpoint, region, login.access_key, login.secret_key, login.token)

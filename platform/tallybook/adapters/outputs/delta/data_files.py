@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tallybook.adapters.outputs.base import Rows
 from tallybook.adapters.outputs.delta.state import Span
 from tallybook.adapters.outputs.delta.statistics import Statistics
 from tallybook.adapters.outputs.folders import Folder
@@ -29,6 +30,18 @@ class DataFile:
 class DataFiles:
     def __init__(self, folder: Folder, scratch: Path, schema: pa.Schema, ordered_by: str | None) -> None:
         self.folder, self.scratch, self.schema, self.ordered_by = folder, scratch, schema, ordered_by
+
+    def store(self, rows: Rows) -> list[DataFile]:
+        return self.write(rows.read())
+
+    def take(self, path: Path) -> DataFile:
+        """Move a Parquet file into the table's folder."""
+        statistics = Statistics(self.schema, pq.read_metadata(path))
+        bounds = statistics.bounds.get(self.ordered_by or "")
+        span = Span(first=bounds[0], last=bounds[1]) if bounds else None
+        file = DataFile(f"part-{uuid.uuid4()}.snappy.parquet", path.stat().st_size, statistics.as_json(), span)
+        self.folder.move_in(file.key, path)
+        return file
 
     def write(self, batches: Iterable[pa.RecordBatch]) -> list[DataFile]:
         """Store rows. Those that have NULL in `ordered_by` get files of their own, since every tail has them."""
@@ -85,7 +98,7 @@ class _Series:
 
     def _write_group(self) -> None:
         if not self._writer:
-            self._path = self._files.scratch / f"part-{uuid.uuid4()}.snappy.parquet"
+            self._path = self._files.scratch / f"{uuid.uuid4()}.parquet"
             self._writer = pq.ParquetWriter(
                 self._path,
                 self._files.schema,
@@ -97,12 +110,7 @@ class _Series:
         self._waiting, self._waiting_bytes = [], 0
 
     def _store(self) -> None:
-        if not self._writer:
-            return
-        self._writer.close()
-        self._writer, path = None, self._path
-        statistics = Statistics(self._files.schema, pq.read_metadata(path))
-        bounds = statistics.bounds.get(self._files.ordered_by or "")
-        span = Span(first=bounds[0], last=bounds[1]) if bounds else None
-        self._stored.append(DataFile(path.name, path.stat().st_size, statistics.as_json(), span))
-        self._files.folder.move_in(path.name, path)
+        if self._writer:
+            self._writer.close()
+            self._writer = None
+            self._stored.append(self._files.take(self._path))

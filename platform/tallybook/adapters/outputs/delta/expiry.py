@@ -4,23 +4,35 @@ import json
 import re
 from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
+from math import ceil
 from urllib.parse import unquote
 
 from tallybook.adapters.outputs.delta import log, state
-from tallybook.adapters.outputs.delta.table import Table, data_files_of, retention_properties
+from tallybook.adapters.outputs.delta.table import Table, data_files_of
 from tallybook.core.overlap import overlapped
 from tallybook.errors import some
 
 # Delta's writers put a UUID in the name of each data file, change file and deletion vector.
 DATA_FILE = re.compile(r"\.parquet|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+FILE_RETENTION, LOG_RETENTION = "delta.deletedFileRetentionDuration", "delta.logRetentionDuration"
+USUAL_LOG_HOURS = 30 * 24
+
+
+def properties_for(retention: timedelta) -> dict[str, str]:
+    """Return the table properties that keep another program's VACUUM and log clean-up from expiring anything early."""
+    hours = ceil(retention / timedelta(hours=1))
+    return {FILE_RETENTION: f"interval {hours} hours", LOG_RETENTION: f"interval {max(hours, USUAL_LOG_HOURS)} hours"}
 
 
 def expire(table: Table, retention: timedelta) -> None:
-    """Remove the versions that were replaced longer ago than `retention`, if there are any."""
-    cutoff, commits = datetime.now(UTC) - retention, log.commits_among(table.files)
+    """Remove the versions of an intact table that were replaced longer ago than `retention`, if there are any."""
+    cutoff = datetime.now(UTC) - retention
     old = {key for key, file in table.files.items() if file.modified <= cutoff}
     oldest_kept = max(log.commits_among(old), default=0)  # the version that the table had at the cutoff
-    if commits and oldest_kept > commits[0]:
+    if oldest_kept > table.state.version + 1:  # other programs' commits are to go, which show that the rows are ours
+        table.replace([], [], table.state, changes_rows=False)
+        expire(table.again(), retention)
+    elif oldest_kept > min(log.commits_among(table.files), default=0):
         _keep_from(table, oldest_kept, old)
 
 
@@ -30,27 +42,25 @@ def forget_past(table: Table, retention: timedelta) -> None:
     A checkpoint names the files that were removed within the table's own retention, and may have their statistics.
     So that is set to nothing for one version, whose commit holds no value either, and the log starts again there.
     """
-    table.set_properties(retention_properties(timedelta()))
+    table.set_properties(properties_for(timedelta()))
     version = table.delta.version()
     table.delta.create_checkpoint()
-    table.set_properties(retention_properties(retention))
+    table.set_properties(properties_for(retention))
     table = table.again()
     _keep_from(table, version, table.files)
-    unnumbered = (key for key in table.files if key.startswith(log.FOLDER) and log.version_of(key) is None)
-    unfinished = (key for key in table.files if key.startswith(log.FOLDER) and "#" in key)
-    table.folder.delete({*unnumbered, *unfinished} - {log.LAST_CHECKPOINT})
+    table.folder.delete(log.unfinished_among(table.files))
 
 
 def remove(table: Table) -> list[str]:
     """Remove a table, or what a killed write has left of one. Return a sentence if other files had to be left."""
+    if not table.files:
+        return []
     logged = [key for key in table.files if key.startswith(log.FOLDER)]
-    states = [key for key in table.files if key.startswith(state.FOLDER)]
-    table.folder.delete([log.LAST_CHECKPOINT, *(data := _data_files(table.files))])
-    for key in sorted(logged, reverse=True):  # so that what is left of the log is that of an earlier version
-        table.folder.delete([key])
-    table.folder.delete(set(states) - {state.MARKER})
-    table.folder.delete(states)
-    others = sorted(table.files.keys() - {*logged, *states, *data})
+    rest = {*_data_files(table.files), *(key for key in table.files if key.startswith(state.FOLDER))}
+    table.folder.write(state.DROPPED, b"")
+    for keys in logged, rest - {state.DROPPED}, [state.DROPPED]:
+        table.folder.delete(keys)
+    others = sorted(table.files.keys() - {*logged, *rest})
     return [f"{table.folder.location} keeps files that are not the table's: {some(others)}."] if others else []
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote
 
+from tallybook.adapters.outputs.base import OutputError
 from tallybook.adapters.outputs.folders import Folder, LocalFolder
 
 FOLDER = "_delta_log/"
@@ -26,10 +27,25 @@ def commits_among(keys: Iterable[str]) -> list[int]:
     return sorted(version for key in keys if (version := version_of(key)) is not None and key == commit_key(version))
 
 
+def unfinished_among(keys: Iterable[str]) -> list[str]:
+    """Return the temporary files that killed writers have left in the log."""
+    return [key for key in keys if key.startswith(FOLDER) and re.search(r"#\d+$|\.tmp\b", key)]
+
+
 def actions_in(folder: Folder, version: int) -> list[dict[str, Any]] | None:
     """Return the actions of a commit, or None if it has been cleaned up."""
     text = folder.read(commit_key(version))
     return None if text is None else [json.loads(line) for line in text.splitlines() if line.strip()]
+
+
+def require_usable(folder: Folder) -> None:
+    """Refuse a path that `deltalake` would take for another one, or cannot take at all."""
+    if re.search(r"%[0-9a-fA-F]{2}|[\\\x00-\x1f\x7f]|/\.{0,2}/", f"{folder.location}/".removeprefix("s3://")):
+        raise OutputError(
+            f"The delta library cannot use the path {folder.location}. Give one without a backslash, a control "
+            "character, `//`, `/./`, `/../`, or a % before two hexadecimal digits.",
+            permanent=True,
+        )
 
 
 def reach(folder: Folder) -> tuple[str, dict[str, str]]:

@@ -2,20 +2,18 @@
 
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, timedelta
-from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
-from deltalake import Schema
-from deltalake.exceptions import DeltaError
 
 from tallybook.adapters.outputs.base import Change, Found, Output, Tail
-from tallybook.adapters.outputs.delta import expiry
+from tallybook.adapters.outputs.delta import expiry, log
 from tallybook.adapters.outputs.delta.columns import stored_schema
 from tallybook.adapters.outputs.delta.data_files import FILE_BYTES, DataFiles
-from tallybook.adapters.outputs.delta.state import MARKER, MARKER_TEXT, State
-from tallybook.adapters.outputs.delta.table import Table, columns_of, moved_on, retention_properties
+from tallybook.adapters.outputs.delta.state import DROPPED, MARKER, MARKER_TEXT, State
+from tallybook.adapters.outputs.delta.table import DamagedLogError, Table, moved_on
 from tallybook.adapters.outputs.folders import Folder
+from tallybook.core import arrays
 
 SMALL_BYTES = FILE_BYTES // 4
 MAX_SMALL_FILES = 15
@@ -26,6 +24,7 @@ class DeltaOutput(Output):
     replaces = Tail
 
     def __init__(self, folder: Folder, scratch: Path, retention: timedelta) -> None:
+        log.require_usable(folder)
         self._folder, self._scratch, self._retention = folder, scratch, retention
 
     def find(self, table: str) -> Found | None:
@@ -38,42 +37,22 @@ class DeltaOutput(Output):
     def write(self, table: str, change: Change) -> None:
         schema = stored_schema(table, change.rows.schema)
         found = self._open_at(table, change.previous)
-        files = DataFiles(found.folder, self._scratch, schema, change.ordered_by)
+        if DROPPED in found.files:
+            expiry.remove(found)
+            found = self._open(table)
         if MARKER not in found.files:
             found.folder.write(MARKER, MARKER_TEXT)
+        files = DataFiles(found.folder, self._scratch, schema, change.ordered_by)
         if isinstance(change.replaces, Tail):
-            self._replace_tail(found, files, change, _as_integer(change.replaces.start))
-            return
-        state = State(
-            position=change.position,
-            version=0,
-            is_intact=True,
-            columns=columns_of(Schema.from_arrow(schema)),
-            ordered_by=change.ordered_by,
-            files={},
-        )
-        if found.exists:
-            found.overwrite(schema, files.write(change.rows.read()), state)
+            _replace_tail(found, files, change, _as_integer(change.replaces.start))
         else:
-            found.create(schema, files.write(change.rows.read()), state, self._retention)
-
-    def _replace_tail(self, table: Table, files: DataFiles, change: Change, start: int) -> None:
-        """Keep the files that end before the tail, and drop those within it. Any other is written again without it."""
-        if not table.is_intact:
-            raise moved_on(table.name)
-        spans = table.state.files if table.state.ordered_by == change.ordered_by else {}
-        spans = {key: span for key, span in spans.items() if key in table.live}
-        kept = {key: span for key, span in spans.items() if span and span.last < start}
-        within = {key for key, span in spans.items() if not span or span.first >= start}
-        astride = sorted(table.live.keys() - kept.keys() - within)
-        added = files.write(chain(_before(start, files, astride), change.rows.read()))
-        changes = {"position": change.position, "ordered_by": change.ordered_by, "files": kept}
-        table.replace([*within, *astride], added, table.state.model_copy(update=changes), changes_rows=True)
+            retention = expiry.properties_for(self._retention)
+            state = State(position=change.position, ordered_by=change.ordered_by, retention=retention)
+            found.overwrite(schema, files.store(change.rows), state)
 
     def mark(self, table: str, position: str, previous: str) -> None:
         found = self._open_at(table, previous)
-        state = found.state.model_copy(update={"position": position, "is_intact": found.is_intact})
-        found.replace([], [], state, changes_rows=False)
+        found.replace([], [], found.state.but(position=position, is_intact=found.is_intact), changes_rows=False)
 
     def read(self, table: str) -> pa.RecordBatchReader:
         delta = self._open(table).delta
@@ -83,11 +62,9 @@ class DeltaOutput(Output):
         found = Table(table, self._folder.below(table))
         try:
             found.require_ours()
-        except DeltaError:  # the log is damaged
-            if MARKER not in found.files:
+        except DamagedLogError:
+            if not found.is_marked:
                 raise
-        if found.files and MARKER not in found.files:
-            found.folder.write(MARKER, MARKER_TEXT)
         return expiry.remove(found) + found.folder.remove_old_versions()
 
     def forget_past(self, table: str) -> list[str]:
@@ -105,15 +82,11 @@ class DeltaOutput(Output):
         if len(small) > MAX_SMALL_FILES:
             schema = stored_schema(table, pa.schema(found.delta.schema().to_arrow()))
             files = DataFiles(found.folder, self._scratch, schema, found.state.ordered_by)
-            others = {key: span for key, span in found.state.files.items() if key in found.live.keys() - small}
-            state = found.state.model_copy(update={"files": others})
-            found.replace(small, files.write(files.read(small)), state, changes_rows=False)
+            found.replace(small, files.write(files.read(small)), found.state, changes_rows=False)
             found = found.again()
-        if (
-            not (wanted := retention_properties(self._retention)).items()
-            <= found.delta.metadata().configuration.items()
-        ):
-            found.set_properties(wanted)
+        if found.state.retention != (retention := expiry.properties_for(self._retention)):
+            found.set_properties(retention)
+            found.replace([], [], found.state.but(retention=retention), changes_rows=False)
             found = found.again()
         expiry.expire(found, self._retention)
 
@@ -131,6 +104,18 @@ class DeltaOutput(Output):
         return table
 
 
+def _replace_tail(table: Table, files: DataFiles, change: Change, start: int) -> None:
+    """Keep the files that end before the tail, and drop those within it. Any other is written again without it."""
+    if not table.is_intact:
+        raise moved_on(table.name)
+    spans = table.state.files if table.state.ordered_by == change.ordered_by else {}
+    removed = table.live.keys() - {key for key, span in spans.items() if span and span.last < start}
+    astride = removed - {key for key, span in spans.items() if not span or span.first >= start}
+    added = files.write(_before(start, files, sorted(astride))) + files.store(change.rows)
+    state = table.state.but(position=change.position, ordered_by=change.ordered_by)
+    table.replace(removed, added, state, changes_rows=True)
+
+
 def _as_integer(start: datetime | date | int) -> int:
     """Return a tail's start as Parquet stores it."""
     if isinstance(start, datetime):
@@ -141,8 +126,6 @@ def _as_integer(start: datetime | date | int) -> int:
 def _before(start: int, files: DataFiles, keys: list[str]) -> Iterator[pa.RecordBatch]:
     """Yield the rows of these files that are not in the tail."""
     for batch in files.read(keys):
-        import pyarrow.compute as pc
-
         column = batch[files.ordered_by]
-        integers = column.view(pa.int32() if column.type.bit_width == 32 else pa.int64())
-        yield batch.filter(pc.less(integers, start))
+        is_before = arrays.numbers(column.view(f"int{column.type.bit_width}").cast(pa.int64())) < start
+        yield batch.filter(arrays.booleans(is_before & arrays.flags(column.is_valid())))

@@ -2,28 +2,37 @@
 
 import json
 import time
-from collections.abc import Collection, Mapping, Sequence
-from datetime import timedelta
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
-from math import ceil
+from typing import Any, Literal
 from urllib.parse import unquote
 
 import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema, TableFeatures, Transaction
-from deltalake.exceptions import CommitFailedError
+from deltalake.exceptions import DeltaError
 from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
 
 from tallybook.adapters.outputs.base import ForeignTableError, TableError
 from tallybook.adapters.outputs.delta import log
 from tallybook.adapters.outputs.delta.columns import has_naive_timestamps
 from tallybook.adapters.outputs.delta.data_files import DataFile
-from tallybook.adapters.outputs.delta.state import APPLICATION, MARKER, State, key_of
+from tallybook.adapters.outputs.delta.state import APPLICATION, DROPPED, MARKER, State, key_of
 from tallybook.adapters.outputs.folders import Folder
+from tallybook.core.foreign_code import show_error
 from tallybook.core.overlap import overlapped
 
 POSITION = "tallybook.position"  # in a commit's information
-FILE_RETENTION, LOG_RETENTION = "delta.deletedFileRetentionDuration", "delta.logRetentionDuration"
+COLUMN_MAPPING = "delta.columnMapping.mode"
 NO_CLEAN_UP = PostCommitHookProperties(cleanup_expired_logs=False)  # `expiry.py` does that, along with the data files
+
+
+class DamagedLogError(TableError):
+    def __init__(self, table: "Table") -> None:
+        super().__init__(
+            f"The Delta log of {table.name} cannot be read, so nothing was written there. If it is damaged, restore "
+            f"or delete {table.folder.location}. The next run makes a missing table again."
+        )
 
 
 class Table:
@@ -31,14 +40,16 @@ class Table:
 
     def __init__(self, name: str, folder: Folder) -> None:
         self.name, self.folder, self.files = name, folder, folder.files()
-        self.exists = any(key.endswith((".json", ".parquet")) for key in self.files if log.version_of(key) is not None)
+        has_log = any(key.endswith((".json", ".parquet")) for key in self.files if log.version_of(key) is not None)
+        self.exists = has_log and DROPPED not in self.files
+        self.is_marked = MARKER in self.files or DROPPED in self.files
 
     def again(self) -> "Table":
         return Table(self.name, self.folder)
 
     def require_ours(self) -> None:
         """Raise unless the folder is empty, or has a table of ours, or has what a killed write of ours has left."""
-        if (self.state_number is None) if self.exists else (self.files and MARKER not in self.files):
+        if (self.state_number is None) if self.exists else (self.files and not self.is_marked):
             raise ForeignTableError(self.name)
 
     @cached_property
@@ -47,7 +58,11 @@ class Table:
 
     def as_of(self, version: int | None) -> DeltaTable:
         url, options = log.reach(self.folder)
-        return DeltaTable(url, version, options)
+        try:
+            return DeltaTable(url, version, options)
+        except DeltaError as error:
+            show_error("The delta library", error)
+            raise DamagedLogError(self) from None
 
     @cached_property
     def live(self) -> dict[str, int]:
@@ -64,7 +79,7 @@ class Table:
         if stored := self.folder.read(key_of(self.state_number)):
             return State.model_validate_json(stored)
         position = next((commit[POSITION] for commit in self.delta.history() if POSITION in commit), "")
-        return State(position=position, version=0, is_intact=False, columns="", ordered_by=None, files={})
+        return State(position=position, is_intact=False)
 
     @cached_property
     def is_intact(self) -> bool:
@@ -80,79 +95,74 @@ class Table:
         later = range(self.state.version + 1, self.delta.version() + 1)
         commits = overlapped(lambda version: log.actions_in(self.folder, version), later)
         if None in commits:  # a deletion vector takes rows out of a file that stays
-            features = self.delta.protocol().reader_features or ()
-            return self.live.keys() == self.state.files.keys() and "deletionVectors" not in features
+            is_same = self.live.keys() == {*self.state.files, *self.state.merged}
+            return is_same and "deletionVectors" not in self._reader_features()
         changes = (action.get("add") or action.get("remove") for commit in commits for action in commit or ())
         return not any(change["dataChange"] for change in changes if change)
 
-    def create(self, schema: pa.Schema, added: Collection[DataFile], state: State, retention: timedelta) -> None:
-        url, options = log.reach(self.folder)
-        create_table_with_add_actions(
-            url,
-            Schema.from_arrow(schema),
-            _additions(added, changes_rows=True),
-            configuration=retention_properties(retention),
-            storage_options=options,
-            commit_properties=self._store(state, 0, added),
-            post_commithook_properties=NO_CLEAN_UP,
-        )
-        self.folder.flush([log.commit_key(0)])
-
     def overwrite(self, schema: pa.Schema, added: Collection[DataFile], state: State) -> None:
-        features = self.delta.protocol().reader_features or ()
-        if has_naive_timestamps(pa.struct(schema)) and "timestampNtz" not in features:
+        """Give the table these files and no others. It may be absent, or have other columns."""
+        additions, stated = _additions(added, changes_rows=True), Schema.from_arrow(schema)
+        state = state.but(columns=columns_of(stated), files={file.key: file.span for file in added})
+        if not self.exists or self._has_another_layout():
+            url, options = log.reach(self.folder)
+            mode: Literal["overwrite", "error"] = "overwrite" if self.exists else "error"
+            with self._committing(state) as commit:
+                create_table_with_add_actions(
+                    url, stated, additions, mode, configuration=state.retention, storage_options=options, **commit
+                )
+            return
+        if has_naive_timestamps(pa.struct(schema)) and "timestampNtz" not in self._reader_features():
             self.delta.alter.add_feature(
                 TableFeatures.TimestampWithoutTimezone,
                 allow_protocol_versions_increase=True,
                 commit_properties=CommitProperties(max_commit_retries=0),
                 post_commithook_properties=NO_CLEAN_UP,
             )
-        # The table's own schema may have comments that someone has added.
-        is_same = state.columns == columns_of(self.delta.schema())
-        stated = self.delta.schema() if is_same else Schema.from_arrow(schema)
-        self._commit(_additions(added, changes_rows=True), "overwrite", stated, state, added)
+        if state.columns == columns_of(self.delta.schema()):
+            stated = self.delta.schema()  # it may have comments that someone has added
+        with self._committing(state.but(retention=self.state.retention)) as commit:
+            self.delta.create_write_transaction([*additions], "overwrite", stated, **commit)
 
     def replace(
         self, removed: Collection[str], added: Collection[DataFile], state: State, *, changes_rows: bool
     ) -> None:
-        removals = [RemoveAction(key, changes_rows, _now(), self.live[key], {}) for key in removed]
-        actions: list[AddAction | RemoveAction] = [*removals, *_additions(added, changes_rows=changes_rows)]
-        self._commit(actions, "append", self.delta.schema(), state, added)
+        """Put some files in the place of others, and give the table a new state."""
+        kept = self.live.keys() - removed
+        files = {key: span for key, span in state.files.items() if key in kept}
+        state = state.but(files=files | {file.key: file.span for file in added}, merged=sorted(kept - files.keys()))
+        actions: list[AddAction | RemoveAction] = [*_additions(added, changes_rows=changes_rows)]
+        actions += (RemoveAction(key, changes_rows, _now(), self.live[key], {}) for key in removed)
+        with self._committing(state) as commit:
+            self.delta.create_write_transaction(actions, "append", self.delta.schema(), **commit)
 
     def set_properties(self, properties: Mapping[str, str]) -> None:
         self.delta.alter.set_table_properties(dict(properties), post_commithook_properties=NO_CLEAN_UP)
         self.folder.flush([log.commit_key(self.delta.version())])
 
-    def _commit(
-        self,
-        actions: Sequence[AddAction | RemoveAction],
-        mode: str,
-        schema: Schema,
-        state: State,
-        added: Collection[DataFile],
-    ) -> None:
-        version = self.delta.version() + 1
-        try:
-            self.delta.create_write_transaction(
-                list(actions),
-                mode,
-                schema,
-                commit_properties=self._store(state, version, added),
-                post_commithook_properties=NO_CLEAN_UP,
-            )
-        except CommitFailedError:
-            if self.folder.read(log.commit_key(version)) is None:
-                raise
-            raise moved_on(self.name) from None
-        self.folder.flush([log.commit_key(version)])
+    def _reader_features(self) -> Collection[str]:
+        return self.delta.protocol().reader_features or ()
 
-    def _store(self, state: State, version: int, added: Collection[DataFile]) -> CommitProperties:
-        """Store the state that a commit will name. The commit is not retried, so it gets this version or fails."""
-        number = max(time.time_ns() // 1000, (self.state_number or 0) + 1 if self.exists else 0)
-        files = state.files | {file.key: file.span for file in added}
-        stored = state.model_copy(update={"version": version, "files": files})
-        self.folder.write(key_of(number), stored.model_dump_json().encode())
-        return CommitProperties({POSITION: state.position}, 0, [Transaction(APPLICATION, number)])
+    def _has_another_layout(self) -> bool:
+        """Return whether someone has partitioned the table or mapped its columns, which our files would not fit."""
+        metadata = self.delta.metadata()
+        return bool(metadata.partition_columns) or metadata.configuration.get(COLUMN_MAPPING, "none") != "none"
+
+    @contextmanager
+    def _committing(self, state: State) -> Iterator[dict[str, Any]]:
+        """Store a state, and give the arguments for a commit that names it. That gets the next version, or fails."""
+        version, last_number = (self.delta.version() + 1, self.state_number or 0) if self.exists else (0, 0)
+        number = max(time.time_ns() // 1000, last_number + 1)
+        self.folder.write(key_of(number), state.but(version=version).model_dump_json().encode())
+        properties = CommitProperties({POSITION: state.position}, 0, [Transaction(APPLICATION, number)])
+        try:
+            yield {"commit_properties": properties, "post_commithook_properties": NO_CLEAN_UP}
+        except DeltaError:
+            actions = log.actions_in(self.folder, version)
+            if actions and not any(action.get("txn", {}).get("version") == number for action in actions):
+                raise moved_on(self.name) from None
+            raise
+        self.folder.flush([log.commit_key(version)])
 
 
 def moved_on(table: str) -> TableError:
@@ -166,11 +176,6 @@ def data_files_of(delta: DeltaTable) -> dict[str, int]:
 
 def columns_of(schema: Schema) -> str:
     return json.dumps([(field["name"], field["type"]) for field in json.loads(schema.to_json())["fields"]])
-
-
-def retention_properties(retention: timedelta) -> dict[str, str]:
-    """Return the table properties that keep another program's VACUUM and log clean-up from expiring anything early."""
-    return dict.fromkeys((FILE_RETENTION, LOG_RETENTION), f"interval {ceil(retention / timedelta(hours=1))} hours")
 
 
 def _additions(files: Collection[DataFile], *, changes_rows: bool) -> list[AddAction]:
