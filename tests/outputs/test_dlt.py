@@ -236,6 +236,14 @@ class TestPostgres(ServerSuite):
             write(output, WIDER.drop_columns("v"), "third", "second")
         assert output.find(TABLE) == Found("second")
 
+    def test_a_role_that_cannot_make_tables_is_told_so(self, url, query, tmp_path):
+        query("CREATE ROLE dlt_reader LOGIN PASSWORD 'made-up-password'")
+        plugin = DltPlugin(dlt="postgres", credentials=url.replace("tallybook:", "dlt_reader:"))
+        with closing(plugin.open(OutputContext(tmp_path, tmp_path))) as output:
+            for action in output.probe, lambda: write(output, OLD, "first", None):
+                with pytest.raises(OutputError, match="could not make a table in the schema history"):
+                    action()
+
     def test_a_schema_of_the_warehouse_is_refused(self, output, query):
         query("CREATE SCHEMA metadata; CREATE TABLE metadata.change_log ()")
         with pytest.raises(OutputError, match="among those of a Tallybook warehouse"):

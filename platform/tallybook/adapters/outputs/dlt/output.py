@@ -1,9 +1,8 @@
-"""The tables of a dlt output: finding them, and applying a change together with its position."""
+"""The dlt output itself: it keeps the connection, and takes a change through its steps."""
 
-import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from importlib import import_module
 
@@ -12,7 +11,6 @@ from dlt.destinations.exceptions import DatabaseException
 
 from tallybook.adapters.outputs.base import (
     Change,
-    ForeignTableError,
     Found,
     Keys,
     Output,
@@ -20,12 +18,21 @@ from tallybook.adapters.outputs.base import (
     OutputError,
     TableError,
 )
-from tallybook.adapters.outputs.dlt.columns import Kinds, exact_kinds, schema_of
-from tallybook.adapters.outputs.dlt.databases.base import MARK, Database, WorkTable
+from tallybook.adapters.outputs.dlt.columns import exact_kinds, schema_of
+from tallybook.adapters.outputs.dlt.databases.base import Database
 from tallybook.adapters.outputs.dlt.destinations import DESTINATIONS
 from tallybook.adapters.outputs.dlt.entries import DltPlugin
 from tallybook.adapters.outputs.dlt.isolation import isolated
 from tallybook.adapters.outputs.dlt.positions import COLUMNS, POSITIONS, Positions, State
+from tallybook.adapters.outputs.dlt.tables import (
+    apply,
+    has_table,
+    is_intact,
+    moved_on,
+    naming_views,
+    require_position,
+    state_of,
+)
 from tallybook.adapters.outputs.dlt.work_tables import WorkTables
 from tallybook.core.foreign_code import show_error
 
@@ -39,42 +46,43 @@ class DltOutput(Output):
 
     def find(self, table: str) -> Found | None:
         with self._session() as db:
-            state = _state_of(db, table)
-            return Found(state.position, _is_intact(db, table, state)) if state else None
+            state = state_of(db, table)
+            return Found(state.position, is_intact(db, table, state)) if state else None
 
     def write(self, table: str, change: Change) -> None:
         with self._session() as db:
             if len(table.encode()) > db.client.capabilities.max_identifier_length:
                 raise TableError(f"The name {table} is too long there. Rename its source or mart.")
-            before = _require(table, _state_of(db, table), change.previous)
+            before = require_position(table, state_of(db, table), change.previous)
             kinds = exact_kinds(table, change.rows, change.key, db.limits)
             if isinstance(change.replaces, Keys):
                 key_kinds = exact_kinds(table, change.replaces.values, change.key, db.limits)
-                if not (before and before.kinds == kinds and _is_intact(db, table, before)):
-                    raise _moved_on(table)
+                if not (before and before.kinds == kinds and is_intact(db, table, before)):
+                    raise moved_on(table)
         with self._cleaning_up(table), self._session(writes=True) as db:
-            db.create_schema()
             if db.folded(POSITIONS) not in db.tables():
-                db.create(POSITIONS, COLUMNS)
+                with self._naming_rights():
+                    db.create_schema()
+                    db.create(POSITIONS, COLUMNS)
             (work := WorkTables(db, table)).remove()
             rows, keys = work.load(change.rows, kinds), None
             if isinstance(change.replaces, Keys):
                 keys = work.load(change.replaces.values, key_kinds, is_keys=True)
-            _apply(db, table, rows, keys, before, State(change.position, kinds, None, ""))
+            apply(db, table, rows, keys, before, State(change.position, kinds, None, ""))
             work.remove()
 
     def mark(self, table: str, position: str, previous: str) -> None:
         with self._session(writes=True) as db:
-            state, positions = _require(table, _state_of(db, table), previous), Positions(db, table)
+            state, positions = require_position(table, state_of(db, table), previous), Positions(db, table)
             assert state
             with db.transaction():
                 positions.lock()
-                _require(table, positions.read(), previous)
+                require_position(table, positions.read(), previous)
                 positions.write(replace(state, position=position))
 
     def read(self, table: str) -> pa.RecordBatchReader:
         with self._session() as db:
-            if not (state := _state_of(db, table)):
+            if not (state := state_of(db, table)):
                 raise TableError(f"It has no table {table}.")
             stored = {name.casefold() for name in db.stored_columns(table)}
             kinds = {name: kind for name, kind in state.kinds.items() if name.casefold() in stored}
@@ -91,12 +99,12 @@ class DltOutput(Output):
 
     def drop(self, table: str) -> list[str]:
         with self._session() as db:
-            is_there, has_positions = _is_there(db, table), db.folded(POSITIONS) in db.tables()
+            is_there, has_positions = has_table(db, table), db.folded(POSITIONS) in db.tables()
         self.tidy(table)
         if is_there or has_positions:
             with self._session(writes=True) as db:
                 if is_there:
-                    with _naming_views(table):
+                    with naming_views(table):
                         db.sql.drop_tables(table)
                 if has_positions:
                     Positions(db, table).remove()
@@ -105,7 +113,7 @@ class DltOutput(Output):
     def forget_past(self, table: str) -> list[str]:
         self.tidy(table)
         with self._session() as db:
-            is_there = _is_there(db, table)
+            is_there = has_table(db, table)
         if is_there:
             with self._session(writes=True) as db:
                 db.remove_deleted_rows(db.table(table))
@@ -125,18 +133,12 @@ class DltOutput(Output):
             if not (folder.is_dir() and os.access(folder, os.W_OK)):
                 raise OutputError("The DuckDB file cannot be made. Check its path in `credentials`.", permanent=True)
             return
-        with self._session(writes=True) as db:
-            try:
-                is_new, work = db.create_schema(), WorkTables(db, POSITIONS)
-                work.create(COLUMNS)
-                work.remove()
-                if is_new and not db.tables():
-                    db.drop_schema()
-            except DatabaseException as error:
-                show_error("Making a table", error)
-                raise OutputError(
-                    f"It lets the login in, but not make a table in the schema {self._entries.schema_}.", permanent=True
-                ) from None
+        with self._session(writes=True) as db, self._naming_rights():
+            is_new, work = db.create_schema(), WorkTables(db, POSITIONS)
+            work.create(COLUMNS)
+            work.remove()
+            if is_new and not db.tables():
+                db.drop_schema()
 
     def close(self) -> None:
         if db := self._db:
@@ -170,6 +172,18 @@ class DltOutput(Output):
                 self.close()
 
     @contextmanager
+    def _naming_rights(self) -> Iterator[None]:
+        try:
+            yield
+        except DatabaseException as error:
+            show_error("Making a table", error)
+            raise OutputError(
+                f"The login could not make a table in the schema {self._entries.schema_}. Give it the right to, or "
+                "name another `schema`.",
+                permanent=True,
+            ) from None
+
+    @contextmanager
     def _cleaning_up(self, table: str) -> Iterator[None]:
         """Remove a table's work tables if the block fails. The next run does so if the connection has failed."""
         try:
@@ -180,96 +194,3 @@ class DltOutput(Output):
             with suppress(Exception):
                 self.tidy(table)
             raise
-
-
-def _apply(db: Database, table: str, rows: WorkTable, keys: WorkTable | None, before: State | None, new: State) -> None:
-    """Change a table and its state in one transaction. Without one, the state says meanwhile that it is not intact."""
-    name, positions = db.table(table), Positions(db, table)
-    # `held` has the columns that the table is known to have. One that someone has altered is made anew.
-    held: Kinds = before.kinds if before and before.definition == _definition(db, table) else {}
-    keeps_columns = list(held.items()) == list(new.kinds.items())
-    is_atomic = db.has_transactions and (keeps_columns or db.has_ddl_transactions)
-
-    def require_unchanged() -> None:
-        positions.lock()
-        if (positions.read() if before else _state_of(db, table)) != before:
-            raise _moved_on(table)
-
-    if not is_atomic:
-        with db.transaction():
-            require_unchanged()
-            positions.write(replace(before or new, rows=None))
-    with db.transaction() if is_atomic else nullcontext():
-        if is_atomic:
-            require_unchanged()
-        if keys:
-            db.replace_keys(name, rows, keys)
-        elif keeps_columns:
-            db.replace_rows(name, rows)
-        else:
-            _replace_columns(db, table, rows, held, new.kinds, is_there=before is not None)
-        definition = before.definition if before and keeps_columns else _definition(db, table)
-        positions.write(replace(new, rows=db.count(table), definition=definition))
-
-
-def _replace_columns(db: Database, table: str, rows: WorkTable, old: Kinds, new: Kinds, *, is_there: bool) -> None:
-    name, kept = db.table(table), dict(old.items() & new.items())
-    with _naming_views(table):
-        if db.alters_columns and kept:
-            added = {db.column(column): kind for column, kind in new.items() if column not in kept}
-            db.replace_columns(name, rows, [db.column(column) for column in old if column not in kept], added)
-            return
-        if db.alters_columns and is_there:
-            db.sql.drop_tables(table)
-        db.replace_table(name, rows)
-
-
-@contextmanager
-def _naming_views(table: str) -> Iterator[None]:
-    try:
-        yield
-    except DatabaseException as error:
-        if "other objects depend on it" not in str(error):
-            raise
-        show_error(f"Changing {table}", error)
-        raise TableError(
-            f"A view depends on {table}, or on a column of it that has to go or to change its type. The table is as it "
-            "was. Drop that view, and try again."
-        ) from None
-
-
-def _is_there(db: Database, table: str) -> bool:
-    """Return whether there is such a table. Raise ForeignTableError unless it has the comment that ours are given."""
-    comment = db.tables().get(db.folded(table))
-    if comment is not None and MARK not in comment:
-        raise ForeignTableError(table)
-    return comment is not None
-
-
-def _state_of(db: Database, table: str) -> State | None:
-    if not _is_there(db, table):
-        return None
-    if db.folded(POSITIONS) in db.tables() and (state := Positions(db, table).read()):
-        return state
-    raise TableError(
-        f"{table} has no row in {POSITIONS}, so it is not known whose it is. Nothing was written there. "
-        "Drop or rename the table, and the next run makes it again."
-    )
-
-
-def _definition(db: Database, table: str) -> str:
-    return hashlib.sha256(repr(db.stored_columns(table)).encode()).hexdigest()[:16]
-
-
-def _is_intact(db: Database, table: str, state: State) -> bool:
-    return state.rows == db.count(table) and state.definition == _definition(db, table)
-
-
-def _require(table: str, state: State | None, position: str | None) -> State | None:
-    if (state and state.position) != position:
-        raise _moved_on(table)
-    return state
-
-
-def _moved_on(table: str) -> TableError:
-    return TableError(f"Someone else has changed {table} meanwhile. Nothing was written there. Run again.")

@@ -1,36 +1,24 @@
-"""A connection to one schema of a destination, through dlt's client for it."""
+"""One schema of a destination: looking at its tables, having dlt load them, and changing them."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
-import dlt
 import pyarrow as pa
-from dlt.common.configuration.exceptions import ConfigFieldMissingException
-from dlt.common.exceptions import MissingDependencyException
 from dlt.common.libs.pyarrow import get_column_type_from_py_arrow
-from sqlalchemy import make_url
 
-from tallybook.adapters.outputs.base import OutputContext, OutputError
+from tallybook.adapters.outputs.base import OutputContext
 from tallybook.adapters.outputs.dlt.columns import Kinds, Limits, type_of
-from tallybook.adapters.outputs.dlt.destinations import DESTINATIONS
-from tallybook.adapters.outputs.dlt.entries import DltPlugin, filled_in
-from tallybook.core.foreign_code import show_error
-from tallybook.errors import TallybookError, suggest
+from tallybook.adapters.outputs.dlt.databases.connection import Connection
+from tallybook.adapters.outputs.dlt.entries import DltPlugin
 
 MARK = "Tallybook writes this table"
 COMMENT = f"{MARK}, and knows it by this comment."
 LOCK_SECONDS = 60  # how long a statement waits for another session's lock, where the default is for ever
 CELLS_IN_A_BATCH = 200_000
-REFUSED_LOGIN = re.compile(
-    r"authenticat|password|access denied|permission denied|login failed|unauthori[sz]ed|forbidden|invalid.(grant|token)"
-    r"|access token|JWT|pg_hba|not permitted|locked|unknown database|(database|role) .* does not exist",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -52,12 +40,10 @@ class WorkTable:
         return ", ".join(f"{here} AS {real}" for real, here in self.columns.items())
 
 
-class Database(ABC):
-    destination: ClassVar[str]  # dlt's name for it
+class Database(Connection, ABC):
     limits: Limits
     file_format = "parquet"
     types: Mapping[str, Any] = {}  # by kind, where dlt's choice would not hold every value
-    fixed_options: ClassVar[Mapping[str, Any]] = {}
     has_transactions = True
     has_ddl_transactions = False
     alters_columns = False  # true where replacing a table would lose its grants, or is refused for the sake of a view
@@ -67,82 +53,9 @@ class Database(ABC):
     same_text = "{0} = {1}"  # has to tell letter case, accents and trailing spaces apart
 
     def __init__(self, entries: DltPlugin, context: OutputContext, *, writes: bool) -> None:
-        """Connect, or raise an OutputError that quotes no credential."""
-        self.entries, self.context, self.writes = entries, context, writes
-        self.client: Any = None
-        try:
-            self.client = self._client()
-            self.sql = self.client.sql_client
-            self._connect()
-        except BaseException as error:
-            self.close()
-            if isinstance(error, TallybookError) or not isinstance(error, Exception):
-                raise
-            raise self._explained(error) from None
+        super().__init__(entries, context, writes=writes)
         mapper, by_dlt = self.client.type_mapper, self.client.type_mapper.to_destination_type
         mapper.to_destination_type = lambda column, table: self._own_type(column) or by_dlt(column, table)
-
-    def _client(self) -> Any:
-        factory = getattr(dlt.destinations, self.destination)
-        options = filled_in(self.entries.options)
-        known = factory.spec.get_resolvable_fields().keys() - {"credentials", *self.fixed_options}
-        for option in options.keys() - known:
-            raise OutputError(f"`options` cannot have {option}. {suggest(option, sorted(known))}", permanent=True)
-        self.staging = self._staging()
-        if self.staging:
-            options["staging_config"] = self.staging.config
-        return self._client_of(factory(credentials=self._credentials(), **options, **self.fixed_options))
-
-    def _staging(self) -> Any:
-        if not self.entries.staging:
-            return None
-        return self._client_of(
-            dlt.destinations.filesystem(**filled_in(self.entries.staging), as_staging_destination=True)
-        )
-
-    def _client_of(self, destination: Any) -> Any:
-        destination.config_params["enable_dataset_name_normalization"] = False
-        return destination.client(dlt.Schema("tallybook"), destination.spec()._bind_dataset_name(self.entries.schema_))
-
-    def _credentials(self) -> Any:
-        credentials = filled_in(self.entries.credentials)
-        if isinstance(credentials, str) and re.match(r"[\w+]+://", credentials):
-            url = make_url(credentials)
-            if "@" in f"{url.host}{url.database}":  # a driver's error would quote that part of the password
-                raise OutputError("Its URL has a stray @. Within a password, write that as %40.", permanent=True)
-        return credentials
-
-    def _connect(self) -> None:
-        self.sql.open_connection()
-
-    def _explained(self, error: Exception) -> OutputError:
-        name = self.entries.dlt
-        if isinstance(error, ImportError | MissingDependencyException):
-            bucket = " and dlt's extra for the staging bucket (s3, gs or az)" if self.entries.staging else ""
-            return OutputError(
-                f"{name} needs a driver: pip install {DESTINATIONS[name].install}{bucket}", permanent=True
-            )
-        if isinstance(error, ConfigFieldMissingException):
-            return OutputError(f"The entries for {name} lack {', '.join(error.fields)}.", permanent=True)
-        if self.client is None:
-            if "ODBC driver" in str(error):
-                return OutputError(f"{name} needs Microsoft's ODBC Driver 18 for SQL Server.", permanent=True)
-            return OutputError(  # dlt's message may quote the credentials
-                f"dlt cannot use the `credentials`, `options` or `staging` for {name} ({type(error).__name__}). "
-                "Compare them with dlt's page on that destination.",
-                permanent=True,
-            )
-        show_error(f"Connecting to {name}", error)
-        if REFUSED_LOGIN.search(str(error)):
-            return OutputError(
-                f"{name} refused the login, or has no such database. Check `credentials`.", permanent=True
-            )
-        return OutputError(f"{name} cannot be reached. Check that it is running, and the address in `credentials`.")
-
-    def close(self) -> None:
-        """Close the connection, which takes back an open transaction."""
-        with suppress(Exception):
-            self.sql.close_connection()
 
     # Names
 
@@ -287,5 +200,5 @@ class Database(ABC):
             self.execute(f"ALTER TABLE {table} ADD {column} {held_as}")
         self.execute(f"INSERT INTO {table} {rows.insert}")
 
-    def remove_deleted_rows(self, table: str) -> None:  # noqa: B027
+    def remove_deleted_rows(self, table: str) -> None:
         """Take deleted rows out of a table's files, as far as a statement can. `out_of_reach` names the rest."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from types import MappingProxyType
 from typing import Any
 
 from tallybook.adapters.outputs.dlt.columns import Limits
@@ -15,7 +16,7 @@ class ClickHouse(Database):
     # dlt splits a statement at each ; and takes %( for a value.
     limits = Limits(name=r"[^\0;%]+", tells_case=True, years=(1900, 2299), matches_nan=False, has_time=False)
     # Date begins in 1970, and a time without a zone would be shown in the server's.
-    types = {"date": "Date32", "timestamp": "DateTime64(6,'UTC')"}  # noqa: RUF012
+    types = MappingProxyType({"date": "Date32", "timestamp": "DateTime64(6,'UTC')"})
     has_transactions = False
 
     def _connect(self) -> None:

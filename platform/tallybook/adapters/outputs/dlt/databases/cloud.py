@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 from tallybook.adapters.outputs.dlt.columns import OWN_PREFIX, Limits
@@ -13,7 +14,7 @@ NUMERIC_WHOLE_DIGITS = 29  # of BigQuery's NUMERIC
 class Snowflake(Database):
     destination = "snowflake"
     limits = Limits(name=r"[^\0]{1,255}", value_bytes=8 * 2**20)
-    fixed_options = {"keep_staged_files": False}  # noqa: RUF012
+    fixed_options = MappingProxyType({"keep_staged_files": False})
     same_text = "TO_BINARY({0}, 'UTF-8') = TO_BINARY({1}, 'UTF-8')"  # an account may have a default collation
 
     def column(self, name: str) -> str:
@@ -37,7 +38,7 @@ class Databricks(Database):
 
     destination = "databricks"
     limits = Limits(name=r"[^\0]{1,255}", has_time=False)
-    fixed_options = {"keep_staged_files": False, "insert_api": "copy_into"}  # noqa: RUF012
+    fixed_options = MappingProxyType({"keep_staged_files": False, "insert_api": "copy_into"})
     has_transactions = False
     reads_arrow = True
 
@@ -73,8 +74,8 @@ class Databricks(Database):
 class BigQuery(Database):
     destination = "bigquery"
     limits = Limits(name=r"(?!.*%%)[\w &%=+:'<>#|-]{1,300}", matches_nan=False)
-    types = {"timestamp": "DATETIME"}  # noqa: RUF012
-    fixed_options = {"autodetect_schema": False}  # noqa: RUF012
+    types = MappingProxyType({"timestamp": "DATETIME"})
+    fixed_options = MappingProxyType({"autodetect_schema": False})
     reads_arrow = True
 
     def _connect(self) -> None:

@@ -43,7 +43,7 @@ class MySql(Database):
         super()._connect()
         self.execute(SESSION)
         [(packet, lowers_names)] = self.execute("SELECT @@max_allowed_packet, @@lower_case_table_names")
-        self.limits = replace(self.limits, value_bytes=packet // 2 - 1024)  # escaping may double a value
+        self.limits = replace(self.limits, value_bytes=packet // 2 - 1024)  # escaping may double a value's length
         self.client.capabilities.has_case_sensitive_identifiers = not lowers_names
         # Only these collations tell 'a' from 'A', 'á' and 'a '.
         collation = "utf8mb4_nopad_bin" if self.sql.dialect.is_mariadb else "utf8mb4_0900_bin"

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from dlt.common.data_writers.escape import escape_redshift_literal
@@ -28,6 +29,7 @@ class PostgresFamily(Database):
 
     @contextmanager
     def _cursor(self, query: str) -> Iterator[Any]:
+        self.execute("SET timezone = 'UTC'; SET extra_float_digits = 2")
         with self.transaction(), self.sql.native_connection.cursor("rows") as cursor:  # a name keeps them on the server
             cursor.execute(query)
             yield cursor
@@ -41,7 +43,7 @@ class Postgres(PostgresFamily):
     destination = "postgres"
     limits = Limits(name=rf"(?!({SYSTEM_COLUMNS})$)[^\0]+", name_bytes=63, tells_case=True, has_nul=False)
     file_format = "csv"
-    fixed_options = {"csv_format": None}  # noqa: RUF012
+    fixed_options = MappingProxyType({"csv_format": None})
     is_tested = True
 
     def _credentials(self) -> Any:
@@ -55,7 +57,7 @@ class Postgres(PostgresFamily):
 
     def _connect(self) -> None:
         super()._connect()
-        self.execute(f"SET TimeZone = 'UTC'; SET extra_float_digits = 1; SET lock_timeout = '{LOCK_SECONDS}s'")
+        self.execute(f"SET lock_timeout = '{LOCK_SECONDS}s'")
 
     def is_warehouse(self) -> bool:
         has_log = self.execute(f"{TABLES} AND relname = 'change_log'", "metadata")
@@ -84,7 +86,6 @@ class Redshift(PostgresFamily):
 
     def _connect(self) -> None:
         super()._connect()
-        self.execute("SET extra_float_digits = 2")
         self.file_format = "parquet" if self.staging else "insert_values"
         self.client.capabilities.escape_literal = redshift_literal
 
