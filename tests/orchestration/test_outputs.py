@@ -1,5 +1,6 @@
 """An output's tables as assets, which follow their histories and marts with no click."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -69,6 +70,31 @@ def test_tables_follow_however_their_rows_change(embedded, dagster, hook, monkey
     skip_ahead(monkeypatch, 86_400)
     assert (dagster.follow(), live(embedded)) == ({T: 3, COUNTS: 0}, [1, 2, 3])
     assert hook.texts == []
+
+
+def test_a_renamed_source_takes_its_asset_along(embedded, dagster):
+    dagster.with_outputs(lake=LAKE)
+    embedded.day(1, ids(1, 2))
+    embedded.run()
+    dagster.follow()
+    embedded.cli("rename", "t", "u")
+    assert dagster.follow() == {} and "Reload the definitions" in dagster.last_tick.skip_message
+    dagster.reload()
+    assert dagster.follow() == {"lake/u_versions": 2}
+    assert dagster.instance.get_asset_keys() == [dg.AssetKey(["outputs", "lake", "u_versions"])]
+
+
+def test_a_missing_extra_turns_its_assets_red(embedded, dagster, monkeypatch):
+    for module in [name for name in sys.modules if re.match(r"tallybook\.adapters\.outputs\.delta\.(?!entries)", name)]:
+        monkeypatch.delitem(sys.modules, module)
+    for module in [name for name in sys.modules if name.partition(".")[0] == "deltalake"]:
+        monkeypatch.setitem(sys.modules, module, None)
+    dagster.with_outputs(lake=LAKE)
+    embedded.day(1, ids(1, 2))
+    dagster.settle()
+    assert dagster.follow() == {T: "red"}
+    [failed] = dagster.results[0].get_step_failure_events()
+    assert "tallybook[delta]" in failed.step_failure_data.user_failure_data.description
 
 
 def test_a_table_follows_a_warehouse_that_catches_up_with_the_ledger(embedded, dagster):
@@ -209,13 +235,15 @@ def test_an_asset_describes_its_table_under_a_prefix(embedded):
     assert defs.resolve_assets_def(spec.key).op.pool == "sales_tallybook_outputs__lake"
     columns = spec.metadata["dagster/column_schema"].columns
     assert " ".join(c.name for c in columns) == "id v change_indicator valid_from valid_to is_current delivery_sqn"
+    assert (spec.metadata["dagster/table_name"], spec.metadata["address"]) == ("lake.t_versions", "tables")
     assert (columns[0].type, columns[1].description) == ("integer", "A value.")
 
 
 @pytest.mark.slow
 def test_loading_the_definitions_imports_no_writer(embedded):
-    embedded.settings(outputs={"lake": LAKE})
-    script = "import sys, tallybook; tallybook.build_definitions('.'); print(*sys.modules)"
+    dlt = {"dlt": "postgres", "credentials": "${URL}", "schema": "vendors"}
+    embedded.settings(outputs={"lake": LAKE, "open": {"iceberg": {"type": "glue"}, "schema": "history"}, "db": dlt})
+    script = "import sys, tallybook; print(*(a.op.name for a in tallybook.build_definitions().assets), *sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", script], cwd=embedded.root, text=True).split()
-    assert "tallybook.orchestration.outputs.assets" in imported
+    assert {f"tallybook_outputs__{name}" for name in ("lake", "open", "db")} <= set(imported)
     assert not {"deltalake", "pyiceberg", "dlt"} & set(imported)

@@ -22,6 +22,7 @@ from tallybook.orchestration.specs import OUTPUT_TAG
 from tallybook.project import Project
 from tallybook.service.attention.faults import BUSY_DELAY
 from tallybook.service.attention.outputs import report_errors
+from tallybook.service.orchestrated.output_polling import recorded
 
 
 class OutputMemory(Memory):
@@ -74,6 +75,7 @@ class OutputsTick:
     def _evaluate(self, config: OutputConfig, memory: OutputMemory, inputs: Inputs, busy: Collection[str]) -> None:
         """Request one run for all of an output's tables that need one."""
         name, now, looks = config.name, time.time(), Looks.read(self.instance, config.name)
+        self._forget_dropped(config, looks)
         if looks.outage.holds_for(inputs.output, now):
             again_at = datetime.fromtimestamp(looks.outage.again_at, UTC)
             self.problems.append(f"outputs.{name} has failed. The next try is at {again_at:%H:%M:%S} UTC.")
@@ -91,6 +93,14 @@ class OutputsTick:
         if ready and memory.may_launch(digest(work, looks.outage.again_at), now):
             keys = [table_key(name, subject) for subject in ready]
             self.runs.append(dg.RunRequest(asset_selection=keys, tags={OUTPUT_TAG: name}))
+
+    def _forget_dropped(self, config: OutputConfig, looks: Looks) -> None:
+        """Delete the asset events of the tables that the output no longer has, as after a rename of their source."""
+        unnamed = looks.tables.keys() - set(config.subjects)
+        if unnamed and (dropped := unnamed - recorded(self.project, config).versions.keys()):
+            self.instance.wipe_assets([table_key(config.name, subject) for subject in dropped])
+            looks.tables = {subject: look for subject, look in looks.tables.items() if subject not in dropped}
+            looks.write(self.instance, config.name)
 
 
 def outputs_sensor(root: Path, defined: Mapping[str, Collection[str]]) -> dg.SensorDefinition:

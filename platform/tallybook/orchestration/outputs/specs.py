@@ -33,7 +33,8 @@ def table_spec(config: OutputConfig, subject: str, upstream: dg.AssetSpec, sourc
     table = table_name(subject)
     copied = subject if subject.startswith(MARTS) else f"history.{table}"
     columns, made_from = _columns(upstream, source)
-    metadata = table_metadata(table, columns, upstream.key, made_from.items()) if columns else {}
+    # Dagster would take two outputs' tables for one if their names were the same.
+    metadata = table_metadata(f"{config.name}.{table}", columns, upstream.key, made_from.items()) if columns else {}
     return dg.AssetSpec(
         table_key(config.name, subject),
         deps=[upstream.key],
