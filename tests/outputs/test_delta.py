@@ -13,7 +13,9 @@ from deltalake import DeltaTable, write_deltalake
 from support.lakehouse import clickhouse
 from tallybook.adapters.outputs.delta.output import MAX_SMALL_FILES, DeltaOutput
 from tallybook.adapters.outputs.folders import LocalFolder, open_folder
-from tallybook.plugins import Change, ForeignTableError, Found, OutputError, TableError, Tail
+from tallybook.config.configs import Configs
+from tallybook.config.outputs import read_outputs
+from tallybook.plugins import Change, ForeignTableError, Found, OutputError, Rows, TableError, Tail
 from tallybook.testing import OutputSuite
 from tallybook.testing.outputs import (
     TABLE,
@@ -154,7 +156,7 @@ def test_a_commit_that_comes_second_changes_nothing(output, folder):
         write(output, FIRST[:1], "theirs", previous)
         return SECOND.to_reader()
 
-    rows = type(rows_of(SECOND))(SECOND.schema, len(SECOND), read_while_another_writes)
+    rows = Rows(SECOND.schema, len(SECOND), read_while_another_writes)
     for previous in None, "theirs":
         with pytest.raises(TableError, match="Something else has just written"):
             output.write(TABLE, Change(rows, None, "ours", previous, ("id",), "valid_to"))
@@ -177,6 +179,23 @@ def test_other_files_make_a_folder_foreign_and_stay_beside_our_table(output, fol
 def test_a_path_that_the_library_would_misread_is_refused(tmp_path, location):
     with pytest.raises(OutputError, match="cannot use the path"):
         DeltaOutput(open_folder(location, tmp_path), tmp_path, timedelta())
+
+
+@pytest.mark.parametrize(
+    ("lake", "place", "is_refused"),
+    [
+        ("data/lake", "data/lake", True),
+        ("data/lake", "data/x/../lake/t", True),
+        ("s3://acme", "s3://acme/${PREFIX}", True),
+        ("data/lake", "data", False),
+        ("s3://acme/lake", "s3://acme/lakehouse", False),
+    ],
+)
+def test_a_place_in_the_lake_is_refused(embedded, monkeypatch, lake, place, is_refused):
+    monkeypatch.setenv("PREFIX", "tables")
+    embedded.settings(lake=lake, outputs={"out": {"delta": place}})
+    mistakes = read_outputs(Configs(embedded.root))[1]
+    assert ["lies in the lake" in str(mistake) for mistake in mistakes.values()] == [True] * is_refused
 
 
 def test_a_table_whose_log_is_damaged_can_be_dropped(output, folder):

@@ -93,3 +93,29 @@ def test_a_type_that_delta_lacks_is_refused_before_anything_is_written(output, t
     with pytest.raises(InexactError, match=f"column odd of {TABLE} exactly: Delta has no type for {why}"):
         write(output, duckdb.sql(f"SELECT 1 AS id, {value} AS odd").to_arrow_table())
     assert not [*tmp_path.iterdir()]
+
+
+def test_a_sources_types_arrive_as_the_warehouse_has_them(embedded):
+    """The engine writes a source's files, and not Arrow."""
+    cells = {
+        "id": ("integer", "-9223372036854775808", -(2**63)),
+        "Unit Price": ("decimal(4,2)", "-0.10", Decimal("-0.1")),
+        "wide": ("decimal(38,12)", "9" * 26 + ".000000000001", Decimal("9" * 26 + ".000000000001")),
+        "ratio": ("float", "5e-324", 5e-324),
+        "long": ("text", "😀" * 300, "😀" * 300),
+        "flag": ("boolean", "true", True),
+        "born": ("date", "1950-01-01", date(1950, 1, 1)),
+        "seen": ("timestamp", "2024-01-01 00:00:00.000001", datetime(2024, 1, 1, 0, 0, 0, 1, UTC)),
+        "doc": ("json", "[1]", "[1]"),
+        "shape": ("geometry", "POINT (0 0)", b"\x01\x01" + bytes(19)),
+    }
+    embedded.config(columns={name: kind for name, (kind, _, _) in cells.items()})
+    embedded.settings(outputs={"out": {"delta": "tables"}})
+    embedded.day(1, f"{','.join(cells)}\n{','.join(text for _, text, _ in cells.values())}\n")
+    embedded.run()
+    table = DeltaTable(folder := embedded.root / "tables" / TABLE)
+    [row] = pa.table(table.scan(predicate="born = '1950-01-01' AND flag AND id < 0 AND long > 'z'")).to_pylist()
+    assert [*row.values()][: len(cells)] == [value for _, _, value in cells.values()]
+    assert clickhouse("deltaLake", folder, "SELECT wide FROM {table} WHERE is_current").to_pylist() == [
+        {"wide": cells["wide"][2]}
+    ]

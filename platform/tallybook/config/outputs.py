@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import Field
 
 from tallybook.config import document
-from tallybook.config.base import EntryError, Many, Model, blaming
+from tallybook.config.base import EntryError, Many, Model, blaming, from_environment
 from tallybook.config.configs import Configs
 from tallybook.config.output_plugins import OUTPUTS, OutputPlugin
 from tallybook.config.settings import DEFAULT, FILE_NAME
@@ -55,6 +56,10 @@ def read_output(configs: Configs, name: str) -> OutputConfig:
         with blaming(OUTPUTS, plugin, kind):
             entries = plugin.model_validate({e: v for e, v in stated.items() if e not in CommonEntries.model_fields})
             address = without_login(entries.address())
+        if _lies_in_lake(configs, entries):
+            raise EntryError(
+                kind, problem="this lies in the lake, whose folders belong to sources. Give another place."
+            )
     return OutputConfig(name, kind, entries, address, *_subjects(configs, name, common.only))
 
 
@@ -67,6 +72,15 @@ def read_outputs(configs: Configs) -> tuple[list[OutputConfig], dict[str, Config
         except ConfigError as error:
             mistakes[name] = error
     return outputs, mistakes
+
+
+def _lies_in_lake(configs: Configs, entries: OutputPlugin) -> bool:
+    """Return whether removing, renaming or erasing a source could take an output's files for the source's own."""
+    with suppress(ConfigError), OUTPUTS.guarding(type(entries), "giving its path"):  # using the output reports that
+        path = entries.local_path(configs.root)
+        place = path.resolve() if path else from_environment(entries.address())
+        return f"{place}/".startswith(f"{configs.settings.address('lake', configs.root)}/")
+    return False
 
 
 def _plugin_for(stated: Mapping[str, Any]) -> tuple[str, type[OutputPlugin]]:

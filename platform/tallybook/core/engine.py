@@ -108,6 +108,12 @@ class Engine:
         [written] = self.row(f"COPY ({query}) TO {sql.literal(str(path))} ({PARQUET_OPTIONS})")
         return path, written
 
+    def write_files(self, query: str, size: int) -> list[Path]:
+        """Write a query's result to Parquet files of about so many bytes, in the scratch folder. None is empty."""
+        options = f"{PARQUET_OPTIONS}, FILE_SIZE_BYTES {size}, RETURN_STATS"
+        written = self.rows(f"COPY ({query}) TO {sql.literal(str(self.file('')))} ({options})")
+        return [Path(path) for path, rows, *_ in written if rows]
+
     @contextmanager
     def scope(self) -> Iterator[None]:
         """Drop the tables that `table` creates inside this block when the block ends."""

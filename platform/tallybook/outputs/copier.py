@@ -200,22 +200,23 @@ class Copier:
         return Copied(subject.name, None)
 
     def _select(self, standing: Standing) -> Selection | None:
-        """Copy into the engine the fewest rows that bring a table up to date. None says that it needs none."""
+        """Take out of the warehouse the fewest rows that bring a table up to date. None says that it needs none."""
         engine, subject = self.stores.engine, standing.subject
         if (due := standing.to_send(self.output.part)) is None:
             return None
+        take = subject.in_files if self.output.wants_files else subject.in_engine
         if isinstance(due, Changed):
             assert standing.before and due.start is not None
             part: Selection
             if self.output.part is Keys:
                 keys = due.keys()
-                part = as_rows(engine, subject.rows(subject.having(keys))), Keys(as_rows(engine, keys))
+                part = take(subject.having(keys)), Keys(as_rows(engine, keys))
             else:
-                part = as_rows(engine, subject.rows(subject.from_start(due.start))), Tail(due.start)
+                part = take(subject.from_start(due.start)), Tail(due.start)
             # A Postgres numeric with no stated scale gets its type from the values that are read.
             if digest_of_columns(part[0]) == standing.before.columns:
                 return part
-        return as_rows(engine, subject.rows()), None
+        return take("TRUE"), None
 
     def _write(self, subject: Subject, selection: Selection | None, before: Position | None, after: Position) -> None:
         if selection:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
+from dataclasses import replace
 
 from tallybook.adapters.outputs.base import InexactError, Rows
 from tallybook.core import sql
@@ -9,6 +10,7 @@ from tallybook.core.engine import Engine
 
 CELLS_IN_A_BATCH = 1_000_000
 FEWEST_ROWS_IN_A_BATCH = 2_048
+FILE_BYTES = 128 << 20
 
 # The engine's types that Arrow or most targets lack, each with a common type that holds its values.
 COMMON_TYPES = {
@@ -55,6 +57,17 @@ def as_rows(engine: Engine, query: str) -> Rows:
     schema = engine.db.sql(f"{query} LIMIT 0").to_arrow_table().schema
     batch = max(CELLS_IN_A_BATCH // len(schema), FEWEST_ROWS_IN_A_BATCH)
     return Rows(schema, engine.count(f"({query})"), lambda: engine.db.sql(query).to_arrow_reader(batch))
+
+
+def as_files(engine: Engine, query: str, ordered_by: str) -> Rows:
+    """Write the rows of an engine query to Parquet files, as `Rows.files` describes them."""
+    files = [
+        file
+        for test in ("IS NOT NULL", "IS NULL")
+        for file in engine.write_files(f"FROM ({query}) WHERE {sql.name(ordered_by)} {test}", FILE_BYTES)
+    ]
+    stored = f"FROM {sql.parquet(*files)}" if files else f"FROM ({sql.no_rows(engine.types(query))})"
+    return replace(as_rows(engine, stored), files=tuple(files))
 
 
 def digest_of_columns(rows: Rows) -> str:

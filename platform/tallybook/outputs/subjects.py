@@ -9,13 +9,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from tallybook.adapters.lake.source_lake import SourceLake
+from tallybook.adapters.outputs.base import Rows
 from tallybook.adapters.warehouse import relations
 from tallybook.adapters.warehouse.metadata import CHANGE_LOG
 from tallybook.config.outputs import MARTS, table_name
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.erasure.scrub import FREE_SPACE, HISTORY, MART, Scrub
-from tallybook.outputs.rows import in_common_types, require_common_values
+from tallybook.outputs.rows import as_files, as_rows, in_common_types, require_common_values
 from tallybook.project import Project, Stores
 
 if TYPE_CHECKING:
@@ -62,6 +63,14 @@ class Subject(ABC):
     @abstractmethod
     def rows(self, condition: str = "TRUE") -> str:
         """Copy the rows that meet a condition on `h` into the engine, and return a query for them there."""
+
+    def in_engine(self, condition: str) -> Rows:
+        """Return the rows that meet a condition on `h`, which can be read once the warehouse has been left."""
+        return as_rows(self._engine, self.rows(condition))
+
+    def in_files(self, condition: str) -> Rows:
+        """Return the same, with `Rows.files` if the engine writes each of their types to Parquet as Arrow would."""
+        return self.in_engine(condition)
 
     def having(self, keys: str) -> str:
         """Return the condition that a row of `h` has one of the keys that an engine query selects."""
@@ -122,13 +131,24 @@ class Versions(Subject):
         return next((datetime.fromtimestamp(later / 1000, UTC) for later, _ in self._log if later > number), None)
 
     def rows(self, condition: str = "TRUE") -> str:
-        columns = relations.versions.columns(self._source)
-        chosen = f"SELECT {sql.names(columns, 'h')} FROM {relations.versions(self.name)} AS h WHERE {condition}"
-        return self._copied(chosen, columns)
+        return self._copied(self._chosen(condition), relations.versions.columns(self._source))
+
+    def in_files(self, condition: str) -> Rows:
+        assert self.ordered_by
+        rows = self._warehouse.in_engine(self._chosen(condition))
+        query = in_common_types(self._engine, rows, self._types(relations.versions.columns(self._source)))
+        return as_files(self._engine, query, self.ordered_by)
+
+    def _chosen(self, condition: str) -> str:
+        columns = sql.names(relations.versions.columns(self._source), "h")
+        return f"SELECT {columns} FROM {relations.versions(self.name)} AS h WHERE {condition}"
+
+    def _types(self, columns: Collection[str]) -> dict[str, str]:
+        types = relations.versions.types(self._source)
+        return {name: types[name] for name in columns}
 
     def _copied(self, query: str, columns: Collection[str]) -> str:
-        types = relations.versions.types(self._source)
-        return in_common_types(self._engine, self._warehouse.select(query), {name: types[name] for name in columns})
+        return in_common_types(self._engine, self._warehouse.select(query), self._types(columns))
 
 
 class MartRows(Subject):

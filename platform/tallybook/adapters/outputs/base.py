@@ -52,6 +52,9 @@ class Rows:
     schema: "pa.Schema"
     count: int
     read: Callable[[], "pa.RecordBatchReader"]
+    # With `Output.takes_files`, these Parquet files may have the same rows. The output may move them, and then no
+    # longer reads the rows. No file is empty, and each has either only NULLs in `Change.ordered_by` or none.
+    files: tuple[Path, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,9 @@ class Output(ABC):
 
     replaces: ClassVar[type[Keys] | type[Tail] | None] = None
     """The part of a table that `write` can replace. With None, it is always given the whole table."""
+
+    takes_files: ClassVar[bool] = False
+    """Whether it has a use for `Rows.files`. Keeping those as they are takes half the time of writing the rows."""
 
     @abstractmethod
     def find(self, table: str) -> Found | None:

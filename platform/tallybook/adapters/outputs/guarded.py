@@ -55,6 +55,11 @@ class GuardedOutput(Output):
         """The `replaces` of the output behind this one."""
         return self._output.replaces
 
+    @property
+    def wants_files(self) -> bool:
+        """The `takes_files` of the output behind this one."""
+        return self._output.takes_files
+
     def local_path(self) -> Path | None:
         with self._guard("giving its path", OutputError):
             return self._entries.local_path(self._context.root)

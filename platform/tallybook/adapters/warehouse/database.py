@@ -92,6 +92,10 @@ class Database(ABC):
         """Keep the warehouse open across many short transactions, where that is faster."""
         return nullcontext()
 
+    def in_engine(self, query: str) -> str:
+        """Make one of our own queries' result readable in the engine while connected, and return it as a FROM item."""
+        return self.select(query)
+
     def select_native(self, query: str) -> str:
         """Run a user's read-only query, and return the name of an engine table with its result."""
         return self.select(query)

@@ -112,6 +112,10 @@ class DuckDBWarehouse(Warehouse):
                 raise UsageError("Give one read-only query, such as a SELECT.")
             return self._engine.table(f"FROM query({sql.literal(query)})")
 
+    def in_engine(self, query: str) -> str:
+        self.execute(f"DESCRIBE {query}")  # this explains a table that is not as Tallybook left it
+        return f"({query})"
+
     def columns(self, table: str) -> dict[str, str]:
         return self._engine.types(f"FROM {table}")
 

@@ -32,7 +32,7 @@ class DataFiles:
         self.folder, self.scratch, self.schema, self.ordered_by = folder, scratch, schema, ordered_by
 
     def store(self, rows: Rows) -> list[DataFile]:
-        return self.write(rows.read())
+        return [*map(self.take, rows.files)] or self.write(rows.read())
 
     def take(self, path: Path) -> DataFile:
         """Move a Parquet file into the table's folder."""

@@ -21,7 +21,7 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class DeltaOutput(Output):
-    replaces = Tail
+    replaces, takes_files = Tail, True
 
     def __init__(self, folder: Folder, scratch: Path, retention: timedelta) -> None:
         log.require_usable(folder)
