@@ -8,6 +8,7 @@ import pytest
 
 from support.ceph import ceph
 from support.example import REPOSITORY
+from support.lakehouse import clickhouse
 from support.site import ids
 from tallybook.adapters.lake import open_store
 from tallybook.adapters.origins.s3 import S3Origin
@@ -75,6 +76,23 @@ def test_wrong_keys_are_named_and_not_retried(site, log_in, key, code):
     assert code in output
     assert "trying again" not in output
     assert "made-up-wrong-secret" not in output
+
+
+def test_a_delta_output_is_left_alone_with_a_wrong_secret_and_then_catches_up(embedded, bucket, log_in):
+    embedded.settings(outputs={"out": {"delta": f"s3://{bucket.name}/tables"}})
+    embedded.day(1, ids(1, 2))
+    embedded.run()
+    before = list(bucket.objects("tables/"))
+    embedded.day(2, ids(1, 3))
+    log_in("owner", "made-up-wrong-secret")
+    output = embedded.run(code=1)
+    assert "SignatureDoesNotMatch" in output
+    assert "trying again" not in output
+    assert "made-up-wrong-secret" not in output
+    assert list(bucket.objects("tables/")) == before
+    log_in("owner")
+    embedded.run()
+    assert sorted(clickhouse("deltaLake", f"s3://{bucket.name}/tables/t_versions")["id"].to_pylist()) == [1, 2, 3]
 
 
 def test_a_denied_prefix_is_an_error_until_it_is_allowed(site, bucket, log_in):
