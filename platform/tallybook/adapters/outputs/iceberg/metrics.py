@@ -1,7 +1,7 @@
 """The counts and bounds of a data file's columns, by which readers pass over the files that they do not need."""
 
 from collections.abc import Iterator
-from datetime import date, datetime
+from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any, Literal
 
@@ -51,11 +51,12 @@ def share_in_tail(
     file: DataFile, field: types.NestedField, start: datetime | date | int
 ) -> Literal["all", "none", "some"]:
     """Say how many of a file's rows have NULL in a column, or `start` or more. "some" is also "cannot be told"."""
+    stored = _as_stored(start, field.field_type)
     nulls = (file.null_value_counts or {}).get(field.field_id)
     lower, upper = (_number(field, bounds) for bounds in (file.lower_bounds, file.upper_bounds))
-    if nulls == file.record_count or (lower is not None and lower >= _as_stored(start)):
+    if nulls == file.record_count or (lower is not None and lower >= stored):
         return "all"
-    if nulls == 0 and upper is not None and upper < _as_stored(start):
+    if nulls == 0 and upper is not None and upper < stored:
         return "none"
     return "some"
 
@@ -66,10 +67,12 @@ def _number(field: types.NestedField, bounds: dict[int, bytes] | None) -> int | 
     return None if bound is None else int.from_bytes(bound, "little", signed=True)
 
 
-def _as_stored(start: datetime | date | int) -> int:
-    if isinstance(start, datetime):
-        return datetime_to_micros(start)
-    return date_to_days(start) if isinstance(start, date) else start
+def _as_stored(start: datetime | date | int, kind: types.IcebergType) -> int:
+    if isinstance(start, int):
+        return start
+    if kind == types.DateType():
+        return date_to_days(start)
+    return datetime_to_micros(start if isinstance(start, datetime) else datetime.combine(start, time.min))
 
 
 def _leaves(field: types.NestedField) -> Iterator[types.NestedField]:

@@ -16,9 +16,7 @@ from tallybook.adapters.outputs.base import ForeignTableError, OutputError, Tabl
 from tallybook.adapters.outputs.iceberg.file_io import FolderIO
 from tallybook.adapters.outputs.iceberg.locations import folder_at
 from tallybook.adapters.outputs.iceberg.properties import DEFAULT_NAME, Properties, describe_catalog
-from tallybook.adapters.outputs.iceberg.table import ENTRY, POSITION, OurTable
-
-NEW_TABLES = {"format-version": "2", "write.metadata.previous-versions-max": "10"}
+from tallybook.adapters.outputs.iceberg.table import ENTRY, OurTable
 
 
 class Namespace(ABC):
@@ -49,7 +47,7 @@ class Namespace(ABC):
         return True
 
     def identifier(self, table: str) -> tuple[str, ...]:
-        return (*self.name.split("."), table)
+        return self.name, table
 
     def entry(self, table: str) -> str:
         return hashlib.sha256(repr((self.title, self.identifier(table))).encode()).hexdigest()[:32]
@@ -71,12 +69,12 @@ class Namespace(ABC):
                 self._lost.add(name)
                 return None
             raise ForeignTableError(name) from None
-        if POSITION not in table.properties:
+        if ENTRY not in table.properties:
             raise ForeignTableError(name)
         return OurTable(table, self._io_of(table), self._location_of(table))
 
     def stage(self, name: str, schema: Schema, spec: PartitionSpec) -> OurTable:
-        """Return a new table that enters the catalog with its first commit. `load` must have found none."""
+        """Return a new table, which has no position until its first commit. `load` must have found none."""
         self._prepare(name)
         return self._stage(name, schema, spec)
 
@@ -122,7 +120,7 @@ class Namespace(ABC):
                 self.catalog.create_namespace(self.name)
 
     def _stage(self, name: str, schema: Schema, spec: PartitionSpec) -> OurTable:
-        location, properties = self.default_location(name), {**NEW_TABLES, ENTRY: self.entry(name)}
+        location, properties = self.default_location(name), self._first_properties(name)
         try:
             begun = self.catalog.create_table_transaction(
                 self.identifier(name), schema, location, spec, properties=properties
@@ -134,6 +132,9 @@ class Namespace(ABC):
             ) from None
         # The transaction itself could only add its snapshots in pyiceberg's ways.
         return OurTable(begun._table, self._io_of(begun._table), begun._table.location(), begun._updates)
+
+    def _first_properties(self, table: str) -> dict[str, str]:
+        return {"format-version": "2", "write.metadata.previous-versions-max": "10", ENTRY: self.entry(table)}
 
     def _all_tables(self, parent: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
         for namespace in self.catalog.list_namespaces(parent):

@@ -49,7 +49,8 @@ class IcebergOutput(Output):
 
     def write(self, table: str, change: Change) -> None:
         with self._plain_errors():
-            target = self._at(table, change.previous) or self._begin(table, change)
+            found = self._at(table, change.previous)
+            target = found if found and not found.is_displaced else self._begin(table, change, found)
             schema = iceberg_schema(table, change.rows.schema, target.metadata)
             snapshot = NextSnapshot(target, schema, partition_spec(schema, change.ordered_by, target.metadata))
             if isinstance(change.replaces, Tail):
@@ -57,10 +58,8 @@ class IcebergOutput(Output):
                 _keep_head(target, snapshot, change.ordered_by, change.replaces)
             snapshot.add(change.rows.read())
             changes = snapshot.finish({POSITION: change.position, ENTRY: self._namespace.entry(table)})
-            self._at(table, change.previous)  # a catalog can require a snapshot of a commit, but not a property
-            written = target.commit(changes)
-            if target.is_displaced:  # the earlier snapshots are the original's
-                upkeep.expire(written, target.metadata.snapshots)
+            self._at(table, target.position)  # a catalog can require a snapshot of a commit, but not a property
+            target.commit(changes)
 
     def mark(self, table: str, position: str, previous: str) -> None:
         with self._plain_errors():
@@ -124,11 +123,15 @@ class IcebergOutput(Output):
             raise MovedOnError(table)
         return found
 
-    def _begin(self, table: str, change: Change) -> OurTable:
+    def _begin(self, table: str, change: Change, displaced: OurTable | None) -> OurTable:
         """Stage a new table. Its types and its storage are tried before anything is written to the catalog."""
+        if change.replaces:
+            raise MovedOnError(table)
         schema = iceberg_schema(table, change.rows.schema)
         if location := self._namespace.default_location(table):
             sweeper = Sweeper(location, FolderIO(self._namespace.properties))
+            if displaced:
+                self._namespace.remove(table)
             self._namespace.remove_if_lost(table)
             # In a bucket, the files may be those of a catalog that has the same address on another machine.
             if path_of(location):
@@ -163,6 +166,6 @@ def _keep_head(table: OurTable, snapshot: NextSnapshot, column: str, tail: Tail)
 
     def head(file: DataFile) -> Iterator[pa.RecordBatch]:
         for batch in read_file(table, file):
-            yield batch.filter(pc.less(batch[column], pa.scalar(tail.start, batch[column].type)))
+            yield batch.filter(pc.less(batch[column], pa.scalar(tail.start).cast(batch[column].type)))
 
     snapshot.add(batch for entry, share in shares if share == "some" for batch in head(entry.data_file))

@@ -83,7 +83,8 @@ def describe_catalog(given: Properties) -> str:
 
 
 def shown(location: str) -> str:
-    return without_login(location).rstrip("/")
+    """Leave out a URL's login and query. A password may have any character, even if a URL should escape that."""
+    return without_login(re.sub(r"(?<=://)[^/:]*:.*@", "", location)).rstrip("/")
 
 
 def _type_of(given: Properties) -> str:

@@ -5,7 +5,7 @@ from functools import partial
 
 from pyiceberg.catalog.rest import RestCatalog
 from pyiceberg.exceptions import RESTError, ServerError
-from pyiceberg.partitioning import UNPARTITIONED_PARTITION_SPEC
+from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table
 from pyiceberg.types import LongType, NestedField
@@ -15,6 +15,7 @@ from tallybook.adapters.outputs.base import OutputError
 from tallybook.adapters.outputs.iceberg.failures import cause_of
 from tallybook.adapters.outputs.iceberg.file_io import FolderIO
 from tallybook.adapters.outputs.iceberg.namespace import Namespace
+from tallybook.adapters.outputs.iceberg.table import MovedOnError, OurTable
 from tallybook.core.foreign_code import show_error
 
 TIMEOUT = 10, 120  # the seconds to connect, and to wait for an answer
@@ -29,14 +30,38 @@ class _Catalog(RestCatalog):
 
 
 class RestNamespace(Namespace):
+    def identifier(self, table: str) -> tuple[str, ...]:
+        return *self.name.split("."), table
+
     def default_location(self, table: str) -> None:
         return None
 
+    def stage(self, name: str, schema: Schema, spec: PartitionSpec) -> OurTable:
+        """Not every catalog can stage a table. In such a one, the table is there, and empty, until its first commit."""
+        self._prepare(name)
+        if not (staged := self._try_staging(name, schema, spec)):
+            properties = self._first_properties(name)
+            self.catalog.create_table(self.identifier(name), schema, partition_spec=spec, properties=properties)
+        table = self.load(name) or staged
+        if not table or table.position:
+            raise MovedOnError(name)
+        return table
+
     def probe(self) -> None:
         """A table that is staged and never committed shows the right to make one, and gives a folder to try."""
-        if self.exists():
-            schema = Schema(NestedField(1, "id", LongType()))
-            self._stage(f"tallybook_probe_{uuid.uuid4().hex}", schema, UNPARTITIONED_PARTITION_SPEC).folder.probe()
+        name, schema = f"tallybook_probe_{uuid.uuid4().hex}", Schema(NestedField(1, "id", LongType()))
+        if self.exists() and (staged := self._try_staging(name, schema, PartitionSpec())):
+            if made := self.load(name):  # the catalog has made it at once
+                self.catalog.purge_table(self.identifier(made.name))
+            staged.folder.probe()
+
+    def _try_staging(self, name: str, schema: Schema, spec: PartitionSpec) -> OurTable | None:
+        try:
+            return self._stage(name, schema, spec)
+        except (RESTError, NotImplementedError) as error:
+            if cause_of(error):
+                raise
+            return None
 
     def _connect(self) -> RestCatalog:
         # pyiceberg has the same default, but prints a warning with it.

@@ -60,7 +60,10 @@ class Sweeper:
             if unneeded:
                 unneeded -= self._reached_from([snapshot.manifest_list])
         latest = _version(table.key_of(table.metadata_location) or "")
-        unneeded |= {key for key, o in others.items() if o.table_uuid not in strangers and _version(key) <= latest}
+        for key in filter(METADATA_FILE.fullmatch, self._keys - logged):
+            is_ours = others[key].table_uuid not in strangers if key in others else not strangers
+            if is_ours and _version(key) <= latest:  # a higher number may be a commit that is under way
+                unneeded.add(key)
         self._delete(unneeded)
 
     def remove_all_but(

@@ -76,6 +76,7 @@ class OurTable:
 
     @property
     def position(self) -> str | None:
+        """It is None for a table that has been begun, and never written."""
         return self.metadata.properties.get(POSITION)
 
     @property
