@@ -222,14 +222,15 @@ def test_mistakes_show_and_leave_the_rest_working(embedded, dagster, hook):
 def test_an_asset_describes_its_table_under_a_prefix(embedded):
     embedded.config(columns={"id": "integer", "v": {"type": "text", "description": "A value."}})
     add_mart(embedded)
-    embedded.settings(outputs={"lake": LAKE, "other_lake": {"delta": "others", "only": "t"}})
+    embedded.settings(outputs={"lake": LAKE, "our_db": {"dlt": "duckdb", "credentials": "db", "only": "t"}})
     defs = tallybook.build_definitions(embedded.root, prefix="sales")
     specs = {spec.key.to_user_string(): spec for spec in defs.resolve_all_asset_specs() if "output" in spec.kinds}
     assert {key: [dep.asset_key.to_user_string() for dep in spec.deps] for key, spec in specs.items()} == {
         "sales/outputs/lake/t_versions": ["sales/history/t"],
         "sales/outputs/lake/marts_counts": ["sales/marts/counts"],
-        "sales/outputs/other_lake/t_versions": ["sales/history/t"],
+        "sales/outputs/our_db/t_versions": ["sales/history/t"],
     }
+    assert specs["sales/outputs/our_db/t_versions"].kinds == {"output", "dlt", "duckdb"}
     spec = specs["sales/outputs/lake/t_versions"]
     assert (spec.kinds, spec.group_name) == ({"output", "deltalake"}, "outputs_lake")
     assert defs.resolve_assets_def(spec.key).op.pool == "sales_tallybook_outputs__lake"

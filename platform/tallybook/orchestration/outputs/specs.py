@@ -12,7 +12,7 @@ from tallybook.orchestration.naming import OUTPUT, key_of
 from tallybook.orchestration.specs import COLUMN_SCHEMA, broken_spec, table_metadata
 from tallybook.service.orchestrated.output_polling import versions_columns
 
-ICONS = {"delta": "deltalake"}  # the kinds that Dagster knows by another name
+ICONS = {"delta": "deltalake", "mssql": "sqlserver"}  # the kinds that Dagster knows by another name
 OF_VERSIONS = [
     dg.TableColumn("change_indicator", "text", "I if the version began its key, and U if it replaced another."),
     dg.TableColumn("valid_to", "timestamp", "When the version ended, or NULL if it has not."),
@@ -39,11 +39,17 @@ def table_spec(config: OutputConfig, subject: str, upstream: dg.AssetSpec, sourc
         table_key(config.name, subject),
         deps=[upstream.key],
         description=f"Output {config.name}: a copy of `{copied}` at `{config.address}`, which follows each change.",
-        kinds={"output", ICONS.get(config.kind, config.kind)},
+        kinds=_kinds(config),
         group_name=OUTPUT + config.name,
         skippable=True,  # the warehouse may have nothing to copy yet
         metadata={**metadata, "address": config.address},
     )
+
+
+def _kinds(config: OutputConfig) -> set[str]:
+    """A dlt output has its destination as a further kind."""
+    kinds = [config.kind, *([config.entries.model_dump()["dlt"]] if config.kind == "dlt" else [])]
+    return {"output", *(ICONS.get(kind, kind) for kind in kinds)}
 
 
 def _columns(upstream: dg.AssetSpec, source: Source | None) -> tuple[list[dg.TableColumn], Mapping[str, list[str]]]:
