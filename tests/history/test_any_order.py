@@ -1,16 +1,18 @@
 """Whatever happens, in whatever order, Tallybook agrees with the state machine's model: see machine/__init__.py."""
 
 import random
+from itertools import cycle
 
 import pytest
 
 from machine import steps
 from machine.decisions import Model
 from machine.files import made_up_row, steady_row
-from machine.lives import COMBINATIONS, FEATURES, FEED_COMBINATIONS, draw
+from machine.lives import COMBINATIONS, FEATURES, FEED_COMBINATIONS, draw, with_outputs
 from machine.player import SHORTCUTS, play
 from machine.steps.configuring import CHOICES
 from support.model import Config, vendor_file
+from support.output_folders import KINDS
 from support.stores import Embedded, Production
 
 SEED, STEPS = 14, 12
@@ -30,12 +32,17 @@ AS_FEEDS = {
 IN_CI = [AS_FEEDS.get(name, name) for name in COMBINATIONS]
 FORETOLD = [*CHOSEN, "debezium-delta"]
 ON_SERVERS = ["snapshot", "delta-name-timed", "both-ranked"]
+# The lives that have an output in CI. In `make test-extended`, each of those that CI has not foretold has one.
+OUTPUTS = {"append": "delta", "delta-timed": "delta", "snapshot-name": "iceberg", "both": "dlt"}
 # The shortcuts that some lives are known to take on the embedded stores. Another seed needs other lives here.
 TAKEN = {
     "delta-ranked": {"staged together", "committed together", "foretold uncommitted"},
     "snapshot-columns-timed": {"chain of patches", "fold", "read compressed", "foretold in a copy"},
     "snapshot-window-ranked": {"chain of patches", "read compressed"},
     "both-timed": {"staged together", "committed together", "foretold uncommitted", "foretold in a copy"},
+    "append": {"sent a tail"},
+    "snapshot-name": {"sent a tail"},
+    "both": {"sent keys"},
 }
 # What has to happen in some life, besides every kind of step.
 TURNS = {
@@ -47,6 +54,16 @@ TURNS = {
     *(f"config: put into force by {verb}" for verb in ("accept", "retract")),
     *("import: loaded", "import: not loaded", "config: confirmed", "config: put back", "environment: cleaned"),
 }
+TURNS_OF_OUTPUTS = {
+    *("LoseOutput", "LoseTable", "DeleteRows", "PutBackOlderOutput", "GoDown", "LeaveOut"),
+    *(f"followed by {verb}" for verb in ("run", "retract", "purge")),
+    *("down in run", "down in erase", "cleaned by erase"),
+}
+
+
+def life_in_ci(combination):
+    life = draw(combination, SEED, STEPS)
+    return with_outputs(life, [OUTPUTS[combination]], SEED) if combination in OUTPUTS else life
 
 
 def shortcuts_in(life, make_stores, **options):
@@ -59,24 +76,34 @@ def shortcuts_in(life, make_stores, **options):
 
 @pytest.mark.parametrize("combination", IN_CI)
 def test_a_life_keeps_the_invariants(combination):
-    taken = shortcuts_in(draw(combination, SEED, STEPS), Embedded, foretelling=combination in FORETOLD)
+    taken = shortcuts_in(life_in_ci(combination), Embedded, foretelling=combination in FORETOLD, thrifty=True)
     assert taken >= TAKEN.get(combination, set())
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("combination", [name for name in COMBINATIONS | FEED_COMBINATIONS if name not in FORETOLD])
-def test_what_is_foretold_happens_in_the_other_lives_too(combination):
-    shortcuts_in(draw(combination, SEED, STEPS), Embedded)
+@pytest.mark.parametrize(
+    ("combination", "kind"), list(zip((n for n in COMBINATIONS | FEED_COMBINATIONS if n not in FORETOLD), cycle(KINDS)))
+)
+def test_the_other_lives_are_foretold_too_and_have_an_output(combination, kind):
+    shortcuts_in(with_outputs(draw(combination, SEED, STEPS), [kind], SEED), Embedded)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_output_follows_postgres_and_s3(kind, postgres, s3):
+    shortcuts_in(with_outputs(draw("both-timed", SEED, STEPS), [kind], SEED), lambda root: Production(postgres, s3))
 
 
 @pytest.mark.parametrize("combination", ON_SERVERS)
 def test_a_life_keeps_the_invariants_on_postgres_and_s3(combination, postgres, s3):
-    shortcuts_in(draw(combination, SEED + 1, STEPS), lambda root: Production(postgres, s3))
+    shortcuts_in(draw(combination, SEED + 1, STEPS), lambda root: Production(postgres, s3), thrifty=True)
 
 
 def test_the_lives_take_every_kind_of_step_and_every_shortcut():
     turns = set().union(*(draw(combination, SEED, STEPS).turns() for combination in CHOSEN))
     assert turns >= TURNS | {kind.__name__ for kind in steps.WEIGHTS}
+    turns = set().union(*(life_in_ci(combination).turns() for combination in OUTPUTS))
+    assert turns >= {f"output: {turn}" for turn in TURNS_OF_OUTPUTS}
     assert set().union(*TAKEN.values()) == SHORTCUTS.keys()
 
 

@@ -2,11 +2,18 @@
 
 import shlex
 from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
 
 from machine.decisions import Model
 from support.model_history import History
+from support.output_folders import KINDS
 
 FIRST, SECOND = "first", "second"  # the folders of the two projects, which share the first one's lake
+ENVIRONMENT = "dev"
+OUTPUTS = "outputs"  # the folder beside the projects that has a folder for each output
+OTHER_SOURCE = "files: nowhere/*.csv\nload: append\ncolumns: {id: integer}\n"  # for an `only` to name
 STORE_FILES = {"warehouse": f"{FIRST}/data/warehouse.duckdb*", "ledger": f"{FIRST}/data/ledger.sqlite*"}
 
 
@@ -67,6 +74,68 @@ class RestoreCopy:
 
 
 @dataclass(frozen=True)
+class NameOutputs:
+    """Writes a project's settings."""
+
+    project: str
+    outputs: tuple = ()  # for each its kind, name and environment, and whether its `only` leaves out the source
+
+    def files(self, root, stores):
+        """Return the text of each file to write, given the settings of the first project's stores."""
+        by_env, files = {None: {}, ENVIRONMENT: {}}, {}
+        for kind, name, env, is_left_out in self.outputs:
+            by_env[env][name] = KINDS[kind](root / OUTPUTS / name).entries()
+            if is_left_out:
+                by_env[env][name]["only"] = "other"
+                files[f"{self.project}/configs/other.yaml"] = OTHER_SOURCE
+        own, in_environment = ({"outputs": outputs} if outputs else {} for outputs in by_env.values())
+        if self.project == FIRST:
+            settings = stores | {"environments": {ENVIRONMENT: {"based_on": "default"} | in_environment}}
+        else:
+            settings = {"lake": stores.get("lake", f"../{FIRST}/data/lake")}
+        text = yaml.safe_dump(settings | own | ({"retries": 0} if own else {}), default_flow_style=None)
+        return files | {f"{self.project}/tallybook.yaml": text}
+
+    def carry_out(self, sandbox):
+        for path, text in self.files(sandbox.root, sandbox.stores.settings).items():
+            Write(path, text).carry_out(sandbox)
+
+    def __str__(self):
+        files = self.files(Path("/$PWD"), {})
+        return "\n".join(f"cat > {path} <<END\n{text.replace('/$PWD', '$PWD')}END" for path, text in files.items())
+
+
+@dataclass(frozen=True)
+class Tamper:
+    """Calls a method of an output's `OutputFolder`."""
+
+    kind: str
+    name: str
+    how: str
+    arguments: tuple = ()
+
+    def carry_out(self, sandbox):
+        getattr(sandbox.output(self), self.how)(*self.arguments)
+
+    def __str__(self):
+        call = f"KINDS['{self.kind}']('{OUTPUTS}/{self.name}').{self.how}(*{self.arguments})"
+        return f"PYTHONPATH=$TESTS python <<'END'\nfrom support.output_folders import KINDS\n{call}\nEND"
+
+
+@dataclass(frozen=True)
+class Duty:
+    """What a command has to do to one output."""
+
+    kind: str
+    name: str
+    may_write: bool = False
+    must_equal: bool = False  # whether its table has the versions of the command's model afterwards
+    must_be_clean: bool = False  # whether no destroyed value is left in it afterwards
+    was_in_step: bool = False  # whether it needs only what the command changes
+    fails: bool | None = False  # whether it makes the command exit with 1; None if it may
+
+
+@dataclass(frozen=True)
 class Command:
     """A `tallybook` command, and what the model expects of it."""
 
@@ -81,6 +150,8 @@ class Command:
     arrived: tuple[str, ...] = ()  # the names of the new files that a run finds
     reconfigured: History | None = None  # if a decision puts a new config into force, the history before, under that
     as_writer: Model | None = None  # if a run is refused, what it would have done in the project that is the writer
+    duties: tuple[Duty, ...] = ()
+    own_codes: tuple[int, ...] = ()  # with duties, the exit codes that would be right without any output
 
     @property
     def verb(self):

@@ -144,13 +144,17 @@ def destroyed_values_are_nowhere(seen):
     """After an erasure or a purge, no store has a value that no raw file has. Only a window keeps its bounds."""
     if seen.other_stores is None or seen.exit_code:
         return
-    raw = [entry.stored.file for entry in seen.model.stored()]
+    files = {key: _plain(key, data) for key, data in (seen.lake | seen.other_stores).items()}
+    require_no_destroyed_value("a destroyed value is still stored", seen.model, files)
+
+
+def require_no_destroyed_value(kind, model, files):
+    raw = [entry.stored.file for entry in model.stored()]
     kept = [file.text() for file in raw]
     kept += [str(bound) for file in raw for scope in file.erased_scopes if scope.is_window for bound in scope.values]
     secrets = [secret for secret in SECRETS if not any(secret in text for text in kept)]
-    files = {key: _plain(key, data) for key, data in (seen.lake | seen.other_stores).items()}
     if found := [f"{secret} in {key}" for secret in secrets for key, data in files.items() if secret.encode() in data]:
-        raise Broken("a destroyed value is still stored", "\n".join(found))
+        raise Broken(kind, "\n".join(found))
 
 
 def _plain(name, data):

@@ -1,15 +1,16 @@
 """A life is a config and a list of steps. It is drawn from a seed, and can be shown as shell commands."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 from machine import steps
-from machine.actions import FIRST, SECOND, Write
+from machine.actions import ENVIRONMENT, FIRST, SECOND, NameOutputs
 from machine.feeds import BusyFeedVendor, FeedVendor
 from machine.files import NAMES, PERSON, Vendor
 from machine.steps.configuring import CHOICES, choices_for
-from machine.story import ENVIRONMENT, Story
+from machine.steps.outputs import TROUBLES, AddOutput, RunAgain
+from machine.story import Story
 from support.feed_events import FEEDS
 from support.model import Config
 
@@ -26,7 +27,6 @@ FEED_COMBINATIONS = {
 }
 ENDING = (steps.Verify(), steps.LoseStores())  # the second restores the warehouse and the ledger from the lake alone
 FOLDERS = [f"{project}/{folder}" for project in (FIRST, SECOND) for folder in ("configs", "inbox")]
-ENVIRONMENTS = {"environments": {ENVIRONMENT: {"based_on": "default"}}}
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,8 @@ class Life:
         """Yield each action with the number of its step. The story is told only as far as the actions are taken."""
         yield 0, story.write_config(self.config)
         for number, step in enumerate(self.steps):
-            yield from ((number, action) for action in step.take(story))
+            for own in step.take(story):
+                yield from ((number, action) for action in story.outputs.around(own, story))
             story.happened.add(type(step).__name__)
 
     def turns(self):
@@ -49,11 +50,8 @@ class Life:
 
     def script(self, length=None):
         """Return the first so many actions as shell commands for the embedded stores."""
-        setup = [
-            f'cd "$(mktemp -d)"; mkdir -p {" ".join(FOLDERS)}',
-            Write(f"{FIRST}/tallybook.yaml", f"environments: {{{ENVIRONMENT}: {{based_on: default}}}}\n"),
-            Write(f"{SECOND}/tallybook.yaml", f"lake: ../{FIRST}/data/lake\n"),
-        ]
+        start = f'TESTS=$PWD/tests; cd "$(mktemp -d)"; mkdir -p {" ".join(FOLDERS)}'
+        setup = [start, NameOutputs(FIRST), NameOutputs(SECOND)]
         actions = [action for _, action in self.actions(Story(self.config))][:length]
         return "\n".join(map(str, [*setup, *actions]))
 
@@ -82,6 +80,23 @@ def draw(combination, seed, length):
             list(step.take(story))
             taken.append(step)
     return Life(config, (*taken, *ENDING), has_small_limits=min(bulk) > 0 or dice.random() < 0.3)
+
+
+def with_outputs(life, kinds, seed):
+    """Return a life with outputs of these kinds, whose troubles come between its steps. The first is in `dev` too."""
+    dice, length = random.Random(f"{life.config} {tuple(kinds)} {seed}"), len(life.steps) - len(ENDING)
+    added = [(0, AddOutput(kinds[0], ENVIRONMENT))]  # each step with the number of the one before which it comes
+    for kind in kinds:
+        place = dice.choice([0, 0, dice.randrange(length // 2)])
+        added.append((place, AddOutput(kind)))
+        for trouble in dice.sample(TROUBLES, len(TROUBLES)):
+            if (place := place + dice.randint(1, 3)) > length:
+                break
+            added.append((place, trouble[0](kind)))
+            for step in trouble[1:]:
+                added.append((place := min(place + dice.randint(1, 3), length), step(kind)))
+    merged = sorted([*added, *enumerate(life.steps)], key=lambda placed: placed[0])
+    return replace(life, steps=(*(step for _, step in merged), RunAgain()))
 
 
 def draw_busy_feed(combination, seed):

@@ -2,7 +2,7 @@
 
 import tempfile
 import traceback
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,11 +11,15 @@ from unittest.mock import patch
 from machine.actions import FIRST, Command
 from machine.invariants import INVARIANTS, Broken, Evidence, Moment
 from machine.lives import Life
+from machine.output_invariants import watch_outputs
 from machine.predictions import Event, foretell
 from machine.sandbox import Sandbox
+from machine.savings import saving_work
 from machine.story import Story
 from tallybook.adapters.lake import bzip2
 from tallybook.adapters.lake.staged import StagedTable
+from tallybook.adapters.outputs.base import Keys, Tail
+from tallybook.adapters.outputs.guarded import GuardedOutput
 from tallybook.history.forecast import Forecast
 from tallybook.service.whatif.dry_committer import DryCommitter
 from tallybook.staging import patches, small_files
@@ -36,6 +40,8 @@ SHORTCUTS = {
     "read compressed": (bzip2, "decompress", lambda *_: True),
     "foretold uncommitted": (DryCommitter, "commit", lambda _, dry, revision, __: dry._is_real and revision.added),
     "foretold in a copy": (DryCommitter, "_copy_of_real", lambda *_: True),
+    "sent a tail": (GuardedOutput, "write", lambda _, output, table, change: isinstance(change.replaces, Tail)),
+    "sent keys": (GuardedOutput, "write", lambda _, output, table, change: isinstance(change.replaces, Keys)),
 }
 
 
@@ -61,16 +67,18 @@ class Outcome:
     shortcuts: set[str] = field(default_factory=set)  # those that Tallybook took
 
 
-def play(life, make_stores, *, foretelling=True):
+def play(life, make_stores, *, foretelling=True, thrifty=False):
     """Play a life as far as its first failure. `make_stores` takes a project's folder, and returns empty stores.
 
     Without `foretelling`, no plan, preview or review is checked, which saves about 40% of the time.
+    A `thrifty` life stages nothing twice: see savings.py.
     """
     outcome, story, moments = Outcome(), Story(life.config), []
     with (
         tempfile.TemporaryDirectory(prefix="life-") as folder,
         closing(Sandbox(Path(folder), make_stores)) as sandbox,
         _watching(life, outcome.shortcuts),
+        saving_work() if thrifty else nullcontext(),
     ):
         lake = {}
         for count, (step, action) in enumerate(life.actions(story), 1):
@@ -94,6 +102,7 @@ def _run_and_check(command, sandbox, story, moments, lake_before, foretelling):
     if checks := foretell(command, sandbox, story.source) if foretelling else []:
         tables, entries = _before(command, sandbox, story.source, moments)
         was = {entry.delivery_sqn: entry.condition for entry in entries}
+    check_outputs = watch_outputs(command, sandbox)
     result, model = sandbox.run(command), story.model
     is_right = result.exit_code in command.codes
     reading = sandbox.read(command, story.source) if command.model and is_right else None
@@ -104,6 +113,7 @@ def _run_and_check(command, sandbox, story, moments, lake_before, foretelling):
     )
     for invariant in INVARIANTS:
         invariant(seen)
+    check_outputs(seen)
     for check in checks:
         check(Event(command, result.exit_code, result.output, was, tables, reading))
     if command.model is model and command.may_write:

@@ -34,6 +34,11 @@ class Event:
     before: Tables
     after: Reading | None  # None if the command was refused because its project is not the writer
 
+    @property
+    def own_exit_code(self):
+        """The exit code that the command would have without its outputs, of which nobody foretells a failure."""
+        return self.command.own_codes[0] if self.command.duties else self.exit_code
+
     def changed(self, apart_from=None):
         """Return the entries that are new, or have another status or doubt."""
         others = (entry for entry in self.after.entries if entry.delivery_sqn != apart_from)
@@ -80,7 +85,8 @@ def _check_plan(result, event):
     """A plan that says that the run will refuse a new config goes on to say what `rebuild --confirm` will do."""
     [plan] = result.sources
     if event.command.verb == "run":
-        _require_same("`plan` foretells another exit code", result.exit_code, event.exit_code)
+        if result.exit_code != event.own_exit_code:
+            _require_same("`plan` foretells another exit code", result.exit_code, event.exit_code)
         _require_same("`plan` is wrong about a refusal", plan.is_refused, "so nothing was changed:" in event.output)
         if plan.is_refused:
             return
@@ -194,7 +200,7 @@ def _check_effect(effect, notes, event):
     """The console offers no decision that would fail or change nothing."""
     command = event.command
     is_done = event.was.get(command.sqn) in (("loaded",) if command.verb == "accept" else ("retracted", "purged"))
-    is_idle = bool(event.exit_code) or is_done
+    is_idle = bool(event.own_exit_code) or is_done
     _require_same("the console is wrong about a refusal", bool(effect.refusal), is_idle)
     if is_idle:
         return

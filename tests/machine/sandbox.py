@@ -4,13 +4,13 @@ from contextlib import chdir
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 
-import yaml
 from click.testing import CliRunner
 
-from machine.actions import FIRST, SECOND
-from machine.lives import ENVIRONMENTS, FOLDERS
+from machine.actions import FIRST, OUTPUTS, SECOND, NameOutputs
+from machine.lives import FOLDERS
 from support.derived import assert_views_show_the_history_in
 from support.model import COLUMNS
+from support.output_folders import KINDS
 from tallybook.adapters.warehouse import relations
 from tallybook.core import sql
 from tallybook.project import Project
@@ -66,9 +66,8 @@ class Sandbox:
         self.root, self.stores, self.backups = root, make_stores(root / FIRST), {}
         for folder in FOLDERS:
             (root / folder).mkdir(parents=True)
-        shared = {"lake": self.stores.settings.get("lake", f"../{FIRST}/data/lake")}
-        for project, settings in (FIRST, self.stores.settings | ENVIRONMENTS), (SECOND, shared):
-            (root / project / "tallybook.yaml").write_text(yaml.safe_dump(settings))
+        for project in FIRST, SECOND:
+            NameOutputs(project).carry_out(self)
 
     def close(self):
         self.stores.close()
@@ -79,6 +78,10 @@ class Sandbox:
 
     def lake(self):
         return self.stores.lake_files()
+
+    def output(self, named):
+        """Return the folder of the output that has the `kind` and the `name` of an action or a duty."""
+        return KINDS[named.kind](self.root / OUTPUTS / named.name)
 
     def fingerprint(self):
         """Return, by name, something that changes with each write to a file or a table of either project."""

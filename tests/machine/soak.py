@@ -11,9 +11,10 @@ from functools import cache, partial
 
 import click
 
-from machine.lives import COMBINATIONS, FEED_COMBINATIONS, draw
+from machine.lives import COMBINATIONS, FEED_COMBINATIONS, draw, with_outputs
 from machine.player import play
 from machine.shrinking import shrink
+from support.output_folders import KINDS
 from support.servers import S3, Postgres
 from support.stores import Embedded, Production, ignore_own_settings
 
@@ -21,9 +22,10 @@ STEPS = 16
 
 
 def life_of(seed):
-    """Two lives in five have a change feed."""
+    """Two lives in five have a change feed, and four in seven have one or two outputs."""
     names = list(FEED_COMBINATIONS if seed % 5 < 2 else COMBINATIONS)
-    return draw(random.Random(seed).choice(names), seed, STEPS)
+    life = draw((dice := random.Random(seed)).choice(names), seed, STEPS)
+    return with_outputs(life, dice.sample(list(KINDS), dice.randint(1, 2)), seed) if seed % 7 < 4 else life
 
 
 def is_on_servers(seed):

@@ -4,8 +4,7 @@ import yaml
 
 from machine.actions import FIRST, SECOND, Command, Write
 from machine.decisions import Model
-
-ENVIRONMENT = "dev"
+from machine.outputs import Outputs
 
 
 class Story:
@@ -13,7 +12,7 @@ class Story:
         self.source, self.model = "t", Model(config)
         self.environment = None  # the model of the environment's lake, once it has been run
         self.inboxes = {FIRST: {}, SECOND: {}}  # the files that each project's origin has, by name
-        self.backups = set()
+        self.backups, self.outputs = set(), Outputs()
         self.happened = set()  # the turns that the life has taken, so that a test can tell that it covers them all
 
     def find(self, name, age=0):

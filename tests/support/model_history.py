@@ -5,6 +5,7 @@ Nothing here is incremental: every question is answered by applying all loaded f
 
 from collections import Counter, defaultdict
 from functools import lru_cache
+from itertools import zip_longest
 from typing import NamedTuple
 
 from support.feed_events import CARRIED, UNCHANGED
@@ -211,6 +212,15 @@ class History:
         return [
             (time, indicator, delivery.sqn, *(values or self._tombstone(key)).values())
             for key, indicator, (time, values, delivery) in changes
+        ]
+
+    def versions(self):
+        """Return tuples of valid_from, valid_to, is_current, change_indicator, delivery_sqn and the columns."""
+        return [
+            (time, end, end is None, indicator, delivery.sqn, *values.values())
+            for changes in self._changes.values()
+            for (indicator, (time, values, delivery)), end in zip_longest(changes, [s.time for _, s in changes[1:]])
+            if values
         ]
 
     def _tombstone(self, key):

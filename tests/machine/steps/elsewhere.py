@@ -3,12 +3,11 @@
 from copy import deepcopy
 from dataclasses import dataclass, replace
 
-from machine.actions import FIRST, SECOND, Delete, Write
+from machine.actions import ENVIRONMENT, FIRST, SECOND, Delete, Write
 from machine.decisions import Model
 from machine.files import PERSON
 from machine.steps.deciding import Accept, Retract
 from machine.steps.delivering import Deliver
-from machine.story import ENVIRONMENT
 from support.model import File
 
 REFUSED = (2,)  # the exit code of a command that only the writer may give

@@ -62,10 +62,14 @@ class LoseStores:
 
     def take(self, story):
         yield from map(Lose, self.stores)
+        if "warehouse" in self.stores:
+            story.outputs.unsettle()
         yield story.run()
 
 
 class PutBackOlderStores(LoseStores):
     def take(self, story):
         yield from (RestoreCopy(store) for store in self.stores if store in story.backups)
+        if "warehouse" in self.stores:
+            story.outputs.unsettle()
         yield story.run()
