@@ -243,6 +243,15 @@ def test_forgetting_may_be_killed_at_any_file_and_spares_what_is_not_the_tables(
     assert list(files_in(house.folder)) == [notes]
 
 
+def test_forgetting_names_a_folder_in_which_other_writers_keep_files(house, tmp_path):
+    house.write(FIRST)
+    house.table.transaction().set_properties({"write.data.path": f"{tmp_path}/shared"}).commit_transaction()
+    compact(house.table)
+    house.write(SECOND)
+    [left] = house.output.forget_past(TABLE)
+    assert f"{tmp_path}/shared" in left and len(files_in(tmp_path / "shared")) == 2
+
+
 @pytest.mark.parametrize("neighbour", ["renamed", "of another catalog"])
 def test_a_table_that_shares_the_folder_keeps_its_files(house, tmp_path, neighbour):
     other = Lakehouse(tmp_path, "default" if neighbour == "renamed" else "other")

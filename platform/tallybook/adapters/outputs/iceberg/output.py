@@ -145,7 +145,7 @@ class IcebergOutput(Output):
         if not (kept := self._at(table, found.position)) or len(kept.metadata.snapshots) > 1:
             raise MovedOnError(table)
         self._sweep(sweeper, table, kept.metadata.table_uuid.hex, kept)
-        return found.folder.remove_old_versions()
+        return [*found.folder.remove_old_versions(), *_files_elsewhere(kept)]
 
     def _clear(self, table: str, location: str, io: FolderIO, uuid: str | None = None) -> list[str]:
         """Delete the files of a table that the catalog no longer has."""
@@ -154,6 +154,13 @@ class IcebergOutput(Output):
 
     def _sweep(self, sweeper: Sweeper, table: str, uuid: str | None, kept: OurTable | None) -> None:
         sweeper.remove_all_but(kept, uuid=uuid, entry=self._namespace.entry(table), is_listed=self._namespace.lists)
+
+
+def _files_elsewhere(table: OurTable) -> Iterator[str]:
+    """Name the folders to which a table's properties send other writers. Nothing says whose the files there are."""
+    for name in "write.data.path", "write.metadata.path":
+        if (path := table.metadata.properties.get(name)) and table.key_of(f"{path}/file") is None:
+            yield f"Other writers may have left files in {path}. Delete those, and unset the table's property {name}."
 
 
 def _keep_head(table: OurTable, snapshot: NextSnapshot, column: str, tail: Tail) -> None:
