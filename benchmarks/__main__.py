@@ -76,7 +76,7 @@ def run(bench: Bench, name: str) -> report.Record:
     return asdict(result) | {
         "rows": bench.rows,
         "date": str(datetime.now(UTC).date()),
-        "machine": machine(),
+        "machine": ", ".join([machine(), *(f"{library} {version(library)}" for library in scenario.libraries)]),
         "pins": pins,
     }
 
@@ -104,7 +104,8 @@ def main() -> int:
         (root / page).write_text(report.filled((REPOSITORY / page).read_text(), records))
     if picture := chart.svg(records):
         image.write_text(picture)
-    print(report.targets(records), f"Written to {' and '.join(report.PAGES)} in {root}", sep="\n\n")
+    shown = {name: records[name] for name in names} or records
+    print(report.targets(shown), f"Written to {' and '.join(report.PAGES)} in {root}", sep="\n\n")
     return any("failed" in problem for name in names for problem in records[name]["problems"])
 
 

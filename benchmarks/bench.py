@@ -40,7 +40,7 @@ class Comparison:
     reference: float
     limit: float
     unit: str = "s"
-    is_complete: bool = True  # not if a tool that might have been the fastest failed
+    is_complete: bool = True  # not if a figure is in doubt, as when a tool that might have been the fastest failed
 
 
 @dataclass

@@ -58,7 +58,7 @@ def postgres_program(name: str) -> Path:
 
 
 @contextmanager
-def postgres() -> Iterator[str]:
+def postgres(**further_settings: str) -> Iterator[str]:
     """The URL of a new server, so that no tool pays for another's checkpoints or vacuums."""
     user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
     password = secrets.token_hex()
@@ -74,7 +74,7 @@ def postgres() -> Iterator[str]:
         if user:
             shutil.chown(folder, user)
         call("initdb", "--username=bench", "--pwfile=password", "--auth=password", "--no-sync", "-EUTF8", "--locale=C")
-        settings = " ".join(f"-c {name}={value}" for name, value in SETTINGS.items())
+        settings = " ".join(f"-c {name}={value}" for name, value in (SETTINGS | further_settings).items())
         call("pg_ctl", "start", "--log=log", f"--options=-p {port} -h 127.0.0.1 -k '' {settings}")
         try:
             yield f"postgresql://bench:{password}@127.0.0.1:{port}/postgres"

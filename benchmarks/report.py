@@ -5,10 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import mean
 from typing import Any
 
-from benchmarks.bench import FIRST, LATER, WAREHOUSES, Comparison, later_mean, seconds
+from benchmarks.bench import FIRST, LATER, SECOND, WAREHOUSES, Comparison, later_mean, seconds
+from benchmarks.output_sites import NO_OUTPUT
+from benchmarks.outputs import KINDS, LAST_DAY, LIBRARIES, NOTHING_NEW, SECOND_DAY
 from benchmarks.processes import SETTINGS, Sample
 from benchmarks.reads import QUERIES
-from benchmarks.scenarios import SCENARIOS
+from benchmarks.scenarios import OUTPUT_SCENARIOS, SCENARIOS
 
 PAGES = ("docs/performance.md", "benchmarks/README.md")
 Record = dict[str, Any]
@@ -33,6 +35,8 @@ def _peak(samples: list[Sample]) -> str:
 def judged(c: Comparison) -> list[str]:
     """The ratio, the target and the verdict."""
     verdict = "**missed**" if c.value > c.limit * c.reference else "met" if c.is_complete else "undecided"
+    if c.reference <= 0:
+        return ["", "none" if c.is_complete else f"at most {c.limit:g}", verdict if c.is_complete else "undecided"]
     if c.limit < 1:
         return [f"{c.reference / c.value:.2f} times as fast", f"at least {1 / c.limit:g}", verdict]
     return [f"{c.value / c.reference:.2f} times as much", f"at most {c.limit:g}", verdict]
@@ -121,8 +125,37 @@ def machine(records: Records) -> str:
     return _table("what | ran with", rows)
 
 
-SECTIONS = {section.__name__: section for section in (headline, peers, targets, lake, memory, machine)}
+def output_times(records: Records) -> str:
+    samples, rows = _samples(records, "outputs"), []
+
+    def spread(runs: list[Sample]) -> str:
+        times = [run["seconds"] for run in runs]
+        return f"{seconds(runs):.2f} s" + (f" ({min(times):.2f} to {max(times):.2f})" if len(runs) > 1 else "")
+
+    for name in (NO_OUTPUT, *KINDS, *LIBRARIES.values()) if samples else ():
+        days, idle = samples[name], [samples.get(f"{name}, {occasion}") for occasion in NOTHING_NEW]
+        second, last = samples.get(f"{name}, {SECOND_DAY}", days[SECOND]), samples.get(f"{name}, {LAST_DAY}", days[-1:])
+        added = f"{later_mean(days) - later_mean(samples[NO_OUTPUT]):.2f} s" if name in KINDS else ""
+        times = [spread(days[FIRST]), f"{later_mean(days):.2f} s", added, spread(second), spread(last)]
+        rows.append([name, *times, *(spread(runs) if runs else "" for runs in idle), _peak(days)])
+    header = "contender | day 1 | mean of days 2 to 12 | of that, added | day 2 | day 12"
+    return _table(f"{header} | nothing new after day 1 | the same after day 12 | peak memory", rows)
+
+
+def output_targets(records: Records) -> str:
+    ran = [f"`{name}` ran on {record['date']}: {record['machine']}." for name, record in records.items()]
+    return "\n\n".join([targets(records), *ran])
+
+
+OUTPUT_SECTIONS = (output_times, output_targets)
+SECTIONS = {each.__name__: each for each in (headline, peers, targets, lake, memory, machine, *OUTPUT_SECTIONS)}
+
+
+def _section(name: str, records: Records) -> str:
+    """The outputs' sections show the outputs' scenarios, and the other sections show the rest."""
+    is_of_outputs = SECTIONS[name] in OUTPUT_SECTIONS
+    return SECTIONS[name]({key: each for key, each in records.items() if (key in OUTPUT_SCENARIOS) == is_of_outputs})
 
 
 def filled(page: str, records: Records) -> str:
-    return MARKED.sub(lambda found: f"{found[1]}\n{SECTIONS[found[2]](records)}\n\n{found[3]}", page)
+    return MARKED.sub(lambda found: f"{found[1]}\n{_section(found[2], records)}\n\n{found[3]}", page)

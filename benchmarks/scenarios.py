@@ -10,6 +10,7 @@ from benchmarks import (
     latency,
     long_series,
     many_sources,
+    outputs,
     races,
     reads,
     shaping,
@@ -28,8 +29,14 @@ class Scenario:
     plan: Callable[[Bench], Plan] = lambda bench: {}
     peers: tuple[str, ...] = ()
     by_default: bool = True
+    libraries: tuple[str, ...] = ()  # in Tallybook's own environment; their versions are stored with the results
 
 
+_of_outputs = partial(Scenario, by_default=False, libraries=("deltalake", "pyiceberg", "dlt", "pyarrow"))
+OUTPUT_SCENARIOS = {  # these have tables of their own
+    "outputs": _of_outputs(outputs.daily, lambda bench: {Snapshots(bench.rows): 12}),
+    "outputs-memory": _of_outputs(outputs.memory, lambda bench: {Snapshots(bench.rows * 10): 2}),
+}
 SCENARIOS = {
     "twelve": Scenario(races.twelve, lambda bench: {Snapshots(bench.rows): 12}, PEERS),
     "first": Scenario(races.first, lambda bench: {Snapshots(bench.rows): 1}, RIVALS),
@@ -53,4 +60,5 @@ SCENARIOS = {
     "sources": Scenario(many_sources.sources),
     "dropped": Scenario(latency.dropped),
     "console": Scenario(console.console),
+    **OUTPUT_SCENARIOS,
 }

@@ -6,9 +6,10 @@ from dataclasses import asdict
 from xml.etree import ElementTree
 
 import pytest
-from benchmarks import chart, data, reads, report, tools
+from benchmarks import chart, data, output_sites, outputs, reads, report, tools
 from benchmarks.bench import LATER, Bench, Comparison, Result
 from benchmarks.data import Deltas, Rewritten, Snapshots
+from benchmarks.peers.job import connect
 from benchmarks.processes import Failed
 from benchmarks.races import against_fastest
 
@@ -88,6 +89,73 @@ def test_the_page_keeps_its_prose_and_the_chart_is_to_scale():
     assert "| DuckDB | Tallybook | 2 to 4 | 2.00 s | 1.00 s | 4.00 s | 9.00 s | 100 MB |" in page
     widths = [float(bar.get("width")) for bar in ElementTree.fromstring(chart.svg(records)).findall("{*}rect")]
     assert [chart.BAR / width for width in widths] == [4, 1, 2, 1]
+
+
+def samples_of_outputs(second, last, keys_sent, written):
+    """A plain run takes 2 s and a library 1 s. Each occasion has one stray timing."""
+    samples = {}
+    for name in ("no output", *outputs.KINDS, *outputs.LIBRARIES.values()):
+        two, twelve = (2, 2) if name == "no output" else (second, last) if name in outputs.KINDS else (1, 1)
+        samples[name] = runs(50, two, twelve)
+        samples |= {f"{name}, {occasion}": [runs(1)[0] | {"written": written}] for occasion in outputs.NOTHING_NEW}
+        samples |= {f"{name}, second day": runs(two, 99, two), f"{name}, last day": runs(0, twelve, twelve)}
+    for day in samples["dlt"][LATER]:
+        day |= {"keys_sent": keys_sent, "keys_changed": 35, "rows_sent": 55, "their_versions": 55}
+    return samples
+
+
+@pytest.mark.parametrize(
+    ("measured", "of_a_lakehouse", "of_dlt", "of_nothing_new"),
+    [
+        ((3, 3.2, 35, 0), "met met met met met", "met met", "met"),
+        ((3, 3.5, 36, 1), "met met met missed met", "missed met", "missed"),
+        ((3.5, 5, 0, 0), "missed met missed missed missed", "undecided met", "met"),
+        ((1.9, 2.1, 35, 0), "met met met undecided met", "met met", "met"),  # noise hides what day 2 adds
+    ],
+)
+def test_an_output_is_judged_by_what_it_adds(measured, of_a_lakehouse, of_dlt, of_nothing_new):
+    verdicts = [report.judged(each)[2].strip("*") for each in outputs.compared(samples_of_outputs(*measured))]
+    assert verdicts == of_a_lakehouse.split() * 2 + of_dlt.split() + [of_nothing_new] * 3
+
+
+def test_the_outputs_fill_their_own_tables_and_no_other():
+    records = json.loads((REPOSITORY / "benchmarks/results.json").read_text())
+    samples = samples_of_outputs(3, 4, 35, 0)
+    new = asdict(Result(outputs.compared(samples), samples)) | {"date": "2024-01-01", "machine": "made up", "pins": {}}
+    pages = {name: f"<!-- bench: {name} -->\n<!-- /bench -->" for name in report.SECTIONS}
+    after = {name: report.filled(page, records | {"outputs": new}) for name, page in pages.items()}
+    changed = [name for name, page in pages.items() if report.filled(page, records) != after[name]]
+    assert changed == ["output_times", "output_targets"]
+    assert "| Delta | 50.00 s | 3.50 s | 1.50 s | 3.00 s (3.00 to 99.00) |" in after["output_times"]
+
+
+@pytest.mark.parametrize(
+    "kind", ["Delta", *(pytest.param(kind, marks=pytest.mark.extended) for kind in ("Iceberg", "dlt"))]
+)
+def test_an_output_that_is_written_to_or_differs_is_noticed(kind, tmp_path):
+    data.write(series := Snapshots(200), 1, tmp_path)
+    with output_sites.project(kind, series, tmp_path) as project:
+        before = project.traces()
+        project.deliver(0)
+        assert output_sites.count_changed(before, project.traces()) > 0
+        project.check_output()
+        with connect(project.feed.site.target) as db:
+            one_cell = "REPLACE (orders + (id = 0)::INTEGER AS orders)"
+            db.execute(f"CREATE TABLE edited AS SELECT * {one_cell} FROM history.customers_versions")
+            db.execute("CREATE OR REPLACE VIEW history.customers_versions AS FROM edited")
+        with pytest.raises(Failed, match=f"wrong {kind} table"):
+            project.check_output()
+
+
+def test_a_saved_state_is_restored_whatever_was_written_since(tmp_path):
+    live, saved = tmp_path / "live", tmp_path / "saved"
+    live.mkdir()
+    (live / "warehouse").write_text("day 1")
+    output_sites.copy_state(live, saved)
+    (live / "warehouse").write_text("day 2")
+    (live / "new").touch()
+    output_sites.copy_state(saved, live)
+    assert {file.name: file.read_text() for file in live.iterdir()} == {"warehouse": "day 1"}
 
 
 def test_the_pages_show_each_table_of_the_stored_results_once():
