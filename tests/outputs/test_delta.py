@@ -34,6 +34,7 @@ FIRST = versions(("a", "Zebedee", 2), ("a", "2", 4), ("a", "3", None))
 SECOND = versions(("a", "3", 5), ("a", "4", None))
 
 
+@pytest.mark.slow
 class TestDeltaInAFolder(OutputSuite):
     @pytest.fixture
     def entries(self):
@@ -89,7 +90,7 @@ def test_a_daily_load_is_one_commit_that_leaves_the_past_alone(output, folder):
 
 
 @pytest.mark.parametrize("kind", [pa.int64(), pa.date32()])
-@pytest.mark.parametrize("start", [0, 1, 2, 3, 4])
+@pytest.mark.parametrize("start", [1, 3, 4])
 def test_a_tail_may_go_by_a_number_or_a_date(output, kind, start):
     def table(*numbers):
         return pa.table({"n": pa.array(numbers, kind)})

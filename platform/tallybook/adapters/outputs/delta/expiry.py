@@ -3,12 +3,13 @@
 import json
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from math import ceil
 from urllib.parse import unquote
 
 from tallybook.adapters.outputs.delta import log, state
-from tallybook.adapters.outputs.delta.table import Table, data_files_of
+from tallybook.adapters.outputs.delta.table import DamagedLogError, Table, data_files_of
 from tallybook.core.overlap import overlapped
 from tallybook.errors import some
 
@@ -33,7 +34,8 @@ def expire(table: Table, retention: timedelta) -> None:
         table.replace([], [], table.state, changes_rows=False)
         expire(table.again(), retention)
     elif oldest_kept > min(log.commits_among(table.files), default=0):
-        _keep_from(table, oldest_kept, old)
+        with suppress(DamagedLogError):  # a clean-up that was cut short can leave a version that cannot be read
+            _keep_from(table, oldest_kept, old)
 
 
 def forget_past(table: Table, retention: timedelta) -> None:

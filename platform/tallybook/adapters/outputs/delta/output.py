@@ -1,7 +1,8 @@
 """The Delta output: works out which of a table's files a change replaces."""
 
 from collections.abc import Iterator
-from datetime import UTC, date, datetime, timedelta
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 
 import pyarrow as pa
@@ -44,7 +45,7 @@ class DeltaOutput(Output):
             found.folder.write(MARKER, MARKER_TEXT)
         files = DataFiles(found.folder, self._scratch, schema, change.ordered_by)
         if isinstance(change.replaces, Tail):
-            _replace_tail(found, files, change, _as_integer(change.replaces.start))
+            _replace_tail(found, files, change, change.replaces)
         else:
             retention = expiry.properties_for(self._retention)
             state = State(position=change.position, ordered_by=change.ordered_by, retention=retention)
@@ -60,11 +61,8 @@ class DeltaOutput(Output):
 
     def drop(self, table: str) -> list[str]:
         found = Table(table, self._folder.below(table))
-        try:
+        with suppress(DamagedLogError):
             found.require_ours()
-        except DamagedLogError:
-            if not found.is_marked:
-                raise
         return expiry.remove(found) + found.folder.remove_old_versions()
 
     def forget_past(self, table: str) -> list[str]:
@@ -104,10 +102,11 @@ class DeltaOutput(Output):
         return table
 
 
-def _replace_tail(table: Table, files: DataFiles, change: Change, start: int) -> None:
+def _replace_tail(table: Table, files: DataFiles, change: Change, tail: Tail) -> None:
     """Keep the files that end before the tail, and drop those within it. Any other is written again without it."""
     if not table.is_intact:
         raise moved_on(table.name)
+    start = _as_integer(tail.start, files.schema.field(change.ordered_by).type)
     spans = table.state.files if table.state.ordered_by == change.ordered_by else {}
     removed = table.live.keys() - {key for key, span in spans.items() if span and span.last < start}
     astride = removed - {key for key, span in spans.items() if not span or span.first >= start}
@@ -116,11 +115,13 @@ def _replace_tail(table: Table, files: DataFiles, change: Change, start: int) ->
     table.replace(removed, added, state, changes_rows=True)
 
 
-def _as_integer(start: datetime | date | int) -> int:
-    """Return a tail's start as Parquet stores it."""
-    if isinstance(start, datetime):
-        return (start.replace(tzinfo=start.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1)
-    return (start - EPOCH.date()).days if isinstance(start, date) else start
+def _as_integer(start: datetime | date | int, kind: pa.DataType) -> int:
+    """Return a tail's start as Parquet stores it in a column of this type."""
+    if isinstance(start, int):
+        return start
+    instant = start if isinstance(start, datetime) else datetime.combine(start, time())
+    unit = timedelta(days=1) if pa.types.is_date(kind) else timedelta(microseconds=1)
+    return (instant.replace(tzinfo=instant.tzinfo or UTC) - EPOCH) // unit
 
 
 def _before(start: int, files: DataFiles, keys: list[str]) -> Iterator[pa.RecordBatch]:

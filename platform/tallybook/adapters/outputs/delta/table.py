@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, Literal
 from urllib.parse import unquote
@@ -12,13 +12,14 @@ import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema, TableFeatures, Transaction
 from deltalake.exceptions import DeltaError
 from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
+from pydantic import ValidationError
 
 from tallybook.adapters.outputs.base import ForeignTableError, TableError
 from tallybook.adapters.outputs.delta import log
 from tallybook.adapters.outputs.delta.columns import has_naive_timestamps
 from tallybook.adapters.outputs.delta.data_files import DataFile
 from tallybook.adapters.outputs.delta.state import APPLICATION, DROPPED, MARKER, State, key_of
-from tallybook.adapters.outputs.folders import Folder
+from tallybook.adapters.outputs.folders import File, Folder
 from tallybook.core.foreign_code import show_error
 from tallybook.core.overlap import overlapped
 
@@ -49,7 +50,13 @@ class Table:
 
     def require_ours(self) -> None:
         """Raise unless the folder is empty, or has a table of ours, or has what a killed write of ours has left."""
-        if (self.state_number is None) if self.exists else (self.files and not self.is_marked):
+        try:
+            is_ours = self.state_number is not None if self.exists else self.is_marked or not self.files
+        except DamagedLogError:
+            if self.is_marked:
+                raise
+            is_ours = False
+        if not is_ours:
             raise ForeignTableError(self.name)
 
     @cached_property
@@ -75,9 +82,10 @@ class Table:
 
     @cached_property
     def state(self) -> State:
+        """If its file is lost or damaged, the log may still have the position, which says whose table this is."""
         assert self.state_number is not None
-        if stored := self.folder.read(key_of(self.state_number)):
-            return State.model_validate_json(stored)
+        with suppress(ValidationError):
+            return State.model_validate_json(self.folder.read(key_of(self.state_number)) or b"")
         position = next((commit[POSITION] for commit in self.delta.history() if POSITION in commit), "")
         return State(position=position, is_intact=False)
 
@@ -86,9 +94,12 @@ class Table:
         return (
             self.state.is_intact
             and self.state.columns == columns_of(self.delta.schema())
-            and all(key in self.files and self.files[key].size == size for key, size in self.live.items())
+            and (self._has_its_files(self.files) or self._has_its_files(self.folder.files()))  # a commit may be newer
             and self._others_left_the_rows()
         )
+
+    def _has_its_files(self, listed: Mapping[str, File]) -> bool:
+        return all(key in listed and listed[key].size == size for key, size in self.live.items())
 
     def _others_left_the_rows(self) -> bool:
         """Return whether no commit after ours has changed a row. OPTIMIZE replaces files, but says that it has not."""
