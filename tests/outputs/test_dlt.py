@@ -1,5 +1,6 @@
 """The dlt output on real databases, which are also read and tampered with through their plain drivers."""
 
+import socket
 from contextlib import closing
 from datetime import date, time, timedelta
 from decimal import Decimal
@@ -236,6 +237,14 @@ class TestPostgres(ServerSuite):
             write(output, WIDER.drop_columns("v"), "third", "second")
         assert output.find(TABLE) == Found("second")
 
+    def test_a_rewrite_that_a_reader_blocks_is_left_for_later(self, output, query, monkeypatch):
+        monkeypatch.setattr("tallybook.adapters.outputs.dlt.databases.postgres.LOCK_SECONDS", 0.05)
+        write(output, OLD, "first", None)
+        query("BEGIN; SELECT * FROM {}.t_versions")
+        assert "run again later" in output.forget_past(TABLE)[0]
+        query("COMMIT")
+        assert output.forget_past(TABLE) == []
+
     def test_a_role_that_cannot_make_tables_is_told_so(self, url, query, tmp_path):
         query("CREATE ROLE dlt_reader LOGIN PASSWORD 'made-up-password'")
         plugin = DltPlugin(dlt="postgres", credentials=url.replace("tallybook:", "dlt_reader:"))
@@ -270,3 +279,12 @@ class TestMariaDb(ServerSuite):
 
         with closing(mariadb.connect()) as db, db.cursor() as cursor:
             yield query
+
+    def test_only_the_login_has_a_time_limit(self, output, tmp_path, monkeypatch):
+        monkeypatch.setattr("tallybook.adapters.outputs.dlt.databases.mysql.LOGIN_SECONDS", 1)
+        with socket.create_server(("127.0.0.1", 0)) as silent:
+            plugin = DltPlugin(dlt="mysql", credentials=f"mysql://me:pw@127.0.0.1:{silent.getsockname()[1]}")
+            with pytest.raises(OutputError, match="cannot be reached"):
+                plugin.open(OutputContext(tmp_path, tmp_path)).find(TABLE)
+        with output._session() as db:
+            assert db.execute("SELECT sleep(1.2)") == [(0,)]

@@ -114,9 +114,16 @@ class DltOutput(Output):
         self.tidy(table)
         with self._session() as db:
             is_there = has_table(db, table)
-        if is_there:
+        if not is_there:
+            return []
+        try:
             with self._session(writes=True) as db:
                 db.remove_deleted_rows(db.table(table))
+        except DatabaseException as error:
+            show_error(f"Rewriting {table}", error)
+            return [
+                "The table could not be rewritten without them. Another session may be using it, so run again later."
+            ]
         return []
 
     def tidy(self, table: str) -> None:

@@ -7,12 +7,13 @@ import duckdb
 import pyarrow as pa
 
 from tallybook.adapters.outputs.base import OutputError
-from tallybook.adapters.outputs.dlt.columns import Limits
+from tallybook.adapters.outputs.dlt.columns import Kinds, Limits
 from tallybook.adapters.outputs.dlt.databases.base import CELLS_IN_A_BATCH, COMMENT, Database, WorkTable
 from tallybook.core import sql
 from tallybook.core.foreign_code import show_error
 
 CATALOG = "tallybook output"  # by default a file's catalog has the file's name, which may be the schema's too
+MEGABYTES, MEGABYTES_A_COLUMN = 256, 3  # DuckDB spills rows to disk, but not its buffers for each column
 
 
 class DuckDb(Database):
@@ -21,10 +22,16 @@ class DuckDb(Database):
     has_ddl_transactions = is_tested = is_exclusive = True
 
     def _credentials(self) -> Any:
-        settings = {"memory_limit": "512MB", "temp_directory": str(self.context.scratch / "spill")}
         self._engine = duckdb.connect(
-            config={**settings, "preserve_insertion_order": False, "autoinstall_known_extensions": False}
+            config={
+                "threads": 2,
+                "memory_limit": f"{MEGABYTES}MB",
+                "temp_directory": str(self.context.scratch / "spill"),
+                "preserve_insertion_order": False,
+                "autoinstall_known_extensions": False,
+            }
         )
+        self._widest = 0
         return self._engine
 
     def _connect(self) -> None:
@@ -71,7 +78,16 @@ class DuckDb(Database):
     def stored_columns(self, table: str) -> dict[str, Any]:
         return {name: kind for name, kind, *_ in self.execute(f"DESCRIBE {self.table(table)}")}
 
+    def _allow_memory_for(self, columns: int) -> None:
+        self._widest = max(self._widest, columns)
+        self.execute(f"SET memory_limit = '{MEGABYTES + MEGABYTES_A_COLUMN * self._widest}MB'")
+
+    def create(self, table: str, kinds: Kinds, *, is_keys: bool = False) -> None:
+        self._allow_memory_for(len(kinds))
+        super().create(table, kinds)
+
     def batches(self, query: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        self._allow_memory_for(len(schema))
         for batch in self.sql.native_connection.sql(query).to_arrow_reader(CELLS_IN_A_BATCH // len(schema) + 1):
             yield batch.rename_columns(schema.names).cast(schema)
 

@@ -18,6 +18,7 @@ SESSION = f"""
     SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', default_storage_engine = InnoDB, sql_safe_updates = 0,
         lock_wait_timeout = {LOCK_SECONDS}
 """
+LOGIN_SECONDS = 10
 INDEXED_CHARACTERS, INDEXED_COLUMNS = 150, 4  # InnoDB's limit is 3,072 bytes, at four a character
 
 
@@ -36,11 +37,15 @@ class MySql(Database):
                 permanent=True,
             )
         url = url.set(drivername=f"mysql+{url.drivername.partition('+')[2] or 'pymysql'}")
-        url = url.update_query_dict({"charset": "utf8mb4"})
-        return url.render_as_string(hide_password=False)
+        # PyMySQL's connect_timeout does not cover the login, so a server that says nothing would be awaited for ever.
+        self._limits_login = url.get_driver_name() == "pymysql" and "read_timeout" not in url.query
+        timeout = {"read_timeout": str(LOGIN_SECONDS)} if self._limits_login else {}
+        return url.update_query_dict({"charset": "utf8mb4", **timeout}).render_as_string(hide_password=False)
 
     def _connect(self) -> None:
         super()._connect()
+        if self._limits_login:
+            self.sql.native_connection.connection.dbapi_connection._read_timeout = None
         self.execute(SESSION)
         [(packet, lowers_names)] = self.execute("SELECT @@max_allowed_packet, @@lower_case_table_names")
         self.limits = replace(self.limits, value_bytes=packet // 2 - 1024)  # escaping may double a value's length
