@@ -70,7 +70,11 @@ def test_the_source_in_the_manual_loads_and_can_be_erased_from(site):
     assert schema.is_valid(site.source)
     for typo in {"git": {"repository": "r", "fiel": "f"}}, {"format": {"type": "vcf", "options": {"seperator": ";"}}}:
         assert not schema.is_valid(site.source | typo)
+    settings = Draft202012Validator(json.loads(site.cli("schema", "settings").stdout))
+    for entries, is_valid in ({"parquet": "tables", "only": "t"}, True), ({"parquet": "tables", "onyl": "t"}, False):
+        assert settings.is_valid({"outputs": {"copy": entries}}) == is_valid
     said = site.cli("doctor").output
+    assert "output plugin parquet: comes from tallybook-git-vcard 1.0.0" in said
     assert "origin plugin git: comes from tallybook-git-vcard 1.0.0" in said
     assert "2 files at contacts.vcf in team" in said
     assert "would be loaded" in site.cli("preview", "t", "2024-01-01T00-00-00Z.vcf").output
