@@ -16,6 +16,7 @@ from tallybook.adapters.outputs.base import (
     Output,
     OutputContext,
     OutputError,
+    Rows,
     TableError,
 )
 from tallybook.adapters.outputs.dlt.columns import exact_kinds, schema_of
@@ -48,6 +49,10 @@ class DltOutput(Output):
         with self._session() as db:
             state = state_of(db, table)
             return Found(state.position, is_intact(db, table, state)) if state else None
+
+    def check_columns(self, table: str, schema: pa.Schema) -> None:
+        with self._session() as db:
+            exact_kinds(table, Rows(schema, 0, schema.empty_table().to_reader), (), db.limits)
 
     def write(self, table: str, change: Change) -> None:
         with self._session() as db:
