@@ -33,16 +33,20 @@ IN_CI = [AS_FEEDS.get(name, name) for name in COMBINATIONS]
 FORETOLD = [*CHOSEN, "debezium-delta"]
 ON_SERVERS = ["snapshot", "delta-name-timed", "both-ranked"]
 # The lives that have an output in CI. In `make test-extended`, each of those that CI has not foretold has one.
-OUTPUTS = {"append": "delta", "delta-timed": "delta", "snapshot-name": "iceberg", "both": "dlt"}
+OUTPUTS = {
+    "append": "delta",
+    "snapshot-timed": "delta",  # in this one and the next, a version ends just where a tail starts
+    "delta-name-ranked": "delta",
+    "snapshot-name": "iceberg",
+    "both": "dlt",
+}
 # The shortcuts that some lives are known to take on the embedded stores. Another seed needs other lives here.
 TAKEN = {
     "delta-ranked": {"staged together", "committed together", "foretold uncommitted"},
     "snapshot-columns-timed": {"chain of patches", "fold", "read compressed", "foretold in a copy"},
     "snapshot-window-ranked": {"chain of patches", "read compressed"},
     "both-timed": {"staged together", "committed together", "foretold uncommitted", "foretold in a copy"},
-    "append": {"sent a tail"},
-    "snapshot-name": {"sent a tail"},
-    "both": {"sent keys"},
+    **{name: {"sent keys" if kind == "dlt" else "sent a tail"} for name, kind in OUTPUTS.items()},
 }
 # What has to happen in some life, besides every kind of step.
 TURNS = {
