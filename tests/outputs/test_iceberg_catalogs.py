@@ -151,6 +151,17 @@ def test_a_rest_catalog_hands_out_the_way_to_its_bucket(tmp_path, s3, monkeypatc
         assert (output.drop(TABLE), s3.keys(bucket)) == ([], [])
 
 
+@pytest.mark.parametrize("missing", ["iceberg_tables", "iceberg_namespace_properties"])
+def test_a_catalog_that_a_kill_has_left_half_made_is_finished(tmp_path, missing):
+    uri = f"sqlite:///{tmp_path}/catalog.db"
+    with closing(SqlCatalog("default", uri=uri)) as catalog, catalog.engine.begin() as connection:
+        connection.exec_driver_sql(f"DROP TABLE {missing}")
+    with opened(tmp_path, {"uri": uri, "warehouse": "open"}) as output:
+        assert (output.find(TABLE), output.forget_past(TABLE)) == (None, [])
+        write(output, ROWS, "first", None)
+        assert output.find(TABLE) == Found("first")
+
+
 def test_a_bucket_that_cannot_be_used_leaves_the_catalog_unmade(tmp_path, s3):
     with opened(tmp_path, {"uri": "sqlite:///catalog.db", "warehouse": "s3://no-such-bucket"}) as output:
         with pytest.raises(OutputError, match="NoSuchBucket") as raised:

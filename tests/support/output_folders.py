@@ -93,13 +93,16 @@ class Iceberg(OutputFolder):
 
     @contextmanager
     def _table(self, table):
+        """Yield a table, or None. It leaves a half-made catalog as it is, for Tallybook to meet."""
         from pyiceberg.catalog.sql import SqlCatalog
+        from sqlalchemy import inspect
 
         if not (self.path / "catalog.db").exists():
             yield None
             return
-        with SqlCatalog("tests", **self._properties()) as catalog:
-            yield catalog.load_table((SCHEMA, table)) if catalog.table_exists((SCHEMA, table)) else None
+        with SqlCatalog("tests", init_catalog_tables="false", **self._properties()) as catalog:
+            exists = inspect(catalog.engine).has_table("iceberg_tables") and catalog.table_exists((SCHEMA, table))
+            yield catalog.load_table((SCHEMA, table)) if exists else None
 
     def rows(self, table):
         with self._table(table) as found:

@@ -1,6 +1,6 @@
 """A namespace in a SQL catalog, such as one in SQLite or Postgres."""
 
-from pyiceberg.catalog.sql import IcebergTables, SqlCatalog
+from pyiceberg.catalog.sql import IcebergNamespaceProperties, IcebergTables, SqlCatalog
 from pyiceberg.table import Table
 from sqlalchemy import inspect, make_url
 
@@ -42,7 +42,8 @@ class SqlNamespace(Namespace):
     def _is_set_up(self) -> bool:
         if (file := sqlite_file(self.properties)) and not file.exists():
             return False
-        return inspect(self.catalog.engine).has_table(IcebergTables.__tablename__)
+        schema = inspect(self.catalog.engine)  # a kill may have come between the making of the two tables
+        return all(schema.has_table(table.__tablename__) for table in (IcebergTables, IcebergNamespaceProperties))
 
     def _has_made(self, table: str) -> bool:
         return self.exists() and MADE + table in self.catalog.load_namespace_properties(self.name)
