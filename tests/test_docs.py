@@ -136,6 +136,16 @@ def test_the_tutorial_gives_the_output_that_it_shows(tmp_path, monkeypatch):
             assert " ".join(code.split()) in " ".join(printed.replace("─", "").split())
 
 
+@pytest.mark.slow
+def test_the_example_of_an_output_prints_what_it_shows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tallybook("init", ".")
+    page = DOCS / "outputs.md"
+    (tmp_path / "tallybook.yaml").write_text(blocks(page, "yaml")[1])
+    for commands, shown in zip(blocks(page, "sh"), blocks(page, "text"), strict=True):
+        assert shown in [tallybook(*shlex.split(line)[1:]).output for line in commands.splitlines()][-1]
+
+
 def test_the_manuals_commands_queries_and_marts_run(tmp_path, monkeypatch):
     """The pages share one example project, so those that take data out come last. The marts end early."""
     monkeypatch.chdir(tmp_path)
