@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from tallybook.adapters.lake.layout import MARKER
 from tallybook.adapters.origins.base import ChangingError, ListedFile, OriginError
+from tallybook.adapters.origins.own_folders import is_own
 from tallybook.adapters.origins.pattern import Pattern
 
 EPOCH = datetime.fromtimestamp(0, UTC)
@@ -31,10 +31,12 @@ class FolderOrigin:
             raise OriginError(f"Cannot list {error.filename}: {error.strerror}.") from error
 
     def _walk(self, folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[ListedFile]:
-        # Skip symlink loops, and the lake itself, which a wide pattern can match.
-        if not folder.is_dir() or folder.resolve() in above or (prefix and (folder / MARKER).exists()):
+        if not folder.is_dir() or folder.resolve() in above:  # the second is a symlink loop
             return
-        for entry in list(os.scandir(folder)):
+        entries = list(os.scandir(folder))
+        if prefix and is_own(folder, (entry.name for entry in entries)):
+            return
+        for entry in entries:
             name = prefix + os.fsencode(entry.name).decode(errors="backslashreplace")
             try:
                 if entry.is_dir() and self._pattern.may_match_below(name):

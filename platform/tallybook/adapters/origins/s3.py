@@ -5,8 +5,8 @@ from contextlib import closing
 
 from botocore.exceptions import ClientError
 
-from tallybook.adapters.lake.layout import MARKER
 from tallybook.adapters.origins.base import CHUNK_BYTES, ChangingError, ListedFile, OriginError
+from tallybook.adapters.origins.own_folders import own_prefixes
 from tallybook.adapters.origins.pattern import Pattern
 from tallybook.core import s3_bucket
 
@@ -20,8 +20,7 @@ class S3Origin:
         """List the matching objects. The version is the ETag, which changes whenever the bytes do."""
         folder, parts = self._pattern.folder, self._pattern.parts
         objects = list(self._bucket.objects(folder, deep=len(parts) > 1 or "**" in parts))
-        # A wide pattern can match the lake itself, whose files are not deliveries.
-        lakes = tuple(o["Key"].removesuffix(MARKER) for o in objects if o["Key"].endswith(f"/{MARKER}"))
+        own = own_prefixes(found["Key"] for found in objects)
         return [
             ListedFile(
                 name,
@@ -32,7 +31,7 @@ class S3Origin:
             )
             for found in objects
             if (name := found["Key"].removeprefix(folder)) and self._pattern.matches(name)
-            if not found["Key"].startswith(lakes)
+            if not found["Key"].startswith(own)
         ]
 
     def fetch(self, listed: ListedFile) -> Iterator[bytes]:
