@@ -11,10 +11,12 @@ from deltalake import DeltaTable
 
 import tallybook
 from support.dagster import Outputs
+from support.flaky_output import raising
 from support.inboxes import skip_ahead
 from support.marts import mart
 from support.site import ids
 from tallybook.orchestration.failures import sources_of
+from tallybook.plugins import OutputError
 from tallybook.project import Project
 
 LAKE = {"delta": "tables"}
@@ -130,6 +132,26 @@ def test_an_output_that_is_down_is_left_alone_alerts_once_and_catches_up(embedde
     skip_ahead(monkeypatch, 600)
     assert (dagster.follow(), live(embedded, "blocked/tables")) == ({"down/t_versions": 3}, [1, 2, 3])
     assert "outputs.down" not in embedded.stores.read_lake("tallybook-alerts/journal.json").decode()
+
+
+def test_an_outage_that_a_command_has_met_or_ended_is_followed(embedded, dagster, monkeypatch):
+    monkeypatch.setenv("PLACE", "tables")
+    dagster.with_outputs(lake={"delta": "${PLACE}"})
+    embedded.day(1, ids(1, 2))
+    dagster.settle()
+    dagster.follow()
+    with monkeypatch.context() as another_shell:
+        another_shell.delenv("PLACE")
+        embedded.cli("run", "outputs.lake", code=1)
+    assert dagster.follow() == {T: 0}
+    assert [table["status"] for table in embedded.read("status", "--outputs")] == ["up to date"]
+
+    with monkeypatch.context() as patch:
+        patch.setattr("tallybook.adapters.outputs.delta.output.DeltaOutput.find", raising(OutputError("It is down.")))
+        skip_ahead(monkeypatch, 86_400)
+        assert dagster.follow() == {T: "red"}
+    embedded.cli("run", "outputs.lake")  # it has nothing to write
+    assert dagster.follow() == {T: 0}
 
 
 def test_a_fault_of_one_table_leaves_the_others(embedded, dagster, monkeypatch):

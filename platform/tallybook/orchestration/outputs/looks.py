@@ -44,7 +44,7 @@ class Inputs:
         # The digest of the entries, with their variables' values, is too short to confirm a guessed password.
         entries = digest(os.path.expandvars(json.dumps(project.settings.outputs[config.name], default=str)))[:4]
         recorded = output_polling.recorded(project, config)
-        common = entries, list(map(str, config.mistakes)), recorded.has_fault
+        common = entries, list(map(str, config.mistakes)), recorded.has_outage
         tables = {
             subject: digest(common, changes.get(subject), recorded.versions.get(subject))
             for subject in config.subjects

@@ -10,7 +10,6 @@ from tallybook.config.source import Source
 from tallybook.marts import change_marker
 from tallybook.outputs.records import Records, TableRecord
 from tallybook.project import Project
-from tallybook.service.attention.faults import read_faults
 
 
 @dataclass(frozen=True)
@@ -18,7 +17,7 @@ class Recorded:
     """What the lake says of one output. It changes with whatever any process writes there, or fails to."""
 
     versions: dict[str, str]  # of its tables' records, by subject
-    has_fault: bool  # the last try could not use the output at all
+    has_outage: bool  # the last try could not use the output at all
 
 
 def change_tokens(project: Project, subjects: Collection[str]) -> dict[str, object]:
@@ -32,8 +31,8 @@ def change_tokens(project: Project, subjects: Collection[str]) -> dict[str, obje
 
 
 def recorded(project: Project, config: OutputConfig) -> Recorded:
-    store = project.store()
-    return Recorded(Records(store).versions(config.address), f"outputs.{config.name}" in read_faults(store))
+    records = Records(project.store())
+    return Recorded(records.versions(config.address), records.outage(config.address) is not None)
 
 
 def records_of(project: Project, config: OutputConfig, subjects: Collection[str]) -> dict[str, TableRecord]:
