@@ -69,6 +69,14 @@ def test_an_outage_is_one_matter_until_every_table_has_caught_up(site, flaky, ho
     assert not inbox(site) and not open_alerts(site) and len(hook.texts) == 2
 
 
+def test_resending_ends_the_matter(site, flaky):
+    flaky.on_open = DOWN
+    site.run(code=1)
+    flaky.on_open = lambda: None
+    site.cli("resend", "copy")
+    assert not inbox(site) and not open_alerts(site)
+
+
 @pytest.mark.parametrize("outputs", [{}, {"copy": {"flaky": "there", "only": ["u"]}}])
 def test_the_matter_ends_when_the_output_or_the_table_is_taken_out(site, flaky, hook, outputs):
     flaky.on_write = lambda table: table == "t_versions" and raising(TableError("It is refused."))()

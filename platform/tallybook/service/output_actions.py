@@ -42,7 +42,9 @@ def update(
     return outcomes, report_outputs(project, errors, tried_whole)
 
 
-def resend(project: Project, output: str, names: Sequence[str], progress: ProgressFactory) -> OutputOutcome:
+def resend(
+    project: Project, output: str, names: Sequence[str], progress: ProgressFactory
+) -> tuple[OutputOutcome, list[str]]:
     """Write whole an output's tables of these sources and marts, or else all. After a kill, any run finishes that."""
     config = read_output(project, output.lower().removeprefix("outputs."))
     sources, marts = project.split(names)
@@ -53,7 +55,7 @@ def resend(project: Project, output: str, names: Sequence[str], progress: Progre
         with open_copier(project, config) as copier:
             for subject in kept:
                 copier.distrust(subject)
-        return _update_with_retries(project, config, kept, shown)
+        return update_one(project, config, kept, shown)
 
 
 def update_one(

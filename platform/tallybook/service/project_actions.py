@@ -177,8 +177,8 @@ class Service:
         """Write whole an output's tables of these sources and marts, or else all."""
         from tallybook.service.output_actions import resend
 
-        outcome = resend(self.project, output, names, self.progress)
-        return Summary(outputs=[outcome], exit_code=outcome.exit_code)
+        outcome, unsent = resend(self.project, output, names, self.progress)
+        return Summary(outputs=[outcome], unsent_alerts=unsent, exit_code=outcome.exit_code)
 
     def import_table(
         self, source: str, file: Path, from_column: str | None, to_column: str | None, timezone: str
