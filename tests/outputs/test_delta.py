@@ -159,7 +159,7 @@ def test_a_commit_that_comes_second_changes_nothing(output, folder):
 
     rows = Rows(SECOND.schema, len(SECOND), read_while_another_writes)
     for previous in None, "theirs":
-        with pytest.raises(TableError, match="Something else has just written"):
+        with pytest.raises(TableError, match="Someone else has changed"):
             output.write(TABLE, Change(rows, None, "ours", previous, ("id",), "valid_to"))
         assert (output.find(TABLE), values(folder)) == (Found("theirs"), ["Zebedee"])
 

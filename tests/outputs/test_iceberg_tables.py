@@ -16,6 +16,7 @@ from pyiceberg.types import LongType
 from pyiceberg.utils.config import Config
 
 from support.lakehouse import clickhouse
+from tallybook.adapters.outputs import parquet
 from tallybook.adapters.outputs.base import (
     Change,
     Found,
@@ -27,7 +28,7 @@ from tallybook.adapters.outputs.base import (
     Tail,
 )
 from tallybook.adapters.outputs.folders import LocalFolder
-from tallybook.adapters.outputs.iceberg import data_files, upkeep
+from tallybook.adapters.outputs.iceberg import upkeep
 from tallybook.adapters.outputs.iceberg.entries import IcebergPlugin
 from tallybook.testing.outputs import TABLE, contents_of, day, files_in, records_in, records_of, rows_of, versions
 
@@ -113,8 +114,8 @@ def test_a_tail_that_starts_at_a_date_may_go_by_timestamps(house):
 
 
 def test_many_rows_go_to_several_files(house, monkeypatch):
-    monkeypatch.setattr(data_files, "ROW_GROUP_BYTES", 1)
-    monkeypatch.setattr(data_files, "FILE_BYTES", 1)
+    monkeypatch.setattr(parquet, "GROUP_BYTES", 1)
+    monkeypatch.setattr(parquet, "FILE_BYTES", 1)
     house.write(rows := pa.concat_tables([FIRST, SECOND]))
     assert (len(house.live_files()), house.rows()) == (4, records_of(rows))
 
@@ -138,15 +139,18 @@ def test_the_values_of_marts_are_exact_and_are_found_by_their_bounds(house):
         SELECT [1, NULL]::TINYINT[] AS list, {'a b': [{'c': 'x'}], 'e': 'u'::ENUM('u')} AS struct, MAP {'k': 1} AS map,
             [1, 2]::INT[2] AS pair, '\\xFF'::BLOB AS blob, TIME '23:59:59.999999' AS clock, 'nan'::DOUBLE AS nan,
             TIMESTAMP '2024-01-01 00:00:00.000001' AS naive, -1.25::DECIMAL(9,2) AS small, 1.5::FLOAT AS single,
-            '-1234567890123456789012345678.9'::DECIMAL(38,1) AS large, repeat('é', 20) AS long
+            '-1234567890123456789012345678.9'::DECIMAL(38,1) AS large, repeat('é', 20) AS long,
+            repeat(chr(55295), 20) AS before_surrogates
     """).to_arrow_table()
     house.write(rows, ordered_by=None)
     assert repr(house.rows()) == repr(records_of(rows)) == repr(records_of(house.output.read(TABLE).read_all()))
     [bounds] = house.table.inspect.files()["readable_metrics"].to_pylist()
     exact = {"clock": time.max, "small": Decimal("-1.25"), "large": rows["large"][0].as_py(), "single": 1.5}
-    assert {name: (bounds[name]["lower_bound"], bounds[name]["upper_bound"]) for name in [*exact, "long"]} == {
+    names = [*exact, "long", "before_surrogates"]
+    assert {name: (bounds[name]["lower_bound"], bounds[name]["upper_bound"]) for name in names} == {
         **{name: (value, value) for name, value in exact.items()},
         "long": ("é" * 16, "é" * 15 + "ê"),
+        "before_surrogates": ("\ud7ff" * 16, "\ud7ff" * 15 + "\ue000"),
     }
 
 

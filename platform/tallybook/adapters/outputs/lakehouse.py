@@ -1,10 +1,16 @@
-"""How long a lakehouse table keeps its old snapshots. Delta and Iceberg outputs share the entry."""
+"""What Delta and Iceberg outputs share: the entry `keep_days`, and the error for a commit that comes second."""
 
 from datetime import timedelta
 
 from pydantic import Field
 
+from tallybook.adapters.outputs.base import TableError
 from tallybook.config.output_plugins import OutputPlugin
+
+
+class MovedOnError(TableError):
+    def __init__(self, table: str) -> None:
+        super().__init__(f"Someone else has changed {table} meanwhile, so nothing was written. Run again.")
 
 
 class LakehousePlugin(OutputPlugin):

@@ -1,8 +1,7 @@
 """The Delta output: works out which of a table's files a change replaces."""
 
-from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import timedelta
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,15 +9,15 @@ import pyarrow as pa
 from tallybook.adapters.outputs.base import Change, Found, Output, Tail
 from tallybook.adapters.outputs.delta import expiry, log
 from tallybook.adapters.outputs.delta.columns import stored_schema
-from tallybook.adapters.outputs.delta.data_files import FILE_BYTES, DataFiles
+from tallybook.adapters.outputs.delta.data_files import DataFiles
 from tallybook.adapters.outputs.delta.state import DROPPED, MARKER, MARKER_TEXT, State
-from tallybook.adapters.outputs.delta.table import DamagedLogError, Table, moved_on
+from tallybook.adapters.outputs.delta.table import DamagedLogError, Table
 from tallybook.adapters.outputs.folders import Folder
-from tallybook.core import arrays
+from tallybook.adapters.outputs.lakehouse import MovedOnError
+from tallybook.adapters.outputs.parquet import FILE_BYTES, rows_before, stored_start
 
 SMALL_BYTES = FILE_BYTES // 4
 MAX_SMALL_FILES = 15
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class DeltaOutput(Output):
@@ -98,35 +97,19 @@ class DeltaOutput(Output):
     def _open_at(self, name: str, position: str | None) -> Table:
         table = self._open(name)
         if position != (table.state.position if table.exists else None):
-            raise moved_on(name)
+            raise MovedOnError(name)
         return table
 
 
 def _replace_tail(table: Table, files: DataFiles, change: Change, tail: Tail) -> None:
     """Keep the files that end before the tail, and drop those within it. Any other is written again without it."""
     if not table.is_intact:
-        raise moved_on(table.name)
-    start = _as_integer(tail.start, files.schema.field(change.ordered_by).type)
+        raise MovedOnError(table.name)
+    assert change.ordered_by
+    start = stored_start(tail, files.schema.field(change.ordered_by).type)
     spans = table.state.files if table.state.ordered_by == change.ordered_by else {}
     removed = table.live.keys() - {key for key, span in spans.items() if span and span.last < start}
     astride = removed - {key for key, span in spans.items() if not span or span.first >= start}
-    added = files.write(_before(start, files, sorted(astride))) + files.store(change.rows)
+    added = files.write(rows_before(start, change.ordered_by, files.read(sorted(astride)))) + files.store(change.rows)
     state = table.state.but(position=change.position, ordered_by=change.ordered_by)
     table.replace(removed, added, state, changes_rows=True)
-
-
-def _as_integer(start: datetime | date | int, kind: pa.DataType) -> int:
-    """Return a tail's start as Parquet stores it in a column of this type."""
-    if isinstance(start, int):
-        return start
-    instant = start if isinstance(start, datetime) else datetime.combine(start, time())
-    unit = timedelta(days=1) if pa.types.is_date(kind) else timedelta(microseconds=1)
-    return (instant.replace(tzinfo=instant.tzinfo or UTC) - EPOCH) // unit
-
-
-def _before(start: int, files: DataFiles, keys: list[str]) -> Iterator[pa.RecordBatch]:
-    """Yield the rows of these files that are not in the tail."""
-    for batch in files.read(keys):
-        column = batch[files.ordered_by]
-        is_before = arrays.numbers(column.view(f"int{column.type.bit_width}").cast(pa.int64())) < start
-        yield batch.filter(arrays.booleans(is_before & arrays.flags(column.is_valid())))

@@ -1,14 +1,16 @@
 """The statistics of a data file, by which readers skip it. A bound that a reader might get wrong is left out."""
 
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 from pyarrow import types
+
+from tallybook.adapters.outputs.parquet import ColumnStatistics
 
 EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001
 MAX_CHARACTERS = 64
@@ -17,38 +19,15 @@ MAX_DIGITS = 15  # many readers take a JSON number as a float, which holds no mo
 FIRST_TIME, LAST_TIME = datetime(1583, 1, 1), datetime(9999, 1, 1)  # noqa: DTZ001
 
 
-class Statistics:
-    """What a Parquet file's footer says about each column that is not nested."""
-
-    def __init__(self, schema: pa.Schema, footer: pq.FileMetaData) -> None:
-        self._schema, self.rows = schema, footer.num_rows
-        self.nulls: dict[str, int] = {}
-        self.bounds: dict[str, tuple[Any, Any]] = {}  # as Parquet stores them: a date or a time is an integer
-        groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
-        leaf = 0
-        for field in schema:
-            parts = [group.column(leaf).statistics for group in groups]
-            leaf += _count_leaves(field.type)
-            if types.is_nested(field.type) or not all(part and part.has_null_count for part in parts):
-                continue
-            self.nulls[field.name] = sum(part.null_count for part in parts)
-            parts = [part for part in parts if part.num_values]
-            if parts and all(part.has_min_max for part in parts):
-                pairs = [(p.min, p.max) if types.is_decimal(field.type) else (p.min_raw, p.max_raw) for p in parts]
-                self.bounds[field.name] = min(low for low, _ in pairs), max(high for _, high in pairs)
-
-    def as_json(self) -> str:
-        """Return the statistics as the log has them."""
-        lows, highs = {}, {}
-        for name, (low, high) in self.bounds.items():
-            with suppress(OverflowError):
-                if stated := _stated(self._schema.field(name).type, low, high):
-                    lows[name], highs[name] = stated
-        return json.dumps({"numRecords": self.rows, "minValues": lows, "maxValues": highs, "nullCount": self.nulls})
-
-
-def _count_leaves(kind: pa.DataType) -> int:
-    return sum(_count_leaves(kind.field(number).type) for number in range(kind.num_fields)) or 1
+def as_json(rows: int, schema: pa.Schema, columns: Mapping[str, ColumnStatistics]) -> str:
+    """Return a file's statistics as the log has them."""
+    lows, highs = {}, {}
+    for name, column in columns.items():
+        with suppress(OverflowError):
+            if column.bounds and (stated := _stated(schema.field(name).type, *column.bounds)):
+                lows[name], highs[name] = stated
+    nulls = {name: column.nulls for name, column in columns.items()}
+    return json.dumps({"numRecords": rows, "minValues": lows, "maxValues": highs, "nullCount": nulls})
 
 
 def _stated(kind: pa.DataType, low: Any, high: Any) -> tuple[Any, Any] | None:

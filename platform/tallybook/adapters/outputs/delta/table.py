@@ -20,6 +20,7 @@ from tallybook.adapters.outputs.delta.columns import has_naive_timestamps
 from tallybook.adapters.outputs.delta.data_files import DataFile
 from tallybook.adapters.outputs.delta.state import APPLICATION, DROPPED, MARKER, State, key_of
 from tallybook.adapters.outputs.folders import File, Folder
+from tallybook.adapters.outputs.lakehouse import MovedOnError
 from tallybook.core.foreign_code import show_error
 from tallybook.core.overlap import overlapped
 
@@ -171,13 +172,9 @@ class Table:
         except DeltaError:
             actions = log.actions_in(self.folder, version)
             if actions and not any(action.get("txn", {}).get("version") == number for action in actions):
-                raise moved_on(self.name) from None
+                raise MovedOnError(self.name) from None
             raise
         self.folder.flush([log.commit_key(version)])
-
-
-def moved_on(table: str) -> TableError:
-    return TableError(f"Something else has just written to {table}, so its rows were left as they are. Run again.")
 
 
 def data_files_of(delta: DeltaTable) -> dict[str, int]:

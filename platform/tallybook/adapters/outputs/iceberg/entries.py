@@ -47,7 +47,8 @@ class IcebergPlugin(LakehousePlugin):
     def open(self, context: "OutputContext") -> "Output":
         from tallybook.adapters.outputs.iceberg.output import IcebergOutput
 
-        return IcebergOutput(properties.resolved(self._stated, context.root), self.namespace, self.retention)
+        given = properties.resolved(self._stated, context.root)
+        return IcebergOutput(given, self.namespace, context.scratch, self.retention)
 
     def local_path(self, root: Path) -> Path | None:
         """Tables are copied with a project's folder only if their catalog is too. So a catalog elsewhere counts."""

@@ -3,26 +3,26 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from datetime import timedelta
+from pathlib import Path
 from pkgutil import resolve_name
 
 import pyarrow as pa
-import pyarrow.compute as pc
-from pyiceberg.manifest import DataFile
 from pyiceberg.table.update import RemovePropertiesUpdate, SetPropertiesUpdate
 
 from tallybook.adapters.outputs.base import Change, Found, Output, TableError, Tail
 from tallybook.adapters.outputs.iceberg import upkeep
 from tallybook.adapters.outputs.iceberg.columns import arrow_schema, iceberg_schema
-from tallybook.adapters.outputs.iceberg.data_files import read_file
+from tallybook.adapters.outputs.iceberg.data_files import share_in_tail
 from tallybook.adapters.outputs.iceberg.failures import plain_errors
 from tallybook.adapters.outputs.iceberg.file_io import FolderIO
 from tallybook.adapters.outputs.iceberg.locations import folder_at, path_of
-from tallybook.adapters.outputs.iceberg.metrics import share_in_tail
 from tallybook.adapters.outputs.iceberg.namespace import Namespace
 from tallybook.adapters.outputs.iceberg.properties import Properties
 from tallybook.adapters.outputs.iceberg.snapshots import NextSnapshot, partition_spec
 from tallybook.adapters.outputs.iceberg.sweeping import Sweeper
-from tallybook.adapters.outputs.iceberg.table import ANCHOR, ENTRY, POSITION, MovedOnError, OurTable
+from tallybook.adapters.outputs.iceberg.table import ANCHOR, ENTRY, POSITION, OurTable
+from tallybook.adapters.outputs.lakehouse import MovedOnError
+from tallybook.adapters.outputs.parquet import rows_before, stored_start
 
 # Each imports a client of its own, which takes time.
 NAMESPACES = {
@@ -35,9 +35,9 @@ NAMESPACES = {
 class IcebergOutput(Output):
     replaces = Tail
 
-    def __init__(self, properties: Properties, namespace: str, retention: timedelta) -> None:
+    def __init__(self, properties: Properties, namespace: str, scratch: Path, retention: timedelta) -> None:
         self._namespace: Namespace = resolve_name(NAMESPACES[properties["type"]])(properties, namespace)
-        self._retention = retention
+        self._scratch, self._retention = scratch, retention
 
     def find(self, table: str) -> Found | None:
         with self._plain_errors():
@@ -55,8 +55,8 @@ class IcebergOutput(Output):
             snapshot = NextSnapshot(target, schema, partition_spec(schema, change.ordered_by, target.metadata))
             if isinstance(change.replaces, Tail):
                 assert change.ordered_by
-                _keep_head(target, snapshot, change.ordered_by, change.replaces)
-            snapshot.add(change.rows.read())
+                _keep_head(target, snapshot, change.ordered_by, change.replaces, self._scratch)
+            snapshot.add(change.rows.read(), self._scratch)
             changes = snapshot.finish({POSITION: change.position, ENTRY: self._namespace.entry(table)})
             self._at(table, target.position)  # a catalog can require a snapshot of a commit, but not a property
             target.commit(changes)
@@ -73,7 +73,7 @@ class IcebergOutput(Output):
                 raise TableError(f"There is no table {table}.")
             if not found.is_intact:
                 return found.scan()
-        batches = (batch for entry in found.entries or () for batch in read_file(found, entry.data_file))
+        batches = found.read((entry.data_file for entry in found.entries or ()), self._scratch)
         return pa.RecordBatchReader.from_batches(arrow_schema(found.metadata.schema()), batches)
 
     def drop(self, table: str) -> list[str]:
@@ -99,7 +99,7 @@ class IcebergOutput(Output):
         with self._plain_errors():
             if not ((found := self._namespace.load(table)) and found.is_intact):
                 return
-            found = upkeep.merge_small_files(found)
+            found = upkeep.merge_small_files(found, self._scratch)
             overdue = upkeep.overdue_snapshots(found.metadata, self._retention)
             upkeep.expire(found, overdue)
             sweeper = Sweeper(found.location, found.io)
@@ -163,16 +163,14 @@ def _files_elsewhere(table: OurTable) -> Iterator[str]:
             yield f"Other writers may have left files in {path}. Delete those, and unset the table's property {name}."
 
 
-def _keep_head(table: OurTable, snapshot: NextSnapshot, column: str, tail: Tail) -> None:
+def _keep_head(table: OurTable, snapshot: NextSnapshot, column: str, tail: Tail, scratch: Path) -> None:
     """Carry the rows before a tail into the next snapshot. Only a file that has rows on both sides is rewritten."""
     if not table.is_intact:
         raise MovedOnError(table.name)
-    field = next(field for field in table.metadata.schema().fields if field.name == column)
-    shares = [(entry, share_in_tail(entry.data_file, field, tail.start)) for entry in table.entries or ()]
+    schema = table.metadata.schema()
+    field_id = next(field.field_id for field in schema.fields if field.name == column)
+    start = stored_start(tail, arrow_schema(schema).field(column).type)
+    shares = [(entry, share_in_tail(entry.data_file, field_id, start)) for entry in table.entries or ()]
     snapshot.keep(entry for entry, share in shares if share == "none")
-
-    def head(file: DataFile) -> Iterator[pa.RecordBatch]:
-        for batch in read_file(table, file):
-            yield batch.filter(pc.less(batch[column], pa.scalar(tail.start).cast(batch[column].type)))
-
-    snapshot.add(batch for entry, share in shares if share == "some" for batch in head(entry.data_file))
+    astride = [entry.data_file for entry, share in shares if share == "some"]
+    snapshot.add(rows_before(start, column, table.read(astride, scratch)), scratch)

@@ -15,7 +15,8 @@ from tallybook.adapters.outputs.base import OutputError
 from tallybook.adapters.outputs.iceberg.failures import cause_of
 from tallybook.adapters.outputs.iceberg.file_io import FolderIO
 from tallybook.adapters.outputs.iceberg.namespace import Namespace
-from tallybook.adapters.outputs.iceberg.table import MovedOnError, OurTable
+from tallybook.adapters.outputs.iceberg.table import OurTable
+from tallybook.adapters.outputs.lakehouse import MovedOnError
 from tallybook.core.foreign_code import show_error
 
 TIMEOUT = 10, 120  # the seconds to connect, and to wait for an answer

@@ -1,7 +1,8 @@
 """Makes a table's next snapshot. It has one manifest, so manifests never need merging."""
 
 from collections.abc import Collection, Iterable, Iterator
-from itertools import count
+from operator import itemgetter
+from pathlib import Path
 
 import pyarrow as pa
 from pyiceberg.manifest import (
@@ -19,9 +20,12 @@ from pyiceberg.table import update as updates
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Operation, Snapshot, SnapshotSummaryCollector, Summary
 from pyiceberg.transforms import IdentityTransform
+from pyiceberg.typedef import Record
 
-from tallybook.adapters.outputs.iceberg.data_files import write_files
+from tallybook.adapters.outputs.iceberg.columns import arrow_schema
+from tallybook.adapters.outputs.iceberg.data_files import describe
 from tallybook.adapters.outputs.iceberg.table import Anchor, OurTable
+from tallybook.adapters.outputs.parquet import write_files
 
 LIVE = "is_current"
 
@@ -43,16 +47,20 @@ class NextSnapshot:
 
     def __init__(self, table: OurTable, schema: Schema, spec: PartitionSpec) -> None:
         self._table, self._schema, self._spec = table, schema, spec
-        self._id, self._numbers = table.metadata.new_snapshot_id(), count()
+        self._id = table.metadata.new_snapshot_id()
         self._added: list[DataFile] = []
         self._kept: list[ManifestEntry] = []
 
     def keep(self, entries: Iterable[ManifestEntry]) -> None:
         self._kept += entries
 
-    def add(self, batches: Iterable[pa.RecordBatch]) -> None:
+    def add(self, batches: Iterable[pa.RecordBatch], scratch: Path) -> None:
         """Write rows to files of their own."""
-        self._added += write_files(batches, self._schema, self._spec, self._store)
+        is_live = itemgetter(LIVE) if self._spec.fields else None
+        for path, live in write_files(batches, arrow_schema(self._schema), scratch, "zstd", is_live):
+            location = self._table.new_file("data", self._id, f"{len(self._added)}.parquet")
+            self._added.append(describe(path, self._schema, location, Record(live) if is_live else Record()))
+            self._table.folder.move_in(location.removeprefix(f"{self._table.location}/"), path)
 
     def finish(self, properties: dict[str, str], *, is_compaction: bool = False) -> list[updates.TableUpdate]:
         """Write the manifest and its list. Return the updates that make this snapshot current, with the properties."""
@@ -95,11 +103,6 @@ class NextSnapshot:
     @property
     def _files(self) -> list[DataFile]:
         return [*self._added, *(entry.data_file for entry in self._kept)]
-
-    def _store(self, data: bytes) -> str:
-        location = self._table.new_file("data", self._id, f"{next(self._numbers)}.parquet")
-        self._table.folder.write(location.removeprefix(f"{self._table.location}/"), data)
-        return location
 
     def _write_manifest(self, deleted: Collection[ManifestEntry]) -> list[ManifestFile]:
         if not (self._files or deleted):

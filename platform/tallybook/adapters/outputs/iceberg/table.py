@@ -4,19 +4,22 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
 from pyiceberg.exceptions import CommitFailedException, TableAlreadyExistsError
-from pyiceberg.manifest import ManifestEntry, ManifestFile, read_manifest_list
-from pyiceberg.table import Table
+from pyiceberg.manifest import DataFile, ManifestEntry, ManifestFile, read_manifest_list
+from pyiceberg.table import FileScanTask, Table
 from pyiceberg.table import update as updates
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Operation, Snapshot, ancestors_of
 
-from tallybook.adapters.outputs.base import TableError
+from tallybook.adapters.outputs import parquet
+from tallybook.adapters.outputs.iceberg.columns import arrow_schema
 from tallybook.adapters.outputs.iceberg.file_io import FolderIO
 from tallybook.adapters.outputs.iceberg.locations import folder_at, key_below
+from tallybook.adapters.outputs.lakehouse import MovedOnError
 from tallybook.errors import TallybookError
 
 # These are table properties, which change in the same commit as the rows, and outlast any snapshot.
@@ -49,11 +52,6 @@ class Origin(NamedTuple):
 
 def origin_of(location: str) -> Origin | None:
     return Origin(match[1], int(match[2])) if (match := OUR_FILE.search(location)) else None
-
-
-class MovedOnError(TableError):
-    def __init__(self, table: str) -> None:
-        super().__init__(f"Someone else has changed {table} meanwhile, so nothing was written. Run again.")
 
 
 class OurTable:
@@ -120,6 +118,20 @@ class OurTable:
     def scan(self) -> pa.RecordBatchReader:
         """Read the rows with pyiceberg, which follows whatever anyone has done to them, but takes much more memory."""
         return self._table.scan().to_arrow_batch_reader()
+
+    def read(self, files: Iterable[DataFile], scratch: Path) -> Iterator[pa.RecordBatch]:
+        """Yield the rows of some files of an intact table."""
+        columns = arrow_schema(self.metadata.schema())
+        for file in files:
+            if origin_of(file.file_path):
+                with self.folder.local(self.key_of(file.file_path) or "", scratch) as path:
+                    yield from parquet.read_file(path, columns)
+            else:  # someone's compaction has written it, with names and a layout that only pyiceberg allows for
+                from pyiceberg.expressions import AlwaysTrue
+                from pyiceberg.io.pyarrow import ArrowScan
+
+                scan = ArrowScan(self.metadata, self.io, self.metadata.schema(), AlwaysTrue())
+                yield from (batch.cast(columns) for batch in scan.to_record_batches([FileScanTask(file)]))
 
     def anchor_here(self) -> Anchor:
         """Return the anchor at the current snapshot of an intact table."""

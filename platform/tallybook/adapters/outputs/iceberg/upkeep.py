@@ -4,20 +4,20 @@ from collections import defaultdict
 from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
+from pathlib import Path
 
 from pyiceberg.table import update as updates
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Snapshot
 
-from tallybook.adapters.outputs.iceberg.data_files import FILE_BYTES, read_file
 from tallybook.adapters.outputs.iceberg.snapshots import NextSnapshot
 from tallybook.adapters.outputs.iceberg.table import OurTable
 
-SMALL_BYTES = FILE_BYTES // 8
+SMALL_BYTES = 8 << 20
 FILES_WORTH_MERGING = 8
 
 
-def merge_small_files(table: OurTable) -> OurTable:
+def merge_small_files(table: OurTable, scratch: Path) -> OurTable:
     """Merge the small files of each partition of an intact table that has enough of them."""
     entries, small = table.entries or [], defaultdict(list)
     for file in (entry.data_file for entry in entries if entry.data_file.file_size_in_bytes < SMALL_BYTES):
@@ -28,7 +28,7 @@ def merge_small_files(table: OurTable) -> OurTable:
         return table
     snapshot = NextSnapshot(table, table.metadata.schema(), table.metadata.spec())
     snapshot.keep(entry for entry in entries if entry.data_file not in merged)
-    snapshot.add(batch for file in merged for batch in read_file(table, file))
+    snapshot.add(table.read(merged, scratch), scratch)
     return table.commit(snapshot.finish({}, is_compaction=True))
 
 
