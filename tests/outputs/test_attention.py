@@ -53,7 +53,7 @@ def test_an_outage_is_one_matter_until_every_table_has_caught_up(site, flaky, ho
     site.cli("run", "u", code=1)
     [text] = hook.texts
     assert "outputs.copy: it is behind" in text and "cannot be reached" in text and "run outputs.copy" in text
-    assert "t_versions, u_versions" in text and "other alert" not in text
+    assert "t_versions, u_versions. It cannot be reached.\n" in text and "other alert" not in text
     assert inbox(site) == [("outputs.copy", "stopped")]
 
     flaky.on_open = lambda: None
@@ -228,7 +228,7 @@ def test_a_slow_output_keeps_neither_a_decision_nor_a_page_waiting(embedded, mon
     file = embedded.day(1, ids(1, 2))
     embedded.day(2, ids(1, 3))
     embedded.run()
-    embedded.settings(outputs={"copy": {"delta": "tables"}}, wait=600)
+    embedded.settings(outputs={"Misnamed": {"delta": "others"}, "copy": {"delta": "tables"}}, wait=600)
     with serving(embedded.root) as console, Project(embedded.root).ledger() as ledger:
         with ledger.lock("outputs.copy"):
             form = console.get(path := "/sources/t/deliveries/1/retract").text

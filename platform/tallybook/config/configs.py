@@ -50,7 +50,8 @@ class Configs:
 
     def split_outputs(self, names: Sequence[str]) -> tuple[list[str], list[str]]:
         """Split the names on a command line into the outputs, which are given as `outputs.NAME`, and the others."""
-        outputs = [name.lower().removeprefix("outputs.") for name in names if name.lower().startswith("outputs.")]
+        given = [name.partition(".")[2] for name in names if name.lower().startswith("outputs.")]
+        outputs = [name if name in self.settings.outputs else name.lower() for name in given]
         for name in outputs:
             if name not in self.settings.outputs:
                 raise UsageError(f"There is no output '{name}' in {FILE_NAME}. {suggest(name, self.settings.outputs)}")
