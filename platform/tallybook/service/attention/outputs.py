@@ -107,7 +107,7 @@ def _mistaken(subject: str, mistakes: Errors) -> Concern:
 
 
 def _stopped(subject: str, reason: str, failures: Sequence[str]) -> Concern:
-    title, private = "It is behind, because its last update failed", " ".join([*failures[:3], reason]).strip()
+    title, private = "It is behind, because its last update failed", " ".join([reason, *failures[:3]]).strip()
     remedies = [_run(subject), DOCTOR]
     return Concern("stopped", subject, title, reason, remedies, private, key=f"{subject}/behind", is_fault=True)
 
