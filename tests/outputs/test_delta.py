@@ -241,6 +241,20 @@ def test_a_version_is_kept_for_its_days_after_it_was_replaced(output, folder):
     assert clickhouse("deltaLake", folder)["v"].to_pylist() == ["5"]
 
 
+def test_expiry_spares_what_no_delta_writer_has_named_and_an_erasure_spares_hidden_folders(output, folder):
+    write(output, FIRST, "first", None)
+    for name in "_mine", "empty":
+        (folder / name).mkdir()
+    hidden = shutil.copy(part := next(folder.glob("*.parquet")), folder / "_mine" / part.name)
+    export = shutil.copy(part, folder / "export.parquet")
+    write(output, SECOND, "second", "first")
+    age(folder, 8)
+    output.tidy(TABLE)
+    assert [path.exists() for path in (part, export, hidden)] == [False, True, True]
+    output.forget_past(TABLE)
+    assert [path.exists() for path in (export, hidden, folder / "empty")] == [False, True, True]
+
+
 def test_a_table_that_others_have_merged_stays_intact_when_their_commits_expire(output, folder, tmp_path):
     write(output, FIRST, "first", None)
     optimize(folder)

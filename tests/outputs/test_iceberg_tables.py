@@ -19,6 +19,7 @@ from support.lakehouse import clickhouse
 from tallybook.adapters.outputs import parquet
 from tallybook.adapters.outputs.base import (
     Change,
+    ForeignTableError,
     Found,
     InexactError,
     OutputContext,
@@ -271,6 +272,48 @@ def test_a_table_that_shares_the_folder_keeps_its_files(house, tmp_path, neighbo
     assert house.rows() == records_of(SECOND)
     house.output.drop(TABLE)
     assert files_in(house.folder) == theirs
+
+
+@pytest.mark.parametrize("key", ["data/mine.parquet", "_delta_log/0.json"])
+def test_a_folder_with_files_of_no_iceberg_table_is_foreign(house, tmp_path, key):
+    LocalFolder(house.folder).write(key, b"someone's own")
+    for action in lambda: house.output.find(TABLE), lambda: house.write(FIRST):
+        with pytest.raises(ForeignTableError, match=f"files in {house.folder}"):
+            action()
+    assert (house.output.drop(TABLE), list(files_in(tmp_path))) == ([], [house.folder / key])
+
+
+def test_readers_of_the_folder_follow_a_restored_catalog(house, tmp_path):
+    house.write(FIRST)
+    backup, position = (tmp_path / "catalog.db").read_bytes(), house.position
+    for _ in range(3):
+        house.write(FIRST)
+    house.output.close()
+    (tmp_path / "catalog.db").write_bytes(backup)
+    house.position = position
+    house.write(SECOND)
+    house.output.tidy(TABLE)
+    assert records_of(clickhouse("iceberg", house.folder)) == records_of(SECOND)
+
+
+def test_tidying_spares_a_commit_that_another_writer_has_under_way(house, tmp_path):
+    house.write(FIRST)
+    backup = (tmp_path / "catalog.db").read_bytes()
+    house.table.append(SECOND)
+    house.output.close()
+    (tmp_path / "catalog.db").write_bytes(backup)  # as it is until the writer swaps the catalog's pointer
+    before = files_in(house.folder)
+    house.output.tidy(TABLE)
+    assert files_in(house.folder) == before
+
+
+def test_pyiceberg_reads_a_table_with_the_same_properties_in_any_folder(tmp_path):
+    properties = {"uri": f"sqlite:///{tmp_path}/catalog.db", "warehouse": f"{tmp_path}/no #1?"}
+    properties["py-io-impl"] = "pyiceberg.io.pyarrow.PyArrowFileIO"
+    with closing(IcebergPlugin(iceberg=properties).open(OutputContext(tmp_path, tmp_path))) as output:
+        output.write(TABLE, Change(rows_of(FIRST), None, "first", None, (), "valid_to"))
+    table = SqlCatalog("default", **properties).load_table(("history", TABLE))
+    assert records_of(table.scan().to_arrow()) == records_of(FIRST)
 
 
 def test_small_files_are_merged_and_old_ones_deleted(tmp_path):

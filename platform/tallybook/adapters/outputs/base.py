@@ -22,10 +22,12 @@ class TableError(TallybookError):
 
 
 class ForeignTableError(TableError):
-    def __init__(self, table: str) -> None:
+    def __init__(self, table: str, folder: str | None = None) -> None:
+        """`folder` is the table's, if that has files which are no table."""
+        what = f"files in {folder}, the folder for {table}," if folder else f"a table {table}"
         super().__init__(
-            f"It has a table {table} that Tallybook did not make. Nothing was written there. Rename that table, "
-            "give the output another place, or leave the table out with `only`."
+            f"It has {what} that Tallybook did not make. Nothing was written there. Rename that "
+            f"{'folder' if folder else 'table'}, give the output another place, or leave the table out with `only`."
         )
 
 

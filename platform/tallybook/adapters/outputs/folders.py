@@ -124,9 +124,11 @@ class LocalFolder(Folder):
         with self._doing("delete in"):
             for key in keys:
                 (self.path / key).unlink(missing_ok=True)
-        for folder, _, _ in os.walk(self.path, topdown=False):
-            with suppress(OSError):  # it is not empty
-                Path(folder).rmdir()
+        emptied = {self.path / folder for key in keys for folder in Path(key).parents}
+        for folder in (Path(found) for found, _, _ in os.walk(self.path, topdown=False)):
+            if folder in emptied or "=" in folder.name:  # a kill may have left a partition's folder empty
+                with suppress(OSError):  # it is not empty
+                    folder.rmdir()
 
     def flush(self, keys: Collection[str]) -> None:
         with self._doing("write"):

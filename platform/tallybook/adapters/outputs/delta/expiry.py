@@ -14,7 +14,9 @@ from tallybook.core.overlap import overlapped
 from tallybook.errors import some
 
 # Delta's writers put a UUID in the name of each data file, change file and deletion vector.
-DATA_FILE = re.compile(r"\.parquet|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+# VACUUM leaves such a folder alone. One with `=` is a partition.
+HIDDEN_FOLDER = re.compile(r"(^|/)(?!_change_data/)[._][^/=]*/")
 FILE_RETENTION, LOG_RETENTION = "delta.deletedFileRetentionDuration", "delta.logRetentionDuration"
 USUAL_LOG_HOURS = 30 * 24
 
@@ -29,6 +31,7 @@ def expire(table: Table, retention: timedelta) -> None:
     """Remove the versions of an intact table that were replaced longer ago than `retention`, if there are any."""
     cutoff = datetime.now(UTC) - retention
     old = {key for key, file in table.files.items() if file.modified <= cutoff}
+    old -= {key for key in _data_files(old) if not UUID.search(key)}  # only an erasure needs to take such a file
     oldest_kept = max(log.commits_among(old), default=0)  # the version that the table had at the cutoff
     if oldest_kept > table.state.version + 1:  # other programs' commits are to go, which show that the rows are ours
         table.replace([], [], table.state, changes_rows=False)
@@ -87,4 +90,5 @@ def _keep_from(table: Table, version: int, candidates: Collection[str]) -> None:
 
 
 def _data_files(keys: Collection[str]) -> list[str]:
-    return [key for key in keys if DATA_FILE.search(key.rpartition("/")[2]) and not key.startswith(log.FOLDER)]
+    names = {key: key.rpartition("/")[2] for key in keys if not HIDDEN_FOLDER.search(key)}
+    return [key for key, name in names.items() if ".parquet" in name or UUID.search(name)]

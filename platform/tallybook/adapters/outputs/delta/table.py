@@ -58,7 +58,7 @@ class Table:
                 raise
             is_ours = False
         if not is_ours:
-            raise ForeignTableError(self.name)
+            raise ForeignTableError(self.name, None if self.exists else self.folder.location)
 
     @cached_property
     def delta(self) -> DeltaTable:

@@ -9,13 +9,13 @@ from pkgutil import resolve_name
 import pyarrow as pa
 from pyiceberg.table.update import RemovePropertiesUpdate, SetPropertiesUpdate
 
-from tallybook.adapters.outputs.base import Change, Found, Output, TableError, Tail
+from tallybook.adapters.outputs.base import Change, ForeignTableError, Found, Output, TableError, Tail
 from tallybook.adapters.outputs.iceberg import upkeep
 from tallybook.adapters.outputs.iceberg.columns import arrow_schema, iceberg_schema
 from tallybook.adapters.outputs.iceberg.data_files import share_in_tail
 from tallybook.adapters.outputs.iceberg.failures import plain_errors
 from tallybook.adapters.outputs.iceberg.file_io import FolderIO
-from tallybook.adapters.outputs.iceberg.locations import folder_at, path_of
+from tallybook.adapters.outputs.iceberg.locations import folder_at, path_of, plain
 from tallybook.adapters.outputs.iceberg.namespace import Namespace
 from tallybook.adapters.outputs.iceberg.properties import Properties
 from tallybook.adapters.outputs.iceberg.snapshots import NextSnapshot, partition_spec
@@ -42,6 +42,8 @@ class IcebergOutput(Output):
     def find(self, table: str) -> Found | None:
         with self._plain_errors():
             found = self._namespace.load(table)
+            if not found:
+                self._new_folder(table)
             return Found(found.position, found.is_intact) if found and found.position else None
 
     def check_columns(self, table: str, schema: pa.Schema) -> None:
@@ -123,18 +125,25 @@ class IcebergOutput(Output):
             raise MovedOnError(table)
         return found
 
+    def _new_folder(self, table: str) -> Sweeper | None:
+        """Return the folder in which a new table would lie, unless the catalog chooses that. Refuse a foreign one."""
+        if not (location := self._namespace.default_location(table)):
+            return None
+        if (sweeper := Sweeper(location, FolderIO(self._namespace.properties))).is_foreign:
+            raise ForeignTableError(table, plain(location))
+        return sweeper
+
     def _begin(self, table: str, change: Change, displaced: OurTable | None) -> OurTable:
         """Stage a new table. Its types and its storage are tried before anything is written to the catalog."""
         if change.replaces:
             raise MovedOnError(table)
         schema = iceberg_schema(table, change.rows.schema)
-        if location := self._namespace.default_location(table):
-            sweeper = Sweeper(location, FolderIO(self._namespace.properties))
+        if sweeper := self._new_folder(table):
             if displaced:
                 self._namespace.remove(table)
             self._namespace.remove_if_lost(table)
             # In a bucket, the files may be those of a catalog that has the same address on another machine.
-            if path_of(location):
+            if path_of(sweeper.location):
                 self._sweep(sweeper, table, None, None)
         return self._namespace.stage(table, schema, partition_spec(schema, change.ordered_by))
 

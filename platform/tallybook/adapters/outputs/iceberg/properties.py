@@ -28,6 +28,12 @@ UNSUPPORTED = {
     **dict.fromkeys(("s3.server-side-encryption", "s3.sse-kms-key-id"), "Make that the bucket's default encryption."),
     "s3.proxy-uri": "Set HTTPS_PROXY.",
 }
+# These ask for nothing that Tallybook does not do. pyiceberg's own examples often choose one of its two FileIO classes.
+HARMLESS = (
+    ("py-io-impl", "pyiceberg.io.pyarrow.PyArrowFileIO"),
+    ("py-io-impl", "pyiceberg.io.fsspec.FsspecFileIO"),
+    ("s3.anonymous", False),
+)
 SQLITE = re.compile(r"(sqlite(?:\+\w+)?://)/?([^?]*)(.*)", re.DOTALL)
 
 
@@ -38,7 +44,7 @@ def checked(stated: Properties | str) -> dict[str, Any]:
             raise ValueError("give a folder, or a catalog's properties, as in {type: glue, warehouse: s3://acme/open}.")
         return {"type": "sql", "uri": f"sqlite:///{_escaped(Path(folder, 'catalog.db'))}", "warehouse": folder}
     for name, value in stated.items():
-        if name in UNSUPPORTED:
+        if name in UNSUPPORTED and (name, value) not in HARMLESS:
             raise EntryError(name, problem=f"is not supported. {UNSUPPORTED[name]}")
         if isinstance(value, list) or (isinstance(value, dict) and name not in NESTED):
             raise EntryError(name, problem="takes one value. A property's name has dots, as in `s3.endpoint`.")
@@ -64,7 +70,8 @@ def resolved(stated: Properties, root: Path) -> dict[str, Any]:
         given["uri"] = f"{sqlite[1]}/{_escaped((root / Path(unquote(sqlite[2])).expanduser()).resolve())}{sqlite[3]}"
     # To a REST catalog, `warehouse` may be a mere name.
     if given["type"] != "rest" and "warehouse" in given and (path := path_of(given["warehouse"])):
-        given["warehouse"] = f"file://{(root / path.expanduser()).resolve()}"
+        folder = str((root / path.expanduser()).resolve())
+        given["warehouse"] = folder if set(folder) & set("#?") else f"file://{folder}"  # readers end a URL at these
     return given
 
 

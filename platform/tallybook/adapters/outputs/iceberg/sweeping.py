@@ -16,7 +16,7 @@ from pyiceberg.table.snapshots import Snapshot
 
 from tallybook.adapters.outputs.iceberg.file_io import FolderIO
 from tallybook.adapters.outputs.iceberg.locations import folder_at, is_same, key_below
-from tallybook.adapters.outputs.iceberg.table import ENTRY, OurTable, origin_of
+from tallybook.adapters.outputs.iceberg.table import ENTRY, POSITION, OurTable, origin_of
 from tallybook.errors import TallybookError
 
 # What Iceberg's writers put into a table's folder. Any other file there is somebody's own.
@@ -31,6 +31,8 @@ class _Description:
     table_uuid: str
     location: str
     entry: str | None  # None unless Tallybook has made the table
+    position: str | None
+    follows: str  # the location of the metadata file before it
     manifest_lists: list[str]
     statistics: list[str]
 
@@ -39,8 +41,11 @@ class Sweeper:
     """The files that a table's folder has now. Make it before loading the table, so that no newer file is deleted."""
 
     def __init__(self, location: str, io: FolderIO) -> None:
-        self._location, self._io, self._folder = location, io, folder_at(location, io.properties)
-        self._keys = set(filter(TABLE_FILE.fullmatch, self._folder.files()))
+        self.location, self._io, self._folder = location, io, folder_at(location, io.properties)
+        files = self._folder.files()
+        self._keys = set(filter(TABLE_FILE.fullmatch, files))
+        # A table made among files that are no Iceberg table's would take them for its own, and might delete them.
+        self.is_foreign = bool(files) and not any(METADATA_FILE.fullmatch(key) or origin_of(key) for key in files)
 
     def remove_unneeded(self, table: OurTable, expired: Iterable[Snapshot]) -> None:
         """Delete the files of snapshots that have expired, old metadata files, and what our killed writes have left.
@@ -61,8 +66,14 @@ class Sweeper:
                 unneeded -= self._reached_from([snapshot.manifest_list])
         latest = _version(table.key_of(table.metadata_location) or "")
         for key in filter(METADATA_FILE.fullmatch, self._keys - logged):
-            is_ours = others[key].table_uuid not in strangers if key in others else not strangers
-            if is_ours and _version(key) <= latest:  # a higher number may be a commit that is under way
+            # Readers that go by the folder take the highest number, which a restored catalog has left behind.
+            # So only what may be another writer's commit under way stays. That would keep the position.
+            if other := others.get(key):
+                is_under_way = is_same(other.follows, table.metadata_location) and other.position == table.position
+                is_unneeded = other.table_uuid not in strangers and not is_under_way
+            else:  # it is half written
+                is_unneeded = not strangers and _version(key) <= latest
+            if is_unneeded:
                 unneeded.add(key)
         self._delete(unneeded)
 
@@ -80,7 +91,7 @@ class Sweeper:
             for one in tables.values()
             # With another location, the files are mere copies: the paths in them lead elsewhere.
             if not one.entry
-            or (is_same(one.location, self._location) and (one.entry != entry or is_listed(one.table_uuid)))
+            or (is_same(one.location, self.location) and (one.entry != entry or is_listed(one.table_uuid)))
         }
         ours = {key: one for key, one in described.items() if one.table_uuid not in neighbours}
         if neighbours or not (uuid or ours):
@@ -121,7 +132,7 @@ class Sweeper:
         return self._keys_of(reached)
 
     def _keys_of(self, locations: Iterable[str]) -> set[str]:
-        return self._keys.intersection(key_below(self._location, location) for location in locations)
+        return self._keys.intersection(key_below(self.location, location) for location in locations)
 
     def _descriptions(self, keys: Iterable[str]) -> dict[str, _Description]:
         """Read the metadata files among some keys, as plain JSON, since a neighbour may have any format."""
@@ -137,6 +148,8 @@ class Sweeper:
                 table_uuid=stated.get("table-uuid", "").replace("-", ""),
                 location=stated.get("location", ""),
                 entry=stated.get("properties", {}).get(ENTRY),
+                position=stated.get("properties", {}).get(POSITION),
+                follows=(stated.get("metadata-log") or [{}])[-1].get("metadata-file", ""),
                 manifest_lists=[snapshot.get("manifest-list", "") for snapshot in stated.get("snapshots", ())],
                 statistics=[file["statistics-path"] for file in statistics],
             )
