@@ -67,7 +67,7 @@ def test_odd_names_are_kept(output, tmp_path):
 def test_a_marts_types_are_held_and_only_a_naive_timestamp_raises_the_protocol(output, tmp_path):
     rows = duckdb.sql("""
         SELECT [1, NULL] AS list, [1.5, 2]::FLOAT[2] AS pair, {'a b': [255::UTINYINT], 'c': 'x'::ENUM('x')} AS struct,
-            MAP {'k': 18446744073709551615::UBIGINT} AS map, '\\xFF'::BLOB AS blob
+            MAP {'k': 18446744073709551615::UBIGINT} AS map, '\\xFF'::BLOB AS blob, NULL AS untyped
     """).to_arrow_table()
     write(output, rows)
     assert (output.find(TABLE), output.read(TABLE).read_all().to_pylist()) == (Found("first"), rows.to_pylist())

@@ -146,7 +146,7 @@ def test_the_values_of_marts_are_exact_and_are_found_by_their_bounds(house):
     house.write(rows, ordered_by=None)
     assert repr(house.rows()) == repr(records_of(rows)) == repr(records_of(house.output.read(TABLE).read_all()))
     [bounds] = house.table.inspect.files()["readable_metrics"].to_pylist()
-    exact = {"clock": time.max, "small": Decimal("-1.25"), "large": rows["large"][0].as_py(), "single": 1.5}
+    exact = {"clock": time.max, "small": Decimal("-1.25"), "large": rows["large"][0].as_py(), "single": None}
     names = [*exact, "long", "before_surrogates"]
     assert {name: (bounds[name]["lower_bound"], bounds[name]["upper_bound"]) for name in names} == {
         **{name: (value, value) for name, value in exact.items()},

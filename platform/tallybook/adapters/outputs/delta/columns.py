@@ -14,6 +14,7 @@ WIDENED = {
     pa.uint16(): pa.int32(),
     pa.uint32(): pa.int64(),
     pa.uint64(): pa.decimal128(20, 0),
+    pa.null(): pa.string(),
     pa.large_string(): pa.string(),
     pa.large_binary(): pa.binary(),
 }

@@ -15,6 +15,8 @@ from tallybook.adapters.outputs.iceberg.columns import arrow_schema
 from tallybook.adapters.outputs.parquet import statistics_of
 
 BOUND_LENGTH = 16  # of a text, as by Iceberg's default
+# A float's bounds leave out NaN, so DuckDB would skip a file that has one. Those of a blob are of no use.
+UNBOUNDED = (types.FloatType, types.DoubleType, types.BinaryType)
 
 
 def describe(path: Path, schema: Schema, location: str, partition: Record) -> DataFile:
@@ -52,7 +54,7 @@ def share_in_tail(file: DataFile, column: int, start: int) -> Literal["all", "no
 
 
 def _bounds(kind: types.IcebergType, low: Any, high: Any) -> tuple[bytes | None, bytes | None]:
-    if isinstance(kind, types.BinaryType) or not isinstance(kind, types.PrimitiveType):
+    if isinstance(kind, UNBOUNDED) or not isinstance(kind, types.PrimitiveType):
         return None, None
     if isinstance(kind, types.StringType):
         highest = truncate_upper_bound_text_string(high.decode(), BOUND_LENGTH)
