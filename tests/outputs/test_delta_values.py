@@ -64,6 +64,16 @@ def test_odd_names_are_kept(output, tmp_path):
     assert clickhouse("deltaLake", tmp_path / "tables" / TABLE).to_pylist() == rows.to_pylist()
 
 
+def test_columns_and_fields_may_change_their_order(output, tmp_path):
+    previous = None
+    for columns in "1 a, {'x': 2, 'y': 3} b", "{'x': 2, 'y': 3} b, 1 a", "{'y': 3, 'x': 2} b, 1 a":
+        write(output, rows := duckdb.sql(f"SELECT {columns}").to_arrow_table(), columns, previous)
+        previous = columns
+        assert output.find(TABLE) == Found(columns)
+        assert str(output.read(TABLE).read_all().to_pylist()) == str(rows.to_pylist())
+    assert str(clickhouse("deltaLake", tmp_path / "tables" / TABLE).to_pylist()) == str(rows.to_pylist())
+
+
 def test_a_marts_types_are_held_and_only_a_naive_timestamp_raises_the_protocol(output, tmp_path):
     rows = duckdb.sql("""
         SELECT [1, NULL] AS list, [1.5, 2]::FLOAT[2] AS pair, {'a b': [255::UTINYINT], 'c': 'x'::ENUM('x')} AS struct,

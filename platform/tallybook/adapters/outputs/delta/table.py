@@ -116,7 +116,7 @@ class Table:
         """Give the table these files and no others. It may be absent, or have other columns."""
         additions, stated = _additions(added, changes_rows=True), Schema.from_arrow(schema)
         state = state.but(columns=columns_of(stated), files={file.key: file.span for file in added})
-        if not self.exists or self._has_another_layout():
+        if not self.exists or self._has_another_layout() or self._has_another_order(stated):
             url, options = log.reach(self.folder)
             mode: Literal["overwrite", "error"] = "overwrite" if self.exists else "error"
             with self._committing(state) as commit:
@@ -159,6 +159,10 @@ class Table:
         """Return whether someone has partitioned the table or mapped its columns, which our files would not fit."""
         metadata = self.delta.metadata()
         return bool(metadata.partition_columns) or metadata.configuration.get(COLUMN_MAPPING, "none") != "none"
+
+    def _has_another_order(self, schema: Schema) -> bool:
+        """Return whether the columns differ only in order, which the library's own overwrite would not change."""
+        return schema == self.delta.schema() and columns_of(schema) != columns_of(self.delta.schema())
 
     @contextmanager
     def _committing(self, state: State) -> Iterator[dict[str, Any]]:
