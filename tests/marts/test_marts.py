@@ -130,6 +130,13 @@ def test_a_day_that_fails_on_a_value_stores_no_value_and_stops_no_other_day(site
     assert "private" not in days(site, "m", "reason")[2]
 
 
+def test_a_type_that_the_warehouse_cannot_store_fails_only_its_mart(embedded):
+    mart(embedded, "m", "SELECT (1, 2) AS pair", every="change")
+    mart(embedded, "n", "SELECT 1 AS one", every="change")
+    said = embedded.run(code=1)
+    assert "TUPLE columns are not supported" in said and "marts.n: built" in said
+
+
 def test_a_source_as_of_the_day_follows_a_late_snapshot_until_the_next(site):
     mart(site, "m", LIVE)
     site.day(2, "id,v\n1,a\n")

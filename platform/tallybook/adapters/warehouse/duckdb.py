@@ -125,7 +125,8 @@ class DuckDBWarehouse(Warehouse):
         if self.has_table("marts", mart) and [*self.columns(table).items()] == [*self.columns("shape").items()]:
             return False
         self._create_schema("marts")
-        self.execute(f"CREATE OR REPLACE TABLE {table} ({declared})")
+        with _users_sql():  # the mart's query may give a type that the file cannot store
+            self.execute(f"CREATE OR REPLACE TABLE {table} ({declared})")
         return True
 
     def append(self, table: str, *rows: str) -> None:
