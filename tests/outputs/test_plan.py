@@ -64,6 +64,8 @@ def test_a_mart(embedded, foretold):
     assert foretold() == ["creates", "creates"]
     mart(embedded, "n", COUNTS, end="2024-01-02")
     assert foretold() == ["nothing", "sends changes"]
+    mart(embedded, "n", COUNTS, end="2024-01-01")
+    assert foretold() == ["nothing", "sends changes"]
     mart(embedded, "n", COUNTS.replace("count(*)", "avg(id)"), end="2024-01-02")
     assert foretold("marts.n") == ["columns"]
     embedded.settings(outputs={"copy": {"memory": "there", "only": "t"}})

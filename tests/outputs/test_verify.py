@@ -58,6 +58,12 @@ def test_a_table_that_differs_is_lost_or_keeps_erased_rows_is_mended(site, memor
     follow_advice(site, memory, "t_versions is missing.")
 
 
+def test_a_table_that_a_run_could_not_make_is_missing_for_that_reason(site):
+    mart(site, "m", "SELECT 'infinity'::DATE AS never", every="change")
+    site.run(code=1)
+    assert "its last try failed. It cannot hold the column never" in site.cli("verify", code=1).output
+
+
 @pytest.mark.parametrize("part", [Keys, Tail])
 def test_a_table_is_only_behind_if_a_run_mends_it(site, memory, part):
     memory.replaces = part

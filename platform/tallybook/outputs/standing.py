@@ -52,7 +52,7 @@ class Standing:
         if self.subject.state is None and not coming:
             return None
         if not self.before:
-            return "lost" if self.record.state else "new"
+            return "lost" if self.record.state and not self.record.is_obsolete else "new"
         if self.has_destroyed_rows:
             return "destroyed"
         if not self.is_intact:

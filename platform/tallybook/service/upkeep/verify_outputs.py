@@ -137,8 +137,12 @@ class _Table:
             found = _described(difference)
             return self._result("differs", f" from the warehouse: {found}. {self._resend} mends it.", difference)
         return self._overtaken(standing) or self._result(
-            "is behind", f" the warehouse: {_described(difference)}. {self._run} mends it.", difference
+            "is behind", f" the warehouse: {_described(difference)}. {self._advice(standing, 'mends')}", difference
         )
+
+    def _advice(self, standing: Standing, does: str) -> str:
+        failure = standing.record.failure
+        return f"{self._run} tries again, but its last try failed. {failure}" if failure else f"{self._run} {does} it."
 
     def _altered(self, difference: Difference) -> TableVerification:
         """Describe a table that is not intact. The output may know of a change that its rows do not show."""
@@ -167,7 +171,7 @@ class _Table:
                 "cannot be compared", f", since the warehouse has no {self._name}. {self._run} makes it."
             )
         if not standing.before:
-            return self._overtaken(standing) or self._result("is missing", f". {self._run} makes it.")
+            return self._overtaken(standing) or self._result("is missing", f". {self._advice(standing, 'makes')}")
         return None
 
     def _to_be_replaced(self, standing: Standing, due: object) -> str | None:

@@ -59,7 +59,9 @@ def _review(plan: BuildPlan, stores: Stores) -> MartPlan | None:
     with stores.warehouse.connected():
         due = [day for day in periods if not review.is_fresh(day)]
         if all(review.waiting(day) for day in due):
-            return None
+            outside = [day for day in review.days.keys() - set(periods) if review.days[day].rows is not None]
+            reason = f"Periods that would be removed, since they lie outside `start` and `end`: {len(outside):,}."
+            return MartPlan(plan.name, "rebuilds", reason) if outside else None
     if not review.days:
         return MartPlan(plan.name, "rebuilds", "It has not been built yet.")
     return MartPlan(
