@@ -5,6 +5,7 @@ import shutil
 import pytest
 from deltalake import DeltaTable
 
+from support.marts import mart
 from support.site import Site
 from support.stores import Embedded
 from tallybook.testing.outputs import contents_of, files_in
@@ -73,12 +74,45 @@ def test_an_erasure_is_unfinished_while_an_output_is_out_of_reach(site, tables, 
     monkeypatch.setenv("TABLES", str(tables))
     site.run()
     monkeypatch.delenv("TABLES")
-    assert "The output out may still hold destroyed rows" in erase(site, code=1)
+    said = erase(site, code=1)
+    assert "The output out may still hold destroyed rows" in said and "any other place that ${TABLES} has" in said
     assert site.show() == [(2, "c")]
     monkeypatch.setenv("TABLES", str(tables))
     site.settings(outputs={"out": {"delta": "${TABLES}", "only": "t"}})
     site.run()
     assert not holds(tables)
+
+
+def test_erasing_again_cleans_a_table_that_was_put_back(site, tables, tmp_path):
+    site.run()
+    shutil.copytree(tables, backup := tmp_path / "backup")
+    erase(site)
+    shutil.rmtree(tables)
+    shutil.copytree(backup, tables)
+    erase(site)
+    assert not holds(tables)
+
+
+def test_a_mart_without_a_config_is_named_with_advice_that_can_be_followed(site, tables):
+    add_mart(site)
+    site.run()
+    (site.root / "configs/marts/m.yaml").unlink()
+    site.stores.alter_warehouse("DROP TABLE marts.m")
+    assert "To remove them, drop marts_m from the output" in erase(site, code=1)
+    assert "marts_m in the output out may keep rows" in site.cli("remove", "t", "--confirm", code=1).output
+    shutil.rmtree(tables / "marts_m")
+    assert "marts_m" not in site.cli("remove", "t", "--confirm").output
+
+
+def test_an_erasure_is_finished_once_a_table_that_the_warehouse_lacks_is_dropped(site, tables):
+    add_mart(site)
+    site.run()
+    site.stores.alter_warehouse("DROP TABLE marts.m")
+    mart(site, "m", "SELECT id, v FROM history.t_current", every="change", ready={"never": "SELECT false"})
+    assert "run `tallybook run marts.m`, or drop marts_m" in erase(site, code=1)
+    shutil.rmtree(tables / "marts_m/_delta_log")
+    site.run()
+    assert not holds(tables) and "agrees" in site.cli("verify", "outputs.out").output
 
 
 def test_an_erasure_names_a_former_output_and_leaves_it(site, tables):

@@ -1,6 +1,7 @@
 """Carries a source's erasures and purges into the outputs, and names what they cannot reach there."""
 
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 
 from tallybook.adapters.lake.source_lake import SourceLake
 from tallybook.adapters.lake.store import Store
@@ -15,21 +16,22 @@ from tallybook.project import Project
 
 
 def clean_outputs(project: Project, source: str, progress: Progress) -> list[str]:
-    """Update each table that has not followed the source's latest destruction. Return what is left in the outputs.
+    """Update each table that may hold the source's rows. Return what is left in the outputs.
 
-    The warehouse has to be clean already. Each later run tries again what this leaves.
+    A record cannot tell that a table is clean, since an older copy of that table may have been put back. The warehouse
+    has to be clean already. Each later run tries again what this leaves.
     """
     lake = project.store()
-    if (token := SourceLake(lake, source).read_destruction()) is None:
+    if SourceLake(lake, source).read_destruction() is None:
         return []
     outputs, mistakes = read_outputs(project)
     errors = unusable(mistakes, lake, source)
     for config in outputs:
-        followed = {record.subject: record.destructions for record in Records(lake).all(config.address)}
-        unrecorded = [s for s in config.subjects if s not in followed and (s == source or s.startswith(MARTS))]
-        behind = [subject for subject, tokens in followed.items() if tokens.get(source, token) != token]
-        if behind or unrecorded:
-            errors[config.name] = update_tables(project, config, [*behind, *unrecorded], progress).errors
+        records = {record.subject: record for record in Records(lake).all(config.address)}
+        holding = [subject for subject, record in records.items() if source in record.destructions]
+        unrecorded = [s for s in config.subjects if s not in records and (s == source or s.startswith(MARTS))]
+        if holding or unrecorded:
+            errors[config.name] = update_tables(project, config, [*holding, *unrecorded], progress).errors
     for name in {record.output for record in former_tables(project, lake, source)} - set(project.settings.outputs):
         with lake.scratch(working_folder(name)):
             pass  # this clears away the rows that a killed run has left there
@@ -58,8 +60,10 @@ def out_of_reach(project: Project, lake: Store, source: str) -> Iterator[str]:
     """Name the places in outputs that may keep a source's destroyed rows, each as a phrase for a list."""
     for config in read_outputs(project)[0]:
         if source in config.subjects or any(source in r.destructions for r in Records(lake).all(config.address)):
-            with OUTPUTS.guarding(type(config.entries), "naming what is out of its reach"):
-                places = list(config.entries.out_of_reach())
+            # The records know only the names of the variables in an address.
+            places = [f"any other place that {config.address} has stood for"] if "${" in config.address else []
+            with suppress(TallybookError), OUTPUTS.guarding(type(config.entries), "naming what is out of its reach"):
+                places += config.entries.out_of_reach()  # the clean-up reports an output that cannot be used
             yield from (f"in the output {config.name}, {place}" for place in places)
     yield from describe_former(former_tables(project, lake, source))
 

@@ -133,7 +133,7 @@ class Copier:
             subject, before, tokens = standing.subject, standing.before, standing.tokens
             self.require_copyable(standing)
             if subject.state is None:
-                return self._pass_over(subject, record)
+                return self._pass_over(standing)
             selection = self._select(standing)
         position = Position(
             writer=self.writer.signature(before),
@@ -187,17 +187,21 @@ class Copier:
                 f"{subject.table} waits, since the warehouse has yet to be cleaned of rows that were erased or "
                 f"purged from {source}. {run} does that, or says what is in the way."
             )
-        if not (subject.state or coming) and standing.before and standing.has_destroyed_rows:
+        if not (subject.state or coming) and standing.before and standing.may_hold_destroyed_rows:
+            run = f"run {command(self.project.settings.env, 'run', subject.name)}, or "
             raise TableError(
                 f"{subject.table} may hold rows that were erased or purged, and the warehouse has no {subject.name} "
-                "to replace it with. Run that, or drop the table with its files."
+                f"to replace it with. To remove them, {run if subject.name in self.config.subjects else ''}drop "
+                f"{subject.table} from the output, with its files."
             )
 
-    def _pass_over(self, subject: Subject, record: TableRecord) -> Copied:
+    def _pass_over(self, standing: Standing) -> Copied:
         """Leave a table as it is while the warehouse has nothing to copy. The table may be the only copy."""
-        if record.failure:
-            self._save(record, failure=None, failing_since=None)
-        return Copied(subject.name, None)
+        if standing.may_hold_destroyed_rows:  # then there is no table, but there may be files that it has left
+            return self._drop(standing.record)
+        if standing.record.failure:
+            self._save(standing.record, failure=None, failing_since=None)
+        return Copied(standing.subject.name, None)
 
     def _select(self, standing: Standing) -> Selection | None:
         """Take out of the warehouse the fewest rows that bring a table up to date. None says that it needs none."""

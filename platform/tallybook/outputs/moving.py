@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 
 from tallybook.adapters.ledger.base import Ledger
 from tallybook.adapters.outputs.base import ForeignTableError, OutputError
-from tallybook.config.outputs import MARTS, read_outputs, table_name
+from tallybook.config.outputs import MARTS, OutputConfig, read_outputs, table_name
 from tallybook.errors import TallybookError, recording_errors
 from tallybook.outputs.cleaning import describe_former, former_tables, unusable
 from tallybook.outputs.copier import Copier, lock_name, open_copier
@@ -50,10 +50,23 @@ def follow_move(project: Project, old: str, new: str | None) -> tuple[list[str],
             outcome = update_tables(project, config, subjects)
             notes += (f"In the output {config.name}, {t.table} {t.says}." for t in outcome.tables if t.is_written)
             errors[config.name] = outcome.errors
+        if not new:
+            notes += _marts_without_config(project, config, old)
     left = [f"The output {name} has not followed. {error}" for name, found in errors.items() for error in found]
     if new:  # a removal names them among all that is out of reach
         notes += (f"Left as it was: {place}." for place in describe_former(former_tables(project, lake, new)))
     return notes, left
+
+
+def _marts_without_config(project: Project, config: OutputConfig, source: str) -> Iterator[str]:
+    """Name the tables that keep what was made from a removed source, since no run will build their marts again."""
+    for record in Records(project.store()).all(config.address):
+        mart = record.subject.removeprefix(MARTS)
+        if mart != record.subject and source in record.destructions and mart.lower() not in project.mart_files:
+            yield (
+                f"{record.subject} has no config, so it and {record.table} in the output {config.name} may keep rows "
+                f"that were made from {source}. Drop both tables to remove those."
+            )
 
 
 def tables_of(project: Project, source: str) -> Iterator[str]:
