@@ -115,6 +115,16 @@ def test_an_erasure_is_finished_once_a_table_that_the_warehouse_lacks_is_dropped
     assert not holds(tables) and "agrees" in site.cli("verify", "outputs.out").output
 
 
+def test_a_refused_column_holds_up_an_erasure_only_if_its_table_has_been_written(site, tables):
+    add_mart(site)
+    site.run()
+    for name in "m", "never":
+        mart(site, name, "SELECT v, INTERVAL 1 DAY AS span FROM history.t_current", every="change")
+    site.run(code=1)
+    said = erase(site, code=1)
+    assert "drop marts_m with its files too" in said and "marts_never" not in said
+
+
 def test_an_erasure_names_a_former_output_and_leaves_it(site, tables):
     site.run()
     site.settings()

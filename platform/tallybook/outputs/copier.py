@@ -14,6 +14,7 @@ from tallybook.adapters.lake.layout import OUTPUTS_FOLDER, check_format
 from tallybook.adapters.outputs.base import (
     Change,
     ForeignTableError,
+    InexactError,
     Keys,
     OutputContext,
     OutputError,
@@ -135,6 +136,8 @@ class Copier:
             if subject.state is None:
                 return self._pass_over(standing)
             selection = self._select(standing)
+        if selection and selection[1] is None:
+            self._require_held(standing, selection[0])
         position = Position(
             writer=self.writer.signature(before),
             is_in_project=self.writer.is_in_project,
@@ -221,6 +224,17 @@ class Copier:
             if digest_of_columns(part[0]) == standing.before.columns:
                 return part
         return take("TRUE"), None
+
+    def _require_held(self, standing: Standing, rows: Rows) -> None:
+        """Refuse a column before any record says that the table may have rows, which an erasure would have to clean."""
+        try:
+            self.output.check_columns(table := standing.subject.table, rows.schema)
+        except InexactError as error:
+            if standing.before and standing.may_hold_destroyed_rows:
+                raise TableError(
+                    f"{error} If you leave it out, drop {table} with its files too, since it may hold destroyed rows."
+                ) from None
+            raise
 
     def _write(self, subject: Subject, selection: Selection | None, before: Position | None, after: Position) -> None:
         if selection:

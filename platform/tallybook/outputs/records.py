@@ -61,7 +61,7 @@ class Records:
 
     def subjects(self, address: str) -> list[str]:
         """Return the subjects that have a record, without reading any."""
-        return sorted(key.rpartition("/")[2].removesuffix(".json") for key in self._lake.versions(_folder(address)))
+        return sorted(self.versions(address))
 
     def read(self, address: str, subject: str) -> TableRecord | None:
         return self._read(_key(address, subject))

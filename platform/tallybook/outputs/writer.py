@@ -42,7 +42,9 @@ class Writer:
 
     def refusal(self, subject: Subject, why: str) -> OthersTableError:
         claim = command(self._project.settings.env, "claim", subject.name)
+        takes_source = subject.name in self._project.source_names and ownership.only_reads(self._project, subject.name)
+        also = f" That also takes {subject.name} in the lake from the project that writes it now." * takes_source
         return OthersTableError(
             f"{why}, so nothing was written to it. Give the output another place or, if this project is to replace "
-            f"that table's rows with its own, run {claim} once."
+            f"that table's rows with its own, run {claim} once.{also}"
         )
