@@ -257,12 +257,23 @@ def test_forgetting_names_a_folder_in_which_other_writers_keep_files(house, tmp_
     assert f"{tmp_path}/shared" in left and len(files_in(tmp_path / "shared")) == 2
 
 
-@pytest.mark.parametrize("neighbour", ["renamed", "of another catalog"])
-def test_a_table_that_shares_the_folder_keeps_its_files(house, tmp_path, neighbour):
-    other = Lakehouse(tmp_path, "default" if neighbour == "renamed" else "other")
-    other.write(FIRST)
-    if neighbour == "renamed":
-        other.table.catalog.rename_table(("history", TABLE), ("history", "backup"))
+@pytest.mark.parametrize("maker", ["Tallybook", "someone"])
+def test_a_folder_with_a_table_of_another_catalog_is_foreign(house, tmp_path, maker):
+    other = Lakehouse(tmp_path, "other")
+    if maker == "Tallybook":
+        other.write(FIRST)
+    else:
+        (catalog := SqlCatalog("other", **other.properties)).create_namespace("history")
+        catalog.create_table(("history", TABLE), FIRST.schema)
+    theirs = files_in(tmp_path)
+    with pytest.raises(ForeignTableError):
+        house.write(SECOND)
+    assert (house.output.drop(TABLE), files_in(tmp_path)) == ([], theirs)
+
+
+def test_a_renamed_table_shares_the_folder_and_keeps_its_files(house, tmp_path):
+    (other := Lakehouse(tmp_path)).write(FIRST)
+    other.table.catalog.rename_table(("history", TABLE), ("history", "backup"))
     theirs = files_in(house.folder)
 
     house.write(SECOND)

@@ -23,11 +23,13 @@ class TableError(TallybookError):
 
 class ForeignTableError(TableError):
     def __init__(self, table: str, folder: str | None = None) -> None:
-        """`folder` is the table's, if that has files which are no table."""
-        what = f"files in {folder}, the folder for {table}," if folder else f"a table {table}"
+        """`folder` is the table's, if other files are in the way there."""
+        found, what = f"a table {table} that Tallybook did not make", "table"
+        if folder:
+            found, what = f"files in {folder}, the folder for {table}, that this output did not write", "folder"
         super().__init__(
-            f"It has {what} that Tallybook did not make. Nothing was written there. Rename that "
-            f"{'folder' if folder else 'table'}, give the output another place, or leave the table out with `only`."
+            f"It has {found}. Nothing was written there. Rename that {what}, give the output another place, or leave "
+            "the table out with `only`."
         )
 
 

@@ -129,7 +129,8 @@ class IcebergOutput(Output):
         """Return the folder in which a new table would lie, unless the catalog chooses that. Refuse a foreign one."""
         if not (location := self._namespace.default_location(table)):
             return None
-        if (sweeper := Sweeper(location, FolderIO(self._namespace.properties))).is_foreign:
+        sweeper = Sweeper(location, FolderIO(self._namespace.properties))
+        if sweeper.is_foreign(self._namespace.entry(table), self._namespace.lists):
             raise ForeignTableError(table, plain(location))
         return sweeper
 

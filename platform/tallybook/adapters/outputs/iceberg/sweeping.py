@@ -1,6 +1,6 @@
 """Deletes the files that a table no longer needs, which Iceberg leaves to its users.
 
-A folder may be shared with a neighbour: a table of another catalog, or one that someone has renamed. Its files stay.
+A folder may be shared with a neighbour: a table that someone has renamed, or one that came after ours. Its files stay.
 """
 
 import gzip
@@ -42,10 +42,19 @@ class Sweeper:
 
     def __init__(self, location: str, io: FolderIO) -> None:
         self.location, self._io, self._folder = location, io, folder_at(location, io.properties)
-        files = self._folder.files()
-        self._keys = set(filter(TABLE_FILE.fullmatch, files))
-        # A table made among files that are no Iceberg table's would take them for its own, and might delete them.
-        self.is_foreign = bool(files) and not any(METADATA_FILE.fullmatch(key) or origin_of(key) for key in files)
+        self._files = self._folder.files()
+        self._keys = set(filter(TABLE_FILE.fullmatch, self._files))
+
+    def is_foreign(self, entry: str, is_listed: Callable[[str], bool]) -> bool:
+        """Return whether a new table must not be made here. The arguments are those of `remove_all_but`.
+
+        It would take other files for its own. And readers that go by the folder would take it for the table of another
+        catalog that lies here. A table that was renamed in this catalog stays in the folder, so that one is allowed.
+        """
+        if not (described := self._descriptions(self._keys).values()):
+            return bool(self._files) and not any(map(origin_of, self._keys))
+        others = {one.table_uuid for one in described if self._is_of_another(one, entry)}
+        return not all(map(is_listed, others))
 
     def remove_unneeded(self, table: OurTable, expired: Iterable[Snapshot]) -> None:
         """Delete the files of snapshots that have expired, old metadata files, and what our killed writes have left.
@@ -89,9 +98,7 @@ class Sweeper:
         neighbours = {
             one.table_uuid
             for one in tables.values()
-            # With another location, the files are mere copies: the paths in them lead elsewhere.
-            if not one.entry
-            or (is_same(one.location, self.location) and (one.entry != entry or is_listed(one.table_uuid)))
+            if self._is_of_another(one, entry) or (is_same(one.location, self.location) and is_listed(one.table_uuid))
         }
         ours = {key: one for key, one in described.items() if one.table_uuid not in neighbours}
         if neighbours or not (uuid or ours):
@@ -103,6 +110,10 @@ class Sweeper:
         if kept:
             doomed -= self._keys_of([kept.metadata_location]) | self._needed_now(kept.metadata)
         self._delete(doomed)
+
+    def _is_of_another(self, one: _Description, entry: str) -> bool:
+        """With another location, the files of a table of ours are mere copies: the paths in them lead elsewhere."""
+        return not one.entry or (one.entry != entry and is_same(one.location, self.location))
 
     def _needed_now(self, metadata: TableMetadata) -> set[str]:
         snapshots = {snapshot.snapshot_id: snapshot.manifest_list for snapshot in metadata.snapshots}
