@@ -26,7 +26,8 @@ class ForeignTableError(TableError):
         """`folder` is the table's, if other files are in the way there."""
         found, what = f"a table {table} that Tallybook did not make", "table"
         if folder:
-            found, what = f"files in {folder}, the folder for {table}, that this output did not write", "folder"
+            found = f"files in {folder}, the folder for {table}, that Tallybook did not make for this output"
+            what = "folder"
         super().__init__(
             f"It has {found}. Nothing was written there. Rename that {what}, give the output another place, or leave "
             "the table out with `only`."
