@@ -7,6 +7,8 @@ import sys
 
 import dagster as dg
 import pytest
+from dagster._core.definitions.data_version import CachingStaleStatusResolver
+from dagster._core.loader import LoadingContextForTest
 from deltalake import DeltaTable
 
 import tallybook
@@ -44,6 +46,12 @@ def live(site, folder="tables"):
     return sorted(row["id"] for row in rows if row["is_current"])
 
 
+def unsynced(dagster):
+    graph = dagster.defs.resolve_asset_graph()
+    resolver = CachingStaleStatusResolver(dagster.instance, graph, LoadingContextForTest(dagster.instance))
+    return [key.to_user_string() for key in graph.get_all_asset_keys() if resolver.get_status(key).value == "STALE"]
+
+
 def test_tables_follow_however_their_rows_change(embedded, dagster, hook, monkeypatch):
     add_mart(embedded)
     embedded.day(1, ids(1, 2))
@@ -61,11 +69,14 @@ def test_tables_follow_however_their_rows_change(embedded, dagster, hook, monkey
     assert live(embedded) == [1, 2, 3]
     dagster.build()
     assert (dagster.follow(), live(embedded)) == ({T: 2, COUNTS: 1}, [1, 2])
+    assert unsynced(dagster) == []
 
     embedded.cli("accept", "t", second)
     written = sorted((embedded.root / "tables").rglob("*"))
     assert dagster.follow() == {T: 3, COUNTS: 1}  # what the command has sent
     assert sorted((embedded.root / "tables").rglob("*")) == written
+    dagster.build()  # it shows what the command has built
+    assert (dagster.follow(), unsynced(dagster)) == ({COUNTS: 0}, [])
 
     shutil.rmtree(embedded.root / "tables/t_versions")
     assert dagster.follow() == {}

@@ -135,12 +135,15 @@ def specs_in(definitions: dg.Definitions) -> Iterator[dg.AssetSpec]:
             yield asset
 
 
-def in_sync_tags(upstream: Iterable[dg.AssetKey]) -> dict[str, str]:
+def in_sync_tags(context: dg.AssetExecutionContext, asset: dg.AssetKey) -> dict[str, str]:
     """Return the tags that keep Dagster from calling a mart's day, or an output's table, "Unsynced".
 
-    Dagster would do so after any event upstream, as it cannot know what that has changed. The sensors know, and
-    launch the runs that are needed. So the tags place the inputs after every event that Dagster will record.
+    Dagster would do so after any event of a partition upstream, as it cannot know what that has changed. The sensors
+    know, and launch the runs that are needed. So the tags place those inputs after every event that Dagster will
+    record. An input with no partitions is left to Dagster, which compares its data version.
     """
+    graph = context.job_def.asset_layer.asset_graph
+    upstream = (key for key in context.assets_def.asset_deps[asset] if graph.get(key).is_partitioned)
     tags = {"dagster/code_version": "tallybook"}
     for name in map(dg.AssetKey.to_user_string, upstream):
         tags[f"dagster/input_data_version/{name}"] = "tracked_by_tallybook"

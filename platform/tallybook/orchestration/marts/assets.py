@@ -99,7 +99,7 @@ def mart_asset(project: Project, defined: BuildPlan, columns: dict[str, MartColu
         step = StepOutcome(outcome.errors, findings=day_findings(mart, outcome.days, CATCHING_UP))
         for problem in step.finish(project, f"marts.{name}", may_retry=context.retry_number < backoff.count):
             context.log.warning(problem)
-        if outcome.changed:
+        if outcome.changed or mart.grain.is_whole:  # each run gives the latter a new data version in Dagster
             note_load(context.instance, f"marts.{name}")
         yield from _events(context, project.settings, mart, outcome.days)
         if context.selected_asset_keys:
@@ -162,7 +162,7 @@ def _day_events(
         for day in days
         if day.status == "built"
     }
-    tags = in_sync_tags(context.assets_def.asset_deps[asset])
+    tags = in_sync_tags(context, asset)
     if "" in built:
         yield dg.MaterializeResult(asset_key=asset, metadata={"dagster/row_count": days[0].rows}, tags=tags)
     else:

@@ -12,7 +12,7 @@ from tallybook.errors import TallybookError, plain_system_errors
 from tallybook.orchestration.failures import failure, unattended_project
 from tallybook.orchestration.naming import keeps_naming, named
 from tallybook.orchestration.outputs.looks import Inputs, Look, Looks, changes_of
-from tallybook.orchestration.outputs.specs import table_key, upstream_key
+from tallybook.orchestration.outputs.specs import table_key
 from tallybook.orchestration.partitions import digest
 from tallybook.orchestration.specs import in_sync_tags
 from tallybook.outputs.copier import Copied
@@ -69,7 +69,7 @@ def _update(
     for subject in (subject for subject in subjects if subject not in failed):
         record = records.get(subject)
         if subject in copied:
-            results.append(_result(config, copied[subject], record, looks.of(subject)))
+            results.append(_result(context, config, copied[subject], record, looks.of(subject)))
         else:
             context.log.info(f"The warehouse has nothing to copy to {table_name(subject)} yet.")
         looks.record_success(subject, inputs, record.written_at if record else None)
@@ -78,16 +78,19 @@ def _update(
     return results, errors
 
 
-def _result(config: OutputConfig, table: Copied, record: TableRecord | None, last: Look) -> Result:
+def _result(
+    context: dg.AssetExecutionContext, config: OutputConfig, table: Copied, record: TableRecord | None, last: Look
+) -> Result:
     """Return a table's materialization. If the run has written nothing, it shows what a command has written."""
     facts: dict[str, Any] = {"rows_sent": table.rows or 0, "address": config.address}
     if record and record.written_at:
         facts["written_at"] = dg.MetadataValue.timestamp(record.written_at.timestamp())
         if not table.is_written and record.written_at != last.written_at:
             facts["rows_sent"] = record.rows_sent
+    key = table_key(config.name, table.subject)
     return dg.MaterializeResult(
-        asset_key=table_key(config.name, table.subject),
+        asset_key=key,
         metadata=facts,
         data_version=dg.DataVersion(digest(table.state)),  # so a look that changes nothing leaves others in sync
-        tags=in_sync_tags([upstream_key(table.subject)]),
+        tags=in_sync_tags(context, key),
     )
