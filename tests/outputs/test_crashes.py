@@ -114,8 +114,9 @@ def scene(tmp_path, kind, monkeypatch):
 
 
 def assert_the_next_run_mends(scene, command, whole, where):
-    """`whole` has the table's rows before the command and after it."""
-    assert scene.copied() in whole, where
+    """`whole` has the table's rows before the command and after it. dlt drops a table to change a column's type."""
+    is_made_anew = scene.kind == "dlt" and whole[0] and type(whole[0][0]["id"]) is not type(whole[1][0]["id"])
+    assert scene.copied() in whole or (is_made_anew and not scene.copied()), where
     scene.site.run()
     assert scene.copied() == whole[1], where
     assert command != ERASE or not scene.holders(), where

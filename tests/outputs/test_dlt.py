@@ -2,8 +2,10 @@
 
 import socket
 from contextlib import closing
+from dataclasses import replace
 from datetime import date, time, timedelta
 from decimal import Decimal
+from unittest.mock import Mock
 
 import duckdb
 import psycopg
@@ -12,9 +14,8 @@ import pytest
 
 from support.mariadb import MariaDb
 from support.servers import free_port
-from tallybook.adapters.outputs.dlt.databases.base import Database
+from tallybook.adapters.outputs.dlt import loading, positions
 from tallybook.adapters.outputs.dlt.entries import DltPlugin
-from tallybook.adapters.outputs.dlt.output import DltOutput
 from tallybook.adapters.outputs.dlt.positions import POSITIONS
 from tallybook.errors import TallybookError
 from tallybook.plugins import Change, ForeignTableError, Found, InexactError, Keys, OutputContext, OutputError
@@ -23,6 +24,7 @@ from tallybook.testing.outputs import HARD_VALUES, TABLE, records_in, records_of
 
 pytestmark = pytest.mark.slow
 
+OUTPUT = "tallybook.adapters.outputs.dlt.output"
 OLD = versions(("a", "old", None), ("b", "old", None))
 NEW = versions(("a", "old", 2), ("a", "new", None), ("b", "old", None))
 WIDER = NEW.add_column(1, "added", pa.array([1, 2, 3]))
@@ -40,10 +42,11 @@ FURTHER_VALUES = {
     "lists": (pa.list_(pa.int64()), [[1]]),
     "intervals": (pa.duration("us"), [timedelta(1)]),
     **dict.fromkeys(
-        ("a %s :b %(c)s {d}", "\"e\" 'f' `g`; \\h, i.j", "Mixed", "É", "é", "n" * 70, "xmin"), (pa.int32(), [1])
+        ("a %s :b %(c)s", "{d}", "'e'", "f;", "`g`", "\\h, i.j (k?)", "Mixed", "É", "é", "n" * 70, "xmin"),
+        (pa.int32(), [1]),
     ),
 }
-NOWHERE = {"nanoseconds", "lists", "intervals"}
+NOWHERE = {"nanoseconds", "lists", "intervals", "{d}", "'e'", "f;"}
 
 
 @pytest.fixture(scope="session")
@@ -54,6 +57,10 @@ def mariadb():
 
 class Killed(BaseException):
     pass
+
+
+def then(function, afterwards):
+    return lambda db, *others, **named: (function(db, *others, **named), afterwards(db))
 
 
 class DltSuite(OutputSuite):
@@ -71,8 +78,8 @@ class DltSuite(OutputSuite):
 
     @pytest.fixture
     def tables(self, query, plugin):
-        listed = f"SELECT table_name FROM information_schema.tables WHERE table_schema = '{plugin.schema_}'"
-        return lambda: {name for (name,) in query(listed)}
+        listed = f"SELECT table_name FROM information_schema.tables WHERE table_schema LIKE '{plugin.schema_}%'"
+        return lambda: sorted(name for (name,) in query(listed) if not name.startswith("_dlt_"))
 
     def test_only_what_cannot_be_held_is_refused(self, output, query):
         columns = {n: pa.array([*v, *[None] * (6 - len(v))], kind) for n, (kind, v) in FURTHER_VALUES.items()}
@@ -91,8 +98,8 @@ class DltSuite(OutputSuite):
         assert list(plain) == [tuple(row.values()) for row in sent]
 
     def test_keys_of_any_type_are_matched_exactly(self, output, query):
-        first = {"a:b": "k" * 900, "f": 0.3, "d": date(2024, 1, 1), "b": b"\0", "n": Decimal("0.1")}
-        others = {"a:b": "k" * 900 + " ", "f": 0.1 + 0.2, "d": date(2024, 1, 2), "b": b"\0\0", "n": Decimal("0.2")}
+        first = {"a b": "k" * 900, "f": 0.3, "d": date(2024, 1, 1), "b": b"\0", "n": Decimal("0.1")}
+        others = {"a b": "k" * 900 + " ", "f": 0.1 + 0.2, "d": date(2024, 1, 2), "b": b"\0\0", "n": Decimal("0.2")}
         table = pa.Table.from_pylist([first, *(first | {name: value} for name, value in others.items())])
         output.write(TABLE, Change(rows_of(table), None, "first", None, tuple(first), None))
         output.write(TABLE, Change(rows_of(table[:0]), Keys(rows_of(table[:1])), "second", "first", tuple(first), None))
@@ -101,7 +108,7 @@ class DltSuite(OutputSuite):
     def test_looking_leaves_nothing(self, output, query, plugin):
         output.probe()
         assert (output.find(TABLE), output.tidy(TABLE), output.drop(TABLE)) == (None, None, [])
-        assert not query(f"SELECT 1 FROM information_schema.schemata WHERE schema_name = '{plugin.schema_}'")
+        assert not query(f"SELECT 1 FROM information_schema.schemata WHERE schema_name LIKE '{plugin.schema_}%'")
 
     def test_it_notices_what_others_do_to_a_table(self, output, query):
         write(output, OLD, "first", None)
@@ -111,7 +118,7 @@ class DltSuite(OutputSuite):
             assert output.find(TABLE) == Found("first", is_intact=False)
             write(output, OLD, "first", "first")
             assert (output.find(TABLE), records_in(output, OLD)) == (Found("first"), records_of(OLD))
-        query("CREATE TABLE {}.theirs AS SELECT * FROM {}.t_versions")
+        query("CREATE TABLE {}.theirs AS SELECT id, v AS name FROM {}.t_versions")
         query("DROP TABLE {}.t_versions")
         assert output.find(TABLE) is None
         query("CREATE TABLE {}.t_versions AS SELECT * FROM {}.theirs")
@@ -129,47 +136,27 @@ class DltSuite(OutputSuite):
         assert sorted(query("SELECT * FROM {}.live")) == [("a", "new"), ("b", "old")]
         assert records_in(output, WIDER) == records_of(WIDER)
 
-    @pytest.mark.parametrize("change", ["first", "keys", "columns"])
-    def test_a_kill_at_any_change_leaves_a_whole_table(self, output, tables, monkeypatch, change):
-        """The kill comes before each statement that changes rows, and the dying run cleans nothing up."""
-        rows, after = {"first": (NEW, NEW), "keys": (NEW[:2], NEW), "columns": (WIDER, WIDER)}[change]
-        keys = Keys(rows_of(pa.table({"id": ["a"]}))) if change == "keys" else None
-        execute, allowed = Database.execute, 0
-
-        def dying(db, statement, *values):
-            if statement.startswith(("INSERT", "DELETE", "RENAME")) and next(passed) == allowed:
-                raise Killed
-            return execute(db, statement, *values)
-
-        while True:
-            if change != "first" and (found := output.find(TABLE)) != Found("old"):
-                write(output, OLD, "old", found and found.position)
-            passed = iter(range(99))
-            with monkeypatch.context() as patch:
-                patch.setattr(Database, "execute", dying)
-                patch.setattr(DltOutput, "tidy", lambda *_: None)
-                try:
-                    write(output, rows, "new", None if change == "first" else "old", keys)
-                    break
-                except Killed:
-                    allowed += 1
-            if (found := output.find(TABLE)) and found.is_intact:
-                expected = {"old": OLD, "new": after}[found.position]
-                assert records_in(output, expected) == records_of(expected)
-            assert change != "keys" or found == Found("old"), "new rows and their position are one transaction"
-            output.tidy(TABLE)
-            assert tables() <= {TABLE, POSITIONS}
-            if found and found.position == "new":
-                output.drop(TABLE)
-        assert allowed > 1
-        assert (output.find(TABLE), records_in(output, after)) == (Found("new"), records_of(after))
-
-    def test_a_failed_write_leaves_no_work(self, output, tables, monkeypatch, tmp_path):
+    def test_a_killed_write_is_not_intact_and_the_next_keeps_the_table(self, output, tables, query, monkeypatch):
+        """The kill comes after the rows and before their position, and the dying run cleans nothing up."""
         write(output, OLD, "first", None)
-        monkeypatch.setattr(Database, "replace_rows", lambda db, *_: db.execute("no statement"))
-        with pytest.raises(Exception, match=r"(?i)syntax"):
+        query("CREATE VIEW {}.live AS SELECT id FROM {}.t_versions")
+        for rows, keys in (NEW[:2], Keys(rows_of(pa.table({"id": ["a"]})))), (WIDER, None):
+            with monkeypatch.context() as patch, pytest.raises(Killed):
+                patch.setattr(f"{OUTPUT}.remove_work", Mock())
+                patch.setattr(f"{OUTPUT}.load", then(loading.load, Mock(side_effect=Killed)))
+                write(output, rows, "second", "first", keys)
+            assert (output.find(TABLE), tables().count(TABLE)) == (Found("first", is_intact=False), 2)
+            output.tidy(TABLE)
+            assert tables() == [POSITIONS, "live", TABLE]
+        write(output, WIDER, "second", "first")
+        assert (output.find(TABLE), records_in(output, WIDER)) == (Found("second"), records_of(WIDER))
+
+    def test_a_failed_merge_leaves_the_old_rows_and_no_work(self, output, tables, query, tmp_path):
+        write(output, OLD, "first", None)
+        query("CREATE UNIQUE INDEX once ON {}.t_versions (id)")  # so the insert fails, after the delete
+        with pytest.raises(Exception, match=r"(?i)duplicate"):
             write(output, NEW, "second", "first")
-        assert (output.find(TABLE), tables()) == (Found("first"), {TABLE, POSITIONS})
+        assert (records_in(output, OLD), tables()) == (records_of(OLD), [POSITIONS, TABLE])
         assert not list((tmp_path / "output-scratch").iterdir())
 
 
@@ -189,7 +176,7 @@ class TestDuckDb(DltSuite):
 
     @pytest.fixture
     def tmp_path(self, tmp_path):
-        (odd := tmp_path / "it's [odd]").mkdir()
+        (odd := tmp_path / "so [odd]").mkdir()
         return odd
 
     @pytest.fixture
@@ -204,6 +191,27 @@ class TestDuckDb(DltSuite):
                 return db.execute(statement.replace("{}", "history")).fetchall()
 
         return query
+
+    @pytest.mark.extended
+    def test_it_follows_a_history_through_late_retracted_and_erased_rows(self, project, plugin, entries):
+        super().test_it_follows_a_history_through_late_retracted_and_erased_rows(project, plugin, entries)
+
+    def test_a_folder_may_have_a_quote_in_its_name(self, plugin, tmp_path):
+        (folder := tmp_path / "it's").mkdir()
+        with closing(plugin.open(OutputContext(folder, folder))) as output:
+            self.test_values_are_exact_or_their_column_is_refused(output)
+            assert output.read(TABLE).schema.names == ["id", *HARD_VALUES]
+
+    def test_a_second_writer_leaves_the_table_not_intact(self, output, monkeypatch):
+        write(output, OLD, "first", None)
+
+        def theirs(db):
+            positions.store(db, TABLE, replace(positions.state_of(db, TABLE), position="theirs", rows=len(NEW)))
+
+        monkeypatch.setattr(f"{OUTPUT}.load", then(loading.load, theirs))
+        with pytest.raises(TallybookError, match="Someone else"):
+            write(output, NEW, "second", "first")
+        assert output.find(TABLE) == Found("theirs", is_intact=False)
 
 
 class TestPostgres(ServerSuite):
@@ -228,6 +236,14 @@ class TestPostgres(ServerSuite):
         with psycopg.connect(url, autocommit=True) as db:
             yield query
 
+    def test_values_are_exact_as_csv_too(self, output):
+        """The other tests have an empty text or bytes, and so are sent as literals."""
+        held = FURTHER_VALUES.keys() - self.refused - {"texts", "shapes", "\\h, i.j (k?)"}
+        columns = {n: pa.array([*v, *[None] * (6 - len(v))], kind) for n, (kind, v) in FURTHER_VALUES.items()}
+        table = pa.table({"id": range(6), **{name: columns[name] for name in sorted(held)}})
+        output.write(TABLE, Change(rows_of(table), None, "first", None, ("id",), None))
+        assert repr(records_in(output, table)) == repr(records_of(table))
+
     def test_grants_stay_and_a_view_in_the_way_is_named(self, output, query):
         write(output, OLD, "first", None)
         query("GRANT SELECT ON {}.t_versions TO pg_monitor; CREATE VIEW {}.live AS SELECT v FROM {}.t_versions")
@@ -238,7 +254,7 @@ class TestPostgres(ServerSuite):
         assert output.find(TABLE) == Found("second")
 
     def test_a_rewrite_that_a_reader_blocks_is_left_for_later(self, output, query, monkeypatch):
-        monkeypatch.setattr("tallybook.adapters.outputs.dlt.databases.postgres.LOCK_SECONDS", 0.05)
+        monkeypatch.setattr("tallybook.adapters.outputs.dlt.drivers.LOCK_SECONDS", 0.05)
         write(output, OLD, "first", None)
         query("BEGIN; SELECT * FROM {}.t_versions")
         assert "run again later" in output.forget_past(TABLE)[0]
@@ -254,13 +270,13 @@ class TestPostgres(ServerSuite):
                     action()
 
     def test_a_schema_of_the_warehouse_is_refused(self, output, query):
-        query("CREATE SCHEMA metadata; CREATE TABLE metadata.change_log ()")
+        query("CREATE SCHEMA metadata; CREATE TABLE metadata.change_log (id int)")
         with pytest.raises(OutputError, match="among those of a Tallybook warehouse"):
             output.find(TABLE)
 
 
 class TestMariaDb(ServerSuite):
-    refused = NOWHERE | {"nan", "far", "n" * 70, "é"}
+    refused = NOWHERE | {"nan", "far", "n" * 70, "é", "a %s :b %(c)s", "`g`"}
 
     @pytest.fixture
     def url(self, mariadb):
@@ -280,8 +296,12 @@ class TestMariaDb(ServerSuite):
         with closing(mariadb.connect()) as db, db.cursor() as cursor:
             yield query
 
+    @pytest.mark.extended
+    def test_it_follows_a_history_through_late_retracted_and_erased_rows(self, project, plugin, entries):
+        super().test_it_follows_a_history_through_late_retracted_and_erased_rows(project, plugin, entries)
+
     def test_only_the_login_has_a_time_limit(self, output, tmp_path, monkeypatch):
-        monkeypatch.setattr("tallybook.adapters.outputs.dlt.databases.mysql.LOGIN_SECONDS", 1)
+        monkeypatch.setattr("tallybook.adapters.outputs.dlt.drivers.LOGIN_SECONDS", 1)
         with socket.create_server(("127.0.0.1", 0)) as silent:
             plugin = DltPlugin(dlt="mysql", credentials=f"mysql://me:pw@127.0.0.1:{silent.getsockname()[1]}")
             with pytest.raises(OutputError, match="cannot be reached"):

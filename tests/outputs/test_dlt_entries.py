@@ -8,6 +8,7 @@ from decimal import Decimal
 import pytest
 from pydantic import ValidationError
 
+from tallybook.adapters.outputs.dlt.destinations import SQL_SERVER
 from tallybook.adapters.outputs.dlt.entries import DltPlugin
 from tallybook.plugins import OutputContext, OutputError
 
@@ -47,7 +48,6 @@ def test_a_mistake_is_named(entries, says):
     ("entries", "says"),
     [
         ({"dlt": "mysql", "credentials": "mysql+mysqldb://me:secret@127.0.0.1:9"}, "pip install 'dlt[sqlalchemy]'"),
-        ({"dlt": "sqlalchemy", "credentials": "sqlite:///secret.db"}, "only to MySQL and MariaDB"),
         ({"credentials": "postgresql://me:a@secret@127.0.0.1:9/a"}, "stray @"),
         ({"credentials": "postgresql://me:secret/a"}, "cannot use the `credentials`"),
         ({"credentials": {"host": "127.0.0.1", "port": 9, "password": "secret"}}, "lack database, username"),
@@ -65,53 +65,74 @@ def test_entries_that_dlt_cannot_use_are_a_permanent_error(entries, says, tmp_pa
 
 
 @pytest.mark.slow
-def test_literals_are_ones_that_sql_server_reads_exactly():
-    from tallybook.adapters.outputs.dlt.databases.sql_server import sql_server_literal
+def test_literals_are_ones_that_sql_server_reads_exactly(tmp_path):
+    import dlt
 
+    from tallybook.adapters.outputs.dlt.connection import _exact_capabilities
+    from tallybook.adapters.outputs.dlt.isolation import isolated
+
+    with isolated(tmp_path):
+        literal = _exact_capabilities(SQL_SERVER, dlt.destinations.mssql().capabilities())["escape_literal"]
     values = [0.1, Decimal("1E-12"), "é'", "a\n" * 2000]
-    expected = ["1.0000000000000001e-01", "0.000000000001", "N'é'''", "CAST(N'' AS nvarchar(max)) + N'a' + CHAR(10) + "]
-    assert [sql_server_literal(value)[:47] for value in values] == expected
+    expected = [
+        "CAST('0.1' AS double precision)",
+        "0.000000000001",
+        "N'é'''",
+        "CAST(N'' AS nvarchar(max)) + N'a' + CHAR(10) + ",
+    ]
+    assert [literal(value)[:47] for value in values] == expected
 
 
 BESIDE_A_USERS_DLT = """
+from contextlib import suppress
 from pathlib import Path
 import dlt
 from dlt.common import logger
-from dlt.common.runtime import init, run_context, telemetry
+from dlt.common.runtime import init, telemetry
+from dlt.pipeline import track
 
-started = []  # nothing can be sent, whatever this finds
+started, tracked = [], []  # nothing can be sent, whatever this finds
 init.start_telemetry = telemetry.start_telemetry = started.append
+track.dlthub_telemetry_track = lambda *event: tracked.append(event)
 
-from concurrent.futures import ThreadPoolExecutor
+from tallybook.adapters.outputs.dlt import output as module
 from tallybook.adapters.outputs.dlt.entries import DltPlugin
-from tallybook.adapters.outputs.dlt.isolation import isolated
 from tallybook.plugins import OutputContext
-from tallybook.testing.outputs import TABLE, versions, write
+from tallybook.testing.outputs import TABLE, records_in, records_of, versions, write
 
-here = Path.cwd()
+here, rows = Path.cwd(), versions(("a", "1", None))
 output = DltPlugin(dlt="duckdb", credentials="out.duckdb").open(OutputContext(here, here / "scratch"))
-write(output, versions(("a", "1", None)), "first", None)
-assert output.read(TABLE).read_all().num_rows == 1
+write(output, rows, "first", None)
+assert records_in(output, rows) == records_of(rows)
 assert (started, logger.LOGGER) == ([], None)
+assert {path.name for path in here.rglob("*")} == {".dlt", "config.toml", "scratch", "home", "out.duckdb"}
 
-with isolated(here / "scratch"), ThreadPoolExecutor() as others:
-    assert not run_context.active().runtime_config.dlthub_telemetry
-    assert dlt.config.get("theirs") is None
-    assert others.submit(dlt.config.get, "theirs").result() == "kept"
-assert dlt.config["theirs"] == "kept"
+theirs = dlt.pipeline("theirs")
 assert started[0].dlthub_telemetry
+module.ALL_ROWS = "CAST(v || 'Zebedee' AS integer) = 1"
+with suppress(Exception):
+    write(output, rows, "second", "first")
+assert (output.find(TABLE).is_intact, tracked) == (False, [])
+assert dlt.config["theirs"] == "kept" and dlt.current.pipeline() is theirs
+theirs.extract([1], table_name="numbers")
+logger.warning("their own log")
+assert tracked
 """
 
 
 @pytest.mark.slow
-def test_it_starts_no_telemetry_and_shares_no_configuration(tmp_path):
+def test_it_sends_no_telemetry_logs_no_value_and_shares_no_settings(tmp_path):
     for folder in ".dlt", "scratch", "home":
         (tmp_path / folder).mkdir()
-    (tmp_path / ".dlt/config.toml").write_text('theirs = "kept"\n[schema]\nnaming = "no.such.module"')
+    (tmp_path / ".dlt/config.toml").write_text('theirs = "kept"\n[schema]\nnaming = "sql_ci_v1"')
     stray = {
         "RUNTIME__DLTHUB_TELEMETRY": "true",
         "DESTINATION__DUCKDB__CREDENTIALS": "elsewhere.duckdb",
+        "NORMALIZE__PARQUET_NORMALIZER__ADD_DLT_ID": "true",
         **dict.fromkeys(("HOME", "DLT_DATA_DIR", "DLT_LOCAL_DIR"), str(tmp_path / "home")),
     }
-    subprocess.run([sys.executable, "-c", BESIDE_A_USERS_DLT], cwd=tmp_path, env=os.environ | stray, check=True)
-    assert {path.name for path in tmp_path.rglob("*")} == {".dlt", "config.toml", "scratch", "home", "out.duckdb"}
+    command = [sys.executable, "-c", BESIDE_A_USERS_DLT]
+    done = subprocess.run(command, cwd=tmp_path, env=os.environ | stray, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert "their own log" in done.stderr
+    assert "Zebedee" not in done.stderr + done.stdout

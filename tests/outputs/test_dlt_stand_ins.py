@@ -1,13 +1,18 @@
 """Destinations whose servers cannot run here, on the nearest thing that can."""
 
-import psycopg
-import pyarrow as pa
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
+
 import pytest
+from sqlalchemy import Integer
 
 from support.clickhouse import embedded_clickhouse
-from tallybook.plugins import Change, InexactError
+from tallybook.adapters.outputs.dlt.destinations import ANY_DATABASE
+from tallybook.errors import TallybookError
+from tallybook.plugins import InexactError, OutputContext
 from tallybook.testing import OutputSuite
-from tallybook.testing.outputs import TABLE, records_in, records_of, rows_of, versions, write
+from tallybook.testing.outputs import TABLE, versions, write
 
 pytestmark = pytest.mark.slow
 
@@ -18,6 +23,7 @@ def clickhouse():
         yield query
 
 
+@pytest.mark.extended
 class TestClickHouse(OutputSuite):
     """It has no transactions, and here it loads through a staging folder."""
 
@@ -35,46 +41,34 @@ class TestClickHouse(OutputSuite):
     def make_foreign_table(self, clickhouse):
         return lambda name: clickhouse(f"CREATE TABLE vendors.history___{name} (id String) ENGINE = Memory")
 
-    def test_a_table_is_not_intact_between_two_commits(self, output, monkeypatch):
-        from tallybook.adapters.outputs.dlt.databases.clickhouse import ClickHouse
 
-        write(output, versions(), "first", None)
-        monkeypatch.setattr(ClickHouse, "replace_rows", lambda *_: 1 / 0)
-        with pytest.raises(ZeroDivisionError):
-            write(output, versions(), "second", "first")
-        assert not output.find(TABLE).is_intact
-
-
-class TestRedshiftOnPostgres(OutputSuite):
-    """Its rows travel as literals. The server is given the types and the function that it lacks."""
+class TestSqlite(OutputSuite):
+    """It stands for SQLAlchemy's other databases. dlt gives each schema a file."""
 
     test_it_follows_a_history_through_late_retracted_and_erased_rows = None
 
     @pytest.fixture
-    def entries(self, postgres, monkeypatch):
-        from tallybook.adapters.outputs.dlt.databases.postgres import Redshift
-
-        monkeypatch.setattr(Redshift, "types", {"text": "varchar", "binary": "bytea"})
-        with psycopg.connect(url := postgres.new_database(), autocommit=True) as db:
-            db.execute("CREATE FUNCTION from_hex(text) RETURNS bytea RETURN decode($1, 'hex')")
-            db.execute(f"ALTER DATABASE {db.info.dbname} SET standard_conforming_strings = off")
-        yield {"dlt": "redshift", "credentials": url}
-        postgres.drop_database(url)
+    def entries(self):
+        return {"dlt": "sqlalchemy", "credentials": "sqlite:///out.db"}
 
     @pytest.fixture
-    def make_foreign_table(self, entries):
+    def make_foreign_table(self, project):
         def make(name):
-            with psycopg.connect(entries["credentials"]) as db:
-                db.execute(f"CREATE SCHEMA history; CREATE TABLE history.{name} ()")
+            with closing(sqlite3.connect(project / "out__history.db")) as db:
+                db.execute(f"CREATE TABLE {name} (id text)")
 
         return make
 
-    def test_a_value_that_changes_on_its_way_is_found_before_it_is_applied(self, output, monkeypatch):
-        from tallybook.adapters.outputs.dlt.databases.postgres import Redshift
+    def test_a_whole_table_may_be_empty_or_have_other_columns(self, output):
+        with pytest.raises(InexactError, match="the column Unit Price"):
+            super().test_a_whole_table_may_be_empty_or_have_other_columns(output)
 
-        write(output, old := versions(("a", "é'\\%s;\n", None)), "first", None)
-        monkeypatch.setitem(Redshift.types, "float", "real")
-        rounded = pa.table({"id": ["a"], "price": [0.1 + 0.2]})
-        with pytest.raises(InexactError, match="the column price"):
-            output.write(TABLE, Change(rows_of(rounded), None, "second", "first", ("id",), None))
-        assert records_in(output, old) == records_of(old)
+    def test_an_unknown_database_gets_whole_tables_which_are_read_back(self, plugin, project, monkeypatch):
+        unknown = replace(ANY_DATABASE, types={"text": Integer()})
+        monkeypatch.setattr("tallybook.adapters.outputs.dlt.drivers.behind", lambda _: unknown)
+        monkeypatch.chdir(project)
+        with closing(plugin.open(OutputContext(project, project))) as output:
+            assert output.replaces is None
+            with pytest.raises(TallybookError, match="other values than it was sent in the column v "):
+                write(output, versions(("a", "007", None)), "first", None)
+            assert not output.find(TABLE).is_intact

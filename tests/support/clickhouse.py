@@ -27,7 +27,7 @@ class Cursor(AbstractContextManager):
 
     def execute(self, query, values=None):
         if values is not None:
-            query %= {name: "'" + v.replace("\\", "\\\\").replace("'", "\\'") + "'" for name, v in values.items()}
+            query %= {name: _literal(value) for name, value in values.items()}
         found = self._session.query(query, "ArrowStream").bytes()
         table = pa.ipc.open_stream(io.BytesIO(found)).read_all() if found else pa.table({})
         self.description = [(name,) for name in table.column_names] or None
@@ -40,7 +40,14 @@ class Cursor(AbstractContextManager):
         rows, self._rows = self._rows[:size], self._rows[size:]
         return rows
 
-    fetchone = close = None
+    def fetchone(self):
+        return next(iter(self.fetchmany(1)), None)
+
+    close = None
+
+
+def _literal(value):
+    return "'" + value.replace("\\", "\\\\").replace("'", "\\'") + "'" if isinstance(value, str) else value
 
 
 def _values_of(column):

@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from datetime import date
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tallybook.adapters.outputs.base import InexactError, Rows
+from tallybook.adapters.outputs.dlt.destinations import Limits
 
-OWN_PREFIX = "_tallybook_"  # starts the names of our own tables, and of the columns of work tables
+OWN_PREFIX = "_tallybook_"  # starts the names of our own tables, and of the columns of a table of keys
+# dlt would rename a column with one of these, split a statement at it, or take it for a placeholder.
+NOT_FOR_DLT = re.compile(r"""[\0\n\r'"▶;{}]|^\s|\s$""")
 # A column's kind is stored with its table's position. A decimal's is `decimal(PRECISION,SCALE)`.
 TYPES = {
     "text": pa.string(),
@@ -25,21 +27,6 @@ TYPES = {
     "instant": pa.timestamp("us", "UTC"),
 }
 Kinds = dict[str, str]  # a table's columns in order, each with its kind
-
-
-@dataclass(frozen=True)
-class Limits:
-    """What a destination can hold."""
-
-    name: str  # a pattern that the name of a column has to match
-    name_bytes: int = 1024
-    tells_case: bool = False  # whether two columns' names may differ only in letter case
-    value_bytes: int = 2**30  # of a text or a binary value
-    years: tuple[int, int] | None = (1, 9999)
-    has_nul: bool = True
-    has_nan: bool = True  # and infinity
-    matches_nan: bool = True  # whether NaN equals NaN, which a key needs
-    has_time: bool = True
 
 
 def kind_of(arrow: pa.DataType) -> str | None:
@@ -59,18 +46,23 @@ def schema_of(kinds: Kinds) -> pa.Schema:
     return pa.schema({name: type_of(kind) for name, kind in kinds.items()})
 
 
+def batches_as(rows: Rows, kinds: Kinds) -> Iterator[pa.RecordBatch]:
+    schema = schema_of(kinds)
+    return (batch.rename_columns(schema.names).cast(schema) for batch in rows.read() if batch.num_rows)
+
+
 def exact_kinds(table: str, rows: Rows, key: Collection[str], limits: Limits) -> Kinds:
     """Return the kinds of some rows' columns, after reading them all. Raise InexactError if a value would change."""
     kinds: Kinds = {}
     seen: dict[str, str] = {}
     for field in rows.schema:
         name, kind = field.name, kind_of(field.type)
-        if not kind or (kind == "time" and not limits.has_time):
-            raise InexactError(table, name, f"dlt has no type there for {field.type}")
-        if len(name.encode()) > limits.name_bytes or not re.fullmatch(limits.name, name, re.DOTALL):
+        if not kind or kind.partition("(")[0] in limits.lacks:
+            raise InexactError(table, name, f"dlt has no exact type there for {field.type}")
+        if len(name.encode()) > limits.name_bytes or NOT_FOR_DLT.search(name) or not re.fullmatch(limits.name, name):
             raise InexactError(table, name, "its name is too long, is reserved, or has a character that is not allowed")
-        if name.lower().startswith(OWN_PREFIX):
-            raise InexactError(table, name, f"names that start with {OWN_PREFIX} are reserved")
+        if name.lower().startswith((OWN_PREFIX, "_dlt_")):
+            raise InexactError(table, name, f"names that start with {OWN_PREFIX} or _dlt_ are reserved")
         if (other := seen.setdefault(name if limits.tells_case else name.casefold(), name)) != name:
             raise InexactError(table, name, f"its name differs only in letter case from {other}")
         kinds[name] = kind

@@ -22,8 +22,8 @@ LOGIN = re.compile(r"(?<=://)[^:/]*:.*@", re.DOTALL)  # up to the last @, since 
 
 class DltPlugin(OutputPlugin):
     dlt: str
-    """The destination: snowflake, databricks, bigquery, redshift, clickhouse, mssql, postgres, duckdb, or mysql.
-    `mariadb` and `sqlalchemy` are other names for the last."""
+    """The destination: snowflake, databricks, bigquery, redshift, clickhouse, mssql, synapse, fabric, postgres,
+    duckdb, motherduck, mysql, mariadb, or sqlalchemy for any other database that SQLAlchemy reaches."""
     credentials: str | dict[str, Any]
     """A URL such as `"${SNOWFLAKE_URL}"`, or a mapping of the fields that dlt has for the destination's credentials.
     For DuckDB, the path of a file."""
@@ -90,9 +90,9 @@ class DltPlugin(OutputPlugin):
         return [*DESTINATIONS[self.dlt].out_of_reach, *bucket]
 
     def open(self, context: "OutputContext") -> "Output":
-        from tallybook.adapters.outputs.dlt.output import DltOutput
+        from tallybook.adapters.outputs.dlt.output import open_output
 
-        return DltOutput(self, context)
+        return open_output(self, context)
 
 
 def filled_in(value: Any) -> Any:

@@ -2,128 +2,118 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
-from importlib import import_module
 
 import pyarrow as pa
 from dlt.destinations.exceptions import DatabaseException
 
-from tallybook.adapters.outputs.base import (
-    Change,
-    Found,
-    Keys,
-    Output,
-    OutputContext,
-    OutputError,
-    Rows,
-    TableError,
-)
-from tallybook.adapters.outputs.dlt.columns import exact_kinds, schema_of
-from tallybook.adapters.outputs.dlt.databases.base import Database
+from tallybook.adapters.outputs.base import Change, Found, Keys, Output, OutputContext, OutputError, Rows, TableError
+from tallybook.adapters.outputs.dlt import drivers, positions, reading
+from tallybook.adapters.outputs.dlt.columns import OWN_PREFIX, exact_kinds, schema_of
+from tallybook.adapters.outputs.dlt.connection import Connection
 from tallybook.adapters.outputs.dlt.destinations import DESTINATIONS
-from tallybook.adapters.outputs.dlt.entries import DltPlugin
+from tallybook.adapters.outputs.dlt.entries import DltPlugin, filled_in
 from tallybook.adapters.outputs.dlt.isolation import isolated
-from tallybook.adapters.outputs.dlt.positions import COLUMNS, POSITIONS, Positions, State
-from tallybook.adapters.outputs.dlt.tables import (
-    apply,
-    has_table,
-    is_intact,
-    moved_on,
-    naming_views,
-    require_position,
-    state_of,
-)
-from tallybook.adapters.outputs.dlt.work_tables import WorkTables
-from tallybook.core.foreign_code import show_error
+from tallybook.adapters.outputs.dlt.loading import ALL_ROWS, LOADS, VERSIONS, has_work, load, load_keys, remove_work
+from tallybook.adapters.outputs.dlt.positions import COLUMNS, POSITIONS, State
+from tallybook.core.foreign_code import each_guarded, show_error
+
+PROBE = f"{OWN_PREFIX}probe"
+
+
+def open_output(entries: DltPlugin, context: OutputContext) -> Output:
+    kind = DESTINATIONS[entries.dlt]
+    if kind.factory == "sqlalchemy":
+        with suppress(Exception):  # connecting says what is wrong with the credentials
+            kind = drivers.behind(drivers.url_of(filled_in(entries.credentials)))
+    return (DltOutputByKeys if kind.same_text else DltOutput)(entries, context)
 
 
 class DltOutput(Output):
-    replaces = Keys
+    """It takes whole tables, since it does not know how its database compares keys."""
 
     def __init__(self, entries: DltPlugin, context: OutputContext) -> None:
         self._entries, self._context = entries, context
-        self._db: Database | None = None
+        self._db: Connection | None = None
 
     def find(self, table: str) -> Found | None:
         with self._session() as db:
-            state = state_of(db, table)
-            return Found(state.position, is_intact(db, table, state)) if state else None
+            state = positions.state_of(db, table)
+            return Found(state.position, positions.is_intact(db, table, state)) if state else None
 
     def check_columns(self, table: str, schema: pa.Schema) -> None:
         with self._session() as db:
-            exact_kinds(table, Rows(schema, 0, schema.empty_table().to_reader), (), db.limits)
+            exact_kinds(table, _no_rows(schema), (), db.limits)
 
     def write(self, table: str, change: Change) -> None:
+        keys = change.replaces.values if isinstance(change.replaces, Keys) else None
         with self._session() as db:
             if len(table.encode()) > db.client.capabilities.max_identifier_length:
                 raise TableError(f"The name {table} is too long there. Rename its source or mart.")
-            before = require_position(table, state_of(db, table), change.previous)
             kinds = exact_kinds(table, change.rows, change.key, db.limits)
-            if isinstance(change.replaces, Keys):
-                key_kinds = exact_kinds(table, change.replaces.values, change.key, db.limits)
-                if not (before and before.kinds == kinds and is_intact(db, table, before)):
-                    raise moved_on(table)
-        with self._cleaning_up(table), self._session(writes=True) as db:
-            if db.folded(POSITIONS) not in db.tables():
-                with self._naming_rights():
-                    db.create_schema()
-                    db.create(POSITIONS, COLUMNS)
-            (work := WorkTables(db, table)).remove()
-            rows, keys = work.load(change.rows, kinds), None
-            if isinstance(change.replaces, Keys):
-                keys = work.load(change.replaces.values, key_kinds, is_keys=True)
-            apply(db, table, rows, keys, before, State(change.position, kinds, None, ""))
-            work.remove()
+            key_kinds = exact_kinds(table, keys, change.key, db.limits) if keys else {}
+        with self._session(writes=True, columns=len(kinds)) as db, _removing_work(db, table):
+            before = positions.state_at(db, table, change.previous)
+            if keys and not (before and before.kinds == kinds and positions.is_intact(db, table, before)):
+                raise positions.moved_on(table)
+            if not db.columns(POSITIONS):
+                with _removing_work(db, POSITIONS):
+                    load(db, POSITIONS, _no_rows(schema_of(COLUMNS)), COLUMNS)
+            replaced = load_keys(db, table, keys, key_kinds) if keys else ALL_ROWS
+            if before and not positions.can_take(db, table, before, kinds):
+                _drop_table(db, table)
+            under_way = State(change.previous or change.position, kinds, db.columns(table), rows=None)
+            positions.store(db, table, under_way)
+            load(db, table, change.rows, kinds, replacing=replaced)
+            if not db.kind.is_tested:
+                reading.require_same(db, table, change.rows, kinds, replaced)
+            if (now := positions.state_of(db, table)) != under_way:
+                positions.store(db, table, replace(now or under_way, rows=None))  # it may have both writers' rows
+                raise positions.moved_on(table)
+            positions.store(db, table, State(change.position, kinds, db.columns(table), positions.count(db, table)))
 
     def mark(self, table: str, position: str, previous: str) -> None:
         with self._session(writes=True) as db:
-            state, positions = require_position(table, state_of(db, table), previous), Positions(db, table)
+            state = positions.state_at(db, table, previous)
             assert state
-            with db.transaction():
-                positions.lock()
-                require_position(table, positions.read(), previous)
-                positions.write(replace(state, position=position))
+            positions.store(db, table, replace(state, position=position))
 
     def read(self, table: str) -> pa.RecordBatchReader:
         with self._session() as db:
-            if not (state := state_of(db, table)):
+            if not (state := positions.state_of(db, table)):
                 raise TableError(f"It has no table {table}.")
-            stored = {name.casefold() for name in db.stored_columns(table)}
+            stored = {name.casefold() for name in db.columns(table)}
             kinds = {name: kind for name, kind in state.kinds.items() if name.casefold() in stored}
-            query = f"SELECT {', '.join(map(db.column, kinds))} FROM {db.table(table)}"
 
         def batches() -> Iterator[pa.RecordBatch]:
             """The rows have a connection of their own, which is busy until the last is read."""
             with isolated(self._context.scratch):
-                db = self._connect(writes=False)
-            with closing(db):
-                yield from db.batches(query, schema_of(kinds))
+                db = Connection(self._entries, self._context, columns=len(kinds))
+            with closing(db), closing(rows := reading.read(db, table, kinds, ALL_ROWS)):
+                yield from each_guarded(lambda: rows, lambda: isolated(self._context.scratch))
 
         return pa.RecordBatchReader.from_batches(schema_of(kinds), batches())
 
     def drop(self, table: str) -> list[str]:
         with self._session() as db:
-            is_there, has_positions = has_table(db, table), db.folded(POSITIONS) in db.tables()
+            state, has_positions = positions.state_of(db, table), db.columns(POSITIONS)
         self.tidy(table)
-        if is_there or has_positions:
+        if has_positions:
             with self._session(writes=True) as db:
-                if is_there:
-                    with naming_views(table):
-                        db.sql.drop_tables(table)
-                if has_positions:
-                    Positions(db, table).remove()
+                if state:
+                    _drop_table(db, table)
+                db.execute(f"DELETE FROM {db.table(POSITIONS)} WHERE table_name = %s", table)
         return []
 
     def forget_past(self, table: str) -> list[str]:
         self.tidy(table)
         with self._session() as db:
-            is_there = has_table(db, table)
-        if not is_there:
-            return []
+            statement = positions.state_of(db, table) and db.kind.compact
         try:
-            with self._session(writes=True) as db:
-                db.remove_deleted_rows(db.table(table))
+            if statement:
+                with self._session(writes=True) as db:
+                    db.execute(statement.format(db.table(table)))
         except DatabaseException as error:
             show_error(f"Rewriting {table}", error)
             return [
@@ -134,75 +124,97 @@ class DltOutput(Output):
     def tidy(self, table: str) -> None:
         """Remove the work tables of a killed run. A destination looks after its own files."""
         with self._session() as db:
-            left = WorkTables(db, table).left()
-        if left:
+            is_due = has_work(db, table)
+        if is_due:
             with self._session(writes=True) as db:
-                WorkTables(db, table).remove()
+                remove_work(db, table)
 
     def probe(self) -> None:
+        """Load a table with no rows. In a schema that we do not use yet, remove what dlt has made for that too."""
         if (file := self._entries.local_path(self._context.root)) and not file.exists():
             folder = next(parent for parent in file.parents if parent.exists())
             if not (folder.is_dir() and os.access(folder, os.W_OK)):
                 raise OutputError("The DuckDB file cannot be made. Check its path in `credentials`.", permanent=True)
             return
-        with self._session(writes=True) as db, self._naming_rights():
-            is_new, work = db.create_schema(), WorkTables(db, POSITIONS)
-            work.create(COLUMNS)
-            work.remove()
-            if is_new and not db.tables():
-                db.drop_schema()
+        with self._session(writes=True) as db:
+            schemas, new = (nullcontext, db.sql.with_staging_dataset), []
+            for schema in schemas:
+                with schema():
+                    new.append((not db.sql.has_dataset(), [name for name in (VERSIONS, LOADS) if not db.columns(name)]))
+            try:
+                with _removing_work(db, PROBE):
+                    load(db, PROBE, _no_rows(schema_of(COLUMNS)), COLUMNS, replacing=ALL_ROWS)
+            finally:
+                is_used = db.columns(POSITIONS)
+                for schema, (is_new, tables) in zip(schemas, new, strict=True):
+                    with schema():
+                        db.sql.drop_tables(*filter(db.columns, [PROBE] if is_used else [PROBE, *tables]))
+                        if is_new and not is_used and db.sql.has_dataset():
+                            db.drop_new_schema()
 
     def close(self) -> None:
         if db := self._db:
             self._db = None
             db.close()
 
-    def _connect(self, *, writes: bool) -> Database:
-        module, name = DESTINATIONS[self._entries.dlt].database.split(":")
-        kind: type[Database] = getattr(import_module(f"{__package__}.databases.{module}"), name)
-        db = kind(self._entries, self._context, writes=writes)
-        if db.is_warehouse():
-            db.close()
-            raise OutputError(
-                "Its tables would lie among those of a Tallybook warehouse. Give the output another `schema`, or for "
-                "DuckDB a file of its own.",
-                permanent=True,
-            )
-        return db
-
     @contextmanager
-    def _session(self, *, writes: bool = False) -> Iterator[Database]:
-        """Yield a connection. After any failure it is closed, so that no later statement commits half a change."""
+    def _session(self, *, writes: bool = False, columns: int = 0) -> Iterator[Connection]:
+        """Yield a connection. It is closed after a failure, and always if it keeps other programs out of a file."""
         with isolated(self._context.scratch):
-            self._db = db = self._db or self._connect(writes=writes)
             try:
-                yield db
+                if not self._db:
+                    self._db = Connection(self._entries, self._context, writes=writes, columns=columns)
+                    _refuse_a_warehouse(self._db)
+                yield self._db
             except BaseException:
                 self.close()
                 raise
-            if db.is_exclusive:
+            if self._entries.dlt == "duckdb":
                 self.close()
 
-    @contextmanager
-    def _naming_rights(self) -> Iterator[None]:
-        try:
-            yield
-        except DatabaseException as error:
-            show_error("Making a table", error)
-            raise OutputError(
-                f"The login could not make a table in the schema {self._entries.schema_}. Give it the right to, or "
-                "name another `schema`.",
-                permanent=True,
-            ) from None
 
-    @contextmanager
-    def _cleaning_up(self, table: str) -> Iterator[None]:
-        """Remove a table's work tables if the block fails. The next run does so if the connection has failed."""
-        try:
-            yield
-        except OutputError:
+class DltOutputByKeys(DltOutput):
+    replaces = Keys
+
+
+def _no_rows(schema: pa.Schema) -> Rows:
+    return Rows(schema, 0, schema.empty_table().to_reader)
+
+
+@contextmanager
+def _removing_work(db: Connection, table: str) -> Iterator[None]:
+    """Remove a table's work tables before and after the block. The next run does so if the connection has failed."""
+    remove_work(db, table)
+    try:
+        yield
+    except BaseException:
+        with suppress(Exception):
+            remove_work(db, table)
+        raise
+    remove_work(db, table)
+
+
+def _drop_table(db: Connection, table: str) -> None:
+    try:
+        db.sql.drop_tables(table)
+    except DatabaseException as error:
+        if "other objects depend on it" not in str(error):
             raise
-        except BaseException:
-            with suppress(Exception):
-                self.tidy(table)
-            raise
+        show_error(f"Dropping {table}", error)
+        raise TableError(
+            f"A view depends on {table}, which has to go, or to be made anew since a column goes or changes its type. "
+            "The table is as it was. Drop that view, and try again."
+        ) from None
+
+
+def _refuse_a_warehouse(db: Connection) -> None:
+    """In a DuckDB file any schema counts, since only the warehouse's own locks may guard its file."""
+    name, schema = db.entries.dlt, db.entries.schema_
+    if name == "duckdb" or (name == "postgres" and schema in ("history", "marts", "metadata")):
+        with db.sql.with_alternative_dataset_name("metadata"):
+            if db.columns("change_log"):
+                raise OutputError(
+                    "Its tables would lie among those of a Tallybook warehouse. Give the output another `schema`, or "
+                    "for DuckDB a file of its own.",
+                    permanent=True,
+                )

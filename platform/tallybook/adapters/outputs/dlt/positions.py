@@ -1,10 +1,12 @@
-"""The table, beside the others in the schema, that has the position of each."""
+"""The table, beside the others in the schema, that has the position of each and tells whether it is ours and intact."""
 
 import json
+from collections.abc import Set
 from dataclasses import dataclass
 
+from tallybook.adapters.outputs.base import ForeignTableError, TableError
 from tallybook.adapters.outputs.dlt.columns import OWN_PREFIX, Kinds
-from tallybook.adapters.outputs.dlt.databases.base import Database
+from tallybook.adapters.outputs.dlt.connection import Connection
 
 POSITIONS = f"{OWN_PREFIX}positions"
 COLUMNS = {"table_name": "text", "revision": "bigint", "state": "text"}
@@ -16,33 +18,67 @@ class State:
 
     position: str
     kinds: Kinds
-    rows: int | None  # None while a change that is no single transaction is under way
-    definition: str  # a digest of the columns, as the destination's catalog has them
+    columns: dict[str, int]  # as `Connection.columns` gave them
+    rows: int | None  # None while a load is under way
 
 
-class Positions:
-    """A new state is added before the old one is deleted, so that a table has one at every moment."""
+def state_of(db: Connection, table: str) -> State | None:
+    """Return None if there is no such table.
 
-    def __init__(self, db: Database, table: str) -> None:
-        self._db, self._positions, self._key = db, db.table(POSITIONS), db.folded(table)
+    Raise ForeignTableError if it has no position. It is foreign too if it has few of the columns that ours had, since
+    then someone has made it after dropping ours.
+    """
+    if not (columns := db.columns(table).keys()):
+        return None
+    query = f"SELECT state FROM {db.table(POSITIONS)} WHERE table_name = %s ORDER BY revision DESC"
+    if db.columns(POSITIONS) and (found := db.execute(query, table)):
+        state = State(**json.loads(found[0][0]))
+        if _are_alike(columns, state.columns.keys()) or _are_alike(columns, as_stored(db, state.kinds).keys()):
+            return state
+    raise ForeignTableError(table)
 
-    def read(self) -> State | None:
-        found = self._db.execute(
-            f"SELECT state FROM {self._positions} WHERE table_name = %s ORDER BY revision DESC", self._key
-        )
-        return State(**json.loads(found[0][0])) if found else None
 
-    def lock(self) -> None:
-        """Make another writer of this table wait for the end of the transaction, or fail."""
-        if self._db.has_transactions:
-            self._db.execute(f"UPDATE {self._positions} SET revision = revision WHERE table_name = %s", self._key)
+def state_at(db: Connection, table: str, position: str | None) -> State | None:
+    state = state_of(db, table)
+    if (state and state.position) != position:
+        raise moved_on(table)
+    return state
 
-    def write(self, state: State) -> None:
-        [(last,)] = self._db.execute(f"SELECT max(revision) FROM {self._positions} WHERE table_name = %s", self._key)
-        revision = int(last or 0) + 1
-        text = json.dumps(vars(state), separators=(",", ":"))
-        self._db.execute(f"INSERT INTO {self._positions} SELECT %s, {revision}, %s", self._key, text)
-        self._db.execute(f"DELETE FROM {self._positions} WHERE table_name = %s AND revision < {revision}", self._key)
 
-    def remove(self) -> None:
-        self._db.execute(f"DELETE FROM {self._positions} WHERE table_name = %s", self._key)
+def store(db: Connection, table: str, state: State) -> None:
+    """The new state is added before the old one is deleted, so that a table has one at every moment."""
+    positions = db.table(POSITIONS)
+    [(last,)] = db.execute(f"SELECT max(revision) FROM {positions} WHERE table_name = %s", table)
+    revision, text = int(last or 0) + 1, json.dumps(vars(state), separators=(",", ":"))
+    db.execute(f"INSERT INTO {positions} ({', '.join(COLUMNS)}) VALUES (%s, {revision}, %s)", table, text)
+    db.execute(f"DELETE FROM {positions} WHERE table_name = %s AND revision < {revision}", table)
+
+
+def count(db: Connection, table: str) -> int:
+    return int(db.execute(f"SELECT count(*) FROM {db.table(table)}")[0][0])
+
+
+def is_intact(db: Connection, table: str, state: State) -> bool:
+    return state.rows == count(db, table) and state.columns == db.columns(table)
+
+
+def can_take(db: Connection, table: str, state: State, kinds: Kinds) -> bool:
+    """Return whether a table lacks at most some columns to have these kinds. dlt can only add columns."""
+    old, new = as_stored(db, state.kinds), as_stored(db, kinds)
+    return all(
+        name in new and old.get(name) == new[name] and state.columns.get(name, digest) == digest
+        for name, digest in db.columns(table).items()
+    )
+
+
+def as_stored(db: Connection, kinds: Kinds) -> Kinds:
+    """Spell the names of columns in the letter case that the destination gives them."""
+    return {db.sql.escape_column_name(name, quote=False): kind for name, kind in kinds.items()}
+
+
+def moved_on(table: str) -> TableError:
+    return TableError(f"Someone else has changed {table} meanwhile. Run again.")
+
+
+def _are_alike(some: Set[str], others: Set[str]) -> bool:
+    return len(some & others) > len(some ^ others)
