@@ -5,6 +5,7 @@ import subprocess
 import sys
 from decimal import Decimal
 
+import pyarrow as pa
 import pytest
 from pydantic import ValidationError
 
@@ -81,6 +82,14 @@ def test_literals_are_ones_that_sql_server_reads_exactly(tmp_path):
         "CAST(N'' AS nvarchar(max)) + N'a' + CHAR(10) + ",
     ]
     assert [literal(value)[:47] for value in values] == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("number", "digits"), [(5, 10), (10**38 - 1, 38)])
+def test_a_whole_decimal_may_come_back_as_an_integer_as_from_snowflake(number, digits):
+    from tallybook.adapters.outputs.dlt.reading import _array
+
+    assert _array([number, None], pa.decimal128(digits, 0)).to_pylist() == [Decimal(number), None]
 
 
 BESIDE_A_USERS_DLT = """

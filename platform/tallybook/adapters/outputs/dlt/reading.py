@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from decimal import Decimal
 from typing import Any
 
 import duckdb
@@ -66,6 +67,8 @@ def _cursor(db: Connection, query: str, size: int) -> Iterator[Any]:
 def _array(values: Sequence[Any], arrow: pa.DataType) -> pa.Array:
     if pa.types.is_binary(arrow):
         return pa.array(values, arrow)
+    if pa.types.is_decimal(arrow):  # Snowflake's driver gives one with no fraction as an integer
+        values = [Decimal(value) if isinstance(value, int) else value for value in values]
     found = pa.array(values)
     if pa.types.is_duration(found.type):  # MySQL's driver gives a time so
         return found.view(arrow)
