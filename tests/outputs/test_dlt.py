@@ -118,7 +118,7 @@ class DltSuite(OutputSuite):
             assert output.find(TABLE) == Found("first", is_intact=False)
             write(output, OLD, "first", "first")
             assert (output.find(TABLE), records_in(output, OLD)) == (Found("first"), records_of(OLD))
-        query("CREATE TABLE {}.theirs AS SELECT id, v AS name FROM {}.t_versions")
+        query("CREATE TABLE {}.theirs AS SELECT * FROM {}.t_versions")
         query("DROP TABLE {}.t_versions")
         assert output.find(TABLE) is None
         query("CREATE TABLE {}.t_versions AS SELECT * FROM {}.theirs")
@@ -126,6 +126,19 @@ class DltSuite(OutputSuite):
             with pytest.raises(ForeignTableError):
                 action(TABLE)
         assert len(query("SELECT * FROM {}.t_versions")) == 2
+
+    def test_a_retyped_table_has_its_old_rows_until_it_has_the_new(self, output, query, tables, monkeypatch):
+        """The first try is killed just before the swap. dlt's catalog does not tell these two types apart."""
+        old, new = (pa.table({"id": ["a"], "n": pa.array([n], kind)}) for n, kind in [(1, "int32"), (2**40, "int64")])
+        write(output, old, "first", None)
+        with monkeypatch.context() as patch, pytest.raises(Killed):
+            patch.setattr(f"{OUTPUT}._naming_views", Mock(side_effect=Killed))
+            write(output, new, "second", "first")
+        assert list(query("SELECT * FROM {}.t_versions")) == [("a", 1)]
+        assert output.find(TABLE) == Found("first", is_intact=False)
+        write(output, new, "second", "first")
+        assert list(query("SELECT * FROM {}.t_versions")) == [("a", 2**40)]
+        assert (output.find(TABLE), tables()) == (Found("second"), [POSITIONS, TABLE])
 
     def test_a_view_outlasts_erasures_and_new_columns(self, output, query):
         write(output, OLD, "first", None)
@@ -260,6 +273,12 @@ class TestPostgres(ServerSuite):
         assert "run again later" in output.forget_past(TABLE)[0]
         query("COMMIT")
         assert output.forget_past(TABLE) == []
+
+    def test_a_comment_may_be_reworded(self, output, query):
+        write(output, OLD, "first", None)
+        query("COMMENT ON TABLE {}.t_versions IS 'Customers'")
+        write(output, NEW, "second", "first")
+        assert query("SELECT obj_description('{}.t_versions'::regclass)") == [("Customers",)]
 
     def test_a_role_that_cannot_make_tables_is_told_so(self, url, query, tmp_path):
         query("CREATE ROLE dlt_reader LOGIN PASSWORD 'made-up-password'")

@@ -34,9 +34,14 @@ class Destination:
     has_key: str = "EXISTS (SELECT 1 FROM {keys} WHERE {matches})"
     long_text: str = ""  # goes before the literal of a long text
     compact: str | None = None  # a statement that takes deleted rows out of a table's files
+    swap: str | None = None  # puts the table {new} in the place of {old} at once. Without it, {old} is dropped first
+    comment_query: str | None = None  # gives the comment of a table, by its schema and name
+    set_comment: str = "COMMENT ON TABLE {} IS {}"
 
 
 BACKUPS = "its replicas and backups"
+FROM_TABLES = "FROM information_schema.tables WHERE table_schema = %s AND table_name = %s"
+REPLACE_TABLE = "CREATE OR REPLACE TABLE {old} AS SELECT * FROM {new}"
 POSTGRES_COLUMNS = "tableoid|xmin|xmax|cmin|cmax|ctid"
 FOR_SQLALCHEMY = r"(?!.*[%:`])"  # it takes the first two for placeholders, and misreads a column with the third
 SQL_SERVER = Destination(
@@ -52,6 +57,9 @@ MYSQL = Destination(
     Limits(name=FOR_SQLALCHEMY + r"[\x01-\uffff]{1,64}", has_nan=False),
     is_tested=True,
     compact="ALTER TABLE {} FORCE",
+    swap="RENAME TABLE {old} TO {spare}, {new} TO {old}, {spare} TO {new}",
+    comment_query=f"SELECT table_comment {FROM_TABLES}",
+    set_comment="ALTER TABLE {} COMMENT = {}",
 )
 ANY_DATABASE = Destination(
     "sqlalchemy",
@@ -72,6 +80,8 @@ DESTINATIONS = {
         takes_staging=True,
         settings={"keep_staged_files": False, "casefold_identifier": str.upper},  # such names need no quotes
         same_text="TO_BINARY({0}, 'UTF-8') = TO_BINARY({1}, 'UTF-8')",  # an account may have a default collation
+        swap=REPLACE_TABLE,
+        comment_query=f"SELECT comment {FROM_TABLES}",
     ),
     "databricks": Destination(
         "databricks",
@@ -83,6 +93,9 @@ DESTINATIONS = {
         Limits(name=r"[^ ,()\t=]+", lacks=("time",)),  # dlt makes its tables without column mapping
         takes_staging=True,
         settings={"keep_staged_files": False},
+        same_text="CAST({0} AS BINARY) = CAST({1} AS BINARY)",  # a schema may have a default collation
+        swap=REPLACE_TABLE,
+        comment_query=f"SELECT comment {FROM_TABLES}",
     ),
     "bigquery": Destination(
         "bigquery",
@@ -136,6 +149,8 @@ DESTINATIONS = {
         settings={"csv_format": None},
         file_format="csv",
         compact="VACUUM (FULL, ANALYZE) {}",
+        swap="DROP TABLE {old}; ALTER TABLE {new} RENAME TO {name}",  # sent together, they are one transaction
+        comment_query="SELECT obj_description(to_regclass(quote_ident(%s) || '.' || quote_ident(%s)), 'pg_class')",
     ),
     "duckdb": Destination(
         "duckdb",
@@ -143,6 +158,8 @@ DESTINATIONS = {
         Limits(years=None),
         is_tested=True,
         compact="CHECKPOINT",
+        swap=REPLACE_TABLE,
+        comment_query=f"SELECT table_comment {FROM_TABLES}",
     ),
     "motherduck": Destination("motherduck", ("MotherDuck's snapshots, shares and clones",)),
     "mysql": MYSQL,

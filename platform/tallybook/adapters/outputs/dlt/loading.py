@@ -58,15 +58,15 @@ def load(db: Connection, table: str, rows: Rows, kinds: Kinds, *, replacing: str
 def load_keys(db: Connection, table: str, keys: Rows, kinds: Kinds) -> str:
     """Load the changed keys of a table, and return the condition that its rows with those keys meet."""
     numbered = {f"{OWN_PREFIX}{number}": kind for number, kind in enumerate(kinds.values())}
-    load(db, _keys_of(table), keys, numbered)
-    name, quoted = db.table(_keys_of(table)), db.sql.escape_column_name
+    load(db, work_table(table), keys, numbered)
+    name, quoted = db.table(work_table(table)), db.sql.escape_column_name
     if db.kind.factory == "sqlalchemy":  # without an index, MariaDB and SQLite read all the keys for each row
         is_mysql = db.sql.dialect_name == "mysql"
         parts = [
             quoted(column) + (f"({INDEXED_CHARACTERS})" if is_mysql and kind in ("text", "binary") else "")
             for column, kind in numbered.items()
         ]
-        index = f"by_key ON {name}" if is_mysql else f"{db.table(_keys_of(table) + '_index')} ON {_keys_of(table)}"
+        index = f"by_key ON {name}" if is_mysql else f"{db.table(work_table(table) + '_index')} ON {work_table(table)}"
         db.execute(f"CREATE INDEX {index} ({', '.join(parts[:INDEXED_COLUMNS])})")
     assert db.kind.same_text
     matches = " AND ".join(
@@ -79,7 +79,7 @@ def load_keys(db: Connection, table: str, keys: Rows, kinds: Kinds) -> str:
 def has_work(db: Connection, table: str) -> bool:
     with db.sql.with_staging_dataset():
         is_staged = bool(db.columns(table))
-    return is_staged or bool(db.columns(_keys_of(table)))
+    return is_staged or bool(db.columns(work_table(table)))
 
 
 def remove_work(db: Connection, table: str) -> None:
@@ -87,15 +87,16 @@ def remove_work(db: Connection, table: str) -> None:
     if db.bucket:
         with db.pipeline(to_bucket=True) as pipeline, suppress(FileNotFoundError):
             files: Any = pipeline.destination_client()
-            files.truncate_tables([table, _keys_of(table)])
-    for schema, name in (nullcontext(), _keys_of(table)), (db.sql.with_staging_dataset(), table):
+            files.truncate_tables([table, work_table(table)])
+    for schema, name in (nullcontext(), work_table(table)), (db.sql.with_staging_dataset(), table):
         with schema:
             if db.columns(name):
                 db.sql.drop_tables(name)
 
 
-def _keys_of(table: str) -> str:
-    return f"{OWN_PREFIX}keys_{hashlib.sha256(table.lower().encode()).hexdigest()[:12]}"
+def work_table(table: str) -> str:
+    """Name the table that has a table's changed keys during a write, or its rows while it is made anew."""
+    return f"{OWN_PREFIX}work_{hashlib.sha256(table.lower().encode()).hexdigest()[:12]}"
 
 
 def _forget_schemas(db: Connection) -> None:

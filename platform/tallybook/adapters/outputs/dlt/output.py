@@ -10,12 +10,21 @@ from dlt.destinations.exceptions import DatabaseException
 
 from tallybook.adapters.outputs.base import Change, Found, Keys, Output, OutputContext, OutputError, Rows, TableError
 from tallybook.adapters.outputs.dlt import drivers, positions, reading
-from tallybook.adapters.outputs.dlt.columns import OWN_PREFIX, exact_kinds, schema_of
+from tallybook.adapters.outputs.dlt.columns import OWN_PREFIX, Kinds, exact_kinds, schema_of
 from tallybook.adapters.outputs.dlt.connection import Connection
 from tallybook.adapters.outputs.dlt.destinations import DESTINATIONS
 from tallybook.adapters.outputs.dlt.entries import DltPlugin, filled_in
 from tallybook.adapters.outputs.dlt.isolation import isolated
-from tallybook.adapters.outputs.dlt.loading import ALL_ROWS, LOADS, VERSIONS, has_work, load, load_keys, remove_work
+from tallybook.adapters.outputs.dlt.loading import (
+    ALL_ROWS,
+    LOADS,
+    VERSIONS,
+    has_work,
+    load,
+    load_keys,
+    remove_work,
+    work_table,
+)
 from tallybook.adapters.outputs.dlt.positions import COLUMNS, POSITIONS, State
 from tallybook.core.foreign_code import each_guarded, show_error
 
@@ -60,18 +69,23 @@ class DltOutput(Output):
             if not db.columns(POSITIONS):
                 with _removing_work(db, POSITIONS):
                     load(db, POSITIONS, _no_rows(schema_of(COLUMNS)), COLUMNS)
-            replaced = load_keys(db, table, keys, key_kinds) if keys else ALL_ROWS
-            if before and not positions.can_take(db, table, before, kinds):
-                _drop_table(db, table)
-            under_way = State(change.previous or change.position, kinds, db.columns(table), rows=None)
-            positions.store(db, table, under_way)
-            load(db, table, change.rows, kinds, replacing=replaced)
-            if not db.kind.is_tested:
-                reading.require_same(db, table, change.rows, kinds, replaced)
+            is_made_anew = before and not positions.can_take(db, table, before, kinds)
+            if before and is_made_anew and db.kind.swap:
+                _load_checked(db, work_table(table), change.rows, kinds, None)
+                under_way = _swap(db, table, before, kinds)
+            else:
+                replaced = load_keys(db, table, keys, key_kinds) if keys else ALL_ROWS
+                if is_made_anew:
+                    _drop_table(db, table)
+                has_comment = bool(before and before.has_comment and not is_made_anew)
+                under_way = State(change.previous or change.position, kinds, db.columns(table), None, has_comment)
+                positions.store(db, table, under_way)
+                _load_checked(db, table, change.rows, kinds, replaced)
             if (now := positions.state_of(db, table)) != under_way:
                 positions.store(db, table, replace(now or under_way, rows=None))  # it may have both writers' rows
                 raise positions.moved_on(table)
-            positions.store(db, table, State(change.position, kinds, db.columns(table), positions.count(db, table)))
+            columns, rows = db.columns(table), positions.count(db, table)
+            positions.store(db, table, State(change.position, kinds, columns, rows, positions.give_comment(db, table)))
 
     def mark(self, table: str, position: str, previous: str) -> None:
         with self._session(writes=True) as db:
@@ -194,9 +208,40 @@ def _removing_work(db: Connection, table: str) -> Iterator[None]:
     remove_work(db, table)
 
 
-def _drop_table(db: Connection, table: str) -> None:
+def _load_checked(db: Connection, table: str, rows: Rows, kinds: Kinds, replacing: str | None) -> None:
+    load(db, table, rows, kinds, replacing=replacing)
+    if not db.kind.is_tested:
+        reading.require_same(db, table, rows, kinds, replacing or ALL_ROWS)
+
+
+def _swap(db: Connection, table: str, before: State, kinds: Kinds) -> State:
+    """Put a table's work table in its place, and return the state that is stored meanwhile.
+
+    That state fits either table, and has no column's real digest, so after a kill the table is made anew again.
+    """
+    assert db.kind.swap
+    under_way = State(before.position, kinds, dict.fromkeys(db.columns(table), 0), rows=None)
+    names = {"old": table, "new": work_table(table), "spare": f"{work_table(table)}_spare"}
+    statement = db.kind.swap.format(name=db.sql.escape_column_name(table), **{k: db.table(v) for k, v in names.items()})
+    positions.store(db, table, under_way)
     try:
+        with _naming_views(table):
+            db.execute(statement)
+    except TableError:
+        positions.store(db, table, before)
+        raise
+    return under_way
+
+
+def _drop_table(db: Connection, table: str) -> None:
+    with _naming_views(table):
         db.sql.drop_tables(table)
+
+
+@contextmanager
+def _naming_views(table: str) -> Iterator[None]:
+    try:
+        yield
     except DatabaseException as error:
         if "other objects depend on it" not in str(error):
             raise

@@ -10,6 +10,7 @@ from tallybook.adapters.outputs.dlt.connection import Connection
 
 POSITIONS = f"{OWN_PREFIX}positions"
 COLUMNS = {"table_name": "text", "revision": "bigint", "state": "text"}
+COMMENT = "Tallybook writes this table. You may reword this comment, but keep one."
 
 
 @dataclass(frozen=True)
@@ -20,20 +21,22 @@ class State:
     kinds: Kinds
     columns: dict[str, int]  # as `Connection.columns` gave them
     rows: int | None  # None while a load is under way
+    has_comment: bool = False
 
 
 def state_of(db: Connection, table: str) -> State | None:
     """Return None if there is no such table.
 
-    Raise ForeignTableError if it has no position. It is foreign too if it has few of the columns that ours had, since
-    then someone has made it after dropping ours.
+    Raise ForeignTableError if it has no position. It is foreign too if it lacks the comment or most of the columns that
+    ours had, since then someone has made it after dropping ours.
     """
     if not (columns := db.columns(table).keys()):
         return None
     query = f"SELECT state FROM {db.table(POSITIONS)} WHERE table_name = %s ORDER BY revision DESC"
     if db.columns(POSITIONS) and (found := db.execute(query, table)):
         state = State(**json.loads(found[0][0]))
-        if _are_alike(columns, state.columns.keys()) or _are_alike(columns, as_stored(db, state.kinds).keys()):
+        is_alike = _are_alike(columns, state.columns.keys()) or _are_alike(columns, as_stored(db, state.kinds).keys())
+        if is_alike and (not state.has_comment or _has_comment(db, table)):
             return state
     raise ForeignTableError(table)
 
@@ -52,6 +55,13 @@ def store(db: Connection, table: str, state: State) -> None:
     revision, text = int(last or 0) + 1, json.dumps(vars(state), separators=(",", ":"))
     db.execute(f"INSERT INTO {positions} ({', '.join(COLUMNS)}) VALUES (%s, {revision}, %s)", table, text)
     db.execute(f"DELETE FROM {positions} WHERE table_name = %s AND revision < {revision}", table)
+
+
+def give_comment(db: Connection, table: str) -> bool:
+    """Give a table a comment unless it has one, where the destination has comments. Return whether it has one now."""
+    if db.kind.comment_query and not _has_comment(db, table):
+        db.execute(db.kind.set_comment.format(db.table(table), f"'{COMMENT}'"))
+    return _has_comment(db, table)
 
 
 def count(db: Connection, table: str) -> int:
@@ -78,6 +88,11 @@ def as_stored(db: Connection, kinds: Kinds) -> Kinds:
 
 def moved_on(table: str) -> TableError:
     return TableError(f"Someone else has changed {table} meanwhile. Run again.")
+
+
+def _has_comment(db: Connection, table: str) -> bool:
+    names = (db.sql.escape_column_name(name, quote=False) for name in (db.sql.dataset_name, table))
+    return any(comment for (comment,) in db.execute(db.kind.comment_query, *names)) if db.kind.comment_query else False
 
 
 def _are_alike(some: Set[str], others: Set[str]) -> bool:
