@@ -93,8 +93,9 @@ class DltSuite(OutputSuite):
         assert refused == self.refused
         found = output.read(TABLE).read_all().cast(table.schema).sort_by("id")
         assert found.to_string(preview_cols=99) == table.to_string(preview_cols=99)  # in which NaN equals NaN
-        plain = query('SELECT texts, decimals, floats, dates, shapes, "Mixed" FROM {}.t_versions ORDER BY id')
-        sent = table.select(["texts", "decimals", "floats", "dates", "shapes", "Mixed"]).to_pylist()
+        names = ["texts", "decimals", "floats", "dates", "local_times", "shapes", "Mixed"]
+        plain = query('SELECT "' + '", "'.join(names) + '" FROM {}.t_versions ORDER BY id')
+        sent = table.select(names).to_pylist()
         assert list(plain) == [tuple(row.values()) for row in sent]
 
     def test_keys_of_any_type_are_matched_exactly(self, output, query):

@@ -23,6 +23,7 @@ from tallybook.core.foreign_code import show_error
 
 ALL_ROWS = "1 = 1"
 VERSIONS, LOADS = "_dlt_version", "_dlt_loads"  # dlt's own tables, which have no cell
+HINTS = {"timestamp": {"data_type": "timestamp", "timezone": False}}  # or dlt makes it an instant in UTC
 NO_RIGHT = re.compile(r"denied|not authorized|insufficient privilege", re.IGNORECASE)
 INDEXED_CHARACTERS, INDEXED_COLUMNS = 150, 4  # InnoDB's limit is 3,072 bytes, at four a character
 
@@ -37,7 +38,7 @@ def load(db: Connection, table: str, rows: Rows, kinds: Kinds, *, replacing: str
     if replacing:
         disposition = {"disposition": "merge", "strategy": "delete-insert", "destination_scope": replacing}
     _forget_schemas(db)
-    hints: Any = {name: {"x-kind": kind} for name, kind in kinds.items()}
+    hints: Any = {name: {"x-kind": kind, **HINTS.get(kind, {})} for name, kind in kinds.items()}
     resource = dlt.resource(batches(), name="rows", table_name=table, columns=hints, write_disposition=disposition)
     try:
         with db.pipeline() as pipeline:
