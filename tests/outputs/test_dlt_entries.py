@@ -4,12 +4,13 @@ import os
 import subprocess
 import sys
 from decimal import Decimal
+from unittest.mock import Mock
 
 import pyarrow as pa
 import pytest
 from pydantic import ValidationError
 
-from tallybook.adapters.outputs.dlt.destinations import SQL_SERVER
+from tallybook.adapters.outputs.dlt.destinations import DESTINATIONS, SQL_SERVER
 from tallybook.adapters.outputs.dlt.entries import DltPlugin
 from tallybook.plugins import OutputContext, OutputError
 
@@ -90,6 +91,16 @@ def test_a_whole_decimal_may_come_back_as_an_integer_as_from_snowflake(number, d
     from tallybook.adapters.outputs.dlt.reading import _array
 
     assert _array([number, None], pa.decimal128(digits, 0)).to_pylist() == [Decimal(number), None]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("added", "is_taken"), [("instant", True), ("timestamp", False)])
+def test_a_databricks_table_is_made_anew_for_a_timestamp_without_a_zone(added, is_taken):
+    from tallybook.adapters.outputs.dlt.positions import State, can_take
+
+    db = Mock(kind=DESTINATIONS["databricks"], columns=lambda _: {"id": 1})
+    db.sql.escape_column_name = lambda name, quote: name
+    assert can_take(db, "t", State("", {"id": "text"}, {"id": 1}, 0), {"id": "text", "at": added}) == is_taken
 
 
 BESIDE_A_USERS_DLT = """

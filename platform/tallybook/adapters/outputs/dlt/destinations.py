@@ -34,6 +34,7 @@ class Destination:
     has_key: str = "EXISTS (SELECT 1 FROM {keys} WHERE {matches})"
     long_text: str = ""  # goes before the literal of a long text
     compact: str | None = None  # a statement that takes deleted rows out of a table's files
+    cannot_add: tuple[str, ...] = ()  # kinds of columns that only a new table can get
     swap: str | None = None  # puts the table {new} in the place of {old} at once. Without it, {old} is dropped first
     comment_query: str | None = None  # gives the comment of a table, by its schema and name
     set_comment: str = "COMMENT ON TABLE {} IS {}"
@@ -94,6 +95,7 @@ DESTINATIONS = {
         takes_staging=True,
         settings={"keep_staged_files": False},
         same_text="CAST({0} AS BINARY) = CAST({1} AS BINARY)",  # a schema may have a default collation
+        cannot_add=("timestamp",),  # TIMESTAMP_NTZ needs a table feature, which ADD COLUMN does not turn on
         swap=REPLACE_TABLE,
         comment_query=f"SELECT comment {FROM_TABLES}",
     ),

@@ -74,10 +74,10 @@ def is_intact(db: Connection, table: str, state: State) -> bool:
 
 def can_take(db: Connection, table: str, state: State, kinds: Kinds) -> bool:
     """Return whether a table lacks at most some columns to have these kinds. dlt can only add columns."""
-    old, new = as_stored(db, state.kinds), as_stored(db, kinds)
-    return all(
+    old, new, columns = as_stored(db, state.kinds), as_stored(db, kinds), db.columns(table)
+    return not any(new[name] in db.kind.cannot_add for name in new.keys() - columns) and all(
         name in new and old.get(name) == new[name] and state.columns.get(name, digest) == digest
-        for name, digest in db.columns(table).items()
+        for name, digest in columns.items()
     )
 
 
