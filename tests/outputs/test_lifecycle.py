@@ -198,6 +198,20 @@ def test_another_project_writes_a_table_only_after_its_claim(site, tables, tmp_p
     assert values(tables / "t_versions") == ["x"]
 
 
+def test_a_project_that_only_reads_a_source_leaves_its_lost_table_and_its_record_to_the_writer(
+    site, tables, tmp_path_factory
+):
+    site.run()
+    other = Site(root := tmp_path_factory.mktemp("other"), Embedded(root))
+    other.settings(lake=str(site.root / "data/lake"), outputs={"out": {"delta": str(tables)}})
+    (root / "configs/own.yaml").write_text("{files: nowhere/*.csv, load: append, columns: {id: integer}}")
+    shutil.rmtree(tables / "t_versions")
+    assert "outputs" not in other.cli("retract", "t", "t_2024-01-02.csv", code=2).output
+    assert "The project that writes the lake has the output of t_versions" in other.cli("run", "t", code=1).output
+    assert not files_in(tables)
+    assert [table["status"] for table in site.read("status", "--outputs")] == ["up to date"]
+
+
 def test_a_project_that_has_lost_its_lake_leaves_the_only_copy_of_its_history(site, tables):
     site.run()
     shutil.rmtree(site.root / "data")

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cache, cached_property
 
 from tallybook.adapters.lake.layout import OUTPUTS_FOLDER, check_format
 from tallybook.adapters.outputs.base import (
@@ -23,7 +23,7 @@ from tallybook.adapters.outputs.base import (
     Tail,
 )
 from tallybook.adapters.outputs.guarded import GuardedOutput
-from tallybook.config.outputs import OutputConfig, table_name
+from tallybook.config.outputs import MARTS, OutputConfig, table_name
 from tallybook.erasure.scrub import Scrub
 from tallybook.errors import BusyError, TallybookError, plain_system_errors, plural
 from tallybook.model.unerased import command
@@ -69,7 +69,9 @@ class Copier:
 
     def __init__(self, project: Project, config: OutputConfig, stores: Stores, *, is_guest: bool) -> None:
         """A guest is a project that only reads its lake, and so keeps no records there."""
-        self.project, self.config, self.stores, self._is_guest = project, config, stores, is_guest
+        self.project, self.config, self.stores = project, config, stores
+        # A project that writes other sources is still a guest as to the table of one that it only reads.
+        self._is_guest = cache(lambda name: is_guest or (not name.startswith(MARTS) and only_reads(project, name)))
         self.records, self.subjects = Records(stores.lake), Subjects(project, stores)
         (scratch := stores.engine.file("")).mkdir()
         self.output = GuardedOutput(config, OutputContext(project.root, scratch))
@@ -178,7 +180,7 @@ class Copier:
     def _require_ours(self, subject: Subject, before: Position | None) -> None:
         if before:
             self.writer.require(subject, before)
-        elif self._is_guest and not self.writer.is_in_project and self.records.all(self.config.address):
+        elif self._is_guest(subject.name) and not self.writer.is_in_project and self.records.all(self.config.address):
             raise self.writer.refusal(subject, f"The project that writes the lake has the output of {subject.table}")
 
     def require_copyable(self, standing: Standing, coming: Coming = None) -> None:
@@ -252,12 +254,12 @@ class Copier:
         self.output.mark(table, position.model_copy(update={"has_traces": False}).text(), position.text())
 
     def _record_of(self, name: str) -> TableRecord:
-        stored = None if self._is_guest else self.records.read(self.config.address, name)
+        stored = None if self._is_guest(name) else self.records.read(self.config.address, name)
         return stored or TableRecord(output=self.config.name, address=self.config.address, subject=name)
 
     def _save(self, record: TableRecord, **changes: object) -> TableRecord:
         changed = record.model_copy(update={"output": self.config.name, **changes})
-        if changed != record and not self._is_guest and check_format(self.stores.lake):
+        if changed != record and not self._is_guest(record.subject) and check_format(self.stores.lake):
             self.records.write(changed)
         return changed
 

@@ -12,7 +12,7 @@ from tallybook.adapters.ledger.tables import COUNTS
 from tallybook.config.periods import WHOLE, day_of
 from tallybook.core.engine import Engine
 from tallybook.core.progress import ProgressFactory, unwatched
-from tallybook.errors import ConfigError, TallybookError
+from tallybook.errors import ConfigError, NotWriterError, TallybookError
 from tallybook.project import Project
 from tallybook.project.ownership import only_reads
 from tallybook.service import source_actions
@@ -193,7 +193,8 @@ class Service:
         sources = [self.project.named(source)]
         summary = self._act(action, sources, alert_errors=False)
         self._refresh_marts(summary, sources, [])
-        self._update_outputs(summary)
+        if not any(isinstance(error, NotWriterError) for error in summary.errors):  # a refusal changes nothing
+            self._update_outputs(summary)
         return summary
 
     def _act(self, action: Callable[..., Outcome], sources: Sequence[str], *, alert_errors: bool) -> Summary:
