@@ -90,5 +90,6 @@ class Outputs:
             return replace(duty, may_write=True, must_equal=output.is_in_step, must_be_clean=True)
         # A rename or a claim reaches further, and a table that is left out may be overdue for one of them.
         may_write = command.verb in ("rename", "claim") or (is_used and output.is_left_out)
+        may_write |= command.verb == "erasures" and bool(output.env)  # an environment follows a lifted erasure at once
         output.is_in_step &= not (may_write or output.env)
         return replace(duty, may_write=may_write)

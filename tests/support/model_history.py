@@ -73,8 +73,10 @@ class History:
         self._steps[good.key].append(Step(self._place(delivery, good.time, good.number), delivery, good, **options))
 
     def _add_import(self, delivery, table):
-        for good in table.good:
-            self._add(delivery, good)
+        """A version that changes no tracked value is no statement, like a snapshot's row that changes none."""
+        for good in sorted(table.good, key=lambda good: good.time):
+            is_repeat = self.config.tracked(good.values) == self.config.tracked(self._latest(good.key).values)
+            self._add(delivery, good, is_repeat=is_repeat)
 
     def _add_changes(self, delivery, table):
         dated, last = [], {}
