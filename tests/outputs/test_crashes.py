@@ -221,7 +221,7 @@ def test_two_commands_at_once_leave_the_output_equal(scene, commands):
     scene.deliver(2, 3)
     processes = [scene.site.spawn(*command) for command in commands]
     said = [process.communicate()[0] for process in processes]
-    assert [process.returncode for process in processes] == [0, 0], said
+    assert [process.returncode for process in processes] == [0, 0], "\n".join(said)
     for table in TABLE, "u_versions":
         assert scene.copied(table) == scene.versions(table)
         assert scene.copied(table)[2]["v"] == "v3"

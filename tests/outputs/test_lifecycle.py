@@ -8,6 +8,7 @@ from deltalake import DeltaTable
 from support.marts import mart
 from support.site import Site
 from support.stores import Embedded
+from tallybook.adapters.ledger.sqlite import SQLiteLedger
 from tallybook.testing.outputs import contents_of, files_in
 
 pytestmark = pytest.mark.slow
@@ -141,6 +142,23 @@ def test_a_restored_warehouse_does_not_put_erased_rows_back(site, tables):
     assert "t_versions waits" in site.run(code=1)
     assert not holds(tables)
     site.cli("run", "t")
+    assert values(tables / "t_versions") == ["b", "c"] and not holds(tables)
+
+
+def test_a_run_waits_for_an_erasure_that_has_begun_since_its_load(site, tables, monkeypatch):
+    site.run()
+    site.stores.write_lake("t/destroyed", b"begun")
+    lock = SQLiteLedger.lock
+
+    def after_the_erasure(ledger, name):
+        """The erasure ends just as the run asks for the source's lock."""
+        if name == "t":
+            monkeypatch.undo()
+            assert site.spawn("erase", "t", "--key", "1", "--confirm").wait() == 0
+        return lock(ledger, name)
+
+    monkeypatch.setattr(SQLiteLedger, "lock", after_the_erasure)
+    site.cli("run", "outputs.out")
     assert values(tables / "t_versions") == ["b", "c"] and not holds(tables)
 
 

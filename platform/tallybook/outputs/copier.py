@@ -39,6 +39,17 @@ from tallybook.project.ownership import only_reads
 Selection = tuple[Rows, Keys | Tail | None]  # the rows to send, and those that they replace
 
 
+class UncleanedError(TableError):
+    """The warehouse may hold destroyed rows: a command is taking them out right now, or a backup was restored."""
+
+    def __init__(self, subject: str, source: str, env: str) -> None:
+        super().__init__(
+            f"{table_name(subject)} waits, since the warehouse has yet to be cleaned of rows that were erased or "
+            f"purged from {source}. {command(env, 'run', source)} does that, or says what is in the way."
+        )
+        self.subject, self.source = subject, source
+
+
 @dataclass
 class Copied:
     """What an update did to one table."""
@@ -115,8 +126,8 @@ class Copier:
         try:
             with plain_system_errors(), self.stores.engine.scope():
                 return self._update(name)
-        except (BusyError, OutputError):
-            raise  # neither is this table's failure. Whoever has the warehouse will update the output next
+        except (BusyError, OutputError, UncleanedError):
+            raise  # none is this table's failure. Whoever has the warehouse will update the output next
         except TallybookError as error:
             with suppress(TallybookError, OSError):  # the lake may be what has failed
                 record = self._record_of(name)
@@ -187,11 +198,7 @@ class Copier:
         """Refuse to copy destroyed rows, as from a restored backup, and to leave a table that may have some."""
         subject = standing.subject
         if standing.uncleaned:
-            run = command(self.project.settings.env, "run", source := standing.uncleaned[0])
-            raise TableError(
-                f"{subject.table} waits, since the warehouse has yet to be cleaned of rows that were erased or "
-                f"purged from {source}. {run} does that, or says what is in the way."
-            )
+            raise UncleanedError(subject.name, standing.uncleaned[0], self.project.settings.env)
         if not (subject.state or coming) and standing.before and standing.may_hold_destroyed_rows:
             run = f"run {command(self.project.settings.env, 'run', subject.name)}, or "
             raise TableError(

@@ -7,8 +7,8 @@ from functools import partial
 from tallybook.config.operations import Retries
 from tallybook.config.outputs import MARTS, OutputConfig, read_output, read_outputs
 from tallybook.core.progress import Progress, ProgressFactory
-from tallybook.errors import TallybookError, UsageError, some
-from tallybook.outputs.copier import open_copier
+from tallybook.errors import TallybookError, UsageError, recording_errors, some
+from tallybook.outputs.copier import UncleanedError, open_copier
 from tallybook.outputs.updating import OutputOutcome as OutputOutcome
 from tallybook.outputs.updating import overdue
 from tallybook.outputs.updating import update_tables as update_tables
@@ -75,10 +75,31 @@ def _with_overdue(
     return list(chosen)
 
 
+def _update_beside_erasures(
+    project: Project, config: OutputConfig, subjects: Collection[str], progress: Progress
+) -> OutputOutcome:
+    """Update some tables. Any that an erasure may be in the way of is tried again once its source is free.
+
+    The wait is outside the output's lock, because the erasure needs that too.
+    """
+    outcome = update_tables(project, config, subjects, progress)
+    if waiting := [error for error in outcome.errors if isinstance(error, UncleanedError)]:
+        outcome.errors = [error for error in outcome.errors if error not in waiting]
+        with recording_errors(outcome.errors):
+            with project.ledger() as ledger:
+                for source in {error.source for error in waiting}:
+                    with ledger.lock(source):
+                        pass
+            again = update_tables(project, config, [error.subject for error in waiting], progress)
+            outcome.tables += again.tables
+            outcome.errors += again.errors
+    return outcome
+
+
 def _update_with_retries(
     project: Project, config: OutputConfig, subjects: Collection[str], progress: Progress
 ) -> OutputOutcome:
-    attempt = partial(update_tables, project, config, subjects, progress)
+    attempt = partial(_update_beside_erasures, project, config, subjects, progress)
     tries = with_retries(attempt, ATTENDED.configured(project, Retries()), progress)
     written = {copied.subject: copied for outcome in tries for copied in outcome.tables if copied.is_written}
     tables = {copied.subject: copied for copied in tries[-1].tables} | written

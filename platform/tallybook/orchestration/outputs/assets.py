@@ -53,7 +53,6 @@ def _update(
     subjects = [subject for subject in config.subjects if subject in selected]
     for subject in set(selected).difference(subjects):
         context.log.warning(f"The output no longer has {table_name(subject)}. Reload the definitions.")
-    output_polling.wait_for_erasures(project, config, subjects)
     # This is read before the update, so that a load during the update leads to another run.
     changes = changes_of(context.instance, project, subjects)
     outcome, unsent = output_actions.update_one(project, config, subjects, context.log.debug)

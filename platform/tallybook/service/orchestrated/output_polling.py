@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from tallybook.adapters.lake.source_lake import SourceLake
 from tallybook.adapters.warehouse import relations
 from tallybook.config.outputs import MARTS, OutputConfig
 from tallybook.config.source import Source
@@ -38,16 +37,6 @@ def recorded(project: Project, config: OutputConfig) -> Recorded:
 def records_of(project: Project, config: OutputConfig, subjects: Collection[str]) -> dict[str, TableRecord]:
     records = Records(project.store())
     return {subject: record for subject in subjects if (record := records.read(config.address, subject))}
-
-
-def wait_for_erasures(project: Project, config: OutputConfig, subjects: Collection[str]) -> None:
-    """Wait for any command that is destroying rows which these tables hold. Until it ends, their update would fail."""
-    store, records = project.store(), records_of(project, config, subjects).values()
-    followed = {pair for record in records for pair in record.destructions.items()}
-    with project.ledger() as ledger:
-        for source in {source for source, token in followed if token != SourceLake(store, source).read_destruction()}:
-            with ledger.lock(source):
-                pass
 
 
 def versions_columns(source: Source) -> dict[str, str]:
