@@ -9,6 +9,7 @@ import duckdb
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from tallybook.config import rule_sql
+from tallybook.config.allowances import ColumnAllowance
 from tallybook.config.base import AnyCase, EntryError, Many, Model, TimeZone, one_of
 from tallybook.config.column_types import TYPES, ColumnType
 from tallybook.config.coverage import NamePattern
@@ -86,6 +87,8 @@ class Column(Model):
     """Reject a row whose value is above this."""
     pattern: Pattern | None = None
     """Reject a row whose whole value does not match this regular expression (RE2)."""
+    allow: Many[ColumnAllowance] = ()
+    """The holds to turn off for this column. Changing it rebuilds nothing."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:

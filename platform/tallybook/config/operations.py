@@ -1,21 +1,26 @@
 """Entries that say when to look for files, how often to try, and whom to tell. None affects the history."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from tallybook.config.base import AnyCase, EntryError, Many, Model, Secret, TimeZone
 
-Cadence = Literal["hourly", "daily", "weekly", "monthly"]
-# Each period has some grace, since no delivery comes at the same second every time.
-OVERDUE_AFTER: dict[Cadence, timedelta] = {
-    "hourly": timedelta(minutes=90),
-    "daily": timedelta(hours=26),
-    "weekly": timedelta(days=8),
-    "monthly": timedelta(days=33),
-}
+
+def cron_line(cron: str) -> str:
+    """Return a cron line with single spaces. Raise ValueError if it is none."""
+    from cronsim import CronSim, CronSimError
+
+    example = 'such as "0 6 * * *" for 06:00 every day'
+    if len(cron.split()) != 5:
+        raise ValueError(f"should have five fields (minute, hour, day, month, weekday), {example}.")
+    try:
+        CronSim(cron, datetime.now(UTC))
+    except CronSimError as error:
+        raise ValueError(f"{str(error).lower()}. Write a cron expression, {example}.") from None
+    return " ".join(cron.split())
 
 
 class Retries(Model):
@@ -33,7 +38,7 @@ class Retries(Model):
 
 
 class Schedule(Model):
-    cron: str
+    cron: Annotated[str, AfterValidator(cron_line)]
     """Minute, hour, day, month and weekday. Short form: `schedule: "0 6 * * *"`."""
     timezone: TimeZone = "UTC"
     """The time zone of the cron expression."""
@@ -41,20 +46,6 @@ class Schedule(Model):
     @classmethod
     def expand(cls, value: Any) -> Any:
         return {"cron": value} if isinstance(value, str) else value
-
-    @field_validator("cron")
-    @classmethod
-    def _valid_cron(cls, cron: str) -> str:
-        from cronsim import CronSim, CronSimError
-
-        example = 'such as "0 6 * * *" for 06:00 every day'
-        if len(cron.split()) != 5:
-            raise ValueError(f"should have five fields (minute, hour, day, month, weekday), {example}.")
-        try:
-            CronSim(cron, datetime.now(UTC))
-        except CronSimError as error:
-            raise ValueError(f"{str(error).lower()}. Write a cron expression, {example}.") from None
-        return " ".join(cron.split())
 
 
 class Email(Model):

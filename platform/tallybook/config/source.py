@@ -9,9 +9,11 @@ from pydantic import AfterValidator, Field, InstanceOf, field_serializer, field_
 from pydantic.json_schema import SkipJsonSchema
 
 from tallybook.config import document, format_plugins
+from tallybook.config.allowances import SourceAllowance, SourceRule
 from tallybook.config.base import AnyCase, EntryError, Many, Model, Place
+from tallybook.config.expect import Expect
 from tallybook.config.format import Format
-from tallybook.config.operations import Cadence, Retries, Schedule
+from tallybook.config.operations import Retries, Schedule
 from tallybook.config.origin_plugins import (
     ORIGINS,
     FilesPlugin,
@@ -91,8 +93,10 @@ class Source(TableSpec):
     """Headers not to report as [unknown columns](commands.md#unknown-columns). `*` stands for any text."""
     limits: Limits = Field(default_factory=Limits)
     """The thresholds above which a delivery is held."""
-    expect: AnyCase[Cadence] | None = None
-    """How often a file should arrive. A longer gap raises an alert."""
+    allow: Many[SourceAllowance] = ()
+    """The holds and warnings to turn off for the whole source."""
+    expect: Expect | None = None
+    """When a file is due. A missed deadline raises an alert."""
     closed: Many[str] = ()
     """The scopes, such as regions, that are [no longer expected](operations.md#overdue-scopes)."""
     gaps: AnyCase[Literal["report", "hold", "ignore"]] = "report"
@@ -164,6 +168,10 @@ class Source(TableSpec):
         if self.schedule and self.poll:
             raise EntryError("poll", problem="a source with a schedule is not polled. Remove one of the two.")
         return self
+
+    def allows(self, rule: SourceRule, column: str | None = None) -> bool:
+        """Whether the config turns off a hold or a warning, for the whole source or for this column."""
+        return rule in self.allow or (column is not None and rule in self.columns[column].allow)
 
     @property
     def referenced(self) -> list[str]:

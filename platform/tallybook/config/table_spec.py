@@ -179,6 +179,7 @@ class TableSpec(Model):
         entries = self.model_dump(mode="json", include=set(TableSpec.model_fields), exclude_defaults=True)
         for column in entries["columns"].values():
             column.pop("description", None)
+            column.pop("allow", None)
             column |= {entry: sorted(set(column[entry])) for entry in ("from", "accepted") if entry in column}
             if column.get("timezone") == (self.format.timezone or "UTC"):
                 del column["timezone"]

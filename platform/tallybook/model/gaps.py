@@ -121,7 +121,8 @@ class _Series:
                 by_day[day].append(delivery)
         days, full = sorted(by_day), {snapshot: day for snapshot in self._snapshots if (day := _day(snapshot))}
         steps, full_days = list(pairwise(days)), set(full.values())
-        if sum(high - low == ONE_DAY for low, high in steps) < (1 if self._source.expect == "daily" else 2):
+        is_daily = self._source.expect and self._source.expect.cadence == "daily"
+        if sum(high - low == ONE_DAY for low, high in steps) < (1 if is_daily else 2):
             return
         weekdays = usual_weekdays(days)
         skipped = {

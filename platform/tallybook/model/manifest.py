@@ -22,6 +22,7 @@ class Problem(Record):
     status: Literal["held", "failed", "pending"]
     rule: str  # a short name for the cause, such as "deletes"
     reason: str
+    counts: dict[str, int] = Field(default={}, exclude_if=lambda counts: not counts)  # the evidence, by name
 
 
 class Cause(Record):
@@ -250,7 +251,9 @@ class Manifest(Record):
         decision = self.decision
         if decision is None or decision.step not in ("pending", "held", "failed"):
             return None
-        return Problem(status=decision.step, rule=decision.rule or "", reason=decision.reason or "")
+        return Problem(
+            status=decision.step, rule=decision.rule or "", reason=decision.reason or "", counts=decision.counts
+        )
 
     @property
     def is_stuck(self) -> bool:

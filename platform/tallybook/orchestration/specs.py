@@ -6,7 +6,7 @@ from typing import get_args
 
 import dagster as dg
 
-from tallybook.config.operations import OVERDUE_AFTER
+from tallybook.config.expect import OVERDUE_AFTER
 from tallybook.config.source import Source
 from tallybook.errors import ConfigError
 from tallybook.load.asset_checks import Stage, checks_of
@@ -52,7 +52,7 @@ def asset_specs(source: Source) -> list[dg.AssetSpec]:
     valid_from = dg.TableColumn("valid_from", "timestamp", f"{when} of the delivery.")
     if source.valid_from:
         copied[valid_from.name] = [source.valid_from]
-    expect = source.expect if source.enabled else None
+    expect = source.expect.cadence if source.expect and source.enabled else None
     scope = f" Each covers the rows of its own {' and '.join(source.scope.names)}." if source.scope else ""
     return [
         dg.AssetSpec(

@@ -10,8 +10,8 @@ from typing import Any
 from tallybook.adapters.ledger.advice import cause_of, remedies
 from tallybook.adapters.ledger.entry import Entry
 from tallybook.adapters.ledger.series import Series
+from tallybook.config.expect import OVERDUE_AFTER
 from tallybook.config.headers import not_ignored
-from tallybook.config.operations import OVERDUE_AFTER
 from tallybook.config.source import Source
 from tallybook.errors import plural, some
 from tallybook.model.unerased import unerased
@@ -92,17 +92,17 @@ def _overdue(source: Source, entries: Collection[Entry]) -> Iterator[Concern]:
     The time counts from the last arrival in the lake, which no backfill, rebuild or touched file moves. With no
     delivery yet, it counts from when the alerts first noted that, so the allowed time is the concern's delay.
     """
-    if not (source.expect and source.enabled):
+    if not (source.expect and (cadence := source.expect.cadence) and source.enabled):
         return
-    allowed, last = OVERDUE_AFTER[source.expect], max((entry.found_at for entry in entries), default=None)
+    allowed, last = OVERDUE_AFTER[cadence], max((entry.found_at for entry in entries), default=None)
     since = f"the last arrived on {_clock(last)}" if last else "none has arrived yet"
     late = Concern(
         "overdue",
         source.name,
         "A delivery is overdue",
-        f"A file is expected {source.expect}, and {since}.",
+        f"A file is expected {cadence}, and {since}.",
         _run(source.name, ONCE_THERE),
-        private=f"A file is expected {source.expect} at {source.origin}, and {since}.",
+        private=f"A file is expected {cadence} at {source.origin}, and {since}.",
         key=f"{source.name}/overdue/{len(entries)}",
         delay=0 if last else allowed.total_seconds(),
         begins=last + allowed if last else None,
@@ -114,7 +114,7 @@ def _overdue(source: Source, entries: Collection[Entry]) -> Iterator[Concern]:
             "overdue",
             source.name,
             f"A delivery for {what} is overdue",
-            f"Each scope is expected {source.expect}. The last file for {what} was {delivery.name}, on "
+            f"Each scope is expected {cadence}. The last file for {what} was {delivery.name}, on "
             f"{_clock(delivery.manifest.found_at)}. If a scope has closed, add it to the config's `closed`.",
             late.remedies,
             key=f"{source.name}/overdue/scope/{delivery.sqn}",

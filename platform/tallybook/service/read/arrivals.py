@@ -120,7 +120,9 @@ def _missing(source: Source | None, loaded: list[date], arrived: set[date]) -> l
     """Return the first day of each day, week or month that a regular series skips between two loaded files."""
     if not source or source.gaps == "ignore" or len(loaded) < (2 if source.expect else 4):
         return []
-    step = EXPECTED_STEPS.get(source.expect or "") or median_low((b - a).days for a, b in pairwise(loaded))
+    step = EXPECTED_STEPS.get(source.expect.by if source.expect else "") or median_low(
+        (b - a).days for a, b in pairwise(loaded)
+    )
     if not (period_of := next((start for steps, start in PERIODS.items() if step in steps), None)):
         return []
     weekdays = usual_weekdays(loaded) if step == 1 else set(range(7))

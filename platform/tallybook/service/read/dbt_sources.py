@@ -7,7 +7,7 @@ import yaml
 from tallybook.adapters.warehouse import relations
 from tallybook.adapters.warehouse.base import Warehouse
 from tallybook.adapters.warehouse.relations import Relation
-from tallybook.config.operations import OVERDUE_AFTER
+from tallybook.config.expect import OVERDUE_AFTER
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.project import Project
@@ -94,11 +94,11 @@ def _test_key(table: Entry, source: Source, warehouse: Warehouse) -> None:
 
 def _freshness(source: Source, warehouse: Warehouse) -> Entry:
     """Judge by the latest load, since a delivery that changes nothing leaves no row in the history."""
-    if not (source.expect and source.enabled):
+    if not (source.expect and source.expect.cadence and source.enabled):
         return {}
     _, metadata = warehouse.location_of("metadata")
     spans = f"{{{{ api.Relation.create(this.database, {sql.literal(metadata)}, 'loaded_span') }}}}"
-    minutes = int(OVERDUE_AFTER[source.expect].total_seconds() // 60)
+    minutes = int(OVERDUE_AFTER[source.expect.cadence].total_seconds() // 60)
     return {
         "loaded_at_query": f"SELECT max(known_from) FROM {spans} WHERE source = {sql.literal(source.name)}",
         "freshness": {"error_after": {"count": minutes, "period": "minute"}},
