@@ -94,6 +94,10 @@ class Entry:
         """Whether an erasure in force has looked at its raw file. A sensor asks too often to parse the manifest."""
         return '"searched_for":"' in self.manifest or '"unsearchable":"' in self.manifest
 
+    @property
+    def is_import(self) -> bool:
+        return '"imported":{' in self.manifest
+
     def unread_columns(self, fingerprint: str) -> list[str]:
         """Return the columns that a loaded delivery left unread under the config with this fingerprint."""
         staged = self.read_manifest().staged.get(fingerprint) if self.status == "loaded" else None

@@ -1,4 +1,4 @@
-"""What a source's deliveries show when they are taken together: their kinds, gaps and corrections."""
+"""What a source's deliveries show when they are taken together: their kinds, gaps, corrections and warnings."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -7,9 +7,10 @@ from functools import cached_property
 from tallybook.adapters.ledger.entry import Entry
 from tallybook.config.source import Source
 from tallybook.model.gaps import Gap, find_gaps
-from tallybook.model.kinds import Kind, kinds_of
+from tallybook.model.kinds import Kind, kind_of, kinds_of
 from tallybook.model.scope import scope_is_in_rows
 from tallybook.model.timeline import Delivery, Timeline
+from tallybook.model.warnings import DeliveryWarning, Load, find_warnings
 
 
 class Series:
@@ -51,6 +52,21 @@ class Series:
                 corrected[delivery.sqn] = changes.inserted + changes.updated + changes.deleted
             before.append(delivery)
         return corrected
+
+    @cached_property
+    def warnings(self) -> dict[int, list[DeliveryWarning]]:
+        """The warnings of each loaded delivery that has any, however old it is."""
+        loaded = (entry for entry in self.in_order() if entry.status == "loaded" and not entry.is_import)
+        return find_warnings(self._source, map(self._load, loaded))
+
+    def _load(self, entry: Entry) -> Load:
+        sqn, named_scope, row_scope = entry.delivery_sqn, "", None
+        if self._source.scope:
+            delivery = self.timeline.by_sqn[sqn]
+            named_scope, row_scope = delivery.named_scope, frozenset((delivery.staged and delivery.staged.scope) or ())
+        kind = self.timeline.by_sqn[sqn].kind if self._has_both_kinds else kind_of(self._source)
+        changed = (entry.inserted or 0) + (entry.updated or 0) + (entry.deleted or 0)
+        return Load(sqn, entry.name, kind, named_scope, row_scope, entry.checksum, entry.rows or 0, changed)
 
     def _share_rows(self, snapshot: Delivery, other: Delivery) -> bool:
         if not scope_is_in_rows(self._source):
