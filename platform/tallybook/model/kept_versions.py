@@ -31,7 +31,7 @@ class VersionTimes:
     """Gives each version of a name a time of its own, since one delivery would replace another of the same time."""
 
     def __init__(self, manifests: Iterable[Manifest]) -> None:
-        in_order = sorted(manifests, key=lambda manifest: manifest.sqn)
+        in_order = sorted((m for m in manifests if m.kept_versions), key=lambda manifest: manifest.sqn)
         self.owners = {(m.name, version): m for m in in_order for version in m.kept_versions}
         # For each name and time that is taken: a time up to which all later ones are taken too.
         self._taken = {(m.name, time): time for m in in_order for time in m.kept_versions.values()}

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -30,6 +31,11 @@ def partitions_name(source: str) -> str:
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:10]
+
+
+def config_digest(source: Source) -> str:
+    """Return a digest of a config with its variables' values. It is too short to confirm a guessed password."""
+    return digest(os.path.expandvars(source.model_dump_json(exclude_defaults=True)))[:4]
 
 
 def partition_key(source: Source, name: str, as_of: datetime | None, version: int = 1) -> str:

@@ -3,7 +3,6 @@
 Runs and the sensor share this through Dagster's storage.
 """
 
-import os
 import time
 from collections.abc import Collection
 from datetime import UTC, datetime
@@ -14,7 +13,7 @@ from pydantic import BaseModel
 from tallybook.adapters.origins.base import LoginError, OriginError
 from tallybook.config.source import Source
 from tallybook.orchestration.naming import named
-from tallybook.orchestration.partitions import digest
+from tallybook.orchestration.partitions import config_digest
 
 LONGEST_PAUSE = 86_400  # seconds; a server's mistake must not stop a source for ever
 FIRST_BACKOFF, LONGEST_BACKOFF = 300, 3600  # seconds; fail2ban's default bans after five tries in ten minutes
@@ -38,7 +37,7 @@ class Pause:
         if refused := next((error for error in errors if isinstance(error, LoginError)), None):
             backoff = min(2 * self._refusal().backoff or FIRST_BACKOFF, LONGEST_BACKOFF)
             refusal = RefusedLogin(
-                config=self._config(), message=str(refused), backoff=backoff, until=time.time() + backoff
+                config=config_digest(self._source), message=str(refused), backoff=backoff, until=time.time() + backoff
             )
             self._storage.set_cursor_values({self._refusal_key: refusal.model_dump_json()})
 
@@ -57,11 +56,7 @@ class Pause:
 
     def _refusal(self) -> RefusedLogin:
         refusal = RefusedLogin.model_validate_json(self._read(self._refusal_key) or "{}")
-        return refusal if refusal.config and refusal.config == self._config() else RefusedLogin()
-
-    def _config(self) -> str:
-        """Return a digest of the config with its variables' values. It is too short to confirm a guessed password."""
-        return digest(os.path.expandvars(self._source.model_dump_json(exclude_defaults=True)))[:4]
+        return refusal if refusal.config and refusal.config == config_digest(self._source) else RefusedLogin()
 
     def _read(self, key: str) -> str | None:
         return self._storage.get_cursor_values({key}).get(key)

@@ -1,6 +1,5 @@
 """The files that a run has refused. The sensor starts no further run for them, and keeps reporting them."""
 
-import os
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,7 +12,7 @@ from tallybook.adapters.origins.base import ListedFile, RefusedError
 from tallybook.config.source import Source
 from tallybook.load.intake import Arrival
 from tallybook.orchestration.naming import named
-from tallybook.orchestration.partitions import digest
+from tallybook.orchestration.partitions import config_digest, digest
 
 REFUSAL_SECONDS = 86_400  # an origin may mend a file and still list the same version
 
@@ -35,8 +34,7 @@ class Refusals:
         for path in (path for wrapper in source.wrappers for path in wrapper.paths(root)):
             with suppress(OSError):
                 changes.append(digest(path.read_bytes().hex()))
-        # The variables' digest is too short to confirm a guessed password.
-        self._setup = source.digest, changes, digest(os.path.expandvars(source.model_dump_json()))[:4]
+        self._setup = source.digest, changes, config_digest(source)
 
     def record(self, errors: Iterable[Exception]) -> None:
         until = time.time() + REFUSAL_SECONDS
