@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 from tallybook.adapters.lake.layout import Part
@@ -9,6 +10,8 @@ from tallybook.adapters.lake.staged import StagedTable
 from tallybook.config.source import Source
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import sql
+from tallybook.core.engine import Engine
+from tallybook.history.updates import Updates
 from tallybook.model.kinds import Kind
 from tallybook.model.manifest import Changes, Staged
 from tallybook.model.timeline import Delivery
@@ -45,11 +48,19 @@ class Comparer(Protocol):
 class Comparison:
     """What one delivery changes, as the holds need it to judge that delivery."""
 
+    source: Source
+    engine: Engine
     delivery: Delivery
     changes: Changes
     live_before: int | None  # the live keys before a snapshot; None for a first snapshot or another kind
     rows: str  # a query for its history rows
     old_rows: Callable[[str], str]  # maps a FROM item of keys to one of their rows before the delivery
+
+    @cached_property
+    def updates(self) -> Updates:
+        """Its updated rows beside the old ones. The holds share them, so that the old rows are fetched once."""
+        rows = f"(FROM ({self.rows}) WHERE change_indicator = 'U')"
+        return Updates(self.source, self.engine, rows, self.changes.updated, self.changes.unchanged, self.old_rows)
 
 
 def completed(changes: Changes, kind: Kind, staged: Staged, kept: int, deleted_by_filter: int) -> Changes:

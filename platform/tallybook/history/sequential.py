@@ -220,9 +220,11 @@ class SequentialReplay:
             by_filter = self._engine.count(deletes_by_filter(self._source, f"({rows})", self._staged.scan(delivery)))
         changes = completed(changes, delivery.kind, summary, kept, by_filter)
         self.revision.added.append(Loaded.of(delivery, summary, changes))
-        return Comparison(
-            delivery, changes, live_before, rows, lambda keys: self._old_rows(keys, before[:earlier], of_own_keys)
-        )
+
+        def old_rows(keys: str) -> str:
+            return self._old_rows(keys, before[:earlier], of_own_keys)
+
+        return Comparison(self._source, self._engine, delivery, changes, live_before, rows, old_rows)
 
     def _old_rows(self, keys: str, before: list[Delivery], of_own_keys: str | None) -> str:
         """Return the rows that some keys had before a delivery.

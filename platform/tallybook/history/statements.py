@@ -93,7 +93,8 @@ class StatementReplay:
         history, counts = self._revise(added)
         for delivery, live in live_before.items():
             rows = f"FROM {history} WHERE delivery_sqn = {delivery.sqn}"
-            yield Comparison(delivery, counts[delivery], live, rows, partial(self._live_rows, delivery))
+            old_rows = partial(self._live_rows, delivery)
+            yield Comparison(self._source, self._engine, delivery, counts[delivery], live, rows, old_rows)
 
     def _fetch(self, added: set[Delivery], removed: set[Delivery], further_keys: str | None) -> None:
         """Copy into the engine the stored statements of every key that the added or removed deliveries may touch."""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from tallybook.history.comparison import Comparison
 from tallybook.history.holds import columns, dates, full_loads, missing, rows, shapes
+from tallybook.history.holds.anomaly import Anomaly
 from tallybook.history.holds.candidate import Candidate, held
 from tallybook.model.manifest import Problem
 
@@ -31,6 +32,8 @@ AFTER_COMPARING: list[Callable[[Candidate, Comparison], Problem | None]] = [
     columns.exchanged,
     columns.emptied,
 ]
+# These are tried last. Each finds a column whose cells are well formed, and wrong against those of the live rows.
+ANOMALIES: list[Callable[[Candidate, Comparison], Anomaly | None]] = []
 
 
 def before_comparing(candidate: Candidate) -> Problem | None:
@@ -45,4 +48,7 @@ def after_comparing(candidate: Candidate, comparison: Comparison) -> Problem | N
     """Return the first hold that applies, of those that look at the delivery's changes."""
     if candidate.delivery.is_import:
         return None
-    return next(filter(None, (hold(candidate, comparison) for hold in AFTER_COMPARING)), None)
+    if problem := next(filter(None, (hold(candidate, comparison) for hold in AFTER_COMPARING)), None):
+        return problem
+    anomaly = next(filter(None, (find(candidate, comparison) for find in ANOMALIES)), None)
+    return anomaly.hold if anomaly else None

@@ -5,9 +5,9 @@ from tallybook.core import sql
 from tallybook.errors import some
 from tallybook.history.comparison import Comparison
 from tallybook.history.holds.candidate import FEW, Candidate, held
+from tallybook.history.updates import SAMPLE_CELLS
 from tallybook.model.manifest import Problem
 
-SAMPLE_CELLS = 20_000  # the size of the sample of updated rows that is searched for swapped columns
 MAX_NEW_HEADERS = 20  # how many unknown headers are tried as the new name of an absent column
 
 
@@ -38,7 +38,7 @@ def emptied(candidate: Candidate, comparison: Comparison) -> Problem | None:
     key = sql.names(candidate.source.key)
     rows = f"(FROM {candidate.tables.scan(candidate.delivery)} WHERE NOT _tb_deletes)"
     if comparison.changes.updated > FEW:
-        updated = _updated(comparison)
+        updated = comparison.updates.rows
         # The updated rows are few, and rule out most columns before the whole file is read.
         blank = _blank(candidate, rows, _blank(candidate, updated, candidate.source.tracked))
         if blank and (problem := _lost_values(candidate, blank, comparison.old_rows(updated))):
@@ -47,10 +47,6 @@ def emptied(candidate: Candidate, comparison: Comparison) -> Problem | None:
         corrected = candidate.tables.scan(candidate.replaces)
         return _lost_values(candidate, blank, f"(FROM {corrected} AS old SEMI JOIN {rows} AS new USING ({key}))")
     return None
-
-
-def _updated(comparison: Comparison) -> str:
-    return f"(FROM ({comparison.rows}) WHERE change_indicator = 'U')"
 
 
 def _filled(candidate: Candidate, rows: str, columns: list[str]) -> dict[str, int]:
@@ -110,22 +106,18 @@ def exchanged(candidate: Candidate, comparison: Comparison) -> Problem | None:
     if changes.updated <= most or len(source.tracked) < 2:
         return None
 
-    def pairs(new: str) -> str:
-        return f"{new} AS new JOIN {comparison.old_rows(new)} AS old USING ({sql.names(source.key)})"
-
     def text(side: str, name: str) -> str:
         value = f"CAST({side}.{sql.name(name)} AS VARCHAR)"
         has_fraction = source.columns[name].traits.has_fraction  # 5.00 is to equal an integer's 5
         return rf"regexp_replace({value}, '(\.\d*[1-9])0+$|\.0+$', '\1')" if has_fraction else value
 
     size = max(2 * FEW, SAMPLE_CELLS // len(source.tracked))
-    sample = engine.table(f"FROM {_updated(comparison)} ORDER BY hash({sql.names(source.key)}) LIMIT {size}")
     olds, news = (", ".join(text(side, name) for name in source.tracked) for side in ("old", "new"))
     suspects = engine.rows(f"""
         WITH cells AS (
             SELECT _tb_key, unnest(_tb_olds) AS was, unnest(_tb_news) AS now, generate_subscripts(_tb_olds, 1) AS place
-            FROM (SELECT row_number() OVER () AS _tb_key, [{olds}] AS _tb_olds, [{news}] AS _tb_news
-                  FROM {pairs(sample)})
+            FROM (SELECT _tb_place AS _tb_key, [{olds}] AS _tb_olds, [{news}] AS _tb_news
+                  FROM {comparison.updates.sample} WHERE _tb_place <= {size})
         )
         SELECT a.place - 1, b.place - 1
         FROM cells AS a JOIN cells AS b ON a._tb_key = b._tb_key AND a.was = b.now AND a.now = b.was
@@ -136,7 +128,7 @@ def exchanged(candidate: Candidate, comparison: Comparison) -> Problem | None:
     """)
     for first, second in ((source.tracked[a], source.tracked[b]) for a, b in suspects):
         swapped = engine.count(f"""
-            {pairs(_updated(comparison))}
+            {comparison.updates.pairs}
             WHERE {text("old", first)} IS NOT DISTINCT FROM {text("new", second)}
               AND {text("old", second)} IS NOT DISTINCT FROM {text("new", first)}
               AND {sql.differ([first], "old", "new")}
