@@ -21,6 +21,7 @@ TONES: dict[str, Tone] = {
     **dict.fromkeys(("busy", "unknown columns", "changed", "pending", "waiting", "not built", "empty"), "idle"),
 }
 MOST_MARKS = 30
+ONCE_THERE = "To load it once it is there"
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,10 @@ class Concern:
 
 # All present concerns of each topic that was looked at. An empty list says that the topic's concerns have ended.
 Findings = dict[str, list[Concern]]
+
+
+def to_run(source: str, purpose: str = "To load") -> list[Remedy]:
+    return [(purpose, ["tallybook", "run", source])]
 
 
 def grouped(concerns: Iterable[Concern]) -> list[list[Concern]]:

@@ -10,23 +10,21 @@ from typing import Any
 from tallybook.adapters.ledger.advice import cause_of, remedies
 from tallybook.adapters.ledger.entry import Entry
 from tallybook.adapters.ledger.series import Series
-from tallybook.config.expect import OVERDUE_AFTER
 from tallybook.config.headers import not_ignored
 from tallybook.config.source import Source
 from tallybook.errors import plural, some
 from tallybook.model.unerased import unerased
-from tallybook.service.attention.concern import Concern, Findings, Remedy
+from tallybook.service.attention.concern import ONCE_THERE, Concern, Findings, to_run
 from tallybook.service.attention.faults import Fault
-from tallybook.service.attention.recurring_scopes import last_arrivals
+from tallybook.service.attention.overdue import overdue
 
 REJECTS_ARE_NEW = timedelta(days=7)  # those of the latest delivery are new at any age
-ONCE_THERE = "To load it once it is there"
 
 
 def problems(source: Source, entries: Collection[Entry]) -> Iterator[Concern]:
     """Yield the concerns that alert, those that are only foreseen too. `entries` are all of the source's."""
     yield from undecided(source.name, entries)
-    yield from _overdue(source, entries)
+    yield from overdue(source, entries)
     yield from _gaps(source, entries)
 
 
@@ -86,45 +84,9 @@ def unerased_files(source: str, entries: Collection[Entry]) -> Iterator[Concern]
             )
 
 
-def _overdue(source: Source, entries: Collection[Entry]) -> Iterator[Concern]:
-    """Foresee when the next delivery will be late. Until it is, do so for each scope too.
-
-    The time counts from the last arrival in the lake, which no backfill, rebuild or touched file moves. With no
-    delivery yet, it counts from when the alerts first noted that, so the allowed time is the concern's delay.
-    """
-    if not (source.expect and (cadence := source.expect.cadence) and source.enabled):
-        return
-    allowed, last = OVERDUE_AFTER[cadence], max((entry.found_at for entry in entries), default=None)
-    since = f"the last arrived on {_clock(last)}" if last else "none has arrived yet"
-    late = Concern(
-        "overdue",
-        source.name,
-        "A delivery is overdue",
-        f"A file is expected {cadence}, and {since}.",
-        _run(source.name, ONCE_THERE),
-        private=f"A file is expected {cadence} at {source.origin}, and {since}.",
-        key=f"{source.name}/overdue/{len(entries)}",
-        delay=0 if last else allowed.total_seconds(),
-        begins=last + allowed if last else None,
-    )
-    yield late
-    for arrival in () if late.has_begun else last_arrivals(source, entries):
-        delivery, what = arrival.delivery, arrival.name or plural(arrival.scopes, "scope")
-        yield Concern(
-            "overdue",
-            source.name,
-            f"A delivery for {what} is overdue",
-            f"Each scope is expected {cadence}. The last file for {what} was {delivery.name}, on "
-            f"{_clock(delivery.manifest.found_at)}. If a scope has closed, add it to the config's `closed`.",
-            late.remedies,
-            key=f"{source.name}/overdue/scope/{delivery.sqn}",
-            begins=delivery.manifest.found_at + allowed,
-        )
-
-
 def _gaps(source: Source, entries: Collection[Entry]) -> Iterator[Concern]:
     """Yield a concern for each gap among the deltas, unless the delivery after it is held for that gap."""
-    name, remedy = source.name, _run(source.name, ONCE_THERE)
+    name, remedy = source.name, to_run(source.name, ONCE_THERE)
     for gap in Series(source, entries).gaps.values():
         if not ((problem := gap.after.manifest.problem) and problem.rule == "gap"):
             yield Concern("gap", name, "A delta is missing", str(gap), remedy, key=f"{name}/gap/{gap.after.name}")
@@ -159,13 +121,13 @@ def _unknown_columns(source: Source, loaded: list[Entry], fingerprint: str) -> I
 def _pending(source: str, entries: list[Entry]) -> Iterator[Concern]:
     if pending := [entry for entry in entries if entry.status == "pending"]:
         first, title = pending[0], f"{plural(len(pending), 'file')} still to load"
-        remedy = [] if first.reason else _run(source)  # one with a reason waits for more than a run
+        remedy = [] if first.reason else to_run(source)  # one with a reason waits for more than a run
         yield Concern("pending", source, title, first.reason or "", remedy, sqn=first.delivery_sqn)
 
 
 def not_loading(source: Source, known: dict[str, Any], fault: Fault | None, *, is_empty: bool) -> Iterator[Concern]:
     """Yield the one reason why a source is not loaded as its config says, if any. `known` is its row in the ledger."""
-    name, run = source.name, _run(source.name)
+    name, run = source.name, to_run(source.name)
     is_changed = bool(known) and known["fingerprint"] != source.fingerprint
     if fault and (is_changed or not fault.is_refused_change):  # undoing the change ends its refusal
         yield fault.concern()
@@ -177,11 +139,3 @@ def not_loading(source: Source, known: dict[str, Any], fault: Fault | None, *, i
         yield Concern("empty", name, "Nothing has been delivered yet", "It has not been run.", run)
     elif is_changed:
         yield Concern("changed", name, "Its history is from an earlier config", "", run)
-
-
-def _run(source: str, purpose: str = "To load") -> list[Remedy]:
-    return [(purpose, ["tallybook", "run", source])]
-
-
-def _clock(moment: datetime) -> str:
-    return f"{moment.astimezone(UTC):%Y-%m-%d at %H:%M} UTC"
