@@ -17,7 +17,9 @@ def cron_line(cron: str) -> str:
     if len(cron.split()) != 5:
         raise ValueError(f"should have five fields (minute, hour, day, month, weekday), {example}.")
     try:
-        CronSim(cron, datetime.now(UTC))
+        next(CronSim(cron, datetime.now(UTC)))
+    except StopIteration:
+        raise ValueError(f"names a day that never comes. Write a cron expression, {example}.") from None
     except CronSimError as error:
         raise ValueError(f"{str(error).lower()}. Write a cron expression, {example}.") from None
     return " ".join(cron.split())

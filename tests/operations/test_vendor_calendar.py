@@ -1,0 +1,97 @@
+"""When a vendor's files are due."""
+
+from datetime import UTC, date, datetime
+from itertools import islice
+
+import pytest
+
+from tallybook.config import document
+from tallybook.config.expect import Expect
+from tallybook.errors import ConfigError
+from tallybook.model.vendor_calendar import VendorCalendar
+
+NEW_YORK = "timezone: America/New_York"
+EXCHANGE = f"by: 0 7 * * 1-5, {NEW_YORK}, holidays: XNYS"
+
+
+def calendar(entries):
+    return VendorCalendar(document.validate(document.parse(f"{{{entries}}}", "t"), "t", Expect))
+
+
+def utc(text):
+    return text and datetime.fromisoformat(text).replace(tzinfo=UTC)
+
+
+@pytest.mark.parametrize(
+    ("holidays", "closed", "working"),
+    [
+        ("us", "2021-12-31", "2024-03-29"),  # New Year's Day of 2022 was observed on the Friday before
+        ("NO", "2024-05-17", "2024-05-16"),
+        ("de-by", "2024-01-06", "2024-08-08"),
+        ("DE-AUGSBURG", "2024-08-08", "2024-08-09"),
+        ("nyse", "2024-03-29", "2024-11-29"),  # a half day is no holiday
+        ("[XNYS, 2024-10-14]", "2024-10-14", "2024-11-11"),
+        ("'20241014'", "2024-10-14", "2025-10-14"),
+    ],
+)
+def test_holidays(holidays, closed, working):
+    vendor = calendar(f"by: daily, holidays: {holidays}")
+    assert [vendor.is_holiday(date.fromisoformat(day)) for day in (closed, working)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("entries", "says"),
+    [
+        ("by: dayly", "Did you mean 'daily'"),
+        ("by: '@daily'", "Did you mean 'daily'"),
+        ("by: 0 0 7 * * *", "five fields"),
+        ("by: 0 7 30 2 *", "bad day-of-month"),
+        ("by: 0 7 */31 * 1#3", "never comes"),
+        ("by: daily, timezone: New_York", "Did you mean 'America/New_York'"),
+        ("by: daily, holidays: XNYZ", "Did you mean 'XN"),
+        ("by: daily, holidays: MON", "not the code of a country"),
+        ("by: daily, holidays: ''", "not the code of a country"),
+        ("by: daily, holidays: DE-BAY", "Did you mean 'DE-BY'"),
+        ("by: daily, holidays: [US, 2024-02-30]", "holidays.1: '2024-02-30' is not a date"),
+    ],
+)
+def test_mistakes(entries, says):
+    with pytest.raises(ConfigError, match=says):
+        calendar(entries)
+
+
+@pytest.mark.parametrize(
+    ("by", "zone", "after", "deadlines"),
+    [
+        ("30 2 * * *", "America/New_York", "2024-03-09 08:00", ["2024-03-10 07:00", "2024-03-11 06:30"]),
+        ("30 1 * * *", "America/New_York", "2024-11-03 05:00", ["2024-11-03 05:30", "2024-11-04 06:30"]),
+        ("30 1 * * *", "America/New_York", "2024-11-03 06:10", ["2024-11-04 06:30"]),
+        ("0 * * * *", "America/New_York", "2024-11-03 04:30", ["2024-11-03 05:00", "2024-11-03 06:00"]),
+        ("0 * * * *", "America/New_York", "2024-03-10 06:00", ["2024-03-10 07:00", "2024-03-10 08:00"]),
+        ("0 0 * * *", "America/Santiago", "2024-09-07 05:00", ["2024-09-08 04:00", "2024-09-09 03:00"]),
+        ("0 * * * 0", "America/Santiago", "2024-09-07 05:00", ["2024-09-08 04:00", "2024-09-08 05:00"]),
+        ("0 0 * * *", "America/Havana", "2024-11-02 05:00", ["2024-11-03 04:00", "2024-11-04 05:00"]),
+    ],
+)
+def test_deadlines_when_the_clocks_change(by, zone, after, deadlines):
+    found = calendar(f"by: {by}, timezone: {zone}").deadlines(utc(after))
+    assert list(islice(found, len(deadlines))) == list(map(utc, deadlines))
+
+
+@pytest.mark.parametrize(
+    ("entries", "arrival", "overdue"),
+    [
+        (EXCHANGE, "2024-03-08 11:00", "2024-03-11 11:00"),  # a weekend, in which the clocks change
+        (EXCHANGE, "2024-03-28 11:00", "2024-04-01 11:00"),  # on the stroke of the deadline before Good Friday
+        (EXCHANGE, "2024-03-30 11:00", "2024-04-02 11:00"),  # on Saturday, for Monday
+        ("by: 0 7 * * *, timezone: Asia/Tokyo, holidays: 2024-01-03", "2024-01-01 21:00", "2024-01-03 22:00"),
+        ("by: '* * * * *', holidays: [2024-01-02, 2024-01-03]", "2024-01-01 23:58:30", "2024-01-04 00:00"),
+        ("by: '* * 25 12 *', holidays: US", "2024-01-01 00:00", None),
+        ("by: daily", "2024-07-03 10:00", "2024-07-04 12:00"),
+        ("by: daily, holidays: US", "2024-07-03 10:00", "2024-07-05 12:00"),
+        (f"by: hourly, {NEW_YORK}, holidays: US", "2024-07-04 10:00", "2024-07-05 05:30"),
+        (f"by: daily, {NEW_YORK}, holidays: 2024-03-10", "2024-03-09 10:00", "2024-03-11 11:00"),  # of 23 hours
+    ],
+)
+def test_when_the_next_delivery_is_overdue(entries, arrival, overdue):
+    assert calendar(entries).overdue_at(utc(arrival)) == utc(overdue)
