@@ -84,6 +84,8 @@ class Staged(Record):
     unknown_columns: list[str] = []
     absent_columns: list[str] = []
     causes: list[Cause] = []  # the most frequent
+    # The rows that were rejected for any other cause, by column. Those that were rejected as a whole are under "".
+    rarer_causes: dict[str, int] = Field(default={}, exclude_if=lambda rows: not rows)
     breaches: dict[str, Breach] = {}  # by the name of the rule's check
 
     @property

@@ -1,6 +1,6 @@
 """Gives rejected rows their line, text and reason, in a second pass that a clean file never needs."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -62,7 +62,10 @@ def record_rejects(staged: Staged, slices: Sequence[RejectCounts]) -> None:
     for check, breach in (item for counts in slices for item in counts.breaches.items()):
         breaches.setdefault(check, breach.model_copy(update={"rows": 0})).rows += breach.rows
     staged.rejected = sum(counts.rows for counts in slices)
-    staged.causes = sorted(causes.values(), key=lambda cause: -cause.rows)[:MAX_CAUSES]
+    ranked, rarer = sorted(causes.values(), key=lambda cause: -cause.rows), Counter[str]()
+    for cause in ranked[MAX_CAUSES:]:
+        rarer[cause.column or ""] += cause.rows
+    staged.causes, staged.rarer_causes = ranked[:MAX_CAUSES], dict(rarer)
     staged.breaches = dict(sorted(breaches.items()))
     staged.unreadable_key_line = next(filter(None, (counts.unreadable_key_line for counts in slices)), None)
 
