@@ -66,5 +66,5 @@ class DeliveryFacts:
     """What staging needs to know about a delivery besides its bytes."""
 
     name_values: dict[str, str]  # the text that its name gives each column with `from_name`
-    as_of: datetime | None  # None while it has yet to be read from a column
+    as_of: datetime | None  # without `as_of.lag`; None while it has yet to be read from a column
     name: str = ""  # its folders, such as region=north/, may be columns

@@ -56,7 +56,7 @@ class QualityRule(Model):
     unique: bool = False
     """Delivery rule: no two rows have the same value in the column."""
     references: str | None = None
-    """Delivery rule: each value of the column is a key that this other source has at the delivery's as_of."""
+    """Delivery rule: each value of the column is a key that this other source has on the delivery's date."""
     count_at: str | None = None
     """Delivery rule: the file has as many rows as its JSON or XML states at this dotted path."""
     count_pattern: Pattern | None = None

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -16,6 +17,7 @@ from tallybook.config.column_types import TYPES
 from tallybook.config.coverage import ChangeColumn, DeliveryFacts, Loads, Scope
 from tallybook.config.date_format import format_pattern
 from tallybook.config.format import Format
+from tallybook.config.lag import Lag
 from tallybook.config.rules import QualityRule
 from tallybook.config.shaping import Unpivot, lies_in
 from tallybook.errors import suggest
@@ -36,6 +38,13 @@ class AsOf(Model):
     """Date a file by its modification time, whatever its name says. Short form: `as_of: modified`."""
     column: str | None = None
     """Date a file by the one value that it has under this header."""
+    lag: Lag = Field(default_factory=timedelta)
+    """Added to each delivery's date, so that its rows are [not valid before you could have had
+    them](recipes.md#backtest-without-looking-ahead): `90m`, `30h`, `1d6h` or `45 days`, up to 366 days."""
+
+    def lagged(self, own_date: datetime | None) -> datetime | None:
+        """Return the as_of of a delivery that has this date."""
+        return own_date and min(own_date, datetime.max.replace(tzinfo=UTC) - self.lag) + self.lag
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -101,7 +110,7 @@ class TableSpec(Model):
     winner: Winner | None = None
     """Which row to keep when several share a key. Without it, a snapshot rejects such rows if they differ."""
     as_of: AsOf = Field(default_factory=AsOf)
-    """How to date a file whose name has no unambiguous date."""
+    """How to date a file whose name has no unambiguous date, and how long after its date it is valid."""
     format: Format = Field(default_factory=Format)
     """How the files are written, where that cannot be detected."""
     unpivot: Unpivot | None = None
@@ -245,6 +254,12 @@ class TableSpec(Model):
             raise EntryError("scope", problem="a delta has a scope only from its name. Give the column a `from_name`.")
         if self.valid_from and self.column_for("valid_from", self.valid_from).kind not in ("date", "timestamp"):
             raise EntryError("valid_from", problem=f"'{self.valid_from}' is not a date or a timestamp column.")
+        if self.valid_from and self.as_of.lag:  # a late delete or snapshot would undo the rows that came after it
+            problem = (
+                "cannot go with `valid_from`, which makes each row valid from its own time, however late it was sent. "
+                "To go by when rows were sent, remove `valid_from`. Its column stays."
+            )
+            raise EntryError("as_of", "lag", problem=problem)
         for name, column in self.columns.items():
             if column.from_name and (column.from_ or column.optional):
                 raise EntryError("columns", name, "from_name", problem="cannot go with `from` or `optional`.")

@@ -145,9 +145,10 @@ class RuleCheck:
             if meaning := warehouse.stored_spec(other):
                 if misfit := rule.misfit(self.source.columns, {name: meaning.columns[name] for name in meaning.key}):
                     return Finding(True, misfit)
+                at = meaning.as_of.lagged(self.delivery.own_date)  # files of one date go together, whatever their lags
                 keys = warehouse.select(f"""
                     SELECT {sql.names(meaning.key)} FROM {relations.versions(other)}
-                    WHERE {views.live_at(sql.literal(self.delivery.as_of))}
+                    WHERE {views.live_at(sql.literal(at))}
                 """)
                 pairs = zip(rule.column, meaning.key, strict=True)
                 same = " AND ".join(f"ours.{sql.name(ours)} = theirs.{sql.name(theirs)}" for ours, theirs in pairs)

@@ -71,16 +71,20 @@ def arrivals(
         if listed.is_kept:
             if (owner := times.owners.get((name, listed.version))) is None or owner.sqn in lost:
                 moment = owner.kept_versions[listed.version] if owner else times.claim(name, listed.modified)
-                kept.append(Arrival(listed, name, None, moment, Dating.of(name, source).as_of(moment)))
+                kept.append(Arrival(listed, name, None, moment, _as_of(source, name, moment)))
             continue
         previous, moment = newest.get(name), listed.modified
         if previous and previous.origin_version == listed.version and not listed.is_final_check:
             continue
         if previous and moment <= previous.undated_as_of:
             moment = max(datetime.now(UTC), previous.undated_as_of + timedelta(microseconds=1))
-        found.append(Arrival(listed, name, previous, moment, Dating.of(name, source).as_of(moment)))
+        found.append(Arrival(listed, name, previous, moment, _as_of(source, name, moment)))
     found += sorted(kept, key=lambda arrival: arrival.undated_as_of)
     return sorted(found, key=lambda arrival: position_of(arrival.name, arrival.as_of))
+
+
+def _as_of(source: Source, name: str, undated: datetime) -> datetime | None:
+    return source.as_of.lagged(Dating.of(name, source).own_date(undated))
 
 
 def fetch(

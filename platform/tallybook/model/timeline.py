@@ -57,7 +57,7 @@ class Dating:
         except UnreadableError as error:
             return cls(error=str(error))
 
-    def as_of(self, undated: datetime) -> datetime | None:
+    def own_date(self, undated: datetime) -> datetime | None:
         return None if self.error else self.stated or undated
 
 
@@ -86,19 +86,21 @@ class Delivery:
         self.place(source)
 
     def place(self, source: TableSpec) -> None:
-        """Set the delivery's `as_of`, `position` and `slot`.
+        """Set the delivery's `own_date`, `as_of`, `position` and `slot`.
 
-        A date in a column is known only once the file is staged.
+        Its as_of is its own date plus `as_of.lag`. A date in a column is known only once the file is staged.
         """
         self.staged = self.manifest.staged.get(source.fingerprint)
         if self.is_import:
-            self.as_of: datetime | None = self.manifest.undated_as_of
+            self.own_date: datetime | None = self.manifest.undated_as_of
+            self.as_of: datetime | None = self.own_date
             self.position: Position = self.manifest.undated_as_of, IMPORT_ORDER
             self.slot: Position = IMPORT_SLOT
             return
         if source.as_of.column:
             self.dating = Dating(self.staged.as_of if self.staged else None)
-        self.as_of = self.dating.stated if source.as_of.column else self.dating.as_of(self.manifest.undated_as_of)
+        self.own_date = self.dating.stated if source.as_of.column else self.dating.own_date(self.manifest.undated_as_of)
+        self.as_of = source.as_of.lagged(self.own_date)
         as_of, order = position_of(self.name, self.as_of)
         if len(kinds_of(source)) > 1:  # at one as_of, snapshots apply before deltas
             order = f"{int(self.kind.is_delta)}{order}"
@@ -118,7 +120,7 @@ class Delivery:
 
     @cached_property
     def named(self) -> Named:
-        return Named(self.name, self.position, is_dated=bool(self.dating.stated))
+        return Named(self.name, (self.own_date or NEVER, self.position[1]), is_dated=bool(self.dating.stated))
 
     def covers(self, other: "Delivery") -> bool:
         """Whether this is a snapshot whose scope is known to include every row that the other delivery may change."""
@@ -133,7 +135,7 @@ class Delivery:
 def for_delivery(source: Source, delivery: Delivery) -> Source:
     """Return the source's config narrowed to one delivery: `load` is its kind, and `delivery` has its name's values."""
     delivery = Delivery(delivery.manifest, source)  # it may have been made under another config
-    facts = DeliveryFacts(delivery.name_values, None if source.as_of.column else delivery.as_of, delivery.name)
+    facts = DeliveryFacts(delivery.name_values, None if source.as_of.column else delivery.own_date, delivery.name)
     return source.but(load=delivery.kind.value, delivery=facts)
 
 
@@ -204,7 +206,7 @@ class Timeline:
         Return those whose status may have changed too.
         """
         related, delivery.staged = self.related(delivery), delivery.manifest.staged.get(self._source.fingerprint)
-        if self._source.as_of.column and delivery.staged and delivery.staged.as_of != delivery.as_of:
+        if self._source.as_of.column and delivery.staged and delivery.staged.as_of != delivery.own_date:
             self._slots[delivery.slot].remove(delivery)
             delivery.place(self._source)
             insort(self._slots[delivery.slot], delivery, key=attrgetter("sqn"))

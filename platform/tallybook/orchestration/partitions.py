@@ -127,7 +127,7 @@ class Reported:
 
 def _state(source: Source, entry: Entry, series: Series) -> str:
     """Return a digest of a delivery's status, counts, gap and table spec. Touching its file does not change it."""
-    due = ["due"] if has_become_due(entry) else []  # so that a run is launched when an early delivery's time has come
+    due = ["due"] if has_become_due(source, entry) else []  # so that an early delivery gets a run when its time comes
     gap = [str(found)] if (found := series.gaps.get(entry.delivery_sqn)) else []
     unerased = [concern.state for concern in unerased_files(source.name, [entry])]
     return digest(list(entry.shown.values()), sorted(entry.read_manifest().staged), *due, *gap, *unerased)

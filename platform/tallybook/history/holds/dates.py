@@ -7,7 +7,7 @@ from tallybook.errors import plural, some
 from tallybook.history.holds.candidate import Candidate, held
 from tallybook.history.holds.rows import SUGGEST_SCOPE, keys_lacking
 from tallybook.model.manifest import Problem
-from tallybook.model.timeline import in_order
+from tallybook.model.timeline import NEVER, in_order
 
 DAY, YEAR = timedelta(days=1), timedelta(days=366)
 
@@ -15,13 +15,14 @@ DAY, YEAR = timedelta(days=1), timedelta(days=366)
 def in_the_future(candidate: Candidate) -> Problem | None:
     """Hold a delivery that is dated more than a year ahead, and make one wait that is more than a day ahead.
 
-    Once loaded, its rows would count as current. Up to a day ahead may be just another time zone.
+    Once loaded, its rows would count as current. Up to a day ahead may be just another time zone. The lag is
+    left out, since a file that is on time is ahead by that much.
     """
-    as_of, now = candidate.delivery.position[0], datetime.now(UTC)
-    if as_of > now + YEAR:
-        return held("future", f"Its as_of, {as_of:%Y-%m-%d}, is more than a year ahead. Is the year mistyped?")
-    if as_of > max(now, candidate.delivery.manifest.found_at + DAY):
-        return Problem(status="pending", rule="early", reason=f"It waits for its as_of, {as_of:%Y-%m-%d %H:%M} UTC.")
+    date, now = candidate.delivery.own_date or NEVER, datetime.now(UTC)
+    if date > now + YEAR:
+        return held("future", f"Its date, {date:%Y-%m-%d}, is more than a year ahead. Is the year mistyped?")
+    if date > max(now, candidate.delivery.manifest.found_at + DAY):
+        return Problem(status="pending", rule="early", reason=f"It waits for its date, {date:%Y-%m-%d %H:%M} UTC.")
     return None
 
 
@@ -52,7 +53,7 @@ def unread_date(candidate: Candidate) -> Problem | None:
         return None
     if not (found := candidate.timeline.name_order(delivery.named_scope).contradiction(delivery.named)):
         return None
-    by_time, by_name = ("after", "before") if found.other.position < delivery.position else ("before", "after")
+    by_time, by_name = ("after", "before") if found.other.position < delivery.named.position else ("before", "after")
     if entries := " or ".join(f"as_of: {{format: {json.dumps(format)}}}" for format in found.formats):
         advice = f"If the names are right, say how to read them: {entries}."
     else:

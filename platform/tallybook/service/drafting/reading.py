@@ -41,7 +41,7 @@ class SampleReader:
         self._files = sorted(copies.paths, key=self._position)
 
     def _position(self, listed: ListedFile) -> Position:
-        return position_of(listed.name, Dating.of(listed.name, self.reading).as_of(listed.modified))
+        return position_of(listed.name, Dating.of(listed.name, self.reading).own_date(listed.modified))
 
     @property
     def dates(self) -> dict[str, datetime]:

@@ -83,11 +83,11 @@ def new_files(source: Source, listing: Iterable[ListedFile], entries: Iterable[E
     return arrivals(source, listing, (entry.read_manifest() for entry in entries))
 
 
-def has_become_due(entry: Entry) -> bool:
+def has_become_due(source: Source, entry: Entry) -> bool:
     """Return whether a delivery that arrived before its date can be loaded now."""
     problem = entry.read_manifest().problem
     is_early = entry.status == "pending" and problem is not None and problem.rule == "early"
-    return is_early and entry.position[0] <= datetime.now(UTC)
+    return is_early and entry.position[0] <= datetime.now(UTC) + source.as_of.lag
 
 
 def held_referrers(project: Project, name: str) -> list[str]:
