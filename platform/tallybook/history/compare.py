@@ -42,13 +42,13 @@ def delta(source: TableSpec, staged: str, live: str, within: Sequence[str] = ())
     is_live = f"old.{sql.name(source.key[0])} IS NOT NULL"
     key, selected = [*source.key, *within], [*source.columns, *within]
     columns = [
-        f"new.{name}" if column in key else f"CASE WHEN NOT _tb_deletes THEN new.{name} END AS {name}"
+        f"new.{name}" if column in key else f"CASE WHEN NOT new._tb_deletes THEN new.{name} END AS {name}"
         for column, name in zip(selected, map(sql.name, selected), strict=True)
     ]
     return f"""
         SELECT {", ".join(columns)},
-               CASE WHEN _tb_deletes THEN 'D' WHEN {is_live} THEN 'U' ELSE 'I' END AS change_indicator
+               CASE WHEN new._tb_deletes THEN 'D' WHEN {is_live} THEN 'U' ELSE 'I' END AS change_indicator
         FROM {staged} AS new LEFT JOIN {live} AS old ON {sql.equal(key, "new", "old")}
-        WHERE CASE WHEN {is_live} THEN _tb_deletes OR {sql.differ(source.tracked, "new", "old")}
-                   ELSE NOT _tb_deletes END
+        WHERE CASE WHEN {is_live} THEN new._tb_deletes OR {sql.differ(source.tracked, "new", "old")}
+                   ELSE NOT new._tb_deletes END
     """

@@ -11,7 +11,7 @@ from tallybook.config.source import Source
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import sql
 from tallybook.core.engine import Engine
-from tallybook.history.updates import Updates
+from tallybook.history.updates import Updates, first_of_each_key
 from tallybook.model.kinds import Kind
 from tallybook.model.manifest import Changes, Staged
 from tallybook.model.timeline import Delivery
@@ -59,7 +59,7 @@ class Comparison:
     @cached_property
     def updates(self) -> Updates:
         """Its updated rows beside the old ones. The holds share them, so that the old rows are fetched once."""
-        rows = f"(FROM ({self.rows}) WHERE change_indicator = 'U')"
+        rows = first_of_each_key(self.source, f"(FROM ({self.rows}) WHERE change_indicator = 'U')", "valid_from")
         return Updates(self.source, self.engine, rows, self.changes.updated, self.changes.unchanged, self.old_rows)
 
 

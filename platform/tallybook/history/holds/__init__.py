@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from tallybook.history.comparison import Comparison
-from tallybook.history.holds import columns, dates, full_loads, missing, rows, shapes
+from tallybook.history.holds import columns, dates, full_loads, missing, rows, shapes, values
 from tallybook.history.holds.anomaly import Anomaly
 from tallybook.history.holds.candidate import Candidate, held
 from tallybook.model.manifest import Problem
@@ -33,7 +33,10 @@ AFTER_COMPARING: list[Callable[[Candidate, Comparison], Problem | None]] = [
     columns.emptied,
 ]
 # These are tried last. Each finds a column whose cells are well formed, and wrong against those of the live rows.
-ANOMALIES: list[Callable[[Candidate, Comparison], Anomaly | None]] = []
+ANOMALIES: list[Callable[[Candidate, Comparison], Anomaly | None]] = [
+    values.rescaled,
+    values.one_value,
+]
 
 
 def before_comparing(candidate: Candidate) -> Problem | None:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from tallybook.config.source import Source
 from tallybook.core.engine import Engine
-from tallybook.history import scopes
+from tallybook.history import scopes, updates
 from tallybook.history.comparison import StagedTables
 from tallybook.model.manifest import Problem, Staged
 from tallybook.model.scope import scope_is_in_rows
@@ -64,6 +64,13 @@ class Candidate:
     def replaces(self) -> Delivery | None:
         """The loaded delivery that the candidate would replace, such as an earlier version of its file."""
         return self.timeline.occupant(self.delivery.slot)
+
+    @cached_property
+    def corrections(self) -> updates.Updates | None:
+        """The rows in which the candidate differs from the version that it `replaces`, in a source with a key."""
+        if not (self.replaces and self.source.key):
+            return None
+        return updates.between(self.source, self.engine, *map(self.tables.table, (self.replaces, self.delivery)))
 
     @cached_property
     def loaded(self) -> list[Delivery]:
