@@ -4,6 +4,7 @@ import re
 
 from tallybook.config.table_spec import TableSpec
 from tallybook.errors import UnreadableError
+from tallybook.model.dating import YEAR_FIRST
 
 
 def name_values(source: TableSpec, name: str) -> dict[str, str]:
@@ -22,6 +23,16 @@ def named_scope(source: TableSpec, values: dict[str, str]) -> str:
     """Return the part of a scope that comes from the name, such as "north"; or "" if none does."""
     named = [name for name in (source.scope.columns if source.scope else ()) if name in values]
     return "/".join(values[name].lower() if source.columns[name].case else values[name] for name in named)
+
+
+def recurring_scope(source: TableSpec, values: dict[str, str]) -> str:
+    """Return the named scope without its dates and periods, which never come again: "north" for north/2024-01."""
+    return named_scope(source, {name: text for name, text in values.items() if not _is_period(source, name, text)})
+
+
+def _is_period(source: TableSpec, column: str, text: str) -> bool:
+    is_date = source.columns[column].type in ("date", "timestamp")
+    return bool(is_date or YEAR_FIRST.fullmatch(text) or re.fullmatch(r"20\d\d[-_]?[QWqw]\d\d?", text))
 
 
 def scope_is_in_rows(source: TableSpec) -> bool:

@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from datetime import datetime
 from functools import cached_property
 
 from tallybook.adapters.ledger.entry import Entry
 from tallybook.config.source import Source
+from tallybook.model.due import Due, due_periods
 from tallybook.model.gaps import Gap, find_gaps
 from tallybook.model.kinds import Kind, kind_of, kinds_of
 from tallybook.model.scope import scope_is_in_rows
@@ -40,6 +42,10 @@ class Series:
     def gaps(self) -> dict[int, Gap]:
         """The open gaps, each under the delta that follows it."""
         return find_gaps(self._source, self.timeline) if Kind.DELTA in kinds_of(self._source) else {}
+
+    def due(self, now: datetime) -> list[Due]:
+        """Return each period for which a file was due, and whether it came on time."""
+        return due_periods(self._source, self.timeline, now)
 
     @cached_property
     def corrected(self) -> dict[int, int]:

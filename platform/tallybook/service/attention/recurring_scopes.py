@@ -2,16 +2,14 @@
 
 import hashlib
 import json
-import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from tallybook.adapters.ledger.entry import Entry
 from tallybook.config.source import Source
-from tallybook.model.dating import YEAR_FIRST
 from tallybook.model.kinds import Kind, kinds_of
-from tallybook.model.scope import named_scope, scope_is_in_rows
+from tallybook.model.scope import recurring_scope, scope_is_in_rows
 from tallybook.model.timeline import Delivery
 
 Scope = tuple[str, str]  # the part that the name gives, and the digest of the values in the rows; either may be ""
@@ -66,16 +64,11 @@ def _scopes(source: Source, deliveries: list[Delivery]) -> Iterator[tuple[Scope,
     has_digests = kinds_of(source) == {Kind.SNAPSHOT} and all(summary.scope is not None for summary in staged)
     by_rows = has_digests and scope_is_in_rows(source) and not dates
     for delivery in deliveries:
-        values = {n: text for n, text in delivery.name_values.items() if n not in dates and not _is_period(text)}
-        name = named_scope(source, values)
-        if by_rows and values == delivery.name_values:
+        name = recurring_scope(source, delivery.name_values)
+        if by_rows and name == delivery.named_scope:
             yield from (((name, digest), delivery) for digest in (delivery.staged and delivery.staged.scope) or ())
         elif name:
             yield (name, ""), delivery
-
-
-def _is_period(text: str) -> bool:
-    return bool(YEAR_FIRST.fullmatch(text) or re.fullmatch(r"20\d\d[-_]?[QWqw]\d\d?", text))
 
 
 def _digest(values: list[str]) -> str:

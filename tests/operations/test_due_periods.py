@@ -1,0 +1,131 @@
+"""Which files were due, and which of them came late or not at all."""
+
+from datetime import UTC, date, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from tallybook.config.source import Source
+from tallybook.model.due import due_periods
+from tallybook.model.manifest import Event, Manifest
+from tallybook.model.timeline import Timeline
+
+MARKS = {"on_time": ".", "late": "L", "missing": "M", "backfilled": "b"}
+# Good Friday was on 29 March 2024, and Memorial Day on Monday 27 May.
+EASTER = ["03-25", "03-26", "03-27", "03-28", "04-01", "04-02"]
+MAY = ["05-21", "05-22", "05-23", "05-24", "05-28", "05-29"]
+
+
+def exchange(by, **more):
+    return {"expect": {"by": by, "timezone": "America/New_York", "holidays": "XNYS"}, **more}
+
+
+def sent(days, at, after=0):
+    """Return a file for each day, which is found at this time so many days later."""
+    return [f"t_2024-{day} {date.fromisoformat(f'2024-{day}') + timedelta(after):%m-%d}T{at}" for day in days]
+
+
+def series(config, files):
+    """Make a timeline of files such as "NAME FOUND [MODIFIED]", whose times are the vendor's, in 2024."""
+    base = {"name": "t", "files": "*", "key": "id", "columns": {"id": "text"}}
+    source = Source.model_validate(base | config)
+    manifests = []
+    for sqn, (name, *times) in enumerate(map(str.split, files), 1):
+        events = [Event(step="raw", at=moment(source, times[0]))]
+        facts = {"size": 0, "checksum": "", "origin_version": "", "undated_as_of": moment(source, times[-1])}
+        manifests.append(Manifest(sqn=sqn, name=f"{name}.csv", events=events, **facts))
+    return source, Timeline(source, manifests)
+
+
+def moment(source, text):
+    zone = ZoneInfo(source.expect.timezone if source.expect else "UTC")
+    return datetime.fromisoformat(f"2024-{text}").replace(tzinfo=zone).astimezone(UTC)
+
+
+WEEKDAYS = exchange("0 7 * * 1-5")
+NEXT_DAY = [*sent(EASTER[:3], "06:00", 1), "t_2024-03-28 04-01T06:00", *sent(EASTER[4:], "06:00", 1)]
+REGIONS = {
+    "columns": {"id": "text", "r": {"type": "text", "from_name": "^(.)_"}},
+    "scope": ["r"],
+    "expect": "0 7 * * *",
+}
+BY_REGION = [*sent(EASTER[:3], "06:00"), "u_2024-03-26 03-26T06:00"]
+CASES = {
+    "a holiday": (WEEKDAYS, sent(EASTER, "06:00"), "04-03T06:59", "......"),
+    "missing up to now": (WEEKDAYS, sent(EASTER[:2] + EASTER[3:], "06:00"), "04-04T07:00", "..M...MM"),
+    "always late": (WEEKDAYS, sent(EASTER, "07:30"), "04-02T12:00", "bLLLLL"),
+    "sometimes late": (WEEKDAYS, sent(EASTER[:5], "06:00") + sent(EASTER[5:], "07:30"), "04-02T12:00", ".....L"),
+    "a correction": (WEEKDAYS, [*sent(EASTER[:2], "06:00"), "t_2024-03-25 03-26T09:00"], "03-26T12:00", ".."),
+    "a late run": (WEEKDAYS, [f"t_2024-{d} {d}T09:00 {d}T06:00" for d in EASTER], "04-02T12:00", "b....."),
+    "an old time": (WEEKDAYS, ["t_2024-03-25 03-25T06:00", "t_2024-03-26 03-26T09:00 01-01"], "03-26T12:00", ".L"),
+    "a time at which it was not there": (
+        WEEKDAYS,
+        [*sent(["03-25", "03-27"], "06:00"), "t_2024-03-26 03-27T09:00 03-26T06:00"],
+        "03-27T12:00",
+        ".L.",
+    ),
+    "history added later": (WEEKDAYS, ["t_2024-03-28 03-28T06:00", "t_2024-03-26 03-28T09:00"], "03-28T12:00", "bM."),
+    "next weekday": (WEEKDAYS, NEXT_DAY, "04-03T12:00", "......"),
+    "next weekday by lag": (WEEKDAYS | {"as_of": {"lag": "30h"}}, NEXT_DAY[3:5], "04-03T07:00", "..M"),
+    "next day": (exchange("0 7 * * 2-6"), sent(EASTER, "06:00", 1), "04-03T12:00", "......"),
+    "next day, Monday off": (exchange("0 7 * * 2-6"), sent(MAY, "06:00", 1), "05-30T12:00", "......"),
+    "next day, late": (exchange("0 7 * * 2-6"), sent(MAY, "07:30", 1), "05-30T12:00", "bLLLLL"),
+    "next day, missing": (exchange("0 7 * * 2-6"), sent(EASTER[:3] + EASTER[4:], "06:00", 1), "04-03T12:00", "...M.."),
+    "Friday's on Monday": (
+        exchange("0 7 * * 1"),
+        ["t_2024-03-15 03-18T06:00", "t_2024-03-22 03-25T07:30", "t_2024-03-28 04-01T06:00"],
+        "04-08T12:00",
+        ".L.M",
+    ),
+    "a weekly deadline on a holiday": (exchange("0 7 * * 1"), sent(["05-17", "05-31"], "18:00"), "06-04T12:00", ".."),
+    "month's end": (exchange("0 7 5 * *"), sent(["01-31", "02-29", "04-30"], "06:00", 5), "05-06T12:00", "..M."),
+    "month": (
+        exchange("0 7 5 * *"),
+        [f"t_2024-0{month} 0{month + 1}-04T12:00" for month in (1, 2, 3, 5)],
+        "06-06T12:00",
+        "...M.",
+    ),
+    **{
+        zone: ({"expect": {"by": "0 7 * * 1-5", "timezone": zone}}, sent(EASTER, "06:00"), "04-02T12:00", "....M..")
+        for zone in ("Asia/Tokyo", "Pacific/Auckland", "America/Los_Angeles")
+    },
+    "twice a day, by time": (
+        {"expect": "0 7,19 * * *"},
+        ["t_2024-03-25T0630 03-25T06:40", "t_2024-03-25T1910 03-25T19:15", "t_2024-03-26T1830 03-26T18:40"],
+        "03-26T20:00",
+        ".LM.",
+    ),
+    "twice a day, by date": (
+        {"expect": "0 7,19 * * *"},
+        [f"t_2024-03-{day}_{part} 03-{day}T{hour}:00" for day in (25, 26) for part, hour in (("a", "06"), ("b", 18))],
+        "03-27T08:00",
+        "....M",
+    ),
+    "undated": (WEEKDAYS, ["t 03-25T06:00", "t 03-25T22:00", "t 03-27T07:30", "t 04-01T06:00"], "04-01T12:00", "..LM."),
+    "daily": (exchange("daily"), sent(["03-18", "03-19", "03-20", "03-22", *EASTER], "22:00"), "04-04", "...M......."),
+    "daily, next morning": (exchange("daily"), sent(EASTER, "07:00", 1), "04-03T12:00", "......"),
+    "weekly": (exchange("weekly"), sent(["03-01", "03-08", "03-22"], "12:00"), "03-27", "..M."),
+    "monthly": (exchange("monthly"), sent(["01-31", "03-31"], "12:00"), "04-20", ".M."),
+    "hourly": ({"expect": "hourly"}, [f"t_2024-03-25T0{h}00 03-25T0{h}:20" for h in (1, 2, 4)], "03-25T06:00", "..M."),
+    "regular": ({}, sent(["01-01", "01-02", "01-03", "01-05"], "12:00", 9), "06-01", "...M."),
+    "irregular": ({}, sent(["01-01", "01-02", "01-05", "01-09", "01-10", "01-17"], "12:00"), "06-01", ""),
+    "scopes": (REGIONS, BY_REGION, "03-27T12:00", "....M"),
+    "a closed scope": (REGIONS | {"closed": ["u"]}, BY_REGION, "03-27T12:00", "...."),
+    "batches": (REGIONS, ["a_2024-03-25 03-25T06:00", "b_2024-03-26 03-26T06:00"], "03-26T12:00", ".."),
+}
+
+
+@pytest.mark.parametrize(("config", "files", "now", "outcomes"), CASES.values(), ids=CASES)
+def test_each_period_has_its_outcome(config, files, now, outcomes):
+    source, timeline = series(config, files)
+    assert "".join(MARKS[due.outcome] for due in due_periods(source, timeline, moment(source, now))) == outcomes
+
+
+def test_wrong_dates_do_not_make_the_work_endless():
+    names = ["t_1990-01-01T0000", "t_2024-03-25T0600", "t_2204-01-01T0000"]
+    source, timeline = series(
+        {"expect": "* * * * *", "as_of": {"format": "%Y-%m-%dT%H%M"}}, [f"{n} 03-25" for n in names]
+    )
+    due = due_periods(source, timeline, moment(source, "03-26"))
+    assert [found.delivery.sqn for found in due if found.delivery] == [1, 2]
+    assert len(due) < 20_000
