@@ -1,7 +1,7 @@
 """The commands as Python methods. They print nothing, and return pandas frames with exact, Arrow-backed types."""
 
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
@@ -32,6 +32,7 @@ from tallybook.service.whatif.preview import preview
 from tallybook.service.whatif.preview_tables import PreviewTables
 
 File = str | PathLike[str]
+Files = File | Iterable[File]
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,13 +97,13 @@ class Tallybook:
         """Return what `run` would do, and write nothing. Without `fetch`, no origin is contacted."""
         return plan(Project(self._root, self._env), names, fetch=fetch)
 
-    def accept(self, source: str, file: File, sqn: int | None = None, *, note: str | None = None) -> RunResult:
-        """Load a held or retracted delivery, or keep a doubted one. `sqn` picks an older version of the file."""
-        return self._decide(lambda service: service.accept(source, fspath(file), sqn, note=note))
+    def accept(self, source: str, file: Files, sqn: int | None = None, *, note: str | None = None) -> RunResult:
+        """Load a held or retracted file, or a list of them, or keep a doubted one. `sqn` picks an older version."""
+        return self._decide(lambda service: service.accept(source, _names(file), sqn, note=note))
 
-    def retract(self, source: str, file: File, sqn: int | None = None, *, note: str | None = None) -> RunResult:
-        """Take out a loaded, held or failed delivery. `sqn` picks another version of the file than the newest."""
-        return self._decide(lambda service: service.retract(source, fspath(file), sqn, note=note))
+    def retract(self, source: str, file: Files, sqn: int | None = None, *, note: str | None = None) -> RunResult:
+        """Take out a loaded, held or failed file, or a list of them. `sqn` picks another version than the newest."""
+        return self._decide(lambda service: service.retract(source, _names(file), sqn, note=note))
 
     def purge(self, source: str, file: File, sqn: int | None = None, *, confirm: bool = False) -> RunResult:
         """Take out a delivery for good, with its bytes. Without `confirm`, the notes only say what would go."""
@@ -262,6 +263,10 @@ class Tallybook:
                 if isinstance(error, UsageError):
                     raise error
             return _run_result(summary)
+
+
+def _names(files: Files) -> list[str]:
+    return [fspath(files)] if isinstance(files, str | PathLike) else [fspath(file) for file in files]
 
 
 def _run_result(summary: Summary) -> RunResult:

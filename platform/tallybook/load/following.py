@@ -112,7 +112,7 @@ class _Follower:
         ours = theirs.model_copy(
             update=own | {"staged": {}, "changes": None, "doubt": None, "inherited": None, "events": events}
         )
-        ours.kept_versions = dict(theirs.kept_versions)
+        ours.kept_versions, ours.release = dict(theirs.kept_versions), None
         self._point_at(ours, theirs, is_staged=True)
         return ours
 

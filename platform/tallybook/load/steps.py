@@ -6,6 +6,7 @@ lake and the committer that they are given, and in whether they keep a ledger.
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from tallybook.adapters.lake.overlay import Overlay
@@ -166,20 +167,22 @@ class Steps(ABC):
             raise NotAcceptableError(f"{delivery.name} cannot be accepted. {problem.reason}")
         self.load()
 
-    def retract(self, sqn: int, signature: Signature) -> None:
-        """Take a delivery out of the history, or out of the queue. Then load what that frees."""
-        delivery, is_refused = self.log.timeline.by_sqn[sqn], False
-        if delivery.manifest.is_retracted:
-            status = self.log.timeline.status(delivery)
-            self.notes.append(f"Delivery {sqn} is {status} already. --sqn picks another version.")
-        else:
+    def retract(self, sqns: Collection[int], signature: Signature) -> None:
+        """Take deliveries out of the history, or out of the queue, in one decision. Then load what that frees."""
+        timeline, is_refused = self.log.timeline, False
+        named = [timeline.by_sqn[sqn] for sqn in sqns]
+        for gone in (delivery for delivery in named if delivery.manifest.is_retracted):
+            self.notes.append(f"Delivery {gone.sqn} is {timeline.status(gone)} already. --sqn picks another version.")
+        if leaving := [delivery for delivery in named if not delivery.manifest.is_retracted]:
             try:
                 self.catch_up()  # this fails if the warehouse is unavailable, before anything is decided
             except RevisionRefusedError:
-                if not delivery.manifest.awaits_load:
-                    raise  # this is not the file that the warehouse refuses
+                if not any(delivery.manifest.awaits_load for delivery in leaving):
+                    raise  # none of these is the file that the warehouse refuses
                 is_refused = True
-            self.log.retract(delivery, signature, is_refused=is_refused)
+            at = datetime.now(UTC)
+            for delivery in leaving:
+                self.log.retract(delivery, signature, at, is_refused=is_refused and delivery.manifest.awaits_load)
         try:
             self.load()
         except RebuildRefusedError as error:  # retracting the files that it names is one way to fix that

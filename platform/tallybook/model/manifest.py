@@ -182,6 +182,13 @@ class Inherited(Record):
     events: int = 0  # how many of its events have been followed
 
 
+class Release(Record):
+    """What a dry run has found that accepting a held delivery would load."""
+
+    state: str  # a digest of the config and the deliveries that it was worked out for
+    loads: list[int]  # the other deliveries, in order of time
+
+
 class Manifest(Record):
     """Events are only ever added. What has been decided about the delivery follows from them."""
 
@@ -209,6 +216,7 @@ class Manifest(Record):
     changes: Changes | None = None  # a copy of what the warehouse has committed
     unknown_cells: int = 0  # of the unchanged cells that were last worked out, those that no earlier row had
     doubt: str | None = None  # why a loaded snapshot would be held, now that late files are loaded before it
+    release: Release | None = Field(default=None, exclude_if=lambda release: not release)  # if it heads a run of holds
     events: list[Event] = []
 
     @property
@@ -285,6 +293,6 @@ class Manifest(Record):
     def has_been(self, step: Step) -> bool:
         return any(event.step == step for event in self.events)
 
-    def add_event(self, step: Step, seconds: float | None = None, **details: Any) -> None:
+    def add_event(self, step: Step, seconds: float | None = None, at: datetime | None = None, **details: Any) -> None:
         rounded = None if seconds is None else round(seconds, 3)
-        self.events.append(Event(step=step, at=datetime.now(UTC), seconds=rounded, **details))
+        self.events.append(Event(step=step, at=at or datetime.now(UTC), seconds=rounded, **details))

@@ -117,6 +117,7 @@ def past_changes(
     replayed = Timeline(source, (manifest.model_copy(update={"events": []}) for manifest in timeline.manifests))
     changes: list[LoadedSetChange] = []
     loaded: set[Delivery] = set()
+    retracted_at = None  # the time of the last change, if that was a retraction
     for number, (sqn, event) in enumerate(_decisions_in_order(timeline.manifests), 1):
         delivery = replayed.by_sqn[sqn]
         if event.step == "admitted" and not is_loadable(delivery):
@@ -124,8 +125,12 @@ def past_changes(
         delivery.manifest.events.append(event.model_copy(update={"admission": number}))
         related = {timeline.by_sqn[d.sqn]: replayed.occupant(d.slot) is d for d in replayed.update(delivery)}
         if changed := {other for other, is_loaded in related.items() if is_loaded != (other in loaded)}:
-            changes.append(LoadedSetChange(event.at, entered=changed - loaded, left=changed & loaded))
             loaded ^= changed
+            if event.step == "retracted" and event.at == retracted_at:  # files retracted together are one change
+                last = changes.pop()
+                changed ^= last.entered | last.left
+            changes.append(LoadedSetChange(event.at, entered=changed & loaded, left=changed - loaded))
+            retracted_at = event.at if event.step == "retracted" else None
     return changes
 
 

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -167,15 +168,25 @@ class DeliveryLog:
         delivery.manifest.doubt = None
         self.save(delivery.manifest)
 
-    def retract(self, delivery: Delivery, signature: Signature | None = None, *, is_refused: bool = False) -> None:
-        """Record a retraction. `is_refused` says that the delivery is admitted, but no warehouse has taken it."""
+    def retract(
+        self,
+        delivery: Delivery,
+        signature: Signature | None = None,
+        at: datetime | None = None,
+        *,
+        is_refused: bool = False,
+    ) -> None:
+        """Record a retraction. Those with the same time `at` are one decision.
+
+        `is_refused` says that the delivery is admitted, but no warehouse has taken it.
+        """
         earlier = self.timeline.by_sqn.get(delivery.manifest.completes or 0)
         if earlier and earlier.manifest.checksum == delivery.manifest.checksum and not earlier.manifest.is_retracted:
-            self.retract(earlier, signature)  # it is the same file with a later date, and must not return in its place
+            self.retract(earlier, signature, at)  # the same file with a later date must not return in its place
         loaded = self.timeline.admitted_at(delivery.position[0]) if scope_is_in_rows(self.source) else []
         beside = [d.sqn for d in loaded if d is not delivery and d.kind.is_snapshot] if delivery in loaded else []
         rule = REFUSED if is_refused else None
-        delivery.manifest.add_event("retracted", signature=signature, rule=rule, beside=beside)
+        delivery.manifest.add_event("retracted", at=at, signature=signature, rule=rule, beside=beside)
         self.save(delivery.manifest)
 
     def purge(self, delivery: Delivery) -> None:

@@ -22,7 +22,7 @@ from tallybook.service.attention.sources import delivery_findings
 from tallybook.service.decisions import sign
 from tallybook.service.results.result import Result, table_of
 from tallybook.service.retries import ATTENDED, Backoff
-from tallybook.service.source_actions import Outcome
+from tallybook.service.source_actions import Files, Outcome
 from tallybook.service.upkeep import compacting
 
 if TYPE_CHECKING:
@@ -135,14 +135,14 @@ class Service:
     def accept(
         self,
         source: str,
-        file: str,
+        file: Files,
         sqn: int | None = None,
         *,
         note: str | None = None,
         by: str | None = None,
         seen: str | None = None,
     ) -> Summary:
-        """Load a delivery, and record who decided that and why. With `seen`, do nothing if the source has changed."""
+        """Load deliveries, and record who decided that and why. With `seen`, do nothing if the source has changed."""
         return self._decide(
             partial(source_actions.accept, file=file, sqn=sqn, signature=sign(note, by), seen=seen), source
         )
@@ -150,14 +150,14 @@ class Service:
     def retract(
         self,
         source: str,
-        file: str,
+        file: Files,
         sqn: int | None = None,
         *,
         note: str | None = None,
         by: str | None = None,
         seen: str | None = None,
     ) -> Summary:
-        """Take out a delivery. The arguments are those of `accept`."""
+        """Take out deliveries. The arguments are those of `accept`."""
         return self._decide(
             partial(source_actions.retract, file=file, sqn=sqn, signature=sign(note, by), seen=seen), source
         )

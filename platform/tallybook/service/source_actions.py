@@ -1,6 +1,6 @@
 """What can be asked of one source: run, accept, retract and rebuild."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -22,10 +22,12 @@ from tallybook.errors import (
 from tallybook.load.delivery_rules import warnings
 from tallybook.load.run import SourceRun, open_source
 from tallybook.model.manifest import Signature
-from tallybook.model.timeline import Delivery, Timeline, newest_version
+from tallybook.model.timeline import Delivery, Timeline, in_order, newest_version
 from tallybook.project import Project
 from tallybook.service.decisions import require_state, sign
 from tallybook.service.retries import ATTENDED, Backoff, is_transient, with_retries
+
+Files = str | Sequence[str]  # the name of one delivery, or of several
 
 
 @dataclass
@@ -71,38 +73,66 @@ def _try_run(project: Project, source: Source, progress: Progress) -> Outcome:
 def accept(
     project: Project,
     source: Source,
-    file: str,
+    file: Files,
     sqn: int | None = None,
     progress: Progress = silent,
     signature: Signature | None = None,
     seen: str | None = None,
 ) -> Outcome:
-    """Load a held, retracted or replaced delivery, or settle a doubted one. `seen` is a `decisions.state_of`."""
+    """Load held, retracted or replaced deliveries, or settle doubted ones. `seen` is a `decisions.state_of`."""
     with acting(project, source, progress) as (source_run, outcome):
-        source_run.accept(_as_seen(source_run, file, sqn, seen), signature or sign())
+        match _as_seen(source_run, file, sqn, seen):
+            case [only]:
+                source_run.accept(only, signature or sign())
+            case several:
+                _accept_in_turn(source_run, several, signature or sign())
     return outcome
+
+
+def _accept_in_turn(source_run: SourceRun, sqns: list[int], signature: Signature) -> None:
+    """Accept deliveries in order of time. Stop at one that cannot be accepted, since later ones may build on it."""
+    source_run.adopt_config()  # a new config may date the files differently
+    timeline, accepted, freed = source_run.log.timeline, list[str](), list[str]()
+    queue, were_loaded = in_order(timeline.by_sqn[sqn] for sqn in sqns), set(timeline.admitted())
+    try:
+        for delivery in queue:
+            if delivery not in were_loaded and timeline.status(delivery) == "loaded":
+                freed.append(delivery.name)
+            else:
+                source_run.accept(delivery.sqn, signature)
+                accepted.append(delivery.name)
+    finally:
+        left = [d.name for d in queue[len(accepted) + len(freed) :] if timeline.status(d) != "loaded"]
+        told = {"Accepted": accepted, "Loaded as a result, with no need to accept": freed, "Not accepted": left}
+        source_run.notes += [f"{what}: {some(names)}." for what, names in told.items() if names]
 
 
 def retract(
     project: Project,
     source: Source,
-    file: str,
+    file: Files,
     sqn: int | None = None,
     progress: Progress = silent,
     signature: Signature | None = None,
     seen: str | None = None,
 ) -> Outcome:
-    """Take a delivery out of the history, or out of the queue. Its raw file stays. `seen` is as for `accept`."""
+    """Take deliveries out of the history, or out of the queue. Their raw files stay. `seen` is as for `accept`."""
     with acting(project, source, progress) as (source_run, outcome):
         source_run.retract(_as_seen(source_run, file, sqn, seen), signature or sign())
     return outcome
 
 
-def _as_seen(source_run: SourceRun, file: str, sqn: int | None, seen: str | None) -> int:
-    """Return the number of the delivery that a decision is about, unless the decision has gone stale."""
-    delivery = find_delivery(source_run.log.timeline, file, sqn)
-    require_state(seen, source_run.configured, source_run.log.timeline, delivery)
-    return delivery.sqn
+def _as_seen(source_run: SourceRun, file: Files, sqn: int | None, seen: str | None) -> list[int]:
+    """Return the numbers of the deliveries that a decision is about, unless the decision has gone stale."""
+    timeline, files = source_run.log.timeline, [file] if isinstance(file, str) else file
+    if not files:
+        raise UsageError("Name at least one file.")
+    if sqn is not None and len(set(files)) > 1:
+        raise UsageError("--sqn picks a version of one file. Name only that file, or leave --sqn out.")
+    deliveries = dict.fromkeys(find_delivery(timeline, name, sqn) for name in files)
+    for delivery in deliveries:
+        require_state(seen, source_run.configured, timeline, delivery)
+    return [delivery.sqn for delivery in deliveries]
 
 
 def rebuild(project: Project, source: Source, confirmed: bool = False, progress: Progress = silent) -> Outcome:

@@ -88,6 +88,11 @@ class DryRun(Steps):
         """Whether other deliveries are loaded now than at the start."""
         return self._loaded_before != {delivery.sqn for delivery in self.log.timeline.admitted()}
 
+    def released(self, decided: int) -> list[Delivery]:
+        """Return the other deliveries that were waiting or held, and have loaded after a decision about this one."""
+        earlier = {sqn for sqn, entry in self.before.items() if entry.status in ("loaded", "replaced")} | {decided}
+        return [delivery for delivery in self.log.timeline.admitted() if delivery.sqn not in earlier]
+
     def changed_entries(self) -> Iterator[Entry]:
         """Yield, in order of time, the deliveries that are new or have another status or doubt than at the start."""
         for entry in map(self.log.entry, in_order(self.log.timeline.by_sqn.values())):

@@ -191,7 +191,10 @@ class DeliveryReview:
             return Effect(str(not_ours))
         earlier_notes = len(run.notes)
         try:
-            (run.accept if action == "accept" else run.retract)(sqn, NOBODY)
+            if action == "accept":
+                run.accept(sqn, NOBODY)
+            else:
+                run.retract([sqn], NOBODY)
         except (NotAcceptableError, RebuildRefusedError) as refusal:
             return Effect(str(refusal))
         if run.committer.refusal:
@@ -200,12 +203,12 @@ class DeliveryReview:
         if run.log.source is not in_force:
             self.notes = [NEW_CONFIG]
         changes = run.outlook().changes_since(run.outlook_before())
-        effect = Effect(diff=cell_diff(run.log.source, changes, selection, for_review=True))
+        effect = Effect(diff=cell_diff(run.log.source, changes, selection, for_review=True), released=run.released(sqn))
         self.notes += run.caveats()
         for entry in (entry for entry in run.changed_entries() if entry.delivery_sqn != sqn):
             other, was = run.log.timeline.by_sqn[entry.delivery_sqn], run.before.get(entry.delivery_sqn)
-            if entry.status == "loaded" and not (was and was.status == "loaded"):
-                (effect.entering if was and was.status == "replaced" else effect.released).append(other)
+            if entry.status == "loaded" and was and was.status == "replaced":
+                effect.entering.append(other)
             elif entry.status == "replaced":
                 effect.leaving.append(other)
             if entry.needs_attention:

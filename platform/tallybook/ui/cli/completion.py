@@ -72,7 +72,8 @@ def deliveries(context: click.Context) -> list[str]:
     project = Project()
     project.settings = project.settings.model_copy(update={"wait": LEDGER_WAIT})
     with project.ledger() as ledger:
-        return [entry.name for entry in ledger.entries(project.named(context.params["source"]))]
+        names = [entry.name for entry in ledger.entries(project.named(context.params["source"]))]
+    return [name for name in names if name not in (context.params.get("files") or ())]
 
 
 def paths(context: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NoReturn
 import click
 
 from tallybook.ui.cli import completion
-from tallybook.ui.cli.options import day_or_hour, delivery_arguments, note_option, runnable_argument, source_argument
+from tallybook.ui.cli.options import day_or_hour, deliveries_arguments, note_option, runnable_argument, source_argument
 from tallybook.ui.cli.terminal import progress, say
 
 if TYPE_CHECKING:
@@ -50,11 +50,15 @@ def run(sources: tuple[str, ...]) -> None:
 
 
 @click.command()
-@delivery_arguments
+@deliveries_arguments
 @note_option
-def accept(source: str, file: str, sqn: int | None, note: str | None) -> None:
-    """Load a held or retracted delivery, or keep a doubted one."""
-    present(service().accept(source, file, sqn, note=note))
+def accept(source: str, files: tuple[str, ...], sqn: int | None, note: str | None) -> None:
+    """Load held or retracted deliveries, or keep doubted ones.
+
+    Several files are accepted in order of as_of, up to the first that cannot be. One that loads as a result of an
+    earlier one is not recorded as accepted.
+    """
+    present(service().accept(source, files, sqn, note=note))
 
 
 @click.command("import")

@@ -28,6 +28,13 @@ def delivery_arguments(command: Callable[..., None]) -> Callable[..., None]:
     return source_argument(file(sqn(command)))
 
 
+def deliveries_arguments(command: Callable[..., None]) -> Callable[..., None]:
+    """Add SOURCE, FILE... and --sqn, which together name one or more deliveries."""
+    files = click.argument("files", nargs=-1, required=True, metavar="FILE...", shell_complete=completion.deliveries)
+    sqn = click.option("--sqn", type=int, help="The delivery_sqn of another version than the newest, for one FILE.")
+    return source_argument(files(sqn(command)))
+
+
 def day_or_hour(text: str) -> date:
     at: datetime = click.DateTime(["%Y-%m-%d", "%Y-%m-%dT%H:%M"]).convert(text, None, None)
     return at if ":" in text else at.date()

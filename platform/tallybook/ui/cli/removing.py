@@ -8,7 +8,13 @@ import click
 
 from tallybook.errors import UsageError, plural
 from tallybook.ui.cli.loading import present, service
-from tallybook.ui.cli.options import confirm_option, delivery_arguments, note_option, source_argument
+from tallybook.ui.cli.options import (
+    confirm_option,
+    deliveries_arguments,
+    delivery_arguments,
+    note_option,
+    source_argument,
+)
 from tallybook.ui.cli.querying import reading
 from tallybook.ui.cli.terminal import progress, say
 
@@ -19,14 +25,14 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@delivery_arguments
+@deliveries_arguments
 @note_option
-def retract(source: str, file: str, sqn: int | None, note: str | None) -> None:
-    """Take one delivery out of the history, until you `accept` it.
+def retract(source: str, files: tuple[str, ...], sqn: int | None, note: str | None) -> None:
+    """Take deliveries out of the history, until you `accept` them.
 
-    It may be loaded, held or failed. Its raw file stays.
+    They may be loaded, held or failed. All are taken out before anything else is loaded. Their raw files stay.
     """
-    present(service().retract(source, file, sqn, note=note))
+    present(service().retract(source, files, sqn, note=note))
 
 
 @click.command()
