@@ -2,6 +2,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
+from support.inboxes import hook  # noqa: F401
 from tallybook.adapters.warehouse.base import Warehouse
 from tallybook.load import intake
 from tallybook.staging import small_files, whole_file

@@ -75,7 +75,8 @@ def test_a_gap_fails_its_check_if_it_is_a_hold(embedded, dagster):
 
 def test_every_check_is_made_to_fail_here():
     covered = {"not_held", "no_gap", *(name for name, _ in DAMAGE), *(name for names, _ in HOLDS for name in names)}
-    assert covered == {check.name for check in CHECKS}
+    only_warn = {"no_change", "unusual_size"}  # see history/test_warnings.py
+    assert covered | only_warn == {check.name for check in CHECKS}
 
 
 @pytest.mark.parametrize(("check", "damage"), DAMAGE)

@@ -12,6 +12,7 @@ from typing import Literal
 
 from tallybook.adapters.lake.layout import Part
 from tallybook.adapters.ledger.advice import remedies
+from tallybook.adapters.ledger.series import Series
 from tallybook.adapters.ledger.tables import RARE_COUNTS
 from tallybook.adapters.warehouse import relations
 from tallybook.config.headers import not_ignored
@@ -137,6 +138,14 @@ class Inspector:
             return self._hold(delivery, "gap") or CheckResult("warn", str(gap))
         return CheckResult("pass", "No delta is known to be missing before it.")
 
+    def no_change(self, delivery: Delivery) -> CheckResult:
+        """The snapshot does not repeat the one before it, after five that had changes. A repeat is a warning."""
+        return self._warning(delivery, "no_change") or CheckResult("pass", "It gives no warning of a repeat.")
+
+    def unusual_size(self, delivery: Delivery) -> CheckResult:
+        """The delivery has between a fifth of and five times the usual rows. Another size is a warning."""
+        return self._warning(delivery, "unusual_size") or CheckResult("pass", "It gives no warning of its size.")
+
     def deliveries_known(self, delivery: Delivery) -> CheckResult:
         """Every row of the history points at a delivery that the ledger lists as loaded."""
         loaded = {sqn for sqn, entry in self._entries.items() if entry.status == "loaded"}
@@ -174,6 +183,10 @@ class Inspector:
         commands = [f"{purpose}: `{shlex.join(command)}`" for purpose, command in advice]
         return CheckResult("fail", "\n".join([f"{entry.name} is {entry.status}. {problem.reason}", *commands]))
 
+    def _warning(self, delivery: Delivery, rule: str) -> CheckResult | None:
+        found = (warning for warning in self._series.warnings.get(delivery.sqn, ()) if warning.rule == rule)
+        return next((CheckResult("warn", f"{delivery.name}: {w.reason}", w.counts) for w in found), None)
+
     def _tolerated(self, delivery: Delivery, excess: str, counts: dict[str, int]) -> CheckResult:
         """Judge a loaded delivery that is over a limit, as it may be after an accept, a late file or a new limit."""
         if delivery.manifest.has_been("accepted"):
@@ -208,6 +221,10 @@ class Inspector:
     @cached_property
     def _gaps(self) -> dict[int, Gap]:
         return find_gaps(self._source, self._log.timeline)
+
+    @cached_property
+    def _series(self) -> Series:
+        return Series(self._source, self._entries.values())
 
     @cached_property
     def _live_before(self) -> dict[Delivery, int]:
@@ -261,6 +278,8 @@ CHECKS = (
     Check("history", Inspector.rows_loaded),
     Check("history", Inspector.deletes_within_limit, kinds=(Kind.SNAPSHOT,)),
     Check("history", Inspector.no_gap, kinds=(Kind.DELTA,)),
+    Check("history", Inspector.no_change, kinds=(Kind.SNAPSHOT,)),
+    Check("history", Inspector.unusual_size),
     Check("history", Inspector.deliveries_known),
 )
 

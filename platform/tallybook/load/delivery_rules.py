@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 from tallybook.adapters.lake.staged import StagedTable
 from tallybook.adapters.warehouse import relations, views
 from tallybook.config.rules import QualityRule, check_name
-from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.carrying import lacks
 from tallybook.errors import UnreadableError, plural, some
@@ -55,15 +54,19 @@ def unknown_cells(deliveries: Iterable[Delivery]) -> Iterable[str]:
         )
 
 
-def warnings(source: Source, checks: list["RuleCheck"]) -> Iterable[str]:
-    """Yield a line on these deliveries' unknown cells, and one for each rule that only warns and that some break."""
-    yield from unknown_cells([check.delivery for check in checks])
-    for name, rule in source.rules.items():
+def warn_by_rules(log: DeliveryLog, checks: list["RuleCheck"]) -> list[str]:
+    """Record which of the rules that only warn these deliveries break. Return a line for each such rule."""
+    lines, warned = [], {check.delivery: dict[str, dict[str, int]]() for check in checks}
+    for name, rule in log.source.rules.items():
         if rule.warn:
             findings = {check.delivery: check.finding(check_name(name), rule) for check in checks}
             if broken := [delivery for delivery, found in findings.items() if found.is_broken]:
                 others = f" (and {len(broken) - 1:,} earlier)" if len(broken) > 1 else ""
-                yield f"Warning: {broken[-1].name}{others} breaks the rule {name}: {findings[broken[-1]].says}"
+                lines.append(f"Warning: {broken[-1].name}{others} breaks the rule {name}: {findings[broken[-1]].says}")
+            for delivery in broken:
+                warned[delivery][name] = findings[delivery].counts
+    log.record_warned_rules(warned)
+    return lines
 
 
 class RuleCheck:

@@ -5,13 +5,14 @@ lake and the committer that they are given, and in whether they keep a ledger.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from tallybook.adapters.lake.overlay import Overlay
 from tallybook.adapters.lake.source_lake import SameHistory
 from tallybook.adapters.lake.store import Store
+from tallybook.adapters.ledger.entry import Entry
 from tallybook.adapters.origins.base import Origin, OriginError
 from tallybook.config.source import Source
 from tallybook.core.progress import Progress
@@ -31,7 +32,7 @@ from tallybook.errors import (
 from tallybook.history.doubts import doubts
 from tallybook.history.judge import Judge
 from tallybook.load.commit import Committer
-from tallybook.load.delivery_rules import RuleCheck, broken_rules
+from tallybook.load.delivery_rules import RuleCheck, broken_rules, warn_by_rules
 from tallybook.load.fetch import Fetched, fetch
 from tallybook.load.following import follow_base
 from tallybook.load.loop import Loop
@@ -274,6 +275,15 @@ class Steps(ABC):
         """Judge again the snapshots that late files have come before. Call it once all that can be loaded is."""
         self.log.record_doubts(doubts(self.log.source, self.log.timeline))
         self.publish()
+
+    def review_rules(self, changed: Iterable[Entry]) -> list[str]:
+        """Test the loaded deliveries among these by the rules that only warn. Return a line for each broken rule."""
+        if not any(rule.warn for rule in self.log.source.rules.values()):
+            return []
+        loaded = (self.log.timeline.by_sqn[entry.delivery_sqn] for entry in changed if entry.status == "loaded")
+        lines = warn_by_rules(self.log, [self.rules(delivery) for delivery in loaded if delivery.staged])
+        self.publish()
+        return lines
 
     def redact_lake(self) -> None:
         """Take the erased rows out of the raw files and the staged tables."""

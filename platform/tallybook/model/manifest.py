@@ -133,6 +133,8 @@ class Event(Record):
     replaces: list[int] = []  # the snapshots of the same as_of whose scope an admitted one overlaps
     beside: list[int] = []  # the snapshots of its as_of that were loaded along with a retracted one
     signature: Signature | None = None  # set if a person has accepted or retracted the delivery
+    # Set on a load. Releases up to 0.2.0 did not set it, so an upgrade sends no alerts for the warnings of their loads.
+    may_alert: bool = Field(default=False, exclude_if=lambda may_alert: not may_alert)
 
 
 class Imported(Record):
@@ -217,6 +219,8 @@ class Manifest(Record):
     unknown_cells: int = 0  # of the unchanged cells that were last worked out, those that no earlier row had
     doubt: str | None = None  # why a loaded snapshot would be held, now that late files are loaded before it
     release: Release | None = Field(default=None, exclude_if=lambda release: not release)  # if it heads a run of holds
+    # The config's rules with `warn: true` that it broke when it was loaded, each with its counts.
+    warned_rules: dict[str, dict[str, int]] = Field(default={}, exclude_if=lambda rules: not rules)
     events: list[Event] = []
 
     @property

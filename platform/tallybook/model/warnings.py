@@ -11,11 +11,13 @@ from datetime import timedelta
 from operator import attrgetter
 from typing import NamedTuple
 
+from tallybook.config.rules import check_name
 from tallybook.config.source import Source
 from tallybook.errors import plural
 from tallybook.model.kinds import Kind
 
-NEW_FOR = timedelta(days=7)  # from a delivery's first load
+RULES = ("no_change", "unusual_size")  # any other warning is that of a rule in the config
+RECENT_FOR = timedelta(days=7)  # from a delivery's first load
 FEWEST_EARLIER = 5  # fewer deliveries do not show what is usual
 MOST_EARLIER = 9  # so a lasting change of size is the usual one after five deliveries
 SIZE_FACTOR = 5
@@ -33,7 +35,9 @@ class DeliveryWarning:
 
     @property
     def reason(self) -> str:
-        return f"{self.says} If that is usual, give the source `allow: {self.rule}`." if self.earlier else self.says
+        return (
+            f"{self.says} If that is usual, give the source `allow: {self.rule}`." if self.rule in RULES else self.says
+        )
 
 
 class Load(NamedTuple):
@@ -56,6 +60,15 @@ def find_warnings(source: Source, loads: Iterable[Load]) -> dict[int, list[Deliv
         if warning.rule not in source.allow:
             found[sqn].append(warning)
     return dict(found)
+
+
+def rule_warnings(source: Source, recorded: dict[str, dict[str, int]]) -> Iterator[DeliveryWarning]:
+    """Yield the warnings in a manifest's `warned_rules`, of the rules that the config still has as warnings."""
+    for name, counts in recorded.items():
+        if name in source.rules and source.rules[name].warn:
+            evidence = ", ".join(f"{what}: {count:,}" for what, count in counts.items())
+            says = f"It breaks the rule {name} ({evidence})." if counts else f"It breaks the rule {name}."
+            yield DeliveryWarning(check_name(name), says, counts)
 
 
 def _repeats(loads: list[Load]) -> Iterator[tuple[int, DeliveryWarning]]:

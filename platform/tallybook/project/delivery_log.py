@@ -162,6 +162,13 @@ class DeliveryLog:
         if changed:
             self.save(*[delivery.manifest for delivery in changed])
 
+    def record_warned_rules(self, broken: Mapping[Delivery, dict[str, dict[str, int]]]) -> None:
+        """Record which of the rules that only warn each delivery breaks, unless this project only reads the lake."""
+        if not self.refusal and (changed := [d for d, rules in broken.items() if d.manifest.warned_rules != rules]):
+            for delivery in changed:
+                delivery.manifest.warned_rules = broken[delivery]
+            self.save(*[delivery.manifest for delivery in changed])
+
     def accept_loaded(self, delivery: Delivery, signature: Signature) -> None:
         """Record that a person has overruled the doubt about a loaded delivery. The history stays as it is."""
         delivery.manifest.add_event("accepted", signature=signature)

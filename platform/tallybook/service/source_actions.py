@@ -19,11 +19,12 @@ from tallybook.errors import (
     some,
     suggest,
 )
-from tallybook.load.delivery_rules import warnings
+from tallybook.load.delivery_rules import unknown_cells
 from tallybook.load.run import SourceRun, open_source
 from tallybook.model.manifest import Signature
 from tallybook.model.timeline import Delivery, Timeline, in_order, newest_version
 from tallybook.project import Project
+from tallybook.service.attention.warnings import added_warnings
 from tallybook.service.decisions import require_state, sign
 from tallybook.service.retries import ATTENDED, Backoff, is_transient, with_retries
 
@@ -177,7 +178,7 @@ def acting(
             Outcome(source.name, notes=source_run.notes, errors=source_run.errors),
             source_run.entries,
         )
-        before = {sqn: entry.shown for sqn, entry in entries.items()}
+        earlier, before = list(entries.values()), {sqn: entry.shown for sqn, entry in entries.items()}
         try:
             yield source_run, outcome
         except TallybookError as error:
@@ -194,6 +195,9 @@ def acting(
         outcome.entries, outcome.has_loaded = series.in_order(), source_run.log.has_committed
         outcome.changed = [entry for entry in outcome.entries if entry.shown != before.get(entry.delivery_sqn)]
         outcome.notes += _series_notes(series, outcome.changed)
+        if outcome.changed:
+            warnings = added_warnings(source_run.log.source, earlier, outcome.entries)
+            outcome.notes += [f"Warning: {line}" for line in warnings]
         try:
             outcome.notes += _notes(source_run, outcome.changed)
         except TallybookError as error:
@@ -225,7 +229,8 @@ def _notes(source_run: SourceRun, entries: list[Entry]) -> Iterator[str]:
         causes = dict.fromkeys(f"{cause.column or 'a row'} {cause.rule}" for s in found for cause in s.causes)
         why = "; ".join(list(causes)[:3])
         yield f"Rejected rows: {rejected:,} ({why}). See `tallybook rejects {source.name}`."
-    yield from warnings(source, list(map(source_run.rules, staged)))
+    yield from unknown_cells(staged)
+    yield from source_run.review_rules(entries)
 
 
 def find_delivery(timeline: Timeline, file: str, sqn: int | None) -> Delivery:

@@ -1,5 +1,6 @@
 """A delivery as the ledger lists it."""
 
+import re
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
@@ -7,6 +8,8 @@ from typing import Self
 from tallybook.adapters.lake.upgrade import parse_manifest
 from tallybook.model.manifest import Manifest, Status
 from tallybook.model.timeline import Delivery, Position, Timeline, position_of
+
+LOADED_AT = re.compile(r'"step":"loaded","at":"([^"]+)"')
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +100,15 @@ class Entry:
     @property
     def is_import(self) -> bool:
         return '"imported":{' in self.manifest
+
+    @property
+    def first_loaded_at(self) -> datetime | None:
+        """When it was first loaded, which no rebuild or restore moves. This too parses no manifest."""
+        return datetime.fromisoformat(found[1]) if (found := LOADED_AT.search(self.manifest)) else None
+
+    @property
+    def warned_rules(self) -> dict[str, dict[str, int]]:
+        return self.read_manifest().warned_rules if '"warned_rules":{' in self.manifest else {}
 
     def unread_columns(self, fingerprint: str) -> list[str]:
         """Return the columns that a loaded delivery left unread under the config with this fingerprint."""

@@ -1,5 +1,6 @@
 """What a source's deliveries show when they are taken together: their kinds, gaps, corrections and warnings."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
@@ -12,7 +13,7 @@ from tallybook.model.gaps import Gap, find_gaps
 from tallybook.model.kinds import Kind, kind_of, kinds_of
 from tallybook.model.scope import scope_is_in_rows
 from tallybook.model.timeline import Delivery, Timeline
-from tallybook.model.warnings import DeliveryWarning, Load, find_warnings
+from tallybook.model.warnings import RECENT_FOR, DeliveryWarning, Load, find_warnings, rule_warnings
 
 
 class Series:
@@ -62,8 +63,23 @@ class Series:
     @cached_property
     def warnings(self) -> dict[int, list[DeliveryWarning]]:
         """The warnings of each loaded delivery that has any, however old it is."""
-        loaded = (entry for entry in self.in_order() if entry.status == "loaded" and not entry.is_import)
-        return find_warnings(self._source, map(self._load, loaded))
+        found = find_warnings(self._source, (self._load(entry) for entry in self._loaded if not entry.is_import))
+        for entry in self._loaded if any(rule.warn for rule in self._source.rules.values()) else ():
+            for warning in rule_warnings(self._source, entry.warned_rules):
+                found.setdefault(entry.delivery_sqn, []).append(warning)
+        return found
+
+    @cached_property
+    def recent_warnings(self) -> list[tuple[Entry, DeliveryWarning]]:
+        """The warnings of the deliveries that were first loaded in the last seven days, in order."""
+        since = time.time() - RECENT_FOR.total_seconds()
+        recent = {e.delivery_sqn for e in self._entries if (at := e.first_loaded_at) and at.timestamp() > since}
+        entries = (entry for entry in self._loaded if entry.delivery_sqn in recent) if recent else ()
+        return [(entry, warning) for entry in entries for warning in self.warnings.get(entry.delivery_sqn, ())]
+
+    @cached_property
+    def _loaded(self) -> list[Entry]:
+        return [entry for entry in self.in_order() if entry.status == "loaded"]
 
     def _load(self, entry: Entry) -> Load:
         sqn, named_scope, row_scope = entry.delivery_sqn, "", None

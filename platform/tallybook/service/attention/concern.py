@@ -18,6 +18,7 @@ TONES: dict[str, Tone] = {
         ("held", "doubted", "unerased", "no config", "gap", "overdue", "no files", "out of date", "behind", "rejects"),
         "held",
     ),
+    "warning": "held",
     **dict.fromkeys(("busy", "unknown columns", "changed", "pending", "waiting", "not built", "empty"), "idle"),
 }
 MOST_MARKS = 30

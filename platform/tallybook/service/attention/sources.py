@@ -17,6 +17,7 @@ from tallybook.model.unerased import unerased
 from tallybook.service.attention.concern import ONCE_THERE, Concern, Findings, to_run
 from tallybook.service.attention.faults import Fault
 from tallybook.service.attention.overdue import overdue
+from tallybook.service.attention.warnings import warning_concerns
 
 REJECTS_ARE_NEW = timedelta(days=7)  # those of the latest delivery are new at any age
 
@@ -26,6 +27,7 @@ def problems(source: Source, entries: Collection[Entry]) -> Iterator[Concern]:
     yield from undecided(source.name, entries)
     yield from overdue(source, entries)
     yield from _gaps(source, entries)
+    yield from warning_concerns(source, entries)
 
 
 def remarks(source: Source, entries: list[Entry], fingerprint: str) -> Iterator[Concern]:

@@ -109,7 +109,9 @@ class StepwiseRun:
         if "raw" in stages and files:
             self._run.fetch(set(files))
         if "history" in stages:
+            loaded = {sqn for sqn, entry in self._run.entries.items() if entry.status == "loaded"}
             self._run.load()
+            self.notes += self._run.review_rules(e for sqn, e in self._run.entries.items() if sqn not in loaded)
             left = erasure_steps.finish(self._run)
             self.errors += left.errors
             self.notes += [*left.expiring, *left.in_environments]

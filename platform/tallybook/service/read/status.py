@@ -1,6 +1,7 @@
 """Lists deliveries, their rejects, a mart's rows and the outputs' tables, and runs users' own queries."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
 from typing import TYPE_CHECKING
@@ -35,6 +36,7 @@ BRIEF = (
     "corrected",
     "replaced_at",
     "reason",
+    "warning",
     "gap",
     "unknown_columns",
     "decided_by",
@@ -59,6 +61,9 @@ def status(project: Project, stores: Stores, source: str | None = None) -> Resul
     for name, entries in deliveries.items():
         config, fingerprint = _config(project, name) if entries else None, fingerprints.get(name, "")
         series = Series(config, entries) if config else None
+        warnings = defaultdict(list)
+        for entry, warning in series.recent_warnings if series else ():
+            warnings[entry.delivery_sqn].append(warning.reason)
         for entry in series.in_order() if series else entries:
             unknown = not_ignored(entry.unread_columns(fingerprint), config.ignore if config else ())
             record = {"source": name, **vars(entry), "unknown_columns": unknown} | dict.fromkeys(SERIES_TYPES)
@@ -66,9 +71,9 @@ def status(project: Project, stores: Stores, source: str | None = None) -> Resul
                 sqn = entry.delivery_sqn
                 kind, gap = series.kinds.get(sqn), series.gaps.get(sqn)
                 record |= {"kind": kind and kind.value, "corrected": series.corrected.get(sqn), "gap": gap and str(gap)}
-            records.append(record | _decision(entry))
+            records.append(record | _decision(entry) | {"warning": " ".join(warnings[entry.delivery_sqn]) or None})
     types = {name: kind for name, kind in _types(tables.delivery).items() if not name.startswith("manifest")}
-    types |= {"unknown_columns": "VARCHAR[]"} | SERIES_TYPES | DECISION_TYPES
+    types |= {"unknown_columns": "VARCHAR[]"} | SERIES_TYPES | DECISION_TYPES | {"warning": "VARCHAR"}
     return Result(
         stores.engine, f"FROM {table_of(stores.engine, types, records)}", BRIEF if source else ("source", *BRIEF)
     )

@@ -62,6 +62,11 @@ class DryRun(Steps):
         self.load()
         return [*refusals, *filter(None, [self.committer.refusal])]
 
+    def reviewed_entries(self) -> list[Entry]:
+        """Return all entries as a run would leave them, with the results of the rules that only warn."""
+        self.review_rules(self.changed_entries())
+        return [self.log.entry(delivery) for delivery in self.log.timeline.by_sqn.values()]
+
     def caveats(self) -> list[str]:
         """Warn if a real run has come in between. Call it last, since any read of the warehouse may be affected."""
         overtaken = "A run has changed the history in the meantime, so these counts may be wrong. Ask again."

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tallybook.adapters.ledger.entry import Entry
+from tallybook.adapters.ledger.series import Series
 from tallybook.adapters.origins import open_origin
 from tallybook.adapters.origins.pattern import Pattern
 from tallybook.adapters.origins.upload import Upload
@@ -70,6 +71,8 @@ def preview(
     delivery = run.log.timeline.by_sqn[sqn]
     found = Preview(run, delivery, run.log.entry(delivery), run.stager.stage(delivery).counts(), notes)
     notes += [*_other_deliveries(run, sqn), *_unknown_names(run, delivery)]
+    warnings = Series(run.log.source, run.reviewed_entries()).warnings.get(sqn, ())
+    notes += [f"Warning: {warning.reason}" for warning in warnings]
     if not run.judge.unreadable(delivery) and (outlook := run.outlook_with(delivery)):
         _add_rows(found, outlook)
     notes += run.caveats()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import BinaryIO, Literal
 
 from tallybook.adapters.ledger.entry import Entry
+from tallybook.adapters.ledger.series import Series
 from tallybook.adapters.origins.upload import Upload
 from tallybook.config.headers import not_ignored
 from tallybook.errors import NewRulesError, NotAcceptableError, RebuildRefusedError, UnreadableError, UsageError
@@ -155,6 +156,7 @@ class DeliveryReview:
         self.events: list[Event] = list(delivery.manifest.events)
         self.state = state_of(configured, log.timeline, delivery)
         self.versions = [log.entry(other) for other in log.timeline.by_sqn.values() if other.name == delivery.name]
+        self.warnings = Series(log.source, dry_run.before.values()).warnings.get(sqn, [])
         self.notes: list[str] = []
         if self.entry.status not in ("loaded", "purged"):
             try:

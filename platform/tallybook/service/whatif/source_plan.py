@@ -11,6 +11,7 @@ from tallybook.load.fetch import no_match
 from tallybook.load.reconfigure import NEW_RULES, newly_rejected
 from tallybook.load.stage import Stager
 from tallybook.model.timeline import in_order
+from tallybook.service.attention.warnings import added_warnings
 from tallybook.service.whatif.dry_run import DryRun
 from tallybook.service.whatif.plan_result import DeliveryPlan, SourcePlan
 
@@ -41,6 +42,7 @@ def fill_in(plan: SourcePlan, run: DryRun, *, fetch: bool) -> None:
     if any(delivery.needs_attention for delivery in plan.deliveries):
         plan.exit_code = max(plan.exit_code, 1)
     plan.warnings += _absent_columns(run, is_edited=bool(plan.is_new or plan.rebuild))
+    plan.warnings += added_warnings(log.source, run.before.values(), run.reviewed_entries())
     plan.current, plan.versions = _differences(run)
     if run.committer.would_remake:
         plan.feed = "reloads"

@@ -9,7 +9,8 @@ import click
 from rich.cells import cell_len, chop_cells
 
 STATUS_COLOURS = {"loaded": "green", "held": "yellow", "doubted": "yellow", "failed": "red", "pending": "cyan"}
-NOTES = ("reason", "gap", "text", "replaced_at", "unknown_columns")  # long or rare, so they may move below their row
+# These are long or rare, so they may move below their row.
+NOTES = ("reason", "warning", "gap", "text", "replaced_at", "unknown_columns")
 SHORT_TITLES = {
     "delivery_sqn": "sqn",
     "rejected": "rej",
