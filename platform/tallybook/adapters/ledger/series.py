@@ -3,15 +3,17 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 
 from tallybook.adapters.ledger.entry import Entry
 from tallybook.config.source import Source
+from tallybook.errors import UnreadableError
 from tallybook.model.due import Due, due_periods
 from tallybook.model.gaps import Gap, find_gaps
 from tallybook.model.kinds import Kind, kind_of, kinds_of
-from tallybook.model.scope import scope_is_in_rows
+from tallybook.model.scope import name_values, named_scope, scope_is_in_rows
 from tallybook.model.timeline import Delivery, Timeline
 from tallybook.model.warnings import RECENT_FOR, DeliveryWarning, Load, find_warnings, rule_warnings
 
@@ -82,13 +84,15 @@ class Series:
         return [entry for entry in self.in_order() if entry.status == "loaded"]
 
     def _load(self, entry: Entry) -> Load:
-        sqn, named_scope, row_scope = entry.delivery_sqn, "", None
-        if self._source.scope:
-            delivery = self.timeline.by_sqn[sqn]
-            named_scope, row_scope = delivery.named_scope, frozenset((delivery.staged and delivery.staged.scope) or ())
-        kind = self.timeline.by_sqn[sqn].kind if self._has_both_kinds else kind_of(self._source)
+        source, sqn, named, in_rows = self._source, entry.delivery_sqn, "", None
+        if source.scope:
+            with suppress(UnreadableError):  # the name may not fit a config that has been edited since
+                named = named_scope(source, name_values(source, entry.name))
+        if scope_is_in_rows(source) and (staged := entry.read_manifest().staged.get(source.fingerprint)):
+            in_rows = frozenset(staged.scope or ())
+        kind = self.timeline.by_sqn[sqn].kind if self._has_both_kinds else kind_of(source)
         changed = (entry.inserted or 0) + (entry.updated or 0) + (entry.deleted or 0)
-        return Load(sqn, entry.name, kind, named_scope, row_scope, entry.checksum, entry.rows or 0, changed)
+        return Load(sqn, entry.name, kind, named, in_rows, entry.checksum, entry.rows or 0, changed)
 
     def _share_rows(self, snapshot: Delivery, other: Delivery) -> bool:
         if not scope_is_in_rows(self._source):
