@@ -1,7 +1,7 @@
 """What both ways of working out the history share: the staged tables that they read, and the result for a delivery."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
 
@@ -45,6 +45,15 @@ class Comparer(Protocol):
 
 
 @dataclass(frozen=True)
+class Batch:
+    """What several deliveries that were compared together change, so that a hold can screen them all at once."""
+
+    rows: str  # a query for their history rows
+    old_rows: Callable[[str], str]  # maps a FROM item of keys to one of all rows that they had before any of them
+    suspects: dict[str, set[int]] = field(default_factory=dict)  # by hold, the deliveries that its screen has found
+
+
+@dataclass(frozen=True)
 class Comparison:
     """What one delivery changes, as the holds need it to judge that delivery."""
 
@@ -55,6 +64,16 @@ class Comparison:
     live_before: int | None  # the live keys before a snapshot; None for a first snapshot or another kind
     rows: str  # a query for its history rows
     old_rows: Callable[[str], str]  # maps a FROM item of keys to one of their rows before the delivery
+    batch: Batch | None = None
+
+    def is_cleared(self, hold: str, screen: Callable[[Batch], Iterable[str]]) -> bool:
+        """Whether a hold can skip this delivery, because no FROM item of its batch's `screen` has a row of it."""
+        if not self.batch:
+            return False
+        if hold not in self.batch.suspects:
+            queries = (f"SELECT DISTINCT delivery_sqn FROM {rows}" for rows in screen(self.batch))
+            self.batch.suspects[hold] = {sqn for query in queries for (sqn,) in self.engine.rows(query)}
+        return self.delivery.sqn not in self.batch.suspects[hold]
 
     @cached_property
     def updates(self) -> Updates:

@@ -6,6 +6,7 @@ are compared again only until their results stop differing.
 """
 
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 
 from tallybook.adapters.lake.staged import scan_all
 from tallybook.adapters.warehouse import relations
@@ -15,7 +16,7 @@ from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.history import batch_sql, compare, feeds
-from tallybook.history.comparison import Comparer, Comparison, StagedTables, completed, deletes_by_filter
+from tallybook.history.comparison import Batch, Comparer, Comparison, StagedTables, completed, deletes_by_filter
 from tallybook.model.batches import batches
 from tallybook.model.manifest import Changes
 from tallybook.model.timeline import Delivery, in_order
@@ -190,11 +191,12 @@ class SequentialReplay:
         kept = dict(engine.rows(f"SELECT {batch_sql.TURN}, count(*) FROM {staged} GROUP BY ALL"))
         if source.key:  # a restore compares many batches before it ends
             engine.execute(f"DROP TABLE {staged}")
+        known = " UNION ALL ".join(f"SELECT {self._compared} FROM {found}" for found in (own, live) if found)
+        together = Batch(f"FROM {own}", lambda keys: f"(FROM ({known}) SEMI JOIN {keys} USING ({self._key}))")
         for turn, delivery in enumerate(batch):
             own = f"SELECT * FROM ({rows}) WHERE delivery_sqn = {delivery.sqn}"
-            yield (
-                comparison := self._note(delivery, before, own, counted[delivery.sqn], kept.get(turn, 0), live_before)
-            )
+            comparison = self._note(delivery, before, own, counted[delivery.sqn], kept.get(turn, 0), live_before)
+            yield replace(comparison, batch=together)
             before.append(delivery)
             if is_snapshot:
                 live_before = (live_before or 0) + comparison.changes.inserted - comparison.changes.deleted

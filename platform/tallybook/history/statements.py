@@ -24,7 +24,7 @@ from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.history import feeds, scopes, statement_sql
-from tallybook.history.comparison import Comparison, StagedTables
+from tallybook.history.comparison import Batch, Comparison, StagedTables
 from tallybook.history.feed_reach import FeedReach
 from tallybook.history.statement_revision import Reviser
 from tallybook.history.stored_statements import stored_statements
@@ -91,10 +91,15 @@ class StatementReplay:
                 if delivery in affected:
                     self._redo(delivery)
         history, counts = self._revise(added)
+        batch = Batch(
+            f"FROM {history} WHERE {sql.among('delivery_sqn', (delivery.sqn for delivery in live_before))}",
+            lambda keys: f"(FROM {self._statements} SEMI JOIN {keys} USING ({self._key}))",
+        )
+        together = batch if len(live_before) > 1 else None
         for delivery, live in live_before.items():
             rows = f"FROM {history} WHERE delivery_sqn = {delivery.sqn}"
             old_rows = partial(self._live_rows, delivery)
-            yield Comparison(self._source, self._engine, delivery, counts[delivery], live, rows, old_rows)
+            yield Comparison(self._source, self._engine, delivery, counts[delivery], live, rows, old_rows, together)
 
     def _fetch(self, added: set[Delivery], removed: set[Delivery], further_keys: str | None) -> None:
         """Copy into the engine the stored statements of every key that the added or removed deliveries may touch."""

@@ -6,6 +6,8 @@ from tallybook.history.comparison import Comparison
 from tallybook.history.holds import columns, dates, full_loads, missing, rows, shapes, values
 from tallybook.history.holds.anomaly import Anomaly
 from tallybook.history.holds.candidate import Candidate, held
+from tallybook.history.holds.reencoded import reencoded
+from tallybook.history.holds.respelled import respelled
 from tallybook.model.manifest import Problem
 
 # The first reason that applies is the one that is reported, so causes come before their symptoms.
@@ -34,6 +36,8 @@ AFTER_COMPARING: list[Callable[[Candidate, Comparison], Problem | None]] = [
 ]
 # These are tried last. Each finds a column whose cells are well formed, and wrong against those of the live rows.
 ANOMALIES: list[Callable[[Candidate, Comparison], Anomaly | None]] = [
+    reencoded,
+    respelled,
     values.rescaled,
     values.one_value,
 ]
@@ -51,7 +55,9 @@ def after_comparing(candidate: Candidate, comparison: Comparison) -> Problem | N
     """Return the first hold that applies, of those that look at the delivery's changes."""
     if candidate.delivery.is_import:
         return None
-    if problem := next(filter(None, (hold(candidate, comparison) for hold in AFTER_COMPARING)), None):
+    problem = next(filter(None, (hold(candidate, comparison) for hold in AFTER_COMPARING)), None)
+    if problem and problem.rule != "deletes":
         return problem
-    anomaly = next(filter(None, (find(candidate, comparison) for find in ANOMALIES)), None)
-    return anomaly.hold if anomaly else None
+    anomalies = filter(None, (find(candidate, comparison) for find in ANOMALIES))
+    # An anomaly in the key is a cause of deletes, so it is reported in their place.
+    return next((found.hold for found in anomalies if not problem or found.column in candidate.source.key), problem)
