@@ -132,7 +132,7 @@ def test_a_source_that_is_empty_and_then_has_no_key(site):
         assert "has no key" in console.text("/sources/t/key", 400)
 
 
-def test_the_calendar_shows_gaps_late_files_and_corrections(embedded):
+def test_the_calendar_shows_gaps_files_out_of_order_and_corrections(embedded):
     for day in 1, 2, 4, 5, 8, 10, 11, 12, 15:  # weekdays
         embedded.day(day, ids(1, 20))
     embedded.run()
@@ -142,11 +142,11 @@ def test_the_calendar_shows_gaps_late_files_and_corrections(embedded):
     embedded.run(code=None)
     days = arrivals(Project(embedded.root), "t").days
     unusual = {when.day: day.state for when, day in days.items() if day.state != "loaded"}
-    assert unusual == {3: "late", 4: "correction", 9: "gap", 16: "held"}
+    assert unusual == {3: "out-of-order", 4: "correction", 9: "gap", 16: "held"}
     with serving(embedded.root) as console:
         assert 'aria-label="2024-01-09: no file"' in console.get("/sources/t").text
         assert [row[2] for row in cells(console.get("/sources/t?q=01-04"))] == ["loaded correction", "replaced"]
-        assert [row[0] for row in cells(console.get("/sources/t?mark=late"))] == ["t_2024-01-03.csv"]
+        assert [row[0] for row in cells(console.get("/sources/t?mark=out-of-order"))] == ["t_2024-01-03.csv"]
 
 
 def test_a_shape_is_drawn_over_the_one_before(embedded):

@@ -7,6 +7,7 @@ import pytest
 
 from tallybook.config.source import Source
 from tallybook.model.due import due_periods
+from tallybook.model.gaps import find_gaps
 from tallybook.model.manifest import Event, Manifest
 from tallybook.model.timeline import Timeline
 
@@ -119,6 +120,26 @@ CASES = {
 def test_each_period_has_its_outcome(config, files, now, outcomes):
     source, timeline = series(config, files)
     assert "".join(MARKS[due.outcome] for due in due_periods(source, timeline, moment(source, now))) == outcomes
+
+
+@pytest.mark.parametrize(
+    ("config", "days", "missing"),
+    [
+        (WEEKDAYS, EASTER, []),
+        (WEEKDAYS, ["03-28", "04-02"], ["2024-04-01"]),
+        (WEEKDAYS, ["03-21", "03-23", "03-25"], ["2024-03-22"]),
+        (exchange("0 7 * * 2-6"), EASTER, []),
+        (exchange("0 7 * * 2-6"), MAY[:5], []),
+        (exchange("0 7 * * 2-6"), [*EASTER[:4], "04-02"], ["2024-04-01"]),
+        (exchange("0 7 * * 1"), ["03-04", "03-12", "03-18", "04-01"], ["2024-03-25"]),
+        (exchange("0 7 1 * *"), ["01-02", "02-01", "03-01", "04-01", "05-01", "06-03"], []),
+        (exchange("daily"), ["03-22", *EASTER], []),
+        (exchange("monthly"), ["01-31", "03-31"], ["2024-02-01"]),
+    ],
+)
+def test_deltas_have_gaps_by_the_same_periods(config, days, missing):
+    source, timeline = series(config | {"load": "delta"}, [f"t_2024-{day} 12-01" for day in days])
+    assert [gap.missing for gap in find_gaps(source, timeline).values()] == missing
 
 
 def test_wrong_dates_do_not_make_the_work_endless():

@@ -25,6 +25,10 @@ class Due:
     delivery: Delivery | None  # the first to arrive for the period
     outcome: Outcome
 
+    @property
+    def label(self) -> str:
+        return f"{self.day} ({self.scope})" if self.scope else str(self.day)
+
 
 def due_periods(source: Source, timeline: Timeline, now: datetime) -> list[Due]:
     """Return the periods that have their file or are past their deadline, in order of day and scope."""

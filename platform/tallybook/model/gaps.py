@@ -1,10 +1,11 @@
-"""Finds the deltas that are missing from a series, from the running numbers or daily dates of those that arrived."""
+"""Finds the deltas that are missing from a series, from the running numbers or the dates of those that arrived."""
 
 import re
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, timedelta
 from itertools import pairwise
 
 from tallybook.config.date_format import format_pattern
@@ -12,11 +13,10 @@ from tallybook.config.source import Source
 from tallybook.errors import some
 from tallybook.model.dating import DAY, ENDING, MONTH, YEAR_FIRST
 from tallybook.model.kinds import Kind, kinds_of
+from tallybook.model.periods import Schedule
 from tallybook.model.timeline import Delivery, Timeline, in_order
 
 ONE_DAY = timedelta(days=1)
-WEEKEND = {5, 6}
-DAYS_PER_GAP = 6  # a series that skips days more often than this is irregular
 SHORT_DATE = re.compile(rf"[1-9]\d{MONTH}{DAY}")
 
 
@@ -114,47 +114,35 @@ class _Series:
         return Gap(before, after, f"number {first}" if first == last else f"numbers {first} to {last}")
 
     def _date_gaps(self) -> Iterator[Gap]:
-        """Yield the days that a daily series has skipped and no snapshot makes up for. An irregular series has none."""
-        by_day: dict[date, list[Delivery]] = defaultdict(list)
-        for delivery in self._deltas:
-            if day := _day(delivery):
-                by_day[day].append(delivery)
-        days, full = sorted(by_day), {snapshot: day for snapshot in self._snapshots if (day := _day(snapshot))}
-        steps, full_days = list(pairwise(days)), set(full.values())
-        is_daily = self._source.expect and self._source.expect.cadence == "daily"
-        if sum(high - low == ONE_DAY for low, high in steps) < (1 if is_daily else 2):
+        """Yield the periods that the series has skipped and no snapshot makes up for.
+
+        Without `expect`, only the deltas show what is due, and only if they are daily.
+        """
+        deltas, snapshots = ([d for d in same if d.dating.stated] for same in (self._deltas, self._snapshots))
+        if not deltas:
             return
-        weekdays = usual_weekdays(days)
-        skipped = {
-            step: missing
-            for step in steps
-            if (missing := [d for d in _between(*step) if d.weekday() in weekdays and d not in full_days])
-        }
-        if len(weekdays) < 4 or len(skipped) > 1 + len(steps) // DAYS_PER_GAP:
+        expect, now = self._source.expect, datetime.now(UTC)
+        among = [d for d in snapshots if expect or deltas[0].position < d.position]
+        schedule = Schedule(self._source, deltas + among, now)
+        if not expect and schedule.cadence != "daily":
             return
-        for (low, high), missing in skipped.items():
-            if uncovered := [d for d in missing if not self._cover_all([s for s in full if full[s] >= d])]:
-                yield Gap(by_day[low][-1], by_day[high][0], some(map(str, uncovered)))
+        moments = schedule.moments
+        files, snapshots = (
+            sorted((d for d in same if d in moments), key=moments.__getitem__) for same in (moments, among)
+        )
+        skipped: dict[int, list[str]] = defaultdict(list)  # by the place of the next file
+        for period in schedule.periods:
+            if not period.files and period.start <= now:
+                later = snapshots[bisect_right(snapshots, period.start, key=moments.__getitem__) :]
+                if not self._cover_all(later):
+                    skipped[bisect_right(files, period.start, key=moments.__getitem__)].append(str(period.day))
+        for place, days in skipped.items():
+            if place and (after := next((d for d in files[place:] if d.kind.is_delta), None)):
+                yield Gap(files[place - 1], after, some(dict.fromkeys(days)))
 
     def _cover_all(self, snapshots: list[Delivery]) -> bool:
         """Whether these snapshots together cover every part of the table that the series' snapshots have had."""
         return bool(snapshots) and _digests(snapshots) >= _digests(self._snapshots)
-
-
-def usual_weekdays(days: list[date]) -> set[int]:
-    """Return the days of the week on which a series usually delivers, from 0 for Monday.
-
-    One missed day changes nothing.
-    """
-    seen = Counter(day.weekday() for day in days)
-    passed = Counter(day.weekday() for day in [days[0], *_between(days[0], days[-1]), days[-1]])
-    usual = {day for day in range(7) if passed[day] <= 1 or 2 * seen[day] >= passed[day]}
-    works_weekends = 2 * sum(seen[day] for day in WEEKEND) >= sum(passed[day] for day in WEEKEND)
-    return usual if works_weekends else usual - WEEKEND
-
-
-def _between(low: date, high: date) -> list[date]:
-    return [low + ONE_DAY * n for n in range(1, (high - low).days)]
 
 
 def _day(delivery: Delivery) -> date | None:

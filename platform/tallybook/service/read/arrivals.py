@@ -1,44 +1,43 @@
 """A source's deliveries as a calendar and as a list, with its gaps, late files and corrections."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
-from itertools import pairwise
-from statistics import median_low
+from datetime import UTC, date, datetime, time, timedelta
 
 from tallybook.adapters.ledger.entry import Entry
 from tallybook.adapters.ledger.series import Series
 from tallybook.config.source import Source
 from tallybook.errors import ConfigError
-from tallybook.model.gaps import DAYS_PER_GAP, usual_weekdays
+from tallybook.model.due import Due
 from tallybook.model.kinds import Kind, kinds_of
+from tallybook.model.vendor_calendar import VendorCalendar
 from tallybook.project import Project
+from tallybook.service.attention.missing_files import COUNTS_FOR
 from tallybook.service.read.cell_diff import PAGE_ROWS
 from tallybook.service.read.history_reader import offset_of
 
-# For each usual number of days between two files, the first day of the period that a day is in.
-PERIODS: dict[range, Callable[[date], date]] = {
-    range(1, 2): lambda day: day,
-    range(7, 8): lambda day: day - timedelta(day.weekday()),
-    range(28, 32): lambda day: day.replace(day=1),
-}
-EXPECTED_STEPS = {"hourly": 1, "daily": 1, "weekly": 7, "monthly": 30}
-WORST_FIRST = ("failed", "held", "pending", "correction", "late", "loaded", "retracted", "purged", "replaced")
+WORST_FIRST = (
+    *("failed", "held", "pending", "gap", "late", "correction", "out-of-order"),
+    *("loaded", "retracted", "purged", "replaced"),
+)
 
 
 @dataclass(frozen=True)
 class MarkedDelivery:
     entry: Entry
-    is_late: bool  # it arrived after a delivery with a later as_of
+    day: date | None  # the vendor's day that it is dated, without `as_of.lag`
+    is_late: bool  # it missed its deadline
+    is_out_of_order: bool  # it arrived after a delivery with a later as_of
     is_correction: bool
     gap: str | None  # which deltas are missing before it
 
     @property
     def marks(self) -> list[str]:
-        """Its status, and whichever of `late` and `correction` apply."""
-        return [self.entry.status, *["late"] * self.is_late, *["correction"] * self.is_correction]
+        """Its status, and whichever of `out-of-order`, `correction` and `late` apply."""
+        marks = {"out-of-order": self.is_out_of_order, "correction": self.is_correction, "late": self.is_late}
+        return [self.entry.status, *(mark for mark, applies in marks.items() if applies)]
 
     @property
     def state(self) -> str:
@@ -48,7 +47,7 @@ class MarkedDelivery:
 
 @dataclass(frozen=True)
 class Day:
-    state: str  # that of the delivery which most needs attention, or `gap`
+    state: str  # that of the delivery which most needs attention; or `gap` or `holiday`
     arrivals: list[MarkedDelivery]
 
 
@@ -58,6 +57,7 @@ class Arrivals:
     counts: dict[str, int]  # the deliveries with each mark
     total: int
     gaps: list[str]  # the newest first
+    gaps_note: str  # why the source may be healthy in spite of them
     listed: list[MarkedDelivery]  # a page of the matching deliveries, the newest first
     matching: int
 
@@ -71,28 +71,26 @@ def arrivals(
         entries = ledger.entries(name)
     with suppress(ConfigError):  # a config with a mistake does not hide the deliveries
         source = project.source(name)
-    delta_gaps = {sqn: str(gap) for sqn, gap in Series(source, entries).gaps.items()} if source else {}
-    found = sorted(_marked(entries, delta_gaps), key=lambda a: (a.entry.position, a.entry.delivery_sqn), reverse=True)
-    by_day: dict[date, list[MarkedDelivery]] = defaultdict(list)
-    for arrival in found:
-        if arrival.entry.as_of:
-            by_day[arrival.entry.as_of.date()].append(arrival)
-    days = {when: Day(min((a.state for a in same), key=WORST_FIRST.index), same) for when, same in by_day.items()}
-    missing = _missing(source, sorted({d for d, same in by_day.items() if any(map(_was_loaded, same))}), set(days))
-    if source and Kind.DELTA in kinds_of(source) and not delta_gaps:
-        missing = []  # a running number, or a later snapshot, shows that no delta is lacking
-    days |= dict.fromkeys(missing, Day("gap", []))
-    gaps = [a.gap for a in found if a.gap] or [f"No file has arrived for {when}." for when in reversed(missing)]
+    series = Series(source, entries) if source else None
+    delta_gaps = {sqn: str(gap) for sqn, gap in series.gaps.items()} if series else {}
+    due = series.due(datetime.now(UTC)) if series else []
+    late = {period.delivery.sqn for period in due if period.delivery and period.outcome == "late"}
+    found = _marked(source, entries, delta_gaps, late)
+    found.sort(key=lambda arrival: (arrival.entry.position, arrival.entry.delivery_sqn), reverse=True)
+    missing, note = _missing(source, due, has_delta_gaps=bool(delta_gaps)) if source else ([], "")
+    days = _days(found, {period.day for period in missing})
+    days = dict.fromkeys(_holidays(source, sorted(days)), Day("holiday", [])) | days
+    gaps = [a.gap for a in found if a.gap] or [f"No file has arrived for {p.label}." for p in reversed(missing)]
     matching = [
         arrival
         for arrival in found
         if search.casefold() in arrival.entry.name.casefold()
         and (not mark or mark in arrival.marks)
-        and (not day or (arrival.entry.as_of and str(arrival.entry.as_of.date()) == day))
+        and (not day or str(arrival.day) == day)
     ]
     counts = Counter(mark for arrival in found for mark in arrival.marks)
     ranked = {mark: counts[mark] for mark in WORST_FIRST if counts[mark]}
-    return Arrivals(days, ranked, len(found), gaps, matching[offset : offset + PAGE_ROWS], len(matching))
+    return Arrivals(days, ranked, len(found), gaps, note, matching[offset : offset + PAGE_ROWS], len(matching))
 
 
 def _was_loaded(arrival: MarkedDelivery) -> bool:
@@ -100,7 +98,7 @@ def _was_loaded(arrival: MarkedDelivery) -> bool:
     return arrival.entry.status in ("loaded", "replaced")
 
 
-def _marked(entries: list[Entry], gaps: dict[int, str]) -> list[MarkedDelivery]:
+def _marked(source: Source | None, entries: list[Entry], gaps: dict[int, str], late: set[int]) -> list[MarkedDelivery]:
     """Mark the entries, which are in order of arrival."""
     successors = {entry.replaced_by for entry in entries if (entry.replaced_by or 0) > entry.delivery_sqn}
     seen: set[tuple[str, datetime | None]] = set()
@@ -108,28 +106,52 @@ def _marked(entries: list[Entry], gaps: dict[int, str]) -> list[MarkedDelivery]:
     marked = []
     for entry in entries:
         is_correction = entry.delivery_sqn in successors or (entry.name, entry.as_of) in seen
-        is_late = bool(newest and entry.as_of and entry.as_of < newest) and not is_correction
-        marked.append(MarkedDelivery(entry, is_late, is_correction, gaps.get(entry.delivery_sqn)))
+        is_out_of_order = bool(newest and entry.as_of and entry.as_of < newest) and not is_correction
+        sqn, day = entry.delivery_sqn, entry.as_of and _own_day(source, entry.as_of)
+        marked.append(MarkedDelivery(entry, day, sqn in late, is_out_of_order, is_correction, gaps.get(sqn)))
         seen.add((entry.name, entry.as_of))
         if entry.as_of and _was_loaded(marked[-1]):
             newest = max(newest or entry.as_of, entry.as_of)
     return marked
 
 
-def _missing(source: Source | None, loaded: list[date], arrived: set[date]) -> list[date]:
-    """Return the first day of each day, week or month that a regular series skips between two loaded files."""
-    if not source or source.gaps == "ignore" or len(loaded) < (2 if source.expect else 4):
-        return []
-    step = EXPECTED_STEPS.get(source.expect.by if source.expect else "") or median_low(
-        (b - a).days for a, b in pairwise(loaded)
-    )
-    if not (period_of := next((start for steps, start in PERIODS.items() if step in steps), None)):
-        return []
-    weekdays = usual_weekdays(loaded) if step == 1 else set(range(7))
-    covered = set(map(period_of, arrived))
-    skipped = [
-        {period_of(day) for n in range(1, (b - a).days) if (day := a + timedelta(n)).weekday() in weekdays} - covered
-        for a, b in pairwise(loaded)
-    ]
-    is_regular = source.expect or sum(map(bool, skipped)) <= 1 + len(skipped) // DAYS_PER_GAP
-    return sorted(set().union(*skipped)) if is_regular else []
+def _own_day(source: Source | None, as_of: datetime) -> date:
+    own = as_of - source.as_of.lag if source else as_of
+    is_moment = own.time() != time()  # a date without a time is the vendor's day already
+    return (
+        own.astimezone(VendorCalendar(source.expect).zone) if source and source.expect and is_moment else own
+    ).date()
+
+
+def _days(found: list[MarkedDelivery], missing: set[date]) -> dict[date, Day]:
+    by_day: dict[date, list[MarkedDelivery]] = defaultdict(list, {day: [] for day in missing})
+    for arrival in found:
+        if arrival.day:
+            by_day[arrival.day].append(arrival)
+    return {
+        day: Day(min([a.state for a in same] + ["gap"] * (day in missing), key=WORST_FIRST.index), same)
+        for day, same in by_day.items()
+    }
+
+
+def _missing(source: Source, due: list[Due], *, has_delta_gaps: bool) -> tuple[list[Due], str]:
+    """Return the missing periods to show, and which of them count against the source's health."""
+    has_deltas = Kind.DELTA in kinds_of(source)
+    if source.gaps == "ignore" or (has_deltas and not has_delta_gaps and not source.expect):
+        return [], ""
+    if has_deltas:
+        note = "" if has_delta_gaps else "No delta is known to be lacking between those that have arrived."
+    else:
+        note = f"A gap counts against the source's health until the files have gone on for {COUNTS_FOR.days} more days."
+    if due and not due[-1].delivery:
+        note += " Those after the newest file count once a deadline has been missed while Tallybook was watching."
+    return [period for period in due if period.outcome == "missing"], note.strip()
+
+
+def _holidays(source: Source | None, days: list[date]) -> Iterator[date]:
+    """Yield the holidays between the first and the last of these days, in the years that have any of them."""
+    if source and source.expect and source.expect.holidays:
+        calendar = VendorCalendar(source.expect)
+        for year in {day.year for day in days}:
+            first, last = max(days[0], date(year, 1, 1)), min(days[-1], date(year, 12, 31))
+            yield from filter(calendar.is_holiday, (first + timedelta(n) for n in range((last - first).days + 1)))

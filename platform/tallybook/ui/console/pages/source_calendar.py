@@ -16,7 +16,7 @@ def deliveries(visit: Visit) -> Response:
     number = visit.number("page")
     found = arrivals(visit.project, visit.path["name"], search=search, mark=mark, day=day, page=number)
     years = sorted({when.year for when in found.days})
-    newest = next((arrival.entry.as_of.year for arrival in found.listed if arrival.entry.as_of), max(years, default=1))
+    newest = next((arrival.day.year for arrival in found.listed if arrival.day), max(years, default=1))
     year = chosen if (chosen := visit.number("year", newest)) in years else newest
     busy = [when.month for when in found.days if when.year == year]
     months = {
