@@ -100,7 +100,7 @@ class Source(TableSpec):
     closed: Many[str] = ()
     """The scopes, such as regions, that are [no longer expected](operations.md#overdue-scopes)."""
     gaps: AnyCase[Literal["report", "hold", "ignore"]] = "report"
-    """What to do about a [gap](operations.md#gaps) in the deltas' running numbers or daily dates."""
+    """What to do about a [gap](operations.md#gaps) in the files' dates, or in the deltas' running numbers."""
     schedule: Schedule | None = None
     """In Dagster, load at these times in place of polling."""
     poll: float | None = Field(None, ge=0, allow_inf_nan=False)
