@@ -10,6 +10,7 @@ import shutil
 import pytest
 
 import tallybook
+from support.anomalies import ANOMALIES, hold_for
 from support.browser import browser_page
 from support.console import serving, words
 from support.site import ids
@@ -278,3 +279,15 @@ def test_a_dropped_file_can_be_filtered_in_a_browser(embedded):
         page.get_by_role("button", name="Inserted").click()
         page.locator("ins").wait_for(state="detached")
         assert page.locator(".cell-diff tbody th").all_inner_texts() == ["3"]
+
+
+@pytest.mark.parametrize("rule", ANOMALIES)
+def test_a_file_that_is_held_for_its_cells_opens_on_those_cells(embedded, rule):
+    hold_for(embedded, rule)
+    with serving(embedded.root) as console:
+        page = words(console.get(f"{PAGE}/2"))
+        assert " ".join(ANOMALIES[rule][1]) in page
+        assert "1–50 of 60" in page
+        assert "51–60 of 60" in words(console.get(f"{PAGE}/2?page=2"))
+        embedded.config(allow=rule)
+        assert "No row is concerned" in words(console.get(f"{PAGE}/2"))

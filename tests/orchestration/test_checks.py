@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.anomalies import ANOMALIES, hold_for
 from support.dagster import failed_checks
 from support.site import ids
 from tallybook.load.asset_checks import CHECKS, Inspector, checks_of
@@ -65,6 +66,14 @@ HOLDS = [
 ]
 
 
+@pytest.mark.parametrize("rule", ANOMALIES)
+def test_an_anomaly_fails_its_check_until_it_is_accepted(embedded, rule):
+    name = hold_for(embedded, rule)
+    assert objections(embedded) == {"not_held": "fail", f"not_{rule}": "fail"}
+    embedded.cli("accept", "t", name)
+    assert objections(embedded) == {}
+
+
 def test_a_gap_fails_its_check_if_it_is_a_hold(embedded, dagster):
     embedded.config(load="delta", gaps="hold")
     dagster.reload()
@@ -75,6 +84,7 @@ def test_a_gap_fails_its_check_if_it_is_a_hold(embedded, dagster):
 
 def test_every_check_is_made_to_fail_here():
     covered = {"not_held", "no_gap", *(name for name, _ in DAMAGE), *(name for names, _ in HOLDS for name in names)}
+    covered |= {f"not_{rule}" for rule in ANOMALIES}
     only_warn = {"no_change", "unusual_size"}  # see history/test_warnings.py
     assert covered | only_warn == {check.name for check in CHECKS}
 

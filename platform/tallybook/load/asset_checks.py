@@ -15,6 +15,8 @@ from tallybook.adapters.ledger.advice import remedies
 from tallybook.adapters.ledger.series import Series
 from tallybook.adapters.ledger.tables import RARE_COUNTS
 from tallybook.adapters.warehouse import relations
+from tallybook.config.allowances import ColumnRule
+from tallybook.config.column_types import Family
 from tallybook.config.headers import not_ignored
 from tallybook.config.rules import QualityRule, by_check
 from tallybook.config.source import Source
@@ -138,6 +140,22 @@ class Inspector:
             return self._hold(delivery, "gap") or CheckResult("warn", str(gap))
         return CheckResult("pass", "No delta is known to be missing before it.")
 
+    def not_rescaled(self, delivery: Delivery) -> CheckResult:
+        """No number column is multiplied by a power of ten, or by -1, for most keys."""
+        return self._anomaly(delivery, "rescaled")
+
+    def not_one_value(self, delivery: Delivery) -> CheckResult:
+        """No column that had many values changes to a single one for nearly all keys."""
+        return self._anomaly(delivery, "one_value")
+
+    def not_reencoded(self, delivery: Delivery) -> CheckResult:
+        """No text turns into itself as read in another encoding."""
+        return self._anomaly(delivery, "reencoded")
+
+    def not_respelled(self, delivery: Delivery) -> CheckResult:
+        """No key is deleted while the same key comes in another spelling."""
+        return self._anomaly(delivery, "respelled")
+
     def no_change(self, delivery: Delivery) -> CheckResult:
         """The snapshot does not repeat the one before it, after five that had changes. A repeat is a warning."""
         return self._warning(delivery, "no_change") or CheckResult("pass", "It gives no warning of a repeat.")
@@ -181,7 +199,19 @@ class Inspector:
             return None
         advice = remedies(self._source.name, entry, self._entries.values()) if entry.needs_attention else ()
         commands = [f"{purpose}: `{shlex.join(command)}`" for purpose, command in advice]
-        return CheckResult("fail", "\n".join([f"{entry.name} is {entry.status}. {problem.reason}", *commands]))
+        return CheckResult(
+            "fail", "\n".join([f"{entry.name} is {entry.status}. {problem.reason}", *commands]), problem.counts
+        )
+
+    def _anomaly(self, delivery: Delivery, rule: ColumnRule) -> CheckResult:
+        """Report what the load has found, since comparing the rows again would cost as much as the load."""
+        if held := self._hold(delivery, rule):
+            return held
+        manifest = delivery.manifest
+        holds = [event for event in manifest.events if event.step == "held"]
+        if holds and holds[-1].rule == rule and manifest.has_been("accepted"):
+            return CheckResult("pass", f"{holds[-1].reason} It was accepted.", holds[-1].counts)
+        return CheckResult("pass", "It is not held for this.")
 
     def _warning(self, delivery: Delivery, rule: str) -> CheckResult | None:
         found = (warning for warning in self._series.warnings.get(delivery.sqn, ()) if warning.rule == rule)
@@ -252,6 +282,7 @@ class Check:
     stage: Stage
     method: Callable[[Inspector, Delivery], CheckResult | None]
     kinds: tuple[Kind, ...] = tuple(Kind)
+    suits: Callable[[Source], bool] = lambda source: True  # whether the check could ever object to the source
 
     @property
     def name(self) -> str:
@@ -268,6 +299,19 @@ class Check:
             return CheckResult("fail", str(error))
 
 
+def _is_on(
+    rule: ColumnRule, *families: Family, in_key: bool = False, in_values: bool = True
+) -> Callable[[Source], bool]:
+    """Return a test of whether a source has a column that a hold looks at. With no family, any type will do."""
+
+    def suits(source: Source) -> bool:
+        names = [*source.key * in_key, *source.tracked * in_values]
+        judged = (name for name in names if not families or source.columns[name].traits.family in families)
+        return bool(source.key) and not all(source.allows(rule, name) for name in judged)
+
+    return suits
+
+
 CHECKS = (
     Check("raw", Inspector.raw_file_intact),
     Check("staged", Inspector.rows_staged),
@@ -278,6 +322,10 @@ CHECKS = (
     Check("history", Inspector.rows_loaded),
     Check("history", Inspector.deletes_within_limit, kinds=(Kind.SNAPSHOT,)),
     Check("history", Inspector.no_gap, kinds=(Kind.DELTA,)),
+    Check("history", Inspector.not_rescaled, suits=_is_on("rescaled", "number")),
+    Check("history", Inspector.not_one_value, kinds=(Kind.SNAPSHOT,), suits=_is_on("one_value")),
+    Check("history", Inspector.not_reencoded, suits=_is_on("reencoded", "text", "json", in_key=True)),
+    Check("history", Inspector.not_respelled, suits=_is_on("respelled", "text", in_key=True, in_values=False)),
     Check("history", Inspector.no_change, kinds=(Kind.SNAPSHOT,)),
     Check("history", Inspector.unusual_size),
     Check("history", Inspector.deliveries_known),
@@ -285,7 +333,7 @@ CHECKS = (
 
 
 def checks_of(source: Source) -> Iterator[Check]:
-    yield from (check for check in CHECKS if kinds_of(source).intersection(check.kinds))
+    yield from (check for check in CHECKS if kinds_of(source).intersection(check.kinds) and check.suits(source))
     yield from (_rule_check(name, rule) for name, rule in by_check(source.columns, source.rules))
 
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from tallybook.config.allowances import ColumnRule
 from tallybook.model.manifest import Problem
 
+RULES: tuple[ColumnRule, ...] = ("rescaled", "one_value", "reencoded", "respelled")  # those that find an anomaly
+
 
 @dataclass(frozen=True)
 class Anomaly:

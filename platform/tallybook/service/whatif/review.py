@@ -18,6 +18,7 @@ from tallybook.service.decisions import state_of
 from tallybook.service.read.cell_diff import PAGE_ROWS, CellDiff, Selection, cell_diff, page_within, shortened
 from tallybook.service.read.status import REJECT_TYPES
 from tallybook.service.results.result import Result, table_of
+from tallybook.service.whatif.concerned_rows import ConcernedRows, concerned_rows, has_concerned_rows
 from tallybook.service.whatif.dry_run import NOBODY, DryRun
 from tallybook.service.whatif.preview import Preview, preview
 
@@ -83,6 +84,7 @@ class DeliveryFile:
         problem = None if is_purged else dry_run.judge.unreadable(delivery)
         self.unreadable = "It was purged, so its bytes are gone." if is_purged else problem and problem.reason
         self.counts = self._staged.counts() if self._staged else {}
+        self.has_concerned_rows = not self.unreadable and has_concerned_rows(delivery)
 
     def changes(self, selection: Selection) -> CellDiff | None:
         """Return what the delivery changed, or would change if accepted, and add those changes to `counts`."""
@@ -90,6 +92,10 @@ class DeliveryFile:
             return None
         self.counts |= dict(self._delivery.manifest.changes or ())
         return cell_diff(self._source, outlook.changes_by(self._delivery), selection, for_review=True)
+
+    def concerned_rows(self, page: int = 1) -> ConcernedRows | None:
+        """Return the rows that the delivery is held for. Call it before `changes`, which accepts the delivery."""
+        return concerned_rows(self._dry_run, self._delivery, page)
 
     def all_rejects(self) -> Result:
         if self.counts.get("rejected"):

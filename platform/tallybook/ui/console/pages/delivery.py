@@ -28,8 +28,11 @@ def delivery(visit: Visit) -> Response:
 
 def file_view(visit: Visit, file: DeliveryFile) -> dict[str, Any]:
     """Return what the template needs for the tab that the URL chooses. The other tabs are not worked out."""
-    tab = visit.query.get("show") or ("header" if file.unreadable else "changes")
+    first = "header" if file.unreadable else "concerned" if file.has_concerned_rows else "changes"
+    tab = visit.query.get("show") or first
     view: dict[str, Any] = {"file": file, "tab": tab, "page_rows": PAGE_ROWS}
+    if tab == "concerned":
+        return view | {"concerned": file.concerned_rows(visit.number("page")) if file.has_concerned_rows else None}
     if tab == "changes":
         return view | {"diff": file.changes(_selection(visit))}
     if tab == "rejects":
