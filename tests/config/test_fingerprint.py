@@ -54,6 +54,8 @@ def test_each_change_of_meaning_has_its_own_fingerprint_which_survives_being_sto
         source(at={"type": "date"}),
         source(v={"accepted": ["x"]}),
         source(v={"track": False}),
+        source(v={"retired": "2024-01-31"}),
+        source(v={"retired": "2024-01-31T09:30:00+01:00"}),
     ]
     fingerprints = [each.fingerprint for each in sources]
     assert len(set(fingerprints)) == len(sources)

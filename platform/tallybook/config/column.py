@@ -2,11 +2,20 @@
 
 import re
 from contextlib import suppress
+from datetime import datetime
 from decimal import Context, Decimal, Inexact, InvalidOperation
 from typing import Annotated, Any, Literal, Self
 
 import duckdb
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 
 from tallybook.config import rule_sql
 from tallybook.config.allowances import ColumnAllowance
@@ -14,6 +23,7 @@ from tallybook.config.base import AnyCase, EntryError, Many, Model, TimeZone, on
 from tallybook.config.column_types import TYPES, ColumnType
 from tallybook.config.coverage import NamePattern
 from tallybook.config.crs import WGS84, Edges, configured_crs
+from tallybook.config.periods import moment
 from tallybook.core.sql import Value, literal
 
 EPOCH_FORMATS = {"epoch_seconds": 1_000_000, "epoch_milliseconds": 1_000}  # microseconds in each unit
@@ -28,7 +38,20 @@ def _regular_expression(pattern: str) -> str:
     return pattern
 
 
+def _date_or_time(value: Any) -> datetime:
+    try:
+        return moment(datetime.fromisoformat(str(value)))
+    except (ValueError, OverflowError):
+        raise ValueError(f"'{value}' is not a date or a time. Write 2024-01-31 or 2024-01-31T09:30:00Z.") from None
+
+
 Pattern = Annotated[str, AfterValidator(_regular_expression)]
+Moment = Annotated[
+    datetime,
+    BeforeValidator(_date_or_time),
+    PlainSerializer(lambda at: at.isoformat().removesuffix("T00:00:00+00:00")),
+    WithJsonSchema({"type": "string"}),
+]
 
 
 class Column(Model):
@@ -46,6 +69,8 @@ class Column(Model):
     """The exact header to read when a file has several that match."""
     optional: bool = False
     """A file may lack this column, which is then NULL."""
+    retired: Moment | None = None
+    """The date from which files may [lack this column or leave it blank](quality.md#a-column-that-is-retired)."""
     track: bool = True
     """With false, the value is stored, but a change in it alone makes no new version."""
     format: Many[str] = ()

@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -88,6 +88,12 @@ class QualityRule(Model):
         entries = (f"{name}: {', '.join(v) if isinstance(v, tuple) else v}" for name, v in stated.items())
         effect = "Rejects a row" if self.rejects else "Holds a delivery" if self.holds else "Warns of data"
         return f"{effect} that breaks `{'; '.join(entries)}`."
+
+    def sparing(self, retired: Collection[str]) -> "QualityRule":
+        """Return the rule as it applies to a file in which these columns may be empty."""
+        if not any(name in retired for name in self.column):
+            return self
+        return self.model_copy(update={"required": False, "max_nulls": None if self.max_nulls is None else 100})
 
     def reads(self, columns: Mapping[str, Column]) -> list[str]:
         """Return the names of the columns that the rule reads."""

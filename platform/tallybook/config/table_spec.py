@@ -166,6 +166,20 @@ class TableSpec(Model):
         """The columns in which a difference makes a new version."""
         return [name for name in self.values if self.columns[name].track]
 
+    @property
+    def file_date(self) -> datetime | None:
+        """The date of the delivery that is being read, without the lag, if it is known."""
+        return self.delivery.as_of if self.delivery else None
+
+    def retired_on(self, own_date: datetime | None) -> frozenset[str]:
+        """Return the columns that a file of this date need not fill. With no date, those that any file need not."""
+        return frozenset(n for n, c in self.columns.items() if c.retired and c.retired <= (own_date or c.retired))
+
+    def can_retire(self, name: str) -> bool:
+        """Whether a column can be `retired`. One that identifies, dates or ranks rows cannot."""
+        needed = (*self.key, *(self.scope.names if self.scope else ()), self.valid_from, self.ranked_by)
+        return name not in needed and not self.columns[name].from_name
+
     def names_read_by(self, name: str) -> tuple[str, ...]:
         """Return the headers, paths or names in `sql` by which a column reads a file."""
         column = self.columns[name]
@@ -263,6 +277,9 @@ class TableSpec(Model):
         for name, column in self.columns.items():
             if column.from_name and (column.from_ or column.optional):
                 raise EntryError("columns", name, "from_name", problem="cannot go with `from` or `optional`.")
+            if column.retired and not self.can_retire(name):
+                problem = "is not for a column of `key`, `scope`, `valid_from` or `winner`, or one with `from_name`."
+                raise EntryError("columns", name, "retired", problem=problem)
         return self
 
     @model_validator(mode="after")

@@ -98,8 +98,10 @@ class Inspector:
         if not (staged := self._staged(delivery)):
             return self._hold(delivery, "columns")
         unknown = not_ignored(staged.unknown_columns, self._source.ignore)
-        counts = {"unknown": len(unknown), "absent": len(staged.absent_columns)}
-        absent = f" Optional and absent: {some(staged.absent_columns)}." if staged.absent_columns else ""
+        retired = self._source.retired_on(delivery.own_date)
+        lacking = [name for name in staged.absent_columns if name not in retired]
+        counts = {"unknown": len(unknown), "absent": len(lacking)}
+        absent = f" Optional and absent: {some(lacking)}." if lacking else ""
         if unknown:
             return CheckResult("warn", f"Unknown, and left in the raw file: {some(unknown)}.{absent}", counts)
         return CheckResult("pass", f"The config knows all of its columns.{absent}", counts)

@@ -41,7 +41,8 @@ def broken_rules(check: "RuleCheck") -> Problem | None:
     """Return the hold for the delivery rules that a delivery breaks."""
     findings = {name: check.finding(check_name(name), rule) for name, rule in check.source.rules.items() if rule.holds}
     reasons = [f"It breaks the rule {name}: {found.says}" for name, found in findings.items() if found.is_broken]
-    return Problem(status="held", rule="quality", reason=" ".join(reasons)) if reasons else None
+    advice = "For a warning instead of a hold, give the rule `warn: true`."
+    return Problem(status="held", rule="quality", reason=" ".join([*reasons, advice])) if reasons else None
 
 
 def unknown_cells(deliveries: Iterable[Delivery]) -> Iterable[str]:
@@ -91,7 +92,7 @@ class RuleCheck:
             "count_pattern": self._stated_count,
         }
         with self._engine.scope():
-            return by_kind[rule.kind](rule)
+            return by_kind[rule.kind](rule.sparing(self.source.retired_on(self.delivery.own_date)))
 
     def _rows(self, rule: QualityRule) -> str:
         """Return a FROM item for the rows that the rule applies to. A delta's D row is judged on its key alone.

@@ -42,7 +42,7 @@ def asset_specs(source: Source) -> list[dg.AssetSpec]:
             name,
             column.type,
             column.description,
-            dg.TableColumnConstraints(nullable=not (column.required or name in source.key)),
+            dg.TableColumnConstraints(nullable=not (name in source.key or (column.required and not column.retired))),
             tags={"key": ""} if name in source.key else None,
         )
         for name, column in source.columns.items()

@@ -155,6 +155,8 @@ class Cells:
 
     def _rules(self) -> Iterator[Rule]:
         source = self._source
+        retired = source.retired_on(source.file_date)
+        columns = source.columns | {n: source.columns[n].model_copy(update={"required": False}) for n in retired}
         yield Rule(None, None, "_tb_fault IS NOT NULL", "_tb_fault")
         if source.change_column and kind_of(source).is_delta:
             yield self._change_rule()
@@ -165,7 +167,7 @@ class Cells:
             yield Rule(texts[0], self.of[texts[0]], f"{size} > {MAX_KEY_BYTES}", too_long)
         # The ranking column is judged before the other values, so that a row's first fault tells if its rank is known.
         for name in (*source.key, *sorted(source.values, key=lambda name: name != source.ranked_by)):
-            for rule in column_rules(name, source.columns[name], self.of[name], self.reading, source.key_columns):
+            for rule in column_rules(name, columns[name], self.of[name], self.reading, source.key_columns):
                 binds_deletes = name in source.key or (name == source.valid_from and not rule.check)
                 rule = self._unless_unchanged(rule, [name])
                 yield rule.unless("_tb_deletes") if source.change_column and not binds_deletes else rule
@@ -179,7 +181,9 @@ class Cells:
             )
         for name, stated in sorted(source.rules.items()):  # their order in the config has no meaning
             skips_deletes = source.change_column and not set(stated.reads(source.columns)) <= set(source.key)
-            for rule in named_rules(name, stated, source.columns, self.of, self.reading) if stated.rejects else ():
+            for rule in (
+                named_rules(name, stated.sparing(retired), columns, self.of, self.reading) if stated.rejects else ()
+            ):
                 rule = self._unless_unchanged(rule, stated.reads(source.columns))
                 yield rule.unless("_tb_deletes") if skips_deletes else rule
 

@@ -71,6 +71,12 @@ class FirstPass:
             fault = "has no value there. Ask for it again, or mend as_of.column"
         raise UnreadableError(f"A file is dated by its one value under {header}, but this file {fault}.")
 
+    def needs_second_look(self, source: Source, match: Match) -> bool:
+        """Return whether the header was matched without the file's date, and what it lacks depends on that date."""
+        if source.file_date or not self.as_of:
+            return False
+        return bool(match.missing or (match.absent and source.retired_on(None) != source.retired_on(self.as_of)))
+
     def applied(self, match: Match) -> Match:
         """Return the match without a change column that says nothing, so that every row is an upsert."""
         if not self.is_all_upserts:

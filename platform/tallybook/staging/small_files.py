@@ -94,7 +94,8 @@ class _File:
         """All that the file itself decides about the SQL which types and checks its cells."""
         has_change_column, has_time_limit = CHANGE in self.match.positions, bool(too_late(self.source))
         spelling = self.table.point_may_group, self.table.empty_is_null, self.table.has_two_readings
-        return self.source.load, *spelling, has_change_column, has_time_limit
+        retired = self.source.retired_on(self.source.file_date)
+        return self.source.load, *spelling, has_change_column, has_time_limit, retired
 
     def finish(self, engine: Engine, found: steps.Sorted) -> tuple[Staged, Files]:
         """Take the steps that are left once the file's rows are sorted. A clean file needs no query for them."""
@@ -152,7 +153,7 @@ def _read(engine: Engine, raw: RawFile, table: Table) -> _File | None:
     # In nested data, which rows have a fault depends on the columns that are read, and a first pass changes those.
     has_faults = any(batch.fault for batch in batches)
     first_pass = FirstPass.over(engine, raw.source, table, match, () if has_faults else batches)
-    if has_faults and first_pass.is_all_upserts:
+    if (has_faults and first_pass.is_all_upserts) or first_pass.needs_second_look(raw.source, match):
         return None
     staged.as_of, source, match = first_pass.as_of, first_pass.dated(raw.source), first_pass.applied(match)
     return _File(raw.sqn, source, table, match, staged, batches, size)

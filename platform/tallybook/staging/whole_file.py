@@ -43,12 +43,15 @@ def stage_file(
             table = steps.shaped(source, reader(raw, source, engine))
             staged, match = steps.match_header(source, table)
             first_pass = FirstPass.over(engine, source, table, match)
+            if first_pass.needs_second_look(source, match):
+                return stage_file(engine, first_pass.dated(source), raw, sqn, base, reader)
             staged.as_of = first_pass.as_of
             if staged.problem:
                 return staged, {}
             source, match = first_pass.dated(source), first_pass.applied(match)
             if table.dialect and kind_of(source).is_snapshot and raw.stat().st_size >= patches.MIN_BYTES:
                 dialect = table.dialect + (repr(from_name) if (from_name := name_cells(source)) else "")
+                dialect += "".join(map(repr, sorted(source.retired_on(source.file_date))))
                 staged.dialect = hashlib.sha256(dialect.encode()).hexdigest()
             with engine.scope():
                 files = FileStaging(engine, source, table, match, sqn, staged).run(base)

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from functools import cache
 
 from tallybook.adapters.formats.feeds.layout import Layout, is_same_name, layout_of
@@ -45,9 +46,11 @@ def file_columns(source: TableSpec) -> dict[str, Column]:
 
 def cell_columns(source: TableSpec) -> dict[str, Column]:
     """Return what is read from a row: the change column, the inputs of `sql`, and the columns that have a cell."""
-    columns = {name: column for name, column in source.columns.items() if not (column.from_name or column.sql)}
-    for name in dict.fromkeys(name for column in source.columns.values() for name in column.inputs):
-        readers = [column for column in source.columns.values() if name in column.inputs]
+    retired = source.retired_on(source.file_date)
+    stated = source.columns | {name: source.columns[name].model_copy(update={"optional": True}) for name in retired}
+    columns = {name: column for name, column in stated.items() if not (column.from_name or column.sql)}
+    for name in dict.fromkeys(name for column in stated.values() for name in column.inputs):
+        readers = [column for column in stated.values() if name in column.inputs]
         columns[INPUT + name] = _text_column((name,), all(c.optional for c in readers), all(c.trim for c in readers))
     if source.change_column:
         columns[CHANGE] = _text_column(source.change_headers)
@@ -69,12 +72,13 @@ class Match:
     unpivoted: list[int] = field(default_factory=list)  # the positions of the headers that each give a row
     unmatched_pattern: str | None = None  # `unpivot.match`, if no header matches it
     missing: list[str] = field(default_factory=list)
-    absent: list[str] = field(default_factory=list)  # missing, but optional
+    absent: list[str] = field(default_factory=list)  # missing, but optional or retired
     ambiguous: dict[str, list[str]] = field(default_factory=dict)
     unread: list[int] = field(default_factory=list)  # the positions of the filled cells that no column reads
     missing_keys: list[str] = field(default_factory=list)  # those of `missing` that are in the key
     missing_inputs: list[str] = field(default_factory=list)  # those of `missing` that a column's `sql` reads
     missing_change: str | None = None  # the change column's header, if it is among `missing`
+    retirement: date | None = None  # the file's date, if it is known and `retired` would excuse all of `missing`
     unknown: list[str] = field(default_factory=list)  # the names at `unread`, as far as they are safe for logs
     feed_places: dict[str, int] = field(default_factory=dict)  # by path, what is read for a change feed's sake
     refusal: str | None = None  # why the file cannot be loaded, whichever columns it has
@@ -140,6 +144,8 @@ class Match:
         if others:
             which = "In the config" if others == self.missing else f"For {some(others)}"
             advice.append(f"{which}, add the file's name for it to `from`, or make it `optional`.")
+        if self.retirement:
+            advice.append(f"If the vendor has dropped it for good, give it `retired: {self.retirement}`.")
         return " ".join(advice)
 
 
@@ -172,6 +178,9 @@ class Matcher:
             match.missing_change = self._names[CHANGE][0]
             match.missing.append(match.missing_change)
         match.missing_keys = [name for name in self._source.key if name in match.missing]
+        if (dated := self._source.file_date) and match.missing:
+            can_retire = all(name in self._source.columns and self._source.can_retire(name) for name in match.missing)
+            match.retirement = dated.date() if can_retire else None
         match.unknown = self._safe_names_of_unread(match, header, used)
         return match
 

@@ -18,7 +18,7 @@ BEFORE_COMPARING: list[Callable[[Candidate], Problem | None]] = [
     dates.running_number,
     lambda candidate: candidate.staged.suspicion,
     shapes.other_axis_order,
-    lambda candidate: rows.too_many_rejects(candidate.source, candidate.staged),
+    rows.rejected,
     dates.same_as_of,
     missing.part,
     missing.delta,

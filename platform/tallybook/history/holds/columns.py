@@ -4,6 +4,7 @@ from tallybook.config.headers import unit_of
 from tallybook.core import sql
 from tallybook.errors import some
 from tallybook.history.comparison import Comparison
+from tallybook.history.holds import advice
 from tallybook.history.holds.candidate import FEW, Candidate, held
 from tallybook.history.updates import SAMPLE_CELLS
 from tallybook.model.manifest import Problem
@@ -35,15 +36,17 @@ def another_unit(candidate: Candidate) -> Problem | None:
 
 def emptied(candidate: Candidate, comparison: Comparison) -> Problem | None:
     """Hold a delivery that has no value in a column and would empty it for many keys, as a broken export does."""
-    key = sql.names(candidate.source.key)
+    source = candidate.source
+    key, retired = sql.names(source.key), source.retired_on(candidate.delivery.own_date)
+    watched = [name for name in source.tracked if name not in retired and not source.allows("emptied", name)]
     rows = f"(FROM {candidate.tables.scan(candidate.delivery)} WHERE NOT _tb_deletes)"
     if comparison.changes.updated > FEW:
         updated = comparison.updates.rows
         # The updated rows are few, and rule out most columns before the whole file is read.
-        blank = _blank(candidate, rows, _blank(candidate, updated, candidate.source.tracked))
+        blank = _blank(candidate, rows, _blank(candidate, updated, watched))
         if blank and (problem := _lost_values(candidate, blank, comparison.old_rows(updated))):
             return problem
-    if candidate.replaces and key and (blank := _blank(candidate, rows, candidate.source.tracked)):
+    if candidate.replaces and key and (blank := _blank(candidate, rows, watched)):
         corrected = candidate.tables.scan(candidate.replaces)
         return _lost_values(candidate, blank, f"(FROM {corrected} AS old SEMI JOIN {rows} AS new USING ({key}))")
     return None
@@ -80,7 +83,8 @@ def _lost_values(candidate: Candidate, blank: list[str], old_rows: str) -> Probl
     # A snapshot may stop having an optional column. A delta would empty it for only some of the keys.
     if names := [name for name in lost if name not in absent or candidate.delivery.kind.is_delta]:
         keys = max(lost[name] for name in names)
-        return held("emptied", f"It has no value at all in {some(names)}, and would empty that for {keys:,} keys.")
+        reason = f"It has no value at all in {some(names)}, and would empty that for {keys:,} keys."
+        return held("emptied", reason + advice.blank_columns(candidate, names))
     return None
 
 
@@ -103,7 +107,8 @@ def exchanged(candidate: Candidate, comparison: Comparison) -> Problem | None:
     """Hold a delivery in which two columns swap their values for most keys, as in a shifted export."""
     source, engine, changes = candidate.source, candidate.engine, comparison.changes
     most = max(FEW, (changes.updated + changes.unchanged) // 2)
-    if changes.updated <= most or len(source.tracked) < 2:
+    watched = [name for name in source.tracked if not source.allows("exchanged", name)]
+    if changes.updated <= most or len(watched) < 2:
         return None
 
     def text(side: str, name: str) -> str:
@@ -111,8 +116,8 @@ def exchanged(candidate: Candidate, comparison: Comparison) -> Problem | None:
         has_fraction = source.columns[name].traits.has_fraction  # 5.00 is to equal an integer's 5
         return rf"regexp_replace({value}, '(\.\d*[1-9])0+$|\.0+$', '\1')" if has_fraction else value
 
-    size = max(2 * FEW, SAMPLE_CELLS // len(source.tracked))
-    olds, news = (", ".join(text(side, name) for name in source.tracked) for side in ("old", "new"))
+    size = max(2 * FEW, SAMPLE_CELLS // len(watched))
+    olds, news = (", ".join(text(side, name) for name in watched) for side in ("old", "new"))
     suspects = engine.rows(f"""
         WITH cells AS (
             SELECT _tb_key, unnest(_tb_olds) AS was, unnest(_tb_news) AS now, generate_subscripts(_tb_olds, 1) AS place
@@ -126,7 +131,7 @@ def exchanged(candidate: Candidate, comparison: Comparison) -> Problem | None:
            AND count(*) * 4 > {min(size, changes.updated)}
         ORDER BY count(*) DESC, 1, 2 LIMIT 1
     """)
-    for first, second in ((source.tracked[a], source.tracked[b]) for a, b in suspects):
+    for first, second in ((watched[a], watched[b]) for a, b in suspects):
         swapped = engine.count(f"""
             {comparison.updates.pairs}
             WHERE {text("old", first)} IS NOT DISTINCT FROM {text("new", second)}
@@ -134,5 +139,9 @@ def exchanged(candidate: Candidate, comparison: Comparison) -> Problem | None:
               AND {sql.differ([first], "old", "new")}
         """)
         if swapped > most:
-            return held("exchanged", f"{first} and {second} exchange their values for {swapped:,} keys.")
+            return held(
+                "exchanged",
+                f"{first} and {second} exchange their values for {swapped:,} keys. "
+                f"If that is usual, give {first} `allow: exchanged`.",
+            )
     return None

@@ -4,6 +4,7 @@ import json
 from datetime import UTC, datetime, timedelta
 
 from tallybook.errors import plural, some
+from tallybook.history.holds import advice
 from tallybook.history.holds.candidate import Candidate, held
 from tallybook.history.holds.rows import SUGGEST_SCOPE, keys_lacking
 from tallybook.model.manifest import Problem
@@ -20,7 +21,8 @@ def in_the_future(candidate: Candidate) -> Problem | None:
     """
     date, now = candidate.delivery.own_date or NEVER, datetime.now(UTC)
     if date > now + YEAR:
-        return held("future", f"Its date, {date:%Y-%m-%d}, is more than a year ahead. Is the year mistyped?")
+        entry = advice.other_dating(candidate, "the digits are not that date")
+        return held("future", f"Its date, {date:%Y-%m-%d}, is more than a year ahead. Is the year mistyped?{entry}")
     if date > max(now, candidate.delivery.manifest.found_at + DAY):
         return Problem(status="pending", rule="early", reason=f"It waits for its date, {date:%Y-%m-%d %H:%M} UTC.")
     return None
@@ -55,13 +57,13 @@ def unread_date(candidate: Candidate) -> Problem | None:
         return None
     by_time, by_name = ("after", "before") if found.other.position < delivery.named.position else ("before", "after")
     if entries := " or ".join(f"as_of: {{format: {json.dumps(format)}}}" for format in found.formats):
-        advice = f"If the names are right, say how to read them: {entries}."
+        remedy = f"If the names are right, say how to read them: {entries}."
     else:
-        advice = "If the names are right, have the files delivered with a date such as 2024-01-31 in their names."
+        remedy = "If the names are right, have the files delivered with a date such as 2024-01-31 in their names."
     return held(
         "unread_date",
         f"By modification time it comes {by_time} {found.other.name}, but by the "
-        f"{'date' if found.is_by_date else 'number'} in its name it may come {by_name}. {advice} "
+        f"{'date' if found.is_by_date else 'number'} in its name it may come {by_name}. {remedy} "
         "If the modification times are right, set as_of: modified.",
     )
 
@@ -91,8 +93,10 @@ def same_as_of(candidate: Candidate) -> Problem | None:
     if not (rivals := [rival for rival in rivals if rival.name != candidate.delivery.name]):
         return None
     names, rows = some(rival.name for rival in rivals), sum(candidate.tables.summary(rival).kept for rival in rivals)
+    ending = "." + advice.other_dating(candidate, "one date may have several snapshots")
     if candidate.source.scope:
-        return held("same_as_of", f"{names} is loaded for the same as_of and scope. Accepting this one replaces it.")
+        reason = f"{names} is loaded for the same as_of and scope. Accepting this one replaces it{ending}"
+        return held("same_as_of", reason)
     lost = keys_lacking(candidate, rivals[0])
-    effect = f", and so deletes {lost:,} of its {plural(rows, 'key')}. {SUGGEST_SCOPE}" if lost else "."
+    effect = f", and so deletes {lost:,} of its {plural(rows, 'key')}. {SUGGEST_SCOPE}" if lost else ending
     return held("same_as_of", f"{names} is loaded for the same as_of. Accepting this one replaces it{effect}")

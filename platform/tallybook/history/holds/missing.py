@@ -27,4 +27,5 @@ def delta(candidate: Candidate) -> Problem | None:
     if candidate.source.gaps != "hold" or candidate.replaces:
         return None
     gap = find_gaps(candidate.source, candidate.timeline).get(candidate.delivery.sqn)
-    return held("gap", f"{gap} It loads once the gap is filled, or a snapshot covers it.") if gap else None
+    advice = "It loads once the gap is filled, or a snapshot covers it. To load past gaps, set `gaps: report`."
+    return held("gap", f"{gap} {advice}") if gap else None

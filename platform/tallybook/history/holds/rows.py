@@ -8,12 +8,19 @@ from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.errors import plural
 from tallybook.history.comparison import Comparison
+from tallybook.history.holds import advice
 from tallybook.history.holds.candidate import FEW, Candidate, held, loses_too_many
 from tallybook.model.manifest import Problem, Staged
 from tallybook.model.timeline import Delivery
 
 SUGGEST_SCOPE = "If each file covers only a part of the table, such as a region, give the config a `scope`."
 COPY_MARK = re.compile(r"( ?\(\d+\)|[-_ ]+(v\d+|copy))+(?=\.|$)|\bcopy of |\.(gz|bz2|xz|zst|zip)$", re.IGNORECASE)
+
+
+def rejected(candidate: Candidate) -> Problem | None:
+    """Hold a delivery that `too_many_rejects` refuses, and say which entry would help."""
+    hold = too_many_rejects(candidate.source, candidate.staged)
+    return hold and held(hold.rule, hold.reason + advice.fewer_rejects(candidate))
 
 
 def too_many_rejects(source: Source, staged: Staged) -> Problem | None:
@@ -50,7 +57,8 @@ def stunted_correction(candidate: Candidate) -> Problem | None:
         )
     if loses_too_many(source, lacking, had) or (staged.cut_short and lacking > 0):
         sign = ", and looks cut off" if staged.cut_short else f", over the limit of {source.limits.deletes:g}%"
-        return held("correction", f"{replacing}, but lacks {lacking:,} of them{sign}.")
+        entry = "" if staged.cut_short else advice.higher_limit("deletes", lacking, had)
+        return held("correction", f"{replacing}, but lacks {lacking:,} of them{sign}.{entry}")
     return None
 
 
@@ -65,8 +73,9 @@ def keys_lacking(candidate: Candidate, corrected: Delivery) -> int:
 
 def suspect_deletes(candidate: Candidate, comparison: Comparison) -> Problem | None:
     """Hold a snapshot whose deletes `judge_deletes` refuses."""
-    live = comparison.live_before
-    return None if live is None else judge_deletes(candidate.source, candidate.staged, comparison.changes.deleted, live)
+    live, staged = comparison.live_before, candidate.staged
+    hold = None if live is None else judge_deletes(candidate.source, staged, comparison.changes.deleted, live)
+    return held(hold.rule, hold.reason + advice.footer(candidate)) if hold and staged.unreadable_key_line else hold
 
 
 def judge_deletes(source: Source, staged: Staged, deleted: int, live: int) -> Problem | None:
@@ -81,8 +90,10 @@ def judge_deletes(source: Source, staged: Staged, deleted: int, live: int) -> Pr
         sign = f"The key on line {staged.unreadable_key_line} is unreadable,"
     elif loses_too_many(source, deleted, live):
         limit = source.limits.deletes
-        advice = f" Accepting it deletes them all. {SUGGEST_SCOPE}" if deleted == live and not source.scope else ""
-        return held("deletes", f"It would delete {deleted:,} of {live:,} keys, over the limit of {limit:g}%.{advice}")
+        entry = advice.higher_limit("deletes", deleted, live)
+        if deleted == live and not source.scope:
+            entry = f" Accepting it deletes them all. {SUGGEST_SCOPE}"
+        return held("deletes", f"It would delete {deleted:,} of {live:,} keys, over the limit of {limit:g}%.{entry}")
     else:
         return None
     return held("deletes", f"{sign} and it would delete {plural(deleted, 'key')}.")
@@ -156,11 +167,12 @@ def repeated_append(candidate: Candidate) -> Problem | None:
             is_repeat = again == had[original] > FEW
         if is_repeat:
             is_version = original.name == candidate.delivery.name
-            advice = "If this file grows over time, give the source a key." if is_version else "Retract one of the two."
+            remedy = "If this file grows over time," if is_version else "Retract one of the two. If files overlap,"
             return held(
                 "repeats",
                 f"It repeats {again:,} of the {had[original]:,} rows of "
-                f"{'its previous version' if is_version else original.name}, which would be there twice. {advice}",
+                f"{'its previous version' if is_version else original.name}, which would be there twice. "
+                f"{remedy} give the source a key and `load: delta`.",
             )
     return None
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from tallybook.config.source import Source
 from tallybook.core.engine import Engine
 from tallybook.core.progress import Progress, silent
 from tallybook.errors import UsageError
+from tallybook.model.timeline import Dating
 from tallybook.project import Project
 from tallybook.service.drafting import sample_files, writing
 from tallybook.service.drafting.copies import copy_samples
@@ -59,6 +61,16 @@ def propose_update(
     return [writing.entry(column, entries, [why]) for column, entries, why in edits if entries], findings
 
 
+def _gone_since(source: Source, samples: list[Sample], lacking: set[int]) -> date | None:
+    """Return the day from which no sample has a column that all earlier ones had, if their names give one."""
+    dates = {sample.number: Dating.of(sample.name, source).stated for sample in samples}
+    days = {number: at.date() for number, at in dates.items() if at}
+    if len(days) < len(samples) or len(lacking) == len(samples):
+        return None
+    first = min(days[number] for number in lacking)
+    return first if lacking == {number for number, day in days.items() if day >= first} else None
+
+
 def _edits(engine: Engine, source: Source, samples: list[Sample], fields: list[Field]) -> Iterator[Edit]:
     matches = {sample.number: Matcher(source).match(sample.header) for sample in samples}
 
@@ -92,6 +104,8 @@ def _edits(engine: Engine, source: Source, samples: list[Sample], fields: list[F
             yield name, entries | {"from": list(spellings.values())[::-1]}, why
         elif name in source.key:
             yield name, None, f"The key column {name} is missing. Add its new header to its `from`."
+        elif source.can_retire(name) and (since := _gone_since(source, samples, lacking)):
+            yield name, entries | {"retired": str(since)}, f"in no file from {since} on"
         else:
             yield name, entries | {"optional": True}, f"not in {len(lacking):,} of {len(samples):,} files"
     if unknown := [field for field in unknown if field in merged]:

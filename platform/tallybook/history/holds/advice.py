@@ -1,0 +1,56 @@
+"""The sentences with which a hold names the config entry that would let such a delivery load in future.
+
+Each starts with a space, so that it can follow a reason, and is empty if no entry would help.
+"""
+
+import math
+
+from tallybook.errors import plural, some
+from tallybook.history.holds.candidate import Candidate
+
+MAX_FOOTER_LINES = 20
+
+
+def higher_limit(entry: str, count: int, of: int) -> str:
+    """Name the lowest whole percentage that lets this count pass."""
+    return f" If so many are usual, set `limits: {{{entry}: {math.ceil(count * 100 / of)}}}`."
+
+
+def fewer_rejects(candidate: Candidate) -> str:
+    """Name the footer or the limit. A cause names its own entry, and no limit lets all rows be rejected."""
+    staged = candidate.staged
+    if staged.rejected == staged.rows:
+        return ""
+    return footer(candidate) or higher_limit("rejects", staged.rejected, staged.rows)
+
+
+def footer(candidate: Candidate) -> str:
+    """Name `format.footer` if the rejects are a text file's last lines, as a trailer or a total would be."""
+    staged, tables, delivery = candidate.staged, candidate.tables, candidate.delivery
+    if staged.ends_in_line_break is None or staged.cut_short or not staged.rejected:
+        return ""
+    last_good = f"(SELECT max(_tb_row) FROM {tables.scan(delivery)})"
+    lines, first = candidate.engine.row(
+        f'SELECT count(*), min(line) FROM {tables.scan(delivery, "rejects")} WHERE "row" > {last_good}'
+    )
+    explains_hold = lines == staged.rejected or (lines and first <= (staged.unreadable_key_line or 0))
+    if not explains_hold or lines > MAX_FOOTER_LINES:
+        return ""
+    if staged.skipped_lines:  # some of those may be a part of the footer
+        return " If the rejected lines at its end are a trailer, set `format.footer` to the number of footer lines."
+    return f" If every file ends in a trailer of {plural(lines, 'line')}, set `format: {{footer: {lines}}}`."
+
+
+def blank_columns(candidate: Candidate, names: list[str]) -> str:
+    """Name the entries for columns that the vendor has stopped filling, or fills only at times."""
+    at_times = f"give {some(names)} `allow: emptied`"
+    if not (date := candidate.delivery.own_date) or not all(map(candidate.source.can_retire, names)):
+        return f" If that is usual, {at_times}."
+    return f" If that is usual, {at_times}; if it is for good, `retired: {date.date()}`."
+
+
+def other_dating(candidate: Candidate, doubt: str) -> str:
+    """Name the other ways to date a delivery, if it is dated by its name. `doubt` says when they are needed."""
+    if not candidate.delivery.dating.stated or candidate.source.as_of.column:
+        return ""
+    return f" If {doubt}, set `as_of: modified`, or give `as_of` a `format`."
