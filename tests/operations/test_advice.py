@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from support.site import ids
+from tallybook.config.column import Column
 from tallybook.service.attention.alert import Alert, Message
 
 DELTA = {"load": "delta", "change_column": "op"}
@@ -63,6 +64,7 @@ def rows(header, row, last=30):
 
 
 FIRST, SECOND, FULL = "t_2024-01-01.csv", "t_2024-01-02.csv", ids(1, 30)
+REQUIRED = {"columns": WITH_V | {"v": {"type": "text", "required": True}}}
 WITH_W = {"columns": WITH_V | {"w": "text"}}
 
 # Each case has a config, a file that loads and one that is held, the advised entry, and the column that it is for.
@@ -73,6 +75,7 @@ HOLDS = {
     "correction": ({}, FULL, FIRST, ids(1, 19), "limits", None),
     "blank for good": ({}, FULL, SECOND, rows("id,v", "#,"), "retired", "v"),
     "blank at times": ({}, FULL, SECOND, rows("id,v", "#,"), "allow", "v"),
+    "blank, but required": (REQUIRED, FULL, SECOND, rows("id,v", "#,"), "retired", "v"),
     "absent": ({}, FULL, SECOND, rows("id", "#"), "retired", "v"),
     "absent, dated by a column": (
         {"as_of": {"column": "d"}}, "id,v,d\n1,a,2023-05-01\n", SECOND, "id,d\n1,2023-05-02\n", "retired", "v",
@@ -96,7 +99,8 @@ def test_the_entry_that_a_hold_spells_out_loads_the_file(embedded, config, first
     embedded.run(code=1)
     [advised] = map(yaml.safe_load, re.findall(f"`({entry}: .*?)`", *embedded.status(name, "reason")))
     if column:
-        advised = {"columns": embedded.source["columns"] | {column: {"type": "text"} | advised}}
+        columns = embedded.source["columns"]
+        advised = {"columns": columns | {column: Column.expand(columns[column]) | advised}}
     elif entry == "warn":
         advised = {"rules": {"r": config["rules"]["r"] | advised}}
     embedded.config(**advised)

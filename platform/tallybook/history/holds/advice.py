@@ -5,6 +5,7 @@ Each starts with a space, so that it can follow a reason, and is empty if no ent
 
 import math
 
+from tallybook.config.rules import limit_check_name
 from tallybook.errors import plural, some
 from tallybook.history.holds.candidate import Candidate
 
@@ -17,9 +18,17 @@ def higher_limit(entry: str, count: int, of: int) -> str:
 
 
 def fewer_rejects(candidate: Candidate) -> str:
-    """Name the footer or the limit. A cause names its own entry, and no limit lets all rows be rejected."""
+    """Name the footer or the limit, or `retired` for a required column that is blank. Other causes name their own."""
     staged = candidate.staged
-    if staged.rejected == staged.rows:
+    if staged.rejected == staged.rows:  # which no limit allows
+        date = candidate.delivery.own_date
+        for name in filter(candidate.source.can_retire, candidate.source.columns):
+            if (
+                date
+                and (blank := staged.breaches.get(limit_check_name(name, "required")))
+                and blank.rows == staged.rows
+            ):
+                return f" If the vendor no longer fills {name}, give it `retired: {date.date()}`."
         return ""
     return footer(candidate) or higher_limit("rejects", staged.rejected, staged.rows)
 
