@@ -195,3 +195,15 @@ def test_a_correction_of_the_only_file_is_held_and_stays_loaded_once_accepted(em
     embedded.cli("accept", "t", name)
     embedded.cli("rebuild", "t")
     assert tuple(row.split(",")) in embedded.show()
+
+
+@pytest.mark.slow
+@pytest.mark.extended
+def test_one_garbled_cell_is_found_among_more_edits_than_are_tried(embedded, monkeypatch):
+    monkeypatch.setattr("tallybook.history.holds.reencoded.SAMPLE_ROWS", 20)
+    monkeypatch.setattr("tallybook.history.holds.reencoded.MAX_TRIED", 2)
+    embedded.config(**TEXTS)
+    embedded.day(1, file("x,Köln", *(f"{n},café {n}" for n in range(500))))
+    name = embedded.day(2, file("x,KÃ¶ln", *(f"{n},cafè {n}" for n in range(500))))
+    embedded.run(code=1)
+    assert hold_of(embedded, name) == "reencoded"

@@ -10,13 +10,14 @@ from tallybook.history.holds.anomaly import Anomaly
 from tallybook.history.holds.candidate import Candidate
 from tallybook.history.holds.respelled import deletes_in_all, moved_keys
 
-SAMPLE_ROWS = 20_000  # of more changed rows, those with no telltale are sampled: one code page read as another has none
+SAMPLE_ROWS = 20_000  # of more rows with odd texts, only a sample and those with a telltale are paired
 MAX_TRIED = 1_000  # the old texts of a column that are misread in Python
 MAX_FORMS = 100_000  # the new texts that their misreadings are looked up in
 # A misreading leaves a text's "skeleton" alone: its ASCII characters, and the places of the others between them.
 SKELETON = r"trim(regexp_replace({}, '[^\x00-\x3e\x40-\x7f]+', '?', 'g'))"
-IS_ODD = "(strlen({0}) > length({0}) OR contains({0}, '?'))"
 MAY_MATCH = "old._tb_anchor = new._tb_anchor AND _tb_was <> _tb_now"
+# A column's name, and FROM items of its old and new texts. A new text can only come from an old one with its anchor.
+Suspects = tuple[str, str, str]
 
 
 def reencoded(candidate: Candidate, comparison: Comparison) -> Anomaly | None:
@@ -26,12 +27,12 @@ def reencoded(candidate: Candidate, comparison: Comparison) -> Anomaly | None:
         return None
 
     def screen(batch: Batch) -> Iterator[str]:
-        for _, old, new in _suspects(candidate, batch, 1):
+        for _, old, new in _suspects(candidate, batch):
             yield f"{new} AS new SEMI JOIN {old} AS old ON {MAY_MATCH}"
 
     if comparison.is_cleared("reencoded", screen):
         return None
-    for name, old, new in _suspects(candidate, comparison, 1 + changes.updated // SAMPLE_ROWS):
+    for name, old, new in _suspects(candidate, comparison):
         if not (found := _misread(candidate, name, old, new)):
             continue
         known = ", ".join(f"({was}::UBIGINT, {now}::UBIGINT)" for was, now in found)
@@ -47,56 +48,64 @@ def reencoded(candidate: Candidate, comparison: Comparison) -> Anomaly | None:
     return None
 
 
-def _suspects(candidate: Candidate, changed: Comparison | Batch, step: int) -> Iterator[tuple[str, str, str]]:
-    """Yield a column, and FROM items of its old and new texts. A text can only have come from one with its anchor."""
-    source, engine, key = candidate.source, candidate.engine, sql.names(candidate.source.key)
-    texts = [name for name, column in source.columns.items() if column.traits.family in ("text", "json")]
-    cells = {name: f"CAST({sql.name(name)} AS VARCHAR)" for name in texts if name in (*source.key, *source.tracked)}
-    cells = {name: cell for name, cell in cells.items() if not source.allows("reencoded", name)}
-    if not cells:
+def _suspects(candidate: Candidate, changed: Comparison | Batch) -> Iterator[Suspects]:
+    """Yield the suspects of each column in which a new text has a question mark, or a character beyond ASCII."""
+    source, columns = candidate.source, candidate.source.columns
+    texts = [name for name in (*source.key, *source.tracked) if columns[name].traits.family in ("text", "json")]
+    if not (watched := [name for name in texts if not source.allows("reencoded", name)]):
         return
-    is_update = "change_indicator <> 'D'" if candidate.replaces else "change_indicator = 'U'"
-    tests = {name: "change_indicator = 'I'" if name in source.key else is_update for name in cells}
-    any_odd = ", ".join(f"bool_or({tests[name]} AND {IS_ODD.format(cell)})" for name, cell in cells.items())
-    odd = [
-        name
-        for name, is_odd in zip(cells, engine.row(f"SELECT {any_odd} FROM ({changed.rows})"), strict=True)
-        if is_odd
-    ]
+    kinds = {name: "'I'" if name in source.key else "'I', 'U'" if candidate.replaces else "'U'" for name in watched}
+    counted = ", ".join(f"count_if(change_indicator IN ({kinds[name]}) AND {_is_odd(name)})" for name in watched)
+    counts = zip(watched, candidate.engine.row(f"SELECT {counted} FROM ({changed.rows})"), strict=True)
+    odd = {name: count for name, count in counts if count}
     anchor = ", ".join(SKELETON.format(sql.name(name)) if name in texts else sql.name(name) for name in source.key)
-    for name in (name for name in odd if name in source.key):
-        gone, came = moved_keys(candidate, changed)
-        select = f"SELECT *, hash({anchor}) AS _tb_anchor, {cells[name]}"
-        is_odd = IS_ODD.format(cells[name])
-        yield (
-            name,
-            f"({select} AS _tb_was FROM {gone} WHERE {is_odd})",
-            f"({select} AS _tb_now FROM {came} WHERE {is_odd})",
-        )
-    if not (odd := [name for name in odd if name not in source.key]):
-        return
-    is_sampled = f"hash({key}) % {step} = 0"
-    chosen = " OR ".join(
-        f"CASE WHEN {IS_ODD.format(cells[name])} THEN {is_sampled} OR {_has_telltale(candidate, name, cells[name])} END"
-        for name in odd
-    )
-    columns = sql.names([*source.key, *odd])
-    new = engine.table(f"SELECT {columns}, delivery_sqn FROM ({changed.rows}) WHERE {is_update} AND ({chosen})")
+    for name in (name for name in source.key if name in odd):
+        gone, came = (f"{keys} WHERE {_is_odd(name)}" for keys in moved_keys(candidate, changed))
+        select = f"SELECT *, hash({anchor}) AS _tb_anchor, {sql.name(name)}"
+        yield name, f"({select} AS _tb_was FROM {gone})", f"({select} AS _tb_now FROM {came})"
+    if cells := [name for name in odd if name not in source.key]:
+        step = 1 if isinstance(changed, Batch) else 1 + max(odd[name] for name in cells) // SAMPLE_ROWS
+        yield from _changed_cells(candidate, changed, cells, step)
+
+
+def _changed_cells(
+    candidate: Candidate, changed: Comparison | Batch, names: list[str], step: int
+) -> Iterator[Suspects]:
+    """Yield the cells that change and keep their skeleton: of one row in `step`, and of each with a telltale."""
+    engine, key = candidate.engine, sql.names(candidate.source.key)
+    chosen = [_is_odd(name) for name in names]
+    if step > 1:
+        telltales = (_has_telltale(candidate, name, _text(name)) for name in names)
+        chosen = [
+            f"if({odd}, hash({key}) % {step} = 0 OR {sign}, FALSE)" for odd, sign in zip(chosen, telltales, strict=True)
+        ]
+    cells = f"{key}, [{', '.join(map(_text, names))}]"
+    new = engine.table(f"""
+        SELECT delivery_sqn, {cells} AS _tb_news FROM ({changed.rows})
+        WHERE change_indicator {"<> 'D'" if candidate.replaces else "= 'U'"} AND ({" OR ".join(chosen)})
+    """)
     olds = [changed.old_rows(new)] if isinstance(changed, Batch) or changed.changes.updated else []
     olds += [candidate.tables.scan(candidate.replaces)] if candidate.replaces else []
-    if not olds:
-        return
-    earlier = " UNION ALL ".join(f"SELECT {columns} FROM {rows}" for rows in olds)
-    old = engine.table(f"SELECT DISTINCT * FROM ({earlier}) SEMI JOIN {new} USING ({key})")
-    for name in odd:
-        pairs = engine.table(f"""
-            SELECT *, hash({key}) AS _tb_anchor
-            FROM (SELECT {key}, delivery_sqn, {cells[name]} AS _tb_now FROM {new})
-            JOIN (SELECT {key}, {cells[name]} AS _tb_was FROM {old} WHERE strlen(_tb_was) > length(_tb_was))
-            USING ({key})
-            WHERE CASE WHEN _tb_was <> _tb_now THEN {SKELETON.format("_tb_was")} = {SKELETON.format("_tb_now")} END
-        """)
-        yield name, f"(SELECT _tb_anchor, _tb_was FROM {pairs})", f"(SELECT * EXCLUDE (_tb_was) FROM {pairs})"
+    old = " UNION ".join(
+        f"SELECT DISTINCT {cells} AS _tb_olds FROM {rows} SEMI JOIN {new} USING ({key})" for rows in olds
+    )
+    pairs = engine.table(f"""
+        FROM (SELECT {key}, delivery_sqn, hash({key}) AS _tb_anchor, unnest([{sql.literals(names)}]) AS _tb_column,
+                     unnest(_tb_olds) AS _tb_was, unnest(_tb_news) AS _tb_now FROM {new} JOIN ({old}) USING ({key}))
+        WHERE if(_tb_was <> _tb_now AND strlen(_tb_was) > length(_tb_was),
+                 {SKELETON.format("_tb_was")} = {SKELETON.format("_tb_now")}, FALSE)
+    """)
+    for (name,) in engine.rows(f"SELECT DISTINCT _tb_column FROM {pairs} ORDER BY ALL"):
+        own = f"FROM {pairs} WHERE _tb_column = {sql.literal(name)}"
+        yield name, f"(SELECT _tb_anchor, _tb_was {own})", f"(SELECT * EXCLUDE (_tb_was) {own})"
+
+
+def _text(name: str) -> str:
+    return f"CAST({sql.name(name)} AS VARCHAR)"
+
+
+def _is_odd(name: str) -> str:
+    return f"(strlen({_text(name)}) > length({_text(name)}) OR contains({_text(name)}, '?'))"
 
 
 def _has_telltale(candidate: Candidate, name: str, cell: str) -> str:
@@ -108,8 +117,6 @@ def _misread(candidate: Candidate, name: str, old: str, new: str) -> dict[tuple[
     """Map the hashes of an old text and of a new one that is its misreading, to the encoding that it was read in."""
     engine, column = candidate.engine, candidate.source.columns[name]
     olds = f"(FROM {old} AS old SEMI JOIN {new} AS new ON {MAY_MATCH})"
-    if not engine.count(olds):
-        return {}
     likely = f"SELECT _tb_anchor FROM {new} WHERE {_has_telltale(candidate, name, '_tb_now')}"
 
     def first(text: str, rows: str, limit: int) -> dict[str, int]:
