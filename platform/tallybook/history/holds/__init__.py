@@ -3,11 +3,9 @@
 from collections.abc import Callable
 
 from tallybook.history.comparison import Comparison
-from tallybook.history.holds import columns, dates, full_loads, missing, rows, shapes, values
+from tallybook.history.holds import columns, dates, full_loads, missing, reencoded, respelled, rows, shapes, values
 from tallybook.history.holds.anomaly import Anomaly
 from tallybook.history.holds.candidate import Candidate, held
-from tallybook.history.holds.reencoded import reencoded
-from tallybook.history.holds.respelled import respelled
 from tallybook.model.manifest import Problem
 
 # The first reason that applies is the one that is reported, so causes come before their symptoms.
@@ -36,8 +34,8 @@ AFTER_COMPARING: list[Callable[[Candidate, Comparison], Problem | None]] = [
 ]
 # These are tried last. Each finds a column whose cells are well formed, and wrong against those of the live rows.
 ANOMALIES: list[Callable[[Candidate, Comparison], Anomaly | None]] = [
-    reencoded,
-    respelled,
+    reencoded.reencoded,
+    respelled.respelled,
     values.rescaled,
     values.one_value,
 ]
