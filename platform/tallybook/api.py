@@ -23,6 +23,7 @@ from tallybook.service import erasing
 from tallybook.service.project_actions import Service, Summary
 from tallybook.service.read import originals, status
 from tallybook.service.read.history_reader import HistoryReader, When
+from tallybook.service.read.scorecard import scorecard_table, scorecards
 from tallybook.service.results.result import Result
 from tallybook.service.upkeep import compacting
 from tallybook.service.upkeep.verify import VerifyResult, verify
@@ -233,6 +234,13 @@ class Tallybook:
         """Return each delivery, with its status and counts."""
         with self._open() as (project, stores):
             return _frame(status.status(project, stores, source))
+
+    def scorecard(
+        self, source: str | None = None, first: str | None = None, last: str | None = None, *, by_column: bool = False
+    ) -> pd.DataFrame:
+        """Return the figures of each source and month, or only the rejected rows by column. A month is like 2024-01."""
+        with self._open() as (project, stores):
+            return _frame(scorecard_table(stores.engine, scorecards(project, source, first, last), by_column=by_column))
 
     def outputs(self, name: str | None = None) -> pd.DataFrame:
         """Return the outputs' tables, with their statuses: all, or those of a source, a mart or `outputs.NAME`."""

@@ -24,6 +24,7 @@ def test_every_row_is_shown_and_no_value(site, report):
     assert page.series("Live rows") == {"live rows": [30, len(site.show())]}
     assert [seconds is None for seconds in page.series("Time in each stage")["load"]] == [False, False, True]
     assert "The row has 3 fields where the header has 2 1 1" in page.text
+    assert "Rejected Warnings 2024-01 3 1 0 0 0 67 1 0 Rejected rows by column: (whole row) 1" in page.text
     assert "secret-value" not in page.html
     assert page.attention.startswith("2 problems need attention")
     assert f"tallybook accept t {held}" in page.attention

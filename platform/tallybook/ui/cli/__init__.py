@@ -17,6 +17,7 @@ GROUPS: dict[str, list[click.Command]] = {
     "Load": [loading.run, loading.accept, loading.import_table, loading.backfill],
     "Read": [
         querying.status,
+        querying.scorecard,
         querying.show,
         querying.history,
         querying.diff,

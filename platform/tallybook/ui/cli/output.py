@@ -16,14 +16,18 @@ from tallybook.ui.cli.terminal import is_unused_count, print_table, say
 TABLE_ROWS = 1_000
 
 
+def _in_brief(value: str, kind: str) -> str:
+    """Return SQL for a value's text, in which a list or an object has no brackets and no quotes."""
+    if kind == "JSON":
+        entries = f"map_entries(CAST({value} AS MAP(VARCHAR, VARCHAR)))"
+        value, kind = f"list_transform({entries}, lambda entry: entry.key || ' ' || entry.value)", "VARCHAR[]"
+    return f"array_to_string({value}, ', ')" if kind == "VARCHAR[]" else as_text(value, kind)
+
+
 def write_table(result: Result, out: TextIO) -> None:
     types = {name: result.types[name] for name in result.brief} or result.types
-    texts = result.rows(
-        f"array_to_string({sql.name(name)}, ', ')"
-        if result.brief and kind == "VARCHAR[]"
-        else f"coalesce({as_text(sql.name(name), kind)}, '')"
-        for name, kind in types.items()
-    )
+    spell = _in_brief if result.brief else as_text
+    texts = result.rows(f"coalesce({spell(sql.name(name), kind)}, '')" for name, kind in types.items())
     columns = dict(zip(types, zip(*islice(texts, TABLE_ROWS), strict=True), strict=False)) or dict.fromkeys(types, ())
     for name, cells in list(columns.items()):
         if result.brief and ((cells and not any(cells)) or is_unused_count(name, cells)):

@@ -107,6 +107,28 @@ def status(project: "Project", stores: "Stores", source: str | None, outputs: bo
 
 
 @reading
+@click.argument("source", required=False, shell_complete=completion.sources)
+@click.option("--from", "first", metavar="MONTH", help="The first month, such as 2024-01.")
+@click.option("--to", "last", metavar="MONTH", help="The last month.")
+@click.option("--by-column", is_flag=True, help="List only the rejected rows, by month and column.")
+def scorecard(
+    project: "Project", stores: "Stores", source: str | None, first: str | None, last: str | None, by_column: bool
+) -> "Result":
+    """Score each source's vendor, month by month.
+
+    It counts the deliveries that were due, on time, late and missing; the files that were held, corrected and
+    retracted; rejected rows and warnings. It has no cell's value, so you can send it to the vendor.
+    """
+    from tallybook.service.read.scorecard import scorecard_table, scorecards
+
+    cards = scorecards(project, source, first, last)
+    for card in cards:
+        if not card.has_config or (source and card.blanks):
+            say(f"{card.source}: {card.blanks}", "yellow")
+    return scorecard_table(stores.engine, cards, by_column=by_column)
+
+
+@reading
 @click.argument("source", shell_complete=completion.sources_and_marts)
 @click.option("--as-of", metavar="T", help="A time, or a date for the end of that day, UTC.")
 @known_at_option

@@ -10,7 +10,7 @@ from rich.cells import cell_len, chop_cells
 
 STATUS_COLOURS = {"loaded": "green", "held": "yellow", "doubted": "yellow", "failed": "red", "pending": "cyan"}
 # These are long or rare, so they may move below their row.
-NOTES = ("reason", "warning", "gap", "text", "replaced_at", "unknown_columns")
+NOTES = ("reason", "warning", "gap", "text", "replaced_at", "unknown_columns", "rejected_by_column")
 SHORT_TITLES = {
     "delivery_sqn": "sqn",
     "rejected": "rej",
@@ -20,6 +20,13 @@ SHORT_TITLES = {
     "updated": "upd",
     "deleted": "del",
     "unchanged": "same",
+    "missing": "miss",
+    "backfilled": "back",
+    "delivered": "files",
+    "failed": "fail",
+    "corrected": "corr",
+    "retracted": "retr",
+    "warnings": "warn",
 }
 NARROWEST_FOLD = len("2024-01-31T09:30:00Z")
 
@@ -32,6 +39,10 @@ class _Column:
 
     def __post_init__(self) -> None:
         self.fit_title(self.title)
+
+    @property
+    def is_note(self) -> bool:
+        return self.title in NOTES and not self.is_numeric
 
     def fit_title(self, title: str) -> None:
         self.title, self.width = title, max(map(cell_len, [title, *self.cells]))
@@ -65,8 +76,8 @@ class _Table:
 
     def move_notes(self) -> None:
         first, *others = self._columns
-        self._notes = [column for column in others if column.title in NOTES]
-        self._columns = [first, *(column for column in others if column.title not in NOTES)]
+        self._notes = [column for column in others if column.is_note]
+        self._columns = [first, *(column for column in others if not column.is_note)]
 
     def group_by_source(self) -> None:
         if self._columns[0].title == "source" and len(self._columns) > 1:

@@ -9,6 +9,7 @@ from tallybook.adapters.ledger.base import Ledger
 from tallybook.project import Project
 from tallybook.service.attention.concern import TONES, Concern, Standing
 from tallybook.service.attention.inbox import needs_attention, noting_failure
+from tallybook.service.read.scorecard import Scorecard, scorecards
 from tallybook.ui.report.source_sections import Detail, SourceSummary, detail, summarize
 from tallybook.ui.report.widgets import Card
 
@@ -25,6 +26,7 @@ class Contents:
     concerns: list[Concern] = field(default_factory=list)  # all but those of `marts`
     sources: list[SourceSummary] = field(default_factory=list)  # the worst first
     details: dict[str, Detail] = field(default_factory=dict)
+    scorecards: dict[str, Scorecard] = field(default_factory=dict)  # of the sources in `details`
     marts: list["MartSummary"] = field(default_factory=list)
 
     @property
@@ -51,7 +53,7 @@ def gather(project: Project) -> Contents:
     if attention.sources:
         with noting_failure(contents.concerns, "ledger", "sources"), project.ledger() as ledger:
             configured = set(project.source_names)
-            _add_sources(contents, ledger, [one for one in attention.sources if one.name in configured])
+            _add_sources(contents, project, ledger, [one for one in attention.sources if one.name in configured])
     if attention.marts:
         from tallybook.ui.report.mart_sections import MartSummary, summarize_all
 
@@ -61,7 +63,7 @@ def gather(project: Project) -> Contents:
     return contents
 
 
-def _add_sources(contents: Contents, ledger: Ledger, standings: list[Standing]) -> None:
+def _add_sources(contents: Contents, project: Project, ledger: Ledger, standings: list[Standing]) -> None:
     """Summarize each source, the worst first. Only the sources with a section keep their deliveries in memory."""
     known = {row["name"]: row for row in ledger.read(tables.source)}
     for standing in sorted(standings, key=_rank):
@@ -70,6 +72,7 @@ def _add_sources(contents: Contents, ledger: Ledger, standings: list[Standing]) 
         contents.sources.append(summarize(standing, entries, row))
         if entries and len(contents.details) < MOST_DETAILED:
             contents.details[standing.name] = detail(entries, row)
+            [contents.scorecards[standing.name]] = scorecards(project, standing.name)
 
 
 def _rank(standing: Standing) -> tuple[bool, int]:

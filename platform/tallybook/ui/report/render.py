@@ -8,13 +8,13 @@ from tallybook.ui.report.contents import Contents
 from tallybook.ui.report.templating import environment
 from tallybook.ui.report.widgets import day, deliveries
 
-STYLES = ("tallybook.css", "charts.css", "report.css")
+STYLES = ("tallybook.css", "charts.css", "scores.css", "report.css")
 SCRIPTS = ("chart.umd.min.js", "charts.js")
 
 
 def render(contents: Contents) -> str:
     templates = environment()
-    templates.filters.update(day=day, deliveries=deliveries, share=_share)
+    templates.filters.update(day=day, deliveries=deliveries)
     sections = [*contents.dashboards.values(), *(detail.cards for detail in contents.details.values())]
     has_plots = any(card.plot for cards in sections for card in cards)
     styles, scripts = _read(STYLES), _read(SCRIPTS if has_plots else ())
@@ -33,9 +33,3 @@ def _hashes(texts: list[str]) -> str:
     """Return the sources of a content security policy that allow only these inline texts."""
     digests = (base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in texts)
     return " ".join(f"'sha256-{digest}'" for digest in digests) or "'none'"
-
-
-def _share(part: int, whole: int) -> str:
-    """Format a percentage, never rounding it to 0% or 100%."""
-    share = part / whole if whole else 0
-    return "<0.1%" if 0 < share < 0.001 else ">99.9%" if 0.999 < share < 1 else f"{share:.1%}".replace(".0%", "%")

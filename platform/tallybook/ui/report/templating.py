@@ -15,6 +15,12 @@ def number(count: int | None) -> str:
     return "" if count is None else f"{count:,}"
 
 
+def share(part: int, whole: int) -> str:
+    """Format a percentage, never rounding it to 0% or 100%."""
+    share = part / whole if whole else 0
+    return "<0.1%" if 0 < share < 0.001 else ">99.9%" if 0.999 < share < 1 else f"{share:.1%}".replace(".0%", "%")
+
+
 def when(moment: date | None) -> str:
     """Format a time in UTC. Midnight is shown as the date alone."""
     if not isinstance(moment, datetime):
@@ -45,5 +51,5 @@ def environment(*loaders: jinja2.BaseLoader) -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(asdict=asdict, day_tone=day_tone, number=number, plural=plural, prose=prose, when=when)
+    templates.filters.update({use.__name__: use for use in (asdict, day_tone, number, plural, prose, share, when)})
     return templates
