@@ -207,3 +207,11 @@ def test_one_garbled_cell_is_found_among_more_edits_than_are_tried(embedded, mon
     name = embedded.day(2, file("x,KÃ¶ln", *(f"{n},cafè {n}" for n in range(500))))
     embedded.run(code=1)
     assert hold_of(embedded, name) == "reencoded"
+
+
+def test_a_correction_with_no_key_has_nothing_to_be_paired_with(embedded):
+    embedded.config(key=None, load="append")
+    for text in ("Köln", "Münster"):
+        embedded.day(1, file(f"1,{text}"))
+        embedded.run()
+    assert embedded.show() == [(1, "Münster")]

@@ -23,7 +23,7 @@ Suspects = tuple[str, str, str]
 def reencoded(candidate: Candidate, comparison: Comparison) -> Anomaly | None:
     """Find a text or a key that is garbled. SQL narrows the changes to suspects, and Python's codecs try those."""
     source, engine, changes = candidate.source, candidate.engine, comparison.changes
-    if not (changes.updated or (changes.inserted and (changes.deleted or candidate.replaces))):
+    if not (changes.updated or (source.key and changes.inserted and (changes.deleted or candidate.replaces))):
         return None
 
     def screen(batch: Batch) -> Iterator[str]:
