@@ -7,6 +7,12 @@ import dagster as dg
 
 from support.dagster import Orchestrator, delivery_checks, failed_checks
 from support.site import ids
+from tallybook.load.asset_checks import checks_of
+from tallybook.project import Project
+
+
+def check_count(site):
+    return len(list(checks_of(Project(site.root).source("t"))))
 
 
 def key(day, suffix=""):
@@ -31,7 +37,7 @@ def test_many_files_are_loaded_in_batches_with_checks_each(embedded, dagster, mo
     for day in range(1, 6):
         embedded.day(day, ids(1, day))
     checks = [delivery_checks(result) for result in dagster.settle()]
-    assert [len(batch) for batch in checks] == [3 * 9, 2 * 9]
+    assert [len(batch) for batch in checks] == [3 * check_count(embedded), 2 * check_count(embedded)]
     assert all(check.passed and check.target_materialization_data for batch in checks for check in batch)
     assert dagster.shown("unchanged") == {key(day): (day - 1,) for day in range(1, 6)}
 
@@ -92,7 +98,7 @@ def test_what_the_command_line_loaded_shows_also_in_a_new_dagster(embedded, dags
     with dg.DagsterInstance.ephemeral() as instance:
         for each in dagster, Orchestrator(embedded, instance):
             [result] = each.settle()
-            assert len(delivery_checks(result)) == 9
+            assert len(delivery_checks(result)) == check_count(embedded)
             assert each.shown("inserted") == {key(1): (2,)}
 
 
