@@ -165,6 +165,18 @@ def test_wrong_snapshots_are_held_within_a_batch(embedded, config):
     assert "777" not in said.replace(str(embedded.root), "")
 
 
+def test_a_delta_is_judged_by_the_rows_that_its_batch_has_left(embedded):
+    configure(embedded, **DELTA)
+    embedded.day(1, prices(keys=range(1, 500)))
+    embedded.run()
+    embedded.day(2, prices(3, keys=range(1, 7)))
+    name = embedded.day(3, prices(30, keys=range(1, 7)) + prices(10, keys=range(7, 13)).partition("\n")[2])
+    embedded.day(4, prices(plus=1))
+    embedded.run(code=1)
+    assert statuses(embedded) == ["loaded", "loaded", "held", "pending"]
+    assert "by 10 for 12 of the 12 keys" in embedded.status(name, "reason")[0]
+
+
 def test_a_delta_is_judged_by_each_of_its_keys_first_changes(embedded):
     configure(embedded, valid_from="at", **DELTA)
     embedded.day(1, prices(keys=range(1, 500), at="2024-01-01"))

@@ -53,6 +53,19 @@ def deltas(source: TableSpec, rows: str, live: str | None) -> str:
     return compare.delta(source, rows, earlier, within=[TURN])
 
 
+def rows_before(source: TableSpec, live: str | None, history: str, turns: str, turn: int, keys: str) -> str:
+    """Return a FROM item for the rows that some keys had before a turn, from the `history` rows that the batch made."""
+    key, columns = sql.names(source.key), sql.names([*source.key, *source.tracked])
+    changes = f"""(
+        SELECT *, change_indicator = 'D' AS _tb_deletes
+        FROM ({history}) JOIN {turns} USING (delivery_sqn) WHERE {TURN} < {turn}
+    )"""
+    return f"""(
+        SELECT {columns} FROM {_with_live(source, changes, live)} SEMI JOIN {keys} USING ({key})
+        QUALIFY row_number() OVER (PARTITION BY {key} ORDER BY {TURN} DESC) = 1 AND NOT _tb_deletes
+    )"""
+
+
 def snapshots(source: TableSpec, rows: str, live: str | None, protected_keys: Mapping[int, str]) -> str:
     """Return a query for the changes of a batch of snapshots. Each is compared with the rows that were live before it.
 

@@ -7,6 +7,7 @@ are compared again only until their results stop differing.
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 from tallybook.adapters.lake.staged import scan_all
 from tallybook.adapters.warehouse import relations
@@ -196,6 +197,9 @@ class SequentialReplay:
         for turn, delivery in enumerate(batch):
             own = f"SELECT * FROM ({rows}) WHERE delivery_sqn = {delivery.sqn}"
             comparison = self._note(delivery, before, own, counted[delivery.sqn], kept.get(turn, 0), live_before)
+            if delivery.kind.is_delta:  # the batch has fetched its keys' rows, so the holds need not ask the warehouse
+                old_rows = partial(batch_sql.rows_before, source, live, rows, turns, turn)
+                comparison = replace(comparison, old_rows=old_rows)
             yield replace(comparison, batch=together)
             before.append(delivery)
             if is_snapshot:
