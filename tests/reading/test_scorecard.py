@@ -11,6 +11,7 @@ import pytest
 import tallybook
 from support.site import ids
 from tallybook.model.manifest import Cause, Manifest, Staged
+from tallybook.project import Project
 from tallybook.service.read import scorecard
 
 HEADER = (
@@ -73,6 +74,8 @@ def test_deadlines_add_up_and_a_backfill_is_not_late(embedded):
         "2024-03": (1, 0, 0, 1, 0, 0),
         "2024-04": (1, 0, 0, 0, 1, 1),
     }
+    [card] = scorecard.scorecards(Project(embedded.root), last="2024-04")
+    assert (card.total["due"], card.total.timed) == (4, 0)  # so no page says that 0% were on time
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from tallybook.adapters.ledger.entry import Entry
 from tallybook.adapters.ledger.series import Series
 from tallybook.core.engine import Engine
 from tallybook.errors import ConfigError, StoreError, UsageError
+from tallybook.model.due import watched_since
 from tallybook.model.manifest import Manifest
 from tallybook.project import Project
 from tallybook.service.results.result import Result, table_of
@@ -31,6 +32,7 @@ class Score:
 
     figures: dict[str, int | None]
     rejected_by_column: Counter[str] = field(default_factory=Counter)
+    timed: int = 0  # the periods that could have been seen on time: all but those due before the first file was found
 
     def __getitem__(self, figure: str) -> int | None:
         return self.figures[figure]
@@ -39,11 +41,6 @@ class Score:
         for figure, count in counts.items():
             if (so_far := self.figures[figure]) is not None:
                 self.figures[figure] = so_far + (count or 0)
-
-    @property
-    def timed(self) -> int:
-        """The deliveries due that could have been on time, which are all but the backfilled."""
-        return (self["due"] or 0) - (self["backfilled"] or 0)
 
 
 @dataclass(frozen=True)
@@ -91,8 +88,12 @@ def _scorecard(project: Project, name: str, entries: list[Entry], first: str | N
     nothing = {figure: None if figure in unknown else 0 for figure in FIGURES}
     months: dict[str, Score] = defaultdict(lambda: Score(dict(nothing)))
     series = Series(config, entries) if config else None
-    for due in series.due(datetime.now(UTC)) if series and "due" not in unknown else ():
-        months[due.day.isoformat()[:7]].add(due=1, **{due.outcome: 1})
+    if series and "due" not in unknown:
+        watched = watched_since(series.timeline)
+        for due in series.due(datetime.now(UTC)):
+            score = months[due.day.isoformat()[:7]]
+            score.add(due=1, **{due.outcome: 1})
+            score.timed += due.outcome in ("on_time", "late") or (due.deadline or watched) > watched
     checksums = {entry.delivery_sqn: entry.checksum for entry in entries}
     for entry in entries:
         delivery = series.timeline.by_sqn[entry.delivery_sqn] if series else None
@@ -117,6 +118,7 @@ def _scorecard(project: Project, name: str, entries: list[Entry], first: str | N
     total = Score(dict(nothing))
     for score in chosen.values():
         total.add(**score.figures)
+        total.timed += score.timed
         total.rejected_by_column += score.rejected_by_column
     return Scorecard(name, config is not None, chosen, total, sorted({month[:4] for month in months}))
 
