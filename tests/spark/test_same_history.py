@@ -177,3 +177,11 @@ def test_shaping(twins):
     twins.load({"t_2024-01-01.csv": "code,m1,m2\n" + first, "t_2024-01-02.csv": "code,m1,m2\n" + second})
     # The ragged row's key is 2 or, counted from its end, 1. Neither is deleted.
     assert twins.spark.status("t_2024-01-02.csv", "rows", "rejected", "filtered", "deleted") == (600, 3, 299, 3)
+
+
+def test_wrong_values_are_held_alike(twins):
+    twins.config(columns={"id": "integer", "amount": "decimal(38,2)", "doc": "json"})
+    rows = ["#,#.5,[#]", "#,#50,[#]", "#,#.5,[]"]
+    files = ("id,amount,doc\n" + "".join(row.replace("#", str(n)) + "\n" for n in range(1, 99)) for row in rows)
+    twins.load({f"t_2024-01-0{day}.csv": content for day, content in enumerate(files, 1)}, code=1)
+    assert [twins.spark.status(f"t_2024-01-0{day}.csv") for day in (2, 3)] == ["held", "held"]
