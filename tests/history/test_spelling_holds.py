@@ -215,3 +215,15 @@ def test_a_correction_with_no_key_has_nothing_to_be_paired_with(embedded):
         embedded.day(1, file(f"1,{text}"))
         embedded.run()
     assert embedded.show() == [(1, "Münster")]
+
+
+@pytest.mark.slow
+@pytest.mark.extended
+@pytest.mark.parametrize(("row", "rule"), [("Zoë,KÃ¶ln", "reencoded"), ("Zoe\u0308,Köln", "respelled")])
+def test_the_first_files_are_compared_with_an_imported_past(embedded, row, rule):
+    embedded.config(**TEXTS)
+    (embedded.root / "past.csv").write_bytes("id,v,start,end\nZoë,Köln,2020-01-01,\n".encode())
+    embedded.cli("import", "t", "past.csv", "--from", "start", "--to", "end")
+    wrong, right = embedded.day(1, file(row)), embedded.day(2, file("Zoë,Köln"))
+    embedded.run(code=1)
+    assert (hold_of(embedded, wrong), hold_of(embedded, right)) == (rule, None)
