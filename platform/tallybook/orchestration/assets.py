@@ -22,6 +22,7 @@ from tallybook.orchestration.pauses import Pause
 from tallybook.orchestration.references import wake_referrers, watching_referenced
 from tallybook.orchestration.refusals import Refusals
 from tallybook.project import Project
+from tallybook.service.attention.hold_runs import HoldRuns
 from tallybook.service.orchestrated.stepwise import CheckedDelivery, StepOutcome, StepwiseRun, open_stepwise
 from tallybook.service.retries import UNATTENDED
 
@@ -97,12 +98,13 @@ class _SourceStep:
             waiting = self._advance(run, files)
             reports = self._check(run)
             entries = by_key(self._source, run.entries)
-        self._outcome.add_deliveries(self._source, entries.values(), reports.values())
-        advice = (job_advice(self._source.name, report.entry) for report in reports.values() if report.failures)
+        runs = self._outcome.add_deliveries(self._source, run.entries, reports.values())
+        firsts = runs.firsts(report.entry for report in reports.values() if report.failures)
+        advice = (job_advice(self._source.name, first) for first in firsts)
         self._outcome.holds += filter(None, map(str.strip, advice))
         if files is None and not self._outcome.errors:
             self._refuse_unknown_partitions(entries, waiting)
-        yield from self._report(entries, reports)  # Dagster stores events slowly, so the lock is released first
+        yield from self._report(entries, reports, runs)  # Dagster stores events slowly, so the lock is released first
 
     def _advance(self, run: StepwiseRun, files: list[str] | None) -> Collection[str]:
         """Take the selected stages. If that needed a listing of the origin, return the keys of its new files."""
@@ -146,11 +148,13 @@ class _SourceStep:
         if unknown := [key for key in self._own if key not in entries and key not in fetched]:
             self._outcome.holds.append(_no_delivery(self._source, unknown, entries, waiting))
 
-    def _report(self, entries: dict[str, Entry], reports: dict[str, CheckedDelivery]) -> Iterator[Event]:
+    def _report(
+        self, entries: dict[str, Entry], reports: dict[str, CheckedDelivery], runs: HoldRuns
+    ) -> Iterator[Event]:
         instance, name = self._context.instance, self._source.name
         instance.add_dynamic_partitions(partitions_name(name), list(entries))
         yield from events(self._context, self._project.settings, name, reports)
-        of_source = self._health.evaluation(), nothing_held(name, entries.values())
+        of_source = self._health.evaluation(), nothing_held(name, entries.values(), runs)
         yield from (evaluation for evaluation in of_source if evaluation.check_name in self._checks)
         if self._is_whole:
             # Only a run's own partitions turn red, so the sensor has to launch a run for any other that has failed.

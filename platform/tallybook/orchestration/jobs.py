@@ -20,6 +20,7 @@ from tallybook.orchestration.partitions import Reported, by_key, partitions_name
 from tallybook.orchestration.references import wake_referrers
 from tallybook.orchestration.specs import SOURCE_TAG
 from tallybook.project import Project
+from tallybook.service.attention.hold_runs import HoldRuns
 from tallybook.service.orchestrated.stepwise import open_stepwise
 from tallybook.service.project_actions import Service, Summary
 from tallybook.service.retries import UNATTENDED
@@ -130,7 +131,8 @@ def _act(
         for line in [*(f"{entry.name} is {entry.status}." for entry in outcome.changed), *outcome.notes]:
             context.log.info(line)
         if fetches:
-            problems += (explanation(outcome.source, entry) for entry in outcome.changed if entry.needs_attention)
+            firsts = outcome.hold_runs.firsts(entry for entry in outcome.changed if entry.needs_attention)
+            problems += (explanation(outcome.source, first, outcome.hold_runs) for first in firsts)
         try:
             yield from _show(context.instance, project, outcome, has_fetched=fetches)
         except TallybookError as error:
@@ -161,7 +163,7 @@ def _show(instance: dg.DagsterInstance, project: Project, outcome: Outcome, *, h
         reports = dict(zip(keys, run.check([entries[key] for key in keys], list(checks_of(source))), strict=True))
     instance.add_dynamic_partitions(partitions_name(name), list(entries))
     yield from records(instance, project.settings, name, reports)
-    yield from (health.evaluation(), nothing_held(name, entries.values()))
+    yield from (health.evaluation(), nothing_held(name, entries.values(), HoldRuns(source, run.entries)))
     # A job cannot turn a partition red, so the sensor has to launch a run for those that have failed.
     reported.record(source, [key for key, report in reports.items() if not report.failures], entries)
     if reports:

@@ -74,8 +74,10 @@ class DeliveriesTick:
         busy, digests = busy_sources(self.context.instance), ledger.digests()
 
         def evaluate(source: Source, *, may_wait: bool = False) -> None:
-            memory, entries = memories[source.name], by_key(source, ledger.entries(source.name))
-            self.findings |= delivery_findings(source, entries.values())
+            listed = ledger.entries(source.name)
+            memory, entries = memories[source.name], by_key(source, listed)
+            if source.name not in busy:  # a run sends its own alerts, once it knows which holds are one matter
+                self.findings |= delivery_findings(source, listed)
             arrived = self._arrivals(source, entries, memory)
             health = Health(self.context.instance, source.name)
             if source.name in busy:

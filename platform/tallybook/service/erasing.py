@@ -27,7 +27,7 @@ from tallybook.model.unerased import command
 from tallybook.project import Project, Stores
 from tallybook.service.decisions import login_name
 from tallybook.service.results.result import Result, table_of
-from tallybook.service.source_actions import Outcome, acting, find_delivery
+from tallybook.service.source_actions import Outcome, acting, find_delivery, review_holds
 from tallybook.service.whatif.dry_run import DryRun
 
 
@@ -51,6 +51,8 @@ def erase(
         if run.log.has_old_rules:
             _refuse_upgrading(run, erasure, confirmed=confirmed)
         result = erasures.carry_out(run, erasure) if confirmed else erasures.count(run, erasure)
+        if confirmed:
+            review_holds(run)
     result.out_of_reach += _beyond_outputs(project, source.name)
     return result
 
@@ -109,6 +111,7 @@ def lift(project: Project, source: Source, number: int) -> None:
     with open_source(project, source) as run:
         run.log.require_ownership()
         erasures.lift(run, number, login_name())
+        review_holds(run)
 
 
 def audit_records(stores: Stores, source: Source) -> Result:

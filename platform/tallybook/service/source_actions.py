@@ -12,6 +12,7 @@ from tallybook.core.progress import Progress, silent
 from tallybook.erasure import steps as erasure_steps
 from tallybook.erasure.rewriting import confirm_key_places, unsettled_erasures
 from tallybook.errors import (
+    NotAcceptableError,
     StoreError,
     TallybookError,
     UsageError,
@@ -24,6 +25,7 @@ from tallybook.load.run import SourceRun, open_source
 from tallybook.model.manifest import Signature
 from tallybook.model.timeline import Delivery, Timeline, in_order, newest_version
 from tallybook.project import Project
+from tallybook.service.attention.hold_runs import HoldRuns
 from tallybook.service.attention.warnings import added_warnings
 from tallybook.service.decisions import require_state, sign
 from tallybook.service.retries import ATTENDED, Backoff, is_transient, with_retries
@@ -42,6 +44,7 @@ class Outcome:
     errors: list[TallybookError] = field(default_factory=list)
     unsettled: list[str] = field(default_factory=list)  # what its erasures leave for a person to decide
     has_loaded: bool = False  # also true if it restored a warehouse, which changes no delivery
+    hold_runs: HoldRuns = field(default_factory=HoldRuns)
 
 
 def run(project: Project, source: Source, progress: Progress = silent, backoff: Backoff = ATTENDED) -> Outcome:
@@ -57,7 +60,9 @@ def run(project: Project, source: Source, progress: Progress = silent, backoff: 
         notes.append(f"It worked on another try, after this: {next(filter(is_transient, earlier[-1].errors))}")
     changed_entries = [entry for entry in entries if entry.delivery_sqn in changed]
     has_loaded = any(outcome.has_loaded for outcome in tries)
-    return Outcome(source.name, entries, changed_entries, notes, last.errors, last.unsettled, has_loaded)
+    return Outcome(
+        source.name, entries, changed_entries, notes, last.errors, last.unsettled, has_loaded, HoldRuns(source, entries)
+    )
 
 
 def _try_run(project: Project, source: Source, progress: Progress) -> Outcome:
@@ -179,10 +184,12 @@ def acting(
             source_run.entries,
         )
         earlier, before = list(entries.values()), {sqn: entry.shown for sqn, entry in entries.items()}
+        is_broken_off = False
         try:
             yield source_run, outcome
         except TallybookError as error:
             outcome.errors.append(error)
+            is_broken_off = not isinstance(error, NotAcceptableError)
         left, known = erasure_steps.finish(source_run), set(map(str, outcome.errors))
         outcome.errors += [error for error in left.errors if str(error) not in known]
         outcome.notes += left.expiring
@@ -191,6 +198,9 @@ def acting(
         else:  # a fault in an environment is no fault of this load
             outcome.notes += left.in_environments
         outcome.unsettled = unsettled_erasures(source_run.log, project.settings.env)
+        if not is_broken_off:
+            review_holds(source_run)
+        outcome.hold_runs = HoldRuns(source, list(entries.values()))
         series = Series(source_run.log.source, entries.values())
         outcome.entries, outcome.has_loaded = series.in_order(), source_run.log.has_committed
         outcome.changed = [entry for entry in outcome.entries if entry.shown != before.get(entry.delivery_sqn)]
@@ -202,6 +212,16 @@ def acting(
             outcome.notes += _notes(source_run, outcome.changed)
         except TallybookError as error:
             outcome.errors.append(error)
+
+
+def review_holds(source_run: SourceRun) -> None:
+    """Record which files wait behind a held one. Call it last, once all that can be loaded is."""
+    timeline = source_run.log.timeline
+    is_needed = len(timeline.waiting()) > 1 or any(manifest.release for manifest in timeline.manifests)
+    if is_needed and not (source_run.log.refusal or source_run.rebuild_cause):
+        from tallybook.service.whatif.releases import record_releases
+
+        record_releases(source_run)
 
 
 def _series_notes(series: Series, changed: list[Entry]) -> Iterator[str]:

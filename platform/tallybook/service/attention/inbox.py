@@ -19,6 +19,7 @@ from tallybook.project.orphans import orphans
 from tallybook.service.attention import outbox
 from tallybook.service.attention.concern import MOST_MARKS, Concern, Standing, grouped
 from tallybook.service.attention.faults import DOCTOR, Fault, config_mistake, read_faults
+from tallybook.service.attention.hold_runs import HoldRuns
 from tallybook.service.attention.sources import not_loading, problems, remarks, undecided
 
 MOST_LISTED = 10  # for each source and state; one more line counts the other deliveries
@@ -118,7 +119,7 @@ def _read(name: str, source: Source | None, entries: list[Entry], row: dict[str,
     if source:
         concerns = [*problems(source, entries), *remarks(source, entries, row.get("fingerprint", ""))]
     else:
-        concerns = list(undecided(name, entries))
+        concerns = list(undecided(name, entries, HoldRuns(None, entries)))
     standing = Standing(
         name,
         list(_condensed(name, [concern for concern in concerns if concern.has_begun])),

@@ -16,6 +16,7 @@ from tallybook.errors import plural, some
 from tallybook.model.unerased import unerased
 from tallybook.service.attention.concern import ONCE_THERE, Concern, Findings, to_run
 from tallybook.service.attention.faults import Fault
+from tallybook.service.attention.hold_runs import HoldRuns
 from tallybook.service.attention.overdue import overdue
 from tallybook.service.attention.warnings import warning_concerns
 
@@ -24,7 +25,7 @@ REJECTS_ARE_NEW = timedelta(days=7)  # those of the latest delivery are new at a
 
 def problems(source: Source, entries: Collection[Entry]) -> Iterator[Concern]:
     """Yield the concerns that alert, those that are only foreseen too. `entries` are all of the source's."""
-    yield from undecided(source.name, entries)
+    yield from undecided(source.name, entries, HoldRuns(source, entries))
     yield from overdue(source, entries)
     yield from _gaps(source, entries)
     yield from warning_concerns(source, entries)
@@ -36,29 +37,29 @@ def remarks(source: Source, entries: list[Entry], fingerprint: str) -> Iterator[
     yield from _rejects(source.name, loaded)
     yield from _unknown_columns(source, loaded, fingerprint)
     if source.enabled:
-        yield from _pending(source.name, entries)
+        yield from _pending(source.name, entries, HoldRuns(source, entries))
 
 
 def delivery_findings(source: Source, entries: Collection[Entry]) -> Findings:
     return {f"{source.name}/deliveries": [concern for concern in problems(source, entries) if concern.has_begun]}
 
 
-def undecided(source: str, entries: Collection[Entry]) -> Iterator[Concern]:
+def undecided(source: str, entries: Collection[Entry], runs: HoldRuns) -> Iterator[Concern]:
     """Yield the problems that last until a person decides about a delivery."""
-    yield from stuck(source, entries)
+    yield from stuck(source, entries, runs)
     yield from unerased_files(source, entries)
 
 
-def stuck(source: str, entries: Collection[Entry]) -> Iterator[Concern]:
-    """Yield a concern for each delivery that is held, failed or doubted."""
+def stuck(source: str, entries: Collection[Entry], runs: HoldRuns) -> Iterator[Concern]:
+    """Yield a concern for each delivery that is held, failed or doubted. A run of holds has only one."""
     newest = {entry.name: entry for entry in sorted(entries, key=lambda entry: entry.delivery_sqn)}
-    for entry in (entry for entry in entries if entry.needs_attention):
+    for entry in (entry for entry in entries if entry.needs_attention and entry.delivery_sqn not in runs.first_of):
         manifest = entry.read_manifest()
         # The key changes when another rule holds the delivery, or when it is held after a load, so those alert again.
         rule, loads = manifest.problem and manifest.problem.rule, sum(e.step == "loaded" for e in manifest.events)
         if entry.is_doubted:  # each further late file loads it again, and is no news
             rule, loads = entry.condition, 0
-        yield Concern(
+        concern = Concern(
             entry.condition,
             source,
             f"{entry.name} is {entry.condition}",
@@ -69,6 +70,7 @@ def stuck(source: str, entries: Collection[Entry]) -> Iterator[Concern]:
             cause=f"{source}/{cause_of(entry)}",
             key=f"{source}/{entry.delivery_sqn}/{rule}/{loads}",
         )
+        yield runs.as_one(concern, entry)
 
 
 def unerased_files(source: str, entries: Collection[Entry]) -> Iterator[Concern]:
@@ -120,8 +122,8 @@ def _unknown_columns(source: Source, loaded: list[Entry], fingerprint: str) -> I
         yield Concern("unknown columns", source.name, title, reason, [remedy], sqn=sqn)
 
 
-def _pending(source: str, entries: list[Entry]) -> Iterator[Concern]:
-    if pending := [entry for entry in entries if entry.status == "pending"]:
+def _pending(source: str, entries: list[Entry], runs: HoldRuns) -> Iterator[Concern]:
+    if pending := [entry for entry in entries if entry.status == "pending" and not runs.has(entry)]:
         first, title = pending[0], f"{plural(len(pending), 'file')} still to load"
         remedy = [] if first.reason else to_run(source)  # one with a reason waits for more than a run
         yield Concern("pending", source, title, first.reason or "", remedy, sqn=first.delivery_sqn)

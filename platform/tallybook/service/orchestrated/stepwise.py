@@ -22,9 +22,11 @@ from tallybook.project import Project
 from tallybook.service.attention import outbox
 from tallybook.service.attention.concern import Findings
 from tallybook.service.attention.faults import error_findings
-from tallybook.service.attention.sources import delivery_findings
+from tallybook.service.attention.hold_runs import HoldRuns
+from tallybook.service.attention.sources import delivery_findings, stuck
 from tallybook.service.orchestrated.polling import has_delivered
 from tallybook.service.retries import is_transient
+from tallybook.service.source_actions import review_holds
 
 
 class CheckError(TallybookError):
@@ -57,14 +59,27 @@ class StepOutcome:
     findings: Findings = field(default_factory=dict)
     will_retry: bool = False
 
-    def add_deliveries(self, source: Source, entries: Collection[Entry], checked: Iterable[CheckedDelivery]) -> None:
-        """Record the alerts for all of a source's entries, and the failed checks as holds or errors."""
+    def add_deliveries(
+        self, source: Source, entries: Collection[Entry], checked: Iterable[CheckedDelivery]
+    ) -> HoldRuns:
+        """Record the alerts for all of a source's entries, and the failed checks as holds or errors.
+
+        Return the source's runs of holds, each of which is recorded as one hold.
+        """
         self.findings |= delivery_findings(source, entries)
-        for delivery in checked:
-            if delivery.entry.status in ("held", "failed", "pending"):
+        runs, in_runs = HoldRuns(source, entries), []
+        for delivery in (delivery for delivery in checked if delivery.failures):
+            if runs.has(delivery.entry):
+                in_runs.append(delivery.entry)
+            elif delivery.entry.status in ("held", "failed", "pending"):
                 self.holds += delivery.failures
             else:
                 self.errors += (CheckError(f"{delivery.entry.name}: {says}") for says in delivery.failures)
+        firsts = {first.delivery_sqn for first in runs.firsts(in_runs)}
+        for concern in (concern for concern in stuck(source.name, entries, runs) if concern.sqn in firsts):
+            commands = (f"{purpose}: `{command}`" for purpose, command in concern.commands)
+            self.holds.append("\n".join([f"{concern.title}. {concern.reason}", *commands]))
+        return runs
 
     def finish(self, project: Project, name: str, *, may_retry: bool, is_full_run: bool = True) -> list[str]:
         """Decide whether to retry, and send the alerts. Return why any alert could not be sent.
@@ -116,6 +131,7 @@ class StepwiseRun:
             self.errors += left.errors
             self.notes += [*left.expiring, *left.in_environments]
             self.notes += unsettled_erasures(self._run.log, self._project.settings.env)
+            review_holds(self._run)
         elif "staged" in stages:
             self._run.adopt_config()
         self._run.publish()

@@ -20,6 +20,7 @@ from tallybook.errors import ConfigError, StoreError, TallybookError, UsageError
 from tallybook.model.manifest import LEFT_OUT
 from tallybook.project import Project, Stores
 from tallybook.project.orphans import orphans
+from tallybook.service.attention.hold_runs import HoldRuns
 from tallybook.service.results.result import Result, table_of
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ BRIEF = (
     *tables.COUNTS,
     "corrected",
     "replaced_at",
+    "loads_with",
     "reason",
     "warning",
     "gap",
@@ -61,12 +63,14 @@ def status(project: Project, stores: Stores, source: str | None = None) -> Resul
     for name, entries in deliveries.items():
         config, fingerprint = _config(project, name) if entries else None, fingerprints.get(name, "")
         series = Series(config, entries) if config else None
+        loads_with = {sqn: first.name for sqn, first in HoldRuns(config, entries).first_of.items()}
         warnings = defaultdict(list)
         for entry, warning in series.recent_warnings if series else ():
             warnings[entry.delivery_sqn].append(warning.reason)
         for entry in series.in_order() if series else entries:
             unknown = not_ignored(entry.unread_columns(fingerprint), config.ignore if config else ())
             record = {"source": name, **vars(entry), "unknown_columns": unknown} | dict.fromkeys(SERIES_TYPES)
+            record["loads_with"] = loads_with.get(entry.delivery_sqn)
             if series:
                 sqn = entry.delivery_sqn
                 kind, gap = series.kinds.get(sqn), series.gaps.get(sqn)
@@ -74,6 +78,7 @@ def status(project: Project, stores: Stores, source: str | None = None) -> Resul
             records.append(record | _decision(entry) | {"warning": " ".join(warnings[entry.delivery_sqn]) or None})
     types = {name: kind for name, kind in _types(tables.delivery).items() if not name.startswith("manifest")}
     types |= {"unknown_columns": "VARCHAR[]"} | SERIES_TYPES | DECISION_TYPES | {"warning": "VARCHAR"}
+    types["loads_with"] = "VARCHAR"
     return Result(
         stores.engine, f"FROM {table_of(stores.engine, types, records)}", BRIEF if source else ("source", *BRIEF)
     )

@@ -37,6 +37,11 @@ class DryCommitter(Committer):
     def _is_real(self) -> bool:
         return self.warehouse is self._stores.warehouse
 
+    def close(self) -> None:
+        """Close the scratch warehouse, if one was needed."""
+        if not self._is_real:
+            self.warehouse.close()
+
     def has_destroyed_rows(self) -> bool:
         return self._log.lake.read_destruction() != self._cleaned_of and super().has_destroyed_rows()
 

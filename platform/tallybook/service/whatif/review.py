@@ -14,6 +14,7 @@ from tallybook.model.manifest import Cause, Event
 from tallybook.model.timeline import Delivery, for_delivery
 from tallybook.project import Project, Stores
 from tallybook.project.ownership import Ownership
+from tallybook.service.attention.hold_runs import HoldRuns
 from tallybook.service.decisions import state_of
 from tallybook.service.read.cell_diff import PAGE_ROWS, CellDiff, Selection, cell_diff, page_within, shortened
 from tallybook.service.read.status import REJECT_TYPES
@@ -163,6 +164,8 @@ class DeliveryReview:
         self.state = state_of(configured, log.timeline, delivery)
         self.versions = [log.entry(other) for other in log.timeline.by_sqn.values() if other.name == delivery.name]
         self.warnings = Series(log.source, dry_run.before.values()).warnings.get(sqn, [])
+        runs = HoldRuns(configured, list(dry_run.before.values()))
+        self.reason, self.loads_with = runs.reason(self.entry), runs.first_of.get(sqn)
         self.notes: list[str] = []
         if self.entry.status not in ("loaded", "purged"):
             try:

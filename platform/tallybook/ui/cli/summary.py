@@ -48,7 +48,7 @@ def print_sources(outcomes: Sequence["Outcome"]) -> None:
         for error in outcome.errors:
             complain(error, outcome.source)
     for outcome in outcomes:
-        for first, *others in grouped(stuck(outcome.source, outcome.entries)):
+        for first, *others in grouped(stuck(outcome.source, outcome.entries, outcome.hold_runs)):
             say(f"\n{outcome.source}: {first.title}.", STATUS_COLOURS[first.state])
             explain(first.reason)
             for purpose, command in first.commands:
