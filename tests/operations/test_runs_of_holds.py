@@ -98,7 +98,8 @@ def test_several_files_are_accepted_in_order_of_time_and_only_if_they_need_it(em
     assert "no delivery 'typo'" in embedded.cli("accept", "t", second, "typo", code=2).output
     assert "one file" in embedded.cli("retract", "t", second, third, "--sqn", 2, code=2).output
     assert decided(embedded) == before
-    output = embedded.cli("accept", "t", last, broken, fourth, third, second, second, "--note", "ok", code=1).output
+    names = last, broken, fourth, third, second, second, "t_2024-01-01.csv"
+    output = embedded.cli("accept", "t", *names, "--note", "ok", code=1).output
     assert f"Accepted: {second}, {fourth}." in output and f"Not accepted: {broken}, {last}." in output
     assert decided(embedded)[1:] == [("loaded", "ok"), ("loaded", None), ("loaded", "ok"), *before[4:]]
 

@@ -97,19 +97,20 @@ def accept(
 
 def _accept_in_turn(source_run: SourceRun, sqns: list[int], signature: Signature) -> None:
     """Accept deliveries in order of time. Stop at one that cannot be accepted, since later ones may build on it."""
-    source_run.adopt_config()  # a new config may date the files differently
+    source_run.load()  # a new config may date the files differently, or let some of them load
     timeline, accepted, freed = source_run.log.timeline, list[str](), list[str]()
-    queue, were_loaded = in_order(timeline.by_sqn[sqn] for sqn in sqns), set(timeline.admitted())
+    queue = in_order(timeline.by_sqn[sqn] for sqn in sqns)
+    doubted = {delivery for delivery in queue if delivery.manifest.doubt}
     try:
         for delivery in queue:
-            if delivery not in were_loaded and timeline.status(delivery) == "loaded":
+            if timeline.status(delivery) == "loaded" and not (delivery in doubted and delivery.manifest.doubt):
                 freed.append(delivery.name)
             else:
                 source_run.accept(delivery.sqn, signature)
                 accepted.append(delivery.name)
     finally:
         left = [d.name for d in queue[len(accepted) + len(freed) :] if timeline.status(d) != "loaded"]
-        told = {"Accepted": accepted, "Loaded as a result, with no need to accept": freed, "Not accepted": left}
+        told = {"Accepted": accepted, "Loaded, with no need to accept": freed, "Not accepted": left}
         source_run.notes += [f"{what}: {some(names)}." for what, names in told.items() if names]
 
 
