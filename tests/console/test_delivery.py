@@ -167,13 +167,13 @@ def test_an_effect_counts_the_held_files_that_load_as_a_result(embedded, later):
     embedded.run()
     first = embedded.day(2, ids(1, 50))
     for day in range(3, 3 + later):
-        embedded.day(day, "id,v\n" + "".join(f"{n},day{day}\n" for n in range(1, 46)))
+        embedded.day(day, "id,v\n" + "".join(f"{n},day{day}-{n}\n" for n in range(1, 46)))
     embedded.run(code=1)
     found = effect(embedded, 2, "accept")
     assert found.diff.counts == {"updated": 45, "deleted": 55, "inserted": 0}
     assert [delivery.sqn for delivery in found.released] == list(range(3, 3 + later))
     embedded.cli("accept", "t", first)
-    assert embedded.show() == [(n, f"day{2 + later}") for n in range(1, 46)]
+    assert embedded.show() == [(n, f"day{2 + later}-{n}") for n in range(1, 46)]
 
 
 def test_an_effect_names_the_waiting_files_that_would_then_be_held(embedded):
