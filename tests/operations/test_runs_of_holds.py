@@ -104,6 +104,7 @@ def test_several_files_are_accepted_in_order_of_time_and_only_if_they_need_it(em
     assert decided(embedded)[1:] == [("loaded", "ok"), ("loaded", None), ("loaded", "ok"), *before[4:]]
 
 
+@pytest.mark.slow
 def test_several_files_are_retracted_in_one_step(embedded):
     embedded.day(1, ids(1, 50))
     names = [embedded.day(2, ids(1, 100)), embedded.day(3, ids(1, 101)), embedded.day(4, ids(1, 52))]
