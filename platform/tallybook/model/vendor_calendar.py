@@ -47,7 +47,7 @@ class VendorCalendar:
         if not (cadence := self.expect.cadence):
             return next(islice(self.deadlines(arrival - INSTANT), 1, None), None)  # the arrival meets the first one
         overdue, day = arrival + OVERDUE_AFTER[cadence], arrival.astimezone(self.zone).date()
-        while self.start_of(day) <= overdue:
+        while self.start_of(day) < overdue:
             if self.is_holiday(day):
                 overdue += self.start_of(day + DAY) - max(self.start_of(day), arrival)
             day += DAY

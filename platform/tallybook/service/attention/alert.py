@@ -32,7 +32,7 @@ class Alert(Record):
     _upgraded = model_validator(mode="before")(upgraded_alert)
 
     @classmethod
-    def of(cls, concern: Concern) -> "Alert":
+    def of(cls, concern: Concern, noted: float) -> "Alert":
         subject, title, page = concern.subject, concern.title, INBOX
         if subject:
             title = f"{subject}: {title if concern.delivery else title[0].lower() + title[1:]}"
@@ -49,7 +49,7 @@ class Alert(Record):
             page=page,
             cause=concern.cause,
             is_fault=concern.is_fault,
-            delay=concern.delay,
+            delay=concern.delay_from(noted),
         )
 
 

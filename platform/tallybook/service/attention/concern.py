@@ -4,10 +4,11 @@ import shlex
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from typing import Literal
 
 from tallybook.adapters.ledger.advice import by_cause
+from tallybook.model.vendor_calendar import VendorCalendar
 
 Tone = Literal["failed", "held", "idle", "ok"]
 Remedy = tuple[str, list[str]]  # a purpose, and the command line that serves it
@@ -45,6 +46,7 @@ class Concern:
     # change in how one is spelt would repeat its alerts.
     key: str = ""
     delay: float = 0  # the seconds for which it must have lasted before its alert is sent
+    calendar: VendorCalendar | None = None  # in place of a delay, it must have lasted until a delivery is overdue
     is_fault: bool = False  # a fault can end and come back, and then alerts again; a fact about a delivery cannot
 
     # These two tell the inbox when to look again, although no delivery has changed.
@@ -54,6 +56,16 @@ class Concern:
     @property
     def has_begun(self) -> bool:
         return not self.begins or self.begins.timestamp() <= time.time()
+
+    def delay_from(self, noted: float) -> float:
+        """Return the seconds for which it must have lasted, if it was first noted at this time."""
+        if not self.calendar:
+            return self.delay
+        due = self.calendar.overdue_at(datetime.fromtimestamp(noted, UTC)) or datetime.max.replace(tzinfo=UTC)
+        return due.timestamp() - noted
+
+    def is_due(self, noted: float) -> bool:
+        return self.has_begun and time.time() - noted >= self.delay_from(noted)
 
     @property
     def tone(self) -> Tone:

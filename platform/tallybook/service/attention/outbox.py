@@ -40,12 +40,18 @@ class Journal(BaseModel):
     def alerts(self) -> dict[str, Alert]:
         return {alert.key: alert for alerts in self.open.values() for alert in alerts}
 
+    def noted(self, key: str) -> float:
+        """Return when an open alert was first found, which for a new one is now."""
+        return self.since.get(key, time.time())
+
     def update(self, findings: Findings) -> None:
         """Record the open alerts. An ended fault is forgotten, so that it is sent again if it returns."""
         before = self.alerts
-        found = {topic: [Alert.of(c) for c in concerns if c.key] for topic, concerns in findings.items()}
+        found = {
+            topic: [Alert.of(c, self.noted(c.key)) for c in concerns if c.key] for topic, concerns in findings.items()
+        }
         self.open = {topic: alerts for topic, alerts in (self.open | found).items() if alerts}
-        self.since = {key: self.since.get(key, time.time()) for key in self.alerts}
+        self.since = {key: self.noted(key) for key in self.alerts}
         ended = {key for key, alert in before.items() if alert.is_fault and key not in self.since}
         self.sent = {key: channels for key, channels in self.sent.items() if key not in ended}
 
@@ -71,7 +77,7 @@ class Journal(BaseModel):
     def due(self, channel: str) -> list[Alert]:
         return [a for key, a in self.alerts.items() if channel not in self.sent.get(key, ()) and self.is_due(a)]
 
-    def is_due(self, alert: Alert | Concern) -> bool:
+    def is_due(self, alert: Alert) -> bool:
         """Return whether an alert's delay has passed since it was first found."""
         now = time.time()
         return now - self.since.get(alert.key, now) >= alert.delay
@@ -129,8 +135,10 @@ def move_source(project: Project, old: str, new: str | None) -> None:
 
 def is_due(project: Project, concern: Concern) -> bool:
     """Return whether a concern's delay has passed. It has not if the journal lacks its alert or cannot be read."""
+    if not (concern.delay or concern.calendar):
+        return True
     with suppress(TallybookError, OSError):
-        return not concern.delay or Journal.parse(project.store().read(KEY)).is_due(concern)
+        return concern.is_due(Journal.parse(project.store().read(KEY)).noted(concern.key))
     return False
 
 
