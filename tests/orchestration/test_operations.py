@@ -1,6 +1,7 @@
 """Retries, alerts, schedules and decisions, as Dagster does them."""
 
-from datetime import timedelta
+import time
+from datetime import UTC, datetime, timedelta
 
 import dagster as dg
 import pytest
@@ -77,7 +78,25 @@ def test_expect_is_a_freshness_policy_and_the_sensor_alerts(embedded, dagster, h
     skip_ahead(monkeypatch, 27 * 3600)
     dagster.settle()
     [text] = hook.texts
-    assert "overdue" in text
+    assert "overdue" in text and "none has arrived yet" in dagster.problem("history", "on_time")
+
+
+def test_on_time_fails_at_a_deadline_and_no_backfill_mends_it(embedded, dagster, monkeypatch):
+    year = datetime.now(UTC).year + 2
+    holidays = [f"{year + n}-01-01" for n in (-1, 1)]
+    embedded.config(expect={"by": "0 7 1 1 *", "timezone": "Asia/Tokyo", "holidays": [*holidays, f"{year - 2}-01-01"]})
+    dagster.reload()
+    assert dagster.defs.resolve_asset_graph().get(dg.AssetKey(["history", "t"])).freshness_policy is None
+    embedded.day(1, ids(1, 2))
+    dagster.settle()
+    deadline = datetime(year + 1, 12, 31, 22, tzinfo=UTC).timestamp()
+    with monkeypatch.context() as clock:
+        clock.setattr(time, "time", lambda: deadline - 1)
+        assert not dagster.tick() and not dagster.problem("history", "on_time")
+        clock.setattr(time, "time", lambda: deadline)
+        assert not dagster.tick()
+        assert f"due by {year + 2}-01-01 at 07:00 Asia/Tokyo" in dagster.problem("history", "on_time")
+        assert dagster.backfill().success and dagster.problem("history", "on_time")
 
 
 def test_partitions_and_checks_follow_accept_and_retract(embedded, dagster):

@@ -57,3 +57,8 @@ class Expect(Model):
     def cadence(self) -> Cadence | None:
         """`by`, if it is a word and no cron line."""
         return next((word for word in OVERDUE_AFTER if word == self.by), None)
+
+    @property
+    def window(self) -> timedelta | None:
+        """The time that is allowed between deliveries, if it is always the same."""
+        return OVERDUE_AFTER[self.cadence] if self.cadence and not self.holidays else None

@@ -154,7 +154,8 @@ class _SourceStep:
         instance, name = self._context.instance, self._source.name
         instance.add_dynamic_partitions(partitions_name(name), list(entries))
         yield from events(self._context, self._project.settings, name, reports)
-        of_source = self._health.evaluation(), nothing_held(name, entries.values(), runs)
+        self._health.record_overdue(self._source, entries.values())
+        of_source = self._health.evaluation(), self._health.on_time(), nothing_held(name, entries.values(), runs)
         yield from (evaluation for evaluation in of_source if evaluation.check_name in self._checks)
         if self._is_whole:
             # Only a run's own partitions turn red, so the sensor has to launch a run for any other that has failed.

@@ -1,16 +1,19 @@
-"""Whether a source has stopped, and why. The check `source_running` on its raw asset shows it."""
+"""Whether a source has stopped or is overdue, and why. The checks `source_running` and `on_time` show it."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 import dagster as dg
 from pydantic import BaseModel
 
+from tallybook.adapters.ledger.entry import Entry
 from tallybook.config.source import Source
 from tallybook.errors import ConfigError
 from tallybook.orchestration.naming import named
 from tallybook.orchestration.partitions import digest, partitions_name
-from tallybook.orchestration.specs import RUNNING, asset_key, running_spec
+from tallybook.orchestration.specs import ON_TIME, RUNNING, asset_key, running_spec
+from tallybook.service.attention.overdue import overdue
 from tallybook.service.orchestrated.stepwise import StepwiseRun
 
 
@@ -19,6 +22,8 @@ class _State(BaseModel):
     origin_fault: str = ""  # why the last listing failed
     no_match: str = ""  # the warning for an origin that has never had a file
     matched: str = ""  # the last origin that had a file
+    expected_since: float = 0  # when Dagster first saw that the source has `expect`
+    overdue: str | None = None  # what `on_time` last found; "" if it passed
 
     @property
     def problem(self) -> str:
@@ -64,6 +69,19 @@ class Health:
         else:
             self.record_listing(source, has_matched=run.has_matched)
 
+    def record_overdue(self, source: Source, entries: Collection[Entry]) -> None:
+        """Record which deliveries are overdue, by the concerns that also alert."""
+        if source.expect and source.enabled:
+            with self._changing() as state:
+                state.expected_since = state.expected_since or time.time()
+                late = (concern for concern in overdue(source, entries) if concern.is_due(state.expected_since))
+                state.overdue = "\n\n".join(concern.reason for concern in late)
+
+    def on_time(self) -> dg.AssetCheckEvaluation:
+        found = self._read().overdue
+        description = found or "No delivery is overdue."
+        return dg.AssetCheckEvaluation(asset_key("history", self._source), ON_TIME, not found, description=description)
+
     def evaluation(self) -> dg.AssetCheckEvaluation:
         state = self._read()
         return dg.AssetCheckEvaluation(
@@ -77,16 +95,19 @@ class Health:
     def clear(self) -> None:
         with self._changing() as state:
             state.fault = state.origin_fault = state.no_match = state.matched = ""
+            state.expected_since, state.overdue = 0, None
 
     @contextmanager
     def _changing(self) -> Iterator[_State]:
-        """Store any change to the state, and report the check if its result has changed."""
+        """Store any change to the state, and report each check whose result has changed."""
         before = self._read()
         yield (state := before.model_copy())
         if state != before:
             self._write(state)
         if state.problem != before.problem:
             self._instance.report_runless_asset_event(self.evaluation())
+        if state.overdue not in (before.overdue, None):
+            self._instance.report_runless_asset_event(self.on_time())
 
     def _read(self) -> _State:
         stored = self._instance.daemon_cursor_storage.get_cursor_values({self._key})

@@ -80,6 +80,7 @@ class DeliveriesTick:
                 self.findings |= delivery_findings(source, listed)
             arrived = self._arrivals(source, entries, memory)
             health = Health(self.context.instance, source.name)
+            health.record_overdue(source, entries.values())
             if source.name in busy:
                 health.record_fault(None)
                 return

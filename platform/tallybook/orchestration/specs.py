@@ -6,7 +6,6 @@ from typing import get_args
 
 import dagster as dg
 
-from tallybook.config.expect import OVERDUE_AFTER
 from tallybook.config.source import Source
 from tallybook.errors import ConfigError
 from tallybook.load.asset_checks import Stage, checks_of
@@ -18,7 +17,8 @@ BROKEN_GROUP = "broken_configs"
 SOURCE_TAG, OUTPUT_TAG = "tallybook/source", "tallybook/output"  # on runs
 COLUMN_SCHEMA = "dagster/column_schema"
 LATER_THAN_ANY_EVENT = str(2**62)
-RUNNING, NOTHING_HELD = "source_running", "nothing_held"  # the checks on a whole source, which have no partitions
+# The checks on a whole source, which have no partitions.
+RUNNING, NOTHING_HELD, ON_TIME = "source_running", "nothing_held", "on_time"
 
 SQN = dg.TableColumn("delivery_sqn", "integer", "The delivery that the row came from.")
 CHANGE = dg.TableColumn("change_indicator", "text", "I, U or D. A D row has the key and NULLs.")
@@ -52,7 +52,8 @@ def asset_specs(source: Source) -> list[dg.AssetSpec]:
     valid_from = dg.TableColumn("valid_from", "timestamp", f"{when} of the delivery.")
     if source.valid_from:
         copied[valid_from.name] = [source.valid_from]
-    expect = source.expect.cadence if source.expect and source.enabled else None
+    # Dagster's cron policy knows no holidays and fails a file that came early, so deadlines have only `on_time`.
+    window = source.expect.window if source.expect and source.enabled else None
     scope = f" Each covers the rows of its own {' and '.join(source.scope.names)}." if source.scope else ""
     return [
         dg.AssetSpec(
@@ -73,7 +74,7 @@ def asset_specs(source: Source) -> list[dg.AssetSpec]:
             deps=[staged],
             description=f"History{state}: all row versions, from {source.load_name} deliveries.{scope}{about}",
             kinds={"history", "sql", *disabled},
-            freshness_policy=dg.FreshnessPolicy.time_window(OVERDUE_AFTER[expect]) if expect else None,
+            freshness_policy=dg.FreshnessPolicy.time_window(window) if window else None,
             metadata=table_metadata(
                 f"history.{source.name}",
                 [*columns, CHANGE, valid_from, SQN],
@@ -108,7 +109,11 @@ def check_specs(source: Source, partitions: dg.DynamicPartitionsDefinition) -> l
     ]
     held = _expected("No delivery of the source is held, failed or doubted, or may hold erased rows.")
     history = asset_key("history", source.name)
-    return [*of_deliveries, running_spec(source.name), dg.AssetCheckSpec(NOTHING_HELD, asset=history, description=held)]
+    of_source = [running_spec(source.name), dg.AssetCheckSpec(NOTHING_HELD, asset=history, description=held)]
+    if source.expect and source.enabled:
+        on_time = _expected("No delivery of the source, or of one of its scopes, is overdue.")
+        of_source.append(dg.AssetCheckSpec(ON_TIME, asset=history, description=on_time))
+    return [*of_deliveries, *of_source]
 
 
 def _expected(condition: str | None) -> str | None:
