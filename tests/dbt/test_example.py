@@ -38,7 +38,7 @@ class Example:
         shutil.copytree(REPOSITORY / "examples/dbt", self.folder, ignore=shutil.ignore_patterns("target", "logs"))
         columns = {"id": "integer", "credit_limit": {"type": "integer", "description": DESCRIPTION}}
         site.config(columns=columns, key=["id", "credit_limit"])
-        customers = site.source | {"key": ["id"], "expect": "daily"}
+        customers = site.source | {"key": ["id"], "expect": {"by": "0 7 * * 1-5", "holidays": "XNYS"}}
         (site.root / "configs/customers.yaml").write_text(yaml.safe_dump(customers))
         site.cli("dbt", "-o", self.folder / "models/tallybook.yml")
         self.url = site.stores.settings.get("warehouse")

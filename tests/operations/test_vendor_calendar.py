@@ -1,14 +1,24 @@
 """When a vendor's files are due."""
 
-from datetime import UTC, date, datetime
+import datetime as datetime_module
+import time
+from datetime import UTC, date, datetime, timedelta
 from itertools import islice
+from types import SimpleNamespace
+from unittest.mock import Mock
 
+import duckdb
+import jinja2
 import pytest
+import yaml
 
 from tallybook.config import document
 from tallybook.config.expect import Expect
 from tallybook.errors import ConfigError
 from tallybook.model.vendor_calendar import VendorCalendar
+from tallybook.service.attention.outbox import Journal
+from tallybook.service.attention.overdue import overdue
+from tallybook.service.read.dbt_deadlines import cutoff_template
 
 NEW_YORK = "timezone: America/New_York"
 EXCHANGE = f"by: 0 7 * * 1-5, {NEW_YORK}, holidays: XNYS"
@@ -79,7 +89,7 @@ def test_deadlines_when_the_clocks_change(by, zone, after, deadlines):
 
 
 @pytest.mark.parametrize(
-    ("entries", "arrival", "overdue"),
+    ("entries", "arrival", "due"),
     [
         (EXCHANGE, "2024-03-08 11:00", "2024-03-11 11:00"),  # a weekend, in which the clocks change
         (EXCHANGE, "2024-03-28 11:00", "2024-04-01 11:00"),  # on the stroke of the deadline before Good Friday
@@ -93,5 +103,56 @@ def test_deadlines_when_the_clocks_change(by, zone, after, deadlines):
         (f"by: daily, {NEW_YORK}, holidays: 2024-03-10", "2024-03-09 10:00", "2024-03-11 11:00"),  # of 23 hours
     ],
 )
-def test_when_the_next_delivery_is_overdue(entries, arrival, overdue):
-    assert calendar(entries).overdue_at(utc(arrival)) == utc(overdue)
+def test_when_the_next_delivery_is_overdue(entries, arrival, due):
+    assert calendar(entries).overdue_at(utc(arrival)) == utc(due)
+
+
+def test_a_first_delivery_is_due_by_the_calendar_from_when_it_was_first_missed(monkeypatch):
+    source, journal = (
+        SimpleNamespace(name="t", origin="inbox", enabled=True, expect=calendar(EXCHANGE).expect),
+        Journal(),
+    )
+    for now, alerts in ("2024-03-28 10:00", 0), ("2024-04-01 10:59", 0), ("2024-04-01 11:00", 1):
+        monkeypatch.setattr(time, "time", utc(now).timestamp)
+        journal.update({"t": list(overdue(source, []))})
+        assert len(journal.due("webhook")) == alerts
+
+
+def rendered(template, now):
+    return template.render(run_started_at=now, modules={"datetime": datetime_module})
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        EXCHANGE,
+        "by: 30 2 * * *, timezone: Australia/Sydney, holidays: AU",
+        "by: '*/20 * * * *', timezone: Europe/Berlin, holidays: 2024-03-29",
+        "by: 0 0 L * *",
+        "by: daily, timezone: Europe/Berlin, holidays: [DE, 2024-03-31]",
+    ],
+)
+def test_dbt_finds_a_source_overdue_at_the_same_moment(entries):
+    vendor = calendar(entries)
+    template = jinja2.Template(cutoff_template(vendor.expect, 2024))
+    for hours in range(0, 12 * 24, 7):  # over Easter, and a change of the clocks in each hemisphere
+        arrival = utc("2024-03-27 00:00") + timedelta(hours=hours)
+        due = vendor.overdue_at(arrival)
+        before, at = (utc(rendered(template, now).strip(" '")) for now in (due - timedelta(seconds=1), due))
+        assert before < arrival <= at
+
+
+def test_the_query_for_dbt_gives_the_last_load_only_once_it_is_overdue(embedded):
+    embedded.config(expect="0 7 * * *")
+    [source] = yaml.safe_load(embedded.cli("dbt").stdout)["sources"]
+    globals_ = {"api": Mock(**{"Relation.create.return_value": "spans"}), "this": Mock(), "exceptions": Mock()}
+    template = jinja2.Environment().from_string(source["tables"][0]["config"]["loaded_at_query"], globals_)
+    load = datetime.now(UTC).replace(hour=6) - timedelta(days=5)
+    with duckdb.connect() as db:
+        db.execute("CREATE TABLE spans AS SELECT 't' AS source, ? AS known_from", [load])
+        for hours, is_fresh in (23, True), (25, False):
+            query = rendered(template, load + timedelta(hours=hours))
+            assert db.execute(f"SELECT ({query}) > now() - INTERVAL 1 MINUTE").fetchone() == (is_fresh,)
+    globals_["exceptions"].raise_compiler_error.assert_not_called()
+    rendered(template, load + timedelta(days=4 * 365))
+    globals_["exceptions"].raise_compiler_error.assert_called_once()

@@ -1,5 +1,6 @@
 """Describes a project's tables to dbt, as a sources file."""
 
+from datetime import UTC, datetime
 from typing import Any
 
 import yaml
@@ -7,10 +8,10 @@ import yaml
 from tallybook.adapters.warehouse import relations
 from tallybook.adapters.warehouse.base import Warehouse
 from tallybook.adapters.warehouse.relations import Relation
-from tallybook.config.expect import OVERDUE_AFTER
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.project import Project
+from tallybook.service.read.dbt_deadlines import cutoff_template
 
 HEADER = "# Written by `tallybook dbt`. Change the configs and run it again, since it replaces this file.\n"
 LISTED = {
@@ -94,13 +95,18 @@ def _test_key(table: Entry, source: Source, warehouse: Warehouse) -> None:
 
 def _freshness(source: Source, warehouse: Warehouse) -> Entry:
     """Judge by the latest load, since a delivery that changes nothing leaves no row in the history."""
-    if not (source.expect and source.expect.cadence and source.enabled):
+    if not ((expect := source.expect) and source.enabled):
         return {}
     _, metadata = warehouse.location_of("metadata")
     spans = f"{{{{ api.Relation.create(this.database, {sql.literal(metadata)}, 'loaded_span') }}}}"
-    minutes = int(OVERDUE_AFTER[source.expect.cadence].total_seconds() // 60)
+    loaded_at = "max(known_from)"
+    if expect.window:
+        minutes = int(expect.window.total_seconds() // 60)
+    else:  # dbt allows a fixed age, so a source that is on time counts as loaded just now
+        cutoff, minutes = cutoff_template(expect, datetime.now(UTC).year), 1
+        loaded_at = f"CASE WHEN {loaded_at} > {cutoff} THEN current_timestamp ELSE {loaded_at} END"
     return {
-        "loaded_at_query": f"SELECT max(known_from) FROM {spans} WHERE source = {sql.literal(source.name)}",
+        "loaded_at_query": f"SELECT {loaded_at} FROM {spans} WHERE source = {sql.literal(source.name)}",
         "freshness": {"error_after": {"count": minutes, "period": "minute"}},
     }
 
