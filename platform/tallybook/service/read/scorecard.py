@@ -6,7 +6,6 @@ docs/vendors.md defines each figure.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -14,10 +13,11 @@ from tallybook.adapters.lake.layout import check_format
 from tallybook.adapters.ledger.entry import Entry
 from tallybook.adapters.ledger.series import Series
 from tallybook.core.engine import Engine
-from tallybook.errors import ConfigError, StoreError, UsageError
+from tallybook.errors import StoreError, UsageError
 from tallybook.model.due import watched_since
 from tallybook.model.manifest import Manifest
 from tallybook.project import Project
+from tallybook.service.read.status import NO_LEDGER, config_if_valid
 from tallybook.service.results.result import Result, table_of
 
 DEADLINES = ("due", "on_time", "late", "missing", "backfilled")
@@ -72,7 +72,7 @@ def scorecards(
         raise UsageError(f"The first month, {first}, is after the last, {last}.")
     with project.ledger() as ledger:
         if not ledger.exists() and check_format(project.store()):
-            raise StoreError("There is a lake, but no ledger. `tallybook run` makes it again.")
+            raise StoreError(NO_LEDGER)
         if not source:
             names = list(dict.fromkeys([*project.source_names, *sorted(ledger.sources())]))
         else:  # a source that has lost its config still has deliveries
@@ -81,9 +81,7 @@ def scorecards(
 
 
 def _scorecard(project: Project, name: str, entries: list[Entry], first: str | None, last: str | None) -> Scorecard:
-    config = None
-    with suppress(ConfigError):
-        config = project.source(name) if project.files_of(name) else None
+    config = config_if_valid(project, name)
     unknown = (*DEADLINES, "warnings") if not config else () if config.expect else DEADLINES
     nothing = {figure: None if figure in unknown else 0 for figure in FIGURES}
     months: dict[str, Score] = defaultdict(lambda: Score(dict(nothing)))

@@ -26,6 +26,7 @@ from tallybook.service.results.result import Result, table_of
 if TYPE_CHECKING:
     from tallybook.service.read.output_status import OutputStatus
 
+NO_LEDGER = "There is a lake, but no ledger. `tallybook run` makes it again."
 ENGINE_TYPES = {int: "BIGINT", str: "VARCHAR", bool: "BOOLEAN", float: "DOUBLE", datetime: "TIMESTAMPTZ"}
 BRIEF = (
     "name",
@@ -61,7 +62,7 @@ def status(project: Project, stores: Stores, source: str | None = None) -> Resul
     with project.ledger() as ledger:
         fingerprints = {row["name"]: row["fingerprint"] for row in ledger.read(tables.source)}
     for name, entries in deliveries.items():
-        config, fingerprint = _config(project, name) if entries else None, fingerprints.get(name, "")
+        config, fingerprint = config_if_valid(project, name) if entries else None, fingerprints.get(name, "")
         series = Series(config, entries) if config else None
         loads_with = {sqn: first.name for sqn, first in HoldRuns(config, entries).first_of.items()}
         warnings = defaultdict(list)
@@ -186,14 +187,14 @@ def _entries(project: Project, stores: Stores, names: Iterable[str]) -> dict[str
     has_lake = check_format(stores.lake)
     with project.ledger() as ledger:
         if has_lake and not ledger.exists():
-            raise StoreError("There is a lake, but no ledger. `tallybook run` makes it again.")
+            raise StoreError(NO_LEDGER)
         found = {name: sorted(ledger.entries(name), key=lambda entry: entry.position) for name in names}
     if len(found) == 1 and not any(found.values()):  # one source's mistake does not hide the others' deliveries
         stores.refuse_respelled(next(iter(found)))
     return found
 
 
-def _config(project: Project, name: str) -> Source | None:
+def config_if_valid(project: Project, name: str) -> Source | None:
     """Return a source's config, or None if it has a mistake or has gone. Its deliveries are listed all the same."""
     try:
         return project.source(name) if name in project.source_names else None
