@@ -5,11 +5,16 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from tallybook.adapters.ledger.entry import Entry
 from tallybook.config.source import Source
 from tallybook.model.due import due_periods
 from tallybook.model.gaps import find_gaps
 from tallybook.model.manifest import Event, Manifest
 from tallybook.model.timeline import Timeline
+from tallybook.project import Project
+from tallybook.service.attention.inbox import needs_attention
+from tallybook.service.attention.missing_files import missing_files
+from tallybook.service.read.arrivals import arrivals
 
 MARKS = {"on_time": ".", "late": "L", "missing": "M", "backfilled": "b"}
 # Good Friday was on 29 March 2024, and Memorial Day on Monday 27 May.
@@ -30,12 +35,14 @@ def series(config, files):
     """Make a timeline of files such as "NAME FOUND [MODIFIED]", whose times are the vendor's, in 2024."""
     base = {"name": "t", "files": "*", "key": "id", "columns": {"id": "text"}}
     source = Source.model_validate(base | config)
-    manifests = []
-    for sqn, (name, *times) in enumerate(map(str.split, files), 1):
-        events = [Event(step="raw", at=moment(source, times[0]))]
-        facts = {"size": 0, "checksum": "", "origin_version": "", "undated_as_of": moment(source, times[-1])}
-        manifests.append(Manifest(sqn=sqn, name=f"{name}.csv", events=events, **facts))
+    found = enumerate(map(str.split, files), 1)
+    manifests = [manifest(n, name, moment(source, at[0]), moment(source, at[-1])) for n, (name, *at) in found]
     return source, Timeline(source, manifests)
+
+
+def manifest(sqn, name, found, modified):
+    facts = {"size": 0, "checksum": "", "origin_version": "", "undated_as_of": modified}
+    return Manifest(sqn=sqn, name=f"{name}.csv", events=[Event(step="raw", at=found)], **facts)
 
 
 def moment(source, text):
@@ -103,6 +110,7 @@ CASES = {
         "....M",
     ),
     "undated": (WEEKDAYS, ["t 03-25T06:00", "t 03-25T22:00", "t 03-27T07:30", "t 04-01T06:00"], "04-01T12:00", "..LM."),
+    "undated, before a holiday": (WEEKDAYS, ["t 03-27T22:00", "t 03-28T22:00"], "04-01T12:00", ".."),
     "daily": (exchange("daily"), sent(["03-18", "03-19", "03-20", "03-22", *EASTER], "22:00"), "04-04", "...M......."),
     "daily, next morning": (exchange("daily"), sent(EASTER, "07:00", 1), "04-03T12:00", "......"),
     "weekly": (exchange("weekly"), sent(["03-01", "03-08", "03-22"], "12:00"), "03-27", "..M."),
@@ -133,6 +141,7 @@ def test_each_period_has_its_outcome(config, files, now, outcomes):
         (exchange("0 7 * * 2-6"), [*EASTER[:4], "04-02"], ["2024-04-01"]),
         (exchange("0 7 * * 1"), ["03-04", "03-12", "03-18", "04-01"], ["2024-03-25"]),
         (exchange("0 7 1 * *"), ["01-02", "02-01", "03-01", "04-01", "05-01", "06-03"], []),
+        (exchange("0 7 * * 1", as_of={"lag": "30h"}), ["05-17", "05-31"], []),
         (exchange("daily"), ["03-22", *EASTER], []),
         (exchange("monthly"), ["01-31", "03-31"], ["2024-02-01"]),
     ],
@@ -150,3 +159,41 @@ def test_wrong_dates_do_not_make_the_work_endless():
     due = due_periods(source, timeline, moment(source, "03-26"))
     assert [found.delivery.sqn for found in due if found.delivery] == [1, 2]
     assert len(due) < 20_000
+
+
+@pytest.mark.parametrize(
+    ("config", "files", "told"),
+    [
+        ({}, [(4, 4), (3, 3), (1, 1), (0, 0)], [("A file is missing", False)]),
+        ({"expect": "daily"}, [(6, 6), (3, 3), (0, 0)], [("4 files are missing", True)]),
+        ({"expect": "daily"}, [(9, 0), (7, 0)], [("A file is missing", False)]),  # before the first file was found
+        ({"expect": "daily"}, [(age, 0) for age in (42, *range(40, -1, -1))], []),  # long ago
+        ({"expect": "daily"}, [(4, 4), (3, 3)], []),  # it is overdue
+        ({"expect": "0 0 * * *"}, [(2, 3), (1, 2), (2, 0)], [("A file is missing", False)]),  # only a correction came
+        ({"expect": "daily", "gaps": "ignore"}, [(2, 2), (0, 0)], []),
+        ({"expect": "daily", "load": "delta"}, [(3, 3), (0, 0)], []),  # it has a gap
+    ],
+)
+def test_missing_files_are_one_concern_that_alerts_only_if_it_is_news(config, files, told):
+    """Each file has two ages in days: that of its date, and that of its arrival."""
+    source, now = series(config, [])[0], datetime.now(UTC)
+    timeline = Timeline(source, [])
+    for sqn, (dated, found) in enumerate(files, 1):
+        timeline.add(manifest(sqn, f"t_{now - timedelta(dated):%F}", *[now - timedelta(found)] * 2))
+    entries = [Entry.of(delivery, timeline, "", "") for delivery in timeline.by_sqn.values()]
+    assert [(c.title, bool(c.key)) for c in missing_files(source, entries) if c.has_begun] == told
+
+
+def test_a_source_with_a_missing_snapshot_is_not_healthy_until_the_day_is_a_holiday(embedded):
+    def standing():
+        project = Project(embedded.root)
+        return needs_attention(project).sources[0].health[1], arrivals(project, "t").days[date(2024, 1, 3)].state
+
+    embedded.config(expect="0 7 * * 1-5", as_of={"lag": "30h"})
+    for day in 2, 4:
+        embedded.day(day, f"id,v\n1,{day}\n")
+    assert "No file has arrived for 2024-01-03." in embedded.run()
+    assert "No file" not in embedded.run()
+    assert standing() == ("gap", "gap")
+    embedded.config(expect={"by": "0 7 * * 1-5", "holidays": "2024-01-03"})
+    assert standing() == ("healthy", "holiday")

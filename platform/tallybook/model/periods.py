@@ -108,7 +108,8 @@ class Schedule:
     def _by_cron_line(self, expect: Expect) -> list[Period]:
         """Return a period for each time that the line names. A time on a holiday gives way to the next deadline."""
         times = list(self._times(expect))
-        if len(times) < 2:
+        deadlines = [moment for moment in times if not self._calendar.is_holiday(self.day(moment))]
+        if len(deadlines) < 2:
             return []
         self.slack = min(b - a for a, b in pairwise(times)) / 4
         on_day: dict[date, list[datetime]] = defaultdict(list)
@@ -116,17 +117,17 @@ class Schedule:
             on_day[self.day(moment)].append(moment)
         spacing = min(((b - a).days for a, b in pairwise(on_day)), default=1)
         is_by_day = self._has_dates_only or (self._is_dated and len(on_day) == len(times))
-        named = self._by_date(on_day, spacing) if is_by_day else self._by_time(times)
-        deadlines = [moment for moment in times if not self._calendar.is_holiday(self.day(moment))]
+        named = self._by_date(on_day, spacing) if is_by_day else self._by_time(deadlines)
         periods: list[Period] = []
+        previous, grace = None, OVERDUE_AFTER[self.cadence] if self.cadence else timedelta()
         for moment, period in named.items():
             own = self.moments[period.files[0]] if period.files else period.start
-            earliest = max(moment, self._lagged(own)) if self._lag and self._is_dated else moment
-            place = bisect_left(deadlines, earliest)
+            plain = bisect_left(deadlines, moment)
+            place = max(plain, bisect_left(deadlines, self._lagged(own))) if self._lag and self._is_dated else plain
             if place < len(deadlines) and not self._is_off(period.day, is_daily=spacing == 1):
-                period.deadline = deadlines[place] + (OVERDUE_AFTER[self.cadence] if self.cadence else timedelta())
-                if periods and not periods[-1].files and periods[-1].deadline == period.deadline and not self._lag:
-                    periods.pop()  # its own deadline fell on a holiday, and one deadline asks for one file
+                if plain == previous and not periods[-1].files:
+                    periods.pop()  # its own time fell on a holiday, and one deadline asks for one file
+                period.deadline, previous = deadlines[place] + grace, plain
                 periods.append(period)
         return periods
 

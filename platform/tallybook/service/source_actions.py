@@ -26,6 +26,7 @@ from tallybook.model.manifest import Signature
 from tallybook.model.timeline import Delivery, Timeline, in_order, newest_version
 from tallybook.project import Project
 from tallybook.service.attention.hold_runs import HoldRuns
+from tallybook.service.attention.missing_files import missing_notes
 from tallybook.service.attention.warnings import added_warnings
 from tallybook.service.decisions import require_state, sign
 from tallybook.service.retries import ATTENDED, Backoff, is_transient, with_retries
@@ -206,6 +207,7 @@ def acting(
         outcome.entries, outcome.has_loaded = series.in_order(), source_run.log.has_committed
         outcome.changed = [entry for entry in outcome.entries if entry.shown != before.get(entry.delivery_sqn)]
         outcome.notes += _series_notes(series, outcome.changed)
+        outcome.notes += missing_notes(source_run.log.source, source_run.log.timeline, outcome.changed)
         if outcome.changed:
             warnings = added_warnings(source_run.log.source, earlier, outcome.entries)
             outcome.notes += [f"Warning: {line}" for line in warnings]

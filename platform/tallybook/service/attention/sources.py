@@ -17,6 +17,7 @@ from tallybook.model.unerased import unerased
 from tallybook.service.attention.concern import ONCE_THERE, Concern, Findings, to_run
 from tallybook.service.attention.faults import Fault
 from tallybook.service.attention.hold_runs import HoldRuns
+from tallybook.service.attention.missing_files import missing_files
 from tallybook.service.attention.overdue import overdue
 from tallybook.service.attention.warnings import warning_concerns
 
@@ -28,12 +29,15 @@ def problems(source: Source, entries: Collection[Entry]) -> Iterator[Concern]:
     yield from undecided(source.name, entries, HoldRuns(source, entries))
     yield from overdue(source, entries)
     yield from _gaps(source, entries)
+    if source.expect:  # without it no deadline is missed, and no manifest need be read
+        yield from (concern for concern in missing_files(source, entries) if concern.key)
     yield from warning_concerns(source, entries)
 
 
 def remarks(source: Source, entries: list[Entry], fingerprint: str) -> Iterator[Concern]:
     """Yield the concerns that send no alert. `entries` are in order, and `fingerprint` is that of their config."""
     loaded = [entry for entry in entries if entry.status == "loaded"]
+    yield from (concern for concern in missing_files(source, entries) if not concern.key)
     yield from _rejects(source.name, loaded)
     yield from _unknown_columns(source, loaded, fingerprint)
     if source.enabled:

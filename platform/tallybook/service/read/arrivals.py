@@ -144,7 +144,7 @@ def _missing(source: Source, due: list[Due], *, has_delta_gaps: bool) -> tuple[l
     else:
         note = f"A gap counts against the source's health until the files have gone on for {COUNTS_FOR.days} more days."
     if due and not due[-1].delivery:
-        note += " Those after the newest file count once a deadline has been missed while Tallybook was watching."
+        note += " Days after the newest file may not count until a delivery is overdue."
     return [period for period in due if period.outcome == "missing"], note.strip()
 
 
