@@ -16,7 +16,9 @@ def test_a_scorecard_has_counts_and_no_value(embedded, embedded_console):
     assert "until the config has an entry like <code>expect" in page
     assert not any(text in page for text in (COLUMN, "secret", "Deadlines"))
 
-    assert 'href="/sources/t?year=2024"' in page
+    assert 'href="/sources/t?year=2024&amp;day=2024-02"' in page
+    listed = console.get("/sources/t?year=2024&day=2024-02").text.partition('id="deliveries"')[2]
+    assert ("t_2024-01-01" in listed, "t_2024-02-01" in listed) == (False, True)
 
     assert console.get("/sources/t/scorecard?format=json&by=column").json() == [
         {"source": "t", "month": "2024-01", "column": COLUMN, "rejected": 1}

@@ -65,7 +65,10 @@ class Arrivals:
 def arrivals(
     project: Project, name: str, *, search: str = "", mark: str = "", day: str = "", page: int = 1
 ) -> Arrivals:
-    """Return the whole calendar, and a page of the deliveries that have this text in their name, mark and day."""
+    """Return the whole calendar, and a page of the deliveries that have this text in their name, mark and day.
+
+    `day` may also be a month, such as 2024-01.
+    """
     name, offset, source = project.named(name), offset_of(page), None
     with project.ledger() as ledger:
         entries = ledger.entries(name)
@@ -86,7 +89,7 @@ def arrivals(
         for arrival in found
         if search.casefold() in arrival.entry.name.casefold()
         and (not mark or mark in arrival.marks)
-        and (not day or str(arrival.day) == day)
+        and str(arrival.day or "").startswith(day)
     ]
     counts = Counter(mark for arrival in found for mark in arrival.marks)
     ranked = {mark: counts[mark] for mark in WORST_FIRST if counts[mark]}
@@ -107,7 +110,7 @@ def _marked(source: Source | None, entries: list[Entry], gaps: dict[int, str], l
     for entry in entries:
         is_correction = entry.delivery_sqn in successors or (entry.name, entry.as_of) in seen
         is_out_of_order = bool(newest and entry.as_of and entry.as_of < newest) and not is_correction
-        sqn, day = entry.delivery_sqn, entry.as_of and _own_day(source, entry.as_of)
+        sqn, day = entry.delivery_sqn, entry.as_of and own_day(source, entry.as_of)
         marked.append(MarkedDelivery(entry, day, sqn in late, is_out_of_order, is_correction, gaps.get(sqn)))
         seen.add((entry.name, entry.as_of))
         if entry.as_of and _was_loaded(marked[-1]):
@@ -115,7 +118,8 @@ def _marked(source: Source | None, entries: list[Entry], gaps: dict[int, str], l
     return marked
 
 
-def _own_day(source: Source | None, as_of: datetime) -> date:
+def own_day(source: Source | None, as_of: datetime) -> date:
+    """Return the vendor's day that a delivery is for."""
     own = as_of - source.as_of.lag if source else as_of
     is_moment = own.time() != time()  # a date without a time is the vendor's day already
     return (

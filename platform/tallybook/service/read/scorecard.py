@@ -17,6 +17,7 @@ from tallybook.errors import StoreError, UsageError
 from tallybook.model.due import watched_since
 from tallybook.model.manifest import Manifest
 from tallybook.project import Project
+from tallybook.service.read.arrivals import own_day
 from tallybook.service.read.status import NO_LEDGER, config_if_valid
 from tallybook.service.results.result import Result, table_of
 
@@ -94,11 +95,10 @@ def _scorecard(project: Project, name: str, entries: list[Entry], first: str | N
             score.timed += due.outcome in ("on_time", "late") or (due.deadline or watched) > watched
     checksums = {entry.delivery_sqn: entry.checksum for entry in entries}
     for entry in entries:
-        delivery = series.timeline.by_sqn[entry.delivery_sqn] if series else None
-        manifest = delivery.manifest if delivery else entry.read_manifest()
+        manifest = series.timeline.by_sqn[entry.delivery_sqn].manifest if series else entry.read_manifest()
         if manifest.imported:  # it is the user's own past, and no file of the vendor's
             continue
-        score = months[((delivery and delivery.own_date) or entry.as_of or entry.found_at).isoformat()[:7]]
+        score = months[(own_day(config, entry.as_of) if entry.as_of else entry.found_at).isoformat()[:7]]
         refusal = _refusal(manifest)
         score.add(
             delivered=1,
