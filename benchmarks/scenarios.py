@@ -7,6 +7,7 @@ from functools import partial
 from benchmarks import (
     console,
     coverage,
+    holds,
     latency,
     long_series,
     many_sources,
@@ -71,6 +72,7 @@ SCENARIOS = {
     "unpivot": Scenario(shaping.unpivot),
     "sp500": Scenario(small_files.sp500, peers=("dlt",)),
     "small": Scenario(small_files.small, small_files.small_plan),
+    "holds": Scenario(holds.holds, holds.plan, by_default=False),
     "sources": Scenario(many_sources.sources),
     "dropped": Scenario(latency.dropped),
     "console": Scenario(console.console),
