@@ -5,10 +5,12 @@ import pytest
 from support.console import serving
 from support.inboxes import skip_ahead
 from support.site import DEFAULT_SOURCE, ids
+from tallybook.adapters.ledger.series import Series
 from tallybook.load.asset_checks import checks_of
 from tallybook.load.run import open_source
 from tallybook.model.kinds import Kind
 from tallybook.model.warnings import Load, find_warnings
+from tallybook.orchestration.partitions import _state
 from tallybook.project import Project
 from tallybook.service.attention.inbox import SourceMemory, needs_attention
 from tallybook.service.attention.sources import delivery_findings
@@ -34,6 +36,11 @@ CASES = {
     "a snapshot that agrees with the deltas": ([*FIVE, DELTA, SAME], {}),
     "an old snapshot after a delta": ([*FIVE, DELTA, {"checksum": "5"}], {7: "no_change"}),
     "another scope between": ([*FIVE, SOUTH | SAME, SAME], {7: "no_change"}),
+    "a repeat where each file has its own scope": (
+        [*({"row_scope": day} for day in range(5)), SAME | {"row_scope": 4}],
+        {6: "no_change"},
+    ),
+    "many scopes that rest": ([{"row_scope": n % 7, "changed": int(n < 7)} for n in range(14)], {}),
     "five times": ([*FIVE, *sized(500, 501)], {7: "unusual_size"}),
     "a fifth": ([*FIVE, *sized(20, 19)], {7: "unusual_size"}),
     "large after four": ([*FIVE[1:], *sized(900)], {}),
@@ -68,7 +75,7 @@ def test_a_warning_is_told_once_and_shown_for_seven_days(embedded, hook, monkeyp
     embedded.settings(alerts={"webhook": "${HOOK}"})
     deliver(embedded, range(1, 6))
     embedded.run()
-    name, says = deliver(embedded, [6]), "It repeats t_2024-01-05.csv"
+    name, says = deliver(embedded, [6]), "It repeats t_2024-01-05.csv: it has the same bytes"
     assert says in embedded.cli("plan").output and says in embedded.cli("preview", "t", name).output
     assert f"Warning: {name}: {says}" in embedded.run()
     assert "`allow: no_change`" in embedded.status(name, "warning")[0]
@@ -84,19 +91,19 @@ def test_a_warning_is_told_once_and_shown_for_seven_days(embedded, hook, monkeyp
     assert says in page and '/sources/t/deliveries/5">Open the earlier' in page
 
 
-def test_a_late_file_completes_a_warning_which_an_earlier_release_s_load_does_not_alert(embedded):
-    name = deliver(embedded, range(2, 7))
+def test_a_late_file_completes_a_warning_and_outdates_its_partition(embedded):
+    def state():
+        with opened(embedded) as run:
+            [entry] = (entry for entry in run.entries.values() if entry.name == name)
+            return _state(run.log.source, entry, Series(run.log.source, run.entries.values()))
+
+    deliver(embedded, range(2, 6))
+    name = embedded.day(6, ids(2, 35) + "1,v1\n")
     assert "Warning" not in embedded.run()
+    before = state()
     deliver(embedded, [1])
-    assert f"Warning: {name}: It repeats" in embedded.run()
-    with opened(embedded) as run:
-        [[before]] = delivery_findings(run.log.source, run.entries.values()).values()
-        for event in (manifest := run.log.timeline.by_sqn[before.sqn].manifest).events:
-            event.may_alert = False
-        run.log.save(manifest)
-        run.publish()
-        [[after]] = delivery_findings(run.log.source, run.entries.values()).values()
-    assert before.key and not after.key
+    assert f"Warning: {name}: It repeats t_2024-01-05.csv: its bytes differ, but it changes no row" in embedded.run()
+    assert state() != before
 
 
 def test_each_named_scope_has_its_own_usual_size_and_many_warnings_are_one_line(embedded):

@@ -125,8 +125,7 @@ class Committer:
             manifest, changes = delivery.manifest, row.changes if row else None
             unknown = (unknown_cells or {}).get(sqn, manifest.unknown_cells)
             if changes and manifest.changes != changes:
-                counts = self._tables.summary(delivery).counts() | dict(changes)
-                manifest.add_event("loaded", seconds, counts=counts, may_alert=True)
+                manifest.add_event("loaded", seconds, counts=self._tables.summary(delivery).counts() | dict(changes))
             if (manifest.changes, manifest.unknown_cells) != (changes, unknown):
                 manifest.changes, manifest.unknown_cells = changes, unknown
                 outdated.append(manifest)

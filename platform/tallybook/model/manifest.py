@@ -24,6 +24,11 @@ class Problem(Record):
     reason: str
     counts: dict[str, int] = Field(default={}, exclude_if=lambda counts: not counts)  # the evidence, by name
 
+    @property
+    def can_be_accepted(self) -> bool:
+        """Whether `accept` can overrule it. A file that has failed, or whose header does not fit, cannot be loaded."""
+        return self.status != "failed" and self.rule != "columns"
+
 
 class Cause(Record):
     """One reason for which rows were rejected, without their values."""
@@ -133,8 +138,6 @@ class Event(Record):
     replaces: list[int] = []  # the snapshots of the same as_of whose scope an admitted one overlaps
     beside: list[int] = []  # the snapshots of its as_of that were loaded along with a retracted one
     signature: Signature | None = None  # set if a person has accepted or retracted the delivery
-    # Set on a load. Releases up to 0.2.0 did not set it, so an upgrade sends no alerts for the warnings of their loads.
-    may_alert: bool = Field(default=False, exclude_if=lambda may_alert: not may_alert)
 
 
 class Imported(Record):

@@ -77,20 +77,26 @@ def _repeats(loads: list[Load]) -> Iterator[tuple[int, DeliveryWarning]]:
     The same bytes bring nothing new even if they change rows, as they do when a column is taken from the file's name.
     A snapshot that follows a delta should change nothing, so only its bytes can show that it is a repeat.
     """
-    last: dict[Hashable, tuple[Load, int]] = {}  # by scope: its last snapshot, and how many in a row were new
+    last: dict[Hashable, tuple[Load, int]] = {}  # by scope: its last snapshot, and how many in a row had changes
+    last_of_name: dict[str, tuple[Load | None, int]] = {}  # the same by named scope, whatever the rows cover
     last_kind: dict[str, Kind] = {}
     for load in loads:
         if load.kind.is_snapshot:
             scope = load.named_scope, load.row_scope
             before, streak = last.get(scope, (None, 0))
+            latest, named_streak = last_of_name.get(load.named_scope, (None, 0))
             is_copy = before is not None and before.checksum == load.checksum
             is_idle = not load.changed and last_kind.get(load.named_scope) is Kind.SNAPSHOT
-            if before and streak >= FEWEST_EARLIER and (is_copy or is_idle):
-                how = "has the same bytes" if load.changed else "changes nothing"
-                says = f"It repeats {before.name}: it {how}, though each of the {streak:,} before it had changes."
-                counts = {"changed": load.changed, "earlier_with_changes": streak}
+            # If each file covers other days, yesterday's file is the only earlier one of a repeat's scope.
+            earlier = max(streak, named_streak) if before is latest else streak
+            if before and earlier >= FEWEST_EARLIER and (is_copy or is_idle):
+                how = "it has the same bytes" if is_copy else "its bytes differ, but it changes no row"
+                says = f"It repeats {before.name}: {how}, though each of the {earlier:,} before it had changes."
+                counts = {"changed": load.changed, "earlier_with_changes": earlier}
                 yield load.sqn, DeliveryWarning("no_change", says, counts, before.sqn)
-            last[scope] = load, streak + 1 if load.changed and not is_copy else 0
+            is_new = load.changed and not is_copy
+            last[scope] = load, streak + 1 if is_new else 0
+            last_of_name[load.named_scope] = load, named_streak + 1 if is_new else 0
         last_kind[load.named_scope] = load.kind
 
 

@@ -126,11 +126,12 @@ class Reported:
 
 
 def _state(source: Source, entry: Entry, series: Series) -> str:
-    """Return a digest of a delivery's status, counts, gap and table spec. Touching its file does not change it."""
+    """Return a digest of a delivery's status, counts, gap, warnings and table spec. Touching its file changes none."""
     due = ["due"] if has_become_due(source, entry) else []  # so that an early delivery gets a run when its time comes
     gap = [str(found)] if (found := series.gaps.get(entry.delivery_sqn)) else []
+    warned = [warning.rule for warning in series.warnings.get(entry.delivery_sqn, ())]
     unerased = [concern.state for concern in unerased_files(source.name, [entry])]
-    return digest(list(entry.shown.values()), sorted(entry.read_manifest().staged), *due, *gap, *unerased)
+    return digest(list(entry.shown.values()), sorted(entry.read_manifest().staged), *due, *gap, *warned, *unerased)
 
 
 @dataclass(frozen=True)

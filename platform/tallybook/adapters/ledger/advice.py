@@ -6,7 +6,6 @@ from typing import TypeVar
 
 from tallybook.adapters.ledger.entry import Entry
 
-CANNOT_BE_ACCEPTED = ("as_of", "unreadable", "columns")  # the problems that `accept` cannot overrule
 FEWEST_GROUPED = 3
 NUMBER = re.compile(r"(?<![^\W_])\d[\d,.]*")  # a count, a line or part of a date, but not the 2 of address2
 
@@ -23,7 +22,7 @@ def remedies(source: str, entry: Entry, entries: Iterable[Entry]) -> Iterator[tu
         yield "To see the rejects", ["tallybook", "rejects", source, *sqn]
     if entry.is_doubted:
         yield "To keep it loaded", ["tallybook", "accept", *target]
-    elif problem and problem.rule not in CANNOT_BE_ACCEPTED:
+    elif problem and problem.can_be_accepted:
         yield "To load it as is", ["tallybook", "accept", *target]
     yield "To leave it out", ["tallybook", "retract", *target]
 

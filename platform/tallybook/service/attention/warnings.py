@@ -13,7 +13,6 @@ from tallybook.service.attention.concern import Concern
 def warning_concerns(source: Source, entries: Collection[Entry]) -> Iterator[Concern]:
     """Yield a concern for each recent warning, the latest first. Those of the config's own rules send no alert."""
     for entry, warning in reversed(Series(source, entries).recent_warnings):
-        load = next(event for event in entry.read_manifest().events if event.step == "loaded")
         cause = f"{source.name}/warning/{warning.rule}"
         yield Concern(
             "warning",
@@ -23,8 +22,8 @@ def warning_concerns(source: Source, entries: Collection[Entry]) -> Iterator[Con
             sqn=entry.delivery_sqn,
             delivery=entry.name,
             cause=cause,
-            key=f"{cause}/{entry.delivery_sqn}" if load.may_alert and warning.rule in RULES else "",
-            ends=load.at + RECENT_FOR,
+            key=f"{cause}/{entry.delivery_sqn}" if warning.rule in RULES else "",
+            ends=entry.first_loaded_at and entry.first_loaded_at + RECENT_FOR,
         )
 
 

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator
 from contextlib import closing
 
-from tallybook.adapters.ledger.advice import CANNOT_BE_ACCEPTED
 from tallybook.errors import NotAcceptableError
 from tallybook.load.run import SourceRun
 from tallybook.model.manifest import Release
@@ -56,7 +55,7 @@ def _releases(run: SourceRun, state: str) -> Iterator[tuple[int, Release]]:
 def _acceptable_hold(delivery: Delivery) -> str | None:
     """Return the rule that holds a delivery, if `accept` can overrule it."""
     problem = delivery.manifest.problem
-    return problem.rule if problem and problem.status == "held" and problem.rule not in CANNOT_BE_ACCEPTED else None
+    return problem.rule if problem and problem.status == "held" and problem.can_be_accepted else None
 
 
 def _behind(timeline: Timeline, first: Delivery, later: list[Delivery]) -> Iterator[Delivery]:
