@@ -14,9 +14,33 @@ def test_equal_lags_are_stored_alike(lag, stored):
     assert AsOf(lag=lag).model_dump(mode="json", exclude_defaults=True) == {"lag": stored}
 
 
-def test_a_lag_is_refused_for_rows_that_have_their_own_times(embedded):
-    embedded.config(as_of={"lag": "1d"}, valid_from="v", columns={"id": "integer", "v": "date"})
-    assert "as_of.lag: cannot go with `valid_from`" in embedded.run(code=2)
+def test_a_lag_moves_no_row_that_has_its_own_time_and_is_refused_for_such_deltas(embedded):
+    embedded.config(as_of={"lag": "30h"}, valid_from="v", columns={"id": "integer", "v": "date"})
+    for day, rows in enumerate(["1,2023-12-01\n", "", "1,2024-01-03\n"], 1):
+        embedded.day(day, f"id,v\n{rows}2,\n")
+    embedded.run()
+    assert [row[:3] for row in embedded.history()] == [
+        ("2023-12-01", "I", 1),
+        ("2024-01-02T06:00:00Z", "I", 2),
+        ("2024-01-03T06:00:00Z", "D", 1),
+        ("2024-01-04T06:00:00Z", "I", 1),
+    ]
+    embedded.config(load="delta")
+    assert "as_of.lag: cannot go with `valid_from` in deltas" in embedded.run(code=2)
+
+
+def test_a_shorter_lag_does_not_push_an_import_out_of_the_history(embedded):
+    embedded.config(as_of={"lag": "30h"})
+    (embedded.root / "old.csv").write_text("id,v,valid_from,valid_to\n1,a,2024-01-03,\n")
+    embedded.cli("import", "t", "old.csv")
+    embedded.day(2, "id,v\n1,b\n")
+    embedded.run()
+    embedded.config(as_of=None)
+    assert "would take loaded data out of the history" in embedded.run(code=1)
+    embedded.config(as_of={"lag": "30h"})
+    embedded.day(1, "id,v\n1,c\n")
+    assert "tallybook accept" not in embedded.run(code=1)
+    assert embedded.history() == [("2024-01-03", "I", 1, "a"), ("2024-01-03T06:00:00Z", "U", 1, "b")]
 
 
 def test_the_last_date_does_not_overflow():

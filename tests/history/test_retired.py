@@ -13,7 +13,7 @@ def retire(site, column=None, **entries):
 @pytest.mark.parametrize(
     ("ending", "content", "column", "entries"),
     [
-        ("csv", "id\n1\n", {}, {"as_of": {"lag": "5d"}}),
+        ("csv", "id\n1\n", {}, {"as_of": {"lag": "23h"}}),
         ("csv", "id,day\n1,DAY\n", {}, {"as_of": {"column": "day"}}),
         ("csv", "id\n1\n", {"sql": "upper(w)"}, {"load": "delta"}),
         ("json", '[{"id": 1, "a": {"c": 2}}]', {"from": "a.b"}, {}),
@@ -29,6 +29,23 @@ def test_only_the_files_from_that_date_on_may_lack_it(embedded, ending, content,
     embedded.put(early := f"t_2024-01-02.{ending}", content.replace("DAY", "2024-01-02"))
     assert "has no column for" in embedded.run(code=1)
     assert embedded.status(early) == "held"
+
+
+def test_it_is_compared_with_the_as_of_which_includes_the_lag(embedded):
+    retire(embedded, as_of={"lag": "1d"})
+    names = [embedded.day(day, "id\n1\n") for day in (1, 2)]
+    assert "`retired: 2024-01-02`" in embedded.run(code=1)
+    assert [embedded.status(name) for name in names] == ["held", "loaded"]
+
+
+def test_a_part_may_not_lack_it_earlier(embedded):
+    retire(embedded, as_of={"column": "day"}, files="inbox/*/*.csv", parts="_SUCCESS")
+    for day in 2, 3:
+        embedded.put(f"{day}/a.csv", f"id,v,day\n1,a,2024-01-0{day}\n")
+        embedded.put(f"{day}/b.csv", f"id,day\n2,2024-01-0{day}\n")
+        embedded.put(f"{day}/_SUCCESS", "")
+    embedded.run(code=1)
+    assert embedded.history() == [("2024-01-03", "I", 1, "a"), ("2024-01-03", "I", 2, None)]
 
 
 @pytest.mark.parametrize("is_patch", [False, True])
@@ -59,5 +76,11 @@ def test_an_erasure_finds_a_key_in_a_file_that_lacks_it(embedded):
     embedded.day(3, "id\n7654321\n2\n")
     embedded.run()
     embedded.cli("erase", "t", "--key", "7654321", "--confirm")
+    # Neither entry changes where the key is read, so the erasure asks for no confirmation.
+    embedded.config(
+        columns={"id": {"type": "integer", "allow": "respelled"}, "v": {"type": "text", "retired": "2024-01-02"}}
+    )
+    embedded.day(4, "id\n7654321\n2\n")
+    embedded.run()
     assert embedded.history() == [("2024-01-02", "I", 2, "b"), ("2024-01-03", "U", 2, None)]
     assert not any(b"7654321" in file.read_bytes() for file in (embedded.root / "data").rglob("*.csv"))

@@ -145,6 +145,7 @@ def test_a_period_waits_for_the_periods_that_end_in_it(embedded):
 @pytest.mark.parametrize(
     ("entries", "problem"),
     [
+        ({"start": "2024-01-01", "columns": {"v": {"type": "text", "allow": "emptied"}}}, "only for a source's column"),
         ({"every": "week", "start": "2024-01-02"}, "first day of a week, such as 2024-01-01"),
         ({"every": "month"}, "last day of a month, such as 2024-01-31"),
         ({"every": "hour"}, "needs an `hour` column"),

@@ -70,7 +70,7 @@ class Column(Model):
     optional: bool = False
     """A file may lack this column, which is then NULL."""
     retired: Moment | None = None
-    """The date from which files may [lack this column or leave it blank](quality.md#a-column-that-is-retired)."""
+    """The as_of from which files may [lack this column or leave it blank](quality.md#a-column-that-is-retired)."""
     track: bool = True
     """With false, the value is stored, but a change in it alone makes no new version."""
     format: Many[str] = ()

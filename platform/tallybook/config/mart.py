@@ -112,6 +112,13 @@ class Mart(Model):
         return self
 
     @model_validator(mode="after")
+    def _columns_judge_no_files(self) -> Self:
+        for name, column in self.columns.items():
+            if extra := column.model_fields_set & {"allow", "retired"}:
+                raise EntryError("columns", name, min(extra), problem="is only for a source's column. Remove it.")
+        return self
+
+    @model_validator(mode="after")
     def _ends_after_it_starts(self) -> Self:
         if self.end and self.end < self.start:
             raise EntryError("end", problem="is before `start`.")

@@ -167,13 +167,13 @@ class TableSpec(Model):
         return [name for name in self.values if self.columns[name].track]
 
     @property
-    def file_date(self) -> datetime | None:
-        """The date of the delivery that is being read, without the lag, if it is known."""
-        return self.delivery.as_of if self.delivery else None
+    def file_as_of(self) -> datetime | None:
+        """The as_of of the delivery that is being read, if it is known."""
+        return self.as_of.lagged(self.delivery.as_of) if self.delivery else None
 
-    def retired_on(self, own_date: datetime | None) -> frozenset[str]:
-        """Return the columns that a file of this date need not fill. With no date, those that any file need not."""
-        return frozenset(n for n, c in self.columns.items() if c.retired and c.retired <= (own_date or c.retired))
+    def retired_on(self, as_of: datetime | None) -> frozenset[str]:
+        """Return the columns that a file of this as_of need not fill. With no as_of, return all that are `retired`."""
+        return frozenset(n for n, c in self.columns.items() if c.retired and c.retired <= (as_of or c.retired))
 
     def can_retire(self, name: str) -> bool:
         """Whether a column can be `retired`. One that identifies, dates or ranks rows cannot."""
@@ -268,10 +268,11 @@ class TableSpec(Model):
             raise EntryError("scope", problem="a delta has a scope only from its name. Give the column a `from_name`.")
         if self.valid_from and self.column_for("valid_from", self.valid_from).kind not in ("date", "timestamp"):
             raise EntryError("valid_from", problem=f"'{self.valid_from}' is not a date or a timestamp column.")
-        if self.valid_from and self.as_of.lag:  # a late delete or snapshot would undo the rows that came after it
+        if self.valid_from and self.as_of.lag and self.load != "snapshot":
             problem = (
-                "cannot go with `valid_from`, which makes each row valid from its own time, however late it was sent. "
-                "To go by when rows were sent, remove `valid_from`. Its column stays."
+                "cannot go with `valid_from` in deltas. It would not move the rows that have a time, and any other row "
+                "or delete would undo later ones. Remove `lag` to go by the rows' times, or remove `valid_from` to go "
+                "by when they were sent."
             )
             raise EntryError("as_of", "lag", problem=problem)
         for name, column in self.columns.items():

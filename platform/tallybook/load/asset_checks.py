@@ -98,7 +98,7 @@ class Inspector:
         if not (staged := self._staged(delivery)):
             return self._hold(delivery, "columns")
         unknown = not_ignored(staged.unknown_columns, self._source.ignore)
-        retired = self._source.retired_on(delivery.own_date)
+        retired = self._source.retired_on(delivery.as_of)
         lacking = [name for name in staged.absent_columns if name not in retired]
         counts = {"unknown": len(unknown), "absent": len(lacking)}
         absent = f" Optional and absent: {some(lacking)}." if lacking else ""

@@ -92,7 +92,7 @@ class RuleCheck:
             "count_pattern": self._stated_count,
         }
         with self._engine.scope():
-            return by_kind[rule.kind](rule.sparing(self.source.retired_on(self.delivery.own_date)))
+            return by_kind[rule.kind](rule.sparing(self.source.retired_on(self.delivery.as_of)))
 
     def _rows(self, rule: QualityRule) -> str:
         """Return a FROM item for the rows that the rule applies to. A delta's D row is judged on its key alone.

@@ -92,7 +92,8 @@ def _config_of(delivery: Delivery, source: Source) -> Source:
     """Return the config by which a delivery's stored file is read."""
     source = for_delivery(source, delivery)
     if source.delivery and (as_of := _erased_as_of(delivery, source)):
-        return source.but(as_of=type(source.as_of)(), delivery=replace(source.delivery, as_of=as_of))
+        by_name = source.as_of.model_copy(update={"column": None, "format": None})
+        return source.but(as_of=by_name, delivery=replace(source.delivery, as_of=as_of))
     return source
 
 

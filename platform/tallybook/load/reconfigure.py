@@ -11,6 +11,7 @@ from tallybook.core.engine import Engine
 from tallybook.erasure.eraser import read_elsewhere, require_erased_columns
 from tallybook.errors import RebuildRefusedError, StoreError, plural, some
 from tallybook.history.holds.candidate import loses_too_many
+from tallybook.history.judge import clash_with_import
 from tallybook.history.replay import Replayer
 from tallybook.load.stage import Stager
 from tallybook.model.timeline import Delivery, Timeline
@@ -95,8 +96,8 @@ def _lost_deliveries(before: Timeline, after: Timeline, engine: Engine, old: Sta
             yield f"{delivery.name}: {delivery.error}"
         elif rival := after.replacement(delivery):
             yield f"{delivery.name}: It would have the as_of of {rival.name}, and be replaced by it."
-        elif (staged := new.stage(delivery)).problem:
-            yield f"{delivery.name}: {staged.problem.reason}"
+        elif problem := (staged := new.stage(delivery)).problem or clash_with_import(after, delivery):
+            yield f"{delivery.name}: {problem.reason}"
         elif staged.rejected and (rows := newly_rejected(engine, delivery, old, new)):
             causes = "; ".join(map(str, staged.causes))
             yield f"{delivery.name}: {plural(rows, 'loaded row')} would be rejected: {causes}."

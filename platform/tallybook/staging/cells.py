@@ -155,7 +155,7 @@ class Cells:
 
     def _rules(self) -> Iterator[Rule]:
         source = self._source
-        retired = source.retired_on(source.file_date)
+        retired = source.retired_on(source.file_as_of)
         columns = source.columns | {n: source.columns[n].model_copy(update={"required": False}) for n in retired}
         yield Rule(None, None, "_tb_fault IS NOT NULL", "_tb_fault")
         if source.change_column and kind_of(source).is_delta:

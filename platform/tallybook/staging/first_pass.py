@@ -72,10 +72,12 @@ class FirstPass:
         raise UnreadableError(f"A file is dated by its one value under {header}, but this file {fault}.")
 
     def needs_second_look(self, source: Source, match: Match) -> bool:
-        """Return whether the header was matched without the file's date, and what it lacks depends on that date."""
-        if source.file_date or not self.as_of:
+        """Return whether to match the header again, because what it may lack depends on the date that is now known."""
+        if source.file_as_of or not self.as_of:
             return False
-        return bool(match.missing or (match.absent and source.retired_on(None) != source.retired_on(self.as_of)))
+        is_before_a_retirement = source.retired_on(source.as_of.lagged(self.as_of)) != source.retired_on(None)
+        may_lack_a_column = match.absent or source.parts  # the match does not show what a single part lacks
+        return bool(match.missing or (may_lack_a_column and is_before_a_retirement))
 
     def applied(self, match: Match) -> Match:
         """Return the match without a change column that says nothing, so that every row is an upsert."""

@@ -94,7 +94,7 @@ class _File:
         """All that the file itself decides about the SQL which types and checks its cells."""
         has_change_column, has_time_limit = CHANGE in self.match.positions, bool(too_late(self.source))
         spelling = self.table.point_may_group, self.table.empty_is_null, self.table.has_two_readings
-        retired = self.source.retired_on(self.source.file_date)
+        retired = self.source.retired_on(self.source.file_as_of)
         return self.source.load, *spelling, has_change_column, has_time_limit, retired
 
     def finish(self, engine: Engine, found: steps.Sorted) -> tuple[Staged, Files]:

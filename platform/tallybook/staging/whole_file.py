@@ -51,7 +51,7 @@ def stage_file(
             source, match = first_pass.dated(source), first_pass.applied(match)
             if table.dialect and kind_of(source).is_snapshot and raw.stat().st_size >= patches.MIN_BYTES:
                 dialect = table.dialect + (repr(from_name) if (from_name := name_cells(source)) else "")
-                dialect += "".join(map(repr, sorted(source.retired_on(source.file_date))))
+                dialect += "".join(map(repr, sorted(source.retired_on(source.file_as_of))))
                 staged.dialect = hashlib.sha256(dialect.encode()).hexdigest()
             with engine.scope():
                 files = FileStaging(engine, source, table, match, sqn, staged).run(base)

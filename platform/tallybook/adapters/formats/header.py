@@ -46,7 +46,7 @@ def file_columns(source: TableSpec) -> dict[str, Column]:
 
 def cell_columns(source: TableSpec) -> dict[str, Column]:
     """Return what is read from a row: the change column, the inputs of `sql`, and the columns that have a cell."""
-    retired = source.retired_on(source.file_date)
+    retired = source.retired_on(source.file_as_of)
     stated = source.columns | {name: source.columns[name].model_copy(update={"optional": True}) for name in retired}
     columns = {name: column for name, column in stated.items() if not (column.from_name or column.sql)}
     for name in dict.fromkeys(name for column in stated.values() for name in column.inputs):
@@ -78,7 +78,7 @@ class Match:
     missing_keys: list[str] = field(default_factory=list)  # those of `missing` that are in the key
     missing_inputs: list[str] = field(default_factory=list)  # those of `missing` that a column's `sql` reads
     missing_change: str | None = None  # the change column's header, if it is among `missing`
-    retirement: date | None = None  # the file's date, if it is known and `retired` would excuse all of `missing`
+    retirement: date | None = None  # the file's as_of, if it is known and `retired` would excuse all of `missing`
     unknown: list[str] = field(default_factory=list)  # the names at `unread`, as far as they are safe for logs
     feed_places: dict[str, int] = field(default_factory=dict)  # by path, what is read for a change feed's sake
     refusal: str | None = None  # why the file cannot be loaded, whichever columns it has
@@ -178,7 +178,7 @@ class Matcher:
             match.missing_change = self._names[CHANGE][0]
             match.missing.append(match.missing_change)
         match.missing_keys = [name for name in self._source.key if name in match.missing]
-        if (dated := self._source.file_date) and match.missing:
+        if (dated := self._source.file_as_of) and match.missing:
             can_retire = all(name in self._source.columns and self._source.can_retire(name) for name in match.missing)
             match.retirement = dated.date() if can_retire else None
         match.unknown = self._safe_names_of_unread(match, header, used)

@@ -19,18 +19,14 @@ def higher_limit(entry: str, count: int, of: int) -> str:
 
 def fewer_rejects(candidate: Candidate) -> str:
     """Name the footer or the limit, or `retired` for a required column that is blank. Other causes name their own."""
-    staged = candidate.staged
-    if staged.rejected == staged.rows:  # which no limit allows
-        date = candidate.delivery.own_date
-        for name in filter(candidate.source.can_retire, candidate.source.columns):
-            if (
-                date
-                and (blank := staged.breaches.get(limit_check_name(name, "required")))
-                and blank.rows == staged.rows
-            ):
-                return f" If the vendor no longer fills {name}, give it `retired: {date.date()}`."
-        return ""
-    return footer(candidate) or higher_limit("rejects", staged.rejected, staged.rows)
+    source, staged, as_of = candidate.source, candidate.staged, candidate.delivery.as_of
+    if staged.rejected < staged.rows:  # no limit lets all rows be rejected
+        return footer(candidate) or higher_limit("rejects", staged.rejected, staged.rows)
+    for name in filter(source.can_retire, source.columns):
+        blank = staged.breaches.get(limit_check_name(name, "required"))
+        if as_of and blank and blank.rows == staged.rows:
+            return f" If the vendor no longer fills {name}, give it `retired: {as_of.date()}`."
+    return ""
 
 
 def footer(candidate: Candidate) -> str:
@@ -53,9 +49,9 @@ def footer(candidate: Candidate) -> str:
 def blank_columns(candidate: Candidate, names: list[str]) -> str:
     """Name the entries for columns that the vendor has stopped filling, or fills only at times."""
     at_times = f"give {some(names)} `allow: emptied`"
-    if not (date := candidate.delivery.own_date) or not all(map(candidate.source.can_retire, names)):
+    if not (as_of := candidate.delivery.as_of) or not all(map(candidate.source.can_retire, names)):
         return f" If that is usual, {at_times}."
-    return f" If that is usual, {at_times}; if it is for good, `retired: {date.date()}`."
+    return f" If that is usual, {at_times}; if it is for good, `retired: {as_of.date()}`."
 
 
 def other_dating(candidate: Candidate, doubt: str) -> str:

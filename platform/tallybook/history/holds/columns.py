@@ -37,7 +37,7 @@ def another_unit(candidate: Candidate) -> Problem | None:
 def emptied(candidate: Candidate, comparison: Comparison) -> Problem | None:
     """Hold a delivery that has no value in a column and would empty it for many keys, as a broken export does."""
     source = candidate.source
-    key, retired = sql.names(source.key), source.retired_on(candidate.delivery.own_date)
+    key, retired = sql.names(source.key), source.retired_on(candidate.delivery.as_of)
     watched = [name for name in source.tracked if name not in retired and not source.allows("emptied", name)]
     rows = f"(FROM {candidate.tables.scan(candidate.delivery)} WHERE NOT _tb_deletes)"
     if comparison.changes.updated > FEW:
