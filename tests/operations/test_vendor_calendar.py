@@ -59,6 +59,7 @@ def test_holidays(holidays, closed, working):
         ("by: 0 7 */31 * 1#3", "never comes"),
         ("by: daily, timezone: New_York", "Did you mean 'America/New_York'"),
         ("by: daily, holidays: XNYZ", "Did you mean 'XN"),
+        ("by: '* * 25 12 *', holidays: US", "no file would be due"),
         ("by: daily, holidays: MON", "not the code of a country"),
         ("by: daily, holidays: ''", "not the code of a country"),
         ("by: daily, holidays: DE-BAY", "Did you mean 'DE-BY'"),
@@ -96,7 +97,6 @@ def test_deadlines_when_the_clocks_change(by, zone, after, deadlines):
         (EXCHANGE, "2024-03-30 11:00", "2024-04-02 11:00"),  # on Saturday, for Monday
         ("by: 0 7 * * *, timezone: Asia/Tokyo, holidays: 2024-01-03", "2024-01-01 21:00", "2024-01-03 22:00"),
         ("by: '* * * * *', holidays: [2024-01-02, 2024-01-03]", "2024-01-01 23:58:30", "2024-01-04 00:00"),
-        ("by: '* * 25 12 *', holidays: US", "2024-01-01 00:00", None),
         ("by: daily", "2024-07-03 10:00", "2024-07-04 12:00"),
         ("by: daily, holidays: US", "2024-07-03 10:00", "2024-07-05 12:00"),
         (f"by: hourly, {NEW_YORK}, holidays: US", "2024-07-04 10:00", "2024-07-05 05:30"),
@@ -105,6 +105,21 @@ def test_deadlines_when_the_clocks_change(by, zone, after, deadlines):
 )
 def test_when_the_next_delivery_is_overdue(entries, arrival, due):
     assert calendar(entries).overdue_at(utc(arrival)) == utc(due)
+
+
+@pytest.mark.parametrize(
+    ("modified", "fetched", "due"),
+    [
+        ("2024-03-05 06:00", "2024-03-05 07:00:02", "2024-03-06 07:00"),  # by a run that starts at the deadline
+        ("2024-03-01 18:00", "2024-03-04 09:00", "2024-03-05 07:00"),  # Friday evening's file, on Monday
+        ("2024-03-05 07:01", "2024-03-05 09:00", "2024-03-07 07:00"),  # a late file counts for the next deadline
+        ("2024-03-05 06:00", "2024-03-06 06:00", "2024-03-07 07:00"),  # a copy that has kept its time
+        ("1970-01-01 00:00", "2024-03-05 09:00", "2024-03-07 07:00"),
+        ("2030-01-01 00:00", "2024-03-05 06:00", "2024-03-06 07:00"),
+    ],
+)
+def test_a_file_that_is_fetched_just_after_its_deadline_does_not_excuse_the_next(modified, fetched, due):
+    assert calendar("by: 0 7 * * 1-5").overdue_at(utc(fetched), utc(modified)) == utc(due)
 
 
 def test_a_first_delivery_is_due_by_the_calendar_from_when_it_was_first_missed(monkeypatch):

@@ -10,6 +10,8 @@ from support.dagster import failed_checks
 from support.inboxes import skip_ahead
 from support.servers import free_port
 from support.site import ids
+from tallybook.config.expect import Expect
+from tallybook.orchestration.freshness import freshness_policy
 
 WEBHOOK = {"webhook": "${HOOK}"}
 
@@ -81,12 +83,29 @@ def test_expect_is_a_freshness_policy_and_the_sensor_alerts(embedded, dagster, h
     assert "overdue" in text and "none has arrived yet" in dagster.problem("history", "on_time")
 
 
+@pytest.mark.parametrize(
+    ("expect", "policy"),
+    [
+        (
+            {"by": "0 7 * * *", "timezone": "Asia/Tokyo"},
+            dg.FreshnessPolicy.cron("0 7 * * *", timedelta(days=1), "Asia/Tokyo"),
+        ),
+        ({"by": "0 7 * * *", "timezone": "Europe/Berlin"}, dg.FreshnessPolicy.time_window(timedelta(hours=49))),
+        ({"by": "0 7 * * 1-5", "holidays": "XNYS"}, dg.FreshnessPolicy.time_window(timedelta(days=5))),
+        ({"by": "0 7 */1 * 1"}, dg.FreshnessPolicy.time_window(timedelta(days=14))),
+        ({"by": "daily", "holidays": "2024-07-04"}, dg.FreshnessPolicy.time_window(timedelta(hours=50))),
+        ({"by": "0 7 29 2 *"}, None),
+    ],
+)
+def test_no_punctual_vendor_fails_the_freshness_policy(expect, policy):
+    assert freshness_policy(Expect(**expect), 2024) == policy
+
+
 def test_on_time_fails_at_a_deadline_and_no_backfill_mends_it(embedded, dagster, monkeypatch):
     year = datetime.now(UTC).year + 2
     holidays = [f"{year + n}-01-01" for n in (-1, 1)]
     embedded.config(expect={"by": "0 7 1 1 *", "timezone": "Asia/Tokyo", "holidays": [*holidays, f"{year - 2}-01-01"]})
     dagster.reload()
-    assert dagster.defs.resolve_asset_graph().get(dg.AssetKey(["history", "t"])).freshness_policy is None
     embedded.day(1, ids(1, 2))
     dagster.settle()
     deadline = datetime(year + 1, 12, 31, 22, tzinfo=UTC).timestamp()

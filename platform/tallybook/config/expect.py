@@ -1,12 +1,13 @@
 """When a source's files are due: how often, or by which deadlines, and on which days none is."""
 
-from datetime import date, timedelta
-from typing import Annotated, Any, Literal
+from datetime import UTC, date, datetime, timedelta
+from itertools import islice
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, field_validator
+from pydantic import AfterValidator, field_validator, model_validator
 
 from tallybook.config.base import Many, Model, TimeZone
-from tallybook.config.holiday_calendars import calendar_name
+from tallybook.config.holiday_calendars import calendar_name, holidays_in
 from tallybook.config.operations import cron_line
 from tallybook.errors import suggest
 
@@ -18,6 +19,7 @@ OVERDUE_AFTER: dict[Cadence, timedelta] = {
     "weekly": timedelta(days=8),
     "monthly": timedelta(days=33),
 }
+LONGEST_CLOSURE = 40  # a cron line is a mistake if this many of its days in a row are holidays of a named calendar
 
 
 def _date_or_calendar(text: str) -> str:
@@ -53,12 +55,23 @@ class Expect(Model):
             )
         return word
 
+    @model_validator(mode="after")
+    def _leaves_a_deadline(self) -> Self:
+        if self.holidays and not self.cadence:
+            from cronsim import CronSim
+
+            days = CronSim(" ".join(["0 0", *self.by.split()[2:]]), datetime.now(UTC))
+            if all(self._is_in_a_calendar(day.date()) for day in islice(days, LONGEST_CLOSURE)):
+                raise ValueError(f"each day of `{self.by}` is a holiday, so no file would be due. Remove `holidays`.")
+        return self
+
+    def is_holiday(self, day: date) -> bool:
+        return str(day) in self.holidays or self._is_in_a_calendar(day)
+
+    def _is_in_a_calendar(self, day: date) -> bool:
+        return any(day in holidays_in(name, day.year) for name in self.holidays if not name[0].isdigit())
+
     @property
     def cadence(self) -> Cadence | None:
         """`by`, if it is a word and no cron line."""
         return next((word for word in OVERDUE_AFTER if word == self.by), None)
-
-    @property
-    def window(self) -> timedelta | None:
-        """The time that is allowed between deliveries, if it is always the same."""
-        return OVERDUE_AFTER[self.cadence] if self.cadence and not self.holidays else None

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
 from typing import get_args
 
 import dagster as dg
@@ -9,6 +10,7 @@ import dagster as dg
 from tallybook.config.source import Source
 from tallybook.errors import ConfigError
 from tallybook.load.asset_checks import Stage, checks_of
+from tallybook.orchestration.freshness import freshness_policy
 from tallybook.orchestration.naming import key_of
 
 STAGES: tuple[Stage, ...] = get_args(Stage)
@@ -52,8 +54,7 @@ def asset_specs(source: Source) -> list[dg.AssetSpec]:
     valid_from = dg.TableColumn("valid_from", "timestamp", f"{when} of the delivery.")
     if source.valid_from:
         copied[valid_from.name] = [source.valid_from]
-    # Dagster's cron policy knows no holidays and fails a file that came early, so deadlines have only `on_time`.
-    window = source.expect.window if source.expect and source.enabled else None
+    policy = freshness_policy(source.expect, datetime.now(UTC).year) if source.expect and source.enabled else None
     scope = f" Each covers the rows of its own {' and '.join(source.scope.names)}." if source.scope else ""
     return [
         dg.AssetSpec(
@@ -74,7 +75,7 @@ def asset_specs(source: Source) -> list[dg.AssetSpec]:
             deps=[staged],
             description=f"History{state}: all row versions, from {source.load_name} deliveries.{scope}{about}",
             kinds={"history", "sql", *disabled},
-            freshness_policy=dg.FreshnessPolicy.time_window(window) if window else None,
+            freshness_policy=policy,
             metadata=table_metadata(
                 f"history.{source.name}",
                 [*columns, CHANGE, valid_from, SQN],

@@ -61,8 +61,7 @@ class Concern:
         """Return the seconds for which it must have lasted, if it was first noted at this time."""
         if not self.calendar:
             return self.delay
-        due = self.calendar.overdue_at(datetime.fromtimestamp(noted, UTC)) or datetime.max.replace(tzinfo=UTC)
-        return due.timestamp() - noted
+        return self.calendar.overdue_at(datetime.fromtimestamp(noted, UTC)).timestamp() - noted
 
     def is_due(self, noted: float) -> bool:
         return self.has_begun and time.time() - noted >= self.delay_from(noted)

@@ -3,15 +3,13 @@
 dbt knows no cron lines and no holidays, so the template lists what `VendorCalendar` says of each day of some years.
 """
 
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, datetime
 from functools import cache
-from itertools import takewhile
 
 from tallybook.config.expect import OVERDUE_AFTER, Expect
-from tallybook.model.vendor_calendar import DAY, INSTANT, VendorCalendar
+from tallybook.model.vendor_calendar import DAY, MINUTE, VendorCalendar, days_of
 
 YEARS = 2  # that are listed before the present one, and after it
-MINUTE = timedelta(minutes=1)
 
 # A time in these templates is a count of minutes since the first listed day began in UTC.
 FRAME = """
@@ -44,8 +42,7 @@ ALLOWED_TIME_AGO = """
 def cutoff_template(expect: Expect, year: int) -> str:
     """Return Jinja that renders as a quoted time. A source whose last load is no later than that is overdue."""
     calendar, start = VendorCalendar(expect), datetime(year - YEARS, 1, 1, tzinfo=UTC)
-    count = (date(year + YEARS + 1, 1, 1) - start.date()).days + 1  # east of UTC, the next year begins early
-    days = [start.date() + n * DAY for n in range(count)]
+    days = days_of(year - YEARS, year + YEARS)
     if expect.cadence:
         holidays = [
             [(calendar.start_of(edge) - start) // MINUTE for edge in (day, day + DAY)]
@@ -53,28 +50,10 @@ def cutoff_template(expect: Expect, year: int) -> str:
         ]
         search = ALLOWED_TIME_AGO % {"allowed": OVERDUE_AFTER[expect.cadence] // MINUTE, "holidays": holidays}
     else:
-        of_day = _deadlines_by_day(calendar, days)
+        of_day = calendar.deadlines_by_day(days)
         letters = {minutes: chr(ord("a") + n) for n, minutes in enumerate(dict.fromkeys(of_day.values()))}
         search = DEADLINE_BEFORE_LAST % {
             "deadlines": {letter: list(minutes) for minutes, letter in letters.items()},
             "days": "".join(letters[minutes] for minutes in of_day.values()),
         }
     return " ".join((FRAME % {"start": start, "last_year": year + YEARS, "search": search}).split())
-
-
-def _deadlines_by_day(calendar: VendorCalendar, days: list[date]) -> dict[date, tuple[int, ...]]:
-    """Return each day's deadlines, in minutes from that date's midnight in UTC.
-
-    Days with the same start, first deadline and end are alike, which spares listing millions of deadlines.
-    """
-    of_day = dict.fromkeys(days, tuple[int, ...]())
-    alike: dict[tuple[timedelta, ...], tuple[int, ...]] = {}
-    end = calendar.start_of(days[0])
-    while first := next(rest := calendar.deadlines(end - INSTANT), None):
-        if (day := first.astimezone(calendar.zone).date()) not in of_day:
-            break
-        midnight, end = datetime.combine(day, time(), UTC), calendar.start_of(day + DAY)
-        if (kind := (calendar.start_of(day) - midnight, first - midnight, end - midnight)) not in alike:
-            alike[kind] = tuple((due - midnight) // MINUTE for due in (first, *takewhile(end.__gt__, rest)))
-        of_day[day] = alike[kind]
-    return of_day

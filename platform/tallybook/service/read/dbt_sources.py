@@ -8,6 +8,7 @@ import yaml
 from tallybook.adapters.warehouse import relations
 from tallybook.adapters.warehouse.base import Warehouse
 from tallybook.adapters.warehouse.relations import Relation
+from tallybook.config.expect import OVERDUE_AFTER
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.project import Project
@@ -100,8 +101,8 @@ def _freshness(source: Source, warehouse: Warehouse) -> Entry:
     _, metadata = warehouse.location_of("metadata")
     spans = f"{{{{ api.Relation.create(this.database, {sql.literal(metadata)}, 'loaded_span') }}}}"
     loaded_at = "max(known_from)"
-    if expect.window:
-        minutes = int(expect.window.total_seconds() // 60)
+    if expect.cadence and not expect.holidays:
+        minutes = int(OVERDUE_AFTER[expect.cadence].total_seconds() // 60)
     else:  # dbt allows a fixed age, so a source that is on time counts as loaded just now
         cutoff, minutes = cutoff_template(expect, datetime.now(UTC).year), 1
         loaded_at = f"CASE WHEN {loaded_at} > {cutoff} THEN current_timestamp ELSE {loaded_at} END"
