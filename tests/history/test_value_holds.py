@@ -45,8 +45,8 @@ RESCALED = {
     "cents": (MONEY, "id + 0.25", "id * 100 + 25", "v is multiplied by 100 for 40 of the 40 keys"),
     "the other sign": ("integer", "id - 20", "20 - id", "by -1 for 39 of the 39 keys"),
     "thousands, rounded": (MONEY, "id * 1237", "id * 1.237", "by 0.001 for 40"),
-    "an integer, rounded": ("integer", "id * 137", "round(id * 1.37)", "by 0.01 for 40"),
-    "an integer, cut off": ("integer", "-id * 137", "-(id * 137 // 100)", "by 0.01 for 40"),
+    "an integer, rounded": ("integer", "id * 137", "round(id * 1.37)", "by 0.01 for 34"),
+    "an integer, cut off": ("integer", "-id * 137", "-(id * 137 // 100)", "by 0.01 for 33"),
     "most are rounded to 0": ("integer", "if(id > 25, id * 1000, id)", "if(id > 25, id, 0)", "for 15 of the 15"),
     "single precision": ("float", "id / 7", "CAST(id / 7 AS FLOAT) * 1000", "by 1,000 for 40"),
     "mostly NULL or 0": (MONEY, "if(id > 28, id, nullif(id % 2, 1))", "if(id > 28, id * 100, nullif(id % 2, 1))", "12"),
@@ -72,6 +72,7 @@ RESCALED = {
     "a flag flips": ("integer", "id % 2 * 2 - 1", "1 - id % 2 * 2", None),
     "small numbers are drawn again": ("integer", "id % 5 - 2", "id * 7 // 3 % 5 - 2", None),
     "counters start again": ("integer", "if(id > 38, id * 10, id % 9)", "if(id > 38, id, 0)", None),
+    "streaks start again": ("integer", "8 + id % 15", "if(id % 4 = 0, 2, 1)", None),
     "text": ("text", "id", "id * 100", None),
     "it is allowed": ({"type": "integer", "allow": "rescaled"}, "id", "-id", None),
 }
@@ -129,6 +130,12 @@ def test_all_keys_decide_and_not_the_sample(engine, monkeypatch, every, keys):
     columns = {"v": (MONEY, sparse, f"{sparse} * 100"), "day": ("integer", "1", "2")}
     found = judge(engine, values.rescaled, columns, keys=5000)
     assert (found and found.counts["keys"]) == keys
+
+
+@pytest.mark.parametrize("default", ["NULL", "30"])
+def test_a_new_default_is_no_broken_export(engine, default):
+    column = "integer", f"if(id < 15, id, {default})", "if(id < 15, id, 45)"
+    assert judge(engine, values.one_value, {"v": column}, keys=200) is None
 
 
 def test_counts_that_rule_a_hold_out_cost_no_query():

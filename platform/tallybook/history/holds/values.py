@@ -86,7 +86,7 @@ def _rescaled(candidate: Candidate, updates: Updates, columns: list[str]) -> Ano
                    count(*) FILTER (isfinite({was}) AND {was} <> 0 AND ({is_rounded_away}) IS NOT TRUE), count(*)
             FROM {_shared(candidate, updates)}
         """)
-        if keys > FEW and keys * 2 > telling and keys * 10 >= shared and magnitudes > 1:  # flags may flip
+        if keys > FEW and keys * 2 > telling and keys * 10 >= shared and magnitudes > 1:  # flags of 1 and -1 may flip
             says = (
                 f"{name} is multiplied by {factor:,.12g} for {keys:,} of the {telling:,} keys that had a number other "
                 f"than 0, as if its {'sign' if factor < 0 else 'unit'} had changed."
@@ -107,9 +107,14 @@ def _step(column: Column) -> float:
 
 
 def _is_multiplied(was: str, now: str, factor: str, step: str) -> str:
-    """Return the condition that `now` is `was` times `factor`. A quotient may be rounded or cut off to a `step`."""
+    """Return the condition that `now` is `was` times `factor`.
+
+    A quotient may be rounded or cut off to a `step` if it keeps two digits. With one digit, a count that falls from 14
+    to 1 would fit by chance.
+    """
     excess, error = f"(abs({now}) - abs({was} * {factor}))", f"abs({now}) * {FLOAT_ERROR}"
-    is_rounded = f"abs({factor}) < 1 AND {excess} > -{step} + {error} AND {excess} <= {step} / 2 + {error}"
+    may_round = f"abs({factor}) < 1 AND abs({now}) > {step} * 9.5"
+    is_rounded = f"{may_round} AND {excess} > -{step} + {error} AND {excess} <= {step} / 2 + {error}"
     has_sign = f"sign({now}) = sign({was} * {factor})"
     return f"(isfinite({now}) AND {has_sign} AND (abs({excess}) <= {error} OR {is_rounded}))"
 
@@ -127,12 +132,13 @@ def _one_value(candidate: Candidate, updates: Updates, columns: list[str]) -> An
     for name, digest in ((columns[place], digest) for place, digest in suspects):
         if _labels_each_file(candidate, name, digest):
             continue
-        is_evidence = f"{_is_changed(name)} AND hash(new.{sql.name(name)}) = {digest}"
-        keys, values, shared = candidate.engine.row(f"""
-            SELECT count(*) FILTER ({is_evidence}), count(DISTINCT old.{sql.name(name)}), count(*)
+        was, is_evidence = f"old.{sql.name(name)}", f"{_is_changed(name)} AND hash(new.{sql.name(name)}) = {digest}"
+        keys, lost, values, shared = candidate.engine.row(f"""
+            SELECT count(*) FILTER ({is_evidence}), count(DISTINCT {was}) FILTER ({is_evidence}),
+                   count(DISTINCT {was}), count(*)
             FROM {_shared(candidate, updates)}
         """)
-        if keys > FEW and keys * 10 >= shared * 9 and values > FEW:
+        if keys > FEW and keys * 10 >= shared * 9 and values > FEW and lost > 1:  # a new default replaces one value
             says = (
                 f"{name} had {values:,} different values, and changes to one and the same for {keys:,} of {shared:,} "
                 "keys, as in a broken export."
