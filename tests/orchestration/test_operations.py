@@ -40,6 +40,18 @@ def test_a_hold_is_not_retried_and_is_one_alert_whoever_sees_it(embedded, dagste
     assert "is held" in text and "other alert" not in text and retries(result) == 0
 
 
+def test_an_unfinished_run_delays_only_the_alerts_for_holds(embedded, dagster, hook, monkeypatch):
+    embedded.config(expect="daily")
+    embedded.day(1, "id,v\nx,a\n")
+    embedded.run(code=1)
+    embedded.settings(alerts=WEBHOOK)
+    skip_ahead(monkeypatch, 27 * 3600)
+    for busy in {"t"}, set():
+        monkeypatch.setattr("tallybook.orchestration.sensor.busy_sources", lambda _, busy=busy: busy)
+        dagster.tick()
+    assert [("overdue" in text, "is held" in text) for text in hook.texts] == [(True, False), (False, True)]
+
+
 def test_an_outage_is_retried_and_then_one_alert(embedded, dagster, hook):
     down = f"postgresql://127.0.0.1:{free_port()}/d"
     embedded.settings(alerts=WEBHOOK, retries={"count": 2, "delay": 0}, warehouse=down, ledger="data/ledger.sqlite")

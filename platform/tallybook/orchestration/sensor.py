@@ -76,8 +76,9 @@ class DeliveriesTick:
         def evaluate(source: Source, *, may_wait: bool = False) -> None:
             listed = ledger.entries(source.name)
             memory, entries = memories[source.name], by_key(source, listed)
-            if source.name not in busy:  # a run sends its own alerts, once it knows which holds are one matter
-                self.findings |= delivery_findings(source, listed)
+            # Only at its end does a run know which holds are one matter. If it dies, a later tick alerts for them.
+            for topic, concerns in delivery_findings(source, listed).items():
+                self.findings[topic] = [c for c in concerns if c.state != "held" or source.name not in busy]
             arrived = self._arrivals(source, entries, memory)
             health = Health(self.context.instance, source.name)
             health.record_overdue(source, entries.values())
