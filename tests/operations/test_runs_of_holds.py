@@ -79,8 +79,20 @@ def test_an_orchestrated_step_tells_pending_deltas_with_the_held_one(embedded):
         run.advance(["raw", "history"], [arrival.name for arrival in run.arrivals()])
         outcome.add_deliveries(source, run.entries, run.check(list(run.entries), list(checks_of(source))))
     [hold] = outcome.holds
-    assert hold.startswith(f"{first} is held") and "also loads 2 later files" in hold
+    assert hold.startswith(f"{first} is held") and "also loads 2 later files" in hold and "leave all" not in hold
     assert inbox(embedded) == [(f"{first} is held", "Accepting it also loads 2 later files.")]
+
+
+@pytest.mark.slow
+def test_a_run_is_counted_again_once_a_referenced_source_has_changed(embedded):
+    (embedded.root / "configs/a.yaml").write_text("files: a/*\nkey: [id]\ncolumns: {id: integer, v: text}")
+    (embedded.root / "a").mkdir()
+    (embedded.root / "a/a_2024-01-01.csv").write_text(ids(1, 100))
+    embedded.config(load="delta", rules={"known": {"column": "id", "references": "a"}})
+    embedded.day(1, ids(1, 20) + "x,y\n" * 20), embedded.day(2, ids(1, 2)), embedded.day(3, ids(101, 101))
+    assert "also loads 1 later file." in " ".join(embedded.run(code=1).split())
+    (embedded.root / "a/a_2024-01-02.csv").write_text(ids(1, 101))
+    assert "also loads 2 later files." in " ".join(embedded.run(code=1).split())
 
 
 def test_a_fault_in_the_dry_run_fails_no_load(embedded, monkeypatch):

@@ -13,7 +13,7 @@ from tallybook.config.source import Source
 from tallybook.errors import plural
 from tallybook.service.attention.concern import Concern
 
-# The entries that no judgement of a stored file depends on. Any other, also one that is added later, counts.
+# The entries of a config that have no say in whether a stored file is held. An edit of any other outdates a count.
 NOT_JUDGED_BY = {"name", "description", "enabled", "files", "origin_entries", "engine", "schedule", "poll", "retries"}
 LEAVE_ALL_OUT = "To leave all out"
 LONGEST_COMMAND = 200
@@ -37,7 +37,7 @@ class HoldRuns:
         waiting = {entry.delivery_sqn: entry for entry in entries if entry.status in ("held", "pending")}
         releases = {sqn: r for sqn, e in waiting.items() if e.status == "held" and (r := e.read_manifest().release)}
         state = judged_state(source, entries) if source and releases else None
-        # An outdated run stays one matter, or each edit of the config would send alerts. Only its count is withheld.
+        # After an edit of the config, a run of holds loses its count. It stays one matter, or each file would alert.
         self._is_current = all(release.state == state for release in releases.values())
         for sqn, release in releases.items():
             if later := [waiting[other] for other in release.loads if other in waiting]:
@@ -69,7 +69,9 @@ class HoldRuns:
             return concern
         remedies, run = list(concern.remedies), [entry, *later]
         command = ["tallybook", "retract", concern.subject, *(member.name for member in run)]
-        if self._is_current and len(shlex.join(command)) <= LONGEST_COMMAND and all(map(self._is_named_plainly, run)):
+        is_plain = len(shlex.join(command)) <= LONGEST_COMMAND and all(map(self._is_named_plainly, run))
+        are_held = all(member.status == "held" for member in later)  # nothing is known against a pending delta
+        if self._is_current and are_held and is_plain:
             remedies.append((LEAVE_ALL_OUT, command))
         return replace(concern, reason=self.reason(entry), remedies=remedies, cause=None)
 

@@ -34,22 +34,23 @@ def record_releases(run: SourceRun) -> None:
 def _releases(run: SourceRun, state: str) -> Iterator[tuple[int, Release]]:
     """Yield what the first delivery of each run of holds releases, with its delivery_sqn."""
     timeline, tries = run.log.timeline, 0
-    settled: set[int] = set()
-    behind_fruitless: set[int] = set()  # those that a file with the same hold has failed to free
+    reads_others = any(rule.references for rule in run.configured.rules.values())  # `state` misses their changes
+    settled: set[int] = set()  # the deliveries that need no dry run of their own
+    not_freed: set[int] = set()  # those held by the same rule as an earlier file, whose dry run freed nothing
     deliveries = in_order([*timeline.admitted(), *timeline.waiting()])
     for place, first in enumerate(deliveries):
         if tries == MAX_DRY_RUNS or first.sqn in settled or not (rule := _acceptable_hold(first)):
             continue
         if behind := list(_behind(timeline, first, deliveries[place + 1 :])):
             tries, release = tries + 1, first.manifest.release
-            if not release or release.state != state:
+            if not release or release.state != state or reads_others:
                 release = Release(state=state, loads=_released_by(run, first))
             yield first.sqn, release
             settled.update(release.loads)
             if not release.loads:
                 # The next file may head the real run. If it frees nothing either, each is held for its own sake.
                 alike = (later.sqn for later in behind if _acceptable_hold(later) == rule)
-                (settled if first.sqn in behind_fruitless else behind_fruitless).update(alike)
+                (settled if first.sqn in not_freed else not_freed).update(alike)
 
 
 def _acceptable_hold(delivery: Delivery) -> str | None:
