@@ -13,6 +13,7 @@ from support.site import ids
 from tallybook.model.manifest import Cause, Manifest, Staged
 from tallybook.project import Project
 from tallybook.service.read import scorecard
+from tallybook.ui.cli.table_layout import lay_out
 
 HEADER = (
     "source,month,due,on_time,late,missing,backfilled,delivered,held,failed,corrected,retracted,rows,rejected,"
@@ -85,6 +86,8 @@ def test_deadlines_add_up_and_a_backfill_is_not_late(embedded):
         ("held accepted admitted retracted accepted admitted", "held"),
         ("held retracted", "held"),
         ("held held admitted", None),
+        ("admitted loaded held", "held"),
+        ("admitted retracted accepted held", "held"),
         ("failed admitted retracted accepted admitted", None),
         ("failed held", "held"),
         ("failed:imported", None),
@@ -93,6 +96,12 @@ def test_deadlines_add_up_and_a_backfill_is_not_late(embedded):
 )
 def test_a_file_that_loaded_by_itself_was_not_at_fault(steps, counted):
     assert scorecard._refusal(manifest(*steps.split())) == counted
+
+
+def test_titles_are_shortened_only_as_far_as_the_terminal_needs():
+    header = HEADER.split(",")
+    titles = lay_out(header, [["t", "2024-01", *"0" * 14]], header[2:-2], 120)[0].split()
+    assert {"missing", "backfilled", "corrected", "retracted"} <= set(titles)
 
 
 def test_causes_that_an_earlier_release_left_out_still_add_up():

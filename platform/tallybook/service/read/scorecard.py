@@ -127,15 +127,15 @@ def _refusal(manifest: Manifest) -> str | None:
     Such a file was good as it came: what stopped it was an earlier file, or the config. Nor is it the vendor's fault
     that a file is dated within an imported past.
     """
-    refusal = None
+    refusal = accepted = None
     for event in manifest.events:
         if event.step == "accepted":
-            break
-        if event.step == "admitted":
-            return None
-        if event.step in ("held", "failed") and event.rule != "imported":
+            accepted = refusal or accepted
+        elif event.step == "admitted":
+            refusal = None
+        elif event.step in ("held", "failed") and event.rule != "imported":
             refusal = event.step
-    return refusal
+    return refusal or accepted
 
 
 def _by_column(manifest: Manifest, rejected: int) -> Counter[str]:

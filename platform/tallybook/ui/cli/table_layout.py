@@ -11,8 +11,9 @@ from rich.cells import cell_len, chop_cells
 STATUS_COLOURS = {"loaded": "green", "held": "yellow", "doubted": "yellow", "failed": "red", "pending": "cyan"}
 # These are long or rare, so they may move below their row.
 NOTES = ("reason", "warning", "gap", "text", "replaced_at", "unknown_columns", "rejected_by_column")
-SHORT_TITLES = {
+SHORT_TITLES = {  # used in this order, until the table fits
     "delivery_sqn": "sqn",
+    "delivered": "files",
     "rejected": "rej",
     "duplicates": "dup",
     "filtered": "filt",
@@ -22,7 +23,6 @@ SHORT_TITLES = {
     "unchanged": "same",
     "missing": "miss",
     "backfilled": "back",
-    "delivered": "files",
     "failed": "fail",
     "corrected": "corr",
     "retracted": "retr",
@@ -84,8 +84,10 @@ class _Table:
             self._sources = self._columns.pop(0).cells
 
     def shorten_titles(self) -> None:
-        for column in self._columns:
-            column.fit_title(SHORT_TITLES.get(column.title, column.title))
+        for title, short in SHORT_TITLES.items():
+            for column in self._columns:
+                if column.title == title and self.excess > 0:
+                    column.fit_title(short)
 
     def narrow_gaps(self) -> None:
         self._gap = " "
