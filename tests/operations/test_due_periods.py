@@ -1,5 +1,6 @@
 """Which files were due, and which of them came late or not at all."""
 
+import random
 from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -74,6 +75,8 @@ CASES = {
     ),
     "history added later": (WEEKDAYS, ["t_2024-03-28 03-28T06:00", "t_2024-03-26 03-28T09:00"], "03-28T12:00", "bM."),
     "next weekday": (WEEKDAYS, NEXT_DAY, "04-03T12:00", "......"),
+    "next weekday, from the first file": (WEEKDAYS, NEXT_DAY[:1], "03-26T12:00", "."),
+    "one file a day late": (WEEKDAYS, ["t_2024-03-21 03-25T06:00", "t_2024-03-25 03-26T06:00"], "03-26T12:00", "bMLM"),
     "next weekday by lag": (WEEKDAYS | {"as_of": {"lag": "30h"}}, NEXT_DAY[3:5], "04-03T07:00", "..M"),
     "next day": (exchange("0 7 * * 2-6"), sent(EASTER, "06:00", 1), "04-03T12:00", "......"),
     "next day, Monday off": (exchange("0 7 * * 2-6"), sent(MAY, "06:00", 1), "05-30T12:00", "......"),
@@ -144,11 +147,45 @@ def test_each_period_has_its_outcome(config, files, now, outcomes):
         (exchange("0 7 * * 1", as_of={"lag": "30h"}), ["05-17", "05-31"], []),
         (exchange("daily"), ["03-22", *EASTER], []),
         (exchange("monthly"), ["01-31", "03-31"], ["2024-02-01"]),
+        (exchange("monthly"), ["01-31", "03-01", "03-31"], []),
     ],
 )
 def test_deltas_have_gaps_by_the_same_periods(config, days, missing):
     source, timeline = series(config | {"load": "delta"}, [f"t_2024-{day} 12-01" for day in days])
     assert [gap.missing for gap in find_gaps(source, timeline).values()] == missing
+
+
+@pytest.mark.parametrize(
+    ("days", "gaps"),
+    [
+        (["01-01", "01-02", "01-03", "01-05"], [("2024-01-04", True)]),
+        (["01-05", "02-09", "03-08", "05-10"], [("2024-04-01", False)]),
+        (["01-07", "01-09", "01-10", "01-15", "01-16"], []),  # two gaps in five files: the series is irregular
+    ],
+)
+def test_without_expect_only_a_daily_gap_may_hold(days, gaps):
+    source, timeline = series({"load": "delta"}, [f"t_2024-{day} 12-01" for day in days])
+    assert [(gap.missing, gap.may_hold) for gap in find_gaps(source, timeline).values()] == gaps
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_outcomes_are_those_of_a_count_day_by_day(seed):
+    """The days span the changes of the clocks in March, and the files come up to five hours early or late."""
+    chance = random.Random(seed)
+    zone, hour = chance.choice(["UTC", "America/New_York", "Europe/London", "Asia/Tokyo"]), chance.randint(8, 17)
+    field, weekdays = chance.choice([("*", range(1, 8)), ("1-5", range(1, 6)), ("1,3,5", (1, 3, 5)), ("4", (4,))])
+    days = [day for n in range(45) if (day := date(2024, 3, 1) + timedelta(n)).isoweekday() in weekdays]
+    off = chance.sample(days[1:], 2)
+    outcomes = {day: chance.choice("....LM") for day in days if day not in off} | {days[0]: "."}
+    files = [
+        f"t_{day} {day:%m-%d}T{hour + chance.randint(1, 5) * (1 if outcome == 'L' else -1):02}:00"
+        for day, outcome in outcomes.items()
+        if outcome != "M"
+    ]
+    expect = {"by": f"0 {hour} * * {field}", "timezone": zone, "holidays": list(map(str, off))}
+    source, timeline = series({"expect": expect}, files)
+    due = due_periods(source, timeline, moment(source, "04-14T23:59"))
+    assert {period.day: MARKS[period.outcome] for period in due} == outcomes
 
 
 def test_wrong_dates_do_not_make_the_work_endless():
@@ -167,19 +204,20 @@ def test_wrong_dates_do_not_make_the_work_endless():
         ({}, [(4, 4), (3, 3), (1, 1), (0, 0)], [("A file is missing", False)]),
         ({"expect": "daily"}, [(6, 6), (3, 3), (0, 0)], [("4 files are missing", True)]),
         ({"expect": "daily"}, [(9, 0), (7, 0)], [("A file is missing", False)]),  # before the first file was found
-        ({"expect": "daily"}, [(age, 0) for age in (42, *range(40, -1, -1))], []),  # long ago
+        ({"expect": "daily"}, [(age, 0) for age in (42, *range(40, -1, -1))], [("A file is missing", False)]),
         ({"expect": "daily"}, [(4, 4), (3, 3)], []),  # it is overdue
         ({"expect": "0 0 * * *"}, [(2, 3), (1, 2), (2, 0)], [("A file is missing", False)]),  # only a correction came
         ({"expect": "daily", "gaps": "ignore"}, [(2, 2), (0, 0)], []),
         ({"expect": "daily", "load": "delta"}, [(3, 3), (0, 0)], []),  # it has a gap
+        ({"expect": "daily", "load": "delta"}, [(3, 3, "_1"), (1, 1, "_2"), (0, 0)], [("A file is missing", False)]),
     ],
 )
 def test_missing_files_are_one_concern_that_alerts_only_if_it_is_news(config, files, told):
     """Each file has two ages in days: that of its date, and that of its arrival."""
     source, now = series(config, [])[0], datetime.now(UTC)
     timeline = Timeline(source, [])
-    for sqn, (dated, found) in enumerate(files, 1):
-        timeline.add(manifest(sqn, f"t_{now - timedelta(dated):%F}", *[now - timedelta(found)] * 2))
+    for sqn, (dated, found, *number) in enumerate(files, 1):
+        timeline.add(manifest(sqn, f"t_{now - timedelta(dated):%F}{''.join(number)}", *[now - timedelta(found)] * 2))
     entries = [Entry.of(delivery, timeline, "", "") for delivery in timeline.by_sqn.values()]
     assert [(c.title, bool(c.key)) for c in missing_files(source, entries) if c.has_begun] == told
 

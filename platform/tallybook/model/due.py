@@ -65,16 +65,13 @@ def _due(
     firsts = [min(period.files, key=arrivals.__getitem__, default=None) for period in periods]
     deadlines = [period.deadline for period in periods]
     came = [arrivals[first] if first else None for first in firsts]
-    if not source.as_of.lag and _are_due_a_period_later(came, deadlines, schedule.slack):
+    if not source.as_of.lag and _are_due_a_period_later(came, deadlines, schedule.slack, watched):
         deadlines = [*deadlines[1:], None]
     last = max((n for n, first in enumerate(firsts) if first), default=0)
     for n, (period, first, deadline) in enumerate(zip(periods, firsts, deadlines, strict=True)):
-        if first and deadline and deadline < watched:
-            yield Due(period.day, deadline, scope, first, "backfilled")
-        elif first:
-            yield Due(
-                period.day, deadline, scope, first, "late" if arrivals[first] > (deadline or NEVER) else "on_time"
-            )
+        if first:
+            outcome: Outcome = "late" if arrivals[first] > (deadline or NEVER) else "on_time"
+            yield Due(period.day, deadline, scope, first, "backfilled" if (deadline or NEVER) < watched else outcome)
         elif (deadline or period.start) <= now and (n < last or (deadline and not is_closed)):
             yield Due(period.day, deadline, scope, None, "missing")
 
@@ -106,12 +103,17 @@ def _arrivals(files: list[Delivery], schedule: Schedule) -> dict[Delivery, datet
 
 
 def _are_due_a_period_later(
-    arrivals: list[datetime | None], deadlines: list[datetime | None], slack: timedelta
+    arrivals: list[datetime | None], deadlines: list[datetime | None], slack: timedelta, watched: datetime
 ) -> bool:
-    """Whether several files came in time for the next period's deadline, and hardly any near their own."""
-    came_near = [
-        arrival <= own + slack
+    """Whether several files came in time for the next period's deadline, and hardly any near their own.
+
+    Fewer will do if they have all come over half a period after their own, since before the first was found.
+    """
+    delays = {
+        own: arrival - own
         for arrival, (own, following) in zip(arrivals, pairwise(deadlines), strict=False)
         if arrival and own and following and arrival <= following + slack
-    ]
-    return len(came_near) >= SEVERAL and 10 * sum(came_near) < len(came_near)
+    }
+    if len(delays) < SEVERAL:
+        return min(delays, default=NEVER) < watched and min(delays.values()) > 2 * slack
+    return 10 * sum(delay <= slack for delay in delays.values()) < len(delays)

@@ -25,6 +25,7 @@ class Gap:
     before: Delivery
     after: Delivery
     missing: str  # such as "number 7" or "2024-01-05"
+    may_hold: bool = True  # false if only the dates so far suggest that a delta is due each week or month
 
     def __str__(self) -> str:
         return f"No delta has arrived for {self.missing}, between {self.before.name} and {self.after.name}."
@@ -114,19 +115,14 @@ class _Series:
         return Gap(before, after, f"number {first}" if first == last else f"numbers {first} to {last}")
 
     def _date_gaps(self) -> Iterator[Gap]:
-        """Yield the periods that the series has skipped and no snapshot makes up for.
-
-        Without `expect`, only the deltas show what is due, and only if they are daily.
-        """
+        """Yield the periods that the series has skipped and no snapshot makes up for."""
         deltas, snapshots = ([d for d in same if d.dating.stated] for same in (self._deltas, self._snapshots))
         if not deltas:
             return
         expect, now = self._source.expect, datetime.now(UTC)
         among = [d for d in snapshots if expect or deltas[0].position < d.position]
         schedule = Schedule(self._source, deltas + among, now)
-        if not expect and schedule.cadence != "daily":
-            return
-        moments = schedule.moments
+        moments, may_hold = schedule.moments, bool(expect) or schedule.cadence == "daily"
         files, snapshots = (
             sorted((d for d in same if d in moments), key=moments.__getitem__) for same in (moments, among)
         )
@@ -138,7 +134,7 @@ class _Series:
                     skipped[bisect_right(files, period.start, key=moments.__getitem__)].append(str(period.day))
         for place, days in skipped.items():
             if place and (after := next((d for d in files[place:] if d.kind.is_delta), None)):
-                yield Gap(files[place - 1], after, some(dict.fromkeys(days)))
+                yield Gap(files[place - 1], after, some(dict.fromkeys(days)), may_hold)
 
     def _cover_all(self, snapshots: list[Delivery]) -> bool:
         """Whether these snapshots together cover every part of the table that the series' snapshots have had."""

@@ -24,7 +24,7 @@ FIRST_DAY: dict[Cadence, Callable[[date], date]] = {
     "weekly": lambda day: day - DAY * day.weekday(),
     "monthly": lambda day: day.replace(day=1),
 }
-CADENCE_OF_STEP: dict[int, Cadence] = {1: "daily", 7: "weekly", **dict.fromkeys(range(28, 32), "monthly")}
+CADENCE_OF_STEP: dict[int, Cadence] = {1: "daily", 7: "weekly", **dict.fromkeys(range(28, 36), "monthly")}
 
 
 @dataclass
@@ -79,27 +79,37 @@ class Schedule:
         """Return the periods of a regular series, which have no deadlines. An irregular series has none."""
         if not self.cadence or (self.cadence == "daily" and len(self._weekdays()) < 4):
             return []
-        periods = self._by_word(self.cadence, None)
-        gaps = sum(bool(before.files and not period.files) for before, period in pairwise(periods))
-        return periods if gaps <= 1 + (len(self._by_day) - 1) // STEPS_PER_GAP else []
+        periods, days = self._by_word(self.cadence, None), list(self._by_day)
+        gaps = {bisect_left(days, period.day) for period in periods if not period.files}
+        return periods if len(gaps) <= 1 + (len(days) - 1) // STEPS_PER_GAP else []
 
     def _weekdays(self) -> set[int]:
-        """Return the usual days of the week. Among deltas, a snapshot on a Sunday does not make Sunday one."""
-        deltas = [day for day, files in self._by_day.items() if any(d.kind.is_delta for d in files)]
-        return usual_weekdays(deltas or list(self._by_day))
+        """Return the days of the week on which files usually come, from 0 for Monday. One missed day changes nothing.
+
+        Among deltas, a snapshot on a Sunday does not make Sunday one of them.
+        """
+        days = [day for day, files in self._by_day.items() if any(d.kind.is_delta for d in files)] or list(self._by_day)
+        seen = Counter(day.weekday() for day in days)
+        passed = seen + Counter(day.weekday() for step in pairwise(days) for day in _between(*step))
+        usual = {day for day in range(7) if passed[day] <= 1 or 2 * seen[day] >= passed[day]}
+        works_weekends = 2 * sum(seen[day] for day in WEEKEND) >= sum(passed[day] for day in WEEKEND)
+        return usual if works_weekends else usual - WEEKEND
 
     def _by_word(self, cadence: Cadence, today: date | None) -> list[Period]:
-        """Return days, weeks or months. With `today` they go on past it, and each is due with its grace."""
+        """Return days, weeks or months. With `today` they go on past it, and each is due with its grace.
+
+        No period lies between two files that are within the grace, such as those of 31 January and 1 March.
+        """
         first_day, is_daily = FIRST_DAY.get(cadence, lambda day: day), cadence not in FIRST_DAY
         days, weekdays = list(self._by_day), self._weekdays() if is_daily else range(7)
         ends = [*days, max(today, days[-1]) + DAY * AHEAD] if today else days
-        listed = {first_day(day) for low, high in pairwise(ends) for day in _between(low, high)}
-        allowed = self._lag + OVERDUE_AFTER[cadence if cadence in FIRST_DAY else "daily"]
+        grace = OVERDUE_AFTER["daily" if is_daily else cadence]
+        skipped = [day for low, high in pairwise(ends) if high - low > grace for day in _between(low, high)]
         periods = {}
-        for day in sorted(listed.union(map(first_day, days))):
+        for day in sorted(set(map(first_day, days + skipped))):
             if day.weekday() in weekdays and not self._is_off(day, is_daily=is_daily):
                 start = self._calendar.start_of(day)
-                periods[day] = Period(day, start, start + allowed if today else None)
+                periods[day] = Period(day, start, start + self._lag + grace if today else None)
         for day, files in self._by_day.items():
             if period := periods.get(first_day(day)):
                 period.files += files
@@ -123,16 +133,14 @@ class Schedule:
         for moment, period in named.items():
             own = self.moments[period.files[0]] if period.files else period.start
             plain = bisect_left(deadlines, moment)
-            place = max(plain, bisect_left(deadlines, self._lagged(own))) if self._lag and self._is_dated else plain
+            lagged = (own.astimezone(self._calendar.zone) + self._lag).astimezone(UTC)
+            place = max(plain, bisect_left(deadlines, lagged)) if self._lag and self._is_dated else plain
             if place < len(deadlines) and not self._is_off(period.day, is_daily=spacing == 1):
                 if plain == previous and not periods[-1].files:
                     periods.pop()  # its own time fell on a holiday, and one deadline asks for one file
                 period.deadline, previous = deadlines[place] + grace, plain
                 periods.append(period)
         return periods
-
-    def _lagged(self, moment: datetime) -> datetime:
-        return (moment.astimezone(self._calendar.zone) + self._lag).astimezone(UTC)
 
     def _times(self, expect: Expect) -> Iterator[datetime]:
         """Yield the times that the cron line names around the files and up to now, those on holidays too."""
@@ -187,18 +195,6 @@ class Schedule:
             is_just_after = place and own - times[place - 1] < self.slack and not periods[times[place - 1]].files
             periods[times[min(place - bool(is_just_after), len(times) - 1)]].files.append(delivery)
         return periods
-
-
-def usual_weekdays(days: list[date]) -> set[int]:
-    """Return the days of the week on which a series usually delivers, from 0 for Monday.
-
-    One missed day changes nothing.
-    """
-    seen = Counter(day.weekday() for day in days)
-    passed = seen + Counter(day.weekday() for step in pairwise(days) for day in _between(*step))
-    usual = {day for day in range(7) if passed[day] <= 1 or 2 * seen[day] >= passed[day]}
-    works_weekends = 2 * sum(seen[day] for day in WEEKEND) >= sum(passed[day] for day in WEEKEND)
-    return usual if works_weekends else usual - WEEKEND
 
 
 def _between(low: date, high: date) -> list[date]:

@@ -28,4 +28,4 @@ def delta(candidate: Candidate) -> Problem | None:
         return None
     gap = find_gaps(candidate.source, candidate.timeline).get(candidate.delivery.sqn)
     advice = "It loads once the gap is filled, or a snapshot covers it. To load past gaps, set `gaps: report`."
-    return held("gap", f"{gap} {advice}") if gap else None
+    return held("gap", f"{gap} {advice}") if gap and gap.may_hold else None

@@ -13,29 +13,32 @@ from tallybook.model.timeline import Timeline
 from tallybook.service.attention.concern import ONCE_THERE, Concern, to_run
 from tallybook.service.attention.overdue import overdue
 
-COUNTS_FOR = timedelta(days=30)  # of the files' own dates, from the file that follows a missing one
 FORESIGHT = timedelta(days=35)
 WAYS_OUT = "If none was due, list the date in `expect.holidays`, or set `gaps: ignore`."
+
+
+def shows_missing_periods(source: Source) -> bool:
+    """Without `expect`, deltas are left to `model/gaps.py`, since running numbers may show that none is missing."""
+    return source.gaps != "ignore" and bool(source.expect or Kind.DELTA not in kinds_of(source))
 
 
 def missing_files(source: Source, entries: Collection[Entry]) -> Iterator[Concern]:
     """Yield a concern for the periods that lack a file, and foresee the next one.
 
     It has a key, and so alerts, if later files have skipped a deadline that passed while Tallybook was watching.
+    A gap among deltas has its own concern and alert, so it is not told here again.
     """
-    if source.gaps == "ignore" or not source.enabled:
+    if not source.enabled:
         return
     now, series = datetime.now(UTC), Series(source, entries)
-    due = series.due(now + FORESIGHT)
-    skipped = [period for period, _ in _skipped(source, due, now)]
+    due = series.due(now + FORESIGHT) if shows_missing_periods(source) and not series.gaps else []
+    skipped = [period for period, _ in _skipped(due, now)]
     awaited = [] if any(concern.has_begun for concern in overdue(source, entries)) else list(_awaited(due))
     if missing := skipped + [period for period, deadline in awaited if deadline <= now]:
-        watched = watched_since(series.timeline)
-        news = max(
-            (period.deadline for period in skipped if period.deadline and period.deadline > watched), default=None
-        )
+        news = max((period.deadline for period in skipped if period.deadline), default=None)
+        is_news = news and news > watched_since(series.timeline) and Kind.DELTA not in kinds_of(source)
         title = "A file is missing" if len(missing) == 1 else f"{plural(len(missing), 'file')} are missing"
-        key = f"{source.name}/missing/{news.isoformat()}" if news else ""
+        key = f"{source.name}/missing/{news.isoformat()}" if news and is_news else ""
         yield Concern("gap", source.name, title, _told(missing), to_run(source.name, ONCE_THERE), key=key)
     if coming := [deadline for _, deadline in awaited if deadline > now]:
         yield Concern("gap", source.name, "A file is missing", begins=min(coming))
@@ -43,27 +46,22 @@ def missing_files(source: Source, entries: Collection[Entry]) -> Iterator[Concer
 
 def missing_notes(source: Source, timeline: Timeline, changed: Collection[Entry]) -> Iterator[str]:
     """Yield a run's note on the periods that its files have skipped. Later runs do not repeat it."""
-    if changed and source.gaps != "ignore":
+    if changed and source.gaps != "ignore" and Kind.DELTA not in kinds_of(source):
         now, sqns = datetime.now(UTC), {entry.delivery_sqn for entry in changed}
-        skipped = _skipped(source, due_periods(source, timeline, now), now)
+        skipped = _skipped(due_periods(source, timeline, now), now)
         if missing := [period for period, after in skipped if after.delivery and after.delivery.sqn in sqns]:
             yield f"There is a gap. {_told(missing)}"
 
 
-def _skipped(source: Source, due: list[Due], now: datetime) -> Iterator[tuple[Due, Due]]:
-    """Yield each recent period that later files have skipped, with the next that has a file; the newest first.
-
-    Deltas are left to `model/gaps.py`, which knows whether running numbers or a snapshot make up for a period.
-    """
-    newest = max((period.day for period in due if period.delivery), default=now.date())
+def _skipped(due: list[Due], now: datetime) -> Iterator[tuple[Due, Due]]:
+    """Yield each period that later files have skipped, with the next that has a file; the newest first."""
     following: dict[str, Due] = {}
-    for period in () if Kind.DELTA in kinds_of(source) else reversed(due):
+    for period in reversed(due):
+        has_passed = period.deadline <= now if period.deadline else period.day < now.date()
         if period.delivery:
             following[period.scope] = period
-        elif after := following.get(period.scope):
-            has_passed = period.deadline <= now if period.deadline else period.day < now.date()
-            if has_passed and newest - after.day <= COUNTS_FOR:
-                yield period, after
+        elif has_passed and period.scope in following:
+            yield period, following[period.scope]
 
 
 def _awaited(due: list[Due]) -> Iterator[tuple[Due, datetime]]:

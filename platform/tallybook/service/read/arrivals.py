@@ -10,11 +10,9 @@ from tallybook.adapters.ledger.entry import Entry
 from tallybook.adapters.ledger.series import Series
 from tallybook.config.source import Source
 from tallybook.errors import ConfigError
-from tallybook.model.due import Due
-from tallybook.model.kinds import Kind, kinds_of
 from tallybook.model.vendor_calendar import VendorCalendar
 from tallybook.project import Project
-from tallybook.service.attention.missing_files import COUNTS_FOR
+from tallybook.service.attention.missing_files import shows_missing_periods
 from tallybook.service.read.cell_diff import PAGE_ROWS
 from tallybook.service.read.history_reader import offset_of
 
@@ -57,7 +55,6 @@ class Arrivals:
     counts: dict[str, int]  # the deliveries with each mark
     total: int
     gaps: list[str]  # the newest first
-    gaps_note: str  # why the source may be healthy in spite of them
     listed: list[MarkedDelivery]  # a page of the matching deliveries, the newest first
     matching: int
 
@@ -80,7 +77,8 @@ def arrivals(
     late = {period.delivery.sqn for period in due if period.delivery and period.outcome == "late"}
     found = _marked(source, entries, delta_gaps, late)
     found.sort(key=lambda arrival: (arrival.entry.position, arrival.entry.delivery_sqn), reverse=True)
-    missing, note = _missing(source, due, has_delta_gaps=bool(delta_gaps)) if source else ([], "")
+    is_shown = delta_gaps or (source and shows_missing_periods(source))
+    missing = [period for period in due if is_shown and period.outcome == "missing"]
     days = _days(found, {period.day for period in missing})
     days = dict.fromkeys(_holidays(source, sorted(days)), Day("holiday", [])) | days
     gaps = [a.gap for a in found if a.gap] or [f"No file has arrived for {p.label}." for p in reversed(missing)]
@@ -93,7 +91,7 @@ def arrivals(
     ]
     counts = Counter(mark for arrival in found for mark in arrival.marks)
     ranked = {mark: counts[mark] for mark in WORST_FIRST if counts[mark]}
-    return Arrivals(days, ranked, len(found), gaps, note, matching[offset : offset + PAGE_ROWS], len(matching))
+    return Arrivals(days, ranked, len(found), gaps, matching[offset : offset + PAGE_ROWS], len(matching))
 
 
 def _was_loaded(arrival: MarkedDelivery) -> bool:
@@ -136,20 +134,6 @@ def _days(found: list[MarkedDelivery], missing: set[date]) -> dict[date, Day]:
         day: Day(min([a.state for a in same] + ["gap"] * (day in missing), key=WORST_FIRST.index), same)
         for day, same in by_day.items()
     }
-
-
-def _missing(source: Source, due: list[Due], *, has_delta_gaps: bool) -> tuple[list[Due], str]:
-    """Return the missing periods to show, and which of them count against the source's health."""
-    has_deltas = Kind.DELTA in kinds_of(source)
-    if source.gaps == "ignore" or (has_deltas and not has_delta_gaps and not source.expect):
-        return [], ""
-    if has_deltas:
-        note = "" if has_delta_gaps else "No delta is known to be lacking between those that have arrived."
-    else:
-        note = f"A gap counts against the source's health until the files have gone on for {COUNTS_FOR.days} more days."
-    if due and not due[-1].delivery:
-        note += " Days after the newest file may not count until a delivery is overdue."
-    return [period for period in due if period.outcome == "missing"], note.strip()
 
 
 def _holidays(source: Source | None, days: list[date]) -> Iterator[date]:
