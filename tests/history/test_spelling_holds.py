@@ -3,6 +3,7 @@
 import re
 
 import pytest
+import yaml
 
 from tallybook.core.misreadings import misreadings, telltale
 from tallybook.history.holds.rows import SUGGEST_SCOPE
@@ -147,16 +148,37 @@ def test_the_advice_makes_both_spellings_one_key(embedded, was, now):
 
 
 @pytest.mark.slow
-@pytest.mark.extended
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-8-sig"])
-def test_the_advice_loads_a_file_in_another_encoding(embedded, encoding):
-    embedded.config(**TEXTS, format={"encoding": "cp1252"})
-    embedded.day(1, file("1,Köln").encode("cp1252"))
-    embedded.day(2, file("1,Köln"))
-    assert "a copy in cp1252, or in UTF-8 with a byte order mark" in " ".join(embedded.run(code=1).split())
-    name = embedded.day(2, file("1,Köln").encode(encoding))
+@pytest.mark.parametrize("as_of", [None, pytest.param({"lag": "36h"}, marks=extended)])
+def test_the_advice_follows_a_vendor_to_another_encoding_and_changes_no_row(embedded, as_of):
+    rules = {"counted": {"count_pattern": r"Größe (\d+)"}}
+    embedded.config(**TEXTS, as_of=as_of, rules=rules, format={"encoding": "cp1252"})
+    content = "Größe 2\n" + file("Zoë,Köln", "Jürg,Zürich")
+    embedded.day(1, content.encode("cp1252"))
     embedded.run()
-    assert embedded.status(name, "status", "unchanged") == ("loaded", 1)
+    before = embedded.history()
+    embedded.config(rules=None)
+    names = [embedded.day(day, content) for day in (2, 3)]
+    embedded.run(code=1)
+    entry = re.search(r"`(encoding_from: .*?)`", embedded.status(names[0], "reason")[0])[1]
+    assert entry == "encoding_from: {2024-01-02: utf-8}"
+    embedded.config(format={"encoding": "cp1252"} | yaml.safe_load(entry), rules=rules)
+    embedded.run()
+    assert [embedded.status(name, "status", "unchanged") for name in names] == [("loaded", 2)] * 2
+    assert embedded.history() == before
+
+    embedded.cli("erase", "t", "--key", "Zoë", "--confirm")
+    embedded.day(4, content)
+    embedded.run()
+    embedded.cli("rebuild", "t")
+    assert embedded.show() == [("Jürg", "Zürich")]
+    stored = [path.read_bytes() for path in embedded.root.rglob("*.csv") if "inbox" not in path.parts]
+    left = content.replace("Zoë,Köln", "")
+    assert set(stored) == {left.encode("cp1252"), left.encode()}
+
+
+def test_a_file_that_is_dated_by_its_content_cannot_have_its_encoding_by_date(embedded):
+    embedded.config(**TEXTS, as_of={"column": "at"}, format={"encoding_from": {"2024-01-02": "cp1252"}})
+    assert "cannot go with `as_of.column`" in embedded.cli("run", code=None).output
 
 
 @pytest.mark.parametrize("together", [True, pytest.param(False, marks=extended)])

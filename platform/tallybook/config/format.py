@@ -1,14 +1,27 @@
 """The `format` entry: the facts about a source's files that cannot be detected."""
 
 import codecs
+from datetime import datetime
 from string import punctuation
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from tallybook.config.base import AnyCase, Many, Model, TimeZone
+from tallybook.config.column import Moment
 
 TOP = "."  # as `records`, it says that the outermost objects are the records
+
+
+def _known_encoding(encoding: str) -> str:
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise ValueError(f"'{encoding}' is not an encoding. Try cp1252, latin-1 or utf-16.") from None
+    return codecs.lookup(encoding).name.removesuffix("-sig")
+
+
+Encoding = Annotated[str, AfterValidator(_known_encoding)]
 
 
 class Format(Model):
@@ -20,8 +33,10 @@ class Format(Model):
     records: str | None = None
     """In JSON, the dotted path to the list of records, or `.` if the outermost objects are the records.
     End it with `*` for records that are keyed by id. In XML, the record's element. In a GeoPackage, the layer."""
-    encoding: str | None = None
+    encoding: Encoding | None = None
     """The encoding of text that is not UTF-8 or UTF-16, such as cp1252. It overrules the one that a file declares."""
+    encoding_from: dict[Moment, Encoding] = Field(default_factory=dict)
+    """For a vendor who has changed encoding, the one that files have from a date on: `{2024-01-02: utf-8}`."""
     delimiter: str | None = None
     """The field separator, of any length. By default the one of , ; tab | that gives the configured columns."""
     trailing_delimiter: bool | None = None
@@ -58,20 +73,16 @@ class Format(Model):
     timezone: TimeZone | None = None
     """The time zone of timestamps that have no offset. By default, UTC."""
 
+    def on(self, own_date: datetime | None) -> Self:
+        """Return the format of a file that has this date: its `encoding` is the one that applies then."""
+        since = max((start for start in self.encoding_from if own_date and start <= own_date), default=None)
+        return self.model_copy(update={"encoding": self.encoding_from[since]}) if since else self
+
     @model_validator(mode="after")
     def _a_name_for_each_width(self) -> Self:
         if self.names and self.widths and len(self.names) != len(self.widths):
             raise ValueError(f"there are {len(self.names)} names for {len(self.widths)} widths.")
         return self
-
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, encoding: str) -> str:
-        try:
-            "".encode(encoding)
-        except LookupError:
-            raise ValueError(f"'{encoding}' is not an encoding. Try cp1252, latin-1 or utf-16.") from None
-        return codecs.lookup(encoding).name.removesuffix("-sig")
 
     @field_validator("timezone")
     @classmethod

@@ -234,6 +234,13 @@ class TableSpec(Model):
         return self
 
     @model_validator(mode="after")
+    def _encoding_is_known_before_reading(self) -> Self:
+        if self.format.encoding_from and self.as_of.column:
+            problem = "needs a file's date before the file is read, so it cannot go with `as_of.column`."
+            raise EntryError("format", "encoding_from", problem=problem)
+        return self
+
+    @model_validator(mode="after")
     def _key_suits_the_load(self) -> Self:
         if self.load == "append" and (self.key or self.winner):
             raise EntryError("key" if self.key else "winner", problem="an append source has no key.")

@@ -17,7 +17,7 @@ from tallybook.core import sql
 from tallybook.core.carrying import lacks
 from tallybook.errors import UnreadableError, plural, some
 from tallybook.model.manifest import Problem
-from tallybook.model.timeline import Delivery
+from tallybook.model.timeline import Delivery, for_delivery
 from tallybook.project import Project, Stores
 from tallybook.project.delivery_log import DeliveryLog
 from tallybook.staging.row_checks import RULE_ERRORS, breaking
@@ -163,9 +163,9 @@ class RuleCheck:
     def _stated_count(self, rule: QualityRule) -> Finding:
         from tallybook.adapters.formats import open_table
 
-        rows = self._staged.rows
+        rows, source = self._staged.rows, for_delivery(self.source, self.delivery)
         try:
-            with closing(open_table(self._log.raw_file(self.delivery), self.source, self._engine)) as table:
+            with closing(open_table(self._log.raw_file(self.delivery), source, self._engine)) as table:
                 text = table.stated(rule.count_at) if rule.count_at else self._noted(table, rule.count_pattern or "")
                 if self.source.unpivot or self.source.explode:  # a file counts its own records
                     rows = table.count_records()

@@ -18,7 +18,7 @@ Headers = dict[str, tuple[str, ...]]  # by column, the headers or paths that it 
 
 # The entries of `format` and of a column that can change without making another cell the key.
 HARMLESS_IN_FORMAT = {"type", "encoding", "delimiter", "trailing_delimiter", "escape", "comment", "quoted", "nulls"}
-HARMLESS_IN_FORMAT |= {"footer", "footer_starts", "decimal", "timezone"}
+HARMLESS_IN_FORMAT |= {"encoding_from", "footer", "footer_starts", "decimal", "timezone"}
 HARMLESS_IN_COLUMN = {"type", "description", "from_", "optional", "track", "nulls", "strip", "truncate"}
 HARMLESS_IN_COLUMN |= {"timezone", "retired", "allow", *LIMITS}
 

@@ -133,10 +133,10 @@ class Delivery:
 
 
 def for_delivery(source: Source, delivery: Delivery) -> Source:
-    """Return the source's config narrowed to one delivery: `load` is its kind, and `delivery` has its name's values."""
+    """Return the source's config narrowed to one delivery: its kind of `load`, its encoding and its name's values."""
     delivery = Delivery(delivery.manifest, source)  # it may have been made under another config
     facts = DeliveryFacts(delivery.name_values, None if source.as_of.column else delivery.own_date, delivery.name)
-    return source.but(load=delivery.kind.value, delivery=facts)
+    return source.but(load=delivery.kind.value, format=source.format.on(facts.as_of), delivery=facts)
 
 
 class Positioned(Protocol):

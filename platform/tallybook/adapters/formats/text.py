@@ -17,7 +17,9 @@ BLOCK_BYTES = 2 << 20
 LF, CR = b"\n\r"
 CTRL_Z = b"\x1a"  # DOS programs end a file with it
 WITH_BYTE_ORDER_MARK = ("utf-8-sig", "utf-16", "utf-32")
-ENCODING_ADVICE = "Name its encoding in the config, such as format: {encoding: cp1252}."
+ENCODING_ADVICE = (
+    "Name its encoding in the config, such as format: {encoding: cp1252}, or as `encoding_from` if it has changed."
+)
 
 
 class TextFile:

@@ -1,6 +1,6 @@
 """The hold for a delivery in which a text turns into itself as read in another encoding, such as Köln into KÃ¶ln."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from tallybook.core import sql
 from tallybook.core.misreadings import misreadings, telltale
@@ -44,7 +44,7 @@ def reencoded(candidate: Candidate, comparison: Comparison) -> Anomaly | None:
         keys = engine.count(f"(SELECT DISTINCT {sql.names(source.key)} FROM ({rows}))")
         says = f"The text of {name} turns into itself as read in another encoding, for at least {plural(keys, 'key')}."
         says += deletes_in_all(comparison) if name in source.key else ""
-        return Anomaly("reencoded", name, f"{says} {_advice(source.format.encoding, found)}", {"keys": keys}, rows)
+        return Anomaly("reencoded", name, f"{says} {_advice(candidate, found.values())}", {"keys": keys}, rows)
     return None
 
 
@@ -110,7 +110,7 @@ def _is_odd(name: str) -> str:
 
 def _has_telltale(candidate: Candidate, name: str, cell: str) -> str:
     flags = "(?i)" if candidate.source.columns[name].case else ""
-    return f"regexp_matches({cell}, {sql.literal(flags + telltale(candidate.source.format.encoding))})"
+    return f"regexp_matches({cell}, {sql.literal(flags + telltale(_encoding(candidate)))})"
 
 
 def _misread(candidate: Candidate, name: str, old: str, new: str) -> dict[tuple[int, int], str | None]:
@@ -129,18 +129,26 @@ def _misread(candidate: Candidate, name: str, old: str, new: str) -> dict[tuple[
     found: dict[tuple[int, int], str | None] = {}
     for was, digest in first("_tb_was", olds, MAX_TRIED).items():
         for written in (was.lower(), was.upper(), was.title()) if column.case else (was,):
-            for form, encoding in misreadings(written, candidate.source.format.encoding):
+            for form, encoding in misreadings(written, _encoding(candidate)):
                 stored = getattr(form, column.case)() if column.case else form
                 if (now := forms.get(stored.strip() if column.trim else stored, digest)) != digest:
                     found.setdefault((digest, now), encoding)
     return found
 
 
-def _advice(configured: str | None, found: dict[tuple[int, int], str | None]) -> str:
-    if configured and configured in found.values():
-        return (
-            f"The file seems not to be {configured}, as `format.encoding` says. That entry also decides how the "
-            "earlier files are read, so change it only if they have a byte order mark. Otherwise replace this file "
-            f"with a copy in {configured}, or in UTF-8 with a byte order mark."
-        )
-    return "It was garbled before the file was written, so no `format.encoding` mends it. Ask for the file again."
+def _advice(candidate: Candidate, read_as: Collection[str | None]) -> str:
+    """Only if the file was read in an encoding that garbles it in this way can the config mend it."""
+    if not (configured := _encoding(candidate)) or configured not in read_as:
+        return "It was garbled before the file was written, so no `format.encoding` mends it. Ask for the file again."
+    says, date = f"The file seems not to be {configured}, as the config says.", candidate.delivery.own_date
+    if candidate.source.as_of.column or not date:
+        return f"{says} Replace it with a copy in {configured}, or in UTF-8 with a byte order mark."
+    since = date.isoformat().removesuffix("T00:00:00+00:00")
+    return (
+        f"{says} If the vendor has moved to UTF-8, say, give `format` the entry `encoding_from: {{{since}: utf-8}}`. "
+        f"If only this file differs, replace it with a copy in {configured}."
+    )
+
+
+def _encoding(candidate: Candidate) -> str | None:
+    return candidate.source.format.on(candidate.delivery.own_date).encoding

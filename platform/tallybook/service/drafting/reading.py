@@ -122,8 +122,10 @@ class SampleReader:
         candidates: Sequence[str] = ()
         for number, listed in enumerate(self._files):
             self._progress(f"reading {listed.name}")
+            own_date = Dating.of(listed.name, self.reading).own_date(listed.modified)
+            reading = self.reading.but(format=self.reading.format.on(own_date))
             try:
-                samples.append(read_one(self._engine, number, listed.name, self._copies.paths[listed], self.reading))
+                samples.append(read_one(self._engine, number, listed.name, self._copies.paths[listed], reading))
             except RecordsNotFoundError as error:
                 candidates = candidates or error.candidates
                 self.unread.append(f"{listed.name} could not be read: {error.reason}")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +61,7 @@ class AnswerDigest:
 
 def read(file: Path, source: Source, engine: Engine) -> AnswerDigest | None:
     """Return None if the file is no table, as an error page is not."""
+    source = source.but(format=source.format.on(datetime.now(UTC)))  # the answer has just come, and has no date yet
     try:
         with closing(open_table(file, source, engine)) as table:
             match, cells = table.match(source), _summed_up(table, engine)
