@@ -41,8 +41,8 @@ EDITS = [("café", "cafè"), ("Gdańsk", "Gdañsk"), ("Köln", "Koln"), ("是", 
 
 @pytest.mark.parametrize(("text", "form"), GARBLED)
 def test_a_garbled_text_is_a_misreading_with_a_telltale_and_its_repair_is_none(text, form):
-    assert form in dict(misreadings(text, None))
-    assert re.search(telltale(None), form) or "\ufffd" in form
+    read_as = dict(misreadings(text, None))[form]
+    assert re.search(telltale(read_as), form)
     assert text not in dict(misreadings(form, None))
 
 
@@ -223,12 +223,25 @@ def test_a_correction_of_the_only_file_is_held_and_stays_loaded_once_accepted(em
 @pytest.mark.extended
 def test_one_garbled_cell_is_found_among_more_edits_than_are_tried(embedded, monkeypatch):
     monkeypatch.setattr("tallybook.history.holds.reencoded.SAMPLE_ROWS", 20)
-    monkeypatch.setattr("tallybook.history.holds.reencoded.MAX_TRIED", 2)
+    monkeypatch.setattr("tallybook.history.holds.reencoded.MAX_OLD", 2)
     embedded.config(**TEXTS)
     embedded.day(1, file("x,Köln", *(f"{n},café {n}" for n in range(500))))
     name = embedded.day(2, file("x,KÃ¶ln", *(f"{n},cafè {n}" for n in range(500))))
     embedded.run(code=1)
     assert hold_of(embedded, name) == "reencoded"
+
+
+@pytest.mark.slow
+@pytest.mark.extended
+@pytest.mark.parametrize(("key", "rule"), [("ZoÃ«{}", "reencoded"), ("ZOË{}", "respelled")])
+def test_a_correction_that_respells_its_keys_is_held_for_that_and_says_all_that_it_drops(embedded, key, rule):
+    embedded.config(**TEXTS)
+    embedded.day(1, file(*keys("Zoë{}", 30)))
+    embedded.run()
+    name = embedded.day(1, file(*keys(key, 12)))
+    embedded.run(code=1)
+    assert hold_of(embedded, name) == rule
+    assert "It would delete 30 keys in all." in embedded.status(name, "reason")[0]
 
 
 def test_a_correction_with_no_key_has_nothing_to_be_paired_with(embedded):

@@ -5,8 +5,10 @@ import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from itertools import product
 
-PAGES = ("cp1252", "iso8859-1", "cp1250", "iso8859-2", "cp1251", "koi8-r", "cp850", "cp437", "cp866", "mac-roman")
+WESTERN = ("cp1252", "iso8859-1")
+PAGES = (*WESTERN, "cp1250", "iso8859-2", "cp1251", "koi8-r", "cp850", "cp437", "cp866", "mac-roman")
 UNDEFINED_AS_CONTROLS = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}  # as Windows reads a byte that it lacks
 WORD = re.compile(r"[^\W\d_]{2,}")
 
@@ -16,32 +18,39 @@ def misreadings(text: str, configured: str | None) -> Iterator[tuple[str, str | 
 
     Repairs are left out, and so are forms that could well be an edit. `configured` is tried first.
     """
-    own = [configured] if configured and not configured.startswith("utf") else []
-    for page in dict.fromkeys([*own, *PAGES]):
-        once = _read(text.encode(), page)
-        yield from ((form, page) for form in (once, text.encode().decode(page, "replace"), _read(once.encode(), page)))
-    for page in ("ascii", "utf-8", *own, *PAGES):
+    own, utf8 = _own(configured), text.encode()
+    for page in (*own, *PAGES):  # UTF-8 is read as a code page, once or twice
+        once = _read(utf8, page)
+        yield from ((form, page) for form in (once, utf8.decode(page, "replace"), _read(once.encode(), page)))
+    for page in ("ascii", "utf-8", *own, *PAGES):  # what an encoding lacks, or cannot read, is replaced by a mark
         data = text.encode(page, "replace")
         for form in (data.decode(page), data.decode("utf-8", "replace"), data.decode("ascii", "replace")):
             if form.count("\ufffd") > text.count("\ufffd"):
                 yield form, None
             if (marked := form.replace("\ufffd", "?")).count("?") > text.count("?") and _is_loss(text, marked):
                 yield marked, None
-        for other in own or PAGES[:2]:
-            if page != "utf-8" and data.decode(page) == text and _is_no_edit(text, form := _read(data, other)):
-                yield form, other
+    for page, other in product((*own, *PAGES), own or WESTERN):  # one code page is read as another
+        data = text.encode(page, "replace")
+        if data.decode(page) == text and _is_no_edit(text, form := _read(data, other)):
+            yield form, other
 
 
 @cache
 def telltale(configured: str | None) -> str:
-    """Return a regular expression that finds lost letters, and the first two bytes of a misread UTF-8 character."""
+    """Return a regular expression for lost letters, and for UTF-8 as read in cp1252, latin-1 or `configured`.
+
+    In UTF-8, a character beyond ASCII starts with a byte from C2 to F0, and goes on with one from 80 to BF.
+    """
 
     def any_of(first: int, last: int, page: str) -> str:
         return f"[{re.escape(''.join(_read(bytes([byte]), page) for byte in range(first, last + 1)))}]"
 
-    pages = dict.fromkeys([configured or PAGES[0], *PAGES])
-    pairs = [any_of(0xC2, 0xF0, page) + any_of(0x80, 0xBF, page) for page in pages if not page.startswith("utf")]
+    pairs = [any_of(0xC2, 0xF0, page) + any_of(0x80, 0xBF, page) for page in (*_own(configured), *WESTERN)]
     return "|".join(["[?\ufffd]", "[ÂÃ]$", *pairs])  # a second byte that reads as white space is trimmed
+
+
+def _own(configured: str | None) -> tuple[str, ...]:
+    return (configured,) if configured and not configured.startswith("utf") else ()
 
 
 def _read(data: bytes, encoding: str) -> str:

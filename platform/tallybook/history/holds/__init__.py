@@ -20,12 +20,12 @@ BEFORE_COMPARING: list[Callable[[Candidate], Problem | None]] = [
     dates.same_as_of,
     missing.part,
     missing.delta,
-    rows.stunted_correction,
     rows.repeated_append,
     columns.another_unit,
     full_loads.undone_changes,
 ]
 AFTER_COMPARING: list[Callable[[Candidate, Comparison], Problem | None]] = [
+    lambda candidate, _: rows.stunted_correction(candidate),
     rows.suspect_deletes,
     rows.window_reaches_back,
     rows.half_written,
@@ -54,8 +54,8 @@ def after_comparing(candidate: Candidate, comparison: Comparison) -> Problem | N
     if candidate.delivery.is_import:
         return None
     problem = next(filter(None, (hold(candidate, comparison) for hold in AFTER_COMPARING)), None)
-    if problem and problem.rule != "deletes":
+    if problem and problem.rule not in ("correction", "deletes"):
         return problem
     anomalies = filter(None, (find(candidate, comparison) for find in ANOMALIES))
-    # An anomaly in the key is a cause of deletes, so it is reported in their place.
+    # An anomaly in the key is a cause of lost keys, so it is reported in place of the holds for those.
     return next((found.hold for found in anomalies if not problem or found.column in candidate.source.key), problem)

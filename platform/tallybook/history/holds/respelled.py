@@ -9,12 +9,14 @@ from tallybook.history.comparison import Batch, Comparison
 from tallybook.history.holds.anomaly import Anomaly
 from tallybook.history.holds.candidate import FEW, Candidate
 
+# These are templates for SQL, in which {0} stands for a text.
 INVISIBLE = r"'[\p{{Cf}}\p{{Cc}}\x{{34f}}\x{{fe00}}-\x{{fe0f}}]'"
 VISIBLE = rf"trim(regexp_replace(regexp_replace({{0}}, '[\pZ\s]', ' ', 'g'), {INVISIBLE}, '', 'g'))"
 UNPADDED = r"regexp_replace({0}, '(^|[^\d.])0+(\d)', '\1\2', 'g')"
 NORMAL = f"CASE WHEN regexp_matches({{0}}, '[^!-~]') THEN _tb_nfkd({VISIBLE}) ELSE {{0}} END"
 LOOSEST = UNPADDED.replace("{0}", f"lower({NORMAL})")
-# How two spellings differ, the SQL that makes them equal, and how many such keys are chance. The simplest come first.
+# How two spellings differ, the SQL that makes them equal, and how many keys may differ so without a hold. Of those that
+# explain the most keys, the first is reported.
 DIFFERENCES = (
     ("Unicode form", "nfc_normalize({0})", 0),
     ("invisible characters", f"nfc_normalize({VISIBLE})", 0),
@@ -44,10 +46,9 @@ def respelled(candidate: Candidate, comparison: Comparison) -> Anomaly | None:
         return None
     for name in watched:
         was, now, key = f"old.{sql.name(name)}", f"new.{sql.name(name)}", sql.names(source.key, "new")
-        rows = (
-            f"SELECT DISTINCT {key}, {was} AS _tb_was, {now} AS _tb_now FROM {pairs(comparison)} WHERE {was} <> {now}"
-        )
-        if not engine.count(rows := engine.table(rows)):
+        select = f"SELECT DISTINCT {key}, {was} AS _tb_was, {now} AS _tb_now"
+        rows = engine.table(f"{select} FROM {pairs(comparison)} WHERE {was} <> {now}")
+        if not engine.count(rows):
             continue
         tests = [f"{fold.format('_tb_was')} = {fold.format('_tb_now')}" for _, fold, _ in DIFFERENCES]
         counted = ", ".join(f"count(DISTINCT row({sql.names(source.key)})) FILTER ({test})" for test in tests)
@@ -55,7 +56,7 @@ def respelled(candidate: Candidate, comparison: Comparison) -> Anomaly | None:
         if keys := max(count if count > chance else 0 for count, (*_, chance) in zip(counts, DIFFERENCES, strict=True)):
             what, fold, _ = DIFFERENCES[place := counts.index(keys)]
             says = f"{plural(keys, 'key')} would go, and come back with a {name} that differs only in {what}."
-            says += deletes_in_all(comparison) + _advice(candidate, name, fold)
+            says += deletes_in_all(candidate, comparison) + _advice(candidate, name, fold)
             return Anomaly("respelled", name, says, {"keys": keys}, f"FROM {rows} WHERE {tests[place]}")
     return None
 
@@ -72,10 +73,10 @@ def moved_keys(candidate: Candidate, changed: Comparison | Batch) -> tuple[str, 
     return f"({gone})", f"({came})"
 
 
-def deletes_in_all(comparison: Comparison) -> str:
+def deletes_in_all(candidate: Candidate, comparison: Comparison) -> str:
     """Accepting a delivery also overrules the limit on deletes, so a hold that is reported in its place says this."""
-    deleted = comparison.changes.deleted
-    return f" It would delete {plural(deleted, 'key')} in all." if deleted else ""
+    deleted = candidate.engine.count(moved_keys(candidate, comparison)[0])
+    return f" It would delete {plural(deleted, 'key')} in all."
 
 
 def _advice(candidate: Candidate, name: str, fold: str) -> str:
