@@ -41,6 +41,7 @@ LONG_FILES = (
     "tests/history/test_retired",
     "tests/history/test_stores",
     "tests/importing/",
+    "tests/machine/test_close_calls",
     "tests/marts/test_fresh_builds",
     "tests/marts/test_in_dagster",
     "tests/origins/database/",

@@ -15,6 +15,7 @@ from machine.lives import (
     FEED_COMBINATIONS,
     Life,
     draw,
+    draw_careless,
     draw_database,
     with_origin,
     with_outputs,
@@ -42,6 +43,8 @@ AS_FEEDS = {
 }
 IN_CI = [AS_FEEDS.get(name, name) for name in COMBINATIONS]
 FORETOLD = [*CHOSEN, "debezium-delta"]
+# In CI, these lives have a careless vendor. `make test-extended` gives one to every combination.
+CARELESS = ["snapshot-name-timed", "snapshot-window-timed-ranked", "both-window"]
 ON_SERVERS = ["snapshot", "delta-name-timed", "both-ranked"]
 # The lives that have an output in CI. In `make test-extended`, each of those that CI has not foretold has one.
 OUTPUTS = {
@@ -77,6 +80,10 @@ TURNS = {
     *(f"config: put into force by {verb}" for verb in ("accept", "retract")),
     *("import: loaded", "import: not loaded", "config: confirmed", "config: put back", "environment: cleaned"),
 }
+TURNS_OF_CARELESS_LIVES = {
+    *(f"held: {rule}" for rule in ("rescaled", "one_value", "reencoded", "respelled")),
+    *("accept: several", "retract: several", "ChangeAllow", "ChangeLag"),
+}
 TURNS_OF_OUTPUTS = {
     *("LoseOutput", "LoseTable", "DeleteRows", "PutBackOlderOutput", "GoDown", "LeaveOut"),
     *(f"followed by {verb}" for verb in ("run", "retract", "purge")),
@@ -85,7 +92,7 @@ TURNS_OF_OUTPUTS = {
 
 
 def life_in_ci(combination):
-    life = draw(combination, SEED, STEPS)
+    life = (draw_careless if combination in CARELESS else draw)(combination, SEED, STEPS)
     life = with_origin(life, ORIGINS[combination], SEED) if combination in ORIGINS else life
     return with_outputs(life, [OUTPUTS[combination]], SEED) if combination in OUTPUTS else life
 
@@ -110,6 +117,12 @@ def test_a_life_keeps_the_invariants(combination):
 )
 def test_the_other_lives_are_foretold_too_and_have_an_output(combination, kind):
     shortcuts_in(with_outputs(draw(combination, SEED, STEPS), [kind], SEED), Embedded)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("combination", [*COMBINATIONS, *AS_FEEDS.values()])
+def test_a_life_with_a_careless_vendor_keeps_the_invariants(combination):
+    shortcuts_in(draw_careless(combination, SEED, STEPS), Embedded, foretelling=combination in FORETOLD, thrifty=True)
 
 
 @pytest.mark.extended
@@ -150,8 +163,9 @@ def test_a_life_of_a_database_keeps_the_invariants(combination):
 
 
 def test_the_lives_take_every_kind_of_step_and_every_shortcut():
-    turns = set().union(*(draw(combination, SEED, STEPS).turns() for combination in CHOSEN))
+    turns = set().union(*(draw(name, SEED, STEPS).turns() for name in CHOSEN if name not in CARELESS))
     assert turns >= TURNS | {kind.__name__ for kind in steps.WEIGHTS}
+    assert set().union(*(life_in_ci(combination).turns() for combination in CARELESS)) >= TURNS_OF_CARELESS_LIVES
     turns = set().union(*(life_in_ci(combination).turns() for combination in OUTPUTS))
     assert turns >= {f"output: {turn}" for turn in TURNS_OF_OUTPUTS}
     lives = [*map(life_in_ci, ORIGINS), *(with_origin(draw(c, SEED, STEPS), o, SEED) for c, o in FURTHER_ORIGINS)]

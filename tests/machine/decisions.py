@@ -21,6 +21,8 @@ class Entry:
     retracted: bool = False
     purged: bool = False
     waits_as: str = "pending"
+    held_for: frozenset = frozenset()  # the holds of wrong_values.py, if nothing else held it when it was last judged
+    overruled: frozenset = frozenset()  # those of them that it has been accepted in spite of
     displaced: frozenset = frozenset()  # the delivery_sqns of the overlapping snapshots that it was accepted over
     beside: frozenset = frozenset()  # while it is retracted, the delivery_sqns that were loaded along with it
     overrules_base: bool = False  # in an environment, whether a person has decided about it there
@@ -158,12 +160,15 @@ class Model:
             self._judge(entry)
 
     def _judge(self, entry):
+        entry.held_for = frozenset()
         if holds.waits(self, entry):
             entry.waits_as = "pending"
         elif holds.clashes_with_import(self, entry) or (entry.is_import and not self.table(entry)):
             entry.waits_as = "failed"
         elif holds.is_held(self, entry):
             entry.waits_as = "held"
+        elif wrong := holds.for_wrong_values(self, entry):
+            entry.waits_as, entry.held_for = "held", wrong
         else:
             self._let_in(entry)
 
@@ -192,15 +197,31 @@ class Model:
             if self.table(entry) is None or holds.clashes_with_import(self, entry):
                 return False
             self._let_in(entry)
+            entry.overruled |= entry.held_for
             entry.accepted = entry.overrules_base = True
         elif entry in self.doubted():
             entry.accepted = entry.overrules_base = True
         self.load()
         return True
 
-    def retract(self, entry, config=None):
+    def accept_in_turn(self, entries):
+        """Return whether all can be accepted. One that an earlier one frees does not count as accepted."""
+        self.load()
+        doubted = self.doubted()
+        in_turn = sorted(entries, key=lambda entry: (self.config.turn(entry), entry.sqn))
+        return all(self.accept(entry) for entry in in_turn if entry in doubted or entry not in self.loaded())
+
+    def freed_by(self, entry):
+        """Return the waiting entries that would load if this one were accepted."""
+        other = self.under(self.config)
+        other.decisions = list(self.decisions)
+        other.accept(other.entries[entry.sqn - 1])
+        waiting = [e for e in self.entries if e is not entry and self.status(e) in ("pending", "held", "failed")]
+        return [e for e in waiting if other.entries[e.sqn - 1] in other.loaded()]
+
+    def retract(self, *entries, config=None):
         """A new `config` comes into force after the retraction, and before anything else is loaded."""
-        if not entry.retracted:
+        for entry in (entry for entry in entries if not entry.retracted):
             loaded = self.loaded() if self.config.scope_is_in_rows else []
             entry.beside = frozenset(other.sqn for other in loaded if entry in loaded)
             entry.retracted = entry.overrules_base = True

@@ -1,6 +1,6 @@
 """Makes up the files of a life whose vendor sends a change feed: unchanged cells, changed keys and truncates."""
 
-from machine.files import LABELS, OTHER_PERSON, PERSON, Vendor, made_up_row, steady_row
+from machine.files import LABELS, OTHER_PERSON, PERSON, Vendor, made_up_row
 from support.feed_events import CARRIED, UNCHANGED, Event, Image
 from support.model import feed_file
 
@@ -32,7 +32,7 @@ class FeedVendor(Vendor):
         changes = [(change, day) for run in runs for day in [dice.choice(DAYS)] for change in run]
         ranks = sorted(dice.choice("1112") for _ in changes)
         events = [Event(*change, rank, day) for (change, day), rank in zip(changes, ranks, strict=True)]
-        steady = (_image(steady_row(shop)) for shop in range(10, 10 + dice.choice(self.bulk)))
+        steady = map(_image, self.bulk_rows(dice))
         return feed_file(self.feed, [*(Event("I", None, image, "1", DAYS[0]) for image in steady), *events])
 
     def _changes(self, dice, kind, shops):

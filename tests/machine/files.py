@@ -1,7 +1,10 @@
 """Makes up the files of a life. They have few keys and values, so that they often agree, differ and collide."""
 
+from functools import partial
 from typing import NamedTuple
+from unicodedata import normalize
 
+from machine.wrong_values import misread
 from support.model import FAR_AHEAD, File, Row, Version, vendor_file
 
 # The shops that get erased. Their numbers and labels occur nowhere else by chance, so the stores can be searched.
@@ -24,6 +27,13 @@ CELLS = {
     "rank": ["1", "1", "1", "2"],
     "at": [f"2024-01-0{day}" for day in range(1, 9)] * 2 + [""] * 5 + [FAR_AHEAD],
 }
+# What a careless vendor may do to a cell of the bulk rows. Some of it is harmless, or only in few rows.
+FAULTS = [
+    *(("stock", change) for change in (lambda n: n + "00", lambda n: n[:-1], "-{}".format, "{}1".format)),
+    *((column, lambda _, value=value: value) for column in ("stock", "label") for value in ("0", "120")),
+    *(("label", change) for change in (misread, str.upper)),
+    *(("item", change) for change in (misread, str.upper, "0{}".format, "{}\u200b".format, partial(normalize, "NFD"))),
+]
 
 
 class Vendor(NamedTuple):
@@ -32,6 +42,7 @@ class Vendor(NamedTuple):
     bulk: tuple[int, ...]  # how many rows that never change a file may have; enough of them reach the limits of holds
     mess: float  # how often a file has a renamed header, a ragged line, or a person's number in the wrong cell
     feed: str | None = None  # the tool that writes the files, if they are not CSV
+    variety: int = 0  # if the vendor is careless, how many different values the bulk rows have
 
     def named(self, name):
         return name
@@ -46,9 +57,17 @@ class Vendor(NamedTuple):
         if dice.random() < self.mess:
             rows = self._with_ragged_line(dice, rows)
         stock = "many" if dice.random() < 0.1 else "5"
-        rows += [steady_row(shop, stock) for shop in range(10, 10 + dice.choice(self.bulk))]
+        rows += self.bulk_rows(dice, stock)
         shop = "store" if dice.random() < self.mess / 2 else "shop"
         return vendor_file(rows, shop, "title" if dice.random() < 0.05 else "label")
+
+    def bulk_rows(self, dice, stock="5"):
+        """A careless vendor often has one fault, in about as many rows as it takes for a hold."""
+        size = dice.choice(self.bulk)
+        if not self.variety:
+            return [steady_row(shop, stock) for shop in range(10, 10 + size)]
+        counts = [0, 0, 1, 10, 11, size // 2 + 1, size * 9 // 10, size, size, size]
+        return with_fault(varied_rows(size, self.variety), dice.choice(FAULTS), dice.choice(counts))
 
     def _row(self, dice):
         row = made_up_row(dice)
@@ -86,3 +105,14 @@ def made_up_row(dice, **choices):
 
 def steady_row(shop, stock="5"):
     return Row(str(shop), "a", "U", "x", stock, "mon", "2", "1", "2024-01-01", str(shop))
+
+
+def varied_rows(size, variety):
+    numbers = (100 + 5 * (place % variety) for place in range(size))
+    return [steady_row(shop, str(n))._replace(item="7é", label=f"Köln {n}") for shop, n in enumerate(numbers, 10)]
+
+
+def with_fault(rows, fault, count):
+    """Return the rows with one of FAULTS in the first so many."""
+    column, change = fault
+    return [row._replace(**{column: change(getattr(row, column))}) for row in rows[:count]] + rows[count:]

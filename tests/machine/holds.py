@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from machine import wrong_values
 from support.model import is_too_many
 
 
@@ -47,6 +48,15 @@ def is_held(model, entry):
     if model.overlapped(entry):
         return True
     return deletes_too_much(model, entry, others) or _reaches_back(model, entry, earlier)
+
+
+def for_wrong_values(model, entry):
+    """Return the names of the holds in wrong_values.py that apply to an entry for which `is_held` is false."""
+    if model.config.kind(entry) in ("import", "append"):
+        return frozenset()
+    rival, turn = model.occupant(entry), model.config.turn
+    earlier = [other for other in model.loaded() if other is not rival and turn(other) < turn(entry)]
+    return wrong_values.found(model, entry, earlier, rival)
 
 
 def deletes_too_much(model, entry, others):

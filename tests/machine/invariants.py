@@ -88,6 +88,26 @@ def files_are_judged_as_one_by_one(seen):
         require_same_rows("statuses differ", found, [(e.sqn, e.name, model.status(e)) for e in model.entries])
 
 
+def a_hold_has_the_right_reason(seen):
+    for entry in seen.command.model.stuck() if seen.command.model and seen.command.verb == "run" else ():
+        [found] = (other for other in seen.reading.entries if other.delivery_sqn == entry.sqn)
+        if entry.held_for and found.read_manifest().problem.rule not in entry.held_for:
+            raise Broken("a file is held for another reason", f"not for {sorted(entry.held_for)}: {found.reason}")
+
+
+def a_run_of_holds_has_the_right_count(seen):
+    """Each count that a run gives is the model's, and the earliest held file has one if accepting it frees any."""
+    if (model := seen.command.model) is not seen.model or seen.command.verb != "run" or not seen.command.may_write:
+        return
+    told = dict(re.findall(r"(\S+) is held\.\n.* Accepting it also loads (\d+) later file", seen.output))
+    held = sorted((entry for entry in model.stuck() if model.status(entry) == "held"), key=model.config.turn)
+    for entry in held:
+        if entry.name in told or entry is held[0]:
+            freed = [other.name for other in model.freed_by(entry)]
+            if int(told.get(entry.name, 0)) != len(freed):
+                raise Broken("a run of holds has another count", f"{entry.name} frees {freed}\n{seen.output}")
+
+
 def the_history_is_that_of_the_loaded_files(seen):
     if not (model := seen.command.model):
         return
@@ -177,6 +197,8 @@ INVARIANTS = [
     only_the_writer_changes_the_lake,
     raw_files_lose_only_erased_lines,
     files_are_judged_as_one_by_one,
+    a_hold_has_the_right_reason,
+    a_run_of_holds_has_the_right_count,
     the_history_is_that_of_the_loaded_files,
     accept_undoes_retract,
     what_was_known_is_kept,

@@ -80,6 +80,18 @@ def draw(combination, seed, length):
     return Life(config, (*taken, *ENDING), has_small_limits=min(bulk) > 0 or dice.random() < 0.3)
 
 
+def draw_careless(combination, seed, length):
+    """Draw a life whose vendor sends files that are well formed and wrong, or nearly so."""
+    dice = random.Random(f"careless {combination} {seed}")
+    config, bulk = draw_config(dice, combination), dice.choice([(12,), (20,), (20, 20, 24), (60,)])
+    vendor = (FeedVendor if config.feed else Vendor)(
+        bulk, 0.05, config.feed, dice.choice([1, 10, 11, 11, 60, 60, 60, 60])
+    )
+    opening = [steps.Deliver, steps.BackUp, steps.Backfill]
+    taken = _draw_steps(dice, Story(config), vendor, opening, steps.CARELESS_WEIGHTS, length)
+    return Life(config, (*taken, *ENDING), has_small_limits=dice.random() < 0.5)
+
+
 def draw_database(combination, seed, length):
     """Draw a life of a database's table, for one of DATABASE_COMBINATIONS."""
     dice = random.Random(f"database {combination} {seed}")
@@ -99,10 +111,15 @@ def _draw_steps(dice, story, vendor, opening, weights, length):
     return taken
 
 
+def _seed_of(life):
+    """Return a life's config as text, up to `allow`, so that a further entry leaves the fixed lives as they are."""
+    return str(life.config).partition(", allow=")[0] + ")"
+
+
 def with_origin(life, origin, seed):
     """Return a life whose files come from this origin. Its deliveries meet the origin's mishaps in turn, or none."""
     mishaps = [*MISHAPS.get(origin, ()), None]
-    turns = cycle(random.Random(f"{life.config} {origin} {seed}").sample(mishaps, len(mishaps)))
+    turns = cycle(random.Random(f"{_seed_of(life)} {origin} {seed}").sample(mishaps, len(mishaps)))
 
     def troubled(step):
         is_delivery = isinstance(step, steps.Deliver) and not isinstance(step, steps.Claim)
@@ -113,7 +130,7 @@ def with_origin(life, origin, seed):
 
 def with_outputs(life, kinds, seed):
     """Return a life with outputs of these kinds, whose troubles come between its steps. The first is in `dev` too."""
-    dice, length = random.Random(f"{life.config} {tuple(kinds)} {seed}"), len(life.steps) - len(ENDING)
+    dice, length = random.Random(f"{_seed_of(life)} {tuple(kinds)} {seed}"), len(life.steps) - len(ENDING)
     added = [(0, AddOutput(kinds[0], ENVIRONMENT))]  # each step with the number of the one before which it comes
     for kind in kinds:
         place = dice.choice([0, 0, dice.randrange(length // 2)])

@@ -58,8 +58,8 @@ def foretell(command, sandbox, source):
 
 def _askers(command):
     match command.arguments:
-        case "accept" | "retract", *_:
-            return [_review]
+        case "accept" | "retract", *rest:
+            return [_review] if "--sqn" in rest else []  # the console decides on one file at a time
         case _ if not (command.model or command.as_writer):
             return []
         case "run", _:

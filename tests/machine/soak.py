@@ -16,6 +16,7 @@ from machine.lives import (
     DATABASE_COMBINATIONS,
     FEED_COMBINATIONS,
     draw,
+    draw_careless,
     draw_database,
     with_origin,
     with_outputs,
@@ -35,12 +36,13 @@ def origin_of(seed):
 
 
 def life_of(seed):
-    """Two lives of files in five have a change feed, and four lives in seven have one or two outputs."""
+    """Of the lives of files, two in five have a feed, and four in 13 a careless vendor. Four in seven have outputs."""
     dice, origin = random.Random(seed), origin_of(seed)
     if origin == "database":
         life = draw_database(dice.choice(DATABASE_COMBINATIONS), seed, STEPS)
     else:
-        life = draw(dice.choice(list(FEED_COMBINATIONS if seed % 5 < 2 else COMBINATIONS)), seed, STEPS)
+        combination = dice.choice(list(FEED_COMBINATIONS if seed % 5 < 2 else COMBINATIONS))
+        life = (draw_careless if seed % 13 < 4 else draw)(combination, seed, STEPS)
         life = with_origin(life, origin, seed) if origin else life
     return with_outputs(life, dice.sample(list(KINDS), dice.randint(1, 2)), seed) if seed % 7 < 4 else life
 

@@ -80,6 +80,7 @@ class Story:
             "withheld rows": model.withheld(),
         }
         self.happened |= {f"run: {concern}" for concern, entries in concerns.items() if entries}
+        self.happened |= {f"held: {rule}" for entry in model.stuck() for rule in entry.held_for}
         names = tuple(entry.name for entry in concerns["doubted"] + concerns["doubtful lines"])
         return {"codes": (int(any(concerns.values())),), "names": names}
 

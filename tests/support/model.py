@@ -6,6 +6,7 @@ model_history.py makes a history of the staged files. Which files are loaded is 
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from datetime import date, timedelta
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -135,10 +136,14 @@ class Config(NamedTuple):
     feed: str | None = None  # the tool that writes the files, if they are not CSV
     where: tuple[str, ...] = ()  # a key of WHERE
     requires_seen: bool = False
+    allow: tuple[str, ...] = ()  # the holds that are off: RULE for the source, and "COLUMN: RULE" for one column
+    lag: int = 0  # in days
 
     @property
     def is_valid(self):
         if self.feed and self.load not in ("delta", "both"):
+            return False
+        if self.lag and self.timed:
             return False
         if self.where and (self.load != "delta" or self.ranked):  # the model has `where` only in such a delta
             return False
@@ -161,6 +166,8 @@ class Config(NamedTuple):
             "valid_from": "at" if self.timed else None,
             "winner": {"highest": "rank"} if self.ranked else None,
             "where": WHERE.get(self.where),
+            "allow": [rule for rule in self.allow if ":" not in rule] or None,
+            "as_of": {"lag": f"{self.lag}d"} if self.lag else None,
             "columns": {name: self._column(name) for name in COLUMNS},
         }
 
@@ -175,14 +182,23 @@ class Config(NamedTuple):
             entries["from"] = list(self.headers(name))
         if name in ("seen", "at"):
             entries["track"] = self.track_all
+        if allowed := [rule.removeprefix(f"{name}: ") for rule in self.allow if rule.startswith(f"{name}: ")]:
+            entries["allow"] = allowed
         return entries | ({"required": True} if name == "seen" and self.requires_seen else {})
 
     def headers(self, column):
         return {"shop": self.shop_headers, "label": self.label_headers}.get(column, (column,))
 
+    def tracks(self, column):
+        return column not in ("seen", "at") or self.track_all
+
     def tracked(self, values):
         """Return the values that make a version, or None for a key that is gone."""
-        return values and [values[name] for name in COLUMNS if name not in ("seen", "at") or self.track_all]
+        return values and [values[name] for name in COLUMNS if self.tracks(name)]
+
+    def lagged(self, time, delivery):
+        """Return from when a delivery's statement of this time is valid."""
+        return time if delivery.is_import else str(date.fromisoformat(time) + timedelta(self.lag))
 
     def leaves_out(self, values):
         return bool(self.where) and all(values[name] in LEFT_OUT[name] for name in self.where)
@@ -268,7 +284,7 @@ def typed(config, row):
     if "note" in config.label_headers and isinstance(row, Row):
         values["label"] = row.note or None
     for name in ["shop", "zone", "rank", *(["stock"] if config.stock_type == "integer" else [])]:
-        if values[name] and values[name].isdigit():
+        if values[name] and values[name].removeprefix("-").isdigit():
             values[name] = int(values[name])
         elif values[name] not in (None, UNCHANGED):
             values[name] = None

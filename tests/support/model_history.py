@@ -212,16 +212,17 @@ class History:
         changes = [(key, *change) for key, changes in self._changes.items() for change in changes]
         changes.sort(key=lambda change: (change[2].time, self.config.turn(change[2].delivery)))
         return [
-            (time, indicator, delivery.sqn, *(values or self._tombstone(key)).values())
+            (self.config.lagged(time, delivery), indicator, delivery.sqn, *(values or self._tombstone(key)).values())
             for key, indicator, (time, values, delivery) in changes
         ]
 
     def versions(self):
         """Return tuples of valid_from, valid_to, is_current, change_indicator, delivery_sqn and the columns."""
         return [
-            (time, end, end is None, indicator, delivery.sqn, *values.values())
+            (start, end, end is None, indicator, delivery.sqn, *values.values())
             for changes in self._changes.values()
-            for (indicator, (time, values, delivery)), end in zip_longest(changes, [s.time for _, s in changes[1:]])
+            for starts in [[self.config.lagged(s.time, s.delivery) for _, s in changes]]
+            for (indicator, (_, values, delivery)), start, end in zip_longest(changes, starts, starts[1:])
             if values
         ]
 

@@ -5,8 +5,8 @@ the actions that do the same in Tallybook. A step does nothing if it no longer a
 lacks its file.
 """
 
-from machine.steps.configuring import ChangeConfig, DecideUnderNewConfig, Slip
-from machine.steps.deciding import Accept, Purge, Retract, RetractAndAccept
+from machine.steps.configuring import ChangeAllow, ChangeConfig, ChangeLag, DecideUnderNewConfig, Slip
+from machine.steps.deciding import Accept, DecideOnSeveral, Purge, Retract, RetractAndAccept
 from machine.steps.delivering import Backfill, Correct, Deliver, DeliverArchive, Import
 from machine.steps.elsewhere import Claim, FromSecondProject, InEnvironment
 from machine.steps.erasing import Erase, Lift
@@ -40,6 +40,8 @@ WEIGHTS = {
     FromSecondProject: 2,
     Claim: 2,
 }
+# A careless vendor's files are held more often, which gives a person more to decide.
+CARELESS_WEIGHTS = WEIGHTS | {Backfill: 6, Correct: 8, DecideOnSeveral: 8, ChangeAllow: 6, ChangeLag: 3}
 # A database's life keeps its config, and stays in one project.
 DATABASE_WEIGHTS = {ChangeTable: 20, Rebuild: 2} | {
     kind: WEIGHTS[kind]

@@ -24,6 +24,12 @@ FEED_CHOICES = CHOICES | {
     "where": [(), (), *WHERE],
     "requires_seen": [False, True],
 }
+ALLOWANCES = [
+    ("rescaled", "reencoded"),
+    ("one_value", "respelled"),
+    ("stock: rescaled", "label: one_value", "item: reencoded", "label: respelled"),
+    ("zone: rescaled", "stock: one_value", "label: reencoded", "item: respelled"),
+]
 
 
 def choices_for(config):
@@ -50,6 +56,19 @@ class ChangeConfig:
     def take(self, story):
         if (new := story.model.config._replace(**{self.entry: self.value})).is_valid:
             yield from _change_config(story, new, self.confirms)
+
+
+class ChangeAllow(ChangeConfig):
+    @classmethod
+    def draw(cls, dice, story, vendor):
+        return cls("allow", () if story.model.config.allow else dice.choice(ALLOWANCES), confirms=True)
+
+
+class ChangeLag(ChangeConfig):
+    @classmethod
+    def draw(cls, dice, story, vendor):
+        config = story.model.config
+        return None if config.timed else cls("lag", 0 if config.lag else dice.choice([1, 45]), confirms=True)
 
 
 @dataclass(frozen=True)
@@ -80,7 +99,7 @@ class DecideUnderNewConfig:
             model.adopt(new)
             code = int(not model.accept(entry))
         else:
-            model.retract(entry, new)
+            model.retract(entry, config=new)
             code = 0
         yield story.command(verb, entry.name, "--sqn", entry.sqn, codes=(code,), reconfigured=reconfigured)
         if code:  # it has stopped before it loaded what the new config lets in

@@ -60,6 +60,31 @@ class RetractAndAccept(_OnDelivery):
         yield story.command("accept", entry.name, "--sqn", entry.sqn, codes=(code,), undoes=not has_let_others_load)
 
 
+@dataclass(frozen=True)
+class DecideOnSeveral:
+    """One `accept` or `retract` names several files, and so means the newest version of each."""
+
+    verb: str
+    names: tuple[str, ...]
+
+    @classmethod
+    def draw(cls, dice, story, vendor):
+        entries = story.model.stuck() * 3 + story.model.entries
+        names = tuple(dict.fromkeys(entry.name for entry in dice.sample(entries, min(4, len(entries)))))
+        return cls(dice.choice(["accept", "retract"]), names) if len(names) > 1 else None
+
+    def take(self, story):
+        entries, code = [entry for entry in map(story.find, self.names) if entry and not entry.purged], 0
+        if len(entries) < 2:
+            return
+        story.happened.add(f"{self.verb}: several")
+        if self.verb == "accept":
+            code = int(not story.model.accept_in_turn(entries))
+        else:
+            story.model.retract(*entries)
+        yield story.command(self.verb, *(entry.name for entry in entries), codes=(code,))
+
+
 class Purge(_OnDelivery):
     def act(self, story, model, entry, env):
         model.purge(entry)
