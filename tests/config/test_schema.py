@@ -17,9 +17,15 @@ SOURCE, MART, SETTINGS = (
 LEAST = {"files": "inbox/*", "columns": {"id": "text"}}
 
 
-def load(text):
+class AsAnEditor(yaml.SafeLoader):
     """An editor has no type for dates."""
-    return json.loads(json.dumps(yaml.safe_load(text), default=str))
+
+
+AsAnEditor.add_constructor("tag:yaml.org,2002:timestamp", AsAnEditor.construct_yaml_str)
+
+
+def load(text):
+    return json.loads(json.dumps(yaml.load(text, AsAnEditor)))
 
 
 @pytest.mark.parametrize("kind", MODELS)
