@@ -12,11 +12,12 @@ from support.model import Config, vendor_file
 from tallybook.project import Project
 from tallybook.service.whatif.preview import preview
 
+FURTHER_LIMITS = [(60, 60, (1, 10, 11, 30, 31, 53, 54)), (12, 11, (10,)), (12, 10, (12,)), (12, 1, (12,))]
 
-@pytest.mark.extended
+
 @pytest.mark.parametrize(
     ("rows", "variety", "counts"),
-    [(60, 60, (1, 10, 11, 30, 31, 53, 54)), (12, 11, (10, 11)), (12, 10, (12,)), (12, 1, (12,))],
+    [(12, 11, (11,)), *(pytest.param(*case, marks=pytest.mark.extended) for case in FURTHER_LIMITS)],
 )
 def test_a_fault_is_held_from_the_model_s_number_of_rows_on(embedded, rows, variety, counts):
     good, model, project = varied_rows(rows, variety), Model(Config("snapshot")), Project(embedded.root)
