@@ -42,7 +42,7 @@ def test_a_delta_behind_a_held_one_is_not_advised_a_run(embedded, report):
     embedded.day(3, "id,v\n3,a\n")
     embedded.run(code=1)
     attention = report(embedded).attention
-    assert "still to load" in attention
+    assert "Accepting it also loads 1 later file." in attention
     assert "tallybook run" not in attention
 
 
