@@ -219,10 +219,23 @@ def test_a_correction_of_the_only_file_is_held_and_stays_loaded_once_accepted(em
     assert tuple(row.split(",")) in embedded.show()
 
 
+@pytest.mark.parametrize(
+    ("city", "note", "rule"), [("Köln", "Köln", None), ("KÃ¶ln", "Köln", "reencoded"), ("Köln", "KÃ¶ln", "reencoded")]
+)
+def test_a_sample_finds_a_garbled_column_and_hides_no_rare_cell(embedded, monkeypatch, city, note, rule):
+    monkeypatch.setattr("tallybook.history.holds.reencoded.SAMPLE_ROWS", 20)
+    embedded.config(columns={"id": "integer", "day": "integer", "city": "text", "note": "text"})
+    for day, (common, rare) in enumerate([("Köln", "Köln"), (city, note)], 1):
+        name = embedded.day(
+            day, "id,day,city,note\n" + "".join(f"{n},{day},{common},{rare * (n == 7)}\n" for n in range(500))
+        )
+        embedded.run(code=int(day == 2 and bool(rule)))
+    assert hold_of(embedded, name) == rule
+
+
 @pytest.mark.slow
 @pytest.mark.extended
 def test_one_garbled_cell_is_found_among_more_edits_than_are_tried(embedded, monkeypatch):
-    monkeypatch.setattr("tallybook.history.holds.reencoded.SAMPLE_ROWS", 20)
     monkeypatch.setattr("tallybook.history.holds.reencoded.MAX_OLD", 2)
     embedded.config(**TEXTS)
     embedded.day(1, file("x,Köln", *(f"{n},café {n}" for n in range(500))))

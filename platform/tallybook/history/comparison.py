@@ -65,6 +65,13 @@ class Comparison:
     rows: str  # a query for its history rows
     old_rows: Callable[[str], str]  # maps a FROM item of keys to one of their rows before the delivery
     batch: Batch | None = None
+    patched_rows: str | None = None  # a FROM item with the old rows that a snapshot does not repeat, if they are known
+
+    def replaced_rows(self, keys: str) -> str:
+        """Return what `old_rows` does, for keys that the delivery updates. That may need no scan of the whole table."""
+        if not self.patched_rows:
+            return self.old_rows(keys)
+        return f"(FROM {self.patched_rows} SEMI JOIN {keys} USING ({sql.names(self.source.key)}))"
 
     def is_cleared(self, hold: str, screen: Callable[[Batch], Iterable[str]]) -> bool:
         """Whether a hold can skip this delivery, because no FROM item of its batch's `screen` has a row of it."""

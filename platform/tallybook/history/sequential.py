@@ -135,7 +135,7 @@ class SequentialReplay:
     def _compare(self, delivery: Delivery, before: list[Delivery]) -> Comparison:
         """Work out one delivery's history rows, given the deliveries `before` it, and add them to the revision."""
         source, scan = self._source, self._staged.scan
-        live_before = kept = of_own_keys = None
+        live_before = kept = of_own_keys = old = None
         if delivery.is_import:
             self.revision.rows.append(rows := f"SELECT * FROM {scan(delivery, 'history')}")
         elif self._builds_on_earlier(delivery):
@@ -150,11 +150,14 @@ class SequentialReplay:
             of_own_keys = self._live_rows(scan(delivery), before)
             rows = self._keep_own(compare.delta(source, scan(delivery), of_own_keys), delivery)
         else:
-            new, live, live_before = self._snapshot_sides(delivery, before)
+            # Rows that both staged tables are known to share are left out of both sides.
+            new, old = self._staged.table(delivery).apart_from(self._staged.table(before[-1]))
+            carried, live_before = self._carried(before)
+            live = self._with_carried(old, carried)
             rows = self._keep_own(compare.snapshot(source, new, live, self._protected_keys(delivery)), delivery)
         counted = dict(self._engine.rows(f"SELECT change_indicator, count(*) FROM ({rows}) GROUP BY ALL"))
         kept = self._staged.table(delivery).count(self._engine) if kept is None else kept
-        return self._note(delivery, before, rows, counted, kept, live_before, of_own_keys)
+        return replace(self._note(delivery, before, rows, counted, kept, live_before, of_own_keys), patched_rows=old)
 
     def _complete_and_compare(self, delivery: Delivery, before: list[Delivery]) -> str:
         """Compare a delta that has unchanged cells or a truncate, and return a query for its history rows."""
@@ -281,16 +284,6 @@ class SequentialReplay:
 
     def _protected_keys(self, delivery: Delivery) -> str | None:
         return self._staged.scan(delivery, "protected_keys") if self._staged.summary(delivery).protected_keys else None
-
-    def _snapshot_sides(self, delivery: Delivery, before: list[Delivery]) -> tuple[str, str, int]:
-        """Return the new and the old rows to compare for a snapshot, and the number of rows that were live before it.
-
-        The old rows are those of the previous snapshot, plus those that it carried over for its rejected keys. Rows
-        that both staged tables are known to share are left out of both sides.
-        """
-        new, old = self._staged.table(delivery).apart_from(self._staged.table(before[-1]))
-        carried, count = self._carried(before)
-        return new, self._with_carried(old, carried), count
 
     def _with_carried(self, rows: str, carried: str | None) -> str:
         return f"(SELECT {self._compared} FROM {rows}{f' UNION ALL {carried}' if carried else ''})"

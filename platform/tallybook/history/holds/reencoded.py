@@ -15,7 +15,7 @@ from tallybook.history.holds.anomaly import Anomaly
 from tallybook.history.holds.candidate import Candidate
 from tallybook.history.holds.respelled import deletes_in_all, moved_keys
 
-SAMPLE_ROWS = 20_000  # of more updated rows with odd texts, only about this many and those with a telltale are suspects
+SAMPLE_ROWS = 10_000  # of more odd texts in a column's updated rows, only about this many are suspects
 MAX_OLD, MAX_NEW = 1_000, 100_000  # the different texts of a column that reach Python
 SKELETON = r"trim(regexp_replace({}, '[^\x00-\x3e\x40-\x7f]+', '?', 'g'))"
 MAY_MATCH = "old._tb_group = new._tb_group AND _tb_was <> _tb_now"
@@ -69,25 +69,27 @@ def _suspects(candidate: Candidate, changed: Comparison | Batch) -> Iterator[Sus
             yield Suspects(name, f"({select} AS _tb_was FROM {gone} {odd})", f"({select} AS _tb_now FROM {came} {odd})")
     if cells := [name for name in source.tracked if name in watched]:
         updated = f"(FROM ({changed.rows}) WHERE change_indicator = 'U')"
-        yield from _among_updates(
-            candidate, cells, updated, changed.old_rows, may_sample=not isinstance(changed, Batch)
-        )
+        if isinstance(changed, Batch):  # its screen must find all that any one delivery's sample would
+            yield from _among_updates(candidate, cells, updated, changed.old_rows, None)
+        else:
+            yield from _among_updates(candidate, cells, updated, changed.replaced_rows, changed.changes.updated)
         if corrected := candidate.corrections:
             updated = f"(SELECT *, {candidate.delivery.sqn} AS delivery_sqn FROM {corrected.rows})"
-            yield from _among_updates(candidate, cells, updated, corrected.old_rows, may_sample=True)
+            yield from _among_updates(candidate, cells, updated, corrected.old_rows, corrected.count)
 
 
 def _among_updates(
-    candidate: Candidate, names: list[str], rows: str, old_rows: Callable[[str], str], *, may_sample: bool
+    candidate: Candidate, names: list[str], rows: str, old_rows: Callable[[str], str], count: int | None
 ) -> Iterator[Suspects]:
-    """Yield the cells of these columns that change and keep their skeleton. All columns share the costly queries."""
+    """Yield the cells of these columns that change and keep their skeleton. All columns share the costly queries.
+
+    `count` is the number of `rows`, or None if no sample may be taken.
+    """
     engine, key = candidate.engine, sql.names(candidate.source.key)
-    if not (odd := _odd_cells(candidate, rows, names)):
+    if not (odd := _estimated_odd_cells(candidate, rows, names, count or 0)):
         return
-    chosen = " OR ".join(map(_is_odd, odd))
-    if may_sample and (step := 1 + max(odd.values()) // SAMPLE_ROWS) > 1:
-        telltales = " OR ".join(_has_telltale(candidate, _text(name)) for name in odd)
-        chosen = f"({chosen}) AND (hash({key}) % {step} = 0 OR {telltales})"
+    steps = {name: 1 + cells // SAMPLE_ROWS if count else 1 for name, cells in odd.items()}
+    chosen = " OR ".join(f"CASE WHEN hash({key}) % {step} = 0 THEN {_is_odd(name)} END" for name, step in steps.items())
     texts = f"[{', '.join(map(_text, odd))}]"
     new = engine.table(f"SELECT {key}, delivery_sqn, {texts} AS _tb_news FROM {rows} WHERE {chosen}")
     cells = engine.table(f"""
@@ -124,6 +126,15 @@ def _garbled(candidate: Candidate, name: str, old: str, new: str) -> dict[tuple[
                 if (now := now.strip() if column.trim else now) != was and now in news:
                     found.setdefault((olds[was], news[now]), encoding)
     return found
+
+
+def _estimated_odd_cells(candidate: Candidate, rows: str, names: list[str], count: int) -> dict[str, int]:
+    """Estimate `_odd_cells` from a sample, if there are very many rows. A column with few odd texts is counted."""
+    step, common = count // SAMPLE_ROWS, {}
+    if step > 10:
+        sample = f"(FROM {rows} WHERE hash({sql.names(candidate.source.key)}) % {step} = 0)"
+        common = {name: cells * step for name, cells in _odd_cells(candidate, sample, names).items()}
+    return common | _odd_cells(candidate, rows, [name for name in names if name not in common])
 
 
 def _odd_cells(candidate: Candidate, rows: str, names: list[str]) -> dict[str, int]:
