@@ -12,8 +12,9 @@ from tallybook.core.misreadings import misreadings, telltale
 from tallybook.errors import plural
 from tallybook.history.comparison import Batch, Comparison
 from tallybook.history.holds.anomaly import Anomaly
-from tallybook.history.holds.candidate import Candidate
+from tallybook.history.holds.candidate import FEW, Candidate
 from tallybook.history.holds.respelled import deletes_in_all, moved_keys
+from tallybook.history.updates import Updates
 
 SAMPLE_ROWS = 10_000  # of more odd texts in a column's updated rows, only about this many are suspects
 MAX_OLD, MAX_NEW = 1_000, 100_000  # the different texts of a column that reach Python
@@ -70,25 +71,23 @@ def _suspects(candidate: Candidate, changed: Comparison | Batch) -> Iterator[Sus
     if cells := [name for name in source.tracked if name in watched]:
         updated = f"(FROM ({changed.rows}) WHERE change_indicator = 'U')"
         if isinstance(changed, Batch):  # its screen must find all that any one delivery's sample would
-            yield from _among_updates(candidate, cells, updated, changed.old_rows, None)
+            yield from _among_updates(candidate, cells, updated, changed.old_rows, may_sample=False)
         else:
-            yield from _among_updates(candidate, cells, updated, changed.replaced_rows, changed.changes.updated)
+            left = _not_cleared_by_sample(candidate, changed.updates, cells)
+            yield from _among_updates(candidate, left, updated, changed.replaced_rows, may_sample=True)
         if corrected := candidate.corrections:
             updated = f"(SELECT *, {candidate.delivery.sqn} AS delivery_sqn FROM {corrected.rows})"
-            yield from _among_updates(candidate, cells, updated, corrected.old_rows, corrected.count)
+            yield from _among_updates(candidate, cells, updated, corrected.old_rows, may_sample=True)
 
 
 def _among_updates(
-    candidate: Candidate, names: list[str], rows: str, old_rows: Callable[[str], str], count: int | None
+    candidate: Candidate, names: list[str], rows: str, old_rows: Callable[[str], str], *, may_sample: bool
 ) -> Iterator[Suspects]:
-    """Yield the cells of these columns that change and keep their skeleton. All columns share the costly queries.
-
-    `count` is the number of `rows`, or None if no sample may be taken.
-    """
+    """Yield the cells of these columns that change and keep their skeleton. All columns share the costly queries."""
     engine, key = candidate.engine, sql.names(candidate.source.key)
-    if not (odd := _estimated_odd_cells(candidate, rows, names, count or 0)):
+    if not (odd := _odd_cells(candidate, rows, names)):
         return
-    steps = {name: 1 + cells // SAMPLE_ROWS if count else 1 for name, cells in odd.items()}
+    steps = {name: 1 + cells // SAMPLE_ROWS if may_sample else 1 for name, cells in odd.items()}
     chosen = " OR ".join(f"CASE WHEN hash({key}) % {step} = 0 THEN {_is_odd(name)} END" for name, step in steps.items())
     texts = f"[{', '.join(map(_text, odd))}]"
     new = engine.table(f"SELECT {key}, delivery_sqn, {texts} AS _tb_news FROM {rows} WHERE {chosen}")
@@ -96,8 +95,7 @@ def _among_updates(
         FROM (SELECT {key}, delivery_sqn, hash({key}) AS _tb_group, unnest([{sql.literals(odd)}]) AS _tb_column,
                      unnest(_tb_olds) AS _tb_was, unnest(_tb_news) AS _tb_now
               FROM {new} JOIN (SELECT DISTINCT {key}, {texts} AS _tb_olds FROM {old_rows(new)}) USING ({key}))
-        WHERE CASE WHEN _tb_was <> _tb_now AND strlen(_tb_was) > length(_tb_was)
-                   THEN {SKELETON.format("_tb_was")} = {SKELETON.format("_tb_now")} END
+        WHERE {_is_suspect("_tb_was", "_tb_now")}
     """)
     for (name,) in engine.rows(f"SELECT DISTINCT _tb_column FROM {cells} ORDER BY ALL"):
         own = f"FROM {cells} WHERE _tb_column = {sql.literal(name)}"
@@ -128,13 +126,23 @@ def _garbled(candidate: Candidate, name: str, old: str, new: str) -> dict[tuple[
     return found
 
 
-def _estimated_odd_cells(candidate: Candidate, rows: str, names: list[str], count: int) -> dict[str, int]:
-    """Estimate `_odd_cells` from a sample, if there are very many rows. A column with few odd texts is counted."""
-    step, common = count // SAMPLE_ROWS, {}
-    if step > 10:
-        sample = f"(FROM {rows} WHERE hash({sql.names(candidate.source.key)}) % {step} = 0)"
-        common = {name: cells * step for name, cells in _odd_cells(candidate, sample, names).items()}
-    return common | _odd_cells(candidate, rows, [name for name in names if name not in common])
+def _not_cleared_by_sample(candidate: Candidate, updates: Updates, names: list[str]) -> list[str]:
+    """With very many updates, leave out each column that has many odd texts in the holds' sample, and no suspect."""
+    if updates.count <= 10 * SAMPLE_ROWS:
+        return names
+    sides = [[f"CAST({side}.{sql.name(name)} AS VARCHAR)" for side in ("old", "new")] for name in names]
+    tests = (
+        f"count_if(strlen({was}) > length({was})) > {FEW} AND NOT bool_or({_is_suspect(was, now)})"
+        for was, now in sides
+    )
+    cleared = candidate.engine.row(f"SELECT {', '.join(tests)} FROM {updates.sample}")
+    return [name for name, is_cleared in zip(names, cleared, strict=True) if not is_cleared]
+
+
+def _is_suspect(was: str, now: str) -> str:
+    """Return the condition that a text beyond ASCII has changed, and kept its skeleton."""
+    has_skeleton = f"{SKELETON.format(was)} = {SKELETON.format(now)}"
+    return f"CASE WHEN {was} <> {now} AND strlen({was}) > length({was}) THEN {has_skeleton} ELSE FALSE END"
 
 
 def _odd_cells(candidate: Candidate, rows: str, names: list[str]) -> dict[str, int]:
