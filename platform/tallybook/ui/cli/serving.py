@@ -18,8 +18,16 @@ port_option = click.option(
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address. Any but loopback needs a login.")
 @click.option("--read-only", is_flag=True, help="Take no decisions and no uploads.")
 @click.option("--user-header", metavar="NAME", help="The header in which a proxy names who is signed in.")
-@click.option("--trusted-proxy", metavar="NETWORK", multiple=True, help="That proxy's address or network.")
-def console(port: int, host: str, read_only: bool, user_header: str | None, trusted_proxy: tuple[str, ...]) -> None:
+@click.option("--trusted-proxy", metavar="NETWORK", multiple=True, help="The address or network of a proxy in front.")
+@click.option("--sign-out-url", metavar="URL", help="Where that proxy signs people out.")
+def console(
+    port: int,
+    host: str,
+    read_only: bool,
+    user_header: str | None,
+    trusted_proxy: tuple[str, ...],
+    sign_out_url: str | None,
+) -> None:
     """Serve the web console, to see the data and decide on held files.
 
     For a login by password, set TALLYBOOK_CONSOLE_PASSWORD.
@@ -30,7 +38,15 @@ def console(port: int, host: str, read_only: bool, user_header: str | None, trus
 
     project = Project()
     url = project.settings.console_url
-    access = access_for(host, os.environ, url=url, user_header=user_header, proxies=trusted_proxy, read_only=read_only)
+    access = access_for(
+        host,
+        os.environ,
+        url=url,
+        user_header=user_header,
+        proxies=trusted_proxy,
+        read_only=read_only,
+        sign_out_url=sign_out_url,
+    )
     server = server_for(project, access)
     with listen(host, port) as listener:
         say(f"The console is at {url_of(listener)}. Ctrl-C stops it.")

@@ -19,6 +19,7 @@ from tallybook.service.attention.inbox import SourceMemory
 from tallybook.ui.console import pages
 from tallybook.ui.console.access import Access
 from tallybook.ui.console.guard import Guard
+from tallybook.ui.console.login import PasswordLogin
 from tallybook.ui.console.output_updates import OutputUpdates
 from tallybook.ui.console.visit import Visit
 
@@ -37,7 +38,7 @@ def create_app(project: Project, access: Access) -> ASGIApp:
     # A DuckDB file's lock belongs to the process, so a thread that closed the file would unlock it for the others.
     is_embedded = scheme_of(project.settings.location("warehouse")) == LOCAL
     app.state.workers = CapacityLimiter(1 if is_embedded else WORKERS)
-    return Guard(app, access)
+    return Guard(PasswordLogin(app, access, access.password) if access.password else app, access)
 
 
 def _refusal(request: Request, error: Exception) -> Response:

@@ -6,7 +6,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tallybook.ui.console.access import Access
+from tallybook.ui.console.access import TOKEN_COOKIE, Access
 
 LONGEST_URL = 8_000  # bytes
 HEADERS = {
@@ -26,21 +26,24 @@ class Guard:
         self._app, self._access = app, access
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope)
+
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
                 headers.update(HEADERS)
                 headers["Cache-Control"] = "no-cache" if "etag" in headers else "no-store"
+                if TOKEN_COOKIE not in request.cookies and headers.get("content-type", "").startswith("text/html"):
+                    headers.append("Set-Cookie", f"{TOKEN_COOKIE}={self._access.token}; Path=/; HttpOnly; SameSite=Lax")
             await send(message)
 
         try:
-            self._admit(Request(scope))
+            self._admit(request)
+            await self._app(scope, receive, send_with_headers)
         except HTTPException as refusal:  # plain text, since a page would name the project's sources
             await PlainTextResponse(refusal.detail, refusal.status_code, refusal.headers)(
                 scope, receive, send_with_headers
             )
-        else:
-            await self._app(scope, receive, send_with_headers)
 
     def _admit(self, request: Request) -> None:
         self._access.check_host(request)

@@ -38,6 +38,7 @@ class Visit:
         self.path, self.query = request.path_params, request.query_params
         self.access: Access = request.app.state.access
         self.user: str | None = request.state.user  # None if the console has no login
+        self.token = self.access.token_for(request)  # for the page's forms
         self.exits = ExitStack()  # it is closed when the page's function returns
         self.timed_out = False
         # Work that an action has left to the background. Its answer waits a little for that, and other pages do not.
@@ -131,7 +132,7 @@ def action(path: str, view: View, *, upload: bool = False) -> Route:
         body = limited(request, LARGEST_UPLOAD if upload else LARGEST_FORM)
         async with body.form(max_files=int(upload), max_fields=100) as form:
             visit = Visit(request, form)
-            visit.access.check_token(form.get("token"))
+            visit.access.check_token(request, form.get("token"))
             response = await _in_worker(view, visit)
         if visit.follow_up:
             await to_thread.run_sync(visit.follow_up.join, LONGEST_FOLLOW_UP)
