@@ -212,3 +212,18 @@ def test_deltas_are_looked_up_by_key_and_revised_rows_are_kept_apart(loaded, mon
     stores.jobs.cluster(stores.table("history", "t"), ["delivery_sqn"])  # as 0.1.0 made it
     loaded.cli("rebuild", "t")
     assert stores.table("history", "t").clustering_fields == ["id", "delivery_sqn"]
+
+
+def test_many_descriptions_take_one_update_of_each_table(site, monkeypatch):
+    updated, describe = [], Jobs.describe
+    monkeypatch.setattr(Jobs, "describe", lambda *given: updated.append(given[1].table_id) or describe(*given))
+    columns = {f"c{n}": {"type": "text", "optional": True, "description": f"It's {n}"} for n in range(8)}
+    site.config(description="All", columns={"id": "integer", **columns})
+    site.day(1, "id\n1\n")
+    site.run()
+    table = site.stores.table("history", "t")
+    assert [table.description, *(field.description for field in table.schema[1:9])] == [
+        "All",
+        *(c["description"] for c in columns.values()),
+    ]
+    assert "t" in updated and len(updated) == len(set(updated))

@@ -380,14 +380,9 @@ class BigQueryWarehouse(Warehouse):
         return {"": found.description} | {column.name: column.description for column in found.schema} if found else {}
 
     def _set_comments(self, relation: str, kind: str, comments: Comments) -> None:
-        statements = []
-        for column, text in comments.items():
-            # BigQuery refuses a longer description. JSON's escapes are also GoogleSQL's.
-            value = json.dumps(text[: 1024 if column else 16_384], ensure_ascii=False) if text else "NULL"
-            part = f"ALTER COLUMN {quoted(column)} " if column else ""
-            name = self._sql.table(("history", relation))
-            statements.append(f"ALTER {kind} {name} {part}SET OPTIONS (description = {value})")
-        self._define(*statements)
+        if found := self._find(("history", relation)):
+            # BigQuery refuses a longer description.
+            self._jobs.describe(found, {n: text and text[: 1024 if n else 16_384] for n, text in comments.items()})
 
     def type_name(self, kind: str) -> str:
         return stored_type(kind)

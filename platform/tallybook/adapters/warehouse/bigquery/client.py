@@ -5,7 +5,7 @@ import random
 import re
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cached_property
@@ -113,6 +113,15 @@ class Jobs:
         table.clustering_fields = columns
         with explained():
             self._client.update_table(table, ["clustering_fields"], **self._request_options)
+
+    def describe(self, table: bigquery.Table, descriptions: Mapping[str, str | None]) -> None:
+        """Set some columns' descriptions, and under "" the table's. It is one update, as five are allowed in 10 s."""
+        fields = [field.to_api_repr() for field in table.schema]
+        for field in (field for field in fields if field["name"] in descriptions):
+            field["description"] = descriptions[field["name"]] or ""
+        table.schema, table.description = fields, descriptions.get("", table.description)
+        with explained():
+            self._client.update_table(table, ["schema", "description"], **self._request_options)
 
     def ensure_dataset(self, name: str, keep_seconds: int | None) -> None:
         """Create a dataset if it is missing. Checking first means that an account need not be allowed to create any."""
