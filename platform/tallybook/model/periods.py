@@ -20,6 +20,7 @@ WEEKEND = {5, 6}
 STEPS_PER_GAP = 6  # a series that skips periods more often than this is irregular
 LONGEST_STRETCH = 3000  # the days or deadlines that are listed between two files; it bounds the work for a wrong date
 AHEAD = 40  # the days or deadlines that are listed past the end
+RECENT = 24  # the files that show on which day of a week or a month the next is due
 FIRST_DAY: dict[Cadence, Callable[[date], date]] = {
     "weekly": lambda day: day - DAY * day.weekday(),
     "monthly": lambda day: day.replace(day=1),
@@ -105,13 +106,15 @@ class Schedule:
         ends = [*days, max(today, days[-1]) + DAY * AHEAD] if today else days
         grace = OVERDUE_AFTER["daily" if is_daily else cadence]
         skipped = [day for low, high in pairwise(ends) if high - low > grace for day in _between(low, high)]
-        periods = {}
+        periods, usual_day = {}, first_day if is_daily else _usual_day(days, first_day)
         for day in sorted(set(map(first_day, days + skipped))):
-            if day.weekday() in weekdays and not self._is_off(day, is_daily=is_daily):
+            named = usual_day(day)
+            if day.weekday() in weekdays and not any(self._is_off(one, is_daily=is_daily) for one in {day, named}):
                 start = self._calendar.start_of(day)
-                periods[day] = Period(day, start, start + self._lag + grace if today else None)
+                periods[day] = Period(named, start, start + self._lag + grace if today else None)
         for day, files in self._by_day.items():
             if period := periods.get(first_day(day)):
+                period.day = period.day if period.files else day
                 period.files += files
         return list(periods.values())
 
@@ -195,6 +198,33 @@ class Schedule:
             is_just_after = place and own - times[place - 1] < self.slack and not periods[times[place - 1]].files
             periods[times[min(place - bool(is_just_after), len(times) - 1)]].files.append(delivery)
         return periods
+
+
+def _usual_day(days: list[date], first_day: Callable[[date], date]) -> Callable[[date], date]:
+    """Return a function that gives the day of a week or a month for which a series with these dates has its file.
+
+    That is the place that most dates share, counted from the period's start or its end, in days or in weekdays.
+    """
+
+    def span(day: date, skips_weekends: bool) -> list[date]:
+        first = first_day(day)
+        following = (first + DAY * n for n in range(31))
+        return [d for d in following if first_day(d) == first and not (skips_weekends and d.weekday() in WEEKEND)]
+
+    places = Counter(
+        (skips_weekends, place)
+        for day in days[-RECENT:]
+        for skips_weekends in (False, True)
+        if day in (among := span(day, skips_weekends))
+        for place in (among.index(day), among.index(day) - len(among))
+    )
+    skips_weekends, place = min(places, key=lambda found: (-places[found], found[0], abs(found[1])))
+
+    def usual_day(day: date) -> date:
+        among = span(day, skips_weekends)
+        return among[max(-len(among), min(place, len(among) - 1))]
+
+    return usual_day
 
 
 def _between(low: date, high: date) -> list[date]:
