@@ -1,7 +1,7 @@
 """The templates and filters that the report and the console share."""
 
 from dataclasses import asdict
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 
 import jinja2
 from markupsafe import Markup, escape
@@ -21,12 +21,17 @@ def share(part: int, whole: int) -> str:
     return "<0.1%" if 0 < share < 0.001 else ">99.9%" if 0.999 < share < 1 else f"{share:.1%}".replace(".0%", "%")
 
 
-def when(moment: date | None) -> str:
-    """Format a time in UTC. Midnight is shown as the date alone."""
+def when(moment: date | None, *, exact: bool = False) -> str:
+    """Format a time in UTC. Midnight is shown as the date alone.
+
+    A fraction of a second is rounded up, so that the text, given as `as_of` or `known_at`, includes what it labels.
+    """
     if not isinstance(moment, datetime):
         return moment.isoformat() if moment else ""
     moment = moment.astimezone(UTC) if moment.tzinfo else moment
-    return moment.date().isoformat() if moment.time() == time() else f"{moment:%Y-%m-%d %H:%M:%S}"
+    if not exact and moment.time() < time(23, 59, 59):
+        moment += timedelta(microseconds=-moment.microsecond % 1_000_000)
+    return moment.date().isoformat() if moment.time() == time() else moment.replace(tzinfo=None).isoformat(" ")
 
 
 def prose(message: str) -> Markup:
