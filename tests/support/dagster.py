@@ -1,8 +1,11 @@
 """A site's Dagster, driven in this process: sensor ticks, runs, and what the UI would show."""
 
+import asyncio
 from unittest.mock import patch
 
 import dagster as dg
+from dagster._core.loader import LoadingContextForTest
+from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecord
 
 import tallybook
 
@@ -169,3 +172,23 @@ def failed_checks(result):
 
 def delivery_checks(result):
     return [check for check in result.get_asset_check_evaluations() if check.partition]
+
+
+def as_the_ui_shows(instance, defs, asset):
+    """An asset's partitions that are materialized and that have failed, and its checks that are not green."""
+    node, loader = defs.resolve_asset_graph().get(asset), LoadingContextForTest(instance)
+
+    async def checks():
+        found = {}
+        for check in node.check_keys:
+            record = await AssetCheckExecutionRecord.gen(loader, check)
+            is_shown = record and await record.targets_latest_materialization(loader)
+            found[check.name] = (await record.resolve_status(loader)).value if is_shown else "NOT_EVALUATED"
+        return {name: status for name, status in found.items() if status != "SUCCEEDED"}
+
+    keys = node.partitions_def.get_partition_keys(dynamic_partitions_store=instance)
+    statuses = [
+        status and status.value
+        for status in instance.get_status_by_partition(asset, keys, node.partitions_def).values()
+    ]
+    return statuses.count("MATERIALIZED"), statuses.count("FAILED"), asyncio.run(checks())

@@ -1,6 +1,7 @@
 """A source's three assets. They are one step, which runs the source through the service layer."""
 
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from difflib import get_close_matches
 
 import dagster as dg
@@ -8,7 +9,7 @@ import dagster as dg
 from tallybook.adapters.ledger.entry import Entry
 from tallybook.adapters.origins.base import LoginError
 from tallybook.config.source import Source
-from tallybook.errors import TallybookError, some
+from tallybook.errors import TallybookError, plain_system_errors, some
 from tallybook.load.asset_checks import checks_of
 from tallybook.orchestration import specs
 from tallybook.orchestration.attention import job_advice, nothing_held
@@ -21,6 +22,7 @@ from tallybook.orchestration.partitions import BATCH, Reported, arriving_keys, b
 from tallybook.orchestration.pauses import Pause
 from tallybook.orchestration.references import wake_referrers, watching_referenced
 from tallybook.orchestration.refusals import Refusals
+from tallybook.orchestration.restating import restated
 from tallybook.project import Project
 from tallybook.service.attention.hold_runs import HoldRuns
 from tallybook.service.orchestrated.stepwise import CheckedDelivery, StepOutcome, StepwiseRun, open_stepwise
@@ -51,14 +53,19 @@ def source_assets(project: Project, source: Source) -> dg.AssetsDefinition:
     def assets(context: dg.AssetExecutionContext, config: FetchConfig):  # type: ignore[no-untyped-def]
         # Dagster would read a return annotation as the type of the outputs.
         tag_with_sources(context.instance, context.run)
-        project, outcome = unattended_project(root), StepOutcome()
+        try:
+            project, outcome = unattended_project(root), StepOutcome()
+        except TallybookError as error:
+            yield from _stopped(context, None, source, error)
+            raise failure([str(error)]) from None
+        fault = None
         current = source  # the config may have been edited since Dagster loaded it
         try:
             current = project.source(source.name)
             with watching_referenced(context.instance, project, current):
                 yield from _SourceStep(context, project, source, outcome).run(config.files)
         except TallybookError as error:
-            outcome.errors.append(error)
+            outcome.errors.append(fault := error)
         Pause(context.instance, current).record(outcome.errors)
         if config.files and not outcome.errors:
             Pause(context.instance, current).record_login()
@@ -66,10 +73,29 @@ def source_assets(project: Project, source: Source) -> dg.AssetsDefinition:
         has_loaded = specs.asset_key("history", source.name) in context.selected_asset_keys
         for problem in outcome.finish(project, source.name, may_retry=may_retry, is_full_run=has_loaded):
             context.log.warning(problem)
+        if fault and not outcome.will_retry:
+            yield from _stopped(context, project, current, fault)
         if outcome.errors or outcome.holds:
             raise failure([*map(str, outcome.errors), *outcome.holds], allow_retries=outcome.will_retry)
 
     return assets
+
+
+def _stopped(
+    context: dg.AssetExecutionContext, project: Project | None, source: Source, fault: TallybookError
+) -> Iterator[Event]:
+    """Yield the events of a run that a fault has stopped: `source_running` names it, and the rest stays as it was."""
+    health, entries = Health(context.instance, source.name), None
+    if project:
+        with suppress(TallybookError), plain_system_errors(), project.ledger() as ledger:
+            entries = by_key(source, ledger.entries(source.name))
+    yield from restated(context, {key for key, entry in (entries or {}).items() if entry.status == "loaded"})
+    health.record_run_fault(fault)
+    of_source = [health.evaluation(), health.on_time()]
+    if entries is not None:
+        of_source.append(nothing_held(source.name, entries.values(), HoldRuns(source, entries.values())))
+    yield from (found for found in of_source if found.asset_check_key in context.selected_asset_check_keys)
+    context.instance.report_runless_asset_event(of_source[0])  # Dagster prefers what a sensor said during the run
 
 
 class _SourceStep:
@@ -104,6 +130,8 @@ class _SourceStep:
         self._outcome.holds += filter(None, map(str.strip, advice))
         if files is None and not self._outcome.errors:
             self._refuse_unknown_partitions(entries, waiting)
+        if self._is_whole:
+            self._health.record_run_fault(None)
         yield from self._report(entries, reports, runs)  # Dagster stores events slowly, so the lock is released first
 
     def _advance(self, run: StepwiseRun, files: list[str] | None) -> Collection[str]:

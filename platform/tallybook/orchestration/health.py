@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from tallybook.adapters.ledger.entry import Entry
 from tallybook.config.source import Source
 from tallybook.errors import ConfigError
+from tallybook.orchestration.events import latest_materializations
 from tallybook.orchestration.naming import named
 from tallybook.orchestration.partitions import digest, partitions_name
 from tallybook.orchestration.specs import ON_TIME, RUNNING, asset_key, running_spec
@@ -19,6 +20,7 @@ from tallybook.service.orchestrated.stepwise import StepwiseRun
 
 class _State(BaseModel):
     fault: str = ""  # why the sensor could not look at the source, such as a mistake in its config
+    run_fault: str = ""  # why the last run stopped before it could report, such as a change that it refused
     origin_fault: str = ""  # why the last listing failed
     no_match: str = ""  # the warning for an origin that has never had a file
     matched: str = ""  # the last origin that had a file
@@ -27,7 +29,7 @@ class _State(BaseModel):
 
     @property
     def problem(self) -> str:
-        fault = self.fault or self.origin_fault
+        fault = self.fault or self.run_fault or self.origin_fault
         return f"The source has stopped. {fault}" if fault else self.no_match
 
 
@@ -40,6 +42,16 @@ class Health:
     @property
     def has_problem(self) -> bool:
         return bool(self._read().problem)
+
+    @property
+    def needs_run(self) -> bool:
+        """Whether the source has a fault of which only a run can tell that it has ended."""
+        return bool(self._read().run_fault)
+
+    def record_run_fault(self, error: Exception | None) -> None:
+        """Record the error that has stopped a run, or that there was none. The run reports the check itself."""
+        if (state := self._read()).run_fault != str(error or ""):
+            self._write(state.model_copy(update={"run_fault": str(error or "")}))
 
     def record_fault(self, error: Exception | None) -> None:
         """Record the error that keeps a sensor from looking at the source, or that there is none."""
@@ -83,18 +95,19 @@ class Health:
         return dg.AssetCheckEvaluation(asset_key("history", self._source), ON_TIME, not found, description=description)
 
     def evaluation(self) -> dg.AssetCheckEvaluation:
-        state = self._read()
+        state, raw = self._read(), asset_key("raw", self._source)
         return dg.AssetCheckEvaluation(
-            asset_key("raw", self._source),
+            raw,
             RUNNING,
             passed=not state.problem,
+            target_materialization_data=latest_materializations(self._instance, raw, [""]).get(""),
             severity=dg.AssetCheckSeverity("WARN" if state.problem and state.problem == state.no_match else "ERROR"),
-            description=state.problem or "Its config can be read, and no listing of its origin is failing.",
+            description=state.problem or "Its config is in force, and neither its origin nor a store is failing.",
         )
 
     def clear(self) -> None:
         with self._changing() as state:
-            state.fault = state.origin_fault = state.no_match = state.matched = ""
+            state.fault = state.run_fault = state.origin_fault = state.no_match = state.matched = ""
             state.expected_since, state.overdue = 0, None
 
     @contextmanager

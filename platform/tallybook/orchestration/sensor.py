@@ -15,7 +15,7 @@ from tallybook.adapters.origins.base import RefusedError
 from tallybook.config.source import Source
 from tallybook.errors import TallybookError, plain_system_errors
 from tallybook.load.intake import Arrival
-from tallybook.orchestration.failures import sources_of, watching_for_stalls
+from tallybook.orchestration.failures import failure, sources_of, watching_for_stalls
 from tallybook.orchestration.health import Health
 from tallybook.orchestration.lister import Lister
 from tallybook.orchestration.listings import ThreadListing, safe_error
@@ -186,7 +186,7 @@ class DeliveriesTick:
         outdated = Reported(instance, source.name).outdated(source, entries)
         put_in_order(instance, source.name, entries)
         registered = instance.get_dynamic_partitions(name)
-        is_current = ledger_digest == source.digest
+        is_current = ledger_digest == source.digest and not Health(instance, source.name).needs_run
         todo = partition_work(source, entries, registered, outdated, arrived, is_ledger_current=is_current)
         has_listed = memory.listed_at >= memory.looked_at
         if todo.remove and (has_listed or not memory.waiting):  # otherwise they may belong to waiting files
@@ -218,7 +218,12 @@ def deliveries_sensor(root: Path, sources: Mapping[str, dg.AssetsDefinition]) ->
     @keeps_naming
     def tallybook_deliveries(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Loads new files, reports what the command line has changed, and sends the alerts that are due."""
-        project = Project(root)
+        try:
+            project = Project(root)
+        except TallybookError as error:  # without the settings, no alert can be sent either
+            for name in sources:
+                Health(context.instance, name).record_fault(error)
+            raise failure([str(error)]) from None
         with watching_for_stalls(context.instance, project, named("deliveries")):
             return evaluate(context, project)
 

@@ -16,7 +16,7 @@ from tallybook.orchestration.naming import key_of
 STAGES: tuple[Stage, ...] = get_args(Stage)
 MARTS = "marts"
 BROKEN_GROUP = "broken_configs"
-SOURCE_TAG, OUTPUT_TAG = "tallybook/source", "tallybook/output"  # on runs
+SOURCE_TAG, MART_TAG, OUTPUT_TAG = "tallybook/source", "tallybook/mart", "tallybook/output"  # on runs
 COLUMN_SCHEMA = "dagster/column_schema"
 LATER_THAN_ANY_EVENT = str(2**62)
 # The checks on a whole source, which have no partitions.
@@ -123,7 +123,9 @@ def _expected(condition: str | None) -> str | None:
 
 
 def running_spec(source: str) -> dg.AssetCheckSpec:
-    description = _expected("The source's config can be read, and its origin answers and has had files that match.")
+    description = _expected(
+        "The source's config is in force, its stores and its origin answer, and files have matched."
+    )
     return dg.AssetCheckSpec(RUNNING, asset=asset_key("raw", source), description=description)
 
 

@@ -1,0 +1,55 @@
+"""A fault shows where it is, leaves loaded partitions green, and is gone once it has been mended."""
+
+import dagster as dg
+import pytest
+
+from support.dagster import STAGES, as_the_ui_shows
+from support.site import ids
+from tallybook.errors import UnavailableError
+
+
+def shown(dagster):
+    return [as_the_ui_shows(dagster.instance, dagster.defs, dg.AssetKey([stage, "t"])) for stage in STAGES]
+
+
+GREEN = [(1, 0, {})] * 3
+STOPPED = [(1, 0, {"source_running": "FAILED"}), *GREEN[1:]]
+
+
+@pytest.mark.slow
+def test_a_fault_is_named_and_turns_no_loaded_partition_red(embedded, dagster, monkeypatch):
+    def outage(*_):
+        raise UnavailableError("The warehouse refused the login.", permanent=True)
+
+    embedded.day(1, ids(1, 2))
+    dagster.settle()
+    config, settings = embedded.root / "configs/t.yaml", embedded.root / "tallybook.yaml"
+    good = {config: config.read_text(), settings: settings.read_text() if settings.exists() else ""}
+    for cause, says in (
+        (lambda: embedded.config(columns={"id": "integer", "vv": "text"}), "vv"),
+        (lambda: settings.write_text("wait: 5\nwarehose: x\n"), "tallybook.yaml, line 2"),
+        (lambda: monkeypatch.setattr("tallybook.project.open_warehouse", outage), "refused the login"),
+    ):
+        cause()
+        assert not dagster.backfill().success
+        assert says in dagster.problem("raw", "source_running")
+        expected = STOPPED if "yaml" not in says else [*STOPPED[:2], (1, 0, {"nothing_held": "EXECUTION_FAILED"})]
+        assert shown(dagster) == expected
+        monkeypatch.undo()
+        for path, text in good.items():
+            path.write_text(text)
+        dagster.cursor = None  # as if the wait before the next try had passed
+        assert [result.success for result in dagster.settle()] == [True]
+        assert shown(dagster) == GREEN
+
+
+def test_a_typo_in_the_settings_stops_each_source_until_it_is_mended(embedded, dagster):
+    settings = embedded.root / "tallybook.yaml"
+    settings.write_text("wait: 5\nwarehose: x\n")
+    with pytest.raises(dg.Failure, match="warehose"):
+        dagster.tick()
+    assert "tallybook.yaml, line 2" in dagster.problem("raw", "source_running")
+    settings.unlink()
+    embedded.day(1, ids(1, 2))
+    dagster.settle()
+    assert shown(dagster) == GREEN
