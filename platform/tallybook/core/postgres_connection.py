@@ -10,7 +10,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from tallybook.core import sql
-from tallybook.errors import ConfigError, StoreError, TallybookError, UnavailableError
+from tallybook.errors import BusyError, ConfigError, StoreError, TallybookError, UnavailableError
 
 # Without the timeout and the keepalives, a server that vanishes leaves a load waiting for hours.
 DEFAULTS = {
@@ -118,10 +118,12 @@ def explain(error: psycopg.Error, what: str) -> TallybookError:
             f"The {what} is Postgres, and the table is past one of its limits: {message}. "
             "Leave out columns, or divide them among several tables."
         )
+    if isinstance(error, psycopg.errors.LockNotAvailable):
+        return BusyError(f"The {what} cannot be used now: {message}", permanent=True)
     if isinstance(error, psycopg.OperationalError | psycopg.InterfaceError):
         # A refused connection has no SQLSTATE, only words. Those in quotes are names and paths, which may say anything.
         words = re.sub(r'"[^"]*"', "", message)
         is_refused = re.search("authentication failed|no password|pg_hba|does not exist|permission denied", words)
-        permanent = bool(is_refused) or isinstance(error, psycopg.errors.DiskFull | psycopg.errors.LockNotAvailable)
+        permanent = bool(is_refused) or isinstance(error, psycopg.errors.DiskFull)
         return UnavailableError(f"The {what} cannot be used now: {message}", permanent=permanent)
     return StoreError(f"The {what} is not as Tallybook left it: {message}.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from copy import copy
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -63,6 +64,12 @@ class Project(Configs):
         fresh = Project(self.root)
         fresh.settings = self.settings
         return fresh
+
+    def waiting_at_most(self, seconds: float) -> "Project":
+        """Return the project for a caller that cannot wait long for a lock."""
+        hasty = copy(self)
+        hasty.settings = self.settings.model_copy(update={"wait": min(self.settings.wait, seconds)})
+        return hasty
 
     def store(self) -> Store:
         own = open_store(self.settings.location("lake"), self.root)

@@ -8,7 +8,7 @@ from pathlib import Path
 from tallybook.adapters.ledger.base import Ledger, lock_label
 from tallybook.adapters.ledger.database import LedgerDatabase
 from tallybook.adapters.ledger.tables import LedgerTable
-from tallybook.core.locks import file_lock
+from tallybook.core.locks import busy, file_lock
 from tallybook.errors import StoreError, TallybookError, UnavailableError
 
 
@@ -54,6 +54,8 @@ class _SQLite(LedgerDatabase):
         return value
 
     def explain(self, error: sqlite3.Error) -> TallybookError:
+        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+            return busy("The ledger", self._wait)
         if isinstance(error, sqlite3.OperationalError) and "no such" not in str(error):
             return UnavailableError(
                 f"The ledger {self._path} cannot be used now: {error}. Nothing is lost: check the disk, and run again."

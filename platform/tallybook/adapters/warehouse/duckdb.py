@@ -58,6 +58,9 @@ class DuckDBWarehouse(Warehouse):
             else:
                 self._file.detach()
 
+    def close(self) -> None:
+        self._file.detach()
+
     @contextmanager
     def kept_open(self) -> Iterator[None]:
         """Keep the file attached between writes. Detaching writes a checkpoint, which is slower than a small write."""

@@ -7,6 +7,7 @@ import re
 import shutil
 import time
 from pathlib import Path
+from threading import TIMEOUT_MAX, RLock
 
 import duckdb
 
@@ -20,6 +21,9 @@ POLL, LONGEST_ATTACHED = 0.01, 1  # seconds
 IN_USE = re.compile(r"[\w ]+ Error: (Could not set lock on file|Unique file handle conflict)")
 # Clients from DuckDB 1.3 on can open this format. In older ones, grouping by a text with NULLs takes twice as long.
 STORAGE_VERSION = "v1.3.0"
+# A file's lock belongs to the process, so a thread that closed the file would unlock it for the other threads.
+# They therefore take turns with each file.
+_turns: dict[Path, RLock] = {}
 
 
 class DuckDBFile:
@@ -28,31 +32,47 @@ class DuckDBFile:
     def __init__(self, path: Path, engine: Engine, wait: float) -> None:
         self.path, self._engine, self._wait = path, engine, wait
         self._attached_at: float | None = None
+        self._turn = _turns.setdefault(path.resolve(), RLock())
 
     def attach(self, *, write: bool) -> None:
         """Attach the file, unless it is attached. If it does not exist, a writer creates it and a reader sees none."""
-        if write and not self.path.exists():
-            self._create()
-        target = f"{sql.literal(str(self.path))} AS warehouse (TYPE duckdb, READ_ONLY {not write})"
+        if self._attached_at is not None:
+            return
         deadline = time.monotonic() + self._wait
-        while self._attached_at is None:
-            try:
-                self._engine.db.execute(f"ATTACH {target}" if self.path.exists() else "ATTACH ':memory:' AS warehouse")
-                self._attached_at = time.monotonic()
-            except duckdb.Error as error:
-                if not IN_USE.match(str(error)):
-                    raise StoreError(
-                        f"Cannot open the warehouse: {error}\nIf the file is damaged, move it away: "
-                        "`tallybook run` makes it again from the lake."
-                    ) from error
+        if not self._turn.acquire(timeout=min(self._wait, TIMEOUT_MAX)):
+            raise busy(f"The warehouse file {self.path.name}", self._wait)
+        try:
+            if write and not self.path.exists():
+                self._create()
+            while not self._try_to_attach(write):
                 if time.monotonic() > deadline:
-                    raise busy(f"The warehouse file {self.path}", self._wait) from error
+                    raise busy(f"The warehouse file {self.path.name}", self._wait)
                 time.sleep(POLL)
+        except BaseException:
+            self._turn.release()
+            raise
+        self._attached_at = time.monotonic()
+
+    def _try_to_attach(self, write: bool) -> bool:
+        target = f"{sql.literal(str(self.path))} AS warehouse (TYPE duckdb, READ_ONLY {not write})"
+        try:
+            self._engine.db.execute(f"ATTACH {target}" if self.path.exists() else "ATTACH ':memory:' AS warehouse")
+        except duckdb.Error as error:
+            if IN_USE.match(str(error)):
+                return False
+            raise StoreError(
+                f"Cannot open the warehouse: {error}\nIf the file is damaged, move it away: "
+                "`tallybook run` makes it again from the lake."
+            ) from error
+        return True
 
     def detach(self) -> None:
         if self._attached_at is not None:
             self._attached_at = None
-            self._engine.execute("USE memory; DETACH warehouse; RESET checkpoint_threshold; RESET max_vacuum_tasks")
+            try:
+                self._engine.execute("USE memory; DETACH warehouse; RESET checkpoint_threshold; RESET max_vacuum_tasks")
+            finally:
+                self._turn.release()
 
     def give_others_a_turn(self) -> None:
         """Detach the file if it has been attached for long, and pause so that a waiting process can take it."""

@@ -1,7 +1,6 @@
 """Says which tables of each output are behind, from the lake's records and the warehouse. It opens no output."""
 
 from collections.abc import Collection, Iterator, Mapping
-from copy import copy
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal
@@ -80,8 +79,7 @@ def output_statuses(
 
 def glance(project: Project, subjects: Collection[str] | None = None) -> list[OutputStatus]:
     """Return `output_statuses` for a page or a listing, which does not wait long for a load to leave the warehouse."""
-    hasty = copy(project)
-    hasty.settings = project.settings.model_copy(update={"wait": min(project.settings.wait, LONGEST_WAIT)})
+    hasty = project.waiting_at_most(LONGEST_WAIT)
     with hasty.open_stores() as stores:
         return output_statuses(hasty, stores, subjects, or_unknown=True)
 
