@@ -4,7 +4,6 @@ import csv
 import getpass
 import io
 import json
-import re
 import shutil
 
 import pytest
@@ -12,7 +11,7 @@ import pytest
 import tallybook
 from support.anomalies import ANOMALIES, hold_for
 from support.browser import browser_page
-from support.console import serving, words
+from support.console import form_of, serving, words
 from support.site import ids
 from support.stores import Production
 from tallybook.project import Project
@@ -36,10 +35,6 @@ def effect(site, sqn, action):
     project = Project(site.root)
     with project.open_stores() as stores:
         return DeliveryReview(project, stores, "t", sqn).effect(action, Selection())
-
-
-def form_of(console, path):
-    return dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', console.get(path).text))
 
 
 def hold(site):

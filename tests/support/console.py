@@ -34,6 +34,14 @@ class Client:
         return response
 
 
+def form_of(console, path):
+    return hidden_fields(console.get(path))
+
+
+def hidden_fields(response):
+    return dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', response.text))
+
+
 def words(response):
     content = response.text.split('<main id="main">')[-1]
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", content)).split())

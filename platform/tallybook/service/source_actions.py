@@ -28,7 +28,7 @@ from tallybook.project import Project
 from tallybook.service.attention.hold_runs import HoldRuns
 from tallybook.service.attention.missing_files import missing_notes
 from tallybook.service.attention.warnings import added_warnings
-from tallybook.service.decisions import require_state, sign
+from tallybook.service.decisions import Action, is_in_force, require_state, sign
 from tallybook.service.retries import ATTENDED, Backoff, is_transient, with_retries
 
 Files = str | Sequence[str]  # the name of one delivery, or of several
@@ -87,12 +87,13 @@ def accept(
     seen: str | None = None,
 ) -> Outcome:
     """Load held, retracted or replaced deliveries, or settle doubted ones. `seen` is a `decisions.state_of`."""
+    signature = signature or sign()
     with acting(project, source, progress) as (source_run, outcome):
-        match _as_seen(source_run, file, sqn, seen):
+        match _as_seen(source_run, "accept", signature, file, sqn, seen):
             case [only]:
-                source_run.accept(only, signature or sign())
+                source_run.accept(only, signature)
             case several:
-                _accept_in_turn(source_run, several, signature or sign())
+                _accept_in_turn(source_run, several, signature)
     return outcome
 
 
@@ -125,13 +126,19 @@ def retract(
     seen: str | None = None,
 ) -> Outcome:
     """Take deliveries out of the history, or out of the queue. Their raw files stay. `seen` is as for `accept`."""
+    signature = signature or sign()
     with acting(project, source, progress) as (source_run, outcome):
-        source_run.retract(_as_seen(source_run, file, sqn, seen), signature or sign())
+        source_run.retract(_as_seen(source_run, "retract", signature, file, sqn, seen), signature)
     return outcome
 
 
-def _as_seen(source_run: SourceRun, file: Files, sqn: int | None, seen: str | None) -> list[int]:
-    """Return the numbers of the deliveries that a decision is about, unless the decision has gone stale."""
+def _as_seen(
+    source_run: SourceRun, action: Action, signature: Signature, file: Files, sqn: int | None, seen: str | None
+) -> list[int]:
+    """Return the numbers of the deliveries that a decision is about, unless the decision has gone stale.
+
+    A decision that is sent a second time is not stale. It records nothing, and finishes whatever the first has left.
+    """
     timeline, files = source_run.log.timeline, [file] if isinstance(file, str) else file
     if not files:
         raise UsageError("Name at least one file.")
@@ -139,7 +146,8 @@ def _as_seen(source_run: SourceRun, file: Files, sqn: int | None, seen: str | No
         raise UsageError("--sqn picks a version of one file. Name only that file, or leave --sqn out.")
     deliveries = dict.fromkeys(find_delivery(timeline, name, sqn) for name in files)
     for delivery in deliveries:
-        require_state(seen, source_run.configured, timeline, delivery)
+        if not is_in_force(action, signature, timeline, delivery):
+            require_state(seen, source_run.configured, timeline, delivery)
     return [delivery.sqn for delivery in deliveries]
 
 

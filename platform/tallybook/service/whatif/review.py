@@ -15,7 +15,7 @@ from tallybook.model.timeline import Delivery, for_delivery
 from tallybook.project import Project, Stores
 from tallybook.project.ownership import Ownership
 from tallybook.service.attention.hold_runs import HoldRuns
-from tallybook.service.decisions import state_of
+from tallybook.service.decisions import Action, state_of
 from tallybook.service.read.cell_diff import PAGE_ROWS, CellDiff, Selection, cell_diff, page_within, shortened
 from tallybook.service.read.status import REJECT_TYPES
 from tallybook.service.results.result import Result, table_of
@@ -23,7 +23,6 @@ from tallybook.service.whatif.concerned_rows import ConcernedRows, concerned_row
 from tallybook.service.whatif.dry_run import NOBODY, DryRun
 from tallybook.service.whatif.preview import Preview, preview
 
-Action = Literal["accept", "retract"]
 MAX_NAME_CHARACTERS = 500
 NEW_CONFIG = (
     "The config has changed since the last run. This page uses the new config, and a decision puts it into force. "
@@ -192,6 +191,10 @@ class DeliveryReview:
             "retract": status not in ("retracted", "purged"),
         }
         return [action for action, is_possible in possible.items() if is_possible]
+
+    def word_for(self, action: Action) -> str:
+        """Return what a page calls the action. To accept a delivery that has been taken out is to restore it."""
+        return "restore" if action == "accept" and self.entry.status in ("retracted", "replaced") else action
 
     def effect(self, action: Action, selection: Selection) -> Effect:
         """Carry out an action in the dry run, and return what it did. Call this once, and last."""

@@ -2,7 +2,7 @@
 
 import pkgutil
 from importlib import import_module
-from threading import Thread
+from threading import Semaphore, Thread
 
 from anyio import CapacityLimiter
 from starlette.applications import Starlette
@@ -13,7 +13,6 @@ from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from tallybook.core.plugins import LOCAL, scheme_of
 from tallybook.project import Project
 from tallybook.service.attention.inbox import SourceMemory
 from tallybook.ui.console import pages
@@ -23,7 +22,9 @@ from tallybook.ui.console.login import PasswordLogin
 from tallybook.ui.console.output_updates import OutputUpdates
 from tallybook.ui.console.visit import Visit
 
-WORKERS = 4
+# Each request has a thread, which costs little. A page that runs queries also needs one of the few engines, which
+# bound the console's memory. So pages that run none, and decisions that wait, never queue behind a query.
+THREADS, ENGINES = 100, 4
 
 
 def create_app(project: Project, access: Access) -> ASGIApp:
@@ -35,9 +36,7 @@ def create_app(project: Project, access: Access) -> ASGIApp:
     app.state.memory, app.state.output_updates = SourceMemory(), OutputUpdates()
     # Parsing many configs takes seconds, so it starts before the first request.
     Thread(target=app.state.memory.configs.read, args=(project,), daemon=True).start()
-    # A DuckDB file's lock belongs to the process, so a thread that closed the file would unlock it for the others.
-    is_embedded = scheme_of(project.settings.location("warehouse")) == LOCAL
-    app.state.workers = CapacityLimiter(1 if is_embedded else WORKERS)
+    app.state.threads, app.state.engines = CapacityLimiter(THREADS), Semaphore(ENGINES)
     return Guard(PasswordLogin(app, access, access.password) if access.password else app, access)
 
 

@@ -1,6 +1,6 @@
 """Updates the outputs after a decision, in a child process, so that a slow output keeps no page waiting.
 
-A thread would not do: a DuckDB warehouse's lock belongs to the process, so only one thread at a time may use it.
+A thread would not do: only one thread of a process at a time can read a DuckDB warehouse.
 """
 
 import logging

@@ -4,6 +4,7 @@ from urllib.parse import quote, urlencode
 
 import jinja2
 
+from tallybook.service.decisions import step_word
 from tallybook.ui.report.templating import environment
 
 
@@ -15,4 +16,4 @@ def link(*parts: object, **query: object) -> str:
 
 
 TEMPLATES = environment(jinja2.PackageLoader("tallybook.ui.console", "templates"))
-TEMPLATES.globals.update(link=link)
+TEMPLATES.globals.update(link=link, step_word=step_word)

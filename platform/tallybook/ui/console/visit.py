@@ -1,6 +1,7 @@
 """Turns a plain function into a page, which runs in a worker thread and has the stores only while it runs."""
 
 import logging
+import re
 import threading
 import traceback
 from collections.abc import Callable, Iterator
@@ -11,7 +12,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from anyio import to_thread
-from starlette.datastructures import FormData
+from starlette.datastructures import FormData, UploadFile
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
@@ -24,7 +25,9 @@ from tallybook.ui.console.guard import limited
 from tallybook.ui.console.templating import TEMPLATES
 
 LARGEST_FORM, LARGEST_UPLOAD = 100_000, 100_000_000  # bytes
-LONGEST_WAIT, LONGEST_QUERY, LONGEST_FOLLOW_UP = 2, 60, 5  # seconds
+LONGEST_QUERY, LONGEST_FOLLOW_UP = 60, 5  # seconds
+# Seconds that a page waits for a lock if it can do without the data, for one if it cannot, and for a free engine.
+SHORT_WAIT, LONGEST_WAIT, LONGEST_QUEUE = 0.3, 1, 10
 LARGEST_NUMBER = 10**12
 
 log = logging.getLogger(__name__)
@@ -45,17 +48,23 @@ class Visit:
         self.follow_up: threading.Thread | None = None
 
     @cached_property
+    def patient_project(self) -> Project:
+        """The project as its files are now. It waits for a lock for as long as its settings say."""
+        return Project(self.request.app.state.root)
+
+    @cached_property
     def project(self) -> Project:
-        """The project as its files are now."""
-        project = Project(self.request.app.state.root)
-        if self.request.method != "POST":  # a page that has to wait says so, and reloads itself
-            project.settings = project.settings.model_copy(update={"wait": min(project.settings.wait, LONGEST_WAIT)})
-        return project
+        """The project for a page, which hardly waits for a lock: it says that it is waiting, and reloads itself."""
+        return self.patient_project.waiting_at_most(SHORT_WAIT)
 
     @cached_property
     def stores(self) -> Stores:
         """The stores, opened for reading at first use."""
-        stores = self.exits.enter_context(self.project.open_stores())
+        engines = self.request.app.state.engines
+        if not engines.acquire(timeout=LONGEST_QUEUE):
+            raise BusyError("The console is busy with other pages.")
+        self.exits.callback(engines.release)
+        stores = self.exits.enter_context(self.patient_project.waiting_at_most(LONGEST_WAIT).open_stores())
         self.exits.enter_context(self._time_limit(stores))
         return stores
 
@@ -77,6 +86,11 @@ class Visit:
         finally:
             finished.set()
             watcher.join()
+
+    @property
+    def is_upload(self) -> bool:
+        """Whether the page shows a file that came with the request, so that another view must send it again."""
+        return any(isinstance(value, UploadFile) for value in self.form.values())
 
     def number(self, name: str, default: int = 1) -> int:
         """Return a positive whole number from the query string, such as `page`."""
@@ -107,10 +121,13 @@ class Visit:
         except (TallybookError, OSError):
             return "", [], []
 
+    def without_paths(self, message: str) -> str:
+        """Name the project's files from its folder, since a reader has no use for the folder's place on the server."""
+        return re.sub(rf"(?<![\w./-]){re.escape(str(self.request.app.state.root))}/", "", message)
+
     def problem(self, status: int, message: str, title: str | None = None, *, reloads: bool = False) -> Response:
-        return self.render(
-            "problem.html", status, title=title or HTTPStatus(status).phrase, message=message, reloads=reloads
-        )
+        title, message = title or HTTPStatus(status).phrase, self.without_paths(message)
+        return self.render("problem.html", status, title=title, message=message, reloads=reloads)
 
 
 View = Callable[[Visit], Response]
@@ -142,7 +159,7 @@ def action(path: str, view: View, *, upload: bool = False) -> Route:
 
 
 async def _in_worker(view: View, visit: Visit) -> Response:
-    return await to_thread.run_sync(_answer, view, visit, limiter=visit.request.app.state.workers)
+    return await to_thread.run_sync(_answer, view, visit, limiter=visit.request.app.state.threads)
 
 
 def _answer(view: View, visit: Visit) -> Response:
@@ -161,8 +178,13 @@ def _explain(visit: Visit, error: BaseException) -> Response:
         return visit.problem(504, message, "That took too long")
     if isinstance(error, BusyError):
         reloads = visit.request.method != "POST"
-        message = "A load, or another program, is using the data. This page will appear when it has finished."
-        return visit.problem(503, message if reloads else str(error), "Waiting for a load", reloads=reloads)
+        then = (
+            "When that has finished, this page will appear, or your download will start, by itself."
+            if reloads
+            else "Nothing was done. Send it again in a moment."
+        )
+        message = f"A load, a query or another program is using the data. {then}"
+        return visit.problem(503, message, "Waiting for a load", reloads=reloads)
     if isinstance(error, UsageError):
         return visit.problem(400, str(error), "That cannot be done" if visit.form else "That cannot be shown")
     if isinstance(error, TallybookError):

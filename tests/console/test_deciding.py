@@ -1,0 +1,154 @@
+"""A decision is made or plainly is not, its note is never lost, and nobody else waits for it."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+
+from support.browser import browser_page
+from support.console import form_of, hidden_fields, serving, words
+from support.site import ids
+from tallybook.core.locks import busy
+from tallybook.errors import BusyError
+from tallybook.load.commit import Committer
+from tallybook.project import Project
+from tallybook.ui.console.access import Access
+from tallybook.ui.console.listening import in_background, listen
+
+PAGE = "/sources/t/deliveries/2"
+ACCEPT, NOTE = f"{PAGE}/accept", "The vendor confirmed it"
+
+
+def hold(site):
+    site.day(1, ids(1, 100))
+    name = site.day(2, ids(1, 30))
+    site.run(code=1)
+    return name
+
+
+@contextmanager
+def source_locked(site):
+    with Project(site.root).ledger() as ledger, ledger.lock("t"):
+        yield
+
+
+@contextmanager
+def warehouse_in_use(site):
+    with Project(site.root).open_stores() as stores, stores.warehouse.connected():
+        yield
+
+
+def test_a_decision_waits_in_its_form_and_any_console_can_make_it(site, console):
+    name = hold(site)
+    form = form_of(console, ACCEPT) | {"note": NOTE}
+    with source_locked(site):
+        waiting = console.post(ACCEPT, form, 503)
+        assert "waits for up to 60 minutes" in words(waiting) and NOTE in words(waiting)
+        given_up = console.post(ACCEPT, form | {"until": "1"}, 409)
+        assert "was not made" in words(given_up) and f"{NOTE} Send it again" in words(given_up)
+        assert "until" not in hidden_fields(given_up)
+    assert site.status(name) == "held"
+    with serving(site.root) as other:
+        other.session.cookies = console.session.cookies
+        for _ in "a click", "a second click":
+            assert other.post(ACCEPT, hidden_fields(waiting) | {"note": NOTE}).url == other.url + PAGE
+        assert other.text(PAGE).count(NOTE) == 2  # in the notice, and in one event
+    assert len(site.show()) == 30
+
+
+def test_only_what_needs_the_warehouse_waits_for_it(embedded, embedded_console):
+    name, console = hold(embedded), embedded_console
+    form = form_of(console, ACCEPT)
+    with warehouse_in_use(embedded):
+        for path in "/", "/sources/t", "/scorecard":
+            console.get(path)
+        assert str(embedded.root) not in console.post(ACCEPT, form, 503).text
+        assert "your download will start" in console.text("/sources/t/table?format=csv", 503)
+    assert embedded.status(name) == "held"
+
+
+def test_threads_take_turns_with_a_duckdb_file(embedded):
+    """Otherwise the first to close it would unlock it while the other still reads."""
+
+    def read():
+        with warehouse_in_use(embedded):
+            pass
+
+    embedded.settings(wait=0)
+    with ThreadPoolExecutor(1) as thread:
+        with warehouse_in_use(embedded):
+            assert isinstance(thread.submit(read).exception(), BusyError)
+        thread.submit(read).result()
+
+
+def test_a_decision_that_is_cut_off_says_so_and_its_next_try_finishes_it(embedded, embedded_console, monkeypatch):
+    def commit(*_):
+        raise busy("The warehouse", 0)
+
+    hold(embedded)
+    form = form_of(embedded_console, ACCEPT)
+    with monkeypatch.context() as patch:
+        patch.setattr(Committer, "commit", commit)
+        assert "saved, but not yet carried out" in words(embedded_console.post(ACCEPT, form, 503))
+    assert "Accepted by" in words(embedded_console.post(ACCEPT, form))
+    assert len(embedded.show()) == 30
+
+
+def test_a_refused_or_stale_decision_keeps_its_note(embedded, embedded_console):
+    name, console = hold(embedded), embedded_console
+    form = form_of(console, ACCEPT) | {"note": NOTE}
+    refused = words(console.post(ACCEPT, form | {"note": "x" * 2001}, 400))
+    assert "x" * 2001 + " The note has 2,001 characters" in refused and "not made" not in refused
+    later = embedded.day(3, ids(1, 28))
+    embedded.run(code=1)
+    stale = console.post(ACCEPT, form)
+    for text in "was not made", "72 rows deleted", f"counted above: {later}", NOTE:
+        assert text in words(stale)
+    assert embedded.status(name) == "held"
+    console.post(ACCEPT, hidden_fields(stale))
+    assert f"Your note, which was not saved {NOTE}" in words(console.post(ACCEPT, form))
+    assert len(embedded.show()) == 28
+
+
+def test_a_retraction_names_the_held_file_that_it_frees_and_can_be_restored(embedded, embedded_console):
+    embedded.day(1, ids(1, 10))
+    embedded.day(2, ids(1, 100))
+    freed, console = embedded.day(3, ids(1, 11)), embedded_console
+    embedded.run(code=1)
+    effect = console.get(f"{PAGE}/retract")
+    assert "89 rows deleted" in words(effect) and f"counted above: {freed}" in words(effect)
+    assert "Restore…" in words(console.post(f"{PAGE}/retract", hidden_fields(effect)))
+    assert len(embedded.show()) == 11
+    assert "Restore this delivery" in words(effect := console.get(ACCEPT))
+    assert "Restored by" in words(console.post(ACCEPT, hidden_fields(effect)))
+
+
+@pytest.mark.slow
+def test_a_note_and_a_waiting_decision_outlast_paging_signing_in_and_a_restart(site):
+    name, password = hold(site), "a long enough password"
+
+    def console(port=0):
+        return in_background(Project(site.root), Access(password=password), listen("127.0.0.1", port))
+
+    def sign_in():
+        page.get_by_label("Your name").fill("ops")
+        page.get_by_label("password").fill(password)
+        page.get_by_role("button", name="Sign in").click()
+
+    with browser_page() as page:
+        with source_locked(site), console() as url:
+            page.goto(url + ACCEPT)
+            sign_in()
+            page.locator("#note").fill(NOTE)
+            page.get_by_role("link", name="Next").click()
+            page.wait_for_url("**page=2*")
+            page.context.clear_cookies(name="tallybook_session")
+            page.get_by_role("button", name="Accept this delivery").click()
+            sign_in()
+            page.wait_for_url("**page=2*")
+            page.get_by_role("button", name="Accept this delivery").dblclick()
+            page.get_by_text("Keep it open").wait_for()
+        with console(int(url.rpartition(":")[2])):
+            page.wait_for_url(url + PAGE)
+            assert page.evaluate("localStorage.length") == 0
+    assert site.status(name, "status", "decided_by", "note") == ("loaded", "ops", NOTE)
