@@ -3,11 +3,14 @@
 from collections.abc import Callable
 
 from tallybook.erasure.scrub import note_destruction
+from tallybook.model.manifest import Signature
 from tallybook.model.timeline import Delivery
 from tallybook.project.delivery_log import DeliveryLog
 
 
-def purge_delivery(log: DeliveryLog, delivery: Delivery, detach: Callable[[Delivery], None]) -> None:
+def purge_delivery(
+    log: DeliveryLog, delivery: Delivery, detach: Callable[[Delivery], None], signature: Signature | None = None
+) -> None:
     """Purge a delivery. Nothing needs its files once the decision is recorded, so any later run can delete them.
 
     `detach` makes sure that no other delivery's staged table is read from this one's files.
@@ -16,7 +19,7 @@ def purge_delivery(log: DeliveryLog, delivery: Delivery, detach: Callable[[Deliv
     note_destruction(log.lake)
     log.lake.raw.discard_unrecorded()
     if not delivery.manifest.is_purged:
-        log.purge(delivery)
+        log.purge(delivery, signature)
 
 
 def discard_destroyed_files(log: DeliveryLog) -> None:

@@ -137,7 +137,7 @@ class Event(Record):
     admission: int | None = None
     replaces: list[int] = []  # the snapshots of the same as_of whose scope an admitted one overlaps
     beside: list[int] = []  # the snapshots of its as_of that were loaded along with a retracted one
-    signature: Signature | None = None  # set if a person has accepted or retracted the delivery
+    signature: Signature | None = None  # set if a person has accepted, retracted or purged the delivery
 
 
 class Imported(Record):

@@ -196,9 +196,9 @@ class DeliveryLog:
         delivery.manifest.add_event("retracted", at=at, signature=signature, rule=rule, beside=beside)
         self.save(delivery.manifest)
 
-    def purge(self, delivery: Delivery) -> None:
+    def purge(self, delivery: Delivery, signature: Signature | None = None) -> None:
         """Record that a delivery is purged. With no staged table, it is no part of any past history either."""
-        delivery.manifest.add_event("purged")
+        delivery.manifest.add_event("purged", signature=signature)
         delivery.manifest.staged, delivery.manifest.redaction = {}, None
         delivery.manifest.forget_search()
         self.save(delivery.manifest)

@@ -25,7 +25,7 @@ from tallybook.model.erasure import Erasure
 from tallybook.model.timeline import Delivery, Timeline
 from tallybook.model.unerased import command
 from tallybook.project import Project, Stores
-from tallybook.service.decisions import login_name
+from tallybook.service.decisions import login_name, sign
 from tallybook.service.results.result import Result, table_of
 from tallybook.service.source_actions import Outcome, acting, find_delivery, review_holds
 from tallybook.service.whatif.dry_run import DryRun
@@ -129,7 +129,7 @@ def purge(project: Project, source: Source, file: str, sqn: int | None = None, p
     """Purge a delivery, and load what waited behind it."""
     with acting(project, source, progress, destroys=True) as (source_run, outcome):
         delivery = find_delivery(source_run.log.timeline, file, sqn)
-        purge_delivery(source_run.log, delivery, source_run.stager.detach)
+        purge_delivery(source_run.log, delivery, source_run.stager.detach, sign())
         source_run.catch_up()  # under the config in force, so that a changed one that is refused holds nothing up
         outcome.notes += [
             f"Purged {delivery.label}.",
