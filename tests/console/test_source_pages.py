@@ -12,9 +12,11 @@ from support.browser import browser_page
 from support.console import serving
 from support.site import ids
 from tallybook.project import Project
-from tallybook.service.read import column_trends, difference, table
+from tallybook.service.read import column_trends, difference, source_table
 from tallybook.service.read.arrivals import arrivals
 from tallybook.service.read.cell_diff import Selection
+from tallybook.service.read.history_reader import HistoryReader, moment
+from tallybook.service.read.table import Choice
 from tallybook.ui.console.drawing import outlines
 
 ODD = "<b>o'x\\' %_ --"
@@ -51,7 +53,7 @@ def test_pages_of_a_history(site):
         assert keys(filter="v = a") == []
         assert keys(filter="v = a", known_at=before) == ["1"]
         assert keys(filter=["id>1", "v != z"]) == ["2", "4"]
-        assert keys(column="v", operator="is null", value="") == ["4"]
+        assert keys(on="v", operator="is null", value="") == ["4"]
         for query in {"q": ODD.upper()}, {"q": "%"}, {"q": "\\"}, {"filter": f"v = {ODD}"}, {"filter": "v contains _"}:
             assert keys(**query) == ["2"]
         assert keys(q="' OR ''='") == keys(page=2) == []
@@ -83,7 +85,7 @@ def test_pages_of_a_history(site):
 
 @pytest.mark.parametrize("config", [{}, {"load": "delta", "valid_from": "at"}], ids=["snapshots", "timed deltas"])
 def test_paging_agrees_with_the_whole_table(site, monkeypatch, config):
-    monkeypatch.setattr(table, "VERSIONS_PER_ROW", 1)  # so that the first versions are too few
+    monkeypatch.setattr(source_table, "VERSIONS_PER_ROW", 1)  # so that the first versions are too few
     site.config(columns={"id": "integer", "v": "integer", "at": "timestamp"}, **config)
     chance = random.Random(1)
     for day in 1, 2, 3:
@@ -94,14 +96,14 @@ def test_paging_agrees_with_the_whole_table(site, monkeypatch, config):
     site.run()
     old, new = ({row[0]: row for row in site.show(day)} for day in ("2024-01-01", "2024-01-02"))
     with opened(site) as source:
-        view = table.TableView(as_of="2024-01-02", sort="-v", filters=("v > 0",))
-        pages = [table.table_page(*source, view, n) for n in (1, 2, 3)]
+        table = source_table.SourceTable(HistoryReader(*source), moment("2024-01-02"))
+        pages = [table.page(Choice("-v", ("v > 0",), page=n)) for n in (1, 2, 3)]
         times = "2024-01-01", "2024-01-02"
         changes = [difference.difference(*source, times, Selection(page=n))[1] for n in (1, 2, 3)]
     expected = [row[0] for row in sorted(new.values(), key=lambda row: (-row[1], row[0])) if row[1] > 0]
-    assert [int(row[0]) for page in pages for row in page.rows] == expected
+    assert [int(row.cells[0]) for page in pages for row in page.rows] == expected
     assert [page.has_more for page in pages] == [len(expected) > 50 * n for n in (1, 2, 3)]
-    assert pages[0].live == len(new)
+    assert table.live == len(new)
     differing = sorted(key for key in old | new if old.get(key) != new.get(key))
     assert [int(row.key["id"]) for page in changes[: changes[0].pages] for row in page.rows] == differing
 
@@ -168,10 +170,11 @@ def test_an_imported_history_has_its_own_times(embedded):
     (embedded.root / "past.csv").write_text(past)
     embedded.cli("import", "t", "past.csv", "--from", "start", "--to", "end")
     with opened(embedded) as source:
-        then, now = (table.table_page(*source, table.TableView(as_of=time)) for time in ("2020-06-01", ""))
+        tables = (source_table.SourceTable(HistoryReader(*source), at) for at in (moment("2020-06-01"), None))
+        then, now = (([row.cells for row in table.page(Choice()).rows], table.live) for table in tables)
         assert column_trends.column_trends(*source).rows == [1, 1, 2]
-    assert (then.rows, then.live) == ([("1", "a")], 1)
-    assert (now.rows, now.live) == ([("1", "b"), ("2", "c")], 2)
+    assert then == ([("1", "a")], 1)
+    assert now == ([("1", "b"), ("2", "c")], 2)
 
 
 def test_keys_of_every_type_link_to_their_lives(site):
@@ -192,7 +195,7 @@ def test_filtering_and_following_a_key_in_a_browser(site):
     site.run()
     with serving(site.root) as console, browser_page() as page:
         page.goto(f"{console.url}/sources/t/table")
-        page.select_option("[name=column]", "v")
+        page.select_option("[name=on]", "v")
         page.fill("[name=value]", "new")
         page.keyboard.press("Enter")
         page.wait_for_url("**/table?filter=*")

@@ -1,18 +1,21 @@
 """Reads a source's history, for the commands, the Python API and the console."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
 from typing import Any, Self
 
 from tallybook.adapters.warehouse import relations, views
+from tallybook.config.column import Column
+from tallybook.config.column_types import TYPES, ColumnType
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.errors import TallybookError, UsageError
 from tallybook.history.table_diff import Pairs, TableState
 from tallybook.project import Project, Stores
+from tallybook.service.read import typed
 from tallybook.service.read.cell_diff import PAGE_ROWS, all_cells
-from tallybook.service.results.result import Result, as_text
+from tallybook.service.results.result import Result, as_text, is_number
 
 When = str | date | datetime
 Cells = tuple[str | None, ...]  # a row's values as text, in the order of its columns
@@ -20,12 +23,27 @@ Cells = tuple[str | None, ...]  # a row's values as text, in the order of its co
 
 @dataclass(frozen=True)
 class Heading:
-    """A column of a source, as a page shows it."""
+    """A column of a table, as a page shows it."""
 
     name: str
-    type: str
+    type: str  # as messages name it
     family: str
     is_key: bool
+    sql_type: str  # the engine's type
+    column: Column | None = None  # its declaration, if it is a source's column
+
+    @classmethod
+    def of_source(cls, source: Source) -> list["Heading"]:
+        return [
+            cls(name, column.type, column.traits.family, name in source.key, column.sql_type, column)
+            for name, column in source.columns.items()
+        ]
+
+    @classmethod
+    def all_of(cls, types: Mapping[str, str]) -> list["Heading"]:
+        """Return the headings of columns with these engine types. A type that no source has is treated as text."""
+        known = {name: _column_type(kind) for name, kind in types.items()}
+        return [cls(name, known[name].name, known[name].family, False, kind) for name, kind in types.items()]
 
     @property
     def is_ordered(self) -> bool:
@@ -35,7 +53,34 @@ class Heading:
     def comparable(self, table: str) -> str:
         """Return SQL for the column of a table, in a form that every warehouse can sort and compare."""
         value = sql.name(table, self.name)
-        return value if self.is_ordered else f"CAST({value} AS VARCHAR)"
+        is_plain = self.is_ordered and (self.family != "text" or self.sql_type == "VARCHAR")
+        return value if is_plain else f"CAST({value} AS VARCHAR)"
+
+    def literal(self, text: str) -> str:
+        """Return a user's text as a SQL value of this column's type."""
+        try:
+            value = (self.column.parse if self.column else _column_type(self.sql_type).parse or str)(storable(text))
+        except (ValueError, ArithmeticError):
+            example = _column_type(self.sql_type).example
+            advice = f" Write it as {example}." if example else ""
+            raise UsageError(f"{self.name}: '{text}' is not a value of type {self.type}.{advice}") from None
+        narrower = {"FLOAT": "REAL", "TIMESTAMP": "TIMESTAMP"}.get(self.sql_type)
+        return f"CAST({sql.literal(value)} AS {narrower})" if narrower else sql.literal(value)
+
+
+def _column_type(kind: str) -> ColumnType:
+    """Return the column type that is nearest to one of the engine's."""
+    if is_number(kind):
+        return TYPES["float" if kind in ("FLOAT", "DOUBLE") else "integer" if "INT" in kind else "decimal"]
+    kind = "TIMESTAMPTZ" if kind.startswith("TIMESTAMP") and not kind.endswith("]") else kind.partition("(")[0]
+    return next((known for known in TYPES.values() if known.sql_type == kind), TYPES["text"])
+
+
+def heading_named(headings: Sequence[Heading], name: str) -> Heading:
+    for heading in headings:
+        if heading.name == name:
+            return heading
+    raise UsageError(f"There is no column '{name}'. The columns are: {', '.join(h.name for h in headings)}.")
 
 
 class HistoryReader:
@@ -60,10 +105,7 @@ class HistoryReader:
         if self.known_at:
             self._versions = f"({views.versions_query(self.source, self.known_at)}) AS _tb_versions"
         self.rows, self.order = views.in_order(self.source, self.known_at)
-        self.headings = [
-            Heading(name, column.type, column.traits.family, name in self.source.key)
-            for name, column in self.source.columns.items()
-        ]
+        self.headings = Heading.of_source(self.source)
         self.key = sql.names(self.source.key, "h")
         self.newest_first = ", ".join(f"{part} DESC" for part in self.order)
 
@@ -107,18 +149,9 @@ class HistoryReader:
         old, new = (TableState.of(source, f"(FROM {both} WHERE {is_live})") for is_live in (was, is_now))
         return all_cells(source, Pairs.of(old, new, self.engine))
 
-    def heading(self, name: str) -> Heading:
-        for heading in self.headings:
-            if heading.name == name:
-                return heading
-        raise UsageError(f"{self.source.name} has no column '{name}'. It has: {', '.join(self.source.columns)}.")
-
     def literal(self, column: str, text: str) -> str:
         """Return a user's text as a SQL value of a column's type."""
-        try:
-            return sql.literal(self.source.columns[column].parse(storable(text)))
-        except ValueError as error:
-            raise UsageError(f"{column}: {error}") from None
+        return heading_named(self.headings, column).literal(text)
 
     def live(self, at: datetime | None, among: str | None = None) -> str:
         """Return a query for the rows that are live at a time. `among` names a table of the only keys to look at."""
@@ -161,19 +194,16 @@ class HistoryReader:
         if len(wanted) < len(values):
             raise UsageError(f"--key: give at most one value for each key column: {', '.join(key) or 'there is none'}.")
         try:
-            typed = {name: self.source.columns[name].parse(text) for name, text in wanted.items()}
+            parsed = {name: self.source.columns[name].parse(text) for name, text in wanted.items()}
         except ValueError as error:
             raise UsageError(f"--key: {error} For a compound key, give --key once for each column.") from None
-        return " AND ".join(f"{sql.name(*table, name)} = {sql.literal(v)}" for name, v in typed.items()) or "TRUE"
+        return " AND ".join(f"{sql.name(*table, name)} = {sql.literal(v)}" for name, v in parsed.items()) or "TRUE"
 
 
 def moment(when: When) -> datetime:
     """Parse a time. A bare date means the end of that day, and a time without a zone is in UTC."""
     if isinstance(when, str):
-        try:
-            when = date.fromisoformat(when) if len(when) <= len("2024-01-31") else datetime.fromisoformat(when)
-        except ValueError:
-            raise UsageError(f"'{when}' is not a date or a time. Write 2024-01-31 or 2024-01-31T09:30:00Z.") from None
+        when = typed.date_or_time(when)
     instant = when if isinstance(when, datetime) else datetime.combine(when, time.max)
     return instant if instant.tzinfo else instant.replace(tzinfo=UTC)
 

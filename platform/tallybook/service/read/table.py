@@ -1,139 +1,141 @@
-"""A source's table at any time, and as known at any time: sorted, filtered, searched and paged."""
+"""Sorts, filters, searches, pages and exports any relation. Every table that the console lets people explore is one."""
 
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from tallybook.adapters.warehouse import metadata, views
 from tallybook.core import sql
+from tallybook.core.engine import Engine
 from tallybook.errors import UsageError
-from tallybook.model.timeline import IMPORT_ORDER
-from tallybook.project import Project, Stores
 from tallybook.service.read import filters
 from tallybook.service.read.cell_diff import PAGE_ROWS
-from tallybook.service.read.history_reader import Cells, Heading, HistoryReader, moment, offset_of, started_by
-from tallybook.service.results.result import Result
+from tallybook.service.read.filters import Filter
+from tallybook.service.read.history_reader import Cells, Heading, heading_named, offset_of
+from tallybook.service.results.result import Result, as_text
 
-VERSIONS_PER_ROW = 40  # how many versions are read at first for each row that a page needs
-MOST_EXPORTED = 1_000_000
+MOST_EXPORTED, MOST_LISTED = 1_000_000, 50
 
 
 @dataclass(frozen=True)
-class TableView:
-    """What a user has chosen to see. Every field is the user's own text."""
+class Choice:
+    """What a user has chosen to see of a table. Every field is the user's own text."""
 
-    as_of: str = ""
-    known_at: str = ""
     sort: str = ""  # a column, after a minus sign if descending
-    filters: tuple[str, ...] = ()
+    filters: tuple[str, ...] = ()  # such as `price >= 10`
     search: str = ""
+    page: int = 1
+
+
+class Row(NamedTuple):
+    cells: Cells
+    hidden: dict[str, Any]  # the values of the table's hidden columns
 
 
 @dataclass(frozen=True)
-class TablePage:
-    headings: list[Heading]
-    rows: list[Cells]
+class Page:
+    rows: list[Row]
     has_more: bool
-    live: int  # the rows of the whole table at that time
-    matching: int | None  # None if there are too many to count without reading the whole history
+    matching: int | None  # the rows of all pages, or None if counting them would be slow
 
 
-def table_page(project: Project, stores: Stores, name: str, view: TableView, page: int = 1) -> TablePage:
-    with stores.warehouse.connected():
-        table, offset = _ViewedTable(HistoryReader(project, stores, name, view.known_at or None), view), offset_of(page)
-        live = table.count()
-        rows, matching = table.rows(offset) if offset < live else ([], None if live else 0)
-    is_whole = not (view.filters or view.search)
-    return TablePage(
-        table.reader.headings, rows[:PAGE_ROWS], len(rows) > PAGE_ROWS, live, live if is_whole else matching
-    )
+@dataclass(frozen=True)
+class ValueList:
+    """A column's commonest values, as text."""
+
+    column: str
+    counts: dict[str | None, int]
+    chosen: list[str | None]
+    has_more: bool
 
 
-def whole_table(project: Project, stores: Stores, name: str, view: TableView) -> Result:
-    """Return the rows of all pages, for export."""
-    with stores.warehouse.connected():
-        reader = HistoryReader(project, stores, name, view.known_at or None)
-        if not reader.has_table:
-            raise UsageError(f"{name} has loaded nothing yet, so there is nothing to export.")
-        rows = stores.warehouse.select(f"{_ViewedTable(reader, view).query()} LIMIT {MOST_EXPORTED + 1}")
-    if stores.engine.count(rows) > MOST_EXPORTED:
-        raise UsageError(f"An export has at most {MOST_EXPORTED:,} rows. Add a filter, or use `tallybook show {name}`.")
-    return Result(stores.engine, f"FROM {rows}", key=reader.source.key)
+@dataclass
+class Table:
+    """A relation, to which a user's `Choice` is applied. Its queries call the relation `h`.
 
+        Table(engine, "(SELECT …)", Heading.all_of(types), order=['h."id"'], select=warehouse.select)
 
-class _ViewedTable:
-    def __init__(self, reader: HistoryReader, view: TableView) -> None:
-        self.reader = reader
-        self._at: datetime | None = moment(view.as_of) if view.as_of else None
-        conditions = [filters.condition(reader, text) for text in view.filters]
-        self._where = " AND ".join([*conditions, filters.search(reader, view.search) if view.search else "TRUE"])
-        self._deliveries = f"{metadata.LOADED} WHERE source = {sql.literal(reader.source.name)}"
-        self._order = ", ".join(self._sort_keys(view.sort))
+    A subclass may find a `page` in a quicker way, or give its `export` another shape. Both can build on `query`.
+    """
 
-    def _sort_keys(self, sort: str) -> list[str]:
-        """Return a total order, so that no row is on two pages."""
-        reader = self.reader
-        ties = [reader.key] if reader.source.key else ["h.valid_from", *(c.comparable("h") for c in reader.headings)]
+    engine: Engine
+    rows: str  # a FROM item without an alias: a table's name, or a query in brackets
+    headings: Sequence[Heading]  # the columns that are shown, searched and exported
+    order: Sequence[str]  # ORDER BY terms that leave no ties, so that no row is on two pages; a user's sort comes first
+    select: Callable[[str], str] | None = None  # `warehouse.select`, if the rows are not in the engine
+    hidden: Sequence[str] = field(default=(), kw_only=True)  # further columns, which only a page's rows carry
+    prelude: str = field(default="", kw_only=True)  # a WITH clause that `rows` needs
+    size: int = field(default=PAGE_ROWS, kw_only=True)  # the rows of a page
+
+    def page(self, choice: Choice) -> Page:
+        offset = offset_of(choice.page, self.size)
+        rows = self.read(f"{self.query(choice, self.hidden)} LIMIT {self.size + 1} OFFSET {offset}")
+        is_last = len(rows) <= self.size and bool(rows or not offset)
+        return Page(rows[: self.size], len(rows) > self.size, offset + len(rows) if is_last else self.count(choice))
+
+    def count(self, choice: Choice) -> int:
+        counted = self.run(f"{self.prelude} SELECT count(*) AS n FROM {self.rows} AS h WHERE {self.where(choice)}")
+        return int(self.engine.row(f"FROM {counted}")[0])
+
+    def values(self, choice: Choice, column: str) -> ValueList:
+        """List a column's commonest values among the chosen rows, leaving aside what was chosen from this list."""
+        heading = self.ordered(column)
+        parsed = {text: self.filter(text) for text in choice.filters}
+        own = {text: found for text, found in parsed.items() if found.heading is heading and found.listed}
+        others = Choice(filters=tuple(text for text in parsed if text not in own), search=choice.search)
+        value = heading.comparable("h")
+        is_chosen = " OR ".join(found.condition for found in own.values())
+        chosen_first = f"max(CASE WHEN {is_chosen} THEN 1 ELSE 0 END) DESC, " if own else ""
+        counted = self.run(f"""
+            {self.prelude} SELECT {value} AS _tb_value, count(*) AS _tb_count
+            FROM {self.rows} AS h WHERE {self.where(others)} GROUP BY 1
+            ORDER BY {chosen_first}_tb_count DESC, _tb_value NULLS LAST LIMIT {MOST_LISTED + 1}
+        """)
+        found = self.engine.rows(f"SELECT {as_text('_tb_value', heading.sql_type)}, _tb_count FROM {counted}")
+        counts, chosen = dict(found[:MOST_LISTED]), [value for found in own.values() for value in found.listed]
+        counts |= {value: 0 for value in chosen if value not in counts}
+        return ValueList(column, counts, chosen, len(found) > MOST_LISTED)
+
+    def export(self, choice: Choice) -> Result:
+        """Return the rows of all pages."""
+        rows = self.run(f"{self.query(choice)} LIMIT {MOST_EXPORTED + 1}")
+        if self.engine.count(rows) > MOST_EXPORTED:
+            raise UsageError(f"An export has at most {MOST_EXPORTED:,} rows. Add a filter, or use the command line.")
+        return Result(self.engine, f"FROM {rows}", key=tuple(h.name for h in self.headings if h.is_key))
+
+    def query(self, choice: Choice, also: Sequence[str] = ()) -> str:
+        """Return the query for the chosen rows of all pages, in order. `also` names hidden columns to add."""
+        columns = sql.names([*(heading.name for heading in self.headings), *also], "h")
+        chosen = f"WHERE {self.where(choice)} ORDER BY {self.order_by(choice.sort)}"
+        return f"{self.prelude} SELECT {columns} FROM {self.rows} AS h {chosen}"
+
+    def where(self, choice: Choice) -> str:
+        conditions = [self.filter(text).condition for text in choice.filters]
+        return " AND ".join([*conditions, filters.search(self.headings, choice.search)])
+
+    def filter(self, text: str) -> Filter:
+        return filters.parse(self.headings, text)
+
+    def order_by(self, sort: str) -> str:
         if not sort:
-            return ties
-        descends = sort not in reader.source.columns and sort.startswith("-")
-        heading = reader.heading(sort[1:] if descends else sort)
-        if not heading.is_ordered:
-            raise UsageError(f"{heading.name} is of type {heading.type}, which has no order to sort by.")
+            return ", ".join(self.order)
+        descends = sort.startswith("-") and all(heading.name != sort for heading in self.headings)
+        heading = self.ordered(sort[1:] if descends else sort)
         nulls = "" if heading.is_key else " NULLS LAST"  # a key is never NULL, and its index can be read backwards
-        return [f"{heading.comparable('h')} {'DESC' if descends else 'ASC'}{nulls}", *ties]
+        return ", ".join([f"{heading.comparable('h')} {'DESC' if descends else 'ASC'}{nulls}", *self.order])
 
-    def query(self) -> str:
-        columns = sql.names(self.reader.source.columns, "h")
-        return f"SELECT {columns} FROM ({self.reader.live(self._at)}) AS h WHERE {self._where} ORDER BY {self._order}"
+    def ordered(self, column: str) -> Heading:
+        heading = heading_named(self.headings, column)
+        if not heading.is_ordered:
+            raise UsageError(f"{column} is of type {heading.type}, whose values cannot be sorted or listed.")
+        return heading
 
-    def count(self) -> int:
-        """Return the number of live rows, which is the inserts less the deletes until that time."""
-        reader = self.reader
-        if reader.known_at or (self._at and self._has_row_times()):
-            net = "CASE change_indicator WHEN 'I' THEN 1 WHEN 'D' THEN -1 ELSE 0 END"
-            query = f"SELECT sum({net}) AS n FROM {reader.rows} WHERE {started_by(self._at)}"
-        else:
-            until = f" AND as_of <= {sql.literal(self._at)}" if self._at else ""
-            query = f"SELECT sum(inserted - deleted) AS n FROM {self._deliveries}{until}"
-        return sum(int(count or 0) for (count,) in reader.fetch(query))
+    def run(self, query: str) -> str:
+        """Run a query where the rows are, and return the name of an engine table with its result."""
+        return (self.select or self.engine.table)(query)
 
-    def _has_row_times(self) -> bool:
-        """Whether a row's valid_from may differ from its delivery's as_of, as it does in an imported history."""
-        imports = f"SELECT delivery_sqn FROM {self._deliveries} AND sort_name = {sql.literal(IMPORT_ORDER)}"
-        return bool(self.reader.source.valid_from or self.reader.fetch(imports))
-
-    def rows(self, offset: int) -> tuple[list[Cells], int | None]:
-        """Return a page and one row more, and the number of matching rows if that has become known.
-
-        Finding every key's live version would sort the whole history. This takes the first versions that match, live
-        or not, and reads only their keys' histories. The live ones among them are the first rows of the table.
-        """
-        reader, paging = self.reader, f"LIMIT {PAGE_ROWS + 1} OFFSET {offset}"
-        if not reader.source.key:
-            rows = reader.fetch(f"{self.query()} {paging}", reader.texts())
-            return rows, offset + len(rows) if len(rows) <= PAGE_ROWS and (rows or not offset) else None
-        limit = (offset + PAGE_ROWS) * VERSIONS_PER_ROW
-        while True:
-            found = reader.fetch(f"{self._first(limit)} {paging}", f"_tb_read, _tb_live, {reader.texts()}")
-            if not found:
-                return [], None if offset else 0
-            read, live = found[0][:2]
-            if read < limit or live > offset + PAGE_ROWS:
-                return [row[2:] for row in found[: max(live - offset, 0)]], live if read < limit else None
-            limit *= 20
-
-    def _first(self, limit: int) -> str:
-        """Return a query with a row for each of the first matching versions. The live ones come first, with values."""
-        reader, identity = self.reader, views.row_identity(self.reader.source)
-        return f"""
-            WITH _tb_first AS (
-                SELECT {sql.names(identity, "h")} FROM {reader.rows}
-                WHERE {started_by(self._at)} AND h.change_indicator <> 'D' AND {self._where}
-                ORDER BY {self._order} LIMIT {limit}
-            )
-            SELECT {sql.names(reader.source.columns, "h")},
-                   count(*) OVER () AS _tb_read, count(h.delivery_sqn) OVER () AS _tb_live
-            FROM _tb_first AS f
-            LEFT JOIN ({reader.live(self._at, among="_tb_first")}) AS h ON {sql.equal(identity, "f", "h")}
-            ORDER BY h.delivery_sqn IS NULL, {self._order}
-        """
+    def read(self, query: str, hidden: Sequence[str] | None = None) -> list[Row]:
+        """Run a query that has the shown and the hidden columns, and return its rows."""
+        hidden = self.hidden if hidden is None else hidden
+        texts = [as_text(sql.name(heading.name), heading.sql_type) for heading in self.headings]
+        found = self.engine.rows(f"SELECT {', '.join([*texts, *map(sql.name, hidden)])} FROM {self.run(query)}")
+        return [Row(row[: len(texts)], dict(zip(hidden, row[len(texts) :], strict=True))) for row in found]

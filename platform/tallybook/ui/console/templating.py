@@ -1,5 +1,7 @@
 """The console's templates, and the filters that they use."""
 
+import json
+from functools import partial
 from urllib.parse import quote, urlencode
 
 import jinja2
@@ -17,3 +19,4 @@ def link(*parts: object, **query: object) -> str:
 
 TEMPLATES = environment(jinja2.PackageLoader("tallybook.ui.console", "templates"))
 TEMPLATES.globals.update(link=link, step_word=step_word)
+TEMPLATES.filters.update(json=partial(json.dumps, ensure_ascii=False))

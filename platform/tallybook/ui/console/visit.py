@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from http import HTTPStatus
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 from anyio import to_thread
@@ -30,7 +30,15 @@ LONGEST_QUERY, LONGEST_FOLLOW_UP = 60, 5  # seconds
 SHORT_WAIT, LONGEST_WAIT, LONGEST_QUEUE = 0.3, 1, 10
 LARGEST_NUMBER = 10**12
 
+T = TypeVar("T")
 log = logging.getLogger(__name__)
+
+
+class EarlyAnswer(Exception):
+    """Ends a page's function from within, with a response such as an export."""
+
+    def __init__(self, response: Response) -> None:
+        self.response = response
 
 
 class Visit:
@@ -44,6 +52,7 @@ class Visit:
         self.token = self.access.token_for(request)  # for the page's forms
         self.exits = ExitStack()  # it is closed when the page's function returns
         self.timed_out = False
+        self.slips: dict[str, str] = {}  # what is wrong with each field, which the page shows beside it
         # Work that an action has left to the background. Its answer waits a little for that, and other pages do not.
         self.follow_up: threading.Thread | None = None
 
@@ -99,6 +108,22 @@ class Visit:
             raise UsageError(f"In this address, {name} has to be a whole number from 1.")
         return int(text)
 
+    @contextmanager
+    def checking(self, field: str) -> Iterator[None]:
+        """Keep a UsageError of the block as the slip of a field, and go on after the block."""
+        try:
+            yield
+        except UsageError as error:
+            self.slips[field] = str(error)
+
+    def field(self, name: str, parse: Callable[[str], T], *, strip: bool = True) -> T | None:
+        """Return a parsed field of the query string, or None if it is empty or has a slip. `ui.field` draws it."""
+        text = self.query.get(name, "")
+        with self.checking(name):
+            if text := text.strip() if strip else text:
+                return parse(text)
+        return None
+
     def url(self, **changes: object) -> str:
         """Return this page's URL with some parameters changed. None removes one, and a list repeats it."""
         kept = [(name, value) for name, value in self.query.multi_items() if name not in changes]
@@ -106,6 +131,7 @@ class Visit:
         return "?" + urlencode([*kept, *given], doseq=True)
 
     def render(self, template: str, /, status_code: int = 200, **context: Any) -> HTMLResponse:
+        status_code = 400 if self.slips and status_code == 200 else status_code
         return HTMLResponse(TEMPLATES.get_template(template).render(visit=self, **context), status_code)
 
     def redirect(self, url: str) -> RedirectResponse:
@@ -166,6 +192,8 @@ def _answer(view: View, visit: Visit) -> Response:
     try:
         with plain_system_errors(), visit.exits:
             return view(visit)
+    except EarlyAnswer as answer:
+        return answer.response
     except HTTPException:
         raise
     except (Exception, KeyboardInterrupt) as error:  # the engine reports an interrupted query as Ctrl-C

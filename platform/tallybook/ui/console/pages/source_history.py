@@ -2,19 +2,18 @@
 
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import urlencode
 
 from starlette.responses import Response
 
 from tallybook.service.read.cell_diff import PAGE_ROWS, Selection
 from tallybook.service.read.column_trends import column_trends
 from tallybook.service.read.difference import difference, latest_step, whole_difference
-from tallybook.service.read.filters import NULL_TESTS, OPERATORS
-from tallybook.service.read.history_reader import Cells, Heading
+from tallybook.service.read.history_reader import Cells, Heading, HistoryReader, moment
 from tallybook.service.read.key_life import VERSIONS_PER_PAGE, life_of
-from tallybook.service.read.table import TableView, table_page, whole_table
+from tallybook.service.read.source_table import SourceTable, VersionsTable
 from tallybook.ui.console import drawing
 from tallybook.ui.console.exporting import FORMATS, export
+from tallybook.ui.console.tables import show_table
 from tallybook.ui.console.templating import link
 from tallybook.ui.console.visit import Visit, page
 
@@ -22,27 +21,15 @@ KEY_PAGE = "_tb_page"  # on a key's page, any plainer name could be that of a ke
 
 
 def table(visit: Visit) -> Response:
-    name, query = visit.path["name"], visit.query
-    if "column" in query:  # the form was sent: its three fields become one more filter in the address
-        return visit.redirect(_with_new_filter(visit))
-    as_of, known_at = (query.get(time, "").strip() for time in ("as_of", "known_at"))
-    filters = tuple(filter(None, query.getlist("filter")))
-    view = TableView(as_of, known_at, query.get("sort", ""), filters, query.get("q", "").strip())
-    if format := query.get("format"):
-        return export(whole_table(visit.project, visit.stores, name, view), name, format)
-    number = visit.number("page")
-    found = table_page(visit.project, visit.stores, name, view, number)
-    return _render(visit, "source_table.html", found.headings, found=found, view=view, page=number, operators=OPERATORS)
-
-
-def _with_new_filter(visit: Visit) -> str:
-    column, operator, value = (visit.query.get(field, "") for field in ("column", "operator", "value"))
-    kept = [
-        (name, text) for name, text in visit.query.multi_items() if text and name not in ("column", "operator", "value")
-    ]
-    if column:
-        kept.append(("filter", f"{column} {operator}" if operator in NULL_TESTS else f"{column} {operator} {value}"))
-    return f"{link('sources', visit.path['name'], 'table')}?{urlencode(kept)}"
+    name, all_versions = visit.path["name"], visit.query.get("versions") == "all"
+    at, known = visit.field("as_of", moment), visit.field("known_at", moment)
+    with visit.stores.warehouse.connected():
+        reader = HistoryReader(visit.project, visit.stores, name, known)
+        rows = VersionsTable(reader, at) if all_versions else SourceTable(reader, at)
+        shown = show_table(visit, rows, f"{name}-versions" if all_versions else name, at)
+        return _render(
+            visit, "source_table.html", list(rows.headings), shown=shown, at=at, known=known, all_versions=all_versions
+        )
 
 
 def diff(visit: Visit) -> Response:
