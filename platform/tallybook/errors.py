@@ -1,6 +1,6 @@
 """Every error that Tallybook raises on purpose. Their messages are written for the user."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
@@ -28,17 +28,13 @@ class NotWriterError(UsageError):
 class QueryError(UsageError):
     """A user's SQL failed. If it failed on the data, its message is the one kind that may quote a value."""
 
-    def __init__(self, message: str, *, is_about_data: bool, entry: str = "") -> None:
-        """`entry` names the query's entry in its config, such as `checks.has_rows`."""
-        self._prefix = f"{entry}: " if entry else ""
-        super().__init__(self._prefix + message)
+    def __init__(self, message: str, *, is_about_data: bool, placed: Callable[[str], str] = str) -> None:
+        """`placed` adds to a message where in its config the query has failed."""
+        super().__init__(placed(message))
         self.is_about_data = is_about_data
-
-    @property
-    def without_values(self) -> str:
-        if self.is_about_data:
-            return f"{self._prefix}The query failed on a value. `tallybook preview` shows which."
-        return str(self)
+        self.without_values = placed(
+            "The query failed on a value. `tallybook preview` shows which." if is_about_data else message
+        )
 
 
 class UnavailableError(TallybookError):

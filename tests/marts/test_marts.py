@@ -226,7 +226,7 @@ def test_preview_shows_sql_and_rows_and_writes_nothing(site):
         ("SELECT 1 AS n", {}, "needs a `date` column"),
         ("SELECT 1 AS date FROM history.tt", {}, "no source 'tt'. Did you mean 't'?"),
         ("SELECT 1 AS date FROM t", {}, "write history.t"),
-        ("SELECT (1 AS date", {}, "line 1"),
+        ("SELECT (1 AS date", {}, "line 3"),
         ("DELETE FROM history.t", {}, "one SELECT"),
         ("SELECT 1 AS date; SELECT 2", {}, "one SELECT"),
         ("gone.sql", {}, "cannot read gone.sql"),

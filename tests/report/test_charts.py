@@ -181,5 +181,5 @@ def test_backticks_become_code(embedded, report):
     deliver(embedded)
     with_charts(embedded, LINE | {"y": "slod"})
     page = report(embedded)
-    assert "<code>charts</code>" in page.html
+    assert "<code>y: slod</code>" in page.html
     assert "`" not in page.text

@@ -12,11 +12,13 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from tallybook.config import places
 from tallybook.config.base import EntryError
 from tallybook.errors import ConfigError, suggest
 
 M = TypeVar("M", bound=BaseModel)
 Entry = tuple[str, ...]
+Place = Callable[[Entry, int | None, str], ConfigError]  # takes an entry, an offset in its text if any, and a problem
 
 MAX_BYTES = 1 << 20
 MAX_VALUES = 100_000  # aliases can make a small file huge
@@ -51,20 +53,29 @@ def read(path: Path, shown_as: str, model: type[M], check: Callable[[M], None] |
 
 def read_with_optional(
     path: Path, shown_as: str, model: type[M], optional: str, /, **given: str
-) -> tuple[M, list[ConfigError]]:
-    """Read a file like `read`, but leave out the faulty items of the list `optional`, and return their mistakes."""
-    document = _Document(shown_as)
+) -> tuple[M, list[ConfigError], Place]:
+    """Read a file like `read`, but leave out the faulty items of the list `optional`, and return their mistakes.
+
+    Also return a function that places mistakes which are found later. All quote their line, so the file must be of a
+    kind that holds no secrets.
+    """
+    document = _Document(shown_as, quotes=True)
     content, mistakes, faulty = document.content(path, given), [], set()
     try:
-        return model.model_validate(content), []
+        return model.model_validate(content), [], document.mistake_at
     except ValidationError as error:
         for details in error.errors():
             if details["loc"][:1] == (optional,):
                 mistakes.append(document.explain(details))
                 faulty.add(details["loc"][1:2])
     items = content.get(optional)
-    kept = [item for index, item in enumerate(items) if (index,) not in faulty] if isinstance(items, list) else []
-    return document.validate(content | {optional: kept}, model), mistakes
+    kept = [index for index in range(len(items)) if (index,) not in faulty] if isinstance(items, list) else []
+
+    def place(entry: Entry, offset: int | None, problem: str) -> ConfigError:
+        written = (optional, str(kept[int(entry[1])]), *entry[2:]) if entry[0] == optional else entry
+        return document.mistake_at(written, offset, problem)
+
+    return document.validate(content | {optional: [content[optional][n] for n in kept]}, model), mistakes, place
 
 
 def mistake(path: Path, shown_as: str, entry: Entry, problem: str) -> ConfigError:
@@ -112,6 +123,8 @@ class _Document:
     lines: dict[Entry, int] = field(default_factory=dict)
     values: int = 0
     below: Entry = ()  # the entry from which the paths of mistakes start
+    quotes: bool = False  # whether a mistake shows its line's text
+    nodes: dict[Entry, tuple[yaml.Node, yaml.Node]] = field(default_factory=dict)  # each key and value, if it quotes
 
     def content(self, path: Path, given: dict[str, str]) -> dict[str, Any]:
         content = self.parse(path)
@@ -135,6 +148,9 @@ class _Document:
         except yaml.MarkedYAMLError as error:
             line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
             advice = JSON_ADVICE if is_json else YAML_ADVICE
+            if self.quotes and (mark := error.problem_mark) and mark.buffer:
+                quoted = places.quoting(self.shown_as, mark.buffer, mark.index, f"{error.problem}. {advice}")
+                raise ConfigError(quoted) from None
             raise ConfigError(f"{self.shown_as}{line}: {error.problem}. {advice}") from None
         except yaml.YAMLError:
             raise ConfigError(f"{self.shown_as}: is not UTF-8 text, or holds a control character.") from None
@@ -151,6 +167,8 @@ class _Document:
         if self.values > MAX_VALUES or len(entry) > MAX_DEPTH:
             raise self.mistake(entry[:1], f"has over {MAX_VALUES:,} values or {MAX_DEPTH} levels.")
         if isinstance(node, yaml.SequenceNode):
+            if self.quotes:
+                self.nodes |= {(*entry, str(index)): (item, item) for index, item in enumerate(node.value)}
             return [self._value(item, (*entry, str(index))) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, entry)
@@ -167,6 +185,8 @@ class _Document:
                 raise self.mistake(entry, EXPECTED["string_type"])
             key = _text(key_node).strip()
             self.lines[*entry, key] = key_node.start_mark.line + 1
+            if self.quotes:
+                self.nodes[*entry, key] = key_node, value_node
             value = self._value(value_node, (*entry, key))
             if key_node.tag.endswith(":merge"):
                 for parent in value if isinstance(value, list) else [value]:
@@ -202,7 +222,17 @@ class _Document:
         return self.mistake(entry, EXPECTED.get(details["type"]) or details["msg"].removeprefix("Input ") + ".")
 
     def mistake(self, entry: Entry, problem: str) -> ConfigError:
+        return self.mistake_at(entry, None, problem)
+
+    def mistake_at(self, entry: Entry, offset: int | None, problem: str) -> ConfigError:
         entry = (*self.below, *entry)
+        if nodes := [self.nodes[entry[:n]] for n in range(len(entry), 0, -1) if entry[:n] in self.nodes]:
+            key, value = nodes[0]
+            at = key.start_mark.index
+            if offset is not None and isinstance(value, yaml.ScalarNode):
+                at = places.written_at(value, offset)
+            text = key.start_mark.buffer or ""
+            return ConfigError(places.quoting(self.shown_as, text, at, f"{'.'.join(entry)}: {problem}"))
         known = [self.lines[entry[:n]] for n in range(len(entry), 0, -1) if entry[:n] in self.lines]
         place = f"{self.shown_as}, line {known[0]}" if known else self.shown_as
         return ConfigError(f"{place}: {'.'.join(entry)}: {problem}" if entry else f"{place}: {problem}")

@@ -1,60 +1,145 @@
-"""Checks marts' SQL against empty tables that have the configs' columns, without opening any store."""
+"""Binds marts' SQL against empty tables that have the configs' columns, without opening any store.
+
+The engine is the judge, but a warehouse may have tables, functions and rules that it lacks. So an error is a mistake
+only if the warehouse would give it too. Any other leaves the query unbound.
+"""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import duckdb
+from sqlglot import exp
 
-from tallybook.adapters.warehouse import relations
-from tallybook.config.source import Source
+from tallybook.adapters.warehouse import metadata, relations
+from tallybook.config.mart import Mart
 from tallybook.core import sql
-from tallybook.marts.catalog import BuildPlan
+from tallybook.errors import ConfigError
+from tallybook.marts.catalog import BuildPlan, Catalog
+from tallybook.marts.engine_errors import worded
+from tallybook.marts.query import Query
+
+UNKNOWN = re.compile(r'(Function|Type) with name "?(\w+)"? does not exist')
+NO_COLUMN = re.compile(r'(?:Referenced column|Referenced table|does not have a column named) "([^"]+)"')
+WRONG_ANYWHERE = re.compile(r"must appear in the GROUP BY|'(sum|avg)\(VARCHAR\)'|cannot contain aggregates|Ambiguous")
+# Other warehouses have functions whose names are close to the engine's, such as to_jsonb, but none close to these.
+COMMON = (
+    "sum count avg min max coalesce nullif round lower upper length substring replace concat greatest least "
+    "date_trunc row_number string_agg"
+)
+
+
+@dataclass(frozen=True)
+class Binding:
+    """What binding a query has shown: its columns, or a mistake, or why it could not be bound."""
+
+    columns: dict[str, str] = field(default_factory=dict)
+    mistake: ConfigError | None = None
+    unbound: str = ""
+    objection: str = ""  # the engine's error, if it is about SQL that another warehouse may accept
 
 
 class EmptyWarehouse:
-    """An in-memory database in which tables are created as queries need them. Check marts in dependency order."""
+    """An in-memory database in which tables are created as queries need them."""
 
-    def __init__(self) -> None:
-        self._db = duckdb.connect(config={"enable_external_access": False, "autoinstall_known_extensions": False})
-        self._db.execute("CREATE SCHEMA history; CREATE SCHEMA marts")
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog, self._dialect = catalog, catalog.warehouse_dialect
+        self._bound: dict[str, Binding] = {}
+        off = "enable_external_access", "autoinstall_known_extensions", "python_enable_replacements"
+        self._db = duckdb.connect(config=dict.fromkeys(off, False))
+        self._db.execute("CREATE SCHEMA history; CREATE SCHEMA marts; CREATE SCHEMA metadata")
+        self._add(metadata.LOADED, metadata.COLUMNS["loaded"])
 
     def close(self) -> None:
         self._db.close()
 
-    def mistake_in(self, plan: BuildPlan) -> str | None:
-        """Return why a mart's SQL does not fit the columns that it reads, if it does not.
+    def bindings(self, plan: BuildPlan) -> list[Binding]:
+        """Bind a mart's query, and then its `ready` and its `checks`."""
+        others = *plan.ready.values(), *plan.checks.values()
+        return [self.table_of(plan), *(self.bind(query, plan.mart) for query in others)]
 
-        SQL that needs a table or a function which only the real warehouse has is not judged.
-        """
-        queries = [plan.query, *plan.ready.values(), *plan.checks.values()]
-        for read in (read for query in queries for read in query.sources):
-            self._add_source(read.source)
-        table = sql.name("marts", plan.name)
-        if plan.mart.columns:
-            self._add(table, {name: column.sql_type for name, column in plan.mart.columns.items()})
-        for query in queries:
-            rows = f"SELECT * FROM ({query.for_day(plan.mart.start, 'duckdb')}) LIMIT 0"
-            try:
-                self._db.execute(rows)
-            except duckdb.BinderException as error:
-                return str(error).splitlines()[0].removeprefix("Binder Error: ")
-            except duckdb.Error:
-                continue
-            if query is plan.query:  # its checks, and later marts, read the table that it gives
-                self._db.execute(f"CREATE TABLE IF NOT EXISTS {table} AS {rows}")
-                for name, kind in plan.mart.grain.columns.items():  # an hourly mart's query need not give `date`
-                    self._db.execute(f"ALTER TABLE {table} ADD COLUMN IF NOT EXISTS {sql.name(name)} {kind}")
-        return None
+    def table_of(self, plan: BuildPlan) -> Binding:
+        """Bind a mart's query, and create the table that it gives. The result has that table's columns."""
+        if plan.name not in self._bound:
+            self._bound[plan.name] = Binding()  # for a query that reads its own table
+            own, table = plan.mart.grain.columns, sql.name("marts", plan.name)
+            if declared := {name: column.sql_type for name, column in plan.mart.columns.items()}:
+                self._add(table, own | declared)
+            found = self.bind(plan.query, plan.mart)
+            if found.columns:
+                given = {name.lower() if name.lower() in own else name: kind for name, kind in found.columns.items()}
+                found = Binding((declared or given) | own)
+                self._add(table, found.columns)
+            self._bound[plan.name] = found
+        return self._bound[plan.name]
 
-    def columns_of(self, plan: BuildPlan) -> dict[str, str]:
-        """Return the columns that a checked mart's table would have, or none if they cannot be told here."""
+    def bind(self, query: Query, mart: Mart) -> Binding:
+        for source in (read.source for read in query.sources):
+            for relation in relations.history, *relations.VIEWS:
+                self._add(relation(source.name), relation.types(source))
         try:
-            described = self._db.execute(f"DESCRIBE {sql.name('marts', plan.name)}").fetchall()
-        except duckdb.CatalogException:
-            return {}
-        own = plan.mart.grain.columns
-        return {name.lower() if name.lower() in own else name: kind for name, kind, *_ in described} | own
+            if self._dialect:
+                query.for_day(mart.first_day, self._dialect)
+        except ConfigError as error:
+            return Binding(mistake=error)
+        if unknown := [read.mart for read in query.marts if not self._has_table(read.mart)]:
+            return Binding(unbound=f"the columns of marts.{unknown[0]} are not known")
+        if query.tree.find(exp.Pivot):
+            return Binding(unbound="the columns of a PIVOT can depend on the rows")
+        try:
+            statement = query.for_day(mart.first_day, "duckdb")
+            described = self._db.execute(f"DESCRIBE SELECT * FROM ({statement})").fetchall()
+        except ConfigError:
+            return Binding(unbound="it has no translation for DuckDB, which binds it")
+        except duckdb.Error as error:
+            return self._judge(query, statement, error)
+        return Binding({name: kind for name, kind, *_ in described})
 
-    def _add_source(self, source: Source) -> None:
-        for relation in relations.history, *relations.VIEWS:
-            self._add(relation(source.name), relation.types(source))
+    def _has_table(self, name: str) -> bool:
+        with suppress(ConfigError):  # that mart's own check tells it
+            plan = self._catalog.plan(name)
+            return bool(self.table_of(plan).columns or plan.mart.columns)
+        return False
+
+    def _judge(self, query: Query, statement: str, error: duckdb.Error) -> Binding:
+        problem, is_engine = worded(str(error)), self._dialect == "duckdb"
+        if unknown := UNKNOWN.search(problem):
+            kind, name = unknown[1].lower(), unknown[2]
+            if not (meant := self._misspelt(name, query)):
+                return Binding(unbound=f"only the warehouse can know the {kind} {name}")
+            problem = f"there is no {kind} '{name}'. Did you mean '{meant}'? Write one of your own with its schema."
+        elif not isinstance(error, duckdb.BinderException | duckdb.ParserException) or (
+            query.reads_foreign_tables and "Catalog" in problem
+        ):
+            tables = [read.name for read in query.other_tables if read.name != "metadata.loaded"]
+            return Binding(unbound=f"only the warehouse can know {tables[0] if tables else 'all that it uses'}")
+        elif not (is_engine or self._is_wrong_anywhere(problem, query)):
+            return Binding(unbound=f"the warehouse may accept what DuckDB does not ({problem})", objection=problem)
+        return Binding(mistake=query.mistake(query.offset_of(str(error), statement, "duckdb"), problem))
+
+    def _is_wrong_anywhere(self, problem: str, query: Query) -> bool:
+        # Warehouses differ in the columns that a table function gives, and Postgres names a column after its function.
+        if any(not table.name for table in query.tree.find_all(exp.Table)) or query.tree.find(exp.Unnest, exp.Lateral):
+            return False
+        missing = NO_COLUMN.search(problem)
+        return missing[1].lower() not in self._names if missing else bool(WRONG_ANYWHERE.search(problem))
+
+    def _misspelt(self, name: str, query: Query) -> str | None:
+        """Return the function or type that a name misses by one letter. Any other name may be the user's own."""
+        called = [call for call in query.tree.find_all(exp.Anonymous) if call.name.lower() == name.lower()]
+        is_engine = self._dialect == "duckdb"
+        if any(isinstance(call.parent, exp.Dot) for call in called) or not (called or is_engine):
+            return None
+        known = [*COMMON.split(), *(sorted(self._names) if is_engine else ())]
+        near = f"SELECT n FROM unnest([{sql.literals(known)}]) AS known(n) WHERE damerau_levenshtein(n, {{}}) = 1"
+        return next((n for (n,) in self._db.execute(near.replace("{}", sql.literal(name.lower()))).fetchall()), None)
+
+    @cached_property
+    def _names(self) -> set[str]:
+        """The names of the engine's functions and types."""
+        listed = "SELECT function_name FROM duckdb_functions() UNION SELECT type_name FROM duckdb_types()"
+        return {name.lower() for (name,) in self._db.execute(listed).fetchall() if name.isidentifier()}
 
     def _add(self, table: str, columns: dict[str, str]) -> None:
         declared = ", ".join(f"{sql.name(name)} {kind}" for name, kind in columns.items())

@@ -106,16 +106,18 @@ class Review:
             )
         if self._unbuilt:
             return DayRecord(day, "waiting", f"It waits for {self._unbuilt[0]} to be built.")
-        if unmet := self.unmet("ready", self.plan.ready, day):
+        if unmet := self.unmet(self.plan.ready, day):
             return DayRecord(
                 day, "waiting", f"Not ready: {', '.join(unmet)}.", failed_checks=" ".join(READY + n for n in unmet)
             )
         return None
 
-    def unmet(self, entry: str, queries: dict[str, Query], day: date) -> list[str]:
-        """Return the names of the queries under `entry` that do not give a row of true values."""
+    def unmet(self, queries: dict[str, Query], day: date) -> list[str]:
+        """Return the names of the queries that do not give a row of true values."""
         dialect = self._warehouse.DIALECT
-        return day_checks.unmet(self._warehouse, entry, {name: q.for_day(day, dialect) for name, q in queries.items()})
+        return day_checks.unmet(
+            self._warehouse, queries, {name: q.for_day(day, dialect) for name, q in queries.items()}
+        )
 
     def rows_query(self, day: date) -> str:
         return self.plan.query.for_day(day, self._warehouse.DIALECT)
@@ -127,7 +129,7 @@ class Review:
         """
         ours = {name: query for name, query in self.plan.ready.items() if not query.reads_foreign_tables}
         try:
-            return day.rows is not None and bool(self.unmet("ready", ours, day.date))
+            return day.rows is not None and bool(self.unmet(ours, day.date))
         except QueryError:  # building the day records that
             return True
 
@@ -245,9 +247,13 @@ class Builder(Review):
         declared = {name: column.sql_type for name, column in self.plan.mart.columns.items()}
         if declared and not self._has_shape:
             self._shape(declared | self._grain.columns if self._grain.every == "hour" else declared)
-        with self._warehouse.materialized(self.rows_query(day)) as new_rows:
+        statement = self.rows_query(day)
+        with (
+            self.plan.query.placing_errors(statement, self._warehouse.DIALECT),
+            self._warehouse.materialized(statement) as new_rows,
+        ):
             rows = self._put(day, new_rows)
-        failed, seconds = self.unmet("checks", self.plan.checks, day), round(time.monotonic() - started, 3)
+        failed, seconds = self.unmet(self.plan.checks, day), round(time.monotonic() - started, 3)
         built = DayRecord(day, "built", None, rows, datetime.now(UTC), seconds, None, self.signature(day))
         reason = f"Failed checks: {', '.join(failed)}."
         return replace(built, status="failed", reason=reason, failed_checks=" ".join(failed)) if failed else built

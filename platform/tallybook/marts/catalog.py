@@ -8,22 +8,37 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from fnmatch import fnmatchcase
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from sqlglot import Dialects
 
-from tallybook.config import document
+from tallybook.adapters.warehouse import DIALECTS
+from tallybook.config import document, places
 from tallybook.config.base import one_of
 from tallybook.config.mart import Mart
 from tallybook.config.periods import DAILY, WHOLE, moment
+from tallybook.core.plugins import scheme_of
 from tallybook.errors import ConfigError, UsageError, suggest
-from tallybook.marts.macros import SqlMistake
 from tallybook.marts.probe import offsets_read
-from tallybook.marts.query import KnownTables, Query, TableRead
+from tallybook.marts.query import KnownTables, MartRead, Query, TableRead
 from tallybook.project import Project
 
 BUILD_RECORDS = ("metadata.mart_day", "metadata.mart_hour", "metadata.mart_reach")
+
+
+class CircleError(ConfigError):
+    """Marts read each other in a circle, which is a mistake of each."""
+
+
+class UpstreamError(ConfigError):
+    """A mart reads one that has a mistake. It only points to that mistake, so that each is told once."""
+
+    def __init__(self, reader: str, mart: str, mistake: ConfigError) -> None:
+        self.mart: str = mistake.mart if isinstance(mistake, UpstreamError) else mart
+        self.mistake: ConfigError = mistake.mistake if isinstance(mistake, UpstreamError) else mistake
+        place = str(self.mistake).partition(": ")[0]
+        super().__init__(f"marts.{reader} needs marts.{self.mart}, which has a mistake. See {place}.")
 
 
 @dataclass(frozen=True)
@@ -38,6 +53,7 @@ class BuildPlan:
     reads_any_day_of: set[str]  # upstream marts that it reads at no fixed distance, as in a running total
     chart_mistakes: list[ConfigError]  # the mistakes of the charts that are left out of `mart.charts`
     awaited: list[Mart]  # the other marts that `ready` reads, except those whose config has a mistake
+    place: document.Place  # makes the error for a mistake in an entry of its config
 
     @property
     def name(self) -> str:
@@ -119,12 +135,19 @@ class Catalog:
     def names(self) -> list[str]:
         return list(self.tables.marts.values())
 
+    @property
+    def warehouse_dialect(self) -> str | None:
+        """The dialect of the project's warehouse, or None if its location is a secret that is not set here."""
+        with suppress(ConfigError):
+            return DIALECTS.get(scheme_of(self._project.settings.location("warehouse")))
+        return None
+
     def plan(self, name: str) -> BuildPlan:
         key = name.lower().removeprefix("marts.")
         if key not in self._files:
             raise UsageError(f"There is no mart '{name}' in configs/marts/. {suggest(name, self.names)}")
         if key in self._reading:
-            raise ConfigError(f"These marts read each other in a circle: {' → '.join([*self._reading, key])}.")
+            raise CircleError(f"These marts read each other in a circle: {' → '.join([*self._reading, key])}.")
         if key not in self._plans:
             self._reading.append(key)
             try:
@@ -159,27 +182,36 @@ class Catalog:
         shown_as = f"configs/marts/{path.name}"
         if duplicates:
             raise ConfigError(f"{shown_as}: configs/marts/{duplicates[0].name} defines the same mart. Remove one.")
-        mart, chart_mistakes = document.read_with_optional(path, shown_as, Mart, "charts", name=path.stem)
-
-        def query(entry: str, text: str) -> Query:
-            try:
-                one_of(mart.dialect, filter(None, (dialect.value for dialect in Dialects)), "a dialect")
-                builds = mart.name if entry == "sql" else None
-                return Query(_text(text, path.parent), mart.dialect, self.tables, builds, mart.grain)
-            except ValueError as error:
-                if isinstance(error, SqlMistake) and _is_file_name(text):
-                    place = f"configs/marts/{text.strip()}, line {error.line}"
-                    raise ConfigError(f"{place}: {entry}: {error.problem}") from None
-                raise document.mistake(path, shown_as, tuple(entry.split(".")), str(error)) from None
-
-        main = query("sql", mart.sql or f"{mart.name}.sql")
-        ready = {name: query(f"ready.{name}", text) for name, text in mart.ready.items()}
-        checks = {name: query(f"checks.{name}", text) for name, text in mart.checks.items()}
+        mart, chart_mistakes, place = document.read_with_optional(path, shown_as, Mart, "charts", name=path.stem)
         try:
-            unbounded = _check_reads(mart, main, self.tables)
+            one_of(mart.dialect, filter(None, (dialect.value for dialect in Dialects)), "a dialect")
         except ValueError as error:
-            raise ConfigError(f"{shown_as}: {error}") from None
-        upstream = {read.mart: self.plan(read.mart) for read in main.marts if read.mart != mart.name}
+            raise place(("dialect",), None, str(error)) from None
+
+        def query(text: str, *entry: str) -> Query:
+            builds = mart.name if entry == ("sql",) else None
+            if not _is_file_name(text):
+                return Query(text, mart.dialect, self.tables, partial(place, entry), builds, mart.grain)
+            name = text.strip()
+            try:
+                text = (path.parent / name).read_text(encoding="utf-8-sig")
+            except OSError as error:
+                raise place(entry, None, f"cannot read {name}: {error.strerror}.") from None
+            except UnicodeError:
+                raise place(entry, None, f"{name} is not UTF-8 text.") from None
+
+            def in_file(offset: int, problem: str) -> ConfigError:
+                return ConfigError(
+                    places.quoting(f"configs/marts/{name}", text, offset, f"{'.'.join(entry)}: {problem}")
+                )
+
+            return Query(text, mart.dialect, self.tables, in_file, builds, mart.grain)
+
+        main = query(mart.sql or f"{mart.name}.sql", "sql")
+        ready = {name: query(text, "ready", name) for name, text in mart.ready.items()}
+        checks = {name: query(text, "checks", name) for name, text in mart.checks.items()}
+        unbounded = _check_reads(mart, main, self.tables)
+        upstream = {read.mart: self._upstream(mart, main, read) for read in main.marts if read.mart != mart.name}
         for read in (read for other in (*ready.values(), *checks.values()) for read in other.marts):
             with suppress(ConfigError):  # planning it now builds it first, unless that would make a cycle
                 self.plan(read.mart)
@@ -193,13 +225,25 @@ class Catalog:
             unbounded,
             chart_mistakes,
             list(filter(None, map(self._config, awaited))),
+            place,
         )
         if records := [read.name for read in plan.watched_tables if read.name in BUILD_RECORDS]:
-            raise ConfigError(
-                f"{shown_as}: sql: {records[0]} changes with each day that is built, so the mart would never be up "
-                f"to date. To build each day once, from what is there then, add `unwatched: [{records[0]}]`."
+            raise main.mistake(
+                None,
+                f"{records[0]} changes with each day that is built, so the mart would never be up "
+                f"to date. To build each day once, from what is there then, add `unwatched: [{records[0]}]`.",
             )
         return plan
+
+    def _upstream(self, reader: Mart, query: Query, read: MartRead) -> BuildPlan:
+        try:
+            return self.plan(read.mart)
+        except CircleError as error:
+            if read.mart.lower() not in self._reading:
+                raise
+            raise CircleError(str(query.mistake(read.offset, str(error)))) from None
+        except ConfigError as error:
+            raise UpstreamError(reader.name, read.mart, error) from None
 
 
 def downstream(plans: Iterable[BuildPlan], sources: set[str], marts: set[str]) -> list[BuildPlan]:
@@ -216,17 +260,6 @@ def _is_file_name(entry: str) -> bool:
     return "\n" not in entry.strip() and entry.strip().lower().endswith(".sql")
 
 
-def _text(entry: str, folder: Path) -> str:
-    if not _is_file_name(entry):
-        return entry
-    try:
-        return (folder / entry.strip()).read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise ValueError(f"cannot read {entry.strip()}: {error.strerror}.") from None
-    except UnicodeError:
-        raise ValueError(f"{entry.strip()} is not UTF-8 text.") from None
-
-
 def _check_reads(mart: Mart, query: Query, names: KnownTables) -> set[str]:
     """Refuse a query that lacks its period's column, or reads days of another mart that it does not wait for.
 
@@ -234,22 +267,24 @@ def _check_reads(mart: Mart, query: Query, names: KnownTables) -> set[str]:
     """
     grain, column = mart.grain, mart.grain.column
     if grain.columns and not any(s.is_star or s.output_name.lower() == column for s in query.tree.selects):
-        if column == "hour":
-            raise ValueError("sql: the query needs an `hour` column, such as TIMESTAMPTZ '{{ period_start }}' AS hour.")
-        raise ValueError("sql: the query needs a `date` column, such as DATE '{{ ds }}' AS date.")
+        example = "TIMESTAMPTZ '{{ period_start }}'" if column == "hour" else "DATE '{{ ds }}'"
+        article = "an" if column == "hour" else "a"
+        raise query.mistake(None, f"the query needs {article} `{column}` column, such as {example} AS {column}.")
     unbounded = set()
     for read in query.marts:
         is_daily = grain == names.grain(read.mart) == DAILY
         offsets = offsets_read(query.template, read.condition) if read.condition and is_daily else None
         if read.mart == mart.name:
             if column not in mart.columns:
-                raise ValueError(f"columns: a mart that reads itself has to list its columns, `{column}` among them.")
+                problem = f"a mart that reads itself has to list its columns, `{column}` among them."
+                raise query.mistake(read.offset, problem)
         elif offsets is None:
             unbounded.add(read.mart)
         elif offsets[1] > 0:
-            raise ValueError(f"sql: it reads days of {read.mart} that come after the day being built.")
+            raise query.mistake(read.offset, f"it reads days of {read.mart} that come after the day being built.")
         elif -offsets[0] > (mart.look_back or 0):
-            raise ValueError(f"look_back: should be {-offsets[0]}, as the query reads that far back in {read.mart}.")
+            problem = f"`look_back` should be {-offsets[0]}, as the query reads that far back in {read.mart}."
+            raise query.mistake(read.offset, problem)
     return unbounded
 
 

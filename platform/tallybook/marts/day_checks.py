@@ -9,19 +9,17 @@ from sqlglot.errors import SqlglotError
 
 from tallybook.adapters.warehouse.base import Warehouse
 from tallybook.core import sql
-from tallybook.errors import ConfigError, QueryError
 from tallybook.marts.catalog import BuildPlan
+from tallybook.marts.query import Query
 from tallybook.marts.translate import translate
 
 
-def unmet(warehouse: Warehouse, entry: str, queries: Mapping[str, str]) -> list[str]:
-    """Return the names of the queries that do not give a row of true values. An error names its query."""
+def unmet(warehouse: Warehouse, queries: Mapping[str, Query], statements: Mapping[str, str]) -> list[str]:
+    """Return the names of the queries that do not give a row of true values. `statements` has the SQL for each."""
 
     def holds(name: str) -> bool:
-        try:
-            first = warehouse.first_row(queries[name])
-        except QueryError as error:
-            raise QueryError(str(error), is_about_data=error.is_about_data, entry=f"{entry}.{name}") from None
+        with queries[name].placing_errors(statements[name], warehouse.DIALECT):
+            first = warehouse.first_row(statements[name])
         return bool(first) and all(first)
 
     return [name for name in queries if not holds(name)]
@@ -43,9 +41,9 @@ def would_fail(warehouse: Warehouse, plan: BuildPlan, day: date, columns: Sequen
             try:
                 text = translate(tree, warehouse.DIALECT, written_in=plan.mart.dialect)
             except SqlglotError as error:
-                raise ConfigError(f"checks.{name}: cannot be translated for {warehouse.DIALECT}: {error}") from None
+                raise check.mistake(None, f"it cannot be translated for {warehouse.DIALECT}: {error}") from None
             queries[name] = check.template.for_day(plan.query.template.for_day(text, day), day)
-        return unmet(warehouse, "checks", queries)
+        return unmet(warehouse, plan.checks, queries)
 
 
 def _table_with_day(warehouse: Warehouse, plan: BuildPlan, day: date, columns: Sequence[str]) -> exp.Query:

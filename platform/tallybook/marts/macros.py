@@ -54,11 +54,11 @@ def macros(grain: Grain) -> dict[str, Point]:
 
 
 class SqlMistake(ValueError):
-    """A mistake on a known line of a query."""
+    """A mistake at a known offset in a query's text."""
 
-    def __init__(self, line: int, problem: str) -> None:
-        super().__init__(f"line {line} of the query: {problem}")
-        self.line, self.problem = line, problem
+    def __init__(self, offset: int, problem: str) -> None:
+        super().__init__(problem)
+        self.offset = offset
 
 
 @dataclass
@@ -69,12 +69,20 @@ class Template:
     text: str = ""
     days: dict[str, Point] = field(default_factory=dict)  # by spelling
     as_ofs: list[tuple[str, Point]] = field(default_factory=list)  # the table `_tb_as_of.t0` is the first
+    ends: list[tuple[int, int]] = field(default_factory=lambda: [(0, 0)])  # of each macro: in `text`, and as written
 
     @classmethod
     def parse(cls, text: str, grain: Grain) -> "Template":
         template = cls(grain)
-        template.text = re.sub(r"\{\{(.*?)\}\}", template._fill, text, flags=re.DOTALL)
+        template.text = re.sub(r"\{\{(.*?)\}\}", template._filled, text, flags=re.DOTALL)
+        if unclosed := re.search(r"\{\{\s*(ds|as_of|period_|last_ds|yesterday_ds)", template.text):
+            raise SqlMistake(template.as_written(unclosed.start()), "a macro is not closed with }}.")
         return template
+
+    def as_written(self, offset: int) -> int:
+        """Turn an offset in `text` into one in the query as it is written."""
+        filled, written = max(end for end in self.ends if end[0] <= offset)
+        return written + offset - filled
 
     def spell(self, point: Point) -> str:
         """Return the stand-in text for a point, and remember it for `for_day` to replace."""
@@ -94,6 +102,11 @@ class Template:
         """Put a real period into this template's text, or into a translation of it."""
         return self.replace_days(text, lambda point: f"{point.at(self.grain, day):{point.format}}")
 
+    def _filled(self, found: re.Match[str]) -> str:
+        text, (filled, written) = self._fill(found), self.ends[-1]
+        self.ends.append((filled + found.start() - written + len(text), found.end()))
+        return text
+
     def _fill(self, found: re.Match[str]) -> str:
         macro, known = found[1].strip(), macros(self.grain)
         try:
@@ -107,8 +120,8 @@ class Template:
                 case _:
                     return self.spell(_point(node, known))
         except (SyntaxError, ValueError) as error:
-            problem = f"{{{{ {macro} }}}}: {USAGE if isinstance(error, SyntaxError) else error}"
-            raise SqlMistake(found.string.count("\n", 0, found.start()) + 1, problem) from None
+            problem = f"{{{{ {' '.join(macro.split())} }}}}: {USAGE if isinstance(error, SyntaxError) else error}"
+            raise SqlMistake(found.start(), problem) from None
 
 
 def _point(node: ast.expr, known: dict[str, Point]) -> Point:

@@ -1,7 +1,8 @@
 """Parses one of a mart's queries, finds the tables that it reads, and translates it for the warehouse."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
 
@@ -13,10 +14,11 @@ from tallybook.adapters.warehouse import relations, views
 from tallybook.config.periods import DAILY, Grain
 from tallybook.config.source import Source
 from tallybook.core import sql
-from tallybook.errors import ConfigError, suggest
+from tallybook.errors import ConfigError, QueryError, suggest
+from tallybook.marts import engine_errors
 from tallybook.marts.bounds import may_use, own_tests
 from tallybook.marts.macros import AS_OF_SCHEMA, TIME, Anchor, Point, SqlMistake, Template, macros
-from tallybook.marts.translate import translate
+from tallybook.marts.translate import translate, untranslatable_part
 
 LOADED = "metadata.loaded"
 
@@ -46,6 +48,7 @@ class SourceRead:
 class MartRead:
     mart: str
     condition: exp.Expr | None  # the filter on the columns that name that mart's periods
+    offset: int | None = None  # where the query names it
 
 
 @dataclass(frozen=True)
@@ -68,26 +71,37 @@ class TableRead:
 
 
 class Query:
-    """A parsed query. The constructor raises ValueError, worded for the user, unless it is one SELECT on known tables.
+    """A parsed query. The constructor raises ConfigError unless it is one SELECT on known tables.
 
+    `place` makes the error for a problem at an offset in `text`.
     `builds` is the mart's name if this is its main query, and None for `ready`, `checks` and charts.
     """
 
     def __init__(
-        self, text: str, dialect: str, names: KnownTables, builds: str | None = None, grain: Grain = DAILY
+        self,
+        text: str,
+        dialect: str,
+        names: KnownTables,
+        place: Callable[[int, str], ConfigError],
+        builds: str | None = None,
+        grain: Grain = DAILY,
     ) -> None:
-        self.template, self._names, self._dialect = Template.parse(text, grain), names, dialect
+        self._names, self._dialect, self._place = names, dialect, place
+        try:
+            self.template = Template.parse(text, grain)
+        except SqlMistake as error:
+            raise place(error.offset, str(error)) from None
         self.tree = self._parsed()
         self.sources: list[SourceRead] = []
         self.marts: list[MartRead] = []
         self.other_tables: list[TableRead] = []
         self._translations: dict[str, str] = {}
         for table in list(self.tree.find_all(exp.Table)):
-            line = table.this.meta.get("line") if table.this else None
+            offset = _offset(table)
             try:
                 self._resolve(table, builds)
             except ValueError as error:
-                raise (SqlMistake(line, str(error)) if line else error) from None
+                raise self.mistake(offset, str(error)) from None
         self._spell_columns()
 
     @property
@@ -111,22 +125,55 @@ class Query:
             try:
                 self._translations[dialect] = translate(self.tree, dialect, written_in=self._dialect, pretty=pretty)
             except SqlglotError as error:
-                raise ConfigError(f"Its SQL cannot be translated for {dialect}: {error}") from None
+                part = _offset(untranslatable_part(self.tree, dialect, self._dialect, str(error)))
+                raise self.mistake(part, f"it cannot be translated for {dialect}: {error}") from None
         return self.template.for_day(self._translations[dialect], day)
 
-    def _parsed(self) -> exp.Query:
+    def mistake(self, offset: int | None, problem: str) -> ConfigError:
+        """Return the error for a problem at an offset in the template's text, or else at the query's start."""
+        if offset is None:
+            offset = next((token.start for token in sqlglot.tokenize(self.template.text, self._dialect)), 0)
+        return self._place(self.template.as_written(offset), problem)
+
+    def offset_of(self, message: str, statement: str, dialect: str, *, is_about_data: bool = False) -> int | None:
+        """Return the offset that a database's error about a translation of this query means, if it tells one."""
+        written = self.template.text, self._dialect
+        offset = engine_errors.pointed_at(message, statement, dialect, *written)
+        # An error about the data quotes a value and not a name, and the place must not give that value away.
+        return offset if offset is not None or is_about_data else engine_errors.named_at(message, *written)
+
+    @contextmanager
+    def placing_errors(self, statement: str, dialect: str) -> Iterator[None]:
+        """Give its place in the config to the QueryError of a block that runs a translation of this query."""
         try:
-            statements = [
-                s for s in sqlglot.parse(self.template.text, self._dialect) if s and not isinstance(s, exp.Semicolon)
-            ]
+            yield
+        except QueryError as error:
+            on_data = error.is_about_data
+            offset = self.offset_of(str(error.__cause__ or error), statement, dialect, is_about_data=on_data)
+            raise QueryError(
+                engine_errors.worded(str(error)),
+                is_about_data=on_data,
+                placed=lambda problem: str(self.mistake(offset, problem)),
+            ) from None
+
+    def _parsed(self) -> exp.Query:
+        text, dialect = self.template.text, sqlglot.Dialect.get_or_raise(self._dialect)
+        tokenizer = dialect.tokenizer()
+        try:
+            parsed = dialect.parser(error_message_context=len(text)).parse(tokenizer.tokenize(text), text)
+            statements = [s for s in parsed if s and not isinstance(s, exp.Semicolon)]
         except ParseError as error:
             first = error.errors[0]
             problem = re.sub(r" but got <Token.*| for <class.*", "", first["description"])
-            raise SqlMistake(first["line"], f"near '{first['highlight']}': {problem}.") from None
+            raise self.mistake(len(first["start_context"]), f"near '{first['highlight']}': {problem}.") from None
         except SqlglotError:
-            raise ValueError("a quote or a comment in the query is not closed.") from None
+            # The open quote has paired with the next one, so it starts the first token that spans lines, if any does.
+            spanning = (token.start for token in tokenizer.tokens if "\n" in token.text)
+            after = tokenizer.tokens[-1].end + 1 if tokenizer.tokens else 0
+            offset = next(spanning, len(text) - len(text[after:].lstrip()))
+            raise self.mistake(offset, "a quote or a comment in the query is not closed.") from None
         if len(statements) != 1 or not isinstance(statements[0], exp.Query) or statements[0].find(exp.DML, exp.Into):
-            raise ValueError("should be one SELECT, or the name of a .sql file.")
+            raise self.mistake(None, "should be one SELECT, or the name of a .sql file.")
         return statements[0]
 
     def _resolve(self, table: exp.Table, builds: str | None) -> None:
@@ -137,7 +184,9 @@ class Query:
             self._read_history(table)
         elif schema == "marts" and not table.catalog:
             mart = _known(table.name, self._names.marts, "mart")
-            self.marts.append(MartRead(mart, self._condition(table, set(self._names.grain(mart).columns))))
+            self.marts.append(
+                MartRead(mart, self._condition(table, set(self._names.grain(mart).columns)), _offset(table))
+            )
             _rename(table, schema, mart)
             if mart == builds:
                 self._keep_to_earlier_days(table)
@@ -201,6 +250,11 @@ class Query:
                 identifier.set("quoted", True)
 
 
+def _offset(node: exp.Expr) -> int | None:
+    """Return where a part of a query starts, if the parser has kept that."""
+    return min((part.meta["start"] for part in node.walk() if "start" in part.meta), default=None)
+
+
 def _is_stored(table: exp.Table) -> bool:
     """Return whether rows come from outside the query: not from a CTE, and not made from the query's own values."""
     if isinstance(table.this, exp.Func):
@@ -223,6 +277,8 @@ def _is_stored(table: exp.Table) -> bool:
 def _replace(table: exp.Table, query: str, alias: str) -> None:
     kept = {part: table.args.get(part) for part in ("joins", "pivots", "sample")}
     subquery = exp.Subquery(this=sqlglot.parse_one(query, "duckdb"), **kept)
+    for node in subquery.this.walk():
+        node.meta.clear()  # its offsets are not in the user's text
     subquery.set("alias", table.args.get("alias") or exp.TableAlias(this=exp.to_identifier(alias)))
     table.replace(subquery)
 

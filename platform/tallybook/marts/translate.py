@@ -9,7 +9,7 @@ from typing import Any
 import sqlglot
 from sqlglot import exp
 from sqlglot.dialects.postgres import Postgres
-from sqlglot.errors import ErrorLevel, UnsupportedError
+from sqlglot.errors import ErrorLevel, SqlglotError, UnsupportedError
 
 from tallybook.marts import bigquery_rewrites
 from tallybook.marts.collation import order_text_by_bytes
@@ -25,6 +25,17 @@ def translate(tree: exp.Expr, dialect: str, *, written_in: str = "duckdb", prett
     for step in STEPS.get(dialect, ()) if dialect != written_in else ():
         step(root)
     return str(root.this.sql(dialect, unsupported_level=ErrorLevel.RAISE, pretty=pretty))
+
+
+def untranslatable_part(tree: exp.Expr, dialect: str, written_in: str, problem: str) -> exp.Expr:
+    """Return the smallest part of a query whose translation fails with the same problem as the whole's."""
+    for part in tree.iter_expressions():
+        try:
+            translate(part, dialect, written_in=written_in)
+        except SqlglotError as error:
+            if str(error) == problem:
+                return untranslatable_part(part, dialect, written_in, problem)
+    return tree
 
 
 def _rewrite(rewrites: Rewrites, root: exp.Expr) -> None:

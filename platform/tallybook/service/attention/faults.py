@@ -79,6 +79,8 @@ def project_findings(topic: str, title: str, reasons: Iterable[object], delay: f
 def config_mistake(subject: str, error: ConfigError) -> Concern:
     place = str(error).partition(": ")[0]
     reason = f"See {place}." if place.startswith(("configs/", "source_defs/")) else ""
+    if place.startswith(("configs/marts/", "marts.")):  # a mart's config holds no secret
+        reason = str(error)
     remedy = "To see the mistake", ["tallybook", "check", subject]
     return Concern("config error", subject, "A config has a mistake", reason, [remedy], private=str(error))
 

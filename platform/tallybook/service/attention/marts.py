@@ -1,15 +1,17 @@
 """The rules that say what a mart needs of a person: its days have failed, wait or are out of date."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 
 from tallybook.config.mart import Mart
 from tallybook.config.periods import WHOLE, day_of
-from tallybook.errors import ConfigError, QueryError, StoreError, plural
+from tallybook.errors import QueryError, StoreError, plural
+from tallybook.marts.binding import EmptyWarehouse
 from tallybook.marts.build import Review
 from tallybook.marts.catalog import BuildPlan, Catalog
-from tallybook.marts.charts import validate_charts
+from tallybook.marts.charts import chart_mistakes
 from tallybook.marts.state import DayRecord
 from tallybook.project import Project, Stores
 from tallybook.service.attention.concern import MOST_MARKS, Concern, Findings, Standing
@@ -50,10 +52,10 @@ def mart_standings(project: Project, faults: dict[str, Fault]) -> list[Standing]
     plans, mistakes = catalog.in_order()
     standings = [Standing(f"marts.{n}", [config_mistake(f"marts.{n}", error)]) for n, error in mistakes.items()]
     behind: set[str] = set()
-    with project.open_stores() as stores:
+    with project.open_stores() as stores, closing(EmptyWarehouse(catalog)) as empty:
         for plan in plans:
             standings.append(_standing(plan, stores, faults.get(f"marts.{plan.name}"), behind))
-            standings[-1].concerns.extend(_chart_mistakes(catalog, plan))
+            standings[-1].concerns.extend(_mistakes(catalog, plan, empty, standings[-1]))
             if any(concern.state == "out of date" for concern in standings[-1].concerns):
                 behind.add(plan.name)
     return standings
@@ -90,14 +92,15 @@ def _concerns(name: str, review: Review, behind: set[str]) -> Iterator[Concern]:
         yield Concern("not built", name, f"{plural(len(missing), noun)} not built yet", f"{_span(missing)}.", [RUN])
 
 
-def _chart_mistakes(catalog: Catalog, plan: BuildPlan) -> Iterator[Concern]:
-    name = f"marts.{plan.name}"
-    try:
-        validate_charts(catalog, plan)
-    except ConfigError as error:
-        yield Concern(
-            "chart error", name, "A chart has a mistake", str(error), [("To check it", ["tallybook", "check", name])]
-        )
+def _mistakes(catalog: Catalog, plan: BuildPlan, empty: EmptyWarehouse, standing: Standing) -> list[Concern]:
+    """Return the mistakes in a mart's charts, and those in its SQL that the next run would be the first to meet."""
+    name, states = standing.name, {concern.state for concern in standing.concerns}
+    is_due = states & {"out of date", "not built"} and "failed" not in states
+    found = [config_mistake(name, one.mistake) for one in (empty.bindings(plan) if is_due else ()) if one.mistake]
+    if mistakes := "\n".join(map(str, chart_mistakes(catalog, plan, empty))):
+        remedy = "To check it", ["tallybook", "check", name]
+        found.append(Concern("chart error", name, "A chart has a mistake", mistakes, [remedy]))
+    return found
 
 
 def _span(days: list[date]) -> str:

@@ -1,5 +1,6 @@
 """Reads a mart for display: the status of each day, pages of its table, and the rows of its charts."""
 
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import date, datetime
 from functools import cached_property
@@ -10,9 +11,10 @@ from tallybook.config.mart import Mart
 from tallybook.config.periods import DAILY, WHOLE, Grain, day_of
 from tallybook.core import sql
 from tallybook.errors import ConfigError, QueryError, UsageError
+from tallybook.marts.binding import EmptyWarehouse
 from tallybook.marts.build import Review
 from tallybook.marts.catalog import BuildPlan, Catalog
-from tallybook.marts.charts import find_column, validated_query
+from tallybook.marts.charts import column_mistake, find_columns, own_query, validate_chart
 from tallybook.marts.state import BuildRecords, DayRecord
 from tallybook.project import Project, Stores
 from tallybook.service.results.result import Result, as_text, is_number
@@ -52,7 +54,7 @@ class ChartRows:
     grain: Grain = DAILY
 
     def column(self, name: str) -> str:
-        return find_column(name, self.result.types)
+        return next(column for column in self.result.types if column.lower() == name.lower())
 
 
 @dataclass(frozen=True)
@@ -71,8 +73,10 @@ class MartView:
     def __init__(self, catalog: Catalog, plan: BuildPlan, stores: Stores, period: ChosenDays) -> None:
         self._catalog, self._plan, self._stores, self._period = catalog, plan, stores, period
         self._grain = DAILY if plan.mart.every == "hour" else plan.mart.grain  # hours are shown by the day
-        if self._grain.is_whole:
-            self._period = ChosenDays()
+        # A period is named by its first day, so the one that contains the first chosen day counts too.
+        first = period.first and self._grain.floor(period.first)
+        self._period = ChosenDays() if self._grain.is_whole else ChosenDays(first, period.last)
+        self._is_range = period.first != period.last
         self._table = sql.name("marts", plan.name)
 
     @property
@@ -88,6 +92,11 @@ class MartView:
         return self._plan.chart_mistakes
 
     @cached_property
+    def sql_mistakes(self) -> list[ConfigError]:
+        with closing(EmptyWarehouse(self._catalog)) as empty:
+            return [found.mistake for found in empty.bindings(self._plan) if found.mistake]
+
+    @cached_property
     def days(self) -> list[DayStatus]:
         """Every period that is due or stored, in order. The hours of a day are listed as that day."""
         try:
@@ -98,28 +107,41 @@ class MartView:
         periods = [_status(day, known.get(day), day in fresh) for day in sorted({*self.mart.days, *known})]
         return [_combined(day, list(parts)) for day, parts in groupby(periods, lambda part: day_of(part.date))]
 
+    @property
+    def chosen_days(self) -> list[DayStatus]:
+        """The periods that overlap the chosen days."""
+        return [day for day in self.days if day.date in self._period]
+
     @cached_property
     def shown_day(self) -> date | None:
         """The period's latest day that has rows, or else its latest day that is stored without any."""
-        stored = [day for day in self.days if day.rows is not None and day.date in self._period]
+        stored = [day for day in self.chosen_days if day.rows is not None]
         return max(stored, key=lambda day: (bool(day.rows), day.date)).date if stored else None
 
     def chart_rows(self, chart: Chart) -> ChartRows | None:
         """Read a chart's rows, which end on `shown_day`. Return None if the period has no stored day."""
-        query = validated_query(self._catalog, self._plan, chart)
+        query = own_query(self._catalog, self._plan, chart)
         warehouse, last = self._stores.warehouse, self.shown_day
         if last is None:
+            with closing(EmptyWarehouse(self._catalog)) as empty:
+                validate_chart(self._catalog, self._plan, chart, empty)
             return None
         first = self._first_day(chart, last)
         if query:
-            found = warehouse.select_native(query.for_day(self._last_stored(last), warehouse.DIALECT))
+            statement = query.for_day(self._last_stored(last), warehouse.DIALECT)
+            with query.placing_errors(statement, warehouse.DIALECT):
+                found = warehouse.select_native(statement)
         else:
-            known = self._columns()
+            known = find_columns(self._plan, chart, self._columns())
             wanted = known if chart.kind == "table" and not chart.columns else chart.named_columns
-            columns = sql.names(dict.fromkeys(find_column(name, known) for name in wanted))
+            columns = sql.names(dict.fromkeys(known[name.lower()] for name in wanted))
             found = warehouse.select(f"SELECT {columns} FROM {self._between(first, last)}")
-        days = [day for day in self.days if first <= day.date <= last]
-        return ChartRows(Result(self._stores.engine, f"FROM {found}"), days, self._grain)
+        result = Result(self._stores.engine, f"FROM {found}")
+        known = find_columns(self._plan, chart, result.types)
+        for name in chart.y if chart.kind != "table" and result.count() else ():
+            if not is_number(result.types[known[name.lower()]]):
+                raise column_mistake(self._plan, chart, name, f"{name} is not a number.")
+        return ChartRows(result, [day for day in self.days if first <= day.date <= last], self._grain)
 
     def rows(self, page: int = 1, sort: str | None = None, descending: bool = False) -> RowsPage | None:
         """Read one page of the period's rows as text. Without a first day, the period is `shown_day` alone."""
@@ -152,7 +174,7 @@ class MartView:
         """Return a chart's first day. Only an axis of dates follows a range: other charts would add its days up."""
         is_over_time = chart.has_axis and chart.x.lower() in self.mart.grain.columns
         earliest = next(day.date for day in self.days if day.rows is not None)
-        if is_over_time and not chart.sql and self._period.first and self._period.first < last:
+        if is_over_time and not chart.sql and self._period.first and self._is_range:
             return max(earliest, self._period.first)
         days = chart.days or (None if is_over_time else 1)
         number = self._grain.number

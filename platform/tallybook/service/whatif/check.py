@@ -1,7 +1,7 @@
 """Validates configs, and says what the next run would rebuild. It loads and writes nothing."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from tallybook.errors import ConfigError, TallybookError, plural
@@ -24,10 +24,12 @@ def check(project: Project, names: Sequence[str] = ()) -> Iterator[Checked]:
     outputs, others = project.split_outputs(names) if names else ([*project.settings.outputs], [])
     wanted = others if names else [*project.source_names, *project.mart_files]
     sources, marts = project.split(wanted) if wanted else ([], [])
+    checked = []
     for name in sources:
-        yield _check_source(project, name)
+        checked.append(_check_source(project, name))
+        yield checked[-1]
     if marts:
-        yield from _check_marts(project, marts)
+        yield from _check_marts(project, marts, {str(one.error) for one in checked if one.error})
     for name in outputs:
         yield from _check_output(project, name)
     if not names:
@@ -64,16 +66,31 @@ def _check_output(project: Project, name: str) -> list[Checked]:
     return [Checked(f"outputs.{name}", error=e) for e in config.mistakes] or [Checked(f"outputs.{name}", verdict)]
 
 
-def _check_marts(project: Project, names: Sequence[str]) -> Iterator[Checked]:
-    from tallybook.marts.catalog import Catalog  # a project without marts needs no SQL parser
-    from tallybook.marts.charts import validate_charts
+def _check_marts(project: Project, names: Sequence[str], told: set[str]) -> Iterator[Checked]:
+    """Check marts. `told` has the mistakes that were reported before, so that none is repeated for each reader."""
+    from tallybook.marts.binding import EmptyWarehouse  # a project without marts needs no SQL parser
+    from tallybook.marts.catalog import Catalog, UpstreamError
+    from tallybook.marts.charts import chart_mistakes
 
     catalog = Catalog(project)
-    for name in names:
-        try:
-            validate_charts(catalog, plan := catalog.plan(name))
-        except ConfigError as error:
-            yield Checked(f"marts.{name}", error=error)
-        else:
-            whole = ", ".join(sorted(plan.read_in_full))
-            yield Checked(f"marts.{name}", f"ok; any change in {whole} rebuilds all its days" if whole else "ok")
+    with closing(EmptyWarehouse(catalog)) as empty:
+        for name in names:
+            subject = f"marts.{name}"
+            try:
+                plan = catalog.plan(name)
+            except ConfigError as error:
+                mistake = error.mistake if isinstance(error, UpstreamError) else error
+                if str(mistake) in told or (isinstance(error, UpstreamError) and error.mart in names):
+                    yield Checked(subject, f"not checked, because of the mistake at {str(mistake).partition(': ')[0]}")
+                else:
+                    told.add(str(mistake))
+                    yield Checked(subject, error=mistake)
+                continue
+            bindings = empty.bindings(plan)
+            mistakes = [*(found.mistake for found in bindings if found.mistake), *chart_mistakes(catalog, plan, empty)]
+            yield from (Checked(subject, error=mistake) for mistake in mistakes)
+            if not mistakes:
+                unbound = next((found.unbound for found in bindings if found.unbound), None)
+                verdict = f"ok, but not all its columns and types were checked: {unbound}" if unbound else "ok"
+                whole = ", ".join(sorted(plan.read_in_full))
+                yield Checked(subject, f"{verdict}; any change in {whole} rebuilds all its days" if whole else verdict)

@@ -1,21 +1,17 @@
 """Works out which marts the next run would build again, and which it would fail on. It builds nothing."""
 
-import re
 from collections.abc import Sequence
 from contextlib import closing
 
 from sqlglot import exp
 
-from tallybook.adapters.warehouse.base import Warehouse
-from tallybook.errors import ConfigError, QueryError, TallybookError, some
+from tallybook.errors import QueryError, TallybookError, some
 from tallybook.marts.binding import EmptyWarehouse
 from tallybook.marts.build import Review
-from tallybook.marts.catalog import BuildPlan
+from tallybook.marts.catalog import BuildPlan, Catalog
 from tallybook.project import Project, Stores
 from tallybook.service.mart_actions import chosen
 from tallybook.service.whatif.plan_result import MartPlan, SourcePlan
-
-MISSING_COLUMN = re.compile(r"Referenced column .* not found|does not have a column named")
 
 
 def plan_marts(
@@ -35,9 +31,9 @@ def plan_marts(
             reason = error.without_values if isinstance(error, QueryError) else str(error)
             found[plan.name] = MartPlan(plan.name, "breaks", reason, error.exit_code)
     if found:
-        with closing(EmptyWarehouse()) as empty:
+        with closing(EmptyWarehouse(Catalog(project))) as empty:
             for plan in plans:
-                risk = _risk(plan, changed, empty, stores.warehouse)
+                risk = _risk(plan, changed, empty)
                 if risk and plan.name in found and not found[plan.name].exit_code:
                     found[plan.name] = risk
     broken = (MartPlan(name, "breaks", str(error), error.exit_code) for name, error in mistakes.items())
@@ -69,19 +65,17 @@ def _review(plan: BuildPlan, stores: Stores) -> MartPlan | None:
     )
 
 
-def _risk(plan: BuildPlan, sources: dict[str, SourcePlan], empty: EmptyWarehouse, real: Warehouse) -> MartPlan | None:
+def _risk(plan: BuildPlan, sources: dict[str, SourcePlan], empty: EmptyWarehouse) -> MartPlan | None:
     """Say why a mart would or might fail under the configs as they are now."""
-    try:
-        mistake = empty.mistake_in(plan)
-    except ConfigError:  # its SQL is for another warehouse, and has no translation for the engine
-        mistake = None
+    bindings = empty.bindings(plan)
+    mistake = next((str(found.mistake) for found in bindings if found.mistake), "")
+    objection = next((found.objection for found in bindings if found.objection), "")
     removed, retyped = _columns_read(plan, sources, "removed"), _columns_read(plan, sources, "retyped")
     causes = [f"It reads {some(removed)}, which would go."] if removed else []
     causes += [f"It reads {some(retyped)}, whose type would change."] if retyped else []
-    # Another warehouse may accept SQL that DuckDB does not, but none can read a column that is not there.
-    if mistake and (real.SEES_THE_ENGINE or causes or MISSING_COLUMN.search(mistake)):
-        return MartPlan(plan.name, "breaks", " ".join([*causes, mistake]), 1)
-    return MartPlan(plan.name, "may break", " ".join([*causes, mistake or ""]).strip()) if mistake or causes else None
+    if mistake or (objection and causes):
+        return MartPlan(plan.name, "breaks", " ".join([*causes, mistake or objection]), 1)
+    return MartPlan(plan.name, "may break", " ".join([*causes, objection]).strip()) if objection or causes else None
 
 
 def _columns_read(plan: BuildPlan, sources: dict[str, SourcePlan], change: str) -> list[str]:

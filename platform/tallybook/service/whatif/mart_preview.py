@@ -27,7 +27,9 @@ class DayPreview:
         return waiting.reason if waiting else None
 
     def rows(self) -> Result:
-        return Result(self.stores.engine, f"FROM {self.stores.warehouse.select_native(self.sql)}")
+        warehouse, query = self.stores.warehouse, self.plan.query
+        with query.placing_errors(statement := query.for_day(self.day, warehouse.DIALECT), warehouse.DIALECT):
+            return Result(self.stores.engine, f"FROM {warehouse.select_native(statement)}")
 
     def failed_checks(self, rows: Result) -> list[str]:
         """Return the names of the checks that the day would fail. `rows` is the result of `rows()`."""

@@ -1,14 +1,14 @@
 """Works out what the next run would do to each table of the outputs, by asking the copier. It writes nothing."""
 
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 from tallybook.adapters.warehouse import relations
 from tallybook.config.outputs import MARTS, OutputConfig, read_outputs, table_name
 from tallybook.core import sql
 from tallybook.core.progress import Progress, ProgressFactory
-from tallybook.errors import ConfigError, TallybookError, some
+from tallybook.errors import TallybookError, some
 from tallybook.outputs.copier import Copier
 from tallybook.outputs.looking import open_to_look
 from tallybook.outputs.records import Records
@@ -81,15 +81,11 @@ def _of_marts(project: Project, planned: Collection[MartPlan]) -> dict[str, Fore
     from tallybook.marts.binding import EmptyWarehouse
     from tallybook.marts.catalog import Catalog
 
-    foreseen = {}
-    with closing(EmptyWarehouse()) as empty, project.open_stores() as stores, stores.warehouse.connected():
+    foreseen, catalog = {}, Catalog(project)
+    with closing(EmptyWarehouse(catalog)) as empty, project.open_stores() as stores, stores.warehouse.connected():
         warehouse = stores.warehouse
-        for plan in Catalog(project).in_order()[0]:
-            with suppress(ConfigError):  # its SQL is for another warehouse, so its columns cannot be told
-                empty.mistake_in(plan)
-            if plan.name not in built:
-                continue
-            new = empty.columns_of(plan)
+        for plan in (plan for plan in catalog.in_order()[0] if plan.name in built):
+            new = empty.table_of(plan).columns
             has_table = new and warehouse.has_table("marts", plan.name)
             old = warehouse.columns(sql.name("marts", plan.name)) if has_table else new
             if not warehouse.SEES_THE_ENGINE:  # it has types of its own, and may fold names to lower case

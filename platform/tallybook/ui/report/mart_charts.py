@@ -36,9 +36,7 @@ def _card(view: MartView, chart: Chart, page: int) -> Card:
             return Card(chart.title, _why_no_rows(view))
         return replace(_drawn(chart, rows, page), warning=_warning(rows))
     except (ConfigError, UsageError) as error:
-        if isinstance(error, QueryError) and error.is_about_data:
-            return Card(chart.title, fault="Its query failed on a value. `tallybook sql` shows which.")
-        return Card(chart.title, fault=f"Correct it under `charts` in the mart's config: {error}")
+        return Card(chart.title, fault=error.without_values if isinstance(error, QueryError) else str(error))
 
 
 def _why_no_rows(view: MartView) -> str:
@@ -66,9 +64,6 @@ def _drawn(chart: Chart, rows: ChartRows, page: int) -> Card:
         return Card(chart.title, _note(chart, rows, "No rows"))
     if chart.kind == "table":
         return _table(chart, rows, page)
-    for name in chart.y:
-        if not is_number(rows.result.types[rows.column(name)]):
-            raise ConfigError(f"y: {name} is not a number.")
     if chart.kind == "number":
         return _numbers(chart, rows)
     kind = rows.result.types[rows.column(chart.x)]
