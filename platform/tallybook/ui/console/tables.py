@@ -102,6 +102,6 @@ def _add_filter(visit: Visit, table: Table) -> None:
             kept.append(("filter", added))
     if visit.slips:
         return
-    if visit.request.method != "POST":
+    if not visit.is_upload:
         raise EarlyAnswer(visit.redirect(f"?{urlencode(kept)}"))
     visit.query = QueryParams(kept)  # an upload is not stored, so its answer cannot redirect
