@@ -1,5 +1,6 @@
 """A decision is made or plainly is not, its note is never lost, and nobody else waits for it."""
 
+import csv
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -12,6 +13,7 @@ from tallybook.core.locks import busy
 from tallybook.errors import BusyError
 from tallybook.load.commit import Committer
 from tallybook.project import Project
+from tallybook.service.decisions import login_name
 from tallybook.ui.console.access import Access
 from tallybook.ui.console.listening import in_background, listen
 
@@ -56,11 +58,12 @@ def test_a_decision_waits_in_its_form_and_any_console_can_make_it(site, console)
     assert len(site.show()) == 30
 
 
+@pytest.mark.slow
 def test_only_what_needs_the_warehouse_waits_for_it(embedded, embedded_console):
     name, console = hold(embedded), embedded_console
     form = form_of(console, ACCEPT)
     with warehouse_in_use(embedded):
-        for path in "/", "/sources/t", "/scorecard":
+        for path in "/", "/sources/t", "/scorecard", "/decisions":
             console.get(path)
         assert str(embedded.root) not in console.post(ACCEPT, form, 503).text
         assert "your download will start" in console.text("/sources/t/table?format=csv", 503)
@@ -94,6 +97,7 @@ def test_a_decision_that_is_cut_off_says_so_and_its_next_try_finishes_it(embedde
     assert len(embedded.show()) == 30
 
 
+@pytest.mark.slow
 def test_a_refused_or_stale_decision_keeps_its_note(embedded, embedded_console):
     name, console = hold(embedded), embedded_console
     form = form_of(console, ACCEPT) | {"note": NOTE}
@@ -110,6 +114,7 @@ def test_a_refused_or_stale_decision_keeps_its_note(embedded, embedded_console):
     assert len(embedded.show()) == 28
 
 
+@pytest.mark.slow
 def test_a_retraction_names_the_held_file_that_it_frees_and_can_be_restored(embedded, embedded_console):
     embedded.day(1, ids(1, 10))
     embedded.day(2, ids(1, 100))
@@ -121,6 +126,25 @@ def test_a_retraction_names_the_held_file_that_it_frees_and_can_be_restored(embe
     assert len(embedded.show()) == 11
     assert "Restore this delivery" in words(effect := console.get(ACCEPT))
     assert "Restored by" in words(console.post(ACCEPT, hidden_fields(effect)))
+
+
+@pytest.mark.slow
+def test_all_decisions_are_listed_newest_first(site, console):
+    assert "Nobody has had to decide" in console.text("/decisions")
+    name, me = hold(site), login_name()
+    site.cli("accept", "t", name, "--note", "<b>Checked</b>")
+    site.cli("retract", "t", name)
+    site.cli("accept", "t", name)
+    site.cli("purge", "t", name, "--confirm")
+    site.cli("erase", "t", "--key", "id=77", "--reason", "A request", "--confirm")
+    _, *rows = csv.reader(console.get("/decisions?format=csv").text.splitlines())
+    assert [row[1:] for row in rows] == [
+        [me, "erased", "t", "", "A request"],
+        *([me, word, "t", name, ""] for word in ("purged", "restored", "retracted")),
+        [me, "accepted", "t", name, "<b>Checked</b>"],
+    ]
+    found = console.get("/decisions?q=checked").text
+    assert found.count(f'href="{PAGE}"') == 1 and "<b>Checked" not in found
 
 
 @pytest.mark.slow

@@ -119,6 +119,19 @@ class Ledger(ABC):
         rows = self.read(tables.delivery, source=source)
         return [Entry(**{name: value for name, value in row.items() if name != "source"}) for row in rows]
 
+    def manifests_that_reached(self, statuses: Sequence[str]) -> list[tuple[str, str]]:
+        """Return the source and the manifest of each delivery that has ever had one of these statuses."""
+        if not self.exists():
+            return []
+        db = self.database
+        wanted = ", ".join(db.PLACEHOLDER for _ in statuses)
+        reached = f"SELECT source, delivery_sqn FROM {db.name_of(tables.delivery_status)} WHERE status IN ({wanted})"
+        listed = f"SELECT source, manifest FROM {db.name_of(tables.delivery)}"
+        with db.transaction():
+            return db.execute(
+                f"{listed} WHERE (source, delivery_sqn) IN ({reached}) ORDER BY 1, delivery_sqn", statuses
+            )
+
     def change_tokens(self) -> dict[str, int]:
         """Return, for each source that has deliveries, a value that changes whenever one of them does.
 
