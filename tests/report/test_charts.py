@@ -3,6 +3,7 @@ import pytest
 from support.marts import mart, rebuilt_by
 from tallybook.project import Project
 from tallybook.service.attention.inbox import needs_attention
+from tallybook.ui.report.widgets import rounded
 
 SALES = "SELECT DATE '{{ ds }}' AS date, v AS shop, id AS sold FROM {{ as_of('t') }}"
 LINE = {"title": "Sold", "y": "sold"}
@@ -132,6 +133,25 @@ def test_an_edited_mart_is_out_of_date_and_a_typo_keeps_its_chart(embedded, repo
     page = report(embedded)
     assert page.series("Sold") == {"Sold": [5, 5]}
     assert "Includes 2 days that failed" in page.text
+
+
+@pytest.mark.parametrize(
+    ("value", "shown"),
+    [
+        (0.9996, "0.9996"),
+        (-0.99996, "-0.99996"),
+        (1.004, "1.004"),
+        (1999.999, "1,999.999"),
+        (0.0004, "0.0004"),
+        (1234.567, "1,234.57"),
+        (2.5, "2.50"),
+        (7.0, "7"),
+        (0.1 * 3 * 10, "3"),
+        (float("inf"), "inf"),
+    ],
+)
+def test_no_fraction_is_shown_as_a_whole_number(value, shown):
+    assert rounded(value) == shown
 
 
 def test_only_amounts_have_their_digits_grouped(embedded, report):

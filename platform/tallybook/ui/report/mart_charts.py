@@ -14,7 +14,7 @@ from tallybook.core import sql
 from tallybook.errors import ConfigError, QueryError, UsageError, plural
 from tallybook.service.read.mart_view import ChartRows, MartView
 from tallybook.service.results.result import as_text, is_number
-from tallybook.ui.report.widgets import Card, Plot, PlotSeries, TextCell, TextTable, day, span
+from tallybook.ui.report.widgets import Card, Plot, PlotSeries, TextCell, TextTable, day, rounded, span
 
 MOST_POINTS = 400
 LONGEST_TEXT = 300
@@ -234,7 +234,7 @@ def _text(value: Any, is_amount: bool = False) -> str:
         case Decimal():
             return f"{value:{comma}f}"
         case float():
-            return f"{value:{comma}.2f}".removesuffix(".00") if abs(value) >= 1 else f"{value:.3g}"
+            return rounded(value, comma)
         case datetime():
             return f"{day(value)}, {value:%H:%M:%S}"
         case date():

@@ -129,7 +129,7 @@ def _seconds(entry: Entry) -> dict[str, float]:
 
 
 def _mean(seconds: list[float]) -> float | None:
-    return round(fmean(seconds), 3) if seconds else None
+    return fmean(seconds) if seconds else None
 
 
 def _tick(entry: Entry) -> str:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
+from itertools import count
+from math import isfinite
 from typing import Literal
 
 
@@ -43,7 +45,7 @@ class Plot:
     def _spelled(self, value: float | None) -> str:
         if value is None:
             return "–"
-        return (f"{value:,.2f}".removesuffix(".00") if abs(value) >= 1 else f"{value:.3g}") + self.unit
+        return rounded(value) + self.unit
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,15 @@ class Card:
     numbers: Sequence[tuple[str, str]] = ()  # pairs of a label and a value
     warning: str = ""  # why the figures may be wrong
     fault: str = ""  # why the card could not be drawn
+
+
+def rounded(value: float, comma: str = ",") -> str:
+    """Format a number in few digits, but in enough that a fraction never looks whole. charts.js does the same."""
+    value = float(f"{value:.15g}") if value % 1 else float(value)  # further digits are the noise of float arithmetic
+    if value.is_integer() or not isfinite(value):
+        return f"{value:{comma}.0f}"
+    forms = (f"{value:{comma}.{n}f}" if abs(value) >= 1 else f"{value:.{n + 1}g}" for n in count(2))
+    return next(text for text in forms if not float(text.replace(",", "")).is_integer())
 
 
 def day(moment: date) -> str:

@@ -5,10 +5,18 @@
 (() => {
   const plots = [...document.querySelectorAll(".plot")];
   const shortened = (text, most) => ([...text].length > most ? `${[...text].slice(0, most - 1).join("")}…` : text);
-  const spelled = (value) =>
-    value.toLocaleString("en", Math.abs(value) < 1 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 2 });
-  const compact = (value) => (Math.abs(value) < 1e5 ? spelled(value) : value.toLocaleString("en", { notation: "compact" }));
+  const inDigits = (value, digits, notation) => value.toLocaleString("en", { maximumSignificantDigits: digits, notation });
+  // A tick is never rounded, since the ticks of an axis that does not start at zero may differ only in their last digits.
+  const tick = (value) => inDigits(value, 15, Math.abs(value) >= 1e5 && Number(value.toPrecision(4)) === value ? "compact" : "standard");
   const isBars = (plot) => plot.shape === "stack" || plot.shape === "group";
+
+  // Formats a number in few digits, but in enough that a fraction never looks whole, like `rounded` in widgets.py.
+  function spelled(value) {
+    if (Number.isInteger(value)) return value.toLocaleString("en");
+    let digits = Math.abs(value) < 1 ? 3 : Math.floor(Math.log10(Math.abs(value))) + 3;
+    while (digits < 15 && Number.isInteger(Number(value.toPrecision(digits)))) digits += 1;
+    return inDigits(value, digits);
+  }
 
   function dataset(plot, series, colour) {
     const values = series.values.map((value) => (series.below && value ? -value : value));
@@ -27,9 +35,7 @@
       ...common,
       borderColor: ink,
       borderWidth: 2,
-      backgroundColor: `${ink}18`,
       pointBackgroundColor: ink,
-      fill: plot.series.length === 1 && "origin",
       stepped: plot.shape === "steps",
       clip: 8,
       pointStyle: values.map((_, at) => (isMarked(at) ? "crossRot" : "circle")),
@@ -77,10 +83,10 @@
     return {
       type: "linear",
       stacked: plot.shape === "stack",
-      beginAtZero: true,
+      beginAtZero: isBars(plot), // a bar's length is its value, while a line shows change
       grid: { color: colour("line"), drawTicks: false },
       border: { display: false },
-      ticks: { maxTicksLimit: 6, padding: 6, ...(isWhole && { precision: 0 }), callback: (value) => compact(value) + plot.unit },
+      ticks: { maxTicksLimit: 6, padding: 6, ...(isWhole && { precision: 0 }), callback: (value) => tick(value) + plot.unit },
     };
   }
 
