@@ -136,7 +136,8 @@ def test_partitions_and_checks_follow_accept_and_retract(embedded, dagster):
     dagster.settle()
     for job, shown in ("accept", ("loaded", 18)), ("retract", ("retracted", None)):
         result = launch(dagster, job, source="t", file=held)
-        assert result.success and dagster.settle() == []
+        assert result.success
+        assert [run.success for run in dagster.settle()] == [True] * (job == "accept")  # which clears the failed run
         assert not failed_checks(result) and dagster.shown("status", "deleted")[f"2024-01-02 {held}"] == shown
     [event] = launch(dagster, "accept", source="t", file="t_2024-01-03.csv").get_step_failure_events()
     assert "Did you mean" in event.step_failure_data.user_failure_data.description

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from difflib import get_close_matches
+from itertools import islice
 
 import dagster as dg
 
@@ -13,12 +14,12 @@ from tallybook.errors import TallybookError, plain_system_errors, some
 from tallybook.load.asset_checks import checks_of
 from tallybook.orchestration import specs
 from tallybook.orchestration.attention import job_advice, nothing_held
-from tallybook.orchestration.events import Event, events, own_partitions
+from tallybook.orchestration.events import Event, check_holds, events, own_partitions, standing_failures
 from tallybook.orchestration.failures import failure, retry_policy, tag_with_sources, unattended_project
 from tallybook.orchestration.health import Health
 from tallybook.orchestration.loads import note_load
 from tallybook.orchestration.naming import keeps_naming, named
-from tallybook.orchestration.partitions import BATCH, Reported, arriving_keys, by_key, partitions_name
+from tallybook.orchestration.partitions import BATCH, Reported, arriving_keys, by_key, needs_own_run, partitions_name
 from tallybook.orchestration.pauses import Pause
 from tallybook.orchestration.references import wake_referrers, watching_referenced
 from tallybook.orchestration.refusals import Refusals
@@ -92,8 +93,8 @@ def _stopped(
     yield from restated(context, {key for key, entry in (entries or {}).items() if entry.status == "loaded"})
     health.record_run_fault(fault)
     of_source = [health.evaluation(), health.on_time()]
-    if entries is not None:
-        of_source.append(nothing_held(source.name, entries.values(), HoldRuns(source, entries.values())))
+    if project and entries is not None:
+        of_source.append(nothing_held(project.settings, source.name, entries, HoldRuns(source, entries.values())))
     yield from (found for found in of_source if found.asset_check_key in context.selected_asset_check_keys)
     context.instance.report_runless_asset_event(of_source[0])  # Dagster prefers what a sensor said during the run
 
@@ -114,6 +115,7 @@ class _SourceStep:
         self._stages = {stage for stage in specs.STAGES if specs.asset_key(stage, name) in context.selected_asset_keys}
         self._checks = {key.name for key in context.selected_asset_check_keys}
         has_all_checks = self._checks >= {check.name for check in checks_of(defined)}
+        self._delivery_checks = [check for check in checks_of(self._source) if check.name in self._checks]
         self._is_whole = len(self._stages) == len(specs.STAGES) and has_all_checks
 
     def run(self, files: list[str] | None) -> Iterator[Event]:
@@ -124,6 +126,7 @@ class _SourceStep:
             waiting = self._advance(run, files)
             reports = self._check(run)
             entries = by_key(self._source, run.entries)
+            holds = check_holds(run, entries, reports, self._delivery_checks)
         runs = self._outcome.add_deliveries(self._source, run.entries, reports.values())
         firsts = runs.firsts(report.entry for report in reports.values() if report.failures)
         advice = (job_advice(self._source.name, first) for first in firsts)
@@ -132,7 +135,8 @@ class _SourceStep:
             self._refuse_unknown_partitions(entries, waiting)
         if self._is_whole:
             self._health.record_run_fault(None)
-        yield from self._report(entries, reports, runs)  # Dagster stores events slowly, so the lock is released first
+        # Dagster stores events slowly, so the lock is released first.
+        yield from self._report(entries, reports, holds, runs)
 
     def _advance(self, run: StepwiseRun, files: list[str] | None) -> Collection[str]:
         """Take the selected stages. If that needed a listing of the origin, return the keys of its new files."""
@@ -160,14 +164,14 @@ class _SourceStep:
         entries = by_key(self._source, run.entries)
         keys = [key for key in self._own or entries if key in entries]
         if self._is_whole:  # a late file or a correction changes other deliveries too
-            outdated = self._reported.outdated(self._source, entries)
-            keys = list(dict.fromkeys([*keys, *outdated]))[: max(BATCH, len(keys))]
+            others = (key for key in self._reported.outdated(self._source, entries) if key not in keys)
+            free = (key for key in others if not needs_own_run(self._context.instance, self._source.name, key))
+            keys = [*keys, *islice(free, max(BATCH - len(keys), 0))]
         if "staged" in self._stages:
             run.stage([entries[key] for key in keys])
             entries = by_key(self._source, run.entries)
         keys.sort(key=lambda key: entries[key].position)
-        checks = [check for check in checks_of(self._source) if check.name in self._checks]
-        return dict(zip(keys, run.check([entries[key] for key in keys], checks), strict=True))
+        return dict(zip(keys, run.check([entries[key] for key in keys], self._delivery_checks), strict=True))
 
     def _refuse_unknown_partitions(self, entries: Collection[str], waiting: Collection[str]) -> None:
         fetched = (
@@ -177,20 +181,24 @@ class _SourceStep:
             self._outcome.holds.append(_no_delivery(self._source, unknown, entries, waiting))
 
     def _report(
-        self, entries: dict[str, Entry], reports: dict[str, CheckedDelivery], runs: HoldRuns
+        self,
+        entries: dict[str, Entry],
+        reports: dict[str, CheckedDelivery],
+        holds: dict[str, CheckedDelivery],
+        runs: HoldRuns,
     ) -> Iterator[Event]:
-        instance, name = self._context.instance, self._source.name
+        instance, settings, name = self._context.instance, self._project.settings, self._source.name
         instance.add_dynamic_partitions(partitions_name(name), list(entries))
-        yield from events(self._context, self._project.settings, name, reports)
+        yield from events(self._context, settings, name, reports)
+        yield from standing_failures(instance, settings, name, holds, reports)
         self._health.record_overdue(self._source, entries.values())
-        of_source = self._health.evaluation(), self._health.on_time(), nothing_held(name, entries.values(), runs)
+        of_source = self._health.evaluation(), self._health.on_time(), nothing_held(settings, name, entries, runs)
         yield from (evaluation for evaluation in of_source if evaluation.check_name in self._checks)
-        if self._is_whole:
-            # Only a run's own partitions turn red, so the sensor has to launch a run for any other that has failed.
-            shown = [key for key, report in reports.items() if key in self._own or not report.failures]
-            self._reported.record(self._source, shown, entries)
-            if any(report.reached("history") for report in reports.values()):
-                wake_referrers(instance, self._project, name)
+        # Only a run's own partitions turn red, so the sensor has to launch a run for any other that has failed.
+        shown = [key for key, report in reports.items() if key in self._own or not report.failures]
+        self._reported.record(self._source, shown if self._is_whole else [], entries)
+        if self._is_whole and any(report.reached("history") for report in reports.values()):
+            wake_referrers(instance, self._project, name)
 
 
 def _no_delivery(source: Source, keys: list[str], entries: Collection[str], waiting: Collection[str]) -> str:

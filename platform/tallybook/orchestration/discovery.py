@@ -1,23 +1,28 @@
 """The sensor that keeps partitions up to date while the loading sensor is off, so that they can be backfilled."""
 
+import json
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import dagster as dg
 
-from tallybook.adapters.origins.base import ListingRequest
+from tallybook.adapters.ledger.entry import Entry
+from tallybook.adapters.origins.base import ChangingError, RefusedError
 from tallybook.config.source import Source
 from tallybook.errors import TallybookError, plain_system_errors
+from tallybook.load.intake import Arrival
 from tallybook.orchestration.health import Health
 from tallybook.orchestration.naming import keeps_naming, named
-from tallybook.orchestration.partitions import arriving_keys, by_key, partitions_name, put_in_order
+from tallybook.orchestration.partitions import arriving_keys, by_key, digest, partitions_name, put_in_order
 from tallybook.orchestration.sensor import busy_sources
 from tallybook.project import Project
 from tallybook.service.orchestrated import polling
 
 INTERVAL = 15  # seconds
 TICK_BUDGET = 20  # seconds, after which a tick starts no further listing
+COMPARING = 15  # seconds in which a tick may start to read a source's files, and that each of them may take
 
 
 def partitions_sensor(root: Path, sources: Collection[str], loader: str) -> dg.SensorDefinition:
@@ -68,10 +73,12 @@ def _update(instance: dg.DagsterInstance, project: Project, source: Source) -> N
     name, health, keys = partitions_name(source.name), Health(instance, source.name), list(entries)
     is_listed = source.enabled and not source.schedule and not source.lists_only_news  # such a listing may download
     if is_listed:
-        listing = polling.list_origin(source, project.root, ListingRequest())
+        origin = polling.OriginReader(source, project.root)
+        listing = origin.listing()
         has_matched = bool(listing) or polling.has_delivered(source, project.root, entries.values())
         health.record_listing(source, has_matched=has_matched)
         new = polling.new_files(source, listing, entries.values())
+        new = _without_touched(instance, source, origin, entries.values(), new)
         keys += sorted(arriving_keys(source, entries.values(), new))
     else:
         health.record_fault(None)
@@ -80,3 +87,34 @@ def _update(instance: dg.DagsterInstance, project: Project, source: Source) -> N
         for key in set(instance.get_dynamic_partitions(name)).difference(keys) if is_listed else ():
             instance.delete_dynamic_partition(name, key)
         put_in_order(instance, source.name, entries)
+
+
+def _without_touched(
+    instance: dg.DagsterInstance,
+    source: Source,
+    origin: polling.OriginReader,
+    entries: Iterable[Entry],
+    arrivals: list[Arrival],
+) -> list[Arrival]:
+    """Leave out the files that have the bytes of their newest delivery, since they would not become a further one.
+
+    Each version of a file is read once. One that is changing, or that this tick does not reach, waits for the next.
+    One that takes too long to read counts as a correction.
+    """
+    storage, key = instance.daemon_cursor_storage, f"{partitions_name(source.name)}/compared"
+    before: dict[str, bool] = json.loads(storage.get_cursor_values({key}).get(key, "{}"))
+    newest = {entry.name: entry for entry in sorted(entries, key=lambda entry: entry.delivery_sqn)}
+    differs, new, last_start = {}, [], time.monotonic() + COMPARING
+    for arrival in arrivals:
+        entry = newest.get(arrival.name)
+        version = digest(arrival.name, arrival.listed.version, entry and entry.checksum)
+        if version in before:
+            differs[version] = before[version]
+        elif entry and time.monotonic() < last_start:
+            with suppress(ChangingError, RefusedError):
+                differs[version] = not origin.has_same_bytes(arrival.listed, entry, COMPARING)
+        if not entry or differs.get(version):
+            new.append(arrival)
+    if differs != before:
+        storage.set_cursor_values({key: json.dumps(differs)})
+    return new

@@ -1,6 +1,6 @@
 """Reports deliveries to Dagster, as a materialization and check results for each partition."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import dagster as dg
@@ -10,18 +10,21 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
     AssetCheckEvaluationTargetMaterializationData as Target,
 )
 
+from tallybook.adapters.ledger.advice import cause_of
+from tallybook.adapters.ledger.entry import Entry
 from tallybook.config.settings import Settings
 from tallybook.core.page_paths import delivery_page
-from tallybook.load.asset_checks import Stage, reject_causes
+from tallybook.load.asset_checks import Check, Stage, reject_causes
 from tallybook.model.manifest import LEFT_OUT, Changes, Staged
-from tallybook.orchestration.attention import explanation, job_advice
+from tallybook.orchestration.attention import delivery_links, explanation, job_advice
 from tallybook.orchestration.specs import STAGES, asset_key
-from tallybook.service.orchestrated.stepwise import CheckedDelivery
+from tallybook.service.orchestrated.stepwise import CheckedDelivery, StepwiseRun
 
 Record = dg.AssetMaterialization | dg.AssetObservation | dg.AssetCheckEvaluation
 Event = Record | dg.MaterializeResult[Any] | dg.Output[None]
 Links = dict[str, dict[str, Any]]  # by partition, the metadata that links to its page in the console
 STEPS = {"raw": "raw", "staged": "staged", "history": "loaded"}
+MOST_CAUSES = 3  # of holds whose failed checks a run repeats; each has its staged table read again
 
 
 def _metadata(delivery: CheckedDelivery, stage: Stage) -> dict[str, Any]:
@@ -84,6 +87,50 @@ def records(
         for key, metadata in _reached(reports, stage, links).items():
             yield dg.AssetMaterialization(asset_key(stage, source), partition=key, metadata=metadata)
         yield from _findings(instance, source, stage, reports, links, blocking=False)
+
+
+def check_holds(
+    run: StepwiseRun, entries: Mapping[str, Entry], reports: Mapping[str, CheckedDelivery], checks: Iterable[Check]
+) -> dict[str, CheckedDelivery]:
+    """Return the last held or failed delivery of each cause, with its verdicts, if `reports` has any other delivery."""
+    last = {cause_of(entry): key for key, entry in entries.items() if entry.status in ("held", "failed")}
+    keys = [key for key in last.values() if reports.keys() - {key}][-MOST_CAUSES:]
+    others = [key for key in keys if key not in reports]
+    checked = run.check([entries[key] for key in others], [check for check in checks if check.stage != "raw"])
+    return {key: reports[key] for key in keys if key in reports} | dict(zip(others, checked, strict=True))
+
+
+def standing_failures(
+    instance: dg.DagsterInstance,
+    settings: Settings,
+    source: str,
+    holds: Mapping[str, CheckedDelivery],
+    reports: Mapping[str, CheckedDelivery],
+) -> Iterator[dg.AssetCheckEvaluation]:
+    """Yield the failed checks of `holds` once more, after the results for `reports`. They block nothing.
+
+    A check is red while any partition fails it, but opens on its newest result, which would be a good delivery's.
+    A run's second result for a partition takes the place of its first, so a repeat within a run names no partition.
+    """
+    failing = {
+        check: (key, verdict)
+        for key, hold in holds.items()
+        for check, verdict in hold.verdicts.items()
+        if verdict and verdict.outcome == "fail"
+    }
+    for check, (key, verdict) in failing.items():
+        asset, entry = asset_key(check.stage, source), holds[key].entry
+        partition = None if key in reports else key
+        yield dg.AssetCheckEvaluation(
+            asset,
+            check.name,
+            passed=False,
+            metadata={**verdict.counts, **delivery_links(settings, source, key, entry)},
+            target_materialization_data=latest_materializations(instance, asset, [key]).get(key) if partition else None,
+            description=verdict.says + job_advice(source, entry),
+            blocking=False,
+            partition=partition,
+        )
 
 
 def _links(settings: Settings, source: str, reports: Mapping[str, CheckedDelivery]) -> Links:

@@ -11,12 +11,12 @@ from tallybook.config.operations import Schedule
 from tallybook.errors import ConfigError, TallybookError
 from tallybook.load.asset_checks import checks_of
 from tallybook.orchestration.attention import explanation, nothing_held
-from tallybook.orchestration.events import Event, Record, records
+from tallybook.orchestration.events import Event, Record, check_holds, records, standing_failures
 from tallybook.orchestration.failures import failure, tag_with_sources, unattended_project
 from tallybook.orchestration.health import Health
 from tallybook.orchestration.loads import note_load
 from tallybook.orchestration.naming import keeps_naming, named
-from tallybook.orchestration.partitions import Reported, by_key, partitions_name
+from tallybook.orchestration.partitions import Reported, by_key, needs_own_run, partitions_name
 from tallybook.orchestration.references import wake_referrers
 from tallybook.orchestration.specs import SOURCE_TAG
 from tallybook.project import Project
@@ -161,10 +161,13 @@ def _show(instance: dg.DagsterInstance, project: Project, outcome: Outcome, *, h
         run.stage([entries[key] for key in keys])
         entries = by_key(source, run.entries)
         reports = dict(zip(keys, run.check([entries[key] for key in keys], list(checks_of(source))), strict=True))
+        holds = check_holds(run, entries, reports, checks_of(source))
     instance.add_dynamic_partitions(partitions_name(name), list(entries))
     yield from records(instance, project.settings, name, reports)
-    yield from (health.evaluation(), nothing_held(name, entries.values(), HoldRuns(source, run.entries)))
-    # A job cannot turn a partition red, so the sensor has to launch a run for those that have failed.
-    reported.record(source, [key for key, report in reports.items() if not report.failures], entries)
+    yield from standing_failures(instance, project.settings, name, holds, reports)
+    yield from (health.evaluation(), nothing_held(project.settings, name, entries, HoldRuns(source, run.entries)))
+    # A job can neither turn a partition red nor clear a failed run from it, so the sensor has to launch those runs.
+    shown = [key for key, report in reports.items() if not (report.failures or needs_own_run(instance, name, key))]
+    reported.record(source, shown, entries)
     if reports:
         wake_referrers(instance, project, name)

@@ -1,6 +1,7 @@
 """One partition for each delivery: its key, what Dagster was last told about it, and whether it needs a run."""
 
 import hashlib
+import heapq
 import json
 import os
 import re
@@ -16,7 +17,10 @@ from tallybook.adapters.ledger.entry import Entry
 from tallybook.adapters.ledger.series import Series
 from tallybook.config.source import Source
 from tallybook.load.intake import Arrival
+from tallybook.model.dating import sort_name
+from tallybook.model.manifest import LEFT_OUT
 from tallybook.orchestration.naming import named
+from tallybook.orchestration.specs import STAGES, asset_key
 from tallybook.service.attention.sources import unerased_files
 from tallybook.service.orchestrated.polling import has_become_due
 
@@ -78,7 +82,7 @@ def arriving_keys(source: Source, entries: Iterable[Entry], arrivals: Iterable[A
 
 
 def put_in_order(instance: dg.DagsterInstance, source: str, entries: Mapping[str, Entry]) -> None:
-    """Put a source's partitions in the order of its deliveries, followed by those that are not fetched yet.
+    """Put a source's partitions in the order of its deliveries. Those not fetched yet go between them, by key.
 
     Dagster lists and plots partitions in the order in which they were added, so those after a late file are deleted
     and added again, which keeps their events. No run of the source may be under way, since its range would change.
@@ -86,11 +90,23 @@ def put_in_order(instance: dg.DagsterInstance, source: str, entries: Mapping[str
     name = partitions_name(source)
     registered = instance.get_dynamic_partitions(name)
     known, remaining = set(registered), iter(registered)
-    ordered = [*(key for key in entries if key in known), *(key for key in registered if key not in entries)]
+    waiting = sorted(known.difference(entries), key=sort_name)
+    ordered = heapq.merge((key for key in entries if key in known), waiting, key=sort_name)
     # Each test consumes the iterator, so the keys that stay are those that Dagster already has in this order.
     for key in list(dropwhile(lambda key: key in remaining, ordered))[:MOST_MOVED]:
         instance.delete_dynamic_partition(name, key)
         instance.add_dynamic_partitions(name, [key])
+
+
+def needs_own_run(instance: dg.DagsterInstance, source: str, key: str) -> bool:
+    """Return whether the last run that was launched for this partition has failed, or was cancelled.
+
+    If any other run then materializes the partition, Dagster shows "Run failed, and did not materialize this asset"
+    on it, even if that is untrue. Only a further run that is launched for the partition takes the banner away.
+    """
+    plans = (instance.get_latest_planned_materialization_info(asset_key(stage, source), key) for stage in STAGES)
+    runs = map(instance.get_run_by_id, {plan.run_id for plan in plans if plan})
+    return any(run.is_finished and not run.is_success for run in runs if run)
 
 
 class Reported:
@@ -100,6 +116,7 @@ class Reported:
     """
 
     def __init__(self, instance: dg.DagsterInstance, source: str) -> None:
+        self._instance, self._assets = instance, [asset_key(stage, source) for stage in STAGES]
         self._storage, self._name = instance.daemon_cursor_storage, f"{partitions_name(source)}/reported"
 
     def outdated(self, source: Source, entries: Mapping[str, Entry]) -> list[str]:
@@ -107,10 +124,23 @@ class Reported:
         return [key for key, entry in entries.items() if reported.get(key) != _state(source, entry, series)]
 
     def record(self, source: Source, keys: Iterable[str], entries: Mapping[str, Entry]) -> None:
+        """Record these deliveries as reported, and forget any whose materializations have been wiped."""
         reported = {key: state for key, state in self._read().items() if key in entries}
         series = Series(source, entries.values())
         reported |= {key: _state(source, entries[key], series) for key in keys}
-        self._write(reported)
+        raw, *later = map(self._instance.get_materialized_partitions, self._assets)
+        finished = {key for key, entry in entries.items() if entry.status in ("loaded", *LEFT_OUT)}
+        intact = raw - (finished - set.intersection(*later))
+        self._write({key: state for key, state in reported.items() if key in intact})
+
+    def notice_wipe(self, assets_with_events: Collection[dg.AssetKey]) -> bool:
+        """Forget everything if one of the source's assets has no events, and return whether there was any to forget.
+
+        This is cheap enough for each tick. If a run has given a wiped asset new events, `record` notices the wipe.
+        """
+        if is_wiped := any(asset not in assets_with_events for asset in self._assets) and bool(self._read()):
+            self.clear()
+        return is_wiped
 
     def forget(self, keys: Collection[str]) -> None:
         self._write({key: state for key, state in self._read().items() if key not in keys})

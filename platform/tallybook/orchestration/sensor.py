@@ -72,6 +72,7 @@ class DeliveriesTick:
         deadline = time.monotonic() + TICK_BUDGET
         # Runs are asked for before the ledger is read, so that one that ends in between is not repeated.
         busy, digests = busy_sources(self.context.instance), ledger.digests()
+        assets_with_events = set(self.context.instance.get_asset_keys())
 
         def evaluate(source: Source, *, may_wait: bool = False) -> None:
             listed = ledger.entries(source.name)
@@ -85,6 +86,8 @@ class DeliveriesTick:
             if source.name in busy:
                 health.record_fault(None)
                 return
+            if entries and Reported(self.context.instance, source.name).notice_wipe(assets_with_events):
+                memory.work = ""  # the same work as last time is then no sign of a failed run
             if may_wait and memory.is_about_to_settle and not arrived and polling.is_in_folder(source):
                 settling_sources.append(source)
             else:

@@ -83,6 +83,25 @@ def new_files(source: Source, listing: Iterable[ListedFile], entries: Iterable[E
     return arrivals(source, listing, (entry.read_manifest() for entry in entries))
 
 
+class OriginReader:
+    """Lists an origin, and compares its files with deliveries. It stores nothing."""
+
+    def __init__(self, source: Source, root: Path) -> None:
+        self._origin = open_origin(source, root)
+
+    def listing(self) -> list[ListedFile]:
+        return self._origin.listing()
+
+    def has_same_bytes(self, listed: ListedFile, entry: Entry, seconds: float) -> bool:
+        """Return whether a listed file is found to have a delivery's bytes, by reading it for at most `seconds`."""
+        checksum, size, deadline = hashlib.sha256(), 0, time.monotonic() + seconds
+        for chunk in self._origin.fetch(listed):
+            if (size := size + len(chunk)) > entry.size or time.monotonic() > deadline:
+                return False
+            checksum.update(chunk)
+        return checksum.hexdigest() == entry.checksum
+
+
 def has_become_due(source: Source, entry: Entry) -> bool:
     """Return whether a delivery that arrived before its date can be loaded now."""
     problem = entry.read_manifest().problem
