@@ -17,7 +17,9 @@ from tallybook.marts.catalog import BuildPlan, Catalog
 from tallybook.marts.charts import column_mistake, find_columns, own_query, validate_chart
 from tallybook.marts.state import BuildRecords, DayRecord
 from tallybook.project import Project, Stores
-from tallybook.service.results.result import Result, as_text, is_number
+from tallybook.service.read.history_reader import Heading
+from tallybook.service.read.table import Table
+from tallybook.service.results.result import Result
 
 ROWS_PER_PAGE = 100
 WORST_FIRST = ("failed", "waiting", "out of date", "not built", "built")
@@ -58,13 +60,11 @@ class ChartRows:
 
 
 @dataclass(frozen=True)
-class RowsPage:
+class MartRows:
     first: date
     last: date
     total: int
-    columns: list[str]
-    numeric: list[str]  # the columns that hold numbers
-    rows: list[tuple[str | None, ...]]
+    table: Table
 
 
 class MartView:
@@ -143,32 +143,18 @@ class MartView:
                 raise column_mistake(self._plan, chart, name, f"{name} is not a number.")
         return ChartRows(result, [day for day in self.days if first <= day.date <= last], self._grain)
 
-    def rows(self, page: int = 1, sort: str | None = None, descending: bool = False) -> RowsPage | None:
-        """Read one page of the period's rows as text. Without a first day, the period is `shown_day` alone."""
+    def rows(self) -> MartRows | None:
+        """Return the period's rows. Without a first day, the period is `shown_day` alone."""
         if self.shown_day is None:
             return None
-        warehouse, engine, columns = self._stores.warehouse, self._stores.engine, self._columns()
+        warehouse, engine = self._stores.warehouse, self._stores.engine
         first, last = self._period.first or self.shown_day, self.shown_day
-        rows = self._between(first, last)
-        types = engine.types(f"FROM {warehouse.select(f'SELECT * FROM {self._table} LIMIT 0')}")
-        if sort is not None and sort not in columns:
-            raise UsageError(f"The mart has no column '{sort}' to sort by.")
-        # Every column takes part in the order, so that no row is on two pages. Not every type can be compared.
-        keys = {
-            c: f"r.{sql.name(c)}" if _is_ordered(types[c]) else f"CAST(r.{sql.name(c)} AS VARCHAR)" for c in columns
-        }
-        order = [f"{keys[sort]} {'DESC' if descending else 'ASC'} NULLS LAST"] if sort else []
-        order += [
-            *(f"r.{sql.name(c)} DESC" for c in self.mart.grain.columns),
-            *(f"{key} NULLS LAST" for key in keys.values()),
-        ]
-        found = warehouse.select(f"""
-            SELECT * FROM (SELECT * FROM {rows}) AS r
-            ORDER BY {", ".join(order)} LIMIT {ROWS_PER_PAGE} OFFSET {(page - 1) * ROWS_PER_PAGE}
-        """)
-        texts = Result(engine, f"FROM {found}").rows(as_text(sql.name(name), types[name]) for name in columns)
-        total = sum(day.rows or 0 for day in self.days if first <= day.date <= last)
-        return RowsPage(first, last, total, columns, [name for name in columns if is_number(types[name])], list(texts))
+        headings = Heading.all_of(engine.types(f"FROM {warehouse.select(f'SELECT * FROM {self._table} LIMIT 0')}"))
+        order = [f"{sql.name('h', column)} DESC" for column in self.mart.grain.columns]
+        order += [f"{heading.comparable('h')} NULLS LAST" for heading in headings]
+        rows = f"(SELECT * FROM {self._between(first, last)})"
+        table = Table(engine, rows, headings, order, warehouse.select, size=ROWS_PER_PAGE)
+        return MartRows(first, last, sum(day.rows or 0 for day in self.days if first <= day.date <= last), table)
 
     def _first_day(self, chart: Chart, last: date) -> date:
         """Return a chart's first day. Only an axis of dates follows a range: other charts would add its days up."""
@@ -224,7 +210,3 @@ def _combined(day: date, parts: list[DayStatus]) -> DayStatus:
     rows = [part.rows for part in parts if part.rows is not None]
     built_at = max((part.built_at for part in parts if part.built_at), default=None)
     return DayStatus(day, worst.status, worst.reason, sum(rows) if rows else None, built_at)
-
-
-def _is_ordered(kind: str) -> bool:
-    return is_number(kind) or (kind.startswith(("DATE", "TIME", "VARCHAR", "BOOLEAN")) and not kind.endswith("]"))

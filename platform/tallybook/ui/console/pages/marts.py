@@ -7,8 +7,9 @@ from starlette.responses import Response
 
 from tallybook.errors import UsageError
 from tallybook.service.read import mart_view
-from tallybook.service.read.mart_view import ChosenDays, MartView
+from tallybook.service.read.mart_view import ChosenDays, MartRows, MartView
 from tallybook.service.read.status import output_statuses
+from tallybook.ui.console.tables import ShownTable, show_table
 from tallybook.ui.console.visit import Visit, page
 from tallybook.ui.report import mart_charts
 from tallybook.ui.report.widgets import Card
@@ -22,7 +23,7 @@ def mart(visit: Visit) -> Response:
         raise HTTPException(404, f"There is no mart '{name}' in configs/marts/.")
     outputs = output_statuses(visit.project, f"marts.{name}")
     view = mart_view.view_of(visit.project, visit.stores, name, period)
-    sort, number = visit.query.get("sort", ""), visit.number("page")
+    rows = view.rows()
     # The strip ends a week after the chosen day, so that the next days are one click away.
     end = sum(day.date <= (period.last or date.max) for day in view.days) + 7
     return visit.render(
@@ -33,9 +34,8 @@ def mart(visit: Visit) -> Response:
         chosen=_parameters(period),
         cards=_cards(visit, [view]),
         strip=view.days[:end][-DAYS_PER_PAGE:],
-        rows=view.rows(number, sort.removeprefix("-") or None, descending=sort.startswith("-")),
-        page=number,
-        rows_per_page=mart_view.ROWS_PER_PAGE,
+        rows=rows,
+        shown=_shown(visit, view, rows) if rows and rows.total else None,
         days=[day for day in reversed(view.days) if day.date in period or view.mart.grain.is_whole],
         days_page=visit.number("days"),
         days_per_page=DAYS_PER_PAGE,
@@ -59,6 +59,11 @@ def dashboard(visit: Visit) -> Response:
         shown=max(filter(None, (view.shown_day for view in dated)), default=None),
         days=sorted((day for view in dated for day in view.days), key=lambda day: day.date),
     )
+
+
+def _shown(visit: Visit, view: MartView, rows: MartRows) -> ShownTable:
+    name = f"{view.mart.name}-{rows.first}-to" if rows.first < rows.last else view.mart.name
+    return show_table(visit, rows.table, name, None if view.mart.grain.is_whole else rows.last)
 
 
 def _cards(visit: Visit, views: list[MartView]) -> list[tuple[Card, str]]:
