@@ -11,7 +11,7 @@ import pytest
 from dagster._core.definitions.data_version import CachingStaleStatusResolver
 from dagster._core.loader import LoadingContextForTest
 
-from support.dagster import Marts, failed_checks, key, scheduling_instance
+from support.dagster import Marts, as_the_ui_shows, failed_checks, key, scheduling_instance
 from support.inboxes import hook  # noqa: F401
 from support.marts import DAILY, EVENTS, SUMS, days, events, mart, rebuilt_by, rows
 from support.servers import free_port
@@ -51,10 +51,13 @@ def test_days_wait_are_built_when_ready_and_again_after_a_late_file(embedded, st
     results = dagster.build()
     assert all(result.success for result in results)
     warnings = [(*name, check.description) for result in results for name, check in failed_checks(result).items()]
-    assert warnings == [
-        ("2024-01-06", "not_waiting", "Not ready: query."),
-        ("2024-01-06", "ready_query", "Not ready: query."),
-        ("2024-01-06", "not_waiting", "It waits for 2024-01-06 of daily."),
+    assert warnings == [("2024-01-06", "ready_query", "Not ready: query.")]
+    assert {dagster.instance.get_run_by_id(r.run_id).tags["tallybook/mart"] for r in results} == {"daily", "sums"}
+    dagster.by_hand("2024-01-03", "2024-01-03", "sums")  # a good day is the last that ran
+    day = "[2024-01-06 of marts/{0}](/assets/marts/{0}?view=partitions&partition=2024-01-06)".format
+    assert [dagster.problem("marts", "not_waiting", name) for name in CHAIN] == [
+        f"{day('daily')} is waiting. Not ready: query. See [history/t](/assets/history/t).",
+        f"{day('sums')} is waiting. It waits for 2024-01-06 of daily. See {day('daily')}.",
     ]
     assert dagster.observed("sums")[6]["reason"] == "It waits for 2024-01-06 of daily."
     assert (dagster.green("daily"), dagster.green("sums")) == ([1, 2, 3, 4, 5], [2, 3, 4, 5])
@@ -63,7 +66,7 @@ def test_days_wait_are_built_when_ready_and_again_after_a_late_file(embedded, st
     dagster.settle()
     assert rebuilt_by(embedded, dagster.build, "daily", "sums") == [[2, 6], [2, 3, 6]]
     assert rows(embedded, "sums") == [(2, 3), (3, 3), (4, 2), (5, 2), (6, 2)]
-    assert dagster.green("sums") == [2, 3, 4, 5, 6]
+    assert dagster.green("sums") == [2, 3, 4, 5, 6] and not dagster.problem("marts", "not_waiting", "sums")
     monkeypatch.setattr(DuckDBWarehouse, "connected", lambda *_: pytest.fail("the sensor opened the warehouse"))
     assert dagster.requests() == []
 
@@ -102,12 +105,26 @@ def why_failed(result):
 
 @pytest.mark.slow
 def test_a_backfill_builds_the_days_that_are_ready_and_says_what_the_others_wait_for(start):
-    dagster = start([1], daily=CHAIN["daily"])
+    dagster = start([1], daily=CHAIN["daily"] | {"checks": {"sane": "SELECT true"}})
     result = dagster.by_hand("2024-01-01", "2024-01-02", "daily", tags={"dagster/backfill": "b"})
+    assert as_the_ui_shows(dagster.instance, dagster.defs, key("daily"))[2].keys() <= {"not_waiting", "ready_query"}
     assert why_failed(result).startswith("2024-01-02 is waiting. Not ready: query.")
     assert dagster.instance.get_run_by_id(result.run_id).tags["waiting"] == "2024-01-02 is waiting. Not ready: query."
     assert dagster.green("daily") == [1]
     assert dagster.defs.resolve_assets_def(key("daily")).op.pool == "tallybook_marts__daily"
+
+
+@pytest.mark.slow
+def test_a_broken_config_leaves_built_days_green_and_its_mending_their_checks(embedded, start):
+    entries = {"sql": DAILY, "end": "2024-01-01", "checks": {"sane": "SELECT true"}}
+    dagster = start([1], daily=entries)
+    dagster.build()
+    mart(embedded, "daily", **entries | {"look_bak": 1})
+    assert "look_bak" in why_failed(dagster.by_hand("2024-01-01", "2024-01-01", "daily"))
+    assert as_the_ui_shows(dagster.instance, dagster.defs, key("daily")) == (1, 0, {"not_waiting": "EXECUTION_FAILED"})
+    mart(embedded, "daily", **entries)
+    dagster.build()
+    assert as_the_ui_shows(dagster.instance, dagster.defs, key("daily")) == (1, 0, {})
 
 
 @pytest.mark.parametrize("last", ["2024-01-01", "2024-01-02"], ids=["a whole run", "a run with a day that waits"])

@@ -1,11 +1,16 @@
 """A fault shows where it is, leaves loaded partitions green, and is gone once it has been mended."""
 
+from contextlib import suppress
+
 import dagster as dg
 import pytest
 
 from support.dagster import STAGES, as_the_ui_shows
 from support.site import ids
 from tallybook.errors import UnavailableError
+from tallybook.orchestration.serving import reloading
+from tallybook.orchestration.serving.stops import STOPS, definitions_with_stops
+from tallybook.project import Project
 
 
 def shown(dagster):
@@ -53,3 +58,37 @@ def test_a_typo_in_the_settings_stops_each_source_until_it_is_mended(embedded, d
     embedded.day(1, ids(1, 2))
     dagster.settle()
     assert shown(dagster) == GREEN
+
+
+def test_the_served_definitions_follow_a_typo_in_the_settings_and_its_mending(embedded, dagster, monkeypatch):
+    def graphql(_, query):
+        """Answer as the webserver does, which loads the definitions anew for each reload."""
+        if query.startswith("mutation"):
+            dagster.defs = definitions_with_stops(embedded.root)
+        specs = dagster.defs.resolve_all_asset_specs()
+        nodes = [
+            {"assetKey": {"path": s.key.path}, "groupName": s.group_name, "description": s.description} for s in specs
+        ]
+        return {"assetNodes": nodes}
+
+    def red_rows():
+        with suppress(dg.Failure):
+            dagster.tick()
+        reloader.keep_current()
+        checks = [key for key in dagster.defs.resolve_asset_graph().asset_check_keys if key.name == "not_stopped"]
+        found = map(dagster.instance.get_latest_asset_check_evaluation_record, checks)
+        return {record.key.asset_key.to_user_string(): record.evaluation.description for record in found}
+
+    monkeypatch.setenv(STOPS, "")
+    monkeypatch.setattr(reloading, "INTERVAL", 0)
+    monkeypatch.setattr(reloading.Reloader, "_graphql", graphql)
+    reloader = reloading.Reloader(Project(embedded.root), dagster.instance, "127.0.0.1", 0)
+    assert red_rows() == {}
+    (embedded.root / "tallybook.yaml").write_text("wait: 5\nwarehose: x\n")
+    rows = red_rows()
+    assert rows.keys() == {"tallybook_yaml", "stopped/t"}
+    assert all("tallybook.yaml, line 2" in why for why in rows.values())
+    (embedded.root / "tallybook.yaml").write_text("outputs: {lake: {delt: tables}}")
+    assert red_rows().keys() == {"outputs/lake/entries"}
+    (embedded.root / "tallybook.yaml").unlink()
+    assert red_rows() == {}

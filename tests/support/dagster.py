@@ -77,9 +77,9 @@ class Orchestrator:
         latest = {record.partition_key: record.asset_materialization.metadata for record in records}
         return {key: tuple(facts[n].value if n in facts else None for n in names) for key, facts in latest.items()}
 
-    def problem(self, stage, check):
+    def problem(self, stage, check, name="t"):
         """What the latest result of a check on the whole source says, unless it passed."""
-        key = dg.AssetCheckKey(dg.AssetKey([stage, "t"]), check)
+        key = dg.AssetCheckKey(dg.AssetKey([stage, name]), check)
         record = self.instance.event_log_storage.get_latest_asset_check_execution_by_key([key]).get(key)
         return record.evaluation.description if record and not record.evaluation.passed else None
 

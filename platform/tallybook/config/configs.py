@@ -11,7 +11,7 @@ from typing import Any
 from tallybook.config import document
 from tallybook.config.base import EntryError
 from tallybook.config.script import read_script
-from tallybook.config.settings import FILE_NAME, read_settings
+from tallybook.config.settings import FILE_NAME, Settings, read_settings
 from tallybook.config.source import Source
 from tallybook.config.table_spec import READING_RULES
 from tallybook.errors import ConfigError, UsageError, suggest
@@ -20,7 +20,10 @@ CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
 
 
 class Configs:
-    def __init__(self, root: str | PathLike[str] = ".", env: str | None = None) -> None:
+    def __init__(
+        self, root: str | PathLike[str] = ".", env: str | None = None, *, settings: Settings | None = None
+    ) -> None:
+        """Open the project in `root`. With `settings`, it does not read its own."""
         self.root = Path(root).resolve()
         if not (self.root / "configs").is_dir():
             raise UsageError(
@@ -29,7 +32,7 @@ class Configs:
             )
         if {"?", "\\"} & set(self.root.as_posix()):
             raise UsageError(f"DuckDB cannot keep files below {self.root}. Rename the folder that has ? or \\ in it.")
-        self.settings = read_settings(self.root, env)
+        self.settings = settings or read_settings(self.root, env)
 
     @cached_property
     def _config_files(self) -> dict[str, list[Path]]:

@@ -28,16 +28,20 @@ class _State(BaseModel):
     overdue: str | None = None  # what `on_time` last found; "" if it passed
 
     @property
-    def problem(self) -> str:
+    def stop(self) -> str:
         fault = self.fault or self.run_fault or self.origin_fault
-        return f"The source has stopped. {fault}" if fault else self.no_match
+        return fault and f"The source has stopped. {fault}"
+
+    @property
+    def problem(self) -> str:
+        return self.stop or self.no_match
 
 
 class Health:
     """What sensors and runs last found out about a source. They share it through Dagster's storage."""
 
     def __init__(self, instance: dg.DagsterInstance, source: str) -> None:
-        self._instance, self._source, self._key = instance, source, f"{partitions_name(source)}/health"
+        self._instance, self._source, self._key = instance, source, _key(source)
 
     @property
     def has_problem(self) -> bool:
@@ -128,6 +132,16 @@ class Health:
 
     def _write(self, state: _State) -> None:
         self._instance.daemon_cursor_storage.set_cursor_values({self._key: state.model_dump_json()})
+
+
+def _key(source: str) -> str:
+    return f"{partitions_name(source)}/health"
+
+
+def stopped_sources(instance: dg.DagsterInstance, sources: Collection[str]) -> dict[str, str]:
+    """Return why each of these sources that has stopped has done so."""
+    stored = instance.daemon_cursor_storage.get_cursor_values(set(map(_key, sources)))
+    return {name: why for name in sources if (why := _State.model_validate_json(stored.get(_key(name), "{}")).stop)}
 
 
 def broken_check(source: str, error: ConfigError) -> dg.AssetsDefinition:

@@ -6,7 +6,7 @@ from datetime import date, datetime
 
 import dagster as dg
 
-from tallybook.config.mart import Mart
+from tallybook.config.mart import READY, Mart
 from tallybook.config.periods import WHOLE
 from tallybook.config.settings import Settings
 from tallybook.core.page_paths import mart_day_page
@@ -32,9 +32,11 @@ from tallybook.orchestration.marts.specs import (
     mart_spec,
     partition_key,
 )
+from tallybook.orchestration.marts.waiting import not_waiting
 from tallybook.orchestration.naming import keeps_naming, named
 from tallybook.orchestration.partitions import BATCH, digest
-from tallybook.orchestration.specs import in_sync_tags
+from tallybook.orchestration.restating import restated
+from tallybook.orchestration.specs import MART_TAG, in_sync_tags
 from tallybook.project import Project
 from tallybook.service import mart_actions
 from tallybook.service.attention.marts import CATCHING_UP, day_findings
@@ -61,7 +63,12 @@ class ReportedDays:
         return {day.date for day in days if reported.get(f"{self._prefix}/{day.date}") != digest(astuple(day))}
 
     def record(self, days: Iterable[DayRecord]) -> None:
-        states = {f"{self._prefix}/{day.date}": digest(astuple(day)) for day in days}
+        self._write({f"{self._prefix}/{day.date}": digest(astuple(day)) for day in days})
+
+    def forget(self, days: Iterable[date]) -> None:
+        self._write({f"{self._prefix}/{day}": "" for day in days})
+
+    def _write(self, states: dict[str, str]) -> None:
         for key, value in (states | {self._prefix: digest(states)}).items():
             self._storage.set_cursor_values({key: value})  # one at a time: given new and old keys, SQLite loses the new
 
@@ -90,22 +97,35 @@ def mart_asset(project: Project, defined: BuildPlan, columns: dict[str, MartColu
     @keeps_naming
     def asset(context: dg.AssetExecutionContext, config: BuildConfig):  # type: ignore[no-untyped-def]
         # Dagster would read a return annotation as the type of the outputs.
-        project, mart = unattended_project(root), defined.mart
+        context.instance.add_run_tags(context.run.run_id, {MART_TAG: name})
+        try:
+            project = unattended_project(root)
+        except TallybookError as error:
+            yield from _stopped(context, defined.mart, force=config.force)
+            raise failure([str(error)]) from None
+        plan, known = defined, None
         try:
             plan = Catalog(project).plan(name)
-            mart, outcome = plan.mart, _build(context, project, plan, force=config.force)
+            outcome = _build(context, project, plan, force=config.force)
+            known = None if outcome.errors else stored_days(project, plan, plan.mart.days).days
         except TallybookError as error:
             outcome = mart_actions.MartOutcome(name, errors=[error])
+        mart = plan.mart
         step = StepOutcome(outcome.errors, findings=day_findings(mart, outcome.days, CATCHING_UP))
         for problem in step.finish(project, f"marts.{name}", may_retry=context.retry_number < backoff.count):
             context.log.warning(problem)
         if outcome.changed or mart.grain.is_whole:  # each run gives the latter a new data version in Dagster
             note_load(context.instance, f"marts.{name}")
-        yield from _events(context, project.settings, mart, outcome.days)
-        if context.selected_asset_keys:
-            ReportedDays(context.instance, name).record(outcome.days)
         failed = [f"{day.date}: {day.reason}" for day in outcome.days if day.status == "failed"]
         failed += _failing_waits(context, name, outcome.days) if context.selected_asset_keys else []
+        yield from _events(context, project.settings, mart, outcome.days, will_fail=bool(failed))
+        has_check = dg.AssetCheckKey(mart_key(name), NOT_WAITING) in context.selected_asset_check_keys
+        if known is not None and has_check and NOT_WAITING not in mart.checks:
+            yield not_waiting(context.instance, project.settings, plan, known)
+        if context.selected_asset_keys:
+            ReportedDays(context.instance, name).record(outcome.days)
+        if outcome.errors and not step.will_retry:
+            yield from _stopped(context, mart, force=config.force)
         if outcome.errors or failed:
             raise failure([*map(str, outcome.errors), *failed], allow_retries=step.will_retry)
         for output in context.assets_def.check_specs_by_output_name:  # steps downstream wait for these
@@ -114,11 +134,22 @@ def mart_asset(project: Project, defined: BuildPlan, columns: dict[str, MartColu
     return asset
 
 
+def _own_days(context: dg.AssetExecutionContext, mart: Mart) -> list[date]:
+    days = [mart.grain.floor(datetime.fromisoformat(key)) for key in own_partitions(context)]
+    return [WHOLE] if mart.grain.is_whole else days
+
+
+def _stopped(context: dg.AssetExecutionContext, mart: Mart, *, force: bool) -> Iterator[Event]:
+    """Leave the days of a run that a fault has stopped to the sensor. Only an unforced run's were out of date."""
+    ReportedDays(context.instance, mart.name).forget(_own_days(context, mart))
+    if force:
+        yield from restated(context)
+
+
 def _build(
     context: dg.AssetExecutionContext, project: Project, plan: BuildPlan, *, force: bool
 ) -> mart_actions.MartOutcome:
-    days = [plan.mart.grain.floor(datetime.fromisoformat(key)) for key in own_partitions(context)]
-    days = [WHOLE] if plan.mart.grain.is_whole else days
+    days = _own_days(context, plan.mart)
     if context.selected_asset_keys:
         return mart_actions.build(project, plan, days, force=force)
     return stored_days(project, plan, days or plan.mart.days[-BATCH:])  # a run of the checks alone
@@ -145,12 +176,12 @@ def _waits(day: DayRecord) -> str:
 
 
 def _events(
-    context: dg.AssetExecutionContext, settings: Settings, mart: Mart, days: list[DayRecord]
+    context: dg.AssetExecutionContext, settings: Settings, mart: Mart, days: list[DayRecord], *, will_fail: bool
 ) -> Iterator[Event | dg.AssetObservation]:
     links = {partition_key(day.date): console_link(settings, mart_day_page(mart.name, day.date)) for day in days}
     if context.selected_asset_keys:
         yield from _day_events(context, mart_key(mart.name), days, links)
-    yield from _check_events(context, mart, days, links)
+    yield from _check_events(context, mart, days, links, will_fail=will_fail)
 
 
 def _day_events(
@@ -180,13 +211,16 @@ def _day_events(
 
 
 def _check_events(
-    context: dg.AssetExecutionContext, mart: Mart, days: list[DayRecord], links: Links
+    context: dg.AssetExecutionContext, mart: Mart, days: list[DayRecord], links: Links, *, will_fail: bool
 ) -> Iterator[Event]:
     asset, selected = mart_key(mart.name), {key.name for key in context.selected_asset_check_keys}
     targets = latest_materializations(context.instance, asset, [partition_key(day.date) for day in days])
     for day in days:
-        results = {} if NOT_WAITING in mart.checks else {NOT_WAITING: day.status != "waiting"}
-        for check, passed in (results | check_results(mart, day)).items():
+        results, unrun = check_results(mart, day), {}
+        if will_fail and day.status == "waiting":  # Dagster would fail each check that a failed run leaves out
+            unrun = dict.fromkeys([*(READY + name for name in mart.ready), *mart.checks], True)
+        for check, passed in (unrun | results).items():
+            says = (None if passed else day.reason) if check in results else f"Nothing to check yet: {_waits(day)}"
             if check in selected:
                 yield dg.AssetCheckEvaluation(
                     asset,
@@ -195,7 +229,7 @@ def _check_events(
                     metadata=links[partition_key(day.date)],
                     target_materialization_data=targets.get(partition_key(day.date)),
                     severity=dg.AssetCheckSeverity("ERROR" if check in mart.checks else "WARN"),
-                    description=None if passed else day.reason,
+                    description=says,
                     blocking=check in mart.checks,
                     partition=partition_key(day.date) or None,
                 )

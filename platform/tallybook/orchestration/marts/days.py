@@ -17,6 +17,7 @@ from tallybook.orchestration.marts.assets import ReportedDays, step_name
 from tallybook.orchestration.marts.specs import mart_key
 from tallybook.orchestration.naming import keeps_naming
 from tallybook.orchestration.partitions import BATCH, range_tags
+from tallybook.orchestration.specs import MART_TAG
 from tallybook.project import Project
 from tallybook.service.orchestrated.mart_polling import needed_run, open_review
 
@@ -38,7 +39,7 @@ class DayRange:
         return dg.RunRequest(
             asset_selection=[mart_key(mart)],
             run_config={"ops": {step_name(mart): {"config": {"force": False}}}},
-            tags={} if self.first is WHOLE else range_tags(str(self.first), str(self.last)),
+            tags={MART_TAG: mart} | ({} if self.first is WHOLE else range_tags(str(self.first), str(self.last))),
         )
 
 

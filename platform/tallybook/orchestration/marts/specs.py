@@ -79,7 +79,7 @@ def _dependencies(plan: BuildPlan) -> list[dg.AssetDep]:
 
 
 def mart_check_specs(mart: Mart) -> list[dg.AssetCheckSpec]:
-    described = {NOT_WAITING: "Warns while a day waits, and says what it waits for."}
+    described = {NOT_WAITING: "Warns while any day waits, and links to it and to what it waits for."}
     described |= {READY + name: "A day waits until this query holds." for name in mart.ready}
     described |= dict.fromkeys(mart.checks, "Days that read a day wait unless this query holds for it.")
     return [
@@ -88,7 +88,7 @@ def mart_check_specs(mart: Mart) -> list[dg.AssetCheckSpec]:
             asset=mart_key(mart.name),
             description=description,
             blocking=name in mart.checks,
-            partitions_def=mart_partitions(mart),
+            partitions_def=None if name == NOT_WAITING and name not in mart.checks else mart_partitions(mart),
         )
         for name, description in described.items()
     ]

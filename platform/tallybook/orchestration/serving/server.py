@@ -1,6 +1,5 @@
 """Runs Dagster's webserver, daemon and workers for one project: each by itself, or two together for development."""
 
-import json
 import os
 import signal
 import socket
@@ -8,23 +7,20 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
-from http.client import HTTPConnection, HTTPException
-from pathlib import Path
+from contextlib import contextmanager, suppress
 from typing import IO
 
 import dagster as dg
 
-from tallybook.config.settings import FILE_NAME
 from tallybook.errors import TallybookError, UsageError
 from tallybook.orchestration.sensor import UNFINISHED
 from tallybook.orchestration.serving import tether
 from tallybook.orchestration.serving.claims import WorkerMonitor
 from tallybook.orchestration.serving.instance import Instance
+from tallybook.orchestration.serving.reloading import Reloader
 from tallybook.project import Project
 
 HOST = "127.0.0.1"
-RELOAD_TIMEOUT = 20  # seconds
 
 
 def develop(project: Project, port: int, console_url: str, say: Callable[[str], None]) -> None:
@@ -33,26 +29,26 @@ def develop(project: Project, port: int, console_url: str, say: Callable[[str], 
     os.environ["TALLYBOOK_CONSOLE_URL"] = project.settings.console_url or console_url  # runs link to it
     instance = Instance(project)
     command = ["dagster", "dev", "--host", HOST, "--port", str(port), "--log-level", "warning"]
-    with _as_daemon(instance) as confirm, (instance.home / "dev.log").open("wb") as log:
+    with _as_daemon(instance) as confirm, instance.open() as dagster, (instance.home / "dev.log").open("wb") as log:
         say(f"The console is at {console_url}.")
         say(f"Starting Dagster. Its log is {log.name}.")
+        reloader, is_up = Reloader(project, dagster, HOST, port), False
         with _running(instance, command, log) as keep_running:
-            loaded, is_up = _configs(project), False
             while keep_running():
                 confirm()
-                if not is_up and (is_up := _graphql(port, "{ version }", timeout=1)):
+                if not is_up and (is_up := reloader.is_up()):
                     say(f"Dagster is at http://{HOST}:{port}. Ctrl-C stops both.")
-                if is_up and (configs := _configs(project)) != loaded:
-                    say("The configs have changed: reloading.")
-                    loaded = configs
-                    _graphql(port, "mutation { reloadWorkspace { __typename } }", timeout=RELOAD_TIMEOUT)
+                if is_up and reloader.keep_current():
+                    say("The configs have changed, and were reloaded.")
 
 
 def webserver(project: Project, host: str, port: int) -> None:
+    """Run the webserver, and reload it when a config changes. The daemon reloads itself every minute."""
     _refuse_a_taken_port(host, port)
     instance = Instance(project)
-    instance.open().dispose()
-    _serve(instance, ["dagster_webserver", "--host", host, "--port", str(port)])
+    with instance.open() as dagster:
+        reloader = Reloader(project, dagster, host, port)
+        _serve(instance, ["dagster_webserver", "--host", host, "--port", str(port)], reloader.keep_current)
 
 
 def daemon(project: Project) -> None:
@@ -161,21 +157,3 @@ def _stop(dagster: subprocess.Popen[bytes]) -> None:
     dagster.communicate()
     with suppress(ProcessLookupError, PermissionError):  # some are left only if the tether itself was killed
         os.killpg(dagster.pid, signal.SIGKILL)
-
-
-def _configs(project: Project) -> dict[Path, int]:
-    try:
-        paths = [*project.root.glob("configs/**/[!.]*"), *project.root.glob("source_defs/[!.]*.py")]
-        paths.append(project.root / FILE_NAME)  # its outputs are assets
-        return {path: path.stat().st_mtime_ns for path in paths if path.is_file()}
-    except FileNotFoundError:  # an editor is saving one
-        return {}
-
-
-def _graphql(port: int, query: str, timeout: float) -> bool:
-    try:
-        with closing(HTTPConnection(HOST, port, timeout)) as connection:
-            connection.request("POST", "/graphql", json.dumps({"query": query}), {"Content-Type": "application/json"})
-            return connection.getresponse().status == 200
-    except (OSError, HTTPException):
-        return False

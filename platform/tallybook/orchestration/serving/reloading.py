@@ -1,0 +1,71 @@
+"""Reloads the definitions that Dagster's webserver shows, when a config changes or a source stops or resumes."""
+
+import json
+import os
+import time
+from contextlib import closing, suppress
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+from sqlalchemy.exc import SQLAlchemyError
+
+from tallybook.config.settings import FILE_NAME
+from tallybook.errors import UsageError
+from tallybook.orchestration.health import stopped_sources
+from tallybook.orchestration.serving import stops
+from tallybook.project import Project
+
+TIMEOUT = 60  # seconds, as is the next
+INTERVAL = 2
+
+
+class Reloader:
+    """Create it before Dagster starts, which inherits the name of the file of stopped sources."""
+
+    def __init__(self, project: Project, dagster: dg.DagsterInstance, host: str, port: int) -> None:
+        self._project, self._dagster, self._address = project, dagster, (host, port)
+        self._file = Path(dagster.root_directory) / f"stops-{port}.json"
+        os.environ[stops.STOPS] = str(self._file)
+        self._loaded, self._has_failed_checks, self._looked_at = self._state(), False, 0.0
+        self._write(self._loaded[1])
+
+    def is_up(self) -> bool:
+        return bool(self._graphql("{ version }", timeout=1))
+
+    def keep_current(self) -> bool:
+        """Reload if that is due, and return whether a changed config was the reason. What fails is tried again."""
+        if time.monotonic() < self._looked_at + INTERVAL:
+            return False
+        self._looked_at, configs = time.monotonic(), self._loaded[0]
+        # The project may be half edited, and Dagster's database away. Dagster shows either itself.
+        with suppress(UsageError, OSError, SQLAlchemyError, dg.DagsterError):
+            if (state := self._state()) != self._loaded:
+                self._write(state[1])
+                if self._graphql("mutation { reloadWorkspace { __typename } }"):
+                    self._loaded, self._has_failed_checks = state, False
+            if not self._has_failed_checks and (answer := self._graphql(stops.QUERY)):
+                stops.fail_checks(self._dagster, answer)
+                self._has_failed_checks = True
+        return configs != self._loaded[0]
+
+    def _state(self) -> tuple[dict[Path, int], dict[str, str]]:
+        """Return when each file that the definitions come from has changed, and why each stopped source has stopped."""
+        root = self._project.root
+        paths = [*root.glob("configs/**/[!.]*"), *root.glob("source_defs/[!.]*.py"), root / FILE_NAME]
+        names = Project(root, settings=self._project.settings).source_names
+        return {path: path.stat().st_ctime_ns for path in paths if path.is_file()}, stopped_sources(
+            self._dagster, names
+        )
+
+    def _write(self, stopped: dict[str, str]) -> None:
+        (draft := self._file.with_suffix(".new")).write_text(json.dumps(stopped))
+        draft.replace(self._file)
+
+    def _graphql(self, query: str, timeout: float = TIMEOUT) -> Any:
+        """Return the answer's data, or None if there is none."""
+        with suppress(OSError, HTTPException, ValueError), closing(HTTPConnection(*self._address, timeout)) as server:
+            server.request("POST", "/graphql", json.dumps({"query": query}), {"Content-Type": "application/json"})
+            return json.load(server.getresponse()).get("data")
+        return None
