@@ -12,7 +12,7 @@ HEAD = "start: 2024-01-01\nend: 2024-01-01\n"
 SOURCE = "files: inbox/*\nkey: id\ncolumns: {id: integer, sector: text, price: float}\n"
 QUERY = """\
 SELECT DATE '{{ ds_add(
-    ds, 0) }}' AS date, 'é' AS e, sum(price) AS total,
+    ds, 0) }}' AS date, 'é日本語日本語' AS e, sum(price) AS total,
   max(id) AS last
 FROM {{ as_of('t') }}
 WHERE id > 0
@@ -50,6 +50,7 @@ def checked(tmp_path):
         ("sum(price) AS total", "max(prise)", 5, '"prise" not found'),
         ("max(id)", "cuont(id)", 6, "Did you mean 'count'?"),
         ("max(id)", "sum(sector)", 6, "sum(VARCHAR)"),
+        ("id > 0", "sector > 0", 8, "Cannot compare"),
         ("max(id)", "sector", 6, "GROUP BY"),
         ("id > 0", "sectr = ''", 8, '"sectr" not found'),
         ("id > 0", "id > 0 0", 8, "near '0'"),
@@ -142,6 +143,8 @@ def test_a_failed_day_has_the_place_and_no_value(site):
     typo, value = (days(site, name, "reason")[1] for name in ("typo", "value"))
     assert typo.startswith("configs/marts/typo.yaml, line 5: sql: ")
     assert typo.endswith("`wrod AS n`")
-    assert value.startswith("configs/marts/value.yaml, line ")
+    assert "typo.yaml, line 5" in site.cli("preview", "typo", "2024-01-01", code=2).stderr
+    line = 4 if "warehouse" in site.stores.settings and "postgres" in site.stores.settings["warehouse"] else 5
+    assert value.startswith(f"configs/marts/value.yaml, line {line}: ")  # Postgres does not say where a cast failed
     assert "failed on a value" in value
     assert "secret" not in value

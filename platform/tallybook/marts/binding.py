@@ -5,24 +5,29 @@ only if the warehouse would give it too. Any other leaves the query unbound.
 """
 
 import re
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from datetime import date
 from functools import cached_property
 
 import duckdb
 from sqlglot import exp
 
 from tallybook.adapters.warehouse import metadata, relations
+from tallybook.adapters.warehouse.base import Warehouse
 from tallybook.config.mart import Mart
 from tallybook.core import sql
-from tallybook.errors import ConfigError
+from tallybook.errors import ConfigError, QueryError
 from tallybook.marts.catalog import BuildPlan, Catalog
 from tallybook.marts.engine_errors import worded
 from tallybook.marts.query import Query
 
 UNKNOWN = re.compile(r'(Function|Type) with name "?(\w+)"? does not exist')
 NO_COLUMN = re.compile(r'(?:Referenced column|Referenced table|does not have a column named) "([^"]+)"')
-WRONG_ANYWHERE = re.compile(r"must appear in the GROUP BY|'(sum|avg)\(VARCHAR\)'|cannot contain aggregates|Ambiguous")
+WRONG_ANYWHERE = re.compile(
+    r"must appear in the GROUP BY|cannot contain aggregates|Ambiguous reference|side of join|same number of result"
+    r"|'(sum|avg|round|abs)\(VARCHAR|(type |'[-+*/]\()VARCHAR(,| and type) (INTEGER|BIGINT|DOUBLE|DECIMAL)"
+)
 # Other warehouses have functions whose names are close to the engine's, such as to_jsonb, but none close to these.
 COMMON = (
     "sum count avg min max coalesce nullif round lower upper length substring replace concat greatest least "
@@ -93,7 +98,7 @@ class EmptyWarehouse:
         except ConfigError:
             return Binding(unbound="it has no translation for DuckDB, which binds it")
         except duckdb.Error as error:
-            return self._judge(query, statement, error)
+            return self._judge(query, mart.first_day, error)
         return Binding({name: kind for name, kind, *_ in described})
 
     def _has_table(self, name: str) -> bool:
@@ -102,7 +107,7 @@ class EmptyWarehouse:
             return bool(self.table_of(plan).columns or plan.mart.columns)
         return False
 
-    def _judge(self, query: Query, statement: str, error: duckdb.Error) -> Binding:
+    def _judge(self, query: Query, day: date, error: duckdb.Error) -> Binding:
         problem, is_engine = worded(str(error)), self._dialect == "duckdb"
         if unknown := UNKNOWN.search(problem):
             kind, name = unknown[1].lower(), unknown[2]
@@ -113,10 +118,13 @@ class EmptyWarehouse:
             query.reads_foreign_tables and "Catalog" in problem
         ):
             tables = [read.name for read in query.other_tables if read.name != "metadata.loaded"]
-            return Binding(unbound=f"only the warehouse can know {tables[0] if tables else 'all that it uses'}")
+            table = query.template.for_day(tables[0], day) if tables else "all that it uses"
+            return Binding(unbound=f"only the warehouse can know {table}")
         elif not (is_engine or self._is_wrong_anywhere(problem, query)):
             return Binding(unbound=f"the warehouse may accept what DuckDB does not ({problem})", objection=problem)
-        return Binding(mistake=query.mistake(query.offset_of(str(error), statement, "duckdb"), problem))
+        return Binding(
+            mistake=query.mistake(query.offset_of(str(error), query.for_day(day, "duckdb"), "duckdb"), problem)
+        )
 
     def _is_wrong_anywhere(self, problem: str, query: Query) -> bool:
         # Warehouses differ in the columns that a table function gives, and Postgres names a column after its function.
@@ -144,3 +152,13 @@ class EmptyWarehouse:
     def _add(self, table: str, columns: dict[str, str]) -> None:
         declared = ", ".join(f"{sql.name(name)} {kind}" for name, kind in columns.items())
         self._db.execute(f"CREATE TABLE IF NOT EXISTS {table} ({declared})")
+
+
+def select(catalog: Catalog, warehouse: Warehouse, query: Query, mart: Mart, day: date) -> str:
+    """Run a query for display, and return the engine's table. If it fails, binding it places the mistake best."""
+    try:
+        with query.placing_errors(statement := query.for_day(day, warehouse.DIALECT), warehouse.DIALECT):
+            return warehouse.select_native(statement)
+    except QueryError as error:
+        with closing(EmptyWarehouse(catalog)) as empty:
+            raise empty.bind(query, mart).mistake or error from None

@@ -2,6 +2,8 @@
 
 import re
 from difflib import SequenceMatcher
+from itertools import accumulate
+from unicodedata import east_asian_width
 
 import sqlglot
 
@@ -21,10 +23,11 @@ def pointed_at(message: str, statement: str, dialect: str, written: str, written
     if not (excerpt := EXCERPT.search(message)):
         return None
     shared = SequenceMatcher(None, statement, excerpt[2], autojunk=False).find_longest_match()
-    position = shared.a - shared.b + len(excerpt[3]) - len(excerpt[1])
+    widths = accumulate(1 + (east_asian_width(character) in "WF") for character in excerpt[1] + excerpt[2])
+    position = shared.a - shared.b + sum(width <= len(excerpt[3]) for width in widths) - len(excerpt[1])
     ran, wrote = sqlglot.tokenize(statement, dialect), sqlglot.tokenize(written, written_in)
     index = max(sum(token.start <= position for token in ran) - 1, 0)
-    # A translation keeps most tokens, in their order. One that it has changed is placed among its neighbours.
+    # A translation keeps most tokens, in their order. One that it has changed or added is placed after the last kept.
     changes = SequenceMatcher(
         None,
         [statement[token.start : token.end + 1].lower() for token in ran],
@@ -32,7 +35,7 @@ def pointed_at(message: str, statement: str, dialect: str, written: str, written
         autojunk=False,
     ).get_opcodes()
     _, first, _, start, end = next(change for change in changes if change[1] <= index < change[2])
-    return int(wrote[max(min(start + index - first, end - 1), 0)].start)
+    return int(wrote[min(start + index - first, max(start, end - 1), len(wrote) - 1)].start)
 
 
 def named_at(message: str, written: str, written_in: str) -> int | None:

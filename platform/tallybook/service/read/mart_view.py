@@ -11,7 +11,7 @@ from tallybook.config.mart import Mart
 from tallybook.config.periods import DAILY, WHOLE, Grain, day_of
 from tallybook.core import sql
 from tallybook.errors import ConfigError, QueryError, UsageError
-from tallybook.marts.binding import EmptyWarehouse
+from tallybook.marts.binding import EmptyWarehouse, select
 from tallybook.marts.build import Review
 from tallybook.marts.catalog import BuildPlan, Catalog
 from tallybook.marts.charts import column_mistake, find_columns, own_query, validate_chart
@@ -128,9 +128,7 @@ class MartView:
             return None
         first = self._first_day(chart, last)
         if query:
-            statement = query.for_day(self._last_stored(last), warehouse.DIALECT)
-            with query.placing_errors(statement, warehouse.DIALECT):
-                found = warehouse.select_native(statement)
+            found = select(self._catalog, warehouse, query, self.mart, self._last_stored(last))
         else:
             known = find_columns(self._plan, chart, self._columns())
             wanted = known if chart.kind == "table" and not chart.columns else chart.named_columns

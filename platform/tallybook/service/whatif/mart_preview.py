@@ -5,7 +5,7 @@ from datetime import date
 
 from tallybook.config.periods import WHOLE
 from tallybook.errors import UsageError
-from tallybook.marts import day_checks
+from tallybook.marts import binding, day_checks
 from tallybook.marts.build import Review
 from tallybook.marts.catalog import BuildPlan, Catalog
 from tallybook.project import Project, Stores
@@ -17,6 +17,7 @@ from tallybook.service.results.result import Result
 class DayPreview:
     """One day of a mart. Queries run only on request, so that the SQL can be shown even if it fails."""
 
+    catalog: Catalog
     plan: BuildPlan
     stores: Stores
     day: date
@@ -27,9 +28,8 @@ class DayPreview:
         return waiting.reason if waiting else None
 
     def rows(self) -> Result:
-        warehouse, query = self.stores.warehouse, self.plan.query
-        with query.placing_errors(statement := query.for_day(self.day, warehouse.DIALECT), warehouse.DIALECT):
-            return Result(self.stores.engine, f"FROM {warehouse.select_native(statement)}")
+        found = binding.select(self.catalog, self.stores.warehouse, self.plan.query, self.plan.mart, self.day)
+        return Result(self.stores.engine, f"FROM {found}")
 
     def failed_checks(self, rows: Result) -> list[str]:
         """Return the names of the checks that the day would fail. `rows` is the result of `rows()`."""
@@ -38,11 +38,11 @@ class DayPreview:
 
 def preview_day(project: Project, stores: Stores, mart: str, day: date | None) -> DayPreview:
     """Return the SQL that would build one day of a mart. Nothing is written."""
-    plan = Catalog(project).plan(mart)
+    plan = (catalog := Catalog(project)).plan(mart)
     grain = plan.mart.grain
     if grain.is_whole != (day is None):
         raise UsageError(
             f"Give `all`: {mart} has no period." if day else f"Give the {grain.every}, such as {plan.mart.first_day}."
         )
     day = period_starting(grain, day) if day else WHOLE
-    return DayPreview(plan, stores, day, plan.query.for_day(day, stores.warehouse.DIALECT, pretty=True))
+    return DayPreview(catalog, plan, stores, day, plan.query.for_day(day, stores.warehouse.DIALECT, pretty=True))
