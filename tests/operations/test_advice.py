@@ -1,13 +1,19 @@
 """Each refusal names an entry. These tests set that entry, and see the file load."""
 
+import html
+import json
 import re
 
 import pytest
 import yaml
 
+from support.console import serving, words
 from support.site import ids
+from tallybook.config import document
 from tallybook.config.column import Column
+from tallybook.config.editing import edited
 from tallybook.service.attention.alert import Alert, Message
+from tallybook.service.drafting.writing import inline
 
 DELTA = {"load": "delta", "change_column": "op"}
 WITH_V = {"id": "integer", "v": "text"}
@@ -53,7 +59,7 @@ def test_following_the_advice_loads_the_file(embedded, content, config, advice, 
     name = embedded.day(1, content)
     output = " ".join(embedded.run(code=1).split())
     assert name in output and advice in output
-    assert ("optional" in output) == ("w" in config.get("columns", ()) or advice in ("to `from`", "`format.names`"))
+    assert ("`optional`" in output) == ("w" in config.get("columns", ()) or advice in ("to `from`", "`format.names`"))
     embedded.config(**mended)
     embedded.run()
     assert embedded.show()[0][:2] == (1, "a")
@@ -106,6 +112,134 @@ def test_the_entry_that_a_hold_spells_out_loads_the_file(embedded, config, first
     embedded.config(**advised)
     embedded.run(code=None)
     assert embedded.status(name) == "loaded"
+
+
+def follow(site, output, choice=0):
+    """Change the config by the lines that a command has printed, and by nothing else."""
+    shown = re.findall(r"In (configs/\S+), (\w+)\D+(\d+).*:\n((?:[-+].*\n)+)", output.split("  Or: ")[choice])
+    assert shown, output
+    for file, verb, number, diff in reversed(shown):
+        lines, start = (site.root / file).read_text().split("\n"), int(number) - (verb != "add")
+        removed, added = ([line[1:] for line in diff.splitlines() if line[0] == mark] for mark in "-+")
+        assert lines[start : start + len(removed)] == removed
+        lines[start : start + len(removed)] = added
+        (site.root / file).write_text("\n".join(lines))
+
+
+def with_v(**entries):
+    return {"columns": WITH_V | {"v": {"type": "text", **entries}}}
+
+
+RENAMED = rows("id,amount", "#,v#", 31)
+# Each case has a config, a file that loads, a later one, and the last live row once the shown lines are written.
+EDITS = {
+    "renamed": ({}, FULL, RENAMED, (31, "v31")),
+    "renamed again": (with_v(**{"from": ["x", "v"]}), FULL, RENAMED, (31, "v31")),
+    "renamed optional": (with_v(optional=True), FULL, RENAMED, (31, "v31")),
+    "renamed key": ({}, FULL, rows("nr,v", "#,v#", 31), (31, "v31")),
+    "renamed, with other keys": ({"load": "delta"}, FULL, "id,amount\n31,x\n", (31, "x")),
+    "renamed change column": (DELTA, "op,id,v\nI,1,a\nI,2,b\n", "action,id,v\nD,2,b\n", (1, "a")),
+    "gone": ({}, FULL, rows("id", "#", 31), (31, None)),
+    "gone, and another new": ({}, rows("v,id", "v#,#"), rows("id,w", "#,w#", 31), (31, None, "w31")),
+    "ambiguous": ({}, FULL, rows("id,V,v", "#,x,v#", 31), (31, "v31")),
+    "unit": ({}, rows("id,v ($)", "#,v#"), rows("id,v (€)", "#,v#", 31), (31, "v31")),
+    "deletes": ({"limits": {"rejects": 3}}, FULL, ids(1, 10), (10, "v10")),
+    "trailer": ({"format": {"delimiter": ","}}, FULL + "X,\nY,\n", ids(1, 29) + "X9,sent\nY9,bye\n", (29, "v29")),
+    "emptied": (with_v(allow=["rescaled", "one_value"]), FULL, rows("id,v", "#,"), (30, None)),
+    "rule": ({"rules": {"r": {"max_rows": 30}}}, FULL, ids(1, 31), (31, "v31")),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("config", "first", "second", "last"), EDITS.values(), ids=EDITS)
+def test_the_shown_lines_load_the_file_and_keep_the_history(embedded, config, first, second, last):
+    embedded.config(**config)
+    embedded.day(1, first)
+    embedded.run()
+    before, name = embedded.show(), embedded.day(2, second)
+    follow(embedded, embedded.run(code=1))
+    embedded.run()
+    assert embedded.status(name) == "loaded" and embedded.show()[-1] == last
+    assert [row[:2] for row in embedded.show("2024-01-01")] == before
+
+
+BLOCK = "columns:\n  id: integer\n  v:\n    type: text  # why\n    from:\n    - a\n# end\nkey: id\n"
+LAYOUTS = {
+    "block": BLOCK,
+    "flow": "{columns: {id: integer, v: {type: decimal(9,2), from: a}}, key: id}",
+    "JSON": json.dumps(yaml.safe_load(BLOCK), indent="\t"),
+    "JSON on one line": json.dumps(yaml.safe_load(BLOCK)),
+}
+
+
+@pytest.mark.parametrize("text", LAYOUTS.values(), ids=LAYOUTS)
+def test_an_edit_keeps_the_style_of_the_config(text):
+    settings = [
+        (("columns", "v", "from"), ["a", "b: #"]), (("columns", "v", "optional"), "true"), (("key",), None),
+        (("columns", "id", "from"), "nr"), (("columns", "no"), "text"), (("limits", "deletes"), "50"),
+    ]  # fmt: skip
+    after, kind = edited(text, settings, inline), document.parse(text.expandtabs(), "")["columns"]["v"]["type"]
+    v = {"type": kind, "from": ["a", "b: #"], "optional": "true"}
+    columns = {"id": {"type": "integer", "from": "nr"}, "v": v, "no": "text"}
+    found = json.loads(after) if '"' in text else document.parse(after, "")
+    assert found == {"columns": columns, "limits": {"deletes": "50"}}
+    assert all(comment in after for comment in re.findall("# .*", text))
+
+
+REFUSED = {
+    "only the new header": with_v(**{"from": "amount"}),
+    "the column renamed": {"columns": {"id": "integer", "amount": "text"}},
+    "a narrower type": {"columns": WITH_V | {"v": "integer"}},
+    "a filter": {"where": "id > 25"},
+}
+
+
+@pytest.mark.parametrize("config", REFUSED.values(), ids=REFUSED)
+def test_a_refused_change_is_first_offered_the_edit_that_loses_nothing(embedded, config):
+    embedded.day(1, FULL)
+    embedded.run()
+    before = embedded.show()
+    embedded.config(**config)
+    output = embedded.run(code=1)
+    assert output.index("To lose nothing") < output.index("--confirm")
+    follow(embedded, output)
+    assert "--confirm" not in embedded.cli("status").output
+    embedded.run()
+    assert embedded.show() == before
+
+
+def test_every_place_shows_the_lines_without_the_origin_and_follows_the_config(site):
+    site.settings(console_url="https://console.example.com")
+    site.config(files="inbox/t_*.csv")
+    site.day(1, FULL)
+    site.run()
+    name, line = site.day(2, RENAMED), "  v: {type: text, from: [v, amount]}"
+    outputs = [site.run(code=1)]
+    assert line in site.cli("preview", "t", name).output
+    (site.root / "inbox" / name).rename(site.root / "other.csv")
+    for output in *outputs, site.cli("status").output:
+        assert line in output and "https://console.example.com/sources/t/deliveries/2" in output
+    assert "would be passed over" in site.cli("preview", "t", "other.csv").output
+    with serving(site.root) as console:
+        tried = [console.post("/sources/t/try", files={"file": (n, RENAMED)}) for n in ("t_2024-01-03.csv", "x.csv")]
+        for page in console.get("/"), console.get("/sources/t/deliveries/2"), tried[0]:
+            assert f"<ins>{line}" in html.unescape(page.text)
+        assert ["would be passed over" in words(page) for page in tried] == [False, True]
+        site.config(**with_v(**{"from": "amount"}))
+        site.run(code=1)
+        assert "from: [v, amount]" in console.text("/") and "was refused" in console.text("/")
+        site.config(**with_v(**{"from": ["v", "amount"]}))
+        inbox = console.text("/")
+        assert "--confirm" not in inbox and "configs/t.yaml" not in inbox and "judges it again" in inbox
+
+
+def test_no_lines_are_shown_that_have_a_cell_or_an_address(embedded):
+    embedded.day(1, FULL)
+    embedded.run()
+    embedded.day(2, "v,Ann Secret\n2,b\n")
+    assert "Secret" not in embedded.run(code=1)
+    embedded.day(2, RENAMED)
+    (embedded.root / "configs/t.yaml").write_text(json.dumps(embedded.source | {"description": "https://u:pw@host"}))
+    assert "pw@" not in embedded.run(code=1)
 
 
 def test_many_holds_of_one_cause_are_one_message(embedded):

@@ -40,9 +40,11 @@ class Finding:
 def broken_rules(check: "RuleCheck") -> Problem | None:
     """Return the hold for the delivery rules that a delivery breaks."""
     findings = {name: check.finding(check_name(name), rule) for name, rule in check.source.rules.items() if rule.holds}
-    reasons = [f"It breaks the rule {name}: {found.says}" for name, found in findings.items() if found.is_broken]
-    advice = "For a warning instead of a hold, give the rule `warn: true`."
-    return Problem(status="held", rule="quality", reason=" ".join([*reasons, advice])) if reasons else None
+    broken = {name: found.says for name, found in findings.items() if found.is_broken}
+    reasons = [f"It breaks the rule {name}: {says}" for name, says in broken.items()]
+    reason = " ".join([*reasons, "For a warning instead of a hold, give the rule `warn: true`."])
+    settings = [(("rules", name, "warn"), True) for name in broken]
+    return Problem(status="held", rule="quality", reason=reason, settings=settings) if broken else None
 
 
 def unknown_cells(deliveries: Iterable[Delivery]) -> Iterable[str]:

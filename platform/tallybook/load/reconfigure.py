@@ -79,7 +79,9 @@ def _require_no_losses(log: DeliveryLog, source: Source, stores: Stores, old: St
     if losses := losses or list(_lost_live_rows(log.timeline, timeline, source, stores, new)):
         raise RebuildRefusedError(
             "The config has changed in a way that would take loaded data out of the history, so nothing was changed:"
-            f"{listing(losses)}\nMend the config, or confirm with `tallybook rebuild {source.name} --confirm`."
+            f"{listing(losses)}\nTo lose nothing, undo the change. For a renamed column, keep the old header in its "
+            "`from`, beside the new one. Only if that data is to go, confirm with "
+            f"`tallybook rebuild {source.name} --confirm`."
         )
 
 

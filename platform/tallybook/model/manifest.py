@@ -10,6 +10,7 @@ LEFT_OUT: tuple[Status, ...] = ("replaced", "retracted", "purged")  # neither in
 Step = Literal["raw", "staged", "loaded", "accepted", "admitted", "pending", "held", "failed", "retracted", "purged"]
 DECISIONS = {"admitted", "pending", "held", "failed", "retracted", "purged"}  # the newest of these is in force
 REFUSED = "refused"  # the rule of a decision that takes back an admission which the warehouse never loaded
+Setting = tuple[tuple[str, ...], Any]  # the path of an entry in a config, and a value for it
 
 
 class Record(BaseModel):
@@ -23,6 +24,7 @@ class Problem(Record):
     rule: str  # a short name for the cause, such as "deletes"
     reason: str
     counts: dict[str, int] = Field(default={}, exclude_if=lambda counts: not counts)  # the evidence, by name
+    settings: list[Setting] = Field(default=[], exclude_if=lambda settings: not settings)  # those that `reason` advises
 
     @property
     def can_be_accepted(self) -> bool:
@@ -132,6 +134,7 @@ class Event(Record):
     reason: str | None = None
     counts: dict[str, int] = {}
     rule: str | None = None  # the Problem's, if the delivery is pending, held or failed; or else REFUSED
+    settings: list[Setting] = Field(default=[], exclude_if=lambda settings: not settings)  # the Problem's
     # Admissions are numbered throughout a source. Of deliveries that compete for one place in time, the one that was
     # admitted last has it. So this one event both admits a correction and replaces its forerunner.
     admission: int | None = None
@@ -269,7 +272,11 @@ class Manifest(Record):
         if decision is None or decision.step not in ("pending", "held", "failed"):
             return None
         return Problem(
-            status=decision.step, rule=decision.rule or "", reason=decision.reason or "", counts=decision.counts
+            status=decision.step,
+            rule=decision.rule or "",
+            reason=decision.reason or "",
+            counts=decision.counts,
+            settings=decision.settings,
         )
 
     @property

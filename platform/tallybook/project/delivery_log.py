@@ -151,7 +151,7 @@ class DeliveryLog:
     def refuse(self, delivery: Delivery, problem: Problem) -> None:
         """Record why a delivery is not loaded, unless that is on record already."""
         if delivery.manifest.problem != problem:
-            delivery.manifest.add_event(problem.status, rule=problem.rule, reason=problem.reason, counts=problem.counts)
+            delivery.manifest.add_event(problem.status, **problem.model_dump(exclude={"status"}))
             self.save(delivery.manifest)
 
     def record_doubts(self, doubts: Mapping[Delivery, str]) -> None:

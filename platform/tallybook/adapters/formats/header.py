@@ -114,11 +114,12 @@ class Match:
             if len(headers) > 1 and len(set(headers)) == 1:
                 return (
                     f"It is ambiguous where {name} comes from: the file has {headers[0]!r} {len(headers)} times. "
-                    f'In the config, choose one by its number from the left, such as from: "{headers[0]}#1".'
+                    "In the config, add one to its `from` by its number from the left, such as "
+                    f'from: ["{headers[0]}", "{headers[0]}#1"].'
                 )
             return (
                 f"It is ambiguous where {name} comes from: {some(map(repr, headers))}. In the config, "
-                "give the exact header as `from`, or as `prefer` among several."
+                "give the exact header to read as its `prefer`."
             )
         if self.unmatched_pattern:
             others = f" Its unknown columns: {some(self.unknown, 30)}." if self.unknown else ""
@@ -144,6 +145,8 @@ class Match:
         if others:
             which = "In the config" if others == self.missing else f"For {some(others)}"
             advice.append(f"{which}, add the file's name for it to `from`, or make it `optional`.")
+        if self.missing_keys or others:
+            advice.append("Keep the old name in `from` for the earlier files, as in `from: [OLD, NEW]`.")
         if self.retirement:
             advice.append(f"If the vendor has dropped it for good, give it `retired: {self.retirement}`.")
         return " ".join(advice)

@@ -21,4 +21,6 @@ class Anomaly:
     @property
     def hold(self) -> Problem:
         reason = f"{self.says} If that is usual, give {self.column} `allow: {self.rule}`."
-        return Problem(status="held", rule=self.rule, reason=reason, counts=self.counts)
+        # `allow` would load garbled text or respelled keys as they are, so its lines are not offered for those.
+        settings = [(("columns", self.column, "allow"), self.rule)] if self.rule in ("rescaled", "one_value") else []
+        return Problem(status="held", rule=self.rule, reason=reason, counts=self.counts, settings=settings)

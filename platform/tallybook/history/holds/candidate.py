@@ -1,21 +1,33 @@
 """A delivery that is being judged, with what the holds need to know about it and about the loaded deliveries."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from tallybook.config.source import Source
 from tallybook.core.engine import Engine
 from tallybook.history import scopes, updates
 from tallybook.history.comparison import StagedTables
-from tallybook.model.manifest import Problem, Staged
+from tallybook.model.manifest import Problem, Setting, Staged
 from tallybook.model.scope import scope_is_in_rows
 from tallybook.model.timeline import Delivery, Timeline
 
 FEW = 10  # up to this many rows or keys never cause a hold, however small the file
 
 
-def held(rule: str, reason: str) -> Problem:
-    return Problem(status="held", rule=rule, reason=reason)
+class Advice(NamedTuple):
+    """A sentence to follow a hold's reason, and the entries that it names, from which the config's lines are made."""
+
+    says: str = ""
+    settings: Sequence[Setting] = ()
+
+
+NO_ADVICE = Advice()
+
+
+def held(rule: str, reason: str, advice: Advice = NO_ADVICE) -> Problem:
+    return Problem(status="held", rule=rule, reason=reason + advice.says, settings=list(advice.settings))
 
 
 def loses_too_many(source: Source, lost: int, of: int) -> bool:

@@ -5,7 +5,7 @@ from tallybook.core import sql
 from tallybook.errors import some
 from tallybook.history.comparison import Comparison
 from tallybook.history.holds import advice
-from tallybook.history.holds.candidate import FEW, Candidate, held
+from tallybook.history.holds.candidate import FEW, Advice, Candidate, held
 from tallybook.history.updates import SAMPLE_CELLS
 from tallybook.model.manifest import Problem
 
@@ -29,7 +29,7 @@ def another_unit(candidate: Candidate) -> Problem | None:
             return held(
                 "unit",
                 f"The header of {name} has the unit {unit}, where {where} has {was or 'none'}. "
-                "If its values are still in the same unit, add this header to its `from`.",
+                "If its values are still in the same unit, list both headers in its `from`.",
             )
     return None
 
@@ -73,7 +73,8 @@ def _lost_values(candidate: Candidate, blank: list[str], old_rows: str) -> Probl
                 header = "a header that `tallybook preview` shows"
             return held(
                 "emptied",
-                f"It has no column for {name}, whose values are now under {header}. Add that header to its `from`.",
+                f"It has no column for {name}, whose values are now under {header}. Add that header to its `from`, "
+                "beside the old one.",
             )
     if candidate.delivery.kind.is_delta:  # a delta may well clear, for all of its rows, a column that is often empty
         for earlier in filter(None, [*candidate.loaded[:1], candidate.previous]):
@@ -84,7 +85,7 @@ def _lost_values(candidate: Candidate, blank: list[str], old_rows: str) -> Probl
     if names := [name for name in lost if name not in absent or candidate.delivery.kind.is_delta]:
         keys = max(lost[name] for name in names)
         reason = f"It has no value at all in {some(names)}, and would empty that for {keys:,} keys."
-        return held("emptied", reason + advice.blank_columns(candidate, names))
+        return held("emptied", reason, advice.blank_columns(candidate, names))
     return None
 
 
@@ -143,5 +144,6 @@ def exchanged(candidate: Candidate, comparison: Comparison) -> Problem | None:
                 "exchanged",
                 f"{first} and {second} exchange their values for {swapped:,} keys. "
                 f"If that is usual, give {first} `allow: exchanged`.",
+                Advice("", [(("columns", first, "allow"), "exchanged")]),
             )
     return None

@@ -1,7 +1,7 @@
 """Holds for what has not arrived: a part of a delivery, or a delta before it."""
 
 from tallybook.errors import some
-from tallybook.history.holds.candidate import Candidate, held
+from tallybook.history.holds.candidate import Advice, Candidate, held
 from tallybook.model.gaps import find_gaps
 from tallybook.model.manifest import Problem
 
@@ -28,4 +28,4 @@ def delta(candidate: Candidate) -> Problem | None:
         return None
     gap = find_gaps(candidate.source, candidate.timeline).get(candidate.delivery.sqn)
     advice = "It loads once the gap is filled, or a snapshot covers it. To load past gaps, set `gaps: report`."
-    return held("gap", f"{gap} {advice}") if gap and gap.may_hold else None
+    return held("gap", f"{gap} ", Advice(advice, [(("gaps",), "report")])) if gap and gap.may_hold else None

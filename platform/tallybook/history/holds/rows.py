@@ -9,7 +9,7 @@ from tallybook.core import sql
 from tallybook.errors import plural
 from tallybook.history.comparison import Comparison
 from tallybook.history.holds import advice
-from tallybook.history.holds.candidate import FEW, Candidate, held, loses_too_many
+from tallybook.history.holds.candidate import FEW, NO_ADVICE, Advice, Candidate, held, loses_too_many
 from tallybook.model.manifest import Problem, Staged
 from tallybook.model.timeline import Delivery
 
@@ -20,7 +20,7 @@ COPY_MARK = re.compile(r"( ?\(\d+\)|[-_ ]+(v\d+|copy))+(?=\.|$)|\bcopy of |\.(gz
 def rejected(candidate: Candidate) -> Problem | None:
     """Hold a delivery that `too_many_rejects` refuses, and say which entry would help."""
     hold = too_many_rejects(candidate.source, candidate.staged)
-    return hold and held(hold.rule, hold.reason + advice.fewer_rejects(candidate))
+    return hold and held(hold.rule, hold.reason, advice.fewer_rejects(candidate))
 
 
 def too_many_rejects(source: Source, staged: Staged) -> Problem | None:
@@ -57,8 +57,8 @@ def stunted_correction(candidate: Candidate) -> Problem | None:
         )
     if loses_too_many(source, lacking, had) or (staged.cut_short and lacking > 0):
         sign = ", and looks cut off" if staged.cut_short else f", over the limit of {source.limits.deletes:g}%"
-        entry = "" if staged.cut_short else advice.higher_limit("deletes", lacking, had)
-        return held("correction", f"{replacing}, but lacks {lacking:,} of them{sign}.{entry}")
+        entry = NO_ADVICE if staged.cut_short else advice.higher_limit("deletes", lacking, had)
+        return held("correction", f"{replacing}, but lacks {lacking:,} of them{sign}.", entry)
     return None
 
 
@@ -75,7 +75,7 @@ def suspect_deletes(candidate: Candidate, comparison: Comparison) -> Problem | N
     """Hold a snapshot whose deletes `judge_deletes` refuses."""
     live, staged = comparison.live_before, candidate.staged
     hold = None if live is None else judge_deletes(candidate.source, staged, comparison.changes.deleted, live)
-    return held(hold.rule, hold.reason + advice.footer(candidate)) if hold and staged.unreadable_key_line else hold
+    return held(hold.rule, hold.reason, advice.footer(candidate)) if hold and staged.unreadable_key_line else hold
 
 
 def judge_deletes(source: Source, staged: Staged, deleted: int, live: int) -> Problem | None:
@@ -92,8 +92,8 @@ def judge_deletes(source: Source, staged: Staged, deleted: int, live: int) -> Pr
         limit = source.limits.deletes
         entry = advice.higher_limit("deletes", deleted, live)
         if deleted == live and not source.scope:
-            entry = f" Accepting it deletes them all. {SUGGEST_SCOPE}"
-        return held("deletes", f"It would delete {deleted:,} of {live:,} keys, over the limit of {limit:g}%.{entry}")
+            entry = Advice(f" Accepting it deletes them all. {SUGGEST_SCOPE}")
+        return held("deletes", f"It would delete {deleted:,} of {live:,} keys, over the limit of {limit:g}%.", entry)
     else:
         return None
     return held("deletes", f"{sign} and it would delete {plural(deleted, 'key')}.")

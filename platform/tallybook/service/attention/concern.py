@@ -41,6 +41,7 @@ class Concern:
     delivery: str | None = None  # that delivery's name, if a person has to decide about it
     day: date | None = None  # the mart's day to look at
     cause: str | None = None  # concerns with the same cause are told as one
+    may_need_edit: bool = False  # whether `edits.py` may know lines of the config that resolve it
 
     # A concern with a key is sent as an alert, once for each key. The lake remembers the keys that were sent, so a
     # change in how one is spelt would repeat its alerts.

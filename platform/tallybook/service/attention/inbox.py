@@ -18,9 +18,10 @@ from tallybook.project import Project
 from tallybook.project.orphans import orphans
 from tallybook.service.attention import outbox
 from tallybook.service.attention.concern import MOST_MARKS, Concern, Standing, grouped
-from tallybook.service.attention.faults import DOCTOR, Fault, config_mistake, read_faults
+from tallybook.service.attention.edits import Adviser, ConfigEdit, KnownEdits
+from tallybook.service.attention.faults import DOCTOR, Fault, config_mistake, present_faults
 from tallybook.service.attention.hold_runs import HoldRuns
-from tallybook.service.attention.sources import not_loading, problems, remarks, undecided
+from tallybook.service.attention.sources import not_loading, problems, remarks, undecided, under_earlier_config
 
 MOST_LISTED = 10  # for each source and state; one more line counts the other deliveries
 
@@ -53,13 +54,19 @@ class _Remembered:
 class SourceMemory:
     configs: SourceCache = field(default_factory=SourceCache)
     sources: dict[str, _Remembered] = field(default_factory=dict)
+    edits: KnownEdits = field(default_factory=dict)
+
+    def edits_for(self, project: Project, concerns: list[Concern]) -> list[list[ConfigEdit] | None]:
+        """Return the edits that would resolve each concern, as `Adviser.edits` does."""
+        adviser = Adviser(project, self.edits)
+        return [adviser.edits(c, (last := self.sources.get(c.subject)) and last.token) for c in concerns]
 
 
 def needs_attention(project: Project, memory: SourceMemory | None = None) -> Attention:
     """Look at every source, mart and output. A caller that asks often keeps a `memory`, to read only changes again."""
     attention, faults = Attention(), dict[str, Fault]()
     with noting_failure(attention.unchecked, "lake", "failed runs"):
-        faults = read_faults(project.store())
+        faults = present_faults(project)
     with noting_failure(attention.unchecked, "ledger", "sources"):
         attention.sources = _source_standings(project, faults, memory or SourceMemory())
     if project.mart_files:
@@ -118,6 +125,8 @@ def _read(name: str, source: Source | None, entries: list[Entry], row: dict[str,
     entries, now = sorted(entries, key=lambda entry: entry.position), time.time()
     if source:
         concerns = [*problems(source, entries), *remarks(source, entries, row.get("fingerprint", ""))]
+        if row.get("digest") not in (None, source.digest):
+            concerns = list(map(under_earlier_config, concerns))
     else:
         concerns = list(undecided(name, entries, HoldRuns(None, entries)))
     standing = Standing(

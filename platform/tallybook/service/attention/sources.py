@@ -4,6 +4,7 @@ A new kind of concern is one function here, listed in `problems` or in `remarks`
 """
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -39,7 +40,8 @@ def remarks(source: Source, entries: list[Entry], fingerprint: str) -> Iterator[
     loaded = [entry for entry in entries if entry.status == "loaded"]
     yield from (concern for concern in missing_files(source, entries) if not concern.key)
     yield from _rejects(source.name, loaded)
-    yield from _unknown_columns(source, loaded, fingerprint)
+    if fingerprint == source.fingerprint:  # a changed config may know them
+        yield from _unknown_columns(source, loaded, fingerprint)
     if source.enabled:
         yield from _pending(source.name, entries, HoldRuns(source, entries))
 
@@ -73,6 +75,7 @@ def stuck(source: str, entries: Collection[Entry], runs: HoldRuns) -> Iterator[C
             delivery=entry.name,
             cause=f"{source}/{cause_of(entry)}",
             key=f"{source}/{entry.delivery_sqn}/{rule}/{loads}",
+            may_need_edit=entry.status == "held",
         )
         yield runs.as_one(concern, entry)
 
@@ -123,7 +126,7 @@ def _unknown_columns(source: Source, loaded: list[Entry], fingerprint: str) -> I
         reason = f"Left in the raw files: {some(unknown, 30)}. Add each to the config's `columns` or to its `ignore`."
         remedy = "To see which deliveries", ["tallybook", "status", source.name]
         sqn = max(sqn for sqn, headers in unread.items() if headers)
-        yield Concern("unknown columns", source.name, title, reason, [remedy], sqn=sqn)
+        yield Concern("unknown columns", source.name, title, reason, [remedy], sqn=sqn, may_need_edit=True)
 
 
 def _pending(source: str, entries: list[Entry], runs: HoldRuns) -> Iterator[Concern]:
@@ -133,11 +136,19 @@ def _pending(source: str, entries: list[Entry], runs: HoldRuns) -> Iterator[Conc
         yield Concern("pending", source, title, first.reason or "", remedy, sqn=first.delivery_sqn)
 
 
+def under_earlier_config(concern: Concern) -> Concern:
+    """Say of a held or failed delivery that its reason may no longer be true, since the config has changed."""
+    if concern.state not in ("held", "failed") or not concern.delivery:
+        return concern
+    reason = f"The config has changed, and the next run judges it again. Under the earlier config: {concern.reason}"
+    return replace(concern, reason=reason, remedies=[*to_run(concern.subject, "To judge it again"), *concern.remedies])
+
+
 def not_loading(source: Source, known: dict[str, Any], fault: Fault | None, *, is_empty: bool) -> Iterator[Concern]:
     """Yield the one reason why a source is not loaded as its config says, if any. `known` is its row in the ledger."""
     name, run = source.name, to_run(source.name)
     is_changed = bool(known) and known["fingerprint"] != source.fingerprint
-    if fault and (is_changed or not fault.is_refused_change):  # undoing the change ends its refusal
+    if fault and not (fault.is_refused_change and (fault.is_outdated or not is_changed)):  # an edit ends a refusal
         yield fault.concern()
     elif is_empty and known.get("origin") == source.origin:
         reason = "No run has found a file. Correct the config, or put a file where it points."

@@ -20,7 +20,9 @@ from tallybook.errors import ConfigError, StoreError, TallybookError, UsageError
 from tallybook.model.manifest import LEFT_OUT
 from tallybook.project import Project, Stores
 from tallybook.project.orphans import orphans
+from tallybook.service.attention.concern import Concern, grouped
 from tallybook.service.attention.hold_runs import HoldRuns
+from tallybook.service.attention.sources import stuck
 from tallybook.service.results.result import Result, table_of
 
 if TYPE_CHECKING:
@@ -83,6 +85,18 @@ def status(project: Project, stores: Stores, source: str | None = None) -> Resul
     return Result(
         stores.engine, f"FROM {table_of(stores.engine, types, records)}", BRIEF if source else ("source", *BRIEF)
     )
+
+
+def undecided_deliveries(project: Project, source: str | None = None) -> list[Concern]:
+    """Return a concern for each delivery that is held, failed or doubted, and one for many that share a cause."""
+    found: list[Concern] = []
+    with project.ledger() as ledger:
+        for name in [_source_named(project, source)] if source else project.source_names:
+            entries = sorted(ledger.entries(name), key=lambda entry: entry.position)
+            if any(entry.needs_attention for entry in entries):
+                concerns = stuck(name, entries, HoldRuns(config_if_valid(project, name), entries))
+                found += (group[0] for group in grouped(concerns))
+    return found
 
 
 def _decision(entry: Entry) -> dict[str, object]:

@@ -3,7 +3,7 @@
 import glob
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tallybook.adapters.ledger.entry import Entry
@@ -12,15 +12,17 @@ from tallybook.adapters.origins import open_origin
 from tallybook.adapters.origins.pattern import Pattern
 from tallybook.adapters.origins.upload import Upload
 from tallybook.config.headers import not_ignored
+from tallybook.config.origin_plugins import FilesPlugin
 from tallybook.config.source import Source
 from tallybook.core import sql
 from tallybook.core.progress import Progress, silent
-from tallybook.errors import UnreadableError, UsageError, some
+from tallybook.errors import RebuildRefusedError, UnreadableError, UsageError, some
 from tallybook.history.outlook import Outlook
 from tallybook.load.fetch import arrivals
 from tallybook.load.reconfigure import NEW_RULES
 from tallybook.model.timeline import Delivery, newest_version
 from tallybook.project import Project, Stores
+from tallybook.service.attention.edits import ConfigEdit, delivery_edits, lossless_edits
 from tallybook.service.whatif.dry_run import DryRun
 
 
@@ -32,6 +34,8 @@ class Preview:
     counts: dict[str, int]  # for a delivery that would not be loaded, with the changes that `accept` would make
     notes: list[str]
     after: Delivery | None = None  # the loaded delivery before it in time
+    edits: list[ConfigEdit] = field(default_factory=list)  # those to choose from, so that it loads or is read in full
+    unmatched: str | None = None  # a warning, if a run would pass over a file of this name
     # These name engine tables, which exist until the stores are closed.
     changed_rows: str | None = None
     rejected_rows: str | None = None
@@ -47,7 +51,8 @@ class Preview:
     @property
     def verdict(self) -> str:
         stays = self.status in ("retracted", "replaced")
-        return "would fail" if self.status == "failed" else f"would {'stay' if stays else 'be'} {self.entry.condition}"
+        says = "would fail" if self.status == "failed" else f"would {'stay' if stays else 'be'} {self.entry.condition}"
+        return f"would be passed over for its name; under another it {says}" if self.unmatched else says
 
 
 def preview(
@@ -57,19 +62,27 @@ def preview(
 
     `stores` are opened for reading.
     """
+    configured = source
     if file is None:
         name, upload = _newest_name(project.root, source), None
     elif isinstance(file, Upload):
         source, name, upload = _for_local_file(source), file.name, file
     else:
         (source, name), upload = _with_file_at_origin(project.root, source, file), None
+    is_from_elsewhere = upload or source.files != configured.files
+    unmatched = _unmatched(configured, name) if is_from_elsewhere else None
     run, name, notes = DryRun(project, stores, source, progress), source.delivery_name(name), list[str]()
     sqn, is_edited = _arrive(run, name, upload, notes), run.rebuild_cause not in (None, NEW_RULES)
-    notes += [f"`run` would stop before this file. {refusal}" for refusal in run.load_past_refusals()]
+    refusals = run.load_past_refusals()
+    notes += [f"`run` would stop before this file. {refusal}" for refusal in refusals]
     if is_edited:
         notes.append("The config has changed: this is against the history as `run` would make it again.")
     delivery = run.log.timeline.by_sqn[sqn]
     found = Preview(run, delivery, run.log.entry(delivery), run.stager.stage(delivery).counts(), notes)
+    found.unmatched, is_refused = unmatched, any(type(refusal) is RebuildRefusedError for refusal in refusals)
+    found.edits = (
+        lossless_edits(project, configured) if is_refused else delivery_edits(project, configured, run.log, delivery)
+    )
     notes += [*_other_deliveries(run, sqn), *_unknown_names(run, delivery)]
     warnings = Series(run.log.source, run.reviewed_entries()).warnings.get(sqn, ())
     notes += [f"Warning: {warning.reason}" for warning in warnings]
@@ -77,6 +90,22 @@ def preview(
         _add_rows(found, outlook)
     notes += run.caveats()
     return found
+
+
+def _unmatched(source: Source, name: str) -> str | None:
+    """Warn if the source's `files` would not find this name. A name with no folder may lie in any of them."""
+    is_listed = isinstance(source.origin_plugin, FilesPlugin) and not source.files.lower().startswith("http")
+    pattern = Pattern.parse(source.files)
+    if not is_listed or source.parts or "$" in pattern.parts[-1]:
+        return None
+    parts = pattern.parts if "/" in name else pattern.parts[-1:]
+    opened = (*parts[:-1], source.delivery_name(parts[-1]))  # a decrypted copy stands for the file
+    if any(Pattern("", wanted).matches(name.removeprefix(pattern.folder)) for wanted in (parts, opened)):
+        return None
+    return (
+        f"A run would not find a file named {name}: `files` looks for {'/'.join(pattern.parts)}, and passes over "
+        "hidden and temporary files. Rename the file, or widen `files`."
+    )
 
 
 def _add_rows(found: Preview, outlook: Outlook) -> None:

@@ -53,7 +53,8 @@ class PreviewTables:
 
     def remarks(self) -> list[str]:
         verdict = f"{self._found.delivery.name} {self._found.verdict}. {self._found.reason or ''}".rstrip()
-        return [*self._found.notes, verdict, "Nothing was written."]
+        warning = [f"Warning: {self._found.unmatched}"] if self._found.unmatched else []
+        return [*self._found.notes, *warning, verdict, "Nothing was written."]
 
 
 def _as_json(sample: Result) -> str:

@@ -14,6 +14,7 @@ from tallybook.model.manifest import Cause, Event
 from tallybook.model.timeline import Delivery, for_delivery
 from tallybook.project import Project, Stores
 from tallybook.project.ownership import Ownership
+from tallybook.service.attention.edits import ConfigEdit, delivery_edits, lossless_edits
 from tallybook.service.attention.hold_runs import HoldRuns
 from tallybook.service.decisions import Action, state_of
 from tallybook.service.read.cell_diff import PAGE_ROWS, CellDiff, Selection, cell_diff, page_within, shortened
@@ -166,6 +167,7 @@ class DeliveryReview:
         runs = HoldRuns(configured, list(dry_run.before.values()))
         self.reason, self.loads_with = runs.reason(self.entry), runs.first_of.get(sqn)
         self.notes: list[str] = []
+        self._is_config_refused = False
         if self.entry.status not in ("loaded", "purged"):
             try:
                 if dry_run.adopt_config():
@@ -173,6 +175,7 @@ class DeliveryReview:
             except NewRulesError as refusal:
                 self.notes.append(str(refusal))
             except RebuildRefusedError as refusal:
+                self._is_config_refused = True
                 self.notes.append(f"The config has changed, but this page uses the old one. {refusal}")
         elif dry_run.rebuild_cause not in (None, NEW_RULES):
             self.notes.append("The config has changed since the last run. This page uses the old config.")
@@ -182,6 +185,13 @@ class DeliveryReview:
         self.kind, self.file = delivery.kind.value, DeliveryFile(dry_run, delivery)
         if self.entry.status == "loaded" and delivery.manifest.changes:
             self.file.counts |= delivery.manifest.changes.model_dump()
+
+    def edits(self) -> list[ConfigEdit]:
+        """Return the config's edits to choose from. Call it before `file.changes`, which accepts the delivery."""
+        run = self._dry_run
+        if self._is_config_refused:
+            return lossless_edits(run.project, run.configured)
+        return delivery_edits(run.project, run.configured, run.log, self._delivery)
 
     @property
     def actions(self) -> list[Action]:

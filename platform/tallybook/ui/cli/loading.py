@@ -22,9 +22,10 @@ def service() -> "Service":
 
 
 def present(summary: "Summary") -> NoReturn:
+    from tallybook.project import Project
     from tallybook.ui.cli.summary import print_marts, print_outputs, print_sources
 
-    print_sources(summary.sources)
+    print_sources(summary.sources, Project())
     print_marts(summary.marts)
     print_outputs(summary.outputs)
     for problem in summary.unsent_alerts:

@@ -49,6 +49,7 @@ def preview(source: str, file: str | None, format: str, rows: int) -> None:
     from tallybook.project import Project
     from tallybook.service.whatif.preview import preview as preview_file
     from tallybook.service.whatif.preview_tables import PreviewTables
+    from tallybook.ui.cli.advice import print_edits
     from tallybook.ui.cli.output import write
 
     project = Project()
@@ -67,6 +68,7 @@ def preview(source: str, file: str | None, format: str, rows: int) -> None:
                 say(f"\n{heading}")
             write(result, format, None)
         say("\n".join(["", *tables.remarks()]))
+        print_edits(found.edits)
 
 
 def _preview_mart(project: "Project", mart: str, day: str, format: str) -> None:

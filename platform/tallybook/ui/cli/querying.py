@@ -67,14 +67,20 @@ def _is_about_outputs(project: "Project", source: str | None, outputs: bool) -> 
     return outputs or bool(source and project.split_outputs([source])[0])
 
 
-def _mention_outputs(
-    project: "Project", stores: "Stores", source: str | None, outputs: bool, is_for_person: bool
-) -> None:
+def _after_status(project: "Project", stores: "Stores", source: str | None, outputs: bool, is_for_person: bool) -> None:
+    from tallybook.ui.cli.advice import print_waiting
+
+    if not _is_about_outputs(project, source, outputs):
+        print_waiting(project, source, with_deliveries=is_for_person)
+        _mention_outputs(project, stores, source, is_for_person)
+
+
+def _mention_outputs(project: "Project", stores: "Stores", source: str | None, is_for_person: bool) -> None:
     """Follow the deliveries with the outputs' tables. A program gets the deliveries alone, and a warning on stderr."""
     from tallybook.service.read.status import output_statuses, output_tables
     from tallybook.ui.cli.output import write
 
-    if _is_about_outputs(project, source, outputs) or not (statuses := output_statuses(project, source)):
+    if not (statuses := output_statuses(project, source)):
         return
     if not is_for_person:
         for output in (output for output in statuses if output.behind or output.mistakes):
@@ -84,7 +90,7 @@ def _mention_outputs(
         write(output_tables(stores, statuses), "table", None)
 
 
-@partial(reading, afterwards=_mention_outputs)
+@partial(reading, afterwards=_after_status)
 @click.argument("source", required=False, shell_complete=completion.sources)
 @click.option("--outputs", is_flag=True, help="List only the outputs' tables. SOURCE may then be marts.NAME.")
 def status(project: "Project", stores: "Stores", source: str | None, outputs: bool) -> "Result":
@@ -94,13 +100,12 @@ def status(project: "Project", stores: "Stores", source: str | None, outputs: bo
     that list alone, in any format, give --outputs, or `outputs.NAME` as SOURCE.
     """
     from tallybook.project.orphans import orphans
-    from tallybook.service.attention.faults import left_waiting
     from tallybook.service.read import status as deliveries
 
     if _is_about_outputs(project, source, outputs):
         return deliveries.output_tables(stores, deliveries.output_statuses(project, source))
     result = deliveries.status(project, stores, source)
-    for name, advice in (left_waiting(stores.lake) | orphans(project)).items():
+    for name, advice in orphans(project).items():
         if source in (None, name):
             click.echo(f"{name}: {advice}", err=True)
     return result

@@ -13,8 +13,12 @@ import click
 from tallybook.adapters.ledger.entry import Entry
 from tallybook.adapters.ledger.tables import COUNTS
 from tallybook.errors import plural, some
+from tallybook.project import Project
 from tallybook.service.attention.concern import grouped
+from tallybook.service.attention.edits import Adviser
+from tallybook.service.attention.faults import error_findings
 from tallybook.service.attention.sources import stuck
+from tallybook.ui.cli.advice import print_advice
 from tallybook.ui.cli.table_layout import STATUS_COLOURS
 from tallybook.ui.cli.terminal import complain, explain, is_unused_count, print_table, say
 
@@ -30,7 +34,8 @@ MOST_ROWS = 10  # for each source, besides those that need attention
 MOST_LINES = 5  # for each mart
 
 
-def print_sources(outcomes: Sequence["Outcome"]) -> None:
+def print_sources(outcomes: Sequence["Outcome"], project: Project) -> None:
+    adviser = Adviser(project)
     if rows := [row for outcome in outcomes for row in _rows(outcome)]:
         columns = dict(zip(["source", "delivery", "status", *COUNTS], zip(*rows, strict=True), strict=True))
         shown = {name: cells for name, cells in columns.items() if not is_unused_count(name, cells)}
@@ -47,10 +52,13 @@ def print_sources(outcomes: Sequence["Outcome"]) -> None:
             say(f"{outcome.source}: `tallybook erase {outcome.source} --doubtful keep` lists {len(more):,} more files.")
         for error in outcome.errors:
             complain(error, outcome.source)
+        for concern in error_findings(outcome.source, outcome.errors)[f"{outcome.source}/run"]:
+            print_advice(adviser, concern)
     for outcome in outcomes:
         for first, *others in grouped(stuck(outcome.source, outcome.entries, outcome.hold_runs)):
             say(f"\n{outcome.source}: {first.title}.", STATUS_COLOURS[first.state])
             explain(first.reason)
+            print_advice(adviser, first)
             for purpose, command in first.commands:
                 say(f"  {purpose + ':':<20}{command}")
             if others:

@@ -17,7 +17,8 @@ PATH = "/sources/{name}/deliveries/{sqn:int}"
 
 def delivery(visit: Visit) -> Response:
     review = review_of(visit)
-    return visit.render("delivery.html", review=review, **file_view(visit, review.file))
+    edits = review.edits() if review.entry.status == "held" or visit.query.get("show") == "header" else []
+    return visit.render("delivery.html", review=review, edits=edits, **file_view(visit, review.file))
 
 
 def file_view(visit: Visit, file: DeliveryFile) -> dict[str, Any]:

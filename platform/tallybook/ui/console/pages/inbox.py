@@ -14,8 +14,12 @@ def inbox(visit: Visit) -> Response:
     for concern in concerns:
         states[concern.state, concern.tone] = states.get((concern.state, concern.tone), 0) + 1
     shown = [concern for concern in concerns if state in (None, concern.state)]
+    number = visit.number("page")
+    edits = visit.request.app.state.memory.edits_for(
+        visit.project, shown[(number - 1) * PAGE_SIZE : number * PAGE_SIZE]
+    )
     return visit.render(
-        "inbox.html", attention=attention, states=states, concerns=shown, page=visit.number("page"), size=PAGE_SIZE
+        "inbox.html", attention=attention, states=states, concerns=shown, edits=edits, page=number, size=PAGE_SIZE
     )
 
 

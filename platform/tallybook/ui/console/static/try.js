@@ -1,7 +1,7 @@
 // Previews a dropped or chosen file in place. The file stays in the form, so a tab or a filter can send it again.
 const form = document.querySelector("#upload");
 const result = document.querySelector("#result");
-let sending;
+let sending, tried;
 
 function complain(message) {
   result.replaceChildren(Object.assign(document.createElement("p"), { className: "callout failed", textContent: message }));
@@ -11,6 +11,7 @@ async function preview(url) {
   sending?.abort();
   const request = (sending = new AbortController());
   form.ariaBusy = "true";
+  tried = form.elements.name.value;
   try {
     if (form.elements.file.files[0].size > form.dataset.largest) {
       return complain("That file is over the limit. Use tallybook preview for it.");
@@ -28,12 +29,18 @@ async function preview(url) {
   }
 }
 
+// A name that was typed for one file does not pass to the next.
+function previewNewFile() {
+  if (form.elements.name.value === tried) form.elements.name.value = "";
+  form.requestSubmit();
+}
+
 if (form) {
   form.addEventListener("submit", (event) => {
     event.preventDefault();
     preview(event.submitter?.getAttribute("formaction") ?? form.action);
   });
-  form.elements.file.addEventListener("change", () => form.requestSubmit());
+  form.elements.file.addEventListener("change", previewNewFile);
   addEventListener("dragover", (event) => {
     event.preventDefault();
     form.classList.add("over");
@@ -44,6 +51,6 @@ if (form) {
     form.classList.remove("over");
     if (event.dataTransfer.files.length !== 1) return complain("Drop one file at a time.");
     form.elements.file.files = event.dataTransfer.files;
-    form.requestSubmit();
+    previewNewFile();
   });
 }
