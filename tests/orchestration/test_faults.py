@@ -81,6 +81,7 @@ def test_the_served_definitions_follow_a_typo_in_the_settings_and_its_mending(em
 
     monkeypatch.setenv(STOPS, "")
     monkeypatch.setattr(reloading, "INTERVAL", 0)
+    monkeypatch.setattr(reloading, "CALM", 0)
     monkeypatch.setattr(reloading.Reloader, "_graphql", graphql)
     reloader = reloading.Reloader(Project(embedded.root), dagster.instance, "127.0.0.1", 0)
     assert red_rows() == {}
@@ -88,6 +89,8 @@ def test_the_served_definitions_follow_a_typo_in_the_settings_and_its_mending(em
     rows = red_rows()
     assert rows.keys() == {"tallybook_yaml", "stopped/t"}
     assert all("tallybook.yaml, line 2" in why for why in rows.values())
+    assert dagster.defs.resolve_asset_graph().get(dg.AssetKey(["history", "t"])).description.startswith("STOPPED")
+    dg.Definitions.validate_loadable(dagster.defs)
     (embedded.root / "tallybook.yaml").write_text("outputs: {lake: {delt: tables}}")
     assert red_rows().keys() == {"outputs/lake/entries"}
     (embedded.root / "tallybook.yaml").unlink()

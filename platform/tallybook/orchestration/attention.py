@@ -31,11 +31,16 @@ def explanation(source: str, entry: Entry, runs: HoldRuns | None = None) -> str:
     return f"`{entry.name}` is {entry.condition}. {reason or ''}{job_advice(source, entry)}"
 
 
+def asset_page(asset: dg.AssetKey, partition: str = "") -> str:
+    """Return the path of an asset's page in Dagster's UI, or of one of its partitions."""
+    view = f"?view=partitions&partition={quote(partition, safe='')}" if partition else ""
+    return f"/assets/{'/'.join(quote(part, safe='') for part in asset.path)}{view}"
+
+
 def delivery_links(settings: Settings, source: str, key: str, entry: Entry) -> dict[str, dg.UrlMetadataValue]:
     """Return the metadata that links to a delivery's partition and, if there is a console, to its page there."""
-    asset = "/".join(quote(part, safe="") for part in asset_key("history", source).path)
     urls = {
-        "partition": f"/assets/{asset}?view=partitions&partition={quote(key, safe='')}",
+        "partition": asset_page(asset_key("history", source), key),
         "console": settings.link(delivery_page(source, entry.delivery_sqn)),
     }
     return {name: dg.MetadataValue.url(url) for name, url in urls.items() if url}

@@ -148,6 +148,8 @@ def _show(instance: dg.DagsterInstance, project: Project, outcome: Outcome, *, h
     """Yield the events for each delivery that Dagster does not show as it now is."""
     name, source = outcome.source, project.source(outcome.source)
     reported, health = Reported(instance, name), Health(instance, name)
+    if not outcome.errors:
+        health.record_run_fault(None)
     with open_stepwise(project, source) as run:
         if unreachable := [error for error in outcome.errors if isinstance(error, OriginError)]:
             health.record_origin_fault(unreachable[0])

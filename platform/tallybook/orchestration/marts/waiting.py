@@ -1,17 +1,15 @@
 """The check `not_waiting`. It is about a whole mart, since a check with partitions opens on the last day that ran."""
 
 import re
-from urllib.parse import quote
 
 import dagster as dg
 
 from tallybook.config.mart import READY
 from tallybook.config.settings import Settings
 from tallybook.core.page_paths import mart_day_page
-from tallybook.errors import plural
 from tallybook.marts.catalog import BuildPlan
 from tallybook.marts.state import DayRecord
-from tallybook.orchestration.attention import MOST_LISTED
+from tallybook.orchestration.attention import MOST_LISTED, asset_page
 from tallybook.orchestration.events import console_link, latest_materializations
 from tallybook.orchestration.marts.specs import NOT_WAITING, mart_key, partition_key
 from tallybook.orchestration.specs import asset_key
@@ -27,7 +25,7 @@ def not_waiting(
         for day in waiting[:MOST_LISTED]
     ]
     if others := waiting[MOST_LISTED:]:
-        paragraphs.append(f"`tallybook status marts.{plan.name}` counts {plural(len(others), 'other')}.")
+        paragraphs.append(f"Later days that wait: {len(others)}.")
     link = console_link(settings, mart_day_page(plan.name, waiting[0].date)) if waiting else {}
     return dg.AssetCheckEvaluation(
         asset,
@@ -53,6 +51,5 @@ def _awaited(plan: BuildPlan, day: DayRecord) -> list[str]:
 
 
 def _link(asset: dg.AssetKey, partition: str = "") -> str:
-    view = f"?view=partitions&partition={quote(partition)}" if partition else ""
     name = asset.to_user_string()
-    return f"[{f'{partition} of ' if partition else ''}{name}](/assets/{quote(name)}{view})"
+    return f"[{f'{partition} of {name}' if partition else name}]({asset_page(asset, partition)})"

@@ -17,8 +17,9 @@ from tallybook.orchestration.health import stopped_sources
 from tallybook.orchestration.serving import stops
 from tallybook.project import Project
 
-TIMEOUT = 60  # seconds, as is the next
+TIMEOUT = 60  # seconds, as are the next two
 INTERVAL = 2
+CALM = 20  # between two reloads for stopped sources, since an origin may fail and answer by turns
 
 
 class Reloader:
@@ -28,7 +29,8 @@ class Reloader:
         self._project, self._dagster, self._address = project, dagster, (host, port)
         self._file = Path(dagster.root_directory) / f"stops-{port}.json"
         os.environ[stops.STOPS] = str(self._file)
-        self._loaded, self._has_failed_checks, self._looked_at = self._state(), False, 0.0
+        self._loaded, self._has_failed_checks = self._state(), False
+        self._look_at = self._calm_until = 0.0
         self._write(self._loaded[1])
 
     def is_up(self) -> bool:
@@ -36,12 +38,15 @@ class Reloader:
 
     def keep_current(self) -> bool:
         """Reload if that is due, and return whether a changed config was the reason. What fails is tried again."""
-        if time.monotonic() < self._looked_at + INTERVAL:
+        if time.monotonic() < self._look_at:
             return False
-        self._looked_at, configs = time.monotonic(), self._loaded[0]
+        self._look_at, configs = time.monotonic() + INTERVAL, self._loaded[0]
         # The project may be half edited, and Dagster's database away. Dagster shows either itself.
         with suppress(UsageError, OSError, SQLAlchemyError, dg.DagsterError):
-            if (state := self._state()) != self._loaded:
+            state = self._state()
+            if state[0] != configs or (state != self._loaded and time.monotonic() > self._calm_until):
+                if state[1] != self._loaded[1]:
+                    self._calm_until = time.monotonic() + CALM
                 self._write(state[1])
                 if self._graphql("mutation { reloadWorkspace { __typename } }"):
                     self._loaded, self._has_failed_checks = state, False

@@ -7,6 +7,7 @@ So a stopped source gets the asset `stopped/NAME`, and that and each asset with 
 import json
 import os
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ import dagster as dg
 from tallybook.config.settings import Settings
 from tallybook.errors import ConfigError
 from tallybook.orchestration.definitions import definitions_of
-from tallybook.orchestration.naming import named
+from tallybook.orchestration.naming import TallybookAsset, named
 from tallybook.orchestration.partitions import digest
 from tallybook.orchestration.specs import BROKEN_GROUP, broken_spec, specs_in
 from tallybook.project import Project
@@ -35,10 +36,18 @@ def definitions_with_stops(root: str) -> dg.Definitions:
     except ConfigError as error:
         project = Project(root, settings=Settings())  # only to define the assets: each run reads the real ones
         extra.append(broken_spec(dg.AssetKey(named("yaml")), error))
-    definitions = dg.Definitions.merge(definitions_of(project), dg.Definitions(assets=extra))
+    own = definitions_of(project, translation=partial(_marked, stops) if stops else None)
+    definitions = dg.Definitions.merge(own, dg.Definitions(assets=extra))
     stopped = (spec for spec in specs_in(definitions) if spec.group_name in GROUPS)
     checks = [_check(spec) for spec in stopped if all(part.isascii() and part.isidentifier() for part in spec.key.path)]
     return dg.Definitions.merge(definitions, dg.Definitions(asset_checks=checks))
+
+
+def _marked(stops: Mapping[str, str], spec: dg.AssetSpec, asset: TallybookAsset) -> dg.AssetSpec:
+    """Begin the description of a stopped source's asset with that fact, which the list shows beside its counts."""
+    if asset.subject not in stops or spec.group_name in GROUPS:
+        return spec
+    return spec.replace_attributes(description=f"STOPPED: see {STOPPED}/{asset.name}. {spec.description}")
 
 
 def _check(spec: dg.AssetSpec) -> dg.AssetChecksDefinition:
