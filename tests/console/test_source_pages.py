@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import pytest
 
 from support.browser import browser_page
-from support.console import serving
+from support.console import cells, serving
 from support.site import ids
 from tallybook.project import Project
 from tallybook.service.read import column_trends, difference, source_table
@@ -27,12 +27,6 @@ def opened(site):
     project = Project(site.root)
     with project.open_stores() as stores:
         yield project, stores, "t"
-
-
-def cells(response):
-    """The text of each cell of a page's tables, by row."""
-    rows = (re.findall(r"<td.*?</td>", row, re.DOTALL) for row in response.text.split("<tr")[1:])
-    return [[" ".join(html.unescape(re.sub("<[^>]*>", " ", c)).split()) for c in row] for row in rows if row]
 
 
 def test_pages_of_a_history(site):

@@ -47,6 +47,12 @@ def words(response):
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", content)).split())
 
 
+def cells(response):
+    """The text of each cell of a page's tables, by row."""
+    rows = (re.findall(r"<td.*?</td>", row, re.DOTALL) for row in response.text.split("<tr")[1:])
+    return [[" ".join(html.unescape(re.sub("<[^>]*>", " ", c)).split()) for c in row] for row in rows if row]
+
+
 @contextmanager
 def serving(root, access=None):
     access = access or Access()

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
+from decimal import Decimal
 from typing import Any, Self
 
 from tallybook.adapters.warehouse import relations, views
@@ -17,6 +18,7 @@ from tallybook.service.read import typed
 from tallybook.service.read.cell_diff import PAGE_ROWS, all_cells
 from tallybook.service.results.result import Result, as_text, is_number
 
+MOST_DIGITS = 38  # of a decimal
 When = str | date | datetime
 Cells = tuple[str | None, ...]  # a row's values as text, in the order of its columns
 
@@ -58,11 +60,15 @@ class Heading:
 
     def literal(self, text: str) -> str:
         """Return a user's text as a SQL value of this column's type."""
+        kind = _column_type(self.sql_type)
+        # A number may have more decimals than its column, as in `price > 9.995`.
+        parse = self.column.parse if self.column and not (kind.is_number and text) else kind.parse or str
         try:
-            value = (self.column.parse if self.column else _column_type(self.sql_type).parse or str)(storable(text))
+            value = parse(storable(text))
+            if isinstance(value, Decimal) and abs(value.adjusted()) > MOST_DIGITS:
+                raise ValueError(text)
         except (ValueError, ArithmeticError):
-            example = _column_type(self.sql_type).example
-            advice = f" Write it as {example}." if example else ""
+            advice = f" Write it as {kind.example}." if kind.example else ""
             raise UsageError(f"{self.name}: '{text}' is not a value of type {self.type}.{advice}") from None
         narrower = {"FLOAT": "REAL", "TIMESTAMP": "TIMESTAMP"}.get(self.sql_type)
         return f"CAST({sql.literal(value)} AS {narrower})" if narrower else sql.literal(value)

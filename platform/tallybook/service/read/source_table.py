@@ -1,5 +1,7 @@
 """A source's table at any time, and as known at any time, or all of its versions."""
 
+from copy import copy
+from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
 
@@ -12,30 +14,54 @@ from tallybook.service.read.table import Choice, Page, Row, Table
 from tallybook.service.results.result import Result
 
 VERSIONS_PER_ROW = 40  # how many versions are read at first for each row that a page needs
-VALIDITY = Heading.all_of({name: relations.ADDED_TYPES[name] for name in ("valid_from", "valid_to")})
+VALID_FROM, VALID_TO = Heading.all_of({name: relations.ADDED_TYPES[name] for name in ("valid_from", "valid_to")})
 
 
 class _HistoryTable(Table):
     """Rows of a source's history. Before the first load there are none, and the warehouse is not asked."""
 
-    def __init__(self, reader: HistoryReader, query: str, headings: list[Heading], order: list[str]) -> None:
+    def __init__(
+        self, reader: HistoryReader, at: datetime | None, query: str, headings: list[Heading], order: list[str]
+    ) -> None:
         rows, select = (f"({query})", reader.warehouse.select) if reader.has_table else (reader.no_rows(), None)
-        super().__init__(reader.engine, rows, headings, order, select)
-        self.reader = reader
+        super().__init__(reader.engine, rows, headings, order, select, searched=reader.headings)
+        self.reader, self._at = reader, at
 
     def export(self, choice: Choice) -> Result:
         if not self.reader.has_table:
             raise UsageError(f"{self.reader.source.name} has loaded nothing yet, so there is nothing to export.")
         return super().export(choice)
 
+    def _first_versions(self, choice: Choice, limit: int) -> str:
+        """Return a WITH clause in which `_tb_first` identifies the first versions that match, live or not."""
+        return f"""
+            WITH _tb_first AS (
+                SELECT {sql.names(views.row_identity(self.reader.source), "h")} FROM {self.reader.rows}
+                WHERE {started_by(self._at)} AND h.change_indicator <> 'D' AND {self.where(choice)}
+                ORDER BY {self.order_by(choice.sort)} LIMIT {limit}
+            )
+        """
+
 
 class VersionsTable(_HistoryTable):
     """Every version that had begun by a time, with its validity."""
 
     def __init__(self, reader: HistoryReader, at: datetime | None = None) -> None:
-        query = f"SELECT * FROM ({views.versions_query(reader.source, reader.known_at)}) AS h WHERE {started_by(at)}"
         order = [reader.key, "h.valid_from", "h.delivery_sqn"] if reader.source.key else _keyless_order(reader)
-        super().__init__(reader, query, [*reader.headings, *VALIDITY], order)
+        super().__init__(reader, at, _versions(reader, at), [*reader.headings, VALID_FROM, VALID_TO], order)
+
+    def page(self, choice: Choice) -> Page:
+        """Work out `valid_to` only for the keys of the first matching versions, unless the choice depends on it."""
+        reader, filtered = self.reader, [self.filter(text).heading for text in choice.filters]
+        if not (reader.has_table and reader.source.key) or VALID_TO in filtered or VALID_TO.name in choice.sort:
+            return super().page(choice)
+        limit = choice.page * self.size * VERSIONS_PER_ROW
+        is_among = f"EXISTS (SELECT 1 FROM _tb_first AS f WHERE {sql.equal(reader.source.key, 'f', 'h')})"
+        rows, first = f"({_versions(reader, self._at, is_among)})", self._first_versions(choice, limit)
+        narrowed = copy(self)
+        narrowed.rows, narrowed.prelude = rows, first
+        page = Table.page(narrowed, choice)
+        return page if (page.matching or 0) < limit else replace(page, matching=None)
 
 
 class SourceTable(_HistoryTable):
@@ -43,8 +69,8 @@ class SourceTable(_HistoryTable):
 
     def __init__(self, reader: HistoryReader, at: datetime | None = None) -> None:
         order = [reader.key] if reader.source.key else _keyless_order(reader)
-        super().__init__(reader, reader.live(at), reader.headings, order)
-        self._at, self._deliveries = at, f"{metadata.LOADED} WHERE source = {sql.literal(reader.source.name)}"
+        super().__init__(reader, at, reader.live(at), reader.headings, order)
+        self._deliveries = f"{metadata.LOADED} WHERE source = {sql.literal(reader.source.name)}"
 
     def page(self, choice: Choice) -> Page:
         offset = offset_of(choice.page, self.size)
@@ -95,19 +121,21 @@ class SourceTable(_HistoryTable):
 
     def _first(self, choice: Choice, limit: int) -> str:
         """Return a query with a row for each of the first matching versions. The live ones come first, with values."""
-        reader, identity, order = self.reader, views.row_identity(self.reader.source), self.order_by(choice.sort)
+        reader, identity = self.reader, views.row_identity(self.reader.source)
         return f"""
-            WITH _tb_first AS (
-                SELECT {sql.names(identity, "h")} FROM {reader.rows}
-                WHERE {started_by(self._at)} AND h.change_indicator <> 'D' AND {self.where(choice)}
-                ORDER BY {order} LIMIT {limit}
-            )
+            {self._first_versions(choice, limit)}
             SELECT {sql.names(reader.source.columns, "h")},
                    count(*) OVER () AS _tb_read, count(h.delivery_sqn) OVER () AS _tb_live
             FROM _tb_first AS f
             LEFT JOIN ({reader.live(self._at, among="_tb_first")}) AS h ON {sql.equal(identity, "f", "h")}
-            ORDER BY h.delivery_sqn IS NULL, {order}
+            ORDER BY h.delivery_sqn IS NULL, {self.order_by(choice.sort)}
         """
+
+
+def _versions(reader: HistoryReader, at: datetime | None, of_rows: str = "") -> str:
+    return (
+        f"SELECT * FROM ({views.versions_query(reader.source, reader.known_at, of_rows)}) AS h WHERE {started_by(at)}"
+    )
 
 
 def _keyless_order(reader: HistoryReader) -> list[str]:

@@ -63,6 +63,7 @@ class Table:
     order: Sequence[str]  # ORDER BY terms that leave no ties, so that no row is on two pages; a user's sort comes first
     select: Callable[[str], str] | None = None  # `warehouse.select`, if the rows are not in the engine
     hidden: Sequence[str] = field(default=(), kw_only=True)  # further columns, which only a page's rows carry
+    searched: Sequence[Heading] = field(default=(), kw_only=True)  # if a search is not to cover all columns
     prelude: str = field(default="", kw_only=True)  # a WITH clause that `rows` needs
     size: int = field(default=PAGE_ROWS, kw_only=True)  # the rows of a page
 
@@ -110,7 +111,7 @@ class Table:
 
     def where(self, choice: Choice) -> str:
         conditions = [self.filter(text).condition for text in choice.filters]
-        return " AND ".join([*conditions, filters.search(self.headings, choice.search)])
+        return " AND ".join([*conditions, filters.search(self.searched or self.headings, choice.search)])
 
     def filter(self, text: str) -> Filter:
         return filters.parse(self.headings, text)
