@@ -19,7 +19,7 @@ from tallybook.marts.state import BuildRecords, DayRecord
 from tallybook.project import Project, Stores
 from tallybook.service.read.history_reader import Heading
 from tallybook.service.read.table import Table
-from tallybook.service.results.result import Result
+from tallybook.service.results.result import Result, is_number
 
 ROWS_PER_PAGE = 100
 WORST_FIRST = ("failed", "waiting", "out of date", "not built", "built")
