@@ -55,6 +55,8 @@ class Heading:
     def comparable(self, table: str) -> str:
         """Return SQL for the column of a table, in a form that every warehouse can sort and compare."""
         value = sql.name(table, self.name)
+        if self.type == "float" and not self.column:  # it may have single precision, and 0.1 has to equal what is shown
+            return f"CAST(CAST({value} AS VARCHAR) AS DOUBLE PRECISION)"
         is_plain = self.is_ordered and (self.family != "text" or self.sql_type == "VARCHAR")
         return value if is_plain else f"CAST({value} AS VARCHAR)"
 
@@ -70,8 +72,7 @@ class Heading:
         except (ValueError, ArithmeticError):
             advice = f" Write it as {kind.example}." if kind.example else ""
             raise UsageError(f"{self.name}: '{text}' is not a value of type {self.type}.{advice}") from None
-        narrower = {"FLOAT": "REAL", "TIMESTAMP": "TIMESTAMP"}.get(self.sql_type)
-        return f"CAST({sql.literal(value)} AS {narrower})" if narrower else sql.literal(value)
+        return f"CAST({sql.literal(value)} AS TIMESTAMP)" if self.sql_type == "TIMESTAMP" else sql.literal(value)
 
 
 def _column_type(kind: str) -> ColumnType:
