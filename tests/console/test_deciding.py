@@ -68,6 +68,9 @@ def test_only_what_needs_the_warehouse_waits_for_it(embedded, embedded_console):
         assert str(embedded.root) not in console.post(ACCEPT, form, 503).text
         assert "your download will start" in console.text("/sources/t/table?format=csv", 503)
     assert embedded.status(name) == "held"
+    assert "Review and decide" in console.text("/")
+    with serving(embedded.root, Access(read_only=True)) as reader:
+        assert "Review and decide" not in reader.text("/")
 
 
 def test_threads_take_turns_with_a_duckdb_file(embedded):

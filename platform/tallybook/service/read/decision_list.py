@@ -18,10 +18,11 @@ READS_AT_ONCE = 16
 
 
 def decision_list(project: Project, stores: Stores) -> Table:
-    """Return the decisions, the newest first. The hidden column `sqn` is the delivery's number, if there is one."""
+    """Return the decisions, the newest first. A row also carries its delivery's `sqn`, and its time in UTC as `at`."""
     found = [*_about_deliveries(project), *_erasures(project, stores)]
     rows = table_of(stores.engine, TYPES, (dict(zip(TYPES, row, strict=True)) for row in found))
-    return Table(stores.engine, rows, Heading.all_of(SHOWN), ['h."when" DESC', "h.rowid"], hidden=["sqn"])
+    rows = f'(SELECT *, rowid AS place, CAST("when" AS TIMESTAMP) AS "at" FROM {rows})'
+    return Table(stores.engine, rows, Heading.all_of(SHOWN), ['h."when" DESC', "h.place"], hidden=["sqn", "at"])
 
 
 def _about_deliveries(project: Project) -> Iterator[tuple[object, ...]]:

@@ -7,6 +7,9 @@ addEventListener("submit", (event) => {
 });
 addEventListener("pageshow", () => document.querySelectorAll("form").forEach((form) => (form.ariaBusy = null)));
 
+const back = document.querySelector("#back");
+if (back && history.length > 1) Object.assign(back, { hidden: false, onclick: () => history.back() });
+
 // Keeps a decision's note in this browser while it is typed, until the delivery's page shows that it has been saved.
 for (const field of document.querySelectorAll("textarea[data-draft]")) {
   field.value = localStorage.getItem(field.dataset.draft) ?? field.value;
