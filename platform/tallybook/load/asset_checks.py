@@ -6,7 +6,7 @@ They only report. What stops a delivery from loading is in `history/holds` and `
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -76,7 +76,8 @@ class Inspector:
             return None
         counts = {"rejected": self._rejected(delivery, staged)}
         if excess := too_many_rejects(self._source, staged.model_copy(update=counts)):
-            return self._hold(delivery, "rejects") or self._tolerated(delivery, excess.reason, counts)
+            found = self._hold(delivery, "rejects") or self._tolerated(delivery, excess.reason, counts)
+            return replace(found, says=f"{found.says}\n\nAll causes:\n\n{reject_causes(staged)}")
         says = f"{counts['rejected']:,} of {plural(staged.rows, 'row')} rejected"
         return CheckResult("pass", f"{says}:\n\n{reject_causes(staged)}" if staged.causes else f"{says}.", counts)
 
@@ -264,10 +265,10 @@ class Inspector:
 
 
 def reject_causes(staged: Staged) -> str:
-    """Return a Markdown list: each frequent cause's column, reason, count and first line, and a count of the rest."""
-    rest = staged.rejected - sum(cause.rows for cause in staged.causes)
-    others = [f"{plural(rest, 'row')} for other reasons, which `tallybook rejects` lists"] if rest > 0 else []
-    return "\n".join(f"- {cause}" for cause in [*staged.causes, *others])
+    """Return a Markdown list: each cause's column, reason, count and first line, and what the counts add up to."""
+    faults = staged.rejected + staged.further_faults
+    total = f"\n\nThese are {faults:,} faults in {plural(staged.rejected, 'row')}." if staged.further_faults else ""
+    return "\n".join(f"- {cause}" for cause in staged.listed_causes()) + total
 
 
 def _balance(rows: int, counts: dict[str, int]) -> CheckResult:

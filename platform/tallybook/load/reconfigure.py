@@ -101,8 +101,7 @@ def _lost_deliveries(before: Timeline, after: Timeline, engine: Engine, old: Sta
         elif problem := (staged := new.stage(delivery)).problem or clash_with_import(after, delivery):
             yield f"{delivery.name}: {problem.reason}"
         elif staged.rejected and (rows := newly_rejected(engine, delivery, old, new)):
-            causes = "; ".join(map(str, staged.causes))
-            yield f"{delivery.name}: {plural(rows, 'loaded row')} would be rejected: {causes}."
+            yield f"{delivery.name}: {plural(rows, 'loaded row')} would be rejected: {staged.main_causes}."
 
 
 def newly_rejected(engine: Engine, delivery: Delivery, old: Stager, new: Stager) -> int:

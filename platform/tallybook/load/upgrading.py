@@ -145,16 +145,14 @@ class Trial:
             return f"It would have the as_of of {rival.name}."
         if (staged := self._new.summary(delivery)).problem:
             return staged.problem.reason
-        return (
-            None if self._after.is_loadable(delivery) else f"No row can be read: {'; '.join(map(str, staged.causes))}."
-        )
+        return None if self._after.is_loadable(delivery) else f"No row can be read: {staged.main_causes}."
 
     def _remarks(self, delivery: Delivery) -> Iterator[str]:
         """Yield what the newer rules object to in a delivery that stays loaded."""
         old, new = self._old.summary(delivery), self._new.summary(delivery)
         with suppress(StoreError):  # the old rejects may be lost
             if new.rejected and newly_rejected(self._engine, delivery, self._old, self._new):
-                yield f"{delivery.name} would have new rejects: {'; '.join(map(str, new.causes))}."
+                yield f"{delivery.name} would have new rejects: {new.main_causes}."
         if new.suspicion and not old.suspicion:
             yield f"{delivery.name} would stay loaded, though such a file is now held. {new.suspicion.reason}"
 

@@ -37,11 +37,16 @@ class Cause(Record):
 
     column: str | None
     rule: str
-    rows: int
+    rows: int  # those whose first fault it is, so that each rejected row counts under one cause
+    further: int = Field(default=0, exclude_if=lambda rows: not rows)  # the rows that have it after another fault
     first_line: int
 
+    @property
+    def faults(self) -> int:
+        return self.rows + self.further
+
     def __str__(self) -> str:
-        return f"{self.column or 'the row'} {self.rule} ({self.rows:,}, first on line {self.first_line})"
+        return f"{self.column or 'the row'} {self.rule} ({self.faults:,}, first on line {self.first_line})"
 
 
 class Breach(Record):
@@ -90,7 +95,8 @@ class Staged(Record):
     skipped_lines: int = 0  # titles above the header, and a footer
     unknown_columns: list[str] = []
     absent_columns: list[str] = []
-    causes: list[Cause] = []  # the most frequent
+    further_faults: int = Field(default=0, exclude_if=lambda faults: not faults)  # beyond each rejected row's first
+    causes: list[Cause] = []  # the most frequent first, and all unless there are very many
     # The rows that were rejected for any other cause, by column. Those that were rejected as a whole are under "".
     rarer_causes: dict[str, int] = Field(default={}, exclude_if=lambda rows: not rows)
     breaches: dict[str, Breach] = {}  # by the name of the rule's check
@@ -104,6 +110,17 @@ class Staged(Record):
     def builds_on_earlier(self) -> bool:
         """Whether its rows cannot be known, or its deletes listed, without the deliveries before it."""
         return bool(self.partial_rows or self.truncates)
+
+    def listed_causes(self, most: int | None = None) -> list[str]:
+        """Return the most frequent causes and a count of the rest, which add up to the rejected rows' faults."""
+        causes = self.causes[:most]
+        rest = self.rejected + self.further_faults - sum(cause.faults for cause in causes)
+        return [*map(str, causes), *[f"other causes ({rest:,})"] * (rest > 0)]
+
+    @property
+    def main_causes(self) -> str:
+        """The causes in short, for a sentence."""
+        return "; ".join(self.listed_causes(5))
 
     def counts(self) -> dict[str, int]:
         names = ("rows", "rejected", "duplicates", "filtered", "erased")

@@ -45,8 +45,9 @@ def stage_import(
         return staged, {}
     try:
         if staged.rejected:
-            causes = "; ".join(map(str, staged.causes))
-            causes = causes.replace("_tb_start", imported.from_header).replace("_tb_end", imported.to_header)
+            causes = staged.main_causes.replace("_tb_start", imported.from_header).replace(
+                "_tb_end", imported.to_header
+            )
             raise UnreadableError(f"It has {plural(staged.rejected, 'bad row')}: {causes}. Mend them or the config.")
         with engine.scope():
             parts = _split(engine, source, sql.parquet(files["rows"]), imported, staged)

@@ -1,4 +1,4 @@
-"""Gives rejected rows their line, text and reason, in a second pass that a clean file never needs."""
+"""Gives rejected rows their line, text and faults, in a second pass that a clean file never needs."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,11 +11,12 @@ from tallybook.adapters.formats.base import Batch, Table
 from tallybook.config.table_spec import TableSpec
 from tallybook.core import sql
 from tallybook.core.engine import Engine
+from tallybook.model.faults import reason
 from tallybook.model.kinds import kind_of
 from tallybook.model.manifest import Breach, Cause, Staged
-from tallybook.staging.cells import Cells
+from tallybook.staging.cells import MISSHAPEN, Cells
 from tallybook.staging.conventions import ConventionSurvey
-from tallybook.staging.expressions import case
+from tallybook.staging.expressions import case, let
 from tallybook.staging.marks import MIXED_UNITS, STRIP_THE_UNIT, unit_in
 from tallybook.staging.row_checks import QUOTED_CELL, Rule, is_shortened
 
@@ -25,7 +26,8 @@ KEY_CONFLICTS = {
     UNDECIDED: "may also be the key of a rejected row that would win over this one",
 }
 MAX_QUOTED = 200
-MAX_CAUSES = 5
+MAX_CAUSES = 50  # that a manifest names
+FIRST_PLACE = 3  # a rule's index plus this is its place in a SQL list that starts with UNDECIDED and CONFLICT
 
 
 @dataclass(frozen=True)
@@ -43,29 +45,32 @@ def write_rejects(
 ) -> tuple[Path, str | None, RejectCounts]:
     """Read the refused rows again. Return the file of rejects, a snapshot's rejected keys as a FROM item, and counts.
 
-    `refused` is a table of `_tb_row` and `_tb_broken`, the index of the rule that the row broke.
+    `refused` is a table of `_tb_row` and `_tb_broken`, the index of the first rule that the row broke.
     """
     numbers = engine.execute(f"SELECT _tb_row FROM {refused} ORDER BY ALL").fetchnumpy()["_tb_row"]
     batches = survey.watching_numbers(table.batches_with(np.asarray(numbers), cells.wanted))
     rejects = _Rejects(engine, source, cells, refused, batches)
     file, rows = rejects.write()
     keys, line = rejects.keys() if kind_of(source).is_snapshot else (None, None)
-    return file, keys, RejectCounts(rows, rejects.causes(), rejects.breaches(), line)
+    return file, keys, RejectCounts(rows, _causes(engine, file), rejects.breaches(), line)
 
 
 def record_rejects(staged: Staged, slices: Sequence[RejectCounts]) -> None:
     """Add up the rejects of a file's slices, which are in the file's order, and record the totals in its summary."""
     causes: dict[tuple[str | None, str], Cause] = {}
-    for cause in sorted((cause for counts in slices for cause in counts.causes), key=lambda cause: cause.first_line):
-        causes.setdefault((cause.column, cause.rule), cause.model_copy(update={"rows": 0})).rows += cause.rows
+    for cause in sorted((cause for counts in slices for cause in counts.causes), key=_place_in_file):
+        total = causes.setdefault((cause.column, cause.rule), cause.model_copy(update={"rows": 0, "further": 0}))
+        total.rows += cause.rows
+        total.further += cause.further
     breaches: dict[str, Breach] = {}
     for check, breach in (item for counts in slices for item in counts.breaches.items()):
         breaches.setdefault(check, breach.model_copy(update={"rows": 0})).rows += breach.rows
     staged.rejected = sum(counts.rows for counts in slices)
-    ranked, rarer = sorted(causes.values(), key=lambda cause: -cause.rows), Counter[str]()
+    staged.further_faults = sum(cause.further for cause in causes.values())
+    ranked, rarer = sorted(causes.values(), key=lambda cause: -cause.faults), Counter[str]()
     for cause in ranked[MAX_CAUSES:]:
         rarer[cause.column or ""] += cause.rows
-    staged.causes, staged.rarer_causes = ranked[:MAX_CAUSES], dict(rarer)
+    staged.causes, staged.rarer_causes = ranked[:MAX_CAUSES], dict(+rarer)
     staged.breaches = dict(sorted(breaches.items()))
     staged.unreadable_key_line = next(filter(None, (counts.unreadable_key_line for counts in slices)), None)
 
@@ -90,24 +95,54 @@ def _has_full_key(source: TableSpec) -> str:
     return " AND ".join(f"{sql.name(name)} IS NOT NULL" for name in source.key)
 
 
+def _place_in_file(cause: Cause) -> tuple[int, bool, str, str]:
+    return cause.first_line, not cause.rows, cause.column or "", cause.rule
+
+
+def _causes(engine: Engine, rejects: Path) -> list[Cause]:
+    counted = engine.execute(f"""
+        SELECT fault."column", fault.rule, count(*) FILTER (place = 1), count(*) FILTER (place > 1), min(line)
+        FROM (SELECT line, unnest(faults) AS fault, generate_subscripts(faults, 1) AS place FROM {sql.parquet(rejects)})
+        GROUP BY ALL
+    """).fetchall()
+    return [
+        Cause(column=column, rule=rule, rows=rows, further=further, first_line=line)
+        for column, rule, rows, further, line in counted
+    ]
+
+
+def _broken_rules(rules: Sequence[Rule]) -> str:
+    """Return SQL for the indexes of the rules that a refused row breaks, with only the first of each column's.
+
+    A row that the reader has refused has no further faults, as its cells may be shifted.
+    """
+    by_column = defaultdict(list)
+    for index, rule in enumerate(rules):
+        by_column[rule.column or index].append((rule.broken, str(index)))
+    firsts = ", ".join(case(*branches) for branches in by_column.values())
+    every = f"list_sort(list_distinct([_tb_broken, {firsts}]))"
+    return case((f"_tb_broken = {MISSHAPEN}", "[_tb_broken]"), otherwise=every)
+
+
 def _of_broken_rule(expressions: Mapping[int, str]) -> str:
-    """Return SQL for the expression of the rule that a row broke. One that many rules share is planned only once."""
-    sharing = defaultdict(list)
-    for index, expression in expressions.items():
-        sharing[expression].append(index)
-    return case(*((sql.among("_tb_broken", indexes), expression) for expression, indexes in sharing.items()))
+    """Return SQL for the expression of the rule in `_tb_each`. One that many rules share is planned only once."""
+    numbers = {expression: number for number, expression in enumerate(dict.fromkeys(expressions.values()))}
+    by_rule = (numbers.get(expressions.get(index, "")) for index in range(UNDECIDED, max(expressions) + 1))
+    chosen = case(*((f"_tb_number = {number}", expression) for expression, number in numbers.items()))
+    return let("_tb_number", f"[{sql.literals(by_rule)}][_tb_each.rule + {FIRST_PLACE}]", chosen)
 
 
 class _Rejects:
-    """A table of the rejected rows, each with its line, its text and the rule that it broke."""
+    """A table of the rejected rows, each with its line, its text, and the rules that it broke with their cells."""
 
     def __init__(self, engine: Engine, source: TableSpec, cells: Cells, refused: str, batches: Iterable[Batch]) -> None:
         self._engine, self._source, self._cells = engine, source, cells
-        indexes = [index for (index,) in engine.rows(f"SELECT DISTINCT _tb_broken FROM {refused}")]
-        rules = {i: self._key_conflict(i) if i in KEY_CONFLICTS else cells.rules[i] for i in indexes}
-        column = _of_broken_rule({index: sql.literal(rule.column) for index, rule in rules.items()})
-        wording = _of_broken_rule({index: rule.wording for index, rule in rules.items()})
-        cell = _of_broken_rule({index: rule.cell or "NULL" for index, rule in rules.items()})
+        self._rules = {i: self._key_conflict(i) for i in (UNDECIDED, CONFLICT)} | dict(enumerate(cells.rules))
+        columns = ", ".join(sql.literal(rule.column) for rule in self._rules.values())
+        quoted = ", ".join(rule.cell or "NULL" for rule in self._rules.values())
+        places = f"list_transform(_tb_rules, lambda _tb_index: _tb_index + {FIRST_PLACE})"
+        found = f"list_zip(_tb_rules, list_select([{columns}], {places}), list_select([{quoted}], {places}))"
+        computed = "".join(f", {cells.of[name]}_failed" for name, column in source.columns.items() if column.sql)
         key_cells = "".join(f", {cells.of[name]}, {cells.from_end[name]}" for name in source.key)
         # Whether the key's own cells were read, and whether it could be computed from them, from either end.
         for side, cell_of in ("start", cells.of), ("end", cells.from_end):
@@ -117,50 +152,41 @@ class _Rejects:
         checks = [(rule.check, rule.broken) for rule in cells.rules if rule.check]
         breaches = ", ".join(f"CASE WHEN {broken} THEN {sql.literal(check)} END" for check, broken in checks)
         with cells.stream(engine, batches) as stream:
-            rows = f"{stream} JOIN {refused} USING (_tb_row)"
-            rows = f"({cells.typed(rows)})" if checks else rows
+            rows = cells.typed(f"{stream} JOIN {refused} USING (_tb_row)")
             self._table = engine.table(f"""
-                SELECT _tb_row, _tb_line, _tb_text, _tb_fault, _tb_remark, CAST({column} AS VARCHAR) AS _tb_column,
-                       {wording} AS _tb_rule, {QUOTED_CELL} {key_cells},
+                SELECT _tb_row, _tb_line, _tb_text, _tb_fault, _tb_remark {key_cells} {computed},
+                       CAST({found} AS STRUCT(rule INTEGER, "column" VARCHAR, cell VARCHAR)[]) AS _tb_found,
                        CAST(list_distinct([{breaches}]) AS VARCHAR[]) AS _tb_breaches
-                FROM (SELECT *, CAST({cell} AS VARCHAR) AS {QUOTED_CELL} FROM {rows})
+                FROM (SELECT *, {_broken_rules(cells.rules)} AS _tb_rules FROM ({rows}))
             """)
-        if any(sql.literal(STRIP_THE_UNIT) in rule.wording for rule in rules.values()):
-            self._withdraw_advice_for_mixed_units()
-
-    def _withdraw_advice_for_mixed_units(self) -> None:
-        """Do not advise `strip` for a column whose rejects have several units. $5 and €5 would both be 5."""
-        self._engine.execute(f"""
-            UPDATE {self._table} SET _tb_rule = {sql.literal(MIXED_UNITS)}
-            WHERE _tb_rule = {sql.literal(STRIP_THE_UNIT)} AND _tb_column IN (
-                SELECT _tb_column FROM {self._table} WHERE regexp_matches({QUOTED_CELL}, '[0-9]')
-                GROUP BY _tb_column HAVING count(DISTINCT {unit_in(QUOTED_CELL)}) > 1
-            )
-        """)
 
     def _key_conflict(self, index: int) -> Rule:
         key = self._source.key
-        cell = f"concat_ws(', ', {', '.join(self._cells.of[name] for name in key)})"
-        return Rule(key[0], cell, "TRUE", sql.literal(KEY_CONFLICTS[index]))
+        cell = f"concat_ws(', ', {', '.join(self._cells.of[name] for name in key)})" if key else None
+        return Rule(next(iter(key), None), cell, "TRUE", sql.literal(KEY_CONFLICTS[index]))
+
+    def _wordings(self) -> dict[int, str]:
+        """Return SQL for the wording of each rule that some row broke.
+
+        It does not advise `strip` for a column whose rejects have several units. $5 and €5 would both be 5.
+        """
+        broken = self._engine.rows(f"""
+            SELECT rule, count(DISTINCT {case(("regexp_matches(cell, '[0-9]')", unit_in("cell")))}) > 1
+            FROM (SELECT unnest(_tb_found, recursive := true) FROM {self._table}) GROUP BY ALL
+        """)
+        strip, mixed = sql.literal(STRIP_THE_UNIT), sql.literal(MIXED_UNITS)
+        return {i: self._rules[i].wording.replace(strip, mixed if is_mixed else strip) for i, is_mixed in broken}
 
     def write(self) -> tuple[Path, int]:
-        value = f"if(length({QUOTED_CELL}) > {MAX_QUOTED}, left({QUOTED_CELL}, {MAX_QUOTED}) || '…', {QUOTED_CELL})"
-        subject = case(
-            (f"{QUOTED_CELL} <> ''", f"'''' || {value} || ''''"), otherwise="coalesce(_tb_column, 'the row')"
-        )
+        """Write a row for each reject. `column` and `reason` are those of the first of its `faults`."""
+        wording = let(QUOTED_CELL, "_tb_each.cell", _of_broken_rule(self._wordings()))
+        value = f"if(length(_tb_each.cell) > {MAX_QUOTED}, left(_tb_each.cell, {MAX_QUOTED}) || '…', _tb_each.cell)"
+        fault = f"""{{'column': _tb_each."column", 'value': {value}, 'rule': {wording}, 'remark': _tb_remark}}"""
         return self._engine.write(f"""
-            SELECT _tb_row AS "row", _tb_line AS line, _tb_column AS "column",
-                   {subject} || ' ' || _tb_rule || coalesce(_tb_remark, '') AS reason,
-                   rtrim(_tb_text, chr(13) || chr(10)) AS text
-            FROM {self._table}
+            SELECT _tb_row AS "row", _tb_line AS line, faults[1]."column" AS "column", {reason("faults[1]")} AS reason,
+                   rtrim(_tb_text, chr(13) || chr(10)) AS text, faults
+            FROM (SELECT *, list_transform(_tb_found, lambda _tb_each: {fault}) AS faults FROM {self._table})
         """)
-
-    def causes(self) -> list[Cause]:
-        counted = self._engine.rows(f"""
-            SELECT _tb_column, _tb_rule, count(*), min(_tb_line) FROM {self._table}
-            GROUP BY ALL
-        """)
-        return [Cause(column=column, rule=rule, rows=rows, first_line=line) for column, rule, rows, line in counted]
 
     def breaches(self) -> dict[str, Breach]:
         """Count the rows that break each configured rule. Ragged rows are left out, as their cells may be shifted."""

@@ -16,7 +16,7 @@ from tallybook.staging.values import Reading
 
 # The few errors of a user's SQL that the engine's try() lets through. Their messages may quote a value.
 RULE_ERRORS = (duckdb.NotSupportedError, duckdb.DataError, duckdb.ProgrammingError)
-QUOTED_CELL = "_tb_cell"  # in a rejected row, the column that has the `cell` of the rule that it broke
+QUOTED_CELL = "_tb_cell"  # in a rule's `wording`, the name of its `cell`
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ def too_many_rejects(source: Source, staged: Staged) -> Problem | None:
         )
     else:
         return None
-    return held("rejects", f"{count}: {'; '.join(map(str, staged.causes))}.")
+    return held("rejects", f"{count}: {staged.main_causes}.")
 
 
 def no_usable_rows(source: Source, delivery: Delivery, staged: Staged) -> Problem | None:

@@ -23,6 +23,7 @@ from tallybook.project.orphans import orphans
 from tallybook.service.attention.concern import Concern, grouped
 from tallybook.service.attention.hold_runs import HoldRuns
 from tallybook.service.attention.sources import stuck
+from tallybook.service.read.rejects import Rejects, stored_rejects
 from tallybook.service.results.result import Result, table_of
 
 if TYPE_CHECKING:
@@ -150,16 +151,14 @@ def rejects(project: Project, stores: Stores, source: str, sqn: int | None = Non
     elif not (chosen := [entry for entry in entries if entry.delivery_sqn == sqn]):
         raise UsageError(f"{name} has no delivery {sqn}. `tallybook status {name}` lists them.")
     lake = SourceLake(stores.lake, name)
-    found = table_of(engine, REJECT_TYPES | {"delivery_sqn": "BIGINT"}, [])
+    found = engine.table(f"SELECT '' AS delivery, 0::BIGINT AS delivery_sqn, * FROM ({stored_rejects(engine, None)})")
     spec = lake.read_spec()
     for entry in chosen:
         if entry.rejected and spec:
             part = sql.parquet(*lake.staged.local(spec.fingerprint, entry.read_manifest(), "rejects"))
-            engine.execute(f"""
-                INSERT INTO {found} SELECT {sql.literal(entry.name)}, line, "column", reason, text, {entry.delivery_sqn}
-                FROM {part} ORDER BY "row"
-            """)
-    return Result(engine, f"FROM {found}", tuple(REJECT_TYPES))
+            delivery = sql.literals([entry.name, entry.delivery_sqn])
+            engine.execute(f"INSERT INTO {found} SELECT {delivery}, * FROM ({stored_rejects(engine, part)})")
+    return Rejects(engine, f"FROM {found}", names_deliveries=True).rows()
 
 
 def is_mart(project: Project, name: str) -> bool:

@@ -17,6 +17,7 @@ class Result:
     query: str
     brief: tuple[str, ...] = ()  # the columns to show on a terminal, if not all of them
     key: tuple[str, ...] = ()  # the columns that identify a row, if they are known
+    sections: tuple[tuple[str, "Result"], ...] = ()  # the headings and tables that a terminal shows in its place
 
     @cached_property
     def types(self) -> dict[str, str]:

@@ -156,7 +156,7 @@ def _lake(run: SourceRun, delivery: Delivery) -> Iterator[str]:
         # A staged table does not promise that its rows have the file's numbers. Spark stages no digests.
         apart = ["_tb_row", "_tb_digest"] if recorded.is_in_pieces else ["_tb_row"]
         if part == "rejects":  # the release that staged them may have worded its reasons differently
-            apart.append("reason")
+            apart += ["reason", "faults"]
         select = "SELECT DISTINCT" if part == "filtered_scope" else "SELECT"  # each of Spark's tasks lists its own
         compared = f"{select} COLUMNS(lambda name: NOT list_contains([{sql.literals(apart)}], name)) FROM"
         try:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tallybook.adapters.ledger.tables import COUNTS
 from tallybook.core import sql
 from tallybook.core.engine import Engine
-from tallybook.service.read.status import REJECT_TYPES
+from tallybook.service.read.rejects import Rejects, stored_rejects
 from tallybook.service.results.result import Result, as_text, table_of
 from tallybook.service.whatif.preview import Preview
 
@@ -34,22 +34,25 @@ class PreviewTables:
         self._summary = table_of(engine, TYPES, [dict.fromkeys(COUNTS) | found.counts | record])
         columns = {name: column.sql_type for name, column in found.dry_run.log.source.columns.items()}
         changed = found.changed_rows or table_of(engine, {"change_indicator": "VARCHAR"} | columns, [])
-        rejected = found.rejected_rows or table_of(engine, REJECT_TYPES | {"row": "BIGINT"}, [])
+        rejected = stored_rejects(engine, found.rejected_rows)
         limit = f"LIMIT {sql.literal(most_rows)}"
         kinds = (f"(FROM {changed} WHERE change_indicator = '{kind}' ORDER BY ALL {limit})" for kind in "IUD")
         self.changes = Result(engine, " UNION ALL ".join(kinds))
-        self.rejects = Result(engine, f'SELECT line, "column", reason, text FROM {rejected} ORDER BY "row" {limit}')
-        self._samples = {"changes": self.changes, "rejects": self.rejects}
+        self._shown = Rejects(engine, f"FROM ({rejected}) {limit}")
+        self.rejects, self._causes = self._shown.rows(), Rejects(engine, rejected).causes()
 
     def sections(self) -> Iterator[tuple[str, Result]]:
         yield "", Result(self._engine, f"FROM {self._summary}", tuple(name for name in TYPES if name != "reason"))
-        for name, sample in self._samples.items():
-            if count := sample.count():
-                yield f"{name.capitalize()} ({count:,} shown):", sample
+        if count := self.changes.count():
+            yield f"Changes ({count:,} shown):", self.changes
+        if count := self.rejects.count():
+            yield f"Rejects ({count:,} shown):", self._shown.listed()
+        if self._causes.count():
+            yield "Causes of all rejects:", self._causes
 
     def whole(self) -> Result:
-        lists = [f"{_as_json(sample)} AS {name}" for name, sample in self._samples.items()]
-        return Result(self._engine, f"SELECT *, {', '.join(lists)} FROM {self._summary}")
+        lists = f"{_as_json(self.changes)} AS changes, {_as_json(self.rejects)} AS rejects"
+        return Result(self._engine, f"SELECT *, {lists} FROM {self._summary}")
 
     def remarks(self) -> list[str]:
         verdict = f"{self._found.delivery.name} {self._found.verdict}. {self._found.reason or ''}".rstrip()

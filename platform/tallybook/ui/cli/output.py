@@ -25,6 +25,11 @@ def _in_brief(value: str, kind: str) -> str:
 
 
 def write_table(result: Result, out: TextIO) -> None:
+    if result.sections and result.count():
+        for heading, section in result.sections:
+            out.write(heading and f"\n{heading}\n")
+            write_table(section, out)
+        return
     types = {name: result.types[name] for name in result.brief} or result.types
     spell = _in_brief if result.brief else as_text
     texts = result.rows(f"coalesce({spell(sql.name(name), kind)}, '')" for name, kind in types.items())

@@ -77,6 +77,6 @@ def _reasons(entries: list[Entry], fingerprint: str) -> list[Reason]:
     for entry in entries:
         if entry.rejected and (staged := entry.read_manifest().staged.get(fingerprint)):
             for cause in staged.causes:
-                rows[cause.column, cause.rule] += cause.rows
+                rows[cause.column, cause.rule] += cause.faults
                 files[cause.column, cause.rule] += 1
     return [Reason(*cause, count, files[cause]) for cause, count in rows.most_common(MOST_REASONS)]
