@@ -32,6 +32,7 @@ FILTERED = {
     'v in ["a "]': "2",
     """v in ["o'x\\"", null]""": "34",
     "id > 2.5": "34",
+    "id > 2,5": "34",
     "id = 2 ": "2",
     "f = 0.1": "12",
     "f >= 1,000,000": "3",
@@ -43,7 +44,8 @@ REFUSED = {
     "t > 2023-2-30": "not a date",
     "id > 1e99999": "not a value of type integer",
     "id in []": "not a list",
-    "no = 1": "not a filter",
+    "no = 1": "no column 'no'",
+    "id 1": "not a filter",
 }
 
 

@@ -9,7 +9,7 @@ from datetime import datetime, time
 from tallybook.core import sql
 from tallybook.errors import UsageError
 from tallybook.service.read import typed
-from tallybook.service.read.history_reader import Heading, moment, storable
+from tallybook.service.read.history_reader import Heading, heading_named, moment, storable
 from tallybook.service.results.result import as_text
 
 # The condition of each comparison. What was typed stands for the values from `first` to `last`: see `_span`.
@@ -42,6 +42,8 @@ def parse(headings: Sequence[Heading], text: str) -> Filter:
         "|".join(map(re.escape, sorted(words, key=len, reverse=True))) for words in (named, OPERATORS)
     )
     match = re.fullmatch(rf" *({columns}) *({operators}|{AMONG}(?= *\[)) ?(.*)", storable(text), re.DOTALL)
+    if not match and (unknown := re.match(rf" *(\w+) *(?:{operators}|{AMONG} )", text)):
+        heading_named(headings, unknown[1])  # it raises, unless the mistake is elsewhere
     if not match or (match[2] in NULL_TESTS and match[3].strip()):
         raise UsageError(
             f"'{text}' is not a filter. Write a column ({', '.join(named)}), "

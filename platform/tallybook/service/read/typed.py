@@ -37,10 +37,10 @@ def day(text: str) -> date:
 
 
 def plain_number(text: str) -> str:
-    """Return a number's text without thousands separators."""
+    """Return a number's text with a decimal point, and without thousands separators."""
     if GROUPED.fullmatch(text):
         return text.replace(",", "")
-    if re.fullmatch(r"[-+]?\d+,\d+", text):
+    if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
         either = f"{text.replace(',', '')} or {text.replace(',', '.')}"
         raise UsageError(f"The comma in '{text}' can be read in two ways. Write {either}.")
-    return text
+    return re.sub(r"^([-+]?\d+),(\d+)$", r"\1.\2", text)

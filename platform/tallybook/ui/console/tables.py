@@ -88,7 +88,7 @@ def _add_filter(visit: Visit, table: Table) -> None:
         return
     if "list" in visit.query:
         kept.append(("values", column))
-    elif operator == AMONG:  # what is ticked replaces what was chosen from this list before
+    if operator == AMONG:  # what is ticked replaces what was chosen from this list before
         kept = [
             (name, text) for name, text in kept if not (name == "filter" and text.startswith(f"{column} {AMONG} ["))
         ]
