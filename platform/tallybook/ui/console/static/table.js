@@ -14,15 +14,16 @@ addEventListener("submit", (event) => {
   button.remove();
 });
 
-// After a sort, a filter or a turn of the page, the table is where it was on the screen.
+// An upload's export is left to the browser, which saves the answer. The page's other scripts would try to show it.
+addEventListener("submit", (event) => event.submitter?.matches(".export") && event.stopPropagation(), { capture: true });
+
+// After a sort, a filter or a turn of the page, the page and the table are scrolled as they were.
 for (const type of ["click", "submit"]) {
   addEventListener(type, ({ target }) => {
     const table = target.closest(".data-table");
     if (!table || !target.closest(type === "click" ? "a[href*='#']" : "form")) return;
-    const top = table.getBoundingClientRect().top;
-    const opensList = target.matches(".list"); // the list appears above the rows, and has to be in sight
     const left = table.querySelector(".scroll")?.scrollLeft ?? 0;
-    sessionStorage.tablePlace = JSON.stringify({ path: location.pathname, top: opensList ? Math.max(top, 0) : top, left });
+    sessionStorage.tablePlace = JSON.stringify({ path: location.pathname, top: scrollY, left });
   });
 }
 addEventListener("pageshow", () => {
@@ -30,7 +31,7 @@ addEventListener("pageshow", () => {
   const table = document.querySelector(".data-table");
   sessionStorage.removeItem("tablePlace");
   if (!table || place.path !== location.pathname) return;
-  scrollBy(0, table.getBoundingClientRect().top - place.top);
+  scrollTo(0, place.top);
   table.querySelector(".scroll")?.scrollTo(place.left, 0);
-  table.querySelector(".slip")?.scrollIntoView({ block: "nearest" });
+  table.querySelector(".slip, .value-list")?.scrollIntoView({ block: "nearest" });
 });
