@@ -35,6 +35,23 @@ def test_marts_of_other_periods(site, console):
     assert "1970" not in console.text("/") + both
 
 
+def test_every_period_that_overlaps_the_chosen_days_is_shown(site, console):
+    query = "SELECT DATE '{{ ds }}' AS date, 0.9996::FLOAT8 AS sold"
+    for every, end in {"week": "2024-01-28", "month": "2024-07-31", "quarter": "2024-09-30"}.items():
+        mart(site, every, query, every=every, end=end, charts=CHARTS[:2], dashboard="All")
+    site.run()
+    for address, says in {
+        "marts/week?from=2024-01-10&to=2024-01-16": "2 rows from 2024-01-08 to 2024-01-21",
+        "marts/month?from=2024-02-10&to=2024-02-20": "1 row from 2024-02-01 to 2024-02-29",
+        "marts/month?from=2024-3-15&to=2024-06-20": "4 rows from 2024-03-01 to 2024-06-30",
+        "marts/quarter?from=2024-05-10&to=2024-05-20": "Total 1 Apr 2024 to 30 Jun 2024. Sold 0.9996",
+        "dashboards/All?from=2024-03-15&to=2024-06-20": "Sold 1 Mar 2024 to 30 Jun 2024.",
+        "dashboards": "All Sold, Total",
+    }.items():
+        assert says in console.text(f"/{address}")
+    assert 'href="/dashboards/All"' in console.get("/decisions").text
+
+
 def test_days_ranges_and_pages(site, console):
     build(site)
     latest = console.text("/marts/sales")
@@ -55,7 +72,7 @@ def test_days_ranges_and_pages(site, console):
 def test_a_mart_that_is_not_built_and_bad_addresses(embedded, embedded_console):
     mart(embedded, "sales", SHOPS, charts=CHARTS)
     assert "6 not built" in embedded_console.text("/marts/sales")
-    assert "have to be dates" in embedded_console.text("/marts/sales?to=soon", 400)
+    assert "'soon' is not a date" in embedded_console.text("/marts/sales?to=soon", 400)
     assert "is after the last" in embedded_console.text("/marts/sales?from=2024-02-01&to=2024-01-01", 400)
     assert "no mart 'other'" in embedded_console.text("/marts/other", 404)
     embedded_console.get("/dashboards/other", 404)

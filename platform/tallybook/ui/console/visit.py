@@ -20,6 +20,7 @@ from starlette.routing import Route
 
 from tallybook.errors import BusyError, TallybookError, UnavailableError, UsageError, plain_system_errors
 from tallybook.project import Project, Stores
+from tallybook.service.read.dashboards import dashboards
 from tallybook.ui.console.access import Access
 from tallybook.ui.console.guard import limited
 from tallybook.ui.console.templating import TEMPLATES
@@ -29,6 +30,7 @@ LONGEST_QUERY, LONGEST_FOLLOW_UP = 60, 5  # seconds
 # Seconds that a page waits for a lock if it can do without the data, for one if it cannot, and for a free engine.
 SHORT_WAIT, LONGEST_WAIT, LONGEST_QUEUE = 0.3, 1, 10
 LARGEST_NUMBER = 10**12
+MOST_MARTS_PARSED = 50
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -146,6 +148,13 @@ class Visit:
             return self.project.root.name, self.project.source_names, marts
         except (TallybookError, OSError):
             return "", [], []
+
+    @cached_property
+    def dashboard_titles(self) -> list[str]:
+        """The dashboards that configs name, for the menu. If there are many marts, none is parsed and none listed."""
+        if not 0 < len(self.navigation[2]) <= MOST_MARTS_PARSED:
+            return []
+        return [title for title, marts in dashboards(self.project).items() if any(mart.dashboard for mart in marts)]
 
     def without_paths(self, message: str) -> str:
         """Name the project's files from its folder, since a reader has no use for the folder's place on the server."""

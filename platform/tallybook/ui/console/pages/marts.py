@@ -1,12 +1,12 @@
-"""A mart's page, and the page of a dashboard that several marts share."""
+"""A mart's page, the page of a dashboard that several marts share, and the list of dashboards."""
 
 from datetime import date
 
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from tallybook.errors import UsageError
-from tallybook.service.read import mart_view
+from tallybook.service.read import mart_view, typed
+from tallybook.service.read.dashboards import dashboards
 from tallybook.service.read.mart_view import ChosenDays, MartRows, MartView
 from tallybook.service.read.status import output_statuses
 from tallybook.ui.console.tables import ShownTable, show_table
@@ -36,10 +36,14 @@ def mart(visit: Visit) -> Response:
         strip=view.days[:end][-DAYS_PER_PAGE:],
         rows=rows,
         shown=_shown(visit, view, rows) if rows and rows.total else None,
-        days=[day for day in reversed(view.days) if day.date in period or view.mart.grain.is_whole],
+        days=view.chosen_days[::-1],
         days_page=visit.number("days"),
         days_per_page=DAYS_PER_PAGE,
     )
+
+
+def dashboard_list(visit: Visit) -> Response:
+    return visit.render("dashboards.html", dashboards=dashboards(visit.project))
 
 
 def dashboard(visit: Visit) -> Response:
@@ -77,16 +81,14 @@ def _cards(visit: Visit, views: list[MartView]) -> list[tuple[Card, str]]:
 
 
 def _period(visit: Visit) -> ChosenDays:
-    try:
-        return ChosenDays(
-            *(date.fromisoformat(text) if text else None for text in map(visit.query.get, ("from", "to")))
-        )
-    except ValueError:
-        raise UsageError("In this address, from and to have to be dates such as 2024-01-31.") from None
+    first, last = visit.field("from", typed.day), visit.field("to", typed.day)
+    with visit.checking("from"):
+        return ChosenDays(first, last)
+    return ChosenDays(None, last)
 
 
 def _parameters(period: ChosenDays) -> dict[str, date | None]:
     return {"from": period.first, "to": period.last}
 
 
-ROUTES = [page("/marts/{name}", mart), page("/dashboards/{title:path}", dashboard)]
+ROUTES = [page("/marts/{name}", mart), page("/dashboards", dashboard_list), page("/dashboards/{title:path}", dashboard)]
