@@ -139,6 +139,7 @@ EDITS = {
     "renamed key": ({}, FULL, rows("nr,v", "#,v#", 31), (31, "v31")),
     "renamed, with other keys": ({"load": "delta"}, FULL, "id,amount\n31,x\n", (31, "x")),
     "renamed change column": (DELTA, "op,id,v\nI,1,a\nI,2,b\n", "action,id,v\nD,2,b\n", (1, "a")),
+    "renamed, beside an unread one": ({}, rows("id,v,x", "#,v#,1"), rows("id,w,x", "#,v#,1", 31), (31, "v31")),
     "gone": ({}, FULL, rows("id", "#", 31), (31, None)),
     "gone, and another new": ({}, rows("v,id", "v#,#"), rows("id,w", "#,w#", 31), (31, None, "w31")),
     "ambiguous": ({}, FULL, rows("id,V,v", "#,x,v#", 31), (31, "v31")),
@@ -200,7 +201,7 @@ def test_a_refused_change_is_first_offered_the_edit_that_loses_nothing(embedded,
     before = embedded.show()
     embedded.config(**config)
     output = embedded.run(code=1)
-    assert output.index("To lose nothing") < output.index("--confirm")
+    assert output.index("To lose nothing") < output.index("--confirm") and "`optional`" not in output
     follow(embedded, output)
     assert "--confirm" not in embedded.cli("status").output
     embedded.run()

@@ -99,7 +99,13 @@ def _lost_deliveries(before: Timeline, after: Timeline, engine: Engine, old: Sta
         elif rival := after.replacement(delivery):
             yield f"{delivery.name}: It would have the as_of of {rival.name}, and be replaced by it."
         elif problem := (staged := new.stage(delivery)).problem or clash_with_import(after, delivery):
-            yield f"{delivery.name}: {problem.reason}"
+            # The advice for a new file's header, such as `optional`, would empty the column in a loaded file.
+            cause = (
+                f"{problem.reason.partition('. ')[0].removesuffix('.')}."
+                if problem.rule == "columns"
+                else problem.reason
+            )
+            yield f"{delivery.name}: {cause}"
         elif staged.rejected and (rows := newly_rejected(engine, delivery, old, new)):
             yield f"{delivery.name}: {plural(rows, 'loaded row')} would be rejected: {staged.main_causes}."
 

@@ -68,7 +68,9 @@ class Adviser:
             return lossless_edits(self.project, source)
         with store.scratch(None), self.project.ledger() as ledger:
             log = DeliveryLog(store, source, {entry.delivery_sqn: entry for entry in ledger.entries(source.name)})
-            delivery = log.timeline.by_sqn[concern.sqn]
+            delivery = log.timeline.by_sqn.get(concern.sqn)
+            if not delivery or log.source.fingerprint != source.fingerprint:  # the next run judges it again
+                return []
             if (cost := sum(max(d.manifest.size, LEAST_COST) for d in _samples(log, source, delivery))) > BUDGET:
                 return None
             self.budget -= cost
@@ -88,8 +90,12 @@ def delivery_edits(project: Project, source: Source, log: DeliveryLog, delivery:
     if samples := _samples(log, source, delivery):
         from tallybook.service.drafting.update import stored_file_choices  # it imports Arrow
 
+        # A column that a loaded file has left unread is no cause of a hold, and has a concern of its own.
+        loaded = (d.staged for d in samples if delivery.manifest.problem and d.manifest.admission)
+        unread = [header for staged in loaded if staged for header in staged.unknown_columns]
+        compared = source.but(ignore=(*source.ignore, *unread))
         with suppress(TallybookError):  # the files cannot be read, which the delivery's reason says
-            choices += stored_file_choices(source, {d: log.raw_file(d) for d in samples})
+            choices += stored_file_choices(compared, {d: log.raw_file(d) for d in samples})
     if (problem := delivery.manifest.problem) and not delivery.manifest.is_purged:
         choices.append(("If files like this one are usual", [_added(source, *one) for one in problem.settings]))
     return list(_as_lines(project, source, choices))
