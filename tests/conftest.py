@@ -44,6 +44,9 @@ LONG_FILES = (
     "tests/machine/test_close_calls",
     "tests/marts/test_fresh_builds",
     "tests/marts/test_in_dagster",
+    "tests/operations/test_advice.py::test_a_refused_change",
+    "tests/operations/test_advice.py::test_every_place",
+    "tests/operations/test_advice.py::test_the_shown_lines",
     "tests/origins/database/",
     "tests/origins/test_kept_versions",
     "tests/outputs/test_attention",
@@ -66,6 +69,7 @@ EXTENDED = re.compile(
     | test_stored_project\.py::\w+\[format-1-production
     | test_its_lake_alone_restores\w+\[format-2-production
     | test_(holds|config_changes|patches|trends)\.py::\w+\[production
+    | test_every_place_shows\w+\[production
     | TestInRest::test_it_follows_a_history
     | Test(Delta|Iceberg)InAzure::test_(?!a_table_keeps|an_erasure)
     | test_verify_finds_a_damaged\w+\[production
