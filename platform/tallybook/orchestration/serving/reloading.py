@@ -1,6 +1,7 @@
 """Reloads the definitions that Dagster's webserver shows, when a config changes or a source stops or resumes."""
 
 import json
+import logging
 import os
 import time
 from contextlib import closing, suppress
@@ -9,10 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import dagster as dg
-from sqlalchemy.exc import SQLAlchemyError
 
 from tallybook.config.settings import FILE_NAME
-from tallybook.errors import UsageError
 from tallybook.orchestration.health import stopped_sources
 from tallybook.orchestration.serving import stops
 from tallybook.project import Project
@@ -41,8 +40,7 @@ class Reloader:
         if time.monotonic() < self._look_at:
             return False
         self._look_at, configs = time.monotonic() + INTERVAL, self._loaded[0]
-        # The project may be half edited, and Dagster's database away. Dagster shows either itself.
-        with suppress(UsageError, OSError, SQLAlchemyError, dg.DagsterError):
+        try:
             state = self._state()
             if state[0] != configs or (state != self._loaded and time.monotonic() > self._calm_until):
                 if state[1] != self._loaded[1]:
@@ -53,6 +51,9 @@ class Reloader:
             if not self._has_failed_checks and (answer := self._graphql(stops.QUERY)):
                 stops.fail_checks(self._dagster, answer)
                 self._has_failed_checks = True
+        except Exception as error:  # neither a half-edited project nor an outage of Dagster's database may end the UI
+            logging.getLogger(__name__).warning(f"Could not look for changes ({type(error).__name__}). Trying again.")
+            self._look_at += CALM
         return configs != self._loaded[0]
 
     def _state(self) -> tuple[dict[Path, int], dict[str, str]]:
