@@ -35,6 +35,7 @@ def test_marts_of_other_periods(site, console):
     assert "1970" not in console.text("/") + both
 
 
+@pytest.mark.slow
 def test_every_period_that_overlaps_the_chosen_days_is_shown(site, console):
     query = "SELECT DATE '{{ ds }}' AS date, 0.9996::FLOAT8 AS sold"
     for every, end in {"week": "2024-01-28", "month": "2024-07-31", "quarter": "2024-09-30"}.items():

@@ -42,7 +42,7 @@ def checked(tmp_path):
     return checked
 
 
-@pytest.mark.parametrize("warehouse", ["data/warehouse.duckdb", POSTGRES])
+@pytest.mark.parametrize("warehouse", ["data/warehouse.duckdb", pytest.param(POSTGRES, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("right", "wrong", "line", "says"),
     [
@@ -113,7 +113,8 @@ def test_a_mistake_upstream_is_told_once(checked, wrong):
         ("data/w.duckdb", "duckdb", "x FROM public.own JOIN history.t USING (id)"),
         ("data/w.duckdb", "duckdb", "x FROM other.public.own"),
         ("data/w.duckdb", "duckdb", "x FROM read_csv('own.csv')"),
-        ("data/w.duckdb", "duckdb", "in_euros(price), main.tax(price) FROM history.t"),
+        ("data/w.duckdb", "duckdb", "in_euros(price) FROM history.t"),
+        ("data/w.duckdb", "duckdb", "sector::mood FROM history.t"),
         ("data/w.duckdb", "duckdb", "main.tax(price) FROM history.t"),
         ("data/w.duckdb", "duckdb", "energy FROM (PIVOT history.t ON sector USING sum(price))"),
         (POSTGRES, "postgres", "to_jsonb(sector) FROM history.t"),
@@ -134,6 +135,7 @@ def test_sql_that_has_no_translation_is_told_at_its_line(checked):
     assert said.startswith("configs/marts/m.yaml, line 8: sql: it cannot be translated for postgres")
 
 
+@pytest.mark.slow
 def test_a_failed_day_has_the_place_and_no_value(site):
     (site.root / "configs/marts").mkdir()
     query = "SELECT DATE '{{ ds }}' AS date,\n%s AS n\nFROM (SELECT 'sec' || 'ret' AS word) AS words"

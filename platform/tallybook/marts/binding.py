@@ -8,7 +8,6 @@ import re
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from datetime import date
-from functools import cached_property
 
 import duckdb
 from sqlglot import exp
@@ -111,7 +110,7 @@ class EmptyWarehouse:
         problem, is_engine = worded(str(error)), self._dialect == "duckdb"
         if unknown := UNKNOWN.search(problem):
             kind, name = unknown[1].lower(), unknown[2]
-            if not (meant := self._misspelt(name, query)):
+            if not (meant := self._misspelt(kind, name, query)):
                 return Binding(unbound=f"only the warehouse can know the {kind} {name}")
             problem = f"there is no {kind} '{name}'. Did you mean '{meant}'? Write one of your own with its schema."
         elif not isinstance(error, duckdb.BinderException | duckdb.ParserException) or (
@@ -131,23 +130,25 @@ class EmptyWarehouse:
         if any(not table.name for table in query.tree.find_all(exp.Table)) or query.tree.find(exp.Unnest, exp.Lateral):
             return False
         missing = NO_COLUMN.search(problem)
-        return missing[1].lower() not in self._names if missing else bool(WRONG_ANYWHERE.search(problem))
+        return missing[1].lower() not in self._names("function") if missing else bool(WRONG_ANYWHERE.search(problem))
 
-    def _misspelt(self, name: str, query: Query) -> str | None:
+    def _misspelt(self, kind: str, name: str, query: Query) -> str | None:
         """Return the function or type that a name misses by one letter. Any other name may be the user's own."""
-        called = [call for call in query.tree.find_all(exp.Anonymous) if call.name.lower() == name.lower()]
-        is_engine = self._dialect == "duckdb"
-        if any(isinstance(call.parent, exp.Dot) for call in called) or not (called or is_engine):
+        if re.search(rf'\."?{name}\b', query.template.text, re.IGNORECASE):  # it is written with its schema
             return None
-        known = [*COMMON.split(), *(sorted(self._names) if is_engine else ())]
-        near = f"SELECT n FROM unnest([{sql.literals(known)}]) AS known(n) WHERE damerau_levenshtein(n, {{}}) = 1"
-        return next((n for (n,) in self._db.execute(near.replace("{}", sql.literal(name.lower()))).fetchall()), None)
+        known = COMMON.split() if kind == "function" else []
+        if self._dialect == "duckdb":
+            known += sorted(self._names(kind))
+        elif not any(call.name.lower() == name.lower() for call in query.tree.find_all(exp.Anonymous)):
+            return None  # the parser knows it from that warehouse's dialect
+        is_near = f"damerau_levenshtein(n, {sql.literal(name.lower())}) = 1"
+        near = self._db.execute(f"SELECT n FROM unnest([{sql.literals(known)}]) AS known(n) WHERE {is_near}").fetchone()
+        return near[0] if near else None
 
-    @cached_property
-    def _names(self) -> set[str]:
-        """The names of the engine's functions and types."""
-        listed = "SELECT function_name FROM duckdb_functions() UNION SELECT type_name FROM duckdb_types()"
-        return {name.lower() for (name,) in self._db.execute(listed).fetchall() if name.isidentifier()}
+    def _names(self, kind: str) -> set[str]:
+        """Return the names of the engine's functions, or of its types."""
+        listed = self._db.execute(f"SELECT DISTINCT lower({kind}_name) FROM duckdb_{kind}s()").fetchall()
+        return {name for (name,) in listed if name.isidentifier()}
 
     def _add(self, table: str, columns: dict[str, str]) -> None:
         declared = ", ".join(f"{sql.name(name)} {kind}" for name, kind in columns.items())

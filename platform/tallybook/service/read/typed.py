@@ -10,7 +10,9 @@ DATE = re.compile(r"(\d{1,4})[-/.](\d\d?)[-/.](\d{1,4})(?:[ T]+(.+))?")
 GROUPED = re.compile(r"[-+]?\d{1,3}((,\d{3})+\.\d*|(,\d{3}){2,})")  # its commas can only separate thousands
 
 
-def date_or_time(text: str) -> date | datetime:
+def date_or_time(
+    text: str, wanted: str = "a date or a time. Write 2024-01-31 or 2024-01-31T09:30:00Z"
+) -> date | datetime:
     text = text.strip()
     spellings = [text]
     if match := DATE.fullmatch(text):
@@ -25,12 +27,12 @@ def date_or_time(text: str) -> date | datetime:
     if len(readings) > 1:
         raise UsageError(f"'{text}' can be read in two ways. Write {' or '.join(readings.values())}.")
     if not readings:
-        raise UsageError(f"'{text}' is not a date or a time. Write 2024-01-31 or 2024-01-31T09:30:00Z.")
+        raise UsageError(f"'{text}' is not {wanted}.")
     return next(iter(readings))
 
 
 def day(text: str) -> date:
-    found = date_or_time(text)
+    found = date_or_time(text, "a date. Write it like 2024-01-31")
     if isinstance(found, datetime):
         raise UsageError(f"'{text}' has a time of day. Write the date alone, as {found.date()}.")
     return found

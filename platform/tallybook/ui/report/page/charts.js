@@ -7,7 +7,8 @@
   const shortened = (text, most) => ([...text].length > most ? `${[...text].slice(0, most - 1).join("")}…` : text);
   const inDigits = (value, digits, notation) => value.toLocaleString("en", { maximumSignificantDigits: digits, notation });
   // A tick is never rounded, since the ticks of an axis that does not start at zero may differ only in their last digits.
-  const tick = (value) => inDigits(value, 15, Math.abs(value) >= 1e5 && Number(value.toPrecision(4)) === value ? "compact" : "standard");
+  const isShort = ({ value }) => !value || (Math.abs(value) >= 1e5 && Number(value.toPrecision(3)) === value);
+  const tick = (value, ticks) => inDigits(value, 15, ticks.every(isShort) ? "compact" : "standard");
   const isBars = (plot) => plot.shape === "stack" || plot.shape === "group";
 
   // Formats a number in few digits, but in enough that a fraction never looks whole, like `rounded` in widgets.py.
@@ -86,7 +87,7 @@
       beginAtZero: isBars(plot), // a bar's length is its value, while a line shows change
       grid: { color: colour("line"), drawTicks: false },
       border: { display: false },
-      ticks: { maxTicksLimit: 6, padding: 6, ...(isWhole && { precision: 0 }), callback: (value) => tick(value) + plot.unit },
+      ticks: { maxTicksLimit: 6, padding: 6, ...(isWhole && { precision: 0 }), callback: (value, _, ticks) => tick(value, ticks) + plot.unit },
     };
   }
 
