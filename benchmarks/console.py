@@ -77,7 +77,7 @@ def _deliveries(bench: Bench, place: Site) -> tuple[str, Pages]:
         "calendar": (SOURCE, f"{days:,} deliveries"),
         "search for a file": (f"{SOURCE}?q={date_of(1)}", f"{date_of(1)}.csv"),
         "delivery": (f"{SOURCE}/deliveries/{days}", date_of(days - 1)),
-        "difference": (f"{SOURCE}/diff", "Rows updated"),
+        "difference": (f"{SOURCE}/diff", "Updates by column"),
         "columns": (f"{SOURCE}/columns", "distinct"),
         "key": (f"{SOURCE}/key?id=1", f"{days:,} changes"),
     }

@@ -5,36 +5,40 @@ import getpass
 import io
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 
 import tallybook
 from support.anomalies import ANOMALIES, hold_for
 from support.browser import browser_page
+from support.changes import read_changes
 from support.console import form_of, serving, words
 from support.site import ids
 from support.stores import Production
 from tallybook.project import Project
-from tallybook.service.read.cell_diff import Selection
+from tallybook.service.read.changes import Selection
 from tallybook.service.whatif.review import DeliveryReview
 
 PAGE = "/sources/t/deliveries"
 
 
 def rows_of(diff):
-    return [(row.change[0], *row.key.values(), row.cells["v"].old, row.cells["v"].new) for row in diff.rows]
+    return [(change[0], (new or old)["id"], old and old["v"], new and new["v"]) for change, old, new in diff.rows]
 
 
-def changes(site, sqn, **selection):
+def changes(site, sqn, page=1):
     project = Project(site.root)
     with project.open_stores() as stores:
-        return DeliveryReview(project, stores, "t", sqn).file.changes(Selection(**selection))
+        found = DeliveryReview(project, stores, "t", sqn).file.changes(Selection())
+        return found and read_changes(found, page)
 
 
 def effect(site, sqn, action):
     project = Project(site.root)
     with project.open_stores() as stores:
-        return DeliveryReview(project, stores, "t", sqn).effect(action, Selection())
+        found = DeliveryReview(project, stores, "t", sqn).effect(action, Selection())
+        return replace(found, diff=found.diff and read_changes(found.diff))
 
 
 def hold(site):
@@ -105,11 +109,11 @@ def test_the_effect_that_is_shown_is_the_one_that_follows(embedded, config):
     embedded.run()
     for action, sqn in ("retract", 2), ("retract", 3), ("accept", 2), ("retract", 1), ("retract", 2), ("accept", 3):
         table = [tuple(map(str, row)) for row in embedded.show()]
-        for row in effect(embedded, sqn, action).diff.rows:
-            if row.change != "inserted":
-                table.remove(tuple(cell.old for cell in row.cells.values()))
-            if row.change != "deleted":
-                table.append(tuple(cell.new for cell in row.cells.values()))
+        for _, old, new in effect(embedded, sqn, action).diff.rows:
+            if old:
+                table.remove((old["id"], old["v"], old["at"]))
+            if new:
+                table.append((new["id"], new["v"], new["at"]))
         embedded.cli(action, "t", f"t_2024-01-0{sqn}.csv")
         assert sorted(table) == sorted(tuple(map(str, row)) for row in embedded.show())
 
@@ -134,11 +138,11 @@ def test_odd_columns_and_types_are_compared(site):
     site.day(2, header + "1,2020-01-01,c,1.5,POINT (1 3)\n3,2020-01-01,d,2,POINT (0 0)\n")
     site.run()
     updated, deleted, inserted = changes(site, 2).rows
-    assert {name: (cell.old, cell.new) for name, cell in updated.cells.items() if cell.is_changed} == {
+    assert {name: (old, updated.new[name]) for name, old in updated.old.items() if old != updated.new[name]} == {
         odd: ("a", "c"),
         "i": ("POINT (1 2)", "POINT (1 3)"),
     }
-    assert (deleted.key, inserted.cells["i"].new) == ({"id": "2", "h": "2020-01-01"}, "POINT (0 0)")
+    assert (deleted.old["id"], deleted.old["h"], inserted.new["i"]) == ("2", "2020-01-01", "POINT (0 0)")
     assert effect(site, 2, "retract").diff.counts == {"updated": 1, "deleted": 1, "inserted": 1}
 
 
@@ -186,7 +190,10 @@ def test_a_table_of_keys_alone_is_compared(embedded):
     embedded.day(1, "id\n1\n2\n")
     embedded.day(2, "id\n2\n3\n")
     embedded.run()
-    assert [(row.change, row.key["id"]) for row in changes(embedded, 2).rows] == [("deleted", "1"), ("inserted", "3")]
+    assert [(kind, (new or old)["id"]) for kind, old, new in changes(embedded, 2).rows] == [
+        ("deleted", "1"),
+        ("inserted", "3"),
+    ]
 
 
 def test_dagster_records_the_note_and_its_run(embedded):
@@ -251,7 +258,7 @@ def test_a_tried_file_is_dated_by_its_name_and_leaves_nothing(embedded):
             page = words(console.post("/sources/t/try", {"name": name}, files={"file": ("x.csv", "id,v\n1,b\n")}))
             verdict = "passed over" if "/." in name else "loaded"  # a run finds no file in a hidden folder
             assert f"would be {verdict} Snapshot as of 2024-01-02, after t_2024-01-01.csv" in page
-            assert "updated 1 a b" in page
+            assert "updated v 1 a b" in page
         for name, content in ("t_2024-01-04.csv", b"\0\xff"), ("t_2024-13-45.csv", b"id,v\n"), ("t.xlsx", b"PK"):
             assert "would be loaded" not in words(console.post("/sources/t/try", files={"file": (name, content)}))
         again = console.post("/sources/t/try", files={"file": ("t_2024-01-03.csv", "id,v\n1,c\n")})
@@ -274,7 +281,7 @@ def test_a_dropped_file_can_be_filtered_in_a_browser(embedded):
         assert page.locator("ins").inner_text() == "new"
         page.get_by_role("button", name="Inserted").click()
         page.locator("ins").wait_for(state="detached")
-        assert page.locator(".cell-diff tbody th").all_inner_texts() == ["3"]
+        assert page.locator(".data-table tbody a").all_inner_texts() == ["3"]
 
 
 @pytest.mark.parametrize("rule", ANOMALIES)

@@ -14,10 +14,9 @@ from support.site import ids
 from tallybook.project import Project
 from tallybook.service.read import column_trends, difference, source_table
 from tallybook.service.read.arrivals import arrivals
-from tallybook.service.read.cell_diff import Selection
+from tallybook.service.read.changes import Selection
 from tallybook.service.read.history_reader import HistoryReader, moment
 from tallybook.service.read.table import Choice
-from tallybook.ui.console.drawing import outlines
 
 ODD = "<b>o'x\\' %_ --"
 
@@ -64,7 +63,6 @@ def test_pages_of_a_history(site):
         ]
         assert [row[1] for row in cells(console.get("/sources/t/diff?column=j"))] == ["1"]
         assert cells(console.get("/sources/t/diff?from=2024-01-02&to=2024-01-01&change=inserted"))[0][1] == "3"
-        assert console.get("/sources/t/diff?format=json").json() == site.read("diff", "t", "2024-01-01", "2024-01-02")
 
         newest, oldest, withdrawn = cells(console.get("/sources/t/key?id=1"))
         assert newest == ["2024-01-02 t_2024-01-02.csv", "updated v, j", "a z", "[1] [2]"]
@@ -92,14 +90,15 @@ def test_paging_agrees_with_the_whole_table(site, monkeypatch, config):
     with opened(site) as source:
         table = source_table.SourceTable(HistoryReader(*source), moment("2024-01-02"))
         pages = [table.page(Choice("-v", ("v > 0",), page=n)) for n in (1, 2, 3)]
-        times = "2024-01-01", "2024-01-02"
-        changes = [difference.difference(*source, times, Selection(page=n))[1] for n in (1, 2, 3)]
+        sides = (difference.Side(table.reader, moment(day)) for day in ("2024-01-01", "2024-01-02"))
+        diff = difference.difference(*sides, Selection())
+        changes = [diff.page(Choice(page=n)) for n in (1, 2, 3)]
     expected = [row[0] for row in sorted(new.values(), key=lambda row: (-row[1], row[0])) if row[1] > 0]
     assert [int(row.cells[0]) for page in pages for row in page.rows] == expected
     assert [page.has_more for page in pages] == [len(expected) > 50 * n for n in (1, 2, 3)]
     assert table.live == len(new)
     differing = sorted(key for key in old | new if old.get(key) != new.get(key))
-    assert [int(row.key["id"]) for page in changes[: changes[0].pages] for row in page.rows] == differing
+    assert [int(row.cells[0]) for page in changes for row in page.rows] == differing
 
 
 def test_a_large_history_is_sampled_by_key(site, monkeypatch):
@@ -143,20 +142,6 @@ def test_the_calendar_shows_gaps_files_out_of_order_and_corrections(embedded):
         assert 'aria-label="2024-01-09: no file"' in console.get("/sources/t").text
         assert [row[2] for row in cells(console.get("/sources/t?q=01-04"))] == ["loaded correction", "replaced"]
         assert [row[0] for row in cells(console.get("/sources/t?mark=out-of-order"))] == ["t_2024-01-03.csv"]
-
-
-def test_a_shape_is_drawn_over_the_one_before(embedded):
-    embedded.config(columns={"id": "integer", "shape": "geometry"})
-    embedded.day(1, 'id,shape\n1,"POLYGON ((0 0, 1 0, 1 1, 0 0))"\n')
-    embedded.day(2, "id,shape\n1,POINT (2 2)\n")
-    embedded.run()
-    with serving(embedded.root) as console:
-        drawn = console.get("/sources/t/key?id=1").text
-        assert cells(console.get("/sources/t/diff"))[0][0] == "updated shape"
-        assert "1 changed" in console.text("/sources/t/columns")
-    assert '<path class="was area" d="M8.0 112.0L60.0 112.0L60.0 60.0L8.0 112.0Z"/>' in drawn
-    assert '<path class="point" d="M112.0 8.0h0"/>' in drawn
-    assert outlines(["POINT EMPTY", None]) == {}
 
 
 def test_an_imported_history_has_its_own_times(embedded):

@@ -5,7 +5,7 @@ import pytest
 from support.site import Site, ids
 from support.stores import Embedded
 from tallybook.project import Project
-from tallybook.service.read.cell_diff import Selection
+from tallybook.service.read.changes import Selection
 from tallybook.service.whatif.review import DeliveryReview
 
 FIELDS = ("status", "reason", "rows", "rejected", "duplicates", "inserted", "updated", "deleted", "unchanged")

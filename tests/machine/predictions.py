@@ -5,18 +5,20 @@ What it did is worked out here, from the warehouse and the ledger before and aft
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import tallybook
 from machine.actions import Command
 from machine.invariants import Broken, require_same_rows
 from machine.sandbox import Reading, Tables, plain
+from support.changes import read_changes
 from support.model import COLUMNS, COUNTS
 from tallybook.errors import UsageError, some
 from tallybook.project import Project
 from tallybook.service.erasing import describe_purge
-from tallybook.service.read.cell_diff import PAGE_ROWS, Selection
+from tallybook.service.read.cell_diff import PAGE_ROWS
+from tallybook.service.read.changes import Selection
 from tallybook.service.whatif.preview import preview
 from tallybook.service.whatif.review import NEW_CONFIG, DeliveryReview
 
@@ -195,7 +197,8 @@ def _of(model, entry):
 def _review(project, source, command):
     with project.open_stores() as stores:
         review = DeliveryReview(project, stores, source, command.sqn)
-        return partial(_check_effect, review.effect(command.verb, Selection()), review.notes)
+        effect = review.effect(command.verb, Selection())
+        return partial(_check_effect, replace(effect, diff=effect.diff and read_changes(effect.diff)), review.notes)
 
 
 def _check_effect(effect, notes, event):
@@ -234,11 +237,7 @@ def _check_effect(effect, notes, event):
 
 def _shown(row):
     """Return a row of the console's page as its kind of change, the old values and the new."""
-    old, new = (
-        tuple(row.key[name] if name in row.key else getattr(row.cells[name], side) for name in COLUMNS)
-        for side in ("old", "new")
-    )
-    return row.change, None if row.change == "inserted" else old, None if row.change == "deleted" else new
+    return row.kind, *(side and tuple(side[name] for name in COLUMNS) for side in (row.old, row.new))
 
 
 def _purge(project, source, command):

@@ -43,7 +43,7 @@ def hidden_fields(response):
 
 
 def words(response):
-    content = response.text.split('<main id="main">')[-1]
+    content = re.sub("</?mark>", "", response.text.split('<main id="main">')[-1])
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", content)).split())
 
 

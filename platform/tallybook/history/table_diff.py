@@ -111,13 +111,6 @@ class Pairs:
     def query(self, selected: str, where: str = "TRUE") -> str:
         return f"{self.prelude} SELECT {selected} FROM {self.rows} AS _tb_pairs WHERE {where}"
 
-    def in_order(self, where: str) -> str:
-        """Return a query for the rows that meet a condition: by key and time or, without a key, by time and values."""
-        key = [name for name in self.new.key if name in self._places]
-        either = "coalesce({1}, {0})" if self._have_rows else "{1}"
-        values = [self._comparable(name, either.format(*self.sides(name))) for name in key or self._places]
-        return f"{self.query('*', where)} ORDER BY {', '.join([*values, '_tb_time'] if key else ['_tb_time', *values])}"
-
     def by_change(self, changes: Sequence[str]) -> list["Pairs"]:
         """Read the rows into the engine, and return those of each of these kinds of change."""
         table = self.select(self.query("*"))

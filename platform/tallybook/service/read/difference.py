@@ -1,66 +1,103 @@
-"""The difference between a source's table at two times, for the console: a page of it, or all of it."""
+"""The difference between a source's table at two times, each as known at any time."""
 
-from dataclasses import replace
-from datetime import datetime
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 
 from tallybook.adapters.warehouse import metadata, relations
+from tallybook.config.source import Source
 from tallybook.core import sql
-from tallybook.errors import UsageError
 from tallybook.history.table_diff import Pairs, TableState
-from tallybook.project import Project, Stores
-from tallybook.service.read.cell_diff import CellDiff, Selection, cell_diff
-from tallybook.service.read.history_reader import Heading, HistoryReader, moment
-from tallybook.service.read.table import MOST_EXPORTED
-from tallybook.service.results.result import Result
+from tallybook.model.manifest import Event
+from tallybook.model.timeline import Delivery
+from tallybook.service.read.changes import Changes, Selection
+from tallybook.service.read.history_reader import HistoryReader
+
+BEGINNING, END = datetime(1, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, tzinfo=UTC)
 
 
-def latest_step(project: Project, stores: Stores, name: str, until: str = "") -> tuple[str, str]:
+@dataclass(frozen=True)
+class Side:
+    """The table at a time, as its reader knows it."""
+
+    reader: HistoryReader
+    at: datetime
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A delivery's entry into the history, or its retraction, with the times that show the table on each side."""
+
+    event: Event
+    as_of: datetime | None  # None for the latest table, if the delivery's rows have their own times
+
+    @property
+    def known_before(self) -> datetime:
+        return self.event.at - timedelta(microseconds=1)
+
+
+def turns_of(source: Source, delivery: Delivery) -> list[Turn]:
+    """Return a delivery's last entry into the history, and the retraction that has followed it, if any."""
+    events = [event for event in delivery.manifest.events if event.step in ("admitted", "retracted")]
+    last = max((n for n, event in enumerate(events) if event.step == "admitted"), default=len(events))
+    as_of = None if source.valid_from or delivery.is_import else delivery.as_of
+    return [Turn(event, as_of) for event in events[last : last + 2]]
+
+
+def latest_step(reader: HistoryReader, until: datetime | None = None) -> tuple[datetime, datetime]:
     """Return the times of the last two deliveries up to a time. Before a first delivery, the table is empty."""
-    with stores.warehouse.connected():
-        reader = HistoryReader(project, stores, name)
-        times = f"SELECT as_of AS t FROM {metadata.LOADED} WHERE source = {sql.literal(reader.source.name)}"
-        if reader.source.valid_from:
-            times = f"SELECT max(valid_from) AS t FROM {relations.history(reader.source.name)} GROUP BY delivery_sqn"
-        is_before = f"t <= {sql.literal(moment(until))}" if until else "TRUE"
-        found = reader.fetch(f"SELECT DISTINCT t FROM ({times}) AS d WHERE {is_before} ORDER BY t DESC LIMIT 2")
-    later, earlier, *_ = [*(time.isoformat().replace("+00:00", "Z") for (time,) in found), "0001-01-01", "0001-01-01"]
+    deliveries, is_known = metadata.LOADED, "TRUE"
+    if reader.known_at:
+        at = sql.literal(reader.known_at)
+        deliveries, is_known = metadata.SPANS, f"known_from <= {at} AND (known_to IS NULL OR known_to > {at})"
+    times = f"SELECT as_of AS t FROM {deliveries} WHERE source = {sql.literal(reader.source.name)} AND {is_known}"
+    if reader.source.valid_from:
+        times = f"SELECT max(h.valid_from) AS t FROM {reader.rows} GROUP BY h.delivery_sqn"
+    is_before = f"t <= {sql.literal(until)}" if until else "TRUE"
+    found = reader.fetch(f"SELECT DISTINCT t FROM ({times}) AS d WHERE {is_before} ORDER BY t DESC LIMIT 2")
+    later, earlier, *_ = [*(time for (time,) in found), BEGINNING, BEGINNING]
     return earlier, until or later
 
 
-def difference(
-    project: Project, stores: Stores, name: str, times: tuple[str, str], selection: Selection
-) -> tuple[list[Heading], CellDiff]:
-    """Compare the table at two times. Return its headings, and a page of the rows that differ."""
-    with stores.warehouse.connected():
-        reader = HistoryReader(project, stores, name)
-        return reader.headings, cell_diff(reader.source, [_pairs(reader, *map(moment, times))], selection)
+def difference(old: Side, new: Side, selection: Selection) -> Changes:
+    return Changes(new.reader.headings, [_pairs(old, new)], selection)
 
 
-def whole_difference(project: Project, stores: Stores, name: str, times: tuple[str, str]) -> Result:
-    """Return what `tallybook diff` prints, for export."""
-    with stores.warehouse.connected():
-        reader = HistoryReader(project, stores, name)
-        if sum(_pairs(reader, *map(moment, times)).count().by_change.values()) > MOST_EXPORTED:
-            raise UsageError(f"An export has at most {MOST_EXPORTED:,} rows. Use `tallybook diff {name}`.")
-        return reader.diff(*times)
-
-
-def _pairs(reader: HistoryReader, *times: datetime) -> Pairs:
-    """Pair the rows in the warehouse. Only a key with a history row between the two times can differ."""
+def _pairs(old: Side, new: Side) -> Pairs:
+    """Pair the rows in the warehouse. Only a key with a history row that just one side has can differ."""
+    reader = new.reader
     source, engine, select = reader.source, reader.engine, reader.warehouse.select
     if not reader.has_table:
         return Pairs.of(TableState.of(source, None), TableState.of(source, reader.no_rows()), engine)
-    low, high = map(sql.literal, sorted(times))
-    between = f"{reader.rows} WHERE h.valid_from > {low} AND h.valid_from <= {high}"
-    if not source.key:  # rows are only ever added
-        added = f"(SELECT h.* FROM {between})"
-        sides = (None, added) if times[0] < times[1] else (added, None)
-        old, new = (TableState.of(source, rows, time="valid_from") for rows in sides)
-        return Pairs.of(old, new, engine, select)
-    old, new = (TableState.of(source, f"({reader.live(time, among='_tb_keys')})") for time in times)
-    pairs, keys = Pairs.of(old, new, engine, select), f"SELECT {reader.key} FROM {between}"
+    if not source.key:
+        lost, gained = (f"(SELECT h.* FROM {_only_in(*sides)})" for sides in ((old, new), (new, old)))
+        if old.reader.known_at == reader.known_at:  # rows are only ever added
+            sides = (None, gained) if old.at < new.at else (lost, None)
+            return Pairs.of(*(TableState.of(source, rows, "valid_from") for rows in sides), engine, select)
+        was, now = (TableState.of(source, select(f"SELECT * FROM {rows} AS h")) for rows in (lost, gained))
+        return Pairs.of(was, now, engine)
+    was, now = (TableState.of(source, f"({side.reader.live(side.at, among='_tb_keys')})") for side in (old, new))
+    pairs, (earlier, later) = Pairs.of(was, now, engine, select), sorted((old, new), key=lambda side: side.at)
+    keys = f"SELECT {reader.key} FROM {_only_in(later, earlier)}"
+    if old.reader.known_at != reader.known_at:
+        either = f"{keys} UNION SELECT {reader.key} FROM {_only_in(earlier, later)}"
+        keys = f"SELECT {reader.key} FROM ({either}) AS h"
 
     def among_first(count: int) -> Pairs:
         return replace(pairs, prelude=f"WITH _tb_keys AS ({keys} ORDER BY {reader.key} LIMIT {count})")
 
     return replace(pairs, prelude=f"WITH _tb_keys AS ({keys})", among_first=among_first)
+
+
+def _only_in(side: Side, other: Side) -> str:
+    """Return FROM and WHERE for the history rows, as `h`, that have begun and are known on one side alone."""
+    source, begun = side.reader.source, f"h.valid_from <= {sql.literal(side.at)}"
+    is_later = f"h.valid_from > {sql.literal(other.at)}"
+    if side.reader.known_at == other.reader.known_at:
+        return f"{side.reader.rows} WHERE {begun} AND {is_later}"
+    columns = ", ".join(f"{sql.name(a)} AS {sql.name(b)}" for a, b in relations.known.columns(source).items())
+    here, there = (
+        f"(_tb_known_from <= {at} AND (_tb_known_to IS NULL OR _tb_known_to > {at}))"
+        for at in (sql.literal(one.reader.known_at or END) for one in (side, other))
+    )
+    known = f"(SELECT {columns} FROM {relations.known(source.name)}) AS h"
+    return f"{known} WHERE {begun} AND {here} AND ({is_later} OR NOT {there})"

@@ -10,6 +10,7 @@ from tallybook.core import sql
 from tallybook.errors import UsageError
 from tallybook.project import Project, Stores
 from tallybook.service.read.cell_diff import CHANGES
+from tallybook.service.read.changes import ChangedRow
 from tallybook.service.read.history_reader import Cells, Heading, HistoryReader, offset_of
 
 VERSIONS_PER_PAGE = 500
@@ -17,28 +18,25 @@ VERSIONS_PER_PAGE = 500
 
 @dataclass(frozen=True)
 class Version:
-    change: str  # inserted, updated or deleted
+    row: ChangedRow
     valid_from: datetime
     delivery_sqn: int
     file: str
-    cells: Cells
-    before: Cells | None  # the cells that an update replaced
 
 
 @dataclass(frozen=True)
 class Withdrawn:
     """A version that a late, corrected or retracted file took out of the history."""
 
-    change: str
+    row: ChangedRow
     valid_from: datetime
     delivery_sqn: int
     known_to: datetime
-    cells: Cells
 
 
 @dataclass(frozen=True)
 class Life:
-    headings: list[Heading]
+    headings: list[Heading]  # those that the page's updates change come first
     versions: list[Version]  # the newest first
     total: int
     withdrawn: list[Withdrawn]
@@ -65,10 +63,18 @@ def life_of(project: Project, stores: Stores, name: str, key: Mapping[str, str],
         )
         withdrawn = _withdrawn(reader, is_ours) if stores.warehouse.contents(source)[1] else []
     versions = [
-        Version(CHANGES[row[1]], row[2], row[3], row[4], row[5:], older[5:] if older and row[1] == "U" else None)
+        Version(_changed(reader, row[1], row[5:], older and older[5:]), *row[2:5])
         for row, older in zip_longest(found, found[1:])
-    ]
-    return Life(reader.headings, versions[:VERSIONS_PER_PAGE], found[0][0] if found else 0, withdrawn)
+    ][:VERSIONS_PER_PAGE]
+    updated = {name for version in versions for name in version.row.replaced}
+    headings = sorted(reader.headings, key=lambda heading: heading.name not in updated)
+    return Life(headings, versions, found[0][0] if found else 0, withdrawn)
+
+
+def _changed(reader: HistoryReader, indicator: str, cells: Cells, before: Cells | None = None) -> ChangedRow:
+    named = dict(zip(reader.source.columns, cells, strict=True))
+    olds = zip(named, before if before and indicator == "U" else cells, strict=True)
+    return ChangedRow(CHANGES[indicator], named, {name: old for name, old in olds if old != named[name]})
 
 
 def _withdrawn(reader: HistoryReader, is_ours: str) -> list[Withdrawn]:
@@ -87,4 +93,4 @@ def _withdrawn(reader: HistoryReader, is_ours: str) -> list[Withdrawn]:
             ORDER BY _tb_known_to DESC, valid_from DESC LIMIT {VERSIONS_PER_PAGE}""",
         f"change_indicator, valid_from, delivery_sqn, _tb_known_to, {reader.texts()}",
     )
-    return [Withdrawn(CHANGES[row[0]], row[1], row[2], row[3], row[4:]) for row in found]
+    return [Withdrawn(_changed(reader, row[0], row[4:]), *row[1:4]) for row in found]

@@ -1,41 +1,24 @@
 """The rows that a delivery is held for, when its hold has compared cells with the live ones."""
 
-import unicodedata
-from dataclasses import dataclass
+from dataclasses import replace
 
 from tallybook.core import sql
 from tallybook.history import holds
 from tallybook.history.forecast import Forecast
-from tallybook.history.holds.anomaly import RULES
+from tallybook.history.holds.anomaly import RULES, Anomaly
 from tallybook.history.holds.candidate import Candidate
+from tallybook.history.table_diff import NO_TIME, Pairs, TableState
 from tallybook.model.timeline import Delivery
-from tallybook.service.read.cell_diff import PAGE_ROWS, page_within, shortened
-from tallybook.service.results.result import as_text
+from tallybook.service.read.changes import Changes, Selection
+from tallybook.service.read.history_reader import Heading
 from tallybook.service.whatif.dry_run import DryRun
-
-
-@dataclass(frozen=True)
-class ConcernedRow:
-    key: list[str]
-    was: str | None
-    now: str | None
-
-
-@dataclass(frozen=True)
-class ConcernedRows:
-    key: tuple[str, ...]
-    column: str
-    total: int
-    page: int
-    pages: int
-    rows: list[ConcernedRow]
 
 
 def has_concerned_rows(delivery: Delivery) -> bool:
     return bool((problem := delivery.manifest.problem) and problem.rule in RULES)
 
 
-def concerned_rows(run: DryRun, delivery: Delivery, page: int) -> ConcernedRows | None:
+def concerned_rows(run: DryRun, delivery: Delivery) -> Changes | None:
     """Try the delivery's hold again, since no cell is on record. Return None if today's config would not hold it."""
     run.catch_up()
     source, engine, problem = run.log.source, run.stores.engine, delivery.manifest.problem
@@ -45,22 +28,17 @@ def concerned_rows(run: DryRun, delivery: Delivery, page: int) -> ConcernedRows 
     found = filter(None, (find(candidate, comparison) for find in holds.ANOMALIES))
     if not (problem and (anomaly := next((a for a in found if a.rule == problem.rule), None))):
         return None
-    rows = engine.table(anomaly.rows)
-    page, pages = page_within(page, total := engine.count(rows))
-    key = ", ".join(as_text(sql.name(name), column.sql_type) for name, column in source.key_columns.items())
-    listed = engine.rows(f"""
-        SELECT [{key}], {shortened("_tb_was")}, {shortened("_tb_now")} FROM {rows}
-        ORDER BY {sql.names(source.key)} LIMIT {PAGE_ROWS} OFFSET {(page - 1) * PAGE_ROWS}
-    """)
-    shown = [ConcernedRow(key, was and _revealed(was), now and _revealed(now)) for key, was, now in listed]
-    return ConcernedRows(source.key, anomaly.column, total, page, pages, shown)
+    return _as_updates(run, anomaly)
 
 
-def _revealed(text: str) -> str:
-    """Spell out the characters that a screen hides, or else two different texts could look the same."""
-    return "".join(
-        character
-        if character.isprintable() and unicodedata.category(character) != "Mn"
-        else f"<U+{ord(character):04X}>"
-        for character in text
-    )
+def _as_updates(run: DryRun, anomaly: Anomaly) -> Changes:
+    """Return each concerned cell as an update of its text, beside its key."""
+    source, engine = run.log.source, run.stores.engine
+    name = f"{anomaly.column} as text" if anomaly.column in source.key else anomaly.column
+    columns = [*(h for h in Heading.of_source(source) if h.is_key), *Heading.all_of({name: "VARCHAR"})]
+    state = TableState(engine.table(anomaly.rows), {h.name: h.sql_type for h in columns}, source.key)
+    pairs = Pairs(state, state, engine, "", engine.table)
+    values = {key: (sql.name(key), sql.name(key)) for key in source.key} | {name: ("_tb_was", "_tb_now")}
+    sides = ", ".join(f"{v} AS {side}" for c in values for v, side in zip(values[c], pairs.sides(c), strict=True))
+    rows = f"(SELECT {sides}, 'updated' AS _tb_change, {NO_TIME} AS _tb_time FROM {state.rows})"
+    return Changes(columns, [replace(pairs, rows=rows)], Selection())

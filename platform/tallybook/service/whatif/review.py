@@ -17,10 +17,12 @@ from tallybook.project.ownership import Ownership
 from tallybook.service.attention.edits import ConfigEdit, delivery_edits, lossless_edits
 from tallybook.service.attention.hold_runs import HoldRuns
 from tallybook.service.decisions import Action, state_of
-from tallybook.service.read.cell_diff import PAGE_ROWS, CellDiff, Selection, cell_diff, page_within, shortened
+from tallybook.service.read.cell_diff import PAGE_ROWS, page_within, shortened
+from tallybook.service.read.changes import Changes, Selection
+from tallybook.service.read.difference import turns_of
 from tallybook.service.read.status import REJECT_TYPES
 from tallybook.service.results.result import Result, table_of
-from tallybook.service.whatif.concerned_rows import ConcernedRows, concerned_rows, has_concerned_rows
+from tallybook.service.whatif.concerned_rows import concerned_rows, has_concerned_rows
 from tallybook.service.whatif.dry_run import NOBODY, DryRun
 from tallybook.service.whatif.preview import Preview, preview
 
@@ -67,7 +69,7 @@ class Effect:
     """What accepting or retracting a delivery would do."""
 
     refusal: str | None = None  # why it cannot be done
-    diff: CellDiff | None = None  # of the current table
+    diff: Changes | None = None  # of the current table
     entering: list[Delivery] = field(default_factory=list)  # the other deliveries that come back into the history
     leaving: list[Delivery] = field(default_factory=list)  # the other deliveries that it replaces
     released: list[Delivery] = field(default_factory=list)  # those that were waiting or held, and load as a result
@@ -87,16 +89,16 @@ class DeliveryFile:
         self.counts = self._staged.counts() if self._staged else {}
         self.has_concerned_rows = not self.unreadable and has_concerned_rows(delivery)
 
-    def changes(self, selection: Selection) -> CellDiff | None:
+    def changes(self, selection: Selection) -> Changes | None:
         """Return what the delivery changed, or would change if accepted, and add those changes to `counts`."""
         if self.unreadable or not (outlook := self._dry_run.outlook_with(self._delivery)):
             return None
         self.counts |= dict(self._delivery.manifest.changes or ())
-        return cell_diff(self._source, outlook.changes_by(self._delivery), selection, for_review=True)
+        return Changes.of_deliveries(self._source, outlook.changes_by(self._delivery), selection)
 
-    def concerned_rows(self, page: int = 1) -> ConcernedRows | None:
+    def concerned_rows(self) -> Changes | None:
         """Return the rows that the delivery is held for. Call it before `changes`, which accepts the delivery."""
-        return concerned_rows(self._dry_run, self._delivery, page)
+        return concerned_rows(self._dry_run, self._delivery)
 
     def all_rejects(self) -> Result:
         if self.counts.get("rejected"):
@@ -161,6 +163,7 @@ class DeliveryReview:
             raise NoSuchDeliveryError(f"{configured.name} has no delivery {sqn}.")
         self.source, self.entry = configured.name, log.entry(delivery)
         self.events: list[Event] = list(delivery.manifest.events)
+        self.turns = turns_of(log.source, delivery) if self.entry.status in ("loaded", "replaced", "retracted") else []
         self.state = state_of(configured, log.timeline, delivery)
         self.versions = [log.entry(other) for other in log.timeline.by_sqn.values() if other.name == delivery.name]
         self.warnings = Series(log.source, dry_run.before.values()).warnings.get(sqn, [])
@@ -227,7 +230,7 @@ class DeliveryReview:
         if run.log.source is not in_force:
             self.notes = [NEW_CONFIG]
         changes = run.outlook().changes_since(run.outlook_before())
-        effect = Effect(diff=cell_diff(run.log.source, changes, selection, for_review=True), released=run.released(sqn))
+        effect = Effect(diff=Changes.of_deliveries(run.log.source, changes, selection), released=run.released(sqn))
         self.notes += run.caveats()
         for entry in (entry for entry in run.changed_entries() if entry.delivery_sqn != sqn):
             other, was = run.log.timeline.by_sqn[entry.delivery_sqn], run.before.get(entry.delivery_sqn)

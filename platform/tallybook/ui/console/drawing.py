@@ -1,6 +1,8 @@
 """Works out the SVG paths of small charts and of shapes."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from math import floor, isfinite, log10
 
 import shapely
 
@@ -28,14 +30,23 @@ def _heights(values: Sequence[float]) -> list[float]:
     return [CHART_HEIGHT - value / top * (CHART_HEIGHT - 2) for value in values]
 
 
-def outlines(texts: Iterable[str | None]) -> dict[str, dict[str, str]]:
-    """Return the paths of each WKT shape, by `area`, `line` and `point`. They share one scale, so that a move shows."""
+@dataclass(frozen=True)
+class Drawing:
+    """Shapes on one scale, so that a move shows."""
+
+    paths: dict[str, dict[str, str]]  # of each WKT text, by `area`, `line` and `point`
+    bar: float = 0  # the width of the scale bar; a lone point has none
+    length: float = 0  # what the bar measures, in the shapes' own coordinates
+
+
+def outlines(texts: Iterable[str | None]) -> Drawing:
     shapes = {text: shapely.from_wkt(text, on_invalid="ignore") for text in set(texts) if text}
-    shapes = {text: shape for text, shape in shapes.items() if shape is not None and not shape.is_empty}
+    shapes = {text: shape for text, shape in shapes.items() if shape is not None and isfinite(sum(shape.bounds))}
     if not shapes:
-        return {}
+        return Drawing({})
     left, bottom, right, top = shapely.total_bounds(list(shapes.values()))
-    scale = (SHAPE_SIZE - 2 * MARGIN) / (max(right - left, top - bottom) or 1)
+    extent = max(right - left, top - bottom)
+    scale = (SHAPE_SIZE - 2 * MARGIN) / (extent or 1)
 
     def path(part: shapely.Geometry) -> str:
         points = (shapely.get_coordinates(part) - ((left + right) / 2, (bottom + top) / 2)) * (scale, -scale)
@@ -52,7 +63,14 @@ def outlines(texts: Iterable[str | None]) -> dict[str, dict[str, str]]:
             else:
                 paths["line"] += path(part)
         drawn[text] = {kind: steps for kind, steps in paths.items() if steps}
-    return drawn
+    length = _round_below(extent / 2) if extent else 0
+    return Drawing(drawn, length * scale, length)
+
+
+def _round_below(number: float) -> float:
+    """Return the largest of 1, 2, 5, 10, 20 and so on, or of their tenths, that a positive number reaches."""
+    power = 10.0 ** floor(log10(number))
+    return next((step * power for step in (5, 2) if step * power <= number), power)
 
 
 def _parts(shape: shapely.Geometry) -> Iterator[shapely.Geometry]:

@@ -1,12 +1,15 @@
 """The console's templates, and the filters that they use."""
 
 import json
+from datetime import UTC, datetime
 from functools import partial
 from urllib.parse import quote, urlencode
 
 import jinja2
 
 from tallybook.service.decisions import step_word
+from tallybook.ui.console.contrast import contrast
+from tallybook.ui.console.drawing import outlines
 from tallybook.ui.report.templating import environment
 
 
@@ -17,6 +20,11 @@ def link(*parts: object, **query: object) -> str:
     return f"{path}?{given}" if given else path
 
 
+def instant(time: datetime) -> str:
+    """Write a time for an address. It is exact, and midnight stays midnight."""
+    return time.astimezone(UTC).isoformat().replace("+00:00", "Z")
+
+
 TEMPLATES = environment(jinja2.PackageLoader("tallybook.ui.console", "templates"))
-TEMPLATES.globals.update(link=link, step_word=step_word)
-TEMPLATES.filters.update(json=partial(json.dumps, ensure_ascii=False))
+TEMPLATES.globals.update(link=link, step_word=step_word, contrast=contrast, outlines=outlines)
+TEMPLATES.filters.update(instant=instant, json=partial(json.dumps, ensure_ascii=False))

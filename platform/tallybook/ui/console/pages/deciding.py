@@ -16,8 +16,7 @@ from tallybook.errors import BusyError, TallybookError, UsageError, plain_system
 from tallybook.model.manifest import Signature
 from tallybook.service.decisions import Action, StaleDecisionError, is_recorded, require_free, sign
 from tallybook.service.project_actions import Service
-from tallybook.service.read.cell_diff import PAGE_ROWS
-from tallybook.ui.console.pages.delivery import PATH, review_of, selection_of
+from tallybook.ui.console.pages.delivery import PATH, review_of, selection_of, show_changes
 from tallybook.ui.console.templating import link
 from tallybook.ui.console.visit import Visit, action, page
 
@@ -28,10 +27,9 @@ def confirm(verb: Action, visit: Visit, mistake: str = "") -> Response:
     """Show the effect and the form. If the form has been sent, it keeps its note, and `mistake` stands beside that."""
     review = review_of(visit)
     effect = review.effect(verb, selection_of(visit))
+    shown = show_changes(visit, effect.diff, verb)
     status = 400 if mistake else 200
-    return visit.render(
-        "decision.html", status, review=review, verb=verb, effect=effect, page_rows=PAGE_ROWS, mistake=mistake
-    )
+    return visit.render("decision.html", status, review=review, verb=verb, effect=effect, shown=shown, mistake=mistake)
 
 
 def decide(verb: Action, visit: Visit) -> Response:

@@ -7,9 +7,11 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from tallybook.errors import UnreadableError
-from tallybook.service.read.cell_diff import PAGE_ROWS, Selection
+from tallybook.service.read.cell_diff import PAGE_ROWS
+from tallybook.service.read.changes import Changes, Selection
 from tallybook.service.results.export import write_csv
 from tallybook.service.whatif.review import DeliveryFile, DeliveryReview, NoSuchDeliveryError
+from tallybook.ui.console.tables import ShownTable, show_table
 from tallybook.ui.console.visit import Visit, page
 
 PATH = "/sources/{name}/deliveries/{sqn:int}"
@@ -27,9 +29,10 @@ def file_view(visit: Visit, file: DeliveryFile) -> dict[str, Any]:
     tab = visit.query.get("show") or first
     view: dict[str, Any] = {"file": file, "tab": tab, "page_rows": PAGE_ROWS}
     if tab == "concerned":
-        return view | {"concerned": file.concerned_rows(visit.number("page")) if file.has_concerned_rows else None}
+        rows = file.concerned_rows() if file.has_concerned_rows else None
+        return view | {"shown": show_changes(visit, rows, "concerned")}
     if tab == "changes":
-        return view | {"diff": file.changes(selection_of(visit))}
+        return view | {"shown": show_changes(visit, file.changes(selection_of(visit)), "changes")}
     if tab == "rejects":
         return view | {"rejects": file.rejects(visit.number("page"))}
     if tab != "header":
@@ -56,7 +59,12 @@ def review_of(visit: Visit) -> DeliveryReview:
 
 
 def selection_of(visit: Visit) -> Selection:
-    return Selection(visit.query.get("change") or None, visit.query.get("column") or None, visit.number("page"))
+    return Selection(visit.query.get("change") or None, visit.query.get("column") or None)
+
+
+def show_changes(visit: Visit, changes: Changes | None, what: str) -> ShownTable | None:
+    file = f"delivery-{visit.path['sqn']}" if "sqn" in visit.path else "tried"
+    return changes and show_table(visit, changes, f"{visit.path['name']}-{file}-{what}")
 
 
 ROUTES = [
