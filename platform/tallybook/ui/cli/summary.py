@@ -15,10 +15,9 @@ from tallybook.adapters.ledger.tables import COUNTS
 from tallybook.errors import plural, some
 from tallybook.project import Project
 from tallybook.service.attention.concern import grouped
-from tallybook.service.attention.edits import Adviser
 from tallybook.service.attention.faults import error_findings
 from tallybook.service.attention.sources import stuck
-from tallybook.ui.cli.advice import print_advice
+from tallybook.ui.cli.advice import advice_printer
 from tallybook.ui.cli.table_layout import STATUS_COLOURS
 from tallybook.ui.cli.terminal import complain, explain, is_unused_count, print_table, say
 
@@ -35,7 +34,7 @@ MOST_LINES = 5  # for each mart
 
 
 def print_sources(outcomes: Sequence["Outcome"], project: Project) -> None:
-    adviser = Adviser(project)
+    print_advice = advice_printer(project)
     if rows := [row for outcome in outcomes for row in _rows(outcome)]:
         columns = dict(zip(["source", "delivery", "status", *COUNTS], zip(*rows, strict=True), strict=True))
         shown = {name: cells for name, cells in columns.items() if not is_unused_count(name, cells)}
@@ -53,12 +52,12 @@ def print_sources(outcomes: Sequence["Outcome"], project: Project) -> None:
         for error in outcome.errors:
             complain(error, outcome.source)
         for concern in error_findings(outcome.source, outcome.errors)[f"{outcome.source}/run"]:
-            print_advice(adviser, concern)
+            print_advice(concern)
     for outcome in outcomes:
         for first, *others in grouped(stuck(outcome.source, outcome.entries, outcome.hold_runs)):
             say(f"\n{outcome.source}: {first.title}.", STATUS_COLOURS[first.state])
             explain(first.reason)
-            print_advice(adviser, first)
+            print_advice(first)
             for purpose, command in first.commands:
                 say(f"  {purpose + ':':<20}{command}")
             if others:
