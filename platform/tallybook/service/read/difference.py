@@ -72,7 +72,8 @@ def _pairs(old: Side, new: Side) -> Pairs:
         lost, gained = (f"(SELECT h.* FROM {_only_in(*sides)})" for sides in ((old, new), (new, old)))
         if old.reader.known_at == reader.known_at:  # rows are only ever added
             sides = (None, gained) if old.at < new.at else (lost, None)
-            return Pairs.of(*(TableState.of(source, rows, "valid_from") for rows in sides), engine, select)
+            was, now = (TableState.of(source, rows, "valid_from") for rows in sides)
+            return Pairs.of(was, now, engine, select)
         was, now = (TableState.of(source, select(f"SELECT * FROM {rows} AS h")) for rows in (lost, gained))
         return Pairs.of(was, now, engine)
     was, now = (TableState.of(source, f"({side.reader.live(side.at, among='_tb_keys')})") for side in (old, new))

@@ -64,7 +64,7 @@ def selection_of(visit: Visit) -> Selection:
 
 def show_changes(visit: Visit, changes: Changes | None, what: str) -> ShownTable | None:
     file = f"delivery-{visit.path['sqn']}" if "sqn" in visit.path else "tried"
-    return changes and show_table(visit, changes, f"{visit.path['name']}-{file}-{what}")
+    return show_table(visit, changes, f"{visit.path['name']}-{file}-{what}") if changes else None
 
 
 ROUTES = [
