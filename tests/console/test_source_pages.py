@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 
 import pytest
 
-from support.browser import browser_page
 from support.console import cells, serving
 from support.site import ids
 from tallybook.project import Project
@@ -165,20 +164,3 @@ def test_keys_of_every_type_link_to_their_lives(site):
         found = console.get("/sources/t/table?q=31T08:30").text
         [address] = set(re.findall(r'href="(/sources/t/key[^"]*)"', found))
         assert "1 change live" in console.text(html.unescape(address))
-
-
-@pytest.mark.slow
-def test_filtering_and_following_a_key_in_a_browser(site):
-    site.day(1, ids(1, 60))
-    site.day(2, ids(1, 60).replace("v7\n", "new\n"))
-    site.run()
-    with serving(site.root) as console, browser_page() as page:
-        page.goto(f"{console.url}/sources/t/table")
-        page.select_option("[name=on]", "v")
-        page.fill("[name=value]", "new")
-        page.keyboard.press("Enter")
-        page.wait_for_url("**/table?filter=*")
-        page.click("tbody a")
-        assert page.inner_text("del") == "v7"
-        page.go_back()
-        assert page.locator("tbody td").all_inner_texts() == ["7", "new"]

@@ -102,12 +102,25 @@ def test_all_versions_and_slips_on_a_sources_table(site, console, monkeypatch):
         assert [row for n in range(1, 6) for row in versions.page(Choice("-v", page=n)).rows] == whole
 
 
-@pytest.mark.slow
 def test_exploring_in_a_browser(site):
-    site.day(1, "id,v\n" + "".join(f"{n},{['a', 'b', ''][n % 3]}\n" for n in range(180)))
+    rows = "id,v\n" + "".join(f"{n},{['a', 'b', ''][n % 3]}\n" for n in range(180))
+    site.day(1, rows)
+    site.day(2, rows.replace("\n3,a", "\n3,new"))
     site.run()
     with serving(site.root) as console, browser_page() as page:
         page.goto(f"{console.url}/sources/t/table")
+        page.select_option("[name=on]", "v")
+        page.fill("[name=value]", "new ")
+        page.keyboard.press("Enter")
+        page.wait_for_url("**/table?filter=*")
+        assert page.evaluate("scrollY") == 0
+        page.click("tbody a")
+        assert page.inner_text("del") == "a"
+        page.go_back()
+        assert page.locator("tbody td").all_inner_texts() == ["3", "new"]
+
+        page.click(".filter")
+        page.wait_for_selector("[rel=next]")
         page.locator(".picker").first.fill("2024-01-05")
         page.select_option("[name=on]", "v")
         page.click("text=List values")

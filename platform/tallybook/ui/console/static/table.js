@@ -21,7 +21,11 @@ addEventListener("submit", (event) => event.submitter?.matches(".export") && eve
 for (const type of ["click", "submit"]) {
   addEventListener(type, ({ target }) => {
     const table = target.closest(".data-table");
-    if (!table || !target.closest(type === "click" ? "a[href*='#']" : "form")) return;
+    const control = target.closest(type === "click" ? "a[href^='?']:not(.export)" : "form");
+    if (!table || !control) return;
+    // The anchor is for a browser without scripts. Here it would scroll the page a second time.
+    const address = type === "click" ? "href" : "action";
+    control.setAttribute(address, control.getAttribute(address).split("#")[0] || "?");
     const left = table.querySelector(".scroll")?.scrollLeft ?? 0;
     sessionStorage.tablePlace = JSON.stringify({ path: location.pathname, top: scrollY, left });
   });
