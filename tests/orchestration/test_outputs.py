@@ -78,6 +78,10 @@ def test_tables_follow_however_their_rows_change(embedded, dagster, hook, monkey
     dagster.build()  # it shows what the command has built
     assert (dagster.follow(), unsynced(dagster)) == ({COUNTS: 0}, [])
 
+    dagster.instance.wipe_assets([dg.AssetKey(["outputs", *T.split("/")]), dg.AssetKey(["marts", "counts"])])
+    assert dagster.follow() == {T: 0}
+    assert len(dagster.build()) == 1 and dagster.follow() == {COUNTS: 0}
+
     shutil.rmtree(embedded.root / "tables/t_versions")
     assert dagster.follow() == {}
     skip_ahead(monkeypatch, 86_400)

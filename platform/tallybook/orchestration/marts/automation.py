@@ -130,7 +130,10 @@ class MartsTick:
         """Request the runs that a mart needs. Return whether it is about to change."""
         mart, now = plan.mart, datetime.now(UTC)
         due, reported = mart.due_day(now - HEAD_START), ReportedDays(self.instance, plan.name).version
-        seen = digest(changes, plan.fingerprint, mart.model_dump(), due, mart.due_day(now - OVERDUE_AFTER), reported)
+        has_events = self.instance.has_asset_key(mart_key(plan.name))  # so that a wipe leads to a sweep
+        seen = digest(
+            changes, plan.fingerprint, mart.model_dump(), due, mart.due_day(now - OVERDUE_AFTER), reported, has_events
+        )
         memory.looked_at = time.time()
         is_unchanged = seen == memory.seen and (memory.look_at is None or time.time() < memory.look_at)
         if is_unchanged and not memory.resume_at:

@@ -87,6 +87,7 @@ def _look(
         materialized = {str(WHOLE)}
     with open_review(project, plan) as review:
         unreported = ReportedDays(instance, plan.name).outdated(review.days.values())
+        unreported |= {d.date for d in review.days.values() if d.status == "built" and str(d.date) not in materialized}
         for number, day in enumerate(day for day in plan.mart.days if day >= first):
             if number and time.monotonic() > deadline:  # every look takes at least one day
                 look.resume_at = day

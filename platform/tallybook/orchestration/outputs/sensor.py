@@ -76,6 +76,10 @@ class OutputsTick:
         """Request one run for all of an output's tables that need one."""
         name, now, looks = config.name, time.time(), Looks.read(self.instance, config.name)
         self._forget_dropped(config, looks)
+        assets_with_events = set(self.instance.get_asset_keys())
+        for subject, look in looks.tables.items():
+            if look.written_at and table_key(name, subject) not in assets_with_events:  # it has been wiped
+                look.inputs = ""
         if looks.outage.holds_for(inputs.output, now):
             again_at = datetime.fromtimestamp(looks.outage.again_at, UTC)
             self.problems.append(f"outputs.{name} has failed. The next try is at {again_at:%H:%M:%S} UTC.")
