@@ -232,8 +232,11 @@ def test_rejects_and_headers(embedded):
     embedded.run(code=1)
     with serving(embedded.root) as console:
         assert "=1+1,é," in console.text(f"{PAGE}/1?show=rejects")
-        [reject] = csv.DictReader(io.StringIO(console.get(f"{PAGE}/1/rejects.csv").content.decode("utf-8-sig")))
-        assert (reject["line"], reject["column"], reject["text"]) == ("3", "id", "'=1+1,é,")
+        assert "No row matches" in console.text(f"{PAGE}/1?show=rejects&filter=column is null")
+        download = console.get(f"{PAGE}/1/rejects.csv")
+        assert download.headers["content-disposition"].endswith("''t-t_2024-01-01-rejects.csv")
+        [reject] = csv.DictReader(io.StringIO(download.content.decode("utf-8-sig")))
+        assert list(reject.values()) == ["3", "ID", "'=1+1", "is not a number", "'=1+1,é,"]
         assert "ID id integer read v v text read extra — unknown" in console.text(f"{PAGE}/1?show=header")
         assert "— v text missing" in console.text(f"{PAGE}/2")
         assert "cannot be accepted" in console.text(f"{PAGE}/2/accept")

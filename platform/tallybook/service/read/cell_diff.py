@@ -10,12 +10,6 @@ MAX_CELL_CHARACTERS = 2000
 CHANGES = {"I": "inserted", "U": "updated", "D": "deleted"}
 
 
-def page_within(page: int, total: int) -> tuple[int, int]:
-    """Return the nearest page that exists, and the number of pages."""
-    pages = max(-(-total // PAGE_ROWS), 1)
-    return min(max(page, 1), pages), pages
-
-
 def all_cells(source: Source, pairs: Pairs) -> Result:
     """Return a row for each value that differs: the key, the kind of change, the column, and both values.
 
@@ -39,11 +33,6 @@ def all_cells(source: Source, pairs: Pairs) -> Result:
         FROM {changed} ORDER BY {sql.names(source.key, changed)}, _tb_value.place
     )"""
     return Result(pairs.engine, listed, key=source.key)
-
-
-def shortened(text: str) -> str:
-    """Return SQL that cuts a text to the length that a page shows."""
-    return f"if(length({text}) > {MAX_CELL_CHARACTERS}, left({text}, {MAX_CELL_CHARACTERS}) || '…', {text})"
 
 
 def _texts(source: Source, pairs: Pairs, column: str) -> list[str]:

@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from tallybook.core import sql
 from tallybook.core.engine import Engine
 from tallybook.model.faults import FAULTS_TYPE, reason, sole_fault, without_advice
+from tallybook.service.read.history_reader import Heading
+from tallybook.service.read.table import Table
 from tallybook.service.results.result import Result
 
 
@@ -15,6 +18,17 @@ def stored_rejects(engine: Engine, scan: str | None) -> str:
         return f"SELECT 0::BIGINT AS line, '' AS text, CAST([] AS {FAULTS_TYPE}) AS faults LIMIT 0"
     faults = "faults" if "faults" in engine.types(f"FROM {scan}") else sole_fault()
     return f'SELECT line, text, {faults} AS faults FROM {scan} ORDER BY "row"'
+
+
+class CauseFilter(NamedTuple):
+    rows: int
+    column: str | None
+    rule: str
+
+    @property
+    def filters(self) -> tuple[str, str]:
+        """The filters that leave only this cause in `Rejects.table`."""
+        return f"column = {self.column}" if self.column else "column is null", f"reason = {self.rule}"
 
 
 class Rejects:
@@ -43,10 +57,20 @@ class Rejects:
         found = Result(self._engine, f"SELECT {columns} FROM {self._faults}")
         return replace(found, brief=tuple(found.types))
 
-    def faults(self) -> Result:
-        """Return a row for each fault, in columns by which the faults can be filtered."""
-        columns = 'fault."column" AS "column", fault.value AS value, fault.rule AS cause, text, fault.remark AS remark'
-        return Result(self._engine, f"SELECT {self._place}, {columns} FROM {self._faults}")
+    def table(self) -> Table:
+        """Return the faults for a person to explore. The column `note` is there only if some row has a remark."""
+        faults = self._engine.table(f"""
+            SELECT line, fault."column" AS "column", fault.value AS value, fault.rule AS reason,
+                   trim(fault.remark, ': ') AS note, text
+            FROM {self._faults}
+        """)
+        types = self._engine.types(f"FROM {faults}")
+        if not self._engine.count(f"{faults} WHERE note IS NOT NULL"):
+            del types["note"]
+        return Table(self._engine, faults, Heading.all_of(types), order=["h.rowid"])
+
+    def cause_filters(self) -> list[CauseFilter]:
+        return [CauseFilter(*cause) for cause in self.causes().rows(["*"])]
 
     def causes(self) -> Result:
         """Return every cause with its number of rows, the most frequent first."""

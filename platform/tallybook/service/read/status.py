@@ -53,7 +53,6 @@ DECISION_TYPES = {"decided_by": "VARCHAR", "decided_at": "TIMESTAMPTZ", "note": 
 SERIES_TYPES = {"kind": "VARCHAR", "corrected": "BIGINT", "gap": "VARCHAR"}
 OUTPUT_TYPES = {"output": "VARCHAR", "table": "VARCHAR", "subject": "VARCHAR", "status": "VARCHAR"}
 OUTPUT_TYPES |= {"behind_since": "TIMESTAMPTZ", "written_at": "TIMESTAMPTZ", "reason": "VARCHAR"}
-REJECT_TYPES = {"delivery": "VARCHAR", "line": "BIGINT", "column": "VARCHAR", "reason": "VARCHAR", "text": "VARCHAR"}
 
 
 def status(project: Project, stores: Stores, source: str | None = None) -> Result:

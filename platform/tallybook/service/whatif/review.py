@@ -1,6 +1,6 @@
 """Everything about one delivery that a person needs to decide on it. It is read without the origin or a lock."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import BinaryIO, Literal
 
@@ -10,18 +10,17 @@ from tallybook.adapters.origins.upload import Upload
 from tallybook.config.headers import not_ignored
 from tallybook.errors import NewRulesError, NotAcceptableError, RebuildRefusedError, UnreadableError, UsageError
 from tallybook.load.reconfigure import NEW_RULES
-from tallybook.model.manifest import Cause, Event
+from tallybook.model.manifest import Event
 from tallybook.model.timeline import Delivery, for_delivery
 from tallybook.project import Project, Stores
 from tallybook.project.ownership import Ownership
 from tallybook.service.attention.edits import ConfigEdit, delivery_edits, lossless_edits
 from tallybook.service.attention.hold_runs import HoldRuns
 from tallybook.service.decisions import Action, state_of
-from tallybook.service.read.cell_diff import PAGE_ROWS, page_within, shortened
 from tallybook.service.read.changes import Changes, Selection
 from tallybook.service.read.difference import turns_of
-from tallybook.service.read.status import REJECT_TYPES
-from tallybook.service.results.result import Result, table_of
+from tallybook.service.read.rejects import Rejects, stored_rejects
+from tallybook.service.results.result import Result
 from tallybook.service.whatif.concerned_rows import concerned_rows, has_concerned_rows
 from tallybook.service.whatif.dry_run import NOBODY, DryRun
 from tallybook.service.whatif.preview import Preview, preview
@@ -35,23 +34,6 @@ NEW_CONFIG = (
 
 class NoSuchDeliveryError(UsageError):
     """The source has no delivery with that number."""
-
-
-@dataclass(frozen=True)
-class Reject:
-    line: int
-    column: str | None
-    reason: str
-    text: str | None
-
-
-@dataclass(frozen=True)
-class Rejects:
-    causes: list[Cause]
-    total: int
-    page: int
-    pages: int
-    rows: list[Reject]
 
 
 @dataclass(frozen=True)
@@ -100,18 +82,16 @@ class DeliveryFile:
         """Return the rows that the delivery is held for. Call it before `changes`, which accepts the delivery."""
         return concerned_rows(self._dry_run, self._delivery)
 
-    def all_rejects(self) -> Result:
-        if self.counts.get("rejected"):
-            rows = self._dry_run.stager.scan(self._delivery, "rejects")
-        else:
-            rows = table_of(self._engine, REJECT_TYPES | {"row": "BIGINT"}, [])
-        return Result(self._engine, f'SELECT line, "column", reason, text FROM {rows} ORDER BY "row"')
+    def rejects(self) -> Rejects:
+        scan = self._dry_run.stager.scan(self._delivery, "rejects") if self.counts.get("rejected") else None
+        return Rejects(self._engine, stored_rejects(self._engine, scan))
 
-    def rejects(self, page: int = 1) -> Rejects:
-        page, pages = page_within(page, total := self.counts.get("rejected", 0))
-        window = f"{self.all_rejects().query} LIMIT {PAGE_ROWS} OFFSET {(page - 1) * PAGE_ROWS}"
-        rows = self._engine.rows(f'SELECT line, "column", reason, {shortened("text")} FROM ({window})')
-        return Rejects(self._staged.causes if self._staged else [], total, page, pages, [Reject(*row) for row in rows])
+    def rejects_for_vendor(self) -> Result:
+        """Name each column as the file does. A file with no header to compare keeps the config's names."""
+        headers = {}
+        with suppress(UnreadableError):
+            headers = {line.column: line.header for line in reversed(self.header()) if line.column and line.header}
+        return self.rejects().for_vendor(headers)
 
     def header(self) -> list[HeaderLine]:
         """Return the file's headers in order, and then the columns that it lacks. Raise if it has no header to read."""

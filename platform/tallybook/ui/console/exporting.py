@@ -13,13 +13,13 @@ from tallybook.service.results.result import Result
 FORMATS = ("csv", "xlsx", "parquet", "json")
 
 
-def export(result: Result, stem: str, format: str) -> Response:
+def export(result: Result, stem: str, format: str, encoding: str = "utf-8") -> Response:
     """Write the whole file first, so that a slow download does not keep the stores open."""
     if format not in FORMATS:
         raise UsageError(f"'{format}' is not a format. Choose one of: {', '.join(FORMATS)}.")
     path = result.engine.file(f".{format}")
     if format in TEXT_WRITERS:
-        with path.open("w", encoding="utf-8", newline="") as out:
+        with path.open("w", encoding=encoding, newline="") as out:
             TEXT_WRITERS[format](result, out)
     else:
         FILE_WRITERS[format](result, path)

@@ -1,20 +1,22 @@
 """A delivery's page."""
 
-import io
+import re
+from posixpath import splitext
 from typing import Any
 
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from tallybook.errors import UnreadableError
-from tallybook.service.read.cell_diff import PAGE_ROWS
 from tallybook.service.read.changes import Changes, Selection
-from tallybook.service.results.export import write_csv
 from tallybook.service.whatif.review import DeliveryFile, DeliveryReview, NoSuchDeliveryError
+from tallybook.ui.console.exporting import export
 from tallybook.ui.console.tables import ShownTable, show_table
 from tallybook.ui.console.visit import Visit, page
 
 PATH = "/sources/{name}/deliveries/{sqn:int}"
+NOT_IN_A_FILE_NAME = r'[\x00-\x1f/\\:*?"<>|\u202a-\u202e\u2066-\u2069]'  # the last two ranges turn text around
+MAX_NAME_CHARACTERS = 60  # of a delivery's name in a download's. Its end is kept, where the date tends to be.
 
 
 def delivery(visit: Visit) -> Response:
@@ -27,14 +29,16 @@ def file_view(visit: Visit, file: DeliveryFile) -> dict[str, Any]:
     """Return what the template needs for the tab that the URL chooses. The other tabs are not worked out."""
     first = "header" if file.unreadable else "concerned" if file.has_concerned_rows else "changes"
     tab = visit.query.get("show") or first
-    view: dict[str, Any] = {"file": file, "tab": tab, "page_rows": PAGE_ROWS}
+    view: dict[str, Any] = {"file": file, "tab": tab}
     if tab == "concerned":
         rows = file.concerned_rows() if file.has_concerned_rows else None
         return view | {"shown": show_changes(visit, rows, "concerned")}
     if tab == "changes":
         return view | {"shown": show_changes(visit, file.changes(selection_of(visit)), "changes")}
     if tab == "rejects":
-        return view | {"rejects": file.rejects(visit.number("page"))}
+        found = file.rejects()
+        shown = show_table(visit, found.table(), f"{visit.path['name']}-{visit.path.get('sqn', 'tried')}-rejects")
+        return view | {"shown": shown, "causes": found.cause_filters()}
     if tab != "header":
         raise HTTPException(404)
     try:
@@ -44,11 +48,11 @@ def file_view(visit: Visit, file: DeliveryFile) -> dict[str, Any]:
 
 
 def rejects(visit: Visit) -> Response:
-    review, out = review_of(visit), io.StringIO()
-    write_csv(review.file.all_rejects(), out)
-    attachment = f'attachment; filename="rejects-{review.entry.delivery_sqn}.csv"'
-    content = out.getvalue().encode("utf-8-sig")  # without the byte order mark, Excel guesses another encoding
-    return Response(content, media_type="text/csv", headers={"Content-Disposition": attachment})
+    """Send the vendor's file. Without a byte order mark, Excel would guess another encoding for CSV."""
+    review = review_of(visit)
+    file = re.sub(NOT_IN_A_FILE_NAME, "_", splitext(review.entry.name)[0])[-MAX_NAME_CHARACTERS:]
+    stem = f"{review.source}-{file}-rejects"
+    return export(review.file.rejects_for_vendor(), stem, visit.path["format"], encoding="utf-8-sig")
 
 
 def review_of(visit: Visit) -> DeliveryReview:
@@ -69,5 +73,5 @@ def show_changes(visit: Visit, changes: Changes | None, what: str) -> ShownTable
 
 ROUTES = [
     page(PATH, delivery),
-    page(f"{PATH}/rejects.csv", rejects),
+    page(f"{PATH}/rejects.{{format}}", rejects),
 ]
