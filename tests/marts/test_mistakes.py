@@ -1,10 +1,11 @@
 """`check` finds the mistakes in a mart's SQL, and each is told with its file, its line and that line's text."""
 
 import json
+import socket
 
 import pytest
 
-from support.marts import days
+from support.marts import days, mart
 from tallybook.project import Project
 from tallybook.service.whatif.check import check
 
@@ -18,7 +19,7 @@ FROM {{ as_of('t') }}
 WHERE id > 0
 """
 CHART = "charts:\n- {title: Total, y: total}\n"
-POSTGRES, BIGQUERY = "postgresql://127.0.0.1:1/none", "bigquery://none"
+POSTGRES, BIGQUERY = "postgresql://127.0.0.1:PORT/none", "bigquery://none"
 
 
 def block(query, header="|"):
@@ -30,6 +31,7 @@ def checked(tmp_path):
     """Checks a project that has these files in configs/marts, and returns what is said of each mart."""
 
     def checked(files, warehouse="data/warehouse.duckdb"):
+        warehouse = warehouse.replace("PORT", str(refusing.getsockname()[1]))
         files = {f"configs/marts/{name}": text for name, text in files.items()}
         for name, text in (files | {"tallybook.yaml": f"warehouse: {warehouse}", "configs/t.yaml": SOURCE}).items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -39,7 +41,9 @@ def checked(tmp_path):
         assert not (tmp_path / "data").exists()
         return said
 
-    return checked
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        yield checked
 
 
 @pytest.mark.parametrize("warehouse", ["data/warehouse.duckdb", pytest.param(POSTGRES, marks=pytest.mark.slow)])
@@ -48,7 +52,7 @@ def checked(tmp_path):
     [
         ("max(id)", "max(idd)", 6, '"idd" not found'),
         ("sum(price) AS total", "max(prise)", 5, '"prise" not found'),
-        ("max(id)", "cuont(id)", 6, "Did you mean 'count'?"),
+        ("max(id)", "max(year)", 6, '"year" not found'),
         ("max(id)", "sum(sector)", 6, "sum(VARCHAR)"),
         ("id > 0", "sector > 0", 8, "Cannot compare"),
         ("max(id)", "sector", 6, "GROUP BY"),
@@ -58,6 +62,7 @@ def checked(tmp_path):
         ("id > 0", "'{{ dz }}' > ''", 8, "Did you mean 'ds'?"),
         ("id > 0", "'{{ ds }' > ''", 8, "not closed"),
         ("as_of('t')", "as_of('tt')", 7, "no source 'tt'"),
+        ("{{ as_of('t') }}", "history.t_as_of(DATE '{{ ds }}')", 7, "Write {{ as_of('t') }}"),
     ],
 )
 def test_a_mistake_is_told_at_its_line_and_no_chart_is_blamed(checked, warehouse, right, wrong, line, says):
@@ -113,12 +118,12 @@ def test_a_mistake_upstream_is_told_once(checked, wrong):
         ("data/w.duckdb", "duckdb", "x FROM public.own JOIN history.t USING (id)"),
         ("data/w.duckdb", "duckdb", "x FROM other.public.own"),
         ("data/w.duckdb", "duckdb", "x FROM read_csv('own.csv')"),
-        ("data/w.duckdb", "duckdb", "in_euros(price) FROM history.t"),
-        ("data/w.duckdb", "duckdb", "sector::mood FROM history.t"),
+        ("data/w.duckdb", "duckdb", "sector::main.mood FROM history.t"),
         ("data/w.duckdb", "duckdb", "main.tax(price) FROM history.t"),
         ("data/w.duckdb", "duckdb", "energy FROM (PIVOT history.t ON sector USING sum(price))"),
         (POSTGRES, "postgres", "to_jsonb(sector) FROM history.t"),
         (POSTGRES, "postgres", "count FROM (SELECT count(*) FROM history.t) AS c"),
+        (POSTGRES, "postgres", "price FROM (SELECT price::int FROM history.t) AS c"),
         (POSTGRES, "postgres", "key FROM history.t, json_each_text(sector::json)"),
         ("${NOT_SET_IN_CI}", "postgres", "sector::tsvector @@ 'a' FROM history.t"),
         (BIGQUERY, "bigquery", "NET.HOST(sector), FARM_FINGERPRINT(sector) FROM history.t"),
@@ -128,6 +133,12 @@ def test_what_only_the_warehouse_knows_is_no_mistake(checked, warehouse, dialect
     config = block(f"SELECT DATE '{{{{ ds }}}}' AS date, {rest}") + f"dialect: {dialect}"
     said = checked({"m.yaml": config, "reader.yaml": block("SELECT date, x FROM marts.m")}, warehouse)
     assert [one.partition(":")[0] for one in said] == ["ok, but not all its columns and types were checked"] * 2
+
+
+def test_without_a_warehouse_an_unknown_function_fails_on_duckdb(checked):
+    [said] = checked({"m.yaml": block(QUERY.replace("max(id)", "frobnicate(id)"))})
+    assert said.startswith("configs/marts/m.yaml, line 6: sql: there is no function 'frobnicate'.")
+    assert "write main.frobnicate." in said
 
 
 def test_sql_that_has_no_translation_is_told_at_its_line(checked):
@@ -150,3 +161,20 @@ def test_a_failed_day_has_the_place_and_no_value(site):
     assert value.startswith(f"configs/marts/value.yaml, line {line}: ")  # Postgres does not say where a cast failed
     assert "failed on a value" in value
     assert "secret" not in value
+
+
+@pytest.mark.slow
+def test_a_function_is_a_mistake_unless_the_warehouse_has_it(site):
+    if not (is_postgres := "postgres" in site.stores.settings.get("warehouse", "")) and site.stores.settings:
+        pytest.skip("BigQuery has no list of its functions")
+    site.day(1, "id,v\n1,a\n")
+    site.run()
+    own = "FUNCTION tax(n bigint) RETURNS bigint RETURN n" if is_postgres else "MACRO tax(n) AS n"
+    site.stores.alter_warehouse(f"CREATE {own}")
+    calls = {"own": "tax(id)", "wrong": "frobnicate(id)", "wrong_in_schema": "history.frobnicate(id)"}
+    for name, call in calls.items():
+        mart(site, name, f"SELECT DATE '{{{{ ds }}}}' AS date, {call} AS n FROM history.t")
+    own, *wrong = check(Project(site.root), list(calls))
+    assert not own.error
+    assert "only the warehouse can know the function tax" in own.verdict
+    assert ["there is no function 'frobnicate'." in str(one.error) for one in wrong] == [True, True]

@@ -1,10 +1,11 @@
-"""Binds marts' SQL against empty tables that have the configs' columns, without opening any store.
+"""Binds marts' SQL against empty tables that have the configs' columns.
 
 The engine is the judge, but a warehouse may have tables, functions and rules that it lacks. So an error is a mistake
 only if the warehouse would give it too. Any other leaves the query unbound.
 """
 
 import re
+from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from datetime import date
@@ -16,7 +17,7 @@ from tallybook.adapters.warehouse import metadata, relations
 from tallybook.adapters.warehouse.base import Warehouse
 from tallybook.config.mart import Mart
 from tallybook.core import sql
-from tallybook.errors import ConfigError, QueryError
+from tallybook.errors import ConfigError, QueryError, TallybookError
 from tallybook.marts.catalog import BuildPlan, Catalog
 from tallybook.marts.engine_errors import worded
 from tallybook.marts.query import Query
@@ -26,11 +27,6 @@ NO_COLUMN = re.compile(r'(?:Referenced column|Referenced table|does not have a c
 WRONG_ANYWHERE = re.compile(
     r"must appear in the GROUP BY|cannot contain aggregates|Ambiguous reference|side of join|same number of result"
     r"|'(sum|avg|round|abs)\(VARCHAR|(type |'[-+*/]\()VARCHAR(,| and type) (INTEGER|BIGINT|DOUBLE|DECIMAL)"
-)
-# Other warehouses have functions whose names are close to the engine's, such as to_jsonb, but none close to these.
-COMMON = (
-    "sum count avg min max coalesce nullif round lower upper length substring replace concat greatest least "
-    "date_trunc row_number string_agg"
 )
 
 
@@ -45,10 +41,13 @@ class Binding:
 
 
 class EmptyWarehouse:
-    """An in-memory database in which tables are created as queries need them."""
+    """An in-memory database in which tables are created as queries need them.
 
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog, self._dialect = catalog, catalog.warehouse_dialect
+    `defines` is the real warehouse's method. It is called only for a function or a type that the engine lacks.
+    """
+
+    def __init__(self, catalog: Catalog, defines: Callable[[str], bool | None]) -> None:
+        self._catalog, self._dialect, self._defines = catalog, catalog.warehouse_dialect, defines
         self._bound: dict[str, Binding] = {}
         off = "enable_external_access", "autoinstall_known_extensions", "python_enable_replacements"
         self._db = duckdb.connect(config=dict.fromkeys(off, False))
@@ -110,9 +109,13 @@ class EmptyWarehouse:
         problem, is_engine = worded(str(error)), self._dialect == "duckdb"
         if unknown := UNKNOWN.search(problem):
             kind, name = unknown[1].lower(), unknown[2]
-            if not (meant := self._misspelt(kind, name, query)):
+            is_defined = self._is_defined(name, query, day)
+            has_schema = re.search(rf'\."?{name}\b', query.template.text, re.IGNORECASE)
+            if is_defined or (is_defined is None and (has_schema or not is_engine)):
                 return Binding(unbound=f"only the warehouse can know the {kind} {name}")
-            problem = f"there is no {kind} '{name}'. Did you mean '{meant}'? Write one of your own with its schema."
+            problem = f"there is no {kind} '{name}'.{problem.partition('!')[2]}"
+            if is_defined is None:
+                problem += f" The warehouse could not be asked, so if the {kind} is your own, write main.{name}."
         elif not isinstance(error, duckdb.BinderException | duckdb.ParserException) or (
             query.reads_foreign_tables and "Catalog" in problem
         ):
@@ -126,29 +129,23 @@ class EmptyWarehouse:
         )
 
     def _is_wrong_anywhere(self, problem: str, query: Query) -> bool:
-        # Warehouses differ in the columns that a table function gives, and Postgres names a column after its function.
+        # Warehouses differ in the columns that a table function gives.
         if any(not table.name for table in query.tree.find_all(exp.Table)) or query.tree.find(exp.Unnest, exp.Lateral):
             return False
         missing = NO_COLUMN.search(problem)
-        return missing[1].lower() not in self._names("function") if missing else bool(WRONG_ANYWHERE.search(problem))
+        if not missing:
+            return bool(WRONG_ANYWHERE.search(problem))
+        # Postgres names a column that has no alias after its function, or after the column that it casts.
+        casts = (cast.name for cast in query.tree.find_all(exp.Cast) if isinstance(cast.parent, exp.Select))
+        return missing[1].lower() not in map(str.lower, [*re.findall(r"(\w+)\(", query.template.text), *casts])
 
-    def _misspelt(self, kind: str, name: str, query: Query) -> str | None:
-        """Return the function or type that a name misses by one letter. Any other name may be the user's own."""
-        if re.search(rf'\."?{name}\b', query.template.text, re.IGNORECASE):  # it is written with its schema
-            return None
-        known = COMMON.split() if kind == "function" else []
-        if self._dialect == "duckdb":
-            known += sorted(self._names(kind))
-        elif not any(call.name.lower() == name.lower() for call in query.tree.find_all(exp.Anonymous)):
-            return None  # the parser knows it from that warehouse's dialect
-        is_near = f"damerau_levenshtein(n, {sql.literal(name.lower())}) = 1"
-        near = self._db.execute(f"SELECT n FROM unnest([{sql.literals(known)}]) AS known(n) WHERE {is_near}").fetchone()
-        return near[0] if near else None
-
-    def _names(self, kind: str) -> set[str]:
-        """Return the names of the engine's functions, or of its types."""
-        listed = self._db.execute(f"SELECT DISTINCT lower({kind}_name) FROM duckdb_{kind}s()").fetchall()
-        return {name for (name,) in listed if name.isidentifier()}
+    def _is_defined(self, name: str, query: Query, day: date) -> bool | None:
+        """Return whether the warehouse has a function or a type that the engine lacks, or None if it cannot tell."""
+        # The warehouse's translation may use another name than the engine's does.
+        if self._dialect and re.search(rf"\b{name}\b", query.for_day(day, self._dialect), re.IGNORECASE):
+            with suppress(TallybookError, OSError):
+                return self._defines(name)
+        return None
 
     def _add(self, table: str, columns: dict[str, str]) -> None:
         declared = ", ".join(f"{sql.name(name)} {kind}" for name, kind in columns.items())
@@ -161,5 +158,5 @@ def select(catalog: Catalog, warehouse: Warehouse, query: Query, mart: Mart, day
         with query.placing_errors(statement := query.for_day(day, warehouse.DIALECT), warehouse.DIALECT):
             return warehouse.select_native(statement)
     except QueryError as error:
-        with closing(EmptyWarehouse(catalog)) as empty:
+        with closing(EmptyWarehouse(catalog, warehouse.defines)) as empty:
             raise empty.bind(query, mart).mistake or error from None

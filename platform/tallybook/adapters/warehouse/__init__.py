@@ -13,7 +13,7 @@ WAREHOUSES = {
     **dict.fromkeys(("postgresql", "postgres"), "tallybook.adapters.warehouse.postgres.adapter:PostgresWarehouse"),
     "bigquery": "tallybook.adapters.warehouse.bigquery.adapter:BigQueryWarehouse",
 }
-# Each adapter's DIALECT, for `check`, which opens no warehouse and needs no driver.
+# Each adapter's DIALECT, for `check`, which works without the warehouse and its driver.
 DIALECTS = {LOCAL: "duckdb", "postgresql": "postgres", "postgres": "postgres", "bigquery": "bigquery"}
 # A warehouse has a validator if it cannot store every source that a config can describe.
 VALIDATORS = {"bigquery": "tallybook.adapters.warehouse.bigquery.restrictions:validate"}

@@ -74,6 +74,10 @@ class Database(ABC):
         Return what had to be left. A later call tries that again.
         """
 
+    def defines(self, name: str) -> bool | None:
+        """Return whether any schema has a function or a type of this name, or None if that cannot be told."""
+        return None
+
     def expiring_copies(self, made_before: datetime) -> list[str]:
         """Describe the copies of rows, made before a time, that Tallybook must leave to expire and that still exist."""
         return []

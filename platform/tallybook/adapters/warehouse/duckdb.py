@@ -213,6 +213,12 @@ class DuckDBWarehouse(Warehouse):
         rows = self._engine.rows(f"SELECT schema_name, view_name, sql FROM {listed}")
         return {(schema, name): text for schema, name, text in rows}
 
+    def defines(self, name: str) -> bool | None:
+        if not self._file.path.exists():
+            return None
+        names = "SELECT function_name FROM duckdb_functions() UNION ALL SELECT type_name FROM duckdb_types()"
+        return bool(self.query(f"FROM ({names}) AS known(name) WHERE lower(name) = {sql.literal(name.lower())}"))
+
     def has_table(self, schema: str, table: str) -> bool:
         if self._tables is None or not self._in_transaction:
             listed = "SELECT schema_name, table_name FROM duckdb_tables() WHERE database_name = 'warehouse'"

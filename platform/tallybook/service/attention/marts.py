@@ -52,7 +52,7 @@ def mart_standings(project: Project, faults: dict[str, Fault]) -> list[Standing]
     plans, mistakes = catalog.in_order()
     standings = [Standing(f"marts.{n}", [config_mistake(f"marts.{n}", error)]) for n, error in mistakes.items()]
     behind: set[str] = set()
-    with project.open_stores() as stores, closing(EmptyWarehouse(catalog)) as empty:
+    with project.open_stores() as stores, closing(EmptyWarehouse(catalog, stores.warehouse.defines)) as empty:
         for plan in plans:
             standings.append(_standing(plan, stores, faults.get(f"marts.{plan.name}"), behind))
             standings[-1].concerns.extend(_mistakes(catalog, plan, empty, standings[-1]))

@@ -93,7 +93,7 @@ class MartView:
 
     @cached_property
     def sql_mistakes(self) -> list[ConfigError]:
-        with closing(EmptyWarehouse(self._catalog)) as empty:
+        with closing(EmptyWarehouse(self._catalog, self._stores.warehouse.defines)) as empty:
             return [found.mistake for found in empty.bindings(self._plan) if found.mistake]
 
     @cached_property
@@ -123,7 +123,7 @@ class MartView:
         query = own_query(self._catalog, self._plan, chart)
         warehouse, last = self._stores.warehouse, self.shown_day
         if last is None:
-            with closing(EmptyWarehouse(self._catalog)) as empty:
+            with closing(EmptyWarehouse(self._catalog, self._stores.warehouse.defines)) as empty:
                 validate_chart(self._catalog, self._plan, chart, empty)
             return None
         first = self._first_day(chart, last)

@@ -3,11 +3,19 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from tallybook.adapters.warehouse import open_warehouse
+from tallybook.core.engine import Engine
+from tallybook.core.plugins import scheme_of
 from tallybook.errors import ConfigError, TallybookError, plural
 from tallybook.load.reconfigure import NEW_RULES, pending_changes
 from tallybook.project import Project
 from tallybook.project.orphans import orphans
+
+LONGEST_WAIT = 10  # seconds, for a warehouse that is busy or does not answer
 
 
 @dataclass(frozen=True)
@@ -66,6 +74,19 @@ def _check_output(project: Project, name: str) -> list[Checked]:
     return [Checked(f"outputs.{name}", error=e) for e in config.mistakes] or [Checked(f"outputs.{name}", verdict)]
 
 
+def _warehouse_defines(project: Project, name: str) -> bool | None:
+    """Ask the warehouse for a function or a type. That needs no lake, and creates nothing."""
+    location, wait = project.settings.location("warehouse"), min(project.settings.wait, LONGEST_WAIT)
+    if scheme_of(location) == "bigquery":  # it has no list of its functions, so no credentials are looked for
+        return None
+    with (
+        TemporaryDirectory() as scratch,
+        closing(Engine(Path(scratch))) as engine,
+        closing(open_warehouse(location, project.root, engine, wait)) as warehouse,
+    ):
+        return warehouse.defines(name)
+
+
 def _check_marts(project: Project, names: Sequence[str], told: set[str]) -> Iterator[Checked]:
     """Check marts. `told` has the mistakes that were reported before, so that none is repeated for each reader."""
     from tallybook.marts.binding import EmptyWarehouse  # a project without marts needs no SQL parser
@@ -73,7 +94,7 @@ def _check_marts(project: Project, names: Sequence[str], told: set[str]) -> Iter
     from tallybook.marts.charts import chart_mistakes
 
     catalog = Catalog(project)
-    with closing(EmptyWarehouse(catalog)) as empty:
+    with closing(EmptyWarehouse(catalog, cache(partial(_warehouse_defines, project)))) as empty:
         for name in names:
             subject = f"marts.{name}"
             try:

@@ -31,7 +31,7 @@ def plan_marts(
             reason = error.without_values if isinstance(error, QueryError) else str(error)
             found[plan.name] = MartPlan(plan.name, "breaks", reason, error.exit_code)
     if found:
-        with closing(EmptyWarehouse(Catalog(project))) as empty:
+        with closing(EmptyWarehouse(Catalog(project), stores.warehouse.defines)) as empty:
             for plan in plans:
                 risk = _risk(plan, changed, empty)
                 if risk and plan.name in found and not found[plan.name].exit_code:

@@ -82,7 +82,11 @@ def _of_marts(project: Project, planned: Collection[MartPlan]) -> dict[str, Fore
     from tallybook.marts.catalog import Catalog
 
     foreseen, catalog = {}, Catalog(project)
-    with closing(EmptyWarehouse(catalog)) as empty, project.open_stores() as stores, stores.warehouse.connected():
+    with (
+        project.open_stores() as stores,
+        closing(EmptyWarehouse(catalog, stores.warehouse.defines)) as empty,
+        stores.warehouse.connected(),
+    ):
         warehouse = stores.warehouse
         for plan in (plan for plan in catalog.in_order()[0] if plan.name in built):
             new = empty.table_of(plan).columns

@@ -140,6 +140,14 @@ class PostgresWarehouse(Warehouse):
         )
         return f"(SELECT * FROM unnest({', '.join(arrays)}) AS _tb_rows({sql.names(types)}))"
 
+    def defines(self, name: str) -> bool:
+        names = """
+            SELECT proname::text FROM pg_proc UNION ALL SELECT typname::text FROM pg_type
+            UNION ALL SELECT word FROM pg_get_keywords()
+        """  # some functions, such as xmlforest, are part of the grammar
+        wanted = sql.literal(name.lower())
+        return bool(self.query(f"SELECT 1 FROM ({names}) AS known(name) WHERE lower(name) = {wanted}"))
+
     def has_table(self, schema: str, table: str) -> bool:
         return bool(self.columns(sql.name(schema, table)))
 
