@@ -52,8 +52,10 @@ def test_every_page_of_changes_is_searched_sorted_and_exported_as_chosen(site):
     ("config", "revised"),
     [
         ({}, [("U", "wrong", "right")]),
-        ({"load": "delta", "valid_from": "at"}, [("U", "wrong", "right")]),
-        ({"load": "append", "key": None}, [("I", None, "right"), ("D", "wrong", None)]),
+        pytest.param({"load": "delta", "valid_from": "at"}, [("U", "wrong", "right")], marks=pytest.mark.extended),
+        pytest.param(
+            {"load": "append", "key": None}, [("I", None, "right"), ("D", "wrong", None)], marks=pytest.mark.extended
+        ),
     ],
     ids=["snapshots", "timed deltas", "no key"],
 )
