@@ -45,8 +45,12 @@ class UnavailableError(TallybookError):
         self.permanent = permanent  # someone has to act first, as with a refused login
 
 
-class BusyError(UnavailableError):
-    """Another process has held a lock for longer than the `wait` setting."""
+class LockTimeoutError(UnavailableError):
+    """Someone has held a lock for longer than the `wait` setting. It may be anyone, such as an open transaction."""
+
+
+class BusyError(LockTimeoutError):
+    """The lock is one that loads take turns with, so whoever has it is presumably doing the work."""
 
 
 class UnreadableError(TallybookError):

@@ -1,12 +1,17 @@
 """Which faults `run` tries again, and after how long."""
 
+import sqlite3
+from contextlib import closing
 from types import SimpleNamespace
 
+import psycopg
 import pytest
 
 from support.servers import free_port
 from support.site import ids
 from tallybook.core.locks import file_lock
+from tallybook.project import Project
+from tallybook.service.attention.faults import FOLDER
 
 
 @pytest.fixture
@@ -43,6 +48,28 @@ def test_bad_data_a_busy_lock_and_a_bad_disk_are_not(embedded, waits):
     embedded.settings(lake="tallybook.yaml/lake")
     assert "Not a directory" in embedded.run(code=1)
     assert waits == []
+
+
+def test_another_programs_lock_on_the_ledger_is_a_fault_at_once(embedded, waits):
+    embedded.day(1, ids(1, 2))
+    embedded.run()
+    embedded.day(2, ids(1, 3))
+    embedded.settings(wait=0)
+    with closing(sqlite3.connect(embedded.root / "data/ledger.sqlite")) as other:
+        other.execute("BEGIN IMMEDIATE")
+        assert "locked by another program" in embedded.run(code=1)
+    assert Project(embedded.root).store().versions(FOLDER) and waits == []
+
+
+def test_another_programs_lock_on_a_postgres_table_is_a_fault_at_once(production, waits):
+    production.day(1, ids(1, 2))
+    production.run()
+    production.day(2, ids(1, 3))
+    production.settings(wait=0.1)
+    with psycopg.connect(production.stores.url) as other:
+        other.execute("LOCK TABLE history.t")
+        assert "lock timeout" in production.run(code=1)
+    assert Project(production.root).store().versions(FOLDER) and waits == []
 
 
 def test_a_refused_login_and_a_missing_bucket_are_not(embedded, waits, postgres, s3):

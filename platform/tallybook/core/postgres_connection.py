@@ -10,7 +10,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from tallybook.core import sql
-from tallybook.errors import BusyError, ConfigError, StoreError, TallybookError, UnavailableError
+from tallybook.errors import ConfigError, LockTimeoutError, StoreError, TallybookError, UnavailableError
 
 # Without the timeout and the keepalives, a server that vanishes leaves a load waiting for hours.
 DEFAULTS = {
@@ -119,7 +119,7 @@ def explain(error: psycopg.Error, what: str) -> TallybookError:
             "Leave out columns, or divide them among several tables."
         )
     if isinstance(error, psycopg.errors.LockNotAvailable):
-        return BusyError(f"The {what} cannot be used now: {message}", permanent=True)
+        return LockTimeoutError(f"The {what} cannot be used now: {message}", permanent=True)
     if isinstance(error, psycopg.OperationalError | psycopg.InterfaceError):
         # A refused connection has no SQLSTATE, only words. Those in quotes are names and paths, which may say anything.
         words = re.sub(r'"[^"]*"', "", message)

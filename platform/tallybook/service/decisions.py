@@ -78,7 +78,7 @@ def is_recorded(project: Project, name: str, sqn: int, action: Action, signature
 
 
 def require_free(project: Project, name: str) -> None:
-    """Raise BusyError if a decision about this source would have to wait, for the source or for the warehouse."""
+    """Raise LockTimeoutError if a decision about this source would have to wait for the source or the warehouse."""
     with (
         project.ledger() as ledger,
         ledger.lock(name),

@@ -11,7 +11,7 @@ import duckdb
 from tallybook.adapters.origins.base import OriginError
 from tallybook.config.operations import Retries
 from tallybook.core.progress import Progress
-from tallybook.errors import BusyError, TallybookError, UnavailableError
+from tallybook.errors import LockTimeoutError, TallybookError, UnavailableError
 from tallybook.project import Project
 
 
@@ -51,7 +51,8 @@ def is_transient(error: TallybookError) -> bool:
     cause = getattr(error.__cause__, "orig", error.__cause__)  # SQLAlchemy wraps its driver's error
     is_network = isinstance(cause, ConnectionError | TimeoutError)
     is_local = isinstance(cause, OSError | duckdb.Error | sqlite3.Error) and not is_network
-    return isinstance(error, UnavailableError) and not (error.permanent or isinstance(error, BusyError) or is_local)
+    has_waited = isinstance(error, LockTimeoutError)
+    return isinstance(error, UnavailableError) and not (error.permanent or has_waited or is_local)
 
 
 def with_retries(attempt: Callable[[], Result], backoff: Backoff, progress: Progress) -> list[Result]:

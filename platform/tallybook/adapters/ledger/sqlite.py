@@ -8,8 +8,8 @@ from pathlib import Path
 from tallybook.adapters.ledger.base import Ledger, lock_label
 from tallybook.adapters.ledger.database import LedgerDatabase
 from tallybook.adapters.ledger.tables import LedgerTable
-from tallybook.core.locks import busy, file_lock
-from tallybook.errors import StoreError, TallybookError, UnavailableError
+from tallybook.core.locks import file_lock
+from tallybook.errors import LockTimeoutError, StoreError, TallybookError, UnavailableError
 
 
 class SQLiteLedger(Ledger):
@@ -55,7 +55,9 @@ class _SQLite(LedgerDatabase):
 
     def explain(self, error: sqlite3.Error) -> TallybookError:
         if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
-            return busy("The ledger", self._wait)
+            return LockTimeoutError(
+                f"The ledger {self._path} is locked by another program. Nothing is lost: run again."
+            )
         if isinstance(error, sqlite3.OperationalError) and "no such" not in str(error):
             return UnavailableError(
                 f"The ledger {self._path} cannot be used now: {error}. Nothing is lost: check the disk, and run again."

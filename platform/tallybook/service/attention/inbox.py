@@ -12,7 +12,7 @@ from tallybook.adapters.ledger import tables
 from tallybook.adapters.ledger.entry import Entry
 from tallybook.config.cache import SourceCache
 from tallybook.config.source import Source
-from tallybook.errors import BusyError, ConfigError, StoreError, TallybookError, plain_system_errors
+from tallybook.errors import ConfigError, LockTimeoutError, StoreError, TallybookError, plain_system_errors
 from tallybook.model.manifest import LEFT_OUT
 from tallybook.project import Project
 from tallybook.project.orphans import orphans
@@ -89,7 +89,7 @@ def noting_failure(concerns: list[Concern], store: str, missing: str) -> Iterato
     try:
         with plain_system_errors():
             yield
-    except BusyError:
+    except LockTimeoutError:
         title = f"A load or another program is using it, so the {missing} are left out for now"
         concerns.append(Concern("busy", store, title))
     except TallybookError as error:

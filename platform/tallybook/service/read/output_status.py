@@ -7,7 +7,7 @@ from typing import Literal
 
 from tallybook.adapters.lake.source_lake import SourceLake
 from tallybook.config.outputs import MARTS, OutputConfig, read_outputs, table_name
-from tallybook.errors import BusyError, ConfigError, TallybookError, plain_system_errors
+from tallybook.errors import ConfigError, LockTimeoutError, TallybookError, plain_system_errors
 from tallybook.outputs.copier import is_guest
 from tallybook.outputs.records import Outage, Records, TableRecord
 from tallybook.outputs.subjects import MartRows, Subject, Versions
@@ -62,7 +62,7 @@ def output_statuses(
     except TallybookError as error:
         if not or_unknown:
             raise
-        why_unknown = "The warehouse is in use." if isinstance(error, BusyError) else str(error)
+        why_unknown = "The warehouse is in use." if isinstance(error, LockTimeoutError) else str(error)
     for config in outputs:
         records = {} if guest else {record.subject: record for record in Records(stores.lake).all(config.address)}
         tables = [

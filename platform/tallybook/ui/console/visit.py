@@ -18,7 +18,14 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
-from tallybook.errors import BusyError, TallybookError, UnavailableError, UsageError, plain_system_errors
+from tallybook.errors import (
+    BusyError,
+    LockTimeoutError,
+    TallybookError,
+    UnavailableError,
+    UsageError,
+    plain_system_errors,
+)
 from tallybook.project import Project, Stores
 from tallybook.service.read.dashboards import dashboards
 from tallybook.ui.console.access import Access
@@ -213,7 +220,7 @@ def _explain(visit: Visit, error: BaseException) -> Response:
     if visit.timed_out:
         message = f"The query was stopped after {LONGEST_QUERY} s. Ask for less, or use `tallybook sql`."
         return visit.problem(504, message, "That took too long")
-    if isinstance(error, BusyError):
+    if isinstance(error, LockTimeoutError):
         reloads = visit.request.method != "POST"
         then = (
             "When that has finished, this page will appear, or your download will start, by itself."

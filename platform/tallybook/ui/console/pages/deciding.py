@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 from starlette.responses import Response
 
-from tallybook.errors import BusyError, TallybookError, UsageError, plain_system_errors
+from tallybook.errors import LockTimeoutError, TallybookError, UsageError, plain_system_errors
 from tallybook.model.manifest import Signature
 from tallybook.service.decisions import Action, StaleDecisionError, is_recorded, require_free, sign
 from tallybook.service.project_actions import Service
@@ -36,7 +36,7 @@ def decide(verb: Action, visit: Visit) -> Response:
     try:
         signature = sign(str(visit.form.get("note", "")), visit.user)
     except UsageError as mistake:
-        with suppress(BusyError):
+        with suppress(LockTimeoutError):
             return confirm(verb, visit, str(mistake))
         return _unfinished(visit, 400, mistake=str(mistake))
     until = str(visit.form.get("until", ""))
@@ -47,7 +47,7 @@ def decide(verb: Action, visit: Visit) -> Response:
     try:
         with plain_system_errors():
             return _try_to_decide(verb, visit, signature)
-    except BusyError:
+    except LockTimeoutError:
         return _unfinished(visit, 503, _is_recorded(verb, visit, signature), until=deadline)
     except TallybookError as error:
         return _unfinished(visit, 409, _is_recorded(verb, visit, signature), reason=str(error))
