@@ -70,6 +70,7 @@ EXTENDED = re.compile(
     | test_its_lake_alone_restores\w+\[format-2-production
     | test_(holds|config_changes|patches|trends)\.py::\w+\[production
     | test_every_place_shows\w+\[production
+    | test_a_decision_waits_in_its_form\w+\[production
     | TestInRest::test_it_follows_a_history
     | Test(Delta|Iceberg)InAzure::test_(?!a_table_keeps|an_erasure)
     | test_verify_finds_a_damaged\w+\[production

@@ -4,8 +4,6 @@ import csv
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-import pytest
-
 from support.browser import browser_page
 from support.console import form_of, hidden_fields, serving, words
 from support.site import ids
@@ -46,6 +44,7 @@ def test_a_decision_waits_in_its_form_and_any_console_can_make_it(site, console)
     with source_locked(site):
         waiting = console.post(ACCEPT, form, 503)
         assert "waits for up to 60 minutes" in words(waiting) and NOTE in words(waiting)
+        assert waiting.headers["Retry-After"] and "With JavaScript off" in words(waiting)
         given_up = console.post(ACCEPT, form | {"until": "1"}, 409)
         assert "was not made" in words(given_up) and f"{NOTE} Send it again" in words(given_up)
         assert "until" not in hidden_fields(given_up)
@@ -58,7 +57,6 @@ def test_a_decision_waits_in_its_form_and_any_console_can_make_it(site, console)
     assert len(site.show()) == 30
 
 
-@pytest.mark.slow
 def test_only_what_needs_the_warehouse_waits_for_it(embedded, embedded_console):
     name, console = hold(embedded), embedded_console
     form = form_of(console, ACCEPT)
@@ -71,6 +69,15 @@ def test_only_what_needs_the_warehouse_waits_for_it(embedded, embedded_console):
     assert "Review and decide" in console.text("/")
     with serving(embedded.root, Access(read_only=True)) as reader:
         assert "Review and decide" not in reader.text("/")
+
+
+def test_a_message_names_a_file_from_the_projects_folder(embedded, embedded_console):
+    hold(embedded)
+    (embedded.root / "data/warehouse.duckdb").write_bytes(b"x" * 20_000)
+    embedded.run(code=1)
+    for path in "/", "/sources/t/table":
+        text = embedded_console.text(path, None)
+        assert "data/warehouse.duckdb" in text and str(embedded.root) not in text
 
 
 def test_threads_take_turns_with_a_duckdb_file(embedded):
@@ -100,7 +107,6 @@ def test_a_decision_that_is_cut_off_says_so_and_its_next_try_finishes_it(embedde
     assert len(embedded.show()) == 30
 
 
-@pytest.mark.slow
 def test_a_refused_or_stale_decision_keeps_its_note(embedded, embedded_console):
     name, console = hold(embedded), embedded_console
     form = form_of(console, ACCEPT) | {"note": NOTE}
@@ -117,7 +123,6 @@ def test_a_refused_or_stale_decision_keeps_its_note(embedded, embedded_console):
     assert len(embedded.show()) == 28
 
 
-@pytest.mark.slow
 def test_a_retraction_names_the_held_file_that_it_frees_and_can_be_restored(embedded, embedded_console):
     embedded.day(1, ids(1, 10))
     embedded.day(2, ids(1, 100))
@@ -131,7 +136,6 @@ def test_a_retraction_names_the_held_file_that_it_frees_and_can_be_restored(embe
     assert "Restored by" in words(console.post(ACCEPT, hidden_fields(effect)))
 
 
-@pytest.mark.slow
 def test_all_decisions_are_listed_newest_first(site, console):
     assert "Nobody has had to decide" in console.text("/decisions")
     name, me = hold(site), login_name()
@@ -150,8 +154,7 @@ def test_all_decisions_are_listed_newest_first(site, console):
     assert found.count(f'href="{PAGE}"') == 1 and "<b>Checked" not in found
 
 
-@pytest.mark.slow
-def test_a_note_and_a_waiting_decision_outlast_paging_signing_in_and_a_restart(site):
+def test_a_note_and_a_waiting_decision_outlast_paging_and_a_restart_but_no_draft_outlasts_a_sign_out(site):
     name, password = hold(site), "a long enough password"
 
     def console(port=0):
@@ -178,4 +181,9 @@ def test_a_note_and_a_waiting_decision_outlast_paging_signing_in_and_a_restart(s
         with console(int(url.rpartition(":")[2])):
             page.wait_for_url(url + PAGE)
             assert page.evaluate("localStorage.length") == 0
+            page.goto(f"{url}{PAGE}/retract")
+            page.locator("#note").fill("A draft")
+            page.get_by_role("button", name="Sign out").click()
+            page.wait_for_url(f"{url}/sign-in")
+            assert page.evaluate("localStorage.length") == 0 and page.goto(url).status == 401
     assert site.status(name, "status", "decided_by", "note") == ("loaded", "ops", NOTE)

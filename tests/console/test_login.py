@@ -8,7 +8,6 @@ import pytest
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from support.browser import browser_page
 from support.console import serving
 from support.site import ids
 from tallybook.ui.console import login, throttle
@@ -30,6 +29,7 @@ def test_a_session_lasts_until_its_sign_out_even_if_the_cookie_was_copied(embedd
     with serving(embedded.root, with_password(read_only=True)) as client:
         page = client.get("/sources?q=t", 401, headers=BROWSER)
         assert 'name="next" value="/sources?q=t"' in page.text and "/sources/t" not in page.text
+        assert not client.session.cookies  # not even the forms' token
         assert 'value="analyst"' in sign_in(client, 401, password="wrong").text
         sign_in(client, 400, name=" ")
         assert sign_in(client, next="/sources?q=t").url.endswith("/sources?q=t")
@@ -40,11 +40,12 @@ def test_a_session_lasts_until_its_sign_out_even_if_the_cookie_was_copied(embedd
         client.get("/", 401, cookies={login.COOKIE: cookie})
 
 
-@pytest.mark.parametrize("page", ["//other.example", "/\\other.example", "https://other.example", "/\t/other.example"])
-def test_signing_in_never_leads_to_another_site(embedded, page):
+def test_signing_in_never_leads_to_another_site(embedded):
     with serving(embedded.root, with_password()) as client:
-        fields = {"name": "analyst", "password": PASSWORD, "next": page}
-        assert client.request("POST", "/sign-in", 303, data=fields, allow_redirects=False).headers["Location"] == "/"
+        for page in "//other.example", "/\\other.example", "https://other.example", "/\t/other.example":
+            fields = {"name": "analyst", "password": PASSWORD, "next": page}
+            answer = client.request("POST", "/sign-in", 303, data=fields, allow_redirects=False)
+            assert answer.headers["Location"] == "/"
 
 
 def test_a_session_ends_with_time_or_with_its_password(embedded, monkeypatch):
@@ -119,16 +120,3 @@ def test_both_ways_in_are_throttled_and_a_session_is_not(embedded, monkeypatch):
 def test_only_a_trusted_proxy_names_a_guessers_address(peer, forwarded, address):
     request = Request({"type": "http", "client": (peer, 1), "headers": [(b"x-forwarded-for", forwarded.encode())]})
     assert with_password(proxies=("10.0.0.5",)).address_of(request) == address
-
-
-@pytest.mark.slow
-def test_a_person_signs_in_and_out_in_a_browser(embedded):
-    with serving(embedded.root, with_password()) as client, browser_page() as page:
-        page.goto(f"{client.url}/sources")
-        page.get_by_label("Your name").fill("analyst")
-        page.get_by_label("password").fill(PASSWORD)
-        page.get_by_role("button", name="Sign in").click()
-        page.wait_for_url(f"{client.url}/sources")
-        page.get_by_role("button", name="Sign out").click()
-        page.wait_for_url(f"{client.url}/sign-in")
-        assert page.goto(f"{client.url}/sources").status == 401

@@ -33,7 +33,9 @@ class Guard:
                 headers = MutableHeaders(scope=message)
                 headers.update(HEADERS)
                 headers["Cache-Control"] = "no-cache" if "etag" in headers else "no-store"
-                if TOKEN_COOKIE not in request.cookies and headers.get("content-type", "").startswith("text/html"):
+                is_signed_in = not self._access.password or scope.get("state", {}).get("user")
+                is_page = headers.get("content-type", "").startswith("text/html")
+                if is_page and is_signed_in and TOKEN_COOKIE not in request.cookies:
                     headers.append("Set-Cookie", f"{TOKEN_COOKIE}={self._access.token}; Path=/; HttpOnly; SameSite=Lax")
             await send(message)
 

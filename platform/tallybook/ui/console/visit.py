@@ -1,7 +1,6 @@
 """Turns a plain function into a page, which runs in a worker thread and has the stores only while it runs."""
 
 import logging
-import re
 import threading
 import traceback
 from collections.abc import Callable, Iterator
@@ -141,7 +140,8 @@ class Visit:
 
     def render(self, template: str, /, status_code: int = 200, **context: Any) -> HTMLResponse:
         status_code = 400 if self.slips and status_code == 200 else status_code
-        return HTMLResponse(TEMPLATES.get_template(template).render(visit=self, **context), status_code)
+        text = TEMPLATES.get_template(template).render(visit=self, **context)
+        return HTMLResponse(text, status_code, {"Retry-After": "2"} if status_code == 503 else None)
 
     def redirect(self, url: str) -> RedirectResponse:
         """Answer an action with the page to see next, so that a reload does not repeat the action."""
@@ -163,12 +163,8 @@ class Visit:
             return []
         return [title for title, marts in dashboards(self.project).items() if any(mart.dashboard for mart in marts)]
 
-    def without_paths(self, message: str) -> str:
-        """Name the project's files from its folder, since a reader has no use for the folder's place on the server."""
-        return re.sub(rf"(?<![\w./-]){re.escape(str(self.request.app.state.root))}/", "", message)
-
     def problem(self, status: int, message: str, title: str | None = None, *, reloads: bool = False) -> Response:
-        title, message = title or HTTPStatus(status).phrase, self.without_paths(message)
+        title = title or HTTPStatus(status).phrase
         return self.render("problem.html", status, title=title, message=message, reloads=reloads)
 
 

@@ -85,7 +85,7 @@ def _unfinished(
         status,
         file=unquote(str(visit.form.get("file", ""))),
         recorded=recorded,
-        reason=visit.without_paths(reason),
+        reason=reason,
         mistake=mistake,
         until=until,
         minutes=WAITING_MINUTES,

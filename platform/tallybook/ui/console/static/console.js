@@ -10,15 +10,6 @@ addEventListener("pageshow", () => document.querySelectorAll("form").forEach((fo
 const back = document.querySelector("#back");
 if (back && history.length > 1) Object.assign(back, { hidden: false, onclick: () => history.back() });
 
-// Keeps a decision's note in this browser while it is typed, until the delivery's page shows that it has been saved.
-for (const field of document.querySelectorAll("textarea[data-draft]")) {
-  field.value = localStorage.getItem(field.dataset.draft) ?? field.value;
-  field.addEventListener("input", () => localStorage.setItem(field.dataset.draft, field.value));
-}
-for (const { dataset, textContent } of document.querySelectorAll("[data-saved]")) {
-  if (localStorage.getItem(dataset.saved)?.trim() === textContent) localStorage.removeItem(dataset.saved);
-}
-
 // Sends a waiting decision again until it gets through. That outlasts a restart of the console.
 async function sendAgain(form, then) {
   const request = { method: "POST", body: new URLSearchParams(new FormData(form)), redirect: "manual" };
@@ -29,3 +20,22 @@ async function sendAgain(form, then) {
 }
 const waiting = document.querySelector("input[data-then]");
 if (waiting) setTimeout(sendAgain, 1000, waiting.form, waiting.dataset.then);
+
+// Keeps a draft of a decision's note in this browser, until its delivery is decided on or the person signs out.
+// This comes last, since a browser that blocks storage stops the script here.
+const draftKey = (...parts) => ["draft", ...parts, ""].join(" ");
+function dropDrafts(prefix, except) {
+  for (const key of Object.keys(localStorage)) {
+    if (key.startsWith(prefix) && !(except && key.startsWith(except))) localStorage.removeItem(key);
+  }
+}
+document.querySelector("[data-signs-out]")?.addEventListener("click", () => dropDrafts(draftKey()));
+for (const { dataset } of document.querySelectorAll("[data-delivery][data-decisions]")) {
+  dropDrafts(draftKey(dataset.delivery), draftKey(dataset.delivery, dataset.decisions));
+}
+for (const field of document.querySelectorAll("textarea[data-draft]")) {
+  const key = draftKey(field.dataset.draft);
+  field.value = localStorage.getItem(key) ?? field.value;
+  if (field.value) localStorage.setItem(key, field.value);
+  field.addEventListener("input", () => localStorage.setItem(key, field.value));
+}
