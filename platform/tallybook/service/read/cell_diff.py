@@ -6,7 +6,6 @@ from tallybook.history.table_diff import Pairs
 from tallybook.service.results.result import Result, as_text
 
 PAGE_ROWS = 50
-MAX_CELL_CHARACTERS = 2000
 CHANGES = {"I": "inserted", "U": "updated", "D": "deleted"}
 
 
