@@ -152,6 +152,8 @@ def test_all_decisions_are_listed_newest_first(site, console):
     ]
     found = console.get("/decisions?q=checked").text
     assert found.count(f'href="{PAGE}"') == 1 and "<b>Checked" not in found
+    site.stores.drop("ledger")
+    assert "no ledger" in console.text("/decisions", 500)
 
 
 def test_a_note_and_a_waiting_decision_outlast_paging_and_a_restart_but_no_draft_outlasts_a_sign_out(site):
