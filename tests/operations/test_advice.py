@@ -12,7 +12,9 @@ from support.site import ids
 from tallybook.config import document
 from tallybook.config.column import Column
 from tallybook.config.editing import edited
+from tallybook.config.table_spec import TableSpec
 from tallybook.service.attention.alert import Alert, Message
+from tallybook.service.drafting.undoing import lossless_choices
 from tallybook.service.drafting.writing import inline
 
 DELTA = {"load": "delta", "change_column": "op"}
@@ -115,15 +117,22 @@ def test_the_entry_that_a_hold_spells_out_loads_the_file(embedded, config, first
 
 
 def follow(site, output, choice=0):
-    """Change the config by the lines that a command has printed, and by nothing else."""
+    """Change the config by the lines that a command has printed, in their order, and by nothing else."""
     shown = re.findall(r"In (configs/\S+), (\w+)\D+(\d+).*:\n((?:[-+].*\n)+)", output.split("  Or: ")[choice])
     assert shown, output
-    for file, verb, number, diff in reversed(shown):
+    for file, verb, number, diff in shown:
         lines, start = (site.root / file).read_text().split("\n"), int(number) - (verb != "add")
         removed, added = ([line[1:] for line in diff.splitlines() if line[0] == mark] for mark in "-+")
         assert lines[start : start + len(removed)] == removed
         lines[start : start + len(removed)] = added
         (site.root / file).write_text("\n".join(lines))
+
+
+def cases(table, usual):
+    """Return a table's cases. Those not named as `usual` are left to the extended suite."""
+    return [
+        pytest.param(case, id=name, marks=() if name in usual else pytest.mark.extended) for name, case in table.items()
+    ]
 
 
 def with_v(**entries):
@@ -146,13 +155,15 @@ EDITS = {
     "unit": ({}, rows("id,v ($)", "#,v#"), rows("id,v (€)", "#,v#", 31), (31, "v31")),
     "deletes": ({"limits": {"rejects": 3}}, FULL, ids(1, 10), (10, "v10")),
     "trailer": ({"format": {"delimiter": ","}}, FULL + "X,\nY,\n", ids(1, 29) + "X9,sent\nY9,bye\n", (29, "v29")),
+    "encoding": ({"format": {"encoding": "cp1252"}}, "id,v\n1,Zoë\n".encode("cp1252"), "id,v\n1,Zoë\n", (1, "Zoë")),
     "emptied": (with_v(allow=["rescaled", "one_value"]), FULL, rows("id,v", "#,"), (30, None)),
     "rule": ({"rules": {"r": {"max_rows": 30}}}, FULL, ids(1, 31), (31, "v31")),
 }  # fmt: skip
 
 
-@pytest.mark.parametrize(("config", "first", "second", "last"), EDITS.values(), ids=EDITS)
-def test_the_shown_lines_load_the_file_and_keep_the_history(embedded, config, first, second, last):
+@pytest.mark.parametrize("case", cases(EDITS, ["renamed change column", "gone, and another new", "deletes"]))
+def test_the_shown_lines_load_the_file_and_keep_the_history(embedded, case):
+    config, first, second, last = case
     embedded.config(**config)
     embedded.day(1, first)
     embedded.run()
@@ -166,6 +177,7 @@ def test_the_shown_lines_load_the_file_and_keep_the_history(embedded, config, fi
 BLOCK = "columns:\n  id: integer\n  v:\n    type: text  # why\n    from:\n    - a\n# end\nkey: id\n"
 LAYOUTS = {
     "block": BLOCK,
+    "an empty entry": f"limits:  # none yet\n{BLOCK}",
     "flow": "{columns: {id: integer, v: {type: decimal(9,2), from: a}}, key: id}",
     "JSON": json.dumps(yaml.safe_load(BLOCK), indent="\t"),
     "JSON on one line": json.dumps(yaml.safe_load(BLOCK)),
@@ -188,13 +200,13 @@ def test_an_edit_keeps_the_style_of_the_config(text):
 
 REFUSED = {
     "only the new header": with_v(**{"from": "amount"}),
-    "the column renamed": {"columns": {"id": "integer", "amount": "text"}},
+    "the columns renamed": {"columns": {"nr": "integer", "amount": "text"}, "key": ["nr"]},
     "a narrower type": {"columns": WITH_V | {"v": "integer"}},
     "a filter": {"where": "id > 25"},
 }
 
 
-@pytest.mark.parametrize("config", REFUSED.values(), ids=REFUSED)
+@pytest.mark.parametrize("config", cases(REFUSED, ["the columns renamed"]))
 def test_a_refused_change_is_first_offered_the_edit_that_loses_nothing(embedded, config):
     embedded.day(1, FULL)
     embedded.run()
@@ -206,6 +218,29 @@ def test_a_refused_change_is_first_offered_the_edit_that_loses_nothing(embedded,
     assert "--confirm" not in embedded.cli("status").output
     embedded.run()
     assert embedded.show() == before
+
+
+def test_a_column_that_gave_way_to_another_is_kept_unless_it_was_renamed():
+    old, new = (TableSpec.model_validate({"key": "id", "columns": {"id": "integer", n: "text"}}) for n in "vw")
+    renamed, replaced = lossless_choices(old, new)
+    assert renamed == ("To lose nothing, if w is the new name of v", [(("columns", "w", "from"), ["v", "w"])])
+    assert dict(replaced[1]) == {
+        ("columns", "v"): {"type": "text", "optional": True},
+        ("columns", "w", "optional"): True,
+    }
+
+
+def test_the_shown_lines_for_new_columns_can_be_written_in_their_order(embedded):
+    text = "files: inbox/**\nkey: id\ncolumns:\n  v:\n    type: text\n  id:\n    required: true\n    type: integer\n"
+    (embedded.root / "configs/t.yaml").write_text(text)
+    embedded.day(1, rows("v,id", "v#,#"))
+    embedded.day(2, rows("amount,id,w", "v#,#,w#"))
+    follow(embedded, embedded.run(code=1))
+    embedded.day(3, rows("amount,id,w,x", "v#,#,w#,#"))
+    assert "`tallybook status t`" in embedded.run()
+    follow(embedded, embedded.cli("status", "t").output)
+    embedded.run()
+    assert embedded.show()[-1] == ("v30", 30, "w30", 30)
 
 
 def test_every_place_shows_the_lines_without_the_origin_and_follows_the_config(site):

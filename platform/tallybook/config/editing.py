@@ -31,8 +31,9 @@ class Hunk:
 
 
 def hunks(before: str, after: str) -> Iterator[Hunk]:
+    """Yield the last lines first, so that writing one hunk does not move the lines of those that follow."""
     old, new = before.split("\n"), after.split("\n")
-    for kind, start, end, new_start, new_end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+    for kind, start, end, new_start, new_end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes()[::-1]:
         if kind != "equal":
             yield Hunk(start, old[start:end], new[new_start:new_end])
 
@@ -59,7 +60,8 @@ def _set(text: str, node: yaml.Node, path: document.Entry, depth: int, value: An
         raise ValueError("Other entries may share a value that has an anchor.")
     if not (isinstance(node, yaml.MappingNode) and node.value):
         short = {SHORT_FORMS[path[0]]: node.value} if node.value and path[0] in SHORT_FORMS else {}
-        return text[:start] + write(short | {path[depth]: nested}) + text[end:]
+        gap = " " if start == end else ""  # an empty value starts right after its key's colon
+        return text[:start] + gap + write(short | {path[depth]: nested}) + text[end:]
     keys = [key for key, _ in node.value]
     for place, (key, old) in enumerate(node.value):
         if key.value.strip() != path[depth]:

@@ -12,7 +12,7 @@ from tallybook.core.misreadings import misreadings, telltale
 from tallybook.errors import plural
 from tallybook.history.comparison import Batch, Comparison
 from tallybook.history.holds.anomaly import Anomaly
-from tallybook.history.holds.candidate import FEW, Candidate
+from tallybook.history.holds.candidate import FEW, Advice, Candidate
 from tallybook.history.holds.respelled import deletes_in_all, moved_keys
 from tallybook.history.updates import Updates
 
@@ -53,7 +53,8 @@ def reencoded(candidate: Candidate, comparison: Comparison) -> Anomaly | None:
             says = f"The text of {name} turns into itself as read in another encoding"
             says += f", for at least {plural(keys, 'key')}."
             says += deletes_in_all(candidate, comparison) if name in source.key else ""
-            return Anomaly("reencoded", name, f"{says} {_advice(candidate, found.values())}", {"keys": keys}, rows)
+            advice = _advice(candidate, found.values())
+            return Anomaly("reencoded", name, f"{says} {advice.says}", {"keys": keys}, rows, advice.settings)
     return None
 
 
@@ -164,17 +165,20 @@ def _has_telltale(candidate: Candidate, text: str) -> str:
     return f"regexp_matches({text}, {sql.literal(telltale(_encoding(candidate)))})"
 
 
-def _advice(candidate: Candidate, read_as: Collection[str | None]) -> str:
+def _advice(candidate: Candidate, read_as: Collection[str | None]) -> Advice:
     """Only if the file was read in an encoding that garbles it in this way can the config mend it."""
     if not (configured := _encoding(candidate)) or configured not in read_as:
-        return "It was garbled before the file was written, so no `format.encoding` mends it. Ask for the file again."
+        return Advice(
+            "It was garbled before the file was written, so no `format.encoding` mends it. Ask for the file again."
+        )
     says, date = f"The file seems not to be {configured}, as the config says.", candidate.delivery.own_date
     if candidate.source.as_of.column or not date:
-        return f"{says} Replace it with a copy in {configured}, or in UTF-8 with a byte order mark."
+        return Advice(f"{says} Replace it with a copy in {configured}, or in UTF-8 with a byte order mark.")
     since = date.isoformat().removesuffix("T00:00:00+00:00")
-    return (
+    return Advice(
         f"{says} If the vendor has moved to UTF-8, say, give `format` the entry `encoding_from: {{{since}: utf-8}}`. "
-        f"If only this file differs, replace it with a copy in {configured}."
+        f"If only this file differs, replace it with a copy in {configured}.",
+        [(("format", "encoding_from", since), "utf-8")],
     )
 
 

@@ -3,6 +3,7 @@
 Nothing here needs an origin or a lock, or is stored.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -21,11 +22,12 @@ from tallybook.model.timeline import Delivery, in_order
 from tallybook.project import Project
 from tallybook.project.delivery_log import DeliveryLog
 from tallybook.service.attention.concern import Concern
-from tallybook.service.drafting.undoing import lossless_settings
+from tallybook.service.drafting.undoing import lossless_choices
 from tallybook.service.drafting.writing import inline
 
 HEADER_RULES = ("columns", "unit", "emptied")  # the holds that an edit of `columns` may end
-BUDGET, LEAST_COST = 40_000_000, 2_000_000  # bytes of raw files: what one list of concerns may read, and a file's cost
+BUDGET = 40_000_000  # the bytes of raw files that may be read for one list of concerns
+LEAST_COST = 2_000_000  # a smaller file counts as this many bytes, since opening it takes as long
 
 
 @dataclass(frozen=True)
@@ -78,10 +80,9 @@ class Adviser:
 
 
 def lossless_edits(project: Project, source: Source) -> list[ConfigEdit]:
-    """Return the edit by which a config that was refused would take nothing out of the history."""
+    """Return the edits to choose from, so that a config that was refused takes nothing out of the history."""
     in_force = SourceLake(project.store(), source.name).read_spec()
-    settings = list(lossless_settings(in_force, source)) if in_force else []
-    return list(_as_lines(project, source, [("To lose nothing", settings)]))
+    return list(_as_lines(project, source, lossless_choices(in_force, source))) if in_force else []
 
 
 def delivery_edits(project: Project, source: Source, log: DeliveryLog, delivery: Delivery) -> list[ConfigEdit]:
@@ -102,13 +103,16 @@ def delivery_edits(project: Project, source: Source, log: DeliveryLog, delivery:
 
 
 def _added(source: Source, path: document.Entry, value: object) -> Setting:
-    """Return a hold's setting. One for `allow` keeps what the column allows already."""
+    """Return the setting that a hold advises. One for `allow` keeps what the column allows already."""
     column = source.columns.get(path[1]) if path[::2] == ("columns", "allow") else None
     return path, list(dict.fromkeys([*column.allow, value])) if column and column.allow else value
 
 
 def _samples(log: DeliveryLog, source: Source, delivery: Delivery) -> list[Delivery]:
-    """Return the files to compare, if a delivery's columns are in question: it, its like and its loaded neighbours."""
+    """Return the files to compare, if a delivery's columns are in question.
+
+    Those are the delivery, the first that waits for the same cause, and the loaded ones just before and after it.
+    """
     problem, staged = delivery.manifest.problem, delivery.staged
     has_unknown = staged and not_ignored(staged.unknown_columns, source.ignore)
     is_in_question = problem.rule in HEADER_RULES if problem else has_unknown
@@ -131,10 +135,9 @@ def _as_lines(project: Project, source: Source, choices: Iterable[tuple[str, lis
             entries = document.parse(after.replace("\t", " "), path.name)
             document.validate({n: v for n, v in entries.items() if n in TableSpec.model_fields}, path.name, TableSpec)
             found = list(hunks(before, after))
-            shown = "".join(line for hunk in found for line in hunk.removed)
-            shows_origin = any(
-                text in shown for text in ("://", *entries.keys() - Source.model_fields.keys() - {"$schema"})
-            )
+            shown = "\n".join(line for hunk in found for line in hunk.removed)
+            keys = re.findall(r"""(\w+)["']?\s*:""", shown)
+            shows_origin = "://" in shown or any(key in entries and key not in Source.model_fields for key in keys)
             if found and found not in seen and not shows_origin:
                 seen.append(found)
                 yield ConfigEdit(purpose, f"configs/{path.name}", found)

@@ -41,7 +41,7 @@ def remarks(source: Source, entries: list[Entry], fingerprint: str) -> Iterator[
     yield from (concern for concern in missing_files(source, entries) if not concern.key)
     yield from _rejects(source.name, loaded)
     if fingerprint == source.fingerprint:  # a changed config may know them
-        yield from _unknown_columns(source, loaded, fingerprint)
+        yield from unknown_columns(source, entries)
     if source.enabled:
         yield from _pending(source.name, entries, HoldRuns(source, entries))
 
@@ -119,8 +119,8 @@ def _rejects(source: str, loaded: list[Entry]) -> Iterator[Concern]:
         )
 
 
-def _unknown_columns(source: Source, loaded: list[Entry], fingerprint: str) -> Iterator[Concern]:
-    unread = {entry.delivery_sqn: not_ignored(entry.unread_columns(fingerprint), source.ignore) for entry in loaded}
+def unknown_columns(source: Source, entries: list[Entry]) -> Iterator[Concern]:
+    unread = {e.delivery_sqn: not_ignored(e.unread_columns(source.fingerprint), source.ignore) for e in entries}
     if unknown := not_ignored((header for headers in unread.values() for header in headers), ()):
         title = f"{plural(len(unknown), 'column')} that the config does not know"
         reason = f"Left in the raw files: {some(unknown, 30)}. Add each to the config's `columns` or to its `ignore`."

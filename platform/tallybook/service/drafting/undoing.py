@@ -10,12 +10,23 @@ NOT_UNDONE = {"columns", "rules", "wrangle", "reading_rules", "delivery"}
 HARMLESS_IN_COLUMN = {"from_", "description", "allow", "track", "optional", "retired", "prefer"}
 
 
-def lossless_settings(old: TableSpec, new: TableSpec) -> Iterator[Setting]:
-    """Yield settings that keep the old headers beside the new, and undo the other changes that can lose rows."""
+def lossless_choices(old: TableSpec, new: TableSpec) -> Iterator[tuple[str, list[Setting]]]:
+    """Yield the ways to lose nothing, each with its purpose. A column that came as another went may be that column."""
     gone, come = [n for n in old.columns if n not in new.columns], [n for n in new.columns if n not in old.columns]
-    renamed = dict(zip(gone, come, strict=True)) if len(gone) == len(come) == 1 else {}
-    renamed = {was: now for was, now in renamed.items() if old.columns[was].type == new.columns[now].type}
+    pairs = zip(gone, come, strict=False)
+    if renamed := {was: now for was, now in pairs if old.columns[was].type == new.columns[now].type}:
+        guess = " and ".join(f"{now} is the new name of {was}" for was, now in renamed.items())
+        yield f"To lose nothing, if {guess}", list(_settings(old, new, renamed))
+    yield "To lose nothing", list(_settings(old, new, {}))
+
+
+def _settings(old: TableSpec, new: TableSpec, renamed: dict[str, str]) -> Iterator[Setting]:
+    """Yield settings that keep the old columns and headers beside the new, and undo other changes that lose rows."""
     earlier = {renamed.get(name, name): name for name in old.columns}
+    for name in (name for name in earlier if name not in new.columns):
+        was = old.columns[name]
+        may_be_lacking = not (was.sql or was.from_name or name in old.key)
+        yield ("columns", name), _stated(was, set()) | ({"optional": True} if may_be_lacking else {})
     for name, column in new.columns.items():
         has_cell = not (column.sql or column.from_name)
         if name not in earlier:

@@ -22,7 +22,7 @@ from tallybook.project import Project, Stores
 from tallybook.project.orphans import orphans
 from tallybook.service.attention.concern import Concern, grouped
 from tallybook.service.attention.hold_runs import HoldRuns
-from tallybook.service.attention.sources import stuck
+from tallybook.service.attention.sources import stuck, unknown_columns
 from tallybook.service.read.rejects import Rejects, stored_rejects
 from tallybook.service.results.result import Result, table_of
 
@@ -87,8 +87,11 @@ def status(project: Project, stores: Stores, source: str | None = None) -> Resul
     )
 
 
-def undecided_deliveries(project: Project, source: str | None = None) -> list[Concern]:
-    """Return a concern for each delivery that is held, failed or doubted, and one for many that share a cause."""
+def delivery_concerns(project: Project, source: str | None = None) -> list[Concern]:
+    """Return a concern for each delivery that is held, failed or doubted, and one for many that share a cause.
+
+    For a source that is named, also return the concern for its unknown columns.
+    """
     found: list[Concern] = []
     with project.ledger() as ledger:
         for name in [_source_named(project, source)] if source else project.source_names:
@@ -96,6 +99,8 @@ def undecided_deliveries(project: Project, source: str | None = None) -> list[Co
             if any(entry.needs_attention for entry in entries):
                 concerns = stuck(name, entries, HoldRuns(config_if_valid(project, name), entries))
                 found += (group[0] for group in grouped(concerns))
+            if source and (config := config_if_valid(project, name)):
+                found += unknown_columns(config, entries)
     return found
 
 

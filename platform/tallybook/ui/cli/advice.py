@@ -47,14 +47,14 @@ def print_waiting(project: Project, source: str | None, with_deliveries: bool) -
     """Follow a list of deliveries with what keeps its sources from loading, and with the advice for that."""
     from tallybook.service.attention.edits import Adviser
     from tallybook.service.attention.faults import left_waiting
-    from tallybook.service.read.status import undecided_deliveries
+    from tallybook.service.read.status import delivery_concerns
 
     adviser = Adviser(project)
     for name, fault in left_waiting(project).items():
         if (source or name).lower() == name.lower():
             say(f"{name}: {fault.reason}")
             _print_advice(adviser, fault.concern())
-    for concern in undecided_deliveries(project, source) if with_deliveries else ():
+    for concern in delivery_concerns(project, source) if with_deliveries else ():
         if project.settings.console_url or adviser.edits(concern):
             say(f"\n{concern.subject}: {concern.title}.")
             _print_advice(adviser, concern)
