@@ -252,7 +252,7 @@ def _notes(source_run: SourceRun, entries: list[Entry]) -> Iterator[str]:
     if unknown := not_ignored((name for summary in found for name in summary.unknown_columns), source.ignore):
         yield (
             f"Columns that the config does not know were left in the raw files: {some(unknown)}. "
-            f"Add each to `columns` or to `ignore`; see `tallybook status {source.name}`."
+            f"Add each to `columns` as `optional`, or to `ignore`; see `tallybook status {source.name}`."
         )
     if skipped := sum(summary.skipped_lines for summary in found):
         yield f"Lines passed over as a title or a footer: {skipped:,}."

@@ -123,7 +123,7 @@ def unknown_columns(source: Source, entries: list[Entry]) -> Iterator[Concern]:
     unread = {e.delivery_sqn: not_ignored(e.unread_columns(source.fingerprint), source.ignore) for e in entries}
     if unknown := not_ignored((header for headers in unread.values() for header in headers), ()):
         title = f"{plural(len(unknown), 'column')} that the config does not know"
-        reason = f"Left in the raw files: {some(unknown, 30)}. Add each to the config's `columns` or to its `ignore`."
+        reason = f"Left in the raw files: {some(unknown, 30)}. Add each to `columns` as `optional`, or to `ignore`."
         remedy = "To see which deliveries", ["tallybook", "status", source.name]
         sqn = max(sqn for sqn, headers in unread.items() if headers)
         yield Concern("unknown columns", source.name, title, reason, [remedy], sqn=sqn, may_need_edit=True)
