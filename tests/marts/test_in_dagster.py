@@ -201,8 +201,8 @@ def test_a_mart_that_depends_on_its_past_is_built_from_the_touched_day_on(embedd
     ("entries", "says"),
     [
         ({"sql": DAILY, "checks": {"big": "SELECT n > 5 FROM marts.daily"}}, "Failed checks: big"),
-        ({"sql": DAILY.replace("count(*)", "nope")}, "nope"),
-        ({"sql": DAILY, "ready": "SELECT nope"}, "nope"),
+        ({"sql": DAILY.replace("count(*)", "nope")}, "configs/marts/daily.yaml, line 3: sql: "),
+        ({"sql": DAILY, "ready": "SELECT nope"}, "The line reads: `ready: SELECT nope`"),
         ({"sql": "SELECT '{{ ds }}' AS date, ('x' || happened)::INT AS n FROM history.t"}, "failed on a value"),
     ],
 )
@@ -214,6 +214,7 @@ def test_a_failed_day_is_one_run_without_retries_and_one_alert(embedded, start, 
     assert dagster.green("daily") == []
     embedded.run(code=1)
     [text] = hook.texts
+    assert says in dagster.observed("daily")[1]["reason"]
     assert says in text and "23:59:59" not in text + str(result.all_events)
 
 

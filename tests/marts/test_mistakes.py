@@ -55,14 +55,14 @@ def checked(tmp_path):
         ("max(id)", "max(year)", 6, '"year" not found'),
         ("max(id)", "sum(sector)", 6, "sum(VARCHAR)"),
         ("id > 0", "sector > 0", 8, "Cannot compare"),
-        ("max(id)", "sector", 6, "GROUP BY"),
+        ("max(id)", "sector", 6, "aggregate function. The line reads"),
         ("id > 0", "sectr = ''", 8, '"sectr" not found'),
         ("id > 0", "id > 0 0", 8, "near '0'"),
         ("id > 0", "sector = 'a", 8, "not closed"),
         ("id > 0", "'{{ dz }}' > ''", 8, "Did you mean 'ds'?"),
         ("id > 0", "'{{ ds }' > ''", 8, "not closed"),
         ("as_of('t')", "as_of('tt')", 7, "no source 'tt'"),
-        ("{{ as_of('t') }}", "history.t_as_of(DATE '{{ ds }}')", 7, "Write {{ as_of('t') }}"),
+        ("{{ as_of('t') }}", "history.t_as_of(DATE '{{ ds }}')", 7, "write {{ as_of('SOURCE') }}"),
     ],
 )
 def test_a_mistake_is_told_at_its_line_and_no_chart_is_blamed(checked, warehouse, right, wrong, line, says):
@@ -120,6 +120,9 @@ def test_a_mistake_upstream_is_told_once(checked, wrong):
         ("data/w.duckdb", "duckdb", "x FROM read_csv('own.csv')"),
         ("data/w.duckdb", "duckdb", "sector::main.mood FROM history.t"),
         ("data/w.duckdb", "duckdb", "main.tax(price) FROM history.t"),
+        ("data/w.duckdb", "duckdb", "own.round(price) FROM history.t"),
+        ("data/w.duckdb", "duckdb", "own.tax(price) FROM history.t"),
+        (POSTGRES, "postgres", "pg_catalog.lower(sector) FROM history.t"),
         ("data/w.duckdb", "duckdb", "energy FROM (PIVOT history.t ON sector USING sum(price))"),
         (POSTGRES, "postgres", "to_jsonb(sector) FROM history.t"),
         (POSTGRES, "postgres", "count FROM (SELECT count(*) FROM history.t) AS c"),
@@ -135,10 +138,11 @@ def test_what_only_the_warehouse_knows_is_no_mistake(checked, warehouse, dialect
     assert [one.partition(":")[0] for one in said] == ["ok, but not all its columns and types were checked"] * 2
 
 
-def test_without_a_warehouse_an_unknown_function_fails_on_duckdb(checked):
-    [said] = checked({"m.yaml": block(QUERY.replace("max(id)", "frobnicate(id)"))})
-    assert said.startswith("configs/marts/m.yaml, line 6: sql: there is no function 'frobnicate'.")
-    assert "write main.frobnicate." in said
+@pytest.mark.parametrize(("name", "then"), [("frobnicate", "The warehouse"), ("roundd", "Did you mean 'round'?")])
+def test_without_a_warehouse_an_unknown_function_fails_on_duckdb(checked, name, then):
+    [said] = checked({"m.yaml": block(QUERY.replace("max(id)", f"{name}(id)"))})
+    assert said.startswith(f"configs/marts/m.yaml, line 6: sql: there is no function '{name}'. {then}")
+    assert f"write main.{name}." in said
 
 
 def test_sql_that_has_no_translation_is_told_at_its_line(checked):

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from datetime import date
+from difflib import get_close_matches
 
 import duckdb
 from sqlglot import exp
@@ -20,13 +21,15 @@ from tallybook.core import sql
 from tallybook.errors import ConfigError, QueryError, TallybookError
 from tallybook.marts.catalog import BuildPlan, Catalog
 from tallybook.marts.engine_errors import worded
-from tallybook.marts.query import Query
+from tallybook.marts.query import LOADED, Query
 
 UNKNOWN = re.compile(r'(Function|Type) with name "?(\w+)"? does not exist')
 NO_COLUMN = re.compile(r'(?:Referenced column|Referenced table|does not have a column named) "([^"]+)"')
+# The engine's other errors that Postgres and BigQuery would give as well.
 WRONG_ANYWHERE = re.compile(
     r"must appear in the GROUP BY|cannot contain aggregates|Ambiguous reference|side of join|same number of result"
-    r"|'(sum|avg|round|abs)\(VARCHAR|(type |'[-+*/]\()VARCHAR(,| and type) (INTEGER|BIGINT|DOUBLE|DECIMAL)"
+    r"|'(sum|avg|round|abs|stddev\w*|var\w*)\((VARCHAR|DATE)"
+    r"|(type |'[-+*/]\()VARCHAR(,| and type) (INTEGER|BIGINT|DOUBLE|DECIMAL)"
 )
 
 
@@ -106,27 +109,31 @@ class EmptyWarehouse:
         return False
 
     def _judge(self, query: Query, day: date, error: duckdb.Error) -> Binding:
-        problem, is_engine = worded(str(error)), self._dialect == "duckdb"
+        problem, is_engine, text = worded(str(error)), self._dialect == "duckdb", query.template.text
+        missing = NO_COLUMN.search(problem)
         if unknown := UNKNOWN.search(problem):
             kind, name = unknown[1].lower(), unknown[2]
             is_defined = self._is_defined(name, query, day)
-            has_schema = re.search(rf'\."?{name}\b', query.template.text, re.IGNORECASE)
+            has_schema = re.search(rf'\."?{name}\b', text, re.IGNORECASE)
             if is_defined or (is_defined is None and (has_schema or not is_engine)):
                 return Binding(unbound=f"only the warehouse can know the {kind} {name}")
-            problem = f"there is no {kind} '{name}'.{problem.partition('!')[2]}"
+            near = get_close_matches(name.lower(), re.findall(r'Did you mean "(\w+)"', problem), cutoff=0.8)
+            problem = f"there is no {kind} '{name}'." + (f" Did you mean '{near[0]}'?" if near else "")
             if is_defined is None:
                 problem += f" The warehouse could not be asked, so if the {kind} is your own, write main.{name}."
+        elif missing and re.search(rf"\b{re.escape(missing[1])}\.\w+\((?!\))", text):
+            # The engine takes a schema that it lacks for a column, if it has a function of the name that follows.
+            return Binding(unbound=f"only the warehouse can know the schema {missing[1]}")
         elif not isinstance(error, duckdb.BinderException | duckdb.ParserException) or (
             query.reads_foreign_tables and "Catalog" in problem
         ):
-            tables = [read.name for read in query.other_tables if read.name != "metadata.loaded"]
-            table = query.template.for_day(tables[0], day) if tables else "all that it uses"
-            return Binding(unbound=f"only the warehouse can know {table}")
+            if tables := [read.name for read in query.other_tables if read.name != LOADED]:
+                return Binding(unbound=f"only the warehouse can know {query.template.for_day(tables[0], day)}")
+            return Binding(unbound=f"it needs more than DuckDB has without the warehouse ({problem})")
         elif not (is_engine or self._is_wrong_anywhere(problem, query)):
             return Binding(unbound=f"the warehouse may accept what DuckDB does not ({problem})", objection=problem)
-        return Binding(
-            mistake=query.mistake(query.offset_of(str(error), query.for_day(day, "duckdb"), "duckdb"), problem)
-        )
+        offset = query.offset_of(str(error), query.for_day(day, "duckdb"), "duckdb")
+        return Binding(mistake=query.mistake(offset, problem))
 
     def _is_wrong_anywhere(self, problem: str, query: Query) -> bool:
         # Warehouses differ in the columns that a table function gives.

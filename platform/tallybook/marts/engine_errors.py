@@ -12,8 +12,13 @@ NAME = re.compile(r'"([^"]+)"|(?:name:|found:|Name|column) (\w+)')  # how they a
 
 
 def worded(message: str) -> str:
-    """Return a database's message on one line, without its excerpt of the SQL and its list of a function's forms."""
-    kept = re.split(r"\n+(?:LINE \d+:|\tCandidate (?:functions|macros))", message)[0].replace(": : ", ": ")
+    """Return a database's message on one line, without its excerpt of the SQL and its list of a function's forms.
+
+    DuckDB's advice on GROUP BY goes too, since it is to call ANY_VALUE, which Postgres lacks.
+    """
+    kept = re.split(r"\n+(?:LINE \d+:|\tCandidate (?:functions|macros)|Either add it)", message)[0].replace(
+        ": : ", ": "
+    )
     lines = [line.strip() for line in re.sub(r"^(Binder|Catalog|Parser) Error: ", "", kept).splitlines() if line]
     return " ".join(line if line.endswith((".", "?", "!", ":")) else f"{line}." for line in lines)
 

@@ -180,12 +180,9 @@ class Query:
         schema, name = table.db.lower(), table.name.lower()
         if schema == AS_OF_SCHEMA:
             self._read_as_of(table, *self.template.as_ofs[int(name[1:])])
-        elif schema == "history" and isinstance(table.this, exp.Func):
-            source = table.this.name.removesuffix("_as_of")
-            raise ValueError(
-                f"a mart cannot call history.{table.this.name}. Write {{{{ as_of('{source}') }}}} for the rows at the "
-                f"period's end, or filter history.{source}_versions by valid_from and valid_to."
-            )
+        elif schema in ("history", "marts") and isinstance(table.this, exp.Func):
+            instead = "For a source's rows on a day, write {{ as_of('SOURCE') }} or read history.SOURCE_versions."
+            raise ValueError(f"a mart cannot call {schema}.{table.this.name}. {instead}")
         elif schema == "history" and not table.catalog:
             self._read_history(table)
         elif schema == "marts" and not table.catalog:
