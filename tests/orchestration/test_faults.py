@@ -1,6 +1,7 @@
 """A fault shows where it is, leaves loaded partitions green, and is gone once it has been mended."""
 
 from contextlib import suppress
+from unittest.mock import patch
 
 import dagster as dg
 import pytest
@@ -17,15 +18,16 @@ def shown(dagster):
     return [as_the_ui_shows(dagster.instance, dagster.defs, dg.AssetKey([stage, "t"])) for stage in STAGES]
 
 
+def outage(*_):
+    raise UnavailableError("The warehouse refused the login.", permanent=True)
+
+
 GREEN = [(1, 0, {})] * 3
 STOPPED = [(1, 0, {"source_running": "FAILED"}), *GREEN[1:]]
 
 
 @pytest.mark.slow
 def test_a_fault_is_named_and_turns_no_loaded_partition_red(embedded, dagster, monkeypatch):
-    def outage(*_):
-        raise UnavailableError("The warehouse refused the login.", permanent=True)
-
     embedded.day(1, ids(1, 2))
     dagster.settle()
     config, settings = embedded.root / "configs/t.yaml", embedded.root / "tallybook.yaml"
@@ -46,6 +48,26 @@ def test_a_fault_is_named_and_turns_no_loaded_partition_red(embedded, dagster, m
         dagster.cursor = None  # as if the wait before the next try had passed
         assert [result.success for result in dagster.settle()] == [True]
         assert shown(dagster) == GREEN
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cause", ["outage", pytest.param("refused change", marks=pytest.mark.extended)])
+def test_a_stopped_source_is_not_tried_again_between_two_listings(embedded, dagster, monkeypatch, cause):
+    def tick_without_listing():
+        with patch("tallybook.orchestration.memory.Memory.should_list", return_value=False):
+            return dagster.tick()
+
+    embedded.day(1, ids(1, 2))
+    if cause == "outage":
+        monkeypatch.setattr("tallybook.project.open_warehouse", outage)
+    else:
+        dagster.settle()
+        embedded.day(2, ids(1, 3))
+        embedded.config(columns={"id": "integer", "vv": "text"})
+    assert not any(result.success for result in dagster.settle())
+    assert tick_without_listing() == dagster.tick() == []
+    embedded.config(limits={"deletes": 100})
+    assert len(tick_without_listing()) == 1, "an edited config ends the wait"
 
 
 def test_a_typo_in_the_settings_stops_each_source_until_it_is_mended(embedded, dagster):

@@ -53,7 +53,9 @@ def materialize(dagster, partition):
     assert dagster.launch(dg.RunRequest(asset_selection=ASSETS, partition_key=partition)).success
 
 
-@pytest.mark.parametrize("remedy", ["tallybook_accept", "config"])
+@pytest.mark.parametrize(
+    "remedy", ["tallybook_accept", "config", pytest.param("tallybook_retract", marks=pytest.mark.extended)]
+)
 def test_a_resolved_hold_leaves_no_red_on_it_or_on_those_of_its_run(embedded, dagster, remedy):
     embedded.day(1, ids(1, 20))
     held = embedded.day(2, ids(1, 2))

@@ -45,6 +45,7 @@ class Memory(BaseModel):
     is_slow: bool = False  # a listing has outlasted the code server, so the next gets a process of its own
     timeouts: int = 0  # listings in a row that ran out of time
     work: str = ""  # a digest of what the last run was asked to do
+    config: str = ""  # the digest of the config that the last run was launched under
     attempts: int = 0
     retry_at: float = 0
 

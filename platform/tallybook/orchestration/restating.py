@@ -32,7 +32,8 @@ def restated(context: dg.AssetExecutionContext, loaded: Collection[str] = ()) ->
                 *instance.fetch_materializations(wanted, 1).records,
                 *instance.fetch_observations(wanted, 1).records,
             ]
-            last = max(found, key=lambda record: record.storage_id, default=None)  # an observation says why it is not
+            # If the last is an observation, the partition is held or waits, and is not reported as materialized.
+            last = max(found, key=lambda record: record.storage_id, default=None)
             if last and last.run_id == context.run.run_id:
                 continue
             if last and (made := last.asset_materialization):
@@ -47,11 +48,11 @@ def restated(context: dg.AssetExecutionContext, loaded: Collection[str] = ()) ->
                     yield dg.AssetCheckEvaluation(
                         asset,
                         old.check_name,
-                        old.passed,
-                        old.metadata,
-                        target,
-                        old.severity,
-                        old.description,
-                        False,
-                        partition,
+                        passed=old.passed,
+                        metadata=old.metadata,
+                        target_materialization_data=target,
+                        severity=old.severity,
+                        description=old.description,
+                        blocking=False,
+                        partition=partition,
                     )

@@ -192,10 +192,13 @@ class DeliveriesTick:
         is_current = ledger_digest == source.digest and not Health(instance, source.name).needs_run
         todo = partition_work(source, entries, registered, outdated, arrived, is_ledger_current=is_current)
         has_listed = memory.listed_at >= memory.looked_at
-        if todo.remove and (has_listed or not memory.waiting):  # otherwise they may belong to waiting files
-            self.partitions.append(dg.DeleteDynamicPartitionsRequest(name, todo.remove))
-        elif todo.remove:
+        # Between two listings, the files that wait are unknown. Their partitions have to stay, and the next try of
+        # a stopped source has to include them: a run without them would be other work, which starts without a wait.
+        is_retry = not is_current and memory.config == source.digest
+        if memory.waiting and not has_listed and (todo.remove or is_retry):
             return
+        if todo.remove:
+            self.partitions.append(dg.DeleteDynamicPartitionsRequest(name, todo.remove))
         if todo.add:
             self.partitions.append(dg.AddDynamicPartitionsRequest(name, todo.add))
         versions = [entries[key].manifest_version for key in outdated]
@@ -203,7 +206,7 @@ class DeliveriesTick:
         if not todo.run and has_listed:
             memory.work = ""
         elif todo.run and memory.may_launch(work, time.time()):
-            op = self.sources[source.name].op.name
+            memory.config, op = source.digest, self.sources[source.name].op.name
             self.runs.append(_run_request(source.name, op, todo.run, [arrival.name for arrival in arrived]))
         if arrived:  # there may be another batch, or the run may fail
             memory.list_at = memory.retry_at

@@ -140,7 +140,10 @@ def _own_days(context: dg.AssetExecutionContext, mart: Mart) -> list[date]:
 
 
 def _stopped(context: dg.AssetExecutionContext, mart: Mart, *, force: bool) -> Iterator[Event]:
-    """Leave the days of a run that a fault has stopped to the sensor. Only an unforced run's were out of date."""
+    """Leave the days of a run that a fault has stopped to the sensor.
+
+    A forced run's days may be up to date, so they keep their colour. The sensor's runs are for days that are not.
+    """
     ReportedDays(context.instance, mart.name).forget(_own_days(context, mart))
     if force:
         yield from restated(context)

@@ -22,7 +22,7 @@ CALM = 20  # between two reloads for stopped sources, since an origin may fail a
 
 
 class Reloader:
-    """Create it before Dagster starts, which inherits the name of the file of stopped sources."""
+    """Reloads one webserver. It has to exist before Dagster starts, which inherits the variable that it sets."""
 
     def __init__(self, project: Project, dagster: dg.DagsterInstance, host: str, port: int) -> None:
         self._project, self._dagster, self._address = project, dagster, (host, port)
@@ -61,9 +61,8 @@ class Reloader:
         root = self._project.root
         paths = [*root.glob("configs/**/[!.]*"), *root.glob("source_defs/[!.]*.py"), root / FILE_NAME]
         names = Project(root, settings=self._project.settings).source_names
-        return {path: path.stat().st_ctime_ns for path in paths if path.is_file()}, stopped_sources(
-            self._dagster, names
-        )
+        changed_at = {path: path.stat().st_ctime_ns for path in paths if path.is_file()}
+        return changed_at, stopped_sources(self._dagster, names)
 
     def _write(self, stopped: dict[str, str]) -> None:
         (draft := self._file.with_suffix(".new")).write_text(json.dumps(stopped))
