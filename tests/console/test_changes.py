@@ -13,6 +13,7 @@ from tallybook.ui.console.drawing import outlines
 from tallybook.ui.report.templating import when
 
 LONG = "x" * 3000
+BY_VALUE = "id,change_indicator,column,old,new"
 
 
 def follow(console, path, words):
@@ -37,13 +38,17 @@ def test_every_page_of_changes_is_searched_sorted_and_exported_as_chosen(site):
             }.items():
                 shown = [row for row in cells(console.get(f"{path}?{query}")) if row[0].endswith(("ed", " v", " n"))]
                 assert [int(row[1]) for row in shown if row[1].isdigit()] == keys
-                assert [row["id"] for row in console.get(f"{path}?{query}&format=json").json()] == keys
-            assert console.get(f"{path}?sort=id&format=csv").text.splitlines() == [
-                "change_indicator,id,old_v,new_v,old_n,new_n",
-                *("U,1,a,z,1.0,1.0", "D,2,gone,,2.0,", "U,3,c,c,3.0,9.0", "I,6,,f,,0.0"),
-            ]
+                exported = console.get(f"{path}?{query}&format=json").json()
+                assert list(dict.fromkeys(row["id"] for row in exported)) == keys
             assert cells(console.get(f"{path}?column=n"))[0] == ["updated n", "3", "3.0 9.0", "c"]
             assert "Values of v c 1 f 1 gone 1 z 1" in console.text(f"{path}?values=v")
+        for address, lines in {
+            "deliveries/2?sort=id": "change_indicator,id,old_v,new_v,old_n,new_n "
+            "U,1,a,z,1.0,1.0 D,2,gone,,2.0, U,3,c,c,3.0,9.0 I,6,,f,,0.0",
+            "diff?sort=-id": f"{BY_VALUE} 6,I,v,,f 6,I,n,,0.0 3,U,n,3.0,9.0 2,D,v,gone, 2,D,n,2.0, 1,U,v,a,z",
+            "diff?change=deleted": f"{BY_VALUE} 2,D,v,gone, 2,D,n,2.0,",
+        }.items():
+            assert console.get(f"/sources/t/{address}&format=csv").text.split() == lines.split()
         assert console.get("/sources/t/deliveries/2/retract?change=deleted&format=json").json()[0]["old_v"] == "f"
         assert "is not a date" in console.text("/sources/t/diff?to_known_at=soon", 400)
 
@@ -70,11 +75,15 @@ def test_a_correction_and_its_retraction_link_to_the_table_on_each_side(site, co
         def rows(words):
             return console.get(follow(console, page, words) + "&format=json").json()
 
+        def differing():
+            old, new = ("old", "new") if "key" in site.source else ("old_v", "new_v")
+            return [(row["change_indicator"], row[old], row[new]) for row in rows("What differs")]
+
         assert [rows(f"The table {side}")[0]["v"] for side in ("before", "after")] == ["wrong", "right"]
-        assert [(row["change_indicator"], row["old_v"], row["new_v"]) for row in rows("What differs")] == revised
+        assert differing() == revised
         site.cli("retract", "t", name)
         assert [rows(f"The table {side}")[0]["v"] for side in ("before", "after")] == ["right", "wrong"]
-        assert {row["new_v"] for row in rows("What differs")} - {None} == {"wrong"}
+        assert {new for *_, new in differing()} - {None} == {"wrong"}
 
 
 def test_a_key_opens_its_file_at_that_key_and_the_bar_shows_deletes(embedded):

@@ -271,10 +271,10 @@ def test_a_tried_file_is_dated_by_its_name_and_leaves_nothing(embedded):
 
 
 @pytest.mark.slow
-def test_a_dropped_file_can_be_filtered_in_a_browser(embedded):
-    embedded.day(1, "id,v\n1,a\n2,b\n")
-    embedded.run()
-    with serving(embedded.root) as console, browser_page() as page:
+def test_a_dropped_file_can_be_filtered_in_a_browser(site):
+    site.day(1, "id,v\n1,a\n2,b\n")
+    site.run()
+    with serving(site.root) as console, browser_page() as page:
         page.goto(f"{console.url}/sources/t/try")
         page.evaluate("""() => {
             const dataTransfer = new DataTransfer();

@@ -98,14 +98,14 @@ def test_the_trends_charts_show_all_of_a_chosen_days_stories(site, console):
 
 
 @pytest.mark.slow
-def test_charts_are_drawn_under_the_content_policy(embedded, embedded_console):
-    build(embedded)
+def test_charts_are_drawn_under_the_content_policy(site, console):
+    build(site)
     complaints = []
     with browser_page() as page:
         for event in "console", "pageerror":
             page.on(event, lambda complaint: complaints.append(complaint))
         page.set_viewport_size({"width": 390, "height": 800})
-        page.goto(f"{embedded_console.url}/marts/sales")
+        page.goto(f"{console.url}/marts/sales")
         page.get_by_role("link", name="← 2024-01-02").click()
         page.locator(".plot").scroll_into_view_if_needed()
         points = page.locator("canvas[width]").evaluate("canvas => Chart.getChart(canvas).data.datasets[0].data")

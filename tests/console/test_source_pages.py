@@ -61,7 +61,9 @@ def test_pages_of_a_history(site):
             ["inserted", "4", "NULL", "NULL"],
         ]
         assert [row[1] for row in cells(console.get("/sources/t/diff?column=j"))] == ["1"]
+        assert console.get("/sources/t/diff?column=j&format=csv").text.split()[1:] == ["1,U,j,[1],[2]"]
         assert cells(console.get("/sources/t/diff?from=2024-01-02&to=2024-01-01&change=inserted"))[0][1] == "3"
+        assert console.get("/sources/t/diff?format=json").json() == site.read("diff", "t", "2024-01-01", "2024-01-02")
 
         newest, oldest, withdrawn = cells(console.get("/sources/t/key?id=1"))
         assert newest == ["2024-01-02 t_2024-01-02.csv", "updated v, j", "a z", "[1] [2]"]
@@ -90,7 +92,7 @@ def test_paging_agrees_with_the_whole_table(site, monkeypatch, config):
         table = source_table.SourceTable(HistoryReader(*source), moment("2024-01-02"))
         pages = [table.page(Choice("-v", ("v > 0",), page=n)) for n in (1, 2, 3)]
         sides = (difference.Side(table.reader, moment(day)) for day in ("2024-01-01", "2024-01-02"))
-        diff = difference.difference(*sides, Selection())
+        diff = difference.Difference(*sides, Selection())
         changes = [diff.page(Choice(page=n)) for n in (1, 2, 3)]
     expected = [row[0] for row in sorted(new.values(), key=lambda row: (-row[1], row[0])) if row[1] > 0]
     assert [int(row.cells[0]) for page in pages for row in page.rows] == expected

@@ -107,14 +107,26 @@ class Changes(Table):
 
     def export(self, choice: Choice) -> Result:
         """Return a line for each row: its change as I, U or D, its key, and values as `old_NAME` and `new_NAME`."""
-        headings = [*self.headings, *Heading.all_of({"_tb_change": "VARCHAR"}), *self._olds.values()]
-        rows = replace(self._whole(), headings=headings).export(choice)
+        rows = self._chosen(choice)
         columns = ["upper(_tb_change[1]) AS change_indicator", *(sql.name(h.name) for h in self.key + self._time)]
-        for name, was in self._olds.items():
-            old = f"CASE _tb_change WHEN 'updated' THEN {was.name} WHEN 'deleted' THEN {sql.name(name)} END"
-            new = f"CASE WHEN _tb_change <> 'deleted' THEN {sql.name(name)} END"
+        for name, (old, new) in self._sides().items():
             columns += f"{old} AS {sql.name('old_' + name)}", f"{new} AS {sql.name('new_' + name)}"
         return replace(rows, query=f"SELECT {', '.join(columns)} FROM ({rows.query})")
+
+    def _chosen(self, choice: Choice) -> Result:
+        """Return the chosen rows of all pages, in order, with `_tb_change` and all that `_sides` reads."""
+        headings = [*self.headings, *Heading.all_of({"_tb_change": "VARCHAR"}), *self._olds.values()]
+        return replace(self._whole(), headings=headings).export(choice)
+
+    def _sides(self) -> dict[str, tuple[str, str]]:
+        """Return the SQL for the old and the new value of each column outside the key."""
+        return {
+            name: (
+                f"CASE _tb_change WHEN 'updated' THEN {was.name} WHEN 'deleted' THEN {sql.name(name)} END",
+                f"CASE WHEN _tb_change <> 'deleted' THEN {sql.name(name)} END",
+            )
+            for name, was in self._olds.items()
+        }
 
     def _table(self, part: Pairs) -> Table:
         """Return the selected rows of a part."""

@@ -9,8 +9,11 @@ from tallybook.core import sql
 from tallybook.history.table_diff import Pairs, TableState
 from tallybook.model.manifest import Event
 from tallybook.model.timeline import Delivery
+from tallybook.service.read.cell_diff import differing_cells
 from tallybook.service.read.changes import Changes, Selection
 from tallybook.service.read.history_reader import HistoryReader
+from tallybook.service.read.table import Choice
+from tallybook.service.results.result import Result
 
 BEGINNING, END = datetime(1, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, tzinfo=UTC)
 
@@ -58,8 +61,21 @@ def latest_step(reader: HistoryReader, until: datetime | None = None) -> tuple[d
     return earlier, until or later
 
 
-def difference(old: Side, new: Side, selection: Selection) -> Changes:
-    return Changes(new.reader.headings, [_pairs(old, new)], selection)
+class Difference(Changes):
+    """The rows that differ between two sides."""
+
+    def __init__(self, old: Side, new: Side, selection: Selection) -> None:
+        super().__init__(new.reader.headings, [_pairs(old, new)], selection)
+        self._source = new.reader.source
+
+    def export(self, choice: Choice) -> Result:
+        """Return a line for each changed value, as `tallybook diff` does. Without a key, it is a line for each row."""
+        if not self.key:
+            return super().export(choice)
+        rows = f"(SELECT *, row_number() OVER () AS _tb_place FROM ({self._chosen(choice).query}))"
+        sides = {name: both for name, both in self._sides().items() if self.selection.column in (None, name)}
+        sides |= {name: (sql.name(name), sql.name(name)) for name in self._source.key}
+        return differing_cells(self._source, self.engine, rows, sides, ["_tb_place"])
 
 
 def _pairs(old: Side, new: Side) -> Pairs:

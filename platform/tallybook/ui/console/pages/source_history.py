@@ -7,7 +7,7 @@ from starlette.datastructures import QueryParams
 from starlette.responses import Response
 
 from tallybook.service.read.column_trends import column_trends
-from tallybook.service.read.difference import END, Side, difference, latest_step
+from tallybook.service.read.difference import END, Difference, Side, latest_step
 from tallybook.service.read.history_reader import Cells, Heading, HistoryReader, moment
 from tallybook.service.read.key_life import VERSIONS_PER_PAGE, life_of
 from tallybook.service.read.source_table import SourceTable, VersionsTable
@@ -46,7 +46,7 @@ def diff(visit: Visit) -> Response:
             before, later = latest_step(new, later)
             earlier = earlier or before
             _fill_in(visit, {"from": instant(earlier), "to": instant(later)})
-        changes = difference(Side(old, earlier or later or END), Side(new, later or END), selection_of(visit))
+        changes = Difference(Side(old, earlier or later or END), Side(new, later or END), selection_of(visit))
         shown = show_table(visit, changes, f"{name}-changes", later)
     return visit.render("source_diff.html", shown=shown, is_revision=is_revision)
 
