@@ -15,7 +15,7 @@ from support.stores import Embedded
 from tallybook.adapters.lake.layout import FORMAT_VERSION
 
 ARCHIVES = sorted(path.name.removesuffix(".tar.xz") for path in Path(__file__).parent.glob("*.tar.xz"))
-LATE_FILE = "id,name,joined,balance,active\n" + "".join(f"{n},late,2023-01-01,2.00,1\n" for n in range(1, 41))
+LATE_FILE = "id,name,joined,balance,active\n" + "".join(f"{n},late {n},2023-01-01,{n}.00,1\n" for n in range(1, 41))
 
 
 @pytest.fixture(scope="module", params=ARCHIVES)
@@ -79,10 +79,12 @@ def test_it_reads_the_same_before_and_after_a_run_and_takes_a_late_file(released
     released.put("members_2024-01-02.csv", LATE_FILE)
     released.run(code=1)
     released.cli("verify", "members")
-    assert [row["name"] for row in released.read("show", "members", "--as-of", "2024-01-02")] == ["late"] * 40
+    assert [row["name"] for row in released.read("show", "members", "--as-of", "2024-01-02")] == [
+        f"late {n}" for n in range(1, 41)
+    ]
     assert released.read("show", "members") == live
     [day] = released.read("sql", "SELECT members, balance FROM marts.balances WHERE date = DATE '2024-01-02'")
-    assert day == {"members": 40, "balance": "80.00"}
+    assert day == {"members": 40, "balance": "820.00"}
 
 
 def test_its_lake_alone_restores_the_warehouse_and_the_ledger(released):
