@@ -17,7 +17,9 @@ from support.marts import DAILY, EVENTS, SUMS, days, events, mart, rebuilt_by, r
 from support.servers import free_port
 from tallybook.adapters.warehouse.duckdb import DuckDBWarehouse
 from tallybook.config.mart import Mart
+from tallybook.errors import UnavailableError
 from tallybook.marts.build import Review
+from tallybook.orchestration.loads import latest_loads
 from tallybook.orchestration.marts import automation
 from tallybook.project import Project
 from tallybook.service import source_actions
@@ -233,6 +235,19 @@ def test_an_outage_is_retried_at_a_constant_delay(embedded, start):
     result = dagster.by_hand("2024-01-01", "2024-01-02", "daily")
     assert sum(event.is_step_up_for_retry for event in result.all_events) == 2
     assert dagster.defs.resolve_assets_def(key("daily")).op.retry_policy == dg.RetryPolicy(2, 0)
+
+
+@pytest.mark.slow
+@pytest.mark.extended
+def test_days_that_were_built_before_an_outage_are_reported(start, monkeypatch):
+    def outage(*_):
+        raise UnavailableError("The warehouse refused the login.", permanent=True)
+
+    dagster = start([1], daily={"sql": DAILY})
+    monkeypatch.setattr("tallybook.orchestration.marts.assets.stored_days", outage)
+    assert not dagster.by_hand("2024-01-01", "2024-01-02", "daily").success
+    assert dagster.green("daily") == [1, 2]
+    assert latest_loads(dagster.instance, ["marts.daily"]), "the outputs have to follow"
 
 
 @pytest.mark.parametrize(

@@ -103,13 +103,13 @@ def mart_asset(project: Project, defined: BuildPlan, columns: dict[str, MartColu
         except TallybookError as error:
             yield from _stopped(context, defined.mart, force=config.force)
             raise failure([str(error)]) from None
-        plan, known = defined, None
+        plan, outcome, known = defined, mart_actions.MartOutcome(name), None
         try:
             plan = Catalog(project).plan(name)
             outcome = _build(context, project, plan, force=config.force)
             known = None if outcome.errors else stored_days(project, plan, plan.mart.days).days
         except TallybookError as error:
-            outcome = mart_actions.MartOutcome(name, errors=[error])
+            outcome.errors.append(error)
         mart = plan.mart
         step = StepOutcome(outcome.errors, findings=day_findings(mart, outcome.days, CATCHING_UP))
         for problem in step.finish(project, f"marts.{name}", may_retry=context.retry_number < backoff.count):
