@@ -295,5 +295,9 @@ def test_a_file_that_is_held_for_its_cells_opens_on_those_cells(embedded, rule):
         assert " ".join(ANOMALIES[rule][1]) in page
         assert "1–50 of 60" in page
         assert "51–60 of 60" in words(console.get(f"{PAGE}/2?page=2"))
+        if rule == "rescaled":  # as text, every price would be less than 900
+            export = console.get(f"{PAGE}/2?filter=price > 900&sort=-price&format=json")
+            assert [row["new_price"] for row in export.json()] == list(range(6900, 900, -100))
+            assert export.headers["Content-Disposition"].endswith("t-delivery-2-concerned-2024-01-02.json")
         embedded.config(allow=rule)
         assert "No row is concerned" in words(console.get(f"{PAGE}/2"))

@@ -126,6 +126,11 @@ def test_a_source_that_is_empty_and_then_has_no_key(site):
         assert cells(console.get("/sources/t/diff")) == [["inserted", "3", "v3"]]
         assert "3 rows 2 to 3" in console.text("/sources/t/columns")
         assert "has no key" in console.text("/sources/t/key", 400)
+        assert console.get("/sources/t/diff?format=csv").text.split()[1:] == ["I,,3,,v3"]
+        site.stores.drop("warehouse")
+        refused = console.get("/sources/t/diff?format=csv", None)
+        assert not refused.ok
+        assert "has not been loaded into this warehouse" in refused.text
 
 
 def test_the_calendar_shows_gaps_files_out_of_order_and_corrections(embedded):

@@ -116,10 +116,8 @@ def test_an_allowed_column_hides_no_other(engine, hold, after):
     columns = {"old": ({"type": "integer", "allow": rule}, "id", after), "new": ("integer", "id", after)}
     found = judge(engine, hold, columns)
     assert (found.rule, found.column) == (rule, "new")
-    assert engine.row(f"SELECT _tb_was, _tb_now FROM ({found.rows}) WHERE id = 7") == (
-        "7",
-        after.replace("id * 1", "7"),
-    )
+    now = 700 if hold is values.rescaled else 0
+    assert engine.row(f"SELECT _tb_was, _tb_now FROM ({found.rows}) WHERE id = 7") == (7, now)
     assert judge(engine, hold, columns, allow=[rule]) is None
 
 

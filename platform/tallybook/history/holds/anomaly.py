@@ -17,7 +17,7 @@ class Anomaly:
     column: str
     says: str  # the evidence, in whole sentences
     counts: dict[str, int]  # the same evidence by name, with the rows concerned as `keys`
-    rows: str  # a query for the rows concerned: the key's columns, and the cell's text as `_tb_was` and `_tb_now`
+    rows: str  # a query for the rows concerned: the key's columns, and the cell as `_tb_was` and `_tb_now`
     settings: Sequence[Setting] = ()  # the config's entries that `says` advises
 
     @property

@@ -166,6 +166,6 @@ def _shared(candidate: Candidate, updates: Updates) -> str:
 
 
 def _cells(updates: Updates, column: str, condition: str) -> str:
-    was, now = (f"CAST({side}.{sql.name(column)} AS VARCHAR)" for side in ("old", "new"))
+    was, now = (sql.name(side, column) for side in ("old", "new"))
     key = sql.names(updates.source.key, "new")
     return f"SELECT {key}, {was} AS _tb_was, {now} AS _tb_now FROM {updates.pairs} WHERE {condition}"

@@ -66,16 +66,17 @@ class Difference(Changes):
 
     def __init__(self, old: Side, new: Side, selection: Selection) -> None:
         super().__init__(new.reader.headings, [_pairs(old, new)], selection)
-        self._source = new.reader.source
+        self._reader = new.reader
 
     def export(self, choice: Choice) -> Result:
         """Return a line for each changed value, as `tallybook diff` does. Without a key, it is a line for each row."""
-        if not self.key:
+        source = self._reader.require_loaded().source
+        if not source.key:
             return super().export(choice)
         rows = f"(SELECT *, row_number() OVER () AS _tb_place FROM ({self._chosen(choice).query}))"
         sides = {name: both for name, both in self._sides().items() if self.selection.column in (None, name)}
-        sides |= {name: (sql.name(name), sql.name(name)) for name in self._source.key}
-        return differing_cells(self._source, self.engine, rows, sides, ["_tb_place"])
+        sides |= {name: (sql.name(name), sql.name(name)) for name in source.key}
+        return differing_cells(source, self.engine, rows, sides, ["_tb_place"])
 
 
 def _pairs(old: Side, new: Side) -> Pairs:

@@ -32,10 +32,11 @@ def concerned_rows(run: DryRun, delivery: Delivery) -> Changes | None:
 
 
 def _as_updates(run: DryRun, anomaly: Anomaly) -> Changes:
-    """Return each concerned cell as an update of its text, beside its key."""
+    """Return each concerned cell as an update, beside its key. A cell of the key is repeated under another name."""
     source, engine = run.log.source, run.stores.engine
     name = f"{anomaly.column} as text" if anomaly.column in source.key else anomaly.column
-    columns = [*(h for h in Heading.of_source(source) if h.is_key), *Heading.all_of({name: "VARCHAR"})]
+    kind = source.columns[anomaly.column].sql_type
+    columns = [*(h for h in Heading.of_source(source) if h.is_key), *Heading.all_of({name: kind})]
     state = TableState(engine.table(anomaly.rows), {h.name: h.sql_type for h in columns}, source.key)
     pairs = Pairs(state, state, engine, "", engine.table)
     values = {key: (sql.name(key), sql.name(key)) for key in source.key} | {name: ("_tb_was", "_tb_now")}

@@ -63,7 +63,7 @@ class DeliveryFile:
 
     def __init__(self, dry_run: DryRun, delivery: Delivery) -> None:
         self._dry_run, self._delivery, self._engine = dry_run, delivery, dry_run.stores.engine
-        self._source = dry_run.log.source
+        self._source, self.as_of = dry_run.log.source, delivery.as_of
         self._staged = delivery.manifest.staged.get(self._source.fingerprint)
         is_purged = delivery.manifest.is_purged
         problem = None if is_purged else dry_run.judge.unreadable(delivery)

@@ -16,7 +16,7 @@ from tallybook.errors import LockTimeoutError, TallybookError, UsageError, plain
 from tallybook.model.manifest import Signature
 from tallybook.service.decisions import Action, StaleDecisionError, is_recorded, require_free, sign
 from tallybook.service.project_actions import Service
-from tallybook.ui.console.pages.delivery import PATH, review_of, selection_of, show_changes
+from tallybook.ui.console.pages.delivery import PATH, review_of, selection_of, show_rows
 from tallybook.ui.console.templating import link
 from tallybook.ui.console.visit import Visit, action, page
 
@@ -27,7 +27,7 @@ def confirm(verb: Action, visit: Visit, mistake: str = "") -> Response:
     """Show the effect and the form. If the form has been sent, it keeps its note, and `mistake` stands beside that."""
     review = review_of(visit)
     effect = review.effect(verb, selection_of(visit))
-    shown = show_changes(visit, effect.diff, verb)
+    shown = show_rows(visit, effect.diff, verb)
     status = 400 if mistake else 200
     return visit.render("decision.html", status, review=review, verb=verb, effect=effect, shown=shown, mistake=mistake)
 

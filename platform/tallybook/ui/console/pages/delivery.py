@@ -1,6 +1,7 @@
 """A delivery's page."""
 
 import re
+from datetime import date
 from posixpath import splitext
 from typing import Any
 
@@ -8,7 +9,8 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from tallybook.errors import UnreadableError
-from tallybook.service.read.changes import Changes, Selection
+from tallybook.service.read.changes import Selection
+from tallybook.service.read.table import Table
 from tallybook.service.whatif.review import DeliveryFile, DeliveryReview, NoSuchDeliveryError
 from tallybook.ui.console.exporting import export
 from tallybook.ui.console.tables import ShownTable, show_table
@@ -32,12 +34,12 @@ def file_view(visit: Visit, file: DeliveryFile) -> dict[str, Any]:
     view: dict[str, Any] = {"file": file, "tab": tab}
     if tab == "concerned":
         rows = file.concerned_rows() if file.has_concerned_rows else None
-        return view | {"shown": show_changes(visit, rows, "concerned")}
+        return view | {"shown": show_rows(visit, rows, tab, file.as_of)}
     if tab == "changes":
-        return view | {"shown": show_changes(visit, file.changes(selection_of(visit)), "changes")}
+        return view | {"shown": show_rows(visit, file.changes(selection_of(visit)), tab, file.as_of)}
     if tab == "rejects":
         found = file.rejects()
-        shown = show_table(visit, found.table(), f"{visit.path['name']}-{visit.path.get('sqn', 'tried')}-rejects")
+        shown = show_rows(visit, found.table(), tab, file.as_of)
         return view | {"shown": shown, "causes": found.cause_filters()}
     if tab != "header":
         raise HTTPException(404)
@@ -66,9 +68,10 @@ def selection_of(visit: Visit) -> Selection:
     return Selection(visit.query.get("change") or None, visit.query.get("column") or None)
 
 
-def show_changes(visit: Visit, changes: Changes | None, what: str) -> ShownTable | None:
+def show_rows(visit: Visit, rows: Table | None, what: str, day: date | None = None) -> ShownTable | None:
+    """Show a table of a delivery or a tried file. `what` and `day` go into the name of its export."""
     file = f"delivery-{visit.path['sqn']}" if "sqn" in visit.path else "tried"
-    return show_table(visit, changes, f"{visit.path['name']}-{file}-{what}") if changes else None
+    return show_table(visit, rows, f"{visit.path['name']}-{file}-{what}", day) if rows else None
 
 
 ROUTES = [
