@@ -77,12 +77,14 @@ def test_only_preview_shows_what_a_file_has_in_place_of_the_columns(embedded, tm
     assert "secret" in embedded.cli("preview", "t", str(tmp_path / file)).output.lower()
 
 
-def test_a_rename_is_held_even_where_the_new_name_is_not_shown(embedded):
-    embedded.config(columns={"id": "integer", "fee": {"type": "integer", "optional": True}})
+@pytest.mark.parametrize("optional", [True, False])
+def test_a_rename_is_held_even_where_the_new_name_is_not_shown(embedded, optional):
+    embedded.config(columns={"id": "integer", "fee": {"type": "integer", "optional": optional}})
     embedded.put("t_2024-01-01.json", json.dumps([{"id": n, "fee": n + 5} for n in range(20)]))
     embedded.put("t_2024-01-02.json", json.dumps([{"id": n, "by": {"secret": n + 5}} for n in range(20)]))
     said = embedded.run(code=1)
-    assert "whose values are now under" in said and "secret" not in said
+    assert ("whose values are now under" in said) == optional
+    assert "secret" not in said + embedded.cli("status", "t").output
 
 
 def test_add_makes_no_columns_of_keys_that_are_values():

@@ -59,7 +59,7 @@ def test_a_file_from_elsewhere_with_its_changes_and_rejects(site):
     assert found["after"] == "t_2024-01-01.csv"
     assert [tuple(row.values()) for row in found["changes"]] == [("I", 4, "4.00"), ("U", 1, "1.50"), ("D", 2, None)]
     reason = "'x' is not a number; if it stands for no value, list it in the column's nulls"
-    assert found["rejects"] == [{"line": 3, "column": "v", "reason": reason, "text": "3,x"}]
+    assert found["rejects"] == [{"line": 3, "column": "v", "reason": reason, "text": "3,x", "further_faults": []}]
     assert "'x' is not a number" in site.cli("preview", "t", "new_2024-02-01.csv").stdout
     assert "nothing new" in site.run()
     site.cli("verify")

@@ -62,7 +62,7 @@ def test_before_any_load_there_are_no_rows_and_nothing_is_written(command, embed
     ("command", "words"),
     [
         ("show tt", "Did you mean 't'?"),
-        ("show t --as-of 01/02/2024", "Write 2024-01-31"),
+        ("show t --as-of 01/02/2024", "Write 2024-02-01 or 2024-01-02"),
         ("history t --key x", "not a value of type integer"),
         ("history t --key 1 --key 2", "at most one value"),
         ("history t --key id=1 --key id=2", "at most one value"),

@@ -14,7 +14,7 @@ from tallybook.adapters.lake.source_lake import SourceLake
 from tallybook.adapters.ledger.advice import cause_of
 from tallybook.config import document
 from tallybook.config.editing import Hunk, Setting, edited, hunks
-from tallybook.config.headers import not_ignored
+from tallybook.config.headers import not_ignored, plain
 from tallybook.config.source import Source
 from tallybook.config.table_spec import TableSpec
 from tallybook.errors import TallybookError
@@ -76,7 +76,7 @@ class Adviser:
             if (cost := sum(max(d.manifest.size, LEAST_COST) for d in _samples(log, source, delivery))) > BUDGET:
                 return None
             self.budget -= cost
-            return delivery_edits(self.project, source, log, delivery)
+            return delivery_edits(self.project, source, log, delivery, for_logs=True)
 
 
 def lossless_edits(project: Project, source: Source) -> list[ConfigEdit]:
@@ -85,8 +85,13 @@ def lossless_edits(project: Project, source: Source) -> list[ConfigEdit]:
     return list(_as_lines(project, source, lossless_choices(in_force, source))) if in_force else []
 
 
-def delivery_edits(project: Project, source: Source, log: DeliveryLog, delivery: Delivery) -> list[ConfigEdit]:
-    """Return the edits to choose from, so that a delivery loads or its unknown columns are read."""
+def delivery_edits(
+    project: Project, source: Source, log: DeliveryLog, delivery: Delivery, *, for_logs: bool = False
+) -> list[ConfigEdit]:
+    """Return the edits to choose from, so that a delivery loads or its unknown columns are read.
+
+    `for_logs` leaves out those with a header that may be data, such as a key in JSON.
+    """
     choices = []
     if samples := _samples(log, source, delivery):
         from tallybook.service.drafting.update import stored_file_choices  # it imports Arrow
@@ -97,9 +102,21 @@ def delivery_edits(project: Project, source: Source, log: DeliveryLog, delivery:
         compared = source.but(ignore=(*source.ignore, *unread))
         with suppress(TallybookError):  # the files cannot be read, which the delivery's reason says
             choices += stored_file_choices(compared, {d: log.raw_file(d) for d in samples})
+        if for_logs:
+            choices = [(why, settings) for why, settings in choices if _are_on_record(source, samples, settings)]
     if (problem := delivery.manifest.problem) and not delivery.manifest.is_purged:
         choices.append(("If files like this one are usual", [_added(source, *one) for one in problem.settings]))
     return list(_as_lines(project, source, choices))
+
+
+def _are_on_record(source: Source, samples: list[Delivery], settings: list[Setting]) -> bool:
+    """Whether each header in these settings is in the config, or is one that a reader has found safe to name."""
+    configured = [header for name in source.columns for header in source.names_read_by(name)]
+    unknown = [header for d in samples if d.staged for header in d.staged.unknown_columns]
+    known = set(map(plain, [*configured, *source.change_headers, *unknown]))
+    reasons = " ".join(d.manifest.problem.reason for d in samples if d.manifest.problem)
+    entries = (value if isinstance(value, dict) else {path[-1]: value} for path, value in settings)
+    return all(plain(header) in known or header in reasons for entry in entries for header in entry.get("from") or ())
 
 
 def _added(source: Source, path: document.Entry, value: object) -> Setting:

@@ -182,7 +182,7 @@ def diff(
 @source_argument
 @click.option("--sqn", type=int, help="Only this delivery, even if it is replaced or retracted.")
 def rejects(project: "Project", stores: "Stores", source: str, sqn: int | None) -> "Result":
-    """Print rejected rows, with their lines and every bad value, and count the causes."""
+    """Print rejected rows, with their lines and every bad value."""
     from tallybook.service.read import status as deliveries
 
     return deliveries.rejects(project, stores, source, sqn)
