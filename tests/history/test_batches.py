@@ -11,6 +11,7 @@ from support.site import Site, ids
 from support.stores import Embedded
 from tallybook.adapters.lake.folder import FolderStore
 from tallybook.adapters.warehouse.base import Warehouse
+from tallybook.adapters.warehouse.duckdb import DuckDBWarehouse
 from tallybook.errors import StoreError, UnavailableError
 from tallybook.history.sequential import SequentialReplay
 from tallybook.load.run import open_source
@@ -32,11 +33,12 @@ HELD = {5: "no values", 6: "no values", 9: "rejects"}  # by the file's place in 
 
 @pytest.fixture
 def transactions(monkeypatch):
-    """The number of deliveries in each transaction that loads any."""
+    """The number of deliveries in each transaction that loads any. A dry run's scratch copy is left out."""
     sizes, commit = [], Warehouse.commit
 
     def counted(warehouse, source, revision):
-        sizes.extend([len(revision.added)] if revision.added else [])
+        is_scratch = isinstance(warehouse, DuckDBWarehouse) and warehouse._file.path.name != "warehouse.duckdb"
+        sizes.extend([len(revision.added)] if revision.added and not is_scratch else [])
         commit(warehouse, source, revision)
 
     monkeypatch.setattr(Warehouse, "commit", counted)

@@ -428,7 +428,8 @@ def test_the_sensor_reports_a_bad_file_and_leaves_it_until_a_key_changes(gpg, si
             assert not dagster.settle()[0].success and len(site.show()) == 2
             assert "t_2024-01-01.csv.gpg was not taken" in dagster.last_tick.skip_message
             (site.root / "keys/vendor.asc").write_bytes(gpg.public("stranger"))
-            assert [result.success for result in dagster.settle()] == [True]
+            # The good file shared the failed run, so it gets one of its own, which clears Dagster's banner.
+            assert [result.success for result in dagster.settle()] == [True, True]
     assert len(site.read("status", "t")) == 2
 
 

@@ -66,8 +66,8 @@ def _behind(timeline: Timeline, first: Delivery, later: list[Delivery]) -> Itera
     """
     is_unbroken = True
     for other in later:
-        if other.manifest.admission:
-            is_unbroken = is_unbroken and not _may_share_rows(first, other)
+        if other.manifest.admission:  # one of the same as_of may give way to the first, and so ends nothing
+            is_unbroken = is_unbroken and (other.as_of == first.as_of or not _may_share_rows(first, other))
         elif (is_unbroken and _may_share_rows(first, other)) or timeline.blocker(other) is first:
             yield other
 
