@@ -215,6 +215,8 @@ def test_deltas_are_looked_up_by_key_and_revised_rows_are_kept_apart(loaded, mon
 
 
 def test_many_descriptions_take_one_update_of_each_table(site, monkeypatch):
+    # The emulator refuses the table function, which is made before the descriptions.
+    monkeypatch.setattr(adapter.BigQueryWarehouse, "_create_as_of", lambda *given: None)
     updated, describe = [], Jobs.describe
     monkeypatch.setattr(Jobs, "describe", lambda *given: updated.append(given[1].table_id) or describe(*given))
     columns = {f"c{n}": {"type": "text", "optional": True, "description": f"It's {n}"} for n in range(8)}

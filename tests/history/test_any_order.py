@@ -28,8 +28,8 @@ from support.output_folders import KINDS
 from support.stores import Embedded, Production
 
 SEED, STEPS = 14, 12
-# CI plays every combination, but has the time to check predictions in only about half of them, which are chosen like
-# the black squares of a chessboard. `make test-extended` checks them in the others.
+# Predictions are checked in about half of the combinations, which are chosen like the black squares of a chessboard.
+# `make test-extended` checks them in the others.
 CHOSEN = [
     name
     for name, config in COMBINATIONS.items()
@@ -41,7 +41,10 @@ AS_FEEDS = {
     "delta-name": "goldengate-delta-name",
     "both-name-timed": "goldengate-both-name-timed",
 }
-IN_CI = [AS_FEEDS.get(name, name) for name in COMBINATIONS]
+# CI has no time for these, so `make test-extended` plays them.
+LEFT_OUT = ["both-name", "both-columns-ranked", "both-timed-ranked", "both-columns-timed"]
+LEFT_OUT += ["both-name-ranked", "both-columns-timed-ranked", "snapshot-window-timed", "snapshot-name-timed-ranked"]
+IN_CI = [AS_FEEDS.get(name, name) for name in COMBINATIONS if name not in LEFT_OUT]
 FORETOLD = [*CHOSEN, "debezium-delta"]
 # In CI, these lives have a careless vendor. `make test-extended` gives one to every combination.
 CARELESS = ["snapshot-name-timed", "snapshot-window-timed-ranked", "both-window"]
@@ -105,7 +108,9 @@ def shortcuts_in(life, make_stores, **options):
     return outcome.shortcuts
 
 
-@pytest.mark.parametrize("combination", IN_CI)
+@pytest.mark.parametrize(
+    "combination", [*IN_CI, *(pytest.param(name, marks=pytest.mark.extended) for name in LEFT_OUT)]
+)
 def test_a_life_keeps_the_invariants(combination):
     taken = shortcuts_in(life_in_ci(combination), Embedded, foretelling=combination in FORETOLD, thrifty=True)
     assert taken >= TAKEN.get(combination, set())
@@ -163,7 +168,7 @@ def test_a_life_of_a_database_keeps_the_invariants(combination):
 
 
 def test_the_lives_take_every_kind_of_step_and_every_shortcut():
-    turns = set().union(*(draw(name, SEED, STEPS).turns() for name in CHOSEN if name not in CARELESS))
+    turns = set().union(*(draw(name, SEED, STEPS).turns() for name in CHOSEN if name not in CARELESS + LEFT_OUT))
     assert turns >= TURNS | {kind.__name__ for kind in steps.WEIGHTS}
     assert set().union(*(life_in_ci(combination).turns() for combination in CARELESS)) >= TURNS_OF_CARELESS_LIVES
     turns = set().union(*(life_in_ci(combination).turns() for combination in OUTPUTS))
