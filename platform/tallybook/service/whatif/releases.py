@@ -49,7 +49,9 @@ def _releases(run: SourceRun, state: str) -> Iterator[tuple[int, Release]]:
             settled.update(release.loads)
             if not release.loads:
                 # The next file may head the real run. If it frees nothing either, each is held for its own sake.
-                alike = (later.sqn for later in behind if _acceptable_hold(later) == rule)
+                alike = (
+                    later.sqn for later in behind if _acceptable_hold(later) == rule and _may_share_rows(first, later)
+                )
                 (settled if first.sqn in not_freed else not_freed).update(alike)
 
 
@@ -60,7 +62,7 @@ def _acceptable_hold(delivery: Delivery) -> str | None:
 
 
 def _behind(timeline: Timeline, first: Delivery, later: list[Delivery]) -> Iterator[Delivery]:
-    """Yield the deltas that a delivery blocks, and what waits after it in its scope, up to the next loaded file.
+    """Yield the deltas that a delivery blocks, and what waits after it, up to the next loaded file of its scope.
 
     These only tell whether a dry run is worth its time. What loads is for the dry run to say.
     """
@@ -68,8 +70,8 @@ def _behind(timeline: Timeline, first: Delivery, later: list[Delivery]) -> Itera
     for other in later:
         if other.manifest.admission:  # one of the same as_of may give way to the first, and so ends nothing
             is_unbroken = is_unbroken and (other.as_of == first.as_of or not _may_share_rows(first, other))
-        elif (is_unbroken and _may_share_rows(first, other)) or timeline.blocker(other) is first:
-            yield other
+        elif is_unbroken or timeline.blocker(other) is first:
+            yield other  # whatever its scope, since a key can move from one to another
 
 
 def _may_share_rows(one: Delivery, other: Delivery) -> bool:
