@@ -1,6 +1,6 @@
 """The rules that hold a readable but suspicious delivery for a person to look at. `accept` overrules all of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from tallybook.history.comparison import Comparison
 from tallybook.history.holds import columns, dates, full_loads, missing, reencoded, respelled, rows, shapes, values
@@ -56,6 +56,11 @@ def after_comparing(candidate: Candidate, comparison: Comparison) -> Problem | N
     problem = next(filter(None, (hold(candidate, comparison) for hold in AFTER_COMPARING)), None)
     if problem and problem.rule not in ("correction", "deletes"):
         return problem
-    anomalies = filter(None, (find(candidate, comparison) for find in ANOMALIES))
     # An anomaly in the key is a cause of lost keys, so it is reported in place of the holds for those.
-    return next((found.hold for found in anomalies if not problem or found.column in candidate.source.key), problem)
+    causes = (a for a in anomalies(candidate, comparison) if not problem or a.column in candidate.source.key)
+    return next((anomaly.hold for anomaly in causes), problem)
+
+
+def anomalies(candidate: Candidate, comparison: Comparison) -> Iterator[Anomaly]:
+    """Yield what each of `ANOMALIES` finds. A later one is tried only if its result is asked for."""
+    return filter(None, (find(candidate, comparison) for find in ANOMALIES))

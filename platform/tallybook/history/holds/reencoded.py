@@ -131,10 +131,9 @@ def _not_cleared_by_sample(candidate: Candidate, updates: Updates, names: list[s
     """With very many updates, leave out each column that has many odd texts in the holds' sample, and no suspect."""
     if updates.count <= 10 * SAMPLE_ROWS:
         return names
-    sides = [[f"CAST({side}.{sql.name(name)} AS VARCHAR)" for side in ("old", "new")] for name in names]
+    sides = [(_text("old", name), _text("new", name)) for name in names]
     tests = (
-        f"count_if(strlen({was}) > length({was})) > {FEW} AND NOT bool_or({_is_suspect(was, now)})"
-        for was, now in sides
+        f"count_if({_is_beyond_ascii(was)}) > {FEW} AND NOT bool_or({_is_suspect(was, now)})" for was, now in sides
     )
     cleared = candidate.engine.row(f"SELECT {', '.join(tests)} FROM {updates.sample}")
     return [name for name, is_cleared in zip(names, cleared, strict=True) if not is_cleared]
@@ -143,7 +142,7 @@ def _not_cleared_by_sample(candidate: Candidate, updates: Updates, names: list[s
 def _is_suspect(was: str, now: str) -> str:
     """Return the condition that a text beyond ASCII has changed, and kept its skeleton."""
     has_skeleton = f"{SKELETON.format(was)} = {SKELETON.format(now)}"
-    return f"CASE WHEN {was} <> {now} AND strlen({was}) > length({was}) THEN {has_skeleton} ELSE FALSE END"
+    return f"CASE WHEN {was} <> {now} AND {_is_beyond_ascii(was)} THEN {has_skeleton} ELSE FALSE END"
 
 
 def _odd_cells(candidate: Candidate, rows: str, names: list[str]) -> dict[str, int]:
@@ -153,12 +152,16 @@ def _odd_cells(candidate: Candidate, rows: str, names: list[str]) -> dict[str, i
     return {name: count for name, count in zip(names, counts, strict=True) if count}
 
 
-def _text(name: str) -> str:
-    return f"CAST({sql.name(name)} AS VARCHAR)"
+def _text(*column: str) -> str:
+    return f"CAST({sql.name(*column)} AS VARCHAR)"
+
+
+def _is_beyond_ascii(text: str) -> str:
+    return f"strlen({text}) > length({text})"
 
 
 def _is_odd(name: str) -> str:
-    return f"(strlen({_text(name)}) > length({_text(name)}) OR contains({_text(name)}, '?'))"
+    return f"({_is_beyond_ascii(_text(name))} OR contains({_text(name)}, '?'))"
 
 
 def _has_telltale(candidate: Candidate, text: str) -> str:

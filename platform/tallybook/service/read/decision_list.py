@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from tallybook.adapters.lake.layout import check_format
 from tallybook.adapters.lake.source_lake import SourceLake
 from tallybook.adapters.lake.upgrade import parse_manifest
-from tallybook.errors import StoreError
 from tallybook.project import Project, Stores
 from tallybook.service.decisions import step_word
 from tallybook.service.read.history_reader import Heading
-from tallybook.service.read.status import NO_LEDGER
+from tallybook.service.read.status import require_ledger
 from tallybook.service.read.table import Table
 from tallybook.service.results.result import table_of
 
@@ -30,8 +28,7 @@ def decision_list(project: Project, stores: Stores) -> Table:
 
 def _about_deliveries(project: Project) -> Iterator[tuple[object, ...]]:
     with project.ledger() as ledger:
-        if not ledger.exists() and check_format(project.store()):
-            raise StoreError(NO_LEDGER)
+        require_ledger(project, ledger)
         decided = ledger.manifests_that_reached(STEPS)
     for source, text in decided:
         manifest = parse_manifest(text)

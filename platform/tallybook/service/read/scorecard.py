@@ -9,16 +9,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from tallybook.adapters.lake.layout import check_format
 from tallybook.adapters.ledger.entry import Entry
 from tallybook.adapters.ledger.series import Series
 from tallybook.core.engine import Engine
-from tallybook.errors import StoreError, UsageError
+from tallybook.errors import UsageError
 from tallybook.model.due import watched_since
 from tallybook.model.manifest import Manifest
 from tallybook.project import Project
 from tallybook.service.read.arrivals import own_day
-from tallybook.service.read.status import NO_LEDGER, config_if_valid
+from tallybook.service.read.status import config_if_valid, require_ledger
 from tallybook.service.results.result import Result, table_of
 
 DEADLINES = ("due", "on_time", "late", "missing", "backfilled")
@@ -72,8 +71,7 @@ def scorecards(
     if first and last and first > last:
         raise UsageError(f"The first month, {first}, is after the last, {last}.")
     with project.ledger() as ledger:
-        if not ledger.exists() and check_format(project.store()):
-            raise StoreError(NO_LEDGER)
+        require_ledger(project, ledger)
         if not source:
             names = list(dict.fromkeys([*project.source_names, *sorted(ledger.sources())]))
         else:  # a source that has lost its config still has deliveries

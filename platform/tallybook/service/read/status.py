@@ -10,6 +10,7 @@ from tallybook.adapters.lake.layout import check_format
 from tallybook.adapters.lake.source_lake import SourceLake
 from tallybook.adapters.lake.staged import StagedTable, scan_all
 from tallybook.adapters.ledger import tables
+from tallybook.adapters.ledger.base import Ledger
 from tallybook.adapters.ledger.entry import Entry
 from tallybook.adapters.ledger.series import Series
 from tallybook.adapters.warehouse.parameters import Parameters, bind
@@ -198,6 +199,12 @@ def query(project: Project, stores: Stores, text: str, parameters: Parameters | 
     if parameters is not None:
         text = bind(text, parameters, stores.warehouse.SYNTAX)
     return Result(stores.engine, f"FROM {stores.warehouse.select_native(text)}")
+
+
+def require_ledger(project: Project, ledger: Ledger) -> None:
+    """Raise if the ledger is lost, since its answers would then say that nothing has been delivered or decided."""
+    if not ledger.exists() and check_format(project.store()):
+        raise StoreError(NO_LEDGER)
 
 
 def _entries(project: Project, stores: Stores, names: Iterable[str]) -> dict[str, list[Entry]]:

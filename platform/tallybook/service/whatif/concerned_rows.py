@@ -24,8 +24,7 @@ def concerned_rows(run: DryRun, delivery: Delivery) -> Changes | None:
     source, engine, problem = run.log.source, run.stores.engine, delivery.manifest.problem
     candidate = Candidate(source, engine, run.log.timeline, run.stager, delivery)
     forecast = Forecast(run.committer.replayer, run.committer.committed, [delivery])
-    comparison = forecast.comparison(delivery, candidate.loaded)
-    found = filter(None, (find(candidate, comparison) for find in holds.ANOMALIES))
+    found = holds.anomalies(candidate, forecast.comparison(delivery, candidate.loaded))
     if not (problem and (anomaly := next((a for a in found if a.rule == problem.rule), None))):
         return None
     return _as_updates(run, anomaly)
